@@ -1,0 +1,52 @@
+"""Makes the benchmark's data sets from a folder of photographs."""
+
+import itertools
+import shutil
+from pathlib import Path
+
+from PIL import Image
+
+CLASSES = 100
+
+
+def photographs(folder: Path, limit: int) -> list[Path]:
+    found = sorted(path for path in folder.rglob("*") if path.suffix.lower() in (".jpg", ".jpeg"))
+    if not found:
+        raise SystemExit(f"no JPEG files in {folder}")
+    return found[:: max(len(found) // limit, 1)][:limit]
+
+
+def repeat(files: list[Path], count: int, root: Path) -> str:
+    """An image folder of `count` real copies, so that every file has its own pages."""
+    for index, file in zip(range(count), itertools.cycle(files)):
+        folder = root / f"{index * CLASSES // count:03}"
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, folder / f"{index:06}{file.suffix}")
+    return str(root)
+
+
+def with_other_formats(files: list[Path], folder: Path) -> list[Path]:
+    """Of every 100 files, 10 become progressive JPEGs, with their own tables, and 2 PNGs."""
+    mixed = []
+    for index, file in enumerate(files):
+        if index % 10 == 5:
+            mixed.append(folder / f"progressive{index}.jpg")
+            Image.open(file).save(mixed[-1], progressive=True, quality="keep")
+        elif index % 50 == 20:
+            mixed.append(folder / f"lossless{index}.png")
+            Image.open(file).convert("RGB").save(mixed[-1])
+        else:
+            mixed.append(file)
+    return mixed
+
+
+def twelve_megapixels(files: list[Path], folder: Path, count: int = 8) -> list[Path]:
+    """4000x3000 4:2:0 mosaics. Enlarged photographs would have too little detail to decode."""
+    tiles = itertools.cycle(files)
+    paths = [folder / f"large{index}.jpg" for index in range(count)]
+    for path in paths:
+        mosaic = Image.new("RGB", (4000, 3000))
+        for corner in itertools.product(range(0, 4000, 500), range(0, 3000, 375)):
+            mosaic.paste(Image.open(next(tiles)).convert("RGB").resize((500, 375)), corner)
+        mosaic.save(path, quality=90, subsampling="4:2:0")
+    return paths

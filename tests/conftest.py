@@ -1,0 +1,76 @@
+from dataclasses import dataclass
+
+import pytest
+import torch
+
+import shim
+from support import images
+from torchdali._kernels import native
+
+
+def pytest_collection_modifyitems(items):
+    if not torch.cuda.is_available():
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))
+
+
+@dataclass
+class Backend:
+    """A way to run operators, and the paths that samples must then take."""
+
+    name: str
+    device: str
+    decoder_device: str
+    decode_path: str
+    sample_path: str
+
+
+BACKENDS = {
+    "native": Backend("native", "cpu", "cpu", "decode.host", "sample.native"),
+    "python": Backend("python", "cpu", "cpu", "decode.host", "sample.torch"),
+    "shim": Backend("shim", "cpu", "cpu", "decode.cuda", "sample.cuda"),
+    "gpu": Backend("gpu", "gpu", "mixed", "decode.cuda", "sample.cuda"),
+}
+GPU = pytest.param("gpu", marks=pytest.mark.gpu)
+
+
+def _activate(name, monkeypatch):
+    if name == "python":
+        monkeypatch.setattr(native, "library", lambda: None)
+    if name == "shim":
+        shim.install(monkeypatch.setattr)
+    return BACKENDS[name]
+
+
+@pytest.fixture(params=["native", "python", "shim", GPU])
+def backend(request, monkeypatch):
+    return _activate(request.param, monkeypatch)
+
+
+@pytest.fixture(params=["shim", GPU])
+def kernels(request, monkeypatch):
+    """The back ends that run our CUDA code."""
+    return _activate(request.param, monkeypatch)
+
+
+@pytest.fixture(params=["cpu", GPU])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def dali():
+    return pytest.importorskip("nvidia.dali")
+
+
+@pytest.fixture(scope="session")
+def photo_folder(tmp_path_factory):
+    """Twelve JPEGs of different sizes and subsamplings, in three classes."""
+    root = tmp_path_factory.mktemp("photos")
+    for index in range(12):
+        path = root / f"class{index // 4}" / f"{index:02}.jpg"
+        path.parent.mkdir(exist_ok=True)
+        pixels = images.picture(70 + 13 * index, 190 - 9 * index, seed=index)
+        path.write_bytes(images.encode(pixels, quality=90, subsampling=index % 3))
+    return root

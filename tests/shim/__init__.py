@@ -1,0 +1,59 @@
+"""Runs the package's CUDA sources on the CPU, in place of `_kernels.cuda`."""
+
+import ctypes
+import functools
+import re
+import subprocess
+import tempfile
+import threading
+from pathlib import Path
+
+import numpy as np
+
+from torchdali._kernels import cuda
+
+SANITIZERS = ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+_one_at_a_time = threading.Lock()
+
+
+def build(compiler, arguments, source=""):
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder, "library.so")
+        command = [compiler, "-shared", "-fPIC", "-O1", "-o", library, *arguments]
+        subprocess.run(command, input=source, text=True, check=True)
+        return ctypes.CDLL(str(library))
+
+
+@functools.cache
+def _compile(name, defines, sanitize):
+    text = "".join(path.read_text() for path in cuda.SOURCES.glob(f"{Path(name).stem}*.cu*"))
+    exports = " ".join(f"EXPORT({kernel})" for kernel in re.findall(r"\nKERNEL\(\w+\) (\w+)", text))
+    arguments = [
+        "-std=c++17",
+        "-fno-strict-aliasing",
+        "-fno-gnu-unique",
+        "-w",
+        *SANITIZERS * sanitize,
+    ]
+    arguments += [f"-I{cuda.SOURCES}", f"-I{Path(__file__).parent}", "-xc++", "-"]
+    arguments += [f"-D{key}={value}" for key, value in defines]
+    return build("g++", arguments, f'#include "cuda_shim.h"\n#include "{name}"\n{exports}\n')
+
+
+class Module:
+    def __init__(self, name, defines, device, sanitize=False):
+        with _one_at_a_time:
+            self._library = _compile(name, defines, sanitize)
+
+    def launch(self, launches, fields):
+        memory = np.array(fields, np.int64)
+        with _one_at_a_time:
+            for name, *geometry in launches:
+                kernel = getattr(self._library, f"launch_{name}")
+                kernel(*geometry, ctypes.c_void_p(memory.ctypes.data))
+
+
+def install(patch, sanitize=False):
+    """Make the package treat the CPU as a device that has our kernels."""
+    patch(cuda, "is_available", lambda device: True)
+    patch(cuda, "load", functools.partial(Module, sanitize=sanitize))

@@ -1,0 +1,114 @@
+"""Damages valid JPEGs, and checks that the CUDA decoder gives each the CPU path's verdict.
+
+As a program, it does so with every scratch region in an allocation of its own, for a memory
+checker: `python -m support.mutations shim|gpu COUNT`.
+"""
+
+import sys
+
+import numpy as np
+import torch
+
+import shim
+import torchdali
+from support import images, jpeg_writer
+from support.pipelines import arrays, assert_equal, build, paths
+from torchdali._codecs import jpeg_cuda
+from torchdali._kernels import cuda, native
+
+
+def originals():
+    pixels = images.picture(40, 56)
+    return [
+        *(images.encode(pixels, subsampling=s, optimize=s == 1) for s in range(3)),
+        images.encode(pixels, orientation=6, restart_marker_blocks=2),
+        images.encode(pixels[..., :1], quality=100),
+        jpeg_writer.write(24, 40, style="long", table_ids=(0, 1, 2), restart_interval=1),
+        jpeg_writer.write(96, 160, style="flat", density=0.8, amplitude=9),
+    ]
+
+
+def mutants(count, seed=0):
+    rng, files = np.random.default_rng(seed), originals()
+    for number in range(count):
+        file = bytearray(files[number % len(files)])
+        scan = file.index(b"\xff\xda")
+        for _ in range(rng.integers(1, 4)):
+            in_header = rng.random() < 0.3 or len(file) <= scan
+            at = int(
+                rng.integers(min(scan + 14, len(file)))
+                if in_header
+                else rng.integers(scan, len(file))
+            )
+            length = int(rng.integers(1, 40))
+            match rng.integers(8):
+                case 0:
+                    del file[at + 1 : at + length]
+                case 1:
+                    file[at:at] = rng.integers(0, 255, length, np.uint8).tobytes()
+                case 2:
+                    file[at : at + 2] = bytes([0xFF, rng.choice([0, 0xD0, 0xD3, 0xD9, 0xDA, 0xFF])])
+                case 3:
+                    file[at:] = b"\xff\xd9"[: rng.integers(1, 3)]
+                case 4:
+                    file[at : at + length] = (b"\xff\0", b"\0\0")[rng.integers(2)] * length
+                case _:
+                    file[at] ^= 1 << rng.integers(8)
+        yield bytes(file)
+
+
+def verdict(file, device):
+    """The pixels of a random window or the error, and whether the kernels decoded the file."""
+
+    def graph(lib, encoded):
+        return lib.fn.decoders.image_random_crop(encoded, device=device, seed=len(file))
+
+    pipe = build(torchdali, graph, [file], num_threads=1)
+    try:
+        return arrays(pipe.run()[0]), paths(pipe)["decode.cuda"]
+    except torchdali.OperatorError as error:
+        return str(error), 0
+
+
+def check(count, device):
+    """Returns how many mutants the kernels decoded themselves."""
+    by_kernels, is_available = 0, cuda.is_available
+    for file in mutants(count):
+        got, decoded = verdict(file, device)
+        cuda.is_available = lambda device: False
+        try:
+            want, _ = verdict(file, "cpu")
+        finally:
+            cuda.is_available = is_available
+        if isinstance(got, str) or isinstance(want, str):
+            assert str(got) == str(want)
+        else:
+            assert_equal(got, want)
+        by_kernels += decoded
+    return by_kernels
+
+
+def _allocate_separately(sizes, device):
+    regions = [torch.empty(size, dtype=torch.uint8, device=device) for size in sizes]
+    return regions, [region.data_ptr() for region in regions]
+
+
+def _parse_exact_copies(count):
+    """The header parser, on allocations that end where the file does."""
+    helper = shim.build("gcc", [*shim.SANITIZERS, cuda.SOURCES / "jpeg_header.c"])
+    helper.parse_jpeg_headers.argtypes = native.library().parse_jpeg_headers.argtypes
+    header, rng = np.zeros(64, np.int32), np.random.default_rng(0)
+    for file in mutants(count):
+        for size in (len(file), int(rng.integers(min(len(file), 700)))):
+            data, place = np.frombuffer(file, np.uint8)[:size].copy(), np.array([0, size])
+            at = place.ctypes.data
+            helper.parse_jpeg_headers(data.ctypes.data, at, at + 8, 1, header.ctypes.data)
+
+
+if __name__ == "__main__":
+    mode, count = sys.argv[1], int(sys.argv[2])
+    jpeg_cuda._allocate = _allocate_separately
+    if mode == "shim":
+        shim.install(setattr, sanitize=True)
+        _parse_exact_copies(20 * count)
+    print(check(count, "mixed" if mode == "gpu" else "cpu"), "decoded by the kernels")

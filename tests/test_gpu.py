@@ -1,0 +1,172 @@
+"""What only a real GPU can show: streams, memory and nvJPEG."""
+
+import numpy as np
+import pytest
+import torch
+
+import torchdali
+from support import images
+from support.pipelines import arrays, assert_equal, assert_resampled_alike, build, paths
+from torchdali import fn, pipeline_def, types
+from torchdali._codecs import nvjpeg
+from torchdali._kernels import cuda
+from torchdali.plugin.pytorch import DALIGenericIterator, feed_ndarray
+
+pytestmark = pytest.mark.gpu
+
+
+@pipeline_def(batch_size=4, num_threads=2, seed=3)
+def recipe(root, device, **decoding):
+    files, labels = fn.readers.file(file_root=root, random_shuffle=True, name="files")
+    decoded = fn.decoders.image_random_crop(files, device=device, **decoding)
+    resized = fn.resize(decoded, size=[64, 64])
+    return fn.crop_mirror_normalize(
+        resized, mirror=fn.random.coin_flip()
+    ), labels.gpu() if device == "mixed" else labels
+
+
+def keep_the_stream_busy(milliseconds):
+    torch.cuda._sleep(milliseconds * 1_500_000)
+
+
+def test_the_recipe_equals_the_cpus(photo_folder):
+    on_gpu, on_cpu = recipe(photo_folder, "mixed"), recipe(photo_folder, "cpu")
+    for _ in range(6):
+        (got, got_labels), (want, want_labels) = on_gpu.run(), on_cpu.run()
+        assert_resampled_alike(arrays(got), arrays(want))
+        assert_equal(arrays(got_labels), arrays(want_labels))
+    assert set(paths(on_gpu)) == {"read.native", "decode.cuda", "sample.cuda"}
+
+
+@pytest.mark.parametrize("decoding", [{}, {"hw_decoder_load": 1.0}], ids=["ours", "engines"])
+@pytest.mark.parametrize("side_stream", [False, True])
+def test_a_slow_consumer_sees_no_overwrite(photo_folder, decoding, side_stream):
+    reference = recipe(photo_folder, "mixed", **decoding)
+    want = [torch.from_dlpack(reference.run()[0]).cpu() for _ in range(24)]
+    iterator = DALIGenericIterator(recipe(photo_folder, "mixed", **decoding), ["images", "labels"])
+    copies = []
+    with torch.cuda.stream(torch.cuda.Stream() if side_stream else None):
+        keep_the_stream_busy(400)
+        for _ in want:
+            # The batch is freed while the copy of it is still queued.
+            copies.append(next(iterator)[0]["images"].clone())
+    torch.cuda.synchronize()
+    assert all(torch.equal(a.cpu(), b) for a, b in zip(copies, want, strict=True))
+
+
+def test_fetching_does_not_overwrite_the_inputs_of_a_slow_kernel(photo_folder):
+    pipe = recipe(photo_folder, "mixed", hw_decoder_load=0.5)
+    pipe.run()
+    values = torch.arange(1 << 18, device="cuda")
+    keep_the_stream_busy(200)
+    result = values * 2
+    del values
+    for _ in range(10):
+        pipe.run()
+    assert torch.equal(result.cpu(), torch.arange(1 << 18) * 2)
+
+
+def test_steady_batches_allocate_nothing(photo_folder):
+    pipe = recipe(photo_folder, "mixed")
+    counts = []
+    for _ in range(2):
+        for _ in range(150):
+            pipe.run()
+        counts.append(torch.cuda.memory_stats()["num_device_alloc"])
+    assert counts[1] - counts[0] <= 2
+
+
+def decode_with(files, **arguments):
+    def graph(lib, encoded):
+        return lib.fn.decoders.image_crop(encoded, crop=(70, 81), device="mixed", **arguments)
+
+    pipe = build(torchdali, graph, files)
+    return arrays(pipe.run()[0]), paths(pipe)
+
+
+def assert_near_pillow(got, files):
+    for image, file in zip(got, files, strict=True):
+        whole = images.pillow(file)
+        top, left = ((np.array(whole.shape[:2]) - [70, 81] + 1) // 2).tolist()
+        # nvJPEG rounds and upsamples in its own way; a wrong window would be off by 30 or more.
+        assert abs(image.astype(int) - whole[top : top + 70, left : left + 81]).mean() < 4
+
+
+PIXELS = images.picture(100, 131)
+FILES = [
+    *(images.encode(PIXELS, subsampling=s % 3, orientation=1 + s) for s in range(6)),
+    images.encode(PIXELS[..., :1]),
+    images.encode(PIXELS, "PNG"),
+]
+
+
+@pytest.mark.parametrize(("load", "on_engines"), [(0.0, 0), (0.5, 4), (1.0, 7)])
+def test_hardware_engines_take_their_share(load, on_engines):
+    if nvjpeg.open_decoder(torch.device("cuda", 0), hardware=True) is None:
+        pytest.skip("this GPU has no JPEG engines")
+    got, taken = decode_with(FILES, hw_decoder_load=load)
+    assert_near_pillow(got, FILES)
+    assert (taken["decode.nvjpeg_hardware"], taken["decode.cuda"]) == (on_engines, 7 - on_engines)
+    gray, exact = (
+        decode_with(FILES, output_type=types.GRAY, hw_decoder_load=s)[0] for s in (load, 0)
+    )
+    assert abs(np.array(gray, int) - exact).max() <= 2
+
+
+def test_fancy_upsampling_keeps_files_off_the_engines():
+    assert (
+        decode_with(FILES, hw_decoder_load=1.0, jpeg_fancy_upsampling=True)[1]["decode.cuda"] == 7
+    )
+
+
+def test_the_engines_do_not_hide_a_truncated_file():
+    with pytest.raises(torchdali.OperatorError, match=r"sample 1.*truncated"):
+        decode_with([FILES[0], FILES[0][:2000]], hw_decoder_load=1.0)
+
+
+def test_without_nvrtc_and_engines_nvjpeg_uses_its_cuda_back_end(monkeypatch):
+    open_decoder = nvjpeg.open_decoder
+    monkeypatch.setattr(cuda, "is_available", lambda device: False)
+    monkeypatch.setattr(
+        nvjpeg,
+        "open_decoder",
+        lambda device, hardware: None if hardware else open_decoder(device, False),
+    )
+    got, taken = decode_with(FILES)
+    assert_near_pillow(got, FILES)
+    assert taken == {"decode.nvjpeg_cuda": 7, "decode.host": 1, "sample.torch": 8}
+
+
+@pytest.mark.parametrize("side_stream", [False, True])
+def test_gpu_input_is_taken_in_stream_order(side_stream):
+    buffer = torch.zeros(3, 1000, device="cuda")
+    stream = torch.cuda.Stream() if side_stream else None
+    torch.cuda.synchronize()
+
+    def source(iteration):
+        with torch.cuda.stream(stream):
+            keep_the_stream_busy(10)
+            return buffer.fill_(iteration)
+
+    def graph(lib):
+        return lib.fn.external_source(source, device="gpu", cuda_stream=stream) + 1
+
+    pipe = build(torchdali, graph, batch_size=3, prefetch_queue_depth=3)
+    for iteration in range(6):
+        assert (pipe.run()[0].as_cpu().as_array() == iteration + 1).all()
+
+
+def test_gpu_tensors():
+    data = torch.arange(24, dtype=torch.float32, device="cuda").view(2, 3, 4)
+    batch = torchdali.tensors.TensorListGPU(data, "HW")
+    assert (batch.device_id(), batch[1].layout(), batch.at(0).shape()) == (0, "HW", [3, 4])
+    assert torch.from_dlpack(batch.as_tensor()).data_ptr() == data.data_ptr()
+    assert batch[1].__cuda_array_interface__["shape"] == (3, 4)
+    for stream in (None, torch.cuda.Stream()):
+        first, second = torch.zeros_like(data), torch.zeros_like(data)
+        torch.cuda.synchronize()
+        feed_ndarray(batch, first, stream)
+        batch.copy_to_external(second.data_ptr(), stream and stream.cuda_stream)
+        torch.cuda.synchronize()
+        assert torch.equal(first, data)
+        assert torch.equal(second, data)

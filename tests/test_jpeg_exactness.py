@@ -1,0 +1,143 @@
+"""Our JPEG kernels give Pillow's pixels, bit for bit, on the GPU and through the CPU shim."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import torchdali
+from support import images, jpeg_writer
+from support.pipelines import arrays, assert_equal, build, paths
+
+SAMPLINGS = {
+    "gray": [(1, 1)],
+    "gray with factors": [(2, 2)],
+    "4:4:4": [(1, 1)] * 3,
+    "4:2:2": [(2, 1), (1, 1), (1, 1)],
+    "4:2:0": [(2, 2), (1, 1), (1, 1)],
+    "4:4:0": [(1, 2), (1, 1), (1, 1)],
+    "4:2:2 in tall MCUs": [(2, 2), (1, 2), (1, 2)],
+    "4:4:4 in tall MCUs": [(1, 2)] * 3,
+}
+
+
+def check(kernels, files, on_host=0):
+    """Decode whole, and through random windows."""
+    want = [images.pillow(file) for file in files]
+    rng = np.random.default_rng(0)
+    starts = [rng.integers(image.shape[:2]) for image in want]
+    ends = [rng.integers(s, image.shape[:2]) + 1 for s, image in zip(starts, want, strict=True)]
+
+    def graph(lib, encoded, start, end):
+        decoders, device = lib.fn.decoders, kernels.decoder_device
+        window = decoders.image_slice(encoded, start=start, end=end, axis_names="HW", device=device)
+        return decoders.image(encoded, device=device), window
+
+    pipe = build(torchdali, graph, files, starts, ends)
+    whole, windows = map(arrays, pipe.run())
+    assert_equal(whole, want)
+    assert_equal(
+        windows, [w[a:c, b:d] for w, (a, b), (c, d) in zip(want, starts, ends, strict=True)]
+    )
+    assert paths(pipe)["decode.cuda"] == 2 * (len(files) - on_host)
+
+
+@pytest.mark.parametrize("subsampling", ["4:4:4", "4:2:2", "4:2:0"])
+def test_every_quality(kernels, subsampling):
+    pixels = images.picture(43, 61)
+    options = [{"quality": q, "optimize": q % 2 == 0} for q in range(1, 101)]
+    check(kernels, [images.encode(pixels, subsampling=subsampling, **o) for o in options])
+
+
+@pytest.mark.parametrize("sampling", SAMPLINGS.values(), ids=SAMPLINGS)
+def test_small_and_odd_sizes(kernels, sampling):
+    sizes = itertools.product([1, 2, 3, 8, 17, 33], [1, 2, 3, 4, 5, 6, 15, 16, 35])
+    check(kernels, [jpeg_writer.write(*size, sampling, seed=i) for i, size in enumerate(sizes)])
+
+
+@pytest.mark.parametrize("sampling", SAMPLINGS.values(), ids=SAMPLINGS)
+def test_restart_intervals(kernels, sampling):
+    variants = [{}, {"padding": "0"}, {"fill_bytes": 3}, {"trailing_restart": True}]
+    cases = itertools.product([1, 2, 7, 1000], variants)
+    check(kernels, [jpeg_writer.write(70, 90, sampling, restart_interval=n, **v) for n, v in cases])
+
+
+@pytest.mark.parametrize("style", ["random", "long", "flat"])
+@pytest.mark.parametrize("table_ids", [(0, 1, 1), (0, 0, 0), (3, 1, 2), (0, 1, 0)])
+def test_any_tables(kernels, style, table_ids):
+    # Blocks without an end-of-block code synchronise worst, and these files span several chunks.
+    settings = {"style": style, "table_ids": table_ids, "amplitude": 12}
+    files = [
+        jpeg_writer.write(128, 160, SAMPLINGS["4:2:0"], density=1, **settings),
+        jpeg_writer.write(200, 200, density=0.03, wide_quant=True, **settings),
+    ]
+    check(kernels, files)
+
+
+def test_streams_of_many_chunks(kernels):
+    noise = np.random.default_rng(0).integers(0, 256, (300, 400, 3), np.uint8)
+    photo, flat = images.picture(600, 800), np.full((2000, 2200, 3), 200, np.uint8)
+    files = [images.encode(noise, quality=100, subsampling=s) for s in (0, 2)]
+    files += [images.encode(photo, quality=95, restart_marker_blocks=n) for n in (0, 1, 50, 900)]
+    check(kernels, [*files, images.encode(flat)])
+
+
+def test_extreme_aspect_ratios(kernels):
+    check(kernels, [images.encode(images.picture(*size)) for size in [(1, 65500), (65500, 1)]])
+
+
+def test_data_after_the_end_marker(kernels):
+    file = images.encode(images.picture(50, 60))
+    check(kernels, [file + file, file + b"\xff" * 20000, file + b"\xff\xd0\xff\x00" * 9000])
+
+
+def test_sharp_colour_edges(kernels):
+    squares = (np.indices((64, 64)) // [[[3]], [[5]]]).sum(axis=0) % 2
+    pixels = np.array([[255, 0, 0], [0, 0, 255]], np.uint8)[squares]
+    check(kernels, [images.encode(pixels, quality=q, subsampling="4:2:0") for q in (30, 75, 100)])
+
+
+def test_exif_orientations(kernels):
+    check(kernels, [images.encode(images.picture(45, 70), orientation=o) for o in range(1, 9)])
+
+
+def test_other_files_go_to_the_host_within_the_batch(kernels):
+    pixels = images.picture(150, 60)
+    others = [
+        images.encode(pixels, progressive=True, orientation=6),
+        images.encode(pixels, "PNG"),
+        images.encode(pixels, keep_rgb=True),
+        images.encode(images.cmyk(40, 50)),
+        jpeg_writer.write(40, 50, [(4, 1), (1, 1), (1, 1)]),
+        # Valid, but its coefficients overflow the 16-bit arithmetic of libjpeg-turbo.
+        jpeg_writer.write(16, 16, density=1, amplitude=1000),
+    ]
+    check(
+        kernels, [file for other in others for file in (other, images.encode(pixels))], len(others)
+    )
+
+
+def test_imagenet_photographs(kernels):
+    check(kernels, [path.read_bytes() for path in images.shared_files("imagenet/*")])
+
+
+def test_conformance_suite(kernels):
+    # Pillow cannot decode 12-bit files, or ones that give their height after the scan.
+    suite = images.shared_files("jpegsuite/*/*x8_*.jpg")
+    suite = [path for path in suite if "dnl" not in path.name and "x12_" not in path.name]
+
+    def is_for_host(path):
+        several_scans = "ycbcr" in path.name and "interleaved" not in path.name
+        unusual = any(word in path.name for word in ("cmyk", "rgb", "2x1_1x2"))
+        return "progressive" in path.parent.name or several_scans or unusual
+
+    check(kernels, [path.read_bytes() for path in suite], sum(map(is_for_host, suite)))
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+def test_a_hundred_megapixels():
+    file = images.encode(np.tile(images.picture(500, 625), (20, 16, 1)), quality=90)
+    pipe = build(torchdali, lambda lib, x: lib.fn.decoders.image(x, device="mixed"), [file])
+    assert np.array_equal(arrays(pipe.run()[0])[0], images.pillow(file))
+    assert paths(pipe)["decode.cuda"] == 1

@@ -1,0 +1,178 @@
+import numpy as np
+import pytest
+
+import torchdali
+from support.images import encode, picture
+from support.pipelines import (
+    assert_parity,
+    assert_resampled_alike,
+    build,
+    paths,
+    resolve,
+    run,
+)
+
+IMAGES = [picture(96, 128), picture(75, 50, seed=1), picture(33, 201, seed=2)]
+FILTERS = ["NN", "LINEAR", "CUBIC", "LANCZOS3", "TRIANGULAR", "GAUSSIAN"]
+
+
+def check(dali, backend, name, arguments, inputs=IMAGES, layout="HWC"):
+    def graph(lib, images):
+        return getattr(lib.fn, name)(images, **resolve(lib, arguments))
+
+    options = {"layout": layout, "device": backend.device, "compare": assert_resampled_alike}
+    return assert_parity(dali, graph, inputs, **options)
+
+
+@pytest.mark.parametrize("antialias", [True, False])
+@pytest.mark.parametrize("size", [(41, 37), (224, 224), (40, 300), (7, 5), (48, 64), (60, 90)])
+@pytest.mark.parametrize("name", FILTERS)
+def test_filters(dali, backend, name, size, antialias):
+    if (name, size, antialias) == ("GAUSSIAN", (7, 5), False):
+        pytest.xfail("at a pixel's exact centre, rounding decides which Gaussian tail DALI keeps")
+    arguments = {"size": size, "interp_type": f"types.INTERP_{name}", "antialias": antialias}
+    assert paths(check(dali, backend, "resize", arguments)) == {backend.sample_path: 3}
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"size": 45},
+        {"resize_y": 44},
+        {"resize_y": 44, "subpixel_scale": False},
+        {"resize_x": 30.6, "resize_y": 20.5},
+        {"resize_x": 0.2},
+        {"resize_x": -40},
+        {"size": [0, 0]},
+        {"resize_x": 40, "mode": "stretch"},
+        {"size": [50, 60], "mode": "not_larger"},
+        {"size": [50, 0], "mode": "not_larger"},
+        {"size": [50, 60], "mode": "not_smaller"},
+        {"size": [50, -60], "mode": "not_smaller", "max_size": [70, 150]},
+        {"size": [50, 0], "max_size": [400, 30]},
+        {"size": [90, 0], "mode": "stretch", "max_size": 60},
+        {"resize_shorter": 64},
+        {"resize_shorter": 64, "max_size": 100},
+        {"resize_longer": 64},
+        {"size": 32, "roi_start": [5.5, 8], "roi_end": [30, 41.2]},
+        {"resize_x": 32, "roi_start": [30, -10], "roi_end": [4, 60]},
+        {
+            "resize_shorter": 20,
+            "roi_start": [0.1, 0.9],
+            "roi_end": [0.7, 0.2],
+            "roi_relative": True,
+        },
+        {"size": 5, "roi_start": [2, 2], "roi_end": [2, 2]},
+        {"size": [60, 100], "min_filter": "types.INTERP_CUBIC"},
+        {
+            "size": [60, 100],
+            "mag_filter": "types.INTERP_LANCZOS3",
+            "interp_type": "types.INTERP_GAUSSIAN",
+        },
+        {"size": [61, 101], "mag_filter": "types.INTERP_NN"},
+        {"size": 50, "dtype": "types.FLOAT", "interp_type": "types.INTERP_CUBIC"},
+        {"size": 50, "save_attrs": True},
+    ],
+    ids=str,
+)
+def test_sizes_and_regions(dali, backend, arguments):
+    check(dali, backend, "resize", arguments)
+
+
+@pytest.mark.parametrize(
+    ("layout", "shape"),
+    [
+        ("CHW", (3, 30, 40)),
+        ("HWC", (30, 40, 1)),
+        ("HWC", (30, 40, 4)),
+        ("HWC", (30, 40, 7)),
+        ("FHWC", (3, 30, 40, 3)),
+        ("FCHW", (2, 3, 30, 40)),
+        ("DHWC", (12, 30, 40, 2)),
+        (None, (3, 30, 40, 3)),
+    ],
+)
+def test_layouts(dali, backend, layout, shape):
+    sample = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    check(dali, backend, "resize", {"resize_x": 25}, [sample, sample[..., ::-1].copy()], layout)
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.uint16, np.float32])
+def test_input_types(dali, backend, dtype):
+    inputs = [image.astype(dtype) * 100 for image in IMAGES]
+    check(dali, backend, "resize", {"size": [40, 150]}, inputs)
+
+
+def test_per_sample_arguments(dali, backend):
+    sizes = [np.array(size, np.float32) for size in [(20, 30), (99, 0), (50.5, 70)]]
+    corners = [np.array(corner, np.float32) for corner in [(0, 0), (9.5, 3), (20, 7)]]
+
+    def graph(lib, images, size, corner):
+        return lib.fn.resize(images, size=size, roi_start=corner, roi_end=corner + 22)
+
+    options = {"layout": "HWC", "device": backend.device, "compare": assert_resampled_alike}
+    assert_parity(dali, graph, IMAGES, sizes, corners, **options)
+
+
+def test_per_sample_filters(backend):
+    filters = list(map(torchdali.types.DALIInterpType, (0, 2, 3)))
+    got = run(
+        lambda lib, images, kind: lib.fn.resize(images, size=41, interp_type=kind),
+        IMAGES,
+        list(map(np.array, filters)),
+        device=backend.device,
+    )
+    resize = torchdali.ops.Resize(size=41)
+    want = [resize(i, interp_type=kind).numpy() for i, kind in zip(IMAGES, filters, strict=True)]
+    assert_resampled_alike(got, want)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"resize_shorter": 48, "crop": (32, 40)},
+        {"size": [60, 70], "crop_h": 31, "crop_w": 20, "crop_pos_x": 0.9, "mirror": 1},
+        {"resize_x": 90, "crop": (10, 33), "crop_pos_y": 0.0, "mirror": 3, "rounding": "truncate"},
+        {"size": 20, "crop": (26, 26), "mirror": 2},
+        {"resize_longer": 70},
+    ],
+    ids=str,
+)
+def test_resize_crop_mirror(dali, backend, arguments):
+    check(dali, backend, "resize_crop_mirror", arguments)
+
+
+def test_random_resized_crop_of_the_whole_image(dali, backend):
+    arguments = {"size": [30, 44], "random_area": [1, 1], "random_aspect_ratio": [0.01, 100]}
+    check(dali, backend, "random_resized_crop", arguments | {"num_attempts": 1}, IMAGES[:1])
+
+
+def test_random_resized_crop_uses_the_decoders_windows():
+    def graph(lib, encoded):
+        window = lib.fn.decoders.image_random_crop(encoded, seed=5)
+        whole = lib.fn.decoders.image(encoded)
+        return (
+            lib.fn.resize(window, size=23, interp_type=lib.types.INTERP_NN),
+            lib.fn.random_resized_crop(whole, size=23, seed=5, interp_type=lib.types.INTERP_NN),
+        )
+
+    first, second = build(torchdali, graph, [encode(image) for image in IMAGES]).run()
+    # Where a sample falls exactly between two pixels, rounding picks either.
+    assert (first.as_array() == second.as_array()).mean() > 0.95
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({}, "exactly one way"),
+        ({"size": 4, "resize_x": 3}, "exactly one way"),
+        ({"resize_shorter": 4, "mode": "stretch"}, "cannot be combined"),
+        ({"size": 4, "roi_start": 0}, "together"),
+        ({"size": [1, 2, 3]}, "1 or 2 values"),
+        ({"size": float("nan")}, "cannot resize"),
+        ({"size": 4, "dtype": torchdali.types.INT16}, "float32"),
+    ],
+)
+def test_bad_arguments(arguments, message):
+    with pytest.raises(RuntimeError, match=message):
+        run(lambda lib, images: lib.fn.resize(images, **arguments), IMAGES)

@@ -1,0 +1,107 @@
+"""A batch of encoded images and what their headers say."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+from torchdali._codecs import jpeg_header, pillow
+from torchdali._codecs.resident import ResidentFiles
+from torchdali._core.batch import Batch
+from torchdali._core.dtypes import type_name
+from torchdali._core.enums import DALIImageType
+from torchdali._core.errors import SampleError, require
+from torchdali._core.workspace import CPU, scratch
+from torchdali._kernels.files import ALIGNMENT
+
+MAX_PIXELS = 1 << 28
+
+
+class EncodedImages:
+    """Files and their descriptions.
+
+    Attributes:
+        headers: ``jpeg_header.HEADER`` records. Size, components and orientation are also set
+            for files that are not JPEGs.
+        deep: which images have more than 8 bits per channel.
+    """
+
+    def __init__(self, files: Batch, adjust_orientation: bool) -> None:
+        if files.dtype != torch.uint8 or files.ndim != 1:
+            raise TypeError(
+                "an encoded image is a 1-D array of uint8, but the input is "
+                f"{files.ndim}-D {type_name(files.dtype)}"
+            )
+        self.files = files = files.to(CPU)
+        self.file_sizes = files.shapes[:, 0]
+        self._host_files: dict[int, np.ndarray] = {}
+        if isinstance(files, ResidentFiles):
+            self.headers = files.headers.copy()
+        else:
+            self.headers = jpeg_header.parse_headers(files)
+        self.deep = np.zeros(len(files), bool)
+        others = np.flatnonzero(self.headers["kind"] == jpeg_header.UNKNOWN)
+        for index, file in zip(others.tolist(), self.on_host(others), strict=True):
+            with self.blame(index):
+                extent, channels, orientation, self.deep[index] = pillow.describe(file)
+                header = self.headers[index]
+                header["size"], header["components"] = extent, channels
+                header["orientation"] = orientation
+        if not adjust_orientation:
+            self.headers["orientation"] = 1
+        self.stored_size = size = self.headers["size"].astype(np.int64)
+        require(
+            size[:, 0] * size[:, 1] <= MAX_PIXELS,
+            lambda i: (
+                f"the image claims {size[i, 1]}x{size[i, 0]} pixels; the limit is {MAX_PIXELS}"
+            ),
+        )
+
+    def __len__(self) -> int:
+        return len(self.headers)
+
+    @property
+    def size(self) -> np.ndarray:
+        """Height and width of each image once it is upright."""
+        turned = self.headers["orientation"] > 4
+        if not turned.any():
+            return self.stored_size
+        return np.where(turned[:, None], self.stored_size[:, ::-1], self.stored_size)
+
+    def channels(self, image_type: DALIImageType) -> np.ndarray:
+        if image_type == DALIImageType.ANY_DATA:
+            return self.headers["components"].astype(np.int64)
+        return np.full(len(self), 1 if image_type == DALIImageType.GRAY else 3)
+
+    @contextmanager
+    def blame(self, index: int) -> Iterator[None]:
+        """Report whatever Pillow raises as a fault of one file."""
+        try:
+            yield
+        except Exception as error:
+            reason = f"cannot decode the image: {error}"
+            raise SampleError(index, reason, self.files.source(index)) from error
+
+    def on_host(self, indices: np.ndarray) -> list[np.ndarray]:
+        """The bytes of some files."""
+        missing = [index for index in indices.tolist() if index not in self._host_files]
+        if missing:
+            if isinstance(self.files, ResidentFiles):
+                files = self.files.download(np.array(missing))
+                offsets = files.offsets
+            else:
+                files, offsets = self.files, self.files.offsets[missing]
+            data = files.data.numpy()
+            for index, offset in zip(missing, offsets.tolist(), strict=True):
+                self._host_files[index] = data[offset : offset + self.file_sizes[index]]
+        return [self._host_files[index] for index in indices.tolist()]
+
+    def on_device(self, device: torch.device) -> tuple[object, np.ndarray]:
+        """All files on ``device``, in one copy. Returns their memory and their addresses."""
+        if isinstance(self.files, ResidentFiles):
+            return self.files, self.files.addresses
+        data = self.files.data
+        memory = scratch(len(data) + ALIGNMENT, device)
+        memory[: len(data)].copy_(data, non_blocking=True)
+        return memory, self.files.offsets + memory.data_ptr()

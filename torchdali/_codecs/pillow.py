@@ -1,0 +1,134 @@
+"""Decodes one image on the host, with Pillow."""
+
+import io
+from typing import NamedTuple
+
+import numpy as np
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+
+from torchdali._codecs.jpeg_header import exif_orientation
+from torchdali._core.enums import DALIImageType
+
+# Pillow knows more formats, but some of them run outside programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "JPEG2000", "PPM", "GIF")
+_WIDE_GRAY_MODES = ("I;16", "I;16B", "I;16L", "I")
+_UNDO_ORIENTATION = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_90,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_270,
+}
+# DALI leaves the conversion to gray to each format's library: (weights, bias, shift).
+_GRAY_FORMULAS = {
+    "PNG": ((9797, 19234, 3737), 0, 15),
+    "BMP": ((4899, 9617, 1868), 1 << 13, 14),
+    "PPM": ((4899, 9617, 1868), 1 << 13, 14),
+    "WEBP": ((9798, 19235, 3735), 1 << 14, 15),
+    "JPEG2000": ((9798, 19235, 3735), 1 << 14, 15),
+}
+_DEFAULT_GRAY_FORMULA = ((19595, 38470, 7471), 1 << 15, 16)
+# Rows below a window that can still change it, through upsampling and progressive smoothing.
+_JPEG_CONTEXT_ROWS = 48
+
+
+class Description(NamedTuple):
+    """An image as it is stored, before any EXIF rotation."""
+
+    size: tuple[int, int]
+    channels: int
+    orientation: int
+    deep: bool  # more than 8 bits per channel
+
+
+def _open(file: np.ndarray) -> ImageFile.ImageFile:
+    if not file.size:
+        raise ValueError("the file is empty")
+    try:
+        return Image.open(io.BytesIO(file.data), formats=_FORMATS)
+    except UnidentifiedImageError:
+        start = file[:16].tobytes()
+        if start.startswith(b"\xff\xd8\xff"):
+            raise ValueError("the JPEG header is cut off, damaged or not 8-bit") from None
+        raise ValueError(
+            f"it is not a valid image of a known format ({', '.join(_FORMATS)}); "
+            f"it starts with {start!r}"
+        ) from None
+
+
+def _orientation(image: Image.Image) -> int:
+    if image.format == "TIFF":
+        orientation = image.getexif().get(ExifTags.Base.Orientation)
+        return orientation if orientation in _UNDO_ORIENTATION else 1
+    # getexif would decode a whole PNG in search of a late EXIF chunk.
+    exif = image.info.get("exif")
+    return exif_orientation(exif.removeprefix(b"Exif\0\0")) if isinstance(exif, bytes) else 1
+
+
+def describe(file: np.ndarray) -> Description:
+    image = _open(file)
+    orientation = _orientation(image)
+    size = image.height, image.width
+    if image.format == "TIFF" and orientation > 4:  # Pillow turns TIFFs by itself.
+        size = image.width, image.height
+    if image.mode == "F":
+        raise ValueError("images with floating-point pixels are not supported")
+    channels = {"P": 3, "PA": 4}.get(image.mode) or len(image.getbands())
+    deep = image.mode in _WIDE_GRAY_MODES or any(";16" in str(t.args) for t in image.tile)
+    return Description(size, channels, orientation, deep)
+
+
+def decode(file: np.ndarray, image_type: DALIImageType, box: tuple[int, ...]) -> np.ndarray:
+    """The (left, top, right, bottom) box of any image, with one to four channels of bytes."""
+    image: Image.Image = _open(file)
+    file_format = image.format or ""
+    undo = _UNDO_ORIENTATION.get(_orientation(image)) if file_format == "TIFF" else None
+    if image_type == DALIImageType.GRAY and file_format in ("JPEG", "MPO"):
+        image.draft("L", None)
+    image.load()
+    image = image if undo is None else image.transpose(undo)
+    left, top, right, bottom = box
+    image = image.crop((left, top, right, bottom))
+    # Transparency is dropped, not blended, and Pillow would warn about that.
+    image.info.pop("transparency", None)
+    if image.mode in _WIDE_GRAY_MODES:
+        wide = np.asarray(image).astype(np.int32).clip(0, 65535)
+        image = Image.fromarray(((wide + 128) // 257).astype(np.uint8))
+    if image_type == DALIImageType.ANY_DATA:
+        mode = {"1": "L", "P": "RGB", "PA": "RGBA"}.get(image.mode, image.mode)
+        return np.atleast_3d(np.asarray(image.convert(mode)))
+    if image.mode != "RGB":
+        image = image.convert("RGB")
+    pixels = np.frombuffer(image.tobytes("raw", "RGBX"), np.uint8)
+    pixels = pixels.reshape(image.height, image.width, 4)
+    if image_type == DALIImageType.GRAY:
+        weights, bias, shift = _GRAY_FORMULAS.get(file_format, _DEFAULT_GRAY_FORMULA)
+        return (pixels[..., :3] @ np.array(weights, np.int32) + bias >> shift)[..., None]
+    return pixels
+
+
+def decode_jpeg(
+    file: np.ndarray, header: np.void, luma_only: bool, box: tuple[int, ...]
+) -> np.ndarray:
+    """Like ``decode`` for a JPEG whose header we know, but all in one call without the GIL."""
+    left, top, right, bottom = box
+    height, width = header["size"].tolist()
+    data = file.data
+    if bottom + _JPEG_CONTEXT_ROWS < height and data[-2:] == b"\xff\xd9":
+        # Told that the image ends sooner, libjpeg skips the rest of each scan.
+        height, at = bottom + _JPEG_CONTEXT_ROWS, int(header["height_at"])
+        data = memoryview(bytearray(data))
+        data[at : at + 2] = height.to_bytes(2)
+    mode, raw_mode, channels = ("L", "L", 1) if luma_only else ("RGBX", "RGB", 4)
+    pixels = np.empty((height, width, channels), np.uint8)
+    image = Image.frombuffer(mode, (width, height), pixels, "raw", mode, 0, 1)
+    try:
+        image.frombytes(data, "jpeg", raw_mode, "")
+    except ValueError as error:
+        state = "truncated" if "not enough" in str(error) else "damaged"
+        raise ValueError(f"the JPEG data is {state}") from None
+    if not image.readonly:  # This Pillow chose to decode into a copy.
+        pixels = np.atleast_3d(np.asarray(image))
+    return pixels[top:bottom, left:right]

@@ -1,0 +1,1 @@
+"""Batches, element types, errors and the resources that operators run with."""

@@ -1,0 +1,152 @@
+"""The ragged batch that flows between operators."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from torchdali._core.strings import StringTable
+
+
+def starts_of(sizes: np.ndarray) -> np.ndarray:
+    """Where each of ``sizes`` begins when they are laid end to end."""
+    return sizes.cumsum() - sizes
+
+
+class Batch:
+    """Samples of one type and rank in one flat tensor. Operators never modify a batch.
+
+    Shapes and offsets stay on the host, so planning never waits for the GPU.
+
+    Args:
+        data: the elements, one-dimensional.
+        shapes: one row per sample.
+        layout: one letter per axis of a sample, or empty.
+        sources: where each sample came from.
+        offsets: where each sample starts in ``data``. By default they lie end to end.
+    """
+
+    def __init__(
+        self,
+        data: torch.Tensor,
+        shapes: np.ndarray,
+        layout: str = "",
+        sources: StringTable | None = None,
+        offsets: np.ndarray | None = None,
+    ) -> None:
+        if layout and len(layout) != shapes.shape[1]:
+            raise ValueError(
+                f"the layout {layout!r} does not fit samples with {shapes.shape[1]} dimensions"
+            )
+        self.data = data
+        self.shapes = shapes
+        self.layout = layout
+        self.sources = sources
+        self._offsets = offsets
+
+    @classmethod
+    def from_dense(
+        cls, tensor: torch.Tensor, layout: str = "", sources: StringTable | None = None
+    ) -> Batch:
+        """A batch whose samples lie along the first axis of ``tensor``."""
+        if tensor.ndim == 0:
+            raise ValueError("a batch needs an outer dimension, but got a scalar")
+        shapes = np.empty((tensor.shape[0], tensor.ndim - 1), np.int64)
+        shapes[:] = tensor.shape[1:]
+        return cls(tensor.contiguous().view(-1), shapes, layout, sources)
+
+    @classmethod
+    def from_samples(
+        cls, samples: Sequence[torch.Tensor], layout: str = "", sources: StringTable | None = None
+    ) -> Batch:
+        """A batch that holds copies of ``samples``."""
+        if not samples:
+            raise ValueError("a batch needs at least one sample")
+        first = samples[0]
+        for index, sample in enumerate(samples):
+            if (sample.dtype, sample.ndim, sample.device) != (
+                first.dtype,
+                first.ndim,
+                first.device,
+            ):
+                raise ValueError(
+                    "the samples of a batch need the same type, rank and device, but sample 0 is "
+                    f"{first.ndim}-D {first.dtype} on {first.device} and sample {index} is "
+                    f"{sample.ndim}-D {sample.dtype} on {sample.device}"
+                )
+        shapes = np.array([sample.shape for sample in samples], np.int64)
+        return cls(torch.cat([sample.reshape(-1) for sample in samples]), shapes, layout, sources)
+
+    def __len__(self) -> int:
+        return len(self.shapes)
+
+    @property
+    def ndim(self) -> int:
+        return self.shapes.shape[1]
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.data.dtype
+
+    @property
+    def device(self) -> torch.device:
+        return self.data.device
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """The number of elements in each sample."""
+        return self.shapes.prod(axis=1)
+
+    @property
+    def offsets(self) -> np.ndarray:
+        return starts_of(self.sizes) if self._offsets is None else self._offsets
+
+    @property
+    def is_uniform(self) -> bool:
+        return bool((self.shapes == self.shapes[:1]).all())
+
+    def source(self, index: int) -> str:
+        return self.sources[index] if self.sources is not None else ""
+
+    def samples(self) -> list[torch.Tensor]:
+        """A view of each sample."""
+        return [
+            self.data[offset : offset + math.prod(shape)].view(shape)
+            for offset, shape in zip(self.offsets.tolist(), self.shapes.tolist(), strict=True)
+        ]
+
+    def packed(self) -> Batch:
+        """This batch with its samples end to end and nothing else in ``data``."""
+        if self._offsets is None:
+            return self
+        return Batch.from_samples(self.samples(), self.layout, self.sources)
+
+    def dense(self) -> torch.Tensor:
+        """The samples as one ``[N, ...]`` tensor; a view if the batch is packed."""
+        if not self.is_uniform:
+            other = int(np.argmax((self.shapes != self.shapes[0]).any(axis=1)))
+            raise RuntimeError(
+                f"the batch is not dense: sample 0 has shape {self.shapes[0].tolist()} and "
+                f"sample {other} has shape {self.shapes[other].tolist()}"
+            )
+        shape = self.shapes[0].tolist() if len(self) else [0] * self.ndim
+        return self.packed().data.view(len(self), *shape)
+
+    def with_data(self, data: torch.Tensor) -> Batch:
+        """A batch of the same structure over other elements."""
+        return Batch(data, self.shapes, self.layout, self.sources, self._offsets)
+
+    def with_layout(self, layout: str) -> Batch:
+        return Batch(self.data, self.shapes, layout, self.sources, self._offsets)
+
+    def to(self, device: torch.device) -> Batch:
+        """This batch on ``device``. An upload is ordered on the current stream."""
+        if self.device == device:
+            return self
+        if self.device.type != "cpu":
+            return self.with_data(self.data.to(device))
+        # An upload from pageable memory could wait for everything queued on the stream.
+        return self.with_data(self.data.pin_memory().to(device, non_blocking=True))

@@ -1,0 +1,34 @@
+"""The library's exceptions."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+
+class ArgumentError(ValueError, RuntimeError):
+    """An argument has a value that cannot be used.
+
+    It is also a ``RuntimeError`` because that is what DALI programs catch.
+    """
+
+
+class OperatorError(RuntimeError):
+    """An operator failed. The message names it, the user's line and, if known, the sample."""
+
+
+class SampleError(ValueError):
+    """One sample of a batch cannot be processed. The graph layer adds where it came from."""
+
+    def __init__(self, index: int, reason: str, source: str = "") -> None:
+        super().__init__(index, reason, source)
+        self.index, self.reason, self.source = index, reason, source
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+def require(valid: np.ndarray | np.bool_, reason: Callable[[int], str]) -> None:
+    """Raise for the first sample that has a false entry in its row of ``valid``."""
+    if not valid.all():
+        index = int(np.argmin(valid.reshape(np.shape(valid)[0], -1).all(axis=1)))
+        raise SampleError(index, reason(index))

@@ -1,0 +1,114 @@
+"""The threads and memory that operators work with."""
+
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchdali._core.errors import ArgumentError
+
+CPU = torch.device("cpu")
+
+
+class Workspace:
+    """What all the batches of one pipeline share.
+
+    Attributes:
+        device: where ``gpu`` and ``mixed`` operators run; the CPU if there is no CUDA device.
+        paths: how many samples took each code path, such as ``"decode.cuda"``.
+    """
+
+    def __init__(self, device: torch.device, num_threads: int) -> None:
+        self.device = device
+        self.num_threads = num_threads
+        self.paths: Counter[str] = Counter()
+        # Held around native calls that start threads, so that concurrent batches together stay
+        # within num_threads.
+        self.native_threads = threading.Lock()
+        self._paths_lock = threading.Lock()
+        self._pool = ThreadPoolExecutor(num_threads, "torchdali-worker")
+
+    def count(self, path: str, samples: int) -> None:
+        with self._paths_lock:
+            self.paths[path] += samples
+
+    def start(self, task: Callable[[Any], None], items: Iterable[Any]) -> list[Future[None]]:
+        """Begin ``task(item)`` for every item on the worker threads."""
+        return [self._pool.submit(task, item) for item in items]
+
+    @staticmethod
+    def finish(tasks: list[Future[None]]) -> None:
+        """Wait for all of ``tasks``, which may share buffers, then raise the first failure."""
+        if tasks:
+            wait(tasks)
+        for task in tasks:
+            task.result()
+
+    def close(self) -> None:
+        self._pool.shutdown(wait=False)
+
+
+def accelerator(device_id: int | None) -> torch.device:
+    """The device for ``gpu`` and ``mixed`` operators: a GPU, or with a warning the CPU."""
+    if not torch.cuda.is_available():
+        warnings.warn(
+            "no CUDA device is available, so the 'gpu' and 'mixed' operators run on the CPU",
+            stacklevel=4,
+        )
+        return CPU
+    index = torch.cuda.current_device() if device_id is None else device_id
+    if not 0 <= index < torch.cuda.device_count():
+        raise ArgumentError(
+            f"device_id is {index}, but {torch.cuda.device_count()} GPUs are visible"
+        )
+    return torch.device("cuda", index)
+
+
+def empty(size: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    if device.type == "cpu" and size:
+        # NumPy asks for huge pages, which makes first writes to a large batch much cheaper.
+        return torch.from_numpy(np.empty(size * dtype.itemsize, np.uint8)).view(dtype)
+    return torch.empty(size, dtype=dtype, device=device)
+
+
+def scratch(size: int, device: torch.device) -> torch.Tensor:
+    """At least ``size`` bytes, in a few size classes so that the allocator can reuse its blocks."""
+    if device.type == "cpu":
+        return empty(size, torch.uint8, device)
+    step = 1 << max(size.bit_length() - 3, 0)
+    return torch.empty(-(-size // step) * step, dtype=torch.uint8, device=device)
+
+
+def staging(size: int, device: torch.device) -> torch.Tensor:
+    """Host bytes that ``device`` can fetch without blocking the host."""
+    if device.type == "cpu":
+        return empty(size, torch.uint8, device)
+    return torch.empty(size, dtype=torch.uint8, pin_memory=True)
+
+
+def upload(tables: list[np.ndarray], device: torch.device) -> tuple[torch.Tensor, list[int]]:
+    """Send small contiguous arrays in one copy. Returns their memory and the address of each."""
+    starts, size = [], 0
+    for table in tables:
+        starts.append(size)
+        size += -(-table.nbytes // 16) * 16
+    host = staging(size, device)
+    memory = host.numpy().data
+    for start, table in zip(starts, tables, strict=True):
+        memory[start : start + table.nbytes] = table.reshape(-1).view(np.uint8).data
+    sent = host.to(device, non_blocking=True)
+    base = sent.data_ptr()
+    return sent, [base + start for start in starts]
+
+
+def synchronize(device: torch.device) -> None:
+    """Wait for the current stream, asleep: CUDA's default wait would burn a core."""
+    if device.type == "cuda":
+        done = torch.cuda.Event(blocking=True)
+        done.record(torch.cuda.current_stream(device))
+        done.synchronize()

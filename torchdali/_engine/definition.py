@@ -1,0 +1,58 @@
+"""The ``pipeline_def`` decorator."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar, overload
+
+from torchdali._engine.pipeline import Pipeline
+from torchdali._graph.arguments import suggestion
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Factory = Callable[..., Pipeline]
+
+# `enable_conditionals` only matters to a graph with an `if` on a node, and that is an error.
+_SETTINGS = {*inspect.signature(Pipeline).parameters, "enable_conditionals", "debug"}
+
+
+@overload
+def pipeline_def(fn: Callable[..., Any], **defaults: Any) -> _Factory: ...
+@overload
+def pipeline_def(fn: None = None, **defaults: Any) -> Callable[[Callable[..., Any]], _Factory]: ...
+def pipeline_def(fn: Callable[..., Any] | None = None, **defaults: Any) -> Any:
+    """Turn a function that returns graph nodes into one that returns a ``Pipeline``.
+
+    The result takes the function's own arguments and those of ``Pipeline``, which may also be
+    given to the decorator. An argument that both have, such as ``batch_size``, goes to both.
+    """
+    if fn is None:
+        return functools.partial(pipeline_def, **defaults)
+    parameters = inspect.signature(fn).parameters
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+    def check_names(names: set[str], known: set[str]) -> None:
+        for name in names - known:
+            raise TypeError(f"{fn.__name__} has no argument {name!r}. {suggestion(name, known)}")
+
+    check_names(set(defaults), _SETTINGS)
+
+    @functools.wraps(fn)
+    def create_pipeline(*args: Any, **kwargs: Any) -> Pipeline:
+        if not takes_any:
+            check_names(set(kwargs), _SETTINGS | set(parameters))
+        settings = defaults | {name: value for name, value in kwargs.items() if name in _SETTINGS}
+        own = {n: value for n, value in kwargs.items() if n in parameters or n not in _SETTINGS}
+        settings.pop("enable_conditionals", None)
+        if settings.pop("debug", False) and "debug" not in parameters:
+            raise NotImplementedError("torchdali has no debug mode; call operators on tensors")
+        with Pipeline(**settings) as pipeline:
+            outputs = fn(*args, **own)
+            pipeline.set_outputs(*(outputs if isinstance(outputs, list | tuple) else [outputs]))
+        return pipeline
+
+    return create_pipeline
+
+
+def do_not_convert(func: _Function) -> _Function:
+    """Returns ``func``. In DALI it keeps a function from being rewritten."""
+    return func

@@ -1,0 +1,154 @@
+"""Decides where an iterator's epochs end, as DALI's iterators do.
+
+Readers never rewind. These classes only count what is taken from them.
+"""
+
+from enum import Enum
+
+from torchdali._core.errors import ArgumentError
+from torchdali._formats.sharding import ReaderMeta
+
+
+class LastBatchPolicy(Enum):
+    """What to do when an epoch does not end on a whole batch."""
+
+    FILL = 0
+    """Return a whole batch, completed with padding or with samples of the next epoch."""
+    DROP = 1
+    """Leave it out."""
+    PARTIAL = 2
+    """Return only the samples that belong to the epoch."""
+
+
+def _round_up(value: int, step: int) -> int:
+    return -(-value // step) * step
+
+
+class SizedEpochs:
+    """Epochs of a given number of samples over all pipelines, or without end if it is negative."""
+
+    def __init__(
+        self, size: int, batch_size: int, pipelines: int, policy: LastBatchPolicy, padded: bool
+    ) -> None:
+        self.size, self.taken = size, 0
+        self._batch_size, self._pipelines, self._step = (
+            batch_size,
+            pipelines,
+            batch_size * pipelines,
+        )
+        self._policy = policy if size > 0 else LastBatchPolicy.FILL
+        self._padded = padded
+
+    def __len__(self) -> int:
+        if self.size < 0:
+            raise TypeError("the iterator has no length without `reader_name` or `size`")
+        whole, rest = divmod(self.size, self._step)
+        return whole + (rest > 0 and self._policy != LastBatchPolicy.DROP)
+
+    @property
+    def is_over(self) -> bool:
+        return 0 <= self.size <= self.taken
+
+    @property
+    def drops_next(self) -> bool:
+        """Whether the next batch is to be taken and thrown away."""
+        return self._policy == LastBatchPolicy.DROP and self.taken + self._step > self._limit()
+
+    def _limit(self) -> int:
+        return self.size
+
+    def advance(self) -> list[int]:
+        """Count one step. Returns how many samples to keep of each pipeline that has a part."""
+        left, self.taken = self.size - self.taken, self.taken + self._step
+        if self._policy != LastBatchPolicy.PARTIAL:
+            left = self._step
+        shares = (left - index * self._batch_size for index in range(self._pipelines))
+        return [min(share, self._batch_size) for share in shares if share > 0]
+
+    @property
+    def _carries_over(self) -> bool:
+        return self._policy == LastBatchPolicy.FILL and not self._padded
+
+    def start_next(self) -> None:
+        self.taken = self.taken % self.size if self._carries_over and self.size > 0 else 0
+
+    def advice(self) -> str | None:
+        """A warning, if the settings give epochs that the user would not expect."""
+        if self.size < 0 or self._padded or self.size % self._step == 0:
+            return None
+        return (
+            f"epochs will drift: {self.size} samples are not a whole number of steps of "
+            f"{self._step}, so each epoch takes samples from the next. To avoid that, give the "
+            "reader pad_last_batch=True and the iterator its reader_name"
+        )
+
+
+class ReaderEpochs(SizedEpochs):
+    """Epochs of one shard for each pipeline. All ranks take the same number of steps."""
+
+    def __init__(self, readers: list[ReaderMeta], batch_size: int, policy: LastBatchPolicy) -> None:
+        meta = readers[0]
+        for key in ("epoch_size", "number_of_shards", "pad_last_batch", "stick_to_shard"):
+            if len(values := {dict(reader)[key] for reader in readers}) > 1:
+                raise ArgumentError(f"the pipelines' readers differ in {key}: {values}")
+        total, count = meta["epoch_size"], meta["number_of_shards"]
+        self._shard_sizes = [total * (i + 1) // count - total * i // count for i in range(count)]
+        self._shards = [reader["shard_id"] for reader in readers]
+        self._rotates = not meta["stick_to_shard"]
+        # For the FILL policy without padding, by rank: what is due this epoch, and what of that
+        # was already read in the last one.
+        self._due, self._read_ahead = list(self._shard_sizes), [0] * count
+        size = max(self._shard_sizes)
+        if policy == LastBatchPolicy.DROP:
+            size = total // count
+        elif not meta["pad_last_batch"]:
+            size = _round_up(size, batch_size)
+        super().__init__(size, batch_size, 1, policy, meta["pad_last_batch"])
+
+    def advance(self) -> list[int]:
+        taken, self.taken = self.taken, self.taken + self._step
+        if self._policy != LastBatchPolicy.PARTIAL:
+            return [self._step] * len(self._shards)
+        return [min(max(self._shard_sizes[s] - taken, 0), self._step) for s in self._shards]
+
+    def start_next(self) -> None:
+        if self._rotates:
+            self._shards = [(shard + 1) % len(self._shard_sizes) for shard in self._shards]
+        if not self._carries_over:
+            self.taken = 0
+            return
+        read = self.taken - min(self._read_ahead)
+        pairs = zip(self._read_ahead, self._due, strict=True)
+        self._read_ahead = [ahead + read - due for ahead, due in pairs]
+        if self._rotates:
+            self._rotate_dues()
+        pairs = zip(self._read_ahead, self._due, strict=True)
+        self.size = _round_up(max(due - ahead for ahead, due in pairs), self._step)
+        if self.size <= 0:  # A whole epoch was read ahead; skip it.
+            self._read_ahead = [0] * len(self._due)
+            self._rotate_dues()
+            self.size = _round_up(max(self._due), self._step)
+        self.taken = min(self._read_ahead)
+
+    def _rotate_dues(self) -> None:
+        self._due = self._due[-1:] + self._due[:-1]
+
+    def advice(self) -> str | None:
+        smallest, largest = min(self._shard_sizes), max(self._shard_sizes)
+        shards = f"{smallest}" if smallest == largest else f"{smallest} or {largest}"
+        setting = f"with shards of {shards} samples and batches of {self._step}"
+        steady = "pad_last_batch=True on the reader"
+        # Only then do the larger shards need one more batch than the smaller ones.
+        uneven = smallest != largest and smallest % self._step == 0
+        if uneven and self._policy != LastBatchPolicy.FILL:
+            partial = self._policy == LastBatchPolicy.PARTIAL
+            effect = "some epochs end with an empty batch" if partial else "epochs will drift"
+            return f"{effect} {setting}. To avoid that, use LastBatchPolicy.FILL and {steady}"
+        if self._policy == LastBatchPolicy.DROP and smallest < self._step:
+            return f"every epoch is empty {setting}. To avoid that, use LastBatchPolicy.PARTIAL"
+        if not self._padded and (smallest != largest or smallest % self._step):
+            return (
+                f"epochs will drift {setting}: each takes samples from the next. "
+                f"To avoid that, set {steady}"
+            )
+        return None

@@ -1,0 +1,150 @@
+"""Iterates over pipelines an epoch at a time."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, Self
+
+from torchdali._core.batch import Batch
+from torchdali._core.errors import ArgumentError
+from torchdali._engine.epochs import LastBatchPolicy, ReaderEpochs, SizedEpochs
+from torchdali._engine.executor import hand_over
+from torchdali._engine.pipeline import Pipeline
+
+_AUTO_RESET = {None: False, False: False, "no": False, True: True, "yes": True}
+
+
+class EpochIterator:
+    """The part of the framework iterators that does not depend on what a step looks like."""
+
+    def __init__(
+        self,
+        pipelines: Pipeline | Sequence[Pipeline],
+        size: int,
+        reader_name: str | None,
+        auto_reset: str | bool | None,
+        fill_last_batch: bool | None,
+        last_batch_padded: bool,
+        last_batch_policy: LastBatchPolicy,
+        prepare_first_batch: bool,
+    ) -> None:
+        self._pipes = [pipelines] if isinstance(pipelines, Pipeline) else list(pipelines)
+        if len({pipe.batch_size for pipe in self._pipes}) != 1:
+            raise ArgumentError("give one or more pipelines, all with the same batch size")
+        if auto_reset not in _AUTO_RESET:
+            raise ArgumentError(
+                f"`auto_reset` must be a bool, 'yes' or 'no', but is {auto_reset!r}"
+            )
+        if fill_last_batch is not None:
+            last_batch_policy = LastBatchPolicy.FILL if fill_last_batch else LastBatchPolicy.PARTIAL
+        if not isinstance(last_batch_policy, LastBatchPolicy):
+            raise TypeError(f"`last_batch_policy` must be a LastBatchPolicy: {last_batch_policy!r}")
+        if size == 0 or (reader_name and (size > 0 or last_batch_padded)):
+            raise ArgumentError(
+                "give either `reader_name`, or a `size` that is not 0 and `last_batch_padded`"
+            )
+        self.batch_size = self._pipes[0].batch_size
+        self._auto_reset = _AUTO_RESET[auto_reset]
+        for pipe in self._pipes:
+            pipe.build()
+        self._epochs: SizedEpochs
+        if reader_name:
+            readers = [pipe._reader(reader_name).order.meta() for pipe in self._pipes]
+            self._epochs = ReaderEpochs(readers, self.batch_size, last_batch_policy)
+        else:
+            self._epochs = SizedEpochs(
+                int(size), self.batch_size, len(self._pipes), last_batch_policy, last_batch_padded
+            )
+        if advice := self._epochs.advice():
+            warnings.warn(advice, stacklevel=3)
+        self._started = False
+        self._prepared: list[list[Batch]] | None = None
+        for pipe in self._pipes:
+            pipe.schedule_run()
+        if prepare_first_batch:
+            try:
+                self._prepared = self._fetch()
+            except StopIteration:
+                raise RuntimeError("the pipeline has no data for its first batch") from None
+
+    def _fetch(self) -> list[list[Batch]]:
+        if self._prepared is not None:
+            outputs, self._prepared = self._prepared, None
+            for batches in outputs:
+                hand_over(batches)
+            return outputs
+        outputs, failures = [], []
+        # Every pipeline gives up a batch even if one fails, so that they stay in step.
+        for pipe in self._pipes:
+            try:
+                outputs.append(pipe._next_batches())
+            except Exception as error:
+                failures.append(error)
+            pipe.schedule_run()
+        if failures:
+            raise min(failures, key=lambda failure: isinstance(failure, StopIteration))
+        return outputs
+
+    def _next_step(self) -> list[tuple[list[Batch], int]]:
+        """For each pipeline, its outputs and how many of their samples belong to the epoch."""
+        self._started = True
+        try:
+            if self._epochs.is_over:
+                raise StopIteration
+            dropped = self._epochs.drops_next
+            try:
+                outputs = self._fetch()
+            except StopIteration:
+                raise
+            except Exception:
+                self._epochs.advance()  # The failed batch has used up its samples.
+                raise
+            counts = self._epochs.advance()
+            if dropped:
+                raise StopIteration
+        except StopIteration:
+            if self._auto_reset:
+                self.reset()
+            raise
+        return list(zip(outputs, counts, strict=False))
+
+    def reset(self) -> None:
+        """Start the next epoch. In the middle of one, this only warns."""
+        epochs = self._epochs
+        if epochs.drops_next and not epochs.is_over:
+            self._fetch()
+            epochs.advance()
+        if epochs.size > 0 and not epochs.is_over:
+            if self._started:
+                warnings.warn("reset() does nothing before the epoch has ended", stacklevel=2)
+            return
+        epochs.start_next()
+        self._started = False
+        for pipe in self._pipes:
+            pipe.reset()
+            if pipe.empty():
+                pipe.schedule_run()
+
+    @property
+    def size(self) -> int:
+        """The number of samples in the current epoch."""
+        return self._epochs.size
+
+    # Subclasses written for DALI read it under this name.
+    _size = size
+
+    def __len__(self) -> int:
+        return len(self._epochs)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Self:
+        if self._started and self._auto_reset and (self._epochs.is_over or self._epochs.drops_next):
+            self.reset()
+        return self
+
+    def __next__(self) -> Any:
+        raise NotImplementedError
+
+    def next(self) -> Any:
+        return self.__next__()

@@ -1,0 +1,341 @@
+"""The pipeline: a graph, its settings, and the ways to run it."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import weakref
+from collections.abc import Sequence
+from enum import Enum
+from typing import Any, Self
+
+from torchdali._core.batch import Batch
+from torchdali._core.dtypes import to_dali_type
+from torchdali._core.errors import ArgumentError
+from torchdali._core.tensors import wrap_batch
+from torchdali._core.workspace import CPU, Workspace, accelerator
+from torchdali._engine.executor import hand_over
+from torchdali._engine.program import Program
+from torchdali._engine.scheduler import Scheduler
+from torchdali._graph import scope
+from torchdali._graph.arguments import suggestion
+from torchdali._graph.call import explain
+from torchdali._graph.node import DataNode, Node, constant_node
+from torchdali._operators.sources.external import ExternalSource, FedInput
+from torchdali._operators.sources.reader import ReaderFeed
+
+CPU_ONLY_DEVICE_ID = -99999
+
+# DALI's executor settings. They are accepted and have no effect.
+StreamPolicy = Enum("StreamPolicy", "SINGLE PER_BACKEND PER_OPERATOR UNSPECIFIED")
+OperatorConcurrency = Enum("OperatorConcurrency", "NONE BACKEND FULL UNSPECIFIED")
+
+
+def _stored(name: str) -> Any:
+    return property(lambda self: self._settings[name])
+
+
+class Pipeline:
+    """A graph of operators that produces batches.
+
+    Define the graph with ``@pipeline_def``, inside ``with pipeline:`` followed by ``set_outputs``,
+    or by overriding ``define_graph``. Outputs belong to the caller and stay valid for ever.
+
+    Args:
+        batch_size: samples per batch, or the most that an external source may give.
+        num_threads: for reading files and for work on the CPU; by default one per core.
+        device_id: the GPU; by default torch's current one. A CPU graph never touches it.
+        seed: makes random operators repeatable, whatever the threads, prefetching or device.
+        prefetch_queue_depth: how many batches are made ahead, and at the same time.
+        py_num_workers, py_start_method: the processes of each parallel external source.
+        output_dtype, output_ndim, output_layout: checked against every batch.
+        fuse: run neighbouring image operators as one kernel. Results are the same without.
+
+    The other arguments tune DALI's executor and have no effect here.
+    """
+
+    def __init__(
+        self,
+        batch_size: int | None = None,
+        num_threads: int | None = None,
+        device_id: int | None = None,
+        seed: int | None = None,
+        exec_pipelined: bool = True,
+        prefetch_queue_depth: int | dict[str, int] = 2,
+        exec_async: bool = True,
+        bytes_per_sample: int = 0,
+        set_affinity: bool = False,
+        max_streams: int | None = None,
+        default_cuda_stream_priority: int | None = None,
+        *,
+        enable_memory_stats: bool = False,
+        enable_checkpointing: bool = False,
+        checkpoint: Any = None,
+        py_num_workers: int = 1,
+        py_start_method: str = "fork",
+        py_callback_pickler: Any = None,
+        output_dtype: Any = None,
+        output_ndim: int | Sequence[int | None] | None = None,
+        output_layout: str | Sequence[str | None] | None = None,
+        exec_dynamic: bool | None = None,
+        experimental_exec_dynamic: bool | None = None,
+        stream_policy: StreamPolicy | None = None,
+        concurrency: OperatorConcurrency | None = None,
+        fuse: bool = True,
+    ) -> None:
+        if checkpoint is not None or enable_checkpointing:
+            raise NotImplementedError("torchdali does not support checkpoints")
+        depths = prefetch_queue_depth
+        if not isinstance(depths, dict):
+            depths = {"cpu_size": depths, "gpu_size": depths}
+        self._settings: dict[str, Any] = {
+            "batch_size": batch_size,
+            "num_threads": _available_cores() if num_threads in (None, -1) else num_threads,
+            "device_id": None if device_id in (-1, CPU_ONLY_DEVICE_ID) else device_id,
+            "seed": None if seed is None or seed < 0 else int(seed),
+            "prefetch_queue_depth": prefetch_queue_depth,
+            "cpu_queue_size": depths["cpu_size"],
+            "gpu_queue_size": depths["gpu_size"],
+            "exec_pipelined": exec_pipelined,
+            "exec_async": exec_async,
+            "exec_dynamic": exec_dynamic is not False,
+            "exec_separated": isinstance(prefetch_queue_depth, dict),
+            "set_affinity": set_affinity,
+            "py_num_workers": py_num_workers,
+            "py_start_method": py_start_method,
+            "fuse": fuse,
+        }
+        self._expected = {"dtype": output_dtype, "ndim": output_ndim, "layout": output_layout}
+        self._recorded: list[Node] = []
+        self._sinks: list[Node] = []
+        self._output_nodes: list[DataNode] | None = None
+        self._built: Scheduler | None = None
+
+    batch_size = max_batch_size = _stored("batch_size")
+    num_threads = _stored("num_threads")
+    device_id = _stored("device_id")
+    seed = _stored("seed")
+    prefetch_queue_depth = _stored("prefetch_queue_depth")
+    cpu_queue_size = _stored("cpu_queue_size")
+    gpu_queue_size = _stored("gpu_queue_size")
+    exec_pipelined = _stored("exec_pipelined")
+    exec_async = _stored("exec_async")
+    exec_dynamic = _stored("exec_dynamic")
+    exec_separated = _stored("exec_separated")
+    set_affinity = _stored("set_affinity")
+    py_num_workers = _stored("py_num_workers")
+    py_start_method = _stored("py_start_method")
+
+    @staticmethod
+    def current() -> Pipeline | None:
+        """The pipeline whose graph this thread is defining."""
+        return scope.current()
+
+    @staticmethod
+    def push_current(pipeline: Pipeline | None) -> None:
+        scope.push(pipeline)
+
+    @staticmethod
+    def pop_current() -> None:
+        scope.pop()
+
+    def __enter__(self) -> Self:
+        scope.push(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        scope.pop()
+
+    def define_graph(self) -> Any:
+        """Override it to return the pipeline's output nodes."""
+        raise NotImplementedError("the pipeline has no outputs: call set_outputs or define_graph")
+
+    def iter_setup(self) -> None:
+        """Override it to call ``feed_input`` before each batch is scheduled."""
+
+    def set_outputs(self, *outputs: Any) -> None:
+        """Choose the nodes that ``run`` returns. Constants become nodes."""
+        if self._built is not None:
+            raise RuntimeError("the outputs cannot change once the pipeline is built")
+        for index, output in enumerate(outputs):
+            nested = isinstance(output, list | tuple) and any(
+                isinstance(o, DataNode) for o in output
+            )
+            if output is None or nested:
+                raise TypeError(f"output {index} must be one DataNode, but is {output!r}")
+        self._output_nodes = [o if isinstance(o, DataNode) else constant_node(o) for o in outputs]
+
+    def add_sink(self, node: DataNode) -> None:
+        """Run the operator of ``node`` even if no output depends on it."""
+        self._sinks.append(node._source)
+
+    @property
+    def num_outputs(self) -> int:
+        self.build()
+        return len(self._output_nodes or ())
+
+    def build(self) -> None:
+        """Index the data sets and start the workers. Running a pipeline builds it if needed."""
+        if self._built is not None:
+            return
+        for name in ("batch_size", "num_threads", "cpu_queue_size", "gpu_queue_size"):
+            value = self._settings[name]
+            if not hasattr(value, "__index__") or value < 1:
+                name = "prefetch_queue_depth" if "queue" in name else name
+                raise ArgumentError(f"`{name}` must be a positive integer, but is {value!r}")
+        if self._output_nodes is None:
+            with self:
+                outputs = self.define_graph()
+            self.set_outputs(*(outputs if isinstance(outputs, list | tuple) else [outputs]))
+        if not self._output_nodes:
+            raise ArgumentError("a pipeline needs at least one output")
+        sinks = self._sinks + [node for node in self._recorded if node.operator.preserve]
+        seed = secrets.randbits(63) if self.seed is None else self.seed
+        program = Program(self._output_nodes, sinks, seed, self._settings["fuse"])
+        device = accelerator(self.device_id) if program.uses_gpu else CPU
+        self._built = Scheduler(
+            program,
+            Workspace(device, int(self.num_threads)),
+            int(self.batch_size),
+            max(self.cpu_queue_size, self.gpu_queue_size) if self.exec_pipelined else 1,
+            (self.py_num_workers, self.py_start_method),
+            getattr(self.iter_setup, "__func__", None) is not Pipeline.iter_setup,
+        )
+        weakref.finalize(self, self._built.close)
+
+    def start_py_workers(self) -> None:
+        """Start the workers of parallel sources now, for example before CUDA is first used."""
+        self.build()
+
+    @property
+    def _scheduler(self) -> Scheduler:
+        self.build()
+        assert self._built is not None
+        return self._built
+
+    def feed_input(
+        self,
+        data_node: DataNode | str,
+        data: Any,
+        layout: str | None = None,
+        cuda_stream: Any = None,
+        use_copy_kernel: bool = False,
+    ) -> None:
+        """Queue one batch for an external source, given as its node or its name."""
+        feeds = self._scheduler.feeds
+        inputs = [n for n in (*self._recorded, *feeds) if isinstance(n.operator, ExternalSource)]
+        by_name = {node.name: node for node in inputs}
+        name = data_node._source.name if isinstance(data_node, DataNode) else data_node
+        if name not in by_name:
+            raise ArgumentError(
+                f"no external source is named {name!r}. {suggestion(name, by_name)}"
+            )
+        node = by_name[name]
+        if node not in feeds:  # No output depends on it.
+            return
+        if not isinstance(feed := feeds[node], FedInput):
+            raise ArgumentError(f"{name!r} has a `source`, so it cannot also be fed")
+        try:
+            feed.put(data, layout, cuda_stream)
+        except (TypeError, ValueError) as error:
+            raise explain(error, node.operator, node.location) from error
+
+    def input_feed_count(self, input_name: str) -> int:
+        """How many batches to feed before the first run to keep the pipeline full."""
+        return self._scheduler.depth
+
+    def run(self, cuda_stream: Any = None, /, **inputs: Any) -> tuple[Any, ...]:
+        """Return the next batch, as one tensor list per output.
+
+        Args:
+            inputs: a batch for each of these external sources.
+
+        Raises:
+            StopIteration: an external source has ended; ``reset`` starts the next epoch.
+        """
+        for name, data in inputs.items():
+            self.feed_input(name, data)
+        self._scheduler.fill(self.iter_setup, urgent=True)
+        return self.share_outputs(cuda_stream)
+
+    def schedule_run(self) -> None:
+        """Start work on the next batches without waiting for them."""
+        self._scheduler.fill(self.iter_setup)
+
+    def share_outputs(self, cuda_stream: Any = None) -> tuple[Any, ...]:
+        """Wait for the next batch, to be used on ``cuda_stream`` or else the current stream."""
+        return tuple(map(wrap_batch, self._next_batches(cuda_stream)))
+
+    outputs = share_outputs
+
+    def release_outputs(self) -> None:
+        """Does nothing: outputs are never taken back."""
+
+    def _next_batches(self, cuda_stream: Any = None) -> list[Batch]:
+        scheduler = self._scheduler
+        if scheduler.is_empty:
+            scheduler.fill(self.iter_setup, urgent=True)
+        batches = scheduler.take()
+        if scheduler.is_autonomous:
+            scheduler.fill(self.iter_setup)
+        hand_over(batches, cuda_stream)
+        self._check_outputs(batches)
+        return batches
+
+    def _check_outputs(self, batches: list[Batch]) -> None:
+        for name, expected in self._expected.items():
+            if expected is None:
+                continue
+            each = expected if isinstance(expected, list | tuple) else [expected] * len(batches)
+            if len(each) != len(batches):
+                raise ArgumentError(
+                    f"`output_{name}` has {len(each)} values for {len(batches)} outputs"
+                )
+            for index, (wanted, batch) in enumerate(zip(each, batches, strict=True)):
+                found = getattr(batch, name)
+                if name == "dtype" and wanted is not None:
+                    found, wanted = to_dali_type(found), to_dali_type(wanted)
+                if wanted is not None and found != wanted:
+                    raise RuntimeError(f"output {index} has the {name} {found!s}, not {wanted!s}")
+
+    def reset(self) -> None:
+        """Start the next epoch if an external source has ended this one. Readers never rewind."""
+        if self._built is not None:
+            self._built.start_epoch()
+
+    def empty(self) -> bool:
+        """Whether no batch is scheduled."""
+        return self._built is None or self._built.is_empty
+
+    def _reader(self, name: str) -> ReaderFeed:
+        readers = self._readers()
+        if name not in readers:
+            raise ArgumentError(f"no reader is named {name!r}. {suggestion(name, readers)}")
+        return readers[name]
+
+    def _readers(self) -> dict[str, ReaderFeed]:
+        feeds = self._scheduler.feeds
+        return {node.name: feed for node, feed in feeds.items() if isinstance(feed, ReaderFeed)}
+
+    def reader_meta(self, name: str | None = None) -> dict[str, Any]:
+        """The size and sharding of one reader, or of all by name."""
+        if name is None:
+            return {name: self.reader_meta(name) for name in self._readers()}
+        return dict(self._reader(name).order.meta())
+
+    def epoch_size(self, name: str | None = None) -> Any:
+        """The samples in all shards of one reader, with padding, or of all readers by name."""
+        if name is None:
+            return {name: self.epoch_size(name) for name in self._readers()}
+        return self.reader_meta(name)["epoch_size_padded"]
+
+    def class_to_idx(self, name: str) -> dict[str, int]:
+        """The label of each class folder of a reader, as in torchvision's ``ImageFolder``."""
+        classes = self._reader(name).dataset.classes
+        if classes is None:
+            raise ArgumentError(f"the labels of the reader {name!r} do not come from folders")
+        return {folder: label for label, folder in enumerate(classes)}
+
+
+def _available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

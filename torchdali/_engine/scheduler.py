@@ -1,0 +1,125 @@
+"""Advances a pipeline's sources in step, and keeps batches in the making."""
+
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from torchdali._core.batch import Batch
+from torchdali._core.errors import OperatorError
+from torchdali._core.workspace import Workspace
+from torchdali._engine.executor import Executor
+from torchdali._engine.program import Program
+from torchdali._graph.call import explain
+from torchdali._graph.node import Node
+from torchdali._graph.source import Feed, Portion, Setup, Source
+
+
+class Scheduler:
+    """All of a pipeline's state. Its methods run on the user's thread, and so do callbacks.
+
+    Attributes:
+        depth: how many batches are scheduled ahead.
+        is_autonomous: no user code takes part, so nobody can tell how far ahead it works.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        workspace: Workspace,
+        batch_size: int,
+        depth: int,
+        py_workers: tuple[int, str],
+        has_iter_setup: bool,
+    ) -> None:
+        self.workspace, self._batch_size = workspace, batch_size
+        self.feeds: dict[Node, Feed] = {}
+        for step in program.steps:
+            if isinstance(source := step.node.operator, Source):
+                setup = Setup(batch_size, step.seed, workspace, *py_workers, step.node.location)
+                try:
+                    self.feeds[step.node] = source.open(setup)
+                except Exception as error:
+                    self._close_feeds()
+                    raise explain(error, source, step.node.location) from error
+        self._leaders = {node: feed for node, feed in self.feeds.items() if feed.sets_batch_size}
+        self.is_autonomous = not self._leaders and not has_iter_setup
+        self.depth = depth
+        self._executor = Executor(program, workspace, self.depth)
+        self._pending: deque[Future[list[Batch]]] = deque()
+        self._iteration = 0
+        self._epoch_ended = False
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._pending
+
+    def fill(self, iter_setup: Callable[[], None], urgent: bool = False) -> None:
+        """Schedule batches up to the depth, as far as there is data for them."""
+        while len(self._pending) < self.depth and not self._epoch_ended:
+            try:
+                iter_setup()
+                waiting = urgent and not self._pending
+                starved = [
+                    node for node, feed in self._leaders.items() if not feed.is_ready(waiting)
+                ]
+                if starved and waiting:
+                    cause = ValueError(f"no data was fed to {starved[0].name!r}; call feed_input")
+                    raise explain(cause, starved[0].operator, starved[0].location)
+                if starved:
+                    return
+                self._iteration += 1
+                self._pending.append(self._executor.submit(*self._advance(), self._iteration - 1))
+            except StopIteration:
+                self._epoch_ended = True
+            except Exception as error:
+                # It is raised in its turn, after the good batches before it.
+                self._pending.append(Future())
+                self._pending[-1].set_exception(error)
+                return
+
+    def _advance(self) -> tuple[dict[Node, Portion], int]:
+        portions: dict[Node, Portion] = {}
+        failures: list[Exception] = []
+        # Every source is asked even if one fails, or images and labels would fall out of step.
+        for node, feed in self._leaders.items():
+            try:
+                portions[node] = feed.next(self._batch_size)
+            except Exception as error:
+                failures.append(error)
+        sizes = {portion.size for portion in portions.values()}
+        if len(sizes) > 1:
+            found = ", ".join(f"{p.size} from {node.name!r}" for node, p in portions.items())
+            failures.append(OperatorError(f"the external sources differ in batch size: {found}"))
+        errors = [failure for failure in failures if not isinstance(failure, StopIteration)]
+        if failures and not errors:
+            raise StopIteration
+        size = max(sizes, default=self._batch_size)
+        for node, feed in self.feeds.items():
+            if node not in self._leaders:
+                portions[node] = feed.next(size)
+        if errors:
+            raise errors[0]
+        return portions, size
+
+    def take(self) -> list[Batch]:
+        """Wait for the oldest batch. Raises ``StopIteration`` if the epoch has none left."""
+        if not self._pending:
+            raise StopIteration
+        # Wait first, so that Ctrl-C does not lose the batch.
+        self._pending[0].exception()
+        return self._pending.popleft().result()
+
+    def start_epoch(self) -> None:
+        if self._epoch_ended:
+            self._epoch_ended = False
+            for feed in self.feeds.values():
+                feed.start_epoch()
+
+    def _close_feeds(self) -> None:
+        for feed in self.feeds.values():
+            feed.close()
+
+    def close(self) -> None:
+        self._executor.close()
+        self._close_feeds()
+        self.workspace.close()

@@ -1,0 +1,1 @@
+"""Data set indexes, the order in which records are read, and the cache."""

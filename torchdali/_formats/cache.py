@@ -1,0 +1,125 @@
+"""Keeps the bytes of records, still compressed, in host or GPU memory."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from torchdali._codecs.jpeg_header import HEADER, parse_headers
+from torchdali._codecs.resident import ResidentFiles
+from torchdali._core.batch import Batch
+from torchdali._core.errors import SampleError
+from torchdali._core.strings import StringTable
+from torchdali._core.workspace import CPU, Workspace, empty, scratch, synchronize
+from torchdali._kernels.files import gather, padded
+
+_SLAB_BYTES = 256 << 20
+_ABSENT = -1
+
+
+class RecordCache:
+    """Keeps the records that are read first, until its budget is spent.
+
+    Nothing is evicted: every record is wanted once per epoch, so no other choice would hit more.
+
+    Args:
+        read: fetches records by number, laid out as ``_kernels.files`` does it.
+        budget: in bytes. By default a quarter of the free GPU memory, or an eighth of the host's.
+    """
+
+    def __init__(
+        self,
+        read: Callable[[np.ndarray], Batch],
+        names: StringTable,
+        on_gpu: bool,
+        budget: int | None,
+        workspace: Workspace,
+    ) -> None:
+        self._read, self._names, self._workspace = read, names, workspace
+        self._on_gpu = on_gpu
+        self._device = workspace.device if on_gpu else CPU
+        self._budget = self._default_budget() if budget is None else budget
+        self._slabs: list[torch.Tensor] = []
+        self._slab_used = 0
+        self._full = False
+        self._absent = len(names)
+        # For each record: its slab, its offset there, and its size.
+        self._places = np.full((len(names), 3), _ABSENT)
+        self._headers = np.zeros(len(names) if on_gpu else 0, HEADER)
+        self._filling = threading.Lock()
+
+    def _default_budget(self) -> int:
+        if self._device.type == "cuda":
+            return torch.cuda.mem_get_info(self._device)[0] // 4
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 8
+
+    def fetch(self, records: np.ndarray) -> Batch:
+        # While the cache fills, batches take turns, so that no record is stored twice.
+        with contextlib.nullcontext() if self._full else self._filling:
+            places, buffers = self._places[records], list(self._slabs)
+            missing = np.flatnonzero(places[:, 0] == _ABSENT)
+            if len(missing):
+                unique, inverse = np.unique(records[missing], return_inverse=True)
+                try:
+                    data, offsets, sizes = self._load(unique)
+                except SampleError as error:
+                    error.index = int(np.argmax(records == unique[error.index]))
+                    raise
+                places[missing, 0] = len(buffers)
+                places[missing, 1], places[missing, 2] = offsets[inverse], sizes[inverse]
+                buffers.append(data)
+                if not self._full:
+                    self._store(unique, data, offsets, sizes)
+        self._workspace.count("read.cache", len(records) - len(missing))
+        names = self._names.take(records)
+        if self._on_gpu:
+            return ResidentFiles(buffers, places, self._headers[records], names)
+        addresses = np.array([buffer.data_ptr() for buffer in buffers])[places[:, 0]] + places[:, 1]
+        data, offsets = gather(addresses, places[:, 2], self._workspace)
+        return Batch(data, places[:, 2:], "", names, offsets)
+
+    def _load(self, records: np.ndarray) -> tuple[torch.Tensor, np.ndarray, np.ndarray]:
+        files = self._read(records)
+        data = files.data
+        if self._on_gpu:
+            self._headers[records] = parse_headers(files)
+            data = scratch(len(data), self._device)[: len(data)].copy_(data, non_blocking=True)
+        return data, files.offsets, files.sizes
+
+    def _store(
+        self, records: np.ndarray, data: torch.Tensor, offsets: np.ndarray, sizes: np.ndarray
+    ) -> None:
+        """Copy as many of the records as the budget allows into the slabs."""
+        ends, stored = offsets + padded(sizes), 0
+        waiting = np.ones(len(records), bool)
+        while waiting.any():
+            room = len(self._slabs[-1]) - self._slab_used if self._slabs else -1
+            fitting = waiting & (ends - stored <= room)
+            if not fitting.any():
+                expected = len(data) // len(records) * self._absent
+                if not self._add_slab(int(ends[waiting].min()) - stored, expected):
+                    self._full = True
+                    return
+                continue
+            size = int(ends[fitting].max()) - stored
+            self._slabs[-1][self._slab_used :][:size].copy_(data[stored : stored + size])
+            # Other batches will read the slab from their own streams.
+            synchronize(self._device)
+            kept = records[fitting]
+            self._places[kept, 0], self._places[kept, 2] = len(self._slabs) - 1, sizes[fitting]
+            self._places[kept, 1] = offsets[fitting] - stored + self._slab_used
+            self._slab_used, stored = self._slab_used + size, stored + size
+            self._absent -= len(kept)
+            waiting &= ~fitting
+        self._full = not self._absent
+
+    def _add_slab(self, needed: int, expected: int) -> bool:
+        if needed > self._budget:
+            return False
+        size = min(self._budget, max(needed, min(_SLAB_BYTES, expected)))
+        self._slabs.append(empty(size, torch.uint8, self._device))
+        self._budget, self._slab_used = self._budget - size, 0
+        return True

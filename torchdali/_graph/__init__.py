@@ -1,0 +1,1 @@
+"""Graph nodes, the operator base class and its registry."""

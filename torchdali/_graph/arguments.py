@@ -1,0 +1,144 @@
+"""Checks operator arguments against their annotations, and brings them into one form."""
+
+import difflib
+import inspect
+import numbers
+import os
+import types
+import typing
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, ClassVar, Literal, TypeVar
+
+import numpy as np
+import torch
+
+from torchdali._core.batch import Batch
+from torchdali._core.dtypes import to_dali_type
+from torchdali._core.enums import DALIDataType
+from torchdali._core.errors import ArgumentError
+from torchdali._core.tensors import TensorList, as_batch
+from torchdali._graph.constants import ScalarConstant
+from torchdali._graph.node import DataNode
+
+Floats = float | Sequence[float]
+Ints = int | Sequence[int]
+Strings = str | Sequence[str]
+Path = str | os.PathLike[str]
+DType = DALIDataType | torch.dtype
+
+REQUIRED = inspect.Parameter.empty
+_MISMATCH = object()
+
+
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        return tuple(value)
+    return (value,)
+
+
+def suggestion(wrong: str, known: Iterable[str]) -> str:
+    choices = sorted(known)
+    nearest = difflib.get_close_matches(wrong, choices, n=1, cutoff=0.5)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"Valid ones: {', '.join(choices)}."
+
+
+def _members(annotation: Any) -> tuple[Any, ...]:
+    is_union = typing.get_origin(annotation) in (types.UnionType, typing.Union)
+    return typing.get_args(annotation) if is_union else (annotation,)
+
+
+def describe(annotation: Any) -> str:
+    """An annotation as it would be written, with unqualified class names."""
+    if len(members := _members(annotation)) > 1:
+        return " | ".join(map(describe, members))
+    origin, parameters = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is Literal:
+        return "Literal[{}]".format(", ".join(f'"{choice}"' for choice in parameters))
+    if origin is not None:
+        return f"{origin.__name__}[{', '.join(map(describe, parameters))}]"
+    return {type(None): "None", torch.dtype: "torch.dtype"}.get(annotation, annotation.__name__)
+
+
+def _fit(value: Any, kind: Any) -> Any:
+    """``value`` as a ``kind``, or ``_MISMATCH``."""
+    origin = typing.get_origin(kind)
+    if kind is Any:
+        return value
+    if origin is Literal:
+        return value if isinstance(value, str) and value in typing.get_args(kind) else _MISMATCH
+    if origin is Sequence:
+        if isinstance(value, str | bytes | DataNode) or not isinstance(value, Iterable):
+            return _MISMATCH
+        members = _members(typing.get_args(kind)[0])
+        # The first test spares a list of a million file names the general route.
+        items = tuple(v if type(v) in members else _fit_any(v, members) for v in value)
+        return _MISMATCH if any(item is _MISMATCH for item in items) else items
+    if origin is os.PathLike:
+        return os.fspath(value) if isinstance(value, os.PathLike) else _MISMATCH
+    if kind is torch.dtype:
+        return to_dali_type(value) if isinstance(value, torch.dtype) else _MISMATCH
+    if issubclass(kind, IntEnum):
+        return value if isinstance(value, kind) else _MISMATCH
+    if kind in (bool, int, float):
+        if not isinstance(value, numbers.Real | np.bool_):
+            return _MISMATCH
+        return kind(value) if kind is float or float(value).is_integer() else _MISMATCH
+    return value if isinstance(value, kind) else _MISMATCH
+
+
+def _fit_any(value: Any, kinds: tuple[Any, ...]) -> Any:
+    for kind in kinds:
+        if (fitted := _fit(value, kind)) is not _MISMATCH:
+            return fitted
+    return _MISMATCH
+
+
+@dataclass(frozen=True)
+class Field:
+    """One declared argument. It may differ between samples if its type includes ``DataNode``."""
+
+    name: str
+    annotation: Any
+    default: Any
+
+    def accept(self, value: Any, owner: str) -> Any:
+        kinds = _members(self.annotation)
+        if Any in kinds:
+            return value
+        takes_many = any(typing.get_origin(kind) is Sequence for kind in kinds)
+        if DataNode in kinds and isinstance(value, TensorList | Batch):
+            return as_batch(value)
+        if isinstance(value, ScalarConstant):
+            value = value.value
+        elif isinstance(value, np.ndarray | torch.Tensor):
+            if DataNode in kinds and value.ndim > takes_many and len(value) > 1:
+                return as_batch(value)
+            value = value.reshape(-1).tolist()
+        if isinstance(value, list | tuple) and len(value) == 1 and not takes_many:
+            value = value[0]
+        if (fitted := _fit_any(value, kinds)) is not _MISMATCH:
+            return fitted
+        if isinstance(value, DataNode):
+            raise TypeError(f"{owner}: `{self.name}` must be a constant, not a DataNode")
+        choices = [c for k in kinds if typing.get_origin(k) is Literal for c in typing.get_args(k)]
+        if choices and isinstance(value, str):
+            raise ArgumentError(
+                f"{owner}: `{self.name}` must be one of {choices}, but is {value!r}"
+            )
+        raise TypeError(
+            f"{owner}: `{self.name}` must be {describe(self.annotation)}, but is {value!r:.200}"
+        )
+
+
+def collect_fields(cls: type) -> dict[str, Field]:
+    """The annotated attributes of an operator class: its own first, then the inherited ones."""
+    fields: dict[str, Field] = {}
+    for base in cls.__mro__:
+        if base in torch.nn.Module.__mro__:
+            continue
+        for name, annotation in inspect.get_annotations(base, eval_str=True).items():
+            if name not in fields and typing.get_origin(annotation) is not ClassVar:
+                fields[name] = Field(name, annotation, getattr(cls, name, REQUIRED))
+    return fields

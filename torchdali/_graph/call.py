@@ -1,0 +1,130 @@
+"""One run of one operator on one batch."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+import torch
+
+from torchdali._core.batch import Batch
+from torchdali._core.errors import OperatorError, SampleError, require
+from torchdali._core.strings import StringTable
+from torchdali._core.workspace import CPU, Workspace
+
+if TYPE_CHECKING:
+    from torchdali._graph.operator import Operator
+
+_T = TypeVar("_T")
+
+
+class Deferred(ABC):
+    """A batch that is described but not computed, so that the next operator can add to it."""
+
+    sources: StringTable | None
+
+    @abstractmethod
+    def compute(self) -> Batch: ...
+
+
+@dataclass
+class Call:
+    """What an operator needs to know besides its inputs.
+
+    Attributes:
+        device: where the outputs go.
+        arguments: the arguments that have a value for each sample.
+        key: the seed and the iteration. Nothing else may affect random numbers.
+        location: describes the user's line, for errors.
+        sources: where the samples came from, if that is known.
+    """
+
+    operator: Operator
+    batch_size: int
+    device: torch.device
+    workspace: Workspace
+    arguments: dict[str, Batch]
+    key: tuple[int, int]
+    location: Callable[[], str] | None = None
+    sources: StringTable | None = None
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.key)
+
+    def per_sample(self, name: str) -> Batch | None:
+        """The argument's values if it has one for each sample, else ``None``."""
+        batch = self.arguments.get(name)
+        if batch is not None and len(batch) != self.batch_size:
+            raise ValueError(f"`{name}` has {len(batch)} samples, but the batch {self.batch_size}")
+        return None if batch is None else batch.to(CPU).packed()
+
+    def vectors(self, name: str, length: int | None = None, dtype: Any = np.float32) -> np.ndarray:
+        """An argument as one row per sample. A single value is repeated to ``length``."""
+        if (batch := self.per_sample(name)) is None:
+            values = np.array(getattr(self.operator, name), dtype).reshape(1, -1)
+        else:
+            sizes = batch.sizes
+            require(
+                sizes == sizes[0],
+                lambda i: f"`{name}` has {sizes[i]} values here but {sizes[0]} in the first sample",
+            )
+            values = batch.data.numpy().reshape(len(batch), -1)
+        if length is not None and values.shape[1] not in (1, length):
+            expected = "one value" if length == 1 else f"1 or {length} values"
+            raise ValueError(f"`{name}` needs {expected} per sample, but has {values.shape[1]}")
+        rows = np.empty((self.batch_size, length or values.shape[1]), dtype)
+        rows[:] = values
+        return rows
+
+    def scalars(self, name: str, dtype: Any = np.float32) -> np.ndarray:
+        """An argument as one number per sample."""
+        return self.vectors(name, 1, dtype)[:, 0]
+
+    def execute(self, inputs: Sequence[Batch | Deferred], defer: bool = False) -> list[Any]:
+        """Run the operator. With ``defer``, an output may be ``Deferred``."""
+        for value in inputs:
+            self.sources = value.sources if self.sources is None else self.sources
+        return self.guard(self._execute, inputs, defer)
+
+    def _execute(self, inputs: Sequence[Batch | Deferred], defer: bool) -> list[Any]:
+        if self.operator.moves_inputs:
+            inputs = [i.to(self.device) if isinstance(i, Batch) else i for i in inputs]
+        result = self.operator.run(self, *inputs)
+        outputs = list(result) if isinstance(result, tuple) else [result]
+        for index, output in enumerate(outputs):
+            if isinstance(output, Deferred) and not defer:
+                outputs[index] = output = output.compute()
+            if output.sources is None:
+                output.sources = self.sources
+        return outputs
+
+    def guard(self, function: Callable[..., _T], *arguments: Any) -> _T:
+        """Call ``function``, and report a failure as this operator's."""
+        try:
+            return function(*arguments)
+        except (OperatorError, torch.OutOfMemoryError, MemoryError):
+            raise
+        except Exception as error:
+            raise explain(error, self.operator, self.location, self.sources) from error
+
+
+def explain(
+    error: Exception,
+    operator: Operator,
+    location: Callable[[], str] | None,
+    sources: StringTable | None = None,
+) -> OperatorError:
+    """An error that names the operator, the sample's file and the user's line."""
+    subject = ""
+    if isinstance(error, SampleError):
+        source = error.source or (sources[error.index] if sources is not None else "")
+        subject = f" on sample {error.index}" + (f" ({source})" if source else "")
+    elif sources is not None and len(sources) and sources[0]:
+        subject = f" on the batch that starts with {sources[0]}"
+    message = f"{operator.title()} failed{subject}: {error}"
+    return OperatorError(message + (f"\n  {location()}" if location else ""))

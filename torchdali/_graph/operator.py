@@ -1,0 +1,174 @@
+"""The base class of all operators."""
+
+import copy
+import inspect
+from typing import Any, ClassVar, Literal, Self, dataclass_transform
+
+from torch import nn
+
+from torchdali._core.batch import Batch
+from torchdali._core.errors import ArgumentError
+from torchdali._graph import eager, scope
+from torchdali._graph.arguments import REQUIRED, Field, Ints, collect_fields, suggestion
+from torchdali._graph.call import Call
+from torchdali._graph.node import DataNode, Node, constant_node, users_line
+from torchdali._graph.registry import OPERATORS, function_path
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
+class Operator(nn.Module):
+    """An operator is declared once: annotated attributes are its arguments, ``run`` is its body.
+
+    Called with graph nodes, it adds a node to the graph. Called with tensors, it runs at once.
+    Arguments may be given to the constructor or to the call.
+    """
+
+    device: Literal["cpu", "gpu", "mixed"] | None = None
+    name: str | None = None
+    seed: int | None = None
+    preserve: bool = False
+    bytes_per_sample_hint: Ints = 0
+
+    inputs: ClassVar[tuple[str, ...]] = ("input",)
+    optional_inputs: ClassVar[tuple[str, ...]] = ()
+    # Arguments that may be given by position.
+    positional: ClassVar[tuple[str, ...]] = ()
+    # Old argument names, each with its new name, or None if it no longer has an effect.
+    former_arguments: ClassVar[dict[str, str | None]] = {}
+    devices: ClassVar[tuple[str, ...]] = ("cpu", "gpu")
+    # Whether inputs are brought to the operator's device before `run`.
+    moves_inputs: ClassVar[bool] = True
+    # Whether `run` takes a Deferred as its first input, which is what fuses operators.
+    extends_deferred: ClassVar[bool] = False
+    is_random: ClassVar[bool] = False
+    # In an eager call, a tensor with more dimensions than this is a batch.
+    sample_rank: ClassVar[int | None] = None
+
+    path: ClassVar[str] = ""
+    fields: ClassVar[dict[str, Field]]
+
+    def __init_subclass__(cls, path: str = "", aliases: tuple[str, ...] = ()) -> None:
+        """Register the class as ``ops.<path>`` and, in snake case, in ``fn``."""
+        super().__init_subclass__()
+        cls.fields = collect_fields(cls)
+        cls.__signature__ = inspect.Signature(cls.parameters_of_signature())  # type: ignore[attr-defined]
+        if path:
+            cls.path = path
+            OPERATORS.update(dict.fromkeys((path, *aliases), cls))
+
+    def __init__(self, *values: Any, **arguments: Any) -> None:
+        super().__init__()
+        if len(values) > len(self.positional):
+            raise TypeError(f"{self.title()} takes its arguments by keyword")
+        self._assign(dict(zip(self.positional, values, strict=False), **arguments))
+
+    @classmethod
+    def create(cls, *values: Any, **arguments: Any) -> Self:
+        """The constructor, for code that does not know the class's arguments."""
+        return cls(*values, **arguments)
+
+    @classmethod
+    def parameters_of_signature(cls) -> list[inspect.Parameter]:
+        kinds = inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
+        return [
+            inspect.Parameter(
+                name,
+                kinds[name in cls.positional],
+                default=field.default,
+                annotation=field.annotation,
+            )
+            for name, field in cls.fields.items()
+        ]
+
+    def title(self) -> str:
+        return f"fn.{function_path(self.path or type(self).__name__)}"
+
+    def _assign(self, arguments: dict[str, Any]) -> None:
+        for given, value in arguments.items():
+            name = self.former_arguments.get(given, given)
+            if name is None:
+                continue
+            if name not in self.fields:
+                hint = suggestion(name, self.fields)
+                raise TypeError(f"{self.title()} has no argument {name!r}. {hint}")
+            if name != given and arguments.get(name) is not None and value is not None:
+                raise ArgumentError(
+                    f"{self.title()}: `{given}` is the old name of `{name}`; give one"
+                )
+            if value is not None:
+                # Not setattr: an argument that is a module is not part of this one.
+                vars(self)[name] = self.fields[name].accept(value, self.title())
+
+    def has(self, *names: str) -> bool:
+        """Whether any of these arguments was given."""
+        return any(vars(self).get(name) is not None for name in names)
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{n}={getattr(self, n)!r:.80}" for n in self.fields if self.has(n))
+
+    def check(self) -> None:
+        """Raise ``ValueError`` if the arguments do not go together."""
+
+    def output_count(self) -> int:
+        return 1
+
+    def returns_list(self) -> bool:
+        return self.output_count() > 1
+
+    def run(self, call: Call, *inputs: Any, **unused: Any) -> Any:
+        """Compute the output batch, or a tuple of them. Must not change the operator."""
+        raise NotImplementedError
+
+    def forward(self, *inputs: Any, **arguments: Any) -> Any:
+        operator = copy.copy(self)
+        operator._assign(arguments)
+        while inputs and inputs[-1] is None:
+            inputs = inputs[:-1]
+        # DALI applies an operator to each of a list of nodes.
+        sets = [i for i in inputs if isinstance(i, list) and i and isinstance(i[0], DataNode)]
+        if sets:
+            columns = [i if any(i is s for s in sets) else [i] * len(sets[0]) for i in inputs]
+            return [operator.record(*row) for row in zip(*columns, strict=True)]
+        values = (*inputs, *vars(operator).values())
+        if not inputs or scope.current() or any(isinstance(value, DataNode) for value in values):
+            return operator.record(*inputs)
+        operator._validate(len(inputs))
+        return eager.run(operator, inputs, counter=self)
+
+    def record(self, *inputs: Any) -> Any:
+        """Add a call of this operator to the graph. Returns its output nodes."""
+        self._validate(len(inputs))
+        nodes = [i if isinstance(i, DataNode) else constant_node(i) for i in inputs]
+        on_gpu = any(node.device == "gpu" for node in nodes[: len(self.inputs) or None])
+        device = self.device or ("gpu" if on_gpu and "gpu" in self.devices else "cpu")
+        if on_gpu and device == "cpu" and self.moves_inputs:
+            raise ArgumentError(
+                f"{self.title()} runs on the CPU here, but its input is on the GPU; "
+                "call .cpu() on the input, or leave `device` out"
+            )
+        for name, value in vars(self).items():
+            if isinstance(value, Batch):
+                raise TypeError(f"{self.title()}: `{name}` must be one constant or a DataNode")
+        arguments = {
+            name: value for name, value in vars(self).items() if isinstance(value, DataNode)
+        }
+        node = Node(self, nodes, arguments, device, users_line())
+        if (pipeline := scope.current()) is not None:
+            pipeline._recorded.append(node)
+        outputs = [DataNode(node, index) for index in range(self.output_count())]
+        return outputs if self.returns_list() else outputs[0]
+
+    def _validate(self, input_count: int) -> None:
+        least, most = len(self.inputs), len(self.inputs) + len(self.optional_inputs)
+        if not least <= input_count <= most:
+            expected = str(least) if least == most else f"{least} to {most}"
+            raise TypeError(f"{self.title()} takes {expected} input(s), but got {input_count}")
+        for name, field in self.fields.items():
+            if field.default is REQUIRED and not self.has(name):
+                raise TypeError(f"{self.title()} needs the argument `{name}`")
+        try:
+            if self.device is not None and self.device not in self.devices:
+                raise ValueError(f"`device` must be one of {self.devices}, but is {self.device!r}")
+            self.check()
+        except ValueError as error:
+            raise ArgumentError(f"{self.title()}: {error}") from None

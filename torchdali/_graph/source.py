@@ -1,0 +1,63 @@
+"""Operators that bring data into a pipeline. They are the only ones that have state."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+from torchdali._core.batch import Batch
+from torchdali._core.workspace import Workspace
+from torchdali._graph.call import Call
+from torchdali._graph.operator import Operator
+
+
+@dataclass
+class Setup:
+    """The settings of the pipeline that a source is opened for."""
+
+    batch_size: int
+    seed: int
+    workspace: Workspace
+    py_num_workers: int
+    py_start_method: str
+    location: Callable[[], str]
+
+
+@dataclass
+class Portion:
+    """One batch that a source has committed to. ``load`` does the slow part, on any thread."""
+
+    size: int
+    load: Callable[[Call], list[Batch]]
+
+
+class Feed(ABC):
+    """A source's state in one pipeline. It only advances on the thread that runs the pipeline."""
+
+    # Whether this feed chooses the size of each batch, for all the others to follow.
+    sets_batch_size = False
+
+    def is_ready(self, urgent: bool) -> bool:
+        """Whether ``next`` may be called. ``urgent`` means that the user is waiting for it."""
+        return True
+
+    @abstractmethod
+    def next(self, batch_size: int) -> Portion:
+        """Advance by one batch, or raise ``StopIteration`` at the end of an epoch."""
+
+    def start_epoch(self) -> None:  # noqa: B027
+        """Called when the pipeline is reset after a ``StopIteration``."""
+
+    def close(self) -> None:  # noqa: B027
+        """Stop any workers."""
+
+
+class Source(Operator):
+    inputs: ClassVar[tuple[str, ...]] = ()
+
+    def wants_gpu(self) -> bool:
+        """Whether it uses the GPU even if its outputs are on the host."""
+        return False
+
+    def open(self, setup: Setup) -> Feed:
+        raise NotImplementedError

@@ -1,0 +1,63 @@
+// Small tools for all kernels. NVRTC has no standard headers.
+#pragma once
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef long long i64;
+
+// The CPU shim of the tests brings its own version of this block.
+#ifdef __CUDACC__
+#define DEVICE __device__ __forceinline__
+#define DYNAMIC_SHARED(name) extern __shared__ uint4 name[]
+
+DEVICE u16 half_bits(float value) {
+  u16 bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
+DEVICE float half_value(u16 bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+#endif
+
+// Every kernel takes one struct of 8-byte fields.
+#define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads) void
+
+DEVICE int clamp(int value, int low, int high) { return min(max(value, low), high); }
+
+DEVICE int ceil_div(int a, int b) { return (a + b - 1) / b; }
+
+// Which of `count` items owns `tile`, given the first tile of each.
+DEVICE int owner_of(const i64* first_tiles, int count, int tile) {
+  int low = 0, high = count;
+  while (high - low > 1) {
+    int middle = (low + high) / 2;
+    if (first_tiles[middle] <= tile) low = middle; else high = middle;
+  }
+  return low;
+}
+
+// The sum of `value` over the block's earlier threads. All threads of the block must call it.
+template <int THREADS>
+DEVICE u32 exclusive_sum(u32 value, u32& total) {
+  __shared__ u32 warp_sums[THREADS / 32];
+  int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  u32 sum = value;
+  for (int distance = 1; distance < 32; distance *= 2) {
+    u32 earlier = __shfl_up_sync(~0u, sum, distance);
+    if (lane >= distance) sum += earlier;
+  }
+  __syncthreads();
+  if (lane == 31) warp_sums[warp] = sum;
+  __syncthreads();
+  total = 0;
+  for (int w = 0; w < THREADS / 32; w++) {
+    if (w < warp) sum += warp_sums[w];
+    total += warp_sums[w];
+  }
+  return sum - value;
+}

@@ -1,0 +1,106 @@
+// Huffman tables and the reading of bits.
+#pragma once
+#include "jpeg_batch.cuh"
+
+// A decoded code word: its length with the value bits that follow (5 bits), the number of value
+// bits (4), and how far it moves along the zigzag (7). Zero means "not in the table".
+struct Code {
+  u32 entry;
+  static constexpr int END_OF_BLOCK = 64, INVALID = 127;
+
+  DEVICE int length() const { return entry & 31; }
+  DEVICE int value_bits() const { return entry >> 5 & 15; }
+  DEVICE int advance() const { return entry >> 9; }
+
+  // The coefficient, given the 32 bits that start with this code.
+  DEVICE int value(u32 bits) const {
+    int mask = (1 << value_bits()) - 1, raw = bits >> (32 - length()) & mask;
+    return raw > mask >> 1 ? raw : raw - mask;
+  }
+};
+
+// Decodes from the table as the file has it: 16 counts of codes by length, then the symbols.
+DEVICE Code search_code(const u8* table, bool is_dc, u32 bits) {
+  int first_code = 0, first_symbol = 16;
+  for (int length = 1; length <= 16; length++) {
+    int count = table[length - 1], rank = (int)(bits >> (32 - length)) - first_code;
+    if (rank < count) {
+      int symbol = table[first_symbol + rank], run = symbol >> 4, size = symbol & 15;
+      int advance = is_dc ? 1 : size || run == 15 ? run + 1 : Code::END_OF_BLOCK;
+      return {(u32)((length + size) | size << 5 | advance << 9)};
+    }
+    first_code = (first_code + count) * 2;
+    first_symbol += count;
+  }
+  return {16 | Code::INVALID << 9};
+}
+
+// Long codes start with many ones. So one table serves both kinds without a branch: its first
+// entries go by the top 10 bits, and the rest by all 16 bits of the codes that start with six ones.
+constexpr int SHORT_BITS = 10, SHORT_ENTRIES = 1008, LONG_BASE = 0xFC00 - SHORT_ENTRIES;
+
+DEVICE int table_slot(u32 bits) {
+  return max((int)(bits >> (32 - SHORT_BITS)), (int)(bits >> 16) - LONG_BASE);
+}
+
+DEVICE int pair_count(const JpegHeader& h) { return max(h.pair[1], h.pair[2]) + 1; }
+
+DEVICE const u8* file_table(const Batch& batch, int index, int pair, bool is_dc) {
+  const JpegHeader& h = batch.headers[index];
+  return batch.images[index].file + (is_dc ? h.dc_at[pair] : h.ac_at[pair]);
+}
+
+DEVICE u16* tables_of(const Batch& batch, int index) {
+  return batch.tables + (i64)index * 6 * TABLE_ENTRIES;
+}
+
+KERNEL(256) build_tables(Batch batch) {
+  __shared__ u8 table[16 + 256];
+  int index = blockIdx.x / 6, slot = blockIdx.x % 6;
+  if (slot / 2 >= pair_count(batch.headers[index])) return;
+  bool is_dc = slot % 2 == 0;
+  const Image& image = batch.images[index];
+  const u8* stored = file_table(batch, index, slot / 2, is_dc);
+  for (int i = threadIdx.x; i < sizeof table; i += 256) {
+    table[i] = stored + i < image.file + image.file_size ? stored[i] : 0;
+  }
+  __syncthreads();
+  for (int i = threadIdx.x; i < TABLE_ENTRIES; i += 256) {
+    bool is_short = i < SHORT_ENTRIES;
+    u32 bits = is_short ? (u32)i << (32 - SHORT_BITS) : (u32)min(i + LONG_BASE, 0xFFFF) << 16;
+    Code code = search_code(table, is_dc, bits);
+    bool too_long = is_short && code.advance() != Code::INVALID &&
+                    code.length() - code.value_bits() > SHORT_BITS;
+    tables_of(batch, index)[slot * TABLE_ENTRIES + i] = too_long ? 0 : code.entry;
+  }
+}
+
+DEVICE u32 big_endian(u32 word) { return __byte_perm(word, 0, 0x0123); }
+
+struct GlobalWords {
+  const u32* words;
+  DEVICE GlobalWords(const Batch& batch, int index)
+      : words((const u32*)(batch.clean + batch.first(CLEAN_BYTES, index))) {}
+  DEVICE u32 operator[](int i) const { return big_endian(words[i]); }
+};
+
+// Keeps one word more than it needs, so that no load is waited for.
+template <class Words>
+struct BitReader {
+  Words words;
+  int position;
+  u32 high, low, next;
+
+  DEVICE BitReader(Words words, int position) : words(words), position(position) {
+    high = words[position >> 5], low = words[(position >> 5) + 1];
+    next = words[(position >> 5) + 2];
+  }
+
+  DEVICE u32 peek() const { return __funnelshift_l(low, high, position); }
+
+  DEVICE void skip(int bits) {
+    int before = position;
+    position += bits;
+    if ((position ^ before) & 32) high = low, low = next, next = words[(position >> 5) + 2];
+  }
+};

@@ -1,0 +1,120 @@
+// One thread takes one 8x8 block from bits to samples, so coefficients never reach global memory.
+#pragma once
+#include "jpeg_huffman.cuh"
+
+// One pass of the Loeffler-Ligtenberg-Moschytz inverse DCT with 13-bit constants, which is the
+// arithmetic that libjpeg calls "islow". Unsigned, so that damaged data wraps in a defined way.
+template <int STRIDE, int SHIFT>
+DEVICE void idct_pass(u32* v, u32 bias) {
+  u32 rotated = (v[2 * STRIDE] + v[6 * STRIDE]) * 4433;
+  u32 inner = rotated - v[6 * STRIDE] * 15137, outer = rotated + v[2 * STRIDE] * 6270;
+  u32 sum = (v[0] + v[4 * STRIDE]) * 8192 + bias, difference = (v[0] - v[4 * STRIDE]) * 8192 + bias;
+  u32 even[4] = {sum + outer, difference + inner, difference - inner, sum - outer};
+
+  u32 v1 = v[STRIDE], v3 = v[3 * STRIDE], v5 = v[5 * STRIDE], v7 = v[7 * STRIDE];
+  u32 all = (v1 + v3 + v5 + v7) * 9633;
+  u32 v17 = (v1 + v7) * 7373, v35 = (v3 + v5) * 20995;
+  u32 v37 = all - (v3 + v7) * 16069, v15 = all - (v1 + v5) * 3196;
+  u32 odd[4] = {v1 * 12299 - v17 + v15, v3 * 25172 - v35 + v37, v5 * 16819 - v35 + v15,
+                v7 * 2446 - v17 + v37};
+#pragma unroll
+  for (int i = 0; i < 4; i++) {
+    v[i * STRIDE] = (int)(even[i] + odd[i]) >> SHIFT;
+    v[(7 - i) * STRIDE] = (int)(even[i] - odd[i]) >> SHIFT;
+  }
+}
+
+// libjpeg-turbo's SIMD code adds pairs of these in 16 bits. No encoder comes near that limit;
+// a file that does is left to the host, whose overflow we could not match.
+DEVICE bool fits_15_bits(const u32 (&v)[64]) {
+  int low = 0, high = 0;
+#pragma unroll
+  for (int i = 0; i < 64; i++) low = min(low, (int)v[i]), high = max(high, (int)v[i]);
+  return low > -16384 && high < 16384;
+}
+
+DEVICE u32 pack_samples(const u32* v) {
+  return clamp(v[0], 0, 255) | clamp(v[1], 0, 255) << 8 | clamp(v[2], 0, 255) << 16 |
+         (u32)clamp(v[3], 0, 255) << 24;
+}
+
+// The absolute DC coefficient of a block, from its sum within its span.
+DEVICE short absolute_dc(const Batch& batch, int index, int component, int mcu, BlockStart start) {
+  int interval = batch.headers[index].restart_interval, segment = interval ? mcu / interval : 0;
+  int span = (start.position - start.dc_bits) / SPAN_BITS + segment;
+  u32 dc = start.dc + dc_sum(batch, index, component, span);
+  if (segment) dc -= dc_sum(batch, index, component, Spans(batch, index).first_of(segment));
+  return dc;
+}
+
+KERNEL(IDCT_TILE) transform_blocks(Batch batch) {
+  // Two zigzag positions per word and one column per thread: no bank conflicts.
+  __shared__ u32 coefficients[32][IDCT_TILE];
+  __shared__ uint4 table_quads[TABLE_ENTRIES / 8];
+  __shared__ int quant[64];
+  int t = threadIdx.x, tile, index = batch.locate(IDCT_TILES, tile);
+  Status& status = batch.statuses[index];
+  if (status.bad_markers || status.bad_codes) return;
+  const JpegHeader& h = batch.headers[index];
+  const Image& image = batch.images[index];
+
+  int mcus = image.mcu_count[0] * image.mcu_count[1], component = 0;
+  int luma_tiles = ceil_div(mcus * luma_blocks(h), IDCT_TILE);
+  if (tile >= luma_tiles) {
+    int chroma_tiles = ceil_div(mcus * chroma_blocks(h), IDCT_TILE);
+    component = tile < luma_tiles + chroma_tiles ? 1 : 2;
+    tile -= luma_tiles + (component - 1) * chroma_tiles;
+  }
+  const u16* ac_table = tables_of(batch, index) + (2 * h.pair[component] + 1) * TABLE_ENTRIES;
+  for (int i = t; i < TABLE_ENTRIES / 8; i += IDCT_TILE) table_quads[i] = ((const uint4*)ac_table)[i];
+  if (t < 64) {
+    const u8* stored = image.file + h.quant_at[component];
+    quant[t] = h.quant_is_wide[component] ? stored[2 * t] << 8 | stored[2 * t + 1] : stored[t];
+  }
+#pragma unroll
+  for (int i = 0; i < 32; i++) coefficients[i][t] = 0;
+  __syncthreads();
+
+  Plane plane(batch, index, component);
+  int row = (tile * IDCT_TILE + t) / plane.columns, column = (tile * IDCT_TILE + t) % plane.columns;
+  if (row >= plane.rows) return;
+  int mcu = row / plane.mcu_rows * image.mcus[1] + image.first_mcu[1] + column / plane.mcu_columns;
+  int in_mcu = row % plane.mcu_rows * plane.mcu_columns + column % plane.mcu_columns;
+  if (component) in_mcu += luma_blocks(h) + (component - 1) * chroma_blocks(h);
+  BlockStart start = batch.starts[batch.first(STARTS, index) + mcu * blocks_per_mcu(h) + in_mcu];
+  short dc = absolute_dc(batch, index, component, mcu + image.first_mcu[0] * image.mcus[1], start);
+
+  // find_blocks has followed these same codes, so they end inside the stream.
+  BitReader<GlobalWords> reader(GlobalWords(batch, index), start.position);
+  for (int zigzag = 0; zigzag < 63;) {
+    u32 bits = reader.peek();
+    Code code = {((const u16*)table_quads)[table_slot(bits)]};
+    if (!code.entry) code = search_code(file_table(batch, index, h.pair[component], false), false, bits);
+    reader.skip(code.length());
+    zigzag += code.advance();
+    // Like libjpeg, put a run that overshoots into the last coefficient.
+    int at = min(zigzag, 63);
+    ((short*)&coefficients[at / 2][t])[at % 2] = code.value(bits);
+  }
+
+  constexpr u8 NATURAL[64] = {
+      0,  1,  8,  16, 9,  2,  3,  10, 17, 24, 32, 25, 18, 11, 4,  5,  12, 19, 26, 33, 40, 48,
+      41, 34, 27, 20, 13, 6,  7,  14, 21, 28, 35, 42, 49, 56, 57, 50, 43, 36, 29, 22, 15, 23,
+      30, 37, 44, 51, 58, 59, 52, 45, 38, 31, 39, 46, 53, 60, 61, 54, 47, 55, 62, 63};
+  u32 v[64];
+#pragma unroll
+  for (int i = 0; i < 64; i++) {
+    v[NATURAL[i]] = (i ? ((const short*)&coefficients[i / 2][t])[i % 2] : dc) * quant[i];
+  }
+  bool in_range = fits_15_bits(v);
+#pragma unroll
+  for (int i = 0; i < 8; i++) idct_pass<8, 11>(v + i, 1 << 10);
+  if (!in_range || !fits_15_bits(v)) status.out_of_range = 1;
+  u8* out = plane.samples + ((i64)row * 8 * plane.columns + column) * 8;
+#pragma unroll
+  for (int i = 0; i < 8; i++) {
+    idct_pass<1, 18>(v + 8 * i, (1 << 17) + (128 << 18));
+    *(uint2*)(out + i * 8 * plane.columns) =
+        make_uint2(pack_samples(v + 8 * i), pack_samples(v + 8 * i + 4));
+  }
+}

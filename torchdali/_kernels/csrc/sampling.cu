@@ -1,0 +1,158 @@
+// Crop, resize, flip, pad, normalise, cast and transpose a ragged batch in one kernel.
+//
+// Compiled once per combination of:
+//   SOURCE, TARGET  element types
+//   CHANNELS        the most channels that any output has
+//   RESAMPLE        0: copy pixels; 1: linear filters only; 2: any filter
+//   QUANTISE        round resampled values to SOURCE, as an unfused resize would
+//   CONVERT         normalise and cast; without it values are moved bit for bit
+//   WORD_PIXELS     each source pixel is four bytes in one aligned word
+#include "common.cuh"
+#include "sampling.h"
+
+constexpr int TILE_COLUMNS = 32, WARPS = 4, ROWS_PER_THREAD = 4, THREADS = 32 * WARPS;
+
+struct Half { u16 bits; };
+
+template <class T> DEVICE float to_float(T value) { return value; }
+template <> DEVICE float to_float(Half value) { return half_value(value.bits); }
+
+template <class T> DEVICE float saturate(float value) {
+  constexpr bool is_signed = T(-1) < T(0);
+  constexpr float span = 256.f * (sizeof(T) == 2 ? 256 : 1);
+  constexpr float low = is_signed ? -span / 2 : 0;
+  return sizeof(T) > 2 ? value : fminf(fmaxf(value, low), low + span - 1);
+}
+
+template <class T> DEVICE T from_float(float value) {
+  return T(value != value ? 0 : roundf(saturate<T>(value)));
+}
+template <> DEVICE float from_float(float value) { return value; }
+template <> DEVICE Half from_float(float value) {
+  return {half_bits(value != value ? value : fminf(fmaxf(value, -65504.f), 65504.f))};
+}
+
+struct Arguments {
+  const SamplingJob* jobs;
+  const i64* first_tiles;
+  i64 count;
+  const SOURCE* source;
+  TARGET* target;
+};
+
+template <class T>
+DEVICE void load_pixel(const SamplingJob& job, const T* pixel, float (&values)[CHANNELS]) {
+  u32 word = WORD_PIXELS ? *(const u32*)pixel : 0;
+#pragma unroll
+  for (int c = 0; c < CHANNELS; c++) {
+    if (WORD_PIXELS) {
+      // Placing the byte in the mantissa of 2^23 is much faster than a conversion instruction.
+      values[c] = __uint_as_float(__byte_perm(word, 0x4B000000, 0x7440 + c)) - 8388608.f;
+    } else {
+      values[c] = c < job.channels ? to_float(pixel[c * job.source_channel_stride]) : 0;
+    }
+  }
+}
+
+DEVICE int resampled_index(const SamplingJob& job, int axis, int index) {
+  return job.first[axis] + job.direction[axis] * index;
+}
+
+DEVICE i64 source_offset(const SamplingJob& job, int axis, int index) {
+  return stored_index(&job, axis, index) * job.source_stride[axis];
+}
+
+// A thread filters one column of several rows, so that the rows share the horizontal weights.
+DEVICE void resample(const SamplingJob& job, const SOURCE* image, int top, int x,
+                     float (&sums)[ROWS_PER_THREAD][CHANNELS]) {
+  int y_filter = RESAMPLE == 1 ? LINEAR : job.filter[Y];
+  int x_filter = RESAMPLE == 1 ? LINEAR : job.filter[X];
+  int y_count = tap_count(&job, Y), x_count = tap_count(&job, X);
+  float y_scale = 1 / job.radius[Y], x_scale = 1 / job.radius[X];
+  Taps columns = taps_of(&job, X, x_filter, resampled_index(job, X, x)), rows[ROWS_PER_THREAD];
+  float x_total = 0, y_totals[ROWS_PER_THREAD] = {};
+#pragma unroll
+  for (int r = 0; r < ROWS_PER_THREAD; r++) {
+    rows[r] = taps_of(&job, Y, y_filter, resampled_index(job, Y, top + r));
+  }
+  for (int ky = 0; ky < y_count; ky++) {
+    const SOURCE* lines[ROWS_PER_THREAD];
+    float y_weights[ROWS_PER_THREAD];
+#pragma unroll
+    for (int r = 0; r < ROWS_PER_THREAD; r++) {
+      lines[r] = image + source_offset(job, Y, rows[r].first + ky);
+      y_weights[r] = filter_weight(y_filter, (rows[r].distance + ky) * y_scale);
+      y_totals[r] += y_weights[r];
+    }
+    x_total = 0;
+#pragma unroll 1
+    for (int kx = 0; kx < x_count; kx++) {
+      i64 column = source_offset(job, X, columns.first + kx);
+      float x_weight = filter_weight(x_filter, (columns.distance + kx) * x_scale);
+      x_total += x_weight;
+#pragma unroll
+      for (int r = 0; r < ROWS_PER_THREAD; r++) {
+        float values[CHANNELS], weight = x_weight * y_weights[r];
+        load_pixel(job, lines[r] + column, values);
+#pragma unroll
+        for (int c = 0; c < CHANNELS; c++) sums[r][c] = fmaf(weight, values[c], sums[r][c]);
+      }
+    }
+  }
+#pragma unroll
+  for (int r = 0; r < ROWS_PER_THREAD; r++) {
+    float scale = 1 / (x_total * y_totals[r]);
+#pragma unroll
+    for (int c = 0; c < CHANNELS; c++) sums[r][c] *= scale;
+  }
+}
+
+KERNEL(THREADS) sample(Arguments arguments) {
+  __shared__ SamplingJob job;
+  int index = owner_of(arguments.first_tiles, arguments.count, blockIdx.x);
+  static_assert(sizeof(SamplingJob) <= 4 * THREADS, "one word per thread copies the job");
+  if (threadIdx.x < sizeof(SamplingJob) / 4) {
+    ((u32*)&job)[threadIdx.x] = ((const u32*)(arguments.jobs + index))[threadIdx.x];
+  }
+  __syncthreads();
+  int tile = blockIdx.x - arguments.first_tiles[index];
+  int tiles_across = ceil_div(job.size[X], TILE_COLUMNS);
+  int x = tile % tiles_across * TILE_COLUMNS + threadIdx.x % 32;
+  int top = (tile / tiles_across * WARPS + threadIdx.x / 32) * ROWS_PER_THREAD;
+  if (x >= job.size[X] || top >= job.size[Y]) return;
+
+  const SOURCE* image = arguments.source + job.source;
+  bool x_visible = (u32)resampled_index(job, X, x) < (u32)job.extent[X];
+  float sums[ROWS_PER_THREAD][CHANNELS] = {};
+  if (RESAMPLE && x_visible && job.stored[Y]) resample(job, image, top, x, sums);
+
+#pragma unroll
+  for (int r = 0; r < ROWS_PER_THREAD; r++) {
+    int y = top + r;
+    if (y >= job.size[Y]) break;
+    bool visible = x_visible && (u32)resampled_index(job, Y, y) < (u32)job.extent[Y];
+    TARGET* out = arguments.target + job.target + y * job.target_stride[Y] +
+                  x * job.target_stride[X];
+#if !RESAMPLE
+    const SOURCE* pixel = image + source_offset(job, Y, resampled_index(job, Y, y)) +
+                          source_offset(job, X, resampled_index(job, X, x));
+    if (CONVERT && visible) load_pixel(job, pixel, sums[r]);
+#endif
+#pragma unroll
+    for (int c = 0; c < CHANNELS; c++) {
+      if (c >= job.target_channels) break;
+      TARGET& result = out[c * job.target_channel_stride];
+      bool filled = !visible || c >= job.channels;
+#if RESAMPLE || CONVERT
+      float value = sums[r][c];
+#if QUANTISE
+      value = rintf(saturate<SOURCE>(value));
+#endif
+      if (CONVERT) value = fmaf(value - job.mean[c], job.gain[c], job.shift);
+      result = from_float<TARGET>(filled ? job.fill[c] : value);
+#else
+      result = filled ? from_float<TARGET>(job.fill[c]) : pixel[c * job.source_channel_stride];
+#endif
+    }
+  }
+}

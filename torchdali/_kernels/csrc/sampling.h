@@ -1,0 +1,73 @@
+// What the CPU and CUDA samplers share. Mirrored by JOB in _kernels/sampling.py.
+#pragma once
+
+#ifndef DEVICE
+#define DEVICE static inline
+#endif
+
+enum { MAX_CHANNELS = 4 };
+enum { Y, X };
+enum Filter { NEAREST, LINEAR, CUBIC, LANCZOS3, TRIANGULAR, GAUSSIAN };  // DALI's numbers
+
+// One output image. Pairs are (y, x); offsets and strides count elements.
+//
+// Output index i shows index `first + direction * i` of the resampled image, or the fill value
+// where that lies outside [0, extent). Resampled index j is centred on source coordinate
+// `origin + (j + 0.5) * step`. Source index k is stored at `clamp(k - stored_from, 0, stored - 1)`.
+typedef struct {
+  long long source, source_stride[2], source_channel_stride;
+  long long target, target_stride[2], target_channel_stride;
+  int size[2], first[2], direction[2], extent[2], stored_from[2], stored[2], filter[2];
+  int channels, target_channels;
+  float origin[2], step[2], radius[2];
+  float mean[MAX_CHANNELS], gain[MAX_CHANNELS], fill[MAX_CHANNELS], shift, unused;
+} SamplingJob;
+
+// The source pixels under one output pixel, along one axis.
+typedef struct {
+  int first;
+  float distance;  // from the filter's centre to the first one
+} Taps;
+
+DEVICE int tap_count(const SamplingJob* job, int axis) {
+  return job->filter[axis] == NEAREST ? 1 : (int)ceilf(2 * job->radius[axis]);
+}
+
+// DALI finds the nearest row by adding up steps. Doing so at ties alone picks the same rows
+// without the drift that such a sum has in large images.
+DEVICE float nearest_row(const SamplingJob* job, int resampled_index, float centre) {
+  float edge = rintf(centre), sum = fmaf(0.5f, job->step[Y], job->origin[Y]);
+  if (fabsf(centre - edge) > 0.01f) return floorf(centre);
+  for (int i = 0; i < resampled_index; i++) sum += job->step[Y];
+  return sum < edge ? edge - 1 : edge;
+}
+
+DEVICE Taps taps_of(const SamplingJob* job, int axis, int filter, int resampled_index) {
+  // An explicit fused multiply-add, so that every back end breaks ties the same way.
+  float centre = fmaf(resampled_index + 0.5f, job->step[axis], job->origin[axis]);
+  float first = filter != NEAREST ? ceilf(centre - 0.5f - job->radius[axis])
+                : axis == Y       ? nearest_row(job, resampled_index, centre)
+                                  : floorf(centre);
+  Taps taps = {(int)first, first + 0.5f - centre};
+  return taps;
+}
+
+DEVICE int stored_index(const SamplingJob* job, int axis, int source_index) {
+  int index = source_index - job->stored_from[axis], last = job->stored[axis] - 1;
+  return index < 0 ? 0 : index > last ? last : index;
+}
+
+// The unnormalised weight at `x` radii from the centre.
+DEVICE float filter_weight(int filter, float x) {
+  x = fabsf(x);
+  if (filter == LINEAR) return fmaxf(1 - x, 0);
+  if (filter == NEAREST) return 1;
+  if (filter == GAUSSIAN) return x <= 1 ? expf(-4 * x * x) : fmaxf(33 - 32 * x, 0) * expf(-4.f);
+  if (x >= 1) return 0;
+  if (filter == CUBIC) {
+    x *= 2;
+    return x < 1 ? (1.5f * x - 2.5f) * x * x + 1 : ((-0.5f * x + 2.5f) * x - 4) * x + 2;
+  }
+  x *= 3.14159265f;
+  return x < 1e-4f ? 1 : sinf(3 * x) * sinf(x) / (3 * x * x);
+}

@@ -1,0 +1,156 @@
+"""Compiles the CUDA sources with NVRTC on first use, caches the code on disk, and launches it."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import tempfile
+import threading
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+SOURCES = Path(__file__).parent / "csrc"
+
+Defines = tuple[tuple[str, str | int], ...]
+
+_loading = threading.Lock()
+_modules: dict[tuple[str, Defines, int], "Module"] = {}
+
+
+def _unwrap(result: tuple[Any, ...]) -> Any:
+    """The value of a ``cuda.bindings`` call, which comes after its status."""
+    if result[0]:
+        raise RuntimeError(f"a CUDA call failed with {result[0]!r}")
+    return result[1] if len(result) == 2 else result[1:]
+
+
+def _architecture(device: torch.device) -> int:
+    major, minor = torch.cuda.get_device_capability(device)
+    return 10 * major + minor
+
+
+def is_available(device: torch.device) -> bool:
+    """Whether our kernels can run on ``device``. Warns once for a GPU where they cannot."""
+    if device.type != "cuda":
+        return False
+    with _loading:
+        return _has_compiler(device)
+
+
+@functools.cache
+def _has_compiler(device: torch.device) -> bool:
+    try:
+        from cuda.bindings import nvrtc
+
+        if _architecture(device) not in _unwrap(nvrtc.nvrtcGetSupportedArchs()):
+            raise RuntimeError(f"it does not know sm_{_architecture(device)}")
+    except (ImportError, OSError, RuntimeError) as error:
+        warnings.warn(
+            f"NVRTC is not usable ({error}), so torchdali runs much slower torch code on the GPU "
+            "and decodes with nvJPEG, whose pixels differ slightly from Pillow's. NVRTC and "
+            "cuda-bindings come with torch's CUDA wheels for Linux.",
+            stacklevel=1,
+        )
+        return False
+    return True
+
+
+def compile_source(name: str, defines: Defines, architecture: int) -> bytes:
+    """Machine code for one file of ``csrc``. Needs no GPU."""
+    from cuda.bindings import nvrtc
+
+    options = [f"--gpu-architecture=sm_{architecture}", "--std=c++17", "-lineinfo", f"-I{SOURCES}"]
+    options += [f"-D{key}={value}" for key, value in defines]
+    source = (SOURCES / name).read_bytes()
+    program = _unwrap(nvrtc.nvrtcCreateProgram(source, name.encode(), 0, [], []))
+    try:
+        if nvrtc.nvrtcCompileProgram(program, len(options), [*map(os.fsencode, options)])[0]:
+            log = bytearray(_unwrap(nvrtc.nvrtcGetProgramLogSize(program)))
+            nvrtc.nvrtcGetProgramLog(program, log)
+            raise RuntimeError(f"{name} does not compile:\n{log.decode(errors='replace')}")
+        code = bytearray(_unwrap(nvrtc.nvrtcGetCUBINSize(program)))
+        _unwrap(nvrtc.nvrtcGetCUBIN(program, code))
+        return bytes(code)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def cached_code(name: str, defines: Defines, architecture: int) -> bytes:
+    """``compile_source`` behind a disk cache that may be shared, damaged or read-only."""
+    from cuda.bindings import nvrtc
+
+    key = hashlib.sha256(repr((name, defines, architecture, nvrtc.nvrtcVersion())).encode())
+    for source in sorted(SOURCES.iterdir()):
+        key.update(source.read_bytes())
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folder = Path(os.environ.get("TORCHDALI_CACHE_DIR") or Path(home, "torchdali"))
+    path = folder / f"{Path(name).stem}-{key.hexdigest()[:32]}.bin"
+    with contextlib.suppress(OSError):
+        stored = path.read_bytes()
+        if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+            return stored[32:]
+    code = compile_source(name, defines, architecture)
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+            file.write(hashlib.sha256(code).digest() + code)
+        os.replace(file.name, path)
+    return code
+
+
+# One launch: the kernel's name, thread blocks, threads per block, dynamic shared bytes.
+Launch = tuple[str, int, int, int]
+
+
+class Module:
+    """The kernels of one source file on one device."""
+
+    _MAX_DYNAMIC_SHARED_BYTES = 24 << 10
+
+    def __init__(self, name: str, defines: Defines, device: torch.device) -> None:
+        from cuda.bindings import driver
+
+        self._driver = driver
+        self._device = device
+        self._functions: dict[str, Any] = {}
+        code = cached_code(name, defines, _architecture(device))
+        with torch.cuda.device(device):
+            # Any runtime call makes torch's context current for the driver calls of this thread.
+            torch.cuda.current_stream().query()
+            self._module = _unwrap(driver.cuModuleLoadData(code))
+
+    def _function(self, name: str) -> Any:
+        if name not in self._functions:
+            driver = self._driver
+            function = _unwrap(driver.cuModuleGetFunction(self._module, name.encode()))
+            limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            _unwrap(driver.cuFuncSetAttribute(function, limit, self._MAX_DYNAMIC_SHARED_BYTES))
+            self._functions[name] = function
+        return self._functions[name]
+
+    def launch(self, launches: Sequence[Launch], fields: Sequence[int]) -> None:
+        """Queue kernels on the current stream. Each takes one struct of the 8-byte ``fields``."""
+        # The driver wants the address of a list of argument addresses.
+        memory = np.array([0, *fields], np.int64)
+        address = memory.ctypes.data
+        memory[0] = address + 8
+        stream = self._driver.CUstream(torch.cuda.current_stream(self._device).cuda_stream)
+        for name, blocks, threads, shared_bytes in launches:
+            if blocks:
+                grid = (blocks, 1, 1, threads, 1, 1, shared_bytes)
+                _unwrap(
+                    self._driver.cuLaunchKernel(self._function(name), *grid, stream, address, 0)
+                )
+
+
+def load(name: str, defines: Defines, device: torch.device) -> Module:
+    key = (name, defines, device.index)
+    with _loading:
+        if key not in _modules:
+            _modules[key] = Module(name, defines, device)
+        return _modules[key]

@@ -1,0 +1,112 @@
+"""Reads a batch of files, or gathers them from memory, in one call."""
+
+import ctypes
+import errno
+import os
+import stat
+
+import numpy as np
+import torch
+
+from torchdali._core.batch import Batch, starts_of
+from torchdali._core.errors import SampleError
+from torchdali._core.strings import StringTable
+from torchdali._core.workspace import Workspace, staging
+from torchdali._kernels import native
+
+# Files start on such boundaries and are padded up to one, so that kernels can load whole vectors.
+ALIGNMENT = 16
+# Starting a thread costs about as much as reading this much from the page cache.
+_BYTES_PER_THREAD = 1 << 20
+
+
+def padded(sizes: np.ndarray) -> np.ndarray:
+    return (sizes + (ALIGNMENT - 1)) & -ALIGNMENT
+
+
+class FileReader:
+    """Reads whole files into host memory that the workspace's device can fetch directly."""
+
+    def __init__(self, root: str) -> None:
+        self._root = os.path.join(os.path.abspath(root), "")
+        self._mean_size = 128 << 10
+
+    def read(self, names: StringTable, workspace: Workspace) -> Batch:
+        helper = native.library()
+        if helper is None:
+            return self._read_in_python(names, workspace)
+        count = len(names)
+        results = np.zeros((3, count), np.int64)
+        offsets, sizes, errors = results
+        # Guessing the total saves a pass over the files; a guess that is too low costs a retry.
+        needed = self._mean_size * count
+        while True:
+            buffer = staging(1 << (needed + needed // 8).bit_length(), workspace.device)
+            threads = min(workspace.num_threads, max(count // 8, needed // _BYTES_PER_THREAD))
+            with workspace.native_threads:
+                needed = helper.read_files(
+                    os.fsencode(self._root),
+                    names.blob,
+                    names.starts.ctypes.data,
+                    count,
+                    buffer.data_ptr(),
+                    len(buffer),
+                    results.ctypes.data,
+                    threads,
+                )
+            if errors.any():
+                index = int(np.flatnonzero(errors)[0])
+                raise self._failure(names, index, int(errors[index]))
+            if needed <= len(buffer):
+                break
+        self._mean_size = (self._mean_size + needed // count) // 2
+        workspace.count("read.native", count)
+        return Batch(buffer[:needed], sizes[:, None], "", names, offsets)
+
+    def _read_in_python(self, names: StringTable, workspace: Workspace) -> Batch:
+        contents = [b""] * len(names)
+
+        def read_one(index: int) -> None:
+            path = os.path.join(self._root, names[index])
+            try:
+                mode = os.stat(path).st_mode
+                if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+                    raise self._failure(names, index, errno.EINVAL)
+                with open(path, "rb") as file:
+                    contents[index] = file.read()
+            except OSError as error:
+                raise self._failure(names, index, error.errno or errno.EIO) from error
+
+        workspace.finish(workspace.start(read_one, range(len(names))))
+        sizes = np.array([len(content) for content in contents], np.int64)
+        offsets = starts_of(padded(sizes))
+        buffer = staging(int(padded(sizes).sum()), workspace.device)
+        memory = buffer.numpy().data
+        for offset, content in zip(offsets.tolist(), contents, strict=True):
+            memory[offset : offset + len(content)] = content
+        workspace.count("read.python", len(names))
+        return Batch(buffer, sizes[:, None], "", names, offsets)
+
+    def _failure(self, names: StringTable, index: int, code: int) -> SampleError:
+        path = os.path.join(self._root, names[index])
+        cause = "it is not a regular file" if code == errno.EINVAL else os.strerror(code)
+        return SampleError(index, f"cannot read {path}: {cause}", names[index])
+
+
+def gather(
+    addresses: np.ndarray, sizes: np.ndarray, workspace: Workspace
+) -> tuple[torch.Tensor, np.ndarray]:
+    """Copy ranges of host memory into one staging buffer. Returns it and each range's offset."""
+    offsets = starts_of(padded(sizes))
+    total = int(padded(sizes).sum())
+    buffer = staging(total, workspace.device)
+    ranges = np.stack([addresses, offsets + buffer.data_ptr(), sizes], axis=1)
+    helper = native.library()
+    if helper is None:
+        for source, target, size in ranges.tolist():
+            ctypes.memmove(target, source, size)
+    else:
+        threads = min(workspace.num_threads, total // (2 * _BYTES_PER_THREAD))
+        with workspace.native_threads:
+            helper.copy_ranges(ranges.ctypes.data, len(ranges), threads)
+    return buffer, offsets

@@ -1,0 +1,26 @@
+"""Loads the host helper, a small C library whose calls release the GIL."""
+
+import ctypes
+import functools
+from pathlib import Path
+
+_POINTER, _NUMBER = ctypes.c_void_p, ctypes.c_int64
+_SIGNATURES = {
+    "read_files": (_NUMBER, [_POINTER] * 3 + [_NUMBER, _POINTER] * 2 + [_NUMBER]),
+    "copy_ranges": (None, [_POINTER, _NUMBER, _NUMBER]),
+    "parse_jpeg_headers": (None, [_POINTER] * 3 + [_NUMBER, _POINTER]),
+    "sample_images": (_NUMBER, [_POINTER, _NUMBER, _POINTER, _POINTER, _NUMBER, _NUMBER]),
+}
+
+
+@functools.cache
+def library() -> ctypes.CDLL | None:
+    """The helper, or ``None`` if the package was installed without a C compiler."""
+    path = next(Path(__file__).parent.glob("_host.*so"), None)
+    if path is None:
+        return None
+    helper = ctypes.CDLL(str(path))
+    for name, (result, arguments) in _SIGNATURES.items():
+        function = getattr(helper, name)
+        function.restype, function.argtypes = result, arguments
+    return helper

@@ -1,0 +1,146 @@
+"""Descriptions of where pixels are and of what the sampler makes of them.
+
+Arrays have one row per sample, and one column per spatial axis in (depth,) height, width order.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from torchdali._core.batch import Batch
+
+
+def spatial_axes(layout: str) -> list[int]:
+    return [layout.index(letter) for letter in "DHW" if letter in layout]
+
+
+def dense_strides(shapes: np.ndarray) -> np.ndarray:
+    strides = np.ones_like(shapes)
+    for axis in range(shapes.shape[1] - 2, -1, -1):
+        strides[:, axis] = strides[:, axis + 1] * shapes[:, axis + 1]
+    return strides
+
+
+def column(table: np.ndarray, layout: str, letter: str, default: int) -> np.ndarray:
+    """The column of ``table`` for one axis, or ``default`` if the layout has no such axis."""
+    return table[:, layout.index(letter)] if letter in layout else np.full(len(table), default)
+
+
+@dataclass
+class Raster:
+    """Strided views of a flat tensor. Strides may be negative, so a flip or a turn is free.
+
+    Attributes:
+        word_pixels: every pixel is four bytes, in channel order, in one aligned word.
+    """
+
+    data: torch.Tensor
+    offsets: np.ndarray
+    strides: np.ndarray
+    channel_stride: np.ndarray | int
+    frame_stride: np.ndarray | int = 0
+    word_pixels: bool = False
+
+    @classmethod
+    def of(cls, batch: Batch, layout: str, start: np.ndarray) -> Raster:
+        """The part of each sample from ``start`` on."""
+        strides = dense_strides(batch.shapes)
+        spatial = strides[:, spatial_axes(layout)]
+        return cls(
+            batch.data,
+            batch.offsets + (start * spatial).sum(axis=1),
+            spatial,
+            column(strides, layout, "C", 1),
+            column(strides, layout, "F", 0),
+        )
+
+    def flipped(self, axes: np.ndarray, size: np.ndarray) -> Raster:
+        """Views of ``size`` read backwards along the axes marked true."""
+        offsets = self.offsets + (axes * (size - 1) * self.strides).sum(axis=1)
+        return replace(self, offsets=offsets, strides=np.where(axes, -self.strides, self.strides))
+
+
+@dataclass
+class Resampling:
+    """Index ``j`` of the result is centred on source coordinate ``origin + (j + 0.5) * step``.
+
+    Attributes:
+        radius: of the filter, in source pixels.
+        quantise: whether results are rounded to the source's type.
+    """
+
+    origin: np.ndarray
+    step: np.ndarray
+    radius: np.ndarray
+    filter: np.ndarray
+    quantise: bool
+
+
+@dataclass
+class Normalisation:
+    """``(value - mean) * gain + shift``, with one column for each channel or one for all."""
+
+    mean: np.ndarray
+    gain: np.ndarray
+    shift: float
+
+
+@dataclass
+class Sampling:
+    """Resample, then cut out a window, then normalise, cast and transpose.
+
+    Attributes:
+        extent: of the resampled image.
+        first: output index ``i`` shows resampled index ``first + direction * i``.
+        size: of the output.
+        border: what shows outside ``extent``: "none" if nothing does, else "constant", "clamp",
+            "reflect_1001", "reflect_101" or "wrap".
+        fill: the value for a constant border and for added channels, as it is to be written.
+        target_channels: at least ``channels``.
+    """
+
+    extent: np.ndarray
+    first: np.ndarray
+    direction: np.ndarray
+    size: np.ndarray
+    frames: np.ndarray
+    channels: np.ndarray
+    target_channels: np.ndarray
+    layout: str
+    dtype: torch.dtype
+    resampling: Resampling | None = None
+    normalisation: Normalisation | None = None
+    border: str = "none"
+    fill: tuple[float, ...] = (0.0,)
+
+    @property
+    def shapes(self) -> np.ndarray:
+        shapes = np.empty((len(self.size), len(self.layout)), np.int64)
+        shapes[:, spatial_axes(self.layout)] = self.size
+        for letter, extents in (("C", self.target_channels), ("F", self.frames)):
+            if letter in self.layout:
+                shapes[:, self.layout.index(letter)] = extents
+        return shapes
+
+    def fill_values(self, channels: int) -> np.ndarray:
+        if len(self.fill) == 1:
+            return np.full(channels, self.fill[0], np.float64)
+        return np.array([*self.fill, *[0.0] * channels][:channels], np.float64)
+
+    def footprint(self, source_extent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The start and size of the part of the source that the output depends on."""
+        last = self.first + self.direction * (self.size - 1)
+        low, high = np.minimum(self.first, last), np.maximum(self.first, last)
+        if self.border not in ("none", "constant"):
+            return np.zeros_like(source_extent), source_extent
+        if (plan := self.resampling) is not None:
+            ends = plan.origin + (low + 0.5) * plan.step, plan.origin + (high + 0.5) * plan.step
+            # The extra pixel covers the kernels' float32 arithmetic.
+            low = np.floor(np.minimum(*ends) - plan.radius - 1).astype(np.int64)
+            high = np.floor(np.maximum(*ends) + plan.radius + 1).astype(np.int64)
+        limit = source_extent - 1
+        low = np.maximum(np.minimum(low, limit), 0)
+        return low, np.minimum(np.maximum(high, low), limit) - low + 1

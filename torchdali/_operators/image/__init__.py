@@ -1,0 +1,1 @@
+"""Operators on images, sequences and volumes."""

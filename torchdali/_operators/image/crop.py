@@ -1,0 +1,90 @@
+"""Cropping."""
+
+import math
+from typing import ClassVar, Literal
+
+import numpy as np
+import torch
+
+from torchdali._core.batch import Batch
+from torchdali._core.dtypes import to_torch_type
+from torchdali._core.errors import require
+from torchdali._graph.arguments import DType, Floats, as_tuple
+from torchdali._graph.call import Call
+from torchdali._operators.image.view import ImageOperator, ImageView
+from torchdali._operators.image.windows import FixedWindow, require_inside
+
+_BORDER_SYNONYMS = {"pad": "constant", "reflect": "reflect_1001"}
+
+
+class Cropping(FixedWindow, ImageOperator):
+    """A crop whose window may reach outside the image."""
+
+    out_of_bounds_policy: Literal[
+        "error",
+        "trim_to_shape",
+        "pad",
+        "constant",
+        "clamp",
+        "reflect",
+        "reflect_1001",
+        "reflect_101",
+        "wrap",
+    ] = "error"
+    fill_values: Floats = 0.0
+
+    former_arguments: ClassVar[dict[str, str | None]] = {
+        "output_dtype": "dtype",
+        "image_type": None,
+    }
+    default_layouts: ClassVar[dict[int, str]] = ImageOperator.default_layouts | {4: "DHWC"}
+
+    def apply_crop(
+        self, call: Call, view: ImageView, dtype: torch.dtype, channels: np.ndarray
+    ) -> None:
+        """Crop ``view``, with fill values for an output of ``dtype`` and ``channels``."""
+        policy = _BORDER_SYNONYMS.get(self.out_of_bounds_policy, self.out_of_bounds_policy)
+        if not self.has("crop", "crop_h", "crop_d") and policy == "error":
+            return
+        start, size = self.fixed_windows(call, view.size)
+        if policy == "error":
+            require_inside(start, size, view.size, "; see `out_of_bounds_policy`")
+            return view.crop(start, size)
+        if policy == "trim_to_shape":
+            end = np.minimum(start + size, view.size)
+            start = np.maximum(start, 0)
+            return view.crop(start, end - start)
+        fill = as_tuple(self.fill_values)
+        require(
+            (len(fill) == 1) | (channels == len(fill)) | (view.channels == len(fill)),
+            lambda i: f"`fill_values` has {len(fill)} values for {channels[i]} channels",
+        )
+        if not dtype.is_floating_point:
+            fill = tuple(float(math.trunc(value)) for value in fill)
+        view.crop(start, size, policy, fill)
+
+
+class Crop(Cropping, path="Crop"):
+    """Cuts a window out of images, sequences or volumes.
+
+    Args:
+        crop: the window's (depth,) height and width. An extent of 0 keeps the whole axis.
+        crop_d, crop_h, crop_w: the same, one axis at a time.
+        crop_pos_x, crop_pos_y, crop_pos_z: the window's position, from 0 (first) to 1 (last).
+        rounding: how a position becomes a whole pixel.
+        out_of_bounds_policy: what to do when the window is larger than the image.
+        fill_values: what "pad" and "constant" write: one value, or one for each channel.
+        dtype: the output type; by default the input's.
+    """
+
+    dtype: DType | None = None
+
+    def run(self, call: Call, images: Batch | ImageView) -> ImageView:
+        view = self.view(call, images)
+        dtype = view.dtype if self.dtype is None else to_torch_type(self.dtype)
+        if dtype != view.dtype:
+            view.settle()
+        self.apply_crop(call, view, dtype, view.channels)
+        if dtype != view.dtype:
+            view.convert(dtype)
+        return view

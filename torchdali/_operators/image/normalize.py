@@ -1,0 +1,69 @@
+"""The usual last step before a network: crop, mirror, normalise and transpose."""
+
+import numpy as np
+
+from torchdali._core.batch import Batch
+from torchdali._core.dtypes import to_torch_type
+from torchdali._core.enums import DALIDataType
+from torchdali._core.errors import require
+from torchdali._graph.arguments import DType, Floats
+from torchdali._graph.call import Call
+from torchdali._graph.node import DataNode
+from torchdali._kernels.sampling_plan import Normalisation
+from torchdali._operators.image.crop import Cropping
+from torchdali._operators.image.view import ImageView
+
+
+class CropMirrorNormalize(Cropping, path="CropMirrorNormalize"):
+    """Crops, mirrors, and computes ``scale * (value - mean) / std + shift``.
+
+    The crop arguments are those of ``crop``. Fill values are written as given, not normalised.
+
+    Args:
+        mean, std: one value, or one for each channel, on the input's scale (0 to 255 for uint8).
+        mirror: whether to flip left and right.
+        dtype: the output type. Integers are rounded and saturated.
+        output_layout: a permutation of the input's layout, or empty to keep it.
+        pad_output: add channels up to a power of two, as some convolutions prefer.
+    """
+
+    mean: Floats | DataNode = 0.0
+    std: Floats | DataNode = 1.0
+    scale: float = 1.0
+    shift: float = 0.0
+    mirror: int | DataNode = 0
+    dtype: DType = DALIDataType.FLOAT
+    output_layout: str = "CHW"
+    pad_output: bool = False
+
+    def run(self, call: Call, images: Batch | ImageView) -> ImageView:
+        view = self.view(call, images)
+        if self.output_layout and sorted(self.output_layout) != sorted(view.layout):
+            raise ValueError(
+                f"`output_layout` is {self.output_layout!r}, which is not a permutation of the "
+                f"input's layout {view.layout!r}"
+            )
+        view.settle()
+        dtype, channels = to_torch_type(self.dtype), view.channels
+        if self.pad_output and "C" in view.layout:
+            channels = 1 << np.ceil(np.log2(np.maximum(channels, 1))).astype(np.int64)
+        mean, std = (self._per_channel(call, name, view, channels) for name in ("mean", "std"))
+        require(std != 0, lambda i: f"`std` must not be zero, but is {std[i].tolist()}")
+        self.apply_crop(call, view, dtype, channels)
+        if self.has("mirror"):
+            axes = np.zeros(view.size.shape, bool)
+            axes[:, -1] = call.scalars("mirror", bool)
+            view.flip(axes)
+        normalisation = Normalisation(mean, self.scale / std, self.shift)
+        view.convert(dtype, normalisation, self.output_layout, channels)
+        return view
+
+    @staticmethod
+    def _per_channel(call: Call, name: str, view: ImageView, padded: np.ndarray) -> np.ndarray:
+        values = call.vectors(name)
+        if (count := values.shape[1]) != 1:
+            require(
+                (view.channels == count) | (padded == count),
+                lambda i: f"`{name}` has {count} values for {view.channels[i]} channels",
+            )
+        return values

@@ -1,0 +1,184 @@
+"""Images with work pending. Operators add their steps, and one kernel does them all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import ClassVar
+
+import numpy as np
+import torch
+
+from torchdali._core.batch import Batch
+from torchdali._core.strings import StringTable
+from torchdali._core.workspace import Workspace
+from torchdali._graph.call import Call, Deferred
+from torchdali._graph.operator import Operator
+from torchdali._kernels.sampling import sample
+from torchdali._kernels.sampling_plan import (
+    Normalisation,
+    Raster,
+    Resampling,
+    Sampling,
+    column,
+    spatial_axes,
+)
+
+# Produces the source pixels of a window of each image, given its start and size.
+Fetch = Callable[[np.ndarray, np.ndarray], Raster]
+
+
+class ImageView(Deferred):
+    """A source of pixels and a plan for them. Its methods change it, so it has one consumer.
+
+    Only the pixels that the final plan depends on are fetched, which for a decoder means decoded.
+    A step that does not fit the plan makes the view compute what it has and start a new plan.
+    """
+
+    def __init__(
+        self,
+        fetch: Fetch,
+        size: np.ndarray,
+        frames: np.ndarray,
+        channels: np.ndarray,
+        layout: str,
+        dtype: torch.dtype,
+        workspace: Workspace,
+        sources: StringTable | None,
+    ) -> None:
+        self._fetch, self._source_size, self._workspace = fetch, size, workspace
+        self._converted = False
+        self.sources = sources
+        first, direction = np.zeros_like(size), np.ones_like(size)
+        self._plan = Sampling(
+            size, first, direction, size, frames, channels, channels, layout, dtype
+        )
+
+    @classmethod
+    def of(cls, batch: Batch, layout: str, workspace: Workspace) -> ImageView:
+        letters = set(layout)
+        if len(letters) < len(layout) or not {"H", "W"} <= letters <= set("FDHWC"):
+            raise ValueError(
+                "expected images with a layout made of H, W and any of F, D and C, but got "
+                + (f"the layout {layout!r}" if layout else f"{batch.ndim}-D samples")
+            )
+        return cls(
+            lambda start, _: Raster.of(batch, layout, start),
+            batch.shapes[:, spatial_axes(layout)],
+            column(batch.shapes, layout, "F", 1),
+            column(batch.shapes, layout, "C", 1),
+            layout,
+            batch.dtype,
+            workspace,
+            batch.sources,
+        )
+
+    @property
+    def size(self) -> np.ndarray:
+        """The (depth,) height and width of each image."""
+        return self._plan.size
+
+    @property
+    def channels(self) -> np.ndarray:
+        return self._plan.target_channels
+
+    @property
+    def layout(self) -> str:
+        return self._plan.layout
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self._plan.dtype
+
+    def compute(self) -> Batch:
+        start, size = self._plan.footprint(self._source_size)
+        batch = sample(self._fetch(start, size), start, size, self._plan, self._workspace)
+        batch.sources = self.sources
+        return batch
+
+    def _restart(self) -> None:
+        vars(self).update(vars(ImageView.of(self.compute(), self.layout, self._workspace)))
+
+    def settle(self) -> None:
+        """Make sure that the plan has no fill values or conversion, which always come last."""
+        if self._converted or self._plan.border != "none":
+            self._restart()
+
+    def _make_window_the_source(self) -> None:
+        plan = self._plan
+        if plan.resampling is not None:
+            return self._restart()
+        fetch, first, backwards = self._fetch, plan.first, plan.direction < 0
+
+        def fetch_from_window(start: np.ndarray, size: np.ndarray) -> Raster:
+            if not backwards.any():
+                return fetch(first + start, size)
+            corner = np.where(backwards, first - start - size + 1, first + start)
+            return fetch(corner, size).flipped(backwards, size)
+
+        if self._source_size is not plan.size or backwards.any():
+            self._fetch = fetch_from_window
+            self._source_size = plan.extent = plan.size
+            plan.first, plan.direction = np.zeros_like(first), np.ones_like(first)
+
+    def crop(
+        self,
+        start: np.ndarray,
+        size: np.ndarray,
+        border: str = "none",
+        fill: tuple[float, ...] = (0.0,),
+    ) -> None:
+        """Keep a window. It may reach outside the image only if there is a ``border``."""
+        if border != "none":
+            self.settle()
+            if (self._plan.size != self._plan.extent).any():
+                self._make_window_the_source()
+            self._plan.border, self._plan.fill = border, fill
+        plan = self._plan
+        plan.first, plan.size = plan.first + plan.direction * start, size
+
+    def flip(self, axes: np.ndarray) -> None:
+        """Reverse the axes that are marked true."""
+        plan = self._plan
+        plan.first = plan.first + axes * plan.direction * (plan.size - 1)
+        plan.direction = np.where(axes, -plan.direction, plan.direction)
+
+    def resample(self, resampling: Resampling, size: np.ndarray) -> None:
+        self.settle()
+        self._make_window_the_source()
+        plan = self._plan
+        plan.resampling, plan.extent, plan.size = resampling, size, size
+        plan.dtype = plan.dtype if resampling.quantise else torch.float32
+
+    def convert(
+        self,
+        dtype: torch.dtype,
+        normalisation: Normalisation | None = None,
+        layout: str = "",
+        channels: np.ndarray | None = None,
+    ) -> None:
+        """Set the last steps. Call ``settle`` first; a border added since is not normalised."""
+        plan = self._plan
+        plan.dtype, plan.normalisation, plan.layout = dtype, normalisation, layout or plan.layout
+        plan.target_channels = plan.channels if channels is None else channels
+        self._converted = True
+
+    def cast_to_float(self, dtype: torch.dtype) -> None:
+        if self.dtype != torch.float32:
+            self.settle()
+        self._plan.dtype, self._converted = dtype, True
+
+
+class ImageOperator(Operator):
+    """An operator that only adds steps to a view, and so fuses with its neighbours."""
+
+    inputs: ClassVar[tuple[str, ...]] = ("images",)
+    extends_deferred: ClassVar[bool] = True
+    sample_rank: ClassVar[int | None] = 3
+    # What samples without a layout are taken to be, by rank.
+    default_layouts: ClassVar[dict[int, str]] = {2: "HW", 3: "HWC", 4: "FHWC", 5: "FDHWC"}
+
+    def view(self, call: Call, images: Batch | ImageView) -> ImageView:
+        if isinstance(images, ImageView):
+            return images
+        layout = images.layout or self.default_layouts.get(images.ndim, "")
+        return ImageView.of(images, layout, call.workspace)

@@ -1,0 +1,202 @@
+"""The arguments and the arithmetic of crop windows, shared by operators and decoders."""
+
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from torchdali._core.batch import Batch
+from torchdali._core.errors import require
+from torchdali._core.workspace import CPU
+from torchdali._graph.arguments import Floats, Ints, as_tuple
+from torchdali._graph.call import Call
+from torchdali._graph.node import DataNode
+from torchdali._graph.operator import Operator
+
+# The start and the size of a window in each image.
+Windows = tuple[np.ndarray, np.ndarray]
+
+
+def round_half_away(values: np.ndarray) -> np.ndarray:
+    return (values + np.copysign(0.5, values, dtype=np.float64)).astype(np.int64)
+
+
+def require_inside(
+    start: np.ndarray, size: np.ndarray, extent: np.ndarray, advice: str = ""
+) -> None:
+    require(
+        (start >= 0) & (start + size <= extent),
+        lambda i: (
+            f"the window of size {size[i].tolist()} at {start[i].tolist()} is out of bounds for "
+            f"an image of size {extent[i].tolist()}{advice}"
+        ),
+    )
+
+
+class FixedWindow(Operator):
+    """A window of a given size at a relative position."""
+
+    crop: Floats | DataNode | None = None
+    crop_d: float | DataNode = 0.0
+    crop_h: float | DataNode = 0.0
+    crop_w: float | DataNode = 0.0
+    crop_pos_x: float | DataNode = 0.5
+    crop_pos_y: float | DataNode = 0.5
+    crop_pos_z: float | DataNode = 0.5
+    rounding: Literal["round", "truncate"] = "round"
+
+    def check(self) -> None:
+        super().check()
+        if self.has("crop") and self.has("crop_d", "crop_h", "crop_w"):
+            raise ValueError("give either `crop` or `crop_h` and `crop_w`, not both")
+        if self.has("crop_h") != self.has("crop_w"):
+            raise ValueError("`crop_h` and `crop_w` must be given together")
+
+    def fixed_windows(self, call: Call, extent: np.ndarray) -> Windows:
+        rank = extent.shape[1]
+        if self.has("crop"):
+            given = call.vectors("crop")
+            if given.shape[1] not in (2, 3):
+                raise ValueError(f"`crop` needs 2 or 3 values, but has {given.shape[1]}")
+        else:
+            given = np.stack([call.scalars(f"crop_{axis}") for axis in "dhw"], axis=1)
+        require(np.isfinite(given), lambda i: f"the crop size {given[i].tolist()} is not finite")
+        size = np.zeros_like(extent)
+        size[:, -given.shape[1] :] = given[:, -rank:]
+        size = np.where(size > 0, size, extent)
+        position = np.empty(extent.shape, np.float32)
+        for axis, letter in enumerate("zyx"[-rank:]):
+            position[:, axis] = call.scalars(f"crop_pos_{letter}")
+        require(
+            (position >= 0) & (position <= 1),
+            lambda i: f"crop positions must be in [0, 1], but are {position[i].tolist()}",
+        )
+        start = position.astype(np.float64) * (extent - size)
+        return (
+            round_half_away(start) if self.rounding == "round" else start.astype(np.int64)
+        ), size
+
+
+class RandomWindow(Operator):
+    """A window of random area, aspect ratio and position."""
+
+    random_area: Floats = (0.08, 1.0)
+    random_aspect_ratio: Floats = (0.75, 4 / 3)
+    num_attempts: int = 10
+
+    is_random: ClassVar[bool] = True
+
+    def check(self) -> None:
+        super().check()
+        for name in ("random_area", "random_aspect_ratio"):
+            bounds = as_tuple(getattr(self, name))
+            if len(bounds) not in (1, 2) or not 0 <= bounds[0] <= bounds[-1] or not bounds[-1]:
+                raise ValueError(f"`{name}` must be a positive range (low, high), but is {bounds}")
+        if not as_tuple(self.random_aspect_ratio)[0] or self.num_attempts < 1:
+            raise ValueError("`random_aspect_ratio` and `num_attempts` must be positive")
+
+    def random_windows(self, call: Call, extent: np.ndarray) -> Windows:
+        areas, ratios = as_tuple(self.random_area), np.array(self.random_aspect_ratio, np.float32)
+        narrowest, widest = ratios.min(), ratios.max()
+        height, width = extent.T.astype(np.float32)
+        area = height * width
+
+        # All attempts are drawn at once; each image takes the first that fits.
+        draws = call.rng.random((2, self.num_attempts, len(extent)), np.float32)
+        side = np.sqrt(area * (areas[0] + (areas[-1] - areas[0]) * draws[0]))
+        stretch = np.exp(draws[1] * (np.log(widest / narrowest) / 2) + np.log(narrowest) / 2)
+        heights, widths = (
+            np.maximum(np.rint(side / stretch), 1),
+            np.maximum(np.rint(side * stretch), 1),
+        )
+        ratio = widths / heights
+        fits = (heights <= height) & (widths <= width) & (ratio >= narrowest) & (ratio <= widest)
+        chosen = fits.argmax(axis=0), np.arange(len(extent))
+        size = np.stack([heights[chosen], widths[chosen]], axis=1)
+
+        # Otherwise: the largest window of an allowed aspect ratio and area.
+        largest = np.stack([width / narrowest, height * widest], axis=1)
+        largest = np.minimum(np.maximum(np.floor(largest), 1), extent)
+        largest_area = largest[:, 0] * largest[:, 1]
+        failed = ~fits[chosen] | (largest_area < area * areas[0])
+        if failed.any():
+            shrink = np.sqrt(np.minimum(areas[-1] * area / np.maximum(largest_area, 1), 1))
+            size[failed] = np.maximum(largest * shrink[:, None], 1)[failed]
+        size = np.minimum(size.astype(np.int64), extent)
+        return (call.rng.random(extent.shape) * (extent - size + 1)).astype(np.int64), size
+
+
+class SliceWindow(Operator):
+    """A window given by its start and its end or shape, as inputs or as arguments."""
+
+    axes: Ints | DataNode = (1, 0)
+    axis_names: str = "WH"
+    start: Ints | DataNode | None = None
+    rel_start: Floats | DataNode | None = None
+    end: Ints | DataNode | None = None
+    rel_end: Floats | DataNode | None = None
+    shape: Ints | DataNode | None = None
+    rel_shape: Floats | DataNode | None = None
+    normalized_anchor: bool = True
+    normalized_shape: bool = True
+
+    optional_inputs: ClassVar[tuple[str, ...]] = ("anchor", "shape_input")
+    _STARTS: ClassVar[tuple[str, ...]] = ("start", "rel_start")
+    _ENDS: ClassVar[tuple[str, ...]] = ("end", "rel_end", "shape", "rel_shape")
+
+    def check(self) -> None:
+        super().check()
+        for group in (self._STARTS, self._ENDS):
+            if sum(map(self.has, group)) > 1:
+                raise ValueError(f"give at most one of {', '.join(group)}")
+
+    def _sliced_axes(self, call: Call, layout: str) -> np.ndarray:
+        if self.has("axes") and not (self.has("axis_names") and self.axis_names):
+            axes = call.vectors("axes", dtype=np.int64)
+            require(
+                (axes >= -len(layout)) & (axes < len(layout)),
+                lambda i: f"the axes {axes[i].tolist()} do not exist in the layout {layout}",
+            )
+            return axes % len(layout)
+        if not set(self.axis_names) <= set(layout):
+            raise ValueError(f"the axes {self.axis_names!r} do not exist in the layout {layout}")
+        return np.tile([layout.index(letter) for letter in self.axis_names], (call.batch_size, 1))
+
+    def slice_windows(
+        self, call: Call, shapes: np.ndarray, layout: str, inputs: tuple[Batch, ...]
+    ) -> Windows:
+        """Windows over all the axes of ``shapes``."""
+        axes = self._sliced_axes(call, layout)
+        rows, count = np.arange(len(shapes))[:, None], axes.shape[1]
+        extent = shapes[rows, axes]
+
+        def from_input(batch: Batch, normalized: bool) -> tuple[np.ndarray, bool]:
+            require(batch.sizes == count, lambda i: f"the anchor and the shape need {count} values")
+            values = batch.to(CPU).packed().data.numpy().reshape(-1, count)
+            return values.astype(np.float64), normalized and batch.dtype.is_floating_point
+
+        def from_argument(names: tuple[str, ...], default: float) -> tuple[np.ndarray, bool]:
+            name = next(filter(self.has, names), None)
+            if name is None:
+                return np.full(extent.shape, default), True
+            return call.vectors(name, count).astype(np.float64), name.startswith("rel_")
+
+        if inputs:
+            if len(inputs) != 2 or self.has(*self._STARTS, *self._ENDS):
+                raise ValueError("give the anchor and the shape both as inputs, or both by name")
+            begin, relative_begin = from_input(inputs[0], self.normalized_anchor)
+            end, relative_end = from_input(inputs[1], self.normalized_shape)
+        else:
+            begin, relative_begin = from_argument(self._STARTS, 0.0)
+            end, relative_end = from_argument(self._ENDS, 1.0)
+        begin = begin * extent if relative_begin else begin
+        end = end * extent if relative_end else end
+        if inputs or self.has("shape", "rel_shape"):
+            end = begin + end
+        require(
+            np.isfinite(begin) & np.isfinite(end) & (end >= begin),
+            lambda i: f"the slice from {begin[i].tolist()} to {end[i].tolist()} has no valid size",
+        )
+        start, size = np.zeros_like(shapes), shapes.copy()
+        start[rows, axes] = round_half_away(begin)
+        size[rows, axes] = round_half_away(end) - start[rows, axes]
+        return start, size

@@ -1,0 +1,113 @@
+"""Reading whole files."""
+
+import os
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+import torch
+
+from torchdali._core.batch import Batch
+from torchdali._core.strings import StringTable
+from torchdali._core.workspace import Workspace
+from torchdali._formats.folders import MEDIA_FILTERS, FileIndex, read_file_list, scan_folders
+from torchdali._graph.arguments import Ints, Path, Strings, as_tuple
+from torchdali._graph.call import Call
+from torchdali._graph.operator import Operator
+from torchdali._kernels.files import FileReader
+from torchdali._operators.sources.reader import Dataset, Reader
+
+
+class _Files(Dataset):
+    def __init__(self, index: FileIndex) -> None:
+        self.names, self.classes, self._labels = index.names, index.classes, index.labels
+        self._reader = FileReader(index.root)
+
+    def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
+        return self._reader.read(self.names.take(records), workspace)
+
+    def outputs(self, records: np.ndarray, contents: Batch) -> list[Batch]:
+        labels = torch.from_numpy(self._labels[records])
+        return [contents, Batch(labels, np.ones((len(records), 1), np.int64), "", contents.sources)]
+
+
+class File(Reader, path="readers.File", aliases=("FileReader",)):
+    """Reads files. Returns their bytes, and int32 labels of shape (1,).
+
+    Args:
+        file_root: alone, a folder with one subfolder per class, labelled in bytewise order; a
+            folder that holds the files itself gives label 0. Otherwise what names are relative to.
+        file_list: a text file with a name and a label on each line.
+        files, labels: names, and their labels; by default their positions.
+        file_filters, dir_filters: glob patterns for the files and subfolders of ``file_root``.
+        random_shuffle: read each shard in a new random order every time.
+        shuffle_after_epoch: deal the whole data set out to the shards anew for every epoch.
+        shard_id, num_shards: read one part of the data set, and the next part in the next epoch,
+            unless ``stick_to_shard`` is set.
+        pad_last_batch: repeat a shard's last sample until all shards have the same whole number
+            of batches.
+        cache: keep the bytes in "gpu" or "host" memory, so that later epochs skip the disk.
+        cache_bytes: the cache's limit. What does not fit is read as usual.
+    """
+
+    file_root: Path | None = None
+    file_list: Path | None = None
+    files: Path | Sequence[Path] | None = None
+    labels: Ints | None = None
+    file_filters: Strings = MEDIA_FILTERS
+    dir_filters: Strings | None = None
+    case_sensitive_filter: bool = False
+
+    def output_count(self) -> int:
+        return 2
+
+    def check(self) -> None:
+        super().check()
+        if not self.has("file_root", "file_list", "files"):
+            raise ValueError("give `file_root`, `file_list` or `files`")
+        if self.has("file_list") and self.has("files"):
+            raise ValueError("give either `file_list` or `files`, not both")
+        if self.files is not None and not as_tuple(self.files):
+            raise ValueError("`files` is empty")
+        if not all(as_tuple(self.file_filters) or [""]):
+            raise ValueError("`file_filters` must be patterns that are not empty")
+        if self.labels is not None:
+            files, labels = as_tuple(self.files or ()), as_tuple(self.labels)
+            if len(files) != len(labels):
+                raise ValueError(f"there are {len(labels)} `labels` for {len(files)} `files`")
+            if not -(2**31) <= min(labels) <= max(labels) < 2**31:
+                raise ValueError("`labels` must fit int32")
+
+    def index(self) -> Dataset:
+        root = os.fspath(self.file_root or "")
+        if self.files is not None:
+            names = StringTable.of(map(os.fspath, as_tuple(self.files)))
+            labels = range(len(names)) if self.labels is None else as_tuple(self.labels)
+            return _Files(FileIndex(root, names, np.array(labels, np.int32)))
+        if self.file_list is not None:
+            return _Files(read_file_list(os.fspath(self.file_list), root))
+        folders = None if self.dir_filters is None else as_tuple(self.dir_filters)
+        return _Files(
+            scan_folders(root, as_tuple(self.file_filters), folders, self.case_sensitive_filter)
+        )
+
+
+class Read(Operator, path="io.file.Read"):
+    """Reads the files whose paths are given as 1-D arrays of bytes."""
+
+    inputs: ClassVar[tuple[str, ...]] = ("filepaths",)
+    devices: ClassVar[tuple[str, ...]] = ("cpu",)
+    sample_rank: ClassVar[int | None] = 1
+    former_arguments: ClassVar[dict[str, str | None]] = {
+        "dont_use_mmap": None,
+        "use_o_direct": None,
+    }
+
+    def run(self, call: Call, filepaths: Batch) -> Batch:
+        if filepaths.ndim != 1 or filepaths.dtype not in (torch.uint8, torch.int8):
+            raise TypeError(
+                "a path is a 1-D array of bytes, such as np.frombuffer(path.encode(), np.uint8)"
+            )
+        # Paths that were padded to one length end in zeros.
+        paths = (path.numpy().tobytes().rstrip(b"\0") for path in filepaths.samples())
+        return FileReader("").read(StringTable.of(paths), call.workspace)

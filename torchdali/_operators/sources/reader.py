@@ -1,0 +1,107 @@
+"""What all readers share: sharding, shuffling, padding and the cache."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from torchdali._core.batch import Batch
+from torchdali._core.strings import StringTable
+from torchdali._core.workspace import Workspace
+from torchdali._formats.cache import RecordCache
+from torchdali._formats.sharding import RecordOrder
+from torchdali._graph.call import Call
+from torchdali._graph.source import Feed, Portion, Setup, Source
+
+
+class Dataset(ABC):
+    """A format's index of its records."""
+
+    names: StringTable
+    classes: list[str] | None = None
+
+    @abstractmethod
+    def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
+        """The bytes of some records. Several threads may call it at once."""
+
+    @abstractmethod
+    def outputs(self, records: np.ndarray, contents: Batch) -> list[Batch]:
+        """The reader's outputs, given those bytes."""
+
+
+class Reader(Source):
+    """A source that reads a data set over and over."""
+
+    random_shuffle: bool = False
+    shuffle_after_epoch: bool = False
+    shuffle_after_epoch_seed: int | None = None
+    shard_id: int = 0
+    num_shards: int = 1
+    stick_to_shard: bool = False
+    pad_last_batch: bool = False
+    cache: Literal["gpu", "host"] | None = None
+    cache_bytes: int | None = None
+
+    devices: ClassVar[tuple[str, ...]] = ("cpu",)
+    is_random: ClassVar[bool] = True
+    # These tune DALI's buffers and its way of reading, not which data it reads.
+    former_arguments: ClassVar[dict[str, str | None]] = dict.fromkeys(
+        [
+            *("initial_fill", "prefetch_queue_depth", "tensor_init_bytes", "lazy_init"),
+            *("read_ahead", "dont_use_mmap", "skip_cached_images"),
+        ]
+    )
+
+    def check(self) -> None:
+        if not 0 <= self.shard_id < self.num_shards:
+            raise ValueError(
+                f"`shard_id` must be at least 0 and below `num_shards` ({self.num_shards}), "
+                f"but is {self.shard_id}"
+            )
+        if self.shuffle_after_epoch and (self.random_shuffle or self.stick_to_shard):
+            raise ValueError("`shuffle_after_epoch` excludes `random_shuffle` and `stick_to_shard`")
+        if self.cache_bytes is not None and (self.cache is None or self.cache_bytes < 0):
+            raise ValueError("`cache_bytes` must not be negative, and needs `cache`")
+
+    def index(self) -> Dataset:
+        raise NotImplementedError
+
+    def wants_gpu(self) -> bool:
+        return self.cache == "gpu"
+
+    def open(self, setup: Setup) -> Feed:
+        return ReaderFeed(self, setup)
+
+
+class ReaderFeed(Feed):
+    def __init__(self, reader: Reader, setup: Setup) -> None:
+        self.dataset = dataset = reader.index()
+        reshard_seed = (reader.shuffle_after_epoch_seed or 0) % 2**64
+        self.order = RecordOrder(
+            size=len(dataset.names),
+            batch_size=setup.batch_size,
+            shard_id=reader.shard_id,
+            num_shards=reader.num_shards,
+            stick_to_shard=reader.stick_to_shard or reader.shuffle_after_epoch,
+            pad_last_batch=reader.pad_last_batch,
+            shuffle=reader.random_shuffle,
+            seed=setup.seed,
+            reshard_seed=reshard_seed if reader.shuffle_after_epoch else None,
+        )
+
+        def read(records: np.ndarray) -> Batch:
+            return dataset.read(records, setup.workspace)
+
+        self._read = read
+        if reader.cache is not None:
+            on_gpu = reader.cache == "gpu"
+            cache = RecordCache(read, dataset.names, on_gpu, reader.cache_bytes, setup.workspace)
+            self._read = cache.fetch
+
+    def next(self, batch_size: int) -> Portion:
+        records = self.order.take(batch_size)
+
+        def load(call: Call) -> list[Batch]:
+            return self.dataset.outputs(records, self._read(records))
+
+        return Portion(batch_size, load)

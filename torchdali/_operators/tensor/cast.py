@@ -1,0 +1,41 @@
+"""Changing the element type or the device."""
+
+from typing import ClassVar
+
+import torch
+
+from torchdali._core.batch import Batch
+from torchdali._core.dtypes import convert, to_torch_type
+from torchdali._graph.arguments import DType
+from torchdali._graph.call import Call
+from torchdali._graph.operator import Operator
+from torchdali._operators.image.view import ImageView
+
+
+class Cast(Operator, path="Cast"):
+    """Converts to another type. Unlike torch, it rounds half away from zero, and saturates."""
+
+    dtype: DType
+
+    extends_deferred: ClassVar[bool] = True
+
+    def run(self, call: Call, batch: Batch | ImageView) -> Batch | ImageView:
+        dtype = to_torch_type(self.dtype)
+        if isinstance(batch, ImageView):
+            if dtype in (torch.float16, torch.float32):
+                batch.cast_to_float(dtype)
+                return batch
+            batch = batch.compute()
+        return batch.with_data(convert(batch.data, dtype))
+
+
+class Transfer(Operator, path="_Transfer"):
+    """``DataNode.gpu`` and ``DataNode.cpu``."""
+
+    moves_inputs: ClassVar[bool] = False
+
+    def title(self) -> str:
+        return f".{self.device}()"
+
+    def run(self, call: Call, batch: Batch) -> Batch:
+        return batch.to(call.device)

@@ -1,0 +1,115 @@
+"""Python's operators on tensors, with DALI's type promotion and C's integer arithmetic."""
+
+import operator
+from collections.abc import Callable
+from functools import reduce
+
+import torch
+
+_COMPARISONS = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+}
+_BITWISE = ("&", "|", "^", "~", "<<", ">>")
+_SIGNED_BY_SIZE = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+# torch has almost no arithmetic for these, so they are computed as int64.
+_WIDE_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
+_SIGN_BIT = -(2**63)
+
+
+def promote(a: torch.dtype, b: torch.dtype) -> torch.dtype:
+    if a.is_floating_point != b.is_floating_point:
+        return a if a.is_floating_point else b
+    if torch.bool in (a, b):
+        return b if a == torch.bool else a
+    if a.is_signed == b.is_signed:
+        return a if a.itemsize >= b.itemsize else b
+    signed, unsigned = (a, b) if a.is_signed else (b, a)
+    return _SIGNED_BY_SIZE[min(max(signed.itemsize, 2 * unsigned.itemsize), 8)]
+
+
+def _divide(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    if a.dtype.is_floating_point:
+        return a / b
+    # Dividing by zero gives 0. That, and the smallest integer over -1, would trap on the CPU.
+    special = (b == 0) | (b == -1) if b.dtype.is_signed else b == 0
+    return torch.where(special, a * b, a.div(b.masked_fill(special, 1), rounding_mode="trunc"))
+
+
+def _remainder(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    return a.fmod(b) if a.dtype.is_floating_point else a - _divide(a, b) * b
+
+
+def _power(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    if a.dtype.is_floating_point:
+        return a**b
+    return torch.where(b < 0, 0, a ** b.clamp(min=0))
+
+
+def _shift_right_unsigned(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    return torch.where(b == 0, a, (a >> 1 & ~_SIGN_BIT) >> b - 1)
+
+
+def _divide_unsigned(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    """Division of uint64 values held in int64: halve, divide, double and correct."""
+    quotient = torch.where(b < 0, 0, _divide(a >> 1 & ~_SIGN_BIT, b) << 1)
+    return quotient + ((b != 0) & ((a - quotient * b ^ _SIGN_BIT) >= (b ^ _SIGN_BIT)))
+
+
+_FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "//": _divide,
+    "%": _remainder,
+    "**": _power,
+    "&": operator.and_,
+    "|": operator.or_,
+    "^": operator.xor,
+    "<<": operator.lshift,
+    ">>": operator.rshift,
+    "neg": operator.neg,
+    "~": operator.invert,
+    "abs": torch.abs,
+}
+_UINT64_FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {
+    **_FUNCTIONS,
+    "//": _divide_unsigned,
+    "%": lambda a, b: a - _divide_unsigned(a, b) * b,
+    ">>": _shift_right_unsigned,
+    "abs": torch.clone,
+}
+
+
+def _compare(symbol: str, a: torch.Tensor, b: torch.Tensor, common: torch.dtype) -> torch.Tensor:
+    compare = _COMPARISONS[symbol]
+    if common.is_floating_point or torch.uint64 not in (a.dtype, b.dtype):
+        common = torch.int64 if common in _WIDE_UNSIGNED else common
+        return compare(a.to(common), b.to(common))
+    # No type holds both sides, so those beyond int64 are told apart first.
+    x, y = a.to(torch.int64), b.to(torch.int64)
+    x_huge, y_huge = (x < 0) & (a.dtype == torch.uint64), (y < 0) & (b.dtype == torch.uint64)
+    return torch.where(x_huge == y_huge, compare(x, y), compare(x_huge, y_huge))
+
+
+def evaluate(symbol: str, *operands: torch.Tensor) -> torch.Tensor:
+    """Apply an operator to tensors that broadcast."""
+    dtype = reduce(promote, (operand.dtype for operand in operands))
+    if symbol in _COMPARISONS:
+        return _compare(symbol, operands[0], operands[1], dtype)
+    if symbol in _BITWISE and dtype.is_floating_point:
+        raise TypeError("bitwise operators need integers or bools, but got floats")
+    if dtype == torch.bool and symbol not in (*_BITWISE, "*"):
+        raise TypeError("bools alone only support `*` and the bitwise operators; cast one side")
+    if symbol == "/" and not dtype.is_floating_point:
+        dtype = torch.float32
+    widened = dtype in _WIDE_UNSIGNED or (dtype == torch.bool and symbol in ("<<", ">>"))
+    function = (_UINT64_FUNCTIONS if dtype == torch.uint64 else _FUNCTIONS)[symbol]
+    return function(*(operand.to(torch.int64 if widened else dtype) for operand in operands)).to(
+        dtype
+    )

@@ -1,0 +1,45 @@
+"""Operators that turn what is known about samples into data."""
+
+import os
+from typing import ClassVar, Literal
+
+import numpy as np
+import torch
+
+from torchdali._core.batch import Batch
+from torchdali._core.dtypes import convert, to_torch_type
+from torchdali._core.enums import DALIDataType
+from torchdali._graph.arguments import DType
+from torchdali._graph.call import Call
+from torchdali._graph.operator import Operator
+
+
+class GetProperty(Operator, path="GetProperty"):
+    """Each sample's file name ("source_info") or layout, as a 1-D array of bytes."""
+
+    key: Literal["source_info", "layout"]
+
+    moves_inputs: ClassVar[bool] = False
+
+    def run(self, call: Call, batch: Batch) -> Batch:
+        texts = [
+            os.fsencode(batch.layout if self.key == "layout" else batch.source(index))
+            for index in range(len(batch))
+        ]
+        data = torch.from_numpy(np.frombuffer(b"".join(texts), np.uint8).copy())
+        return Batch(data, np.array([[len(text)] for text in texts])).to(call.device)
+
+
+class Shape(Operator, path="_Shape"):
+    """``DataNode.shape``."""
+
+    dtype: DType = DALIDataType.INT64
+
+    moves_inputs: ClassVar[bool] = False
+
+    def title(self) -> str:
+        return ".shape()"
+
+    def run(self, call: Call, batch: Batch) -> Batch:
+        shapes = convert(torch.tensor(batch.shapes), to_torch_type(self.dtype))
+        return Batch.from_dense(shapes).to(call.device)

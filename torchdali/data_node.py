@@ -1,0 +1,5 @@
+"""Graph nodes."""
+
+from torchdali._graph.node import DataNode
+
+__all__ = ["DataNode"]

@@ -1,0 +1,131 @@
+# Written by tools/write_stubs.py.
+from collections.abc import Sequence
+from typing import Any
+from typing import Literal
+import torch
+from torchdali.data_node import DataNode
+from torchdali.types import DALIDataType
+from torchdali.types import DALIImageType
+
+def image(
+    encoded: Any,
+    /,
+    *,
+    output_type: DALIImageType = DALIImageType.RGB,
+    dtype: DALIDataType | torch.dtype = DALIDataType.UINT8,
+    adjust_orientation: bool = True,
+    hw_decoder_load: float | None = None,
+    jpeg_fancy_upsampling: bool = False,
+    use_fast_idct: bool = False,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """Decodes JPEG, PNG, BMP, TIFF, WebP, JPEG 2000, PNM and GIF files to HWC images.
+
+    The format is found from the bytes. With ``device="mixed"`` the images end up on the GPU, and
+    baseline JPEGs are decoded there, to the same pixels as Pillow's. If a crop follows, only the
+    part that it keeps is decoded.
+
+    Args:
+        output_type: the colour space. Alpha is dropped, except with ``ANY_DATA``.
+        dtype: the output type. Values are stretched over its range; 0 to 1 for float.
+        adjust_orientation: turn images upright as their EXIF data says.
+        hw_decoder_load: the share of each batch to decode on the GPU's JPEG engines. That frees
+            CUDA cores, but is slower, and the pixels differ slightly from Pillow's.
+        jpeg_fancy_upsampling: insist on Pillow's pixels, whatever ``hw_decoder_load`` says.
+    """
+
+def image_crop(
+    encoded: Any,
+    /,
+    *,
+    crop: float | Sequence[float] | DataNode | None = None,
+    crop_d: float | DataNode = 0.0,
+    crop_h: float | DataNode = 0.0,
+    crop_w: float | DataNode = 0.0,
+    crop_pos_x: float | DataNode = 0.5,
+    crop_pos_y: float | DataNode = 0.5,
+    crop_pos_z: float | DataNode = 0.5,
+    rounding: Literal["round", "truncate"] = 'round',
+    output_type: DALIImageType = DALIImageType.RGB,
+    dtype: DALIDataType | torch.dtype = DALIDataType.UINT8,
+    adjust_orientation: bool = True,
+    hw_decoder_load: float | None = None,
+    jpeg_fancy_upsampling: bool = False,
+    use_fast_idct: bool = False,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """``decoders.image`` followed by ``crop``, with the arguments of both.
+    """
+
+def image_random_crop(
+    encoded: Any,
+    /,
+    *,
+    random_area: float | Sequence[float] = (0.08, 1.0),
+    random_aspect_ratio: float | Sequence[float] = (0.75, 1.3333333333333333),
+    num_attempts: int = 10,
+    output_type: DALIImageType = DALIImageType.RGB,
+    dtype: DALIDataType | torch.dtype = DALIDataType.UINT8,
+    adjust_orientation: bool = True,
+    hw_decoder_load: float | None = None,
+    jpeg_fancy_upsampling: bool = False,
+    use_fast_idct: bool = False,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """``decoders.image`` of a random window, chosen as in ``random_resized_crop``.
+    """
+
+def image_slice(
+    encoded: Any,
+    anchor: Any = None,
+    shape_input: Any = None,
+    /,
+    *,
+    axes: int | Sequence[int] | DataNode = (1, 0),
+    axis_names: str = 'WH',
+    start: int | Sequence[int] | DataNode | None = None,
+    rel_start: float | Sequence[float] | DataNode | None = None,
+    end: int | Sequence[int] | DataNode | None = None,
+    rel_end: float | Sequence[float] | DataNode | None = None,
+    shape: int | Sequence[int] | DataNode | None = None,
+    rel_shape: float | Sequence[float] | DataNode | None = None,
+    normalized_anchor: bool = True,
+    normalized_shape: bool = True,
+    output_type: DALIImageType = DALIImageType.RGB,
+    dtype: DALIDataType | torch.dtype = DALIDataType.UINT8,
+    adjust_orientation: bool = True,
+    hw_decoder_load: float | None = None,
+    jpeg_fancy_upsampling: bool = False,
+    use_fast_idct: bool = False,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """``decoders.image`` of a window given by two more inputs, its anchor and shape, or by name.
+
+    Coordinates are in (x, y) order by default. The start and the end are rounded, not the length.
+
+    Args:
+        axis_names, axes: the axes that the coordinates refer to.
+        start, end, shape: in pixels.
+        rel_start, rel_end, rel_shape: in fractions of the image.
+        normalized_anchor, normalized_shape: whether float inputs are fractions.
+    """

@@ -1,0 +1,5 @@
+"""The operators as modules: ``ops.Resize(size=224)(images)``."""
+
+from torchdali._namespaces import export_classes as _export
+
+_export(__name__)

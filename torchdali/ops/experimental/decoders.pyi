@@ -1,0 +1,12 @@
+# Written by tools/write_stubs.py.
+from torchdali._operators.image.decode import Image as _Image
+Image = _Image
+
+from torchdali._operators.image.decode import ImageCrop as _ImageCrop
+ImageCrop = _ImageCrop
+
+from torchdali._operators.image.decode import ImageRandomCrop as _ImageRandomCrop
+ImageRandomCrop = _ImageRandomCrop
+
+from torchdali._operators.image.decode import ImageSlice as _ImageSlice
+ImageSlice = _ImageSlice

@@ -1,0 +1,9 @@
+# Written by tools/write_stubs.py.
+from torchdali._operators.sources.random import CoinFlip as _CoinFlip
+CoinFlip = _CoinFlip
+
+from torchdali._operators.sources.random import Normal as _Normal
+Normal = _Normal
+
+from torchdali._operators.sources.random import Uniform as _Uniform
+Uniform = _Uniform

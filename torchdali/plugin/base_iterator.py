@@ -1,0 +1,5 @@
+"""What the framework iterators share."""
+
+from torchdali._engine.epochs import LastBatchPolicy
+
+__all__ = ["LastBatchPolicy"]
