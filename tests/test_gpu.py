@@ -88,11 +88,12 @@ def assert_near_pillow(got, files):
     for image, file in zip(got, files, strict=True):
         whole = images.pillow(file)
         top, left = ((np.array(whole.shape[:2]) - [70, 81] + 1) // 2).tolist()
-        # nvJPEG rounds and upsamples in its own way; a wrong window would be off by 30 or more.
-        assert abs(image.astype(int) - whole[top : top + 70, left : left + 81]).mean() < 4
+        # nvJPEG rounds and upsamples in its own way; a window one pixel off would differ by 6.
+        assert abs(image.astype(int) - whole[top : top + 70, left : left + 81]).mean() < 2
 
 
-PIXELS = images.picture(100, 131)
+# Sharp in brightness but smooth in colour, where the ways to upsample chroma agree.
+PIXELS = (images.picture(100, 131, 1) // 2 + np.arange(131)[:, None] * [0.9, 0.2, 0.5]).astype("u1")
 FILES = [
     *(images.encode(PIXELS, subsampling=s % 3, orientation=1 + s) for s in range(6)),
     images.encode(PIXELS[..., :1]),

@@ -126,6 +126,7 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
   return result;
 }
 
+inline float __fdividef(float a, float b) { return a / b; }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned short half_bits(float x) { return __builtin_bit_cast(unsigned short, (_Float16)x); }
 inline float half_value(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }

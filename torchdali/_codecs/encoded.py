@@ -37,7 +37,7 @@ class EncodedImages:
         self.file_sizes = files.shapes[:, 0]
         self._host_files: dict[int, np.ndarray] = {}
         if isinstance(files, ResidentFiles):
-            self.headers = files.headers.copy()
+            self.headers = files.headers.take(np.arange(len(files)))  # a copy, but faster
         else:
             self.headers = jpeg_header.parse_headers(files)
         self.deep = np.zeros(len(files), bool)

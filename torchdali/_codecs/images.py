@@ -118,20 +118,22 @@ class _Decoding:
         for indices, work in [(indices, self._start_on_host(indices)) for indices in retries]:
             self._finish_on_host(indices, *work)
         strides = np.stack([self.pitch, self.pixel_bytes], axis=1)
-        offsets = self.regions + ((self.start - self.corner) * strides).sum(axis=1)
+        rows, columns = (self.start - self.corner).T
+        offsets = self.regions + rows * self.pitch + columns * self.pixel_bytes
         return Raster(self.pixels, offsets, strides, 1, word_pixels=not len(on_nvjpeg))
 
     def _decode_on_cuda(self, indices: np.ndarray) -> np.ndarray:
         if not len(indices):
             return indices
         chosen = slice(None) if len(indices) == len(self.images) else indices
+        headers = self.images.headers.take(indices)
         _memory, addresses = self.images.on_device(self.device)
         windows = np.zeros(len(indices), jpeg_cuda.IMAGE)
         windows["file"], windows["file_size"] = addresses[chosen], self.images.file_sizes[chosen]
         windows["corner"], windows["size"] = self.corner[chosen], self.size[chosen]
         windows["pixels_at"] = self.regions[chosen]
         flagged = jpeg_cuda.decode(
-            self.images.headers[chosen], windows, self.pixels, self.luma_only
+            headers, windows, self.pixels, self.luma_only
         )
         rejected = indices[flagged]
         self.workspace.count("decode.cuda", len(indices) - len(rejected))

@@ -10,6 +10,7 @@ from torchdali._kernels import cuda
 _PIECE_BYTES, _SPAN_BYTES, _CHUNK_SPANS = 8192, 128, 256
 _IDCT_TILE, _COLOUR_TILE = 128, 1024
 _PAIR_BYTES = 2 * 2048 * 2
+_SHARED_CHUNK_BYTES = (_CHUNK_SPANS + 1) * (_SPAN_BYTES + 4)
 _STATUS_BYTES = 16
 IMAGE = np.dtype(
     [
@@ -88,9 +89,9 @@ def decode(
             ("build_tables", 6 * count, 256, 0),
             ("count_markers", pieces, 256, 0),
             ("unstuff", pieces, 256, 0),
-            ("synchronise", chunks, _CHUNK_SPANS, table_bytes),
+            ("synchronise", chunks, _CHUNK_SPANS, table_bytes + _SHARED_CHUNK_BYTES),
             ("stitch", count, 256, table_bytes),
-            ("find_blocks", chunks, _CHUNK_SPANS, table_bytes),
+            ("find_blocks", chunks, _CHUNK_SPANS, table_bytes + _SHARED_CHUNK_BYTES),
             ("accumulate_dc", 3 * count, 256, 0),
             ("transform_blocks", idct_tiles, _IDCT_TILE, 0),
             ("convert_colour", colour_tiles, 256, 0),
@@ -99,8 +100,8 @@ def decode(
     )
     report = staging(len(statuses), device).copy_(sent[: len(statuses)], non_blocking=True)
     synchronize(device)
-    flags = report.numpy().view(np.int32).reshape(count, -1)[:, 1:]
-    return flags.sum(axis=1) > 0
+    _, bad_markers, bad_codes, out_of_range = report.numpy().view(np.int32).reshape(count, -1).T
+    return bad_markers | bad_codes | out_of_range != 0
 
 
 def _allocate(sizes: list[int], device: torch.device) -> tuple[object, list[int]]:

@@ -8,6 +8,7 @@ import warnings
 import numpy as np
 import torch
 
+from torchdali._core import turns
 from torchdali._core.workspace import synchronize
 
 _GPU_HYBRID, _HARDWARE = 2, 3
@@ -51,11 +52,12 @@ class Decoder:
         # The engines do not keep to stream order when they write, and earlier kernels may still
         # be using the memory that the allocator handed out for the targets.
         synchronize(device)
-        failed = library.nvjpegDecodeBatchedInitialize(
-            handle, state, len(files), 1, output
-        ) or library.nvjpegDecodeBatched(
-            handle, state, *[ctypes.c_void_p(table.ctypes.data) for table in tables], stream
-        )
+        with turns.waiting():
+            failed = library.nvjpegDecodeBatchedInitialize(
+                handle, state, len(files), 1, output
+            ) or library.nvjpegDecodeBatched(
+                handle, state, *[ctypes.c_void_p(table.ctypes.data) for table in tables], stream
+            )
         synchronize(device)
         if failed:
             library.nvjpegJpegStateDestroy(state)

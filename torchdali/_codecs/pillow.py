@@ -29,7 +29,6 @@ _GRAY_FORMULAS = {
     "WEBP": ((9798, 19235, 3735), 1 << 14, 15),
     "JPEG2000": ((9798, 19235, 3735), 1 << 14, 15),
 }
-_DEFAULT_GRAY_FORMULA = ((19595, 38470, 7471), 1 << 15, 16)
 # Rows below a window that can still change it, through upsampling and progressive smoothing.
 _JPEG_CONTEXT_ROWS = 48
 
@@ -48,10 +47,12 @@ def _open(file: np.ndarray) -> ImageFile.ImageFile:
         raise ValueError("the file is empty")
     try:
         return Image.open(io.BytesIO(file.data), formats=_FORMATS)
-    except UnidentifiedImageError:
+    except OSError as error:
         start = file[:16].tobytes()
         if start.startswith(b"\xff\xd8\xff"):
             raise ValueError("the JPEG header is cut off, damaged or not 8-bit") from None
+        if not isinstance(error, UnidentifiedImageError):
+            raise
         raise ValueError(
             f"it is not a valid image of a known format ({', '.join(_FORMATS)}); "
             f"it starts with {start!r}"
@@ -104,9 +105,16 @@ def decode(file: np.ndarray, image_type: DALIImageType, box: tuple[int, ...]) ->
     pixels = np.frombuffer(image.tobytes("raw", "RGBX"), np.uint8)
     pixels = pixels.reshape(image.height, image.width, 4)
     if image_type == DALIImageType.GRAY:
-        weights, bias, shift = _GRAY_FORMULAS.get(file_format, _DEFAULT_GRAY_FORMULA)
-        return (pixels[..., :3] @ np.array(weights, np.int32) + bias >> shift)[..., None]
+        return _to_gray(pixels, file_format)[..., None]
     return pixels
+
+
+def _to_gray(pixels: np.ndarray, file_format: str) -> np.ndarray:
+    if file_format in _GRAY_FORMULAS:
+        weights, bias, shift = _GRAY_FORMULAS[file_format]
+        return pixels[..., :3] @ np.array(weights, np.int32) + bias >> shift
+    red, green, blue = (pixels[..., channel].astype(np.float32) for channel in range(3))
+    return (0.299 * red + 0.587 * green + 0.114 * blue + 0.5).astype(np.uint8)
 
 
 def decode_jpeg(

@@ -48,6 +48,10 @@ class ResidentFiles(Batch):
         return self.download(np.arange(len(self))).data
 
     @property
+    def nbytes(self) -> int:
+        return int(self.shapes.sum())
+
+    @property
     def dtype(self) -> torch.dtype:
         return torch.uint8
 

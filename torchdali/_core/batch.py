@@ -16,6 +16,14 @@ def starts_of(sizes: np.ndarray) -> np.ndarray:
     return sizes.cumsum() - sizes
 
 
+def volumes(shapes: np.ndarray) -> np.ndarray:
+    """The product of each row. For rows this short it is much faster than ``prod``."""
+    product = np.ones(len(shapes), np.int64)
+    for extents in shapes.T:
+        product *= extents
+    return product
+
+
 class Batch:
     """Samples of one type and rank in one flat tensor. Operators never modify a batch.
 
@@ -98,7 +106,11 @@ class Batch:
     @property
     def sizes(self) -> np.ndarray:
         """The number of elements in each sample."""
-        return self.shapes.prod(axis=1)
+        return volumes(self.shapes)
+
+    @property
+    def nbytes(self) -> int:
+        return self.data.nbytes
 
     @property
     def offsets(self) -> np.ndarray:
@@ -134,6 +146,16 @@ class Batch:
             )
         shape = self.shapes[0].tolist() if len(self) else [0] * self.ndim
         return self.packed().data.view(len(self), *shape)
+
+    def split(self, count: int) -> list[Batch]:
+        """``count`` equal runs of the samples of a packed batch, as views."""
+        size = len(self) // count
+        parts = self.data.split(self.sizes.reshape(count, size).sum(axis=1).tolist())
+        runs = [slice(index * size, (index + 1) * size) for index in range(count)]
+        return [
+            Batch(data, self.shapes[run], self.layout, self.sources and self.sources.take(run))
+            for data, run in zip(parts, runs, strict=True)
+        ]
 
     def with_data(self, data: torch.Tensor) -> Batch:
         """A batch of the same structure over other elements."""

@@ -42,5 +42,5 @@ class StringTable:
     def __iter__(self) -> Iterator[str]:
         return (self[index] for index in range(len(self)))
 
-    def take(self, indices: np.ndarray) -> StringTable:
+    def take(self, indices: np.ndarray | slice) -> StringTable:
         return StringTable(self.blob, self.starts[indices])

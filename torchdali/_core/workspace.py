@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchdali._core import turns
 from torchdali._core.errors import ArgumentError
 
 CPU = torch.device("cpu")
@@ -44,7 +45,7 @@ class Workspace:
     @staticmethod
     def finish(tasks: list[Future[None]]) -> None:
         """Wait for all of ``tasks``, which may share buffers, then raise the first failure."""
-        if tasks:
+        with turns.waiting():
             wait(tasks)
         for task in tasks:
             task.result()
@@ -111,4 +112,5 @@ def synchronize(device: torch.device) -> None:
     if device.type == "cuda":
         done = torch.cuda.Event(blocking=True)
         done.record(torch.cuda.current_stream(device))
-        done.synchronize()
+        with turns.waiting():
+            done.synchronize()

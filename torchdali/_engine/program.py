@@ -71,6 +71,7 @@ class Program:
             )
             for node in nodes
         ]
+        self.is_samplewise = all(node.operator.is_samplewise(len(node.inputs)) for node in nodes)
         self.uses_gpu = any(
             node.device != "cpu"
             or (isinstance(node.operator, Source) and node.operator.wants_gpu())

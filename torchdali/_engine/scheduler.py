@@ -7,11 +7,20 @@ from concurrent.futures import Future
 from torchdali._core.batch import Batch
 from torchdali._core.errors import OperatorError
 from torchdali._core.workspace import Workspace
-from torchdali._engine.executor import Executor
+from torchdali._engine.executor import Executor, Outcome
 from torchdali._engine.program import Program
 from torchdali._graph.call import explain
 from torchdali._graph.node import Node
 from torchdali._graph.source import Feed, Portion, Setup, Source
+
+# A batch costs about the same host time and GPU latency whatever its size, so small ones are run
+# together, up to these limits.
+import os
+_GROUP_SAMPLES, _GROUP_BYTES = int(os.environ.get("GROUP","256")), int(os.environ.get("GROUP","256")) << 20
+
+
+def _gains_from_groups(workspace: Workspace) -> bool:
+    return workspace.device.type == "cuda"
 
 
 class Scheduler:
@@ -43,10 +52,11 @@ class Scheduler:
                     raise explain(error, source, step.node.location) from error
         self._leaders = {node: feed for node, feed in self.feeds.items() if feed.sets_batch_size}
         self.is_autonomous = not self._leaders and not has_iter_setup
-        self.depth = depth
+        self.depth = depth + int(os.environ.get('EXTRA','1')) * (self.is_autonomous and depth > 1)
+        self._groups_batches = self.is_autonomous and program.is_samplewise and _gains_from_groups(workspace)
         self._executor = Executor(program, workspace, self.depth)
-        self._pending: deque[Future[list[Batch]]] = deque()
-        self._iteration = 0
+        self._pending: deque[Future[list[Outcome]]] = deque()
+        self._position = 0
         self._epoch_ended = False
 
     @property
@@ -67,23 +77,32 @@ class Scheduler:
                     raise explain(cause, starved[0].operator, starved[0].location)
                 if starved:
                     return
-                self._iteration += 1
-                self._pending.append(self._executor.submit(*self._advance(), self._iteration - 1))
+                batches, position = self._group_size(), self._position
+                self._position += batches * self._batch_size
+                portions, size = self._advance(batches * self._batch_size)
+                self._pending.append(self._executor.submit(portions, size, position, batches))
             except StopIteration:
                 self._epoch_ended = True
             except Exception as error:
                 # It is raised in its turn, after the good batches before it.
                 self._pending.append(Future())
-                self._pending[-1].set_exception(error)
+                self._pending[-1].set_result([error])
                 return
 
-    def _advance(self) -> tuple[dict[Node, Portion], int]:
+    def _group_size(self) -> int:
+        """How many batches to run as one. It has no effect on their contents."""
+        sample_bytes = self._executor.bytes_per_sample
+        if not self._groups_batches or not sample_bytes:
+            return 1
+        return max(min(_GROUP_SAMPLES, _GROUP_BYTES // sample_bytes) // self._batch_size, 1)
+
+    def _advance(self, samples: int) -> tuple[dict[Node, Portion], int]:
         portions: dict[Node, Portion] = {}
         failures: list[Exception] = []
         # Every source is asked even if one fails, or images and labels would fall out of step.
         for node, feed in self._leaders.items():
             try:
-                portions[node] = feed.next(self._batch_size)
+                portions[node] = feed.next(samples)
             except Exception as error:
                 failures.append(error)
         sizes = {portion.size for portion in portions.values()}
@@ -93,7 +112,7 @@ class Scheduler:
         errors = [failure for failure in failures if not isinstance(failure, StopIteration)]
         if failures and not errors:
             raise StopIteration
-        size = max(sizes, default=self._batch_size)
+        size = max(sizes, default=samples)
         for node, feed in self.feeds.items():
             if node not in self._leaders:
                 portions[node] = feed.next(size)
@@ -106,8 +125,13 @@ class Scheduler:
         if not self._pending:
             raise StopIteration
         # Wait first, so that Ctrl-C does not lose the batch.
-        self._pending[0].exception()
-        return self._pending.popleft().result()
+        outcomes = self._pending[0].result()
+        outcome = outcomes.pop(0)
+        if not outcomes:
+            self._pending.popleft()
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
 
     def start_epoch(self) -> None:
         if self._epoch_ended:

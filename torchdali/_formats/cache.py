@@ -1,6 +1,5 @@
 """Keeps the bytes of records, still compressed, in host or GPU memory."""
 
-import contextlib
 import os
 import threading
 from collections.abc import Callable
@@ -10,6 +9,7 @@ import torch
 
 from torchdali._codecs.jpeg_header import HEADER, parse_headers
 from torchdali._codecs.resident import ResidentFiles
+from torchdali._core import turns
 from torchdali._core.batch import Batch
 from torchdali._core.errors import SampleError
 from torchdali._core.strings import StringTable
@@ -57,26 +57,31 @@ class RecordCache:
         return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 8
 
     def fetch(self, records: np.ndarray) -> Batch:
-        # While the cache fills, batches take turns, so that no record is stored twice.
-        with contextlib.nullcontext() if self._full else self._filling:
-            places, buffers = self._places[records], list(self._slabs)
-            missing = np.flatnonzero(places[:, 0] == _ABSENT)
-            if len(missing):
-                unique, inverse = np.unique(records[missing], return_inverse=True)
-                try:
-                    data, offsets, sizes = self._load(unique)
-                except SampleError as error:
-                    error.index = int(np.argmax(records == unique[error.index]))
-                    raise
-                places[missing, 0] = len(buffers)
-                places[missing, 1], places[missing, 2] = offsets[inverse], sizes[inverse]
-                buffers.append(data)
-                if not self._full:
-                    self._store(unique, data, offsets, sizes)
+        if self._full:
+            return self._fetch(records)
+        # While the cache fills, batches go one at a time, so that no record is stored twice.
+        with turns.waiting(), self._filling:
+            return self._fetch(records)
+
+    def _fetch(self, records: np.ndarray) -> Batch:
+        places, buffers = self._places.take(records, axis=0), list(self._slabs)
+        missing = np.flatnonzero(places[:, 0] == _ABSENT)
+        if len(missing):
+            unique, inverse = np.unique(records[missing], return_inverse=True)
+            try:
+                data, offsets, sizes = self._load(unique)
+            except SampleError as error:
+                error.index = int(np.argmax(records == unique[error.index]))
+                raise
+            places[missing, 0] = len(buffers)
+            places[missing, 1], places[missing, 2] = offsets[inverse], sizes[inverse]
+            buffers.append(data)
+            if not self._full:
+                self._store(unique, data, offsets, sizes)
         self._workspace.count("read.cache", len(records) - len(missing))
         names = self._names.take(records)
         if self._on_gpu:
-            return ResidentFiles(buffers, places, self._headers[records], names)
+            return ResidentFiles(buffers, places, self._headers.take(records), names)
         addresses = np.array([buffer.data_ptr() for buffer in buffers])[places[:, 0]] + places[:, 1]
         data, offsets = gather(addresses, places[:, 2], self._workspace)
         return Batch(data, places[:, 2:], "", names, offsets)

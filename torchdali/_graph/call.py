@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -20,12 +20,18 @@ if TYPE_CHECKING:
     from torchdali._graph.operator import Operator
 
 _T = TypeVar("_T")
+_seed_sequence = lru_cache(256)(np.random.SeedSequence)
 
 
 class Deferred(ABC):
     """A batch that is described but not computed, so that the next operator can add to it."""
 
     sources: StringTable | None
+
+    @property
+    @abstractmethod
+    def nbytes(self) -> int:
+        """Roughly the memory that computing it takes."""
 
     @abstractmethod
     def compute(self) -> Batch: ...
@@ -38,7 +44,8 @@ class Call:
     Attributes:
         device: where the outputs go.
         arguments: the arguments that have a value for each sample.
-        key: the seed and the iteration. Nothing else may affect random numbers.
+        key: the seed, and how many samples came before this batch. Nothing else may affect
+            random numbers.
         location: describes the user's line, for errors.
         sources: where the samples came from, if that is known.
     """
@@ -52,8 +59,14 @@ class Call:
     location: Callable[[], str] | None = None
     sources: StringTable | None = None
 
-    @cached_property
-    def rng(self) -> np.random.Generator:
+    def uniform(self, count: int) -> np.ndarray:
+        """``count`` numbers in [0, 1) for each sample, the same however samples are batched."""
+        seed, position = self.key
+        stream = np.random.PCG64(_seed_sequence(seed)).advance(position * count)
+        return np.random.Generator(stream).random((self.batch_size, count))
+
+    def generator(self) -> np.random.Generator:
+        """For draws of any size. An operator that uses it is not samplewise."""
         return np.random.default_rng(self.key)
 
     def per_sample(self, name: str) -> Batch | None:

@@ -28,7 +28,7 @@ def _workspace(device: torch.device, process: int) -> Workspace:
 def run(operator: Operator, inputs: Sequence[Any], counter: Operator) -> Any:
     """Results come in the form of the first input: one sample, a stack, a list or a tensor list.
 
-    ``counter`` is the module that the user holds. It counts the calls of a seeded operator.
+    ``counter`` is the module that the user holds. It counts the samples of a seeded operator.
     """
     first = inputs[0]
     is_batch = isinstance(first, TensorList | list | tuple)
@@ -46,8 +46,8 @@ def run(operator: Operator, inputs: Sequence[Any], counter: Operator) -> Any:
         device = accelerator(None)
     key = 0, 0
     if operator.seed is not None and operator.seed >= 0:
-        key = operator.seed, vars(counter).get("_calls", 0)
-        vars(counter)["_calls"] = key[1] + 1
+        key = operator.seed, vars(counter).get("_samples_seen", 0)
+        vars(counter)["_samples_seen"] = key[1] + len(batches[0])
     elif operator.is_random:
         key = int(torch.randint(2**62, (), device=CPU)), 0
     arguments = {name: value for name, value in vars(operator).items() if isinstance(value, Batch)}

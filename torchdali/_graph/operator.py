@@ -41,6 +41,8 @@ class Operator(nn.Module):
     # Whether `run` takes a Deferred as its first input, which is what fuses operators.
     extends_deferred: ClassVar[bool] = False
     is_random: ClassVar[bool] = False
+    # Whether no sample's result depends on the others, so that batches may be run together.
+    samplewise: ClassVar[bool] = False
     # In an eager call, a tensor with more dimensions than this is a batch.
     sample_rank: ClassVar[int | None] = None
 
@@ -108,6 +110,9 @@ class Operator(nn.Module):
 
     def check(self) -> None:
         """Raise ``ValueError`` if the arguments do not go together."""
+
+    def is_samplewise(self, input_count: int) -> bool:
+        return self.samplewise
 
     def output_count(self) -> int:
         return 1

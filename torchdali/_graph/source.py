@@ -25,10 +25,16 @@ class Setup:
 
 @dataclass
 class Portion:
-    """One batch that a source has committed to. ``load`` does the slow part, on any thread."""
+    """Samples that a source has committed to.
+
+    Attributes:
+        load: does the slow part, on any thread.
+        split: divides it into that many equal portions. A samplewise source must have it.
+    """
 
     size: int
     load: Callable[[Call], list[Batch]]
+    split: Callable[[int], list["Portion"]] | None = None
 
 
 class Feed(ABC):

@@ -18,6 +18,9 @@ SOURCES = Path(__file__).parent / "csrc"
 
 Defines = tuple[tuple[str, str | int], ...]
 
+# Dynamic shared memory: what any kernel may have, and what every GPU since Turing grants on request.
+_USUAL_SHARED_BYTES, _MOST_SHARED_BYTES = 32 << 10, 59 << 10
+
 _loading = threading.Lock()
 _modules: dict[tuple[str, Defines, int], "Module"] = {}
 
@@ -110,28 +113,27 @@ Launch = tuple[str, int, int, int]
 class Module:
     """The kernels of one source file on one device."""
 
-    _MAX_DYNAMIC_SHARED_BYTES = 24 << 10
-
     def __init__(self, name: str, defines: Defines, device: torch.device) -> None:
         from cuda.bindings import driver
 
         self._driver = driver
         self._device = device
-        self._functions: dict[str, Any] = {}
+        self._functions: dict[tuple[str, bool], Any] = {}
         code = cached_code(name, defines, _architecture(device))
         with torch.cuda.device(device):
             # Any runtime call makes torch's context current for the driver calls of this thread.
             torch.cuda.current_stream().query()
             self._module = _unwrap(driver.cuModuleLoadData(code))
 
-    def _function(self, name: str) -> Any:
-        if name not in self._functions:
+    def _function(self, name: str, large: bool) -> Any:
+        if (name, large) not in self._functions:
             driver = self._driver
             function = _unwrap(driver.cuModuleGetFunction(self._module, name.encode()))
-            limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            _unwrap(driver.cuFuncSetAttribute(function, limit, self._MAX_DYNAMIC_SHARED_BYTES))
-            self._functions[name] = function
-        return self._functions[name]
+            if large:
+                limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                _unwrap(driver.cuFuncSetAttribute(function, limit, _MOST_SHARED_BYTES))
+            self._functions[name, large] = function
+        return self._functions[name, large]
 
     def launch(self, launches: Sequence[Launch], fields: Sequence[int]) -> None:
         """Queue kernels on the current stream. Each takes one struct of the 8-byte ``fields``."""
@@ -142,10 +144,9 @@ class Module:
         stream = self._driver.CUstream(torch.cuda.current_stream(self._device).cuda_stream)
         for name, blocks, threads, shared_bytes in launches:
             if blocks:
+                function = self._function(name, shared_bytes > _USUAL_SHARED_BYTES)
                 grid = (blocks, 1, 1, threads, 1, 1, shared_bytes)
-                _unwrap(
-                    self._driver.cuLaunchKernel(self._function(name), *grid, stream, address, 0)
-                )
+                _unwrap(self._driver.cuLaunchKernel(function, *grid, stream, address, 0))
 
 
 def load(name: str, defines: Defines, device: torch.device) -> Module:

@@ -8,6 +8,7 @@ import stat
 import numpy as np
 import torch
 
+from torchdali._core import turns
 from torchdali._core.batch import Batch, starts_of
 from torchdali._core.errors import SampleError
 from torchdali._core.strings import StringTable
@@ -43,7 +44,7 @@ class FileReader:
         while True:
             buffer = staging(1 << (needed + needed // 8).bit_length(), workspace.device)
             threads = min(workspace.num_threads, max(count // 8, needed // _BYTES_PER_THREAD))
-            with workspace.native_threads:
+            with turns.waiting(), workspace.native_threads:
                 needed = helper.read_files(
                     os.fsencode(self._root),
                     names.blob,
@@ -107,6 +108,6 @@ def gather(
             ctypes.memmove(target, source, size)
     else:
         threads = min(workspace.num_threads, total // (2 * _BYTES_PER_THREAD))
-        with workspace.native_threads:
+        with turns.waiting(), workspace.native_threads:
             helper.copy_ranges(ranges.ctypes.data, len(ranges), threads)
     return buffer, offsets

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from torchdali._core.batch import Batch, starts_of
+from torchdali._core.batch import Batch, starts_of, volumes
 from torchdali._core.dtypes import to_dali_type
 from torchdali._core.enums import DALIInterpType
 from torchdali._core.workspace import Workspace, empty, upload
@@ -51,6 +51,7 @@ def sample(
         and plan.border in ("none", "constant")
         and plan.target_channels.max() <= _MAX_CHANNELS
         and stored.all()
+        and _fits_32_bits(raster, stored, plan)
         and plan.channels.all()
     )
     moves_only = plan.resampling is None and plan.normalisation is None
@@ -71,13 +72,20 @@ def sample(
         return sampling_reference.sample(raster, start, stored, plan)
 
     shapes = plan.shapes
-    sizes = shapes.prod(axis=1)
+    sizes = volumes(shapes)
     target = empty(int(sizes.sum()), plan.dtype, source.device)
     if len(target):
         jobs = _describe(raster, start, stored, plan, shapes, starts_of(sizes))
         run(jobs, raster, target, plan, workspace)
     workspace.count(f"sample.{path}", len(start))
     return Batch(target, shapes, plan.layout)
+
+
+def _fits_32_bits(raster: Raster, stored: np.ndarray, plan: Sampling) -> bool:
+    """Whether offsets within each image, in the source and in the output, fit an int."""
+    small_source = len(raster.data) < 2**31 or abs(stored * raster.strides).sum(1).max() < 2**31
+    frame_size = int(plan.size.max()) ** 2 * _MAX_CHANNELS * int(plan.frames.max())
+    return bool(small_source and (frame_size < 2**31 or volumes(plan.shapes).max() < 2**31))
 
 
 def _describe(
@@ -142,7 +150,7 @@ def _launch(
         ("CONVERT", int(converts)),
         ("WORD_PIXELS", int(raster.word_pixels)),
     )
-    tiles = ((jobs["size"] + (_TILE - 1)) // _TILE).prod(axis=1)
+    tiles = volumes((jobs["size"] + (_TILE - 1)) // _TILE)
     _memory, tables = upload([jobs, starts_of(tiles)], source.device)
     cuda.load("sampling.cu", defines, source.device).launch(
         [("sample", int(tiles.sum()), _THREADS, 0)],

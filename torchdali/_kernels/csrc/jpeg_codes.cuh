@@ -22,6 +22,7 @@ struct Code {
 // Decodes from the table as the file has it: 16 counts of codes by length, then the symbols.
 DEVICE Code search_code(const u8* table, bool is_dc, u32 bits) {
   int first_code = 0, first_symbol = 16;
+#pragma unroll 1
   for (int length = 1; length <= 16; length++) {
     int count = table[length - 1], rank = (int)(bits >> (32 - length)) - first_code;
     if (rank < count) {
@@ -84,23 +85,26 @@ struct GlobalWords {
   DEVICE u32 operator[](int i) const { return big_endian(words[i]); }
 };
 
-// Keeps one word more than it needs, so that no load is waited for.
+// Decoding is a chain of dependent steps, so the chain is kept short: a code needs one shift to
+// get to the next, and refilling happens beside it.
 template <class Words>
 struct BitReader {
   Words words;
   int position;
-  u32 high, low, next;
+  u32 bits;         // the 32 at `position`
+  u32 next, ahead;  // the two words after the one that holds `position`
 
-  DEVICE BitReader(Words words, int position) : words(words), position(position) {
-    high = words[position >> 5], low = words[(position >> 5) + 1];
-    next = words[(position >> 5) + 2];
+  DEVICE void seek(int to) {
+    position = to;
+    next = words[(to >> 5) + 1], ahead = words[(to >> 5) + 2];
+    bits = __funnelshift_l(next, words[to >> 5], to);
   }
 
-  DEVICE u32 peek() const { return __funnelshift_l(low, high, position); }
-
-  DEVICE void skip(int bits) {
+  DEVICE void skip(Code code) {
+    // Funnel shifts use the low five bits of their count, which in an entry are the length.
+    bits = __funnelshift_l(__funnelshift_l(ahead, next, position), bits, code.entry);
     int before = position;
-    position += bits;
-    if ((position ^ before) & 32) high = low, low = next, next = words[(position >> 5) + 2];
+    position += code.length();
+    if ((position ^ before) & 32) next = ahead, ahead = words[(position >> 5) + 2];
   }
 };

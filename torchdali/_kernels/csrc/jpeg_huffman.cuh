@@ -55,40 +55,55 @@ struct Walker {
   BitReader<Words> reader;
   int zigzag, phase, table;
 
-  DEVICE Walker(const Batch& batch, int index, const u16* tables, Words words, int begin, u32 state)
-      : batch(batch), index(index), tables(tables), reader(words, begin + (state & 31)),
-        zigzag(state >> 5 & 63), phase(state >> 11) {
+  DEVICE Walker(const Batch& batch, int index, const u16* tables, Words words)
+      : batch(batch), index(index), tables(tables), reader{words} {
     const JpegHeader& h = batch.headers[index];
     // With one pair of tables a wrong phase would never be noticed, but then it is not needed.
     period = pair_count(h) == 1 ? 2 : 2 * blocks_per_mcu(h);
+#pragma unroll 1
     for (int bit = 0; bit < period; bit += 2) pairs |= h.pair[component_of(h, bit / 2)] << bit;
-    table = dc_table() + (zigzag ? TABLE_ENTRIES : 0);
   }
 
-  DEVICE int dc_table() const { return (pairs >> phase & 3) * 2 * TABLE_ENTRIES; }
-
-  DEVICE Code look() const {
-    Code code = {tables[table + table_slot(reader.peek())]};
-    if (code.entry) return code;
-    const u8* stored = file_table(batch, index, pairs >> phase & 3, zigzag == 0);
-    return search_code(stored, zigzag == 0, reader.peek());
+  DEVICE void enter(int begin, u32 state) {
+    reader.seek(begin + (state & 31));
+    zigzag = state >> 5 & 63, phase = state >> 11;
+    table = dc_table(phase) + (zigzag ? TABLE_ENTRIES : 0);
   }
 
-  // Returns whether the code ended a block.
+  DEVICE int dc_table(int phase) const { return (pairs >> phase & 3) * 2 * TABLE_ENTRIES; }
+
+  DEVICE Code look_up() const { return {tables[table + table_slot(reader.bits)]}; }
+
+  DEVICE Code search() const {
+    return search_code(file_table(batch, index, pairs >> phase & 3, !zigzag), !zigzag, reader.bits);
+  }
+
+  // Returns whether the code ended a block. The empty code moves nothing.
   DEVICE bool step(Code code) {
-    reader.skip(code.length());
+    int next_phase = phase + 2 == period ? 0 : phase + 2;
+    reader.skip(code);
     zigzag += code.advance();
-    table |= TABLE_ENTRIES;
-    if (zigzag < 64) return false;
-    zigzag = 0;
-    phase = phase + 2 == period ? 0 : phase + 2;
-    table = dc_table();
-    return true;
+    bool ended = zigzag >= 64;
+    table = ended ? dc_table(next_phase) : table | TABLE_ENTRIES;
+    zigzag = ended ? 0 : zigzag;
+    phase = ended ? next_phase : phase;
+    return ended;
   }
 
-  DEVICE u32 exit_at(int end) {
+  // Decodes one span from `state`, and returns its exit.
+  DEVICE u32 cross(int begin, int end, u32 state) {
+    enter(begin, state);
     u32 blocks = 0;
-    while (reader.position < end) blocks += step(look());
+    while (reader.position < end) {
+      // The inner loop has a single branch, and starts the next look-up before it.
+      Code code, upcoming = look_up();
+      do {
+        code = upcoming;
+        blocks += step(code);
+        upcoming = look_up();
+      } while ((code.entry != 0) & (reader.position < end));
+      if (!code.entry) blocks += step(search());
+    }
     return (reader.position - end) | zigzag << 5 | phase << 11 | blocks << 16;
   }
 };
@@ -96,7 +111,6 @@ struct Walker {
 // One chunk of the stream in shared memory. Reading it from global memory instead would stall a
 // whole warp on nearly every code, because its lanes refill at different times.
 struct SharedWords {
-  static constexpr int WORDS = CHUNK_SPANS * SPAN_BYTES / 4 + 4;
   const u32* padded;
 
   // One word of padding per 32 keeps the threads' spans in different banks.
@@ -111,8 +125,11 @@ struct Chunk {
 
   // All threads of the block must construct it.
   DEVICE Chunk(const Batch& batch, int index, const Spans& spans, int chunk) {
-    __shared__ u32 padded[SharedWords::WORDS + SharedWords::WORDS / 32 + 1];
+    // The words follow the tables. The address of a static array would be worked out anew, from
+    // a slow special register, inside the decoding loop.
     DYNAMIC_SHARED(shared_tables);
+    int table_quads = pair_count(batch.headers[index]) * 2 * TABLE_ENTRIES / 8;
+    u32* padded = (u32*)(shared_tables + table_quads);
     int first = chunk * CHUNK_SPANS, last = min(first + CHUNK_SPANS, spans.count) - 1;
     origin = Span(spans, first).begin / SPAN_BITS * SPAN_BITS;
     int quads = ceil_div(Span(spans, last).end - origin, 128) + 1;
@@ -124,7 +141,6 @@ struct Chunk {
       out[0] = big_endian(quad.x), out[1] = big_endian(quad.y);
       out[2] = big_endian(quad.z), out[3] = big_endian(quad.w);
     }
-    int table_quads = pair_count(batch.headers[index]) * 2 * TABLE_ENTRIES / 8;
 #pragma unroll 4
     for (int i = threadIdx.x; i < table_quads; i += CHUNK_SPANS) {
       shared_tables[i] = ((const uint4*)tables_of(batch, index))[i];
@@ -151,13 +167,13 @@ KERNEL(CHUNK_SPANS) synchronise(Batch batch) {
   Span span(spans, number * CHUNK_SPANS + min(t, live - 1));
   tasks[t] = {span.begin - chunk.origin, (u16)(span.end - span.begin), 0};
   queue[t] = t;
+  Walker<SharedWords> walker(batch, index, chunk.tables, chunk.words);
 
   // Later rounds have few spans left; the queue packs them into few warps.
   for (int pending = live; pending;) {
     if (t < pending) {
       Task task = tasks[queue[t]];
-      Walker<SharedWords> walker(batch, index, chunk.tables, chunk.words, task.begin, task.state);
-      exits[queue[t]] = walker.exit_at(task.begin + task.bits);
+      exits[queue[t]] = walker.cross(task.begin, task.begin + task.bits, task.state);
     }
     if (t == 0) queued = 0;
     __syncthreads();
@@ -190,6 +206,8 @@ KERNEL(IMAGE_THREADS) stitch(Batch batch) {
     tables[i] = ((const uint4*)tables_of(batch, index))[i];
   }
 
+  Walker<GlobalWords> walker(batch, index, (const u16*)tables, GlobalWords(batch, index));
+
   // Neighbouring chunks go to different warps, which then do not wait for each other.
   constexpr int WARPS = IMAGE_THREADS / 32;
   int lane_major = threadIdx.x % 32 * WARPS + threadIdx.x / 32;
@@ -203,9 +221,7 @@ KERNEL(IMAGE_THREADS) stitch(Batch batch) {
       for (int s = first; stale && s < min(first + CHUNK_SPANS, spans.count); s++) {
         Span span(spans, s);
         if (span.starts_segment) break;
-        Walker<GlobalWords> walker(batch, index, (const u16*)tables, GlobalWords(batch, index),
-                                   span.begin, state);
-        u32 exit = walker.exit_at(span.end);
+        u32 exit = walker.cross(span.begin, span.end, state);
         state = state_of(exit);
         stale = state != state_of(exits[s]);
         exits[s] = exit;
@@ -253,17 +269,18 @@ KERNEL(CHUNK_SPANS) find_blocks(Batch batch) {
     Chunk chunk(batch, index, spans, number);
     if (needed) {
       u32 state = span.starts_segment ? 0 : state_of(batch.exits[first_span + s - 1]);
-      Walker<SharedWords> walker(batch, index, chunk.tables, chunk.words,
-                                 span.begin - chunk.origin, state);
+      Walker<SharedWords> walker(batch, index, chunk.tables, chunk.words);
+      walker.enter(span.begin - chunk.origin, state);
       BlockStart* starts = batch.starts + batch.first(STARTS, index);
       int end = span.end - chunk.origin, segment_end = span.segment_end - chunk.origin;
       int in_mcu = block % mcu_blocks, blue_from = luma_blocks(h);
       int red_from = blue_from + chroma_blocks(h);
       bool damaged = false;
       while (walker.reader.position < end) {
-        Code code = walker.look();
+        Code code = walker.look_up();
+        if (!code.entry) code = walker.search();
         if (walker.zigzag == 0) {
-          int difference = code.value(walker.reader.peek());
+          int difference = code.value(walker.reader.bits);
           int dc = in_mcu < blue_from ? luma += difference
                    : in_mcu < red_from ? blue += difference : red += difference;
           int position = chunk.origin + walker.reader.position + code.length();

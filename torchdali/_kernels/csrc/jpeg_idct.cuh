@@ -85,12 +85,13 @@ KERNEL(IDCT_TILE) transform_blocks(Batch batch) {
   short dc = absolute_dc(batch, index, component, mcu + image.first_mcu[0] * image.mcus[1], start);
 
   // find_blocks has followed these same codes, so they end inside the stream.
-  BitReader<GlobalWords> reader(GlobalWords(batch, index), start.position);
+  BitReader<GlobalWords> reader = {GlobalWords(batch, index)};
+  reader.seek(start.position);
   for (int zigzag = 0; zigzag < 63;) {
-    u32 bits = reader.peek();
+    u32 bits = reader.bits;
     Code code = {((const u16*)table_quads)[table_slot(bits)]};
     if (!code.entry) code = search_code(file_table(batch, index, h.pair[component], false), false, bits);
-    reader.skip(code.length());
+    reader.skip(code);
     zigzag += code.advance();
     // Like libjpeg, put a run that overshoots into the last coefficient.
     int at = min(zigzag, 63);

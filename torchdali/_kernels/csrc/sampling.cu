@@ -58,8 +58,9 @@ DEVICE int resampled_index(const SamplingJob& job, int axis, int index) {
   return job.first[axis] + job.direction[axis] * index;
 }
 
-DEVICE i64 source_offset(const SamplingJob& job, int axis, int index) {
-  return stored_index(&job, axis, index) * job.source_stride[axis];
+// Offsets within one image fit 32 bits; the launcher makes sure of that.
+DEVICE int source_offset(const SamplingJob& job, int axis, int index) {
+  return stored_index(&job, axis, index) * (int)job.source_stride[axis];
 }
 
 // A thread filters one column of several rows, so that the rows share the horizontal weights.
@@ -68,7 +69,7 @@ DEVICE void resample(const SamplingJob& job, const SOURCE* image, int top, int x
   int y_filter = RESAMPLE == 1 ? LINEAR : job.filter[Y];
   int x_filter = RESAMPLE == 1 ? LINEAR : job.filter[X];
   int y_count = tap_count(&job, Y), x_count = tap_count(&job, X);
-  float y_scale = 1 / job.radius[Y], x_scale = 1 / job.radius[X];
+  float y_scale = __fdividef(1, job.radius[Y]), x_scale = __fdividef(1, job.radius[X]);
   Taps columns = taps_of(&job, X, x_filter, resampled_index(job, X, x)), rows[ROWS_PER_THREAD];
   float x_total = 0, y_totals[ROWS_PER_THREAD] = {};
 #pragma unroll
@@ -76,24 +77,24 @@ DEVICE void resample(const SamplingJob& job, const SOURCE* image, int top, int x
     rows[r] = taps_of(&job, Y, y_filter, resampled_index(job, Y, top + r));
   }
   for (int ky = 0; ky < y_count; ky++) {
-    const SOURCE* lines[ROWS_PER_THREAD];
+    int lines[ROWS_PER_THREAD];
     float y_weights[ROWS_PER_THREAD];
 #pragma unroll
     for (int r = 0; r < ROWS_PER_THREAD; r++) {
-      lines[r] = image + source_offset(job, Y, rows[r].first + ky);
+      lines[r] = source_offset(job, Y, rows[r].first + ky);
       y_weights[r] = filter_weight(y_filter, (rows[r].distance + ky) * y_scale);
       y_totals[r] += y_weights[r];
     }
     x_total = 0;
 #pragma unroll 1
     for (int kx = 0; kx < x_count; kx++) {
-      i64 column = source_offset(job, X, columns.first + kx);
+      int column = source_offset(job, X, columns.first + kx);
       float x_weight = filter_weight(x_filter, (columns.distance + kx) * x_scale);
       x_total += x_weight;
 #pragma unroll
       for (int r = 0; r < ROWS_PER_THREAD; r++) {
         float values[CHANNELS], weight = x_weight * y_weights[r];
-        load_pixel(job, lines[r] + column, values);
+        load_pixel(job, image + (lines[r] + column), values);
 #pragma unroll
         for (int c = 0; c < CHANNELS; c++) sums[r][c] = fmaf(weight, values[c], sums[r][c]);
       }
@@ -101,7 +102,7 @@ DEVICE void resample(const SamplingJob& job, const SOURCE* image, int top, int x
   }
 #pragma unroll
   for (int r = 0; r < ROWS_PER_THREAD; r++) {
-    float scale = 1 / (x_total * y_totals[r]);
+    float scale = __fdividef(1, x_total * y_totals[r]);
 #pragma unroll
     for (int c = 0; c < CHANNELS; c++) sums[r][c] *= scale;
   }
@@ -122,6 +123,7 @@ KERNEL(THREADS) sample(Arguments arguments) {
   if (x >= job.size[X] || top >= job.size[Y]) return;
 
   const SOURCE* image = arguments.source + job.source;
+  TARGET* __restrict__ out = arguments.target + job.target;
   bool x_visible = (u32)resampled_index(job, X, x) < (u32)job.extent[X];
   float sums[ROWS_PER_THREAD][CHANNELS] = {};
   if (RESAMPLE && x_visible && job.stored[Y]) resample(job, image, top, x, sums);
@@ -131,8 +133,7 @@ KERNEL(THREADS) sample(Arguments arguments) {
     int y = top + r;
     if (y >= job.size[Y]) break;
     bool visible = x_visible && (u32)resampled_index(job, Y, y) < (u32)job.extent[Y];
-    TARGET* out = arguments.target + job.target + y * job.target_stride[Y] +
-                  x * job.target_stride[X];
+    int at = y * (int)job.target_stride[Y] + x * (int)job.target_stride[X];
 #if !RESAMPLE
     const SOURCE* pixel = image + source_offset(job, Y, resampled_index(job, Y, y)) +
                           source_offset(job, X, resampled_index(job, X, x));
@@ -141,7 +142,7 @@ KERNEL(THREADS) sample(Arguments arguments) {
 #pragma unroll
     for (int c = 0; c < CHANNELS; c++) {
       if (c >= job.target_channels) break;
-      TARGET& result = out[c * job.target_channel_stride];
+      TARGET& result = out[at + c * (int)job.target_channel_stride];
       bool filled = !visible || c >= job.channels;
 #if RESAMPLE || CONVERT
       float value = sums[r][c];

@@ -45,6 +45,7 @@ class Decoder(Operator):
     devices: ClassVar[tuple[str, ...]] = ("cpu", "mixed")
     moves_inputs: ClassVar[bool] = False
     sample_rank: ClassVar[int | None] = 1
+    samplewise: ClassVar[bool] = True
     # These tune DALI's allocators and its cache of decoded images, not its results.
     former_arguments: ClassVar[dict[str, str | None]] = dict.fromkeys(
         [
@@ -167,14 +168,9 @@ class ImageSlice(
     """
 
     def choose_window(self, call: Call, view: ImageView, *inputs: Batch) -> None:
-        shapes = np.column_stack([view.size, view.channels])
-        start, size = self.slice_windows(call, shapes, "HWC", inputs)
-        require(
-            (start[:, 2] == 0) & (size[:, 2] == view.channels),
-            lambda i: "channels cannot be sliced",
-        )
-        require_inside(start[:, :2], size[:, :2], view.size)
-        view.crop(start[:, :2], size[:, :2])
+        start, size = self.slice_windows(call, view.size, "HW", inputs)
+        require_inside(start, size, view.size)
+        view.crop(start, size)
 
 
 class PeekImageShape(Operator, path="PeekImageShape", aliases=("experimental.PeekImageShape",)):
@@ -187,6 +183,7 @@ class PeekImageShape(Operator, path="PeekImageShape", aliases=("experimental.Pee
     inputs: ClassVar[tuple[str, ...]] = ("encoded",)
     devices: ClassVar[tuple[str, ...]] = ("cpu",)
     sample_rank: ClassVar[int | None] = 1
+    samplewise: ClassVar[bool] = True
     former_arguments: ClassVar[dict[str, str | None]] = {"type": "dtype"}
 
     def run(self, call: Call, encoded: Batch) -> Batch:

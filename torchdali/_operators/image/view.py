@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 import torch
 
-from torchdali._core.batch import Batch
+from torchdali._core.batch import Batch, volumes
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace
 from torchdali._graph.call import Call, Deferred
@@ -88,6 +88,10 @@ class ImageView(Deferred):
     @property
     def dtype(self) -> torch.dtype:
         return self._plan.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return int(volumes(self._source_size) @ (self._plan.frames * self._plan.channels))
 
     def compute(self) -> Batch:
         start, size = self._plan.footprint(self._source_size)
@@ -173,6 +177,7 @@ class ImageOperator(Operator):
 
     inputs: ClassVar[tuple[str, ...]] = ("images",)
     extends_deferred: ClassVar[bool] = True
+    samplewise: ClassVar[bool] = True
     sample_rank: ClassVar[int | None] = 3
     # What samples without a layout are taken to be, by rank.
     default_layouts: ClassVar[dict[int, str]] = {2: "HW", 3: "HWC", 4: "FHWC", 5: "FDHWC"}

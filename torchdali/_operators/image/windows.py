@@ -101,28 +101,28 @@ class RandomWindow(Operator):
         area = height * width
 
         # All attempts are drawn at once; each image takes the first that fits.
-        draws = call.rng.random((2, self.num_attempts, len(extent)), np.float32)
-        side = np.sqrt(area * (areas[0] + (areas[-1] - areas[0]) * draws[0]))
-        stretch = np.exp(draws[1] * (np.log(widest / narrowest) / 2) + np.log(narrowest) / 2)
-        heights, widths = (
-            np.maximum(np.rint(side / stretch), 1),
-            np.maximum(np.rint(side * stretch), 1),
-        )
+        draws = call.uniform(2 + 2 * self.num_attempts)
+        area_draws, ratio_draws = np.split(draws[:, 2:].T.astype(np.float32, order="C"), 2)
+        side = np.sqrt(area * (areas[0] + (areas[-1] - areas[0]) * area_draws))
+        stretch = np.exp(ratio_draws * (np.log(widest / narrowest) / 2) + np.log(narrowest) / 2)
+        heights = np.maximum(np.rint(side / stretch), 1)
+        widths = np.maximum(np.rint(side * stretch), 1)
         ratio = widths / heights
         fits = (heights <= height) & (widths <= width) & (ratio >= narrowest) & (ratio <= widest)
         chosen = fits.argmax(axis=0), np.arange(len(extent))
-        size = np.stack([heights[chosen], widths[chosen]], axis=1)
+        size = np.empty_like(extent)
+        size[:, 0], size[:, 1] = heights[chosen], widths[chosen]
+        if (failed := ~fits[chosen]).any():
+            size[failed] = _largest_window(extent[failed], narrowest, widest, areas[-1])
+        return (draws[:, :2] * (extent - size + 1)).astype(np.int64), size
 
-        # Otherwise: the largest window of an allowed aspect ratio and area.
-        largest = np.stack([width / narrowest, height * widest], axis=1)
-        largest = np.minimum(np.maximum(np.floor(largest), 1), extent)
-        largest_area = largest[:, 0] * largest[:, 1]
-        failed = ~fits[chosen] | (largest_area < area * areas[0])
-        if failed.any():
-            shrink = np.sqrt(np.minimum(areas[-1] * area / np.maximum(largest_area, 1), 1))
-            size[failed] = np.maximum(largest * shrink[:, None], 1)[failed]
-        size = np.minimum(size.astype(np.int64), extent)
-        return (call.rng.random(extent.shape) * (extent - size + 1)).astype(np.int64), size
+
+def _largest_window(extent: np.ndarray, narrowest: float, widest: float, share: float) -> np.ndarray:
+    height, width = extent.T
+    largest = np.floor(np.stack([width / narrowest, height * widest], axis=1))
+    largest = np.minimum(np.maximum(largest, 1), extent)
+    shrink = np.sqrt(np.minimum(share * height * width / np.maximum(largest.prod(axis=1), 1), 1))
+    return np.minimum(np.maximum(largest * shrink[:, None], 1), extent)
 
 
 class SliceWindow(Operator):

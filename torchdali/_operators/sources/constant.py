@@ -25,6 +25,7 @@ class Constant(Operator, path="_Constant"):
     layout: str = ""
 
     inputs: ClassVar[tuple[str, ...]] = ()
+    samplewise: ClassVar[bool] = True
 
     def title(self) -> str:
         return "types.Constant"

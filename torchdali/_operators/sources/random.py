@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 import torch
 
-from torchdali._core.batch import Batch
+from torchdali._core.batch import Batch, volumes
 from torchdali._core.dtypes import convert, to_torch_type
 from torchdali._core.enums import DALIDataType
 from torchdali._core.errors import require
@@ -30,7 +30,14 @@ class Distribution(Operator):
     moves_inputs: ClassVar[bool] = False
     is_random: ClassVar[bool] = True
 
-    def draw(self, call: Call, count: int, spread: Spread) -> np.ndarray:
+    # How many uniform numbers one draw takes.
+    fractions_per_draw: ClassVar[int] = 1
+
+    def is_samplewise(self, input_count: int) -> bool:
+        return not input_count and not self.has("shape")
+
+    def draw(self, call: Call, fractions: np.ndarray, spread: Spread) -> np.ndarray:
+        """Turn rows of numbers in [0, 1) into one row of this distribution."""
         raise NotImplementedError
 
     def run(self, call: Call, shape_like: Batch | None = None) -> Batch:
@@ -43,8 +50,12 @@ class Distribution(Operator):
             require(shapes >= 0, lambda i: f"`shape` is negative: {shapes[i].tolist()}")
         else:
             shapes = np.empty((call.batch_size, 0), np.int64)
-        sizes = shapes.prod(axis=1)
-        values = self.draw(call, int(sizes.sum()), lambda per_sample: per_sample.repeat(sizes))
+        sizes = volumes(shapes)
+        if shape_like is None and not self.has("shape"):
+            fractions = call.uniform(self.fractions_per_draw).T
+        else:
+            fractions = call.generator().random((self.fractions_per_draw, sizes.sum()))
+        values = self.draw(call, fractions, lambda per_sample: per_sample.repeat(sizes))
         data = convert(torch.from_numpy(values), to_torch_type(self.dtype))
         return Batch(data, shapes, shape_like.layout if shape_like else "").to(call.device)
 
@@ -63,8 +74,8 @@ class Uniform(Distribution, path="random.Uniform", aliases=("Uniform",)):
         if self.has("range") and self.has("values"):
             raise ValueError("give either `range` or `values`, not both")
 
-    def draw(self, call: Call, count: int, spread: Spread) -> np.ndarray:
-        fractions = call.rng.random(count)
+    def draw(self, call: Call, fractions: np.ndarray, spread: Spread) -> np.ndarray:
+        fractions = fractions[0]
         if self.has("values"):
             batch = call.per_sample("values")
             if batch is None:
@@ -91,9 +102,13 @@ class Normal(Distribution, path="random.Normal", aliases=("NormalDistribution",)
     mean: float | DataNode = 0.0
     stddev: float | DataNode = 1.0
 
-    def draw(self, call: Call, count: int, spread: Spread) -> np.ndarray:
+    fractions_per_draw: ClassVar[int] = 2
+
+    def draw(self, call: Call, fractions: np.ndarray, spread: Spread) -> np.ndarray:
         mean, stddev = spread(call.scalars("mean")), spread(call.scalars("stddev"))
-        return call.rng.standard_normal(count) * stddev + mean
+        # The Box-Muller transform.
+        radius, angle = np.sqrt(-2 * np.log1p(-fractions[0])), 2 * np.pi * fractions[1]
+        return radius * np.cos(angle) * stddev + mean
 
 
 class CoinFlip(Distribution, path="random.CoinFlip", aliases=("CoinFlip",)):
@@ -102,5 +117,5 @@ class CoinFlip(Distribution, path="random.CoinFlip", aliases=("CoinFlip",)):
     probability: float | DataNode = 0.5
     dtype: DType = DALIDataType.INT32
 
-    def draw(self, call: Call, count: int, spread: Spread) -> np.ndarray:
-        return (call.rng.random(count) < spread(call.scalars("probability"))).astype(np.int32)
+    def draw(self, call: Call, fractions: np.ndarray, spread: Spread) -> np.ndarray:
+        return (fractions[0] < spread(call.scalars("probability"))).astype(np.int32)

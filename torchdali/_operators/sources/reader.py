@@ -10,7 +10,6 @@ from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace
 from torchdali._formats.cache import RecordCache
 from torchdali._formats.sharding import RecordOrder
-from torchdali._graph.call import Call
 from torchdali._graph.source import Feed, Portion, Setup, Source
 
 
@@ -44,6 +43,7 @@ class Reader(Source):
 
     devices: ClassVar[tuple[str, ...]] = ("cpu",)
     is_random: ClassVar[bool] = True
+    samplewise: ClassVar[bool] = True
     # These tune DALI's buffers and its way of reading, not which data it reads.
     former_arguments: ClassVar[dict[str, str | None]] = dict.fromkeys(
         [
@@ -99,9 +99,11 @@ class ReaderFeed(Feed):
             self._read = cache.fetch
 
     def next(self, batch_size: int) -> Portion:
-        records = self.order.take(batch_size)
+        return self._portion(self.order.take(batch_size))
 
-        def load(call: Call) -> list[Batch]:
-            return self.dataset.outputs(records, self._read(records))
-
-        return Portion(batch_size, load)
+    def _portion(self, records: np.ndarray) -> Portion:
+        return Portion(
+            len(records),
+            load=lambda call: self.dataset.outputs(records, self._read(records)),
+            split=lambda count: [self._portion(part) for part in np.split(records, count)],
+        )

@@ -24,6 +24,7 @@ class Arithmetic(Operator, path="_Arithmetic"):
     scalars: Any
 
     optional_inputs: ClassVar[tuple[str, ...]] = ("other",)
+    samplewise: ClassVar[bool] = True
 
     def title(self) -> str:
         return f"the operator `{self.symbol}`"

@@ -18,6 +18,7 @@ class Cast(Operator, path="Cast"):
     dtype: DType
 
     extends_deferred: ClassVar[bool] = True
+    samplewise: ClassVar[bool] = True
 
     def run(self, call: Call, batch: Batch | ImageView) -> Batch | ImageView:
         dtype = to_torch_type(self.dtype)
@@ -33,6 +34,7 @@ class Transfer(Operator, path="_Transfer"):
     """``DataNode.gpu`` and ``DataNode.cpu``."""
 
     moves_inputs: ClassVar[bool] = False
+    samplewise: ClassVar[bool] = True
 
     def title(self) -> str:
         return f".{self.device}()"

@@ -20,6 +20,7 @@ class GetProperty(Operator, path="GetProperty"):
     key: Literal["source_info", "layout"]
 
     moves_inputs: ClassVar[bool] = False
+    samplewise: ClassVar[bool] = True
 
     def run(self, call: Call, batch: Batch) -> Batch:
         texts = [
@@ -36,6 +37,7 @@ class Shape(Operator, path="_Shape"):
     dtype: DType = DALIDataType.INT64
 
     moves_inputs: ClassVar[bool] = False
+    samplewise: ClassVar[bool] = True
 
     def title(self) -> str:
         return ".shape()"
