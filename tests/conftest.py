@@ -1,10 +1,10 @@
 from dataclasses import dataclass
 
 import pytest
-import torch
-
 import shim
+import torch
 from support import images
+
 from torchdali._kernels import native
 
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-
-import torchdali
 from support.images import picture
 from support.pipelines import assert_close, assert_equal, assert_parity, paths, resolve, run
+
+import torchdali
 
 IMAGES = [picture(40, 51), picture(37, 30, seed=1), picture(25, 64, seed=2)]
 MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]

@@ -1,8 +1,6 @@
 import numpy as np
 import pytest
 from PIL import Image
-
-import torchdali
 from support import images, jpeg_writer
 from support.images import encode, picture
 from support.pipelines import (
@@ -15,6 +13,8 @@ from support.pipelines import (
     resolve,
     run,
 )
+
+import torchdali
 
 RGB, RGBA = picture(90, 121), picture(33, 40, 4)
 JPEGS = [

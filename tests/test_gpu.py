@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import torch
-
-import torchdali
 from support import images
 from support.pipelines import arrays, assert_equal, assert_resampled_alike, build, paths
+
+import torchdali
 from torchdali import fn, pipeline_def, types
 from torchdali._codecs import nvjpeg
 from torchdali._kernels import cuda
@@ -101,7 +101,7 @@ FILES = [
 ]
 
 
-@pytest.mark.parametrize(("load", "on_engines"), [(0.0, 0), (0.5, 4), (1.0, 7)])
+@pytest.mark.parametrize(("load", "on_engines"), [(0.0, 0), (1.0, 7)])
 def test_hardware_engines_take_their_share(load, on_engines):
     if nvjpeg.open_decoder(torch.device("cuda", 0), hardware=True) is None:
         pytest.skip("this GPU has no JPEG engines")
@@ -112,6 +112,15 @@ def test_hardware_engines_take_their_share(load, on_engines):
         decode_with(FILES, output_type=types.GRAY, hw_decoder_load=s)[0] for s in (load, 0)
     )
     assert abs(np.array(gray, int) - exact).max() <= 2
+
+
+def test_a_share_of_the_files_goes_to_the_engines():
+    if nvjpeg.open_decoder(torch.device("cuda", 0), hardware=True) is None:
+        pytest.skip("this GPU has no JPEG engines")
+    files = [images.encode(PIXELS, quality=quality) for quality in range(20, 100)]
+    got, taken = decode_with(files, hw_decoder_load=0.25)
+    assert_near_pillow(got, files)
+    assert 8 <= taken["decode.nvjpeg_hardware"] == 80 - taken["decode.cuda"] <= 32
 
 
 def test_fancy_upsampling_keeps_files_off_the_engines():

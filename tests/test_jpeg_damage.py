@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
 from support import mutations
+
 from torchdali._codecs.jpeg_header import CUDA, HOST, UNKNOWN, parse_headers
 from torchdali._core.batch import Batch
 from torchdali._core.interop import as_tensor

@@ -4,10 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
-
-import torchdali
 from support import images, jpeg_writer
 from support.pipelines import arrays, assert_equal, build, paths
+
+import torchdali
 
 SAMPLINGS = {
     "gray": [(1, 1)],

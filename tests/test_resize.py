@@ -1,7 +1,5 @@
 import numpy as np
 import pytest
-
-import torchdali
 from support.images import encode, picture
 from support.pipelines import (
     assert_parity,
@@ -11,6 +9,8 @@ from support.pipelines import (
     resolve,
     run,
 )
+
+import torchdali
 
 IMAGES = [picture(96, 128), picture(75, 50, seed=1), picture(33, 201, seed=2)]
 FILTERS = ["NN", "LINEAR", "CUBIC", "LANCZOS3", "TRIANGULAR", "GAUSSIAN"]

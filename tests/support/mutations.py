@@ -7,9 +7,9 @@ checker: `python -m support.mutations shim|gpu COUNT`.
 import sys
 
 import numpy as np
+import shim
 import torch
 
-import shim
 import torchdali
 from support import images, jpeg_writer
 from support.pipelines import arrays, assert_equal, build, paths
@@ -88,9 +88,12 @@ def check(count, device):
     return by_kernels
 
 
-def _allocate_separately(sizes, device):
-    regions = [torch.empty(size, dtype=torch.uint8, device=device) for size in sizes]
-    return regions, [region.data_ptr() for region in regions]
+def _allocate_separately(pixel_bytes, file_bytes, scratch, plane_bytes, workspace):
+    sizes = [pixel_bytes, file_bytes, plane_bytes, *scratch]
+    regions = [torch.empty(size, dtype=torch.uint8, device=workspace.device) for size in sizes]
+    pixels, files, planes, *rest = regions
+    pixels.companions = regions[1:]
+    return jpeg_cuda.Memory(pixels, files, [part.data_ptr() for part in rest], planes.data_ptr())
 
 
 def _parse_exact_copies(count):

@@ -12,8 +12,7 @@ from torchdali._core.batch import Batch
 from torchdali._core.dtypes import type_name
 from torchdali._core.enums import DALIImageType
 from torchdali._core.errors import SampleError, require
-from torchdali._core.workspace import CPU, scratch
-from torchdali._kernels.files import ALIGNMENT
+from torchdali._core.workspace import CPU
 
 MAX_PIXELS = 1 << 28
 
@@ -96,12 +95,3 @@ class EncodedImages:
             for index, offset in zip(missing, offsets.tolist(), strict=True):
                 self._host_files[index] = data[offset : offset + self.file_sizes[index]]
         return [self._host_files[index] for index in indices.tolist()]
-
-    def on_device(self, device: torch.device) -> tuple[object, np.ndarray]:
-        """All files on ``device``, in one copy. Returns their memory and their addresses."""
-        if isinstance(self.files, ResidentFiles):
-            return self.files, self.files.addresses
-        data = self.files.data
-        memory = scratch(len(data) + ALIGNMENT, device)
-        memory[: len(data)].copy_(data, non_blocking=True)
-        return memory, self.files.offsets + memory.data_ptr()

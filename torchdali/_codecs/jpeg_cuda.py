@@ -1,29 +1,47 @@
 """Plans and launches the JPEG decoder of ``_kernels/csrc/jpeg.cu``."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 
-from torchdali._core.workspace import scratch, staging, synchronize, upload
+from torchdali._codecs.encoded import EncodedImages
+from torchdali._codecs.resident import ResidentFiles
+from torchdali._core.workspace import Workspace, staging, upload
 from torchdali._kernels import cuda
+from torchdali._kernels.files import ALIGNMENT
 
 # All as in csrc/jpeg_batch.cuh.
 _PIECE_BYTES, _SPAN_BYTES, _CHUNK_SPANS = 8192, 128, 256
 _IDCT_TILE, _COLOUR_TILE = 128, 1024
 _PAIR_BYTES = 2 * 2048 * 2
 _SHARED_CHUNK_BYTES = (_CHUNK_SPANS + 1) * (_SPAN_BYTES + 4)
-_STATUS_BYTES = 16
-IMAGE = np.dtype(
+_STATUS = np.dtype(
+    [(name, "i4") for name in ("bytes_after_end", "bad_markers", "bad_codes", "out_of_range")]
+)
+_IMAGE = np.dtype(
     [
-        *[("file", "i8"), ("pixels_at", "i8"), ("file_size", "i4"), ("segments", "i4")],
+        *[("file_at", "i8"), ("pixels_at", "i8"), ("file_size", "i4"), ("segments", "i4")],
         *[(name, "i4", 2) for name in ("mcus", "first_mcu", "mcu_count", "corner", "size")],
     ]
 )
 
 
-def _plan(headers: np.ndarray, images: np.ndarray) -> np.ndarray:
+def _describe(
+    headers: np.ndarray, corner: np.ndarray, window: np.ndarray, images: np.ndarray
+) -> np.ndarray:
     """Complete ``images``. Returns what each needs of everything in the ``Share`` enumeration."""
-    luma, chroma, size = headers["luma_blocks"], headers["chroma_blocks"], headers["size"]
-    corner, window = images["corner"], images["size"]
+    # One row per axis, because NumPy is slow on rows of two.
+    luma, chroma, size, corner, window = (
+        np.maximum(pairs.T, least, order="C")
+        for pairs, least in [
+            (headers["luma_blocks"], 1),
+            (headers["chroma_blocks"], 1),
+            (headers["size"], 1),
+            (corner, 0),
+            (window, 0),
+        ]
+    )
     mcu_size = 8 * luma
     # Upsampling a pixel's chroma looks at its neighbours'.
     margin = luma != chroma
@@ -31,16 +49,16 @@ def _plan(headers: np.ndarray, images: np.ndarray) -> np.ndarray:
     first = np.maximum(corner - margin, 0) // mcu_size
     count = (np.minimum(corner + window + margin, size) - 1) // mcu_size + 1 - first
     interval = headers["restart_interval"]
-    segments = (mcus[:, 0] * mcus[:, 1] - 1) // np.where(interval, interval, 1 << 30) + 1
-    images["mcus"], images["first_mcu"], images["mcu_count"] = mcus, first, count
-    images["segments"] = segments
+    segments = (mcus[0] * mcus[1] - 1) // np.where(interval, interval, 1 << 30) + 1
+    images["mcus"], images["first_mcu"], images["mcu_count"] = mcus.T, first.T, count.T
+    images["corner"], images["size"], images["segments"] = corner.T, window.T, segments
 
     scan_bytes = images["file_size"] - headers["scan_at"]
     cells = scan_bytes // _SPAN_BYTES
     chroma_planes = headers["components"] - 1
-    luma_blocks, chroma_blocks = luma[:, 0] * luma[:, 1], chroma[:, 0] * chroma[:, 1]
+    luma_blocks, chroma_blocks = luma[0] * luma[1], chroma[0] * chroma[1]
     mcu_blocks = luma_blocks + chroma_planes * chroma_blocks
-    window_mcus = count[:, 0] * count[:, 1]
+    window_mcus = count[0] * count[1]
     luma_tiles = (window_mcus * luma_blocks - 1) // _IDCT_TILE + 1
     chroma_tiles = (window_mcus * chroma_blocks - 1) // _IDCT_TILE + 1
     return np.array(
@@ -48,67 +66,133 @@ def _plan(headers: np.ndarray, images: np.ndarray) -> np.ndarray:
             (scan_bytes + 15) // _PIECE_BYTES + 1,
             (cells + segments - 1) // _CHUNK_SPANS + 1,
             luma_tiles + chroma_planes * chroma_tiles,
-            (window[:, 0] * window[:, 1] - 1) // (4 * _COLOUR_TILE) + 1,
+            (window[0] * window[1] - 1) // (4 * _COLOUR_TILE) + 1,
             segments + 1,
             # Bit readers look a few words past the end.
             (cells + 2) * _SPAN_BYTES,
-            count[:, 0] * mcus[:, 1] * mcu_blocks,
+            count[0] * mcus[1] * mcu_blocks,
             window_mcus * mcu_blocks,
         ],
         np.int64,
     )
 
 
-def decode(
-    headers: np.ndarray, images: np.ndarray, pixels: torch.Tensor, luma_only: bool
-) -> np.ndarray:
-    """Decode a window of each image into ``pixels`` as RGBX, and wait for the result.
+class Memory(NamedTuple):
+    """One wave's device memory. ``pixels`` keeps all of it alive."""
+
+    pixels: torch.Tensor
+    files: torch.Tensor
+    scratch: list[int]
+    planes: int
+
+
+def _allocate(
+    pixel_bytes: int, file_bytes: int, scratch: list[int], plane_bytes: int, workspace: Workspace
+) -> Memory:
+    """Only the last kernel writes pixels, and it only reads planes: the rest lies under them."""
+    starts, end = [], file_bytes
+    for size in scratch:
+        starts.append(-(-end // 256) * 256)
+        end = starts[-1] + size
+    planes_at = -(-max(end, pixel_bytes) // 256) * 256
+    arena = workspace.arena(planes_at + plane_bytes)
+    base = arena.data_ptr()
+    return Memory(arena, arena, [base + start for start in starts], base + planes_at)
+
+
+class CudaDecoder:
+    """Decodes windows of the ``chosen`` images to RGBX, in equal ``waves`` of images.
+
+    All waves are planned at once, so that launching one takes almost no Python.
 
     Args:
-        headers: of files of kind ``CUDA``.
-        images: ``IMAGE`` records with the file, the window and its place in ``pixels`` set.
-
-    Returns:
-        Which images are damaged. Their windows hold nothing of use.
+        corner, size: each window. Their x values are multiples of four.
+        regions: where each window goes in its wave's pixels.
     """
-    device, count = pixels.device, len(images)
-    shares = _plan(headers, images)
-    ends = shares.cumsum(axis=1)
-    pieces, chunks, idct_tiles, colour_tiles, segments, clean, starts, blocks = ends[:, -1].tolist()
-    statuses = np.zeros(count * _STATUS_BYTES, np.uint8)
-    sent, (status_address, *tables) = upload([statuses, headers, images, ends - shares], device)
 
-    span_bytes = 4 * _CHUNK_SPANS * chunks
-    # In the order of the fields of Batch.
-    regions = [3 * _PAIR_BYTES * count, 8 * pieces, 4 * segments, clean, span_bytes, 4 * chunks]
-    regions += [span_bytes, 3 * span_bytes, 8 * starts, 64 * blocks]
-    _memory, addresses = _allocate(regions, device)
-    table_bytes = (int(headers["pair"].max()) + 1) * _PAIR_BYTES
-    cuda.load("jpeg.cu", (), device).launch(
-        [
-            ("build_tables", 6 * count, 256, 0),
-            ("count_markers", pieces, 256, 0),
-            ("unstuff", pieces, 256, 0),
-            ("synchronise", chunks, _CHUNK_SPANS, table_bytes + _SHARED_CHUNK_BYTES),
-            ("stitch", count, 256, table_bytes),
-            ("find_blocks", chunks, _CHUNK_SPANS, table_bytes + _SHARED_CHUNK_BYTES),
-            ("accumulate_dc", 3 * count, 256, 0),
-            ("transform_blocks", idct_tiles, _IDCT_TILE, 0),
-            ("convert_colour", colour_tiles, 256, 0),
-        ],
-        [count, luma_only, *tables, status_address, *addresses, pixels.data_ptr()],
-    )
-    report = staging(len(statuses), device).copy_(sent[: len(statuses)], non_blocking=True)
-    synchronize(device)
-    _, bad_markers, bad_codes, out_of_range = report.numpy().view(np.int32).reshape(count, -1).T
-    return bad_markers | bad_codes | out_of_range != 0
+    def __init__(
+        self,
+        encoded: EncodedImages,
+        chosen: np.ndarray,
+        corner: np.ndarray,
+        size: np.ndarray,
+        regions: np.ndarray,
+        luma_only: bool,
+        waves: int,
+        workspace: Workspace,
+    ) -> None:
+        self._files, self._luma_only, self._workspace = encoded.files, luma_only, workspace
+        self._count = count = len(encoded) // waves
+        images = np.zeros(len(encoded), _IMAGE)
+        images["pixels_at"], images["file_size"] = regions, encoded.file_sizes
+        self._uploads: list[list[int]] = []
+        if isinstance(self._files, ResidentFiles):
+            images["file_at"] = self._files.addresses
+        else:
+            offsets = self._files.offsets.reshape(waves, count)
+            begins = offsets.min(axis=1)
+            ends = (offsets + encoded.file_sizes.reshape(waves, count)).max(axis=1)
+            images["file_at"] = (offsets - begins[:, None]).ravel()
+            self._uploads = np.stack([begins, ends], axis=1).tolist()
+        shares = _describe(encoded.headers, corner, size, images) * chosen
+        shares = shares.reshape(-1, waves, count).transpose(1, 0, 2)
+        ends = shares.cumsum(axis=2)
+        self._totals = ends[:, :, -1].tolist()
+        # To the kernels, the images of other decoders look damaged from the start.
+        statuses = np.zeros(len(encoded), _STATUS)
+        statuses["bad_markers"] = ~chosen
+        tables = [encoded.headers, images, np.ascontiguousarray(ends - shares), statuses]
+        self._tables, addresses = upload(tables, workspace.device)
+        self._table_rows = [(a, t.nbytes // waves) for a, t in zip(addresses, tables, strict=True)]
+        self._table_bytes = (int(encoded.headers["pair"].max()) + 1) * _PAIR_BYTES
+        # The last kernel writes straight to this host memory, which saves a copy for every wave.
+        self._report = staging(len(encoded), workspace.device)
+        self._flags = self._report.numpy().reshape(waves, count)
+        self._flags[:] = 0
+        self._module = cuda.load("jpeg.cu", (), workspace.device)
 
+    def launch(self, wave: int, pixel_bytes: int) -> torch.Tensor:
+        """Queue one wave. Returns the tensor that will hold its pixels."""
+        count = self._count
+        pieces, chunks, idct_tiles, colour_tiles, segments, clean, starts, blocks = self._totals[
+            wave
+        ]
+        span_bytes = 4 * _CHUNK_SPANS * chunks
+        # In the order of the fields of Batch.
+        scratch = [3 * _PAIR_BYTES * count, 8 * pieces, 4 * segments, clean, span_bytes, 4 * chunks]
+        scratch += [span_bytes, 3 * span_bytes, 8 * starts]
+        begin, end = self._uploads[wave] if self._uploads else (0, 0)
+        memory = _allocate(
+            pixel_bytes, end - begin + ALIGNMENT, scratch, 64 * blocks, self._workspace
+        )
+        if self._uploads:
+            memory.files[: end - begin].copy_(self._files.data[begin:end], non_blocking=True)
+        chunk_bytes = self._table_bytes + _SHARED_CHUNK_BYTES
+        self._module.launch(
+            [
+                ("build_tables", 6 * count, 256, 0),
+                ("count_markers", pieces, 256, 0),
+                ("unstuff", pieces, 256, 0),
+                ("synchronise", chunks, _CHUNK_SPANS, chunk_bytes),
+                ("stitch", count, 256, self._table_bytes),
+                ("find_blocks", chunks, _CHUNK_SPANS, chunk_bytes),
+                ("accumulate_dc", 3 * count, 256, 0),
+                ("transform_blocks", idct_tiles, _IDCT_TILE, 0),
+                ("convert_colour", colour_tiles, 256, 0),
+            ],
+            [
+                count,
+                self._luma_only,
+                memory.files.data_ptr() if self._uploads else 0,
+                *(address + wave * row_bytes for address, row_bytes in self._table_rows),
+                *memory.scratch,
+                memory.planes,
+                memory.pixels.data_ptr(),
+                self._report.data_ptr() + wave * count,
+            ],
+        )
+        return memory.pixels
 
-def _allocate(sizes: list[int], device: torch.device) -> tuple[object, list[int]]:
-    """Scratch regions of ``sizes`` bytes. Returns what keeps them alive, and their addresses."""
-    starts, total = [], 0
-    for size in sizes:
-        starts.append(total)
-        total += -(-size // 256) * 256
-    memory = scratch(total, device)
-    return memory, [memory.data_ptr() + start for start in starts]
+    def rejected(self, wave: int) -> list[int]:
+        """The images of a finished wave that are damaged. Their windows hold nothing of use."""
+        return [wave * self._count + index for index in self._flags[wave].nonzero()[0].tolist()]

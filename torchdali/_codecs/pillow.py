@@ -81,7 +81,7 @@ def describe(file: np.ndarray) -> Description:
     return Description(size, channels, orientation, deep)
 
 
-def decode(file: np.ndarray, image_type: DALIImageType, box: tuple[int, ...]) -> np.ndarray:
+def decode(file: np.ndarray, image_type: DALIImageType, box: list[int]) -> np.ndarray:
     """The (left, top, right, bottom) box of any image, with one to four channels of bytes."""
     image: Image.Image = _open(file)
     file_format = image.format or ""
@@ -117,9 +117,7 @@ def _to_gray(pixels: np.ndarray, file_format: str) -> np.ndarray:
     return (0.299 * red + 0.587 * green + 0.114 * blue + 0.5).astype(np.uint8)
 
 
-def decode_jpeg(
-    file: np.ndarray, header: np.void, luma_only: bool, box: tuple[int, ...]
-) -> np.ndarray:
+def decode_jpeg(file: np.ndarray, header: np.void, luma_only: bool, box: list[int]) -> np.ndarray:
     """Like ``decode`` for a JPEG whose header we know, but all in one call without the GIL."""
     left, top, right, bottom = box
     height, width = header["size"].tolist()

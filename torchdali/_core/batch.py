@@ -149,6 +149,8 @@ class Batch:
 
     def split(self, count: int) -> list[Batch]:
         """``count`` equal runs of the samples of a packed batch, as views."""
+        if count == 1:
+            return [self]
         size = len(self) // count
         parts = self.data.split(self.sizes.reshape(count, size).sum(axis=1).tolist())
         runs = [slice(index * size, (index + 1) * size) for index in range(count)]

@@ -22,6 +22,7 @@ class Workspace:
     Attributes:
         device: where ``gpu`` and ``mixed`` operators run; the CPU if there is no CUDA device.
         paths: how many samples took each code path, such as ``"decode.cuda"``.
+        bytes_per_sample: by type of device, the most that one step has lately needed.
     """
 
     def __init__(self, device: torch.device, num_threads: int) -> None:
@@ -31,12 +32,27 @@ class Workspace:
         # Held around native calls that start threads, so that concurrent batches together stay
         # within num_threads.
         self.native_threads = threading.Lock()
+        self.bytes_per_sample = {"cpu": 0, "cuda": 0}
+        self._arena_bytes = 0
         self._paths_lock = threading.Lock()
         self._pool = ThreadPoolExecutor(num_threads, "torchdali-worker")
 
     def count(self, path: str, samples: int) -> None:
         with self._paths_lock:
             self.paths[path] += samples
+
+    def observe(self, device: torch.device, bytes_per_sample: int) -> None:
+        peaks = self.bytes_per_sample
+        peaks[device.type] = max(peaks[device.type], bytes_per_sample)
+
+    def arena(self, size: int) -> torch.Tensor:
+        """At least ``size`` bytes on the device; usually as many as last time, which the allocator
+        then has ready.
+        """
+        chosen = self._arena_bytes
+        if not size <= chosen <= 3 * size:
+            self._arena_bytes = chosen = size + size // 4
+        return empty(chosen, torch.uint8, self.device)
 
     def start(self, task: Callable[[Any], None], items: Iterable[Any]) -> list[Future[None]]:
         """Begin ``task(item)`` for every item on the worker threads."""
@@ -109,8 +125,8 @@ def upload(tables: list[np.ndarray], device: torch.device) -> tuple[torch.Tensor
 
 def synchronize(device: torch.device) -> None:
     """Wait for the current stream, asleep: CUDA's default wait would burn a core."""
-    if device.type == "cuda":
+    if device.type == "cuda" and not (stream := torch.cuda.current_stream(device)).query():
         done = torch.cuda.Event(blocking=True)
-        done.record(torch.cuda.current_stream(device))
+        done.record(stream)
         with turns.waiting():
             done.synchronize()

@@ -1,11 +1,12 @@
-"""Runs several batches at once, each on a thread and a CUDA stream of its own."""
+"""Runs a program on several threads and CUDA streams at once."""
 
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -15,105 +16,170 @@ from torchdali._core.batch import Batch
 from torchdali._core.interop import as_stream
 from torchdali._core.workspace import CPU, Workspace, synchronize
 from torchdali._engine.program import Program, Slot
-from torchdali._graph.call import Call
+from torchdali._graph.call import Call, Deferred
 from torchdali._graph.node import Node
 from torchdali._graph.source import Portion
 
 # One batch's outputs, or why there are none.
 Outcome = list[Batch] | Exception
+# For each output, a function that gives one wave of it.
+Plan = list[Callable[[int], Batch]]
 
 # torch caches memory per stream, so all pipelines share as few streams as they can.
-_idle_streams: defaultdict[torch.device, list[torch.cuda.Stream]] = defaultdict(list)
+_idle_streams: defaultdict[tuple[torch.device, str], list[torch.cuda.Stream]] = defaultdict(list)
 
 
 @contextmanager
-def _own_stream(device: torch.device) -> Iterator[None]:
+def _own_stream(device: torch.device, role: str) -> Iterator[None]:
     """Run on a stream that nothing else uses, and wait for it at the end."""
     if device.type != "cuda":
         yield
         return
     try:
-        stream = _idle_streams[device].pop()
+        stream = _idle_streams[device, role].pop()
     except IndexError:
         # High priority keeps our short kernels from queueing behind the model's.
-        stream = torch.cuda.Stream(device, priority=-1)
+        stream = torch.cuda.Stream(device, priority=int(os.environ.get("PRIO", "-1")))
     # The thread is ours, so there is nothing to restore. This also selects the device.
     torch.cuda.set_stream(stream)
     try:
         yield
     finally:
         synchronize(device)
-        _idle_streams[device].append(stream)
+        _idle_streams[device, role].append(stream)
+
+
+@dataclass
+class Work:
+    """Samples that the sources have chosen. Their results depend on nothing else.
+
+    Attributes:
+        position: how many samples came before them.
+    """
+
+    portions: dict[Node, Portion]
+    size: int
+    position: int
+
+    def part(self, index: int, count: int) -> "Work":
+        size = self.size // count
+        shares = {node: p.split(count)[index] for node, p in self.portions.items() if p.split}
+        return Work(shares, size, self.position + index * size)
 
 
 class Executor:
-    """Once its sources have chosen their data, a batch depends on nothing but its position.
+    """Runs work in waves: one or more batches, on a thread and a stream of their own.
 
     Attributes:
-        bytes_per_sample: the most that any step has been seen to need.
+        wave_bytes_per_sample: what the last deferred outputs needed.
     """
 
     def __init__(self, program: Program, workspace: Workspace, lanes: int) -> None:
         self._program, self._workspace = program, workspace
         self._lanes = ThreadPoolExecutor(lanes, "torchdali-lane")
+        self._planners = ThreadPoolExecutor(2, "torchdali-planner")
         # On the CPU the operators themselves are the work, and should overlap.
-        self._turn = threading.Lock() if workspace.device.type == "cuda" and os.environ.get("TURN","1")=="1" else None
-        self.bytes_per_sample = 0
+        self._turn = threading.Lock() if workspace.device.type == "cuda" else None
+        self.wave_bytes_per_sample = 0
 
-    def submit(
-        self, portions: dict[Node, Portion], size: int, position: int, batches: int
+    def submit(self, work: Work, batches: int) -> Future[list[Outcome]]:
+        """Run ``work`` as one wave of that many batches."""
+        return self._lanes.submit(self._run_alone, work, batches)
+
+    def plan(self, work: Work, waves: int) -> Future[Plan]:
+        """Do all of ``work`` but the computing of deferred outputs, for several waves at once."""
+        return self._planners.submit(self._plan_ahead, work, waves)
+
+    def submit_planned(
+        self, plan: Future[Plan], work: Work, wave: int, waves: int, batches: int
     ) -> Future[list[Outcome]]:
-        """Start on ``size`` samples, which are to be returned as that many ``batches``."""
-        return self._lanes.submit(self._run_group, portions, size, position, batches)
+        return self._lanes.submit(self._run_planned, plan, work, wave, waves, batches)
 
-    def _run_group(
-        self, portions: dict[Node, Portion], size: int, position: int, batches: int
+    def _plan_ahead(self, work: Work, waves: int) -> Plan:
+        with turns.taking(self._turn), _own_stream(self._workspace.device, "plan"):
+            return self._plan(work, waves)
+
+    def _run_planned(
+        self, plan: Future[Plan], work: Work, wave: int, waves: int, batches: int
     ) -> list[Outcome]:
         try:
-            with turns.taking(self._turn), _own_stream(self._workspace.device):
-                outputs = self._run(portions, size, position)
-                if batches == 1:
-                    return [outputs]
-                parts = zip(*(output.split(batches) for output in outputs), strict=True)
-                return [list(part) for part in parts]
+            outputs = plan.result()
+            with _own_stream(self._workspace.device, "run"):
+                return _split([output(wave) for output in outputs], batches)
+        except Exception:
+            # Without the other waves it will either succeed, or say what is wrong with it.
+            pass
+        return self._run_alone(work.part(wave, waves), batches)
+
+    def _run_alone(self, work: Work, batches: int) -> list[Outcome]:
+        try:
+            with turns.taking(self._turn), _own_stream(self._workspace.device, "run"):
+                return _split([output(0) for output in self._plan(work, 1)], batches)
         except Exception as error:
             if batches == 1:
                 return [error]
-        # Only the batch with the bad sample may fail, so now each runs alone.
-        size //= batches
-        shares = {node: p.split(batches) for node, p in portions.items() if p.split}
-        return [
-            self._run_group({n: s[i] for n, s in shares.items()}, size, position + i * size, 1)[0]
-            for i in range(batches)
-        ]
+        # Only the batch with the bad sample may fail.
+        return [self._run_alone(work.part(index, batches), 1)[0] for index in range(batches)]
 
-    def _run(self, portions: dict[Node, Portion], size: int, position: int) -> list[Batch]:
+    def _plan(self, work: Work, waves: int) -> Plan:
         workspace = self._workspace
         values: dict[Slot, Any] = {}
+        deferred: dict[Slot, Callable[[int], Batch]] = {}
+        wave_bytes = 0
         for step in self._program.steps:
             node = step.node
             call = Call(
                 node.operator,
-                size,
+                work.size,
                 CPU if node.device == "cpu" else workspace.device,
                 workspace,
                 {name: values[slot] for name, slot in step.arguments.items()},
-                (step.seed, position),
+                (step.seed, work.position),
                 node.location,
             )
-            if node in portions:
-                results = call.guard(portions[node].load, call)
+            if node in work.portions:
+                with call.reporting():
+                    results: list[Any] = work.portions[node].load(call)
             else:
-                results = call.execute([values[slot] for slot in step.inputs], step.fused)
-            self.bytes_per_sample = max(self.bytes_per_sample, results[0].nbytes // size)
-            for index, result in enumerate(results):
-                values[node, index] = result
+                inputs = [values[slot] for slot in step.inputs]
+                results = call.execute(inputs, step.fused or step.final)
+            values.update(((node, index), result) for index, result in enumerate(results))
+            if not isinstance(results[0], Deferred):
+                workspace.observe(results[0].device, results[0].nbytes // work.size)
+            elif step.final:
+                wave_bytes += results[0].nbytes
+                deferred[node, 0] = _in_waves(values.pop((node, 0)), waves, call)
             for slot in step.expired:
                 del values[slot]
-        return _separate([values[slot].packed() for slot in self._program.outputs])
+        self.wave_bytes_per_sample = max(wave_bytes // work.size, 1)
+        slots = [slot for slot in self._program.outputs if slot not in deferred]
+        ready = iter(_separate([values[slot].packed() for slot in slots]))
+        return [
+            deferred.get(slot) or next(ready).split(waves).__getitem__
+            for slot in self._program.outputs
+        ]
 
     def close(self) -> None:
         self._lanes.shutdown(wait=False, cancel_futures=True)
+        self._planners.shutdown(wait=False, cancel_futures=True)
+
+
+def _in_waves(output: Deferred, waves: int, call: Call) -> Callable[[int], Batch]:
+    with call.reporting():
+        compute = output.prepare(waves)
+    sources, size = output.sources, call.batch_size // waves
+
+    def compute_wave(wave: int) -> Batch:
+        with call.reporting():
+            batch = compute(wave)
+        batch.sources = sources and sources.take(slice(wave * size, (wave + 1) * size))
+        return batch
+
+    return compute_wave
+
+
+def _split(outputs: list[Batch], batches: int) -> list[Outcome]:
+    return [list(part) for part in zip(*(output.split(batches) for output in outputs), strict=True)]
 
 
 def _separate(outputs: list[Batch]) -> list[Batch]:

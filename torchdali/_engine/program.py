@@ -24,6 +24,7 @@ class Step:
 
     Attributes:
         fused: its output may stay uncomputed, for its only consumer to extend.
+        final: its output is one of the pipeline's and has no consumer, so it may be made last.
         expired: the values that no later step needs.
     """
 
@@ -32,6 +33,7 @@ class Step:
     arguments: dict[str, Slot]
     seed: int
     fused: bool
+    final: bool
     expired: list[Slot]
 
 
@@ -63,6 +65,7 @@ class Program:
                 {name: slot_of(data) for name, data in node.arguments.items()},
                 seeds.get(node, 0),
                 fuse and (node, 0) in last_use and _extends(consumers[node, 0], node),
+                (node, 0) not in consumers and self.outputs.count((node, 0)) == 1,
                 [
                     slot
                     for slot in dict.fromkeys(map(slot_of, node.dependencies))

@@ -3,20 +3,22 @@
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 
 from torchdali._core.batch import Batch
 from torchdali._core.errors import OperatorError
 from torchdali._core.workspace import Workspace
-from torchdali._engine.executor import Executor, Outcome
+from torchdali._engine.executor import Executor, Outcome, Work
 from torchdali._engine.program import Program
 from torchdali._graph.call import explain
 from torchdali._graph.node import Node
 from torchdali._graph.source import Feed, Portion, Setup, Source
 
-# A batch costs about the same host time and GPU latency whatever its size, so small ones are run
-# together, up to these limits.
-import os
-_GROUP_SAMPLES, _GROUP_BYTES = int(os.environ.get("GROUP","256")), int(os.environ.get("GROUP","256")) << 20
+# On a GPU the host is the limit, and its cost per call hardly depends on the number of samples. So
+# small batches run together as a wave, and waves are planned together as a group. Neither has any
+# effect on results. These are the limits, in samples and in bytes.
+_WAVE_SAMPLES, _WAVE_BYTES = 256, 256 << 20
+_GROUP_SAMPLES, _GROUP_BYTES = 2048, {"cpu": 240 << 20, "cuda": 128 << 20}
 
 
 def _gains_from_groups(workspace: Workspace) -> bool:
@@ -52,10 +54,13 @@ class Scheduler:
                     raise explain(error, source, step.node.location) from error
         self._leaders = {node: feed for node, feed in self.feeds.items() if feed.sets_batch_size}
         self.is_autonomous = not self._leaders and not has_iter_setup
-        self.depth = depth + int(os.environ.get('EXTRA','1')) * (self.is_autonomous and depth > 1)
-        self._groups_batches = self.is_autonomous and program.is_samplewise and _gains_from_groups(workspace)
+        self.depth = depth
+        self._groups_batches = (
+            self.is_autonomous and program.is_samplewise and _gains_from_groups(workspace)
+        )
         self._executor = Executor(program, workspace, self.depth)
         self._pending: deque[Future[list[Outcome]]] = deque()
+        self._planned: deque[Callable[[], Future[list[Outcome]]]] = deque()
         self._position = 0
         self._epoch_ended = False
 
@@ -77,10 +82,7 @@ class Scheduler:
                     raise explain(cause, starved[0].operator, starved[0].location)
                 if starved:
                     return
-                batches, position = self._group_size(), self._position
-                self._position += batches * self._batch_size
-                portions, size = self._advance(batches * self._batch_size)
-                self._pending.append(self._executor.submit(portions, size, position, batches))
+                self._pending.append(self._start_wave())
             except StopIteration:
                 self._epoch_ended = True
             except Exception as error:
@@ -89,14 +91,34 @@ class Scheduler:
                 self._pending[-1].set_result([error])
                 return
 
-    def _group_size(self) -> int:
-        """How many batches to run as one. It has no effect on their contents."""
-        sample_bytes = self._executor.bytes_per_sample
-        if not self._groups_batches or not sample_bytes:
-            return 1
-        return max(min(_GROUP_SAMPLES, _GROUP_BYTES // sample_bytes) // self._batch_size, 1)
+    def _start_wave(self) -> Future[list[Outcome]]:
+        batches, waves = self._grouping()
+        # Staying a whole group ahead hides its reading and planning.
+        while waves > 1 and len(self._planned) <= waves:
+            work = self._advance(waves * batches * self._batch_size)
+            plan, submit = self._executor.plan(work, waves), self._executor.submit_planned
+            self._planned += [partial(submit, plan, work, i, waves, batches) for i in range(waves)]
+        if self._planned:
+            return self._planned.popleft()()
+        return self._executor.submit(self._advance(batches * self._batch_size), batches)
 
-    def _advance(self, samples: int) -> tuple[dict[Node, Portion], int]:
+    def _grouping(self) -> tuple[int, int]:
+        """Batches per wave and waves per group, going by the memory that samples have needed."""
+        deferred_bytes, peaks = (
+            self._executor.wave_bytes_per_sample,
+            self.workspace.bytes_per_sample,
+        )
+        if not self._groups_batches or not deferred_bytes:
+            return 1, 1
+        samples = min(_GROUP_SAMPLES, *(_GROUP_BYTES[kind] // (peaks[kind] + 1) for kind in peaks))
+        for kind in peaks:
+            peaks[kind] -= peaks[kind] // 512  # One huge image is forgotten in time.
+        wave_samples = min(_WAVE_SAMPLES, _WAVE_BYTES // deferred_bytes, samples)
+        batches = max(wave_samples // self._batch_size, 1)
+        return batches, max(samples // (batches * self._batch_size), 1)
+
+    def _advance(self, samples: int) -> Work:
+        position, self._position = self._position, self._position + samples
         portions: dict[Node, Portion] = {}
         failures: list[Exception] = []
         # Every source is asked even if one fails, or images and labels would fall out of step.
@@ -118,7 +140,7 @@ class Scheduler:
                 portions[node] = feed.next(size)
         if errors:
             raise errors[0]
-        return portions, size
+        return Work(portions, size, position)
 
     def take(self) -> list[Batch]:
         """Wait for the oldest batch. Raises ``StopIteration`` if the epoch has none left."""

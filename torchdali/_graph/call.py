@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -19,7 +20,6 @@ from torchdali._core.workspace import CPU, Workspace
 if TYPE_CHECKING:
     from torchdali._graph.operator import Operator
 
-_T = TypeVar("_T")
 _seed_sequence = lru_cache(256)(np.random.SeedSequence)
 
 
@@ -32,6 +32,10 @@ class Deferred(ABC):
     @abstractmethod
     def nbytes(self) -> int:
         """Roughly the memory that computing it takes."""
+
+    @abstractmethod
+    def prepare(self, waves: int) -> Callable[[int], Batch]:
+        """Do all the planning. Returns a function that computes one of that many equal runs."""
 
     @abstractmethod
     def compute(self) -> Batch: ...
@@ -102,7 +106,8 @@ class Call:
         """Run the operator. With ``defer``, an output may be ``Deferred``."""
         for value in inputs:
             self.sources = value.sources if self.sources is None else self.sources
-        return self.guard(self._execute, inputs, defer)
+        with self.reporting():
+            return self._execute(inputs, defer)
 
     def _execute(self, inputs: Sequence[Batch | Deferred], defer: bool) -> list[Any]:
         if self.operator.moves_inputs:
@@ -116,10 +121,11 @@ class Call:
                 output.sources = self.sources
         return outputs
 
-    def guard(self, function: Callable[..., _T], *arguments: Any) -> _T:
-        """Call ``function``, and report a failure as this operator's."""
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Report a failure as this operator's."""
         try:
-            return function(*arguments)
+            yield
         except (OperatorError, torch.OutOfMemoryError, MemoryError):
             raise
         except Exception as error:

@@ -1,18 +1,22 @@
 """Compiles the CUDA sources with NVRTC on first use, caches the code on disk, and launches it."""
 
 import contextlib
+import ctypes
 import functools
 import hashlib
+import itertools
 import os
 import tempfile
 import threading
 import warnings
+from array import array
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
+
+from torchdali._kernels import native
 
 SOURCES = Path(__file__).parent / "csrc"
 
@@ -118,35 +122,45 @@ class Module:
 
         self._driver = driver
         self._device = device
-        self._functions: dict[tuple[str, bool], Any] = {}
+        self._launch_kernel = native.library() and ctypes.CDLL("libcuda.so.1").cuLaunchKernel
+        self._functions: dict[tuple[str, bool], int] = {}
         code = cached_code(name, defines, _architecture(device))
         with torch.cuda.device(device):
             # Any runtime call makes torch's context current for the driver calls of this thread.
             torch.cuda.current_stream().query()
             self._module = _unwrap(driver.cuModuleLoadData(code))
 
-    def _function(self, name: str, large: bool) -> Any:
+    def _function(self, name: str, large: bool) -> int:
         if (name, large) not in self._functions:
             driver = self._driver
             function = _unwrap(driver.cuModuleGetFunction(self._module, name.encode()))
             if large:
                 limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 _unwrap(driver.cuFuncSetAttribute(function, limit, _MOST_SHARED_BYTES))
-            self._functions[name, large] = function
+            self._functions[name, large] = int(function)
         return self._functions[name, large]
 
     def launch(self, launches: Sequence[Launch], fields: Sequence[int]) -> None:
         """Queue kernels on the current stream. Each takes one struct of the 8-byte ``fields``."""
-        # The driver wants the address of a list of argument addresses.
-        memory = np.array([0, *fields], np.int64)
-        address = memory.ctypes.data
-        memory[0] = address + 8
-        stream = self._driver.CUstream(torch.cuda.current_stream(self._device).cuda_stream)
-        for name, blocks, threads, shared_bytes in launches:
-            if blocks:
-                function = self._function(name, shared_bytes > _USUAL_SHARED_BYTES)
-                grid = (blocks, 1, 1, threads, 1, 1, shared_bytes)
-                _unwrap(self._driver.cuLaunchKernel(function, *grid, stream, address, 0))
+        rows = [
+            (self._function(name, shared > _USUAL_SHARED_BYTES), blocks, threads, shared)
+            for name, blocks, threads, shared in launches
+            if blocks
+        ]
+        arguments = array("q", fields)
+        address = arguments.buffer_info()[0]
+        stream = torch.cuda.current_stream(self._device).cuda_stream
+        if (helper := native.library()) is not None:
+            table = array("q", itertools.chain(*rows))
+            where = self._launch_kernel, table.buffer_info()[0], address, stream
+            _unwrap((self._driver.CUresult(helper.launch_kernels(*where, len(rows))), None))
+            return
+        addresses = array("q", [address])
+        for function, blocks, threads, shared in rows:
+            grid = (blocks, 1, 1, threads, 1, 1, shared)
+            _unwrap(
+                self._driver.cuLaunchKernel(function, *grid, stream, addresses.buffer_info()[0], 0)
+            )
 
 
 def load(name: str, defines: Defines, device: torch.device) -> Module:

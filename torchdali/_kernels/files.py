@@ -18,7 +18,8 @@ from torchdali._kernels import native
 # Files start on such boundaries and are padded up to one, so that kernels can load whole vectors.
 ALIGNMENT = 16
 # Starting a thread costs about as much as reading this much from the page cache.
-_BYTES_PER_THREAD = 1 << 20
+_BYTES_PER_THREAD, _FILES_PER_THREAD = 1 << 20, 16
+_CAUSES = {errno.EINVAL: "it is not a regular file", errno.EAGAIN: "it changed while being read"}
 
 
 def padded(sizes: np.ndarray) -> np.ndarray:
@@ -30,39 +31,32 @@ class FileReader:
 
     def __init__(self, root: str) -> None:
         self._root = os.path.join(os.path.abspath(root), "")
-        self._mean_size = 128 << 10
 
     def read(self, names: StringTable, workspace: Workspace) -> Batch:
         helper = native.library()
         if helper is None:
             return self._read_in_python(names, workspace)
-        count = len(names)
-        results = np.zeros((3, count), np.int64)
-        offsets, sizes, errors = results
-        # Guessing the total saves a pass over the files; a guess that is too low costs a retry.
-        needed = self._mean_size * count
-        while True:
-            buffer = staging(1 << (needed + needed // 8).bit_length(), workspace.device)
-            threads = min(workspace.num_threads, max(count // 8, needed // _BYTES_PER_THREAD))
+        table = np.zeros((3, len(names)), np.int64)
+        sizes, errors, offsets = table
+        where = os.fsencode(self._root), names.blob, names.starts.ctypes.data, table.ctypes.data
+
+        def visit(buffer: int | None, threads: int) -> None:
             with turns.waiting(), workspace.native_threads:
-                needed = helper.read_files(
-                    os.fsencode(self._root),
-                    names.blob,
-                    names.starts.ctypes.data,
-                    count,
-                    buffer.data_ptr(),
-                    len(buffer),
-                    results.ctypes.data,
-                    threads,
-                )
+                helper.visit_files(*where, buffer, len(names), min(threads, workspace.num_threads))
             if errors.any():
                 index = int(np.flatnonzero(errors)[0])
                 raise self._failure(names, index, int(errors[index]))
-            if needed <= len(buffer):
-                break
-        self._mean_size = (self._mean_size + needed // count) // 2
-        workspace.count("read.native", count)
-        return Batch(buffer[:needed], sizes[:, None], "", names, offsets)
+
+        visit(None, len(names) // _FILES_PER_THREAD)
+        offsets[:] = starts_of(padded(sizes))
+        total = int(padded(sizes).sum())
+        buffer = staging(total, workspace.device)
+        if total:
+            visit(
+                buffer.data_ptr(), max(len(names) // _FILES_PER_THREAD, total // _BYTES_PER_THREAD)
+            )
+        workspace.count("read.native", len(names))
+        return Batch(buffer, sizes[:, None], "", names, offsets)
 
     def _read_in_python(self, names: StringTable, workspace: Workspace) -> Batch:
         contents = [b""] * len(names)
@@ -90,7 +84,7 @@ class FileReader:
 
     def _failure(self, names: StringTable, index: int, code: int) -> SampleError:
         path = os.path.join(self._root, names[index])
-        cause = "it is not a regular file" if code == errno.EINVAL else os.strerror(code)
+        cause = _CAUSES.get(code) or os.strerror(code)
         return SampleError(index, f"cannot read {path}: {cause}", names[index])
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 _POINTER, _NUMBER = ctypes.c_void_p, ctypes.c_int64
 _SIGNATURES = {
-    "read_files": (_NUMBER, [_POINTER] * 3 + [_NUMBER, _POINTER] * 2 + [_NUMBER]),
+    "visit_files": (None, [_POINTER] * 5 + [_NUMBER] * 2),
+    "launch_kernels": (_NUMBER, [_POINTER] * 4 + [_NUMBER]),
     "copy_ranges": (None, [_POINTER, _NUMBER, _NUMBER]),
     "parse_jpeg_headers": (None, [_POINTER] * 3 + [_NUMBER, _POINTER]),
     "sample_images": (_NUMBER, [_POINTER, _NUMBER, _POINTER, _POINTER, _NUMBER, _NUMBER]),

@@ -1,5 +1,7 @@
 """Runs a sampling plan on the fastest back end that can take it."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 
@@ -11,8 +13,7 @@ from torchdali._kernels import cuda, native, sampling_reference
 from torchdali._kernels.sampling_plan import Raster, Sampling, column, dense_strides, spatial_axes
 
 _MAX_CHANNELS = 4
-_TILE = np.array([16, 32])
-_THREADS = 128
+_TILE_ROWS, _TILE_COLUMNS, _THREADS = 16, 32, 128
 
 # SamplingJob in csrc/sampling.h.
 JOB = np.dtype(
@@ -41,51 +42,79 @@ _MOVABLE_TYPES = _EXACT_TYPES | {torch.int32: "int", torch.int64: "i64"}
 _NATIVE_TARGETS = (torch.uint8, torch.float16, torch.float32)
 
 
-def sample(
-    raster: Raster, start: np.ndarray, stored: np.ndarray, plan: Sampling, workspace: Workspace
-) -> Batch:
-    """Carry out ``plan`` on a raster that holds ``stored`` source pixels from ``start`` on."""
-    source = raster.data
+# Runs one wave's jobs, from a source tensor into a target.
+_Runner = Callable[[int, torch.Tensor, torch.Tensor], None]
+
+
+def prepare(
+    raster: Raster,
+    start: np.ndarray,
+    stored: np.ndarray,
+    plan: Sampling,
+    waves: int,
+    workspace: Workspace,
+) -> Callable[[int], Batch]:
+    """Get ready to carry out ``plan`` on a raster of ``stored`` source pixels from ``start`` on.
+
+    Returns a function that computes one of ``waves`` equal runs of the samples.
+    """
+    count, path = len(start) // waves, _choose_path(raster, stored, plan)
+    if path == "torch":
+
+        def compute_with_torch(wave: int) -> Batch:
+            indices = range(wave * count, (wave + 1) * count)
+            for data in raster.load(wave):
+                batch = sampling_reference.sample(data, raster, start, stored, plan, indices)
+            workspace.count("sample.torch", count)
+            return batch
+
+        return compute_with_torch
+
+    shapes = plan.shapes
+    sizes = volumes(shapes).reshape(waves, count)
+    ends = sizes.cumsum(axis=1)
+    totals = ends[:, -1].tolist()
+    jobs = _describe(raster, start, stored, plan, shapes, (ends - sizes).ravel())
+    bounds = [0, *plan.frames.cumsum()[count - 1 :: count].tolist()]
+    run = (_cuda_runner if path == "cuda" else _native_runner)(
+        jobs, bounds, raster, plan, workspace
+    )
+
+    def compute(wave: int) -> Batch:
+        target = None
+        for data in raster.load(wave):
+            target = empty(totals[wave], plan.dtype, raster.device) if target is None else target
+            run(wave, data, target)
+        assert target is not None
+        workspace.count(f"sample.{path}", count)
+        return Batch(target, shapes[wave * count : (wave + 1) * count], plan.layout)
+
+    return compute
+
+
+def _choose_path(raster: Raster, stored: np.ndarray, plan: Sampling) -> str:
     fits_a_job = (
         plan.size.shape[1] == 2
         and plan.border in ("none", "constant")
         and plan.target_channels.max() <= _MAX_CHANNELS
-        and stored.all()
+        and min(stored.min(), plan.size.min(), plan.channels.min(), plan.frames.min()) > 0
         and _fits_32_bits(raster, stored, plan)
-        and plan.channels.all()
     )
+    if not fits_a_job:
+        return "torch"
     moves_only = plan.resampling is None and plan.normalisation is None
-    moves_only = moves_only and plan.dtype == source.dtype and max(map(abs, plan.fill)) < 2**24
+    moves_only = moves_only and plan.dtype == raster.dtype and max(map(abs, plan.fill)) < 2**24
     types = _MOVABLE_TYPES if moves_only else _EXACT_TYPES
-    typed = source.dtype in types and plan.dtype in types
-    if fits_a_job and typed and cuda.is_available(source.device):
-        path, run = "cuda", _launch
-    elif (
-        fits_a_job
-        and source.device.type == "cpu"
-        and (source.dtype == torch.uint8 and plan.dtype in _NATIVE_TARGETS)
-        and native.library()
-    ):
-        path, run = "native", _run_native
-    else:
-        workspace.count("sample.torch", len(start))
-        return sampling_reference.sample(raster, start, stored, plan)
-
-    shapes = plan.shapes
-    sizes = volumes(shapes)
-    target = empty(int(sizes.sum()), plan.dtype, source.device)
-    if len(target):
-        jobs = _describe(raster, start, stored, plan, shapes, starts_of(sizes))
-        run(jobs, raster, target, plan, workspace)
-    workspace.count(f"sample.{path}", len(start))
-    return Batch(target, shapes, plan.layout)
+    if raster.dtype in types and plan.dtype in types and cuda.is_available(raster.device):
+        return "cuda"
+    typed = raster.dtype == torch.uint8 and plan.dtype in _NATIVE_TARGETS
+    return "native" if typed and raster.device.type == "cpu" and native.library() else "torch"
 
 
 def _fits_32_bits(raster: Raster, stored: np.ndarray, plan: Sampling) -> bool:
     """Whether offsets within each image, in the source and in the output, fit an int."""
-    small_source = len(raster.data) < 2**31 or abs(stored * raster.strides).sum(1).max() < 2**31
-    frame_size = int(plan.size.max()) ** 2 * _MAX_CHANNELS * int(plan.frames.max())
-    return bool(small_source and (frame_size < 2**31 or volumes(plan.shapes).max() < 2**31))
+    small_source = abs(stored * raster.strides).max() < 2**31 - 2**20
+    return bool(small_source and (volumes(plan.size) * plan.frames).max() < 2**31 // _MAX_CHANNELS)
 
 
 def _describe(
@@ -131,44 +160,58 @@ def _describe(
     return jobs
 
 
-def _launch(
-    jobs: np.ndarray, raster: Raster, target: torch.Tensor, plan: Sampling, workspace: Workspace
-) -> None:
-    source, resampling = raster.data, plan.resampling
+def _cuda_runner(
+    jobs: np.ndarray, bounds: list[int], raster: Raster, plan: Sampling, workspace: Workspace
+) -> _Runner:
+    resampling = plan.resampling
     quantise = resampling is not None and resampling.quantise
     if resampling is None:
         filters = 0
     else:
         filters = 1 if (resampling.filter == DALIInterpType.INTERP_LINEAR.value).all() else 2
-    converts = plan.normalisation is not None or plan.dtype != source.dtype
+    converts = plan.normalisation is not None or plan.dtype != raster.dtype
     defines = (
-        ("SOURCE", _MOVABLE_TYPES[source.dtype]),
+        ("SOURCE", _MOVABLE_TYPES[raster.dtype]),
         ("TARGET", _MOVABLE_TYPES[plan.dtype]),
         ("CHANNELS", int(plan.target_channels.max())),
         ("RESAMPLE", filters),
-        ("QUANTISE", int(quantise and not source.dtype.is_floating_point)),
+        ("QUANTISE", int(quantise and not raster.dtype.is_floating_point)),
         ("CONVERT", int(converts)),
         ("WORD_PIXELS", int(raster.word_pixels)),
     )
-    tiles = volumes((jobs["size"] + (_TILE - 1)) // _TILE)
-    _memory, tables = upload([jobs, starts_of(tiles)], source.device)
-    cuda.load("sampling.cu", defines, source.device).launch(
-        [("sample", int(tiles.sum()), _THREADS, 0)],
-        [*tables, len(jobs), source.data_ptr(), target.data_ptr()],
+    module = cuda.load("sampling.cu", defines, raster.device)
+    tiles = ((jobs["size"][:, 0] - 1) // _TILE_ROWS + 1) * (
+        (jobs["size"][:, 1] - 1) // _TILE_COLUMNS + 1
     )
+    first_tiles = np.concatenate([[0], tiles.cumsum()])
+    wave_tiles = first_tiles[bounds].tolist()
+    tables = upload([jobs, first_tiles], raster.device)
+
+    def run(wave: int, source: torch.Tensor, target: torch.Tensor) -> None:
+        _memory, (jobs_at, first_tiles_at) = tables
+        first, blocks = bounds[wave], wave_tiles[wave + 1] - wave_tiles[wave]
+        fields = [jobs_at + first * JOB.itemsize, first_tiles_at + 8 * first, wave_tiles[wave]]
+        fields += [bounds[wave + 1] - first, source.data_ptr(), target.data_ptr()]
+        module.launch([("sample", blocks, _THREADS, 0)], fields)
+
+    return run
 
 
-def _run_native(
-    jobs: np.ndarray, raster: Raster, target: torch.Tensor, plan: Sampling, workspace: Workspace
-) -> None:
+def _native_runner(
+    jobs: np.ndarray, bounds: list[int], raster: Raster, plan: Sampling, workspace: Workspace
+) -> _Runner:
     helper = native.library()
     assert helper is not None
-    quantise = plan.resampling is None or plan.resampling.quantise
-    buffers = raster.data.data_ptr(), target.data_ptr(), to_dali_type(plan.dtype), quantise
+    settings = to_dali_type(plan.dtype), plan.resampling is None or plan.resampling.quantise
 
-    def run(part: np.ndarray) -> None:
-        if not helper.sample_images(part.ctypes.data, len(part), *buffers):
-            raise MemoryError("out of memory while resampling")
+    def run(wave: int, source: torch.Tensor, target: torch.Tensor) -> None:
+        def run_part(part: np.ndarray) -> None:
+            buffers = source.data_ptr(), target.data_ptr()
+            if not helper.sample_images(part.ctypes.data, len(part), *buffers, *settings):
+                raise MemoryError("out of memory while resampling")
 
-    parts = np.array_split(jobs, min(len(jobs), 2 * workspace.num_threads))
-    workspace.finish(workspace.start(run, parts))
+        own = jobs[bounds[wave] : bounds[wave + 1]]
+        parts = np.array_split(own, min(len(own), 2 * workspace.num_threads))
+        workspace.finish(workspace.start(run_part, parts))
+
+    return run

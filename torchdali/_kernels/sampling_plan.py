@@ -5,6 +5,7 @@ Arrays have one row per sample, and one column per spatial axis in (depth,) heig
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -34,10 +35,14 @@ class Raster:
     """Strided views of a flat tensor. Strides may be negative, so a flip or a turn is free.
 
     Attributes:
+        load: gives the tensor for one wave of samples. It gives it a second time if it had to
+            correct some pixels, and whatever was made of it must then be made again.
         word_pixels: every pixel is four bytes, in channel order, in one aligned word.
     """
 
-    data: torch.Tensor
+    load: Callable[[int], Iterable[torch.Tensor]]
+    dtype: torch.dtype
+    device: torch.device
     offsets: np.ndarray
     strides: np.ndarray
     channel_stride: np.ndarray | int
@@ -50,7 +55,9 @@ class Raster:
         strides = dense_strides(batch.shapes)
         spatial = strides[:, spatial_axes(layout)]
         return cls(
-            batch.data,
+            lambda wave: [batch.data],
+            batch.dtype,
+            batch.device,
             batch.offsets + (start * spatial).sum(axis=1),
             spatial,
             column(strides, layout, "C", 1),

@@ -12,8 +12,16 @@ from torchdali._kernels.sampling_plan import Raster, Resampling, Sampling
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
-def sample(raster: Raster, start: np.ndarray, stored: np.ndarray, plan: Sampling) -> Batch:
-    samples = [_sample_one(raster, start[i], stored[i], plan, i) for i in range(len(start))]
+def sample(
+    data: torch.Tensor,
+    raster: Raster,
+    start: np.ndarray,
+    stored: np.ndarray,
+    plan: Sampling,
+    indices: range,
+) -> Batch:
+    images = ((i, _view(data, raster, stored[i], plan, i)) for i in indices)
+    samples = [_sample_one(image, start[i], plan, i) for i, image in images]
     batch = Batch.from_samples(samples, plan.layout)
     return batch.with_data(batch.data.view(plan.dtype))
 
@@ -22,7 +30,9 @@ def _movable(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.view(_SIGNED.get(tensor.dtype, tensor.dtype))
 
 
-def _view(raster: Raster, stored: np.ndarray, plan: Sampling, index: int) -> torch.Tensor:
+def _view(
+    data: torch.Tensor, raster: Raster, stored: np.ndarray, plan: Sampling, index: int
+) -> torch.Tensor:
     """One sample's stored pixels, as frames, spatial axes, channels."""
     count = len(raster.offsets)
     shape = np.array([plan.frames[index], *stored, plan.channels[index]])
@@ -30,10 +40,10 @@ def _view(raster: Raster, stored: np.ndarray, plan: Sampling, index: int) -> tor
     channel_stride = np.broadcast_to(raster.channel_stride, count)[index]
     strides = np.array([frame_stride, *raster.strides[index], channel_stride])
     if not shape.all():
-        return raster.data.new_zeros(np.maximum(shape, [0, *[1] * len(stored), 0]).tolist())
+        return data.new_zeros(np.maximum(shape, [0, *[1] * len(stored), 0]).tolist())
     backwards = strides < 0
     offset = raster.offsets[index] + ((shape - 1) * strides)[backwards].sum()
-    view = raster.data[int(offset) :].as_strided(shape.tolist(), abs(strides).tolist())
+    view = data[int(offset) :].as_strided(shape.tolist(), abs(strides).tolist())
     if backwards.any():
         view = _movable(view).flip(np.flatnonzero(backwards).tolist()).view(view.dtype)
     return view
@@ -84,10 +94,7 @@ def _fold(indices: np.ndarray, extent: int, border: str) -> np.ndarray:
     return np.where(indices < extent, indices, period - indices - repeats_edge)
 
 
-def _sample_one(
-    raster: Raster, start: np.ndarray, stored: np.ndarray, plan: Sampling, index: int
-) -> torch.Tensor:
-    image = _view(raster, stored, plan, index)
+def _sample_one(image: torch.Tensor, start: np.ndarray, plan: Sampling, index: int) -> torch.Tensor:
     source_type, device = image.dtype, image.device
     image = _movable(image) if plan.resampling is None else image.to(torch.float32)
     outside = []

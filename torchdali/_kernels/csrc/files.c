@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { MAX_THREADS = 64, ALIGNMENT = 16 };
+enum { MAX_THREADS = 64 };
 
 typedef struct {
   void (*task)(void* context, int64_t index);
@@ -45,53 +45,58 @@ static void parallel_for(void (*task)(void*, int64_t), void* context, int64_t co
 typedef struct {
   const char *root, *names;
   const int64_t* name_starts;
+  int64_t *sizes, *errors;
+  const int64_t* offsets;
   uint8_t* buffer;
-  int64_t capacity;
-  int64_t *offsets, *sizes, *errors;
-  atomic_llong used;
-} Reading;
+} Files;
 
-static int read_open_file(Reading* reading, int64_t i, int file) {
+static int path_of(const Files* files, int64_t i, char* path) {
+  const char* name = files->names + files->name_starts[i];
+  int length = snprintf(path, PATH_MAX, "%s%s", name[0] == '/' ? "" : files->root, name);
+  return length < PATH_MAX ? 0 : ENAMETOOLONG;
+}
+
+static void measure_file(void* context, int64_t i) {
+  Files* files = context;
+  char path[PATH_MAX];
+  struct stat status;
+  int error = path_of(files, i, path);
+  if (!error && stat(path, &status)) error = errno;
+  if (!error && !S_ISREG(status.st_mode)) error = S_ISDIR(status.st_mode) ? EISDIR : EINVAL;
+  files->sizes[i] = error ? 0 : status.st_size;
+  files->errors[i] = error;
+}
+
+// A file whose size has changed since it was measured gives EAGAIN.
+static int read_exactly(int file, uint8_t* target, int64_t size) {
   struct stat status;
   if (fstat(file, &status)) return errno;
-  if (!S_ISREG(status.st_mode)) return S_ISDIR(status.st_mode) ? EISDIR : EINVAL;
-  int64_t size = status.st_size, room = (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
-  int64_t offset = atomic_fetch_add(&reading->used, room);
-  reading->offsets[i] = offset;
-  reading->sizes[i] = size;
-  if (offset + room > reading->capacity) return 0;
-  for (int64_t done = 0; done < size;) {
-    ssize_t got = read(file, reading->buffer + offset + done, size - done);
+  if (status.st_size != size) return EAGAIN;
+  while (size) {
+    ssize_t got = read(file, target, size);
     if (got < 0 && errno == EINTR) continue;
-    if (got < 0) return errno;
-    if (got == 0) return EIO;  // The file shrank while it was being read.
-    done += got;
+    if (got <= 0) return got ? errno : EAGAIN;
+    target += got, size -= got;
   }
   return 0;
 }
 
 static void read_file(void* context, int64_t i) {
-  Reading* reading = context;
-  const char* name = reading->names + reading->name_starts[i];
+  Files* files = context;
   char path[PATH_MAX];
-  if (snprintf(path, sizeof path, "%s%s", name[0] == '/' ? "" : reading->root, name) >= PATH_MAX) {
-    reading->errors[i] = ENAMETOOLONG;
-    return;
-  }
-  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-  int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  reading->errors[i] = file < 0 ? errno : read_open_file(reading, i, file);
+  path_of(files, i, path);
+  int file = open(path, O_RDONLY | O_CLOEXEC);
+  files->errors[i] =
+      file < 0 ? errno : read_exactly(file, files->buffer + files->offsets[i], files->sizes[i]);
   if (file >= 0) close(file);
 }
 
-// Returns the capacity that the batch needs. If that is more than was given, call again.
-// `results` has three rows of `count`: offsets, sizes, and errno or 0.
-int64_t read_files(const char* root, const char* names, const int64_t* name_starts, int64_t count,
-                   uint8_t* buffer, int64_t capacity, int64_t* results, int64_t threads) {
-  Reading reading = {root,    names,           name_starts,         buffer, capacity,
-                     results, results + count, results + 2 * count, 0};
-  parallel_for(read_file, &reading, count, threads);
-  return reading.used;
+// `table` has three rows of `count`: sizes, errno or 0, and offsets into `buffer`.
+// Without a buffer this finds the sizes; with one it reads the files.
+void visit_files(const char* root, const char* names, const int64_t* name_starts, int64_t* table,
+                 uint8_t* buffer, int64_t count, int64_t threads) {
+  Files files = {root, names, name_starts, table, table + count, table + 2 * count, buffer};
+  parallel_for(buffer ? read_file : measure_file, &files, count, threads);
 }
 
 typedef struct {

@@ -13,7 +13,7 @@ constexpr int TABLE_ENTRIES = 2048;
 
 // Pairs are (y, x).
 struct Image {
-  const u8* file;
+  i64 file_at;
   i64 pixels_at;  // where its RGBX window starts in the output, in bytes
   int file_size;
   int segments;   // restart intervals
@@ -40,6 +40,7 @@ enum Share { PIECES, CHUNKS, IDCT_TILES, COLOUR_TILES, SEGMENTS, CLEAN_BYTES, ST
 
 struct Batch {
   i64 count, luma_only;
+  i64 files;  // the address that Image::file_at counts from
   const JpegHeader* headers;
   const Image* images;
   const i64* firsts;
@@ -55,6 +56,9 @@ struct Batch {
   BlockStart* starts;
   u8* planes;
   u8* pixels;
+  u8* rejected;  // in host memory: 1 for each image that the host has to decode after all
+
+  DEVICE const u8* file(int image) const { return (const u8*)(files + images[image].file_at); }
 
   DEVICE i64 first(Share share, int image) const { return firsts[share * count + image]; }
 

@@ -48,7 +48,7 @@ DEVICE int pair_count(const JpegHeader& h) { return max(h.pair[1], h.pair[2]) + 
 
 DEVICE const u8* file_table(const Batch& batch, int index, int pair, bool is_dc) {
   const JpegHeader& h = batch.headers[index];
-  return batch.images[index].file + (is_dc ? h.dc_at[pair] : h.ac_at[pair]);
+  return batch.file(index) + (is_dc ? h.dc_at[pair] : h.ac_at[pair]);
 }
 
 DEVICE u16* tables_of(const Batch& batch, int index) {
@@ -58,12 +58,12 @@ DEVICE u16* tables_of(const Batch& batch, int index) {
 KERNEL(256) build_tables(Batch batch) {
   __shared__ u8 table[16 + 256];
   int index = blockIdx.x / 6, slot = blockIdx.x % 6;
-  if (slot / 2 >= pair_count(batch.headers[index])) return;
+  if (batch.statuses[index].bad_markers || slot / 2 >= pair_count(batch.headers[index])) return;
   bool is_dc = slot % 2 == 0;
   const Image& image = batch.images[index];
   const u8* stored = file_table(batch, index, slot / 2, is_dc);
   for (int i = threadIdx.x; i < sizeof table; i += 256) {
-    table[i] = stored + i < image.file + image.file_size ? stored[i] : 0;
+    table[i] = stored + i < batch.file(index) + image.file_size ? stored[i] : 0;
   }
   __syncthreads();
   for (int i = threadIdx.x; i < TABLE_ENTRIES; i += 256) {

@@ -73,7 +73,11 @@ DEVICE u32 to_rgbx(int luma, int blue, int red) {
 
 KERNEL(COLOUR_THREADS) convert_colour(Batch batch) {
   int tile, index = batch.locate(COLOUR_TILES, tile);
-  if (batch.statuses[index].bad_markers || batch.statuses[index].bad_codes) return;
+  const Status& status = batch.statuses[index];
+  if (status.bad_markers || status.bad_codes || status.out_of_range) {
+    if (tile == 0 && threadIdx.x == 0) batch.rejected[index] = 1;
+    return;
+  }
   const JpegHeader& h = batch.headers[index];
   const Image& image = batch.images[index];
   Samples lumas(batch, index, 0), blues(batch, index, 1), reds(batch, index, 2);

@@ -68,7 +68,7 @@ KERNEL(IDCT_TILE) transform_blocks(Batch batch) {
   const u16* ac_table = tables_of(batch, index) + (2 * h.pair[component] + 1) * TABLE_ENTRIES;
   for (int i = t; i < TABLE_ENTRIES / 8; i += IDCT_TILE) table_quads[i] = ((const uint4*)ac_table)[i];
   if (t < 64) {
-    const u8* stored = image.file + h.quant_at[component];
+    const u8* stored = batch.file(index) + h.quant_at[component];
     quant[t] = h.quant_is_wide[component] ? stored[2 * t] << 8 | stored[2 * t + 1] : stored[t];
   }
 #pragma unroll

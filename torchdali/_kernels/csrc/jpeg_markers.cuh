@@ -21,12 +21,12 @@ struct Strip {
   u32 markers = 0;  // the second bytes of markers
 
   // Looks at the file's bytes from the start of the scan up to `end`.
-  DEVICE Strip(const Image& image, int scan_at, int piece, int end) {
+  DEVICE Strip(const u8* file, int scan_at, int piece, int end) {
     // Start at an aligned address; the header makes sure that it is still inside the file.
-    at = scan_at - (i64)(image.file + scan_at) % 16 + piece * PIECE_BYTES +
+    at = scan_at - (i64)(file + scan_at) % 16 + piece * PIECE_BYTES +
          threadIdx.x * STRIP_BYTES;
     if (at >= end) return;
-    const u8* bytes = image.file + at;
+    const u8* bytes = file + at;
     uint4 low = *(const uint4*)bytes, high = at + 16 < end ? *(const uint4*)(bytes + 16) : low;
     words[0] = low.x, words[1] = low.y, words[2] = low.z, words[3] = low.w;
     words[4] = high.x, words[5] = high.y, words[6] = high.z, words[7] = high.w;
@@ -48,10 +48,10 @@ struct Strip {
 KERNEL(PIECE_THREADS) count_markers(Batch batch) {
   int piece, index = batch.locate(PIECES, piece);
   const Image& image = batch.images[index];
-  Strip strip(image, batch.headers[index].scan_at, piece, image.file_size);
+  Strip strip(batch.file(index), batch.headers[index].scan_at, piece, image.file_size);
   for (u32 rest = strip.markers; rest; rest &= rest - 1) {
     int at = strip.at + __ffs(rest) - 1;
-    if ((image.file[at] & ~7) != RST0) {
+    if ((batch.file(index)[at] & ~7) != RST0) {
       atomicMax(&batch.statuses[index].bytes_after_end, image.file_size - at);
     }
   }
@@ -67,7 +67,7 @@ DEVICE void note_markers(const Batch& batch, int index, const Strip& strip, int 
   int* segment_starts = batch.segment_starts + batch.first(SEGMENTS, index);
   int ended = markers_before + 1;
   for (u32 rest = strip.markers; rest; rest &= rest - 1, ended++) {
-    int bit = __ffs(rest) - 1, marker = image.file[strip.at + bit];
+    int bit = __ffs(rest) - 1, marker = batch.file(index)[strip.at + bit];
     if (ended <= image.segments) {
       segment_starts[ended] = clean_at + __popc(strip.data & bits_below(bit));
     }
@@ -88,7 +88,7 @@ KERNEL(PIECE_THREADS) unstuff(Batch batch) {
     if (!bytes_after_end) batch.statuses[index].bad_markers = 1;
   }
   if (!bytes_after_end) return;
-  Strip strip(image, batch.headers[index].scan_at, piece, image.file_size - bytes_after_end + 1);
+  Strip strip(batch.file(index), batch.headers[index].scan_at, piece, image.file_size - bytes_after_end + 1);
 
   u32 bytes = 0, markers = 0, bytes_before, markers_before = 0, total;
   for (int earlier = threadIdx.x; earlier < piece; earlier += PIECE_THREADS) {

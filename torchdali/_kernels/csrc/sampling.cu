@@ -35,7 +35,7 @@ template <> DEVICE Half from_float(float value) {
 struct Arguments {
   const SamplingJob* jobs;
   const i64* first_tiles;
-  i64 count;
+  i64 first_tile, count;
   const SOURCE* source;
   TARGET* target;
 };
@@ -110,13 +110,14 @@ DEVICE void resample(const SamplingJob& job, const SOURCE* image, int top, int x
 
 KERNEL(THREADS) sample(Arguments arguments) {
   __shared__ SamplingJob job;
-  int index = owner_of(arguments.first_tiles, arguments.count, blockIdx.x);
+  int tile = arguments.first_tile + blockIdx.x;
+  int index = owner_of(arguments.first_tiles, arguments.count, tile);
   static_assert(sizeof(SamplingJob) <= 4 * THREADS, "one word per thread copies the job");
   if (threadIdx.x < sizeof(SamplingJob) / 4) {
     ((u32*)&job)[threadIdx.x] = ((const u32*)(arguments.jobs + index))[threadIdx.x];
   }
   __syncthreads();
-  int tile = blockIdx.x - arguments.first_tiles[index];
+  tile -= arguments.first_tiles[index];
   int tiles_across = ceil_div(job.size[X], TILE_COLUMNS);
   int x = tile % tiles_across * TILE_COLUMNS + threadIdx.x % 32;
   int top = (tile / tiles_across * WARPS + threadIdx.x / 32) * ROWS_PER_THREAD;
@@ -126,7 +127,7 @@ KERNEL(THREADS) sample(Arguments arguments) {
   TARGET* __restrict__ out = arguments.target + job.target;
   bool x_visible = (u32)resampled_index(job, X, x) < (u32)job.extent[X];
   float sums[ROWS_PER_THREAD][CHANNELS] = {};
-  if (RESAMPLE && x_visible && job.stored[Y]) resample(job, image, top, x, sums);
+  if (RESAMPLE && x_visible) resample(job, image, top, x, sums);
 
 #pragma unroll
   for (int r = 0; r < ROWS_PER_THREAD; r++) {

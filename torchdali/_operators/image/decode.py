@@ -1,5 +1,7 @@
 """Image decoders."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -73,10 +75,17 @@ class Decoder(Operator):
         images = EncodedImages(encoded, self.adjust_orientation)
         share = None if self.jpeg_fancy_upsampling else self.hw_decoder_load
 
-        def decode(start: np.ndarray, size: np.ndarray) -> Raster:
-            settings = self.output_type, call.device, share, call.workspace
-            # A later operator may be the one that asks for the pixels.
-            return call.guard(decode_windows, images, start, size, *settings)
+        def decode(start: np.ndarray, size: np.ndarray, waves: int) -> Raster:
+            # A later operator may be the one that asks for the pixels, but errors are ours.
+            with call.reporting():
+                settings = self.output_type, call.device, share, call.workspace
+                raster = decode_windows(images, start, size, waves, *settings)
+
+            def load(wave: int) -> Iterator[torch.Tensor]:
+                with call.reporting():
+                    yield from raster.load(wave)
+
+            return replace(raster, load=load)
 
         frames, channels = np.ones(len(images), np.int64), images.channels(self.output_type)
         view = ImageView(

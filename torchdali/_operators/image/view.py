@@ -13,7 +13,7 @@ from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace
 from torchdali._graph.call import Call, Deferred
 from torchdali._graph.operator import Operator
-from torchdali._kernels.sampling import sample
+from torchdali._kernels.sampling import prepare
 from torchdali._kernels.sampling_plan import (
     Normalisation,
     Raster,
@@ -23,8 +23,8 @@ from torchdali._kernels.sampling_plan import (
     spatial_axes,
 )
 
-# Produces the source pixels of a window of each image, given its start and size.
-Fetch = Callable[[np.ndarray, np.ndarray], Raster]
+# Produces the source pixels of a window of each image, given its start and size, in waves.
+Fetch = Callable[[np.ndarray, np.ndarray, int], Raster]
 
 
 class ImageView(Deferred):
@@ -62,7 +62,7 @@ class ImageView(Deferred):
                 + (f"the layout {layout!r}" if layout else f"{batch.ndim}-D samples")
             )
         return cls(
-            lambda start, _: Raster.of(batch, layout, start),
+            lambda start, size, waves: Raster.of(batch, layout, start),
             batch.shapes[:, spatial_axes(layout)],
             column(batch.shapes, layout, "F", 1),
             column(batch.shapes, layout, "C", 1),
@@ -91,12 +91,19 @@ class ImageView(Deferred):
 
     @property
     def nbytes(self) -> int:
-        return int(volumes(self._source_size) @ (self._plan.frames * self._plan.channels))
+        plan = self._plan
+        pixels = np.maximum(volumes(self._source_size), volumes(plan.size) * plan.dtype.itemsize)
+        return int(pixels @ (plan.frames * plan.channels))
+
+    def prepare(self, waves: int) -> Callable[[int], Batch]:
+        start, size = self._plan.footprint(self._source_size)
+        raster = self._fetch(start, size, waves)
+        return prepare(raster, start, size, self._plan, waves, self._workspace)
 
     def compute(self) -> Batch:
-        start, size = self._plan.footprint(self._source_size)
-        batch = sample(self._fetch(start, size), start, size, self._plan, self._workspace)
+        batch = self.prepare(1)(0)
         batch.sources = self.sources
+        self._workspace.observe(batch.device, self.nbytes // len(batch))
         return batch
 
     def _restart(self) -> None:
@@ -113,11 +120,11 @@ class ImageView(Deferred):
             return self._restart()
         fetch, first, backwards = self._fetch, plan.first, plan.direction < 0
 
-        def fetch_from_window(start: np.ndarray, size: np.ndarray) -> Raster:
+        def fetch_from_window(start: np.ndarray, size: np.ndarray, waves: int) -> Raster:
             if not backwards.any():
-                return fetch(first + start, size)
+                return fetch(first + start, size, waves)
             corner = np.where(backwards, first - start - size + 1, first + start)
-            return fetch(corner, size).flipped(backwards, size)
+            return fetch(corner, size, waves).flipped(backwards, size)
 
         if self._source_size is not plan.size or backwards.any():
             self._fetch = fetch_from_window

@@ -117,7 +117,9 @@ class RandomWindow(Operator):
         return (draws[:, :2] * (extent - size + 1)).astype(np.int64), size
 
 
-def _largest_window(extent: np.ndarray, narrowest: float, widest: float, share: float) -> np.ndarray:
+def _largest_window(
+    extent: np.ndarray, narrowest: float, widest: float, share: float
+) -> np.ndarray:
     height, width = extent.T
     largest = np.floor(np.stack([width / narrowest, height * widest], axis=1))
     largest = np.minimum(np.maximum(largest, 1), extent)

@@ -1,0 +1,148 @@
+"""Results depend on the seed alone: not on threads, prefetching, grouping, fusion or the cache."""
+
+import gc
+import shutil
+import threading
+import time
+
+import numpy as np
+import pytest
+from support import images
+from support.pipelines import arrays, assert_equal, paths
+
+import torchdali
+from torchdali import fn, pipeline_def
+from torchdali._engine import executor, scheduler
+
+
+@pipeline_def(batch_size=3, num_threads=2, seed=7)
+def recipe(root, backend, **reading):
+    files, labels = fn.readers.file(file_root=root, random_shuffle=True, **reading)
+    decoded = fn.decoders.image_random_crop(files, device=backend.decoder_device)
+    resized = fn.resize(decoded, resize_shorter=fn.random.uniform(range=[16, 24]))
+    normalised = fn.crop_mirror_normalize(resized, mirror=fn.random.coin_flip(), std=3)
+    return normalised, labels + fn.random.normal(), files.source_info()
+
+
+def take(pipe, count):
+    """Each batch's outputs and file names, or its error."""
+    batches = []
+    for _ in range(count):
+        try:
+            outputs = pipe.run()
+        except torchdali.OperatorError as error:
+            batches.append(str(error))
+        else:
+            names = [np.array(sample.source_info()) for sample in outputs[0]]
+            batches.append([*names, *(sample for output in outputs for sample in arrays(output))])
+    return batches
+
+
+def assert_same_batches(got, want):
+    for a, b in zip(got, want, strict=True):
+        if isinstance(b, str):
+            assert a == b
+        else:
+            assert_equal(a, b)
+
+
+@pytest.fixture
+def mixed_folder(photo_folder, tmp_path):
+    root = shutil.copytree(photo_folder, tmp_path / "data")
+    pixels = images.picture(50, 60)
+    (root / "class0/a.png").write_bytes(images.encode(pixels, "PNG"))
+    (root / "class1/b.jpg").write_bytes(images.encode(pixels, progressive=True, orientation=6))
+    return root
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"num_threads": 1, "prefetch_queue_depth": 1},
+        {"num_threads": 5, "prefetch_queue_depth": 4},
+        {"fuse": False},
+    ],
+    ids=str,
+)
+def test_settings_do_not_change_results(backend, mixed_folder, settings):
+    want = take(recipe(mixed_folder, backend), 6)
+    assert_same_batches(take(recipe(mixed_folder, backend, **settings), 6), want)
+
+
+@pytest.mark.parametrize("fault", [None, "header", "scan"])
+@pytest.mark.parametrize("cache", [None, "gpu"])
+def test_groups_do_not_change_results_or_spread_errors(
+    backend, mixed_folder, monkeypatch, fault, cache
+):
+    if fault:
+        whole = images.encode(images.picture(80, 80))
+        (mixed_folder / "class2/bad.jpg").write_bytes(whole[: 20 if fault == "header" else 900])
+    monkeypatch.setattr(scheduler, "_gains_from_groups", lambda workspace: False)
+    want = take(recipe(mixed_folder, backend), 20)
+    assert sum(isinstance(batch, str) for batch in want) == (4 if fault else 0)
+
+    groups, plan = [], executor.Executor.plan
+    monkeypatch.setattr(
+        executor.Executor, "plan", lambda *a: groups.append((a[1].size, a[2])) or plan(*a)
+    )
+    monkeypatch.setattr(scheduler, "_gains_from_groups", lambda workspace: True)
+    monkeypatch.setattr(scheduler, "_WAVE_SAMPLES", 6)
+    monkeypatch.setattr(scheduler, "_GROUP_SAMPLES", 18)
+    assert_same_batches(take(recipe(mixed_folder, backend, cache=cache), 20), want)
+    assert set(groups) == {(18, 3)}
+
+
+def test_seeds(backend, photo_folder):
+    first, other, *unseeded = (
+        take(recipe(photo_folder, backend, seed=s), 1)[0] for s in (1, 2, None, -1)
+    )
+    assert not np.array_equal(first[-4], other[-4])
+    assert not np.array_equal(unseeded[0][-4], unseeded[1][-4])
+
+
+@pytest.mark.parametrize("cache", ["host", "gpu"])
+@pytest.mark.parametrize("cache_bytes", [None, 30_000, 0])
+def test_the_cache_does_not_change_results(backend, mixed_folder, cache, cache_bytes):
+    pipe = recipe(mixed_folder, backend, cache=cache, cache_bytes=cache_bytes)
+    assert_same_batches(take(pipe, 12), take(recipe(mixed_folder, backend), 12))
+    taken = paths(pipe)
+    from_disk = taken["read.native"] + taken["read.python"]
+    assert (from_disk == 14, taken["read.cache"] > 0) == (cache_bytes is None, cache_bytes != 0)
+    feed = next(iter(pipe._scheduler.feeds.values()))
+    assert sum(map(len, feed._read.__self__._slabs)) <= (cache_bytes or np.inf)
+
+
+@pytest.mark.parametrize("cache", ["host", "gpu"])
+def test_later_epochs_skip_the_disk(backend, mixed_folder, cache):
+    contents = {
+        p.relative_to(mixed_folder).as_posix(): p.read_bytes() for p in mixed_folder.glob("*/*")
+    }
+
+    @pipeline_def(batch_size=7, num_threads=2)
+    def graph():
+        files, _ = fn.readers.file(file_root=mixed_folder, cache=cache, random_shuffle=True)
+        return files, fn.decoders.image(files, device=backend.decoder_device)
+
+    pipe = graph()
+    pipe.run(), pipe.run()
+    shutil.rmtree(mixed_folder)
+    for _ in range(6):
+        files, decoded = pipe.run()
+        want = [contents[sample.source_info()] for sample in files]
+        assert [file.tobytes() for file in arrays(files)] == want
+        assert_equal(arrays(decoded), list(map(images.pillow, want)))
+
+
+def test_outputs_outlive_the_pipeline_and_its_threads_end(backend, photo_folder):
+    before = set(threading.enumerate())
+    pipe = recipe(photo_folder, backend)
+    kept = pipe.run()[0]
+    want = arrays(kept)
+    take(pipe, 5)
+    del pipe
+    gc.collect()
+    deadline = time.monotonic() + 60
+    while set(threading.enumerate()) - before and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert not set(threading.enumerate()) - before
+    assert_equal(arrays(kept), want)

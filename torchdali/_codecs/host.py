@@ -1,0 +1,58 @@
+"""Decodes windows of images on the worker threads."""
+
+import numpy as np
+import torch
+
+from torchdali._codecs import jpeg_header, pillow
+from torchdali._codecs.encoded import EncodedImages
+from torchdali._core.batch import starts_of
+from torchdali._core.enums import DALIImageType
+from torchdali._core.workspace import Workspace, staging
+
+
+class HostDecoding:
+    """Starts at once to decode some images into one staging buffer, end to end.
+
+    Args:
+        corner, size: the window of every image of the batch. It may reach past the right edge.
+        pixel_bytes: how far apart pixels are to be.
+    """
+
+    def __init__(
+        self,
+        images: EncodedImages,
+        indices: np.ndarray,
+        corner: np.ndarray,
+        size: np.ndarray,
+        pixel_bytes: int,
+        image_type: DALIImageType,
+        device: torch.device,
+        workspace: Workspace,
+    ) -> None:
+        self._workspace = workspace
+        corner, size = corner[indices], size[indices]
+        sizes = size[:, 0] * size[:, 1] * pixel_bytes
+        self._buffer = staging(int(sizes.sum()), device)
+        memory, files = self._buffer.numpy(), images.on_host(indices)
+        ends = np.minimum(corner + size, images.stored_size[indices])
+        boxes = np.hstack([corner[:, ::-1], ends[:, ::-1]]).tolist()
+        places = np.column_stack([indices, starts_of(sizes), sizes, size[:, 0]]).tolist()
+
+        def decode(number: int) -> None:
+            index, at, length, rows = places[number]
+            header, file, box = images.headers[index], files[number], boxes[number]
+            with images.blame(index):
+                if header["kind"] == jpeg_header.UNKNOWN:
+                    pixels = pillow.decode(file, image_type, box)
+                else:
+                    pixels = pillow.decode_jpeg(file, header, image_type == DALIImageType.GRAY, box)
+            region = memory[at : at + length].reshape(rows, -1, pixel_bytes)
+            pixels = pixels[..., :pixel_bytes]
+            region[:, : pixels.shape[1], : pixels.shape[2]] = pixels
+
+        self._tasks = workspace.start(decode, range(len(indices)))
+
+    def result(self) -> torch.Tensor:
+        self._workspace.finish(self._tasks)
+        self._workspace.count("decode.host", len(self._tasks))
+        return self._buffer

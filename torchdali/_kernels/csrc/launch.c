@@ -1,0 +1,21 @@
+// Queues several kernels with one release of the GIL instead of one each.
+#include <stdint.h>
+
+typedef int (*LaunchKernel)(void* function, unsigned, unsigned, unsigned, unsigned, unsigned,
+                            unsigned, unsigned shared_bytes, void* stream, void** arguments,
+                            void** extra);
+
+typedef struct {
+  int64_t function, blocks, threads, shared_bytes;
+} Launch;
+
+// Returns the driver's first error, or 0.
+int64_t launch_kernels(LaunchKernel launch_kernel, const Launch* launches, void* fields,
+                       void* stream, int64_t count) {
+  for (const Launch* launch = launches; launch < launches + count; launch++) {
+    int error = launch_kernel((void*)launch->function, launch->blocks, 1, 1, launch->threads, 1, 1,
+                              launch->shared_bytes, stream, &fields, 0);
+    if (error) return error;
+  }
+  return 0;
+}
