@@ -94,8 +94,8 @@ class Comparison:
             rows["torchdali"] = self.measure(case)
         for name, (rate, cores, memory) in rows.items():
             ratio = rate / next(iter(rows.values())).images_per_second
-            cells = f"{rate:,.0f} | {ratio:.3f} | {cores:.1f} | {1e6 * cores / rate:,.0f} | {memory:,.0f}"
-            print(f"| {scenario} | {name} | {cells} |", flush=True)
+            speed, host = f"{rate:,.0f} | {ratio:.3f}", f"{cores:.1f} | {1e6 * cores / rate:,.0f}"
+            print(f"| {scenario} | {name} | {speed} | {host} | {memory:,.0f} |", flush=True)
 
 
 def main() -> None:

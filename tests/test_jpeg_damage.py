@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from support import mutations
 
-from torchdali._codecs.jpeg_header import CUDA, HOST, UNKNOWN, parse_headers
+from torchdali._codecs.jpeg_header import CUDA, HOST, PROGRESSIVE, UNKNOWN, parse_headers
 from torchdali._core.batch import Batch
 from torchdali._core.interop import as_tensor
 from torchdali._kernels import native
@@ -25,7 +25,7 @@ def test_the_header_parsers_agree(monkeypatch):
     in_c = parse_headers(files)
     monkeypatch.setattr(native, "library", lambda: None)
     assert np.array_equal(in_c, parse_headers(files))
-    assert set(in_c["kind"]) == {UNKNOWN, HOST, CUDA}
+    assert set(in_c["kind"]) == {UNKNOWN, HOST, CUDA, PROGRESSIVE}
 
 
 def run_checked(command, **variables):

@@ -74,6 +74,20 @@ def test_any_tables(kernels, style, table_ids):
     check(kernels, files)
 
 
+@pytest.mark.parametrize("subsampling", ["4:4:4", "4:2:2", "4:2:0"])
+def test_progressive(kernels, subsampling):
+    noise = np.random.default_rng(0).integers(0, 256, (40, 41, 3), np.uint8)
+    pictures = [
+        noise,
+        *(images.picture(*size) for size in [(1, 1), (9, 17), (90, 75), (33, 50, 1)]),
+    ]
+    cases = itertools.product(pictures, [1, 30, 75, 95, 100])
+    check(
+        kernels,
+        [images.encode(p, quality=q, subsampling=subsampling, progressive=True) for p, q in cases],
+    )
+
+
 def test_streams_of_many_chunks(kernels):
     noise = np.random.default_rng(0).integers(0, 256, (300, 400, 3), np.uint8)
     photo, flat = images.picture(600, 800), np.full((2000, 2200, 3), 200, np.uint8)
@@ -104,7 +118,10 @@ def test_exif_orientations(kernels):
 def test_other_files_go_to_the_host_within_the_batch(kernels):
     pixels = images.picture(150, 60)
     others = [
-        images.encode(pixels, progressive=True, orientation=6),
+        images.encode(pixels, progressive=True, orientation=6, restart_marker_rows=1),
+        # Its last scan is missing, which libjpeg makes up for by smoothing.
+        (whole := images.encode(pixels, progressive=True))[: whole.rindex(b"\xff\xda")]
+        + b"\xff\xd9",
         images.encode(pixels, "PNG"),
         images.encode(pixels, keep_rgb=True),
         images.encode(images.cmyk(40, 50)),
@@ -118,7 +135,8 @@ def test_other_files_go_to_the_host_within_the_batch(kernels):
 
 
 def test_imagenet_photographs(kernels):
-    check(kernels, [path.read_bytes() for path in images.shared_files("imagenet/*")])
+    files = [path.read_bytes() for path in images.shared_files("imagenet/*")]
+    check(kernels, files + [images.encode(images.pillow(f), progressive=True) for f in files[:9]])
 
 
 def test_conformance_suite(kernels):
@@ -129,7 +147,9 @@ def test_conformance_suite(kernels):
     def is_for_host(path):
         several_scans = "ycbcr" in path.name and "interleaved" not in path.name
         unusual = any(word in path.name for word in ("cmyk", "rgb", "2x1_1x2"))
-        return "progressive" in path.parent.name or several_scans or unusual
+        if "progressive" in path.parent.name:
+            return unusual or "restarts" in path.name
+        return several_scans or unusual
 
     check(kernels, [path.read_bytes() for path in suite], sum(map(is_for_host, suite)))
 

@@ -13,7 +13,7 @@ import torch
 import torchdali
 from support import images, jpeg_writer
 from support.pipelines import arrays, assert_equal, build, paths
-from torchdali._codecs import jpeg_cuda
+from torchdali._codecs import jpeg_cuda, jpeg_header
 from torchdali._kernels import cuda, native
 
 
@@ -23,6 +23,8 @@ def originals():
         *(images.encode(pixels, subsampling=s, optimize=s == 1) for s in range(3)),
         images.encode(pixels, orientation=6, restart_marker_blocks=2),
         images.encode(pixels[..., :1], quality=100),
+        images.encode(pixels, progressive=True),
+        images.encode(pixels, progressive=True, quality=98, subsampling=0),
         jpeg_writer.write(24, 40, style="long", table_ids=(0, 1, 2), restart_interval=1),
         jpeg_writer.write(96, 160, style="flat", density=0.8, amplitude=9),
     ]
@@ -88,24 +90,41 @@ def check(count, device):
     return by_kernels
 
 
-def _allocate_separately(pixel_bytes, file_bytes, scratch, plane_bytes, workspace):
-    sizes = [pixel_bytes, file_bytes, plane_bytes, *scratch]
+def _allocate_separately(pixel_bytes, early, plane_bytes, workspace):
+    sizes = [pixel_bytes, plane_bytes, *early]
     regions = [torch.empty(size, dtype=torch.uint8, device=workspace.device) for size in sizes]
-    pixels, files, planes, *rest = regions
+    pixels, planes, files, host_blocks, *scratch = regions
     pixels.companions = regions[1:]
-    return jpeg_cuda.Memory(pixels, files, [part.data_ptr() for part in rest], planes.data_ptr())
+    addresses = [region.data_ptr() for region in scratch]
+    return jpeg_cuda.Memory(pixels, files, host_blocks, addresses, planes.data_ptr())
 
 
-def _parse_exact_copies(count):
-    """The header parser, on allocations that end where the file does."""
-    helper = shim.build("gcc", [*shim.SANITIZERS, cuda.SOURCES / "jpeg_header.c"])
-    helper.parse_jpeg_headers.argtypes = native.library().parse_jpeg_headers.argtypes
-    header, rng = np.zeros(64, np.int32), np.random.default_rng(0)
+def _sanitized_helper():
+    helper = shim.build("gcc", [*shim.SANITIZERS, *cuda.SOURCES.glob("*.c"), "-lm", "-pthread"])
+    for name, (result, arguments) in native._SIGNATURES.items():
+        getattr(helper, name).restype, getattr(helper, name).argtypes = result, arguments
+    return helper
+
+
+def _run_on_exact_copies(helper, count):
+    """The host's parsers, on allocations that end where the file does."""
+    header, rng = np.zeros(1, jpeg_header.HEADER), np.random.default_rng(0)
     for file in mutants(count):
         for size in (len(file), int(rng.integers(min(len(file), 700)))):
             data, place = np.frombuffer(file, np.uint8)[:size].copy(), np.array([0, size])
             at = place.ctypes.data
             helper.parse_jpeg_headers(data.ctypes.data, at, at + 8, 1, header.ctypes.data)
+            if header["kind"] == jpeg_header.PROGRESSIVE:
+                window = np.array(
+                    [0, 0, *(header["size"][0] - 1) // (8 * header["luma_blocks"][0]) + 1], "i4"
+                )
+                blocks = header["luma_blocks"].prod() + header["chroma_blocks"].prod() * (
+                    header["components"] - 1
+                )
+                out = np.empty(64 * int(blocks[0] * window[2:].prod()), np.int16)
+                helper.decode_progressive(
+                    *(a.ctypes.data for a in (data, header, window, out)), size
+                )
 
 
 if __name__ == "__main__":
@@ -113,5 +132,7 @@ if __name__ == "__main__":
     jpeg_cuda._allocate = _allocate_separately
     if mode == "shim":
         shim.install(setattr, sanitize=True)
-        _parse_exact_copies(20 * count)
+        helper = _sanitized_helper()
+        native.library = lambda: helper
+        _run_on_exact_copies(helper, 20 * count)
     print(check(count, "mixed" if mode == "gpu" else "cpu"), "decoded by the kernels")

@@ -12,7 +12,7 @@ from torchdali._codecs.jpeg_cuda import CudaDecoder
 from torchdali._codecs.resident import ResidentFiles
 from torchdali._core.enums import DALIImageType
 from torchdali._core.workspace import CPU, Workspace, synchronize
-from torchdali._kernels import cuda
+from torchdali._kernels import cuda, native
 from torchdali._kernels.sampling_plan import Raster
 
 # By EXIF orientation: whether the stored (y, x) axes run backwards in the upright image.
@@ -72,7 +72,8 @@ class _Decoding:
         baseline = images.headers["kind"] == jpeg_header.CUDA
         has_kernels = cuda.is_available(device)
         self.nvjpeg, for_nvjpeg = self._choose_for_nvjpeg(baseline, has_kernels, hardware_share)
-        for_cuda = baseline & ~for_nvjpeg & has_kernels
+        progressive = (images.headers["kind"] == jpeg_header.PROGRESSIVE) & bool(native.library())
+        for_cuda = (baseline & ~for_nvjpeg | progressive) & has_kernels
         for_host = ~(for_cuda | for_nvjpeg)
 
         # Regions hold RGBX pixels in whole groups of four. nvJPEG's hold whole images, packed.

@@ -1,18 +1,21 @@
 """Plans and launches the JPEG decoder of ``_kernels/csrc/jpeg.cu``."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from torchdali._codecs import jpeg_header
 from torchdali._codecs.encoded import EncodedImages
+from torchdali._codecs.jpeg_progressive import BLOCK_BYTES, Coefficients
 from torchdali._codecs.resident import ResidentFiles
-from torchdali._core.workspace import Workspace, staging, upload
+from torchdali._core.workspace import CPU, Workspace, staging, upload
 from torchdali._kernels import cuda
 from torchdali._kernels.files import ALIGNMENT
 
 # All as in csrc/jpeg_batch.cuh.
-_PIECE_BYTES, _SPAN_BYTES, _CHUNK_SPANS = 8192, 128, 256
+_PIECE_BYTES, _SPAN_BYTES, _CHUNK_SPANS, _OWN_SPANS = 8192, 128, 256, 224
 _IDCT_TILE, _COLOUR_TILE = 128, 1024
 _PAIR_BYTES = 2 * 2048 * 2
 _SHARED_CHUNK_BYTES = (_CHUNK_SPANS + 1) * (_SPAN_BYTES + 4)
@@ -61,20 +64,24 @@ def _describe(
     window_mcus = count[0] * count[1]
     luma_tiles = (window_mcus * luma_blocks - 1) // _IDCT_TILE + 1
     chroma_tiles = (window_mcus * chroma_blocks - 1) // _IDCT_TILE + 1
-    return np.array(
+    blocks = window_mcus * mcu_blocks
+    shares = np.array(
         [
             (scan_bytes + 15) // _PIECE_BYTES + 1,
-            (cells + segments - 1) // _CHUNK_SPANS + 1,
-            luma_tiles + chroma_planes * chroma_tiles,
-            (window[0] * window[1] - 1) // (4 * _COLOUR_TILE) + 1,
+            (cells + segments - 1) // _OWN_SPANS + 1,
             segments + 1,
             # Bit readers look a few words past the end.
             (cells + 2) * _SPAN_BYTES,
             count[0] * mcus[1] * mcu_blocks,
-            window_mcus * mcu_blocks,
+            luma_tiles + chroma_planes * chroma_tiles,
+            (window[0] * window[1] - 1) // (4 * _COLOUR_TILE) + 1,
+            blocks,
+            blocks * (headers["kind"] == jpeg_header.PROGRESSIVE),
         ],
         np.int64,
     )
+    shares[:5] *= headers["kind"] == jpeg_header.CUDA
+    return shares
 
 
 class Memory(NamedTuple):
@@ -82,22 +89,22 @@ class Memory(NamedTuple):
 
     pixels: torch.Tensor
     files: torch.Tensor
+    host_blocks: torch.Tensor
     scratch: list[int]
     planes: int
 
 
-def _allocate(
-    pixel_bytes: int, file_bytes: int, scratch: list[int], plane_bytes: int, workspace: Workspace
-) -> Memory:
-    """Only the last kernel writes pixels, and it only reads planes: the rest lies under them."""
-    starts, end = [], file_bytes
-    for size in scratch:
-        starts.append(-(-end // 256) * 256)
-        end = starts[-1] + size
-    planes_at = -(-max(end, pixel_bytes) // 256) * 256
+def _allocate(pixel_bytes: int, early: list[int], plane_bytes: int, workspace: Workspace) -> Memory:
+    """Only the last kernel writes pixels, and it only reads planes: the rest lies under them.
+
+    ``early`` has the sizes of the files, the host's blocks and each scratch region.
+    """
+    starts = [0, *itertools.accumulate(-(-size // 256) * 256 for size in early)]
+    planes_at = max(starts.pop(), -(-pixel_bytes // 256) * 256)
     arena = workspace.arena(planes_at + plane_bytes)
     base = arena.data_ptr()
-    return Memory(arena, arena, [base + start for start in starts], base + planes_at)
+    host_blocks = arena[starts[1] :] if early[1] else arena
+    return Memory(arena, arena, host_blocks, [base + at for at in starts[2:]], base + planes_at)
 
 
 class CudaDecoder:
@@ -135,6 +142,7 @@ class CudaDecoder:
             images["file_at"] = (offsets - begins[:, None]).ravel()
             self._uploads = np.stack([begins, ends], axis=1).tolist()
         shares = _describe(encoded.headers, corner, size, images) * chosen
+        self._coefficients = self._start_on_host(encoded, images, shares[-1].reshape(waves, count))
         shares = shares.reshape(-1, waves, count).transpose(1, 0, 2)
         ends = shares.cumsum(axis=2)
         self._totals = ends[:, :, -1].tolist()
@@ -151,20 +159,39 @@ class CudaDecoder:
         self._flags[:] = 0
         self._module = cuda.load("jpeg.cu", (), workspace.device)
 
+    def _start_on_host(
+        self, encoded: EncodedImages, images: np.ndarray, blocks: np.ndarray
+    ) -> dict[int, Coefficients]:
+        self._workspace.observe(CPU, BLOCK_BYTES * int(blocks.mean()))
+        started = {}
+        for wave in np.flatnonzero(blocks.any(axis=1)).tolist():
+            own = np.flatnonzero(blocks[wave])
+            indices = own + wave * self._count
+            windows = np.hstack([images["first_mcu"][indices], images["mcu_count"][indices]])
+            started[wave] = Coefficients(
+                encoded, indices, windows, blocks[wave, own], self._workspace
+            )
+        return started
+
     def launch(self, wave: int, pixel_bytes: int) -> torch.Tensor:
         """Queue one wave. Returns the tensor that will hold its pixels."""
-        count = self._count
-        pieces, chunks, idct_tiles, colour_tiles, segments, clean, starts, blocks = self._totals[
-            wave
-        ]
+        count, totals = self._count, self._totals[wave]
+        pieces, chunks, segments, clean, starts, idct_tiles, colour_tiles, blocks, host_blocks = (
+            totals
+        )
+        if host_blocks:
+            coefficients = self._coefficients.pop(wave)
+            from_host = coefficients.result()
+            self._flags.reshape(-1)[coefficients.failed] = 1
         span_bytes = 4 * _CHUNK_SPANS * chunks
         # In the order of the fields of Batch.
         scratch = [3 * _PAIR_BYTES * count, 8 * pieces, 4 * segments, clean, span_bytes, 4 * chunks]
         scratch += [span_bytes, 3 * span_bytes, 8 * starts]
         begin, end = self._uploads[wave] if self._uploads else (0, 0)
-        memory = _allocate(
-            pixel_bytes, end - begin + ALIGNMENT, scratch, 64 * blocks, self._workspace
-        )
+        early = [end - begin + ALIGNMENT, BLOCK_BYTES * host_blocks, *scratch]
+        memory = _allocate(pixel_bytes, early, 64 * blocks, self._workspace)
+        if host_blocks:
+            memory.host_blocks[: len(from_host)].copy_(from_host, non_blocking=True)
         if self._uploads:
             memory.files[: end - begin].copy_(self._files.data[begin:end], non_blocking=True)
         chunk_bytes = self._table_bytes + _SHARED_CHUNK_BYTES
@@ -186,6 +213,7 @@ class CudaDecoder:
                 memory.files.data_ptr() if self._uploads else 0,
                 *(address + wave * row_bytes for address, row_bytes in self._table_rows),
                 *memory.scratch,
+                memory.host_blocks.data_ptr(),
                 memory.planes,
                 memory.pixels.data_ptr(),
                 self._report.data_ptr() + wave * count,

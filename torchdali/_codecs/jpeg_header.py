@@ -12,7 +12,7 @@ from torchdali._core.batch import Batch
 from torchdali._kernels import native
 
 # JpegKind and JpegHeader in _kernels/csrc/jpeg_header.h, which documents the fields.
-UNKNOWN, HOST, CUDA = range(3)
+UNKNOWN, HOST, CUDA, PROGRESSIVE = range(4)
 HEADER = np.dtype(
     [
         *[("kind", "i4"), ("size", "i4", 2), ("components", "i4"), ("orientation", "i4")],
@@ -175,42 +175,51 @@ def _describe_sampling(segments: _Segments, frame: bytes) -> list[tuple[int, int
     return [luma, chroma] if halved_at_most and fits_an_mcu else None
 
 
+def _describe_tables(segments: _Segments, scan: bytes, frame: bytes) -> dict[str, object] | None:
+    count = len(frame) // 3
+    if len(scan) != 4 + 2 * count or scan[0] != count or not scan.endswith(b"\0\x3f\0"):
+        return None
+    pair, dc_ats, ac_ats = np.zeros((3, 3), np.int32)
+    pairs: list[tuple[bytes, bytes]] = []
+    for i in range(count):
+        dc, ac = divmod(scan[2 + 2 * i], 16)
+        dc_at, ac_at = segments.huffman_at.get(dc), segments.huffman_at.get(16 + ac)
+        if scan[1 + 2 * i] != frame[3 * i] or not dc_at or not ac_at:
+            return None
+        tables = segments.table(dc_at), segments.table(ac_at)
+        if not _is_valid_table(tables[0], True) or not _is_valid_table(tables[1], False):
+            return None
+        if tables not in pairs:
+            dc_ats[len(pairs)], ac_ats[len(pairs)] = dc_at, ac_at
+            pairs.append(tables)
+        pair[i] = pairs.index(tables)
+    return {"kind": CUDA, "pair": pair, "dc_at": dc_ats, "ac_at": ac_ats}
+
+
 def _describe_scan(segments: _Segments, scan: bytes, scan_at: int) -> dict[str, object]:
     data = segments.data
     height, width, count = struct.unpack_from(">HHB", data, segments.frame_at + 1)
     frame = data[segments.frame_at + 6 :][: 3 * count]
     sampling = _describe_sampling(segments, frame)
-    if segments.progressive or len(data) > _MAX_CUDA_BYTES or sampling is None:
+    if len(data) > _MAX_CUDA_BYTES or sampling is None or set(frame[2::3]) - set(segments.quant):
         return {}
-    if len(scan) != 4 + 2 * count or scan[0] != count or not scan.endswith(b"\0\x3f\0"):
-        return {}
-    rows = np.zeros((5, 3), np.int32)
-    quant_at, quant_is_wide, pair, dc_ats, ac_ats = rows
-    pairs: list[tuple[bytes, bytes]] = []
-    for i in range(count):
-        dc, ac = divmod(scan[2 + 2 * i], 16)
-        dc_at, ac_at = segments.huffman_at.get(dc), segments.huffman_at.get(16 + ac)
-        quant = segments.quant.get(frame[3 * i + 2])
-        if scan[1 + 2 * i] != frame[3 * i] or quant is None or not dc_at or not ac_at:
-            return {}
-        tables = segments.table(dc_at), segments.table(ac_at)
-        if not _is_valid_table(tables[0], True) or not _is_valid_table(tables[1], False):
-            return {}
-        if tables not in pairs:
-            dc_ats[len(pairs)], ac_ats[len(pairs)] = dc_at, ac_at
-            pairs.append(tables)
-        quant_at[i], quant_is_wide[i] = quant
-        pair[i] = pairs.index(tables)
+    tables: dict[str, object] | None
+    if segments.progressive:
+        tables = None if segments.restart_interval else {"kind": PROGRESSIVE}
+    else:
+        tables = _describe_tables(segments, scan, frame)
     luma, chroma = sampling
     mcus = ((height - 1) // (8 * luma[0]) + 1) * ((width - 1) // (8 * luma[1]) + 1)
     restarts = (mcus - 1) // segments.restart_interval if segments.restart_interval else 0
-    if mcus * count * 2 + restarts * 16 > (len(data) - scan_at) * 8:
+    if tables is None or mcus * count * 2 + restarts * 16 > (len(data) - scan_at) * 8:
         return {}
-    return {
-        "kind": CUDA,
+    quant = np.zeros((3, 2), np.int32)
+    quant[:count] = [segments.quant[number] for number in frame[2::3]]
+    return tables | {
         "luma_blocks": luma,
         "chroma_blocks": chroma,
         "restart_interval": segments.restart_interval,
         "scan_at": scan_at,
-        **dict(zip(("quant_at", "quant_is_wide", "pair", "dc_at", "ac_at"), rows, strict=True)),
+        "quant_at": quant[:, 0],
+        "quant_is_wide": quant[:, 1],
     }

@@ -1,6 +1,5 @@
 """Runs a program on several threads and CUDA streams at once."""
 
-import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -39,7 +38,7 @@ def _own_stream(device: torch.device, role: str) -> Iterator[None]:
         stream = _idle_streams[device, role].pop()
     except IndexError:
         # High priority keeps our short kernels from queueing behind the model's.
-        stream = torch.cuda.Stream(device, priority=int(os.environ.get("PRIO", "-1")))
+        stream = torch.cuda.Stream(device, priority=-1)
     # The thread is ours, so there is nothing to restore. This also selects the device.
     torch.cuda.set_stream(stream)
     try:

@@ -19,6 +19,7 @@ from torchdali._graph.source import Feed, Portion, Setup, Source
 # effect on results. These are the limits, in samples and in bytes.
 _WAVE_SAMPLES, _WAVE_BYTES = 256, 256 << 20
 _GROUP_SAMPLES, _GROUP_BYTES = 2048, {"cpu": 240 << 20, "cuda": 128 << 20}
+_GROUPS_AHEAD = 2
 
 
 def _gains_from_groups(workspace: Workspace) -> bool:
@@ -93,8 +94,8 @@ class Scheduler:
 
     def _start_wave(self) -> Future[list[Outcome]]:
         batches, waves = self._grouping()
-        # Staying a whole group ahead hides its reading and planning.
-        while waves > 1 and len(self._planned) <= waves:
+        # Reading and planning are each hidden behind one earlier group.
+        while waves > 1 and len(self._planned) <= _GROUPS_AHEAD * waves:
             work = self._advance(waves * batches * self._batch_size)
             plan, submit = self._executor.plan(work, waves), self._executor.submit_planned
             self._planned += [partial(submit, plan, work, i, waves, batches) for i in range(waves)]

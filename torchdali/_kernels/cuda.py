@@ -22,7 +22,7 @@ SOURCES = Path(__file__).parent / "csrc"
 
 Defines = tuple[tuple[str, str | int], ...]
 
-# Dynamic shared memory: what any kernel may have, and what every GPU since Turing grants on request.
+# Dynamic shared memory: what any kernel may have, and what all GPUs since Turing can grant.
 _USUAL_SHARED_BYTES, _MOST_SHARED_BYTES = 32 << 10, 59 << 10
 
 _loading = threading.Lock()

@@ -7,6 +7,7 @@ constexpr int PIECE_BYTES = 8192;  // of the raw scan, unstuffed by one thread b
 constexpr int SPAN_BYTES = 128;    // of the clean stream, Huffman-decoded by one thread
 constexpr int SPAN_BITS = 8 * SPAN_BYTES;
 constexpr int CHUNK_SPANS = 256;   // spans per thread block
+constexpr int OWN_SPANS = 224;     // of those, how many `synchronise` keeps; the rest are a run-up
 constexpr int IDCT_TILE = 128;     // 8x8 blocks per thread block
 constexpr int COLOUR_TILE = 1024;  // groups of four pixels per thread block
 constexpr int TABLE_ENTRIES = 2048;
@@ -36,7 +37,9 @@ struct alignas(8) BlockStart {
 };
 
 // The rows of Batch::firsts: each image's first thread block or scratch element of each kind.
-enum Share { PIECES, CHUNKS, IDCT_TILES, COLOUR_TILES, SEGMENTS, CLEAN_BYTES, STARTS, PLANE_BLOCKS };
+enum Share {
+  PIECES, CHUNKS, SEGMENTS, CLEAN_BYTES, STARTS, IDCT_TILES, COLOUR_TILES, PLANE_BLOCKS, HOST_BLOCKS
+};
 
 struct Batch {
   i64 count, luma_only;
@@ -54,11 +57,17 @@ struct Batch {
   u32* blocks_before;   // per span
   u32* dc_sums;         // [chunk][component][span]
   BlockStart* starts;
+  const uint4* host_blocks;  // the coefficients of progressive images, laid out like their planes
   u8* planes;
   u8* pixels;
   u8* rejected;  // in host memory: 1 for each image that the host has to decode after all
 
   DEVICE const u8* file(int image) const { return (const u8*)(files + images[image].file_at); }
+
+  // Whether the image has a clean stream for the Huffman kernels to work on.
+  DEVICE bool has_stream(int image) const {
+    return headers[image].kind == JPEG_CUDA && !statuses[image].bad_markers;
+  }
 
   DEVICE i64 first(Share share, int image) const { return firsts[share * count + image]; }
 
@@ -85,6 +94,7 @@ DEVICE int component_of(const JpegHeader& h, int block_in_mcu) {
 // One component's samples for the MCUs that the window needs.
 struct Plane {
   u8* samples;
+  int first_block;            // among the image's
   int mcu_rows, mcu_columns;  // blocks in one MCU
   int rows, columns;          // blocks in the plane
 
@@ -95,8 +105,8 @@ struct Plane {
     mcu_columns = component ? h.chroma_columns : h.luma_columns;
     rows = image.mcu_count[0] * mcu_rows;
     columns = image.mcu_count[1] * mcu_columns;
-    i64 earlier = component ? luma_blocks(h) + (component - 1) * chroma_blocks(h) : 0;
-    earlier *= image.mcu_count[0] * image.mcu_count[1];
-    samples = batch.planes + 64 * (batch.first(PLANE_BLOCKS, index) + earlier);
+    first_block = component ? luma_blocks(h) + (component - 1) * chroma_blocks(h) : 0;
+    first_block *= image.mcu_count[0] * image.mcu_count[1];
+    samples = batch.planes + 64 * (batch.first(PLANE_BLOCKS, index) + first_block);
   }
 };

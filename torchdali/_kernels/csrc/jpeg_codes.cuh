@@ -58,7 +58,7 @@ DEVICE u16* tables_of(const Batch& batch, int index) {
 KERNEL(256) build_tables(Batch batch) {
   __shared__ u8 table[16 + 256];
   int index = blockIdx.x / 6, slot = blockIdx.x % 6;
-  if (batch.statuses[index].bad_markers || slot / 2 >= pair_count(batch.headers[index])) return;
+  if (!batch.has_stream(index) || slot / 2 >= pair_count(batch.headers[index])) return;
   bool is_dc = slot % 2 == 0;
   const Image& image = batch.images[index];
   const u8* stored = file_table(batch, index, slot / 2, is_dc);

@@ -7,8 +7,6 @@
 #include <string.h>
 
 enum {
-  SOF0 = 0xC0, SOF2 = 0xC2, DHT = 0xC4, SOS = 0xDA, DQT = 0xDB, DRI = 0xDD,
-  APP0 = 0xE0, APP1 = 0xE1, APP14 = 0xEE, APP15 = 0xEF, COM = 0xFE,
   MAX_SIDE = 65500,
   MAX_CUDA_BYTES = (1 << 28) - 4096,  // bit positions must fit an int
 };
@@ -41,12 +39,6 @@ static int exif_orientation(const uint8_t* tiff, int size) {
     return value >= 1 && value <= 8 ? value : 1;
   }
   return 1;
-}
-
-static int table_size(const uint8_t* table) {
-  int size = 16;
-  for (int i = 0; i < 16; i++) size += table[i];
-  return size;
 }
 
 static bool note_segment(Segments* s, int marker, int at, int end) {
@@ -88,18 +80,6 @@ static bool note_segment(Segments* s, int marker, int at, int end) {
   return true;
 }
 
-static bool is_valid_table(const uint8_t* table, bool is_dc) {
-  int codes = 0;
-  for (int length = 1; length <= 16; length++) {
-    codes = 2 * codes + table[length - 1];
-    if (codes >= 1 << length) return false;  // The code of all ones is reserved.
-  }
-  for (int i = 16, end = is_dc ? table_size(table) : 0; i < end; i++) {
-    if (table[i] > 15) return false;
-  }
-  return true;
-}
-
 static bool same_table(const uint8_t* a, const uint8_t* b) {
   return a == b || (!memcmp(a, b, 16) && !memcmp(a, b, table_size(a)));
 }
@@ -122,19 +102,26 @@ static bool describe_sampling(const Segments* s, JpegHeader* h) {
          h->luma_rows * h->luma_columns + 2 * h->chroma_rows * h->chroma_columns <= 10;
 }
 
-static bool describe_scan(const Segments* s, int at, int end, int64_t size, JpegHeader* h) {
+static bool describe_quantisation(const Segments* s, JpegHeader* h) {
+  for (int i = 0; i < h->components; i++) {
+    int id = s->data[s->frame_at + 8 + 3 * i];
+    if (id > 3 || !s->quant_at[id]) return false;
+    h->quant_at[i] = s->quant_at[id];
+    h->quant_is_wide[i] = s->quant_is_wide[id];
+  }
+  return true;
+}
+
+static bool describe_tables(const Segments* s, int at, int end, JpegHeader* h) {
   const uint8_t *data = s->data, *scan = data + at, *frame = data + s->frame_at + 6;
   int n = h->components, pairs = 0;
-  if (s->frame_marker == SOF2 || size > MAX_CUDA_BYTES || !describe_sampling(s, h)) return false;
   if (end - at != 4 + 2 * n || scan[0] != n || memcmp(data + end - 3, "\0\x3f", 3)) return false;
   for (int i = 0; i < n; i++) {
-    int quant = frame[3 * i + 2], dc = scan[2 + 2 * i] >> 4, ac = scan[2 + 2 * i] & 15;
-    if (scan[1 + 2 * i] != frame[3 * i] || quant > 3 || dc > 3 || ac > 3) return false;
+    int dc = scan[2 + 2 * i] >> 4, ac = scan[2 + 2 * i] & 15;
+    if (scan[1 + 2 * i] != frame[3 * i] || dc > 3 || ac > 3) return false;
     int dc_at = s->huffman_at[0][dc], ac_at = s->huffman_at[1][ac], pair = 0;
-    if (!s->quant_at[quant] || !dc_at || !ac_at) return false;
+    if (!dc_at || !ac_at) return false;
     if (!is_valid_table(data + dc_at, true) || !is_valid_table(data + ac_at, false)) return false;
-    h->quant_at[i] = s->quant_at[quant];
-    h->quant_is_wide[i] = s->quant_is_wide[quant];
     while (pair < pairs && !(same_table(data + h->dc_at[pair], data + dc_at) &&
                              same_table(data + h->ac_at[pair], data + ac_at))) {
       pair++;
@@ -142,6 +129,14 @@ static bool describe_scan(const Segments* s, int at, int end, int64_t size, Jpeg
     if (pair == pairs) h->dc_at[pair] = dc_at, h->ac_at[pairs++] = ac_at;
     h->pair[i] = pair;
   }
+  return true;
+}
+
+static bool describe_scan(const Segments* s, int at, int end, int64_t size, JpegHeader* h) {
+  bool progressive = s->frame_marker == SOF2;
+  if (size > MAX_CUDA_BYTES || !describe_sampling(s, h) || !describe_quantisation(s, h)) return false;
+  if (progressive ? s->restart_interval : !describe_tables(s, at, end, h)) return false;
+  h->kind = progressive ? JPEG_PROGRESSIVE : JPEG_CUDA;
   h->restart_interval = s->restart_interval;
   h->scan_at = end;
   // A block takes two bits at least and a restart marker two bytes, which bounds the scratch
@@ -149,7 +144,7 @@ static bool describe_scan(const Segments* s, int at, int end, int64_t size, Jpeg
   int64_t mcus = (int64_t)((h->height - 1) / (8 * h->luma_rows) + 1) *
                  ((h->width - 1) / (8 * h->luma_columns) + 1);
   int64_t restarts = h->restart_interval ? (mcus - 1) / h->restart_interval : 0;
-  return mcus * n * 2 + restarts * 16 <= (size - end) * 8;
+  return mcus * h->components * 2 + restarts * 16 <= (size - end) * 8;
 }
 
 static JpegHeader parse(const uint8_t* data, int64_t size) {
@@ -178,7 +173,6 @@ static JpegHeader parse(const uint8_t* data, int64_t size) {
     return unknown;
   }
   JpegHeader cuda = host;
-  cuda.kind = JPEG_CUDA;
   return describe_scan(&s, at + 4, end, size, &cuda) ? cuda : host;
 }
 

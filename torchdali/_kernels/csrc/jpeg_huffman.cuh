@@ -124,13 +124,13 @@ struct Chunk {
   int origin;  // the bit position of words[0]
 
   // All threads of the block must construct it.
-  DEVICE Chunk(const Batch& batch, int index, const Spans& spans, int chunk) {
+  DEVICE Chunk(const Batch& batch, int index, const Spans& spans, int first) {
     // The words follow the tables. The address of a static array would be worked out anew, from
     // a slow special register, inside the decoding loop.
     DYNAMIC_SHARED(shared_tables);
     int table_quads = pair_count(batch.headers[index]) * 2 * TABLE_ENTRIES / 8;
     u32* padded = (u32*)(shared_tables + table_quads);
-    int first = chunk * CHUNK_SPANS, last = min(first + CHUNK_SPANS, spans.count) - 1;
+    int last = min(first + CHUNK_SPANS, spans.count) - 1;
     origin = Span(spans, first).begin / SPAN_BITS * SPAN_BITS;
     int quads = ceil_div(Span(spans, last).end - origin, 128) + 1;
     const uint4* stream = (const uint4*)(GlobalWords(batch, index).words + origin / 32);
@@ -151,7 +151,8 @@ struct Chunk {
   }
 };
 
-// Makes the spans of each chunk agree with each other.
+// Makes the spans of each chunk agree with each other. Thanks to a run-up through the end of the
+// previous chunk, they nearly always agree with that too, and `stitch` has nothing to redo.
 KERNEL(CHUNK_SPANS) synchronise(Batch batch) {
   struct Task { int begin; u16 bits, state; };
   __shared__ Task tasks[CHUNK_SPANS];
@@ -159,12 +160,13 @@ KERNEL(CHUNK_SPANS) synchronise(Batch batch) {
   __shared__ u16 queue[CHUNK_SPANS];
   __shared__ int queued;
   int t = threadIdx.x, number, index = batch.locate(CHUNKS, number);
-  if (batch.statuses[index].bad_markers) return;
+  if (!batch.has_stream(index)) return;
   Spans spans(batch, index);
-  int live = min(spans.count - number * CHUNK_SPANS, CHUNK_SPANS);
-  if (live <= 0) return;
-  Chunk chunk(batch, index, spans, number);
-  Span span(spans, number * CHUNK_SPANS + min(t, live - 1));
+  if (number * OWN_SPANS >= spans.count) return;
+  int run_up = number ? CHUNK_SPANS - OWN_SPANS : 0, first = number * OWN_SPANS - run_up;
+  int live = min(spans.count - first, run_up + OWN_SPANS);
+  Chunk chunk(batch, index, spans, first);
+  Span span(spans, first + min(t, live - 1));
   tasks[t] = {span.begin - chunk.origin, (u16)(span.end - span.begin), 0};
   queue[t] = t;
   Walker<SharedWords> walker(batch, index, chunk.tables, chunk.words);
@@ -185,8 +187,9 @@ KERNEL(CHUNK_SPANS) synchronise(Batch batch) {
     }
     pending = __syncthreads_count(stale);
   }
-  if (t < live) batch.exits[(i64)blockIdx.x * CHUNK_SPANS + t] = exits[t];
-  if (t == 0) batch.chunk_entries[blockIdx.x] = 0;
+  u32* image_exits = batch.exits + batch.first(CHUNKS, index) * CHUNK_SPANS;
+  if (t >= run_up && t < live) image_exits[first + t] = exits[t];
+  if (t == run_up) batch.chunk_entries[blockIdx.x] = tasks[t].state;
 }
 
 constexpr int IMAGE_THREADS = 256;
@@ -195,12 +198,12 @@ constexpr int IMAGE_THREADS = 256;
 KERNEL(IMAGE_THREADS) stitch(Batch batch) {
   DYNAMIC_SHARED(tables);
   int index = blockIdx.x;
-  if (batch.statuses[index].bad_markers) return;
+  if (!batch.has_stream(index)) return;
   Spans spans(batch, index);
   i64 first_chunk = batch.first(CHUNKS, index);
   u32* exits = batch.exits + first_chunk * CHUNK_SPANS;
   u32* entries = batch.chunk_entries + first_chunk;
-  int chunks = ceil_div(spans.count, CHUNK_SPANS);
+  int chunks = ceil_div(spans.count, OWN_SPANS);
   int table_quads = chunks > 1 ? pair_count(batch.headers[index]) * 2 * TABLE_ENTRIES / 8 : 0;
   for (int i = threadIdx.x; i < table_quads; i += IMAGE_THREADS) {
     tables[i] = ((const uint4*)tables_of(batch, index))[i];
@@ -212,13 +215,13 @@ KERNEL(IMAGE_THREADS) stitch(Batch batch) {
   constexpr int WARPS = IMAGE_THREADS / 32;
   int lane_major = threadIdx.x % 32 * WARPS + threadIdx.x / 32;
   for (int base = 1; base < chunks; base += IMAGE_THREADS) {
-    int chunk = base + lane_major, first = chunk * CHUNK_SPANS;
+    int chunk = base + lane_major, first = chunk * OWN_SPANS;
     while (true) {
       u32 state = chunk < chunks ? state_of(exits[first - 1]) : 0;
       bool stale = chunk < chunks && state != entries[chunk];
       if (!__syncthreads_or(stale)) break;
       if (stale) entries[chunk] = state;
-      for (int s = first; stale && s < min(first + CHUNK_SPANS, spans.count); s++) {
+      for (int s = first; stale && s < min(first + OWN_SPANS, spans.count); s++) {
         Span span(spans, s);
         if (span.starts_segment) break;
         u32 exit = walker.cross(span.begin, span.end, state);
@@ -247,7 +250,7 @@ DEVICE u32& dc_sum(const Batch& batch, int index, int component, int span) {
 // blocks of the window's rows and the span's DC sums, and flags what libjpeg would have to repair.
 KERNEL(CHUNK_SPANS) find_blocks(Batch batch) {
   int number, index = batch.locate(CHUNKS, number);
-  if (batch.statuses[index].bad_markers) return;
+  if (!batch.has_stream(index)) return;
   Spans spans(batch, index);
   if (number * CHUNK_SPANS >= spans.count) return;
   const JpegHeader& h = batch.headers[index];
@@ -266,7 +269,7 @@ KERNEL(CHUNK_SPANS) find_blocks(Batch batch) {
 
   int luma = 0, blue = 0, red = 0;
   if (__syncthreads_or(needed)) {
-    Chunk chunk(batch, index, spans, number);
+    Chunk chunk(batch, index, spans, number * CHUNK_SPANS);
     if (needed) {
       u32 state = span.starts_segment ? 0 : state_of(batch.exits[first_span + s - 1]);
       Walker<SharedWords> walker(batch, index, chunk.tables, chunk.words);
@@ -306,7 +309,7 @@ KERNEL(CHUNK_SPANS) find_blocks(Batch batch) {
 // Replaces each span's DC sum by the sum over all earlier spans.
 KERNEL(IMAGE_THREADS) accumulate_dc(Batch batch) {
   int index = blockIdx.x / 3, component = blockIdx.x % 3;
-  if (batch.statuses[index].bad_markers || component >= batch.headers[index].components) return;
+  if (!batch.has_stream(index) || component >= batch.headers[index].components) return;
   int count = Spans(batch, index).count;
   for (u32 s = threadIdx.x, done = 0, total; s - threadIdx.x < count; s += IMAGE_THREADS) {
     u32 own = s < count ? dc_sum(batch, index, component, s) : 0;

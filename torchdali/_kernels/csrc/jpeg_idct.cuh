@@ -47,10 +47,53 @@ DEVICE short absolute_dc(const Batch& batch, int index, int component, int mcu, 
   return dc;
 }
 
+// One thread's coefficients in shared memory. With two per word and one column per thread, there
+// are no bank conflicts.
+struct Coefficients {
+  u32* column;
+  DEVICE u32& word(int i) const { return column[i * IDCT_TILE]; }
+  DEVICE short& operator[](int zigzag) const { return ((short*)&word(zigzag >> 1))[zigzag & 1]; }
+};
+
+DEVICE void decode_block(const Batch& batch, int index, int component, const Plane& plane, int row,
+                         int column, const u16* table, Coefficients coefficients) {
+  const JpegHeader& h = batch.headers[index];
+  const Image& image = batch.images[index];
+  int mcu = row / plane.mcu_rows * image.mcus[1] + image.first_mcu[1] + column / plane.mcu_columns;
+  int in_mcu = row % plane.mcu_rows * plane.mcu_columns + column % plane.mcu_columns;
+  if (component) in_mcu += luma_blocks(h) + (component - 1) * chroma_blocks(h);
+  BlockStart start = batch.starts[batch.first(STARTS, index) + mcu * blocks_per_mcu(h) + in_mcu];
+  short dc = absolute_dc(batch, index, component, mcu + image.first_mcu[0] * image.mcus[1], start);
+
+  // find_blocks has followed these same codes, so they end inside the stream.
+  BitReader<GlobalWords> reader = {GlobalWords(batch, index)};
+  reader.seek(start.position);
+  for (int zigzag = 0; zigzag < 63;) {
+    u32 bits = reader.bits;
+    Code code = {table[table_slot(bits)]};
+    if (!code.entry) {
+      code = search_code(file_table(batch, index, h.pair[component], false), false, bits);
+    }
+    reader.skip(code);
+    zigzag += code.advance();
+    // Like libjpeg, put a run that overshoots into the last coefficient.
+    coefficients[min(zigzag, 63)] = code.value(bits);
+  }
+  coefficients[0] = dc;
+}
+
+DEVICE void copy_block(const uint4* block, Coefficients coefficients) {
+#pragma unroll
+  for (int i = 0; i < 8; i++) {
+    uint4 quad = block[i];
+    coefficients.word(4 * i) = quad.x, coefficients.word(4 * i + 1) = quad.y;
+    coefficients.word(4 * i + 2) = quad.z, coefficients.word(4 * i + 3) = quad.w;
+  }
+}
+
 KERNEL(IDCT_TILE) transform_blocks(Batch batch) {
-  // Two zigzag positions per word and one column per thread: no bank conflicts.
-  __shared__ u32 coefficients[32][IDCT_TILE];
-  __shared__ uint4 table_quads[TABLE_ENTRIES / 8];
+  __shared__ u32 words[32 * IDCT_TILE];
+  __shared__ uint4 table[TABLE_ENTRIES / 8];
   __shared__ int quant[64];
   int t = threadIdx.x, tile, index = batch.locate(IDCT_TILES, tile);
   Status& status = batch.statuses[index];
@@ -66,37 +109,29 @@ KERNEL(IDCT_TILE) transform_blocks(Batch batch) {
     tile -= luma_tiles + (component - 1) * chroma_tiles;
   }
   const u16* ac_table = tables_of(batch, index) + (2 * h.pair[component] + 1) * TABLE_ENTRIES;
-  for (int i = t; i < TABLE_ENTRIES / 8; i += IDCT_TILE) table_quads[i] = ((const uint4*)ac_table)[i];
+  for (int i = t; h.kind == JPEG_CUDA && i < TABLE_ENTRIES / 8; i += IDCT_TILE) {
+    table[i] = ((const uint4*)ac_table)[i];
+  }
   if (t < 64) {
     const u8* stored = batch.file(index) + h.quant_at[component];
     quant[t] = h.quant_is_wide[component] ? stored[2 * t] << 8 | stored[2 * t + 1] : stored[t];
   }
+  Coefficients coefficients = {words + t};
 #pragma unroll
-  for (int i = 0; i < 32; i++) coefficients[i][t] = 0;
+  for (int i = 0; i < 32; i++) coefficients.word(i) = 0;
   __syncthreads();
 
   Plane plane(batch, index, component);
-  int row = (tile * IDCT_TILE + t) / plane.columns, column = (tile * IDCT_TILE + t) % plane.columns;
+  int block = tile * IDCT_TILE + t, row = block / plane.columns, column = block % plane.columns;
   if (row >= plane.rows) return;
-  int mcu = row / plane.mcu_rows * image.mcus[1] + image.first_mcu[1] + column / plane.mcu_columns;
-  int in_mcu = row % plane.mcu_rows * plane.mcu_columns + column % plane.mcu_columns;
-  if (component) in_mcu += luma_blocks(h) + (component - 1) * chroma_blocks(h);
-  BlockStart start = batch.starts[batch.first(STARTS, index) + mcu * blocks_per_mcu(h) + in_mcu];
-  short dc = absolute_dc(batch, index, component, mcu + image.first_mcu[0] * image.mcus[1], start);
-
-  // find_blocks has followed these same codes, so they end inside the stream.
-  BitReader<GlobalWords> reader = {GlobalWords(batch, index)};
-  reader.seek(start.position);
-  for (int zigzag = 0; zigzag < 63;) {
-    u32 bits = reader.bits;
-    Code code = {((const u16*)table_quads)[table_slot(bits)]};
-    if (!code.entry) code = search_code(file_table(batch, index, h.pair[component], false), false, bits);
-    reader.skip(code);
-    zigzag += code.advance();
-    // Like libjpeg, put a run that overshoots into the last coefficient.
-    int at = min(zigzag, 63);
-    ((short*)&coefficients[at / 2][t])[at % 2] = code.value(bits);
+  if (h.kind == JPEG_CUDA) {
+    decode_block(batch, index, component, plane, row, column, (const u16*)table, coefficients);
+  } else {
+    i64 at = batch.first(HOST_BLOCKS, index) + plane.first_block + block;
+    copy_block(batch.host_blocks + 8 * at, coefficients);
   }
+  // Orders the accesses as words before those as halves, which the compiler takes to be unrelated.
+  asm volatile("" ::: "memory");
 
   constexpr u8 NATURAL[64] = {
       0,  1,  8,  16, 9,  2,  3,  10, 17, 24, 32, 25, 18, 11, 4,  5,  12, 19, 26, 33, 40, 48,
@@ -104,9 +139,7 @@ KERNEL(IDCT_TILE) transform_blocks(Batch batch) {
       30, 37, 44, 51, 58, 59, 52, 45, 38, 31, 39, 46, 53, 60, 61, 54, 47, 55, 62, 63};
   u32 v[64];
 #pragma unroll
-  for (int i = 0; i < 64; i++) {
-    v[NATURAL[i]] = (i ? ((const short*)&coefficients[i / 2][t])[i % 2] : dc) * quant[i];
-  }
+  for (int i = 0; i < 64; i++) v[NATURAL[i]] = coefficients[i] * quant[i];
   bool in_range = fits_15_bits(v);
 #pragma unroll
   for (int i = 0; i < 8; i++) idct_pass<8, 11>(v + i, 1 << 10);

@@ -4,7 +4,6 @@
 #include "jpeg_batch.cuh"
 
 constexpr int STRIP_BYTES = 32, PIECE_THREADS = PIECE_BYTES / STRIP_BYTES;
-constexpr int RST0 = 0xD0, EOI = 0xD9;
 
 DEVICE u32 zero_bytes(u32 word) {
   u32 high_bits = ~(((word & 0x7F7F7F7F) + 0x7F7F7F7F) | word) & 0x80808080;

@@ -5,13 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cpu.h"
 #include "sampling.h"
-
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12
-#define CLONED_FOR_AVX2 __attribute__((target_clones("arch=x86-64-v3", "default"), flatten))
-#else
-#define CLONED_FOR_AVX2
-#endif
 
 enum Target { UINT8 = 0, FLOAT16 = 8, FLOAT32 = 9 };  // DALI's numbers
 
