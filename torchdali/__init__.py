@@ -1,6 +1,6 @@
 """Fast GPU data loading and augmentation for PyTorch, with NVIDIA DALI's API."""
 
-from torchdali import backend, data_node, fn, ops, pipeline, plugin, tensors, types
+from torchdali import backend, data_node, external_source, fn, ops, pipeline, plugin, tensors, types
 from torchdali._core.errors import ArgumentError, OperatorError
 from torchdali.pipeline import OperatorConcurrency, Pipeline, StreamPolicy, pipeline_def
 
@@ -14,6 +14,7 @@ __all__ = [
     "StreamPolicy",
     "backend",
     "data_node",
+    "external_source",
     "fn",
     "ops",
     "pipeline",

@@ -1,12 +1,14 @@
 """Fills ``fn`` and ``ops`` from the registry. ``tools/write_stubs.py`` tells editors the same."""
 
+import functools
 import inspect
 import sys
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 import torchdali._operators  # noqa: F401
+from torchdali._graph.arguments import suggestion
 from torchdali._graph.operator import Operator
 from torchdali._graph.registry import function_path, public_operators
 
@@ -15,11 +17,16 @@ def function_signature(operator: type[Operator]) -> inspect.Signature:
     by_position = inspect.Parameter.POSITIONAL_ONLY
     inputs = [inspect.Parameter(name, by_position) for name in operator.inputs]
     inputs += [inspect.Parameter(n, by_position, default=None) for n in operator.optional_inputs]
-    return inspect.Signature(inputs + operator.parameters_of_signature())
+    arguments = [
+        parameter.replace(default=operator.function_defaults.get(parameter.name, parameter.default))
+        for parameter in operator.parameters_of_signature()
+    ]
+    return inspect.Signature(inputs + arguments)
 
 
 def _as_function(operator: type[Operator], module: str, name: str) -> Callable[..., Any]:
     def function(*values: Any, **arguments: Any) -> Any:
+        arguments = operator.function_defaults | arguments
         if operator.positional:
             return operator.create(*values, **arguments)()
         return operator.create(**arguments)(*values)
@@ -30,13 +37,20 @@ def _as_function(operator: type[Operator], module: str, name: str) -> Callable[.
     return function
 
 
+def _report_missing(module: ModuleType, name: str) -> NoReturn:
+    known = [member for member in vars(module) if not member.startswith("_")]
+    raise AttributeError(f"{module.__name__} has no operator {name!r}. {suggestion(name, known)}")
+
+
 def _module(name: str) -> ModuleType:
     if name not in sys.modules:
         parent, _, child = name.rpartition(".")
         sys.modules[name] = ModuleType(name, f"The operators of DALI's `{child}` group.")
         sys.modules[name].__path__ = []
         setattr(_module(parent), child, sys.modules[name])
-    return sys.modules[name]
+    module = sys.modules[name]
+    vars(module).setdefault("__getattr__", functools.partial(_report_missing, module))
+    return module
 
 
 def export_classes(package: str) -> None:

@@ -60,6 +60,8 @@ def Constant(
 ) -> Any:
     """A ``ScalarConstant`` for a plain number; else a node that has ``value`` for every sample."""
     is_plain = shape is None and layout is None and device is None and not arguments
+    if is_plain and isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value[()]
     if is_plain and isinstance(value, int | float | np.generic):
         return ScalarConstant(value, dtype)
     return _constant_node(

@@ -21,8 +21,8 @@ _NAMES = {
     DALIDataType.FLOAT64: "float64",
     DALIDataType.BOOL: "bool",
 }
-_TO_TORCH: dict[DALIDataType, torch.dtype] = {k: getattr(torch, v) for k, v in _NAMES.items()}
-_FROM_TORCH = {dtype: dali for dali, dtype in _TO_TORCH.items()}
+TORCH_TYPES: dict[DALIDataType, torch.dtype] = {k: getattr(torch, v) for k, v in _NAMES.items()}
+_FROM_TORCH = {dtype: dali for dali, dtype in TORCH_TYPES.items()}
 _FROM_NAME = {name: dali for dali, name in _NAMES.items()}
 
 
@@ -30,9 +30,9 @@ def to_torch_type(dtype: DALIDataType | torch.dtype) -> torch.dtype:
     """The torch dtype for a DALI type."""
     if isinstance(dtype, torch.dtype):
         return dtype
-    if dtype not in _TO_TORCH:
+    if dtype not in TORCH_TYPES:
         raise TypeError(f"{dtype} is not a type of tensor element")
-    return _TO_TORCH[dtype]
+    return TORCH_TYPES[dtype]
 
 
 def to_numpy_type(dtype: DALIDataType | torch.dtype) -> type[np.generic]:

@@ -7,6 +7,10 @@ class _NamedEnum(IntEnum):
     def __str__(self) -> str:
         return f"{type(self).__name__}.{self.name}"
 
+    def __bool__(self) -> bool:
+        # Otherwise `dtype or default` would pass over UINT8, whose number is 0.
+        return True
+
 
 class DALIDataType(_NamedEnum):
     """The type of a tensor's elements."""

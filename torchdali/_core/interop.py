@@ -17,7 +17,9 @@ def as_tensor(value: Any) -> torch.Tensor:
         tensor = (
             torch.from_dlpack(value) if hasattr(value, "__dlpack__") else torch.as_tensor(value)
         )
-    elif hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+    elif type(value).__name__ == "PyCapsule" or (
+        hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
+    ):
         tensor = torch.from_dlpack(value)
     else:
         array = np.frombuffer(value, np.uint8) if isinstance(value, bytes) else np.asarray(value)

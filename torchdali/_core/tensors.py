@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -20,7 +21,14 @@ from torchdali._core.workspace import CPU
 class Tensor:
     """One array with a layout. ``torch.from_dlpack(tensor)`` views it without a copy."""
 
-    def __init__(self, data: Any, layout: str | None = None, *, source_info: str = "") -> None:
+    def __init__(
+        self,
+        data: Any,
+        layout: str | None = None,
+        is_pinned: bool = False,
+        *,
+        source_info: str = "",
+    ) -> None:
         self._data = as_tensor(data).contiguous()
         self._source_info = source_info
         _check_device(self, self._data.device)
@@ -49,7 +57,7 @@ class Tensor:
         return self._source_info
 
     def get_property(self, name: str) -> str | None:
-        return {"layout": self._layout, "source_info": self._source_info}.get(name)
+        return {"layout": self._layout, "source_info": self._source_info}.get(name) or None
 
     def squeeze(self, dim: int | None = None) -> bool:
         """Drop the axis ``dim``, or every axis, of extent 1. Returns whether one was dropped."""
@@ -105,15 +113,30 @@ class TensorGPU(Tensor):
 
 
 class TensorList:
-    """A batch, made from an array whose first axis is the sample or from a list of samples."""
+    """A batch, made from an array whose first axis is the sample or from a list of samples.
 
-    def __init__(self, data: Any, layout: str | None = None) -> None:
+    ``is_pinned`` and ``contiguous`` are hints for DALI's copies and have no effect.
+    """
+
+    def __init__(
+        self, data: Any, layout: str | None = None, is_pinned: bool = False, contiguous: bool = True
+    ) -> None:
         self._batch = as_batch(data, layout).packed()
         _check_device(self, self._batch.device)
+
+    @classmethod
+    def broadcast(cls, tensor: Tensor, num_samples: int) -> Self:
+        """A batch of that many copies of ``tensor``."""
+        return cls([tensor] * num_samples)
 
     @cached_property
     def _samples(self) -> list[torch.Tensor]:
         return self._batch.samples()
+
+    def _sample(self, index: int) -> torch.Tensor:
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"there is no sample {index} in a batch of {len(self)}")
+        return self._samples[index]
 
     @property
     def dtype(self) -> DALIDataType:
@@ -162,7 +185,7 @@ class TensorList:
         return len(self._batch)
 
     def __getitem__(self, index: int) -> Any:
-        return _wrap_tensor(self._samples[index], self.layout(), self._batch.source(index))
+        return _wrap_tensor(self._sample(index), self.layout(), self._batch.source(index))
 
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))
@@ -184,7 +207,7 @@ class TensorListCPU(TensorList):
     """A batch in host memory."""
 
     def at(self, index: int) -> np.ndarray:
-        return self._samples[index].numpy()
+        return self._sample(index).numpy()
 
     def as_array(self) -> np.ndarray:
         """A dense batch as one NumPy array, without a copy."""

@@ -23,7 +23,8 @@ def pipeline_def(fn: Callable[..., Any] | None = None, **defaults: Any) -> Any:
     """Turn a function that returns graph nodes into one that returns a ``Pipeline``.
 
     The result takes the function's own arguments and those of ``Pipeline``, which may also be
-    given to the decorator. An argument that both have, such as ``batch_size``, goes to both.
+    given to the decorator. An argument that both have goes to the function. ``batch_size`` and
+    ``num_threads`` then also go to the pipeline, unless the decorator has set them.
     """
     if fn is None:
         return functools.partial(pipeline_def, **defaults)
@@ -40,14 +41,15 @@ def pipeline_def(fn: Callable[..., Any] | None = None, **defaults: Any) -> Any:
     def create_pipeline(*args: Any, **kwargs: Any) -> Pipeline:
         if not takes_any:
             check_names(set(kwargs), _SETTINGS | set(parameters))
-        settings = defaults | {name: value for name, value in kwargs.items() if name in _SETTINGS}
         own = {n: value for n, value in kwargs.items() if n in parameters or n not in _SETTINGS}
+        shared = {name: own[name] for name in ("batch_size", "num_threads") if name in own}
+        settings = shared | defaults | {n: value for n, value in kwargs.items() if n not in own}
         settings.pop("enable_conditionals", None)
-        if settings.pop("debug", False) and "debug" not in parameters:
+        if settings.pop("debug", False):
             raise NotImplementedError("torchdali has no debug mode; call operators on tensors")
         with Pipeline(**settings) as pipeline:
-            outputs = fn(*args, **own)
-            pipeline.set_outputs(*(outputs if isinstance(outputs, list | tuple) else [outputs]))
+            if (outputs := fn(*args, **own)) is not None:
+                pipeline._set_returned_outputs(outputs)
         return pipeline
 
     return create_pipeline

@@ -74,6 +74,11 @@ class SizedEpochs:
 
     def advice(self) -> str | None:
         """A warning, if the settings give epochs that the user would not expect."""
+        if self._policy == LastBatchPolicy.DROP and self.size < self._step:
+            return (
+                f"every epoch is empty with {self.size} samples and steps of {self._step}. "
+                "To avoid that, use LastBatchPolicy.PARTIAL"
+            )
         if self.size < 0 or self._padded or self.size % self._step == 0:
             return None
         return (

@@ -14,7 +14,13 @@ _AUTO_RESET = {None: False, False: False, "no": False, True: True, "yes": True}
 
 
 class EpochIterator:
-    """The part of the framework iterators that does not depend on what a step looks like."""
+    """The part of the framework iterators that does not depend on what a step looks like.
+
+    Subclasses written for DALI use some of its private attributes, so those exist here too, from
+    ``_size`` and ``_counter`` to the ones that the constructor sets for them.
+    """
+
+    _first_batch = None
 
     def __init__(
         self,
@@ -46,10 +52,14 @@ class EpochIterator:
         self._auto_reset = _AUTO_RESET[auto_reset]
         for pipe in self._pipes:
             pipe.build()
+        self._reader_name, self._last_batch_policy = reader_name, last_batch_policy
+        self._num_gpus = len(self._pipes)
         self._epochs: SizedEpochs
         if reader_name:
-            readers = [pipe._reader(reader_name).order.meta() for pipe in self._pipes]
+            readers = [pipe._reader_feed(reader_name).order.meta() for pipe in self._pipes]
             self._epochs = ReaderEpochs(readers, self.batch_size, last_batch_policy)
+            self._size_no_pad = readers[0]["epoch_size"]
+            self._shards_num = readers[0]["number_of_shards"]
         else:
             self._epochs = SizedEpochs(
                 int(size), self.batch_size, len(self._pipes), last_batch_policy, last_batch_padded
@@ -99,6 +109,7 @@ class EpochIterator:
                 self._epochs.advance()  # The failed batch has used up its samples.
                 raise
             counts = self._epochs.advance()
+            self._check_batch_sizes(outputs)
             if dropped:
                 raise StopIteration
         except StopIteration:
@@ -106,6 +117,15 @@ class EpochIterator:
                 self.reset()
             raise
         return list(zip(outputs, counts, strict=False))
+
+    def _check_batch_sizes(self, outputs: list[list[Batch]]) -> None:
+        """An epoch of a known size is counted in whole batches, so only its last may be short."""
+        smallest = min(len(batches[0]) for batches in outputs)
+        if self.size > 0 and smallest < self.batch_size and not self._epochs.is_over:
+            raise RuntimeError(
+                f"a batch in mid-epoch has {smallest} samples instead of {self.batch_size}; leave "
+                "`size` and `reader_name` out if the batch size changes"
+            )
 
     def reset(self) -> None:
         """Start the next epoch. In the middle of one, this only warns."""
@@ -129,8 +149,19 @@ class EpochIterator:
         """The number of samples in the current epoch."""
         return self._epochs.size
 
-    # Subclasses written for DALI read it under this name.
-    _size = size
+    @property
+    def _size(self) -> int:
+        return self._epochs.size
+
+    @_size.setter
+    def _size(self, size: int) -> None:
+        # Before the constructor has run, DALI would overwrite the value too.
+        if hasattr(self, "_epochs"):
+            self._epochs.size = size
+
+    @property
+    def _counter(self) -> int:
+        return self._epochs.taken
 
     def __len__(self) -> int:
         return len(self._epochs)
@@ -139,7 +170,9 @@ class EpochIterator:
         return True
 
     def __iter__(self) -> Self:
-        if self._started and self._auto_reset and (self._epochs.is_over or self._epochs.drops_next):
+        """A new loop starts the next epoch if this one is over, and otherwise continues it."""
+        epochs = self._epochs
+        if self._started and (epochs.size < 0 or epochs.is_over or epochs.drops_next):
             self.reset()
         return self
 

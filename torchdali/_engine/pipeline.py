@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import secrets
-import weakref
 from collections.abc import Sequence
 from enum import Enum
 from typing import Any, Self
@@ -88,6 +87,8 @@ class Pipeline:
         depths = prefetch_queue_depth
         if not isinstance(depths, dict):
             depths = {"cpu_size": depths, "gpu_size": depths}
+        if set(depths) != {"cpu_size", "gpu_size"}:
+            raise ArgumentError(f"`prefetch_queue_depth` needs cpu_size and gpu_size: {depths}")
         self._settings: dict[str, Any] = {
             "batch_size": batch_size,
             "num_threads": _available_cores() if num_threads in (None, -1) else num_threads,
@@ -103,6 +104,11 @@ class Pipeline:
             "set_affinity": set_affinity,
             "py_num_workers": py_num_workers,
             "py_start_method": py_start_method,
+            "enable_memory_stats": enable_memory_stats,
+            "max_streams": max_streams,
+            "default_cuda_stream_priority": default_cuda_stream_priority,
+            "stream_policy": stream_policy,
+            "concurrency": concurrency,
             "fuse": fuse,
         }
         self._expected = {"dtype": output_dtype, "ndim": output_ndim, "layout": output_layout}
@@ -125,6 +131,11 @@ class Pipeline:
     set_affinity = _stored("set_affinity")
     py_num_workers = _stored("py_num_workers")
     py_start_method = _stored("py_start_method")
+    enable_memory_stats = _stored("enable_memory_stats")
+    max_streams = _stored("max_streams")
+    default_cuda_stream_priority = _stored("default_cuda_stream_priority")
+    stream_policy = _stored("stream_policy")
+    concurrency = _stored("concurrency")
 
     @staticmethod
     def current() -> Pipeline | None:
@@ -148,7 +159,10 @@ class Pipeline:
 
     def define_graph(self) -> Any:
         """Override it to return the pipeline's output nodes."""
-        raise NotImplementedError("the pipeline has no outputs: call set_outputs or define_graph")
+        raise NotImplementedError(
+            "the pipeline has no outputs: return them from the function, call set_outputs, "
+            "or override define_graph"
+        )
 
     def iter_setup(self) -> None:
         """Override it to call ``feed_input`` before each batch is scheduled."""
@@ -165,6 +179,14 @@ class Pipeline:
                 raise TypeError(f"output {index} must be one DataNode, but is {output!r}")
         self._output_nodes = [o if isinstance(o, DataNode) else constant_node(o) for o in outputs]
 
+    def _set_returned_outputs(self, returned: Any) -> None:
+        """A tuple or a list is several outputs, except that a list of numbers is one constant."""
+        is_several = isinstance(returned, tuple) or (
+            isinstance(returned, list)
+            and not (returned and all(isinstance(item, int | float) for item in returned))
+        )
+        self.set_outputs(*(returned if is_several else [returned]))
+
     def add_sink(self, node: DataNode) -> None:
         """Run the operator of ``node`` even if no output depends on it."""
         self._sinks.append(node._source)
@@ -173,6 +195,21 @@ class Pipeline:
     def num_outputs(self) -> int:
         self.build()
         return len(self._output_nodes or ())
+
+    def output_dtype(self) -> list[Any]:
+        """The type that each output was declared to have, or ``None``."""
+        return self._declared_for_outputs("dtype")
+
+    def output_ndim(self) -> list[int | None]:
+        """The rank that each output was declared to have, or ``None``."""
+        return self._declared_for_outputs("ndim")
+
+    def _declared_for_outputs(self, name: str) -> list[Any]:
+        declared, count = self._expected[name], self.num_outputs
+        each = list(declared) if isinstance(declared, list | tuple) else [declared] * count
+        if len(each) != count:
+            raise ArgumentError(f"`output_{name}` has {len(each)} values for {count} outputs")
+        return each
 
     def build(self) -> None:
         """Index the data sets and start the workers. Running a pipeline builds it if needed."""
@@ -186,7 +223,7 @@ class Pipeline:
         if self._output_nodes is None:
             with self:
                 outputs = self.define_graph()
-            self.set_outputs(*(outputs if isinstance(outputs, list | tuple) else [outputs]))
+            self._set_returned_outputs(outputs)
         if not self._output_nodes:
             raise ArgumentError("a pipeline needs at least one output")
         sinks = self._sinks + [node for node in self._recorded if node.operator.preserve]
@@ -201,7 +238,11 @@ class Pipeline:
             (self.py_num_workers, self.py_start_method),
             getattr(self.iter_setup, "__func__", None) is not Pipeline.iter_setup,
         )
-        weakref.finalize(self, self._built.close)
+
+    def __del__(self) -> None:
+        # Not weakref.finalize, which would keep alive a pipeline whose source is its own method.
+        if (scheduler := vars(self).get("_built")) is not None:
+            scheduler.close()
 
     def start_py_workers(self) -> None:
         """Start the workers of parallel sources now, for example before CUDA is first used."""
@@ -286,16 +327,12 @@ class Pipeline:
         for name, expected in self._expected.items():
             if expected is None:
                 continue
-            each = expected if isinstance(expected, list | tuple) else [expected] * len(batches)
-            if len(each) != len(batches):
-                raise ArgumentError(
-                    f"`output_{name}` has {len(each)} values for {len(batches)} outputs"
-                )
+            each = self._declared_for_outputs(name)
             for index, (wanted, batch) in enumerate(zip(each, batches, strict=True)):
                 found = getattr(batch, name)
                 if name == "dtype" and wanted is not None:
                     found, wanted = to_dali_type(found), to_dali_type(wanted)
-                if wanted is not None and found != wanted:
+                if wanted not in (None, "") and found != wanted:
                     raise RuntimeError(f"output {index} has the {name} {found!s}, not {wanted!s}")
 
     def reset(self) -> None:
@@ -307,31 +344,31 @@ class Pipeline:
         """Whether no batch is scheduled."""
         return self._built is None or self._built.is_empty
 
-    def _reader(self, name: str) -> ReaderFeed:
-        readers = self._readers()
+    def _reader_feed(self, name: str) -> ReaderFeed:
+        readers = self._reader_feeds()
         if name not in readers:
             raise ArgumentError(f"no reader is named {name!r}. {suggestion(name, readers)}")
         return readers[name]
 
-    def _readers(self) -> dict[str, ReaderFeed]:
+    def _reader_feeds(self) -> dict[str, ReaderFeed]:
         feeds = self._scheduler.feeds
         return {node.name: feed for node, feed in feeds.items() if isinstance(feed, ReaderFeed)}
 
     def reader_meta(self, name: str | None = None) -> dict[str, Any]:
         """The size and sharding of one reader, or of all by name."""
         if name is None:
-            return {name: self.reader_meta(name) for name in self._readers()}
-        return dict(self._reader(name).order.meta())
+            return {name: self.reader_meta(name) for name in self._reader_feeds()}
+        return dict(self._reader_feed(name).order.meta())
 
     def epoch_size(self, name: str | None = None) -> Any:
         """The samples in all shards of one reader, with padding, or of all readers by name."""
         if name is None:
-            return {name: self.epoch_size(name) for name in self._readers()}
+            return {name: self.epoch_size(name) for name in self._reader_feeds()}
         return self.reader_meta(name)["epoch_size_padded"]
 
     def class_to_idx(self, name: str) -> dict[str, int]:
         """The label of each class folder of a reader, as in torchvision's ``ImageFolder``."""
-        classes = self._reader(name).dataset.classes
+        classes = self._reader_feed(name).dataset.classes
         if classes is None:
             raise ArgumentError(f"the labels of the reader {name!r} do not come from folders")
         return {folder: label for label, folder in enumerate(classes)}

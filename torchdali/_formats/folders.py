@@ -34,8 +34,21 @@ class FileIndex:
     classes: list[str] | None = None
 
 
+def _translate(pattern: str) -> str:
+    """A regular expression for a POSIX glob. Python's globs lack its escapes and ``[^...]``."""
+    if re.search(r"\[:[a-z]+:\]", pattern):
+        raise ValueError(f"named character classes are not supported in the filter {pattern!r}")
+
+    def respell(match: re.Match[str]) -> str:
+        if (escaped := match[1]) is None:
+            return "[!"
+        return f"[{escaped}]" if escaped in "*?[" else escaped
+
+    return fnmatch.translate(re.sub(r"\\(.)|\[\^", respell, pattern))
+
+
 def _matcher(patterns: Sequence[str], case_sensitive: bool) -> Callable[[str], object]:
-    expression = "|".join(map(fnmatch.translate, patterns))
+    expression = "|".join(map(_translate, patterns))
     return re.compile(expression, 0 if case_sensitive else re.IGNORECASE).match
 
 
@@ -84,7 +97,7 @@ def read_file_list(path: str, root: str | None) -> FileIndex:
     """The files of a UTF-8 text file with one ``name label`` pair per line."""
     labels: list[int] = []
 
-    def listed_names() -> Iterator[str]:
+    def listed_names() -> Iterator[bytes]:
         with open(path, encoding="utf-8-sig", errors="surrogateescape") as lines:
             for number, line in enumerate(map(str.strip, lines), 1):
                 if not line:
@@ -98,7 +111,8 @@ def read_file_list(path: str, root: str | None) -> FileIndex:
                         f"integer label, but got {line[:200]!r}"
                     )
                 labels.append(int(match[2]))
-                yield match[1]
+                # The file's own bytes, whatever encoding the locale gives to paths.
+                yield match[1].encode(errors="surrogateescape")
 
     names = StringTable.of(listed_names())
     if not labels:

@@ -80,7 +80,8 @@ def _fit(value: Any, kind: Any) -> Any:
     if kind is torch.dtype:
         return to_dali_type(value) if isinstance(value, torch.dtype) else _MISMATCH
     if issubclass(kind, IntEnum):
-        return value if isinstance(value, kind) else _MISMATCH
+        is_member = isinstance(value, kind) or (type(value) is int and value in list(kind))
+        return kind(value) if is_member else _MISMATCH
     if kind in (bool, int, float):
         if not isinstance(value, numbers.Real | np.bool_):
             return _MISMATCH

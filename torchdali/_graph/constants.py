@@ -30,11 +30,15 @@ class ScalarConstant:
                 float: DALIDataType.FLOAT,
             }
             dtype = next(dali for kind, dali in defaults.items() if isinstance(value, kind))
-            if dtype == DALIDataType.INT32 and not -(2**31) <= value < 2**31:
-                raise OverflowError(f"{value} does not fit int32; give the constant a wider dtype")
         self.dtype = to_dali_type(dtype)
         python_type = _bool if self.dtype == DALIDataType.BOOL else int
         self.value = float(value) if "FLOAT" in self.dtype.name else python_type(value)
+        if "INT" in self.dtype.name:
+            limits = np.iinfo(self.dtype.name.lower())
+            if not limits.min <= self.value <= limits.max:
+                raise OverflowError(
+                    f"{value} does not fit {limits.dtype}; give the constant a wider dtype"
+                )
 
     def bool(self) -> ScalarConstant:
         return ScalarConstant(self.value, DALIDataType.BOOL)
@@ -71,6 +75,14 @@ class ScalarConstant:
 
     def float64(self) -> ScalarConstant:
         return ScalarConstant(self.value, DALIDataType.FLOAT64)
+
+    def __eq__(self, other: object) -> _bool:
+        if not isinstance(other, ScalarConstant):
+            return NotImplemented
+        return (self.value, self.dtype) == (other.value, other.dtype)
+
+    def __hash__(self) -> int:
+        return hash((self.value, self.dtype))
 
     def __bool__(self) -> _bool:
         return _bool(self.value)

@@ -71,6 +71,8 @@ def _operand(value: Any) -> DataNode | ScalarConstant:
         return value
     if isinstance(value, int | float | np.generic):
         return ScalarConstant(value)
+    if value is None:
+        raise TypeError("None cannot be combined with a DataNode; to test for None, use `is`")
     return constant_node(value)
 
 
@@ -152,6 +154,12 @@ class DataNode:
         raise TypeError(
             "a DataNode has no value while the graph is defined, and `if`, `and`, `or` and `not` "
             "on nodes are not supported; combine masks with `&`, `|` and `*` instead"
+        )
+
+    def __getitem__(self, index: Any) -> NoReturn:
+        raise TypeError(
+            "subscripts on a DataNode are not supported; this one is a single output of "
+            + self._source.operator.title()
         )
 
     def __iter__(self) -> NoReturn:

@@ -35,6 +35,8 @@ class Operator(nn.Module):
     positional: ClassVar[tuple[str, ...]] = ()
     # Old argument names, each with its new name, or None if it no longer has an effect.
     former_arguments: ClassVar[dict[str, str | None]] = {}
+    # Defaults of the function in `fn` that differ from those of the class.
+    function_defaults: ClassVar[dict[str, Any]] = {}
     devices: ClassVar[tuple[str, ...]] = ("cpu", "gpu")
     # Whether inputs are brought to the operator's device before `run`.
     moves_inputs: ClassVar[bool] = True
@@ -131,6 +133,8 @@ class Operator(nn.Module):
             inputs = inputs[:-1]
         # DALI applies an operator to each of a list of nodes.
         sets = [i for i in inputs if isinstance(i, list) and i and isinstance(i[0], DataNode)]
+        if len(lengths := {len(nodes) for nodes in sets}) > 1:
+            raise ArgumentError(f"{self.title()}: the lists of inputs differ in length: {lengths}")
         if sets:
             columns = [i if any(i is s for s in sets) else [i] * len(sets[0]) for i in inputs]
             return [operator.record(*row) for row in zip(*columns, strict=True)]
@@ -144,7 +148,7 @@ class Operator(nn.Module):
         """Add a call of this operator to the graph. Returns its output nodes."""
         self._validate(len(inputs))
         nodes = [i if isinstance(i, DataNode) else constant_node(i) for i in inputs]
-        on_gpu = any(node.device == "gpu" for node in nodes[: len(self.inputs) or None])
+        on_gpu = any(node.device == "gpu" for node in nodes)
         device = self.device or ("gpu" if on_gpu and "gpu" in self.devices else "cpu")
         if on_gpu and device == "cpu" and self.moves_inputs:
             raise ArgumentError(

@@ -123,12 +123,12 @@ def external_source(
     source: Any = None,
     num_outputs: int | None = None,
     *,
-    batch: bool | None = None,
+    batch: bool | None = True,
     batch_info: bool = False,
     cycle: bool | Literal["no", "quiet", "raise"] = False,
     layout: str | Sequence[str] | Sequence[str | None] | None = None,
     dtype: DALIDataType | torch.dtype | Sequence[DALIDataType | torch.dtype | None] | None = None,
-    ndim: int | Sequence[int] | None = None,
+    ndim: int | Sequence[int | None] | None = None,
     parallel: bool = False,
     prefetch_queue_depth: int = 1,
     no_copy: bool = False,
@@ -151,7 +151,8 @@ def external_source(
         source: a callable, an iterable or a generator function. A callable may take one argument:
             the batch's number, a ``BatchInfo`` with ``batch_info``, or else a ``SampleInfo``.
         num_outputs: if set, the source gives that many batches or samples at a time.
-        batch: whether the source gives batches or samples. Batches by default, unless ``parallel``.
+        batch: whether the source gives batches or samples. ``None`` means batches, unless
+            ``parallel`` is set.
         cycle: what an iterable does at its end: "quiet" or True starts again, and "raise" does so
             after one ``StopIteration``.
         layout, dtype, ndim: of the data, for all outputs or for each. The last two are checked.
@@ -565,6 +566,6 @@ def uniform(
 ) -> Any:
     """Draws evenly from ``range`` or from ``values``: one number per sample, or ``shape`` of them.
 
-    With an integer ``dtype`` the numbers are rounded, so both ends of ``range`` occur, each half
-    as often as the other values.
+    With an integer ``dtype`` the ends of ``range`` are truncated and the numbers are rounded, so
+    both ends occur, each half as often as the other values.
     """

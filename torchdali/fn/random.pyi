@@ -55,6 +55,6 @@ def uniform(
 ) -> Any:
     """Draws evenly from ``range`` or from ``values``: one number per sample, or ``shape`` of them.
 
-    With an integer ``dtype`` the numbers are rounded, so both ends of ``range`` occur, each half
-    as often as the other values.
+    With an integer ``dtype`` the ends of ``range`` are truncated and the numbers are rounded, so
+    both ends occur, each half as often as the other values.
     """

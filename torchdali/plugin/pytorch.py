@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from torchdali._core.batch import Batch
+from torchdali._core.dtypes import TORCH_TYPES
 from torchdali._core.errors import ArgumentError
 from torchdali._core.interop import as_stream, as_tensor
 from torchdali._core.tensors import Tensor, TensorList
@@ -19,7 +20,10 @@ __all__ = [
     "DALIRaggedIterator",
     "LastBatchPolicy",
     "feed_ndarray",
+    "to_torch_type",
 ]
+
+to_torch_type = dict(TORCH_TYPES)
 
 
 def feed_ndarray(

@@ -13,11 +13,18 @@ from torchdali._graph.call import Call
 from torchdali._graph.constants import ScalarConstant
 from torchdali._graph.operator import Operator
 
-_DEFAULT_TYPES = {torch.float64: torch.float32, torch.int64: torch.int32}
+_NARROW_INTEGERS = {torch.int64: torch.int32, torch.uint64: torch.uint32}
+
+
+def _default_type(value: Any, given: torch.dtype) -> torch.dtype:
+    """DALI narrows 64-bit numbers, except the integers of torch tensors."""
+    if given == torch.float64:
+        return torch.float32
+    return given if isinstance(value, torch.Tensor) else _NARROW_INTEGERS.get(given, given)
 
 
 class Constant(Operator, path="_Constant"):
-    """The same value for every sample. Without ``dtype``, 64-bit values become 32-bit ones."""
+    """The same value for every sample."""
 
     value: Any
     dtype: DType | None = None
@@ -36,10 +43,11 @@ class Constant(Operator, path="_Constant"):
             dtype = value.dtype if dtype is None else dtype
             value = value.value
         given = as_tensor(value).cpu()
-        wanted = _DEFAULT_TYPES.get(given.dtype, given.dtype) if dtype is None else dtype
+        wanted = _default_type(value, given.dtype) if dtype is None else dtype
         tensor = convert(given, to_torch_type(wanted))
-        if dtype is None and given.dtype == torch.int64 and (tensor != given).any():
-            raise ValueError("the value does not fit int32; give it a wider `dtype`")
+        is_narrowed = dtype is None and given.dtype in _NARROW_INTEGERS
+        if is_narrowed and (tensor.numpy() != given.numpy()).any():
+            raise ValueError("the value does not fit 32 bits; give it a wider `dtype`")
         if self.shape is not None:
             shape = as_tuple(self.shape)
             if tensor.numel() not in (1, np.prod(shape)):

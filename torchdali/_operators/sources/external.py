@@ -12,7 +12,7 @@ from torchdali._core.dtypes import to_dali_type
 from torchdali._core.enums import DALIDataType
 from torchdali._core.interop import as_stream, as_tensor
 from torchdali._core.tensors import Tensor, as_batch
-from torchdali._graph.arguments import DType, Ints, Strings
+from torchdali._graph.arguments import DType, Strings
 from torchdali._graph.call import Call, explain
 from torchdali._graph.source import Feed, Portion, Setup, Source
 from torchdali._operators.sources.callbacks import Callback, Position, is_iterated, takes_index
@@ -29,7 +29,8 @@ class ExternalSource(Source, path="ExternalSource"):
         source: a callable, an iterable or a generator function. A callable may take one argument:
             the batch's number, a ``BatchInfo`` with ``batch_info``, or else a ``SampleInfo``.
         num_outputs: if set, the source gives that many batches or samples at a time.
-        batch: whether the source gives batches or samples. Batches by default, unless ``parallel``.
+        batch: whether the source gives batches or samples. ``None`` means batches, unless
+            ``parallel`` is set.
         cycle: what an iterable does at its end: "quiet" or True starts again, and "raise" does so
             after one ``StopIteration``.
         layout, dtype, ndim: of the data, for all outputs or for each. The last two are checked.
@@ -48,7 +49,7 @@ class ExternalSource(Source, path="ExternalSource"):
     cycle: bool | Literal["no", "quiet", "raise"] = False
     layout: Strings | Sequence[str | None] | None = None
     dtype: DType | Sequence[DType | None] | None = None
-    ndim: Ints | None = None
+    ndim: int | Sequence[int | None] | None = None
     parallel: bool = False
     prefetch_queue_depth: int = 1
     no_copy: bool = False
@@ -57,6 +58,7 @@ class ExternalSource(Source, path="ExternalSource"):
     repeat_last: bool = False
 
     positional: ClassVar[tuple[str, ...]] = ("source", "num_outputs")
+    function_defaults: ClassVar[dict[str, Any]] = {"batch": True}
     former_arguments: ClassVar[dict[str, str | None]] = {"use_copy_kernel": None}
 
     def output_count(self) -> int:

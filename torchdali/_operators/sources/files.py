@@ -69,8 +69,9 @@ class File(Reader, path="readers.File", aliases=("FileReader",)):
             raise ValueError("give either `file_list` or `files`, not both")
         if self.files is not None and not as_tuple(self.files):
             raise ValueError("`files` is empty")
-        if not all(as_tuple(self.file_filters) or [""]):
-            raise ValueError("`file_filters` must be patterns that are not empty")
+        for name in ("file_filters", "dir_filters"):
+            if self.has(name) and not all(as_tuple(getattr(self, name)) or [""]):
+                raise ValueError(f"`{name}` must be patterns that are not empty")
         if self.labels is not None:
             files, labels = as_tuple(self.files or ()), as_tuple(self.labels)
             if len(files) != len(labels):

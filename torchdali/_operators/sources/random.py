@@ -54,17 +54,17 @@ class Distribution(Operator):
         if shape_like is None and not self.has("shape"):
             fractions = call.uniform(self.fractions_per_draw).T
         else:
-            fractions = call.generator().random((self.fractions_per_draw, sizes.sum()))
+            fractions = call.generator().random((sizes.sum(), self.fractions_per_draw)).T
         values = self.draw(call, fractions, lambda per_sample: per_sample.repeat(sizes))
         data = convert(torch.from_numpy(values), to_torch_type(self.dtype))
-        return Batch(data, shapes, shape_like.layout if shape_like else "").to(call.device)
+        return Batch(data, shapes).to(call.device)
 
 
 class Uniform(Distribution, path="random.Uniform", aliases=("Uniform",)):
     """Draws evenly from ``range`` or from ``values``: one number per sample, or ``shape`` of them.
 
-    With an integer ``dtype`` the numbers are rounded, so both ends of ``range`` occur, each half
-    as often as the other values.
+    With an integer ``dtype`` the ends of ``range`` are truncated and the numbers are rounded, so
+    both ends occur, each half as often as the other values.
     """
 
     range: Floats | DataNode = (-1.0, 1.0)
@@ -89,6 +89,8 @@ class Uniform(Distribution, path="random.Uniform", aliases=("Uniform",)):
         bounds = call.vectors("range", 2)
         low, high = bounds.T
         require(low < high, lambda i: f"`range` must be (low, high), but is {bounds[i].tolist()}")
+        if not to_torch_type(self.dtype).is_floating_point:
+            low, high = np.trunc(low), np.trunc(high)
         values = spread(low) + fractions * spread(high - low.astype(np.float64))
         if self.dtype != DALIDataType.FLOAT:
             return values

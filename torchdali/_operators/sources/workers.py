@@ -1,5 +1,6 @@
 """Runs a Python source in worker processes, ahead of the pipeline."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -21,6 +22,8 @@ _callback: Callback
 
 def _start_worker(callback: Callback | bytes) -> None:
     global _callback
+    # Garbage inherited by a fork, such as CUDA tensors or old pipelines, is the parent's to free.
+    gc.freeze()
     _callback = cloudpickle.loads(callback) if isinstance(callback, bytes) else callback
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     torch.set_num_threads(1)

@@ -108,6 +108,9 @@ def evaluate(symbol: str, *operands: torch.Tensor) -> torch.Tensor:
         raise TypeError("bools alone only support `*` and the bitwise operators; cast one side")
     if symbol == "/" and not dtype.is_floating_point:
         dtype = torch.float32
+    if symbol == "%" and operands[0].is_floating_point() != operands[1].is_floating_point():
+        # Rounding a large integer to float32 first would give another remainder altogether.
+        return operands[0].double().fmod(operands[1].double()).to(dtype)
     widened = dtype in _WIDE_UNSIGNED or (dtype == torch.bool and symbol in ("<<", ">>"))
     function = (_UINT64_FUNCTIONS if dtype == torch.uint64 else _FUNCTIONS)[symbol]
     return function(*(operand.to(torch.int64 if widened else dtype) for operand in operands)).to(

@@ -1,0 +1,256 @@
+"""What every operator promises."""
+
+import ast
+import copy
+import functools
+import inspect
+import os
+import pickle
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support.images import encode, picture
+from support.pipelines import arrays, assert_equal, build, run
+
+import torchdali
+from torchdali import OperatorError, fn, ops, types
+from torchdali._graph.registry import function_path, public_operators
+from torchdali._graph.source import Source
+from torchdali.tensors import TensorListCPU
+
+PACKAGE = Path(torchdali.__file__).parent
+OPERATORS = public_operators()
+IMAGES = [picture(24, 30, seed=seed) for seed in range(3)]
+FILES = [np.frombuffer(encode(image), np.uint8).copy() for image in IMAGES]
+PATHS = [np.frombuffer(os.fsencode(p), np.uint8).copy() for p in (__file__, torchdali.__file__)]
+# For each operator that takes an input: samples, and arguments.
+EXAMPLES = {
+    "Cast": (IMAGES, {"dtype": types.INT8}),
+    "Crop": (IMAGES, {"crop": (9, 11), "crop_pos_x": 0.2}),
+    "CropMirrorNormalize": (IMAGES, {"mean": [1, 2, 3], "std": 50, "mirror": 1}),
+    "Flip": (IMAGES, {"vertical": 1}),
+    "GetProperty": (IMAGES, {"key": "layout"}),
+    "Paste": (IMAGES, {"ratio": 1.5, "fill_value": 7}),
+    "PeekImageShape": (FILES, {}),
+    "RandomResizedCrop": (IMAGES, {"size": 12, "seed": 1}),
+    "Resize": (IMAGES, {"resize_x": 17}),
+    "ResizeCropMirror": (IMAGES, {"size": 20, "crop": (9, 11), "mirror": 1}),
+    "decoders.Image": (FILES, {}),
+    "decoders.ImageCrop": (FILES, {"crop": (9, 11)}),
+    "decoders.ImageRandomCrop": (FILES, {"seed": 1}),
+    "decoders.ImageSlice": (FILES, {"start": [2, 3], "shape": [9, 11]}),
+    "io.file.Read": (PATHS, {}),
+    "random.CoinFlip": (IMAGES, {"seed": 1}),
+    "random.Normal": (IMAGES, {"seed": 1}),
+    "random.Uniform": (IMAGES, {"seed": 1}),
+}
+LAYERS = ["_core", "_kernels", "_codecs", "_formats", "_graph", "_operators", "_engine"]
+# DALI's Python layer fills these in, for every operator.
+DALI_INTERNAL = {"max_batch_size", "num_threads", "checkpointing", "inplace", "preserve_name"}
+DALI_INTERNAL |= {"default_cuda_stream_priority"}
+
+
+def find(module, path):
+    return functools.reduce(getattr, path.split("."), module)
+
+
+def as_arrays(tensors):
+    return [tensor.cpu().numpy() for tensor in tensors]
+
+
+def test_every_operator_has_an_example():
+    paths = {op.path for op in OPERATORS.values() if not issubclass(op, Source)}
+    assert paths == set(EXAMPLES)
+
+
+@pytest.mark.parametrize("path", EXAMPLES)
+def test_eager_calls_equal_the_graph(device, path):
+    samples, arguments = EXAMPLES[path]
+    operator, function = find(ops, path), find(fn, function_path(path))
+    if device == "gpu" and operator.devices != ("cpu",):
+        arguments = arguments | {"device": operator.devices[-1]}
+    where = "cuda" if arguments.get("device") == "gpu" else "cpu"
+    tensors = [torch.tensor(sample, device=where) for sample in samples]
+    graph_device = "gpu" if where == "cuda" else "cpu"
+    want = run(lambda lib, x: function(x, **arguments), samples, device=graph_device)
+
+    results = function(tensors, **arguments)
+    assert results[0].is_cuda == ("device" in arguments)
+    assert_equal(as_arrays(results), want)
+    assert_equal(arrays(function(TensorListCPU(samples), **arguments)), want)
+    module = operator(**arguments)
+    assert isinstance(module, torch.nn.Module)
+    for twin in (pickle.loads(pickle.dumps(module)), copy.deepcopy(module)):
+        assert_equal(as_arrays(twin(tensors)), want)
+    if operator.sample_rank is not None and samples is IMAGES:
+        assert_equal(as_arrays(function(torch.stack(tensors), **arguments)), want)
+    # Only random tensors depend on the batch that they are drawn in.
+    singles = len(samples) if module.is_samplewise(1) else 1
+    assert_equal(as_arrays(map(module, tensors[:singles])), want[:singles])
+    assert_equal(as_arrays(tensors), samples)
+
+
+def test_modules_compose_and_follow_torchs_seed():
+    model = torch.nn.Sequential(
+        ops.decoders.Image(), ops.RandomResizedCrop(size=8), ops.CropMirrorNormalize()
+    )
+
+    def output(seed):
+        torch.manual_seed(seed)
+        return model(FILES[0].tobytes())
+
+    assert (output(1).shape, output(1).dtype) == ((3, 8, 8), torch.float32)
+    assert output(1).tolist() == output(1).tolist() != output(2).tolist()
+    assert "size=8" in repr(model)
+
+
+def test_eager_arguments_may_differ_between_samples():
+    stack = torch.tensor(np.stack(IMAGES))
+    got = fn.flip(stack, horizontal=torch.tensor([0, 1, 0]))
+    assert_equal(as_arrays(got), [IMAGES[0], IMAGES[1][:, ::-1], IMAGES[2]])
+
+
+def test_arguments_of_a_call_do_not_stay():
+    resize = ops.Resize(size=8)
+    assert [resize(IMAGES[0], size=4).shape, resize(IMAGES[0]).shape] == [(4, 4, 3), (8, 8, 3)]
+
+
+def test_an_operator_applies_to_each_of_a_list_of_nodes():
+    outputs = build(torchdali, lambda lib, x: fn.cast([x, x + 1], dtype=9), [np.ones(1)]).run()
+    assert_equal([output.at(0) for output in outputs], np.float32([[1], [2]]))
+
+
+@pytest.mark.parametrize(
+    "old, new",
+    [
+        ("FileReader", "readers.File"),
+        ("ImageDecoder", "decoders.Image"),
+        ("ImageDecoderCrop", "decoders.ImageCrop"),
+        ("ImageDecoderRandomCrop", "decoders.ImageRandomCrop"),
+        ("ImageDecoderSlice", "decoders.ImageSlice"),
+        ("Uniform", "random.Uniform"),
+        ("NormalDistribution", "random.Normal"),
+        ("CoinFlip", "random.CoinFlip"),
+    ],
+)
+def test_old_operator_names(old, new):
+    assert find(ops, old) is find(ops, new)
+    functions = (find(fn, function_path(path)) for path in (old, new))
+    assert inspect.signature(next(functions)) == inspect.signature(next(functions))
+
+
+def test_old_argument_names():
+    old = {"output_dtype": types.FLOAT16, "image_type": types.RGB, "output_layout": types.NHWC}
+    got = fn.crop_mirror_normalize(IMAGES[0], **old)
+    assert_equal([got.numpy()], [IMAGES[0].astype(np.float16)])
+    with pytest.raises(ValueError, match="`output_dtype` is the old name of `dtype`"):
+        ops.CropMirrorNormalize(dtype=types.FLOAT, **old)
+
+
+@pytest.mark.parametrize("path", OPERATORS)
+def test_every_argument_of_dali_is_known(dali, path):
+    operator, their_function = OPERATORS[path], find(dali.fn, function_path(path))
+    per_sample = set()
+    if path == "ExternalSource":
+        names = set(inspect.signature(their_function).parameters) - {"kwargs"}
+    else:
+        schema = dali.backend.GetSchema(find(dali.ops, operator.path).schema_name)
+        names = {name for name in schema.GetArgumentNames(True) if name[0] != "_"} - DALI_INTERNAL
+        per_sample = set(filter(schema.IsTensorArgument, names))
+    assert names <= {*operator.fields, *operator.former_arguments}
+    for name in per_sample:
+        assert operator(**{name: fn.random.uniform()}).has(name)
+
+
+def test_only_hints_have_no_effect():
+    """Add a name here only if it cannot change DALI's results."""
+    ignored = {
+        name
+        for operator in OPERATORS.values()
+        for name, successor in operator.former_arguments.items()
+        if successor is None
+    }
+    hints = {name for name in ignored if name.endswith("_hint") or "memory_padding" in name}
+    assert ignored - hints == {
+        *("affine", "hybrid_huffman_threshold", "memory_stats", "split_stages", "image_type"),
+        *("cache_batch_copy", "cache_debug", "cache_size", "cache_threshold", "cache_type"),
+        *("use_chunk_allocator", "use_copy_kernel", "use_o_direct", "dont_use_mmap", "read_ahead"),
+        *("prefetch_queue_depth", "tensor_init_bytes", "lazy_init", "skip_cached_images"),
+        "initial_fill",  # The whole shard is shuffled, which no buffer size could improve on.
+    }
+
+
+@pytest.mark.parametrize("path", OPERATORS)
+def test_a_misspelt_argument_names_the_nearest(path):
+    name = max(OPERATORS[path].fields, key=len)
+    for make in (find(ops, path), find(fn, function_path(path))):
+        with pytest.raises(TypeError, match=f"no argument '{name[:-1]}'. Did you mean '{name}'"):
+            make(**{name[:-1]: 1})
+
+
+@pytest.mark.parametrize(
+    "use, message",
+    [
+        (lambda x: fn.resize(x, size="big"), "fn.resize: `size` must be float"),
+        (lambda x: fn.resize(x, size=8, mode="fit"), "`mode` must be one of"),
+        (lambda x: fn.resize(x, size=8, antialias=x), "`antialias` must be a constant"),
+        (lambda x: fn.resize(x, size=8, interp_type=types.FLOAT), "`interp_type` must be"),
+        (lambda x: fn.flip(x, vertical=0.5), "`vertical` must be int"),
+        (lambda x: fn.flip(x, x), r"takes 1 input\(s\), but got 2"),
+        (lambda x: fn.flip(x, device="mixed"), "`device` must be one of"),
+        (lambda x: fn.flip(x.gpu(), device="cpu"), r"call \.cpu\(\)"),
+        (lambda x: fn.cast(x), "needs the argument `dtype`"),
+        (lambda x: fn.decoders.image_slice([x, x], [x], x), "differ in length"),
+        (lambda x: fn.decoders.image(x, use_fast_idct=True), "`use_fast_idct` is not supported"),
+    ],
+)
+def test_mistakes_are_reported_when_the_graph_is_defined(use, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        use(fn.external_source())
+
+
+@pytest.mark.parametrize("fuse", [True, False])
+def test_an_error_names_the_operator_the_line_and_the_file(device, photo_folder, fuse):
+    def graph(lib):
+        files, _ = fn.readers.file(file_root=photo_folder)
+        images = fn.decoders.image(files, device="mixed" if device == "gpu" else "cpu")
+        images = fn.crop(images, crop=(10, 175))
+        return fn.flip(images)
+
+    with pytest.raises(OperatorError) as caught:
+        build(torchdali, graph, batch_size=4, fuse=fuse).run()
+    message = str(caught.value)
+    assert message.startswith("fn.crop failed on sample 2 (class0/02.jpg): the window")
+    assert f'File "{__file__}", line {graph.__code__.co_firstlineno + 3}' in message
+    assert message.endswith("images = fn.crop(images, crop=(10, 175))")
+
+
+def test_the_stubs_are_up_to_date():
+    wanted = runpy.run_path(str(Path(__file__).parents[1] / "tools/write_stubs.py"))["stubs"]()
+    found = {path.relative_to(PACKAGE): path.read_text() for path in PACKAGE.rglob("*.pyi")}
+    assert found == wanted, "run tools/write_stubs.py"
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_imports_point_down_the_layers_and_never_to_dali():
+    def height(part):
+        return LAYERS.index(part) if part in LAYERS else len(LAYERS)
+
+    for path in PACKAGE.rglob("*.py"):
+        for module in imports(path):
+            top, _, rest = module.partition(".")
+            assert not module.startswith("nvidia.dali"), path
+            if top == "torchdali":
+                own = path.relative_to(PACKAGE).parts[0]
+                assert height(rest.partition(".")[0]) <= height(own), f"{path} imports {module}"

@@ -1,0 +1,255 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from support.images import encode, picture
+from support.pipelines import arrays, build, paths, run
+
+import torchdali
+from torchdali import OperatorError, fn
+
+NAMES = [
+    *("a/10.jpg", "a/9.JPG", "a/.hidden.png", "a/notes.txt", "a/deeper/3.jpg", "B/é 1.jpeg"),
+    *("B/2.wav", "c/nothing.txt", "d/[1].jpg", "d/1.jpg", "loose.jpg"),
+]
+read_paths = pytest.mark.parametrize("backend", ["native", "python"], indirect=True)
+
+
+@pytest.fixture
+def root(tmp_path):
+    """Each file holds its own name."""
+    for name in NAMES:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(name.encode())
+    (tmp_path / "list.txt").write_bytes("B/é 1.jpeg 7\na/notes.txt\t3\nloose.jpg 7\n".encode())
+    return tmp_path
+
+
+def reader(lib, batch_size, **arguments):
+    return build(lib, lambda lib: lib.fn.readers.file(name="r", **arguments), batch_size=batch_size)
+
+
+def records(pipe, runs=1):
+    """The name, contents and label of each sample."""
+    return [
+        (sample.source_info(), np.array(sample).tobytes(), *label)
+        for files, labels in (pipe.run() for _ in range(runs))
+        for sample, label in zip(files, labels.as_array().tolist(), strict=True)
+    ]
+
+
+def order(lib, root, size, batch_size, runs, **arguments):
+    pipe = reader(lib, batch_size, files=[str(root / "loose.jpg")] * size, **arguments)
+    return [pipe.run()[1].as_array().ravel().tolist() for _ in range(runs)]
+
+
+@read_paths
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {},
+        {"file_filters": "*.txt"},
+        {"file_filters": ["*.jpg", "?.wav"], "case_sensitive_filter": True},
+        {"file_filters": ["[^1].*"]},
+        {"file_filters": [r"\[1\].*", "[!1]*.jpg"]},
+        {"dir_filters": ["d", "b"]},
+        {"dir_filters": ["d", "b"], "case_sensitive_filter": True},
+        {"files": ["loose.jpg", "a/deeper/3.jpg"]},
+        {"files": ["loose.jpg", "a/notes.txt"], "labels": [5, -2]},
+        {"files": ["{}/loose.jpg"], "file_root": None},
+        {"file_list": "{}/list.txt"},
+        {"file_list": "{}/list.txt", "file_root": None},
+        {"num_shards": 2, "shard_id": 1, "pad_last_batch": True, "read_ahead": True},
+    ],
+    ids=str,
+)
+def test_files_and_labels_equal_dalis(dali, backend, root, arguments):
+    def fill(value):
+        if isinstance(value, list):
+            return [fill(item) for item in value]
+        return value.format(root) if isinstance(value, str) else value
+
+    arguments = {name: fill(value) for name, value in ({"file_root": "{}"} | arguments).items()}
+    ours, theirs = (reader(lib, 4, **arguments) for lib in (torchdali, dali))
+    assert records(ours, 3) == records(theirs, 3)
+    assert (ours.reader_meta(), ours.epoch_size()) == (theirs.reader_meta(), theirs.epoch_size())
+    assert set(paths(ours)) == {f"read.{backend.name}"}
+
+
+@pytest.mark.parametrize("pad", [False, True])
+@pytest.mark.parametrize("stick", [False, True])
+@pytest.mark.parametrize("size, shards, batch_size", [(11, 3, 3), (7, 1, 4), (5, 4, 6), (8, 2, 2)])
+def test_shards_equal_dalis(dali, root, size, shards, batch_size, stick, pad):
+    arguments = {"num_shards": shards, "stick_to_shard": stick, "pad_last_batch": pad}
+    for shard in {0, shards - 1}:
+        ours, theirs = (
+            order(lib, root, size, batch_size, 10, shard_id=shard, **arguments)
+            for lib in (torchdali, dali)
+        )
+        assert ours == theirs
+
+
+@pytest.mark.parametrize("mode", ["random_shuffle", "shuffle_after_epoch"])
+def test_shuffled_shards_cover_each_epoch_once_whatever_their_seeds(root, mode):
+    ranks = [
+        order(torchdali, root, 60, 20, 4, shard_id=rank, num_shards=3, seed=rank, **{mode: True})
+        for rank in range(3)
+    ]
+    for epoch in zip(*ranks, strict=True):
+        assert sorted(np.concatenate(epoch)) == list(range(60))
+    assert len({tuple(batch) for batch in ranks[0]}) == 4
+
+
+def test_shuffled_padding_repeats_the_last_sample(root):
+    for batch in order(torchdali, root, 5, 8, 3, random_shuffle=True, pad_last_batch=True):
+        assert sorted(batch[:5]) == list(range(5))
+        assert batch[5:] == [batch[4]] * 3
+
+
+@pytest.mark.parametrize("shards", [1, 8])
+def test_the_first_shuffled_batch_holds_most_classes(root, shards):
+    def first(seed):
+        arguments = {"random_shuffle": True, "num_shards": shards, "seed": seed}
+        return order(torchdali, root, 20_000, 64, 1, **arguments)[0]
+
+    assert len({index // 1000 for index in first(1)}) >= 17
+    assert first(1) == first(1) != first(2)
+
+
+def test_a_flat_folder_has_label_zero(tmp_path):
+    for index in range(5):
+        (tmp_path / f"{index}.jpg").write_bytes(encode(picture(8, 8 + index)))
+
+    def graph(lib):
+        files, labels = fn.readers.file(file_root=tmp_path)
+        return fn.decoders.image(files), labels
+
+    images, labels = build(torchdali, graph, batch_size=5).run()
+    assert images.shape() == [(8, 8 + index, 3) for index in range(5)]
+    assert labels.as_array().tolist() == [[0]] * 5
+
+
+def test_paths_and_arrays_as_arguments(root):
+    pipe = reader(
+        torchdali, 2, files=[root / "loose.jpg", root / "d/1.jpg"], labels=np.arange(3, 5)
+    )
+    assert [record[1:] for record in records(pipe)] == [(b"loose.jpg", 3), (b"d/1.jpg", 4)]
+
+
+@read_paths
+def test_empty_files_links_and_names_that_are_not_utf8(backend, tmp_path):
+    (tmp_path / "a").mkdir()
+    (tmp_path / "a/empty.jpg").touch()
+    odd = os.fsdecode(b"\xff.jpg")
+    (tmp_path / "a" / odd).write_bytes(b"x")
+    (tmp_path / "b").symlink_to("a")
+    assert records(reader(torchdali, 4, file_root=tmp_path)) == [
+        (f"{folder}/{name}", contents, label)
+        for label, folder in enumerate("ab")
+        for name, contents in (("empty.jpg", b""), (odd, b"x"))
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeffB/é 1.jpeg 7\r\nloose.jpg 0\r\n",
+        "\n  B/é 1.jpeg \t 7  \n\nloose.jpg\t00",
+        "B/é 1.jpeg 7\rloose.jpg 0\r",
+    ],
+)
+def test_file_lists_as_editors_save_them(root, text):
+    (root / "list.txt").write_bytes(text.encode())
+    got = records(reader(torchdali, 2, file_list=root / "list.txt"))
+    assert [(name, label) for name, _, label in got] == [("B/é 1.jpeg", 7), ("loose.jpg", 0)]
+
+
+def test_file_lists_do_not_depend_on_the_locale(root):
+    program = (
+        "import sys; from torchdali._formats.folders import read_file_list;"
+        "sys.stdout.buffer.write(read_file_list(sys.argv[1], None).names.blob)"
+    )
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = [sys.executable, "-c", program, root / "list.txt"]
+    assert subprocess.check_output(command, env=ascii_only).startswith("B/é 1.jpeg\0".encode())
+
+
+@pytest.mark.parametrize(
+    "contents, message",
+    [
+        (b"a.jpg 0\nb.jpg\n", ", line 2: expected"),
+        (b"path label\na.jpg 0\n", ", line 1: expected"),
+        (b"a.jpg,0\n", ", line 1: expected"),
+        (b"a.jpg 1.5\n", ", line 1: expected"),
+        (b"a.jpg 4294967296\n", ", line 1: expected"),
+        ("a.jpg 0\n".encode("utf-16"), " is not a UTF-8"),
+        (b"\n", " lists no files"),
+    ],
+)
+def test_bad_file_lists(root, contents, message):
+    (root / "list.txt").write_bytes(contents)
+    with pytest.raises(OperatorError, match=rf"list\.txt{message}"):
+        reader(torchdali, 1, file_list=root / "list.txt").build()
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        ({"file_root": None}, "give `file_root`"),
+        ({"file_root": "no/such/folder"}, "no/such/folder"),
+        ({"file_list": "absent.txt"}, "absent.txt"),
+        ({"file_filters": "*.gif"}, r"no files found in .* \*\.gif"),
+        ({"file_filters": "[[:digit:]].jpg"}, "character classes"),
+        ({"dir_filters": []}, "`dir_filters` must be"),
+        ({"files": []}, "`files` is empty"),
+        ({"files": ["a"], "labels": [1, 2]}, "2 `labels` for 1 `files`"),
+        ({"files": ["a"], "file_list": "b"}, "not both"),
+        ({"shard_id": 2, "num_shards": 2}, "`shard_id` must be"),
+        ({"num_shards": 99}, "7 samples cannot be split into 99 shards"),
+        ({"shuffle_after_epoch": True, "random_shuffle": True}, "excludes"),
+    ],
+)
+def test_bad_arguments(root, arguments, message):
+    with pytest.raises(RuntimeError, match=message):
+        reader(torchdali, 1, **{"file_root": root} | arguments).build()
+
+
+@read_paths
+@pytest.mark.parametrize("name", ["absent.jpg", "a"])
+def test_an_unreadable_file_fails_only_its_batch(backend, root, name):
+    pipe = reader(torchdali, 1, file_root=root, files=["loose.jpg", name, "d/1.jpg"])
+    assert records(pipe)[0][0] == "loose.jpg"
+    with pytest.raises(OperatorError, match=f"fn.readers.file .* cannot read {root / name}: "):
+        pipe.run()
+    assert records(pipe)[0][0] == "d/1.jpg"
+
+
+@read_paths
+def test_io_file_read(backend, root):
+    def graph(lib, names):
+        return fn.io.file.read(names)
+
+    got = run(graph, [os.fsencode(root / name) for name in NAMES])
+    assert [sample.tobytes().decode() for sample in got] == NAMES
+    with pytest.raises(OperatorError, match=r"sample 1 .*absent\.jpg"):
+        run(graph, [os.fsencode(root / name) for name in ("loose.jpg", "absent.jpg")])
+    with pytest.raises(OperatorError, match="1-D array of bytes"):
+        run(graph, [np.zeros(3)])
+
+
+def test_properties_survive_the_image_operators(dali, photo_folder):
+    def graph(lib):
+        files, _ = lib.fn.readers.file(file_root=str(photo_folder))
+        images = lib.fn.resize(lib.fn.decoders.image(files), size=[8, 9])
+        images = lib.fn.crop_mirror_normalize(images)
+        keys = [lib.fn.get_property(images, key=key) for key in ("source_info", "layout")]
+        return images, *keys, files.source_info(), images.shape()
+
+    def properties(lib):
+        images, *others = build(lib, graph, batch_size=5).run()
+        names = [image.source_info() for image in images]
+        return names, [[sample.tolist() for sample in arrays(batch)] for batch in others]
+
+    assert properties(torchdali) == properties(dali)
