@@ -176,6 +176,19 @@ def test_peek_image_shape(dali, arguments):
     assert_parity(dali, lambda lib, x: lib.fn.peek_image_shape(x, **resolve(lib, arguments)), files)
 
 
+def test_damaged_pngs_get_pillows_verdict():
+    rng, file = np.random.default_rng(0), encode(RGBA, "PNG")
+    for at in rng.integers(41, len(file) - 24, 200):
+        damaged = file[:at] + bytes([file[at] ^ 4]) + file[at + 1 :]
+        try:
+            want = images.pillow(damaged)
+        except OSError:
+            with pytest.raises(torchdali.OperatorError, match="cannot decode"):
+                torchdali.ops.decoders.Image()(damaged)
+        else:
+            assert_equal([torchdali.ops.decoders.Image()(damaged).numpy()], [want])
+
+
 def test_png_suite():
     files = [path.read_bytes() for path in images.shared_files("pngsuite/*.png")]
     for file, got in zip(files, run(lambda lib, x: lib.fn.decoders.image(x), files), strict=True):

@@ -13,7 +13,7 @@ import torch
 import torchdali
 from support import images, jpeg_writer
 from support.pipelines import arrays, assert_equal, build, paths
-from torchdali._codecs import jpeg_cuda, jpeg_header
+from torchdali._codecs import jpeg_cuda, jpeg_header, jpeg_progressive
 from torchdali._kernels import cuda, native
 
 
@@ -122,9 +122,9 @@ def _run_on_exact_copies(helper, count):
                     header["components"] - 1
                 )
                 out = np.empty(64 * int(blocks[0] * window[2:].prod()), np.int16)
-                helper.decode_progressive(
-                    *(a.ctypes.data for a in (data, header, window, out)), size
-                )
+                job = (data.ctypes.data, size, header.ctypes.data, out.ctypes.data, 0, window)
+                jobs = np.array([job], jpeg_progressive.JOB)
+                helper.decode_progressive(jobs.ctypes.data, 1)
 
 
 if __name__ == "__main__":

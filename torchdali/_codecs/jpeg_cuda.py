@@ -164,12 +164,13 @@ class CudaDecoder:
     ) -> dict[int, Coefficients]:
         self._workspace.observe(CPU, BLOCK_BYTES * int(blocks.mean()))
         started = {}
+        per_task = min(np.count_nonzero(blocks) // (2 * self._workspace.num_threads) + 1, 8)
         for wave in np.flatnonzero(blocks.any(axis=1)).tolist():
             own = np.flatnonzero(blocks[wave])
             indices = own + wave * self._count
             windows = np.hstack([images["first_mcu"][indices], images["mcu_count"][indices]])
             started[wave] = Coefficients(
-                encoded, indices, windows, blocks[wave, own], self._workspace
+                encoded, indices, windows, blocks[wave, own], int(per_task), self._workspace
             )
         return started
 
@@ -180,9 +181,8 @@ class CudaDecoder:
             totals
         )
         if host_blocks:
-            coefficients = self._coefficients.pop(wave)
-            from_host = coefficients.result()
-            self._flags.reshape(-1)[coefficients.failed] = 1
+            from_host, failed = self._coefficients.pop(wave).result()
+            self._flags.reshape(-1)[failed] = 1
         span_bytes = 4 * _CHUNK_SPANS * chunks
         # In the order of the fields of Batch.
         scratch = [3 * _PAIR_BYTES * count, 8 * pieces, 4 * segments, clean, span_bytes, 4 * chunks]

@@ -9,6 +9,13 @@ from torchdali._core.workspace import Workspace, staging
 from torchdali._kernels import native
 
 BLOCK_BYTES = 128
+# ProgressiveJob in _kernels/csrc/jpeg_progressive.c.
+JOB = np.dtype(
+    [
+        *[(name, "i8") for name in ("file", "size", "header", "coefficients", "decoded")],
+        ("window", "i4", 4),
+    ]
+)
 
 
 class Coefficients:
@@ -17,6 +24,7 @@ class Coefficients:
     Args:
         windows: for each of them, the first MCU's row and column, and how many of each.
         blocks: how many 8x8 blocks each window has.
+        per_task: how many images a worker takes at a time. Each task costs a turn with the GIL.
     """
 
     def __init__(
@@ -25,30 +33,31 @@ class Coefficients:
         indices: np.ndarray,
         windows: np.ndarray,
         blocks: np.ndarray,
+        per_task: int,
         workspace: Workspace,
     ) -> None:
         helper = native.library()
         assert helper is not None
-        self._workspace, self.count = workspace, len(indices)
-        self._buffer = buffer = staging(BLOCK_BYTES * int(blocks.sum()), workspace.device)
-        self.failed: list[int] = []
-        windows, files = np.ascontiguousarray(windows, np.int32), images.on_host(indices)
-        headers, targets = images.headers.take(indices), (BLOCK_BYTES * starts_of(blocks)).tolist()
-        header_at, window_at = headers.ctypes.data, windows.ctypes.data
+        self._indices, self._workspace = indices, workspace
+        self._buffer = staging(BLOCK_BYTES * int(blocks.sum()), workspace.device)
+        self._jobs = jobs = np.zeros(len(indices), JOB)
+        jobs["file"] = [file.ctypes.data for file in images.on_host(indices)]
+        jobs["size"], jobs["window"] = images.file_sizes[indices], windows
+        jobs["header"] = images.headers.ctypes.data + indices * images.headers.itemsize
+        jobs["coefficients"] = self._buffer.data_ptr() + BLOCK_BYTES * starts_of(blocks)
+        address = jobs.ctypes.data
 
-        def decode(number: int) -> None:
-            if not helper.decode_progressive(
-                files[number].ctypes.data,
-                header_at + number * headers.itemsize,
-                window_at + number * windows.strides[0],
-                buffer.data_ptr() + targets[number],
-                len(files[number]),
-            ):
-                self.failed.append(int(indices[number]))
+        # The default argument keeps what the jobs point to alive, even if nobody waits for them.
+        def decode(first: int, memory: object = (images, self._buffer)) -> None:
+            helper.decode_progressive(
+                address + first * JOB.itemsize, min(per_task, len(jobs) - first)
+            )
 
-        self._tasks = workspace.start(decode, range(len(indices)))
+        self._tasks = workspace.start(decode, range(0, len(jobs), per_task))
 
-    def result(self) -> torch.Tensor:
+    def result(self) -> tuple[torch.Tensor, np.ndarray]:
+        """The buffer, and the images that have to be left to libjpeg."""
         self._workspace.finish(self._tasks)
-        self._workspace.count("decode.host_scans", self.count - len(self.failed))
-        return self._buffer
+        failed = self._indices[self._jobs["decoded"] == 0]
+        self._workspace.count("decode.host_scans", len(self._jobs) - len(failed))
+        return self._buffer, failed

@@ -1,11 +1,12 @@
 """Decodes one image on the host, with Pillow."""
 
 import io
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
+from torchdali._codecs import png
 from torchdali._codecs.jpeg_header import exif_orientation
 from torchdali._core.enums import DALIImageType
 
@@ -69,6 +70,8 @@ def _orientation(image: Image.Image) -> int:
 
 
 def describe(file: np.ndarray) -> Description:
+    if (plain := png.parse(file)) is not None:
+        return Description(plain.size, plain.channels, plain.orientation, deep=False)
     image = _open(file)
     orientation = _orientation(image)
     size = image.height, image.width
@@ -83,6 +86,14 @@ def describe(file: np.ndarray) -> Description:
 
 def decode(file: np.ndarray, image_type: DALIImageType, box: list[int]) -> np.ndarray:
     """The (left, top, right, bottom) box of any image, with one to four channels of bytes."""
+    left, top, right, bottom = box
+    if (plain := png.parse(file)) is not None:
+        modes = ("RGBX", "RGB") if plain.channels == 3 else ("RGBA", "RGBA")
+        data = b"".join(plain.compressed)
+        pixels = _decode_rows(data, bottom, plain.size[1], modes[0], "zip", modes[1])[
+            top:, left:right
+        ]
+        return _to_gray(pixels, "PNG")[..., None] if image_type == DALIImageType.GRAY else pixels
     image: Image.Image = _open(file)
     file_format = image.format or ""
     undo = _UNDO_ORIENTATION.get(_orientation(image)) if file_format == "TIFF" else None
@@ -90,7 +101,6 @@ def decode(file: np.ndarray, image_type: DALIImageType, box: list[int]) -> np.nd
         image.draft("L", None)
     image.load()
     image = image if undo is None else image.transpose(undo)
-    left, top, right, bottom = box
     image = image.crop((left, top, right, bottom))
     # Transparency is dropped, not blended, and Pillow would warn about that.
     image.info.pop("transparency", None)
@@ -127,14 +137,18 @@ def decode_jpeg(file: np.ndarray, header: np.void, luma_only: bool, box: list[in
         height, at = bottom + _JPEG_CONTEXT_ROWS, int(header["height_at"])
         data = memoryview(bytearray(data))
         data[at : at + 2] = height.to_bytes(2)
-    mode, raw_mode, channels = ("L", "L", 1) if luma_only else ("RGBX", "RGB", 4)
-    pixels = np.empty((height, width, channels), np.uint8)
-    image = Image.frombuffer(mode, (width, height), pixels, "raw", mode, 0, 1)
+    mode, raw_mode = ("L", "L") if luma_only else ("RGBX", "RGB")
+    return _decode_rows(data, height, width, mode, "jpeg", raw_mode, "")[top:bottom, left:right]
+
+
+def _decode_rows(data: Any, rows: int, width: int, mode: str, *decoder: str) -> np.ndarray:
+    """Run one of Pillow's decoders straight into an array."""
+    pixels = np.empty((rows, width, len(mode)), np.uint8)
+    image = Image.frombuffer(mode, (width, rows), pixels, "raw", mode, 0, 1)
     try:
-        image.frombytes(data, "jpeg", raw_mode, "")
+        image.frombytes(data, *decoder)
     except ValueError as error:
         state = "truncated" if "not enough" in str(error) else "damaged"
-        raise ValueError(f"the JPEG data is {state}") from None
-    if not image.readonly:  # This Pillow chose to decode into a copy.
-        pixels = np.atleast_3d(np.asarray(image))
-    return pixels[top:bottom, left:right]
+        raise ValueError(f"the compressed data is {state}") from None
+    # A Pillow that decodes into a copy instead marks the image as its own.
+    return pixels if image.readonly else np.atleast_3d(np.asarray(image))

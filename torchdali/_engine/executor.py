@@ -76,7 +76,7 @@ class Executor:
     def __init__(self, program: Program, workspace: Workspace, lanes: int) -> None:
         self._program, self._workspace = program, workspace
         self._lanes = ThreadPoolExecutor(lanes, "torchdali-lane")
-        self._planners = ThreadPoolExecutor(2, "torchdali-planner")
+        self._planners = ThreadPoolExecutor(3, "torchdali-planner")
         # On the CPU the operators themselves are the work, and should overlap.
         self._turn = threading.Lock() if workspace.device.type == "cuda" else None
         self.wave_bytes_per_sample = 0

@@ -33,15 +33,20 @@ class FileReader:
         self._root = os.path.join(os.path.abspath(root), "")
 
     def read(self, names: StringTable, workspace: Workspace) -> Batch:
-        helper = native.library()
-        if helper is None:
-            return self._read_in_python(names, workspace)
+        with turns.waiting():
+            if (helper := native.library()) is None:
+                return self._read_in_python(names, workspace)
+            return self._read_natively(helper, names, workspace)
+
+    def _read_natively(
+        self, helper: ctypes.CDLL, names: StringTable, workspace: Workspace
+    ) -> Batch:
         table = np.zeros((3, len(names)), np.int64)
         sizes, errors, offsets = table
         where = os.fsencode(self._root), names.blob, names.starts.ctypes.data, table.ctypes.data
 
         def visit(buffer: int | None, threads: int) -> None:
-            with turns.waiting(), workspace.native_threads:
+            with workspace.native_threads:
                 helper.visit_files(*where, buffer, len(names), min(threads, workspace.num_threads))
             if errors.any():
                 index = int(np.flatnonzero(errors)[0])

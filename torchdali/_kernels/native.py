@@ -10,7 +10,7 @@ _SIGNATURES = {
     "launch_kernels": (_NUMBER, [_POINTER] * 4 + [_NUMBER]),
     "copy_ranges": (None, [_POINTER, _NUMBER, _NUMBER]),
     "parse_jpeg_headers": (None, [_POINTER] * 3 + [_NUMBER, _POINTER]),
-    "decode_progressive": (_NUMBER, [_POINTER] * 4 + [_NUMBER]),
+    "decode_progressive": (None, [_POINTER, _NUMBER]),
     "sample_images": (_NUMBER, [_POINTER, _NUMBER, _POINTER, _POINTER, _NUMBER, _NUMBER]),
 }
 

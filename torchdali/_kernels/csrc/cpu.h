@@ -1,4 +1,4 @@
-// Compiles a function twice, and picks at load time, so that one wheel serves all x86 processors.
+// Newer x86 instructions, chosen at run time so that one wheel serves all processors.
 #pragma once
 #include <stdint.h>
 
@@ -7,3 +7,16 @@
 #else
 #define CLONED_FOR_AVX2
 #endif
+
+// Clears the `count` lowest set bits. A loop would be mispredicted nearly every time.
+static inline uint64_t drop_lowest_bits(uint64_t bits, int count) {
+#if defined(__x86_64__)
+  // AMD's first Zen cores have the instruction, but in slow microcode.
+  if (__builtin_cpu_supports("bmi2") && !__builtin_cpu_is("amdfam17h")) {
+    __asm__("pdep %1, %2, %0" : "=r"(bits) : "r"(bits), "r"(~0ull << count));
+    return bits;
+  }
+#endif
+  for (; count; count--) bits &= bits - 1;
+  return bits;
+}

@@ -170,7 +170,7 @@ static inline int refine_block(Scan* scan, const Table* table, int16_t* block, b
       break;
     }
     scan->position += size;
-    for (; run; run--) zeros &= zeros - 1;
+    zeros = drop_lowest_bits(zeros, run);
     if (!zeros) return -1;
     uint64_t target = zeros & -zeros;
     corrections = take_corrections(scan, corrections, uncorrected & (target - 1));
@@ -295,10 +295,8 @@ static bool decode_segments(File* file) {
   return false;
 }
 
-// `window` is the first MCU's row and column, then the numbers of rows and of columns. Writes each
-// component's blocks row by row, in zigzag order. Returns whether it succeeded.
-int64_t decode_progressive(const uint8_t* data, const JpegHeader* h, const int32_t* window,
-                           int16_t* coefficients, int64_t size) {
+static bool decode_file(const uint8_t* data, int64_t size, const JpegHeader* h,
+                        const int32_t* window, int16_t* coefficients) {
   File file = {.data = data, .end = data + size, .header = h};
   file.mcu_rows = window[0] + window[2];
   file.mcu_columns = (h->width - 1) / (8 * h->luma_columns) + 1;
@@ -327,4 +325,19 @@ int64_t decode_progressive(const uint8_t* data, const JpegHeader* h, const int32
   }
   free(file.clean);
   return decoded;
+}
+
+typedef struct {
+  const uint8_t* file;
+  int64_t size;
+  const JpegHeader* header;
+  int16_t* coefficients;  // gets each component's blocks row by row, in zigzag order
+  int64_t decoded;        // gets whether that worked
+  int32_t window[4];      // the first MCU's row and column, then the numbers of rows and columns
+} ProgressiveJob;
+
+void decode_progressive(ProgressiveJob* jobs, int64_t count) {
+  for (ProgressiveJob* job = jobs; job < jobs + count; job++) {
+    job->decoded = decode_file(job->file, job->size, job->header, job->window, job->coefficients);
+  }
 }

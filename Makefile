@@ -1,0 +1,22 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Changes to these need a new install, which also rebuilds the host helper.
+INSTALL_INPUTS := pyproject.toml setup.py $(wildcard torchdali/_kernels/csrc/*.[ch])
+
+.PHONY: run test lint
+
+run: .venv/examples.installed
+	$(BIN)/python examples/train.py $(if $(DATA),--data "$(DATA)")
+
+test: .venv/dev.installed
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
+
+lint: .venv/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+.venv/%.installed: $(INSTALL_INPUTS)
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q -e ".[$*]"
+	touch $@

@@ -1,0 +1,63 @@
+"""The package as users get it: built into a wheel, and run away from the checkout."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def python(*arguments, cwd, **variables):
+    command = [sys.executable, *map(str, arguments)]
+    result = subprocess.run(
+        command, cwd=cwd, env=os.environ | variables, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def install(folder, **variables):
+    source = folder / "source"
+    shutil.copytree(ROOT / "torchdali", source / "torchdali", ignore=shutil.ignore_patterns("*.so"))
+    for name in ("pyproject.toml", "setup.py", "MANIFEST.in", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    python("-m", "build", "--no-isolation", "-o", folder, source, cwd=folder, **variables)
+    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
+        wheel.extractall(folder / "site")
+    shutil.rmtree(source)
+    return folder / "site"
+
+
+@pytest.mark.parametrize("has_compiler", [True, False])
+def test_the_readme_example_runs_from_a_wheel(tmp_path, photo_folder, has_compiler):
+    site = install(tmp_path, **({} if has_compiler else {"CC": "false"}))
+    kernels = site / "torchdali/_kernels"
+    assert bool(list(kernels.glob("_host.*"))) == has_compiler
+    assert {p.name for p in kernels.glob("csrc/*")} == {
+        p.name for p in ROOT.glob("torchdali/_kernels/csrc/*")
+    }
+    assert (site / "torchdali/fn/readers.pyi").exists()
+
+    shutil.copytree(photo_folder, tmp_path / "train")
+    example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    example = example.replace("batch_size=256", "batch_size=4")
+    report = "import torchdali; print(torchdali.__file__, list(batch['images'].shape))"
+    output = python("-c", example + report, cwd=tmp_path, PYTHONPATH=str(site))
+    assert output.splitlines()[-1] == f"{site}/torchdali/__init__.py [4, 3, 224, 224]"
+
+
+def test_the_training_example_learns(tmp_path):
+    output = python(ROOT / "examples/train.py", "--size", "32", cwd=tmp_path)
+    assert int(re.findall(r"accuracy (\d+)%", output)[-1]) > 60
+
+
+def test_the_benchmark_runs(tmp_path, photo_folder):
+    options = ["--cpu", "--scenarios=train", "--files=24", "--batch-size=4", "--seconds=0.1"]
+    output = python(ROOT / "benchmarks/imagenet.py", "--data", photo_folder, *options, cwd=tmp_path)
+    assert {"torchdali", "DataLoader + Pillow"} <= set(re.findall(r"\| train \| (.*?) \|", output))

@@ -1,0 +1,52 @@
+"""NVRTC needs no GPU, so every kernel is compiled here as users will compile it."""
+
+import pytest
+import torch
+
+from torchdali._kernels import cuda, native, sampling
+
+pytest.importorskip("cuda.bindings.nvrtc")
+
+
+@pytest.mark.parametrize("architecture", [75, 80, 90, 100])
+def test_the_jpeg_decoder_compiles(architecture):
+    assert cuda.compile_source("jpeg.cu", (), architecture).startswith(b"\x7fELF")
+
+
+def sampler_variants():
+    for name in sampling._MOVABLE_TYPES.values():
+        yield name, name, 3, 0, 0, 0, 0
+    for dtype, name in sampling._EXACT_TYPES.items():
+        yield name, "float", 1, 2, int(not dtype.is_floating_point), 1, 0
+        yield "u8", name, 4, 1, 1, 1, 1
+
+
+@pytest.mark.parametrize("values", list(sampler_variants()), ids=str)
+def test_the_sampler_compiles(values):
+    names = "SOURCE", "TARGET", "CHANNELS", "RESAMPLE", "QUANTISE", "CONVERT", "WORD_PIXELS"
+    defines = tuple(zip(names, values, strict=True))
+    assert cuda.compile_source("sampling.cu", defines, 90).startswith(b"\x7fELF")
+
+
+def test_the_disk_cache_is_used_and_survives_damage(tmp_path, monkeypatch):
+    compiled = []
+    monkeypatch.setenv("TORCHDALI_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cuda, "compile_source", lambda *key: compiled.append(key) or b"code" * 20)
+    for _ in range(2):
+        assert cuda.cached_code("jpeg.cu", (), 90) == b"code" * 20
+    assert len(compiled) == 1
+    (entry,) = tmp_path.iterdir()
+    entry.write_bytes(entry.read_bytes()[:-3])
+    assert cuda.cached_code("jpeg.cu", (), 90) == b"code" * 20
+    monkeypatch.setenv("TORCHDALI_CACHE_DIR", str(entry / "not a folder"))
+    assert cuda.cached_code("jpeg.cu", (), 90) == b"code" * 20
+
+
+def test_a_gpu_that_nvrtc_does_not_know_warns_once(monkeypatch, recwarn):
+    monkeypatch.setattr(cuda, "_architecture", lambda device: 10)
+    assert not any(cuda.is_available(torch.device("cuda", 99)) for _ in range(2))
+    assert ["NVRTC is not usable" in str(warning.message) for warning in recwarn] == [True]
+
+
+def test_the_host_helper_was_built():
+    assert native.library() is not None
