@@ -119,7 +119,7 @@ def test_constant_operands(dali, device):
             *(x + 1, 1 - x, x * 0.5, 255 / (x + 1), x * True, 2**x, 7 % (x + 1), 3 < x),  # noqa: SIM300
             *(x * constant(2).uint8(), constant(2, lib.types.INT16) - x, x + np.int64(2)),
             *(x - np.array([1.0, 2.0, 3.0]), x + [1, 2, 3], x * np.float32(3)),  # noqa: RUF005
-            constant(np.array([1, 2, 3], np.uint8)) - x,
+            *(constant(np.array([1, 2, 3], np.uint8)) - x, x + np.array(2), x * np.array(2.0)),
         ]
 
     samples = [np.array([[1, 2, 3], [0, 9, 20]], np.uint8), np.array([[4, 5, 6]], np.uint8)]
@@ -207,6 +207,15 @@ def test_cast(dali, device, source):
         return [lib.fn.cast(x, dtype=dtype) for dtype in dtypes]
 
     assert_parity(dali, graph, [values, values[:1]], layout="X", device=device)
+
+
+def test_cast_makes_a_filter_for_each_sample(dali):
+    def graph(lib, images, numbers):
+        filters = lib.fn.cast(numbers, dtype=lib.types.INTERP_TYPE)
+        return lib.fn.resize(images, size=1, interp_type=filters, dtype=lib.types.NO_TYPE)
+
+    images = [np.array([[[10], [30]]], np.uint8)] * 2
+    assert_parity(dali, graph, images, [np.array(n, np.int32) for n in (0, 1)], layout="HWC")
 
 
 def test_cast_to_float16_saturates(device):

@@ -144,7 +144,7 @@ def test_surprising_settings_warn_once(size, reader, policy, settings, message):
     with pytest.warns(UserWarning, match=message) as caught:
         iterator = iterate(counting(size, 32, **reader), policy, **{"reader_name": "r"} | settings)
         history(iterator, [(None, True)] * 3)
-    assert len(caught) == 1
+    assert [warning.filename for warning in caught] == [__file__]
 
 
 def test_a_reset_in_mid_epoch_only_warns():
@@ -213,6 +213,16 @@ def test_ragged_outputs(device, count):
     padded = [np.pad(sample, ((0, count - len(sample)), (0, 0))).tolist() for sample in boxes]
     assert step["coo"].to_dense().tolist() == padded
     assert step["shape"].tolist() == [list(sample.shape) for sample in boxes]
+
+
+def test_sparse_outputs_equal_dali(dali):
+    def parts(lib):
+        kind = importlib.import_module(f"{lib.__name__}.plugin.pytorch").DALIRaggedIterator
+        pipe = build(lib, lambda lib, x: x, [sample.ravel() for sample in BOXES])
+        sparse = next(kind(pipe, ["x"], output_types=[kind.SPARSE_COO_TAG]))[0]["x"].coalesce()
+        return sparse.shape, sparse.dtype, sparse.indices().tolist(), sparse.values().tolist()
+
+    assert parts(torchdali) == parts(dali)
 
 
 def test_ragged_outputs_need_the_ragged_iterator():

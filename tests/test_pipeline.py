@@ -1,6 +1,8 @@
 import gc
 import importlib
 import itertools
+import multiprocessing
+import threading
 import warnings
 import weakref
 
@@ -199,7 +201,7 @@ def test_only_needed_and_preserved_operators_run():
 def test_pipeline_def_shares_out_arguments(dali, function, defaults, args, kwargs):
     def result(lib):
         pipe = lib.pipeline_def(**defaults)(function)(*args, **kwargs, num_threads=1)
-        return pipe.batch_size, pipe.seed, values(pipe.run())
+        return pipe.max_batch_size, pipe.seed, values(pipe.run())
 
     assert result(torchdali) == result(dali)
 
@@ -264,6 +266,22 @@ def test_transfers(device):
     on_gpu = [isinstance(output, torchdali.tensors.TensorListGPU) for output in outputs]
     assert on_gpu == [device == "gpu", False, False]
     assert values(output.as_cpu() for output in outputs) == [[1, 1], [1, 1], [2]]
+
+
+def test_threads_and_workers_end_with_their_pipeline(photo_folder):
+    def graph(lib):
+        numbers = fn.external_source(lambda index: [index] * 4, parallel=True)
+        return *thumbnails(lib, photo_folder), numbers
+
+    before = {*threading.enumerate(), *multiprocessing.active_children()}
+    pipe = build(torchdali, graph, batch_size=4, prefetch_queue_depth=3)
+    pipe.run()
+    threads = set(threading.enumerate()) - before
+    (worker,) = set(multiprocessing.active_children()) - before
+    del pipe
+    for thread in threads:
+        thread.join()
+    assert threads and not worker.is_alive()
 
 
 def test_a_pipeline_whose_source_is_its_own_method_is_freed():

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, overload
 
 from torchdali._engine.pipeline import Pipeline
@@ -13,6 +13,13 @@ _Factory = Callable[..., Pipeline]
 
 # `enable_conditionals` only matters to a graph with an `if` on a node, and that is an error.
 _SETTINGS = {*inspect.signature(Pipeline).parameters, "enable_conditionals", "debug"}
+
+
+def _as_outputs(returned: Any) -> Sequence[Any]:
+    """A tuple or a list is several outputs, except that a list of numbers is one constant."""
+    if isinstance(returned, list) and returned:
+        return [returned] if all(isinstance(item, int | float) for item in returned) else returned
+    return returned if isinstance(returned, list | tuple) else [returned]
 
 
 @overload
@@ -49,7 +56,7 @@ def pipeline_def(fn: Callable[..., Any] | None = None, **defaults: Any) -> Any:
             raise NotImplementedError("torchdali has no debug mode; call operators on tensors")
         with Pipeline(**settings) as pipeline:
             if (outputs := fn(*args, **own)) is not None:
-                pipeline._set_returned_outputs(outputs)
+                pipeline.set_outputs(*_as_outputs(outputs))
         return pipeline
 
     return create_pipeline

@@ -9,6 +9,7 @@ from torchdali._core.errors import ArgumentError
 from torchdali._engine.epochs import LastBatchPolicy, ReaderEpochs, SizedEpochs
 from torchdali._engine.executor import hand_over
 from torchdali._engine.pipeline import Pipeline
+from torchdali._graph.node import users_line
 
 _AUTO_RESET = {None: False, False: False, "no": False, True: True, "yes": True}
 
@@ -65,7 +66,7 @@ class EpochIterator:
                 int(size), self.batch_size, len(self._pipes), last_batch_policy, last_batch_padded
             )
         if advice := self._epochs.advice():
-            warnings.warn(advice, stacklevel=3)
+            warnings.warn_explicit(advice, UserWarning, *users_line())
         self._started = False
         self._prepared: list[list[Batch]] | None = None
         for pipe in self._pipes:

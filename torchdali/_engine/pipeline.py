@@ -179,14 +179,6 @@ class Pipeline:
                 raise TypeError(f"output {index} must be one DataNode, but is {output!r}")
         self._output_nodes = [o if isinstance(o, DataNode) else constant_node(o) for o in outputs]
 
-    def _set_returned_outputs(self, returned: Any) -> None:
-        """A tuple or a list is several outputs, except that a list of numbers is one constant."""
-        is_several = isinstance(returned, tuple) or (
-            isinstance(returned, list)
-            and not (returned and all(isinstance(item, int | float) for item in returned))
-        )
-        self.set_outputs(*(returned if is_several else [returned]))
-
     def add_sink(self, node: DataNode) -> None:
         """Run the operator of ``node`` even if no output depends on it."""
         self._sinks.append(node._source)
@@ -223,7 +215,7 @@ class Pipeline:
         if self._output_nodes is None:
             with self:
                 outputs = self.define_graph()
-            self._set_returned_outputs(outputs)
+            self.set_outputs(*(outputs if isinstance(outputs, list | tuple) else [outputs]))
         if not self._output_nodes:
             raise ArgumentError("a pipeline needs at least one output")
         sinks = self._sinks + [node for node in self._recorded if node.operator.preserve]
@@ -238,11 +230,6 @@ class Pipeline:
             (self.py_num_workers, self.py_start_method),
             getattr(self.iter_setup, "__func__", None) is not Pipeline.iter_setup,
         )
-
-    def __del__(self) -> None:
-        # Not weakref.finalize, which would keep alive a pipeline whose source is its own method.
-        if (scheduler := vars(self).get("_built")) is not None:
-            scheduler.close()
 
     def start_py_workers(self) -> None:
         """Start the workers of parallel sources now, for example before CUDA is first used."""

@@ -29,6 +29,9 @@ def _gains_from_groups(workspace: Workspace) -> bool:
 class Scheduler:
     """All of a pipeline's state. Its methods run on the user's thread, and so do callbacks.
 
+    Its threads and processes end when their pools are collected. A finalizer must not shut them
+    down: the collector may run it on a thread that holds a lock which shutting down needs.
+
     Attributes:
         depth: how many batches are scheduled ahead.
         is_autonomous: no user code takes part, so nobody can tell how far ahead it works.
@@ -165,8 +168,3 @@ class Scheduler:
     def _close_feeds(self) -> None:
         for feed in self.feeds.values():
             feed.close()
-
-    def close(self) -> None:
-        self._executor.close()
-        self._close_feeds()
-        self.workspace.close()

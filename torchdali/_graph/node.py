@@ -69,7 +69,7 @@ class Node:
 def _operand(value: Any) -> DataNode | ScalarConstant:
     if isinstance(value, DataNode | ScalarConstant):
         return value
-    if isinstance(value, int | float | np.generic):
+    if isinstance(value, int | float | np.generic | np.ndarray) and np.ndim(value) == 0:
         return ScalarConstant(value)
     if value is None:
         raise TypeError("None cannot be combined with a DataNode; to test for None, use `is`")

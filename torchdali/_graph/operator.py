@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, Self, dataclass_transform
 from torch import nn
 
 from torchdali._core.batch import Batch
+from torchdali._core.enums import DALIDataType
 from torchdali._core.errors import ArgumentError
 from torchdali._graph import eager, scope
 from torchdali._graph.arguments import REQUIRED, Field, Ints, collect_fields, suggestion
@@ -99,7 +100,7 @@ class Operator(nn.Module):
                 raise ArgumentError(
                     f"{self.title()}: `{given}` is the old name of `{name}`; give one"
                 )
-            if value is not None:
+            if value is not None and value is not DALIDataType.NO_TYPE:
                 # Not setattr: an argument that is a module is not part of this one.
                 vars(self)[name] = self.fields[name].accept(value, self.title())
 

@@ -6,10 +6,14 @@ import torch
 
 from torchdali._core.batch import Batch
 from torchdali._core.dtypes import convert, to_torch_type
+from torchdali._core.enums import DALIDataType
 from torchdali._graph.arguments import DType
 from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
 from torchdali._operators.image.view import ImageView
+
+# As data, such as a filter for each sample, their members are plain int32 numbers.
+_ENUMERATIONS = DALIDataType.IMAGE_TYPE, DALIDataType.DATA_TYPE, DALIDataType.INTERP_TYPE
 
 
 class Cast(Operator, path="Cast"):
@@ -21,7 +25,7 @@ class Cast(Operator, path="Cast"):
     samplewise: ClassVar[bool] = True
 
     def run(self, call: Call, batch: Batch | ImageView) -> Batch | ImageView:
-        dtype = to_torch_type(self.dtype)
+        dtype = torch.int32 if self.dtype in _ENUMERATIONS else to_torch_type(self.dtype)
         if isinstance(batch, ImageView):
             if dtype in (torch.float16, torch.float32):
                 batch.cast_to_float(dtype)
