@@ -40,7 +40,6 @@ def parse_arguments() -> argparse.Namespace:
     add("--files", type=int, default=12800, help="how many files to read; repeated if need be")
     add("--seconds", type=float, default=3.0, help="for each measurement")
     add("--dali-loads", type=float, nargs="+", default=[0.5, 0.65, 0.75, 0.9, 1.0])
-    add("--dali-prefetch", type=int, nargs="+", default=[2, 4])
     return parser.parse_args()
 
 
@@ -64,13 +63,12 @@ class Comparison:
         return folders.repeat(files, count, self.scratch / kind)
 
     def best_dali(self, case: Case) -> tuple[Case, Result]:
-        """Tries each `hw_decoder_load`, then each prefetch depth with the best of them."""
+        """Tries each `hw_decoder_load`, then the best one with preallocation and a deeper queue."""
         best = replace(case, library="dali", cache=None, hw_decoder_load=None)
         if case.gpu:
             loads = [replace(best, hw_decoder_load=load) for load in self.options.dali_loads]
             best = max(loads, key=self.measure)
-            depths = [replace(best, prefetch=depth) for depth in self.options.dali_prefetch]
-            best = max([best, *depths], key=self.measure)
+            best = max(best, replace(best, preallocate=True, prefetch=4), key=self.measure)
         return best, self.measure(best)
 
     def report(self, scenario: str, libraries: list[str]) -> None:
@@ -85,9 +83,8 @@ class Comparison:
             rows["no loader"] = self.measure(replace(case, library="none"))
         if "dali" in libraries:
             best, result = self.best_dali(case)
-            rows[
-                f"DALI (load {best.hw_decoder_load}, prefetch {best.prefetch})" if gpu else "DALI"
-            ] = result
+            tuning = f" (load {best.hw_decoder_load}{', tuned' * best.preallocate})"
+            rows["DALI" + tuning * gpu] = result
         if "pillow" in libraries and scenario in ("train", "val"):
             rows["DataLoader + Pillow"] = self.measure(replace(case, library="pillow"))
         if "torchdali" in libraries:

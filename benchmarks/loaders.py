@@ -27,6 +27,7 @@ class Case:
     hw_decoder_load: float | None = None
     cache: str | None = None
     prefetch: int = 2
+    preallocate: bool = False
     model: str | None = None
 
 
@@ -37,6 +38,8 @@ def pipeline_steps(case: Case) -> Iterator[Step]:
     decoding: dict[str, Any] = {"device": "mixed" if case.gpu else "cpu"}
     if case.hw_decoder_load is not None:
         decoding["hw_decoder_load"] = case.hw_decoder_load
+    if case.preallocate:
+        decoding.update(preallocate_width_hint=2000, preallocate_height_hint=2000)
 
     @library.pipeline_def(
         batch_size=case.batch_size,

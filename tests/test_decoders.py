@@ -69,7 +69,12 @@ def test_any_data_keeps_the_channels(backend):
 
 @pytest.mark.parametrize("dtype", ["UINT16", "INT16", "INT8", "FLOAT"])
 def test_wider_types_are_stretched(dali, backend, dtype):
-    assert_parity(dali, decoder(backend, dtype=f"types.{dtype}"), JPEGS, compare=assert_close)
+    assert_parity(
+        dali,
+        decoder(backend, dtype=f"types.{dtype}"),
+        JPEGS + OTHERS[4:6] * (backend.name != "gpu"),
+        compare=assert_close,
+    )
 
 
 def test_odd_files_in_one_batch(backend):
@@ -196,6 +201,7 @@ def test_png_suite():
             assert_equal([got], [images.pillow(file)])
 
 
+DEEP = [GRAY16, encode(np.ones((9, 9), np.uint16), "JPEG2000"), b"P6 1 1 65535\n" + bytes(6)]
 HUGE = JPEGS[0].replace(b"\x08\x00\x5a\x00\x79", b"\x08\xff\x00\xff\x00")
 
 
@@ -229,7 +235,7 @@ def test_bad_files_are_named(backend, tmp_path, content, cause):
     ("name", "arguments", "files", "message"),
     [
         ("image", {"use_fast_idct": True}, JPEGS, "not supported"),
-        ("image", {"dtype": torchdali.types.UINT16}, [GRAY16], "16-bit"),
+        *(("image", {"dtype": torchdali.types.UINT16}, [file], "16-bit") for file in DEEP),
         ("image", {"device": "gpu"}, JPEGS, "'cpu', 'mixed'"),
         ("image", {}, [RGB], "1-D array of uint8"),
         ("image_crop", {"crop": (100, 10)}, JPEGS, "out of bounds"),

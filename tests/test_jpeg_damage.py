@@ -55,6 +55,8 @@ def test_under_address_sanitizer():
 )
 def test_under_compute_sanitizer(tool, count):
     checker = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--print-limit", "5"]
+    # cuda-bindings asks the driver for functions that it may not have.
+    checker += ["--report-api-errors", "no"]
     output = run_checked(
         [*checker, sys.executable, "-m", "support.mutations", "gpu", str(count)],
         PYTORCH_NO_CUDA_MEMORY_CACHING="1",

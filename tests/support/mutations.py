@@ -127,6 +127,20 @@ def _run_on_exact_copies(helper, count):
                 helper.decode_progressive(jobs.ctypes.data, 1)
 
 
+def _run_the_sampler(device):
+    """Windows that reach past every edge, from word pixels and from packed ones."""
+    fn, types = torchdali.fn, torchdali.types
+
+    def graph(lib, encoded):
+        first, second = (fn.decoders.image(encoded, device=device) for _ in range(2))
+        linear = fn.resize(first, size=(37, 45), roi_start=(-5, 70), roi_end=(60, -9))
+        cubic = fn.resize(second, resize_x=19, interp_type=types.INTERP_CUBIC)
+        padding = {"crop": (50, 33), "out_of_bounds_policy": "pad", "pad_output": True, "mirror": 1}
+        return fn.crop_mirror_normalize(linear, **padding), cubic, second
+
+    build(torchdali, graph, originals()).run()
+
+
 if __name__ == "__main__":
     mode, count = sys.argv[1], int(sys.argv[2])
     jpeg_cuda._allocate = _allocate_separately
@@ -135,4 +149,6 @@ if __name__ == "__main__":
         helper = _sanitized_helper()
         native.library = lambda: helper
         _run_on_exact_copies(helper, 20 * count)
-    print(check(count, "mixed" if mode == "gpu" else "cpu"), "decoded by the kernels")
+    device = "mixed" if mode == "gpu" else "cpu"
+    _run_the_sampler(device)
+    print(check(count, device), "decoded by the kernels")

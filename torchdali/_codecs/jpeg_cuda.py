@@ -164,13 +164,13 @@ class CudaDecoder:
     ) -> dict[int, Coefficients]:
         self._workspace.observe(CPU, BLOCK_BYTES * int(blocks.mean()))
         started = {}
-        per_task = min(np.count_nonzero(blocks) // (2 * self._workspace.num_threads) + 1, 8)
+        per_task = min(int(np.count_nonzero(blocks)) // (2 * self._workspace.num_threads) + 1, 8)
         for wave in np.flatnonzero(blocks.any(axis=1)).tolist():
             own = np.flatnonzero(blocks[wave])
             indices = own + wave * self._count
             windows = np.hstack([images["first_mcu"][indices], images["mcu_count"][indices]])
             started[wave] = Coefficients(
-                encoded, indices, windows, blocks[wave, own], int(per_task), self._workspace
+                encoded, indices, windows, blocks[wave, own], per_task, self._workspace
             )
         return started
 

@@ -80,8 +80,18 @@ def describe(file: np.ndarray) -> Description:
     if image.mode == "F":
         raise ValueError("images with floating-point pixels are not supported")
     channels = {"P": 3, "PA": 4}.get(image.mode) or len(image.getbands())
-    deep = image.mode in _WIDE_GRAY_MODES or any(";16" in str(t.args) for t in image.tile)
-    return Description(size, channels, orientation, deep)
+    return Description(size, channels, orientation, _is_deep(image, file))
+
+
+def _is_deep(image: ImageFile.ImageFile, file: np.ndarray) -> bool:
+    """Pillow reduces deep colour to 8 bits, and its mode does not tell."""
+    if image.format == "JPEG2000":
+        depth_at = file.tobytes().find(b"\xff\x4f\xff\x51") + 42
+        return bool((file[depth_at : depth_at + 1] & 127 >= 8).any())
+    settings = image.tile[0].args if image.tile else None
+    if image.format == "PPM" and isinstance(settings, tuple) and isinstance(settings[-1], int):
+        return settings[-1] > 255 or image.mode in _WIDE_GRAY_MODES
+    return image.mode in _WIDE_GRAY_MODES or (image.format != "BMP" and ";16" in str(settings))
 
 
 def decode(file: np.ndarray, image_type: DALIImageType, box: list[int]) -> np.ndarray:

@@ -1,5 +1,7 @@
 """The threads and memory that operators work with."""
 
+import ctypes
+import functools
 import threading
 import warnings
 from collections import Counter
@@ -66,9 +68,6 @@ class Workspace:
         for task in tasks:
             task.result()
 
-    def close(self) -> None:
-        self._pool.shutdown(wait=False)
-
 
 def accelerator(device_id: int | None) -> torch.device:
     """The device for ``gpu`` and ``mixed`` operators: a GPU, or with a warning the CPU."""
@@ -91,6 +90,29 @@ def empty(size: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
         # NumPy asks for huge pages, which makes first writes to a large batch much cheaper.
         return torch.from_numpy(np.empty(size * dtype.itemsize, np.uint8)).view(dtype)
     return torch.empty(size, dtype=dtype, device=device)
+
+
+def empty_output(size: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """Memory from a pool that all streams share, so that each need not keep spares of its own.
+
+    The caller must wait for its stream before it lets go of the tensor.
+    """
+    if device.type == "cpu":
+        return empty(size, dtype, device)
+    with torch.cuda.stream(_output_stream(device)):
+        return torch.empty(size, dtype=dtype, device=device)
+
+
+@functools.cache
+def _output_stream(device: torch.device) -> torch.cuda.Stream:
+    """Nothing runs on it; torch tells its pools apart by stream.
+
+    It is not one of torch's own streams, because those are handed out again and again.
+    """
+    handle = ctypes.c_void_p()
+    with torch.cuda.device(device):
+        torch.cuda.check_error(torch.cuda.cudart().cudaStreamCreate(ctypes.addressof(handle)))
+    return torch.cuda.ExternalStream(handle.value, device)
 
 
 def scratch(size: int, device: torch.device) -> torch.Tensor:

@@ -41,6 +41,7 @@ def _own_stream(device: torch.device, role: str) -> Iterator[None]:
         stream = torch.cuda.Stream(device, priority=-1)
     # The thread is ours, so there is nothing to restore. This also selects the device.
     torch.cuda.set_stream(stream)
+    stream.query()  # Any runtime call makes torch's context current for our driver calls.
     try:
         yield
     finally:
@@ -104,16 +105,18 @@ class Executor:
         try:
             outputs = plan.result()
             with _own_stream(self._workspace.device, "run"):
-                return _split([output(wave) for output in outputs], batches)
+                results = _compute(outputs, wave, self._workspace.device)
+            return _split(results, batches)
         except Exception:
             # Without the other waves it will either succeed, or say what is wrong with it.
-            pass
+            self._workspace.count("wave.retried", work.size // waves)
         return self._run_alone(work.part(wave, waves), batches)
 
     def _run_alone(self, work: Work, batches: int) -> list[Outcome]:
         try:
             with turns.taking(self._turn), _own_stream(self._workspace.device, "run"):
-                return _split([output(0) for output in self._plan(work, 1)], batches)
+                results = _compute(self._plan(work, 1), 0, self._workspace.device)
+            return _split(results, batches)
         except Exception as error:
             if batches == 1:
                 return [error]
@@ -158,10 +161,6 @@ class Executor:
             for slot in self._program.outputs
         ]
 
-    def close(self) -> None:
-        self._lanes.shutdown(wait=False, cancel_futures=True)
-        self._planners.shutdown(wait=False, cancel_futures=True)
-
 
 def _in_waves(output: Deferred, waves: int, call: Call) -> Callable[[int], Batch]:
     with call.reporting():
@@ -175,6 +174,17 @@ def _in_waves(output: Deferred, waves: int, call: Call) -> Callable[[int], Batch
         return batch
 
     return compute_wave
+
+
+def _compute(plan: Plan, wave: int, device: torch.device) -> list[Batch]:
+    # If a later output fails, the earlier ones must still outlive their kernels.
+    results = []
+    try:
+        for output in plan:
+            results.append(output(wave))
+    finally:
+        synchronize(device)
+    return results
 
 
 def _split(outputs: list[Batch], batches: int) -> list[Outcome]:

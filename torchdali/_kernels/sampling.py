@@ -8,7 +8,7 @@ import torch
 from torchdali._core.batch import Batch, starts_of, volumes
 from torchdali._core.dtypes import to_dali_type
 from torchdali._core.enums import DALIInterpType
-from torchdali._core.workspace import Workspace, empty, upload
+from torchdali._core.workspace import Workspace, upload
 from torchdali._kernels import cuda, native, sampling_reference
 from torchdali._kernels.sampling_plan import Raster, Sampling, column, dense_strides, spatial_axes
 
@@ -52,6 +52,7 @@ def prepare(
     stored: np.ndarray,
     plan: Sampling,
     waves: int,
+    allocate: Callable[[int, torch.dtype, torch.device], torch.Tensor],
     workspace: Workspace,
 ) -> Callable[[int], Batch]:
     """Get ready to carry out ``plan`` on a raster of ``stored`` source pixels from ``start`` on.
@@ -83,7 +84,7 @@ def prepare(
     def compute(wave: int) -> Batch:
         target = None
         for data in raster.load(wave):
-            target = empty(totals[wave], plan.dtype, raster.device) if target is None else target
+            target = allocate(totals[wave], plan.dtype, raster.device) if target is None else target
             run(wave, data, target)
         assert target is not None
         workspace.count(f"sample.{path}", count)

@@ -10,7 +10,7 @@ import torch
 
 from torchdali._core.batch import Batch, volumes
 from torchdali._core.strings import StringTable
-from torchdali._core.workspace import Workspace
+from torchdali._core.workspace import Workspace, empty, empty_output
 from torchdali._graph.call import Call, Deferred
 from torchdali._graph.operator import Operator
 from torchdali._kernels.sampling import prepare
@@ -96,12 +96,15 @@ class ImageView(Deferred):
         return int(pixels @ (plan.frames * plan.channels))
 
     def prepare(self, waves: int) -> Callable[[int], Batch]:
+        return self._prepare(waves, empty_output)
+
+    def _prepare(self, waves: int, allocate: Callable[..., torch.Tensor]) -> Callable[[int], Batch]:
         start, size = self._plan.footprint(self._source_size)
         raster = self._fetch(start, size, waves)
-        return prepare(raster, start, size, self._plan, waves, self._workspace)
+        return prepare(raster, start, size, self._plan, waves, allocate, self._workspace)
 
     def compute(self) -> Batch:
-        batch = self.prepare(1)(0)
+        batch = self._prepare(1, empty)(0)
         batch.sources = self.sources
         self._workspace.observe(batch.device, self.nbytes // len(batch))
         return batch
