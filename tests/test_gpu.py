@@ -9,6 +9,7 @@ from support.pipelines import arrays, assert_equal, assert_resampled_alike, buil
 import torchdali
 from torchdali import fn, pipeline_def, types
 from torchdali._codecs import nvjpeg
+from torchdali._core.workspace import Workspace
 from torchdali._kernels import cuda
 from torchdali.plugin.pytorch import DALIGenericIterator, feed_ndarray
 
@@ -74,6 +75,15 @@ def test_steady_batches_allocate_nothing(photo_folder):
             pipe.run()
         counts.append(torch.cuda.memory_stats()["num_device_alloc"])
     assert counts[1] - counts[0] <= 2
+
+
+def test_outgrown_scratch_memory_is_released():
+    workspace = Workspace(torch.device("cuda", 0), 1)
+    torch.cuda.empty_cache()
+    before = torch.cuda.memory_reserved()
+    for mebibytes in (80, 160, 320):
+        workspace.arena(mebibytes << 20)
+    assert torch.cuda.memory_reserved() - before <= 400 << 20
 
 
 def decode_with(files, **arguments):

@@ -16,6 +16,7 @@ from torchdali._core import turns
 from torchdali._core.errors import ArgumentError
 
 CPU = torch.device("cpu")
+_WORTH_RELEASING = 64 << 20
 
 
 class Workspace:
@@ -36,6 +37,7 @@ class Workspace:
         self.native_threads = threading.Lock()
         self.bytes_per_sample = {"cpu": 0, "cuda": 0}
         self._arena_bytes = 0
+        self._largest_arenas: dict[int, int] = {}
         self._paths_lock = threading.Lock()
         self._pool = ThreadPoolExecutor(num_threads, "torchdali-worker")
 
@@ -48,12 +50,22 @@ class Workspace:
         peaks[device.type] = max(peaks[device.type], bytes_per_sample)
 
     def arena(self, size: int) -> torch.Tensor:
-        """At least ``size`` bytes on the device; usually as many as last time, which the allocator
-        then has ready.
+        """At least ``size`` bytes on the device.
+
+        It is usually as many as last time, so that the allocator has just that block ready.
         """
         chosen = self._arena_bytes
         if not size <= chosen <= 3 * size:
             self._arena_bytes = chosen = size + size // 4
+        if self.device.type == "cuda":
+            stream = torch.cuda.current_stream(self.device).cuda_stream
+            largest = self._largest_arenas.setdefault(stream, chosen)
+            if chosen > largest:
+                self._largest_arenas[stream] = chosen
+                # Otherwise the outgrown block would stay cached for a stream that has no use for
+                # it. This is rare: it takes a new record.
+                if largest > _WORTH_RELEASING:
+                    torch.cuda.empty_cache()
         return empty(chosen, torch.uint8, self.device)
 
     def start(self, task: Callable[[Any], None], items: Iterable[Any]) -> list[Future[None]]:
