@@ -84,7 +84,8 @@ KERNEL(COLOUR_THREADS) convert_colour(Batch batch) {
   Upsampler upsample(h);
   bool gray = h.components == 1 || batch.luma_only;
   int top = image.corner[0], left = image.corner[1];
-  u32 row_quads = image.size[1] / 4, end = min((tile + 1) * COLOUR_TILE, image.size[0] * (int)row_quads);
+  u32 row_quads = image.size[1] / 4;
+  u32 end = min((tile + 1) * COLOUR_TILE, image.size[0] * (int)row_quads);
   uint4* out = (uint4*)(batch.pixels + image.pixels_at);
   for (u32 quad = tile * COLOUR_TILE + threadIdx.x; quad < end; quad += COLOUR_THREADS) {
     int y = top + quad / row_quads, x = left + quad % row_quads * 4;

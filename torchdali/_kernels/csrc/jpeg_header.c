@@ -134,7 +134,9 @@ static bool describe_tables(const Segments* s, int at, int end, JpegHeader* h) {
 
 static bool describe_scan(const Segments* s, int at, int end, int64_t size, JpegHeader* h) {
   bool progressive = s->frame_marker == SOF2;
-  if (size > MAX_CUDA_BYTES || !describe_sampling(s, h) || !describe_quantisation(s, h)) return false;
+  if (size > MAX_CUDA_BYTES || !describe_sampling(s, h) || !describe_quantisation(s, h)) {
+    return false;
+  }
   if (progressive ? s->restart_interval : !describe_tables(s, at, end, h)) return false;
   h->kind = progressive ? JPEG_PROGRESSIVE : JPEG_CUDA;
   h->restart_interval = s->restart_interval;

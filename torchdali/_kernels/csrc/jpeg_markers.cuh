@@ -87,7 +87,8 @@ KERNEL(PIECE_THREADS) unstuff(Batch batch) {
     if (!bytes_after_end) batch.statuses[index].bad_markers = 1;
   }
   if (!bytes_after_end) return;
-  Strip strip(batch.file(index), batch.headers[index].scan_at, piece, image.file_size - bytes_after_end + 1);
+  Strip strip(batch.file(index), batch.headers[index].scan_at, piece,
+              image.file_size - bytes_after_end + 1);
 
   u32 bytes = 0, markers = 0, bytes_before, markers_before = 0, total;
   for (int earlier = threadIdx.x; earlier < piece; earlier += PIECE_THREADS) {

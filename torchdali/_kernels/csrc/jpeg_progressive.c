@@ -3,7 +3,7 @@
 //
 // It is faster than a general decoder because it keeps one bit per coefficient, set once that is
 // not zero. Refinement scans then jump over runs by counting bits, and blocks outside the window
-// need no coefficients at all. Signs are random, so they are applied by arithmetic, not by branches.
+// need no coefficients at all. Signs are random, so they are applied without branches.
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
