@@ -63,8 +63,9 @@ class Work:
 
     def part(self, index: int, count: int) -> "Work":
         size = self.size // count
-        shares = {node: p.split(count)[index] for node, p in self.portions.items() if p.split}
-        return Work(shares, size, self.position + index * size)
+        run = slice(index * size, (index + 1) * size)
+        shares = {node: p.take(run) for node, p in self.portions.items() if p.take}
+        return Work(shares, size, self.position + run.start)
 
 
 class Executor:

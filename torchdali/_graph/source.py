@@ -29,12 +29,12 @@ class Portion:
 
     Attributes:
         load: does the slow part, on any thread.
-        split: divides it into that many equal portions. A samplewise source must have it.
+        take: gives a run of its samples as a portion. A samplewise source must have it.
     """
 
     size: int
     load: Callable[[Call], list[Batch]]
-    split: Callable[[int], list["Portion"]] | None = None
+    take: Callable[[slice], "Portion"] | None = None
 
 
 class Feed(ABC):

@@ -26,6 +26,12 @@ def padded(sizes: np.ndarray) -> np.ndarray:
     return (sizes + (ALIGNMENT - 1)) & -ALIGNMENT
 
 
+def _make_room(sizes: np.ndarray, workspace: Workspace) -> tuple[torch.Tensor, np.ndarray]:
+    """A staging buffer for files of these sizes, and where each of them goes."""
+    room = padded(sizes)
+    return staging(int(room.sum()), workspace.device), starts_of(room)
+
+
 class FileReader:
     """Reads whole files into host memory that the workspace's device can fetch directly."""
 
@@ -53,13 +59,10 @@ class FileReader:
                 raise self._failure(names, index, int(errors[index]))
 
         visit(None, len(names) // _FILES_PER_THREAD)
-        offsets[:] = starts_of(padded(sizes))
-        total = int(padded(sizes).sum())
-        buffer = staging(total, workspace.device)
-        if total:
-            visit(
-                buffer.data_ptr(), max(len(names) // _FILES_PER_THREAD, total // _BYTES_PER_THREAD)
-            )
+        buffer, offsets[:] = _make_room(sizes, workspace)
+        if len(buffer):
+            threads = max(len(names) // _FILES_PER_THREAD, len(buffer) // _BYTES_PER_THREAD)
+            visit(buffer.data_ptr(), threads)
         workspace.count("read.native", len(names))
         return Batch(buffer, sizes[:, None], "", names, offsets)
 
@@ -79,8 +82,7 @@ class FileReader:
 
         workspace.finish(workspace.start(read_one, range(len(names))))
         sizes = np.array([len(content) for content in contents], np.int64)
-        offsets = starts_of(padded(sizes))
-        buffer = staging(int(padded(sizes).sum()), workspace.device)
+        buffer, offsets = _make_room(sizes, workspace)
         memory = buffer.numpy().data
         for offset, content in zip(offsets.tolist(), contents, strict=True):
             memory[offset : offset + len(content)] = content
@@ -97,16 +99,14 @@ def gather(
     addresses: np.ndarray, sizes: np.ndarray, workspace: Workspace
 ) -> tuple[torch.Tensor, np.ndarray]:
     """Copy ranges of host memory into one staging buffer. Returns it and each range's offset."""
-    offsets = starts_of(padded(sizes))
-    total = int(padded(sizes).sum())
-    buffer = staging(total, workspace.device)
+    buffer, offsets = _make_room(sizes, workspace)
     ranges = np.stack([addresses, offsets + buffer.data_ptr(), sizes], axis=1)
     helper = native.library()
     if helper is None:
         for source, target, size in ranges.tolist():
             ctypes.memmove(target, source, size)
     else:
-        threads = min(workspace.num_threads, total // (2 * _BYTES_PER_THREAD))
+        threads = min(workspace.num_threads, len(buffer) // (2 * _BYTES_PER_THREAD))
         with turns.waiting(), workspace.native_threads:
             helper.copy_ranges(ranges.ctypes.data, len(ranges), threads)
     return buffer, offsets

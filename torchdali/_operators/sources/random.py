@@ -51,7 +51,7 @@ class Distribution(Operator):
         else:
             shapes = np.empty((call.batch_size, 0), np.int64)
         sizes = volumes(shapes)
-        if shape_like is None and not self.has("shape"):
+        if self.is_samplewise(input_count=int(shape_like is not None)):
             fractions = call.uniform(self.fractions_per_draw).T
         else:
             fractions = call.generator().random((sizes.sum(), self.fractions_per_draw)).T

@@ -105,5 +105,5 @@ class ReaderFeed(Feed):
         return Portion(
             len(records),
             load=lambda call: self.dataset.outputs(records, self._read(records)),
-            split=lambda count: [self._portion(part) for part in np.split(records, count)],
+            take=lambda run: self._portion(records[run]),
         )

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from torchdali._core.batch import Batch
+from torchdali._core.batch import Batch, volumes
 from torchdali._core.dtypes import to_numpy_type
 from torchdali._core.errors import require
 from torchdali._graph.call import Call
@@ -32,7 +32,7 @@ class Arithmetic(Operator, path="_Arithmetic"):
     def run(self, call: Call, *inputs: Batch) -> Batch:
         batches = [batch.packed() for batch in inputs]
         shapes, layout = _broadcast_shapes(batches), _common_layout(batches)
-        sizes = shapes.prod(axis=1)
+        sizes = volumes(shapes)
         if len(batches) == 1 or all((batch.sizes == sizes).all() for batch in batches):
             data = self._evaluate(call, [batch.data for batch in batches])
         elif all(batch.is_uniform for batch in batches):
@@ -80,7 +80,7 @@ def _common_layout(batches: list[Batch]) -> str:
 
 def _spread(batch: Batch, shapes: np.ndarray) -> torch.Tensor:
     """The elements of ``batch`` with each sample broadcast to its row of ``shapes``."""
-    if (batch.sizes == shapes.prod(axis=1)).all():
+    if (batch.sizes == volumes(shapes)).all():
         return batch.data
     pairs = zip(batch.samples(), shapes.tolist(), strict=True)
     return torch.cat([sample.expand(shape).reshape(-1) for sample, shape in pairs])
