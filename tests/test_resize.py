@@ -25,11 +25,11 @@ def check(dali, backend, name, arguments, inputs=IMAGES, layout="HWC"):
 
 
 @pytest.mark.parametrize("antialias", [True, False])
-@pytest.mark.parametrize("size", [(41, 37), (224, 224), (40, 300), (7, 5), (48, 64), (60, 90)])
+@pytest.mark.parametrize(
+    "size", [(41, 37), (224, 224), (40, 300), (7, 5), (48, 64), (60, 90), (96, 128), (225, 150)]
+)
 @pytest.mark.parametrize("name", FILTERS)
 def test_filters(dali, backend, name, size, antialias):
-    if (name, size, antialias) == ("GAUSSIAN", (7, 5), False):
-        pytest.xfail("at a pixel's exact centre, rounding decides which Gaussian tail DALI keeps")
     arguments = {"size": size, "interp_type": f"types.INTERP_{name}", "antialias": antialias}
     assert paths(check(dali, backend, "resize", arguments)) == {backend.sample_path: 3}
 

@@ -78,7 +78,9 @@ def _taps(
             below = steps.cumsum()[indices, None] < edge
             nearest = np.where(abs(centre - edge) > np.float32(0.01), nearest, edge - below)
         return nearest.astype(np.int64), np.ones_like(centre)
-    taps = np.ceil(centre - np.float32(0.5) - radius) + np.arange(np.ceil(2 * float(radius)))
+    half = np.float32(0.5)
+    edge = indices[:, None].astype(np.float32) * step + (origin + half * step - half - radius)
+    taps = np.ceil(edge) + np.arange(np.ceil(2 * float(radius)))
     weights = _weights(plan.filter[where], (taps + 0.5 - centre) / radius)
     return taps.astype(np.int64), (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 

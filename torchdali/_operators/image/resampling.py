@@ -22,6 +22,16 @@ _MAX_EXTENT = 1 << 22
 _MAX_REGION = 1 << 23
 
 
+def _gaussian_radius(radius: np.ndarray) -> np.ndarray:
+    """The radius with the rounding that it gets in DALI, on its way through sigma and a table.
+
+    This filter still has weight at its radius, so the last bit decides which pixels it covers.
+    """
+    sigma = (radius.astype(np.float64) / 8**0.5).astype(np.float32)
+    entries_per_pixel = np.float32(64) / (np.float32(32**0.5) * sigma)
+    return np.float32(32) / entries_per_pixel
+
+
 class Resampler(ImageOperator):
     """An operator that resamples with a choice of filters."""
 
@@ -61,6 +71,8 @@ class Resampler(ImageOperator):
             filters = np.where(scale > 1, filters, self._filter(call, "mag_filter"))
         widened = (filters != 0) & self.antialias
         radius = _RADII[filters] * np.where(widened, np.maximum(scale, 1), np.float32(1))
+        if (gaussian := filters == DALIInterpType.INTERP_GAUSSIAN.value).any():
+            radius = np.where(gaussian, _gaussian_radius(radius), radius)
         filters = np.broadcast_to(_KERNEL_FILTERS[filters], step.shape)
         view.resample(Resampling(low, step, radius, filters, dtype == view.dtype), size)
 
