@@ -10,7 +10,7 @@ import torchdali
 from torchdali import fn, pipeline_def, types
 from torchdali._codecs import nvjpeg
 from torchdali._core.workspace import Workspace
-from torchdali._kernels import cuda
+from torchdali._kernels import cuda, native
 from torchdali.plugin.pytorch import DALIGenericIterator, feed_ndarray
 
 pytestmark = pytest.mark.gpu
@@ -37,6 +37,16 @@ def test_the_recipe_equals_the_cpus(photo_folder):
         assert_resampled_alike(arrays(got), arrays(want))
         assert_equal(arrays(got_labels), arrays(want_labels))
     assert set(paths(on_gpu)) == {"read.native", "decode.cuda", "sample.cuda"}
+
+
+def test_the_gpu_needs_no_host_helper(photo_folder, monkeypatch):
+    with_helper = recipe(photo_folder, "mixed")
+    want = [arrays(with_helper.run()[0]) for _ in range(6)]
+    monkeypatch.setattr(native, "library", lambda: None)
+    pipe = recipe(photo_folder, "mixed")
+    for images_wanted in want:
+        assert_equal(arrays(pipe.run()[0]), images_wanted)
+    assert set(paths(pipe)) == {"read.python", "decode.cuda", "sample.cuda"}
 
 
 @pytest.mark.parametrize("decoding", [{}, {"hw_decoder_load": 1.0}], ids=["ours", "engines"])

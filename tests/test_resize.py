@@ -34,6 +34,34 @@ def test_filters(dali, backend, name, size, antialias):
     assert paths(check(dali, backend, "resize", arguments)) == {backend.sample_path: 3}
 
 
+@pytest.mark.parametrize("antialias", [True, False])
+@pytest.mark.parametrize("name", ["NN", "GAUSSIAN"])
+@pytest.mark.parametrize("way", ["resize_shorter", "resize_longer", "resize_x", "region", "mirror"])
+def test_ties_between_pixels_fall_as_in_dali(dali, backend, way, name, antialias):
+    """Sizes with common factors put many samples exactly on an edge, where noise shows a miss."""
+    rng = np.random.default_rng(0)
+    sizes = rng.integers(3, 12, (150, 2, 2)) * rng.integers(3, 7, (150, 2, 2))
+    images = [rng.integers(0, 256, (*extent, 1), np.uint8) for extent in sizes[:, 0]]
+    starts, ends = rng.integers(0, sizes[:, 0] // 2), sizes[:, 0] - 1
+    wanted = sizes[:, 1] if way in ("region", "mirror") else sizes[:, 1, 0]
+
+    def graph(lib, images, size, start, end):
+        arguments = {
+            "region": {"size": size, "roi_start": start, "roi_end": end},
+            "mirror": {"size": size, "roi_start": end, "roi_end": start},
+        }.get(way, {way: size})
+        interp_type = getattr(lib.types, f"INTERP_{name}")
+        return lib.fn.resize(images, interp_type=interp_type, antialias=antialias, **arguments)
+
+    def compare_each(got, want):
+        for a, b in zip(got, want, strict=True):
+            assert_resampled_alike([a], [b])
+
+    arguments = [list(map(np.array, values.astype("f4"))) for values in (wanted, starts, ends)]
+    options = {"layout": "HWC", "device": backend.device, "compare": compare_each}
+    assert_parity(dali, graph, images, *arguments, **options)
+
+
 @pytest.mark.parametrize(
     "arguments",
     [

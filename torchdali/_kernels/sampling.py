@@ -60,6 +60,8 @@ def prepare(
     Returns a function that computes one of ``waves`` equal runs of the samples.
     """
     count, path = len(start) // waves, _choose_path(raster, stored, plan)
+    if plan.resampling is not None:
+        start = start - plan.resampling.anchor
     if path == "torch":
 
         def compute_with_torch(wave: int) -> Batch:

@@ -77,6 +77,7 @@ class Resampling:
     Attributes:
         radius: of the filter, in source pixels.
         quantise: whether results are rounded to the source's type.
+        anchor: the source pixel that ``origin`` is measured from.
     """
 
     origin: np.ndarray
@@ -84,6 +85,7 @@ class Resampling:
     radius: np.ndarray
     filter: np.ndarray
     quantise: bool
+    anchor: np.ndarray | int = 0
 
 
 @dataclass
@@ -144,7 +146,7 @@ class Sampling:
         if self.border not in ("none", "constant"):
             return np.zeros_like(source_extent), source_extent
         if (plan := self.resampling) is not None:
-            ends = plan.origin + (low + 0.5) * plan.step, plan.origin + (high + 0.5) * plan.step
+            ends = [plan.anchor + plan.origin + (end + 0.5) * plan.step for end in (low, high)]
             # The extra pixel covers the kernels' float32 arithmetic.
             low = np.floor(np.minimum(*ends) - plan.radius - 1).astype(np.int64)
             high = np.floor(np.maximum(*ends) + plan.radius + 1).astype(np.int64)

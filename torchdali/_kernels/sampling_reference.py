@@ -69,7 +69,7 @@ def _taps(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The source indices and weights of each of ``indices``, with the kernels' rounding."""
     origin, step, radius = (np.float32(a[where]) for a in (plan.origin, plan.step, plan.radius))
-    centre = ((indices[:, None] + 0.5) * float(step) + float(origin)).astype(np.float32)
+    centre = (indices[:, None] + 0.5).astype(np.float32) * step + origin
     if plan.filter[where] == DALIInterpType.INTERP_NN:
         nearest, edge = np.floor(centre), np.rint(centre)
         if where[1] < plan.step.shape[1] - 1:  # See nearest_row in csrc/sampling.h.
@@ -79,7 +79,7 @@ def _taps(
             nearest = np.where(abs(centre - edge) > np.float32(0.01), nearest, edge - below)
         return nearest.astype(np.int64), np.ones_like(centre)
     half = np.float32(0.5)
-    edge = indices[:, None].astype(np.float32) * step + (origin + half * step - half - radius)
+    edge = indices[:, None].astype(np.float32) * step + (origin + (half * step - half - radius))
     taps = np.ceil(edge) + np.arange(np.ceil(2 * float(radius)))
     weights = _weights(plan.filter[where], (taps + 0.5 - centre) / radius)
     return taps.astype(np.int64), (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)

@@ -43,12 +43,11 @@ DEVICE float nearest_row(const SamplingJob* job, int resampled_index, float cent
 }
 
 DEVICE Taps taps_of(const SamplingJob* job, int axis, int filter, int resampled_index) {
-  // An explicit fused multiply-add, so that every back end breaks ties the same way.
-  float centre = fmaf(resampled_index + 0.5f, job->step[axis], job->origin[axis]);
-  // Rounded step by step as in DALI, which decides the tail that a Gaussian keeps at a tie. The
-  // fmaf is a product that no compiler fuses with the sum.
-  float edge = fmaf(resampled_index, job->step[axis], 0) +
-               (job->origin[axis] + 0.5f * job->step[axis] - 0.5f - job->radius[axis]);
+  // Rounded step by step as in DALI, which decides the nearest pixel and a Gaussian's tail at a
+  // tie. Each fmaf is a product that no compiler fuses with the sum.
+  float step = job->step[axis], origin = job->origin[axis];
+  float centre = fmaf(resampled_index + 0.5f, step, 0) + origin;
+  float edge = fmaf(resampled_index, step, 0) + (origin + (0.5f * step - 0.5f - job->radius[axis]));
   float first = filter != NEAREST ? ceilf(edge)
                 : axis == Y       ? nearest_row(job, resampled_index, centre)
                                   : floorf(centre);

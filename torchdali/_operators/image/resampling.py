@@ -1,5 +1,6 @@
 """The arguments and the arithmetic of resizing: which filter, and which output size."""
 
+import itertools
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -30,6 +31,28 @@ def _gaussian_radius(radius: np.ndarray) -> np.ndarray:
     sigma = (radius.astype(np.float64) / 8**0.5).astype(np.float32)
     entries_per_pixel = np.float32(64) / (np.float32(32**0.5) * sigma)
     return np.float32(32) / entries_per_pixel
+
+
+def _tie_anchor(
+    extent: np.ndarray, ends: np.ndarray, size: np.ndarray, radius: np.ndarray, nearest: np.ndarray
+) -> np.ndarray:
+    """The pixel from which DALI counts coordinates, which decides how they round at a tie.
+
+    It filters the cheaper axis first, and crops the other axes to the region before it does.
+    """
+    reach, taps = np.where(nearest, 0, radius), np.where(nearest, 1, np.ceil(2 * radius))
+    first = np.floor(ends.min(axis=0) - reach).clip(0, extent)
+    region = np.ceil(ends.max(axis=0) - reach + taps.astype(np.float32)).clip(0, extent) - first
+    cost_per_pixel = taps * [1.2, 1.0, 1.4][-size.shape[1] :] + 3
+    orders = np.array([*itertools.permutations(range(size.shape[1])[::-1])])
+    costs = np.zeros((len(orders), len(size)))
+    for cost, order in zip(costs, orders, strict=True):
+        shape = region.copy()
+        for axis in order:
+            shape[:, axis] = size[:, axis]
+            cost += cost_per_pixel[:, axis] * shape.prod(axis=1)
+    first[np.arange(len(size)), orders[costs.argmin(axis=0), 0]] = 0
+    return first.astype(np.int64)
 
 
 class Resampler(ImageOperator):
@@ -73,8 +96,13 @@ class Resampler(ImageOperator):
         radius = _RADII[filters] * np.where(widened, np.maximum(scale, 1), np.float32(1))
         if (gaussian := filters == DALIInterpType.INTERP_GAUSSIAN.value).any():
             radius = np.where(gaussian, _gaussian_radius(radius), radius)
+        nearest, anchor = filters == DALIInterpType.INTERP_NN.value, 0
+        if (gaussian | nearest).any():  # Only these filters jump at their ends.
+            ends = np.stack([low, high])
+            anchor = _tie_anchor(view.size, ends, size, radius, nearest) * (gaussian | nearest)
         filters = np.broadcast_to(_KERNEL_FILTERS[filters], step.shape)
-        view.resample(Resampling(low, step, radius, filters, dtype == view.dtype), size)
+        origin = low - np.float32(anchor)
+        view.resample(Resampling(origin, step, radius, filters, dtype == view.dtype, anchor), size)
 
 
 class SizedResampler(Resampler):
@@ -144,7 +172,8 @@ class SizedResampler(Resampler):
             return wanted if limit is None else wanted.clip(-limit, limit)
 
         divisor = np.where(region != 0, abs(region), 1).astype(np.float64)
-        scales = abs(wanted) / divisor
+        # Rounded as in DALI, because the last bit of the size decides ties between pixels.
+        scales = (abs(wanted) / divisor).astype(np.float32).astype(np.float64)
         any_given = given.any(axis=1, keepdims=True)
         if mode in ("default", "stretch"):
             product = np.where(given, scales, 1).prod(axis=1, keepdims=True)
@@ -159,7 +188,8 @@ class SizedResampler(Resampler):
         signs = np.where(any_given, wanted, region)
         if limit is not None:
             scale = np.minimum(scale, (limit / divisor).min(axis=1, keepdims=True))
-        return np.copysign(region * scale, signs).astype(np.float32)
+        scaled = np.where(given & (scales == scale), wanted, region * scale)
+        return np.copysign(scaled, signs).astype(np.float32)
 
     def geometry(self, call: Call, extent: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The two ends of the source region, and the output size."""
@@ -173,6 +203,6 @@ class SizedResampler(Resampler):
         if self.subpixel_scale and (size != exact).any():
             # Keep the unrounded scale, by moving both ends of the region.
             growth = np.minimum(size / np.maximum(exact, 1e-6), 10)
-            centre, half = (low + high.astype(np.float64)) / 2, (high - low) / 2 * growth
-            low, high = (centre - half).astype(np.float32), (centre + half).astype(np.float32)
+            centre = (low + high).astype(np.float64) / 2
+            low, high = ((centre + (e - centre) * growth).astype(np.float32) for e in (low, high))
         return low, high, size
