@@ -69,7 +69,7 @@ def _measure(case: Case, seconds: float) -> Result:
     burst = 2 * case.threads if case.library == "pillow" else 4
     files = sum(1 for _ in Path(case.data).glob("*/*")) if case.cache else 0
     run(burst + files // case.batch_size, 0)
-    run(0, seconds / 3)
+    run(0, max(seconds / 3, 1.5))  # Pinning the first buffers takes up to a second.
     warm_mib = _gpu_mib() if case.gpu else 0
     start, start_cpu = time.perf_counter(), _cpu_seconds()
     count = run(burst, seconds)

@@ -5,13 +5,17 @@
 #include <limits.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
-enum { MAX_THREADS = 64 };
+// Threads that copy from the page cache slow each other down, and a few keep any GPU busy. More
+// are only started when the storage makes them wait.
+enum { BUSY_THREADS = 8, MAX_THREADS = 64 };
 
 typedef struct {
   void (*task)(void* context, int64_t index);
@@ -28,15 +32,32 @@ static void* work(void* argument) {
   return NULL;
 }
 
+static double seconds(clockid_t clock) {
+  struct timespec now;
+  clock_gettime(clock, &now);
+  return now.tv_sec + 1e-9 * now.tv_nsec;
+}
+
+static int start_helpers(Loop* loop, pthread_t* helpers, int started, int64_t threads) {
+  while (started + 1 < threads && started < MAX_THREADS && loop->next < loop->count &&
+         pthread_create(&helpers[started], NULL, work, loop) == 0) {
+    started++;
+  }
+  return started;
+}
+
 // No thread outlives the call, so there is nothing to shut down or to repair after a fork.
 static void parallel_for(void (*task)(void*, int64_t), void* context, int64_t count,
                          int64_t threads) {
   Loop loop = {task, context, count, 0};
   pthread_t helpers[MAX_THREADS];
-  int started = 0;
-  while (started + 1 < threads && started < MAX_THREADS &&
-         pthread_create(&helpers[started], NULL, work, &loop) == 0) {
-    started++;
+  int started = start_helpers(&loop, helpers, 0, threads < BUSY_THREADS ? threads : BUSY_THREADS);
+  double begun = seconds(CLOCK_MONOTONIC), used = seconds(CLOCK_THREAD_CPUTIME_ID);
+  for (int64_t i; started + 1 < threads && (i = atomic_fetch_add(&loop.next, 1)) < count;) {
+    task(context, i);
+    double elapsed = seconds(CLOCK_MONOTONIC) - begun;
+    bool mostly_waits = elapsed > 1e-3 && seconds(CLOCK_THREAD_CPUTIME_ID) - used < elapsed / 2;
+    if (mostly_waits) started = start_helpers(&loop, helpers, started, threads);
   }
   work(&loop);
   while (started) pthread_join(helpers[--started], NULL);
