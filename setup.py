@@ -10,7 +10,10 @@ setup(
             "torchdali._kernels._host",
             sources=sorted(glob("torchdali/_kernels/csrc/*.c")),
             depends=sorted(glob("torchdali/_kernels/csrc/*.h")),
-            extra_compile_args=["-O3", "-pthread", "-fno-math-errno", "-fno-trapping-math"],
+            extra_compile_args=[
+                *("-O3", "-pthread", "-fno-math-errno", "-fno-trapping-math"),
+                "-ffp-contract=off",  # Results must not depend on which products are fused.
+            ],
             extra_link_args=["-pthread"],
             libraries=["m"],
             py_limited_api=True,

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from torchdali._kernels import cuda, native, sampling
+from torchdali._kernels import cuda, native, retouch, sampling
 
 pytest.importorskip("cuda.bindings.nvrtc")
 
@@ -15,17 +15,26 @@ def test_the_jpeg_decoder_compiles(architecture):
 
 def sampler_variants():
     for name in sampling._MOVABLE_TYPES.values():
-        yield name, name, 3, 0, 0, 0, 0
+        yield name, name, 3, 0, 0, 0, 0, 0, 1
+    for name in sampling._TYPES_BY_SIZE.values():
+        yield "u8", name, 3, 3, 1, 1, 1, 1, 0
+    for name in ("Half", "float"):
+        yield name, name, 3, 3, 0, 0, 0, 0, 1
     for dtype, name in sampling._EXACT_TYPES.items():
-        yield name, "float", 1, 2, int(not dtype.is_floating_point), 1, 0
-        yield "u8", name, 4, 1, 1, 1, 1
+        yield name, "float", 1, 2, int(not dtype.is_floating_point), 1, 0, 0, 0
+        yield "u8", name, 4, 1, 1, 1, 1, 0, 0
 
 
 @pytest.mark.parametrize("values", list(sampler_variants()), ids=str)
 def test_the_sampler_compiles(values):
     names = "SOURCE", "TARGET", "CHANNELS", "RESAMPLE", "QUANTISE", "CONVERT", "WORD_PIXELS"
-    defines = tuple(zip(names, values, strict=True))
+    defines = tuple(zip((*names, "LOOK_UP", "MAY_FOLD"), values, strict=True))
     assert cuda.compile_source("sampling.cu", defines, 90).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("element", retouch._CUDA_TYPES.values())
+def test_the_retouches_compile(element):
+    assert cuda.compile_source("retouch.cu", (("ELEMENT", element),), 75).startswith(b"\x7fELF")
 
 
 def test_the_disk_cache_is_used_and_survives_damage(tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ import functools
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
@@ -71,6 +71,13 @@ class Workspace:
     def start(self, task: Callable[[Any], None], items: Iterable[Any]) -> list[Future[None]]:
         """Begin ``task(item)`` for every item on the worker threads."""
         return [self._pool.submit(task, item) for item in items]
+
+    def run(self, task: Callable[[Any], None], items: Sequence[Any]) -> None:
+        """Do ``task(item)`` for every item, on the worker threads if there are several."""
+        if len(items) == 1:
+            task(items[0])
+        else:
+            self.finish(self.start(task, items))
 
     @staticmethod
     def finish(tasks: list[Future[None]]) -> None:

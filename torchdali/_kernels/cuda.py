@@ -72,6 +72,7 @@ def compile_source(name: str, defines: Defines, architecture: int) -> bytes:
     from cuda.bindings import nvrtc
 
     options = [f"--gpu-architecture=sm_{architecture}", "--std=c++17", "-lineinfo", f"-I{SOURCES}"]
+    options += ["--fmad=false"]  # Results must not depend on which products are fused.
     options += [f"-D{key}={value}" for key, value in defines]
     source = (SOURCES / name).read_bytes()
     program = _unwrap(nvrtc.nvrtcCreateProgram(source, name.encode(), 0, [], []))

@@ -11,7 +11,8 @@ _SIGNATURES = {
     "copy_ranges": (None, [_POINTER, _NUMBER, _NUMBER]),
     "parse_jpeg_headers": (None, [_POINTER] * 3 + [_NUMBER, _POINTER]),
     "decode_progressive": (None, [_POINTER, _NUMBER]),
-    "sample_images": (_NUMBER, [_POINTER, _NUMBER, _POINTER, _POINTER, _NUMBER, _NUMBER]),
+    "sample_images": (_NUMBER, [_POINTER, _NUMBER, _POINTER]),
+    "retouch_images": (_NUMBER, [_POINTER, _NUMBER, _POINTER, _NUMBER]),
 }
 
 

@@ -1,5 +1,6 @@
 """Runs a sampling plan on the fastest back end that can take it."""
 
+from array import array
 from collections.abc import Callable
 
 import numpy as np
@@ -8,24 +9,27 @@ import torch
 from torchdali._core.batch import Batch, starts_of, volumes
 from torchdali._core.dtypes import to_dali_type
 from torchdali._core.enums import DALIInterpType
-from torchdali._core.workspace import Workspace, upload
+from torchdali._core.workspace import Workspace, scratch, upload
 from torchdali._kernels import cuda, native, sampling_reference
 from torchdali._kernels.sampling_plan import Raster, Sampling, column, dense_strides, spatial_axes
 
 _MAX_CHANNELS = 4
 _TILE_ROWS, _TILE_COLUMNS, _THREADS = 16, 32, 128
+# As in csrc/sampling.h.
+_BORDERS = {"none": 0, "constant": 0, "clamp": 1, "reflect_1001": 2, "reflect_101": 3, "wrap": 4}
 
 # SamplingJob in csrc/sampling.h.
 JOB = np.dtype(
     [
         *[("source", "i8"), ("source_stride", "i8", 2), ("source_channel_stride", "i8")],
         *[("target", "i8"), ("target_stride", "i8", 2), ("target_channel_stride", "i8")],
+        ("tables", "i8", 2),
         *[(name, "i4", 2) for name in ("size", "first", "direction", "extent")],
-        *[(name, "i4", 2) for name in ("stored_from", "stored", "filter")],
-        *[("channels", "i4"), ("target_channels", "i4")],
+        *[(name, "i4", 2) for name in ("stored_from", "stored", "filter", "source_extent", "taps")],
+        *[(name, "i4") for name in ("channels", "target_channels", "border")],
         *[(name, "f4", 2) for name in ("origin", "step", "radius")],
         *[(name, "f4", _MAX_CHANNELS) for name in ("mean", "gain", "fill")],
-        *[("shift", "f4"), ("unused", "f4")],
+        ("shift", "f4"),
     ]
 )
 
@@ -39,6 +43,7 @@ _EXACT_TYPES = {
     torch.float32: "float",
 }
 _MOVABLE_TYPES = _EXACT_TYPES | {torch.int32: "int", torch.int64: "i64"}
+_TYPES_BY_SIZE = {1: "u8", 2: "u16", 4: "int", 8: "i64"}
 _NATIVE_TARGETS = (torch.uint8, torch.float16, torch.float32)
 
 
@@ -63,6 +68,8 @@ def prepare(
     if plan.resampling is not None:
         start = start - plan.resampling.anchor
     if path == "torch":
+        if plan.needs_kernels:
+            raise ValueError("the images are empty, or too large for these transforms")
 
         def compute_with_torch(wave: int) -> Batch:
             indices = range(wave * count, (wave + 1) * count)
@@ -95,16 +102,24 @@ def prepare(
     return compute
 
 
+def has_kernels(dtype: torch.dtype, device: torch.device) -> bool:
+    """Whether plans that need the kernels can run on such images."""
+    if cuda.is_available(device):
+        return dtype in (torch.uint8, torch.float16, torch.float32)
+    return dtype == torch.uint8 and device.type == "cpu" and native.library() is not None
+
+
 def _choose_path(raster: Raster, stored: np.ndarray, plan: Sampling) -> str:
     fits_a_job = (
         plan.size.shape[1] == 2
-        and plan.border in ("none", "constant")
         and plan.target_channels.max() <= _MAX_CHANNELS
         and min(stored.min(), plan.size.min(), plan.channels.min(), plan.frames.min()) > 0
         and _fits_32_bits(raster, stored, plan)
     )
     if not fits_a_job:
         return "torch"
+    if plan.table is not None:
+        return "cuda" if cuda.is_available(raster.device) else "native"
     moves_only = plan.resampling is None and plan.normalisation is None
     moves_only = moves_only and plan.dtype == raster.dtype and max(map(abs, plan.fill)) < 2**24
     types = _MOVABLE_TYPES if moves_only else _EXACT_TYPES
@@ -145,6 +160,10 @@ def _describe(
     else:
         for name in ("origin", "step", "radius", "filter"):
             jobs[name] = getattr(plan.resampling, name)
+        if plan.resampling.source_extent is not None:
+            jobs["source_extent"] = extent = plan.resampling.source_extent
+            jobs["taps"] = np.minimum(2 * plan.resampling.radius + 2, extent)
+    jobs["border"] = _BORDERS[plan.border]
     if plan.normalisation is None:
         jobs["gain"] = 1
     else:
@@ -170,17 +189,22 @@ def _cuda_runner(
     quantise = resampling is not None and resampling.quantise
     if resampling is None:
         filters = 0
+    elif plan.resamples_with_tables:
+        filters = 3
     else:
         filters = 1 if (resampling.filter == DALIInterpType.INTERP_LINEAR.value).all() else 2
-    converts = plan.normalisation is not None or plan.dtype != raster.dtype
+    table = plan.table
+    converts = plan.normalisation is not None or plan.dtype != raster.dtype or table is not None
     defines = (
         ("SOURCE", _MOVABLE_TYPES[raster.dtype]),
-        ("TARGET", _MOVABLE_TYPES[plan.dtype]),
+        ("TARGET", _MOVABLE_TYPES[plan.dtype] if table is None else _TYPES_BY_SIZE[table.itemsize]),
         ("CHANNELS", int(plan.target_channels.max())),
         ("RESAMPLE", filters),
         ("QUANTISE", int(quantise and not raster.dtype.is_floating_point)),
         ("CONVERT", int(converts)),
         ("WORD_PIXELS", int(raster.word_pixels)),
+        ("LOOK_UP", int(table is not None)),
+        ("MAY_FOLD", int(_BORDERS[plan.border] > 0)),
     )
     module = cuda.load("sampling.cu", defines, raster.device)
     tiles = ((jobs["size"][:, 0] - 1) // _TILE_ROWS + 1) * (
@@ -188,33 +212,53 @@ def _cuda_runner(
     )
     first_tiles = np.concatenate([[0], tiles.cumsum()])
     wave_tiles = first_tiles[bounds].tolist()
-    tables = upload([jobs, first_tiles], raster.device)
+    weight_counts = _place_weights(jobs, bounds) if plan.resamples_with_tables else None
+    levels = np.zeros(0) if table is None else table.view(torch.uint8).numpy()
+    tables = upload([jobs, first_tiles, levels], raster.device)
 
     def run(wave: int, source: torch.Tensor, target: torch.Tensor) -> None:
-        _memory, (jobs_at, first_tiles_at) = tables
-        first, blocks = bounds[wave], wave_tiles[wave + 1] - wave_tiles[wave]
+        _memory, (jobs_at, first_tiles_at, levels_at) = tables
+        first, count = bounds[wave], bounds[wave + 1] - bounds[wave]
+        launches = [("sample", wave_tiles[wave + 1] - wave_tiles[wave], _THREADS, 0)]
+        weights = target
+        if weight_counts is not None:
+            weights = scratch(4 * weight_counts[wave], raster.device)
+            launches.insert(0, ("tabulate_weights", 2 * count, _THREADS, 0))
         fields = [jobs_at + first * JOB.itemsize, first_tiles_at + 8 * first, wave_tiles[wave]]
-        fields += [bounds[wave + 1] - first, source.data_ptr(), target.data_ptr()]
-        module.launch([("sample", blocks, _THREADS, 0)], fields)
+        fields += [count, source.data_ptr(), target.data_ptr(), levels_at, weights.data_ptr()]
+        module.launch(launches, fields)
 
     return run
+
+
+def _place_weights(jobs: np.ndarray, bounds: list[int]) -> list[int]:
+    """Give each axis of each job room for its table. Returns the room that each wave needs."""
+    sizes = (jobs["size"] * (jobs["taps"] + np.int64(2))).ravel()
+    starts = starts_of(np.append(sizes, 0))
+    wave_starts = starts[::2][bounds]
+    jobs["tables"] = starts[:-1].reshape(-1, 2) - wave_starts[:-1].repeat(np.diff(bounds))[:, None]
+    return np.diff(wave_starts).tolist()
 
 
 def _native_runner(
     jobs: np.ndarray, bounds: list[int], raster: Raster, plan: Sampling, workspace: Workspace
 ) -> _Runner:
-    helper = native.library()
+    helper, table = native.library(), plan.table
     assert helper is not None
-    settings = to_dali_type(plan.dtype), plan.resampling is None or plan.resampling.quantise
+    method = (plan.resampling is not None) + plan.resamples_with_tables
+    quantise = plan.resampling is None or plan.resampling.quantise
+    target_type = to_dali_type(plan.dtype) if table is None else -1
 
     def run(wave: int, source: torch.Tensor, target: torch.Tensor) -> None:
+        # Settings in csrc/sampling.c.
+        buffers = [source.data_ptr(), target.data_ptr(), 0 if table is None else table.data_ptr()]
+        settings = array("q", [*buffers, method, quantise, target_type, target.itemsize])
+
         def run_part(part: np.ndarray) -> None:
-            buffers = source.data_ptr(), target.data_ptr()
-            if not helper.sample_images(part.ctypes.data, len(part), *buffers, *settings):
+            if not helper.sample_images(part.ctypes.data, len(part), settings.buffer_info()[0]):
                 raise MemoryError("out of memory while resampling")
 
         own = jobs[bounds[wave] : bounds[wave + 1]]
-        parts = np.array_split(own, min(len(own), 2 * workspace.num_threads))
-        workspace.finish(workspace.start(run_part, parts))
+        workspace.run(run_part, np.array_split(own, min(len(own), 2 * workspace.num_threads)))
 
     return run

@@ -7,11 +7,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from enum import IntEnum
 
 import numpy as np
 import torch
 
-from torchdali._core.batch import Batch
+from torchdali._core.batch import volumes
+
+# As in csrc/sampling_weights.h.
+TableFilter = IntEnum(
+    "TableFilter",
+    "BOX TRIANGLE HAMMING CATMULL_ROM LANCZOS NARROW_TRIANGLE NARROW_CUBIC "
+    "NEAREST_PILLOW NEAREST_CORNER NEAREST_CENTRE",
+    start=8,
+)
+_TABLE_RADII = {
+    TableFilter.CATMULL_ROM: 2,
+    TableFilter.NARROW_CUBIC: 2,
+    TableFilter.LANCZOS: 3,
+}
+_NARROW = (TableFilter.NARROW_TRIANGLE, TableFilter.NARROW_CUBIC)
 
 
 def spatial_axes(layout: str) -> list[int]:
@@ -23,6 +38,12 @@ def dense_strides(shapes: np.ndarray) -> np.ndarray:
     for axis in range(shapes.shape[1] - 2, -1, -1):
         strides[:, axis] = strides[:, axis + 1] * shapes[:, axis + 1]
     return strides
+
+
+def wave_offsets(shapes: np.ndarray, waves: int) -> np.ndarray:
+    """Where each sample starts when each of ``waves`` equal runs is packed on its own."""
+    sizes = volumes(shapes).reshape(waves, -1)
+    return (sizes.cumsum(axis=1) - sizes).ravel()
 
 
 def column(table: np.ndarray, layout: str, letter: str, default: int) -> np.ndarray:
@@ -50,19 +71,21 @@ class Raster:
     word_pixels: bool = False
 
     @classmethod
-    def of(cls, batch: Batch, layout: str, start: np.ndarray) -> Raster:
-        """The part of each sample from ``start`` on."""
-        strides = dense_strides(batch.shapes)
+    def packed(
+        cls,
+        load: Callable[[int], Iterable[torch.Tensor]],
+        dtype: torch.dtype,
+        device: torch.device,
+        shapes: np.ndarray,
+        offsets: np.ndarray,
+        layout: str,
+        start: np.ndarray,
+    ) -> Raster:
+        """The part from ``start`` on of contiguous samples that lie at ``offsets``."""
+        strides = dense_strides(shapes)
         spatial = strides[:, spatial_axes(layout)]
-        return cls(
-            lambda wave: [batch.data],
-            batch.dtype,
-            batch.device,
-            batch.offsets + (start * spatial).sum(axis=1),
-            spatial,
-            column(strides, layout, "C", 1),
-            column(strides, layout, "F", 0),
-        )
+        others = column(strides, layout, "C", 1), column(strides, layout, "F", 0)
+        return cls(load, dtype, device, offsets + (start * spatial).sum(axis=1), spatial, *others)
 
     def flipped(self, axes: np.ndarray, size: np.ndarray) -> Raster:
         """Views of ``size`` read backwards along the axes marked true."""
@@ -78,6 +101,7 @@ class Resampling:
         radius: of the filter, in source pixels.
         quantise: whether results are rounded to the source's type.
         anchor: the source pixel that ``origin`` is measured from.
+        source_extent: set for a ``TableFilter``, which only the kernels can run.
     """
 
     origin: np.ndarray
@@ -86,6 +110,15 @@ class Resampling:
     filter: np.ndarray
     quantise: bool
     anchor: np.ndarray | int = 0
+    source_extent: np.ndarray | None = None
+
+    @classmethod
+    def with_tables(cls, kind: TableFilter, extent: np.ndarray, size: np.ndarray) -> Resampling:
+        """From whole images of ``extent`` to ``size``, as Pillow and torch do it."""
+        step = extent / size
+        width = np.ones_like(step) if kind in _NARROW else np.maximum(step, 1)
+        radius, filters = _TABLE_RADII.get(kind, 1) * width, np.full(step.shape, kind)
+        return cls(np.zeros_like(step), step, radius, filters, True, source_extent=extent)
 
 
 @dataclass
@@ -109,6 +142,8 @@ class Sampling:
             "reflect_1001", "reflect_101" or "wrap".
         fill: the value for a constant border and for added channels, as it is to be written.
         target_channels: at least ``channels``.
+        table: for bytes, in place of normalising and casting: the output for each channel and
+            level. Fill values go through it too. Only the kernels can run it.
     """
 
     extent: np.ndarray
@@ -124,6 +159,15 @@ class Sampling:
     normalisation: Normalisation | None = None
     border: str = "none"
     fill: tuple[float, ...] = (0.0,)
+    table: torch.Tensor | None = None
+
+    @property
+    def needs_kernels(self) -> bool:
+        return self.table is not None or self.resamples_with_tables
+
+    @property
+    def resamples_with_tables(self) -> bool:
+        return self.resampling is not None and self.resampling.source_extent is not None
 
     @property
     def shapes(self) -> np.ndarray:

@@ -6,11 +6,18 @@
 #include <string.h>
 
 #include "cpu.h"
-#include "sampling.h"
+#include "sampling_rows.h"
 
 enum Target { UINT8 = 0, FLOAT16 = 8, FLOAT32 = 9 };  // DALI's numbers
+enum Method { COPY, FILTER, TABLES };
 
-typedef float Pixel __attribute__((vector_size(16), aligned(4), may_alias));
+// What all the images of a call share. Mirrored in _native_runner in _kernels/sampling.py.
+typedef struct {
+  const uint8_t* source;
+  char* target;
+  const char* table;  // the output for each channel and level, or NULL to normalise
+  int64_t method, quantise, type, item_bytes;
+} Settings;
 
 static inline uint16_t to_half(float value) {
   union { float real; uint32_t bits; } x = {value};
@@ -27,16 +34,8 @@ static inline void store(void* target, int type, int64_t at, float value) {
   if (type == UINT8) ((uint8_t*)target)[at] = roundf(value > 255 ? 255 : value > 0 ? value : 0);
 }
 
-// Writes the stored index and the normalised weight of each tap of output index i.
-static inline void weigh(const SamplingJob* job, int axis, int i, int* indices, float* weights) {
-  Taps taps = taps_of(job, axis, job->filter[axis], job->first[axis] + job->direction[axis] * i);
-  int count = tap_count(job, axis);
-  float sum = 0, per_radius = 1 / job->radius[axis];
-  for (int k = 0; k < count; k++) {
-    indices[k] = stored_index(job, axis, taps.first + k);
-    sum += weights[k] = filter_weight(job->filter[axis], (taps.distance + k) * per_radius);
-  }
-  for (int k = 0; k < count; k++) weights[k] /= sum;
+static inline float normalised(const SamplingJob* job, int channel, float value) {
+  return fmaf(value - job->mean[channel], job->gain[channel], job->shift);
 }
 
 // The output indices [*begin, *end) that show the image and not the fill value.
@@ -44,36 +43,9 @@ static inline void visible(const SamplingJob* job, int axis, int* begin, int* en
   int size = job->size[axis], first = job->first[axis];
   int low = job->direction[axis] > 0 ? -first : first - job->extent[axis] + 1;
   int high = low + job->extent[axis];
+  if (job->border != CONSTANT) low = 0, high = size;
   *begin = low < 0 ? 0 : low > size ? size : low;
   *end = high < *begin ? *begin : high > size ? size : high;
-}
-
-// Floats from one pixel to the next in a blended row; 0 if the channels must be gathered.
-static inline int interleaved_pitch(const SamplingJob* job) {
-  int64_t stride = job->source_stride[X];
-  return job->source_channel_stride == 1 && stride >= job->channels && stride <= 4 ? stride : 0;
-}
-
-static inline void blend_rows(const SamplingJob* job, const uint8_t* image, const int* rows,
-                              const float* weights, float* restrict blend) {
-  int pitch = interleaved_pitch(job), width = job->stored[X];
-  int64_t length = (int64_t)(width - 1) * (pitch ? pitch : 4) + job->channels;
-  memset(blend, 0, length * sizeof(float));
-  for (int k = 0, count = tap_count(job, Y); k < count; k++) {
-    const uint8_t* restrict row = image + rows[k] * job->source_stride[Y];
-    float weight = weights[k];
-    if (weight == 0) continue;
-    if (pitch) {
-      for (int64_t i = 0; i < length; i++) blend[i] += weight * row[i];
-      continue;
-    }
-    for (int c = 0; c < job->channels; c++) {
-      const uint8_t* plane = row + c * job->source_channel_stride;
-      for (int64_t x = 0; x < width; x++) {
-        blend[4 * x + c] += weight * plane[x * job->source_stride[X]];
-      }
-    }
-  }
 }
 
 // Once a value is rounded to a byte, the whole conversion is a table look-up.
@@ -83,79 +55,69 @@ static inline void blend_rows(const SamplingJob* job, const uint8_t* image, cons
   }
 
 static inline void look_up(const void* table, const uint8_t* levels, int begin, int end,
-                           void* target, int type, int64_t at, int64_t stride) {
-  if (type == FLOAT32) LOOK_UP(float)
-  if (type == FLOAT16) LOOK_UP(uint16_t)
-  if (type == UINT8) LOOK_UP(uint8_t)
+                           void* target, int item_bytes, int64_t at, int64_t stride) {
+  if (item_bytes == 8) LOOK_UP(uint64_t)
+  if (item_bytes == 4) LOOK_UP(uint32_t)
+  if (item_bytes == 2) LOOK_UP(uint16_t)
+  if (item_bytes == 1) LOOK_UP(uint8_t)
 }
 
-static inline float normalised(const SamplingJob* job, int channel, float value) {
-  return fmaf(value - job->mean[channel], job->gain[channel], job->shift);
+static inline void write_row(const Rows* rows, const Settings* settings, const char* table, int y,
+                             int begin, int end) {
+  const SamplingJob* job = rows->job;
+  int width = job->size[X], type = settings->type, bytes = settings->item_bytes;
+  for (int c = 0; c < job->target_channels; c++) {
+    int64_t at = job->target + y * job->target_stride[Y] + c * job->target_channel_stride;
+    int64_t stride = job->target_stride[X];
+    int from = begin, to = c < job->channels ? end : begin;
+    for (int x = from ? 0 : to; x < width; x = x + 1 == from ? to : x + 1) {
+      if (settings->table) rows->levels[4 * x + c] = job->fill[c];
+      if (!settings->table) store(settings->target, type, at + x * stride, job->fill[c]);
+    }
+    if (settings->table) from = 0, to = width;
+    if (settings->quantise) {
+      const char* own = table + 256 * c * bytes;
+      look_up(own, rows->levels + c, from, to, settings->target, bytes, at, stride);
+    }
+    for (int x = from; !settings->quantise && x < to; x++) {
+      store(settings->target, type, at + x * stride, normalised(job, c, rows->line[4 * x + c]));
+    }
+  }
 }
 
 CLONED_FOR_AVX2
-static bool sample_image(const SamplingJob* job, const uint8_t* source, void* target, int type,
-                         bool quantise) {
-  int64_t width = job->size[X], x_taps = tap_count(job, X), y_taps = tap_count(job, Y);
-  int64_t taps = width * x_taps + y_taps, blend_size = 4 * (job->stored[X] + 1ll);
-  float* weights = calloc(2 * taps + blend_size + 5 * width, 4);
-  if (!weights) return false;
-  float *blend = weights + taps, *line = blend + blend_size;
-  int* indices = (int*)(line + 4 * width);
-  uint8_t* levels = (uint8_t*)(indices + taps);
-
-  union { float reals[256]; uint16_t halves[256]; } tables[MAX_CHANNELS];
-  for (int c = 0; c < job->channels; c++) {
-    for (int level = 0; level < 256; level++) {
-      store(&tables[c], type, level, normalised(job, c, level));
-    }
-  }
-  int top, bottom, left, right, pitch = interleaved_pitch(job) ? interleaved_pitch(job) : 4;
+static bool sample_image(const SamplingJob* job, const Settings* settings) {
+  int top, bottom, method = settings->method;
+  Rows rows = {job, settings->source + job->source};
   visible(job, Y, &top, &bottom);
-  visible(job, X, &left, &right);
-  for (int64_t x = left; x < right; x++) {
-    weigh(job, X, x, indices + y_taps + x * x_taps, weights + y_taps + x * x_taps);
-  }
-  for (int64_t i = y_taps; i < taps; i++) indices[i] *= pitch;
+  visible(job, X, &rows.left, &rows.right);
+  rows.line = malloc(20ll * job->size[X]);
+  bool ready = rows.line && (method == COPY     ? begin_copying(&rows)
+                             : method == FILTER ? begin_filtering(&rows)
+                                                : begin_with_tables(&rows));
+  if (ready) rows.levels = (uint8_t*)(rows.line + 4ll * job->size[X]);
 
-  for (int y = 0; y < job->size[Y]; y++) {
-    int begin = left, end = y >= top && y < bottom ? right : left;
-    if (begin < end) {
-      weigh(job, Y, y, indices, weights);
-      blend_rows(job, source + job->source, indices, weights, blend);
-    }
-    for (int64_t x = begin; x < end; x++) {
-      Pixel sum = {0};
-      for (int64_t k = y_taps + x * x_taps, stop = k + x_taps; k < stop; k++) {
-        sum += weights[k] * *(const Pixel*)(blend + indices[k]);
-      }
-      *(Pixel*)(line + 4 * x) = sum;
-    }
-    for (int64_t i = 4 * begin; quantise && i < 4 * end; i++) {
-      int level = rintf(line[i]);
-      levels[i] = level < 0 ? 0 : level > 255 ? 255 : level;
-    }
-    for (int c = 0; c < job->target_channels; c++) {
-      int64_t at = job->target + y * job->target_stride[Y] + c * job->target_channel_stride;
-      int64_t stride = job->target_stride[X];
-      int stop = c < job->channels ? end : begin;
-      for (int x = 0; x < begin; x++) store(target, type, at + x * stride, job->fill[c]);
-      for (int x = stop; x < width; x++) store(target, type, at + x * stride, job->fill[c]);
-      if (quantise) look_up(&tables[c], levels + c, begin, stop, target, type, at, stride);
-      for (int x = begin; !quantise && x < stop; x++) {
-        store(target, type, at + x * stride, normalised(job, c, line[4 * x + c]));
-      }
-    }
+  union { float reals[256 * MAX_CHANNELS]; uint16_t halves[256 * MAX_CHANNELS]; } normalising;
+  for (int i = 0; !settings->table && i < 256 * job->channels; i++) {
+    store(&normalising, settings->type, i, normalised(job, i / 256, i % 256));
   }
-  free(weights);
-  return true;
+  for (int y = 0; ready && y < job->size[Y]; y++) {
+    bool shows = y >= top && y < bottom && rows.left < rows.right;
+    if (shows && method == COPY) copy_row(&rows, y);
+    if (shows && method == FILTER) filter_row(&rows, y, settings->quantise);
+    if (shows && method == TABLES) row_from_tables(&rows, y);
+    const char* table = settings->table ? settings->table : (const char*)&normalising;
+    write_row(&rows, settings, table, y, rows.left, shows ? rows.right : rows.left);
+  }
+  free(rows.memory);
+  free(rows.line);
+  return ready;
 }
 
 // Returns 0 if memory ran out.
-int64_t sample_images(const SamplingJob* jobs, int64_t count, const uint8_t* source, void* target,
-                      int64_t type, int64_t quantise) {
+int64_t sample_images(const SamplingJob* jobs, int64_t count, const Settings* settings) {
   for (int64_t i = 0; i < count; i++) {
-    if (!sample_image(jobs + i, source, target, type, quantise)) return 0;
+    if (!sample_image(jobs + i, settings)) return 0;
   }
   return 1;
 }

@@ -3,34 +3,16 @@
 // Compiled once per combination of:
 //   SOURCE, TARGET  element types
 //   CHANNELS        the most channels that any output has
-//   RESAMPLE        0: copy pixels; 1: linear filters only; 2: any filter
+//   RESAMPLE        0: copy pixels; 1: linear filters only; 2: any of DALI's filters; 3: tables
 //   QUANTISE        round resampled values to SOURCE, as an unfused resize would
 //   CONVERT         normalise and cast; without it values are moved bit for bit
+//   LOOK_UP         convert bytes with a table instead
+//   MAY_FOLD        a border may repeat the image
 //   WORD_PIXELS     each source pixel is four bytes in one aligned word
-#include "common.cuh"
-#include "sampling.h"
+#include "elements.cuh"
+#include "sampling_weights.h"
 
 constexpr int TILE_COLUMNS = 32, WARPS = 4, ROWS_PER_THREAD = 4, THREADS = 32 * WARPS;
-
-struct Half { u16 bits; };
-
-template <class T> DEVICE float to_float(T value) { return value; }
-template <> DEVICE float to_float(Half value) { return half_value(value.bits); }
-
-template <class T> DEVICE float saturate(float value) {
-  constexpr bool is_signed = T(-1) < T(0);
-  constexpr float span = 256.f * (sizeof(T) == 2 ? 256 : 1);
-  constexpr float low = is_signed ? -span / 2 : 0;
-  return sizeof(T) > 2 ? value : fminf(fmaxf(value, low), low + span - 1);
-}
-
-template <class T> DEVICE T from_float(float value) {
-  return T(value != value ? 0 : roundf(saturate<T>(value)));
-}
-template <> DEVICE float from_float(float value) { return value; }
-template <> DEVICE Half from_float(float value) {
-  return {half_bits(value != value ? value : fminf(fmaxf(value, -65504.f), 65504.f))};
-}
 
 struct Arguments {
   const SamplingJob* jobs;
@@ -38,6 +20,8 @@ struct Arguments {
   i64 first_tile, count;
   const SOURCE* source;
   TARGET* target;
+  const TARGET* table;
+  Weight* weights;
 };
 
 template <class T>
@@ -54,10 +38,6 @@ DEVICE void load_pixel(const SamplingJob& job, const T* pixel, float (&values)[C
   }
 }
 
-DEVICE int resampled_index(const SamplingJob& job, int axis, int index) {
-  return job.first[axis] + job.direction[axis] * index;
-}
-
 // Offsets within one image fit 32 bits; the launcher makes sure of that.
 DEVICE int source_offset(const SamplingJob& job, int axis, int index) {
   return stored_index(&job, axis, index) * (int)job.source_stride[axis];
@@ -70,11 +50,11 @@ DEVICE void resample(const SamplingJob& job, const SOURCE* image, int top, int x
   int x_filter = RESAMPLE == 1 ? LINEAR : job.filter[X];
   int y_count = tap_count(&job, Y), x_count = tap_count(&job, X);
   float y_scale = __fdividef(1, job.radius[Y]), x_scale = __fdividef(1, job.radius[X]);
-  Taps columns = taps_of(&job, X, x_filter, resampled_index(job, X, x)), rows[ROWS_PER_THREAD];
+  Taps columns = taps_of(&job, X, x_filter, resampled_index(&job, X, x)), rows[ROWS_PER_THREAD];
   float x_total = 0, y_totals[ROWS_PER_THREAD] = {};
 #pragma unroll
   for (int r = 0; r < ROWS_PER_THREAD; r++) {
-    rows[r] = taps_of(&job, Y, y_filter, resampled_index(job, Y, top + r));
+    rows[r] = taps_of(&job, Y, y_filter, resampled_index(&job, Y, top + r));
   }
   for (int ky = 0; ky < y_count; ky++) {
     int lines[ROWS_PER_THREAD];
@@ -108,6 +88,73 @@ DEVICE void resample(const SamplingJob& job, const SOURCE* image, int top, int x
   }
 }
 
+// Each axis of each image has a table with one column for each output index.
+KERNEL(THREADS) tabulate_weights(Arguments arguments) {
+  const SamplingJob* job = arguments.jobs + blockIdx.x / 2;
+  int axis = blockIdx.x % 2, size = job->size[axis];
+  for (int i = threadIdx.x; RESAMPLE == 3 && i < size; i += THREADS) {
+    tabulate(job, axis, i, sizeof(SOURCE) == 1, arguments.weights + job->tables[axis] + i, size);
+  }
+}
+
+// How bytes and reals are summed.
+template <class T> struct Sum {
+  float value = 0;
+  DEVICE void add(Weight weight, float term) { value = fmaf(weight.real, term, value); }
+  DEVICE float result() const { return value; }
+  static DEVICE float load(const SamplingJob& job, const T* pixel, int c) {
+    return to_float(pixel[c * (int)job.source_channel_stride]);
+  }
+};
+template <> struct Sum<u8> {
+  int value = HALF_LEVEL;
+  DEVICE void add(Weight weight, int term) { value += weight.fixed * term; }
+  DEVICE int result() const { return level_of(value); }
+  static DEVICE int load(const SamplingJob& job, const u8* pixel, int c) {
+    if (WORD_PIXELS) return __byte_perm(*(const u32*)pixel, 0, 0x4440 + c);
+    return pixel[c * (int)job.source_channel_stride];
+  }
+};
+
+// A thread filters each source row along x once, for all of its output rows that need it.
+DEVICE void resample_with_tables(const SamplingJob& job, const SOURCE* image, const Weight* weights,
+                                 int top, int x, float (&results)[ROWS_PER_THREAD][CHANNELS]) {
+  const Weight *column = weights + job.tables[X] + x, *rows = weights + job.tables[Y] + top;
+  int width = job.size[X], height = job.size[Y], x_count = column[TAP_COUNT * width].fixed;
+  int x_stride = job.source_stride[X], y_stride = job.source_stride[Y];
+  int firsts[ROWS_PER_THREAD], counts[ROWS_PER_THREAD], begin = job.stored[Y], end = 0;
+#pragma unroll
+  for (int r = 0; r < ROWS_PER_THREAD; r++) {
+    counts[r] = top + r < height ? rows[TAP_COUNT * height + r].fixed : 0;
+    firsts[r] = counts[r] ? rows[FIRST_TAP * height + r].fixed : 0;
+    if (counts[r]) begin = min(begin, firsts[r]), end = max(end, firsts[r] + counts[r]);
+  }
+  image += column[FIRST_TAP * width].fixed * x_stride;
+  Sum<SOURCE> sums[ROWS_PER_THREAD][CHANNELS];
+  for (int line = begin; line < end; line++) {
+    Sum<SOURCE> narrowed[CHANNELS];
+    for (int k = 0; k < x_count; k++) {
+      Weight weight = column[(WEIGHTS + k) * width];
+      const SOURCE* pixel = image + (line * y_stride + k * x_stride);
+#pragma unroll
+      for (int c = 0; c < CHANNELS; c++) narrowed[c].add(weight, Sum<SOURCE>::load(job, pixel, c));
+    }
+#pragma unroll
+    for (int r = 0; r < ROWS_PER_THREAD; r++) {
+      int k = line - firsts[r];
+      if ((u32)k >= (u32)counts[r]) continue;
+      Weight weight = rows[(WEIGHTS + k) * height + r];
+#pragma unroll
+      for (int c = 0; c < CHANNELS; c++) sums[r][c].add(weight, narrowed[c].result());
+    }
+  }
+#pragma unroll
+  for (int r = 0; r < ROWS_PER_THREAD; r++) {
+#pragma unroll
+    for (int c = 0; c < CHANNELS; c++) results[r][c] = sums[r][c].result();
+  }
+}
+
 KERNEL(THREADS) sample(Arguments arguments) {
   __shared__ SamplingJob job;
   int tile = arguments.first_tile + blockIdx.x;
@@ -125,19 +172,20 @@ KERNEL(THREADS) sample(Arguments arguments) {
 
   const SOURCE* image = arguments.source + job.source;
   TARGET* __restrict__ out = arguments.target + job.target;
-  bool x_visible = (u32)resampled_index(job, X, x) < (u32)job.extent[X];
+  bool x_visible = (u32)resampled_index(&job, X, x) < (u32)job.extent[X];
   float sums[ROWS_PER_THREAD][CHANNELS] = {};
-  if (RESAMPLE && x_visible) resample(job, image, top, x, sums);
+  if (RESAMPLE == 3 && x_visible) resample_with_tables(job, image, arguments.weights, top, x, sums);
+  if (RESAMPLE % 3 && x_visible) resample(job, image, top, x, sums);
 
 #pragma unroll
   for (int r = 0; r < ROWS_PER_THREAD; r++) {
     int y = top + r;
     if (y >= job.size[Y]) break;
-    bool visible = x_visible && (u32)resampled_index(job, Y, y) < (u32)job.extent[Y];
+    bool visible = x_visible && (u32)resampled_index(&job, Y, y) < (u32)job.extent[Y];
     int at = y * (int)job.target_stride[Y] + x * (int)job.target_stride[X];
 #if !RESAMPLE
-    const SOURCE* pixel = image + source_offset(job, Y, resampled_index(job, Y, y)) +
-                          source_offset(job, X, resampled_index(job, X, x));
+    const SOURCE* pixel = image + source_offset(job, Y, resampled_index(&job, Y, y)) +
+                          source_offset(job, X, resampled_index(&job, X, x));
     if (CONVERT && visible) load_pixel(job, pixel, sums[r]);
 #endif
 #pragma unroll
@@ -150,8 +198,12 @@ KERNEL(THREADS) sample(Arguments arguments) {
 #if QUANTISE
       value = rintf(saturate<SOURCE>(value));
 #endif
+#if LOOK_UP
+      result = arguments.table[256 * c + (int)(filled ? job.fill[c] : value)];
+#else
       if (CONVERT) value = fmaf(value - job.mean[c], job.gain[c], job.shift);
       result = from_float<TARGET>(filled ? job.fill[c] : value);
+#endif
 #else
       result = filled ? from_float<TARGET>(job.fill[c]) : pixel[c * job.source_channel_stride];
 #endif

@@ -4,23 +4,28 @@
 #ifndef DEVICE
 #define DEVICE static inline
 #endif
+#ifndef MAY_FOLD
+#define MAY_FOLD 1
+#endif
 
 enum { MAX_CHANNELS = 4 };
 enum { Y, X };
 enum Filter { NEAREST, LINEAR, CUBIC, LANCZOS3, TRIANGULAR, GAUSSIAN };  // DALI's numbers
+enum Border { CONSTANT, CLAMP, REFLECT_1001, REFLECT_101, WRAP };
 
 // One output image. Pairs are (y, x); offsets and strides count elements.
 //
-// Output index i shows index `first + direction * i` of the resampled image, or the fill value
-// where that lies outside [0, extent). Resampled index j is centred on source coordinate
+// Output index i shows index `first + direction * i` of the resampled image, or the border where
+// that lies outside [0, extent). Resampled index j is centred on source coordinate
 // `origin + (j + 0.5) * step`. Source index k is stored at `clamp(k - stored_from, 0, stored - 1)`.
+// `tables`, `source_extent` and `taps` are for the filters of sampling_weights.h.
 typedef struct {
   long long source, source_stride[2], source_channel_stride;
-  long long target, target_stride[2], target_channel_stride;
+  long long target, target_stride[2], target_channel_stride, tables[2];
   int size[2], first[2], direction[2], extent[2], stored_from[2], stored[2], filter[2];
-  int channels, target_channels;
+  int source_extent[2], taps[2], channels, target_channels, border;
   float origin[2], step[2], radius[2];
-  float mean[MAX_CHANNELS], gain[MAX_CHANNELS], fill[MAX_CHANNELS], shift, unused;
+  float mean[MAX_CHANNELS], gain[MAX_CHANNELS], fill[MAX_CHANNELS], shift;
 } SamplingJob;
 
 // The source pixels under one output pixel, along one axis.
@@ -29,27 +34,37 @@ typedef struct {
   float distance;  // from the filter's centre to the first one
 } Taps;
 
+// Only a constant border leaves it outside [0, extent).
+DEVICE int resampled_index(const SamplingJob* job, int axis, int output_index) {
+  int index = job->first[axis] + job->direction[axis] * output_index, extent = job->extent[axis];
+  if (!MAY_FOLD || job->border == CONSTANT || (index >= 0 && index < extent)) return index;
+  if (job->border == CLAMP || extent == 1) return index < 0 ? 0 : extent - 1;
+  int period = job->border == WRAP ? extent : 2 * extent - 2 * (job->border == REFLECT_101);
+  index = (index % period + period) % period;
+  return index < extent ? index : period - index - (job->border == REFLECT_1001);
+}
+
 DEVICE int tap_count(const SamplingJob* job, int axis) {
   return job->filter[axis] == NEAREST ? 1 : (int)ceilf(2 * job->radius[axis]);
 }
 
 // DALI finds the nearest row by adding up steps. Doing so at ties alone picks the same rows
 // without the drift that such a sum has in large images.
-DEVICE float nearest_row(const SamplingJob* job, int resampled_index, float centre) {
+DEVICE float nearest_row(const SamplingJob* job, int index, float centre) {
   float edge = rintf(centre), sum = fmaf(0.5f, job->step[Y], job->origin[Y]);
   if (fabsf(centre - edge) > 0.01f) return floorf(centre);
-  for (int i = 0; i < resampled_index; i++) sum += job->step[Y];
+  for (int i = 0; i < index; i++) sum += job->step[Y];
   return sum < edge ? edge - 1 : edge;
 }
 
-DEVICE Taps taps_of(const SamplingJob* job, int axis, int filter, int resampled_index) {
+DEVICE Taps taps_of(const SamplingJob* job, int axis, int filter, int index) {
   // Rounded step by step as in DALI, which decides the nearest pixel and a Gaussian's tail at a
-  // tie. Each fmaf is a product that no compiler fuses with the sum.
+  // tie.
   float step = job->step[axis], origin = job->origin[axis];
-  float centre = fmaf(resampled_index + 0.5f, step, 0) + origin;
-  float edge = fmaf(resampled_index, step, 0) + (origin + (0.5f * step - 0.5f - job->radius[axis]));
+  float centre = (index + 0.5f) * step + origin;
+  float edge = index * step + (origin + (0.5f * step - 0.5f - job->radius[axis]));
   float first = filter != NEAREST ? ceilf(edge)
-                : axis == Y       ? nearest_row(job, resampled_index, centre)
+                : axis == Y       ? nearest_row(job, index, centre)
                                   : floorf(centre);
   Taps taps = {(int)first, first + 0.5f - centre};
   return taps;

@@ -88,9 +88,8 @@ class Decoder(Operator):
             return replace(raster, load=load)
 
         frames, channels = np.ones(len(images), np.int64), images.channels(self.output_type)
-        view = ImageView(
-            decode, images.size, frames, channels, "HWC", torch.uint8, call.workspace, call.sources
-        )
+        pixels = images.size, frames, channels, "HWC", torch.uint8, call.device
+        view = ImageView(decode, *pixels, call.workspace, call.sources)
         self.choose_window(call, view, *inputs)
         require(
             view.size > 0, lambda i: f"the window is empty: its size is {view.size[i].tolist()}"

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -13,7 +15,7 @@ from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace, empty, empty_output
 from torchdali._graph.call import Call, Deferred
 from torchdali._graph.operator import Operator
-from torchdali._kernels.sampling import prepare
+from torchdali._kernels import retouch, sampling
 from torchdali._kernels.sampling_plan import (
     Normalisation,
     Raster,
@@ -21,6 +23,7 @@ from torchdali._kernels.sampling_plan import (
     Sampling,
     column,
     spatial_axes,
+    wave_offsets,
 )
 
 # Produces the source pixels of a window of each image, given its start and size, in waves.
@@ -31,7 +34,7 @@ class ImageView(Deferred):
     """A source of pixels and a plan for them. Its methods change it, so it has one consumer.
 
     Only the pixels that the final plan depends on are fetched, which for a decoder means decoded.
-    A step that does not fit the plan makes the view compute what it has and start a new plan.
+    A step that does not fit the plan makes the plan so far the source of a new one.
     """
 
     def __init__(
@@ -42,12 +45,15 @@ class ImageView(Deferred):
         channels: np.ndarray,
         layout: str,
         dtype: torch.dtype,
+        device: torch.device,
         workspace: Workspace,
         sources: StringTable | None,
     ) -> None:
         self._fetch, self._source_size, self._workspace = fetch, size, workspace
         self._converted = False
-        self.sources = sources
+        self._retouches: list[retouch.Retouch] = []
+        self._earlier_bytes = 0
+        self.device, self.sources = device, sources
         first, direction = np.zeros_like(size), np.ones_like(size)
         self._plan = Sampling(
             size, first, direction, size, frames, channels, channels, layout, dtype
@@ -61,13 +67,15 @@ class ImageView(Deferred):
                 "expected images with a layout made of H, W and any of F, D and C, but got "
                 + (f"the layout {layout!r}" if layout else f"{batch.ndim}-D samples")
             )
+        where = batch.dtype, batch.device, batch.shapes, batch.offsets, layout
         return cls(
-            lambda start, size, waves: Raster.of(batch, layout, start),
+            lambda start, size, waves: Raster.packed(lambda wave: [batch.data], *where, start),
             batch.shapes[:, spatial_axes(layout)],
             column(batch.shapes, layout, "F", 1),
             column(batch.shapes, layout, "C", 1),
             layout,
             batch.dtype,
+            batch.device,
             workspace,
             batch.sources,
         )
@@ -90,10 +98,16 @@ class ImageView(Deferred):
         return self._plan.dtype
 
     @property
+    def ends_in_table(self) -> bool:
+        """Whether the last step looks values up from bytes."""
+        return self._plan.table is not None and not self._retouches
+
+    @property
     def nbytes(self) -> int:
         plan = self._plan
         pixels = np.maximum(volumes(self._source_size), volumes(plan.size) * plan.dtype.itemsize)
-        return int(pixels @ (plan.frames * plan.channels))
+        staged = max((4 * int(step.staged_values.sum()) for step in self._retouches), default=0)
+        return max(int(pixels @ (plan.frames * plan.channels)), staged, self._earlier_bytes)
 
     def prepare(self, waves: int) -> Callable[[int], Batch]:
         return self._prepare(waves, empty_output)
@@ -101,7 +115,18 @@ class ImageView(Deferred):
     def _prepare(self, waves: int, allocate: Callable[..., torch.Tensor]) -> Callable[[int], Batch]:
         start, size = self._plan.footprint(self._source_size)
         raster = self._fetch(start, size, waves)
-        return prepare(raster, start, size, self._plan, waves, allocate, self._workspace)
+        plan, workspace = self._plan, self._workspace
+        sample = sampling.prepare(raster, start, size, plan, waves, allocate, workspace)
+        if not self._retouches:
+            return sample
+        finish = retouch.prepare(self._retouches, plan, waves, self.device, workspace)
+
+        def compute(wave: int) -> Batch:
+            batch = sample(wave)
+            finish(wave, batch.data)
+            return batch
+
+        return compute
 
     def compute(self) -> Batch:
         batch = self._prepare(1, empty)(0)
@@ -110,11 +135,27 @@ class ImageView(Deferred):
         return batch
 
     def _restart(self) -> None:
-        vars(self).update(vars(ImageView.of(self.compute(), self.layout, self._workspace)))
+        earlier, plan = copy.copy(self), self._plan
+
+        def fetch(start: np.ndarray, size: np.ndarray, waves: int) -> Raster:
+            compute, shapes = earlier._prepare(waves, empty), plan.shapes
+            where = plan.dtype, earlier.device, shapes, wave_offsets(shapes, waves), plan.layout
+            return Raster.packed(lambda wave: [compute(wave).data], *where, start)
+
+        images = plan.size, plan.frames, plan.target_channels, plan.layout, plan.dtype
+        vars(self).update(
+            vars(ImageView(fetch, *images, self.device, self._workspace, self.sources))
+        )
+        self._earlier_bytes = earlier.nbytes
 
     def settle(self) -> None:
-        """Make sure that the plan has no fill values or conversion, which always come last."""
-        if self._converted or self._plan.border != "none":
+        """Make the plan fit for any conversion: without one, or fill values, which come last."""
+        if self._plan.resamples_with_tables:
+            self._restart()
+        self._drop_last_steps()
+
+    def _drop_last_steps(self) -> None:
+        if self._converted or self._retouches or self._plan.border != "none":
             self._restart()
 
     def _make_window_the_source(self) -> None:
@@ -142,8 +183,10 @@ class ImageView(Deferred):
         fill: tuple[float, ...] = (0.0,),
     ) -> None:
         """Keep a window. It may reach outside the image only if there is a ``border``."""
+        if self._retouches:
+            self._restart()
         if border != "none":
-            self.settle()
+            self._drop_last_steps()
             if (self._plan.size != self._plan.extent).any():
                 self._make_window_the_source()
             self._plan.border, self._plan.fill = border, fill
@@ -152,6 +195,8 @@ class ImageView(Deferred):
 
     def flip(self, axes: np.ndarray) -> None:
         """Reverse the axes that are marked true."""
+        if self._retouches:
+            self._restart()
         plan = self._plan
         plan.first = plan.first + axes * plan.direction * (plan.size - 1)
         plan.direction = np.where(axes, -plan.direction, plan.direction)
@@ -177,9 +222,38 @@ class ImageView(Deferred):
         self._converted = True
 
     def cast_to_float(self, dtype: torch.dtype) -> None:
-        if self.dtype != torch.float32:
+        if self.dtype != torch.float32 or self._retouches or self._plan.needs_kernels:
             self.settle()
         self._plan.dtype, self._converted = dtype, True
+
+    def look_up(self, convert: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        """Convert each value alone. The values must be bytes, or the view end in a table.
+
+        Args:
+            convert: maps a host tensor that has one row for each channel.
+        """
+        if not self.ends_in_table and (self._converted or self._retouches):
+            self._restart()
+        plan, table = self._plan, self._plan.table
+        if table is None:
+            table = torch.arange(256, dtype=torch.uint8, device="cpu")
+            table = table.repeat(int(plan.channels.max()), 1)
+        plan.table = convert(table).contiguous()
+        plan.dtype, self._converted = plan.table.dtype, True
+
+    def transpose(self, layout: str) -> None:
+        self._plan.layout = layout
+
+    def spread_first_channel(self, count: int) -> None:
+        """Replace the channels by ``count`` copies of the first."""
+        self._drop_last_steps()
+        fetch, plan = self._fetch, self._plan
+        self._fetch = lambda *window: replace(fetch(*window), channel_stride=0, word_pixels=False)
+        plan.channels = plan.target_channels = np.full_like(plan.channels, count)
+
+    def retouch(self, step: retouch.Retouch) -> None:
+        """Change the result in place. Needs ``retouch.is_available``."""
+        self._retouches.append(step)
 
 
 class ImageOperator(Operator):

@@ -1,0 +1,120 @@
+// Affine and perspective warps. The job's matrix maps output coordinates to the source's.
+#pragma once
+
+// Pillow adds up steps when it only scales and shifts, which decides a tie.
+DEVICE int stepped_index(double step, double shift, int index) {
+  double position = shift + step * (index + 0.5);
+  if (fabs(position - rint(position)) < 1e-6) {
+    for (position = shift + step * 0.5; index; index--) position += step;
+  }
+  return position < 0 || position > 1e9 ? -1 : (int)position;
+}
+
+DEVICE long long fixed_point(double value) { return floor(value * 65536 + 0.5); }
+
+DEVICE int fixed_point_index(const double* row, int y, int x) {
+  long long start = fixed_point(row[2] + row[0] * 0.5 + row[1] * 0.5);
+  return (start + x * fixed_point(row[0]) + y * fixed_point(row[1])) >> 16;
+}
+
+DEVICE int clamped(int index, int extent) {
+  return index < 0 ? 0 : index < extent ? index : extent - 1;
+}
+
+DEVICE double cubic_between(const double* v, double along) {
+  double slope = v[2] - v[0], bend = 2 * (v[0] - v[1]) + v[2] - v[3];
+  return v[1] + along * (slope + along * (bend + along * (v[1] - v[0] - v[2] + v[3])));
+}
+
+// The value at (y, x), where pixels are centred on whole numbers and the edge repeats.
+DEVICE float interpolated(const RetouchJob* job, const float* plane, double y, double x) {
+  int height = job->source_size[Y], width = job->source_size[X], top = floor(y), left = floor(x);
+  double rows[4], row[4];
+  if (job->interpolation == BILINEAR) {
+    for (int j = 0; j < 2; j++) {
+      const float* line = plane + clamped(top + j, height) * width;
+      float first = line[clamped(left, width)];
+      rows[j] = first + (line[clamped(left + 1, width)] - first) * (x - left);
+    }
+    return (int)(rows[0] + (rows[1] - rows[0]) * (y - top));
+  }
+  for (int j = 0; j < 4; j++) {
+    const float* line = plane + clamped(top + j - 1, height) * width;
+    for (int i = 0; i < 4; i++) row[i] = line[clamped(left + i - 1, width)];
+    rows[j] = cubic_between(row, x - left);
+  }
+  return bounded((int)cubic_between(rows, y - top), 255);
+}
+
+// Coordinates are in pixels from the image's corner.
+DEVICE void warp_as_pillow(const RetouchJob* job, int kind, const float* staged, int y, int x,
+                           float* pixel) {
+  const double* m = job->matrix;
+  int height = job->source_size[Y], width = job->source_size[X];
+  int nearest = job->interpolation == NEAREST;
+  double u = x + 0.5, v = y + 0.5, across, down;
+  if (nearest && kind == AFFINE && m[1] == 0 && m[3] == 0) {
+    across = stepped_index(m[0], m[2], x), down = stepped_index(m[4], m[5], y);
+  } else if (nearest && kind == AFFINE && job->fixed_point) {
+    across = fixed_point_index(m, y, x), down = fixed_point_index(m + 3, y, x);
+  } else {
+    across = m[0] * u + m[1] * v + m[2], down = m[3] * u + m[4] * v + m[5];
+    if (kind == PERSPECTIVE) {
+      double depth = m[6] * u + m[7] * v + 1;
+      across /= depth, down /= depth;
+    }
+  }
+  int inside = across >= 0 && across < width && down >= 0 && down < height;
+  for (int c = 0; c < COLOURS; c++) {
+    if (c >= job->channels) break;
+    const float* plane = staged + c * height * width;
+    pixel[c] = !inside   ? job->fill[c]
+               : nearest ? plane[(int)down * width + (int)across]
+                         : interpolated(job, plane, down - 0.5, across - 0.5);
+  }
+}
+
+DEVICE float grid_coordinate(const double* row, float u, float v, float last) {
+  return fmaf(v, (float)row[1], u * (float)row[0]) + last;
+}
+
+// As in grid_sample, the source spans -1 to 1 and is zero outside. With `fades`, the fill value
+// is blended in by the share of the taps that are outside.
+DEVICE void warp_as_torch(const RetouchJob* job, int kind, int type, const float* staged, int y,
+                          int x, float* pixel) {
+  const double* m = job->matrix;
+  int height = job->source_size[Y], width = job->source_size[X];
+  float u = x + 0.5f, v = y + 0.5f;
+  if (kind == AFFINE) u -= 0.5f * job->size[X], v -= 0.5f * job->size[Y];
+  float across = grid_coordinate(m, u, v, m[2]), down = grid_coordinate(m + 3, u, v, m[5]);
+  if (kind == PERSPECTIVE) {
+    float depth = grid_coordinate(m + 6, u, v, 1);
+    across = across / depth - 1, down = down / depth - 1;
+  }
+  across = fmaf(across + 1, 0.5f * width, -0.5f), down = fmaf(down + 1, 0.5f * height, -0.5f);
+  int taps = job->interpolation == NEAREST ? 1 : 2;
+  if (taps == 1) across = rintf(across), down = rintf(down);
+  float top = floorf(down), left = floorf(across), covered = 0;
+  for (int j = 0; j < taps; j++) {
+    for (int i = 0; i < taps; i++) {
+      if (!(top + j >= 0 && top + j < height && left + i >= 0 && left + i < width)) continue;
+      float weight = (j ? down - top : 1 - (down - top)) * (i ? across - left : 1 - (across - left));
+      const float* at = staged + (int)(top + j) * width + (int)(left + i);
+      covered += weight;
+      for (int c = 0; c < COLOURS; c++) {
+        if (c < job->channels) pixel[c] += weight * at[c * height * width];
+      }
+    }
+  }
+  for (int c = 0; c < COLOURS; c++) {
+    float fill = job->fill[c];
+    if (job->fades) pixel[c] = taps == 1 && covered ? pixel[c] : (pixel[c] - fill) * covered + fill;
+    if (type == BYTES) pixel[c] = rintf(pixel[c]);
+  }
+}
+
+DEVICE void warp(const RetouchJob* job, int kind, int type, const float* staged, int y, int x,
+                 float* pixel) {
+  if (type == BYTES && job->pillow) return warp_as_pillow(job, kind, staged, y, x, pixel);
+  warp_as_torch(job, kind, type, staged, y, x, pixel);
+}
