@@ -1,5 +1,6 @@
-"""The ImageNet recipes, written once for torchdali and DALI, and once for torch's DataLoader."""
+"""The recipes, written once for torchdali's and DALI's pipelines, and once for DataLoaders."""
 
+import functools
 import importlib
 import itertools
 from collections.abc import Iterator
@@ -29,6 +30,8 @@ class Case:
     prefetch: int = 2
     preallocate: bool = False
     model: str | None = None
+    half: bool = True
+    epoch: int = 0
 
 
 def pipeline_steps(case: Case) -> Iterator[Step]:
@@ -64,7 +67,7 @@ def pipeline_steps(case: Case) -> Iterator[Step]:
             mirror=fn.random.coin_flip() if training else 0,
             mean=MEAN,
             std=STD,
-            dtype=types.FLOAT16 if case.gpu else types.FLOAT,
+            dtype=types.FLOAT16 if case.gpu and case.half else types.FLOAT,
             output_layout="HWC" if case.model else "CHW",
         )
         return images, labels.gpu() if case.gpu else labels
@@ -100,6 +103,57 @@ def pillow_steps(case: Case) -> Iterator[Step]:
         yield normalise(images.cuda(non_blocking=True)) if case.gpu else images, labels
 
 
+def torchvision_recipe(name: str) -> Any:
+    """As users write them, with the old API."""
+    from torchvision import transforms as v1
+
+    flip = v1.RandomHorizontalFlip()
+    crop = [v1.RandomResizedCrop(224), flip]
+    first_steps = {
+        "train": crop,
+        "val": [v1.Resize(256), v1.CenterCrop(224)],
+        "augment": [*crop, v1.TrivialAugmentWide(interpolation=v1.InterpolationMode.BILINEAR)],
+        "jitter": [*crop, v1.ColorJitter(0.4, 0.4, 0.4, 0.1), v1.RandomApply([v1.GaussianBlur(9)])],
+        "cifar": [v1.RandomCrop(32, padding=4), flip],
+    }
+    normalise = v1.Normalize([value / 255 for value in MEAN], [value / 255 for value in STD])
+    erase = [v1.RandomErasing(0.1)] * (name == "augment")
+    return v1.Compose([*first_steps[name], v1.ToTensor(), normalise, *erase])
+
+
+def cifar(transform: Any) -> Any:
+    """torchvision's dataset as it is after its download, but with random pixels."""
+    from torchvision import datasets
+
+    dataset = datasets.CIFAR10.__new__(datasets.CIFAR10)
+    datasets.VisionDataset.__init__(dataset, transform=transform)
+    dataset.data = torch.randint(256, (50_000, 3, 32, 32), dtype=torch.uint8).numpy()
+    dataset.data = dataset.data.transpose(0, 2, 3, 1)
+    dataset.targets = torch.randint(10, (50_000,)).tolist()
+    return dataset
+
+
+def dataloader_steps(case: Case) -> Iterator[Step]:
+    """One torchvision program, in whole epochs. Only the class of its loader differs."""
+    from torchvision.datasets import ImageFolder
+
+    import torchdali
+
+    transform = torchvision_recipe(case.recipe)
+    dataset = cifar(transform) if case.recipe == "cifar" else ImageFolder(case.data, transform)
+    if case.recipe != "cifar":
+        dataset.samples *= max(case.epoch // len(dataset), 1)
+    device = "cuda" if case.gpu else "cpu"
+    settings = {"num_workers": case.threads, "pin_memory": case.gpu, "persistent_workers": True}
+    kind = torch.utils.data.DataLoader
+    if case.library == "torchdali-loader":
+        kind = functools.partial(torchdali.DataLoader, device=device)
+    loader = kind(dataset, case.batch_size, shuffle=True, drop_last=True, **settings)
+    while True:
+        for images, labels in loader:
+            yield images.to(device, non_blocking=True), labels.to(device, non_blocking=True)
+
+
 def no_loader_steps(case: Case) -> Iterator[Step]:
     images = torch.randn(case.batch_size, 224, 224, 3, dtype=torch.float16, device="cuda")
     return itertools.repeat((images, torch.randint(100, (case.batch_size, 1), device="cuda")))
@@ -107,4 +161,5 @@ def no_loader_steps(case: Case) -> Iterator[Step]:
 
 def steps(case: Case) -> Iterator[Step]:
     special = {"pillow": pillow_steps, "none": no_loader_steps}
+    special |= dict.fromkeys(["torch-loader", "torchdali-loader"], dataloader_steps)
     return special.get(case.library, pipeline_steps)(case)

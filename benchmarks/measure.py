@@ -66,7 +66,7 @@ def _measure(case: Case, seconds: float) -> Result:
         return count
 
     # DataLoader's workers deliver in bursts, so whole rounds of them are needed.
-    burst = 2 * case.threads if case.library == "pillow" else 4
+    burst = 2 * case.threads if case.library in ("pillow", "torch-loader") else 4
     files = sum(1 for _ in Path(case.data).glob("*/*")) if case.cache else 0
     run(burst + files // case.batch_size, 0)
     run(0, max(seconds / 3, 1.5))  # Pinning the first buffers takes up to a second.

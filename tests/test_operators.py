@@ -48,6 +48,7 @@ EXAMPLES = {
     "random.Uniform": (IMAGES, {"seed": 1}),
 }
 LAYERS = ["_core", "_kernels", "_codecs", "_formats", "_graph", "_operators", "_engine"]
+LAYERS += ["_transforms", "_loader"]
 # DALI's Python layer fills these in, for every operator.
 DALI_INTERNAL = {"max_batch_size", "num_threads", "checkpointing", "inplace", "preserve_name"}
 DALI_INTERNAL |= {"default_cuda_stream_priority"}

@@ -12,7 +12,7 @@ from support.pipelines import arrays, assert_equal, paths
 
 import torchdali
 from torchdali import fn, pipeline_def
-from torchdali._engine import executor, scheduler
+from torchdali._engine import executor
 
 
 @pipeline_def(batch_size=3, num_threads=2, seed=7)
@@ -77,7 +77,7 @@ def test_groups_do_not_change_results_or_spread_errors(
     if fault:
         whole = images.encode(images.picture(80, 80))
         (mixed_folder / "class2/bad.jpg").write_bytes(whole[: 20 if fault == "header" else 900])
-    monkeypatch.setattr(scheduler, "_gains_from_groups", lambda workspace: False)
+    monkeypatch.setattr(executor, "_gains_from_groups", lambda workspace: False)
     want = take(recipe(mixed_folder, backend), 20)
     assert sum(isinstance(batch, str) for batch in want) == (4 if fault else 0)
 
@@ -85,9 +85,9 @@ def test_groups_do_not_change_results_or_spread_errors(
     monkeypatch.setattr(
         executor.Executor, "plan", lambda *a: groups.append((a[1].size, a[2])) or plan(*a)
     )
-    monkeypatch.setattr(scheduler, "_gains_from_groups", lambda workspace: True)
-    monkeypatch.setattr(scheduler, "_WAVE_SAMPLES", 6)
-    monkeypatch.setattr(scheduler, "_GROUP_SAMPLES", 18)
+    monkeypatch.setattr(executor, "_gains_from_groups", lambda workspace: True)
+    monkeypatch.setattr(executor, "_WAVE_SAMPLES", 6)
+    monkeypatch.setattr(executor, "_GROUP_SAMPLES", 18)
     assert_same_batches(take(recipe(mixed_folder, backend, cache=cache), 20), want)
     assert set(groups) == {(18, 3)}
 

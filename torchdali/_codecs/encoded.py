@@ -24,15 +24,17 @@ class EncodedImages:
         headers: ``jpeg_header.HEADER`` records. Size, components and orientation are also set
             for files that are not JPEGs.
         deep: which images have more than 8 bits per channel.
+        as_pillow: whether rare files are left to Pillow's own rules, in place of DALI's.
     """
 
-    def __init__(self, files: Batch, adjust_orientation: bool) -> None:
+    def __init__(self, files: Batch, adjust_orientation: bool, as_pillow: bool = False) -> None:
         if files.dtype != torch.uint8 or files.ndim != 1:
             raise TypeError(
                 "an encoded image is a 1-D array of uint8, but the input is "
                 f"{files.ndim}-D {type_name(files.dtype)}"
             )
         self.files = files = files.to(CPU)
+        self.as_pillow = as_pillow
         self.file_sizes = files.shapes[:, 0]
         self._host_files: dict[int, np.ndarray] = {}
         if isinstance(files, ResidentFiles):
@@ -43,7 +45,7 @@ class EncodedImages:
         others = np.flatnonzero(self.headers["kind"] == jpeg_header.UNKNOWN)
         for index, file in zip(others.tolist(), self.on_host(others), strict=True):
             with self.blame(index):
-                extent, channels, orientation, self.deep[index] = pillow.describe(file)
+                extent, channels, orientation, self.deep[index] = pillow.describe(file, as_pillow)
                 header = self.headers[index]
                 header["size"], header["components"] = extent, channels
                 header["orientation"] = orientation

@@ -3,11 +3,26 @@
 import numpy as np
 import torch
 
-from torchdali._codecs import jpeg_header, pillow
+from torchdali._codecs import jpeg_header, pillow, png
 from torchdali._codecs.encoded import EncodedImages
 from torchdali._core.batch import starts_of
 from torchdali._core.enums import DALIImageType
 from torchdali._core.workspace import Workspace, staging
+
+
+def _decode(
+    images: EncodedImages, index: int, file: np.ndarray, image_type: DALIImageType, box: list[int]
+) -> np.ndarray:
+    header = images.headers[index]
+    try:
+        if header["kind"] != jpeg_header.UNKNOWN:
+            return pillow.decode_jpeg(file, header, image_type == DALIImageType.GRAY, box)
+        if not images.as_pillow or png.parse(file) is not None:
+            return pillow.decode(file, image_type, box)
+    except ValueError:
+        if not images.as_pillow:
+            raise
+    return pillow.decode_as_pillow(file, box)
 
 
 class HostDecoding:
@@ -40,12 +55,8 @@ class HostDecoding:
 
         def decode(number: int) -> None:
             index, at, length, rows = places[number]
-            header, file, box = images.headers[index], files[number], boxes[number]
             with images.blame(index):
-                if header["kind"] == jpeg_header.UNKNOWN:
-                    pixels = pillow.decode(file, image_type, box)
-                else:
-                    pixels = pillow.decode_jpeg(file, header, image_type == DALIImageType.GRAY, box)
+                pixels = _decode(images, index, files[number], image_type, boxes[number])
             region = memory[at : at + length].reshape(rows, -1, pixel_bytes)
             pixels = pixels[..., :pixel_bytes]
             region[:, : pixels.shape[1], : pixels.shape[2]] = pixels

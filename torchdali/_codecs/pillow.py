@@ -43,11 +43,11 @@ class Description(NamedTuple):
     deep: bool  # more than 8 bits per channel
 
 
-def _open(file: np.ndarray) -> ImageFile.ImageFile:
+def _open(file: np.ndarray, any_format: bool = False) -> ImageFile.ImageFile:
     if not file.size:
         raise ValueError("the file is empty")
     try:
-        return Image.open(io.BytesIO(file.data), formats=_FORMATS)
+        return Image.open(io.BytesIO(file.data), formats=None if any_format else _FORMATS)
     except OSError as error:
         start = file[:16].tobytes()
         if start.startswith(b"\xff\xd8\xff"):
@@ -69,10 +69,12 @@ def _orientation(image: Image.Image) -> int:
     return exif_orientation(exif.removeprefix(b"Exif\0\0")) if isinstance(exif, bytes) else 1
 
 
-def describe(file: np.ndarray) -> Description:
+def describe(file: np.ndarray, as_pillow: bool) -> Description:
     if (plain := png.parse(file)) is not None:
         return Description(plain.size, plain.channels, plain.orientation, deep=False)
-    image = _open(file)
+    image = _open(file, as_pillow)
+    if as_pillow:
+        return Description((image.height, image.width), 3, 1, deep=False)
     orientation = _orientation(image)
     size = image.height, image.width
     if image.format == "TIFF" and orientation > 4:  # Pillow turns TIFFs by itself.
@@ -127,6 +129,12 @@ def decode(file: np.ndarray, image_type: DALIImageType, box: list[int]) -> np.nd
     if image_type == DALIImageType.GRAY:
         return _to_gray(pixels, file_format)[..., None]
     return pixels
+
+
+def decode_as_pillow(file: np.ndarray, box: list[int]) -> np.ndarray:
+    """A box of ``Image.open(file).convert("RGB")``, which heeds ``LOAD_TRUNCATED_IMAGES``."""
+    left, top, right, bottom = box
+    return np.asarray(_open(file, True).convert("RGB").crop((left, top, right, bottom)))
 
 
 def _to_gray(pixels: np.ndarray, file_format: str) -> np.ndarray:

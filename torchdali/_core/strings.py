@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
+
+# Names are encoded this many at a time, which is much faster than one by one.
+_BLOCK = 8192
 
 
 class StringTable:
@@ -22,15 +27,21 @@ class StringTable:
         self.starts = starts
 
     @classmethod
-    def of(cls, strings: Iterable[str | bytes]) -> StringTable:
-        blob, starts = bytearray(), []
-        for string in strings:
-            encoded = os.fsencode(string)
-            if b"\0" in encoded:
-                raise ValueError(f"the name {string!r} contains a NUL character")
-            starts.append(len(blob))
-            blob += encoded + b"\0"
-        return cls(bytes(blob), np.array(starts, np.int64))
+    def of(cls, strings: Iterable[Any]) -> StringTable:
+        blocks, count, remaining = [], 0, iter(strings)
+        while some := list(itertools.islice(remaining, _BLOCK)):
+            try:
+                block = os.fsencode("\0".join([*some, ""]))
+            except TypeError:
+                block = b"\0".join([*map(os.fsencode, some), b""])
+            if block.count(0) != len(some):
+                name = next(name for name in some if 0 in os.fsencode(name))
+                raise ValueError(f"the name {name!r} contains a NUL character")
+            blocks.append(block)
+            count += len(some)
+        blob = b"".join(blocks)
+        ends = np.flatnonzero(np.frombuffer(blob, np.uint8) == 0)
+        return cls(blob, np.append(0, ends + 1)[:count])
 
     def __len__(self) -> int:
         return len(self.starts)

@@ -24,8 +24,20 @@ Outcome = list[Batch] | Exception
 # For each output, a function that gives one wave of it.
 Plan = list[Callable[[int], Batch]]
 
+# On a GPU the host is the limit, and its cost per call hardly depends on the number of samples. So
+# small batches run together as a wave, and waves are planned together as a group. Neither has any
+# effect on results. These are the limits, in samples and in bytes.
+_WAVE_SAMPLES, _WAVE_BYTES = 256, 256 << 20
+_GROUP_SAMPLES, _GROUP_BYTES = 2048, {"cpu": 240 << 20, "cuda": 128 << 20}
+# Reading and planning are each hidden behind one earlier group.
+GROUPS_AHEAD = 2
+
 # torch caches memory per stream, so all pipelines share as few streams as they can.
 _idle_streams: defaultdict[tuple[torch.device, str], list[torch.cuda.Stream]] = defaultdict(list)
+
+
+def _gains_from_groups(workspace: Workspace) -> bool:
+    return workspace.device.type == "cuda"
 
 
 @contextmanager
@@ -57,6 +69,7 @@ class Work:
         position: how many samples came before them.
     """
 
+    program: Program
     portions: dict[Node, Portion]
     size: int
     position: int
@@ -65,23 +78,36 @@ class Work:
         size = self.size // count
         run = slice(index * size, (index + 1) * size)
         shares = {node: p.take(run) for node, p in self.portions.items() if p.take}
-        return Work(shares, size, self.position + run.start)
+        return Work(self.program, shares, size, self.position + run.start)
 
 
 class Executor:
-    """Runs work in waves: one or more batches, on a thread and a stream of their own.
+    """Runs work in waves: one or more batches, on a thread and a stream of their own."""
 
-    Attributes:
-        wave_bytes_per_sample: what the last deferred outputs needed.
-    """
-
-    def __init__(self, program: Program, workspace: Workspace, lanes: int) -> None:
-        self._program, self._workspace = program, workspace
+    def __init__(self, workspace: Workspace, lanes: int) -> None:
+        self._workspace = workspace
         self._lanes = ThreadPoolExecutor(lanes, "torchdali-lane")
         self._planners = ThreadPoolExecutor(3, "torchdali-planner")
         # On the CPU the operators themselves are the work, and should overlap.
         self._turn = threading.Lock() if workspace.device.type == "cuda" else None
-        self.wave_bytes_per_sample = 0
+        self._wave_bytes_per_sample = 0
+
+    def grouping(self, batch_size: int, scale: int = 1) -> tuple[int, int]:
+        """Batches per wave and waves per group, going by the memory that samples have needed.
+
+        Args:
+            scale: multiplies the limits on the number of samples.
+        """
+        deferred_bytes, peaks = self._wave_bytes_per_sample, self._workspace.bytes_per_sample
+        if not deferred_bytes or not _gains_from_groups(self._workspace):
+            return 1, 1
+        fitting = (_GROUP_BYTES[kind] // (peaks[kind] + 1) for kind in peaks)
+        samples = min(scale * _GROUP_SAMPLES, *fitting)
+        for kind in peaks:
+            peaks[kind] -= peaks[kind] // 512  # One huge image is forgotten in time.
+        most = max(_WAVE_SAMPLES, min(scale * _WAVE_SAMPLES, _WAVE_BYTES // 8 // deferred_bytes))
+        batches = max(min(most, _WAVE_BYTES // deferred_bytes, samples) // batch_size, 1)
+        return batches, max(samples // (batches * batch_size), 1)
 
     def submit(self, work: Work, batches: int) -> Future[list[Outcome]]:
         """Run ``work`` as one wave of that many batches."""
@@ -129,7 +155,7 @@ class Executor:
         values: dict[Slot, Any] = {}
         deferred: dict[Slot, Callable[[int], Batch]] = {}
         wave_bytes = 0
-        for step in self._program.steps:
+        for step in work.program.steps:
             node = step.node
             call = Call(
                 node.operator,
@@ -154,12 +180,12 @@ class Executor:
                 deferred[node, 0] = _in_waves(values.pop((node, 0)), waves, call)
             for slot in step.expired:
                 del values[slot]
-        self.wave_bytes_per_sample = max(wave_bytes // work.size, 1)
-        slots = [slot for slot in self._program.outputs if slot not in deferred]
+        self._wave_bytes_per_sample = max(wave_bytes // work.size, 1)
+        slots = [slot for slot in work.program.outputs if slot not in deferred]
         ready = iter(_separate([values[slot].packed() for slot in slots]))
         return [
             deferred.get(slot) or next(ready).split(waves).__getitem__
-            for slot in self._program.outputs
+            for slot in work.program.outputs
         ]
 
 

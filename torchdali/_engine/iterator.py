@@ -1,5 +1,6 @@
 """Iterates over pipelines an epoch at a time."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from typing import Any, Self
@@ -9,6 +10,7 @@ from torchdali._core.errors import ArgumentError
 from torchdali._engine.epochs import LastBatchPolicy, ReaderEpochs, SizedEpochs
 from torchdali._engine.executor import hand_over
 from torchdali._engine.pipeline import Pipeline
+from torchdali._engine.trainers import called_by_lightning
 from torchdali._graph.node import users_line
 
 _AUTO_RESET = {None: False, False: False, "no": False, True: True, "yes": True}
@@ -68,6 +70,7 @@ class EpochIterator:
         if advice := self._epochs.advice():
             warnings.warn_explicit(advice, UserWarning, *users_line())
         self._started = False
+        self._epochs_done = self._steps_done = 0
         self._prepared: list[list[Batch]] | None = None
         for pipe in self._pipes:
             pipe.schedule_run()
@@ -107,9 +110,9 @@ class EpochIterator:
             except StopIteration:
                 raise
             except Exception:
-                self._epochs.advance()  # The failed batch has used up its samples.
+                self._advance()  # The failed batch has used up its samples.
                 raise
-            counts = self._epochs.advance()
+            counts = self._advance()
             self._check_batch_sizes(outputs)
             if dropped:
                 raise StopIteration
@@ -118,6 +121,22 @@ class EpochIterator:
                 self.reset()
             raise
         return list(zip(outputs, counts, strict=False))
+
+    def _advance(self) -> list[int]:
+        self._steps_done += 1
+        return self._epochs.advance()
+
+    def _skip(self, steps: float = math.inf) -> None:
+        """Pass over that many steps without making their batches; by default the epoch's rest."""
+        count = 0
+        while count < steps and not self._epochs.is_over and (self.size > 0 or steps < math.inf):
+            self._advance()
+            count += 1
+        left = steps if self.size < 0 else count
+        if left and self._prepared is not None:
+            left, self._prepared = left - 1, None
+        for pipe in self._pipes:
+            pipe._scheduler.skip(left, pipe.iter_setup)
 
     def _check_batch_sizes(self, outputs: list[list[Batch]]) -> None:
         """An epoch of a known size is counted in whole batches, so only its last may be short."""
@@ -138,12 +157,16 @@ class EpochIterator:
             if self._started:
                 warnings.warn("reset() does nothing before the epoch has ended", stacklevel=2)
             return
-        epochs.start_next()
-        self._started = False
+        self._start_next_epoch()
         for pipe in self._pipes:
-            pipe.reset()
             if pipe.empty():
                 pipe.schedule_run()
+
+    def _start_next_epoch(self) -> None:
+        self._epochs.start_next()
+        self._started, self._epochs_done, self._steps_done = False, self._epochs_done + 1, 0
+        for pipe in self._pipes:
+            pipe.reset()
 
     @property
     def size(self) -> int:
@@ -171,8 +194,13 @@ class EpochIterator:
         return True
 
     def __iter__(self) -> Self:
-        """A new loop starts the next epoch if this one is over, and otherwise continues it."""
+        """A new loop starts the next epoch if this one is over, and otherwise continues it.
+
+        Lightning's loops, which may stop early and expect to start over, always get the next.
+        """
         epochs = self._epochs
+        if self._started and epochs.size > 0 and called_by_lightning():
+            self._skip()
         if self._started and (epochs.size < 0 or epochs.is_over or epochs.drops_next):
             self.reset()
         return self

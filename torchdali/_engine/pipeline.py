@@ -91,7 +91,7 @@ class Pipeline:
             raise ArgumentError(f"`prefetch_queue_depth` needs cpu_size and gpu_size: {depths}")
         self._settings: dict[str, Any] = {
             "batch_size": batch_size,
-            "num_threads": _available_cores() if num_threads in (None, -1) else num_threads,
+            "num_threads": available_cores() if num_threads in (None, -1) else num_threads,
             "device_id": None if device_id in (-1, CPU_ONLY_DEVICE_ID) else device_id,
             "seed": None if seed is None or seed < 0 else int(seed),
             "prefetch_queue_depth": prefetch_queue_depth,
@@ -212,10 +212,7 @@ class Pipeline:
             if not hasattr(value, "__index__") or value < 1:
                 name = "prefetch_queue_depth" if "queue" in name else name
                 raise ArgumentError(f"`{name}` must be a positive integer, but is {value!r}")
-        if self._output_nodes is None:
-            with self:
-                outputs = self.define_graph()
-            self.set_outputs(*(outputs if isinstance(outputs, list | tuple) else [outputs]))
+        self._define()
         if not self._output_nodes:
             raise ArgumentError("a pipeline needs at least one output")
         sinks = self._sinks + [node for node in self._recorded if node.operator.preserve]
@@ -230,6 +227,12 @@ class Pipeline:
             (self.py_num_workers, self.py_start_method),
             getattr(self.iter_setup, "__func__", None) is not Pipeline.iter_setup,
         )
+
+    def _define(self) -> None:
+        if self._output_nodes is None:
+            with self:
+                outputs = self.define_graph()
+            self.set_outputs(*(outputs if isinstance(outputs, list | tuple) else [outputs]))
 
     def start_py_workers(self) -> None:
         """Start the workers of parallel sources now, for example before CUDA is first used."""
@@ -361,5 +364,5 @@ class Pipeline:
         return {folder: label for label, folder in enumerate(classes)}
 
 
-def _available_cores() -> int:
+def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -3,27 +3,17 @@
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 
 from torchdali._core.batch import Batch
 from torchdali._core.errors import OperatorError
 from torchdali._core.workspace import Workspace
-from torchdali._engine.executor import Executor, Outcome, Work
+from torchdali._engine.executor import GROUPS_AHEAD, Executor, Outcome, Work
 from torchdali._engine.program import Program
 from torchdali._graph.call import explain
 from torchdali._graph.node import Node
 from torchdali._graph.source import Feed, Portion, Setup, Source
-
-# On a GPU the host is the limit, and its cost per call hardly depends on the number of samples. So
-# small batches run together as a wave, and waves are planned together as a group. Neither has any
-# effect on results. These are the limits, in samples and in bytes.
-_WAVE_SAMPLES, _WAVE_BYTES = 256, 256 << 20
-_GROUP_SAMPLES, _GROUP_BYTES = 2048, {"cpu": 240 << 20, "cuda": 128 << 20}
-_GROUPS_AHEAD = 2
-
-
-def _gains_from_groups(workspace: Workspace) -> bool:
-    return workspace.device.type == "cuda"
 
 
 class Scheduler:
@@ -46,7 +36,7 @@ class Scheduler:
         py_workers: tuple[int, str],
         has_iter_setup: bool,
     ) -> None:
-        self.workspace, self._batch_size = workspace, batch_size
+        self._program, self.workspace, self._batch_size = program, workspace, batch_size
         self.feeds: dict[Node, Feed] = {}
         for step in program.steps:
             if isinstance(source := step.node.operator, Source):
@@ -59,10 +49,8 @@ class Scheduler:
         self._leaders = {node: feed for node, feed in self.feeds.items() if feed.sets_batch_size}
         self.is_autonomous = not self._leaders and not has_iter_setup
         self.depth = depth
-        self._groups_batches = (
-            self.is_autonomous and program.is_samplewise and _gains_from_groups(workspace)
-        )
-        self._executor = Executor(program, workspace, self.depth)
+        self._groups_batches = self.is_autonomous and program.is_samplewise
+        self._executor = Executor(workspace, self.depth)
         self._pending: deque[Future[list[Outcome]]] = deque()
         self._planned: deque[Callable[[], Future[list[Outcome]]]] = deque()
         self._position = 0
@@ -96,30 +84,16 @@ class Scheduler:
                 return
 
     def _start_wave(self) -> Future[list[Outcome]]:
-        batches, waves = self._grouping()
-        # Reading and planning are each hidden behind one earlier group.
-        while waves > 1 and len(self._planned) <= _GROUPS_AHEAD * waves:
+        batches, waves = (
+            self._executor.grouping(self._batch_size) if self._groups_batches else (1, 1)
+        )
+        while waves > 1 and len(self._planned) <= GROUPS_AHEAD * waves:
             work = self._advance(waves * batches * self._batch_size)
             plan, submit = self._executor.plan(work, waves), self._executor.submit_planned
             self._planned += [partial(submit, plan, work, i, waves, batches) for i in range(waves)]
         if self._planned:
             return self._planned.popleft()()
         return self._executor.submit(self._advance(batches * self._batch_size), batches)
-
-    def _grouping(self) -> tuple[int, int]:
-        """Batches per wave and waves per group, going by the memory that samples have needed."""
-        deferred_bytes, peaks = (
-            self._executor.wave_bytes_per_sample,
-            self.workspace.bytes_per_sample,
-        )
-        if not self._groups_batches or not deferred_bytes:
-            return 1, 1
-        samples = min(_GROUP_SAMPLES, *(_GROUP_BYTES[kind] // (peaks[kind] + 1) for kind in peaks))
-        for kind in peaks:
-            peaks[kind] -= peaks[kind] // 512  # One huge image is forgotten in time.
-        wave_samples = min(_WAVE_SAMPLES, _WAVE_BYTES // deferred_bytes, samples)
-        batches = max(wave_samples // self._batch_size, 1)
-        return batches, max(samples // (batches * self._batch_size), 1)
 
     def _advance(self, samples: int) -> Work:
         position, self._position = self._position, self._position + samples
@@ -144,7 +118,7 @@ class Scheduler:
                 portions[node] = feed.next(size)
         if errors:
             raise errors[0]
-        return Work(portions, size, position)
+        return Work(self._program, portions, size, position)
 
     def take(self) -> list[Batch]:
         """Wait for the oldest batch. Raises ``StopIteration`` if the epoch has none left."""
@@ -158,6 +132,22 @@ class Scheduler:
         if isinstance(outcome, Exception):
             raise outcome
         return outcome
+
+    def skip(self, count: float, iter_setup: Callable[[], None]) -> None:
+        """Pass over that many batches, or to the end of the epoch, making as few as possible."""
+        while count and (self._pending or self._planned):
+            if not self._pending:
+                self._pending.append(self._planned.popleft()())
+            with suppress(Exception):  # Nobody wants this batch, nor its error.
+                self.take()
+            count -= 1
+        while count and not self._epoch_ended:
+            try:
+                iter_setup()
+                self._advance(self._batch_size)
+            except StopIteration:
+                self._epoch_ended = True
+            count -= 1
 
     def start_epoch(self) -> None:
         if self._epoch_ended:

@@ -146,4 +146,4 @@ def explain(
     elif sources is not None and len(sources) and sources[0]:
         subject = f" on the batch that starts with {sources[0]}"
     message = f"{operator.title()} failed{subject}: {error}"
-    return OperatorError(message + (f"\n  {location()}" if location else ""))
+    return OperatorError(message + (f"\n  {line}" if (line := location and location()) else ""))

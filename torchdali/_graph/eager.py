@@ -25,6 +25,10 @@ def _workspace(device: torch.device, process: int) -> Workspace:
     return Workspace(device, torch.get_num_threads())
 
 
+def shared_workspace(device: torch.device) -> Workspace:
+    return _workspace(device, os.getpid())
+
+
 def run(operator: Operator, inputs: Sequence[Any], counter: Operator) -> Any:
     """Results come in the form of the first input: one sample, a stack, a list or a tensor list.
 
@@ -51,7 +55,7 @@ def run(operator: Operator, inputs: Sequence[Any], counter: Operator) -> Any:
     elif operator.is_random:
         key = int(torch.randint(2**62, (), device=CPU)), 0
     arguments = {name: value for name, value in vars(operator).items() if isinstance(value, Batch)}
-    call = Call(operator, len(batches[0]), device, _workspace(device, os.getpid()), arguments, key)
+    call = Call(operator, len(batches[0]), device, shared_workspace(device), arguments, key)
     with torch.cuda.device(device if device.type == "cuda" else -1):
         outputs = call.execute(batches)
 

@@ -41,7 +41,7 @@ class Node:
     Attributes:
         arguments: the arguments that have a value for each sample.
         device: "cpu", "gpu" or "mixed".
-        origin: the file and line of the user's call.
+        origin: the file and line of the user's call, if the user made it.
         serial: grows with every node, so a node's inputs always have smaller ones.
     """
 
@@ -49,7 +49,7 @@ class Node:
     inputs: list[DataNode]
     arguments: dict[str, DataNode]
     device: str
-    origin: tuple[str, int]
+    origin: tuple[str, int] | None
     serial: int = field(default_factory=_serial_numbers.__next__)
 
     @property
@@ -61,6 +61,8 @@ class Node:
         return [*self.inputs, *self.arguments.values()]
 
     def location(self) -> str:
+        if self.origin is None:
+            return ""
         filename, line = self.origin
         code = linecache.getline(filename, line).strip()
         return f'File "{filename}", line {line}' + (f"\n    {code}" if code else "")

@@ -102,6 +102,7 @@ class Resampling:
         quantise: whether results are rounded to the source's type.
         anchor: the source pixel that ``origin`` is measured from.
         source_extent: set for a ``TableFilter``, which only the kernels can run.
+        y_first: for those, the images that are filtered along y before x.
     """
 
     origin: np.ndarray
@@ -111,6 +112,7 @@ class Resampling:
     quantise: bool
     anchor: np.ndarray | int = 0
     source_extent: np.ndarray | None = None
+    y_first: np.ndarray | bool = False
 
     @classmethod
     def with_tables(cls, kind: TableFilter, extent: np.ndarray, size: np.ndarray) -> Resampling:

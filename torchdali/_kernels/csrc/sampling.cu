@@ -116,7 +116,6 @@ template <> struct Sum<u8> {
   }
 };
 
-// A thread filters each source row along x once, for all of its output rows that need it.
 DEVICE void resample_with_tables(const SamplingJob& job, const SOURCE* image, const Weight* weights,
                                  int top, int x, float (&results)[ROWS_PER_THREAD][CHANNELS]) {
   const Weight *column = weights + job.tables[X] + x, *rows = weights + job.tables[Y] + top;
@@ -131,7 +130,23 @@ DEVICE void resample_with_tables(const SamplingJob& job, const SOURCE* image, co
   }
   image += column[FIRST_TAP * width].fixed * x_stride;
   Sum<SOURCE> sums[ROWS_PER_THREAD][CHANNELS];
-  for (int line = begin; line < end; line++) {
+  for (int k = 0; job.y_first && k < x_count; k++) {
+    Weight x_weight = column[(WEIGHTS + k) * width];
+#pragma unroll
+    for (int r = 0; r < ROWS_PER_THREAD; r++) {
+      Sum<SOURCE> blend[CHANNELS];
+      for (int j = 0; j < counts[r]; j++) {
+        Weight weight = rows[(WEIGHTS + j) * height + r];
+        const SOURCE* pixel = image + ((firsts[r] + j) * y_stride + k * x_stride);
+#pragma unroll
+        for (int c = 0; c < CHANNELS; c++) blend[c].add(weight, Sum<SOURCE>::load(job, pixel, c));
+      }
+#pragma unroll
+      for (int c = 0; c < CHANNELS; c++) sums[r][c].add(x_weight, blend[c].result());
+    }
+  }
+  // Each source row is filtered along x once, for all of the thread's rows that need it.
+  for (int line = begin; !job.y_first && line < end; line++) {
     Sum<SOURCE> narrowed[CHANNELS];
     for (int k = 0; k < x_count; k++) {
       Weight weight = column[(WEIGHTS + k) * width];

@@ -14,7 +14,7 @@ typedef struct {
   uint8_t* levels;
   float* line;
   void* memory;
-  int* indices;
+  int *indices, *wide;
   float *weights, *blend;
   Weight* entries[2];
   uint8_t* narrowed;
@@ -118,24 +118,32 @@ static inline void filter_row(Rows* rows, int y, bool quantise) {
   }
 }
 
-// Filters one stored row along x. `wide` has room for four ints for each of its pixels.
-static inline void narrow_row(const Rows* rows, int64_t y, int* restrict wide,
-                              uint8_t* restrict levels) {
+// Sets `wide` to a stored row times a weight, or adds that to it.
+static inline void weigh_row(const Rows* rows, int64_t y, int weight, bool adds) {
   const SamplingJob* job = rows->job;
   const uint8_t* restrict row = rows->image + y * job->source_stride[Y];
-  int64_t pitch = interleaved_pitch(job), width = job->stored[X], left = rows->left;
-  int64_t right = rows->right, length = pitch ? (width - 1) * pitch + job->channels : 0;
-  for (int64_t i = 0; i < length; i++) wide[i] = row[i];
+  int* restrict wide = rows->wide;
+  int64_t pitch = interleaved_pitch(job), width = job->stored[X], stride = job->source_stride[X];
+  for (int64_t i = 0, end = pitch ? (width - 1) * pitch + job->channels : 0; i < end; i++) {
+    wide[i] = (adds ? wide[i] : 0) + weight * row[i];
+  }
   for (int c = 0; !pitch && c < job->channels; c++) {
     const uint8_t* plane = row + c * job->source_channel_stride;
-    for (int64_t x = 0, stride = job->source_stride[X]; x < width; x++) {
-      wide[4 * x + c] = plane[x * stride];
+    for (int64_t x = 0; x < width; x++) {
+      wide[4 * x + c] = (adds ? wide[4 * x + c] : 0) + weight * plane[x * stride];
     }
   }
-  pitch = pitch ? pitch : 4;
+}
+
+// Filters the levels in `wide` along x.
+static inline void narrow(const Rows* rows, uint8_t* restrict levels) {
+  int64_t pitch = interleaved_pitch(rows->job) ? interleaved_pitch(rows->job) : 4;
+  int64_t left = rows->left, right = rows->right, fields = WEIGHTS + rows->job->taps[X];
+  const Weight* entries = rows->entries[X];
+  const int* wide = rows->wide;
   int* restrict sums = (int*)rows->line;
-  for (int64_t x = left, entry_size = WEIGHTS + job->taps[X]; x < right; x++) {
-    const Weight* entry = rows->entries[X] + x * entry_size;
+  for (int64_t x = left; x < right; x++) {
+    const Weight* entry = entries + x * fields;
     const int* pixels = wide + entry[FIRST_TAP].fixed * pitch;
     Sums sum = (Sums){0} + HALF_LEVEL;
     for (int k = 0, count = entry[TAP_COUNT].fixed; k < count; k++) {
@@ -149,18 +157,19 @@ static inline void narrow_row(const Rows* rows, int64_t y, int* restrict wide,
 static inline bool begin_with_tables(Rows* rows) {
   const SamplingJob* job = rows->job;
   int64_t y_fields = WEIGHTS + job->taps[Y], x_fields = WEIGHTS + job->taps[X];
-  int64_t width = job->size[X], words = y_fields + x_fields * width + 4 * (job->stored[X] + 1ll);
-  if (!(rows->memory = malloc(4 * (words + width * job->stored[Y])))) return false;
+  int64_t width = job->size[X], wide_size = 4 * (job->stored[X] + 1ll);
+  int64_t words = y_fields + x_fields * width + wide_size, kept = job->y_first ? 0 : job->stored[Y];
+  if (!(rows->memory = malloc(4 * (words + width * kept)))) return false;
   rows->entries[Y] = rows->memory;
   rows->entries[X] = rows->entries[Y] + y_fields;
-  int* wide = (int*)(rows->entries[X] + x_fields * width);
-  memset(wide, 0, 16 * (job->stored[X] + 1ll));
+  rows->wide = memset(rows->entries[X] + x_fields * width, 0, 4 * wide_size);
   rows->narrowed = (uint8_t*)rows->memory + 4 * words;
   for (int x = rows->left; x < rows->right; x++) {
     tabulate(job, X, x, true, rows->entries[X] + x * x_fields, 1);
   }
-  for (int64_t y = 0; y < job->stored[Y]; y++) {
-    narrow_row(rows, y, wide, rows->narrowed + 4 * width * y);
+  for (int64_t y = 0; y < kept; y++) {
+    weigh_row(rows, y, 1, false);
+    narrow(rows, rows->narrowed + 4 * width * y);
   }
   return true;
 }
@@ -168,11 +177,20 @@ static inline bool begin_with_tables(Rows* rows) {
 static inline void row_from_tables(Rows* rows, int y) {
   Weight* entry = rows->entries[Y];
   tabulate(rows->job, Y, y, true, entry, 1);
+  int first = entry[FIRST_TAP].fixed, count = entry[TAP_COUNT].fixed;
+  if (rows->job->y_first) {
+    for (int k = 0; k < count; k++) weigh_row(rows, first + k, entry[WEIGHTS + k].fixed, k);
+    int* restrict wide = rows->wide;
+    for (int64_t i = 0, end = 4ll * rows->job->stored[X]; i < end; i++) {
+      wide[i] = level_of(wide[i] + HALF_LEVEL);
+    }
+    return narrow(rows, rows->levels);
+  }
   int64_t begin = 4 * rows->left, end = 4 * rows->right, pitch = 4ll * rows->job->size[X];
   int* restrict sums = (int*)rows->line;
   for (int64_t i = begin; i < end; i++) sums[i] = HALF_LEVEL;
-  for (int k = 0; k < entry[TAP_COUNT].fixed; k++) {
-    const uint8_t* restrict row = rows->narrowed + (entry[FIRST_TAP].fixed + k) * pitch;
+  for (int k = 0; k < count; k++) {
+    const uint8_t* restrict row = rows->narrowed + (first + k) * pitch;
     int weight = entry[WEIGHTS + k].fixed;
     for (int64_t i = begin; i < end; i++) sums[i] += weight * row[i];
   }

@@ -1,7 +1,7 @@
 // Resize weights as Pillow and torch define them, tabulated once for each output row and column.
 //
-// Unlike DALI's filters they stop at the image's edge. Bytes are filtered along x, rounded, and
-// then filtered along y, in Pillow's fixed-point arithmetic, which gives its results bit for bit.
+// Unlike DALI's filters they stop at the image's edge. Bytes are filtered along one axis, rounded,
+// and then filtered along the other, in Pillow's fixed-point arithmetic and so with its results.
 #pragma once
 #include "sampling.h"
 

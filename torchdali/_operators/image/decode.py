@@ -48,6 +48,7 @@ class Decoder(Operator):
     moves_inputs: ClassVar[bool] = False
     sample_rank: ClassVar[int | None] = 1
     samplewise: ClassVar[bool] = True
+    as_pillow: ClassVar[bool] = False
     # These tune DALI's allocators and its cache of decoded images, not its results.
     former_arguments: ClassVar[dict[str, str | None]] = dict.fromkeys(
         [
@@ -72,7 +73,7 @@ class Decoder(Operator):
         """Crop ``view`` to the part that is wanted."""
 
     def run(self, call: Call, encoded: Batch, *inputs: Batch) -> Batch | ImageView:
-        images = EncodedImages(encoded, self.adjust_orientation)
+        images = EncodedImages(encoded, self.adjust_orientation, self.as_pillow)
         share = None if self.jpeg_fancy_upsampling else self.hw_decoder_load
 
         def decode(start: np.ndarray, size: np.ndarray, waves: int) -> Raster:
@@ -130,6 +131,17 @@ class Image(
             CUDA cores, but is slower, and the pixels differ slightly from Pillow's.
         jpeg_fancy_upsampling: insist on Pillow's pixels, whatever ``hw_decoder_load`` says.
     """
+
+
+class ImageAsPillow(Decoder):
+    """``Image.open(file).convert("RGB")``, with whatever formats and settings Pillow has."""
+
+    adjust_orientation: bool = False
+
+    as_pillow: ClassVar[bool] = True
+
+    def title(self) -> str:
+        return "decoding"
 
 
 class ImageCrop(

@@ -1,0 +1,58 @@
+"""Compares torchdali's transforms with torchvision's."""
+
+import numpy as np
+import PIL.Image
+import torch
+from torchvision.transforms import v2
+
+from support.images import picture
+from torchdali import transforms
+from torchdali._core.workspace import CPU
+from torchdali._graph.eager import shared_workspace
+from torchdali._transforms import dispatch
+
+SIZES = [(48, 64), (37, 29), (20, 75), (64, 64)]
+
+
+def tensors(sizes=SIZES, channels=3):
+    pictures = (picture(*size, seed=seed)[..., :channels] for seed, size in enumerate(sizes))
+    return [torch.from_numpy(pixels.copy()).permute(2, 0, 1).contiguous() for pixels in pictures]
+
+
+def in_form(images, form):
+    if form == "pillow":
+        return [v2.functional.to_pil_image(image) for image in images]
+    return [image / 255 for image in images] if form == "float" else images
+
+
+def device_of(backend):
+    return torch.device("cuda", 0) if backend.device == "gpu" else CPU
+
+
+def both(name, *args, **kwargs):
+    return [getattr(library, name)(*args, **kwargs) for library in (transforms, v2)]
+
+
+def run_on(backend, transform, inputs):
+    """The results, and how many samples took each path. Pillow's images go to the device too."""
+    device = device_of(backend)
+    counts = shared_workspace(device).paths
+    counts.clear()
+    return dispatch.call([transform], inputs, device=device), +counts
+
+
+def values(image):
+    if isinstance(image, PIL.Image.Image):
+        return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1).astype(float)
+    return image.cpu().double().numpy() * (255 if image.is_floating_point() else 1)
+
+
+def levels_apart(got, want):
+    """The difference of each value, on a scale of 0 to 255."""
+    assert len(got) == len(want)
+    for a, b in zip(got, want, strict=True):
+        assert isinstance(a, PIL.Image.Image) == isinstance(b, PIL.Image.Image)
+        assert getattr(a, "dtype", None) == getattr(b, "dtype", None)
+        assert values(a).shape == values(b).shape
+    pairs = zip(got, want, strict=True)
+    return np.concatenate([abs(values(a) - values(b)).ravel() for a, b in pairs])

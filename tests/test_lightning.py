@@ -1,0 +1,179 @@
+"""Lightning's loops, its checkpoints, and two real ranks."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import lightning
+import numpy as np
+import pytest
+import torch
+from support.datasets import write_numbered
+from support.training import Listener, iterator, make_trainer, recipe, source
+
+from torchdali import DataLoader, fn, pipeline_def
+from torchdali._loader.sharded import ExactShard, PipelineLoader, Share
+from torchdali.plugin.lightning import DALIDataModule, LastBatchPolicy
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+# On two ranks, one has three batches of four and the other one sample more.
+COUNT = 25
+EVERY = list(range(COUNT))
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    return write_numbered(tmp_path_factory.mktemp("numbered"), COUNT)
+
+
+def flat(batches):
+    return [label for batch in batches for label in batch]
+
+
+def data_for(kind, root, device="cpu"):
+    """The arguments of `fit`."""
+    if kind == "loader":
+        dataset = source("dataset", root)
+        loaders = DataLoader(dataset, 4, shuffle=True), DataLoader(dataset, 4)
+    elif kind == "iterator":
+        loaders = iterator(root, LastBatchPolicy.FILL), iterator(root, LastBatchPolicy.PARTIAL)
+    else:
+        data = source(kind, root, "mixed" if device == "gpu" else "cpu")
+        return {"datamodule": DALIDataModule(data, data, data, data, batch_size=4, num_threads=1)}
+    return dict(zip(["train_dataloaders", "val_dataloaders"], loaders, strict=True))
+
+
+@pytest.mark.parametrize("limit", [1.0, 3])
+@pytest.mark.parametrize("kind", ["dataset", "sharding factory", "loader", "iterator"])
+def test_three_epochs_with_sanity_validation_and_limits(device, root, kind, limit):
+    model, limits = Listener(), {"limit_val_batches": limit, "limit_train_batches": limit}
+    make_trainer(accelerator=device, max_epochs=3, **limits).fit(
+        model, **data_for(kind, root, device)
+    )
+    assert len(model.labels["sanity"]) == 2
+    for epoch in range(3):
+        train, val = model.labels[f"train{epoch}"], model.labels[f"val{epoch}"]
+        assert len(train) == len(val) == (3 if limit == 3 else 7)
+        if limit == 3:
+            assert len(set(flat(train))) == len(set(flat(val))) == 12
+        else:
+            assert sorted(set(flat(train))) == sorted(flat(val)) == EVERY
+    assert model.labels["train0"] != model.labels["train1"]
+
+
+@pytest.mark.parametrize("kind", ["dataset", "factory"])
+def test_testing_and_prediction_see_each_sample_once(root, kind):
+    model, trainer = Listener(), make_trainer()
+    trainer.test(model, **data_for(kind, root))
+    trainer.predict(model, **data_for(kind, root))
+    assert sorted(flat(model.labels["test0"])) == sorted(flat(model.labels["predict0"])) == EVERY
+
+
+def test_stages_may_be_left_out_and_outputs_named(root):
+    model = Listener()
+    module = DALIDataModule(lambda: recipe(root, batch_size=5), output_map=["x", "y"])
+    make_trainer(max_epochs=1).fit(model, module)
+    assert list(model.labels) == ["train0"]
+    assert list(next(iter(module.train_dataloader()))) == ["x", "y"]
+
+
+@pipeline_def(batch_size=4, num_threads=1)
+def without_a_reader():
+    numbers = fn.external_source([np.full((4, 1), n, np.float32) for n in range(7)], cycle="raise")
+    return numbers + fn.random.uniform(), numbers
+
+
+@pytest.mark.parametrize("limit", [1.0, 5])
+@pytest.mark.parametrize("kind", ["dataset", "sharding factory", "loader"])
+def test_resuming_from_checkpoints(root, tmp_path, kind, limit):
+    def fit(seed, path=None, callbacks=()):
+        lightning.seed_everything(seed, verbose=False)
+        model, settings = Listener(), {"enable_checkpointing": bool(callbacks)}
+        trainer = make_trainer(
+            max_epochs=3, limit_train_batches=limit, callbacks=list(callbacks), **settings
+        )
+        trainer.fit(model, **data_for(kind, root), ckpt_path=path)
+        return model, trainer.global_step
+
+    saving = lightning.pytorch.callbacks.ModelCheckpoint
+    by_step = saving(tmp_path, "{step}", save_top_k=-1, every_n_train_steps=1)
+    whole, steps = fit(0, callbacks=[by_step, saving(tmp_path, "{epoch}", save_top_k=-1)])
+    length = steps // 3
+    resumed, total = fit(1, tmp_path / f"step={length + 2}.ckpt")
+    assert total == steps
+    assert resumed.labels["train1"] == whole.labels["train1"][2:]
+    assert resumed.sums["train1"] == whole.sums["train1"][2:]
+    for name in ("epoch=0", f"step={length}"):
+        resumed, total = fit(1, tmp_path / f"{name}.ckpt")
+        assert total == steps
+        assert "train0" not in resumed.labels
+        assert len(set(flat(resumed.labels["train1"]))) == len(set(flat(whole.labels["train1"])))
+        if kind != "loader":
+            assert resumed.labels["train1"] == whole.labels["train1"]
+            assert resumed.sums["train2"] == whole.sums["train2"]
+
+
+def share(rank=0, ranks=1, batch_size=None):
+    return Share(rank, ranks, torch.device("cpu"), batch_size, 1)
+
+
+def test_a_pipeline_without_a_reader_resumes():
+    first, second = (
+        PipelineLoader(without_a_reader, share(), seed, LastBatchPolicy.FILL, None, False)
+        for seed in (1, 2)
+    )
+    assert len(list(first)) == 7
+    batches = iter(first)
+    next(batches), next(batches)
+    second.load_state_dict(first.state_dict())
+    assert [x.tolist() for x, _ in second] == [x.tolist() for x, _ in batches]
+    assert len(list(second)) == 7
+
+
+@pytest.mark.parametrize("ranks, batch_size", [(2, 4), (3, 8), (4, 1), (6, 2), (30, 3)])
+def test_shards_are_exact_and_even(root, ranks, batch_size):
+    shares = [share(rank, ranks, batch_size) for rank in range(ranks)]
+    kinds = [[ExactShard(source("dataset", root), s, batch_size) for s in shares]]
+    if ranks <= COUNT:
+        settings = 0, LastBatchPolicy.PARTIAL, None, True
+        kinds.append([PipelineLoader(source("factory", root), s, *settings) for s in shares])
+    for loaders in kinds * 2:
+        seen = [[labels.flatten().tolist() for _, labels in loader] for loader in loaders]
+        assert {len(batches) for batches in seen} == {len(loader) for loader in loaders}
+        assert len({len(batches) for batches in seen}) == 1
+        assert sorted(flat(flat(seen))) == EVERY
+        assert all(flat(seen)) or batch_size == 1 or ranks > COUNT
+
+
+def test_mistakes_are_named(root):
+    with pytest.raises(TypeError, match="function that returns a Pipeline"):
+        DALIDataModule(recipe(root))
+    with pytest.raises(ValueError, match="needs a `batch_size`"):
+        DALIDataModule(source("dataset", root)).train_dataloader()
+    with pytest.raises(ValueError, match="only apply to datasets"):
+        DALIDataModule(without_a_reader, shuffle=False)
+    with pytest.raises(ValueError, match="all 2 ranks would read the same samples"):
+        PipelineLoader(without_a_reader, share(0, 2), 0, LastBatchPolicy.FILL, None, False)
+
+
+def test_two_ranks_under_torchrun(root, tmp_path):
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"]
+    launch += ["--local-addr=127.0.0.1", "-m", "support.training", root, tmp_path]
+    search_path = os.pathsep.join([str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")])
+    environment = os.environ | {"PYTHONPATH": search_path, "GLOO_SOCKET_IFNAME": "lo"}
+    subprocess.run(launch, env=environment, check=True, timeout=240)
+    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
+    assert first.pop("pixels") != second.pop("pixels")
+    assert set(first["dataset"]) == {"sanity", "train0", "train1", "val0", "val1", "predict2"}
+    for kind, stages in first.items():
+        for stage, batches in stages.items():
+            others = second[kind][stage]
+            assert len(batches) == len(others)
+            if stage.startswith(("val", "predict")):
+                assert sorted(flat(batches + others)) == EVERY
+                assert all(batches + others) or kind == "iterator"
+            elif stage.startswith("train") and kind != "factory":
+                assert sorted(set(flat(batches + others))) == EVERY
+        assert stages.get("train0", 0) != stages.get("train1")

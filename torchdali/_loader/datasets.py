@@ -1,0 +1,193 @@
+"""Reads torchvision's datasets a batch at a time, without calling their ``__getitem__``."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+import torchvision
+from torch.utils.data import ConcatDataset, Subset
+from torchvision import datasets
+
+from torchdali._core.batch import Batch, volumes
+from torchdali._core.strings import StringTable
+from torchdali._core.workspace import Workspace
+from torchdali._kernels.files import FileReader, gather
+
+
+class NotFusable(Exception):
+    """torch's loader has to do the work. The message says why."""
+
+
+def _is_original(function: Any, name: str) -> bool:
+    """By name, so that a function which a user has patched in does not pass for the original."""
+    origin = f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', '')}"
+    return origin == name and not hasattr(function, "__wrapped__")
+
+
+def _reads_as(dataset: Any, base: type) -> bool:
+    """Whether indexing the dataset does what ``base`` does."""
+    own = getattr(type(dataset), "__getitem__", None) if isinstance(dataset, base) else None
+    batched = getattr(type(dataset), "__getitems__", None)
+    original = _is_original(own, f"{base.__module__}.{base.__name__}.__getitem__")
+    return original and batched is getattr(base, "__getitems__", None)
+
+
+class Leaf(ABC):
+    """A dataset that holds images itself."""
+
+    channels = 3
+
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+
+    @abstractmethod
+    def look_up(self, indices: np.ndarray) -> tuple[Any, list[Any]]:
+        """Where the images are, with one item for each, and their targets."""
+
+
+class Folder(Leaf):
+    def __init__(self, dataset: Any) -> None:
+        super().__init__(dataset)
+        loader, module = dataset.loader, datasets.folder.__name__
+        if _is_original(loader, f"{module}.default_loader"):
+            loader = (
+                datasets.folder.pil_loader if torchvision.get_image_backend() == "PIL" else None
+            )
+        if not _is_original(loader, f"{module}.pil_loader"):
+            raise NotFusable(f"the {type(dataset).__name__} has its own `loader`")
+
+    def look_up(self, indices: np.ndarray) -> tuple[Any, list[Any]]:
+        samples = self.dataset.samples
+        paths, targets = zip(*[samples[index] for index in indices.tolist()], strict=True)
+        return np.array(paths, object), list(targets)
+
+
+class Array(Leaf):
+    """Bytes in memory.
+
+    Args:
+        layout: of one image in ``data``.
+        casts: whether the dataset turns its targets into ``int``.
+    """
+
+    def __init__(self, dataset: Any, layout: str, targets: str, casts: bool) -> None:
+        super().__init__(dataset)
+        data = dataset.data
+        data = data.numpy() if isinstance(data, torch.Tensor) and data.is_cpu else data
+        if not isinstance(data, np.ndarray) or data.dtype != np.uint8:
+            raise NotFusable(f"the data of the {type(dataset).__name__} is not an array of uint8")
+        data = data[..., None] if data.ndim == 3 else np.moveaxis(data, 1 + layout.find("C"), -1)
+        self.channels = 1 if dataset.data.ndim == 3 else 3
+        if data.ndim != 4 or data.shape[3] != self.channels or not data.size:
+            raise NotFusable(f"the images of the {type(dataset).__name__} are not gray or RGB")
+        self.hwc, self._targets, self._casts = data, getattr(dataset, targets), casts
+
+    def lay_out(self, layout: str) -> None:
+        """It copies only if the images are not stored in that way."""
+        data = self.hwc if layout == "HWC" else self.hwc.transpose(0, 3, 1, 2)
+        self._data = data if data[0].flags.c_contiguous else np.ascontiguousarray(data)
+
+    def look_up(self, indices: np.ndarray) -> tuple[Any, list[Any]]:
+        data, targets = self._data, self._targets
+        places = np.empty((len(indices), 4), np.int64)
+        places[:, 0] = data.ctypes.data + data.strides[0] * _within(indices, len(data))
+        places[:, 1:] = data.shape[1:]
+        if targets is None:
+            return places, [None] * len(indices)
+        if self._casts and isinstance(targets, torch.Tensor | np.ndarray) and targets.ndim == 1:
+            return places, np.asarray(targets)[indices].astype(np.int64).tolist()
+        chosen = [targets[index] for index in indices.tolist()]
+        return places, list(map(int, chosen)) if self._casts else chosen
+
+
+_ARRAYS = {
+    datasets.CIFAR10: ("HWC", "targets", False),
+    datasets.MNIST: ("HW", "targets", True),
+    datasets.USPS: ("HW", "targets", True),
+    datasets.SVHN: ("CHW", "labels", True),
+    datasets.STL10: ("CHW", "labels", True),
+}
+# Gives the leaf of each index, and the index within that leaf.
+_Locator = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+def _within(indices: np.ndarray, size: int) -> np.ndarray:
+    if (outside := (indices < -size) | (indices >= size)).any():
+        raise IndexError(f"index {indices[outside][0]} is out of range for {size} samples")
+    return np.where(indices < 0, indices + size, indices)
+
+
+class ImageIndex:
+    """The images of a dataset, through any nesting of ``Subset`` and ``ConcatDataset``.
+
+    Attributes:
+        layout: of the arrays that ``read`` gives, or empty for encoded files.
+    """
+
+    def __init__(self, dataset: Any) -> None:
+        self.leaves: list[Leaf] = []
+        self._locate = self._visit(dataset)
+        if len({(type(leaf), leaf.channels) for leaf in self.leaves}) > 1:
+            raise NotFusable("the concatenated datasets hold different kinds of images")
+        arrays = [leaf for leaf in self.leaves if isinstance(leaf, Array)]
+        self.layout = "" if not arrays else "HWC" if arrays[0].hwc[0].flags.c_contiguous else "CHW"
+        for array in arrays:
+            array.lay_out(self.layout)
+
+    def _visit(self, dataset: Any) -> _Locator:
+        if _reads_as(dataset, Subset):
+            inner, chosen = self._visit(dataset.dataset), np.asarray(dataset.indices)
+            if chosen.ndim != 1 or chosen.dtype.kind not in "iu":
+                raise NotFusable("the indices of the Subset are not a list of integers")
+            return lambda indices: inner(chosen[indices].astype(np.int64))
+        if _reads_as(dataset, ConcatDataset):
+            return _concatenated([*map(self._visit, dataset.datasets)], dataset.cumulative_sizes)
+        number = len(self.leaves)
+        self.leaves.append(_leaf(dataset))
+        return lambda indices: (np.full(len(indices), number), indices)
+
+    def look_up(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[Any]]:
+        """For each index: its leaf, where its image is, and its transformed target."""
+        owners, indices = self._locate(indices)
+        groups = [np.flatnonzero(owners == number) for number in range(len(self.leaves))]
+        places, targets = [], []
+        for leaf, group in zip(self.leaves, groups, strict=True):
+            if len(group):
+                found, given = leaf.look_up(indices[group])
+                change = leaf.dataset.target_transform
+                places.append(found)
+                targets += given if change is None else [change(target) for target in given]
+        if len(places) == 1:
+            return owners, places[0], targets
+        order = np.concatenate(groups).argsort()
+        return owners, np.concatenate(places)[order], [targets[at] for at in order.tolist()]
+
+    def read(self, places: np.ndarray, workspace: Workspace) -> Batch:
+        if not self.layout:
+            return FileReader("").read(StringTable.of(places.tolist()), workspace)
+        shapes = places[:, 1:]
+        buffer, offsets = gather(places[:, 0], volumes(shapes), workspace)
+        return Batch(buffer, shapes, self.layout, None, offsets)
+
+
+def _leaf(dataset: Any) -> Leaf:
+    if _reads_as(dataset, datasets.DatasetFolder):
+        return Folder(dataset)
+    for base, storage in _ARRAYS.items():
+        if _reads_as(dataset, base):
+            return Array(dataset, *storage)
+    raise NotFusable(f"{type(dataset).__name__} has its own way to make a sample")
+
+
+def _concatenated(parts: list[_Locator], ends: list[int]) -> _Locator:
+    def locate(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        indices = _within(indices, ends[-1])
+        numbers, owners = np.searchsorted(ends, indices, "right"), np.empty_like(indices)
+        for number, start in enumerate([0, *ends[:-1]]):
+            if (own := numbers == number).any():
+                owners[own], indices[own] = parts[number](indices[own] - start)
+        return owners, indices
+
+    return locate

@@ -1,0 +1,200 @@
+"""Epochs in which the engine does everything, from the files or arrays to the finished batch."""
+
+import itertools
+from array import array
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import default_collate
+
+from torchdali._engine.executor import GROUPS_AHEAD, Outcome
+from torchdali._loader.batches import to_device
+from torchdali._loader.datasets import ImageIndex
+from torchdali._loader.epoch import Epoch, Runtime
+from torchdali._loader.order import Order, UnhurriedShuffle
+from torchdali._loader.recipe import Graph, Recipe
+
+# Images in memory are small, and only far larger groups of them hide the cost of planning.
+_ARRAY_SCALE = 8
+
+
+@dataclass
+class _Wave:
+    """Some batches that run together.
+
+    Attributes:
+        targets: of each batch that the user has not had yet.
+        has_labels: the targets are integers, which the engine sends to the device.
+    """
+
+    start: Callable[[], Future[list[Outcome]]]
+    targets: deque[list[Any]]
+    has_labels: bool = False
+    future: Future[list[Outcome]] | None = None
+
+
+def _failed(error: Exception) -> _Wave:
+    future: Future[list[Outcome]] = Future()
+    future.set_result([error])
+    return _Wave(lambda: future, deque([[]]))
+
+
+class FusedEpoch(Epoch):
+    def __init__(
+        self,
+        loader: Any,
+        runtime: Runtime,
+        order: Order,
+        index: ImageIndex,
+        recipe: Recipe,
+        seed: int,
+    ) -> None:
+        self._waves: deque[_Wave] = deque()
+        self._plans: deque[Future[Any]] = deque(maxlen=2 * GROUPS_AHEAD + 2)
+        super().__init__(loader, runtime, order)
+        self._index, self._recipe = index, recipe
+        self._graph = Graph(recipe, not index.layout, self._layout, seed)
+        self._unplanned: deque[Any] = deque()
+        self._planned_samples = 0
+        # Groups start small and double, so that the first batch of an epoch comes soon.
+        self._most_waves = 1
+        self._torch_reads_ahead = loader.num_workers * (loader.prefetch_factor or 0)
+
+    def __del__(self) -> None:
+        for future in (*(wave.future for wave in self._waves), *self._plans):
+            if future is not None:
+                future.cancel()
+
+    def fill(self) -> None:
+        """Plan ahead, and keep some waves running."""
+        depth, waves = self._runtime.depth, self._waves
+        while len(waves) < depth + GROUPS_AHEAD * (self._most_waves // 2) * (self._most_waves > 2):
+            if not self._plan_group():
+                break
+            self._start_waves()
+        self._start_waves()
+        if isinstance(shuffle := self._order.source, UnhurriedShuffle):
+            shuffle.catch_up(self._order.delivered + self._torch_reads_ahead)
+
+    def _start_waves(self) -> None:
+        for wave in itertools.islice(self._waves, self._runtime.depth):
+            wave.future = wave.future or wave.start()
+
+    def _take_indices(self, count: int) -> None:
+        try:
+            while len(self._unplanned) < count:
+                self._unplanned.append(list(next(self._order)))
+        except StopIteration:
+            pass
+        except Exception as error:  # It is raised in its turn, after the good batches before it.
+            self._unplanned.append(error)
+
+    def _plan_group(self) -> bool:
+        """Returns whether there was anything left."""
+        unplanned, executor = self._unplanned, self._runtime.executor
+        self._take_indices(1)
+        if not unplanned:
+            return False
+        if isinstance(unplanned[0], Exception):
+            self._waves.append(_failed(unplanned.popleft()))
+            return True
+        size = len(unplanned[0])
+        batches, waves = executor.grouping(size or 1, _ARRAY_SCALE if self._index.layout else 1)
+        waves = min(waves, self._most_waves)
+        self._most_waves = 2 * waves
+        self._take_indices(batches * waves)
+        candidates = itertools.islice(unplanned, batches * waves)
+        alike = len(
+            [*itertools.takewhile(lambda b: isinstance(b, list) and len(b) == size, candidates)]
+        )
+        batches, waves = min(batches, alike), max(alike // batches, 1)
+        try:
+            self._plan(batches, waves, size)
+        except Exception:
+            for _ in range(
+                batches * waves
+            ):  # Only the batch with the bad index or target may fail.
+                try:
+                    self._plan(1, 1, size)
+                except Exception as error:
+                    self._waves.append(_failed(error))
+                    self._planned_samples += len(unplanned.popleft())
+        return True
+
+    def _plan(self, batches: int, waves: int, size: int) -> None:
+        if not size:
+            raise ValueError("the batch sampler gave an empty batch")
+        chosen = itertools.islice(self._unplanned, batches * waves)
+        indices = np.frombuffer(array("q", list(itertools.chain.from_iterable(chosen))), np.int64)
+        leaves, places, targets = self._index.look_up(indices)
+        has_labels = set(map(type, targets)) <= {int, np.int64}
+        labels = np.frombuffer(array("q", targets), np.int64) if has_labels else leaves
+        position = self._order.skipped + self._planned_samples
+        work = self._graph.work(self._index.read, places, leaves, labels, position)
+        executor = self._runtime.executor
+        starts = [partial(executor.submit, work, batches)]
+        if waves > 1:
+            self._plans.append(plan := executor.plan(work, waves))
+            starts = [
+                partial(executor.submit_planned, plan, work, i, waves, batches)
+                for i in range(waves)
+            ]
+        by_batch = (targets[at : at + size] for at in range(0, len(targets), size))
+        self._waves += [
+            _Wave(s, deque(itertools.islice(by_batch, batches)), has_labels) for s in starts
+        ]
+        self._planned_samples += len(indices)
+        for _ in range(batches * waves):
+            self._unplanned.popleft()
+
+    def _next_batch(self) -> Any:
+        if not self._waves:
+            self.fill()
+        if not self._waves:
+            if isinstance(shuffle := self._order.source, UnhurriedShuffle):
+                shuffle.catch_up(self._order.delivered + 1)
+            raise StopIteration
+        wave = self._waves[0]
+        assert wave.future is not None
+        # Wait first, so that Ctrl-C does not lose the batch.
+        outcome, targets = self._wait(wave.future).pop(0), wave.targets.popleft()
+        self._order.deliver()
+        if not wave.targets:
+            self._waves.popleft()
+        self.fill()
+        return self._assemble(outcome, targets, wave.has_labels)
+
+    def _assemble(self, outcome: Outcome, targets: list[Any], has_labels: bool) -> Any:
+        recipe, device = self._recipe, self._runtime.device
+        is_default = self._loader.collate_fn is default_collate
+        images = self._images(outcome, recipe.form, stack=is_default)
+        assert not isinstance(outcome, Exception)
+        if not is_default:
+            batch = self._collate(list(zip(images, targets, strict=True)))
+            return self._finish(to_device(batch, device), recipe.remaining)
+        if isinstance(images, list) and not recipe.remaining:
+            raise RuntimeError(_unequal_sizes(images, outcome))
+        column: Any = tuple(targets)  # As torch's transposing leaves them.
+        batch = [images, outcome[1].data if has_labels else default_collate(column)]
+        if not has_labels or device != self._runtime.workspace.device:
+            batch = to_device(batch, device)
+        elif device.type == "cpu" and self._loader.pin_memory and torch.cuda.is_available():
+            batch = [
+                part.pin_memory() if isinstance(part, torch.Tensor) else part for part in batch
+            ]
+        return self._finish(batch, recipe.remaining, [batch[0]] if recipe.remaining else ())
+
+
+def _unequal_sizes(images: list[torch.Tensor], outcome: Any) -> str:
+    other = next(at for at, image in enumerate(images) if image.shape != images[0].shape)
+    found = (
+        f"{list(images[at].shape)} for {outcome[0].source(at) or f'sample {at}'}"
+        for at in (0, other)
+    )
+    return f"a batch needs images of equal size, but got {' and '.join(found)}; resize or crop them"

@@ -1,0 +1,249 @@
+"""The loader that users hold: its arguments, its routes and its saved state."""
+
+import copy
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch.utils import data
+
+from torchdali._core.workspace import CPU
+from torchdali._engine.pipeline import available_cores
+from torchdali._engine.trainers import lightning_has_ended_the_epoch
+from torchdali._loader.collating import Collator
+from torchdali._loader.datasets import ImageIndex, NotFusable
+from torchdali._loader.epoch import Epoch, Runtime
+from torchdali._loader.explanation import describe_fused, describe_relayed
+from torchdali._loader.fused import FusedEpoch
+from torchdali._loader.order import Order, UnhurriedShuffle, rank
+from torchdali._loader.randomness import Randomness
+from torchdali._loader.recipe import Recipe
+from torchdali._loader.relayed import RelayedEpoch, Workers
+from torchdali._transforms.catalogue import flatten
+
+_Sample = TypeVar("_Sample", covariant=True)
+_STATE_VERSION = 1
+
+
+class DataLoader(data.DataLoader[_Sample]):
+    """torch's ``DataLoader``, with batches that are made on the device.
+
+    torchvision's image folders and array datasets run as one fused pipeline, on threads. Any other
+    dataset runs in torch's loader, and its batches are prefetched to the device. ``explain`` says
+    which it is. The batches, their order and their number are torch's either way.
+
+    Args:
+        num_workers: for a fused pipeline, its threads; 0 means one for each core.
+        device: where batches go; by default the current CUDA device, or else the CPU.
+        transform: runs on the device, after the dataset's own. Transforms of torchvision's kind
+            get the whole batch, so MixUp works; any other callable gets the images alone.
+        memory_format: of the images, such as ``torch.channels_last``.
+    """
+
+    def __init__(
+        self,
+        dataset: data.Dataset[_Sample],
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: data.Sampler[Any] | Iterable[Any] | None = None,
+        batch_sampler: data.Sampler[list[Any]] | Iterable[list[Any]] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None,
+        multiprocessing_context: Any = None,
+        generator: torch.Generator | None = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+        device: torch.device | str | int | None = None,
+        transform: Callable[..., Any] | None = None,
+        memory_format: torch.memory_format | None = None,
+    ) -> None:
+        batching = batch_size, shuffle, sampler, batch_sampler, num_workers, collate_fn
+        working = timeout, worker_init_fn, multiprocessing_context, generator
+        super().__init__(
+            dataset,
+            *batching,
+            pin_memory,
+            drop_last,
+            *working,
+            prefetch_factor=prefetch_factor,
+            persistent_workers=persistent_workers,
+            pin_memory_device=pin_memory_device,
+            in_order=in_order,
+        )
+        if transform is not None and not callable(transform):
+            raise TypeError(f"`transform` must be callable, but is {transform!r:.200}")
+        if not isinstance(memory_format, torch.memory_format | None):
+            raise TypeError(f"`memory_format` must be one of torch's, but is {memory_format!r}")
+        self.device = None if device is None else torch.device(device)
+        self.transform, self.memory_format = transform, memory_format
+        self._runtime: Runtime | None = None
+        self._workers: Workers | None = None
+        self._order: Order | None = None
+        self._resumed: dict[str, Any] | None = None
+        self._seed: int | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_runtime": None, "_workers": None, "_order": None}
+
+    def _target(self) -> torch.device:
+        """It is chosen late, because trainers select their GPU after loaders are made."""
+        device = self.device or (torch.device("cuda") if torch.cuda.is_available() else CPU)
+        device = torch.device(device)
+        if device.type != "cuda":
+            return CPU if device.type == "cpu" else device
+        if not torch.cuda.is_available():
+            raise RuntimeError(f"the loader's device is {device}, but CUDA is not available")
+        return (
+            device
+            if device.index is not None
+            else torch.device("cuda", torch.cuda.current_device())
+        )
+
+    def _current_runtime(self) -> Runtime:
+        wanted = self._target(), self.num_workers or available_cores(), self.prefetch_factor or 2
+        old = self._runtime
+        if old is None or (old.device, old.threads, old.depth, old.process) != (
+            *wanted,
+            os.getpid(),
+        ):
+            self._runtime, self._workers = Runtime(*wanted), None
+        assert self._runtime is not None
+        return self._runtime
+
+    def _fusion(self) -> tuple[ImageIndex, Recipe]:
+        if isinstance(self.dataset, data.IterableDataset):
+            raise NotFusable("it is an IterableDataset")
+        if self.batch_sampler is None:
+            raise NotFusable("`batch_size` is None")
+        index = ImageIndex(self.dataset)
+        return index, Recipe.of(index, flatten(self.transform))
+
+    def explain(self) -> str:
+        """Say what runs where, and why, for the next epoch."""
+        try:
+            return describe_fused(self, self._current_runtime(), *self._fusion())
+        except NotFusable as reason:
+            return describe_relayed(self, self._current_runtime(), str(reason))
+
+    def _new_order(self, source: Any, saved: dict[str, Any] | None) -> Order:
+        indexed = not isinstance(self.dataset, data.IterableDataset)
+        randomness = Randomness(self.generator, self._index_sampler if indexed else None)
+        return Order(source, randomness, saved, indexed)
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        """Start an epoch, with the dataset and the transforms as they are now."""
+        runtime = self._current_runtime()
+        saved = self._resumed or (self._order.unused_state if self._order is not None else None)
+        try:
+            fusion = self._fusion()
+        except NotFusable:
+            fusion = None
+        self._resumed = None
+        return (
+            self._relay(runtime, saved) if fusion is None else self._fuse(runtime, saved, *fusion)
+        )
+
+    def _fuse(
+        self, runtime: Runtime, saved: dict[str, Any] | None, index: ImageIndex, recipe: Recipe
+    ) -> Epoch:
+        batches: Any = self.batch_sampler
+        source = UnhurriedShuffle(batches) if UnhurriedShuffle.suits(batches) else batches
+        self._order = order = self._new_order(source, saved)
+        # These calls draw random numbers exactly as torch's iterators do, to keep their order.
+        with order.starting():
+            iter(order)
+            if not (self.persistent_workers and self._seed is not None):
+                self._seed = int(
+                    torch.empty((), dtype=torch.int64, device=CPU).random_(generator=self.generator)
+                )
+                if self.num_workers:
+                    iter(order)
+            else:
+                self._seed += 1
+        epoch = FusedEpoch(self, runtime, order, index, recipe, self._seed_of_rank(saved))
+        if self.num_workers:
+            epoch.fill()
+        return epoch
+
+    def _relay(self, runtime: Runtime, saved: dict[str, Any] | None) -> Epoch:
+        steps = flatten(self.transform)
+        collator = Collator(self.collate_fn, self.batch_sampler is not None, bool(steps))
+        is_reused, workers = (
+            self._workers is not None,
+            self._workers or Workers(self, collator, runtime.device),
+        )
+        self._workers = workers if self.persistent_workers else None
+        is_iterable = isinstance(self.dataset, data.IterableDataset)
+        source = workers.loader if is_iterable else self._index_sampler
+        self._order = workers.indices.order = order = self._new_order(source, saved)
+        with order.starting():
+            batches = iter(order if is_iterable else workers.loader)
+        # Persistent workers leave the generators alone, so these may be as in the last epoch.
+        self._seed = (self._seed or 0) + 1 if is_reused else order.entropy()
+        return RelayedEpoch(self, runtime, order, batches, steps, self._seed_of_rank(saved))
+
+    def _seed_of_rank(self, saved: dict[str, Any] | None) -> int:
+        """Ranks that share ``torch.manual_seed`` should still augment differently."""
+        if saved is not None and saved["first_draw"] is not None:
+            self._seed = saved["seed"]
+        sequence = np.random.SeedSequence([self._seed or 0, rank()])
+        return int(sequence.generate_state(1, np.uint64)[0])
+
+    def _shape(self) -> dict[str, Any]:
+        sized = not isinstance(self.dataset, data.IterableDataset) and hasattr(
+            self.dataset, "__len__"
+        )
+        samples = len(self.dataset) if sized else None  # type: ignore[arg-type]
+        return {"samples": samples, "batch_size": getattr(self.batch_sampler, "batch_size", None)}
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the newest epoch stands, as plain data. After its end, the start of the next."""
+        if self._resumed is not None:
+            return copy.deepcopy(self._resumed)
+        order = self._order
+        if lightning_has_ended_the_epoch() and order is not None:
+            # After a restart, Lightning only calls set_epoch once the epoch has begun.
+            progress = self._new_order(None, None).state(has_begun=False)
+            epochs = order.state()["sampler_epochs"]
+            progress["sampler_epochs"] = [None if epoch is None else epoch + 1 for epoch in epochs]
+        elif order is None or order.is_over:
+            progress = self._new_order(None, None).state(has_begun=False)
+        else:
+            progress = order.state()
+        return {
+            "version": _STATE_VERSION,
+            **self._shape(),
+            "seed": self._seed,
+            **copy.deepcopy(progress),
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Make the next ``iter()`` continue from there."""
+        if state_dict.get("version") != _STATE_VERSION:
+            raise ValueError(
+                f"this is not a DataLoader state of version {_STATE_VERSION}: its version is "
+                f"{state_dict.get('version')!r}"
+            )
+        if state_dict["batches"]:
+            for name, value in self._shape().items():
+                if state_dict[name] != value:
+                    raise ValueError(
+                        f"the state is from another loader: `{name}` was {state_dict[name]}, "
+                        f"but is {value}"
+                    )
+            if not self.in_order and self.num_workers:
+                raise ValueError("an epoch cannot be resumed with in_order=False")
+        self._resumed, self._seed, self._workers = (
+            copy.deepcopy(state_dict),
+            state_dict["seed"],
+            None,
+        )

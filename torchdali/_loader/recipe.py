@@ -1,0 +1,148 @@
+"""Decides which transforms of a loader run fused in the engine, and builds that program."""
+
+import copy
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torchvision.transforms import v2
+
+from torchdali._core.batch import Batch
+from torchdali._engine.executor import Work
+from torchdali._engine.program import Program
+from torchdali._graph import scope
+from torchdali._graph.source import Portion, Source
+from torchdali._loader.datasets import ImageIndex, NotFusable
+from torchdali._operators.image.decode import ImageAsPillow
+from torchdali._transforms import catalogue
+from torchdali._transforms.dispatch import is_known
+from torchdali._transforms.operator import Transform, expects_pillow
+from torchdali._transforms.scene import Form, NotBatchable, Scene
+
+
+class _Samples(Source):
+    samplewise: ClassVar[bool] = True
+
+    def title(self) -> str:
+        return "reading"
+
+    def output_count(self) -> int:
+        return 3
+
+
+def _settings(value: Any) -> Any:
+    """What a transform is made of, in a form that can be compared."""
+    if isinstance(value, list | tuple | torch.nn.ModuleList | torch.nn.Sequential):
+        return [_settings(item) for item in value]
+    if isinstance(value, torch.Tensor | np.ndarray):
+        return value.tolist()
+    if not callable(value):
+        return value
+    public = {name: _settings(item) for name, item in vars(value).items() if name[0] != "_"}
+    return type(value), public, _settings(catalogue.members(value))
+
+
+def _common_ending(lists: list[list[Any]]) -> int:
+    columns = zip(*(map(_settings, reversed(steps)) for steps in lists), strict=False)
+    return len([*itertools.takewhile(lambda row: all(x == row[0] for x in row), columns)])
+
+
+def _dry_run(parts: Sequence[Any], steps: Sequence[Any], channels: int) -> Form:
+    """The form that the transforms give. Raises ``NotFusable`` if the engine cannot run them."""
+    scene = Scene(np.zeros((0, 2), np.int64), Form.pillow(channels), lambda n: np.zeros((0, n)))
+    try:
+        Transform(steps=steps, parts=parts, as_pillow=True).draw(scene, np.zeros(0))
+    except NotBatchable as reason:
+        raise NotFusable(str(reason)) from None
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise NotFusable(f"a transform fails on these images ({error})") from None
+    return scene.form
+
+
+class Recipe:
+    """What happens to Pillow's images, fixed at the start of an epoch.
+
+    Args:
+        lists: the transforms of each leaf of the dataset.
+        batch_steps: the loader's own. The known ones at its start join the others.
+
+    Attributes:
+        remaining: the loader's steps that run on finished batches.
+        form: of the fused result.
+    """
+
+    def __init__(self, lists: list[list[Any]], batch_steps: list[Any], channels: int) -> None:
+        shared = _common_ending(lists) if len(lists) > 1 else len(lists[0])
+        parts = [steps[: len(steps) - shared] for steps in lists]
+        steps = lists[0][len(parts[0]) :]
+        if _dry_run(parts, steps, channels).is_pillow and not expects_pillow(batch_steps):
+            steps = [*steps, v2.PILToTensor()]
+        for count in range(len([*itertools.takewhile(is_known, batch_steps)]), -1, -1):
+            try:
+                self.form = _dry_run(parts, steps + batch_steps[:count], channels)
+                break
+            except NotFusable:
+                continue
+        self.parts, self.steps = copy.deepcopy((parts, steps + batch_steps[:count]))
+        self.remaining = batch_steps[count:]
+
+    @classmethod
+    def of(cls, index: ImageIndex, batch_steps: list[Any]) -> "Recipe":
+        lists = [catalogue.flatten(leaf.dataset.transform) for leaf in index.leaves]
+        for step in itertools.chain(*lists):
+            if (unknown := catalogue.first_unknown(step)) is not None:
+                raise NotFusable(
+                    f"torchdali does not know the transform {catalogue.name_of(unknown)}"
+                )
+        recipe = cls(lists, batch_steps, index.leaves[0].channels)
+        if recipe.form.is_pillow or not (batch_steps or all(map(expects_pillow, lists))):
+            raise NotFusable("the samples are Pillow's images and not tensors")
+        return recipe
+
+    def names(self) -> list[str]:
+        return [catalogue.name_of(step) for step in (*itertools.chain(*self.parts), *self.steps)]
+
+
+class Graph:
+    """A recipe as a program of the engine. Its outputs are the images and the labels."""
+
+    def __init__(self, recipe: Recipe, decodes: bool, layout: str, seed: int) -> None:
+        scope.push(None)  # The user may be defining a pipeline.
+        try:
+            images, leaves, labels = _Samples().record()
+            self._source = images._source
+            images = ImageAsPillow.create(device="mixed").record(images) if decodes else images
+            settings = {"steps": recipe.steps, "parts": recipe.parts, "output_layout": layout}
+            transform = Transform.create(device="gpu", as_pillow=True, **settings)
+            outputs = [transform.record(images, leaves), labels.gpu()]
+        finally:
+            scope.pop()
+        for node in (self._source, images._source, outputs[0]._source):
+            node.origin = None
+        self._program = Program(outputs, (), seed, fuse=True)
+
+    def work(
+        self,
+        read: Callable[..., Batch],
+        places: Any,
+        leaves: np.ndarray,
+        labels: np.ndarray,
+        position: int,
+    ) -> Work:
+        """``read`` takes a run of ``places`` and a workspace, on any thread."""
+
+        def portion(places: Any, *columns: np.ndarray) -> Portion:
+            return Portion(
+                len(places),
+                lambda call: [
+                    read(places, call.workspace),
+                    *(Batch.from_dense(torch.from_numpy(column)) for column in columns),
+                ],
+                lambda run: portion(places[run], *(column[run] for column in columns)),
+            )
+
+        return Work(
+            self._program, {self._source: portion(places, leaves, labels)}, len(places), position
+        )

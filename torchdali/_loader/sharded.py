@@ -1,0 +1,213 @@
+"""One rank's share of a pipeline or a dataset, for a trainer whose ranks must stay in step."""
+
+import inspect
+import itertools
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DistributedSampler
+
+from torchdali._core.errors import ArgumentError
+from torchdali._engine.epochs import LastBatchPolicy
+from torchdali._engine.iterator import EpochIterator
+from torchdali._engine.pipeline import Pipeline
+from torchdali._engine.trainers import lightning_has_ended_the_epoch
+from torchdali._loader.batches import map_leaves
+from torchdali._loader.loader import DataLoader
+from torchdali._operators.sources.reader import Reader
+
+_STATE_VERSION = 1
+
+
+@dataclass
+class Share:
+    """Where a loader runs, and how."""
+
+    rank: int
+    ranks: int
+    device: torch.device
+    batch_size: int | None
+    num_threads: int | None
+
+
+def _make_pipeline(
+    factory: Callable[..., Pipeline], share: Share, seed: int, pads: bool
+) -> Pipeline:
+    settings = {"batch_size": share.batch_size, "num_threads": share.num_threads}
+    settings = {name: value for name, value in settings.items() if value is not None}
+    device_id = share.device.index if share.device.type == "cuda" else None
+    shard = {"shard_id": share.rank, "num_shards": share.ranks}
+    offered = settings | shard | {"device_id": device_id}
+    parameters = inspect.signature(factory).parameters
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    offered |= {"seed": seed} if "seed" in parameters else {}
+    given = {name: value for name, value in offered.items() if takes_any or name in parameters}
+    pipe = factory(**given)
+    if not isinstance(pipe, Pipeline):
+        raise TypeError(f"a pipeline factory must return a Pipeline, but gave {pipe!r:.200}")
+    if pipe._built is None:
+        pipe._settings.update(
+            settings, device_id=device_id, seed=seed if pipe.seed is None else pipe.seed
+        )
+        pipe._define()
+        for node in pipe._recorded:
+            if isinstance(reader := node.operator, Reader):
+                if not reader.has("shard_id", "num_shards"):
+                    vars(reader).update(shard)
+                if pads:  # The padding is cut off again. Without it, passes would overlap.
+                    vars(reader)["pad_last_batch"] = True
+    shards = {meta["number_of_shards"] for meta in pipe.reader_meta().values()}
+    if share.ranks > 1 and (shards or {share.ranks * ("shard_id" in given)}) != {share.ranks}:
+        raise ArgumentError(
+            f"all {share.ranks} ranks would read the same samples; let the pipeline's factory take "
+            "`shard_id` and `num_shards`, and pass them to its source"
+        )
+    return pipe
+
+
+class PipelineLoader:
+    """A pipeline's batches as a list of tensors, or as a dict with the keys of ``output_map``.
+
+    Each ``iter()`` starts a clean epoch, unless the pipeline has no reader to say how long it is.
+    """
+
+    def __init__(
+        self,
+        factory: Callable[..., Pipeline],
+        share: Share,
+        seed: int,
+        policy: LastBatchPolicy,
+        output_map: Sequence[str] | None,
+        evaluates: bool,
+    ) -> None:
+        self._factory, self._share, self._policy = factory, share, policy
+        self._output_map, self._evaluates = output_map, evaluates
+        self._open(seed)
+
+    def _open(self, seed: int) -> None:
+        self._seed = seed
+        own_seed = int(np.random.SeedSequence([seed, self._share.rank]).generate_state(1)[0])
+        pipe = _make_pipeline(self._factory, self._share, own_seed, self._evaluates)
+        if self._output_map is not None and len(self._output_map) != pipe.num_outputs:
+            raise ArgumentError(
+                f"`output_map` is {self._output_map}, but there are {pipe.num_outputs} outputs"
+            )
+        reader = next(iter(pipe.reader_meta()), None)
+        with warnings.catch_warnings():
+            if self._evaluates:
+                warnings.filterwarnings("ignore", "some epochs end with an empty batch")
+            self._steps = EpochIterator(pipe, -1, reader, True, None, False, self._policy, False)
+
+    @property
+    def has_epochs(self) -> bool:
+        return self._steps.size > 0
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def __iter__(self) -> Iterator[Any]:
+        steps = self._steps
+        if steps._started and self.has_epochs:
+            steps._skip()
+            steps.reset()
+        batches = _none_empty(self._batches()) if self._evaluates else self._batches()
+        if self._output_map is None:
+            return batches
+        return (dict(zip(self._output_map, batch, strict=True)) for batch in batches)
+
+    def _batches(self) -> Iterator[list[Any]]:
+        while True:
+            try:
+                ((outputs, count),) = self._steps._next_step()
+            except StopIteration:
+                return
+            yield [(o.dense() if o.is_uniform else o.samples())[:count] for o in outputs]
+
+    def state_dict(self) -> dict[str, Any]:
+        epochs, steps = self._steps._epochs_done, self._steps._steps_done
+        if steps and self.has_epochs and lightning_has_ended_the_epoch():
+            epochs, steps = epochs + 1, 0
+        position = {"epochs": epochs, "steps": steps, "seed": self._seed}
+        return {"version": _STATE_VERSION, **self._shape(), **position}
+
+    def _shape(self) -> dict[str, Any]:
+        sizes = self._steps._pipes[0].reader_meta().values()
+        samples = [meta["epoch_size"] for meta in sizes]
+        return {
+            "samples": samples,
+            "batch_size": self._steps.batch_size,
+            "ranks": self._share.ranks,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state.get("version") != _STATE_VERSION or "epochs" not in state:
+            raise ValueError(f"this is not a pipeline loader's state of version {_STATE_VERSION}")
+        if state["steps"] and any(state[name] != now for name, now in self._shape().items()):
+            raise ValueError(
+                f"an epoch that was saved as {state} cannot go on with {self._shape()}"
+            )
+        self._open(state["seed"])
+        self.skip(state["epochs"], state["steps"])
+
+    def skip(self, epochs: int, steps: int = 0) -> None:
+        """Advance the sources. No other operator runs for that."""
+        for _ in range(epochs):
+            self._steps._skip()
+            self._steps._start_next_epoch()
+        self._steps._skip(steps)
+
+
+def _none_empty(batches: Iterator[list[Any]]) -> Iterator[list[Any]]:
+    """A shard that is one sample short may end in an empty batch. Split the one before instead."""
+    held = next(batches, None)
+    for batch in batches if held is not None else ():
+        assert held is not None
+        if not len(batch[0]) and (half := len(held[0]) // 2):
+            held, batch = [part[:-half] for part in held], [part[-half:] for part in held]
+        yield held
+        held = batch
+    if held is not None:
+        yield held
+
+
+class EpochSampler(DistributedSampler[int]):
+    """Makes a loader's augmentations, like its order, follow from the seed and the epoch."""
+
+    def __init__(self, *settings: Any) -> None:
+        super().__init__(*settings)
+        self.generator = torch.Generator()
+
+    def set_epoch(self, epoch: int) -> None:
+        super().set_epoch(epoch)
+        self.generator.manual_seed(self.seed + epoch)
+
+
+class ExactShard:
+    """Each sample of a dataset on exactly one rank, in the same number of steps on all ranks.
+
+    It is not a ``DataLoader``, to which a trainer would add a sampler that repeats samples.
+    """
+
+    def __init__(self, dataset: Any, share: Share, batch_size: int, **settings: Any) -> None:
+        own = range(share.rank, len(dataset), share.ranks)
+        self._steps = len(range(0, len(dataset), share.ranks * batch_size))
+        batches = [list(own[at : at + batch_size]) for at in range(0, len(own), batch_size)]
+        if len(batches) < self._steps and batches and (half := len(batches[-1]) // 2):
+            batches[-1:] = [batches[-1][:-half], batches[-1][-half:]]
+        self._real_steps = len(batches)
+        # With nothing to split, the last step is an empty batch, cut from a real one.
+        batches += [[0]] * (self._steps - len(batches))
+        self.loader: DataLoader[Any] = DataLoader(dataset, batch_sampler=batches, **settings)
+
+    def __len__(self) -> int:
+        return self._steps
+
+    def __iter__(self) -> Iterator[Any]:
+        batches = iter(self.loader)
+        yield from itertools.islice(batches, self._real_steps)
+        for batch in batches:
+            yield map_leaves(lambda x: x[:0] if isinstance(x, torch.Tensor) else x, batch)

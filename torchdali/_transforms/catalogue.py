@@ -1,0 +1,117 @@
+"""Which transforms are known. One function draws for a name's v1, v2 and torchdali classes."""
+
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from torch import nn
+from torchvision import transforms as v1
+from torchvision.transforms import v2
+
+from torchdali._transforms.scene import NotBatchable, Scene
+
+Drawer = Callable[[Any, Scene], None]
+
+_DRAWERS: dict[type, Drawer] = {}
+# A subclass that defines nothing else of its base's behaves as its base.
+_HARMLESS = {"__init__", "__repr__", "__str__", "__doc__", "__module__", "extra_repr"}
+_WRAPPERS = ("forward", "_forward_hooks", "_forward_pre_hooks")
+
+
+class Batched:
+    """Marks torchdali's classes, whose ``forward`` stands for that of their torchvision base."""
+
+    __call__: Callable[..., Any]
+
+
+def draws(*known: str | type) -> Callable[[Drawer], Drawer]:
+    """Register a function for some classes, or for torchvision's classes of some names."""
+
+    def register(drawer: Drawer) -> Drawer:
+        for name in known:
+            classes = [name] if isinstance(name, type) else [vars(m).get(name) for m in (v1, v2)]
+            _DRAWERS.update({cls: drawer for cls in classes if cls is not None})
+        return drawer
+
+    return register
+
+
+def is_v1(transform: Any) -> bool:
+    return not isinstance(transform, v2.Transform)
+
+
+def _known_base(transform: Any, ignored: set[str]) -> type | None:
+    classes = type(transform).__mro__
+    base = next((cls for cls in classes if cls in _DRAWERS), None)
+    for cls in classes[: classes.index(base)] if base else ():
+        if not cls.__module__.startswith("torchdali."):
+            own = (name for name, value in vars(cls).items() if callable(value))
+            if any(hasattr(base, name) for name in own if name not in ignored):
+                return None
+    return base
+
+
+def _drawer(transform: Any) -> Drawer | None:
+    if (base := _known_base(transform, _HARMLESS)) is None:
+        return None
+    return None if any(map(vars(transform).get, _WRAPPERS)) else _DRAWERS[base]
+
+
+def unwrapped(transform: Any) -> Any:
+    """For a transform whose own ``forward`` and hooks are already running: one without them."""
+    if _drawer(transform) is not None or not _known_base(transform, _HARMLESS | {"forward"}):
+        return transform
+    ours = next(cls for cls in type(transform).__mro__ if cls.__module__.startswith("torchdali."))
+    bare = copy.copy(transform)
+    bare.__class__ = ours
+    vars(bare).update({name: {} for name in _WRAPPERS[1:]})
+    vars(bare).pop("forward", None)
+    return bare
+
+
+def members(transform: Any) -> list[Any]:
+    """The transforms directly inside a container."""
+    return list(
+        transform if isinstance(transform, nn.Sequential) else getattr(transform, "transforms", ())
+    )
+
+
+def walk(transform: Any) -> Iterator[Any]:
+    """A transform and, if it is a known container, all that it holds."""
+    yield transform
+    if _drawer(transform) is not None:
+        for member in members(transform):
+            yield from walk(member)
+
+
+def first_unknown(transform: Any) -> Any:
+    return next((inner for inner in walk(transform) if _drawer(inner) is None), None)
+
+
+def flatten(transform: Any) -> list[Any]:
+    """The steps of nested lists of transforms, in order."""
+    if transform is None:
+        return []
+    if isinstance(transform, v1.Compose | v2.Compose | nn.Sequential) and _drawer(transform):
+        return [step for member in members(transform) for step in flatten(member)]
+    return [transform]
+
+
+def name_of(transform: Any) -> str:
+    return getattr(transform, "__name__", type(transform).__name__)
+
+
+def draw(transform: Any, scene: Scene) -> None:
+    """Add the edits of ``transform`` to ``scene``."""
+    if (drawer := _drawer(transform)) is None:
+        raise NotBatchable(f"{name_of(transform)} is not a transform that torchdali knows")
+    drawer(transform, scene)
+
+
+def with_torchvision(transform: Any, *inputs: Any) -> Any:
+    """Call a transform as torchvision would, with one draw for all of ``inputs``."""
+    if not isinstance(transform, Batched):
+        return transform(*inputs)
+    classes = type(transform).__mro__
+    base: Any = next(cls for cls in classes if cls.__module__.startswith("torchvision."))
+    return base.forward(transform, *inputs)

@@ -1,0 +1,53 @@
+"""Transforms that convert each value alone. For bytes, torchvision itself fills a table."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+
+from torchdali._kernels.sampling import has_kernels
+from torchdali._operators.image.view import ImageView
+from torchdali._transforms.catalogue import draws, is_v1, with_torchvision
+from torchdali._transforms.scene import Edit, Form, Scene, is_annotation, planes_of
+
+
+@dataclass
+class Convert(Edit):
+    transform: Any
+    keeps_values: bool
+
+    moves_annotations: ClassVar[bool] = True
+
+    def extend(self, view: ImageView) -> bool:
+        if self.keeps_values:
+            return True
+        from_bytes = view.dtype == torch.uint8 and has_kernels(view.dtype, view.device)
+        if not (self.active.all() and (from_bytes or view.ends_in_table)):
+            return False
+        view.look_up(lambda rows: planes_of(self.on_sample(0, self.form.wrap(rows[:, None])))[:, 0])
+        return True
+
+    def on_sample(self, index: int, value: Any) -> Any:
+        if is_annotation(value) and is_v1(self.transform):
+            return value
+        return with_torchvision(self.transform, value)
+
+    def on_stack(self, images: torch.Tensor) -> torch.Tensor | None:
+        if self.form.is_pillow or not self.active.all():
+            return None
+        return planes_of(self.on_sample(0, self.form.wrap(images)))
+
+
+def _add(transform: Any, scene: Scene, keeps_values: bool) -> None:
+    form = Form.of(with_torchvision(transform, scene.form.specimen()))
+    scene.add(Convert(transform, keeps_values), form=form)
+
+
+@draws("ToImage", "PILToTensor", "ToPureTensor")
+def _change_class(transform: Any, scene: Scene) -> None:
+    _add(transform, scene, keeps_values=True)
+
+
+@draws("ToTensor", "ToDtype", "ConvertImageDtype", "Normalize")
+def _change_values(transform: Any, scene: Scene) -> None:
+    _add(transform, scene, keeps_values=False)

@@ -1,0 +1,69 @@
+"""Images that a dataset leaves for the loader to decode."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchdali._core.batch import Batch
+from torchdali._core.errors import SampleError
+from torchdali._core.strings import StringTable
+from torchdali._core.workspace import Workspace
+from torchdali._kernels.files import FileReader, gather
+
+
+class EncodedImage:
+    """An image file, as its path or its bytes. It stands for ``Image.open(...).convert("RGB")``.
+
+    Return it anywhere in a dataset's sample, and ``torchdali.DataLoader`` decodes it on the
+    device, together with its ``transform``.
+
+    Args:
+        source: a path, or the file's bytes as any buffer, array or tensor of uint8.
+    """
+
+    __slots__ = ("source",)
+
+    def __init__(self, source: str | os.PathLike[str] | bytes | np.ndarray | torch.Tensor) -> None:
+        given: Any = source.cpu().numpy() if isinstance(source, torch.Tensor) else source
+        if isinstance(given, np.ndarray) and (given.dtype != np.uint8 or given.ndim != 1):
+            raise TypeError(
+                f"a file's bytes are 1-D uint8, but these are {given.ndim}-D {given.dtype}"
+            )
+        if isinstance(given, str | os.PathLike):
+            given = os.fsdecode(given)
+        elif not isinstance(given, bytes | bytearray | memoryview | np.ndarray):
+            raise TypeError(f"EncodedImage takes a path or bytes, but got {type(given).__name__}")
+        self.source: str | bytes = given if isinstance(given, str) else bytes(given)
+
+    def __repr__(self) -> str:
+        source = self.source
+        return (
+            f"EncodedImage({source!r})"
+            if isinstance(source, str)
+            else f"EncodedImage(<{len(source)} bytes>)"
+        )
+
+    def __reduce__(self) -> tuple[type, tuple[str | bytes]]:
+        return type(self), (self.source,)
+
+
+def read_files(sources: Sequence[Any], workspace: Workspace) -> Batch:
+    """The bytes of files that are given by path or as buffers."""
+    on_disk = [index for index, source in enumerate(sources) if isinstance(source, str)]
+    if len(on_disk) == len(sources):
+        return FileReader("").read(StringTable.of(sources), workspace)
+    contents = [np.frombuffer(b"" if isinstance(s, str) else s, np.uint8) for s in sources]
+    if on_disk:
+        try:
+            files = read_files([sources[index] for index in on_disk], workspace)
+        except SampleError as error:
+            raise SampleError(on_disk[error.index], error.reason, error.source) from None
+        for index, file in zip(on_disk, files.samples(), strict=True):
+            contents[index] = file.numpy()
+    sizes = np.array([len(content) for content in contents], np.int64)
+    buffer, offsets = gather(np.array([c.ctypes.data for c in contents]), sizes, workspace)
+    names = StringTable.of(source if isinstance(source, str) else "" for source in sources)
+    return Batch(buffer, sizes[:, None], "", names, offsets)

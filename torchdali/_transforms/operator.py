@@ -1,0 +1,126 @@
+"""Carries out transforms on the engine's image views, so that they fuse like any operator."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torchvision import transforms as v1
+from torchvision.transforms import v2
+
+from torchdali._core.batch import Batch, volumes
+from torchdali._core.errors import SampleError, require
+from torchdali._core.workspace import Workspace
+from torchdali._graph.call import Call
+from torchdali._operators.image.view import ImageOperator, ImageView
+from torchdali._transforms import catalogue
+from torchdali._transforms.scene import Edit, Form, Scene, planes_of
+
+_PILLOW_TO_TENSOR = v1.ToTensor, v1.PILToTensor, v2.ToTensor, v2.PILToTensor, v2.ToImage
+# The kernels count in 32 bits.
+_MAX_PIXELS = 1 << 28
+
+
+def expects_pillow(steps: Sequence[Any]) -> bool:
+    """Whether a list turns Pillow's images into tensors, and so was written for them."""
+    return any(isinstance(step, _PILLOW_TO_TENSOR) for step in steps)
+
+
+def streams(call: Call) -> Callable[[int], np.ndarray]:
+    """``call.uniform``, with a new stream of random numbers for each use."""
+    seeds = itertools.count(call.key[0] << 32)
+    return lambda count: replace(call, key=(next(seeds), call.key[1])).uniform(count)
+
+
+def carry_out(scene: Scene, view: ImageView, workspace: Workspace) -> ImageView:
+    """Add the scene's edits to the view. torchvision does at once what the kernels cannot."""
+    for edit in scene.edits:
+        if edit.active.any():
+            pixels = volumes(edit.extent)
+            suits = edit.form.suits_kernels and 0 < pixels.min() <= pixels.max() <= _MAX_PIXELS
+            if not (suits and edit.extend(view)):
+                view = _with_torchvision(edit, view, workspace)
+    return view
+
+
+def _with_torchvision(edit: Edit, view: ImageView, workspace: Workspace) -> ImageView:
+    layout = view.layout
+    view.transpose("CHW")
+    batch = view.compute()
+    if batch.is_uniform and (stack := edit.on_stack(batch.dense())) is not None:
+        result = Batch.from_dense(stack, "CHW", batch.sources)
+    else:
+        samples = batch.samples()
+
+        def edit_sample(index: int) -> None:
+            try:
+                edited = edit.on_sample(index, edit.form.wrap(samples[index]))
+            except (ValueError, RuntimeError) as error:
+                if isinstance(error, torch.OutOfMemoryError):
+                    raise
+                raise SampleError(index, str(error)) from error
+            samples[index] = planes_of(edited).to(batch.device)
+
+        chosen = np.flatnonzero(edit.active).tolist()
+        if batch.data.is_cuda:  # Other threads would use another stream.
+            for index in chosen:
+                edit_sample(index)
+        else:
+            workspace.run(edit_sample, chosen)
+        result = Batch.from_samples(samples, "CHW", batch.sources)
+        workspace.count("transform.torchvision", len(chosen))
+    view = ImageView.of(result, "CHW", workspace)
+    view.transpose(layout)
+    return view
+
+
+class Transform(ImageOperator):
+    """Applies a list of transforms.
+
+    Args:
+        as_pillow: whether images of bytes stand for Pillow's.
+        output_layout: by default the input's, or CHW if the steps make tensors of Pillow's images.
+        parts: for each of some lists, the transforms that come first for the samples whose
+            ``part`` is its position.
+    """
+
+    steps: Any = ()
+    as_pillow: bool
+    output_layout: str = ""
+    parts: Any = ()
+
+    optional_inputs: ClassVar[tuple[str, ...]] = ("part",)
+    moves_inputs: ClassVar[bool] = False
+    is_random: ClassVar[bool] = True
+
+    def title(self) -> str:
+        steps = [*itertools.chain(*self.parts), *self.steps]
+        return f"the transforms [{', '.join(map(catalogue.name_of, steps))}]"
+
+    def draw(self, scene: Scene, part: np.ndarray) -> None:
+        for index, steps in enumerate(self.parts):
+            with scene.only(part == index):
+                for step in steps:
+                    catalogue.draw(step, scene)
+        for step in self.steps:
+            catalogue.draw(step, scene)
+
+    def run(self, call: Call, images: Batch | ImageView, part: Batch | None = None) -> ImageView:
+        view = self.view(call, images.to(call.device) if isinstance(images, Batch) else images)
+        if view.layout not in ("HWC", "CHW"):
+            raise ValueError(f"expected HWC or CHW images, but the layout is {view.layout!r}")
+        channels = view.channels
+        require(
+            channels == channels[0],
+            lambda i: f"it has {channels[i]} channels, but the first sample has {channels[0]}",
+        )
+        form = Form(torch.Tensor, int(channels[0]), view.dtype)
+        if self.as_pillow and form.suits_kernels and view.dtype == torch.uint8:
+            form = Form.pillow(form.channels)
+        scene = Scene(view.size, form, streams(call))
+        self.draw(scene, np.zeros(len(scene)) if part is None else part.data.numpy())
+        view = carry_out(scene, view, call.workspace)
+        view.transpose(self.output_layout or ("CHW" if self.as_pillow else view.layout))
+        return view

@@ -1,0 +1,156 @@
+"""Finds the images in a transform's arguments, and the sample that each part belongs to."""
+
+from typing import Any
+
+import PIL.Image
+import torch
+from torch.utils._pytree import TreeSpec, tree_flatten, tree_leaves, tree_unflatten
+from torchvision import tv_tensors
+
+from torchdali._transforms.encoded import EncodedImage
+from torchdali._transforms.scene import is_annotation
+
+_TYPED_IMAGES = PIL.Image.Image, tv_tensors.Image, tv_tensors.Video, EncodedImage
+
+
+def _is_plain(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and not isinstance(value, tv_tensors.TVTensor)
+
+
+def is_stack(image: Any) -> bool:
+    """Whether the first axis of an image counts samples."""
+    return getattr(image, "ndim", 0) > 3 + isinstance(image, tv_tensors.Video)
+
+
+def stacked(samples: list[Any]) -> Any:
+    """One tensor of the samples' class, or the list itself if they do not make one."""
+    if len({(type(s), getattr(s, "shape", id(s)), getattr(s, "dtype", 0)) for s in samples}) > 1:
+        return samples
+    first = samples[0]
+    if not isinstance(first, torch.Tensor):
+        return samples
+    return (
+        torch.stack(samples) if _is_plain(first) else torch.stack(samples).as_subclass(type(first))
+    )
+
+
+def _children(value: Any) -> tuple[list[Any], TreeSpec] | None:
+    if isinstance(value, (torch.Tensor, *_TYPED_IMAGES)):
+        return None
+    children, spec = tree_flatten(value, is_leaf=lambda part: part is not value)
+    return None if spec.is_leaf() else (children, spec)
+
+
+class Structure:
+    """The arguments of one call, taken apart.
+
+    As in torchvision, the images are all the typed ones, or without any the first plain tensor.
+    A batch is a stack of them, or a list with one sample in each item. Other lists of its length,
+    and stacks of masks, are matched with it item by item.
+
+    Attributes:
+        leaves: may be replaced before ``rebuild``.
+        owners: the sample of each leaf, or ``None`` if it is a stack or belongs to none.
+        images, annotations: positions in ``leaves``.
+    """
+
+    def __init__(self, inputs: Any) -> None:
+        self._inputs = inputs
+        self.leaves, self._spec = tree_flatten(inputs)
+        self._typed = any(isinstance(leaf, _TYPED_IMAGES) for leaf in self.leaves)
+        self._rank = next((v.ndim for v in self.leaves if _is_plain(v) and v.ndim > 1), None)
+        self._around_batch: list[int] = []
+        batch = self._find_batch(inputs)
+        self.is_batch, self.count = batch is not None, 1 if batch is None else len(batch)
+        self.owners: list[int | None] = []
+        self._assign(inputs, None if self.is_batch else 0)
+
+        self.annotations = [at for at, leaf in enumerate(self.leaves) if is_annotation(leaf)]
+        self.images = [at for at, leaf in enumerate(self.leaves) if self._may_be_image(leaf)]
+        if not self._typed:
+            firsts = {self.owners[at]: at for at in reversed(self.images)}
+            is_list = isinstance(batch, list | tuple)
+            self.images = sorted(
+                at for o, at in firsts.items() if is_list == (o is not None) or not self.is_batch
+            )
+        for at in self.images + self.annotations:
+            if self.owners[at] is None and not self._is_stack_of_samples(self.leaves[at]):
+                if self.count != 1:
+                    raise TypeError(
+                        f"the batch has {self.count} images, so it needs a list of as many "
+                        f"{type(self.leaves[at]).__name__}, one for each"
+                    )
+                self.owners[at] = 0
+
+    def _may_be_image(self, value: Any) -> bool:
+        if self._typed:
+            return isinstance(value, _TYPED_IMAGES)
+        return _is_plain(value) and value.ndim == self._rank
+
+    def _first_image(self, value: Any) -> Any:
+        leaves = [value] if self._may_be_image(value) else tree_leaves(value)
+        return next(filter(self._may_be_image, leaves), None)
+
+    def _is_stack_of_samples(self, leaf: Any) -> bool:
+        stack = leaf.ndim > 2 if isinstance(leaf, tv_tensors.Mask) else is_stack(leaf)
+        return stack and len(leaf) == self.count
+
+    def _find_batch(self, value: Any) -> Any:
+        if (split := _children(value)) is None:
+            return value if is_stack(value) and self._may_be_image(value) else None
+        images = [self._first_image(child) for child in split[0]]
+        # A tuple of arguments is one sample, and lists of images side by side are columns.
+        listed = isinstance(value, list) or (type(value) is tuple and value is not self._inputs)
+        listed = listed and bool(images) and all(i is not None and not is_stack(i) for i in images)
+        if listed and not (isinstance(value[0], list) and all(map(self._may_be_image, value[0]))):
+            return value
+        self._around_batch.append(id(value))
+        holder = next((c for c, i in zip(split[0], images, strict=True) if i is not None), None)
+        return self._find_batch(holder)
+
+    def _is_column(self, value: Any) -> bool:
+        listed = isinstance(value, list) or type(value) is tuple
+        return listed and len(value) == self.count and id(value) not in self._around_batch
+
+    def _assign(self, value: Any, owner: int | None) -> None:
+        if (split := _children(value)) is None:
+            return self.owners.append(owner)
+        is_column = owner is None and self._is_column(value)
+        for index, child in enumerate(split[0]):
+            self._assign(child, index if is_column else owner)
+
+    def rebuild(self) -> Any:
+        return tree_unflatten(self.leaves, self._spec)
+
+    def sample(self, index: int) -> Any:
+        """The arguments as they would be for one sample of the batch."""
+        stacks = [self.leaves[at] for at in self._stacks()]
+
+        def pick(value: Any) -> Any:
+            if (split := _children(value)) is None:
+                is_split = any(value is stack for stack in stacks)
+                return value[index].as_subclass(type(value)) if is_split else value
+            if self._is_column(value):
+                return value[index]
+            return tree_unflatten([pick(child) for child in split[0]], split[1])
+
+        return pick(self._inputs)
+
+    def _stacks(self) -> list[int]:
+        return [at for at in self.images + self.annotations if self.owners[at] is None]
+
+    def merged(self, samples: list[Any]) -> Any:
+        """The batch made of changed results of ``sample``."""
+        stacks: dict[int, list[Any]] = {at: [] for at in self._stacks()}
+        for index, sample in enumerate(samples):
+            positions = [at for at, owner in enumerate(self.owners) if owner in (index, None)]
+            if len(leaves := tree_leaves(sample)) != len(positions):
+                raise TypeError("a transform of a batch must give one result for each input")
+            for at, leaf in zip(positions, leaves, strict=True):
+                if at in stacks:
+                    stacks[at].append(leaf)
+                elif self.owners[at] is not None:
+                    self.leaves[at] = leaf
+        for at, results in stacks.items():
+            self.leaves[at] = stacked(results) if results else self.leaves[at]
+        return self.rebuild()

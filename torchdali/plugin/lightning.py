@@ -1,0 +1,159 @@
+"""A Lightning data module for pipelines and datasets."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.utils.data import Dataset, IterableDataset
+
+from torchdali._core.errors import ArgumentError
+from torchdali._engine.epochs import LastBatchPolicy
+from torchdali._engine.pipeline import Pipeline
+from torchdali._loader.loader import DataLoader
+from torchdali._loader.sharded import EpochSampler, ExactShard, PipelineLoader, Share
+
+# Lightning comes under two names, and a trainer only accepts classes from its own.
+if not TYPE_CHECKING and "pytorch_lightning" in sys.modules and "lightning" not in sys.modules:
+    from pytorch_lightning import LightningDataModule
+else:
+    try:
+        from lightning.pytorch import LightningDataModule
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            "torchdali.plugin.lightning needs Lightning: pip install lightning"
+        ) from error
+
+__all__ = ["DALIDataModule", "LastBatchPolicy"]
+
+_Source = Callable[..., Pipeline] | Dataset[Any]
+_STAGES = ("train", "val", "test", "predict")
+
+
+class DALIDataModule(LightningDataModule):
+    """Gives each rank its shard, on its device, and resumes from the trainer's checkpoints.
+
+    All ranks take the same number of steps. In validation, testing and prediction every sample is
+    seen exactly once.
+
+    Args:
+        train, val, test, predict: a dataset, or a function that returns a ``Pipeline``, such as one
+            made by ``pipeline_def``. The function gets those of ``batch_size``, ``num_threads``,
+            ``device_id``, ``seed``, ``shard_id`` and ``num_shards`` that it takes. The others are
+            set on its pipeline and readers.
+        batch_size: for each rank. A pipeline may have its own instead.
+        num_threads: for each rank; a dataset's ``num_workers``.
+        seed: decides the order and the augmentations, unless a pipeline has its own; by default
+            torch's initial seed.
+        output_map: makes a pipeline's batches dicts with these keys, in place of lists.
+        last_batch_policy: for training. A dataset keeps its short last batch unless this is DROP.
+        loader_arguments: for the ``DataLoader`` of each dataset. ``shuffle``, which is on by
+            default, and ``drop_last`` only apply to training.
+    """
+
+    def __init__(
+        self,
+        train: _Source | None = None,
+        val: _Source | None = None,
+        test: _Source | None = None,
+        predict: _Source | None = None,
+        *,
+        batch_size: int | None = None,
+        num_threads: int | None = None,
+        seed: int | None = None,
+        output_map: Sequence[str] | None = None,
+        last_batch_policy: LastBatchPolicy = LastBatchPolicy.FILL,
+        **loader_arguments: Any,
+    ) -> None:
+        super().__init__()
+        self.batch_size, self.num_threads, self.seed = batch_size, num_threads, seed
+        self.output_map, self.last_batch_policy = output_map, last_batch_policy
+        self._loader_arguments = loader_arguments
+        self._sources = dict(zip(_STAGES, (train, val, test, predict), strict=True))
+        for stage, source in self._sources.items():
+            if not (source is None or callable(source) or _is_dataset(source)):
+                raise TypeError(
+                    f"`{stage}` must be a dataset or a function that returns a Pipeline, so that "
+                    f"each rank can make its own, but is a {type(source).__name__}"
+                )
+            if source is None:  # Lightning then treats the hook as not defined.
+                hook = f"{stage}_dataloader"
+                if getattr(type(self), hook) is getattr(DALIDataModule, hook):
+                    setattr(self, hook, None)
+        if sampling := {"sampler", "batch_sampler", "generator"} & set(loader_arguments):
+            raise ArgumentError(f"the data module orders the samples itself, so not {sampling}")
+        if loader_arguments and not any(map(_is_dataset, self._sources.values())):
+            raise ArgumentError(f"{sorted(loader_arguments)} only apply to datasets")
+
+    def train_dataloader(self) -> Any:
+        return self._loader("train")
+
+    def val_dataloader(self) -> Any:
+        return self._loader("val")
+
+    def test_dataloader(self) -> Any:
+        return self._loader("test")
+
+    def predict_dataloader(self) -> Any:
+        return self._loader("predict")
+
+    def state_dict(self) -> dict[str, Any]:
+        """Lightning saves the position within an epoch itself, from the training loader."""
+        return {"seed": self.seed}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.seed = state_dict["seed"]
+
+    def _share(self) -> Share:
+        sizes = self.batch_size, self.num_threads
+        if (trainer := self.trainer) is None:
+            gpu = torch.cuda.is_available()
+            return Share(
+                0,
+                1,
+                torch.device("cuda", torch.cuda.current_device()) if gpu else torch.device("cpu"),
+                *sizes,
+            )
+        # Under model parallelism several ranks get the same samples.
+        shard = trainer.distributed_sampler_kwargs or {"rank": 0, "num_replicas": 1}
+        return Share(shard["rank"], shard["num_replicas"], trainer.strategy.root_device, *sizes)
+
+    def _loader(self, stage: str) -> Any:
+        source: Any = self._sources[stage]
+        share, trains = self._share(), stage == "train"
+        if self.seed is None:
+            own = torch.initial_seed() % 2**62
+            self.seed = own if self.trainer is None else self.trainer.strategy.broadcast(own)
+        # After a restart at the end of an epoch, current_epoch has not moved on yet.
+        trainer = self.trainer if trains else None
+        epoch = 0 if trainer is None else trainer.fit_loop.epoch_progress.current.processed
+        if _is_dataset(source):
+            return self._dataset_loader(source, share, trains, self.seed, epoch)
+        policy = self.last_batch_policy if trains else LastBatchPolicy.PARTIAL
+        loader = PipelineLoader(source, share, self.seed, policy, self.output_map, not trains)
+        if loader.has_epochs:  # An external source might never end.
+            loader.skip(epoch)
+        return loader
+
+    def _dataset_loader(
+        self, dataset: Any, share: Share, trains: bool, seed: int, epoch: int
+    ) -> Any:
+        if share.batch_size is None:
+            raise ArgumentError("a data module with datasets needs a `batch_size`")
+        settings = {"num_workers": share.num_threads or 0, "device": share.device}
+        settings |= self._loader_arguments
+        drops = settings.pop("drop_last", self.last_batch_policy == LastBatchPolicy.DROP)
+        shuffles = bool(settings.pop("shuffle", True))
+        options: dict[str, Any] = {**settings, "drop_last": bool(drops) and trains}
+        options["batch_size"] = share.batch_size
+        if isinstance(dataset, IterableDataset) or (share.ranks == 1 and not trains):
+            return DataLoader(dataset, **options)
+        if not trains:
+            return ExactShard(dataset, share, share.batch_size, **settings)
+        sampler = EpochSampler(dataset, share.ranks, share.rank, shuffles, seed)
+        sampler.set_epoch(epoch)
+        return DataLoader(dataset, sampler=sampler, generator=sampler.generator, **options)
+
+
+def _is_dataset(source: Any) -> bool:
+    return isinstance(source, Dataset) or hasattr(source, "__getitem__")
