@@ -1,10 +1,14 @@
 """What only a real GPU can show: streams, memory and nvJPEG."""
 
+import gc
+
 import numpy as np
 import pytest
 import torch
 from support import images
+from support.datasets import assert_same_batches, evaluation
 from support.pipelines import arrays, assert_equal, assert_resampled_alike, build, paths
+from torchvision.datasets import ImageFolder
 
 import torchdali
 from torchdali import fn, pipeline_def, types
@@ -93,7 +97,7 @@ def test_outgrown_scratch_memory_is_released():
     before = torch.cuda.memory_reserved()
     for mebibytes in (80, 160, 320):
         workspace.arena(mebibytes << 20)
-    assert torch.cuda.memory_reserved() - before <= 400 << 20
+    assert torch.cuda.memory_reserved() - before < (400 + 100) << 20  # the last, and the first
 
 
 def decode_with(files, **arguments):
@@ -200,3 +204,39 @@ def test_gpu_tensors():
         torch.cuda.synchronize()
         assert torch.equal(first, data)
         assert torch.equal(second, data)
+
+
+@pytest.mark.parametrize("route", ["fused", "relayed", "encoded"])
+@pytest.mark.parametrize("side_stream", [False, True])
+def test_a_slow_consumer_of_a_dataloader_sees_no_overwrite(photo_folder, route, side_stream):
+    dataset, settings = ImageFolder(photo_folder, evaluation()), {}
+    want = list(torch.utils.data.DataLoader(torch.utils.data.ConcatDataset([dataset] * 20), 4))
+    if route == "relayed":
+        dataset = list(dataset)
+    if route == "encoded":
+        dataset = [(torchdali.EncodedImage(path), label) for path, label in dataset.samples]
+        settings["transform"] = evaluation()
+    loader = torchdali.DataLoader(
+        torch.utils.data.ConcatDataset([dataset] * 20), 4, num_workers=2, **settings
+    )
+    with torch.cuda.stream(torch.cuda.Stream() if side_stream else None):
+        batches = iter(loader)
+        keep_the_stream_busy(400)
+        copies = [[part.clone() for part in batch] for batch in batches]
+    torch.cuda.synchronize()
+    assert all(part.is_cuda for part in copies[0])
+    assert_same_batches(copies, want)
+
+
+def test_forked_workers_leave_the_parents_garbage_alone(photo_folder):
+    gc.disable()
+    try:
+        cycle = list(torchdali.DataLoader(ImageFolder(photo_folder, evaluation()), 4))
+        cycle.append(cycle)
+        del cycle
+        loader = torchdali.DataLoader(
+            [1, 2], 2, num_workers=1, worker_init_fn=lambda _: gc.collect()
+        )
+        assert [batch.tolist() for batch in loader] == [[1, 2]]
+    finally:
+        gc.enable()

@@ -12,6 +12,7 @@ import pytest
 import torch
 from support.datasets import write_numbered
 from support.training import Listener, iterator, make_trainer, recipe, source
+from torchvision.transforms import v2
 
 from torchdali import DataLoader, fn, pipeline_def
 from torchdali._loader.sharded import ExactShard, PipelineLoader, Share
@@ -112,6 +113,7 @@ def test_resuming_from_checkpoints(root, tmp_path, kind, limit):
         assert len(set(flat(resumed.labels["train1"]))) == len(set(flat(whole.labels["train1"])))
         if kind != "loader":
             assert resumed.labels["train1"] == whole.labels["train1"]
+            assert resumed.sums["train1"] == whole.sums["train1"]
             assert resumed.sums["train2"] == whole.sums["train2"]
 
 
@@ -145,6 +147,22 @@ def test_shards_are_exact_and_even(root, ranks, batch_size):
         assert len({len(batches) for batches in seen}) == 1
         assert sorted(flat(flat(seen))) == EVERY
         assert all(flat(seen)) or batch_size == 1 or ranks > COUNT
+
+
+@pytest.mark.parametrize("collate", [None, lambda samples: tuple(zip(*samples, strict=True))])
+def test_an_empty_last_batch_holds_nothing_of_any_sample(collate):
+    samples = [(torch.ones(3), f"file{index}") for index in range(3)]
+    _, (values, names) = ExactShard(samples, share(1, 2), 1, collate_fn=collate)
+    assert len(values) == len(names) == 0
+
+
+def test_mixing_is_for_training_alone(root):
+    mix, dataset = v2.MixUp(num_classes=COUNT), source("dataset", root)
+    module = DALIDataModule(dataset, dataset, batch_size=4, train_transform=mix)
+    loaders = module.train_dataloader(), module.val_dataloader()
+    assert [next(iter(loader))[1].shape for loader in loaders] == [(4, COUNT), (4,)]
+    with pytest.raises(ValueError, match="use `train_transform`"):
+        DALIDataModule(dataset, dataset, batch_size=4, transform=mix)
 
 
 def test_mistakes_are_named(root):

@@ -124,6 +124,29 @@ def test_iterators_are_independent(route):
     assert all(labels_of([a]) == labels_of([b]) for a, b in zip(loader, loader, strict=True))
 
 
+def test_without_workers_a_sampler_may_follow_the_training_loop():
+    class Hardest:
+        index = 0
+
+        def __iter__(self):
+            return ([self.index] for _ in range(5))
+
+    loader, seen = DataLoader(cifar("fused"), batch_sampler=Hardest()), []
+    for batch in loader:
+        seen += labels_of([batch])
+        loader.batch_sampler.index += 2
+    assert seen == [0, 2, 4, 6, 8]
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_persistent_workers_resume_between_epochs(route):
+    settings = {"shuffle": True, "num_workers": 1, "persistent_workers": True}
+    first, second = (DataLoader(cifar(route), 4, generator=seeded(), **settings) for _ in range(2))
+    list(first)
+    second.load_state_dict(first.state_dict())
+    assert_same_batches([*second, *second], [*first, *first])
+
+
 def test_a_samplers_error_comes_after_its_good_batches():
     def indices():
         yield from range(8)

@@ -73,7 +73,21 @@ def sometimes_gray():
     return v2.Compose([v2.RandomApply([v2.Grayscale()]), v2.RGB()])
 
 
+class Cornered(v1.RandomCrop):
+    @classmethod
+    def get_params(cls, image, size):
+        return 0, 0, *size
+
+
+def tame():
+    augment = v2.RandAugment()
+    augment._AUGMENTATION_SPACE = {"Invert": (lambda *sizes: None, False)}
+    return augment
+
+
 REASONS = {
+    "know the transform Cornered": lambda root: folder(root, Cornered(50)),
+    "know the transform RandAugment": lambda root: folder(root, tame()),
     "know the transform Lambda": lambda root: folder(root, v1.Lambda(lambda x: x.rotate(9))),
     "know the transform <lambda>": lambda root: folder(root, v2.RandomApply([lambda x: x])),
     "know the transform Darker": lambda root: folder(root, Darker(30)),
@@ -246,3 +260,56 @@ def test_a_batch_transform_of_plain_tensors(device):
     assert got.is_contiguous(memory_format=torch.channels_last)
     assert torch.equal(got.cpu(), images.flip(-1) * (1 / 255))
     assert labels.tolist() == list(range(6))
+
+
+def test_typed_tensors_keep_their_roles_through_collating(device):
+    pixels, label = torch.arange(48.0).view(3, 4, 4), torch.tensor([1.0, 0, 0])
+    box = tv_tensors.BoundingBoxes([[0, 0, 1, 1]], format="XYXY", canvas_size=(4, 4))
+    sample = {"label": label, "views": [tv_tensors.Image(pixels)] * 2, "box": box}
+    sample["mask"] = tv_tensors.Mask(pixels[0])
+    settings = {"num_workers": 1, "persistent_workers": True, "device": where(device)}
+    loader = DataLoader([sample] * 3, 3, **settings)
+    assert_same_batches(loader, data.DataLoader([sample] * 3, 3))
+    loader.transform = v2.Compose([lambda images: images + len(images), v2.RandomHorizontalFlip(1)])
+    want = v2.RandomHorizontalFlip(1)(sample | {"views": [tv_tensors.Image(pixels + 3)] * 2})
+    assert_same_batches(loader, data.DataLoader([want] * 3, 3))
+
+
+@pytest.mark.parametrize("collate", [None, lambda samples: data.default_collate(samples)])
+def test_a_pair_in_a_list_shares_its_draw(photo_folder, collate):
+    image = EncodedImage(next(photo_folder.glob("*/03.jpg")))
+    steps = v2.Compose([v2.RandomZoomOut(p=0), v2.RandomCrop(8), v2.ToImage()])
+    ((first, second),) = DataLoader([[image, image]] * 6, 6, collate_fn=collate, transform=steps)
+    assert torch.equal(first, second)
+    assert len(first.unique(dim=0)) == 6
+
+
+@pytest.mark.filterwarnings("ignore:The transform `ToTensor")
+@pytest.mark.parametrize("steps", [lambda: [v2.ToTensor()], to_float, list])
+def test_an_unknown_step_may_come_before_the_resize(device, photo_folder, steps):
+    transform = v2.Compose([v2.RGB(), v2.Resize((8, 8)), *steps()])
+    converted = v2.Compose([transform] if steps() else [v2.PILToTensor(), transform])
+    want, _ = next(iter(data.DataLoader(datasets.ImageFolder(photo_folder, converted), 4)))
+    for dataset in (encoded(photo_folder), datasets.ImageFolder(photo_folder)):
+        got, _ = next(iter(DataLoader(dataset, 4, transform=transform, device=where(device))))
+        assert_same_batches([got], [want])
+
+
+def test_the_loaders_transform_comes_after_collating_on_both_routes(photo_folder):
+    def collate(samples):
+        return torch.stack([image for image, _ in samples]) * 255
+
+    dataset, normalise = datasets.ImageFolder(photo_folder, evaluation()), v2.Normalize([9], [4])
+    want = list(map(normalise, data.DataLoader(dataset, 4, collate_fn=collate)))
+    for samples in (dataset, list(dataset)):
+        settings = {"collate_fn": collate, "transform": normalise, "device": "cpu"}
+        assert_same_batches(DataLoader(samples, 4, **settings), want)
+
+
+def test_a_worker_init_function_that_uses_the_dataset_runs(photo_folder):
+    def relabel(worker):
+        data.get_worker_info().dataset.target_transform = lambda label: 100
+
+    dataset = datasets.ImageFolder(photo_folder, evaluation())
+    ((_, labels),) = DataLoader(dataset, 12, num_workers=1, worker_init_fn=relabel)
+    assert labels.tolist() == [100] * 12

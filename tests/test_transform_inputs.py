@@ -181,6 +181,34 @@ def test_other_steps_run_in_their_place():
     assert {len(image) for image in sometimes} == {1, 3}
 
 
+def test_steps_after_a_change_of_size_give_a_stack_again():
+    transform = transforms.Compose([v2.RandomZoomOut(p=1), transforms.Resize((5, 5))])
+    assert transform(torch.rand(6, 3, 9, 9)).shape == (6, 3, 5, 5)
+
+
+def test_a_step_that_changes_labels_is_not_lost():
+    class Relabel(v2.Transform):
+        def forward(self, images, labels):
+            return images, labels + 10
+
+    batch = torch.zeros(2, 1, 3, 3), torch.arange(2)
+    assert transforms.Compose([Relabel()])(*batch)[1].tolist() == [10, 11]
+    with pytest.raises(TypeError, match="belongs to the whole batch"):
+        transforms.RandomApply([Relabel()], p=1)(*batch)
+
+
+@pytest.mark.parametrize("second", [lambda image: image.convert("L"), np.array])
+@pytest.mark.parametrize("conversion", ["PILToTensor", "ToImage"])
+def test_each_step_finds_the_images_that_torchvisions_would(conversion, second):
+    (image,) = in_form(tensors()[:1], "pillow")
+    ours, theirs = (
+        t.Compose([t.CenterCrop(9), getattr(t, conversion)(), t.ToDtype(torch.float32, True)])
+        for t in (transforms, v2)
+    )
+    got, want = (transform(image, second(image)) for transform in (ours, theirs))
+    assert_same_batches(*([torch.as_tensor(x) for x in results] for results in (got, want)))
+
+
 def test_a_subclass_keeps_its_own_behaviour():
     class Named(transforms.CenterCrop):
         def __init__(self):

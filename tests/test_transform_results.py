@@ -105,6 +105,17 @@ def test_resizing_equals_pillows_bit_for_bit(backend, interpolation):
         assert_agree(backend, "pillow", *run_on(backend, ours, images), list(map(theirs, images)))
 
 
+@pytest.mark.parametrize("antialias", [True, False])
+@pytest.mark.parametrize("interpolation", [BILINEAR, BICUBIC])
+def test_resizing_bytes_equals_torchs_bit_for_bit(backend, interpolation, antialias):
+    rng = np.random.default_rng(0)
+    sizes = rng.integers(2, 12, (30, 2)) * rng.integers(1, 12, (30, 2))
+    images = [torch.from_numpy(rng.integers(0, 256, (3, *size), np.uint8)) for size in sizes]
+    for size in [(36, 30), (7, 100)]:
+        ours, theirs = both("Resize", size, interpolation, antialias=antialias)
+        assert levels_apart(run_on(backend, ours, images)[0], list(map(theirs, images))).max() == 0
+
+
 @pytest.mark.parametrize("form", ["pillow", "uint8"])
 def test_hue_on_a_lattice_of_all_colours(backend, form):
     levels = torch.arange(0, 256, 5, dtype=torch.uint8)

@@ -99,7 +99,7 @@ def _allocate_separately(pixel_bytes, early, plane_bytes, workspace):
     return jpeg_cuda.Memory(pixels, files, host_blocks, addresses, planes.data_ptr())
 
 
-def _sanitized_helper():
+def sanitized_helper():
     helper = shim.build("gcc", [*shim.SANITIZERS, *cuda.SOURCES.glob("*.c"), "-lm", "-pthread"])
     for name, (result, arguments) in native._SIGNATURES.items():
         getattr(helper, name).restype, getattr(helper, name).argtypes = result, arguments
@@ -146,7 +146,7 @@ if __name__ == "__main__":
     jpeg_cuda._allocate = _allocate_separately
     if mode == "shim":
         shim.install(setattr, sanitize=True)
-        helper = _sanitized_helper()
+        helper = sanitized_helper()
         native.library = lambda: helper
         _run_on_exact_copies(helper, 20 * count)
     device = "mixed" if mode == "gpu" else "cpu"

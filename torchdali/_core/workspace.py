@@ -2,6 +2,8 @@
 
 import ctypes
 import functools
+import gc
+import os
 import threading
 import warnings
 from collections import Counter
@@ -17,6 +19,13 @@ from torchdali._core.errors import ArgumentError
 
 CPU = torch.device("cpu")
 _WORTH_RELEASING = 64 << 20
+
+
+@functools.cache
+def _protect_forked_children() -> None:
+    """A child, such as a DataLoader's worker, aborts if it collects its parent's CUDA garbage."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=gc.freeze)
 
 
 class Workspace:
@@ -40,6 +49,8 @@ class Workspace:
         self._largest_arenas: dict[int, int] = {}
         self._paths_lock = threading.Lock()
         self._pool = ThreadPoolExecutor(num_threads, "torchdali-worker")
+        if device.type == "cuda":
+            _protect_forked_children()
 
     def count(self, path: str, samples: int) -> None:
         with self._paths_lock:

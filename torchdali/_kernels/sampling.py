@@ -26,10 +26,11 @@ JOB = np.dtype(
         ("tables", "i8", 2),
         *[(name, "i4", 2) for name in ("size", "first", "direction", "extent")],
         *[(name, "i4", 2) for name in ("stored_from", "stored", "filter", "source_extent", "taps")],
-        *[(name, "i4") for name in ("channels", "target_channels", "border", "y_first")],
+        *[(name, "i4") for name in ("channels", "target_channels", "border")],
+        *[("y_first", "i4"), ("short_weights", "i4")],
         *[(name, "f4", 2) for name in ("origin", "step", "radius")],
         *[(name, "f4", _MAX_CHANNELS) for name in ("mean", "gain", "fill")],
-        *[("shift", "f4"), ("unused", "f4")],
+        ("shift", "f4"),
     ]
 )
 
@@ -164,6 +165,7 @@ def _describe(
             jobs["source_extent"] = extent = plan.resampling.source_extent
             jobs["taps"] = np.minimum(2 * plan.resampling.radius + 2, extent)
             jobs["y_first"] = plan.resampling.y_first
+            jobs["short_weights"] = plan.resampling.short_weights
     jobs["border"] = _BORDERS[plan.border]
     if plan.normalisation is None:
         jobs["gain"] = 1

@@ -103,6 +103,7 @@ class Resampling:
         anchor: the source pixel that ``origin`` is measured from.
         source_extent: set for a ``TableFilter``, which only the kernels can run.
         y_first: for those, the images that are filtered along y before x.
+        short_weights: for those, whether bytes get torch's 16-bit weights and not Pillow's.
     """
 
     origin: np.ndarray
@@ -113,6 +114,7 @@ class Resampling:
     anchor: np.ndarray | int = 0
     source_extent: np.ndarray | None = None
     y_first: np.ndarray | bool = False
+    short_weights: bool = False
 
     @classmethod
     def with_tables(cls, kind: TableFilter, extent: np.ndarray, size: np.ndarray) -> Resampling:

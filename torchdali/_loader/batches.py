@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import itertools
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from torchdali._transforms import dispatch
-from torchdali._transforms.structure import Structure
+from torchdali._transforms.structure import Column, Structure, map_columns, stacked
 
 _RANKS: dict[torch.memory_format | None, int] = {torch.channels_last: 4, torch.channels_last_3d: 5}
 
@@ -67,32 +67,47 @@ def takes_whole_batch(step: Any) -> bool:
     return isinstance(step, v2.Transform) or dispatch.is_known(step)
 
 
-def transform_batch(batch: Any, steps: list[Any], decoded: Sequence[torch.Tensor] = ()) -> Any:
-    """torchvision's kind of transform gets the whole batch, and any other the images alone.
-
-    Args:
-        decoded: tensors of the batch that are known to be images, so that nobody has to guess.
-    """
-    marked = {id(image) for image in decoded if type(image) is torch.Tensor} if steps else set()
-    if marked:
-        batch = map_leaves(
-            lambda x: x.as_subclass(tv_tensors.Image) if id(x) in marked else x, batch
-        )
+def transform_batch(batch: Any, steps: list[Any], device: torch.device) -> Any:
+    """torchvision's kind of transform gets the whole batch, and any other the images alone."""
     for whole, group in itertools.groupby(steps, takes_whole_batch):
         if whole:
-            batch = dispatch.call(list(group), batch)
+            batch = dispatch.call(list(group), batch, device=device)
         for step in () if whole else group:
-            parts = Structure(batch)
+            parts = Structure(batch := dispatch.call([], batch, device=device))
             for at in parts.images:
-                result = step(_unmarked(parts.leaves[at]) if marked else parts.leaves[at])
-                is_image = marked and isinstance(result, torch.Tensor)
-                parts.leaves[at] = result.as_subclass(tv_tensors.Image) if is_image else result
-            batch = parts.rebuild() if parts.images else step(batch)
-    return map_leaves(_unmarked, batch) if marked else batch
+                parts.leaves[at] = _keeping_class(step, parts.leaves[at])
+            batch = map_columns(stacked, parts.rebuild()) if parts.images else step(batch)
+    return batch
 
 
-def _unmarked(leaf: Any) -> Any:
-    return leaf.as_subclass(torch.Tensor) if isinstance(leaf, tv_tensors.Image) else leaf
+def _keeping_class(step: Callable[[Any], Any], image: Any) -> Any:
+    if not isinstance(image, tv_tensors.TVTensor):
+        return step(image)
+    result = step(image.as_subclass(torch.Tensor))
+    return result.as_subclass(type(image)) if isinstance(result, torch.Tensor) else result
+
+
+def as_images(images: Any) -> Any:
+    """A stack or a list, marked so that no transform has to guess which tensors are images."""
+    if isinstance(images, torch.Tensor):
+        return images.as_subclass(tv_tensors.Image)
+    return Column(as_images(x) if isinstance(x, torch.Tensor) else x for x in images)
+
+
+def as_collated(batch: Any) -> Any:
+    """Plain tensors, as torch's collating gives. Samples of different sizes stay a list."""
+
+    def collate(column: Column) -> Any:
+        alike = len({getattr(value, "shape", None) for value in column}) == 1
+        return (
+            torch.stack(column) if alike and isinstance(column[0], torch.Tensor) else list(column)
+        )
+
+    def plain(leaf: Any) -> Any:
+        is_stack = isinstance(leaf, tv_tensors.Image | tv_tensors.Video | tv_tensors.Mask)
+        return leaf.as_subclass(torch.Tensor) if is_stack else leaf
+
+    return map_leaves(plain, map_columns(collate, batch))
 
 
 def in_memory_format(batch: Any, memory_format: torch.memory_format | None) -> Any:

@@ -1,6 +1,7 @@
 """The part of a custom dataset's route that runs in torch's workers."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,13 @@ import PIL.Image
 import torch
 from torch.utils.data import default_collate
 from torch.utils.data._utils import collate as torch_collate
+from torchvision import tv_tensors
 
 from torchdali._loader.batches import leaves_of
 from torchdali._transforms.encoded import EncodedImage
-from torchdali._transforms.scene import is_annotation
+from torchdali._transforms.structure import Column, stacked
+
+_TYPED = tv_tensors.TVTensor, PIL.Image.Image
 
 
 class EncodedColumn:
@@ -37,34 +41,56 @@ class EncodedColumn:
         ]
 
 
+class TypedColumn:
+    """Images or annotations at one place of every sample. Collating would hide what they are."""
+
+    def __init__(self, values: list[Any], collate_fn_map: Any = None) -> None:
+        self._kind, self._values = type(values[0]), stacked(values)
+        if not isinstance(self._values, Column):
+            self._values = self._values.as_subclass(torch.Tensor)
+
+    def pin_memory(self) -> "TypedColumn":
+        """torch's loader calls it."""
+        if not isinstance(self._values, Column):
+            self._values = self._values.pin_memory()
+        return self
+
+    def opened(self) -> Any:
+        values = self._values
+        return values if isinstance(values, Column) else values.as_subclass(self._kind)
+
+
 class Uncollated:
-    """Samples that must be decoded or transformed before they can be collated."""
+    """Samples that must be decoded before the user's ``collate_fn`` can take them."""
 
     def __init__(self, samples: list[Any]) -> None:
         self.samples = samples
 
 
+@dataclass
 class Collator:
     """Stands in for a loader's ``collate_fn``, and calls it unless the loader must act first."""
 
-    def __init__(self, collate: Callable[[Any], Any], batches: bool, transforms: bool) -> None:
-        self._collate, self._batches, self._transforms = collate, batches, transforms
+    collate: Callable[[Any], Any]
+    batches: bool
+    transforms: bool
 
     def __call__(self, samples: Any) -> Any:
-        if not self._batches:
+        if not self.batches:
             encoded = any(isinstance(leaf, EncodedImage) for leaf in leaves_of(samples))
-            return Uncollated([samples]) if encoded else self._collate(samples)
+            return Uncollated([samples]) if encoded else self.collate(samples)
         if not isinstance(samples, list):  # A dataset's __getitems__ may have collated them.
-            return self._collate(samples)
-        is_default = self._collate is default_collate
+            return self.collate(samples)
+        is_default = self.collate is default_collate
         # torch's own function needs all samples to be alike, so the first speaks for them.
         leaves = leaves_of(samples[:1] if is_default else samples)
         encoded = any(isinstance(leaf, EncodedImage) for leaf in leaves)
-        # Collating would hide that a tensor is a mask, and cannot take Pillow's images.
-        delicate = any(is_annotation(leaf) or isinstance(leaf, PIL.Image.Image) for leaf in leaves)
-        if (delicate and self._transforms and is_default) or (encoded and not is_default):
-            return Uncollated(samples)
-        if not encoded:
-            return self._collate(samples)
-        functions = torch_collate.default_collate_fn_map | {EncodedImage: EncodedColumn}
+        if not is_default:
+            return Uncollated(samples) if encoded else self.collate(samples)
+        functions: dict[Any, Any] = {EncodedImage: EncodedColumn}
+        if self.transforms and any(isinstance(leaf, _TYPED) for leaf in leaves):
+            functions = dict.fromkeys([*_TYPED, EncodedImage], TypedColumn)
+        elif not encoded:
+            return self.collate(samples)
+        functions |= torch_collate.default_collate_fn_map
         return torch_collate.collate(samples, collate_fn_map=functions)

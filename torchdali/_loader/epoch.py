@@ -3,7 +3,6 @@
 import copy
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -14,9 +13,10 @@ from torch.utils.data import DataLoader, default_collate
 from torchdali._core.batch import Batch
 from torchdali._core.workspace import CPU, Workspace
 from torchdali._engine.executor import Executor, Outcome, hand_over
-from torchdali._loader.batches import in_memory_format, to_device, transform_batch
+from torchdali._loader.batches import as_collated, in_memory_format, to_device, transform_batch
 from torchdali._loader.order import Order
 from torchdali._transforms.scene import Form
+from torchdali._transforms.structure import map_columns
 
 
 @dataclass
@@ -105,5 +105,10 @@ class Epoch(ABC):
         runtime.collate_is_tried = True
         return batch
 
-    def _finish(self, batch: Any, steps: list[Any], decoded: Sequence[torch.Tensor] = ()) -> Any:
-        return in_memory_format(transform_batch(batch, steps, decoded), self._memory_format)
+    def _finish(self, batch: Any, steps: list[Any], is_marked: bool = False) -> Any:
+        """``is_marked`` means that we, and not the user, gave the batch its ``tv_tensors``."""
+        if steps:
+            batch = transform_batch(batch, steps, self._runtime.workspace.device)
+            batch = as_collated(batch) if is_marked else map_columns(list, batch)
+            batch = to_device(batch, self._runtime.device)
+        return in_memory_format(batch, self._memory_format)

@@ -7,6 +7,7 @@ from torch.utils.data import default_collate
 from torchdali._kernels import cuda, native
 from torchdali._loader.datasets import ImageIndex
 from torchdali._loader.epoch import Runtime
+from torchdali._loader.fused import reads_ahead
 from torchdali._loader.recipe import Recipe
 from torchdali._transforms.catalogue import flatten, name_of
 
@@ -46,6 +47,10 @@ def describe_fused(loader: Any, runtime: Runtime, index: ImageIndex, recipe: Rec
     if loader.collate_fn is not default_collate:
         where = "the CPU, as it fails on the device" if runtime.collates_on_host else runtime.device
         rows.insert(-1, ("collate", f"collate_fn runs in this process, on tensors on {where}"))
+    if not reads_ahead(loader):
+        rows.append(
+            ("sampler", "it is your own, so batches are only made ahead if num_workers > 0")
+        )
     if loader.worker_init_fn is not None:
         rows.append(("workers", "there are no worker processes, so worker_init_fn is not called"))
     return _table(f"One fused pipeline, because torchdali knows {names} and every transform.", rows)

@@ -14,10 +14,10 @@ import torch
 from torch.utils.data import default_collate
 
 from torchdali._engine.executor import GROUPS_AHEAD, Outcome
-from torchdali._loader.batches import to_device
+from torchdali._loader.batches import as_images, to_device
 from torchdali._loader.datasets import ImageIndex
 from torchdali._loader.epoch import Epoch, Runtime
-from torchdali._loader.order import Order, UnhurriedShuffle
+from torchdali._loader.order import Order, UnhurriedShuffle, follows_the_loop
 from torchdali._loader.recipe import Graph, Recipe
 
 # Images in memory are small, and only far larger groups of them hide the cost of planning.
@@ -45,6 +45,11 @@ def _failed(error: Exception) -> _Wave:
     return _Wave(lambda: future, deque([[]]))
 
 
+def reads_ahead(loader: Any) -> bool:
+    """Without workers, torch asks a sampler for a batch only when the user does."""
+    return loader.num_workers > 0 or not follows_the_loop(loader.batch_sampler)
+
+
 class FusedEpoch(Epoch):
     def __init__(
         self,
@@ -65,6 +70,7 @@ class FusedEpoch(Epoch):
         # Groups start small and double, so that the first batch of an epoch comes soon.
         self._most_waves = 1
         self._torch_reads_ahead = loader.num_workers * (loader.prefetch_factor or 0)
+        self._reads_ahead = reads_ahead(loader)
 
     def __del__(self) -> None:
         for future in (*(wave.future for wave in self._waves), *self._plans):
@@ -73,14 +79,17 @@ class FusedEpoch(Epoch):
 
     def fill(self) -> None:
         """Plan ahead, and keep some waves running."""
-        depth, waves = self._runtime.depth, self._waves
+        depth, waves = self._runtime.depth if self._reads_ahead else 1, self._waves
         while len(waves) < depth + GROUPS_AHEAD * (self._most_waves // 2) * (self._most_waves > 2):
             if not self._plan_group():
                 break
             self._start_waves()
         self._start_waves()
+        self._catch_up(self._torch_reads_ahead)
+
+    def _catch_up(self, ahead: int) -> None:
         if isinstance(shuffle := self._order.source, UnhurriedShuffle):
-            shuffle.catch_up(self._order.delivered + self._torch_reads_ahead)
+            shuffle.catch_up(self._order.delivered + ahead)
 
     def _start_waves(self) -> None:
         for wave in itertools.islice(self._waves, self._runtime.depth):
@@ -106,7 +115,7 @@ class FusedEpoch(Epoch):
             return True
         size = len(unplanned[0])
         batches, waves = executor.grouping(size or 1, _ARRAY_SCALE if self._index.layout else 1)
-        waves = min(waves, self._most_waves)
+        batches, waves = (batches, min(waves, self._most_waves)) if self._reads_ahead else (1, 1)
         self._most_waves = 2 * waves
         self._take_indices(batches * waves)
         candidates = itertools.islice(unplanned, batches * waves)
@@ -157,8 +166,7 @@ class FusedEpoch(Epoch):
         if not self._waves:
             self.fill()
         if not self._waves:
-            if isinstance(shuffle := self._order.source, UnhurriedShuffle):
-                shuffle.catch_up(self._order.delivered + 1)
+            self._catch_up(1)
             raise StopIteration
         wave = self._waves[0]
         assert wave.future is not None
@@ -167,7 +175,9 @@ class FusedEpoch(Epoch):
         self._order.deliver()
         if not wave.targets:
             self._waves.popleft()
-        self.fill()
+            if self._reads_ahead:
+                self.fill()
+        self._catch_up(self._torch_reads_ahead)
         return self._assemble(outcome, targets, wave.has_labels)
 
     def _assemble(self, outcome: Outcome, targets: list[Any], has_labels: bool) -> Any:
@@ -188,7 +198,9 @@ class FusedEpoch(Epoch):
             batch = [
                 part.pin_memory() if isinstance(part, torch.Tensor) else part for part in batch
             ]
-        return self._finish(batch, recipe.remaining, [batch[0]] if recipe.remaining else ())
+        if recipe.remaining:
+            batch[0] = as_images(batch[0])
+        return self._finish(batch, recipe.remaining, is_marked=True)
 
 
 def _unequal_sizes(images: list[torch.Tensor], outcome: Any) -> str:

@@ -125,7 +125,13 @@ class DataLoader(data.DataLoader[_Sample]):
         if self.batch_sampler is None:
             raise NotFusable("`batch_size` is None")
         index = ImageIndex(self.dataset)
-        return index, Recipe.of(index, flatten(self.transform))
+        if self.num_workers and _mentions_the_dataset(self.worker_init_fn):
+            raise NotFusable("`worker_init_fn` uses the dataset")
+        if self.collate_fn is data.default_collate:
+            return index, Recipe.of(index, flatten(self.transform))
+        recipe = Recipe.of(index, [])
+        recipe.remaining = flatten(self.transform)  # It comes after the user's collating.
+        return index, recipe
 
     def explain(self) -> str:
         """Say what runs where, and why, for the next epoch."""
@@ -177,10 +183,8 @@ class DataLoader(data.DataLoader[_Sample]):
     def _relay(self, runtime: Runtime, saved: dict[str, Any] | None) -> Epoch:
         steps = flatten(self.transform)
         collator = Collator(self.collate_fn, self.batch_sampler is not None, bool(steps))
-        is_reused, workers = (
-            self._workers is not None,
-            self._workers or Workers(self, collator, runtime.device),
-        )
+        is_reused = self._workers is not None and self._workers.collator == collator
+        workers = (is_reused and self._workers) or Workers(self, collator, runtime.device)
         self._workers = workers if self.persistent_workers else None
         is_iterable = isinstance(self.dataset, data.IterableDataset)
         source = workers.loader if is_iterable else self._index_sampler
@@ -209,7 +213,7 @@ class DataLoader(data.DataLoader[_Sample]):
         """Where the newest epoch stands, as plain data. After its end, the start of the next."""
         if self._resumed is not None:
             return copy.deepcopy(self._resumed)
-        order = self._order
+        order, seed = self._order, self._seed
         if lightning_has_ended_the_epoch() and order is not None:
             # After a restart, Lightning only calls set_epoch once the epoch has begun.
             progress = self._new_order(None, None).state(has_begun=False)
@@ -217,12 +221,14 @@ class DataLoader(data.DataLoader[_Sample]):
             progress["sampler_epochs"] = [None if epoch is None else epoch + 1 for epoch in epochs]
         elif order is None or order.is_over:
             progress = self._new_order(None, None).state(has_begun=False)
+            if self._workers is not None:  # Unlike new ones, these will not draw a seed first.
+                progress["first_draw"], seed = progress["start"], (seed or 0) + 1
         else:
             progress = order.state()
         return {
             "version": _STATE_VERSION,
             **self._shape(),
-            "seed": self._seed,
+            "seed": seed,
             **copy.deepcopy(progress),
         }
 
@@ -247,3 +253,10 @@ class DataLoader(data.DataLoader[_Sample]):
             state_dict["seed"],
             None,
         )
+
+
+def _mentions_the_dataset(function: Any) -> bool:
+    """Most such functions only seed a worker, which a fused pipeline does not need."""
+    function = getattr(function, "func", function)  # of a partial
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    return code is not None and "dataset" in code.co_names

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import BatchSampler, RandomSampler
 
@@ -16,6 +17,15 @@ from torchdali._loader.randomness import Randomness, Snapshot
 def rank() -> int:
     distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
     return torch.distributed.get_rank() if distributed else 0
+
+
+def follows_the_loop(batches: Any) -> bool:
+    """Whether a user's code chooses the indices, which may then depend on the steps before."""
+    source = batches.sampler if type(batches) is BatchSampler else batches
+    if isinstance(source, list | tuple | range | np.ndarray | torch.Tensor):
+        return False
+    module = getattr(getattr(type(source), "__iter__", None), "__module__", "")
+    return not module.startswith(("torch.", "lightning.", "lightning_fabric."))
 
 
 def _fingerprint(indices: Any) -> int | None:
@@ -65,10 +75,12 @@ class Order:
         if self._saved is None:
             yield
             return
-        for sampler, epoch in zip(self._randomness.samplers, self._epochs, strict=False):
-            if epoch is not None and hasattr(sampler, "set_epoch"):
-                sampler.set_epoch(epoch)
         with self._randomness.replaying(self._start):
+            for sampler, epoch in zip(self._randomness.samplers, self._epochs, strict=False):
+                if epoch not in (None, getattr(sampler, "epoch", None)) and hasattr(
+                    sampler, "set_epoch"
+                ):
+                    sampler.set_epoch(epoch)
             yield
             self._draw_first()
 
@@ -115,7 +127,7 @@ class Order:
     @property
     def unused_state(self) -> dict[str, Any] | None:
         """The state that it resumed from, if the user has not asked for a batch since."""
-        unused = self._saved and self._saved["batches"] == self.delivered and not self.is_over
+        unused = self._saved and 0 < self._saved["batches"] == self.delivered and not self.is_over
         return self._saved if unused else None
 
     def entropy(self) -> int:

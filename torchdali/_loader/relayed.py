@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset
+from torchvision.transforms import v2
 
-from torchdali._loader.batches import leaves_of, map_leaves, takes_whole_batch, to_device
-from torchdali._loader.collating import Collator, EncodedColumn, Uncollated
+from torchdali._loader.batches import as_images, leaves_of, map_leaves, to_device, transform_batch
+from torchdali._loader.collating import Collator, EncodedColumn, TypedColumn, Uncollated
 from torchdali._loader.epoch import Epoch, Runtime
 from torchdali._loader.order import Order
 from torchdali._loader.recipe import Graph, Recipe
-from torchdali._transforms import dispatch
 from torchdali._transforms.encoded import read_files
 from torchdali._transforms.mixing import mixes_samples
 
@@ -50,7 +50,7 @@ class Workers:
     """A loader of torch's own, with the arguments of one of ours."""
 
     def __init__(self, model: Any, collator: Collator, device: torch.device) -> None:
-        self.indices = _Indices()
+        self.indices, self.collator = _Indices(), collator
         settings = {name: getattr(model, name) for name in _SHARED_SETTINGS}
         # Pinning on the user's thread would cost more than it saves.
         settings["pin_memory"] = model.pin_memory or (
@@ -113,10 +113,13 @@ class RelayedEpoch(Epoch):
     def _start(self, batch: Any) -> Callable[[], Any]:
         if isinstance(batch, Uncollated):
             return functools.partial(self._from_samples, batch.samples)
-        columns = [leaf for leaf in leaves_of(batch) if isinstance(leaf, EncodedColumn)]
+        leaves = leaves_of(batch)
+        columns = [leaf for leaf in leaves if isinstance(leaf, EncodedColumn)]
+        if is_marked := any(isinstance(leaf, TypedColumn) for leaf in leaves):
+            batch = map_leaves(lambda x: x.opened() if isinstance(x, TypedColumn) else x, batch)
         uploaded = self._upload(batch)
         if not columns:
-            return lambda: self._finish(uploaded(), self._steps)
+            return lambda: self._finish(uploaded(), self._steps, is_marked)
         self._runtime.has_decoded, self._depth = True, self._runtime.depth
         (recipe, graph), waves = self._decoding, {}
         for column in columns:
@@ -131,10 +134,12 @@ class RelayedEpoch(Epoch):
             images = {
                 c: self._images(self._wait(w)[0], recipe.form, stack) for c, w in waves.items()
             }
+            if recipe.remaining:
+                images = {column: as_images(values) for column, values in images.items()}
             whole = map_leaves(
                 lambda x: images[x] if isinstance(x, EncodedColumn) else x, uploaded()
             )
-            return self._finish(whole, recipe.remaining, leaves_of(images))
+            return self._finish(whole, recipe.remaining, is_marked=True)
 
         return wait
 
@@ -166,14 +171,12 @@ class RelayedEpoch(Epoch):
         return wait
 
     def _from_samples(self, samples: list[Any]) -> Any:
-        """Decode and transform at once, so that masks and boxes can follow their images."""
-        device = self._runtime.workspace.device
-        early = [
-            *itertools.takewhile(
-                lambda s: takes_whole_batch(s) and not mixes_samples(s), self._steps
-            )
-        ]
-        samples = dispatch.call(early, samples, device=device)
-        samples = dispatch.decode(samples, device)
+        """The user's ``collate_fn`` needs tensors, so the steps for one sample come before it."""
+        early = [*itertools.takewhile(lambda step: not mixes_samples(step), self._steps)]
+        wrapped = [(sample,) for sample in samples]  # so that no sample passes for a batch
+        wrapped = transform_batch(
+            wrapped, early or [v2.PILToTensor()], self._runtime.workspace.device
+        )
+        samples = [sample for (sample,) in wrapped]
         batch = self._collate(samples[0] if self._loader.batch_sampler is None else samples)
         return self._finish(to_device(batch, self._runtime.device), self._steps[len(early) :])

@@ -3,20 +3,19 @@
 import inspect
 import itertools
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DistributedSampler
+from torch.utils.data import DistributedSampler, default_collate
 
 from torchdali._core.errors import ArgumentError
 from torchdali._engine.epochs import LastBatchPolicy
 from torchdali._engine.iterator import EpochIterator
 from torchdali._engine.pipeline import Pipeline
 from torchdali._engine.trainers import lightning_has_ended_the_epoch
-from torchdali._loader.batches import map_leaves
 from torchdali._loader.loader import DataLoader
 from torchdali._operators.sources.reader import Reader
 
@@ -210,4 +209,19 @@ class ExactShard:
         batches = iter(self.loader)
         yield from itertools.islice(batches, self._real_steps)
         for batch in batches:
-            yield map_leaves(lambda x: x[:0] if isinstance(x, torch.Tensor) else x, batch)
+            yield _emptied(batch, self.loader.collate_fn is default_collate)
+
+
+def _emptied(value: Any, is_default: bool) -> Any:
+    """A batch of one sample, without that sample."""
+    if isinstance(value, torch.Tensor):
+        return value[:0] if value.ndim else value
+    if isinstance(value, Mapping):
+        return {key: _emptied(item, is_default) for key, item in value.items()}
+    if not isinstance(value, list | tuple):
+        return value
+    # torch's own function only leaves strings in lists; its other lists are a sample's parts.
+    if len(value) == 1 and (isinstance(value[0], str | bytes) or not is_default):
+        return value[:0]
+    items = [_emptied(item, is_default) for item in value]
+    return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torchvision import transforms as v1
 
 from torchdali._kernels.retouch import Kind
 from torchdali._transforms.catalogue import draws, is_v1, name_of
@@ -112,14 +111,9 @@ def _trivial_augment(transform: Any, scene: Scene) -> None:
     _add_round(transform, scene, _WIDE, bins, _any_but_invert(scene), level)
 
 
-@functools.cache
-def _policies(name: v1.AutoAugmentPolicy) -> Any:
-    return v1.AutoAugment(name).policies
-
-
 @draws("AutoAugment")
 def _auto_augment(transform: Any, scene: Scene) -> None:
-    policies = transform.policies if is_v1(transform) else _policies(transform.policy)
+    policies = transform.policies if is_v1(transform) else transform._policies
     table = np.zeros((max(map(len, policies)), 3, len(policies)))
     for column, policy in enumerate(policies):
         for row, (name, probability, level) in enumerate(policy):

@@ -8,13 +8,15 @@ from torchvision.transforms import v2
 from torchdali._graph.node import DataNode
 from torchdali._transforms import catalogue, dispatch
 from torchdali._transforms.mixing import Mixture
+from torchdali._transforms.structure import map_columns
 
 
 class PerSample(catalogue.Batched):
     def forward(self, *inputs: Any) -> Any:
         unpack = len(inputs) > 1
         steps = catalogue.flatten(own := catalogue.unwrapped(self))
-        return dispatch.call(steps, inputs if unpack else inputs[0], unpack, caller=own)
+        results = dispatch.call(steps, inputs if unpack else inputs[0], unpack, caller=own)
+        return map_columns(list, results)
 
 
 class Mixing(catalogue.Batched):

@@ -1,6 +1,7 @@
 """Which transforms are known. One function draws for a name's v1, v2 and torchdali classes."""
 
 import copy
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,9 +14,9 @@ from torchdali._transforms.scene import NotBatchable, Scene
 Drawer = Callable[[Any, Scene], None]
 
 _DRAWERS: dict[type, Drawer] = {}
-# A subclass that defines nothing else of its base's behaves as its base.
-_HARMLESS = {"__init__", "__repr__", "__str__", "__doc__", "__module__", "extra_repr"}
-_WRAPPERS = ("forward", "_forward_hooks", "_forward_pre_hooks")
+# What a subclass or an instance may replace and still behave as its base. So may it most dunders.
+_HARMLESS = {"extra_repr", "_compiled_call_impl"}
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 
 
 class Batched:
@@ -42,19 +43,24 @@ def is_v1(transform: Any) -> bool:
 
 def _known_base(transform: Any, ignored: set[str]) -> type | None:
     classes = type(transform).__mro__
-    base = next((cls for cls in classes if cls in _DRAWERS), None)
-    for cls in classes[: classes.index(base)] if base else ():
-        if not cls.__module__.startswith("torchdali."):
-            own = (name for name, value in vars(cls).items() if callable(value))
-            if any(hasattr(base, name) for name in own if name not in ignored):
-                return None
-    return base
+    if (base := next((cls for cls in classes if cls in _DRAWERS), None)) is None:
+        return None
+    subclasses = (cls for cls in classes if cls not in base.__mro__)
+    layers = [transform, *(c for c in subclasses if not c.__module__.startswith("torchdali."))]
+    names = {name for layer in layers for name in vars(layer)} - ignored
+    replaced = names & _attributes(base)
+    return None if any(name[:2] != "__" or name == "__call__" for name in replaced) else base
+
+
+@functools.cache
+def _attributes(cls: type) -> frozenset[str]:
+    return frozenset(dir(cls))
 
 
 def _drawer(transform: Any) -> Drawer | None:
     if (base := _known_base(transform, _HARMLESS)) is None:
         return None
-    return None if any(map(vars(transform).get, _WRAPPERS)) else _DRAWERS[base]
+    return None if any(map(vars(transform).get, _HOOKS)) else _DRAWERS[base]
 
 
 def unwrapped(transform: Any) -> Any:
@@ -64,7 +70,7 @@ def unwrapped(transform: Any) -> Any:
     ours = next(cls for cls in type(transform).__mro__ if cls.__module__.startswith("torchdali."))
     bare = copy.copy(transform)
     bare.__class__ = ours
-    vars(bare).update({name: {} for name in _WRAPPERS[1:]})
+    vars(bare).update({name: {} for name in _HOOKS})
     vars(bare).pop("forward", None)
     return bare
 

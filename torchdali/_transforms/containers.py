@@ -25,7 +25,7 @@ def _random_apply(transform: Any, scene: Scene) -> None:
 def _random_choice(transform: Any, scene: Scene) -> None:
     choices = members(transform)
     ends = np.cumsum(np.ones(len(choices)) if transform.p is None else transform.p)
-    chosen = np.searchsorted(ends, scene.between((0, ends[-1])), side="right")
+    chosen = np.searchsorted(ends, scene.uniform(1)[:, 0] * ends[-1], side="right")
     for index, member in enumerate(choices):
         with scene.only(chosen == index):
             draw(member, scene)

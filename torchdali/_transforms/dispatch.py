@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 from torchvision.transforms import v2
@@ -16,7 +17,7 @@ from torchdali._transforms.encoded import EncodedImage
 from torchdali._transforms.mixing import Mix, mixes_samples
 from torchdali._transforms.operator import Transform, expects_pillow
 from torchdali._transforms.scene import NotBatchable
-from torchdali._transforms.structure import Structure, is_stack
+from torchdali._transforms.structure import Structure, is_stack, map_columns, stacked
 
 
 def is_known(step: Any) -> bool:
@@ -37,55 +38,76 @@ def call(
         device: where to decode and transform images; by default where they are.
         caller: the transform whose ``forward`` this is, which must not be called again.
     """
-    if any(isinstance(leaf, DataNode) for leaf in tree_leaves(inputs)):
+    leaves = tree_leaves(inputs)
+    if any(isinstance(leaf, DataNode) for leaf in leaves):
         return _record(steps, inputs)
+    if any(isinstance(leaf, EncodedImage) for leaf in leaves) and not expects_pillow(steps):
+        steps = [v2.PILToTensor(), *steps]
     for known, run in itertools.groupby(steps, is_known):
         if known:
-            inputs = _call_known(list(run), inputs, unpack, device)
+            inputs = map_columns(stacked, _call_known(list(run), inputs, unpack, device))
         for step in () if known else run:
+            inputs = _decode(inputs, device)
             if isinstance(step, catalogue.Batched) and step is not caller:
-                inputs = decode(inputs, device)
                 inputs = step(*inputs) if unpack else step(inputs)
             else:
-                inputs = _call_other(step, inputs, unpack, device)
+                inputs = map_columns(stacked, _call_other(step, inputs, unpack))
     return inputs
 
 
-def decode(inputs: Any, device: torch.device | None) -> Any:
-    """Replace every ``EncodedImage`` by a uint8 CHW tensor."""
-    leaves, spec = tree_flatten(inputs)
-    if not (encoded := [at for at, leaf in enumerate(leaves) if isinstance(leaf, EncodedImage)]):
+def _decode(inputs: Any, device: torch.device | None) -> Any:
+    """Replace every ``EncodedImage`` by Pillow's image."""
+    if not any(isinstance(leaf, EncodedImage) for leaf in tree_leaves(inputs)):
         return inputs
-    images = apply_known([], Structure([leaves[at] for at in encoded]), device)
-    for at, image in zip(encoded, images, strict=True):
-        leaves[at] = image
-    return tree_unflatten(leaves, spec)
+    return apply_known([], Structure(inputs), device)
+
+
+def _fusable_count(steps: list[Any], parts: Structure) -> int:
+    """How many of the steps surely find the same images.
+
+    torchvision looks anew at each step. A conversion makes images of arrays, and of several plain
+    tensors only the first is still an image.
+    """
+    owners = [
+        parts.owners[at] for at in parts.images if not isinstance(parts.leaves[at], EncodedImage)
+    ]
+    has_arrays = any(isinstance(leaf, np.ndarray) for leaf in parts.leaves)
+    if len(set(owners)) == len(owners) and not has_arrays:
+        return len(steps)
+    converts = (expects_pillow([step]) or isinstance(step, v2.ToPureTensor) for step in steps)
+    return next((at + (not has_arrays) for at, found in enumerate(converts) if found), len(steps))
 
 
 def _call_known(steps: list[Any], inputs: Any, unpack: bool, device: torch.device | None) -> Any:
-    parts = Structure(inputs)
-    if parts.images:
+    while steps:
+        parts = Structure(inputs)
+        count = _fusable_count(steps, parts) if parts.images else 0
         try:
-            return apply_known(steps, parts, device)
+            inputs = apply_known(steps[:count], parts, device) if count else inputs
         except NotBatchable:
-            pass
-    # Without an image, the first step may make one of an array.
-    inputs = _call_other(steps[0], inputs, unpack, device, by_sample=True)
-    return _call_known(steps[1:], inputs, unpack, device) if steps[1:] else inputs
+            count = 0
+        if not count:
+            inputs = _call_other(steps[0], _decode(inputs, device), unpack, by_sample=True)
+        steps = steps[count or 1 :]
+    return inputs
 
 
-def _call_other(
-    step: Any, inputs: Any, unpack: bool, device: torch.device | None, by_sample: bool = False
-) -> Any:
+def _draws_like_torchvision(step: Any) -> bool:
+    """Whether it is built to make one draw, and to change images and annotations alone."""
+    if not isinstance(step, v2.Transform) or isinstance(step, v2.Lambda):
+        return False
+    return isinstance(step, catalogue.Batched) or step.forward.__module__.startswith("torchvision.")
+
+
+def _call_other(step: Any, inputs: Any, unpack: bool, by_sample: bool = False) -> Any:
     def call_step(arguments: Any) -> Any:
         return catalogue.with_torchvision(step, *(arguments if unpack else [arguments]))
 
-    parts = Structure(inputs := decode(inputs, device))
+    parts = Structure(inputs)
     if not parts.is_batch or mixes_samples(step):
         return call_step(inputs)
     # A user's function or module takes a stack whole, which is what makes it fast.
-    by_sample = by_sample or (isinstance(step, v2.Transform) and not isinstance(step, v2.Lambda))
-    if not by_sample and is_stack(parts.leaves[parts.images[0]]):
+    if not (by_sample or _draws_like_torchvision(step)) and is_stack(parts.leaves[parts.images[0]]):
         return call_step(inputs)
     return parts.merged([call_step(parts.sample(index)) for index in range(parts.count)])
 

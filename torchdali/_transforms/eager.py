@@ -9,7 +9,6 @@ import numpy as np
 import PIL.Image
 import torch
 from torchvision import tv_tensors
-from torchvision.transforms import v2
 
 from torchdali._core.batch import Batch
 from torchdali._core.workspace import CPU
@@ -19,9 +18,9 @@ from torchdali._operators.image.decode import ImageAsPillow
 from torchdali._operators.image.view import ImageView
 from torchdali._transforms import catalogue
 from torchdali._transforms.encoded import EncodedImage, read_files
-from torchdali._transforms.operator import carry_out, expects_pillow
+from torchdali._transforms.operator import carry_out
 from torchdali._transforms.scene import Form, Scene, is_annotation, planes_of
-from torchdali._transforms.structure import Structure, stacked
+from torchdali._transforms.structure import Column, Structure, stacked
 
 
 def _size_of(image: Any) -> tuple[int, ...]:
@@ -66,11 +65,9 @@ class _Application:
         stream = functools.cache(lambda: np.random.default_rng(self._seed))
         return lambda count: stream().random((self._parts.count, count))[samples]
 
-    def _draw(
-        self, samples: list[int], size: np.ndarray, form: Form, steps: Sequence[Any]
-    ) -> Scene:
+    def _draw(self, samples: list[int], size: np.ndarray, form: Form) -> Scene:
         scene = Scene(size, form, self._numbers(samples), bool(self._parts.annotations))
-        for step in steps:
+        for step in self._steps:
             catalogue.draw(step, scene)
         for index, sample in enumerate(samples):
             self._leaders.setdefault(sample, (scene, index))
@@ -116,7 +113,9 @@ class _Application:
         batch = Batch.from_dense(values.permute(0, 2, 3, 1) if interleaved else values, layout)
         batch, form = self._on_engine(batch, samples, form, layout)
         if not batch.is_uniform:
-            return [form.wrap(s.permute(2, 0, 1) if interleaved else s) for s in batch.samples()]
+            return Column(
+                form.wrap(s.permute(2, 0, 1) if interleaved else s) for s in batch.samples()
+            )
         return form.wrap(batch.dense().permute(0, 3, 1, 2) if interleaved else batch.dense())
 
     def _list(self, images: list[Any], samples: list[int], suits: bool) -> list[Any]:
@@ -126,7 +125,7 @@ class _Application:
         form = Form.of(images[0])
         # For one image Pillow is quicker to start, and its results are the same.
         if not suits or (form.is_pillow and len(images) == 1):
-            scene = self._draw(samples, np.array([*map(_size_of, images)]), form, self._steps)
+            scene = self._draw(samples, np.array([*map(_size_of, images)]), form)
             return [_follow(scene, index, image) for index, image in enumerate(images)]
         batch = Batch.from_samples([planes_of(image) for image in images], "CHW")
         batch, form = self._on_engine(batch, samples, form, "CHW")
@@ -136,7 +135,7 @@ class _Application:
         self, images: Batch | list[str | bytes], samples: list[int], form: Form | None, layout: str
     ) -> tuple[Batch, Form]:
         device = self._device or (images.device if isinstance(images, Batch) else CPU)
-        workspace, steps = shared_workspace(device), self._steps
+        workspace = shared_workspace(device)
         with torch.cuda.device(device if device.type == "cuda" else -1):
             if isinstance(images, Batch):
                 view = ImageView.of(images.to(device), images.layout, workspace)
@@ -145,8 +144,7 @@ class _Application:
                 with call.reporting():
                     files = read_files(images, workspace)
                 (view,) = call.execute([files], defer=True)
-                steps = steps if expects_pillow(steps) else [v2.PILToTensor(), *steps]
-            scene = self._draw(samples, view.size, form or Form.pillow(3), steps)
+            scene = self._draw(samples, view.size, form or Form.pillow(3))
             view = carry_out(scene, view, workspace)
             view.transpose(layout)
             return view.compute(), scene.form

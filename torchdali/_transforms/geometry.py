@@ -139,6 +139,7 @@ class Resize(_Move):
             return False
         if (size != self.extent).any():
             resampling = Resampling.with_tables(kind, self.extent, size)
+            resampling.short_weights = not self.form.is_pillow
             if self.form.is_pillow:
                 resampling.y_first = _pillow_filters_y_first(self.extent, size)
             view.resample(resampling, size)

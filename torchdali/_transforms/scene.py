@@ -168,8 +168,9 @@ class Scene:
         return len(self.size)
 
     def between(self, bounds: Any) -> np.ndarray:
-        """One number for each sample, drawn uniformly."""
-        return bounds[0] + (bounds[1] - bounds[0]) * self.uniform(1)[:, 0]
+        """One number for each sample, drawn uniformly. Like torchvision's, it is a float32."""
+        drawn = bounds[0] + (bounds[1] - bounds[0]) * self.uniform(1)[:, 0]
+        return drawn.astype(np.float32).astype(np.float64)
 
     def below(self, limits: np.ndarray) -> np.ndarray:
         """Whole numbers from 0 up to, but without, each of ``limits``."""

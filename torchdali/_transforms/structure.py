@@ -1,16 +1,24 @@
 """Finds the images in a transform's arguments, and the sample that each part belongs to."""
 
+from collections.abc import Callable
 from typing import Any
 
 import PIL.Image
 import torch
-from torch.utils._pytree import TreeSpec, tree_flatten, tree_leaves, tree_unflatten
+from torch.utils._pytree import (
+    TreeSpec,
+    register_pytree_node,
+    tree_flatten,
+    tree_leaves,
+    tree_unflatten,
+)
 from torchvision import tv_tensors
 
 from torchdali._transforms.encoded import EncodedImage
 from torchdali._transforms.scene import is_annotation
 
 _TYPED_IMAGES = PIL.Image.Image, tv_tensors.Image, tv_tensors.Video, EncodedImage
+_STACKABLE = torch.Tensor, tv_tensors.Image, tv_tensors.Video, tv_tensors.Mask
 
 
 def _is_plain(value: Any) -> bool:
@@ -22,16 +30,26 @@ def is_stack(image: Any) -> bool:
     return getattr(image, "ndim", 0) > 3 + isinstance(image, tv_tensors.Video)
 
 
+class Column(list[Any]):
+    """What would be a stack, if its samples were tensors of one size."""
+
+
+register_pytree_node(Column, lambda column: (list(column), None), lambda items, _: Column(items))
+
+
 def stacked(samples: list[Any]) -> Any:
-    """One tensor of the samples' class, or the list itself if they do not make one."""
-    if len({(type(s), getattr(s, "shape", id(s)), getattr(s, "dtype", 0)) for s in samples}) > 1:
-        return samples
-    first = samples[0]
-    if not isinstance(first, torch.Tensor):
-        return samples
-    return (
-        torch.stack(samples) if _is_plain(first) else torch.stack(samples).as_subclass(type(first))
-    )
+    """One tensor of the samples' class, or else a ``Column``."""
+    kinds = {(type(s), getattr(s, "shape", None), getattr(s, "dtype", None)) for s in samples}
+    if len(kinds) != 1 or type(samples[0]) not in _STACKABLE:
+        return Column(samples)
+    return torch.stack(samples).as_subclass(type(samples[0]))
+
+
+def map_columns(change: Callable[[Column], Any], value: Any) -> Any:
+    leaves, spec = tree_flatten(value, is_leaf=lambda part: isinstance(part, Column))
+    if not any(isinstance(leaf, Column) for leaf in leaves):
+        return value
+    return tree_unflatten([change(x) if isinstance(x, Column) else x for x in leaves], spec)
 
 
 def _children(value: Any) -> tuple[list[Any], TreeSpec] | None:
@@ -151,6 +169,11 @@ class Structure:
                     stacks[at].append(leaf)
                 elif self.owners[at] is not None:
                     self.leaves[at] = leaf
+                elif leaf is not self.leaves[at]:
+                    raise TypeError(
+                        "a transform that runs on each sample changed something that belongs to "
+                        "the whole batch; give it as a list with one item for each sample"
+                    )
         for at, results in stacks.items():
             self.leaves[at] = stacked(results) if results else self.leaves[at]
         return self.rebuild()

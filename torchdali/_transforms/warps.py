@@ -14,8 +14,15 @@ from torchvision.transforms.v2 import functional
 
 from torchdali._kernels import retouch
 from torchdali._operators.image.view import ImageView
-from torchdali._transforms.catalogue import draws
-from torchdali._transforms.scene import Edit, Scene, fill_for, fill_values, interpolation_of
+from torchdali._transforms.catalogue import draws, is_v1
+from torchdali._transforms.scene import (
+    Edit,
+    NotBatchable,
+    Scene,
+    fill_for,
+    fill_values,
+    interpolation_of,
+)
 
 _FIXED_POINT_LIMIT = 32768
 _CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
@@ -191,6 +198,8 @@ def _centre_of(transform: Any) -> list[float] | None:
 @draws("RandomRotation")
 def _random_rotation(transform: Any, scene: Scene) -> None:
     angle, centre, size = scene.between(transform.degrees), _centre_of(transform), None
+    if transform.expand and is_v1(transform) and not scene.form.is_pillow:
+        raise NotBatchable("v1 sizes an expanded tensor in its own way")
     if transform.expand:
         size = _rotation(angle, scene.size, centre, True, scene.form.is_pillow)[1]
     edit = Rotate(interpolation_of(transform), transform.fill, angle, transform.expand, centre)

@@ -12,6 +12,7 @@ from torchdali._engine.epochs import LastBatchPolicy
 from torchdali._engine.pipeline import Pipeline
 from torchdali._loader.loader import DataLoader
 from torchdali._loader.sharded import EpochSampler, ExactShard, PipelineLoader, Share
+from torchdali._transforms.mixing import mixes_samples
 
 # Lightning comes under two names, and a trainer only accepts classes from its own.
 if not TYPE_CHECKING and "pytorch_lightning" in sys.modules and "lightning" not in sys.modules:
@@ -34,7 +35,7 @@ class DALIDataModule(LightningDataModule):
     """Gives each rank its shard, on its device, and resumes from the trainer's checkpoints.
 
     All ranks take the same number of steps. In validation, testing and prediction every sample is
-    seen exactly once.
+    seen exactly once. An ``IterableDataset`` has to shard itself.
 
     Args:
         train, val, test, predict: a dataset, or a function that returns a ``Pipeline``, such as one
@@ -43,10 +44,11 @@ class DALIDataModule(LightningDataModule):
             set on its pipeline and readers.
         batch_size: for each rank. A pipeline may have its own instead.
         num_threads: for each rank; a dataset's ``num_workers``.
-        seed: decides the order and the augmentations, unless a pipeline has its own; by default
-            torch's initial seed.
+        seed: decides the order and what torchdali draws, unless a pipeline has its own; by
+            default torch's initial seed.
         output_map: makes a pipeline's batches dicts with these keys, in place of lists.
         last_batch_policy: for training. A dataset keeps its short last batch unless this is DROP.
+        train_transform: for the training dataset, in place of the loaders' ``transform``.
         loader_arguments: for the ``DataLoader`` of each dataset. ``shuffle``, which is on by
             default, and ``drop_last`` only apply to training.
     """
@@ -63,12 +65,13 @@ class DALIDataModule(LightningDataModule):
         seed: int | None = None,
         output_map: Sequence[str] | None = None,
         last_batch_policy: LastBatchPolicy = LastBatchPolicy.FILL,
+        train_transform: Callable[..., Any] | None = None,
         **loader_arguments: Any,
     ) -> None:
         super().__init__()
         self.batch_size, self.num_threads, self.seed = batch_size, num_threads, seed
         self.output_map, self.last_batch_policy = output_map, last_batch_policy
-        self._loader_arguments = loader_arguments
+        self.train_transform, self._loader_arguments = train_transform, loader_arguments
         self._sources = dict(zip(_STAGES, (train, val, test, predict), strict=True))
         for stage, source in self._sources.items():
             if not (source is None or callable(source) or _is_dataset(source)):
@@ -84,6 +87,11 @@ class DALIDataModule(LightningDataModule):
             raise ArgumentError(f"the data module orders the samples itself, so not {sampling}")
         if loader_arguments and not any(map(_is_dataset, self._sources.values())):
             raise ArgumentError(f"{sorted(loader_arguments)} only apply to datasets")
+        if train_transform is not None and not _is_dataset(train):
+            raise ArgumentError("`train_transform` only applies to a dataset")
+        evaluates = any(map(_is_dataset, (val, test, predict)))
+        if evaluates and mixes_samples(loader_arguments.get("transform")):
+            raise ArgumentError("`transform` would also mix in evaluation; use `train_transform`")
 
     def train_dataloader(self) -> Any:
         return self._loader("train")
@@ -125,7 +133,7 @@ class DALIDataModule(LightningDataModule):
             own = torch.initial_seed() % 2**62
             self.seed = own if self.trainer is None else self.trainer.strategy.broadcast(own)
         # After a restart at the end of an epoch, current_epoch has not moved on yet.
-        trainer = self.trainer if trains else None
+        trainer: Any = self.trainer if trains else None
         epoch = 0 if trainer is None else trainer.fit_loop.epoch_progress.current.processed
         if _is_dataset(source):
             return self._dataset_loader(source, share, trains, self.seed, epoch)
@@ -142,6 +150,8 @@ class DALIDataModule(LightningDataModule):
             raise ArgumentError("a data module with datasets needs a `batch_size`")
         settings = {"num_workers": share.num_threads or 0, "device": share.device}
         settings |= self._loader_arguments
+        if trains and self.train_transform is not None:
+            settings["transform"] = self.train_transform
         drops = settings.pop("drop_last", self.last_batch_policy == LastBatchPolicy.DROP)
         shuffles = bool(settings.pop("shuffle", True))
         options: dict[str, Any] = {**settings, "drop_last": bool(drops) and trains}

@@ -6,7 +6,11 @@
 
 #include "cpu.h"
 
+#ifdef __SANITIZE_ADDRESS__  // Checking every specialised copy would take a minute to compile.
+#define DEVICE static
+#else
 #define DEVICE static inline __attribute__((always_inline))
+#endif
 
 DEVICE float read_value(const void* image, int is_real, int at) {
   return is_real ? ((const float*)image)[at] : ((const uint8_t*)image)[at];

@@ -91,9 +91,14 @@ DEVICE void resample(const SamplingJob& job, const SOURCE* image, int top, int x
 // Each axis of each image has a table with one column for each output index.
 KERNEL(THREADS) tabulate_weights(Arguments arguments) {
   const SamplingJob* job = arguments.jobs + blockIdx.x / 2;
-  int axis = blockIdx.x % 2, size = job->size[axis];
-  for (int i = threadIdx.x; RESAMPLE == 3 && i < size; i += THREADS) {
-    tabulate(job, axis, i, sizeof(SOURCE) == 1, arguments.weights + job->tables[axis] + i, size);
+  int axis = blockIdx.x % 2, size = job->size[axis], bits = 0;
+  if (RESAMPLE != 3) return;
+  if (sizeof(SOURCE) == 1) {
+    int own = weight_bits(job, axis, threadIdx.x, THREADS);
+    for (bits = WEIGHT_BITS; __syncthreads_or(own < bits);) bits--;
+  }
+  for (int i = threadIdx.x; i < size; i += THREADS) {
+    tabulate(job, axis, i, bits, arguments.weights + job->tables[axis] + i, size);
   }
 }
 
@@ -129,7 +134,9 @@ DEVICE void resample_with_tables(const SamplingJob& job, const SOURCE* image, co
     if (counts[r]) begin = min(begin, firsts[r]), end = max(end, firsts[r] + counts[r]);
   }
   image += column[FIRST_TAP * width].fixed * x_stride;
-  Sum<SOURCE> sums[ROWS_PER_THREAD][CHANNELS];
+  // NVRTC 13.0 would only initialise the first row of an array with two dimensions.
+  Sum<SOURCE> all_sums[ROWS_PER_THREAD * CHANNELS];
+  auto sums = [&](int r) { return all_sums + r * CHANNELS; };
   for (int k = 0; job.y_first && k < x_count; k++) {
     Weight x_weight = column[(WEIGHTS + k) * width];
 #pragma unroll
@@ -142,7 +149,7 @@ DEVICE void resample_with_tables(const SamplingJob& job, const SOURCE* image, co
         for (int c = 0; c < CHANNELS; c++) blend[c].add(weight, Sum<SOURCE>::load(job, pixel, c));
       }
 #pragma unroll
-      for (int c = 0; c < CHANNELS; c++) sums[r][c].add(x_weight, blend[c].result());
+      for (int c = 0; c < CHANNELS; c++) sums(r)[c].add(x_weight, blend[c].result());
     }
   }
   // Each source row is filtered along x once, for all of the thread's rows that need it.
@@ -160,13 +167,13 @@ DEVICE void resample_with_tables(const SamplingJob& job, const SOURCE* image, co
       if ((u32)k >= (u32)counts[r]) continue;
       Weight weight = rows[(WEIGHTS + k) * height + r];
 #pragma unroll
-      for (int c = 0; c < CHANNELS; c++) sums[r][c].add(weight, narrowed[c].result());
+      for (int c = 0; c < CHANNELS; c++) sums(r)[c].add(weight, narrowed[c].result());
     }
   }
 #pragma unroll
   for (int r = 0; r < ROWS_PER_THREAD; r++) {
 #pragma unroll
-    for (int c = 0; c < CHANNELS; c++) results[r][c] = sums[r][c].result();
+    for (int c = 0; c < CHANNELS; c++) results[r][c] = sums(r)[c].result();
   }
 }
 

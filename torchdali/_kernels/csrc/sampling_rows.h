@@ -10,7 +10,7 @@ typedef int Sums __attribute__((vector_size(16), aligned(4), may_alias));
 typedef struct {
   const SamplingJob* job;
   const uint8_t* image;
-  int left, right;
+  int left, right, y_bits;
   uint8_t* levels;
   float* line;
   void* memory;
@@ -164,8 +164,9 @@ static inline bool begin_with_tables(Rows* rows) {
   rows->entries[X] = rows->entries[Y] + y_fields;
   rows->wide = memset(rows->entries[X] + x_fields * width, 0, 4 * wide_size);
   rows->narrowed = (uint8_t*)rows->memory + 4 * words;
-  for (int x = rows->left; x < rows->right; x++) {
-    tabulate(job, X, x, true, rows->entries[X] + x * x_fields, 1);
+  rows->y_bits = weight_bits(job, Y, 0, 1);
+  for (int x = rows->left, bits = weight_bits(job, X, 0, 1); x < rows->right; x++) {
+    tabulate(job, X, x, bits, rows->entries[X] + x * x_fields, 1);
   }
   for (int64_t y = 0; y < kept; y++) {
     weigh_row(rows, y, 1, false);
@@ -176,7 +177,7 @@ static inline bool begin_with_tables(Rows* rows) {
 
 static inline void row_from_tables(Rows* rows, int y) {
   Weight* entry = rows->entries[Y];
-  tabulate(rows->job, Y, y, true, entry, 1);
+  tabulate(rows->job, Y, y, rows->y_bits, entry, 1);
   int first = entry[FIRST_TAP].fixed, count = entry[TAP_COUNT].fixed;
   if (rows->job->y_first) {
     for (int k = 0; k < count; k++) weigh_row(rows, first + k, entry[WEIGHTS + k].fixed, k);

@@ -49,44 +49,68 @@ DEVICE int nearest_source(int filter, int index, double scale) {
   return centre;
 }
 
-// Fills the entry of output index i. Its fields are `pitch` apart.
-DEVICE void tabulate(const SamplingJob* job, int axis, int i, int fixed_point, Weight* entry,
-                     long long pitch) {
+// The source pixels under one resampled pixel. `reach` may go past the image.
+typedef struct {
+  int filter, first, end, reach[2];
+  double centre, per_width, total;
+} Span;
+
+DEVICE double raw_weight(const Span* span, int k) {
+  return table_weight(span->filter, (k - span->centre + 0.5) * span->per_width);
+}
+
+DEVICE Span span_of(const SamplingJob* job, int axis, int index) {
   int filter = job->filter[axis], limit = job->source_extent[axis];
+  double scale = (double)limit / job->extent[axis], centre = (index + 0.5) * scale;
+  double width = filter < NARROW_TRIANGLE && scale > 1 ? scale : 1;
+  int is_cubic = filter == CATMULL_ROM || filter == NARROW_CUBIC;
+  double radius = width * (filter == BOX ? 0.5 : filter == LANCZOS ? 3 : is_cubic ? 2 : 1);
+  int from = floor(centre - radius + 0.5), to = floor(centre + radius + 0.5);
+  if (filter >= NEAREST_PILLOW) from = nearest_source(filter, index, scale), to = from + 1;
+  int first = from < 0 ? 0 : from < limit ? from : limit - 1, end = to < limit ? to : limit;
+  Span span = {filter, first, end, {from, to}, centre, 1 / width, filter == NARROW_CUBIC};
+  for (int k = first; k < end && filter != NARROW_CUBIC; k++) span.total += raw_weight(&span, k);
+  return span;
+}
+
+DEVICE double weight_of(const Span* span, int k) {
+  if (span->end - span->first == 1) return 1;
+  if (span->filter != NARROW_CUBIC) return raw_weight(span, k) / span->total;
+  // This one repeats the edge.
+  int from = k == span->first ? span->reach[0] : k, to = k == span->end - 1 ? span->reach[1] : k + 1;
+  double sum = 0;
+  for (int j = from; j < to; j++) sum += raw_weight(span, j);
+  return sum;
+}
+
+// torch keeps weights in 16 bits, with as many after the point as the axis's largest allows.
+// This looks at every `stride`-th index from `index` on.
+DEVICE int weight_bits(const SamplingJob* job, int axis, int index, int stride) {
+  int bits = WEIGHT_BITS;
+  for (; job->short_weights && index < job->extent[axis]; index += stride) {
+    Span span = span_of(job, axis, index);
+    for (int k = span.first; k < span.end; k++) {
+      for (double weight = weight_of(&span, k); weight * (1 << bits) + 0.5 >= 1 << 15;) bits--;
+    }
+  }
+  return bits;
+}
+
+// Fills the entry of output index i, whose fields are `pitch` apart. Weights are rounded to `bits`
+// after the point, or are real if that is 0.
+DEVICE void tabulate(const SamplingJob* job, int axis, int i, int bits, Weight* entry,
+                     long long pitch) {
   int index = resampled_index(job, axis, i);
   entry[FIRST_TAP * pitch].fixed = entry[TAP_COUNT * pitch].fixed = 0;
   if (index < 0 || index >= job->extent[axis]) return;
-
-  double scale = (double)limit / job->extent[axis], centre = (index + 0.5) * scale;
-  double width = filter < NARROW_TRIANGLE && scale > 1 ? scale : 1, per_width = 1 / width;
-  double radius = width * (filter == BOX                                     ? 0.5
-                           : filter == LANCZOS                               ? 3
-                           : filter == CATMULL_ROM || filter == NARROW_CUBIC ? 2
-                                                                             : 1);
-  int reach_from = floor(centre - radius + 0.5), reach_to = floor(centre + radius + 0.5);
-  if (filter >= NEAREST_PILLOW) reach_to = (reach_from = nearest_source(filter, index, scale)) + 1;
-  int first = reach_from < 0 ? 0 : reach_from < limit ? reach_from : limit - 1;
-  int end = reach_to < limit ? reach_to : limit;
-  entry[FIRST_TAP * pitch].fixed = first - job->stored_from[axis];
-  entry[TAP_COUNT * pitch].fixed = end - first;
-
-  double total = filter == NARROW_CUBIC;
-  for (int k = first; k < end && filter != NARROW_CUBIC; k++) {
-    total += table_weight(filter, (k - centre + 0.5) * per_width);
-  }
-  for (int k = first; k < end; k++) {
-    double weight = table_weight(filter, (k - centre + 0.5) * per_width);
-    if (filter == NARROW_CUBIC) {  // This one repeats the edge.
-      for (int j = reach_from; k == first && j < k; j++) {
-        weight += table_weight(filter, j - centre + 0.5);
-      }
-      for (int j = end; k == end - 1 && j < reach_to; j++) {
-        weight += table_weight(filter, j - centre + 0.5);
-      }
-    }
-    weight = end - first == 1 ? 1 : weight / total;
-    Weight* slot = entry + (WEIGHTS + k - first) * pitch;
-    if (fixed_point) slot->fixed = weight * (1 << WEIGHT_BITS) + (weight < 0 ? -0.5 : 0.5);
-    if (!fixed_point) slot->real = weight;
+  Span span = span_of(job, axis, index);
+  entry[FIRST_TAP * pitch].fixed = span.first - job->stored_from[axis];
+  entry[TAP_COUNT * pitch].fixed = span.end - span.first;
+  for (int k = span.first; k < span.end; k++) {
+    double weight = weight_of(&span, k);
+    int rounded = weight * (1 << bits) + (weight < 0 ? -0.5 : 0.5);
+    Weight* slot = entry + (WEIGHTS + k - span.first) * pitch;
+    if (bits) slot->fixed = rounded * (1 << (WEIGHT_BITS - bits));
+    if (!bits) slot->real = weight;
   }
 }
