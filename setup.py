@@ -11,7 +11,7 @@ setup(
             sources=sorted(glob("torchdali/_kernels/csrc/*.c")),
             depends=sorted(glob("torchdali/_kernels/csrc/*.h")),
             extra_compile_args=[
-                *("-O3", "-pthread", "-fno-math-errno", "-fno-trapping-math"),
+                *("-O3", "-g0", "-pthread", "-fno-math-errno", "-fno-trapping-math"),
                 "-ffp-contract=off",  # Results must not depend on which products are fused.
             ],
             extra_link_args=["-pthread"],

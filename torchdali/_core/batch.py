@@ -118,7 +118,8 @@ class Batch:
 
     @property
     def is_uniform(self) -> bool:
-        return bool((self.shapes == self.shapes[:1]).all())
+        # For a batch of usual size this is several times faster than comparing arrays.
+        return self.shapes.tobytes() == self.shapes[:1].tobytes() * len(self)
 
     def source(self, index: int) -> str:
         return self.sources[index] if self.sources is not None else ""

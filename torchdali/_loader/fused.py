@@ -22,6 +22,7 @@ from torchdali._loader.recipe import Graph, Recipe
 
 # Images in memory are small, and only far larger groups of them hide the cost of planning.
 _ARRAY_SCALE = 8
+_FIRST_GROUP_WAVES = 1
 
 
 @dataclass
@@ -68,7 +69,7 @@ class FusedEpoch(Epoch):
         self._unplanned: deque[Any] = deque()
         self._planned_samples = 0
         # Groups start small and double, so that the first batch of an epoch comes soon.
-        self._most_waves = 1
+        self._most_waves, self._waves_ahead = _FIRST_GROUP_WAVES, 0
         self._torch_reads_ahead = loader.num_workers * (loader.prefetch_factor or 0)
         self._reads_ahead = reads_ahead(loader)
 
@@ -80,11 +81,9 @@ class FusedEpoch(Epoch):
     def fill(self) -> None:
         """Plan ahead, and keep some waves running."""
         depth, waves = self._runtime.depth if self._reads_ahead else 1, self._waves
-        while len(waves) < depth + GROUPS_AHEAD * (self._most_waves // 2) * (self._most_waves > 2):
-            if not self._plan_group():
-                break
-            self._start_waves()
         self._start_waves()
+        while len(waves) < depth + self._waves_ahead and self._plan_group():
+            self._start_waves()
         self._catch_up(self._torch_reads_ahead)
 
     def _catch_up(self, ahead: int) -> None:
@@ -115,7 +114,9 @@ class FusedEpoch(Epoch):
             return True
         size = len(unplanned[0])
         batches, waves = executor.grouping(size or 1, _ARRAY_SCALE if self._index.layout else 1)
-        batches, waves = (batches, min(waves, self._most_waves)) if self._reads_ahead else (1, 1)
+        batches, waves = (batches, waves) if self._reads_ahead else (1, 1)
+        self._waves_ahead = GROUPS_AHEAD * waves if waves > 1 else 0
+        waves = min(waves, self._most_waves)
         self._most_waves = 2 * waves
         self._take_indices(batches * waves)
         candidates = itertools.islice(unplanned, batches * waves)

@@ -120,19 +120,26 @@ class _Application:
 
     def _list(self, images: list[Any], samples: list[int], suits: bool) -> list[Any]:
         if isinstance(images[0], EncodedImage):
-            batch, form = self._on_engine([image.source for image in images], samples, None, "CHW")
-            return [form.wrap(sample) for sample in batch.samples()]
-        form = Form.of(images[0])
-        # For one image Pillow is quicker to start, and its results are the same.
-        if not suits or (form.is_pillow and len(images) == 1):
-            scene = self._draw(samples, np.array([*map(_size_of, images)]), form)
-            return [_follow(scene, index, image) for index, image in enumerate(images)]
-        batch = Batch.from_samples([planes_of(image) for image in images], "CHW")
-        batch, form = self._on_engine(batch, samples, form, "CHW")
-        return [form.wrap(sample) for sample in batch.samples()]
+            batch, form = self._on_engine([image.source for image in images], samples, None)
+        else:
+            form = Form.of(images[0])
+            # For one image Pillow is quicker to start, and its results are the same.
+            if not suits or (form.is_pillow and len(images) == 1):
+                scene = self._draw(samples, np.array([*map(_size_of, images)]), form)
+                return [_follow(scene, index, image) for index, image in enumerate(images)]
+            order, layout = ((1, 2, 0), "HWC") if form.is_pillow else ((0, 1, 2), "CHW")
+            batch = Batch.from_samples(
+                [planes_of(image).permute(order) for image in images], layout
+            )
+            batch, form = self._on_engine(batch, samples, form)
+        return [form.wrap(s.permute(2, 0, 1) if form.is_pillow else s) for s in batch.samples()]
 
     def _on_engine(
-        self, images: Batch | list[str | bytes], samples: list[int], form: Form | None, layout: str
+        self,
+        images: Batch | list[str | bytes],
+        samples: list[int],
+        form: Form | None,
+        layout: str = "",
     ) -> tuple[Batch, Form]:
         device = self._device or (images.device if isinstance(images, Batch) else CPU)
         workspace = shared_workspace(device)
@@ -146,7 +153,7 @@ class _Application:
                 (view,) = call.execute([files], defer=True)
             scene = self._draw(samples, view.size, form or Form.pillow(3))
             view = carry_out(scene, view, workspace)
-            view.transpose(layout)
+            view.transpose(layout or ("HWC" if scene.form.is_pillow else "CHW"))
             return view.compute(), scene.form
 
 

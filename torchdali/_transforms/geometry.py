@@ -54,6 +54,8 @@ class _Move(Edit):
     moves_annotations: ClassVar[bool] = True
 
     def where_active(self, values: np.ndarray, otherwise: Any) -> np.ndarray:
+        if values.ndim == 2 and self.active.all():
+            return values
         return np.where(self.active[:, None], values, otherwise)
 
 
@@ -164,7 +166,8 @@ def _crop(scene: Scene, start: np.ndarray, size: np.ndarray) -> None:
 def _pad(
     scene: Scene, before: np.ndarray, after: np.ndarray, fill: Any = 0, mode: str = "constant"
 ) -> None:
-    with scene.only((abs(before) + abs(after)).sum(axis=1) > 0):
+    rows, columns = (before | after).T
+    with scene.only((rows | columns) != 0):
         scene.add(Pad(before, after, fill, mode), scene.size + before + after)
 
 

@@ -191,7 +191,9 @@ class Scene:
         """Append an edit that gives images of ``size`` and ``form``."""
         edit.active, edit.form, edit.extent = self.active, self.form, self.size
         if size is not None:
-            self.size = np.where(self.active[:, None], size, self.size)
+            self.size = (
+                size if self.active.all() else np.where(self.active[:, None], size, self.size)
+            )
         if form not in (None, self.form) and self._is_conditional:
             raise NotBatchable("only some samples would change their type or number of channels")
         self.form = form or self.form

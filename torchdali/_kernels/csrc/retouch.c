@@ -3,6 +3,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "cpu.h"
 
@@ -52,28 +53,69 @@ DEVICE void retouch(RetouchJob job, int kind, int type, void* image, float* rest
   }
 }
 
-// Each kind and type gets loops of its own.
-#define CASE(kind)                                                                 \
-  case kind:                                                                       \
-    return is_real ? retouch(*job, kind, REALS, (float*)images + job->image, staged) \
-                   : retouch(*job, kind, BYTES, (uint8_t*)images + job->image, staged);
+static inline void add_weighted(float* restrict sums, const float* restrict values, float weight,
+                                int count) {
+  for (int x = 0; x < count; x++) sums[x] += weight * values[x];
+}
+
+// The same sums as the shared code's, but a row at a time, which vectorises.
+DEVICE void blur(RetouchJob job, int type, void* image, float* staged) {
+  Table table;
+  for (int axis = Y; axis <= X; axis++) summarise(&job, axis, NULL, NULL, table[axis]);
+  int height = job.size[Y], width = job.size[X], down = job.radius[Y], across = job.radius[X];
+  float* line = staged + height * width;
+  for (int c = 0; c < job.channels; c++) {
+    memset(staged, 0, sizeof(float) * height * width);
+    for (int y = 0; y < height; y++) {
+      for (int x = -across; x < width + across; x++) {
+        line[x + across] = read_value(image, type, offset_of(&job, y, reflected(x, width), c));
+      }
+      for (int k = 0; k <= 2 * across; k++) {
+        add_weighted(staged + y * width, line + k, table[X][k], width);
+      }
+    }
+    for (int y = 0; y < height; y++) {
+      memset(line, 0, sizeof(float) * width);
+      for (int k = 0; k <= 2 * down; k++) {
+        add_weighted(line, staged + reflected(y + k - down, height) * width, table[Y][k], width);
+      }
+      for (int x = 0; x < width; x++) {
+        write_value(image, type, offset_of(&job, y, x, c), type == BYTES ? rintf(line[x]) : line[x]);
+      }
+    }
+  }
+}
+
+// The common cases get loops of their own.
+#define CASE(kind, type, Element) \
+  case kind: return retouch(*job, kind, type, (Element*)images + job->image, staged);
 
 CLONED_FOR_AVX2
-static void retouch_image(const RetouchJob* job, void* images, bool is_real, float* staged) {
+static void retouch_bytes(const RetouchJob* job, void* images, float* staged) {
   switch (job->kind) {
-    CASE(ERASE) CASE(NOISE) CASE(GRAY) CASE(SATURATION) CASE(HUE) CASE(BRIGHTNESS) CASE(SOLARIZE)
-    CASE(POSTERIZE) CASE(INVERT) CASE(CONTRAST) CASE(AUTOCONTRAST) CASE(EQUALIZE) CASE(BLUR)
-    CASE(SHARPNESS) CASE(AFFINE) CASE(PERSPECTIVE)
+    CASE(SATURATION, BYTES, uint8_t) CASE(HUE, BYTES, uint8_t) CASE(CONTRAST, BYTES, uint8_t)
+    case BLUR: return blur(*job, BYTES, (uint8_t*)images + job->image, staged);
+    CASE(GRAY, BYTES, uint8_t) CASE(SHARPNESS, BYTES, uint8_t) CASE(AFFINE, BYTES, uint8_t)
   }
+  retouch(*job, job->kind, BYTES, (uint8_t*)images + job->image, staged);
+}
+
+CLONED_FOR_AVX2
+static void retouch_reals(const RetouchJob* job, void* images, float* staged) {
+  switch (job->kind) {
+    CASE(ERASE, REALS, float)
+    case BLUR: return blur(*job, REALS, (float*)images + job->image, staged);
+  }
+  retouch(*job, job->kind, REALS, (float*)images + job->image, staged);
 }
 
 // Does the jobs in order. Returns 0 if memory ran out.
 int64_t retouch_images(const RetouchJob* jobs, int64_t count, void* images, int64_t is_real) {
   for (const RetouchJob* job = jobs; job < jobs + count; job++) {
-    int64_t values = (int64_t)job->channels * job->source_size[Y] * job->source_size[X];
+    int64_t values = (job->channels * job->source_size[Y] + 3ll) * job->source_size[X];  // and a line
     float* staged = malloc(sizeof(float) * (needs_staging(job->kind) ? values : 1));
     if (!staged) return 0;
-    retouch_image(job, images, is_real, staged);
+    (is_real ? retouch_reals : retouch_bytes)(job, images, staged);
     free(staged);
   }
   return 1;
