@@ -1,7 +1,10 @@
 """Reads torchvision's datasets a batch at a time, without calling their ``__getitem__``."""
 
+import contextlib
+import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from array import array
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,34 +37,70 @@ def _reads_as(dataset: Any, base: type) -> bool:
     return original and batched is getattr(base, "__getitems__", None)
 
 
+def as_labels(targets: Any) -> np.ndarray | None:
+    """The targets as an array, if collating them would give a vector of int64."""
+    if isinstance(targets, torch.Tensor) and targets.dtype == torch.int64:
+        targets = targets.numpy(force=True)
+    if isinstance(targets, np.ndarray):
+        return targets if targets.dtype == np.int64 and targets.ndim == 1 else None
+    if isinstance(targets, list | tuple) and targets and type(targets[0]) in (int, np.int64):
+        with contextlib.suppress(TypeError, OverflowError):
+            return np.frombuffer(array("q", targets), np.int64)
+    return None
+
+
 class Leaf(ABC):
-    """A dataset that holds images itself."""
+    """A dataset that holds images itself.
+
+    Attributes:
+        labels: its targets, if they are plain integers.
+    """
 
     channels = 3
+    labels: np.ndarray | None
 
     def __init__(self, dataset: Any) -> None:
         self.dataset = dataset
 
     @abstractmethod
-    def look_up(self, indices: np.ndarray) -> tuple[Any, list[Any]]:
-        """Where the images are, with one item for each, and their targets."""
+    def places(self, indices: np.ndarray) -> np.ndarray:
+        """Where the images are, with one item for each."""
+
+    @abstractmethod
+    def targets(self, indices: np.ndarray) -> list[Any]:
+        """As the dataset would give them to its ``target_transform``."""
 
 
 class Folder(Leaf):
-    def __init__(self, dataset: Any) -> None:
+    """Files. Listing them takes a while, so an ``earlier`` epoch's list is used if it is valid."""
+
+    def __init__(self, dataset: Any, earlier: Sequence[Leaf]) -> None:
         super().__init__(dataset)
         loader, module = dataset.loader, datasets.folder.__name__
         if _is_original(loader, f"{module}.default_loader"):
-            loader = (
-                datasets.folder.pil_loader if torchvision.get_image_backend() == "PIL" else None
-            )
+            uses_pillow = torchvision.get_image_backend() == "PIL"
+            loader = datasets.folder.pil_loader if uses_pillow else None
         if not _is_original(loader, f"{module}.pil_loader"):
             raise NotFusable(f"the {type(dataset).__name__} has its own `loader`")
+        for leaf in earlier:
+            if isinstance(leaf, Folder) and leaf._lists(dataset.samples):
+                vars(self).update(vars(leaf), dataset=dataset)
+                return
+        # Any sample that is not a tuple yet is copied, and so is listed anew every time.
+        self._samples = list(map(tuple, dataset.samples))
+        if set(map(len, self._samples)) != {2}:
+            raise NotFusable(f"the {type(dataset).__name__} has no (path, target) pairs")
+        self._paths = np.fromiter(map(operator.itemgetter(0), self._samples), object)
+        self.labels = as_labels([*map(operator.itemgetter(1), self._samples)])
 
-    def look_up(self, indices: np.ndarray) -> tuple[Any, list[Any]]:
-        samples = self.dataset.samples
-        paths, targets = zip(*[samples[index] for index in indices.tolist()], strict=True)
-        return np.array(paths, object), list(targets)
+    def _lists(self, samples: Any) -> bool:
+        return len(samples) == len(self._samples) and all(map(operator.is_, samples, self._samples))
+
+    def places(self, indices: np.ndarray) -> np.ndarray:
+        return self._paths[indices]
+
+    def targets(self, indices: np.ndarray) -> list[Any]:
+        return [self._samples[index][1] for index in indices.tolist()]
 
 
 class Array(Leaf):
@@ -83,23 +122,27 @@ class Array(Leaf):
         if data.ndim != 4 or data.shape[3] != self.channels or not data.size:
             raise NotFusable(f"the images of the {type(dataset).__name__} are not gray or RGB")
         self.hwc, self._targets, self._casts = data, getattr(dataset, targets), casts
+        narrow = (
+            casts and isinstance(self._targets, np.ndarray) and self._targets.dtype.kind in "iu"
+        )
+        self.labels = as_labels(self._targets.astype(np.int64) if narrow else self._targets)
 
     def lay_out(self, layout: str) -> None:
         """It copies only if the images are not stored in that way."""
         data = self.hwc if layout == "HWC" else self.hwc.transpose(0, 3, 1, 2)
         self._data = data if data[0].flags.c_contiguous else np.ascontiguousarray(data)
 
-    def look_up(self, indices: np.ndarray) -> tuple[Any, list[Any]]:
-        data, targets = self._data, self._targets
-        places = np.empty((len(indices), 4), np.int64)
+    def places(self, indices: np.ndarray) -> np.ndarray:
+        data = self._data
+        places = np.tile([0, *data.shape[1:]], (len(indices), 1))
         places[:, 0] = data.ctypes.data + data.strides[0] * _within(indices, len(data))
-        places[:, 1:] = data.shape[1:]
-        if targets is None:
-            return places, [None] * len(indices)
-        if self._casts and isinstance(targets, torch.Tensor | np.ndarray) and targets.ndim == 1:
-            return places, np.asarray(targets)[indices].astype(np.int64).tolist()
-        chosen = [targets[index] for index in indices.tolist()]
-        return places, list(map(int, chosen)) if self._casts else chosen
+        return places
+
+    def targets(self, indices: np.ndarray) -> list[Any]:
+        if self._targets is None:
+            return [None] * len(indices)
+        chosen = [self._targets[index] for index in indices.tolist()]
+        return list(map(int, chosen)) if self._casts else chosen
 
 
 _ARRAYS = {
@@ -126,43 +169,53 @@ class ImageIndex:
         layout: of the arrays that ``read`` gives, or empty for encoded files.
     """
 
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: Any, earlier: Sequence[Leaf]) -> None:
         self.leaves: list[Leaf] = []
-        self._locate = self._visit(dataset)
+        self._locate = self._visit(dataset, earlier)
         if len({(type(leaf), leaf.channels) for leaf in self.leaves}) > 1:
             raise NotFusable("the concatenated datasets hold different kinds of images")
         arrays = [leaf for leaf in self.leaves if isinstance(leaf, Array)]
         self.layout = "" if not arrays else "HWC" if arrays[0].hwc[0].flags.c_contiguous else "CHW"
-        for array in arrays:
-            array.lay_out(self.layout)
+        for leaf in arrays:
+            leaf.lay_out(self.layout)
 
-    def _visit(self, dataset: Any) -> _Locator:
+    def _visit(self, dataset: Any, earlier: Sequence[Leaf]) -> _Locator:
         if _reads_as(dataset, Subset):
-            inner, chosen = self._visit(dataset.dataset), np.asarray(dataset.indices)
+            inner, chosen = self._visit(dataset.dataset, earlier), np.asarray(dataset.indices)
             if chosen.ndim != 1 or chosen.dtype.kind not in "iu":
                 raise NotFusable("the indices of the Subset are not a list of integers")
             return lambda indices: inner(chosen[indices].astype(np.int64))
         if _reads_as(dataset, ConcatDataset):
-            return _concatenated([*map(self._visit, dataset.datasets)], dataset.cumulative_sizes)
+            parts = [self._visit(part, earlier) for part in dataset.datasets]
+            return _concatenated(parts, dataset.cumulative_sizes)
         number = len(self.leaves)
-        self.leaves.append(_leaf(dataset))
+        self.leaves.append(_leaf(dataset, [*earlier, *self.leaves]))
         return lambda indices: (np.full(len(indices), number), indices)
 
-    def look_up(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[Any]]:
-        """For each index: its leaf, where its image is, and its transformed target."""
+    def look_up(self, indices: np.ndarray, collates: bool) -> tuple[np.ndarray, np.ndarray, Any]:
+        """For each index: its leaf, where its image is, and its transformed target.
+
+        The targets are a list, or with ``collates`` an array if they are integers.
+        """
         owners, indices = self._locate(indices)
         groups = [np.flatnonzero(owners == number) for number in range(len(self.leaves))]
-        places, targets = [], []
-        for leaf, group in zip(self.leaves, groups, strict=True):
-            if len(group):
-                found, given = leaf.look_up(indices[group])
-                change = leaf.dataset.target_transform
-                places.append(found)
-                targets += given if change is None else [change(target) for target in given]
-        if len(places) == 1:
-            return owners, places[0], targets
-        order = np.concatenate(groups).argsort()
-        return owners, np.concatenate(places)[order], [targets[at] for at in order.tolist()]
+        parts = [(leaf, indices[own]) for leaf, own in zip(self.leaves, groups, strict=True)]
+        order = np.concatenate(groups).argsort() if len(parts) > 1 else slice(None)
+        places = np.concatenate([leaf.places(own) for leaf, own in parts])[order]
+        plain = [
+            leaf.labels[own]
+            for leaf, own in parts
+            if leaf.labels is not None and leaf.dataset.target_transform is None
+        ]
+        if collates and len(plain) == len(parts):
+            return owners, places, np.concatenate(plain)[order]
+        targets = []
+        for leaf, own in parts:
+            change, given = leaf.dataset.target_transform, leaf.targets(own)
+            targets += given if change is None else [change(target) for target in given]
+        targets = np.fromiter(targets, object)[order].tolist()
+        labels = as_labels(targets) if collates else None
+        return owners, places, targets if labels is None else labels
 
     def read(self, places: np.ndarray, workspace: Workspace) -> Batch:
         if not self.layout:
@@ -172,9 +225,9 @@ class ImageIndex:
         return Batch(buffer, shapes, self.layout, None, offsets)
 
 
-def _leaf(dataset: Any) -> Leaf:
+def _leaf(dataset: Any, earlier: Sequence[Leaf]) -> Leaf:
     if _reads_as(dataset, datasets.DatasetFolder):
-        return Folder(dataset)
+        return Folder(dataset, earlier)
     for base, storage in _ARRAYS.items():
         if _reads_as(dataset, base):
             return Array(dataset, *storage)

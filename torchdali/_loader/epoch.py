@@ -14,6 +14,7 @@ from torchdali._core.batch import Batch
 from torchdali._core.workspace import CPU, Workspace
 from torchdali._engine.executor import Executor, Outcome, hand_over
 from torchdali._loader.batches import as_collated, in_memory_format, to_device, transform_batch
+from torchdali._loader.datasets import Leaf
 from torchdali._loader.order import Order
 from torchdali._transforms.scene import Form
 from torchdali._transforms.structure import map_columns
@@ -27,6 +28,7 @@ class Runtime:
         collate_is_tried: the user's ``collate_fn`` has had a batch of tensors on the device.
         collates_on_host: it failed on those, and worked with tensors on the CPU.
         has_decoded: the dataset has given an ``EncodedImage``.
+        leaves: of the dataset, in the last epoch.
     """
 
     device: torch.device
@@ -36,6 +38,7 @@ class Runtime:
     collate_is_tried: bool = False
     collates_on_host: bool = False
     has_decoded: bool = False
+    leaves: list[Leaf] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         # Any other kind of device gets batches that were made on the CPU.

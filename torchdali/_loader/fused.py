@@ -17,12 +17,12 @@ from torchdali._engine.executor import GROUPS_AHEAD, Outcome
 from torchdali._loader.batches import as_images, to_device
 from torchdali._loader.datasets import ImageIndex
 from torchdali._loader.epoch import Epoch, Runtime
-from torchdali._loader.order import Order, UnhurriedShuffle, follows_the_loop
+from torchdali._loader.order import ArrayBatches, Order, follows_the_loop
 from torchdali._loader.recipe import Graph, Recipe
 
 # Images in memory are small, and only far larger groups of them hide the cost of planning.
 _ARRAY_SCALE = 8
-_FIRST_GROUP_WAVES = 1
+_FIRST_GROUP_WAVES = 2
 
 
 @dataclass
@@ -30,13 +30,11 @@ class _Wave:
     """Some batches that run together.
 
     Attributes:
-        targets: of each batch that the user has not had yet.
-        has_labels: the targets are integers, which the engine sends to the device.
+        targets: of each batch that the user has not had yet. The engine sends arrays of them.
     """
 
     start: Callable[[], Future[list[Outcome]]]
-    targets: deque[list[Any]]
-    has_labels: bool = False
+    targets: deque[Any]
     future: Future[list[Outcome]] | None = None
 
 
@@ -44,6 +42,13 @@ def _failed(error: Exception) -> _Wave:
     future: Future[list[Outcome]] = Future()
     future.set_result([error])
     return _Wave(lambda: future, deque([[]]))
+
+
+def _as_indices(batch: Any) -> np.ndarray:
+    """A copy, since a sampler may use its list again. ``array`` refuses what is not an index."""
+    if isinstance(batch, np.ndarray) and batch.dtype == np.int64 and batch.ndim == 1:
+        return batch.copy()
+    return np.frombuffer(array("q", list(batch)), np.int64)
 
 
 def reads_ahead(loader: Any) -> bool:
@@ -87,8 +92,8 @@ class FusedEpoch(Epoch):
         self._catch_up(self._torch_reads_ahead)
 
     def _catch_up(self, ahead: int) -> None:
-        if isinstance(shuffle := self._order.source, UnhurriedShuffle):
-            shuffle.catch_up(self._order.delivered + ahead)
+        if isinstance(batches := self._order.source, ArrayBatches):
+            batches.catch_up(self._order.delivered + ahead)
 
     def _start_waves(self) -> None:
         for wave in itertools.islice(self._waves, self._runtime.depth):
@@ -97,7 +102,7 @@ class FusedEpoch(Epoch):
     def _take_indices(self, count: int) -> None:
         try:
             while len(self._unplanned) < count:
-                self._unplanned.append(list(next(self._order)))
+                self._unplanned.append(_as_indices(next(self._order)))
         except StopIteration:
             pass
         except Exception as error:  # It is raised in its turn, after the good batches before it.
@@ -120,16 +125,13 @@ class FusedEpoch(Epoch):
         self._most_waves = 2 * waves
         self._take_indices(batches * waves)
         candidates = itertools.islice(unplanned, batches * waves)
-        alike = len(
-            [*itertools.takewhile(lambda b: isinstance(b, list) and len(b) == size, candidates)]
-        )
+        alike = len([*itertools.takewhile(lambda b: getattr(b, "size", -1) == size, candidates)])
         batches, waves = min(batches, alike), max(alike // batches, 1)
         try:
             self._plan(batches, waves, size)
         except Exception:
-            for _ in range(
-                batches * waves
-            ):  # Only the batch with the bad index or target may fail.
+            # Only the batch with the bad index or target may fail.
+            for _ in range(batches * waves):
                 try:
                     self._plan(1, 1, size)
                 except Exception as error:
@@ -140,11 +142,10 @@ class FusedEpoch(Epoch):
     def _plan(self, batches: int, waves: int, size: int) -> None:
         if not size:
             raise ValueError("the batch sampler gave an empty batch")
-        chosen = itertools.islice(self._unplanned, batches * waves)
-        indices = np.frombuffer(array("q", list(itertools.chain.from_iterable(chosen))), np.int64)
-        leaves, places, targets = self._index.look_up(indices)
-        has_labels = set(map(type, targets)) <= {int, np.int64}
-        labels = np.frombuffer(array("q", targets), np.int64) if has_labels else leaves
+        indices = np.concatenate([*itertools.islice(self._unplanned, batches * waves)])
+        collates = self._loader.collate_fn is default_collate
+        leaves, places, targets = self._index.look_up(indices, collates)
+        labels = targets if isinstance(targets, np.ndarray) else leaves
         position = self._order.skipped + self._planned_samples
         work = self._graph.work(self._index.read, places, leaves, labels, position)
         executor = self._runtime.executor
@@ -156,9 +157,7 @@ class FusedEpoch(Epoch):
                 for i in range(waves)
             ]
         by_batch = (targets[at : at + size] for at in range(0, len(targets), size))
-        self._waves += [
-            _Wave(s, deque(itertools.islice(by_batch, batches)), has_labels) for s in starts
-        ]
+        self._waves += [_Wave(s, deque(itertools.islice(by_batch, batches))) for s in starts]
         self._planned_samples += len(indices)
         for _ in range(batches * waves):
             self._unplanned.popleft()
@@ -179,9 +178,9 @@ class FusedEpoch(Epoch):
             if self._reads_ahead:
                 self.fill()
         self._catch_up(self._torch_reads_ahead)
-        return self._assemble(outcome, targets, wave.has_labels)
+        return self._assemble(outcome, targets)
 
-    def _assemble(self, outcome: Outcome, targets: list[Any], has_labels: bool) -> Any:
+    def _assemble(self, outcome: Outcome, targets: Any) -> Any:
         recipe, device = self._recipe, self._runtime.device
         is_default = self._loader.collate_fn is default_collate
         images = self._images(outcome, recipe.form, stack=is_default)
@@ -191,7 +190,8 @@ class FusedEpoch(Epoch):
             return self._finish(to_device(batch, device), recipe.remaining)
         if isinstance(images, list) and not recipe.remaining:
             raise RuntimeError(_unequal_sizes(images, outcome))
-        column: Any = tuple(targets)  # As torch's transposing leaves them.
+        has_labels = isinstance(targets, np.ndarray)
+        column: Any = () if has_labels else tuple(targets)  # As torch's transposing leaves them.
         batch = [images, outcome[1].data if has_labels else default_collate(column)]
         if not has_labels or device != self._runtime.workspace.device:
             batch = to_device(batch, device)

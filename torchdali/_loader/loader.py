@@ -17,7 +17,7 @@ from torchdali._loader.datasets import ImageIndex, NotFusable
 from torchdali._loader.epoch import Epoch, Runtime
 from torchdali._loader.explanation import describe_fused, describe_relayed
 from torchdali._loader.fused import FusedEpoch
-from torchdali._loader.order import Order, UnhurriedShuffle, rank
+from torchdali._loader.order import ArrayBatches, Order, draw_seed, rank
 from torchdali._loader.randomness import Randomness
 from torchdali._loader.recipe import Recipe
 from torchdali._loader.relayed import RelayedEpoch, Workers
@@ -124,7 +124,9 @@ class DataLoader(data.DataLoader[_Sample]):
             raise NotFusable("it is an IterableDataset")
         if self.batch_sampler is None:
             raise NotFusable("`batch_size` is None")
-        index = ImageIndex(self.dataset)
+        runtime = self._current_runtime()
+        index = ImageIndex(self.dataset, runtime.leaves)
+        runtime.leaves = index.leaves
         if self.num_workers and _mentions_the_dataset(self.worker_init_fn):
             raise NotFusable("`worker_init_fn` uses the dataset")
         if self.collate_fn is data.default_collate:
@@ -162,15 +164,13 @@ class DataLoader(data.DataLoader[_Sample]):
         self, runtime: Runtime, saved: dict[str, Any] | None, index: ImageIndex, recipe: Recipe
     ) -> Epoch:
         batches: Any = self.batch_sampler
-        source = UnhurriedShuffle(batches) if UnhurriedShuffle.suits(batches) else batches
+        source = ArrayBatches(batches) if ArrayBatches.suits(batches) else batches
         self._order = order = self._new_order(source, saved)
         # These calls draw random numbers exactly as torch's iterators do, to keep their order.
         with order.starting():
             iter(order)
             if not (self.persistent_workers and self._seed is not None):
-                self._seed = int(
-                    torch.empty((), dtype=torch.int64, device=CPU).random_(generator=self.generator)
-                )
+                self._seed = draw_seed(self.generator)
                 if self.num_workers:
                     iter(order)
             else:

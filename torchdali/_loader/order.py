@@ -9,14 +9,20 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import BatchSampler, RandomSampler
+from torch.utils.data import BatchSampler, DistributedSampler, RandomSampler, SequentialSampler
 
+from torchdali._core.workspace import CPU
 from torchdali._loader.randomness import Randomness, Snapshot
 
 
 def rank() -> int:
     distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
     return torch.distributed.get_rank() if distributed else 0
+
+
+def draw_seed(generator: torch.Generator | None) -> int:
+    """The draw that torch's iterators and samplers make to seed themselves."""
+    return int(torch.empty((), dtype=torch.int64, device=CPU).random_(generator=generator))
 
 
 def follows_the_loop(batches: Any) -> bool:
@@ -150,32 +156,44 @@ class Order:
         }
 
 
-class UnhurriedShuffle:
-    """torch's shuffled batches, without the draw that its sampler makes when it runs out.
+class ArrayBatches:
+    """The batches of one of torch's own samplers, as slices of one array, which is much faster.
 
-    Reading far ahead would make that draw even in an epoch that the user leaves early, and so
-    change the order of the next.
+    ``RandomSampler`` makes one more draw when it runs out. Reading far ahead must not cause that
+    in an epoch that the user leaves early, or the order of the next would not be torch's.
     """
 
-    def __init__(self, batches: BatchSampler) -> None:
-        self._batches = batches
-        self._rest: Iterator[int] = iter(())
+    def __init__(self, batches: Any) -> None:
+        self._sampler, self._size, self._drops = (
+            batches.sampler,
+            batches.batch_size,
+            batches.drop_last,
+        )
+        self._owed_draw: torch.Generator | None = None
 
     @staticmethod
     def suits(batches: Any) -> bool:
-        sampler = batches.sampler if type(batches) is BatchSampler else None
-        if type(sampler) is not RandomSampler or sampler.generator is None:
-            return False
-        return not sampler.replacement and len(sampler) == len(sampler.data_source)
+        sampler: Any = batches.sampler if type(batches) is BatchSampler else None
+        if type(sampler) is RandomSampler:
+            return not sampler.replacement and len(sampler) == len(sampler.data_source)
+        return type(sampler) in (SequentialSampler, DistributedSampler)
 
-    def __iter__(self) -> Iterator[list[int]]:
-        batches: Any = self._batches
-        self._rest = iter(batches.sampler)
-        indices = list(itertools.islice(self._rest, len(batches.sampler)))
-        yield from BatchSampler(indices, batches.batch_size, batches.drop_last)
+    def _indices(self) -> np.ndarray:
+        sampler = self._sampler
+        if not isinstance(sampler, RandomSampler):
+            return np.fromiter(sampler, np.int64, len(sampler))
+        self._owed_draw = sampler.generator
+        generator = sampler.generator or torch.Generator().manual_seed(draw_seed(None))
+        return torch.randperm(len(sampler), generator=generator, device=CPU).numpy()
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        indices = self._indices()
+        end = len(indices) - (len(indices) % self._size if self._drops else 0)
+        for start in range(0, end, self._size):
+            yield indices[start : start + self._size]
 
     def catch_up(self, requested: int) -> None:
-        """Leave the generator as torch's loader would after asking for that many batches."""
-        batches: Any = self._batches
-        if requested > len(batches.sampler) // batches.batch_size:
-            next(self._rest, None)
+        """Leave a user's generator as torch's loader would after asking for that many batches."""
+        if self._owed_draw is not None and requested > len(self._sampler) // self._size:
+            torch.randperm(len(self._sampler), generator=self._owed_draw, device=CPU)
+            self._owed_draw = None

@@ -15,6 +15,7 @@ from torchdali._transforms.scene import Edit, Form, Scene, is_annotation, planes
 class Convert(Edit):
     transform: Any
     keeps_values: bool
+    memo: dict[Any, Any]
 
     moves_annotations: ClassVar[bool] = True
 
@@ -24,8 +25,15 @@ class Convert(Edit):
         from_bytes = view.dtype == torch.uint8 and has_kernels(view.dtype, view.device)
         if not (self.active.all() and (from_bytes or view.ends_in_table)):
             return False
-        view.look_up(lambda rows: planes_of(self.on_sample(0, self.form.wrap(rows[:, None])))[:, 0])
+        view.look_up(self._convert_table)
         return True
+
+    def _convert_table(self, rows: torch.Tensor) -> torch.Tensor:
+        key = id(self.transform), self.form, rows.view(torch.uint8).numpy().tobytes()
+        if key not in self.memo:
+            image = self.form.wrap(rows[:, None].clone())  # Normalize may work in place.
+            self.memo[key] = planes_of(self.on_sample(0, image))[:, 0].contiguous()
+        return self.memo[key]
 
     def on_sample(self, index: int, value: Any) -> Any:
         if is_annotation(value) and is_v1(self.transform):
@@ -39,8 +47,9 @@ class Convert(Edit):
 
 
 def _add(transform: Any, scene: Scene, keeps_values: bool) -> None:
-    form = Form.of(with_torchvision(transform, scene.form.specimen()))
-    scene.add(Convert(transform, keeps_values), form=form)
+    if (key := (id(transform), scene.form)) not in scene.memo:
+        scene.memo[key] = Form.of(with_torchvision(transform, scene.form.specimen()))
+    scene.add(Convert(transform, keeps_values, scene.memo), form=scene.memo[key])
 
 
 @draws("ToImage", "PILToTensor", "ToPureTensor")

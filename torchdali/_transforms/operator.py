@@ -119,7 +119,7 @@ class Transform(ImageOperator):
         form = Form(torch.Tensor, int(channels[0]), view.dtype)
         if self.as_pillow and form.suits_kernels and view.dtype == torch.uint8:
             form = Form.pillow(form.channels)
-        scene = Scene(view.size, form, streams(call))
+        scene = Scene(view.size, form, streams(call), memo=vars(self).setdefault("_memo", {}))
         self.draw(scene, np.zeros(len(scene)) if part is None else part.data.numpy())
         view = carry_out(scene, view, call.workspace)
         view.transpose(self.output_layout or ("CHW" if self.as_pillow else view.layout))

@@ -150,6 +150,7 @@ class Scene:
         size: the height and width of each image.
         uniform: gives that many new numbers in [0, 1) for each sample.
         annotated: whether masks, boxes or key points come with the images.
+        memo: lives as long as the transforms stay as they are, for what does not depend on draws.
     """
 
     def __init__(
@@ -158,8 +159,10 @@ class Scene:
         form: Form,
         uniform: Callable[[int], np.ndarray],
         annotated: bool = False,
+        memo: dict[Any, Any] | None = None,
     ) -> None:
         self.size, self.form, self.uniform, self.annotated = size, form, uniform, annotated
+        self.memo = {} if memo is None else memo
         self.edits: list[Edit] = []
         self.active = np.ones(len(size), bool)
         self._is_conditional = False
