@@ -216,7 +216,7 @@ def test_groups_of_arrays_change_no_result(kernels, monkeypatch):
     dataset = in_memory(datasets.CIFAR10, 203, v2.Compose([*steps, *to_float()]))
     epochs, planned, plan = [], [], executor.Executor.plan
     monkeypatch.setattr(executor.Executor, "plan", lambda *a: planned.append(a[2]) or plan(*a))
-    monkeypatch.setattr(executor, "_WAVE_SAMPLES", 1)
+    monkeypatch.setattr(executor, "_SMALL_SAMPLES", (8, 64))
     for groups in (False, True):
         monkeypatch.setattr(executor, "_gains_from_groups", lambda workspace, groups=groups: groups)
         torch.manual_seed(0)

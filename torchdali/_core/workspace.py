@@ -41,9 +41,6 @@ class Workspace:
         self.device = device
         self.num_threads = num_threads
         self.paths: Counter[str] = Counter()
-        # Held around native calls that start threads, so that concurrent batches together stay
-        # within num_threads.
-        self.native_threads = threading.Lock()
         self.bytes_per_sample = {"cpu": 0, "cuda": 0}
         self._arena_bytes = 0
         self._largest_arenas: dict[int, int] = {}

@@ -29,6 +29,8 @@ Plan = list[Callable[[int], Batch]]
 # effect on results. These are the limits, in samples and in bytes.
 _WAVE_SAMPLES, _WAVE_BYTES = 256, 256 << 20
 _GROUP_SAMPLES, _GROUP_BYTES = 2048, {"cpu": 240 << 20, "cuda": 128 << 20}
+# Arrays need no reading or decoding to hide that cost behind, so their waves and groups are larger.
+_SMALL_SAMPLES = 8192, 8192
 # Reading and planning are each hidden behind one earlier group.
 GROUPS_AHEAD = 2
 
@@ -92,21 +94,16 @@ class Executor:
         self._turn = threading.Lock() if workspace.device.type == "cuda" else None
         self._wave_bytes_per_sample = 0
 
-    def grouping(self, batch_size: int, scale: int = 1) -> tuple[int, int]:
-        """Batches per wave and waves per group, going by the memory that samples have needed.
-
-        Args:
-            scale: multiplies the limits on the number of samples.
-        """
+    def grouping(self, batch_size: int, samples_are_small: bool = False) -> tuple[int, int]:
+        """Batches per wave and waves per group, going by the memory that samples have needed."""
         deferred_bytes, peaks = self._wave_bytes_per_sample, self._workspace.bytes_per_sample
         if not deferred_bytes or not _gains_from_groups(self._workspace):
             return 1, 1
-        fitting = (_GROUP_BYTES[kind] // (peaks[kind] + 1) for kind in peaks)
-        samples = min(scale * _GROUP_SAMPLES, *fitting)
+        limits = _SMALL_SAMPLES if samples_are_small else (_WAVE_SAMPLES, _GROUP_SAMPLES)
+        samples = min(limits[1], *(_GROUP_BYTES[kind] // (peaks[kind] + 1) for kind in peaks))
         for kind in peaks:
             peaks[kind] -= peaks[kind] // 512  # One huge image is forgotten in time.
-        most = max(_WAVE_SAMPLES, min(scale * _WAVE_SAMPLES, _WAVE_BYTES // 8 // deferred_bytes))
-        batches = max(min(most, _WAVE_BYTES // deferred_bytes, samples) // batch_size, 1)
+        batches = max(min(limits[0], _WAVE_BYTES // deferred_bytes, samples) // batch_size, 1)
         return batches, max(samples // (batches * batch_size), 1)
 
     def submit(self, work: Work, batches: int) -> Future[list[Outcome]]:

@@ -4,6 +4,7 @@ import ctypes
 import errno
 import os
 import stat
+import weakref
 
 import numpy as np
 import torch
@@ -20,6 +21,18 @@ ALIGNMENT = 16
 # Starting a thread costs about as much as reading this much from the page cache.
 _BYTES_PER_THREAD, _FILES_PER_THREAD = 1 << 20, 16
 _CAUSES = {errno.EINVAL: "it is not a regular file", errno.EAGAIN: "it changed while being read"}
+
+_locks: weakref.WeakKeyDictionary[Workspace, ctypes.Array[ctypes.c_int64]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def _lock_of(workspace: Workspace, helper: ctypes.CDLL) -> ctypes.Array[ctypes.c_int64]:
+    """See ``make_lock`` in csrc/files.c."""
+    if (lock := _locks.get(workspace)) is None:
+        helper.make_lock(fresh := (ctypes.c_int64 * 16)())
+        lock = _locks.setdefault(workspace, fresh)
+    return lock
 
 
 def padded(sizes: np.ndarray) -> np.ndarray:
@@ -52,8 +65,8 @@ class FileReader:
         where = os.fsencode(self._root), names.blob, names.starts.ctypes.data, table.ctypes.data
 
         def visit(buffer: int | None, threads: int) -> None:
-            with workspace.native_threads:
-                helper.visit_files(*where, buffer, len(names), min(threads, workspace.num_threads))
+            threads = min(threads, workspace.num_threads)
+            helper.visit_files(*where, buffer, _lock_of(workspace, helper), len(names), threads)
             if errors.any():
                 index = int(np.flatnonzero(errors)[0])
                 raise self._failure(names, index, int(errors[index]))
@@ -107,6 +120,8 @@ def gather(
             ctypes.memmove(target, source, size)
     else:
         threads = min(workspace.num_threads, len(buffer) // (2 * _BYTES_PER_THREAD))
-        with turns.waiting(), workspace.native_threads:
-            helper.copy_ranges(ranges.ctypes.data, len(ranges), threads)
+        with turns.waiting():
+            helper.copy_ranges(
+                ranges.ctypes.data, _lock_of(workspace, helper), len(ranges), threads
+            )
     return buffer, offsets

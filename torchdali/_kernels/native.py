@@ -6,9 +6,10 @@ from pathlib import Path
 
 _POINTER, _NUMBER = ctypes.c_void_p, ctypes.c_int64
 _SIGNATURES = {
-    "visit_files": (None, [_POINTER] * 5 + [_NUMBER] * 2),
+    "visit_files": (None, [_POINTER] * 6 + [_NUMBER] * 2),
+    "make_lock": (None, [_POINTER]),
     "launch_kernels": (_NUMBER, [_POINTER] * 4 + [_NUMBER]),
-    "copy_ranges": (None, [_POINTER, _NUMBER, _NUMBER]),
+    "copy_ranges": (None, [_POINTER, _POINTER, _NUMBER, _NUMBER]),
     "parse_jpeg_headers": (None, [_POINTER] * 3 + [_NUMBER, _POINTER]),
     "decode_progressive": (None, [_POINTER, _NUMBER]),
     "sample_images": (_NUMBER, [_POINTER, _NUMBER, _POINTER]),

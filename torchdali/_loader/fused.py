@@ -20,9 +20,9 @@ from torchdali._loader.epoch import Epoch, Runtime
 from torchdali._loader.order import ArrayBatches, Order, follows_the_loop
 from torchdali._loader.recipe import Graph, Recipe
 
-# Images in memory are small, and only far larger groups of them hide the cost of planning.
-_ARRAY_SCALE = 8
-_FIRST_GROUP_WAVES = 2
+# The samples in an epoch's first group, for files and for arrays. Each further group may be twice
+# the one before, so the first batch comes soon.
+_FIRST_GROUP = 512, 4096
 
 
 @dataclass
@@ -73,8 +73,7 @@ class FusedEpoch(Epoch):
         self._graph = Graph(recipe, not index.layout, self._layout, seed)
         self._unplanned: deque[Any] = deque()
         self._planned_samples = 0
-        # Groups start small and double, so that the first batch of an epoch comes soon.
-        self._most_waves, self._waves_ahead = _FIRST_GROUP_WAVES, 0
+        self._most_samples, self._waves_ahead = _FIRST_GROUP[bool(index.layout)], 0
         self._torch_reads_ahead = loader.num_workers * (loader.prefetch_factor or 0)
         self._reads_ahead = reads_ahead(loader)
 
@@ -108,9 +107,17 @@ class FusedEpoch(Epoch):
         except Exception as error:  # It is raised in its turn, after the good batches before it.
             self._unplanned.append(error)
 
+    def _grouping(self, size: int) -> tuple[int, int]:
+        batches, waves = self._runtime.executor.grouping(size, bool(self._index.layout))
+        self._waves_ahead = GROUPS_AHEAD * waves if waves > 1 else 0
+        most = max(self._most_samples // size, 1)
+        batches, waves = min(batches, most), min(waves, max(most // batches, 1))
+        self._most_samples = max(self._most_samples, 2 * batches * waves * size)
+        return batches, waves
+
     def _plan_group(self) -> bool:
         """Returns whether there was anything left."""
-        unplanned, executor = self._unplanned, self._runtime.executor
+        unplanned = self._unplanned
         self._take_indices(1)
         if not unplanned:
             return False
@@ -118,11 +125,7 @@ class FusedEpoch(Epoch):
             self._waves.append(_failed(unplanned.popleft()))
             return True
         size = len(unplanned[0])
-        batches, waves = executor.grouping(size or 1, _ARRAY_SCALE if self._index.layout else 1)
-        batches, waves = (batches, waves) if self._reads_ahead else (1, 1)
-        self._waves_ahead = GROUPS_AHEAD * waves if waves > 1 else 0
-        waves = min(waves, self._most_waves)
-        self._most_waves = 2 * waves
+        batches, waves = self._grouping(size or 1) if self._reads_ahead else (1, 1)
         self._take_indices(batches * waves)
         candidates = itertools.islice(unplanned, batches * waves)
         alike = len([*itertools.takewhile(lambda b: getattr(b, "size", -1) == size, candidates)])

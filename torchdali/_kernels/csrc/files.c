@@ -46,9 +46,17 @@ static int start_helpers(Loop* loop, pthread_t* helpers, int started, int64_t th
   return started;
 }
 
+// Calls that share a lock take turns, so that together they stay within their number of threads.
+// With Python's lock, every handover would wait for the GIL twice.
+void make_lock(pthread_mutex_t* lock) {
+  _Static_assert(sizeof *lock <= 128, "the room that files.py has for it");
+  pthread_mutex_init(lock, NULL);
+}
+
 // No thread outlives the call, so there is nothing to shut down or to repair after a fork.
 static void parallel_for(void (*task)(void*, int64_t), void* context, int64_t count,
-                         int64_t threads) {
+                         pthread_mutex_t* lock, int64_t threads) {
+  pthread_mutex_lock(lock);
   Loop loop = {task, context, count, 0};
   pthread_t helpers[MAX_THREADS];
   int started = start_helpers(&loop, helpers, 0, threads < BUSY_THREADS ? threads : BUSY_THREADS);
@@ -61,6 +69,7 @@ static void parallel_for(void (*task)(void*, int64_t), void* context, int64_t co
   }
   work(&loop);
   while (started) pthread_join(helpers[--started], NULL);
+  pthread_mutex_unlock(lock);
 }
 
 typedef struct {
@@ -115,9 +124,9 @@ static void read_file(void* context, int64_t i) {
 // `table` has three rows of `count`: sizes, errno or 0, and offsets into `buffer`.
 // Without a buffer this finds the sizes; with one it reads the files.
 void visit_files(const char* root, const char* names, const int64_t* name_starts, int64_t* table,
-                 uint8_t* buffer, int64_t count, int64_t threads) {
+                 uint8_t* buffer, pthread_mutex_t* lock, int64_t count, int64_t threads) {
   Files files = {root, names, name_starts, table, table + count, table + 2 * count, buffer};
-  parallel_for(buffer ? read_file : measure_file, &files, count, threads);
+  parallel_for(buffer ? read_file : measure_file, &files, count, lock, threads);
 }
 
 typedef struct {
@@ -129,6 +138,6 @@ static void copy_range(void* context, int64_t i) {
   memcpy((void*)range->to, (const void*)range->from, range->size);
 }
 
-void copy_ranges(Range* ranges, int64_t count, int64_t threads) {
-  parallel_for(copy_range, ranges, count, threads);
+void copy_ranges(Range* ranges, pthread_mutex_t* lock, int64_t count, int64_t threads) {
+  parallel_for(copy_range, ranges, count, lock, threads);
 }
