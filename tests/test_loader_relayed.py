@@ -52,7 +52,7 @@ class Darker(v2.Resize):
 
 class Numbers(data.IterableDataset):
     def __iter__(self):
-        return ({"n": n, "noise": torch.rand(2), "name": str(n)} for n in range(7))
+        return ({"n": n, "noise": torch.rand(2), "named": (0, str(n))} for n in range(7))
 
 
 def hooked():

@@ -51,6 +51,10 @@ def leaves_of(value: Any) -> list[Any]:
     return leaves
 
 
+def is_dense_on_host(leaf: Any) -> bool:
+    return isinstance(leaf, torch.Tensor) and leaf.is_cpu and leaf.layout == torch.strided
+
+
 def to_device(batch: Any, device: torch.device) -> Any:
     """Moves tensors, and objects that know how, in the order of the current stream."""
 

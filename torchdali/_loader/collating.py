@@ -11,7 +11,7 @@ from torch.utils.data import default_collate
 from torch.utils.data._utils import collate as torch_collate
 from torchvision import tv_tensors
 
-from torchdali._loader.batches import leaves_of
+from torchdali._loader.batches import is_dense_on_host, leaves_of, map_leaves
 from torchdali._transforms.encoded import EncodedImage
 from torchdali._transforms.structure import Column, stacked
 
@@ -51,7 +51,7 @@ class TypedColumn:
 
     def pin_memory(self) -> "TypedColumn":
         """torch's loader calls it."""
-        if not isinstance(self._values, Column):
+        if is_dense_on_host(self._values):
             self._values = self._values.pin_memory()
         return self
 
@@ -67,15 +67,40 @@ class Uncollated:
         self.samples = samples
 
 
+class Parcel:
+    """A batch for torch's pinning thread, which by itself would turn its tuples into lists."""
+
+    def __init__(self, batch: Any) -> None:
+        self.batch = batch
+
+    def pin_memory(self) -> "Parcel":
+        def pin(leaf: Any) -> Any:
+            pins = isinstance(leaf, TypedColumn) or is_dense_on_host(leaf)
+            return leaf.pin_memory() if pins else leaf
+
+        return Parcel(map_leaves(pin, self.batch))
+
+
 @dataclass
 class Collator:
-    """Stands in for a loader's ``collate_fn``, and calls it unless the loader must act first."""
+    """Stands in for a loader's ``collate_fn``, and calls it unless the loader must act first.
+
+    Attributes:
+        batches: whether it gets lists of samples, and not single ones.
+        transforms: whether the loader has a ``transform``.
+        pins: whether batches are pinned although the user has not asked for that.
+    """
 
     collate: Callable[[Any], Any]
     batches: bool
     transforms: bool
+    pins: bool
 
     def __call__(self, samples: Any) -> Any:
+        batch = self._collate(samples)
+        return Parcel(batch) if self.pins else batch
+
+    def _collate(self, samples: Any) -> Any:
         if not self.batches:
             encoded = any(isinstance(leaf, EncodedImage) for leaf in leaves_of(samples))
             return Uncollated([samples]) if encoded else self.collate(samples)

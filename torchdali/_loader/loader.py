@@ -182,9 +182,11 @@ class DataLoader(data.DataLoader[_Sample]):
 
     def _relay(self, runtime: Runtime, saved: dict[str, Any] | None) -> Epoch:
         steps = flatten(self.transform)
-        collator = Collator(self.collate_fn, self.batch_sampler is not None, bool(steps))
+        # Without workers the user's thread would do the pinning, which costs more than it saves.
+        pins = runtime.device.type == "cuda" and self.num_workers > 0 and not self.pin_memory
+        collator = Collator(self.collate_fn, self.batch_sampler is not None, bool(steps), pins)
         is_reused = self._workers is not None and self._workers.collator == collator
-        workers = (is_reused and self._workers) or Workers(self, collator, runtime.device)
+        workers = (is_reused and self._workers) or Workers(self, collator)
         self._workers = workers if self.persistent_workers else None
         is_iterable = isinstance(self.dataset, data.IterableDataset)
         source = workers.loader if is_iterable else self._index_sampler

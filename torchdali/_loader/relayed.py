@@ -11,8 +11,15 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 from torchvision.transforms import v2
 
-from torchdali._loader.batches import as_images, leaves_of, map_leaves, to_device, transform_batch
-from torchdali._loader.collating import Collator, EncodedColumn, TypedColumn, Uncollated
+from torchdali._loader.batches import (
+    as_images,
+    is_dense_on_host,
+    leaves_of,
+    map_leaves,
+    to_device,
+    transform_batch,
+)
+from torchdali._loader.collating import Collator, EncodedColumn, Parcel, TypedColumn, Uncollated
 from torchdali._loader.epoch import Epoch, Runtime
 from torchdali._loader.order import Order
 from torchdali._loader.recipe import Graph, Recipe
@@ -49,13 +56,10 @@ class _Indices:
 class Workers:
     """A loader of torch's own, with the arguments of one of ours."""
 
-    def __init__(self, model: Any, collator: Collator, device: torch.device) -> None:
+    def __init__(self, model: Any, collator: Collator) -> None:
         self.indices, self.collator = _Indices(), collator
         settings = {name: getattr(model, name) for name in _SHARED_SETTINGS}
-        # Pinning on the user's thread would cost more than it saves.
-        settings["pin_memory"] = model.pin_memory or (
-            device.type == "cuda" and model.num_workers > 0
-        )
+        settings["pin_memory"] = model.pin_memory or collator.pins
         if isinstance(model.dataset, IterableDataset):
             settings.update(batch_size=model.batch_size, drop_last=model.drop_last)
         elif model.batch_sampler is None:
@@ -111,6 +115,7 @@ class RelayedEpoch(Epoch):
         return self._ahead.popleft()()
 
     def _start(self, batch: Any) -> Callable[[], Any]:
+        batch = batch.batch if isinstance(batch, Parcel) else batch
         if isinstance(batch, Uncollated):
             return functools.partial(self._from_samples, batch.samples)
         leaves = leaves_of(batch)
@@ -151,9 +156,7 @@ class RelayedEpoch(Epoch):
         copies: list[torch.Tensor] = []
 
         def send(leaf: Any) -> Any:
-            if not (
-                isinstance(leaf, torch.Tensor) and leaf.is_cpu and leaf.layout == torch.strided
-            ):
+            if not is_dense_on_host(leaf):
                 return leaf
             copies.append(leaf.to(device, non_blocking=True))
             return copies[-1]
