@@ -1,3 +1,4 @@
+import os
 from dataclasses import dataclass
 
 import pytest
@@ -6,6 +7,12 @@ import torch
 from support import images
 
 from torchdali._kernels import native
+
+
+def pytest_configure():
+    if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker already has a core to itself.
+        torch.set_num_threads(1)
+        os.environ["OMP_NUM_THREADS"] = "1"
 
 
 def pytest_collection_modifyitems(items):

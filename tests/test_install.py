@@ -35,7 +35,7 @@ def install(folder, **variables):
 
 
 @pytest.mark.parametrize("has_compiler", [True, False])
-def test_the_readme_example_runs_from_a_wheel(tmp_path, photo_folder, has_compiler):
+def test_the_readme_examples_run_from_a_wheel(tmp_path, photo_folder, has_compiler):
     site = install(tmp_path, **({} if has_compiler else {"CC": "false"}))
     kernels = site / "torchdali/_kernels"
     assert bool(list(kernels.glob("_host.*"))) == has_compiler
@@ -45,11 +45,11 @@ def test_the_readme_example_runs_from_a_wheel(tmp_path, photo_folder, has_compil
     assert (site / "torchdali/fn/readers.pyi").exists()
 
     shutil.copytree(photo_folder, tmp_path / "train")
-    example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    example = example.replace("batch_size=256", "batch_size=4")
-    report = "import torchdali; print(torchdali.__file__, list(batch['images'].shape))"
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    example = "".join(examples).replace("batch_size=256", "batch_size=4")
+    report = "print(torchdali.__file__, list(images.shape), list(batch['images'].shape))"
     output = python("-c", example + report, cwd=tmp_path, PYTHONPATH=str(site))
-    assert output.splitlines()[-1] == f"{site}/torchdali/__init__.py [4, 3, 224, 224]"
+    assert output.splitlines()[-1] == f"{site}/torchdali/__init__.py" + " [4, 3, 224, 224]" * 2
 
 
 def test_the_training_example_learns(tmp_path):
@@ -61,3 +61,15 @@ def test_the_benchmark_runs(tmp_path, photo_folder):
     options = ["--cpu", "--scenarios=train", "--files=24", "--batch-size=4", "--seconds=0.1"]
     output = python(ROOT / "benchmarks/imagenet.py", "--data", photo_folder, *options, cwd=tmp_path)
     assert {"torchdali", "DataLoader + Pillow"} <= set(re.findall(r"\| train \| (.*?) \|", output))
+
+
+def test_the_dataloader_benchmark_runs(tmp_path, photo_folder):
+    options = ["--cpu", "--recipes=val", "--files=24", "--batch-size=4", "--seconds=0.1"]
+    options += ["--data", photo_folder, "--epoch=48", "--threads=1"]
+    output = python(ROOT / "benchmarks/dataloader.py", *options, cwd=tmp_path)
+    assert {"torch", "torchdali.DataLoader"} <= set(re.findall(r"\| val \| (.*?) \|", output))
+
+
+def test_dali_programs_do_not_pay_for_importing_torchvision():
+    program = "import sys, torchdali.plugin.pytorch; print('torchvision' in sys.modules)"
+    assert python("-c", program, cwd=ROOT).strip() == "False"

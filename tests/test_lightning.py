@@ -15,7 +15,8 @@ from support.training import Listener, iterator, make_trainer, recipe, source
 from torchvision.transforms import v2
 
 from torchdali import DataLoader, fn, pipeline_def
-from torchdali._loader.sharded import ExactShard, PipelineLoader, Share
+from torchdali._loader.pipelines import PipelineLoader
+from torchdali._loader.shards import ExactShard, Share
 from torchdali.plugin.lightning import DALIDataModule, LastBatchPolicy
 
 pytestmark = pytest.mark.filterwarnings("ignore")

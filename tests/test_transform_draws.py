@@ -13,7 +13,8 @@ from torchvision.transforms.v2 import _auto_augment
 from torchdali import transforms
 from torchdali._kernels.retouch import Kind
 from torchdali._transforms import catalogue, colour, warps
-from torchdali._transforms.scene import Form, Scene
+from torchdali._transforms.form import Form
+from torchdali._transforms.scene import Scene
 
 COUNT = 2000
 # Seeds are fixed, so this only decides how different two distributions must be to fail.

@@ -153,6 +153,7 @@ def test_the_images_of_one_sample_share_a_draw_and_labels_pass():
     stack, labels = torch.stack(tensors([(20, 20)] * 2)), torch.eye(2)
     batch = transforms.CenterCrop(5)([stack, labels, ["a", "b"]])
     assert_same_batches(batch, [v2.CenterCrop(5)(stack), labels, ["a", "b"]])
+    assert transforms.CenterCrop(1)({"label": labels, "image": stack})["label"] is labels
 
 
 def test_other_steps_run_in_their_place():

@@ -37,7 +37,7 @@ if __name__ == "__main__":
         helper = mutations.sanitized_helper()
         native.library = lambda: helper
     torch.manual_seed(0)
-    for form, channels in [("pillow", 3), ("uint8", 1), ("float", 3)]:
+    for form, channels in [("pillow", 3), ("uint8", 3), ("float", 1)]:
         for steps in recipes(form):
             dispatch.call(steps, in_form(tensors(SIZES, channels), form), device=device)
     print(*shared_workspace(device).paths)

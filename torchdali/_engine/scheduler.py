@@ -84,9 +84,9 @@ class Scheduler:
                 return
 
     def _start_wave(self) -> Future[list[Outcome]]:
-        batches, waves = (
-            self._executor.grouping(self._batch_size) if self._groups_batches else (1, 1)
-        )
+        batches, waves = 1, 1
+        if self._groups_batches:
+            batches, waves = self._executor.grouping(self._batch_size)
         while waves > 1 and len(self._planned) <= GROUPS_AHEAD * waves:
             work = self._advance(waves * batches * self._batch_size)
             plan, submit = self._executor.plan(work, waves), self._executor.submit_planned

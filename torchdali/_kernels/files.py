@@ -5,6 +5,7 @@ import errno
 import os
 import stat
 import weakref
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,12 +23,10 @@ ALIGNMENT = 16
 _BYTES_PER_THREAD, _FILES_PER_THREAD = 1 << 20, 16
 _CAUSES = {errno.EINVAL: "it is not a regular file", errno.EAGAIN: "it changed while being read"}
 
-_locks: weakref.WeakKeyDictionary[Workspace, ctypes.Array[ctypes.c_int64]] = (
-    weakref.WeakKeyDictionary()
-)
+_locks: weakref.WeakKeyDictionary[Workspace, Any] = weakref.WeakKeyDictionary()
 
 
-def _lock_of(workspace: Workspace, helper: ctypes.CDLL) -> ctypes.Array[ctypes.c_int64]:
+def _lock_of(workspace: Workspace, helper: ctypes.CDLL) -> Any:
     """See ``make_lock`` in csrc/files.c."""
     if (lock := _locks.get(workspace)) is None:
         helper.make_lock(fresh := (ctypes.c_int64 * 16)())

@@ -81,10 +81,8 @@ def prepare(
     """Get ready to do ``steps`` on the outputs of ``plan``, which come in equal ``waves``."""
     shapes = plan.shapes
     strides, offsets = dense_strides(shapes), wave_offsets(shapes, waves)
-    spatial, across_channels = (
-        strides[:, spatial_axes(plan.layout)],
-        column(strides, plan.layout, "C", 0),
-    )
+    spatial = strides[:, spatial_axes(plan.layout)]
+    across_channels = column(strides, plan.layout, "C", 0)
     done, rounds = np.zeros(len(shapes), np.int64), []
     for step in steps:
         jobs, own = step.jobs, spatial[step.images]

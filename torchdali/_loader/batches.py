@@ -102,10 +102,8 @@ def as_collated(batch: Any) -> Any:
     """Plain tensors, as torch's collating gives. Samples of different sizes stay a list."""
 
     def collate(column: Column) -> Any:
-        alike = len({getattr(value, "shape", None) for value in column}) == 1
-        return (
-            torch.stack(column) if alike and isinstance(column[0], torch.Tensor) else list(column)
-        )
+        shapes = {getattr(value, "shape", None) for value in column}
+        return list(column) if len(shapes) > 1 or None in shapes else torch.stack(column)
 
     def plain(leaf: Any) -> Any:
         is_stack = isinstance(leaf, tv_tensors.Image | tv_tensors.Video | tv_tensors.Mask)
@@ -122,10 +120,8 @@ def in_memory_format(batch: Any, memory_format: torch.memory_format | None) -> A
     def lay_out(leaf: Any) -> Any:
         if not isinstance(leaf, torch.Tensor) or leaf.layout != torch.strided:
             return leaf
-        if _RANKS.get(memory_format, leaf.ndim) != leaf.ndim:
-            return leaf
-        return (
-            leaf.to(memory_format=memory_format) if memory_format in _RANKS else leaf.contiguous()
-        )
+        if memory_format not in _RANKS:
+            return leaf.contiguous()
+        return leaf.to(memory_format=memory_format) if leaf.ndim == _RANKS[memory_format] else leaf
 
     return map_leaves(lay_out, batch)

@@ -122,10 +122,10 @@ class Array(Leaf):
         if data.ndim != 4 or data.shape[3] != self.channels or not data.size:
             raise NotFusable(f"the images of the {type(dataset).__name__} are not gray or RGB")
         self.hwc, self._targets, self._casts = data, getattr(dataset, targets), casts
-        narrow = (
-            casts and isinstance(self._targets, np.ndarray) and self._targets.dtype.kind in "iu"
-        )
-        self.labels = as_labels(self._targets.astype(np.int64) if narrow else self._targets)
+        labels = self._targets
+        if casts and isinstance(labels, np.ndarray) and labels.dtype.kind in "iu":
+            labels = labels.astype(np.int64)
+        self.labels = as_labels(labels)
 
     def lay_out(self, layout: str) -> None:
         """It copies only if the images are not stored in that way."""

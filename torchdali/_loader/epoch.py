@@ -16,7 +16,7 @@ from torchdali._engine.executor import Executor, Outcome, hand_over
 from torchdali._loader.batches import as_collated, in_memory_format, to_device, transform_batch
 from torchdali._loader.datasets import Leaf
 from torchdali._loader.order import Order
-from torchdali._transforms.scene import Form
+from torchdali._transforms.form import Form
 from torchdali._transforms.structure import map_columns
 
 
@@ -44,6 +44,10 @@ class Runtime:
         # Any other kind of device gets batches that were made on the CPU.
         self.workspace = Workspace(self.device if self.device.type == "cuda" else CPU, self.threads)
         self.executor = Executor(self.workspace, self.depth)
+
+    def serves(self, device: torch.device, threads: int, depth: int) -> bool:
+        settings = self.device, self.threads, self.depth
+        return settings == (device, threads, depth) and self.process == os.getpid()
 
 
 class Epoch(ABC):

@@ -17,8 +17,10 @@ from torchdali._engine.executor import GROUPS_AHEAD, Outcome
 from torchdali._loader.batches import as_images, to_device
 from torchdali._loader.datasets import ImageIndex
 from torchdali._loader.epoch import Epoch, Runtime
-from torchdali._loader.order import ArrayBatches, Order, follows_the_loop
-from torchdali._loader.recipe import Graph, Recipe
+from torchdali._loader.graph import Graph
+from torchdali._loader.order import Order
+from torchdali._loader.recipe import Recipe
+from torchdali._loader.samplers import ArrayBatches, follows_the_loop
 
 # The samples in an epoch's first group, for files and for arrays. Each further group may be twice
 # the one before, so the first batch comes soon.

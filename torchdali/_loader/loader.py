@@ -1,7 +1,6 @@
 """The loader that users hold: its arguments, its routes and its saved state."""
 
 import copy
-import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -17,10 +16,11 @@ from torchdali._loader.datasets import ImageIndex, NotFusable
 from torchdali._loader.epoch import Epoch, Runtime
 from torchdali._loader.explanation import describe_fused, describe_relayed
 from torchdali._loader.fused import FusedEpoch
-from torchdali._loader.order import ArrayBatches, Order, draw_seed, rank
+from torchdali._loader.order import Order, rank
 from torchdali._loader.randomness import Randomness
 from torchdali._loader.recipe import Recipe
 from torchdali._loader.relayed import RelayedEpoch, Workers
+from torchdali._loader.samplers import ArrayBatches, draw_seed
 from torchdali._transforms.catalogue import flatten
 
 _Sample = TypeVar("_Sample", covariant=True)
@@ -102,22 +102,16 @@ class DataLoader(data.DataLoader[_Sample]):
             return CPU if device.type == "cpu" else device
         if not torch.cuda.is_available():
             raise RuntimeError(f"the loader's device is {device}, but CUDA is not available")
-        return (
-            device
-            if device.index is not None
-            else torch.device("cuda", torch.cuda.current_device())
-        )
+        index = torch.cuda.current_device() if device.index is None else device.index
+        return torch.device("cuda", index)
 
     def _current_runtime(self) -> Runtime:
         wanted = self._target(), self.num_workers or available_cores(), self.prefetch_factor or 2
-        old = self._runtime
-        if old is None or (old.device, old.threads, old.depth, old.process) != (
-            *wanted,
-            os.getpid(),
-        ):
-            self._runtime, self._workers = Runtime(*wanted), None
-        assert self._runtime is not None
-        return self._runtime
+        runtime = self._runtime
+        if runtime is None or not runtime.serves(*wanted):
+            self._runtime = runtime = Runtime(*wanted)
+            self._workers = None
+        return runtime
 
     def _fusion(self) -> tuple[ImageIndex, Recipe]:
         if isinstance(self.dataset, data.IterableDataset):
@@ -151,14 +145,14 @@ class DataLoader(data.DataLoader[_Sample]):
         """Start an epoch, with the dataset and the transforms as they are now."""
         runtime = self._current_runtime()
         saved = self._resumed or (self._order.unused_state if self._order is not None else None)
-        try:
-            fusion = self._fusion()
-        except NotFusable:
-            fusion = None
         self._resumed = None
-        return (
-            self._relay(runtime, saved) if fusion is None else self._fuse(runtime, saved, *fusion)
-        )
+        try:
+            index, recipe = self._fusion()
+        except NotFusable:
+            pass  # The epoch starts outside this block, so that its errors do not mention this one.
+        else:
+            return self._fuse(runtime, saved, index, recipe)
+        return self._relay(runtime, saved)
 
     def _fuse(
         self, runtime: Runtime, saved: dict[str, Any] | None, index: ImageIndex, recipe: Recipe
@@ -250,11 +244,8 @@ class DataLoader(data.DataLoader[_Sample]):
                     )
             if not self.in_order and self.num_workers:
                 raise ValueError("an epoch cannot be resumed with in_order=False")
-        self._resumed, self._seed, self._workers = (
-            copy.deepcopy(state_dict),
-            state_dict["seed"],
-            None,
-        )
+        self._resumed = copy.deepcopy(state_dict)
+        self._seed, self._workers = state_dict["seed"], None
 
 
 def _mentions_the_dataset(function: Any) -> bool:

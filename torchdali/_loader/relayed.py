@@ -21,8 +21,9 @@ from torchdali._loader.batches import (
 )
 from torchdali._loader.collating import Collator, EncodedColumn, Parcel, TypedColumn, Uncollated
 from torchdali._loader.epoch import Epoch, Runtime
+from torchdali._loader.graph import Graph
 from torchdali._loader.order import Order
-from torchdali._loader.recipe import Graph, Recipe
+from torchdali._loader.recipe import Recipe
 from torchdali._transforms.encoded import read_files
 from torchdali._transforms.mixing import mixes_samples
 

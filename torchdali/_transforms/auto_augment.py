@@ -9,7 +9,8 @@ import torch
 from torchdali._kernels.retouch import Kind
 from torchdali._transforms.catalogue import draws, is_v1, name_of
 from torchdali._transforms.colour import Adjust
-from torchdali._transforms.scene import Scene, interpolation_of
+from torchdali._transforms.form import interpolation_of
+from torchdali._transforms.scene import Scene
 from torchdali._transforms.warps import Affine, Rotate
 
 _WARPS = ("Identity", "ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate")

@@ -13,8 +13,9 @@ from torchdali._kernels.retouch import Kind
 from torchdali._kernels.sampling import has_kernels
 from torchdali._operators.image.view import ImageView
 from torchdali._transforms.catalogue import draws
+from torchdali._transforms.form import Form, fill_values
 from torchdali._transforms.geometry import random_windows
-from torchdali._transforms.scene import Edit, Form, Scene, fill_values
+from torchdali._transforms.scene import Edit, Scene
 
 _FUNCTIONS: dict[int, Callable[[Any, float], Any]] = {
     Kind.BRIGHTNESS: functional.adjust_brightness,
@@ -187,10 +188,9 @@ def _gaussian_blur(transform: Any, scene: Scene) -> None:
 
 @draws("RandomErasing")
 def _random_erasing(transform: Any, scene: Scene) -> None:
-    given = transform.value
-    value = (
-        None if given is None or isinstance(given, str) else np.ravel(given).astype(float).tolist()
-    )
+    value = None
+    if not isinstance(transform.value, str | None):
+        value = np.ravel(transform.value).astype(float).tolist()
     if value is not None and len(value) not in (1, scene.form.channels):
         raise ValueError(f"`value` has {len(value)} numbers for {scene.form.channels} channels")
     ratio = 1 / np.array(transform.ratio)  # Here it is the height over the width.

@@ -8,7 +8,8 @@ import torch
 from torchdali._kernels.sampling import has_kernels
 from torchdali._operators.image.view import ImageView
 from torchdali._transforms.catalogue import draws, is_v1, with_torchvision
-from torchdali._transforms.scene import Edit, Form, Scene, is_annotation, planes_of
+from torchdali._transforms.form import Form, is_annotation, planes_of
+from torchdali._transforms.scene import Edit, Scene
 
 
 @dataclass

@@ -18,8 +18,9 @@ from torchdali._operators.image.decode import ImageAsPillow
 from torchdali._operators.image.view import ImageView
 from torchdali._transforms import catalogue
 from torchdali._transforms.encoded import EncodedImage, read_files
+from torchdali._transforms.form import Form, is_annotation, planes_of
 from torchdali._transforms.operator import carry_out
-from torchdali._transforms.scene import Form, Scene, is_annotation, planes_of
+from torchdali._transforms.scene import Scene
 from torchdali._transforms.structure import Column, Structure, stacked
 
 
@@ -41,9 +42,8 @@ def _follow(scene: Scene, index: int, value: Any) -> Any:
     """One sample's image or annotation after the edits, made by torchvision."""
     annotation = is_annotation(value)
     for edit in scene.edits:
-        if edit.active[index] and (
-            not annotation or (edit.moves_annotations and is_annotation(value))
-        ):
+        applies = not annotation or (edit.moves_annotations and is_annotation(value))
+        if applies and edit.active[index]:
             value = edit.on_sample(index, value)
     return value
 

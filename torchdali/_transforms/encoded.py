@@ -39,12 +39,9 @@ class EncodedImage:
         self.source: str | bytes = given if isinstance(given, str) else bytes(given)
 
     def __repr__(self) -> str:
-        source = self.source
-        return (
-            f"EncodedImage({source!r})"
-            if isinstance(source, str)
-            else f"EncodedImage(<{len(source)} bytes>)"
-        )
+        if isinstance(self.source, str):
+            return f"EncodedImage({self.source!r})"
+        return f"EncodedImage(<{len(self.source)} bytes>)"
 
     def __reduce__(self) -> tuple[type, tuple[str | bytes]]:
         return type(self), (self.source,)

@@ -14,14 +14,8 @@ from torchdali._kernels.sampling import has_kernels
 from torchdali._kernels.sampling_plan import Resampling, TableFilter
 from torchdali._operators.image.view import ImageView
 from torchdali._transforms.catalogue import draws, is_v1
-from torchdali._transforms.scene import (
-    Edit,
-    NotBatchable,
-    Scene,
-    fill_for,
-    fill_values,
-    interpolation_of,
-)
+from torchdali._transforms.form import fill_for, fill_values, interpolation_of
+from torchdali._transforms.scene import Edit, NotBatchable, Scene
 
 _BORDERS = {
     "constant": "constant",

@@ -16,7 +16,8 @@ from torchdali._core.workspace import Workspace
 from torchdali._graph.call import Call
 from torchdali._operators.image.view import ImageOperator, ImageView
 from torchdali._transforms import catalogue
-from torchdali._transforms.scene import Edit, Form, Scene, planes_of
+from torchdali._transforms.form import Form, planes_of
+from torchdali._transforms.scene import Edit, Scene
 
 _PILLOW_TO_TENSOR = v1.ToTensor, v1.PILToTensor, v2.ToTensor, v2.PILToTensor, v2.ToImage
 # The kernels count in 32 bits.

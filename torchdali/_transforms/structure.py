@@ -15,7 +15,7 @@ from torch.utils._pytree import (
 from torchvision import tv_tensors
 
 from torchdali._transforms.encoded import EncodedImage
-from torchdali._transforms.scene import is_annotation
+from torchdali._transforms.form import is_annotation
 
 _TYPED_IMAGES = PIL.Image.Image, tv_tensors.Image, tv_tensors.Video, EncodedImage
 _STACKABLE = torch.Tensor, tv_tensors.Image, tv_tensors.Video, tv_tensors.Mask
@@ -76,7 +76,9 @@ class Structure:
         self._inputs = inputs
         self.leaves, self._spec = tree_flatten(inputs)
         self._typed = any(isinstance(leaf, _TYPED_IMAGES) for leaf in self.leaves)
-        self._rank = next((v.ndim for v in self.leaves if _is_plain(v) and v.ndim > 1), None)
+        ranks = [leaf.ndim for leaf in self.leaves if _is_plain(leaf) and leaf.ndim > 1]
+        # A batch's soft labels may come before its images.
+        self._rank = 4 if ranks[:1] == [2] and 4 in ranks else next(iter(ranks), None)
         self._around_batch: list[int] = []
         batch = self._find_batch(inputs)
         self.is_batch, self.count = batch is not None, 1 if batch is None else len(batch)
@@ -87,10 +89,9 @@ class Structure:
         self.images = [at for at, leaf in enumerate(self.leaves) if self._may_be_image(leaf)]
         if not self._typed:
             firsts = {self.owners[at]: at for at in reversed(self.images)}
-            is_list = isinstance(batch, list | tuple)
-            self.images = sorted(
-                at for o, at in firsts.items() if is_list == (o is not None) or not self.is_batch
-            )
+            if self.is_batch:  # A stack is the only image. Beside a list, only its items are.
+                firsts = {o: at for o, at in firsts.items() if (o is None) == is_stack(batch)}
+            self.images = sorted(firsts.values())
         for at in self.images + self.annotations:
             if self.owners[at] is None and not self._is_stack_of_samples(self.leaves[at]):
                 if self.count != 1:

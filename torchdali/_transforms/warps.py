@@ -15,14 +15,8 @@ from torchvision.transforms.v2 import functional
 from torchdali._kernels import retouch
 from torchdali._operators.image.view import ImageView
 from torchdali._transforms.catalogue import draws, is_v1
-from torchdali._transforms.scene import (
-    Edit,
-    NotBatchable,
-    Scene,
-    fill_for,
-    fill_values,
-    interpolation_of,
-)
+from torchdali._transforms.form import fill_for, fill_values, interpolation_of
+from torchdali._transforms.scene import Edit, NotBatchable, Scene
 
 _FIXED_POINT_LIMIT = 32768
 _CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])

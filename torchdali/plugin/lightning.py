@@ -11,7 +11,8 @@ from torchdali._core.errors import ArgumentError
 from torchdali._engine.epochs import LastBatchPolicy
 from torchdali._engine.pipeline import Pipeline
 from torchdali._loader.loader import DataLoader
-from torchdali._loader.sharded import EpochSampler, ExactShard, PipelineLoader, Share
+from torchdali._loader.pipelines import PipelineLoader
+from torchdali._loader.shards import EpochSampler, ExactShard, Share
 from torchdali._transforms.mixing import mixes_samples
 
 # Lightning comes under two names, and a trainer only accepts classes from its own.

@@ -80,7 +80,8 @@ DEVICE void blur(RetouchJob job, int type, void* image, float* staged) {
         add_weighted(line, staged + reflected(y + k - down, height) * width, table[Y][k], width);
       }
       for (int x = 0; x < width; x++) {
-        write_value(image, type, offset_of(&job, y, x, c), type == BYTES ? rintf(line[x]) : line[x]);
+        float value = type == BYTES ? rintf(line[x]) : line[x];
+        write_value(image, type, offset_of(&job, y, x, c), value);
       }
     }
   }
@@ -112,7 +113,8 @@ static void retouch_reals(const RetouchJob* job, void* images, float* staged) {
 // Does the jobs in order. Returns 0 if memory ran out.
 int64_t retouch_images(const RetouchJob* jobs, int64_t count, void* images, int64_t is_real) {
   for (const RetouchJob* job = jobs; job < jobs + count; job++) {
-    int64_t values = (job->channels * job->source_size[Y] + 3ll) * job->source_size[X];  // and a line
+    // A blur also needs one line with its margins.
+    int64_t values = (job->channels * job->source_size[Y] + 3ll) * job->source_size[X];
     float* staged = malloc(sizeof(float) * (needs_staging(job->kind) ? values : 1));
     if (!staged) return 0;
     (is_real ? retouch_reals : retouch_bytes)(job, images, staged);

@@ -35,7 +35,9 @@ DEVICE int maps_values(int kind) { return kind >= BRIGHTNESS && kind <= EQUALIZE
 DEVICE int needs_totals(int kind) { return kind >= CONTRAST && kind <= EQUALIZE; }
 DEVICE int needs_staging(int kind) { return kind >= BLUR; }
 
-DEVICE float bounded(float value, float high) { return value < 0 ? 0 : value > high ? high : value; }
+DEVICE float bounded(float value, float high) {
+  return value < 0 ? 0 : value > high ? high : value;
+}
 
 // Offsets within one image fit 32 bits; the launcher makes sure of that.
 DEVICE int offset_of(const RetouchJob* job, int y, int x, int c) {

@@ -60,7 +60,7 @@ DEVICE float map_value(const RetouchJob* job, int kind, int type, const float* r
 // `sector` is one of the hexagon's six, starting at red.
 DEVICE void from_sector(int sector, float top, float bottom, float falling, float rising,
                         float* pixel) {
-  pixel[0] = sector == 1 ? falling : sector == 4 ? rising : sector == 2 || sector == 3 ? bottom : top;
+  pixel[0] = sector == 1 ? falling : sector == 4 ? rising : sector / 2 == 1 ? bottom : top;
   pixel[1] = sector == 0 ? rising : sector == 3 ? falling : sector >= 4 ? bottom : top;
   pixel[2] = sector == 2 ? rising : sector == 5 ? falling : sector <= 1 ? bottom : top;
 }

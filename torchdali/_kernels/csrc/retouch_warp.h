@@ -46,7 +46,8 @@ DEVICE float interpolated(const RetouchJob* job, const float* plane, double y, d
   return bounded((int)cubic_between(rows, y - top), 255);
 }
 
-// Coordinates are in pixels from the image's corner.
+// Coordinates are in pixels from the image's corner. With `fixed_point`, they are small enough for
+// the 16.16 arithmetic that Pillow then uses to find the nearest pixel.
 DEVICE void warp_as_pillow(const RetouchJob* job, int kind, const float* staged, int y, int x,
                            float* pixel) {
   const double* m = job->matrix;
@@ -95,10 +96,11 @@ DEVICE void warp_as_torch(const RetouchJob* job, int kind, int type, const float
   int taps = job->interpolation == NEAREST ? 1 : 2;
   if (taps == 1) across = rintf(across), down = rintf(down);
   float top = floorf(down), left = floorf(across), covered = 0;
+  float below = down - top, beside = across - left;
   for (int j = 0; j < taps; j++) {
     for (int i = 0; i < taps; i++) {
       if (!(top + j >= 0 && top + j < height && left + i >= 0 && left + i < width)) continue;
-      float weight = (j ? down - top : 1 - (down - top)) * (i ? across - left : 1 - (across - left));
+      float weight = (j ? below : 1 - below) * (i ? beside : 1 - beside);
       const float* at = staged + (int)(top + j) * width + (int)(left + i);
       covered += weight;
       for (int c = 0; c < COLOURS; c++) {

@@ -1,7 +1,7 @@
 // Resize weights as Pillow and torch define them, tabulated once for each output row and column.
 //
 // Unlike DALI's filters they stop at the image's edge. Bytes are filtered along one axis, rounded,
-// and then filtered along the other, in Pillow's fixed-point arithmetic and so with its results.
+// and then filtered along the other, in their fixed-point arithmetic and so with their results.
 #pragma once
 #include "sampling.h"
 
@@ -77,7 +77,8 @@ DEVICE double weight_of(const Span* span, int k) {
   if (span->end - span->first == 1) return 1;
   if (span->filter != NARROW_CUBIC) return raw_weight(span, k) / span->total;
   // This one repeats the edge.
-  int from = k == span->first ? span->reach[0] : k, to = k == span->end - 1 ? span->reach[1] : k + 1;
+  int from = k == span->first ? span->reach[0] : k;
+  int to = k == span->end - 1 ? span->reach[1] : k + 1;
   double sum = 0;
   for (int j = from; j < to; j++) sum += raw_weight(span, j);
   return sum;

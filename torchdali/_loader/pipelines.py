@@ -1,36 +1,21 @@
-"""One rank's share of a pipeline or a dataset, for a trainer whose ranks must stay in step."""
+"""One rank's share of a pipeline, for a trainer whose ranks must stay in step."""
 
 import inspect
-import itertools
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import torch
-from torch.utils.data import DistributedSampler, default_collate
 
 from torchdali._core.errors import ArgumentError
 from torchdali._engine.epochs import LastBatchPolicy
 from torchdali._engine.iterator import EpochIterator
 from torchdali._engine.pipeline import Pipeline
 from torchdali._engine.trainers import lightning_has_ended_the_epoch
-from torchdali._loader.loader import DataLoader
+from torchdali._loader.shards import Share
 from torchdali._operators.sources.reader import Reader
 
 _STATE_VERSION = 1
-
-
-@dataclass
-class Share:
-    """Where a loader runs, and how."""
-
-    rank: int
-    ranks: int
-    device: torch.device
-    batch_size: int | None
-    num_threads: int | None
 
 
 def _make_pipeline(
@@ -171,57 +156,3 @@ def _none_empty(batches: Iterator[list[Any]]) -> Iterator[list[Any]]:
         held = batch
     if held is not None:
         yield held
-
-
-class EpochSampler(DistributedSampler[int]):
-    """Makes a loader's augmentations, like its order, follow from the seed and the epoch."""
-
-    def __init__(self, *settings: Any) -> None:
-        super().__init__(*settings)
-        self.generator = torch.Generator()
-
-    def set_epoch(self, epoch: int) -> None:
-        super().set_epoch(epoch)
-        self.generator.manual_seed(self.seed + epoch)
-
-
-class ExactShard:
-    """Each sample of a dataset on exactly one rank, in the same number of steps on all ranks.
-
-    It is not a ``DataLoader``, to which a trainer would add a sampler that repeats samples.
-    """
-
-    def __init__(self, dataset: Any, share: Share, batch_size: int, **settings: Any) -> None:
-        own = range(share.rank, len(dataset), share.ranks)
-        self._steps = len(range(0, len(dataset), share.ranks * batch_size))
-        batches = [list(own[at : at + batch_size]) for at in range(0, len(own), batch_size)]
-        if len(batches) < self._steps and batches and (half := len(batches[-1]) // 2):
-            batches[-1:] = [batches[-1][:-half], batches[-1][-half:]]
-        self._real_steps = len(batches)
-        # With nothing to split, the last step is an empty batch, cut from a real one.
-        batches += [[0]] * (self._steps - len(batches))
-        self.loader: DataLoader[Any] = DataLoader(dataset, batch_sampler=batches, **settings)
-
-    def __len__(self) -> int:
-        return self._steps
-
-    def __iter__(self) -> Iterator[Any]:
-        batches = iter(self.loader)
-        yield from itertools.islice(batches, self._real_steps)
-        for batch in batches:
-            yield _emptied(batch, self.loader.collate_fn is default_collate)
-
-
-def _emptied(value: Any, is_default: bool) -> Any:
-    """A batch of one sample, without that sample."""
-    if isinstance(value, torch.Tensor):
-        return value[:0] if value.ndim else value
-    if isinstance(value, Mapping):
-        return {key: _emptied(item, is_default) for key, item in value.items()}
-    if not isinstance(value, list | tuple):
-        return value
-    # torch's own function only leaves strings in lists; its other lists are a sample's parts.
-    if len(value) == 1 and (isinstance(value[0], str | bytes) or not is_default):
-        return value[:0]
-    items = [_emptied(item, is_default) for item in value]
-    return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)

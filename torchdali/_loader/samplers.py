@@ -1,0 +1,64 @@
+"""What the loader knows about torch's samplers."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import BatchSampler, DistributedSampler, RandomSampler, SequentialSampler
+
+from torchdali._core.workspace import CPU
+
+
+def draw_seed(generator: torch.Generator | None) -> int:
+    """The draw that torch's iterators and samplers make to seed themselves."""
+    return int(torch.empty((), dtype=torch.int64, device=CPU).random_(generator=generator))
+
+
+def follows_the_loop(batches: Any) -> bool:
+    """Whether a user's code chooses the indices, which may then depend on the steps before."""
+    source = batches.sampler if type(batches) is BatchSampler else batches
+    if isinstance(source, list | tuple | range | np.ndarray | torch.Tensor):
+        return False
+    module = getattr(getattr(type(source), "__iter__", None), "__module__", "")
+    return not module.startswith(("torch.", "lightning.", "lightning_fabric."))
+
+
+class ArrayBatches:
+    """The batches of one of torch's own samplers, as slices of one array, which is much faster.
+
+    ``RandomSampler`` makes one more draw when it runs out. Reading far ahead must not cause that
+    in an epoch that the user leaves early, or the order of the next would not be torch's.
+    """
+
+    def __init__(self, batches: Any) -> None:
+        self._sampler = batches.sampler
+        self._size, self._drops = batches.batch_size, batches.drop_last
+        self._owed_draw: torch.Generator | None = None
+
+    @staticmethod
+    def suits(batches: Any) -> bool:
+        sampler: Any = batches.sampler if type(batches) is BatchSampler else None
+        if type(sampler) is RandomSampler:
+            return not sampler.replacement and len(sampler) == len(sampler.data_source)
+        return type(sampler) in (SequentialSampler, DistributedSampler)
+
+    def _indices(self) -> np.ndarray:
+        sampler = self._sampler
+        if not isinstance(sampler, RandomSampler):
+            return np.fromiter(sampler, np.int64, len(sampler))
+        self._owed_draw = sampler.generator
+        generator = sampler.generator or torch.Generator().manual_seed(draw_seed(None))
+        return torch.randperm(len(sampler), generator=generator, device=CPU).numpy()
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        indices = self._indices()
+        end = len(indices) - (len(indices) % self._size if self._drops else 0)
+        for start in range(0, end, self._size):
+            yield indices[start : start + self._size]
+
+    def catch_up(self, requested: int) -> None:
+        """Leave a user's generator as torch's loader would after asking for that many batches."""
+        if self._owed_draw is not None and requested > len(self._sampler) // self._size:
+            torch.randperm(len(self._sampler), generator=self._owed_draw, device=CPU)
+            self._owed_draw = None
