@@ -158,9 +158,15 @@ def test_a_samplers_error_comes_after_its_good_batches():
         next(batches)
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-@pytest.mark.parametrize("name", SETTINGS)
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize(
+    "route, name, workers",
+    [
+        *itertools.product(["fused"], SETTINGS, [0, 1]),
+        *itertools.product(["relayed"], SETTINGS, [0]),
+        # Starting a process for every step is slow, so one sampler of each kind has to do.
+        *itertools.product(["relayed"], ["shuffle", "generator", "own", "numpy"], [1]),
+    ],
+)
 def test_resuming_from_every_step(device, route, name, workers):
     def make():
         dataset = cifar(route, training() if route == "fused" else None)

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import hashlib
 import re
 import subprocess
 import tempfile
@@ -12,16 +13,24 @@ import numpy as np
 
 from torchdali._kernels import cuda
 
+BUILT = Path(__file__).parents[2] / "build/shim"
 SANITIZERS = ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 _one_at_a_time = threading.Lock()
 
 
 def build(compiler, arguments, source=""):
-    with tempfile.TemporaryDirectory() as folder:
-        library = Path(folder, "library.so")
-        command = [compiler, "-shared", "-fPIC", "-O1", "-o", library, *arguments]
-        subprocess.run(command, input=source, text=True, check=True)
-        return ctypes.CDLL(str(library))
+    """Compiles once for all the test processes, and again only if a source changes."""
+    key = hashlib.sha256(repr((compiler, arguments, source)).encode())
+    for path in [*sorted(cuda.SOURCES.iterdir()), Path(__file__).with_name("cuda_shim.h")]:
+        key.update(path.read_bytes())
+    library = BUILT / f"{key.hexdigest()[:32]}.so"
+    if not library.exists():
+        BUILT.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=BUILT) as folder:
+            command = [compiler, "-shared", "-fPIC", "-O1", "-o", f"{folder}/new.so", *arguments]
+            subprocess.run(command, input=source, text=True, check=True)
+            Path(folder, "new.so").replace(library)
+    return ctypes.CDLL(str(library))
 
 
 @functools.cache
