@@ -29,6 +29,11 @@ def shared_workspace(device: torch.device) -> Workspace:
     return _workspace(device, os.getpid())
 
 
+def seed_from_torch() -> int:
+    """One draw from torch's generator, so that eager calls follow ``torch.manual_seed``."""
+    return int(torch.randint(2**62, (), device=CPU))
+
+
 def run(operator: Operator, inputs: Sequence[Any], counter: Operator) -> Any:
     """Results come in the form of the first input: one sample, a stack, a list or a tensor list.
 
@@ -53,7 +58,7 @@ def run(operator: Operator, inputs: Sequence[Any], counter: Operator) -> Any:
         key = operator.seed, vars(counter).get("_samples_seen", 0)
         vars(counter)["_samples_seen"] = key[1] + len(batches[0])
     elif operator.is_random:
-        key = int(torch.randint(2**62, (), device=CPU)), 0
+        key = seed_from_torch(), 0
     arguments = {name: value for name, value in vars(operator).items() if isinstance(value, Batch)}
     call = Call(operator, len(batches[0]), device, shared_workspace(device), arguments, key)
     with torch.cuda.device(device if device.type == "cuda" else -1):

@@ -11,7 +11,14 @@ from torchdali._core.dtypes import to_dali_type
 from torchdali._core.enums import DALIInterpType
 from torchdali._core.workspace import Workspace, scratch, upload
 from torchdali._kernels import cuda, native, sampling_reference
-from torchdali._kernels.sampling_plan import Raster, Sampling, column, dense_strides, spatial_axes
+from torchdali._kernels.sampling_plan import (
+    Raster,
+    Sampling,
+    column,
+    dense_strides,
+    spatial_axes,
+    wave_offsets,
+)
 
 _MAX_CHANNELS = 4
 _TILE_ROWS, _TILE_COLUMNS, _THREADS = 16, 32, 128
@@ -82,10 +89,10 @@ def prepare(
         return compute_with_torch
 
     shapes = plan.shapes
-    sizes = volumes(shapes).reshape(waves, count)
-    ends = sizes.cumsum(axis=1)
-    totals = ends[:, -1].tolist()
-    jobs = _describe(raster, start, stored, plan, shapes, (ends - sizes).ravel())
+    offsets = wave_offsets(shapes, waves)
+    last = slice(count - 1, None, count)
+    totals = (offsets[last] + volumes(shapes[last])).tolist()
+    jobs = _describe(raster, start, stored, plan, shapes, offsets)
     bounds = [0, *plan.frames.cumsum()[count - 1 :: count].tolist()]
     run = (_cuda_runner if path == "cuda" else _native_runner)(
         jobs, bounds, raster, plan, workspace

@@ -147,12 +147,11 @@ class PipelineLoader:
 
 def _none_empty(batches: Iterator[list[Any]]) -> Iterator[list[Any]]:
     """A shard that is one sample short may end in an empty batch. Split the one before instead."""
-    held = next(batches, None)
-    for batch in batches if held is not None else ():
-        assert held is not None
+    if (held := next(batches, None)) is None:
+        return
+    for batch in batches:
         if not len(batch[0]) and (half := len(held[0]) // 2):
             held, batch = [part[:-half] for part in held], [part[-half:] for part in held]
         yield held
         held = batch
-    if held is not None:
-        yield held
+    yield held

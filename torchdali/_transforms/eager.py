@@ -13,7 +13,7 @@ from torchvision import tv_tensors
 from torchdali._core.batch import Batch
 from torchdali._core.workspace import CPU
 from torchdali._graph.call import Call
-from torchdali._graph.eager import shared_workspace
+from torchdali._graph.eager import seed_from_torch, shared_workspace
 from torchdali._operators.image.decode import ImageAsPillow
 from torchdali._operators.image.view import ImageView
 from torchdali._transforms import catalogue
@@ -59,7 +59,7 @@ class _Application:
     @functools.cached_property
     def _seed(self) -> int:
         """Only random transforms advance torch's generator."""
-        return int(torch.randint(2**62, (), device=CPU))
+        return seed_from_torch()
 
     def _numbers(self, samples: list[int]) -> Callable[[int], np.ndarray]:
         stream = functools.cache(lambda: np.random.default_rng(self._seed))

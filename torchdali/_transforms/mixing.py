@@ -8,8 +8,8 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from torchdali._core.batch import Batch
-from torchdali._core.workspace import CPU
 from torchdali._graph.call import Call
+from torchdali._graph.eager import seed_from_torch
 from torchdali._graph.operator import Operator
 from torchdali._transforms.catalogue import members, name_of, walk
 
@@ -32,7 +32,7 @@ class Mixture:
     def __init__(
         self, transform: Any, count: int, size: Any, generator: np.random.Generator | None = None
     ) -> None:
-        generator = generator or np.random.default_rng(int(torch.randint(2**62, (), device=CPU)))
+        generator = generator or np.random.default_rng(seed_from_torch())
         self._classes = transform.num_classes
         self.kept, self._boxes = generator.beta(transform.alpha, transform.alpha, count), None
         if isinstance(transform, v2.CutMix):
