@@ -75,6 +75,12 @@ def test_the_imagenet_evaluation_recipe_on_a_500x375_photograph(backend, tmp_pat
     check(backend, datasets.ImageFolder(tmp_path, steps))
 
 
+def test_torchvisions_imagenet_class(backend, photo_folder, tmp_path):
+    shutil.copytree(photo_folder, tmp_path / "val")
+    torch.save(({f"class{i}": (f"name {i}",) for i in range(3)}, []), tmp_path / "meta.bin")
+    check(backend, datasets.ImageNet(tmp_path, "val", transform=evaluation()))
+
+
 def test_odd_files_are_read_as_pillow_reads_them(backend, tmp_path):
     pixels = images.picture(40, 50)
     image, exif = PIL.Image.fromarray(pixels), PIL.Image.Exif()
