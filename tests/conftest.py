@@ -5,6 +5,7 @@ import pytest
 import shim
 import torch
 from support import images
+from support.pipelines import paths
 
 from torchdali._kernels import native
 
@@ -32,6 +33,10 @@ class Backend:
     decode_path: str
     sample_path: str
 
+    def assert_ran(self, pipe, kernel):
+        """That the kernel of that file of csrc ran, or on the plain CPU its twin."""
+        assert paths(pipe)[f"{kernel}.{'cuda' if self.name in ('shim', 'gpu') else 'torch'}"]
+
 
 BACKENDS = {
     "native": Backend("native", "cpu", "cpu", "decode.host", "sample.native"),
@@ -58,6 +63,12 @@ def backend(request, monkeypatch):
 @pytest.fixture(params=["shim", GPU])
 def kernels(request, monkeypatch):
     """The back ends that run our CUDA code."""
+    return _activate(request.param, monkeypatch)
+
+
+@pytest.fixture(params=["native", "shim", GPU])
+def engine(request, monkeypatch):
+    """For operators that have a kernel and a twin in torch."""
     return _activate(request.param, monkeypatch)
 
 

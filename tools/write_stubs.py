@@ -41,7 +41,8 @@ def function_stub(name: str, operator: type[Operator]) -> str:
     for parameter in function_signature(operator).parameters.values():
         kinds[parameter.kind].append(parameter_stub(parameter))
     inputs = kinds[inspect.Parameter.POSITIONAL_ONLY]
-    lines = [*inputs, *["/"] * bool(inputs), *kinds[inspect.Parameter.POSITIONAL_OR_KEYWORD], "*"]
+    lines = [*inputs, *["/"] * bool(inputs), *kinds[inspect.Parameter.POSITIONAL_OR_KEYWORD]]
+    lines.append("*" + "".join(kinds[inspect.Parameter.VAR_POSITIONAL]))
     lines += [
         *kinds[inspect.Parameter.KEYWORD_ONLY],
         *["**hints: Any"] * bool(operator.former_arguments),

@@ -17,6 +17,8 @@ def function_signature(operator: type[Operator]) -> inspect.Signature:
     by_position = inspect.Parameter.POSITIONAL_ONLY
     inputs = [inspect.Parameter(name, by_position) for name in operator.inputs]
     inputs += [inspect.Parameter(n, by_position, default=None) for n in operator.optional_inputs]
+    if operator.variadic:
+        inputs.append(inspect.Parameter("more", inspect.Parameter.VAR_POSITIONAL))
     arguments = [
         parameter.replace(default=operator.function_defaults.get(parameter.name, parameter.default))
         for parameter in operator.parameters_of_signature()

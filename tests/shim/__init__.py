@@ -18,11 +18,11 @@ SANITIZERS = ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 _one_at_a_time = threading.Lock()
 
 
-def build(compiler, arguments, source=""):
+def build(compiler, arguments, names, source=""):
     """Compiles once for all the test processes, and again only if a source changes."""
     key = hashlib.sha256(repr((compiler, arguments, source)).encode())
-    for path in [*sorted(cuda.SOURCES.iterdir()), Path(__file__).with_name("cuda_shim.h")]:
-        key.update(path.read_bytes())
+    key.update(Path(__file__).with_name("cuda_shim.h").read_bytes())
+    key.update("".join(map(cuda.text_with_headers, names)).encode())
     library = BUILT / f"{key.hexdigest()[:32]}.so"
     if not library.exists():
         BUILT.mkdir(parents=True, exist_ok=True)
@@ -33,20 +33,31 @@ def build(compiler, arguments, source=""):
     return ctypes.CDLL(str(library))
 
 
+def _compile_for_a_gpu(name, defines):
+    if "jobs.cuh" in cuda.text_with_headers(name):
+        cuda.cached_code(name, defines, 90)
+
+
 @functools.cache
 def _compile(name, defines, sanitize):
-    text = "".join(path.read_text() for path in cuda.SOURCES.glob(f"{Path(name).stem}*.cu*"))
-    exports = " ".join(f"EXPORT({kernel})" for kernel in re.findall(r"\nKERNEL\(\w+\) (\w+)", text))
+    kernels = set(re.findall(r"\nKERNEL\(\w+\) (\w+)", cuda.text_with_headers(name)))
+    exports = " ".join(f"EXPORT({kernel})" for kernel in sorted(kernels))
+    if not sanitize:  # Whatever the tests run must also compile for a GPU.
+        _compile_for_a_gpu(name, defines)
     arguments = [
         "-std=c++17",
         "-fno-strict-aliasing",
         "-fno-gnu-unique",
         "-w",
+        "-nostdinc++",
+        "-ffp-contract=off",
         *SANITIZERS * sanitize,
     ]
     arguments += [f"-I{cuda.SOURCES}", f"-I{Path(__file__).parent}", "-xc++", "-"]
     arguments += [f"-D{key}={value}" for key, value in defines]
-    return build("g++", arguments, f'#include "cuda_shim.h"\n#include "{name}"\n{exports}\n')
+    return build(
+        "g++", arguments, [name], f'#include "cuda_shim.h"\n#include "{name}"\n{exports}\n'
+    )
 
 
 class Module:
@@ -62,7 +73,13 @@ class Module:
                 kernel(*geometry, ctypes.c_void_p(memory.ctypes.data))
 
 
+def launch(launches, device):
+    for module, grid, fields in launches:
+        module.launch([grid], fields)
+
+
 def install(patch, sanitize=False):
     """Make the package treat the CPU as a device that has our kernels."""
     patch(cuda, "is_available", lambda device: True)
+    patch(cuda, "launch", launch)
     patch(cuda, "load", functools.partial(Module, sanitize=sanitize))

@@ -7,11 +7,10 @@
 #include <string.h>
 #include <ucontext.h>
 
-#include <algorithm>
-
 #define __global__
 #define __launch_bounds__(threads)
 #define __shared__ static
+#define __device__
 #define DEVICE inline
 #define DYNAMIC_SHARED(name) uint4* name = shim::dynamic_shared
 
@@ -108,15 +107,22 @@ inline unsigned __shfl_up_sync(unsigned, unsigned value, int distance) {
   return threadIdx.x % 32 >= distance ? shim::last_offered[threadIdx.x - distance] : value;
 }
 
-using std::max;
-using std::min;
-inline int atomicAdd(int* at, int value) { return (*at += value) - value; }
-inline void atomicMax(int* at, int value) { *at = max(*at, value); }
+template <class T> T min(T a, T b) { return b < a ? b : a; }
+template <class T> T max(T a, T b) { return a < b ? b : a; }
+template <class T> T atomicAdd(T* at, T value) { return (*at += value) - value; }
+template <class T> void atomicMax(T* at, T value) { *at = max(*at, value); }
+template <class T> void atomicMin(T* at, T value) { *at = min(*at, value); }
+inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
+inline int __clz(unsigned bits) { return bits ? __builtin_clz(bits) : 32; }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 
 inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
   return ((unsigned long long)high << 32 | low) << (shift & 31) >> 32;
+}
+
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+  return ((unsigned long long)high << 32 | low) >> (shift & 31);
 }
 
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
@@ -127,6 +133,10 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
 }
 
 inline float __fdividef(float a, float b) { return a / b; }
+inline int __float2int_rd(float value) { return floorf(value); }
+inline int __float2int_rn(float value) { return rintf(value); }
+inline unsigned round_small(float value) { return roundf(value); }
+inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned short half_bits(float x) { return __builtin_bit_cast(unsigned short, (_Float16)x); }
 inline float half_value(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }

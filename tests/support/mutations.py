@@ -100,7 +100,8 @@ def _allocate_separately(pixel_bytes, early, plane_bytes, workspace):
 
 
 def sanitized_helper():
-    helper = shim.build("gcc", [*shim.SANITIZERS, *cuda.SOURCES.glob("*.c"), "-lm", "-pthread"])
+    sources = sorted(cuda.SOURCES.glob("*.c"))
+    helper = shim.build("gcc", [*shim.SANITIZERS, *sources, "-lm", "-pthread"], sources)
     for name, (result, arguments) in native._SIGNATURES.items():
         getattr(helper, name).restype, getattr(helper, name).argtypes = result, arguments
     return helper

@@ -54,6 +54,25 @@ def assert_resampled_alike(got, want):
     assert (errors <= 1).mean() >= 0.999, f"off by up to {errors.max()}"
 
 
+def assert_within(got, want, tolerance):
+    """Integers within that many levels, floats within that share of a sample's largest value."""
+    assert len(got) == len(want)
+    for index, (a, b) in enumerate(zip(got, want, strict=True)):
+        assert (a.shape, a.dtype) == (b.shape, b.dtype), f"sample {index}"
+        if not tolerance or a.dtype.kind == "b":
+            np.testing.assert_array_equal(a, b, err_msg=f"sample {index}")
+            continue
+        a, b, is_real = a.astype(float), b.astype(float), a.dtype.kind == "f"
+        scale = np.abs(b[np.isfinite(b)]).max(initial=0) if is_real else 1
+        np.testing.assert_allclose(a, b, rtol=0, atol=tolerance * scale, err_msg=f"sample {index}")
+
+
+def assert_alike(got, want):
+    """The bound for arithmetic: one level, or 1e-4 of the largest float (1e-3 for float16)."""
+    by_type = {np.dtype("f2"): 1e-3, np.dtype("f4"): 1e-4, np.dtype("f8"): 1e-4}
+    assert_within(got, want, by_type.get(want[0].dtype, 1))
+
+
 def assert_close(got, want):
     for a, b in zip(got, want, strict=True):
         # A few roundings of the type itself, since the same formula can be factored differently.

@@ -24,6 +24,13 @@ def volumes(shapes: np.ndarray) -> np.ndarray:
     return product
 
 
+def unfold(shapes: np.ndarray, outer: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each index into the ``outer`` leading axes of all samples: its sample, and its number."""
+    counts = volumes(shapes[:, :outer])
+    owners = np.arange(len(shapes)).repeat(counts)
+    return owners, np.arange(len(owners)) - starts_of(counts)[owners]
+
+
 class Batch:
     """Samples of one type and rank in one flat tensor. Operators never modify a batch.
 
@@ -117,6 +124,14 @@ class Batch:
         return starts_of(self.sizes) if self._offsets is None else self._offsets
 
     @property
+    def addresses(self) -> np.ndarray:
+        return self.data.data_ptr() + self.offsets * self.data.itemsize
+
+    @property
+    def is_packed(self) -> bool:
+        return self._offsets is None
+
+    @property
     def is_uniform(self) -> bool:
         # For a batch of usual size this is several times faster than comparing arrays.
         return self.shapes.tobytes() == self.shapes[:1].tobytes() * len(self)
@@ -135,7 +150,32 @@ class Batch:
         """This batch with its samples end to end and nothing else in ``data``."""
         if self._offsets is None:
             return self
-        return Batch.from_samples(self.samples(), self.layout, self.sources)
+        sizes = self.sizes
+        if self.device.type == "cpu" and (total := int(sizes.sum())) <= 256 * len(self):
+            indices = np.arange(total) + (self._offsets - starts_of(sizes)).repeat(sizes)
+            data = torch.from_numpy(self.data.numpy()[indices])
+        else:
+            runs = zip(self._offsets.tolist(), (self._offsets + sizes).tolist(), strict=True)
+            data = torch.cat([self.data[start:end] for start, end in runs] or [self.data[:0]])
+        return Batch(data, self.shapes, self.layout, self.sources)
+
+    def take(self, rows: np.ndarray) -> Batch:
+        """Some of the samples, in any order, as views."""
+        sources = self.sources and self.sources.take(rows)
+        return Batch(self.data, self.shapes[rows], self.layout, sources, self.offsets[rows])
+
+    def frames(self, outer: int) -> Batch:
+        """A sample for each index into the ``outer`` leading axes of each sample, as views."""
+        if not outer:
+            return self
+        owners, indices = unfold(self.shapes, outer)
+        shapes = self.shapes[owners, outer:]
+        offsets = None if self.is_packed else self.offsets[owners] + indices * volumes(shapes)
+        return Batch(self.data, shapes, self.layout[outer:], None, offsets)
+
+    def reshape(self, shapes: np.ndarray, layout: str) -> Batch:
+        """The same elements in the same order."""
+        return Batch(self.data, shapes, layout, self.sources, self._offsets)
 
     def dense(self) -> torch.Tensor:
         """The samples as one ``[N, ...]`` tensor; a view if the batch is packed."""
@@ -171,6 +211,8 @@ class Batch:
         """This batch on ``device``. An upload is ordered on the current stream."""
         if self.device == device:
             return self
+        if not self.is_packed and self.sizes.sum() < len(self.data) // 2:
+            return self.packed().to(device)
         if self.device.type != "cpu":
             return self.with_data(self.data.to(device))
         # An upload from pageable memory could wait for everything queued on the stream.

@@ -12,10 +12,11 @@ import torch
 
 from torchdali._core import turns
 from torchdali._core.batch import Batch
+from torchdali._core.deferred import Deferred
 from torchdali._core.interop import as_stream
-from torchdali._core.workspace import CPU, Workspace, synchronize
+from torchdali._core.workspace import CPU, Workspace, empty_output, synchronize
 from torchdali._engine.program import Program, Slot
-from torchdali._graph.call import Call, Deferred
+from torchdali._graph.call import Call
 from torchdali._graph.node import Node
 from torchdali._graph.source import Portion
 
@@ -188,7 +189,7 @@ class Executor:
 
 def _in_waves(output: Deferred, waves: int, call: Call) -> Callable[[int], Batch]:
     with call.reporting():
-        compute = output.prepare(waves)
+        compute = output.prepare(waves, empty_output)
     sources, size = output.sources, call.batch_size // waves
 
     def compute_wave(wave: int) -> Batch:

@@ -105,11 +105,18 @@ def _seeds(nodes: list[Node], pipeline_seed: int) -> dict[Node, int]:
 
 
 def _extends(consumers: list[Node], producer: Node) -> bool:
-    consumer = consumers[0]
+    """Whether one consumer extends the output, and the others only look at its structure."""
+    only_first = all(
+        node.inputs
+        and [data._source for data in node.dependencies].count(producer) == 1
+        and node.inputs[0]._source is producer
+        for node in consumers
+    )
+    readers = [node for node in consumers if not node.operator.reads_structure_only]
     return (
-        len(consumers) == 1
+        only_first
+        and len(readers) <= 1
         and producer.operator.output_count() == 1
-        and consumer.operator.extends_deferred
-        and consumer.inputs[0]._source is producer
-        and (consumer.device == "cpu") == (producer.device == "cpu")
+        and all(node.operator.extends_deferred for node in readers)
+        and all((node.device == "cpu") == (producer.device == "cpu") for node in readers)
     )

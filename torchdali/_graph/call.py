@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ import numpy as np
 import torch
 
 from torchdali._core.batch import Batch
+from torchdali._core.deferred import Deferred
 from torchdali._core.errors import OperatorError, SampleError, require
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import CPU, Workspace
@@ -21,24 +21,6 @@ if TYPE_CHECKING:
     from torchdali._graph.operator import Operator
 
 _seed_sequence = lru_cache(256)(np.random.SeedSequence)
-
-
-class Deferred(ABC):
-    """A batch that is described but not computed, so that the next operator can add to it."""
-
-    sources: StringTable | None
-
-    @property
-    @abstractmethod
-    def nbytes(self) -> int:
-        """Roughly the memory that computing it takes."""
-
-    @abstractmethod
-    def prepare(self, waves: int) -> Callable[[int], Batch]:
-        """Do all the planning. Returns a function that computes one of that many equal runs."""
-
-    @abstractmethod
-    def compute(self) -> Batch: ...
 
 
 @dataclass
@@ -52,6 +34,7 @@ class Call:
             random numbers.
         location: describes the user's line, for errors.
         sources: where the samples came from, if that is known.
+        rows: in a branch of a conditional, the places of its samples in the whole batch.
     """
 
     operator: Operator
@@ -62,12 +45,15 @@ class Call:
     key: tuple[int, int]
     location: Callable[[], str] | None = None
     sources: StringTable | None = None
+    rows: np.ndarray | None = None
 
     def uniform(self, count: int) -> np.ndarray:
         """``count`` numbers in [0, 1) for each sample, the same however samples are batched."""
         seed, position = self.key
         stream = np.random.PCG64(_seed_sequence(seed)).advance(position * count)
-        return np.random.Generator(stream).random((self.batch_size, count))
+        if self.rows is None:
+            return np.random.Generator(stream).random((self.batch_size, count))
+        return np.random.Generator(stream).random((self.rows[-1] + 1, count))[self.rows]
 
     def generator(self) -> np.random.Generator:
         """For draws of any size. An operator that uses it is not samplewise."""
@@ -85,6 +71,8 @@ class Call:
         if (batch := self.per_sample(name)) is None:
             values = np.array(getattr(self.operator, name), dtype).reshape(1, -1)
         else:
+            if not len(batch):  # Sequences without frames.
+                return np.empty((0, length or int(batch.shapes[:1].prod())), dtype)
             sizes = batch.sizes
             require(
                 sizes == sizes[0],
@@ -111,11 +99,13 @@ class Call:
 
     def _execute(self, inputs: Sequence[Batch | Deferred], defer: bool) -> list[Any]:
         if self.operator.moves_inputs:
-            inputs = [i.to(self.device) if isinstance(i, Batch) else i for i in inputs]
+            data = self.operator.data_inputs
+            moved = [i.to(self.device) if isinstance(i, Batch) else i for i in inputs[:data]]
+            inputs = [*moved, *inputs[len(moved) :]]
         result = self.operator.run(self, *inputs)
         outputs = list(result) if isinstance(result, tuple) else [result]
         for index, output in enumerate(outputs):
-            if isinstance(output, Deferred) and not defer:
+            if isinstance(output, Deferred) and (not defer or output.result is not None):
                 outputs[index] = output = output.compute()
             if output.sources is None:
                 output.sources = self.sources

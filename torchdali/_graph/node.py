@@ -82,14 +82,15 @@ def constant_node(value: Any, **arguments: Any) -> DataNode:
     return OPERATORS["_Constant"].create(value=value, **arguments).record()
 
 
-def _arithmetic(symbol: str, reflected: bool = False) -> Callable[..., DataNode]:
-    def method(*values: Any) -> DataNode:
-        operands = [_operand(value) for value in (values[::-1] if reflected else values)]
-        nodes = [operand for operand in operands if isinstance(operand, DataNode)]
-        scalars = tuple(None if isinstance(operand, DataNode) else operand for operand in operands)
-        return OPERATORS["_Arithmetic"].create(symbol=symbol, scalars=scalars).record(*nodes)
+def record_arithmetic(symbol: str, *values: Any) -> DataNode:
+    operands = [_operand(value) for value in values]
+    nodes = [operand for operand in operands if isinstance(operand, DataNode)]
+    scalars = tuple(None if isinstance(operand, DataNode) else operand for operand in operands)
+    return OPERATORS["_Arithmetic"].create(symbol=symbol, scalars=scalars).record(*nodes)
 
-    return method
+
+def _arithmetic(symbol: str, reflected: bool = False) -> Callable[..., DataNode]:
+    return lambda *values: record_arithmetic(symbol, *(values[::-1] if reflected else values))
 
 
 class DataNode:
@@ -158,11 +159,10 @@ class DataNode:
             "on nodes are not supported; combine masks with `&`, `|` and `*` instead"
         )
 
-    def __getitem__(self, index: Any) -> NoReturn:
-        raise TypeError(
-            "subscripts on a DataNode are not supported; this one is a single output of "
-            + self._source.operator.title()
-        )
+    def __getitem__(self, index: Any) -> DataNode:
+        """Index each sample as in NumPy. Indices and the ends of ranges may be nodes."""
+        subscript: Any = OPERATORS["_Subscript"]
+        return subscript.record_index(self, index)
 
     def __iter__(self) -> NoReturn:
         raise TypeError(f"{self._source.operator.title()} has one output, which cannot be unpacked")

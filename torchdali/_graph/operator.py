@@ -32,6 +32,10 @@ class Operator(nn.Module):
 
     inputs: ClassVar[tuple[str, ...]] = ("input",)
     optional_inputs: ClassVar[tuple[str, ...]] = ()
+    # Whether the last of `inputs` may be given any number of times more.
+    variadic: ClassVar[bool] = False
+    # How many leading inputs decide the device, if not all. The rest arrive where they are.
+    data_inputs: ClassVar[int | None] = None
     # Arguments that may be given by position.
     positional: ClassVar[tuple[str, ...]] = ()
     # Old argument names, each with its new name, or None if it no longer has an effect.
@@ -43,6 +47,8 @@ class Operator(nn.Module):
     moves_inputs: ClassVar[bool] = True
     # Whether `run` takes a Deferred as its first input, which is what fuses operators.
     extends_deferred: ClassVar[bool] = False
+    # Whether `run` needs no more of its first input than a Deferred knows: shapes, type, layout.
+    reads_structure_only: ClassVar[bool] = False
     is_random: ClassVar[bool] = False
     # Whether no sample's result depends on the others, so that batches may be run together.
     samplewise: ClassVar[bool] = False
@@ -149,7 +155,7 @@ class Operator(nn.Module):
         """Add a call of this operator to the graph. Returns its output nodes."""
         self._validate(len(inputs))
         nodes = [i if isinstance(i, DataNode) else constant_node(i) for i in inputs]
-        on_gpu = any(node.device == "gpu" for node in nodes)
+        on_gpu = any(node.device == "gpu" for node in nodes[: self.data_inputs])
         device = self.device or ("gpu" if on_gpu and "gpu" in self.devices else "cpu")
         if on_gpu and device == "cpu" and self.moves_inputs:
             raise ArgumentError(
@@ -170,8 +176,9 @@ class Operator(nn.Module):
 
     def _validate(self, input_count: int) -> None:
         least, most = len(self.inputs), len(self.inputs) + len(self.optional_inputs)
-        if not least <= input_count <= most:
+        if input_count < least or (input_count > most and not self.variadic):
             expected = str(least) if least == most else f"{least} to {most}"
+            expected = f"{least} or more" if self.variadic else expected
             raise TypeError(f"{self.title()} takes {expected} input(s), but got {input_count}")
         for name, field in self.fields.items():
             if field.default is REQUIRED and not self.has(name):

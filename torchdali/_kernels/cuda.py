@@ -6,6 +6,7 @@ import functools
 import hashlib
 import itertools
 import os
+import re
 import tempfile
 import threading
 import warnings
@@ -88,13 +89,18 @@ def compile_source(name: str, defines: Defines, architecture: int) -> bytes:
         nvrtc.nvrtcDestroyProgram(program)
 
 
+def text_with_headers(name: str) -> str:
+    """All that a file of ``csrc`` is compiled from, in no useful order."""
+    text = (SOURCES / name).read_text()
+    return text + "".join(map(text_with_headers, re.findall(r'#include "(.*)"', text)))
+
+
 def cached_code(name: str, defines: Defines, architecture: int) -> bytes:
     """``compile_source`` behind a disk cache that may be shared, damaged or read-only."""
     from cuda.bindings import nvrtc
 
     key = hashlib.sha256(repr((name, defines, architecture, nvrtc.nvrtcVersion())).encode())
-    for source in sorted(SOURCES.iterdir()):
-        key.update(source.read_bytes())
+    key.update(text_with_headers(name).encode())
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     folder = Path(os.environ.get("TORCHDALI_CACHE_DIR") or Path(home, "torchdali"))
     path = folder / f"{Path(name).stem}-{key.hexdigest()[:32]}.bin"
@@ -123,7 +129,6 @@ class Module:
 
         self._driver = driver
         self._device = device
-        self._launch_kernel = native.library() and ctypes.CDLL("libcuda.so.1").cuLaunchKernel
         self._functions: dict[tuple[str, bool], int] = {}
         code = cached_code(name, defines, _architecture(device))
         with torch.cuda.device(device):
@@ -131,7 +136,7 @@ class Module:
             torch.cuda.current_stream().query()
             self._module = _unwrap(driver.cuModuleLoadData(code))
 
-    def _function(self, name: str, large: bool) -> int:
+    def function(self, name: str, large: bool) -> int:
         if (name, large) not in self._functions:
             driver = self._driver
             function = _unwrap(driver.cuModuleGetFunction(self._module, name.encode()))
@@ -143,25 +148,35 @@ class Module:
 
     def launch(self, launches: Sequence[Launch], fields: Sequence[int]) -> None:
         """Queue kernels on the current stream. Each takes one struct of the 8-byte ``fields``."""
-        rows = [
-            (self._function(name, shared > _USUAL_SHARED_BYTES), blocks, threads, shared)
-            for name, blocks, threads, shared in launches
-            if blocks
-        ]
-        arguments = array("q", fields)
-        address = arguments.buffer_info()[0]
-        stream = torch.cuda.current_stream(self._device).cuda_stream
-        if (helper := native.library()) is not None:
-            table = array("q", itertools.chain(*rows))
-            where = self._launch_kernel, table.buffer_info()[0], address, stream
-            _unwrap((self._driver.CUresult(helper.launch_kernels(*where, len(rows))), None))
-            return
-        addresses = array("q", [address])
-        for function, blocks, threads, shared in rows:
-            grid = (blocks, 1, 1, threads, 1, 1, shared)
-            _unwrap(
-                self._driver.cuLaunchKernel(function, *grid, stream, addresses.buffer_info()[0], 0)
-            )
+        launch([(self, grid, fields) for grid in launches], self._device)
+
+
+def launch(launches: Sequence[tuple[Module, Launch, Sequence[int]]], device: torch.device) -> None:
+    """Queue kernels of any modules on the current stream, each with its struct's fields."""
+    from cuda.bindings import driver
+
+    rows, arguments = [], array("q")
+    for module, (name, blocks, threads, shared), fields in launches:
+        if blocks:
+            function = module.function(name, shared > _USUAL_SHARED_BYTES)
+            rows.append((function, blocks, threads, shared, len(arguments)))
+            arguments.extend(fields)
+    address = arguments.buffer_info()[0]
+    stream = torch.cuda.current_stream(device).cuda_stream
+    if (helper := native.library()) is not None:
+        table = array("q", itertools.chain(*rows))
+        where = _launch_function(), table.buffer_info()[0], address, stream
+        _unwrap((driver.CUresult(helper.launch_kernels(*where, len(rows))), None))
+        return
+    for function, blocks, threads, shared, first_field in rows:
+        addresses = array("q", [address + 8 * first_field])
+        grid = (blocks, 1, 1, threads, 1, 1, shared)
+        _unwrap(driver.cuLaunchKernel(function, *grid, stream, addresses.buffer_info()[0], 0))
+
+
+@functools.cache
+def _launch_function() -> Any:
+    return ctypes.CDLL("libcuda.so.1").cuLaunchKernel
 
 
 def load(name: str, defines: Defines, device: torch.device) -> Module:

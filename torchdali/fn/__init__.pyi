@@ -14,6 +14,42 @@ from . import io as io
 from . import random as random
 from . import readers as readers
 
+def brightness(
+    images: Any,
+    /,
+    *,
+    brightness: float | DataNode = 1.0,
+    brightness_shift: float | DataNode = 0.0,
+    dtype: DALIDataType | torch.dtype | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Computes ``brightness * value + brightness_shift * range``.
+
+    The range is the output type's largest value, or 1 for floats. ``dtype`` does not rescale.
+    """
+
+def brightness_contrast(
+    images: Any,
+    /,
+    *,
+    brightness: float | DataNode = 1.0,
+    brightness_shift: float | DataNode = 0.0,
+    contrast: float | DataNode = 1.0,
+    contrast_center: float | DataNode | None = None,
+    dtype: DALIDataType | torch.dtype | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """``contrast`` and then ``brightness``, with the arguments of both and one rounding.
+    """
+
 def cast(
     input: Any,
     /,
@@ -42,6 +78,58 @@ def coin_flip(
     bytes_per_sample_hint: int | Sequence[int] = 0,
 ) -> Any:
     """Draws 1 with ``probability``, else 0: one number per sample, or ``shape`` of them.
+    """
+
+def color_space_conversion(
+    images: Any,
+    /,
+    *,
+    image_type: DALIImageType,
+    output_type: DALIImageType,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Converts uint8 images between RGB, BGR, YCbCr (BT.601, studio range) and GRAY.
+    """
+
+def color_twist(
+    images: Any,
+    /,
+    *,
+    brightness: float | DataNode = 1.0,
+    contrast: float | DataNode = 1.0,
+    hue: float | DataNode = 0.0,
+    saturation: float | DataNode = 1.0,
+    dtype: DALIDataType | torch.dtype | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """``hue``, ``saturation``, a contrast about 128 (0.5 for floats) and a brightness, in one.
+    """
+
+def contrast(
+    images: Any,
+    /,
+    *,
+    contrast: float | DataNode = 1.0,
+    contrast_center: float | DataNode | None = None,
+    dtype: DALIDataType | torch.dtype | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Computes ``contrast_center + contrast * (value - contrast_center)``.
+
+    The centre is by default half the input type's positive range (0.5 for floats), not a mean.
     """
 
 def crop(
@@ -239,6 +327,41 @@ def get_property(
     """Each sample's file name ("source_info") or layout, as a 1-D array of bytes.
     """
 
+def hsv(
+    images: Any,
+    /,
+    *,
+    hue: float | DataNode = 0.0,
+    saturation: float | DataNode = 1.0,
+    value: float | DataNode = 1.0,
+    dtype: DALIDataType | torch.dtype = DALIDataType.UINT8,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Turns the hue by degrees, and multiplies saturation and value, with one matrix in RGB.
+
+    This only approximates the HSV model. The output is uint8 unless ``dtype`` says otherwise.
+    """
+
+def hue(
+    images: Any,
+    /,
+    *,
+    hue: float | DataNode = 0.0,
+    dtype: DALIDataType | torch.dtype | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """Turns the colours of RGB images by ``hue`` degrees about the grey axis.
+    """
+
 def image_decoder(
     encoded: Any,
     /,
@@ -422,6 +545,23 @@ def peek_image_shape(
     """The height, width and channels that ``decoders.image`` would give, from the header alone.
     """
 
+def per_frame(
+    input: Any,
+    /,
+    *,
+    replace: bool = False,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Names the first axis F, so that an operator on sequences takes one entry for each frame.
+
+    Args:
+        replace: rename the axis if it has another name, which is otherwise an error.
+    """
+
 def random_resized_crop(
     images: Any,
     /,
@@ -548,6 +688,22 @@ def resize_crop_mirror(
 
     Args:
         mirror: the sum of 1 to flip the width, 2 the height and 4 the depth.
+    """
+
+def saturation(
+    images: Any,
+    /,
+    *,
+    saturation: float | DataNode = 1.0,
+    dtype: DALIDataType | torch.dtype | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """Multiplies the distance of RGB colours from grey by ``saturation``.
     """
 
 def uniform(

@@ -5,11 +5,26 @@ from . import io as io
 from . import random as random
 from . import readers as readers
 
+from torchdali._operators.colour.adjust import Brightness as _Brightness
+Brightness = _Brightness
+
+from torchdali._operators.colour.adjust import BrightnessContrast as _BrightnessContrast
+BrightnessContrast = _BrightnessContrast
+
 from torchdali._operators.tensor.cast import Cast as _Cast
 Cast = _Cast
 
 from torchdali._operators.sources.random import CoinFlip as _CoinFlip
 CoinFlip = _CoinFlip
+
+from torchdali._operators.colour.spaces import ColorSpaceConversion as _ColorSpaceConversion
+ColorSpaceConversion = _ColorSpaceConversion
+
+from torchdali._operators.colour.adjust import ColorTwist as _ColorTwist
+ColorTwist = _ColorTwist
+
+from torchdali._operators.colour.adjust import Contrast as _Contrast
+Contrast = _Contrast
 
 from torchdali._operators.image.crop import Crop as _Crop
 Crop = _Crop
@@ -28,6 +43,12 @@ Flip = _Flip
 
 from torchdali._operators.tensor.properties import GetProperty as _GetProperty
 GetProperty = _GetProperty
+
+from torchdali._operators.colour.adjust import Hsv as _Hsv
+Hsv = _Hsv
+
+from torchdali._operators.colour.adjust import Hue as _Hue
+Hue = _Hue
 
 from torchdali._operators.image.decode import Image as _ImageDecoder
 ImageDecoder = _ImageDecoder
@@ -50,6 +71,9 @@ Paste = _Paste
 from torchdali._operators.image.decode import PeekImageShape as _PeekImageShape
 PeekImageShape = _PeekImageShape
 
+from torchdali._operators.tensor.per_frame import PerFrame as _PerFrame
+PerFrame = _PerFrame
+
 from torchdali._operators.image.resize import RandomResizedCrop as _RandomResizedCrop
 RandomResizedCrop = _RandomResizedCrop
 
@@ -58,6 +82,9 @@ Resize = _Resize
 
 from torchdali._operators.image.resize import ResizeCropMirror as _ResizeCropMirror
 ResizeCropMirror = _ResizeCropMirror
+
+from torchdali._operators.colour.adjust import Saturation as _Saturation
+Saturation = _Saturation
 
 from torchdali._operators.sources.random import Uniform as _Uniform
 Uniform = _Uniform

@@ -1,10 +1,12 @@
 // Small tools for all kernels. NVRTC has no standard headers.
 #pragma once
 
+typedef signed char i8;
 typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;
 typedef long long i64;
+typedef unsigned long long u64;
 
 // The CPU shim of the tests brings its own version of this block.
 #ifdef __CUDACC__
@@ -21,6 +23,11 @@ DEVICE float half_value(u16 bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
   return value;
+}
+
+// Rounds a number in [0, 2^22) half up, without the slow conversion unit.
+DEVICE u32 round_small(float value) {
+  return __float_as_uint(__fadd_rz(__fadd_rz(value, 0.5f), 8388608.f)) & 0x7FFFFF;
 }
 #endif
 

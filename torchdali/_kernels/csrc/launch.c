@@ -6,15 +6,16 @@ typedef int (*LaunchKernel)(void* function, unsigned, unsigned, unsigned, unsign
                             void** extra);
 
 typedef struct {
-  int64_t function, blocks, threads, shared_bytes;
+  int64_t function, blocks, threads, shared_bytes, first_field;
 } Launch;
 
 // Returns the driver's first error, or 0.
-int64_t launch_kernels(LaunchKernel launch_kernel, const Launch* launches, void* fields,
+int64_t launch_kernels(LaunchKernel launch_kernel, const Launch* launches, int64_t* fields,
                        void* stream, int64_t count) {
   for (const Launch* launch = launches; launch < launches + count; launch++) {
+    void* arguments = fields + launch->first_field;
     int error = launch_kernel((void*)launch->function, launch->blocks, 1, 1, launch->threads, 1, 1,
-                              launch->shared_bytes, stream, &fields, 0);
+                              launch->shared_bytes, stream, &arguments, 0);
     if (error) return error;
   }
   return 0;

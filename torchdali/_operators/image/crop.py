@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from torchdali._core.batch import Batch
+from torchdali._core.deferred import Deferred
 from torchdali._core.dtypes import to_torch_type
 from torchdali._core.errors import require
 from torchdali._graph.arguments import DType, Floats, as_tuple
@@ -79,7 +80,7 @@ class Crop(Cropping, path="Crop"):
 
     dtype: DType | None = None
 
-    def run(self, call: Call, images: Batch | ImageView) -> ImageView:
+    def run(self, call: Call, images: Batch | Deferred) -> ImageView:
         view = self.view(call, images)
         dtype = view.dtype if self.dtype is None else to_torch_type(self.dtype)
         if dtype != view.dtype:

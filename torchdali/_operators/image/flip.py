@@ -3,6 +3,7 @@
 import numpy as np
 
 from torchdali._core.batch import Batch
+from torchdali._core.deferred import Deferred
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._operators.image.view import ImageOperator, ImageView
@@ -18,7 +19,7 @@ class Flip(ImageOperator, path="Flip"):
     vertical: int | DataNode = 0
     depthwise: int | DataNode = 0
 
-    def run(self, call: Call, images: Batch | ImageView) -> ImageView:
+    def run(self, call: Call, images: Batch | Deferred) -> ImageView:
         view = self.view(call, images)
         names = ("depthwise", "vertical", "horizontal")[-view.size.shape[1] :]
         view.flip(np.stack([call.scalars(name, bool) for name in names], axis=1))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from torchdali._core.batch import Batch
+from torchdali._core.deferred import Deferred
 from torchdali._core.dtypes import to_torch_type
 from torchdali._core.enums import DALIDataType
 from torchdali._core.errors import require
@@ -36,7 +37,7 @@ class CropMirrorNormalize(Cropping, path="CropMirrorNormalize"):
     output_layout: str = "CHW"
     pad_output: bool = False
 
-    def run(self, call: Call, images: Batch | ImageView) -> ImageView:
+    def run(self, call: Call, images: Batch | Deferred) -> ImageView:
         view = self.view(call, images)
         if self.output_layout and sorted(self.output_layout) != sorted(view.layout):
             raise ValueError(

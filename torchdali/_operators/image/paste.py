@@ -3,6 +3,7 @@
 import numpy as np
 
 from torchdali._core.batch import Batch
+from torchdali._core.deferred import Deferred
 from torchdali._core.errors import require
 from torchdali._graph.arguments import Ints, as_tuple
 from torchdali._graph.call import Call
@@ -28,7 +29,7 @@ class Paste(ImageOperator, path="Paste"):
     min_canvas_size: float | DataNode = 0.0
     n_channels: int | None = None
 
-    def run(self, call: Call, images: Batch | ImageView) -> ImageView:
+    def run(self, call: Call, images: Batch | Deferred) -> ImageView:
         view = self.view(call, images)
         if "D" in view.layout:
             raise ValueError("volumes cannot be pasted")

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from torchdali._core.batch import Batch
+from torchdali._core.deferred import Deferred
 from torchdali._graph.arguments import Ints, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
@@ -37,7 +38,7 @@ class Resize(SizedResampler, path="Resize"):
     def output_count(self) -> int:
         return 1 + self.save_attrs
 
-    def run(self, call: Call, images: Batch | ImageView) -> ImageView | tuple[ImageView, Batch]:
+    def run(self, call: Call, images: Batch | Deferred) -> ImageView | tuple[ImageView, Batch]:
         view = self.view(call, images)
         extent = view.size
         self.resample(call, view, *self.geometry(call, extent))
@@ -65,7 +66,7 @@ class RandomResizedCrop(RandomWindow, Resampler, path="RandomResizedCrop"):
         if len(as_tuple(self.size)) not in (1, 2) or min(as_tuple(self.size)) < 1:
             raise ValueError(f"`size` must be one or two positive numbers, but is {self.size}")
 
-    def run(self, call: Call, images: Batch | ImageView) -> ImageView:
+    def run(self, call: Call, images: Batch | Deferred) -> ImageView:
         view = self.view(call, images)
         if "D" in view.layout:
             raise ValueError("volumes are not supported")
@@ -84,7 +85,7 @@ class ResizeCropMirror(FixedWindow, SizedResampler, path="ResizeCropMirror"):
 
     mirror: int | DataNode = 0
 
-    def run(self, call: Call, images: Batch | ImageView) -> ImageView:
+    def run(self, call: Call, images: Batch | Deferred) -> ImageView:
         view = self.view(call, images)
         low, high, resized = self.geometry(call, view.size)
         start, size = self.fixed_windows(call, resized)

@@ -11,9 +11,10 @@ import numpy as np
 import torch
 
 from torchdali._core.batch import Batch, volumes
+from torchdali._core.deferred import Allocate, Deferred, Waves
 from torchdali._core.strings import StringTable
-from torchdali._core.workspace import Workspace, empty, empty_output
-from torchdali._graph.call import Call, Deferred
+from torchdali._core.workspace import Workspace, empty
+from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
 from torchdali._kernels import retouch, sampling
 from torchdali._kernels.sampling_plan import (
@@ -31,7 +32,7 @@ Fetch = Callable[[np.ndarray, np.ndarray, int], Raster]
 
 
 class ImageView(Deferred):
-    """A source of pixels and a plan for them. Its methods change it, so it has one consumer.
+    """A source of pixels and a plan for them. Its methods change it.
 
     Only the pixels that the final plan depends on are fetched, which for a decoder means decoded.
     A step that does not fit the plan makes the plan so far the source of a new one.
@@ -49,7 +50,7 @@ class ImageView(Deferred):
         workspace: Workspace,
         sources: StringTable | None,
     ) -> None:
-        self._fetch, self._source_size, self._workspace = fetch, size, workspace
+        self._fetch, self._source_size, self.workspace = fetch, size, workspace
         self._converted = False
         self._retouches: list[retouch.Retouch] = []
         self._earlier_bytes = 0
@@ -60,25 +61,48 @@ class ImageView(Deferred):
         )
 
     @classmethod
-    def of(cls, batch: Batch, layout: str, workspace: Workspace) -> ImageView:
+    def of(cls, batch: Batch | Deferred, layout: str, workspace: Workspace) -> ImageView:
         letters = set(layout)
         if len(letters) < len(layout) or not {"H", "W"} <= letters <= set("FDHWC"):
             raise ValueError(
                 "expected images with a layout made of H, W and any of F, D and C, but got "
                 + (f"the layout {layout!r}" if layout else f"{batch.ndim}-D samples")
             )
-        where = batch.dtype, batch.device, batch.shapes, batch.offsets, layout
-        return cls(
-            lambda start, size, waves: Raster.packed(lambda wave: [batch.data], *where, start),
-            batch.shapes[:, spatial_axes(layout)],
-            column(batch.shapes, layout, "F", 1),
-            column(batch.shapes, layout, "C", 1),
+        shapes = batch.shapes
+
+        def fetch(start: np.ndarray, size: np.ndarray, waves: int) -> Raster:
+            kind = batch.dtype, batch.device, shapes
+            if isinstance(batch, Batch):
+                return Raster.packed(lambda wave: [batch.data], *kind, batch.offsets, layout, start)
+            compute, offsets = batch.prepare(waves, empty), wave_offsets(shapes, waves)
+            return Raster.packed(lambda wave: [compute(wave).data], *kind, offsets, layout, start)
+
+        view = cls(
+            fetch,
+            shapes[:, spatial_axes(layout)],
+            column(shapes, layout, "F", 1),
+            column(shapes, layout, "C", 1),
             layout,
             batch.dtype,
             batch.device,
             workspace,
             batch.sources,
         )
+        if isinstance(batch, Deferred):
+            view._earlier_bytes = batch.nbytes
+        return view
+
+    def copy(self) -> ImageView:
+        view = copy.copy(self)
+        view._plan, view._retouches, view.result = copy.copy(self._plan), [*self._retouches], None
+        return view
+
+    def __len__(self) -> int:
+        return len(self.size)
+
+    @property
+    def shapes(self) -> np.ndarray:
+        return self._plan.shapes
 
     @property
     def size(self) -> np.ndarray:
@@ -109,13 +133,10 @@ class ImageView(Deferred):
         staged = max((4 * int(step.staged_values.sum()) for step in self._retouches), default=0)
         return max(int(pixels @ (plan.frames * plan.channels)), staged, self._earlier_bytes)
 
-    def prepare(self, waves: int) -> Callable[[int], Batch]:
-        return self._prepare(waves, empty_output)
-
-    def _prepare(self, waves: int, allocate: Callable[..., torch.Tensor]) -> Callable[[int], Batch]:
+    def prepare(self, waves: int, allocate: Allocate) -> Waves:
         start, size = self._plan.footprint(self._source_size)
         raster = self._fetch(start, size, waves)
-        plan, workspace = self._plan, self._workspace
+        plan, workspace = self._plan, self.workspace
         sample = sampling.prepare(raster, start, size, plan, waves, allocate, workspace)
         if not self._retouches:
             return sample
@@ -128,25 +149,8 @@ class ImageView(Deferred):
 
         return compute
 
-    def compute(self) -> Batch:
-        batch = self._prepare(1, empty)(0)
-        batch.sources = self.sources
-        self._workspace.observe(batch.device, self.nbytes // len(batch))
-        return batch
-
     def _restart(self) -> None:
-        earlier, plan = copy.copy(self), self._plan
-
-        def fetch(start: np.ndarray, size: np.ndarray, waves: int) -> Raster:
-            compute, shapes = earlier._prepare(waves, empty), plan.shapes
-            where = plan.dtype, earlier.device, shapes, wave_offsets(shapes, waves), plan.layout
-            return Raster.packed(lambda wave: [compute(wave).data], *where, start)
-
-        images = plan.size, plan.frames, plan.target_channels, plan.layout, plan.dtype
-        vars(self).update(
-            vars(ImageView(fetch, *images, self.device, self._workspace, self.sources))
-        )
-        self._earlier_bytes = earlier.nbytes
+        vars(self).update(vars(ImageView.of(self.copy(), self.layout, self.workspace)))
 
     def settle(self) -> None:
         """Make the plan fit for any conversion: without one, or fill values, which come last."""
@@ -266,8 +270,8 @@ class ImageOperator(Operator):
     # What samples without a layout are taken to be, by rank.
     default_layouts: ClassVar[dict[int, str]] = {2: "HW", 3: "HWC", 4: "FHWC", 5: "FDHWC"}
 
-    def view(self, call: Call, images: Batch | ImageView) -> ImageView:
+    def view(self, call: Call, images: Batch | Deferred) -> ImageView:
         if isinstance(images, ImageView):
-            return images
+            return images.copy()
         layout = images.layout or self.default_layouts.get(images.ndim, "")
         return ImageView.of(images, layout, call.workspace)

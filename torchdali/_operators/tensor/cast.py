@@ -5,6 +5,7 @@ from typing import ClassVar
 import torch
 
 from torchdali._core.batch import Batch
+from torchdali._core.deferred import Deferred, computed
 from torchdali._core.dtypes import convert, to_torch_type
 from torchdali._core.enums import DALIDataType
 from torchdali._graph.arguments import DType
@@ -24,13 +25,13 @@ class Cast(Operator, path="Cast"):
     extends_deferred: ClassVar[bool] = True
     samplewise: ClassVar[bool] = True
 
-    def run(self, call: Call, batch: Batch | ImageView) -> Batch | ImageView:
+    def run(self, call: Call, batch: Batch | Deferred) -> Batch | Deferred:
         dtype = torch.int32 if self.dtype in _ENUMERATIONS else to_torch_type(self.dtype)
-        if isinstance(batch, ImageView):
-            if dtype in (torch.float16, torch.float32):
-                batch.cast_to_float(dtype)
-                return batch
-            batch = batch.compute()
+        if isinstance(batch, ImageView) and dtype in (torch.float16, torch.float32):
+            view = batch.copy()
+            view.cast_to_float(dtype)
+            return view
+        batch = computed(batch)
         return batch.with_data(convert(batch.data, dtype))
 
 

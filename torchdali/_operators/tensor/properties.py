@@ -36,6 +36,7 @@ class Shape(Operator, path="_Shape"):
 
     dtype: DType = DALIDataType.INT64
 
+    reads_structure_only: ClassVar[bool] = True
     moves_inputs: ClassVar[bool] = False
     samplewise: ClassVar[bool] = True
 

@@ -1,0 +1,41 @@
+"""A call of every operator, for the contract tests. Each module here has a dict `EXAMPLES`.
+
+Its keys are operators' paths, to which more examples of one operator add "/" and a word.
+"""
+
+import importlib
+import pkgutil
+from dataclasses import dataclass, field
+
+from support.images import picture
+
+IMAGES = [picture(24 + 5 * seed, 31 - 3 * seed, seed=seed) for seed in range(3)]
+
+
+@dataclass
+class Example:
+    """
+    Attributes:
+        inputs: for each input three samples, of different shapes if the operator allows it.
+        arguments: with a `seed` if the operator is random.
+        layout: of the first input.
+        kernel: the name of the file in csrc that must run on a GPU, if any.
+        tolerance: between the kernels and the torch code: in levels, or for floats as a share of
+            the largest value.
+        refuses_empty: whether an empty first input is an error, which must then name the sample.
+        emptied: the inputs that must be empty together.
+    """
+
+    inputs: list
+    arguments: dict = field(default_factory=dict)
+    layout: str | None = None
+    kernel: str | None = None
+    tolerance: float = 0
+    refuses_empty: bool = False
+    emptied: tuple = (0,)
+
+
+def collect():
+    modules = pkgutil.iter_modules(__path__, f"{__name__}.")
+    tables = [importlib.import_module(module.name).EXAMPLES for module in modules]
+    return {name: example for table in tables for name, example in table.items()}

@@ -1,0 +1,6 @@
+from examples import IMAGES, Example
+from torchdali import types
+
+EXAMPLES = {
+    "Cast": Example([IMAGES], {"dtype": types.INT8}),
+}

@@ -1,0 +1,80 @@
+"""Colour operators against DALI."""
+
+import itertools
+
+import numpy as np
+import pytest
+from support.images import picture
+from support.pipelines import assert_alike, assert_parity, resolve, run
+
+from torchdali import OperatorError
+
+IMAGES = [picture(9 + 7 * seed, 23 - 4 * seed, seed=seed) for seed in range(3)]
+SEQUENCES = [np.stack([image, 255 - image, image // 2][: i + 1]) for i, image in enumerate(IMAGES)]
+ADJUSTMENTS = [
+    ("brightness", {"brightness": 1.3, "brightness_shift": -0.1}),
+    ("contrast", {"contrast": 1.7, "contrast_center": 90}),
+    ("brightness_contrast", {"brightness": 0.8, "contrast": 1.4, "brightness_shift": 0.05}),
+    ("hue", {"hue": -410}),
+    ("saturation", {"saturation": 1.6}),
+    ("hsv", {"hue": 120, "saturation": 0.5, "value": 1.1}),
+    ("color_twist", {"hue": 30, "saturation": 1.2, "contrast": 0.7, "brightness": 1.2}),
+]
+
+
+def check(dali, engine, kernel, graph, *inputs, compare=assert_alike, **options):
+    pipe = assert_parity(dali, graph, *inputs, compare=compare, device=engine.device, **options)
+    engine.assert_ran(pipe, kernel)
+
+
+@pytest.mark.parametrize("name, arguments", ADJUSTMENTS)
+@pytest.mark.parametrize("source, target", [("u1", None), ("f4", "UINT8"), ("i2", "FLOAT")])
+def test_adjustments(dali, engine, name, arguments, source, target):
+    arguments = arguments | ({"dtype": f"types.{target}"} if target else {})
+
+    def graph(lib, x):
+        return getattr(lib.fn, name)(x, **resolve(lib, arguments))
+
+    check(dali, engine, "colour", graph, [image.astype(source) for image in IMAGES])
+
+
+@pytest.mark.parametrize("name, arguments", ADJUSTMENTS)
+def test_adjustments_per_sample_and_per_frame(dali, engine, name, arguments):
+    def graph(lib, x, of_frames, of_samples):
+        nodes = itertools.cycle([lib.fn.per_frame(of_frames), of_samples])
+        return getattr(lib.fn, name)(x, **dict(zip(arguments, nodes, strict=False)))
+
+    of_frames = [np.float32([0.5]), np.float32([1.2, 0.3]), np.float32([0.7])]
+    of_samples = [np.array(value, np.float32) for value in (0.2, 0.9, 0.4)]
+    check(dali, engine, "colour", graph, SEQUENCES, of_frames, of_samples, layout="FHWC")
+
+
+def test_adjustments_of_volumes(dali, engine):
+    def graph(lib, x):
+        return lib.fn.hue(lib.fn.brightness(x, brightness=1), hue=50)
+
+    check(dali, engine, "colour", graph, SEQUENCES, layout="DHWC")
+
+
+@pytest.mark.parametrize("spaces", itertools.permutations(["RGB", "BGR", "YCbCr", "GRAY"], 2))
+def test_colour_spaces(dali, engine, spaces):
+    def graph(lib, x):
+        source, target = (getattr(lib.types, space) for space in spaces)
+        return lib.fn.color_space_conversion(x, image_type=source, output_type=target)
+
+    channels = 1 if spaces[0] == "GRAY" else 3
+    check(dali, engine, "colour", graph, [s[..., :channels].copy() for s in SEQUENCES])
+
+
+def test_a_wrong_number_of_frames_names_the_sample():
+    def graph(lib, x, hue):
+        return lib.fn.hue(x, hue=lib.fn.per_frame(hue))
+
+    hues = [np.zeros(count, np.float32) for count in (1, 2, 2)]
+    with pytest.raises(OperatorError, match="sample 2: `hue` has 2 frames, but the sequence has 3"):
+        run(graph, SEQUENCES, hues)
+
+
+def test_hue_needs_three_channels():
+    with pytest.raises(OperatorError, match="sample 1: expected RGB, but the image has 1 channels"):
+        run(lambda lib, x: lib.fn.hue(x), [IMAGES[0], IMAGES[1][..., :1]])

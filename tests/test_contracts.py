@@ -1,0 +1,132 @@
+"""What every operator promises about its results. The calls are in examples/."""
+
+import copy
+import functools
+import pickle
+
+import pytest
+import torch
+from support.pipelines import arrays, assert_equal, assert_within, build, paths
+
+import examples
+import torchdali
+from torchdali import OperatorError, fn, ops
+from torchdali._core.batch import Batch
+from torchdali._graph.operator import Operator
+from torchdali._graph.registry import function_path, public_operators
+from torchdali._graph.source import Source
+from torchdali.tensors import TensorListCPU
+
+EXAMPLES = examples.collect()
+
+
+class Case:
+    def __init__(self, name, device="cpu"):
+        self.example, path = EXAMPLES[name], name.partition("/")[0]
+        self.operator = functools.reduce(getattr, path.split("."), ops)
+        self.function = functools.reduce(getattr, function_path(path).split("."), fn)
+        self.arguments = dict(self.example.arguments)
+        if device == "gpu" and self.operator.devices != ("cpu",):
+            self.arguments["device"] = self.operator.devices[-1]
+        self.input_device = "gpu" if self.arguments.get("device") == "gpu" else "cpu"
+
+    def pipeline(self, inputs=None, before=lambda first: first):
+        def graph(lib, *nodes):
+            return self.function(*map(before, nodes[:1]), *nodes[1:], **self.arguments)
+
+        inputs = self.example.inputs if inputs is None else inputs
+        device = self.input_device if inputs else "cpu"
+        return build(
+            torchdali, graph, *inputs, layout=self.example.layout, device=device, batch_size=3
+        )
+
+    def run(self, inputs=None, **options):
+        return arrays(self.pipeline(inputs, **options).run()[0])
+
+    def tensor_lists(self, rows=slice(None)):
+        first, *others = (samples[rows] for samples in self.example.inputs)
+        return [TensorListCPU(first, self.example.layout or ""), *map(TensorListCPU, others)]
+
+
+def first_output(result):
+    return result[0] if isinstance(result, list) else result
+
+
+with_inputs = pytest.mark.parametrize("name", [n for n in EXAMPLES if EXAMPLES[n].inputs])
+
+
+def test_every_operator_has_an_example():
+    wanted = {op.path for op in public_operators().values() if not issubclass(op, Source)}
+    assert wanted == {name.partition("/")[0] for name in EXAMPLES}
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_the_kernels_equal_the_cpu(name, monkeypatch, kernels):
+    example = EXAMPLES[name]
+    pipe = Case(name, kernels.device).pipeline()
+    got = pipe.run()[0]
+    monkeypatch.undo()
+    want = Case(name).pipeline().run()[0]
+    assert got.layout() == want.layout()
+    assert_within(arrays(got), arrays(want), example.tolerance)
+    assert example.kernel is None or paths(pipe)[f"{example.kernel}.cuda"]
+
+
+@with_inputs
+def test_eager_calls_equal_the_graph_and_leave_their_inputs(device, name):
+    case = Case(name, device)
+    originals, want = copy.deepcopy(case.example.inputs), case.run()
+    inputs = case.tensor_lists()
+    if case.input_device == "gpu":
+        inputs[0] = inputs[0]._as_gpu()
+    result = first_output(case.function(*inputs, **case.arguments))
+    assert isinstance(result, TensorListCPU) == ("device" not in case.arguments)
+    assert_equal(arrays(result), want)
+    module = case.operator(**case.arguments)
+    assert isinstance(module, torch.nn.Module)
+    for twin in (pickle.loads(pickle.dumps(module)), copy.deepcopy(module)):
+        assert_equal(arrays(first_output(twin(*inputs))), want)
+    for used, given, original in zip(inputs, case.example.inputs, originals, strict=True):
+        assert_equal(arrays(used), original)
+        assert_equal(given, original)
+
+
+@with_inputs
+def test_a_batch_equals_its_single_samples(device, name):
+    case = Case(name, device)
+    module = case.operator(**case.arguments)
+    if not module.is_samplewise(len(case.example.inputs)):
+        pytest.skip("its results depend on the batch")
+    singles = [module(*case.tensor_lists(slice(row, row + 1))) for row in range(3)]
+    assert_equal([arrays(first_output(single))[0] for single in singles], case.run())
+
+
+@with_inputs
+def test_an_empty_sample_leaves_the_others_alone(engine, name):
+    case = Case(name, engine.device)
+    inputs = [
+        [samples[0], samples[1][:0], samples[2]] if index in case.example.emptied else samples
+        for index, samples in enumerate(case.example.inputs)
+    ]
+    if case.example.refuses_empty:
+        with pytest.raises(OperatorError, match="sample 1"):
+            case.run(inputs)
+    elif case.operator(**case.arguments).is_samplewise(len(inputs)):
+        assert_within(case.run(inputs)[::2], case.run()[::2], case.example.tolerance)
+    else:
+        assert len(case.run(inputs)) == 3
+
+
+@with_inputs
+def test_samples_need_not_lie_end_to_end(engine, name):
+    """In a branch of a conditional they do not."""
+    case = Case(name, engine.device)
+    assert_equal(case.run(before=Scatter()), case.run())
+
+
+class Scatter(Operator):
+    def run(self, call, batch):
+        gap = batch.data[:1]
+        pieces = [piece for sample in batch.samples()[::-1] for piece in (gap, sample.reshape(-1))]
+        offsets = (batch.sizes[::-1] + 1).cumsum()[::-1] - batch.sizes
+        return Batch(torch.cat(pieces), batch.shapes, batch.layout, batch.sources, offsets)

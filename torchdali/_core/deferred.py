@@ -1,0 +1,69 @@
+"""Batches that are described but not yet computed."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from torchdali._core.batch import Batch, volumes
+from torchdali._core.strings import StringTable
+from torchdali._core.workspace import Workspace, empty
+
+# Gives memory for that many elements of a type on a device.
+Allocate = Callable[[int, torch.dtype, torch.device], torch.Tensor]
+# Computes one of several equal runs of a batch's samples.
+Waves = Callable[[int], Batch]
+
+
+class Deferred(ABC):
+    """A batch whose structure is known and whose values are not, so the next step can add to it."""
+
+    device: torch.device
+    workspace: Workspace
+    sources: StringTable | None
+    result: Batch | None = None
+
+    @property
+    @abstractmethod
+    def shapes(self) -> np.ndarray: ...
+
+    @property
+    @abstractmethod
+    def layout(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def dtype(self) -> torch.dtype: ...
+
+    @property
+    @abstractmethod
+    def nbytes(self) -> int:
+        """Roughly the memory that computing it takes."""
+
+    @abstractmethod
+    def prepare(self, waves: int, allocate: Allocate) -> Waves:
+        """Do all the planning for computing it in that many waves, each packed on its own."""
+
+    def __len__(self) -> int:
+        return len(self.shapes)
+
+    @property
+    def ndim(self) -> int:
+        return self.shapes.shape[1]
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return volumes(self.shapes)
+
+    def compute(self) -> Batch:
+        """The whole batch. It is computed once."""
+        if self.result is None:
+            self.result = self.prepare(1, empty)(0)
+            self.result.sources = self.sources
+            self.workspace.observe(self.device, self.nbytes // len(self))
+        return self.result
+
+
+def computed(value: Batch | Deferred) -> Batch:
+    return value if isinstance(value, Batch) else value.compute()

@@ -1,0 +1,71 @@
+"""Lets an operator on images treat each frame of a sequence as a sample."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from torchdali._core.batch import Batch, unfold
+from torchdali._core.deferred import Deferred
+from torchdali._core.errors import SampleError, require
+from torchdali._graph.call import Call
+
+
+@dataclass(kw_only=True)
+class Frames(Call):
+    """A call whose samples are frames. Arguments marked by ``fn.per_frame`` differ between them.
+
+    Attributes:
+        outer: how many leading axes of a sample number its frames.
+        shapes: of each frame.
+        owners: the sample that each frame belongs to.
+    """
+
+    outer: int
+    shapes: np.ndarray
+    owners: np.ndarray
+    _whole: Call = field(repr=False)
+    _images: Batch | Deferred = field(repr=False)
+
+    def uniform(self, count: int) -> np.ndarray:
+        """The frames of a sample all get the same numbers."""
+        return self._whole.uniform(count)[self.owners]
+
+    def per_sample(self, name: str) -> Batch | None:
+        batch = self._whole.per_sample(name)
+        return None if batch is None else self.spread(batch, name).packed()
+
+    def spread(self, batch: Batch, name: str) -> Batch:
+        """An argument or a further input, with one sample for each frame. It is not packed."""
+        if not (batch.layout.startswith("F") and self._images.layout.startswith("F")):
+            return batch.take(self.owners) if self.outer else batch
+        given, lengths = batch.shapes[:, 0], self._images.shapes[:, 0]
+        wrong = (given != lengths) & (given != 1)
+        require(
+            ~wrong[self.owners],
+            lambda i: (
+                f"`{name}` has {given[self.owners[i]]} frames, "
+                f"but the sequence has {lengths[self.owners[i]]}"
+            ),
+        )
+        shapes = self._images.shapes
+        per_frame = np.maximum(shapes[:, 1 : self.outer].prod(axis=1), 1)[self.owners]
+        frame = unfold(shapes, self.outer)[1] // per_frame * (given > 1)[self.owners]
+        return batch.frames(1).take((given.cumsum() - given)[self.owners] + frame)
+
+
+@contextmanager
+def frames_of(call: Call, images: Batch | Deferred, outer: int | None = None) -> Iterator[Frames]:
+    """Unfold ``outer`` leading axes; by default a leading F. Errors within name the sample."""
+    outer = int(images.layout.startswith("F")) if outer is None else outer
+    owners = unfold(images.shapes, outer)[0] if outer else np.arange(len(images))
+    shapes = images.shapes[owners, outer:] if outer else images.shapes
+    shared = vars(call) | {"batch_size": len(owners)}
+    try:
+        yield Frames(
+            **shared, outer=outer, shapes=shapes, owners=owners, _whole=call, _images=images
+        )
+    except SampleError as error:
+        error.index = int(owners[error.index])
+        raise

@@ -1,0 +1,199 @@
+"""Batches with kernels pending, where each sample may have had kernels of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchdali._core.batch import Batch, unfold, volumes
+from torchdali._core.deferred import Allocate, Deferred, Waves, computed
+from torchdali._core.dtypes import convert
+from torchdali._core.strings import StringTable
+from torchdali._core.workspace import Workspace, empty
+from torchdali._kernels import cuda, rounds
+from torchdali._kernels.kernel import C_TYPES, Kernel, Stage
+from torchdali._kernels.rounds import Pass, Root, Step
+
+# What a kernel does, in torch: from a job's index and its source to its target, of any type.
+Twin = Callable[[int, torch.Tensor], torch.Tensor]
+
+_COPY = Kernel("copy.cu", (Stage("copy_bytes", 32768),))
+
+
+@dataclass(eq=False, repr=False)
+class Chain(Deferred):
+    """Its methods return new chains. Nothing runs until the last one is computed.
+
+    Taking and merging samples only moves their names, so the branches of a conditional cost no
+    copies, and those that use the same kernel share its launch.
+
+    Attributes:
+        values: names the present value of each sample, which is an output of one of ``steps``.
+    """
+
+    values: np.ndarray
+    steps: dict[int, Step]
+    _shapes: np.ndarray
+    _layout: str
+    _dtype: torch.dtype
+    device: torch.device
+    workspace: Workspace
+    sources: StringTable | None
+    result: Batch | None = field(default=None, init=False)
+
+    @classmethod
+    def of(cls, value: Batch | Deferred, workspace: Workspace) -> Chain:
+        if isinstance(value, Chain):
+            return value
+        root = Root(value)
+        structure = value.shapes, value.layout, value.dtype, value.device
+        chain = cls(root.values, {root.serial: root}, *structure, workspace, value.sources)
+        if isinstance(value, Batch):
+            chain.result = value
+        return chain
+
+    @classmethod
+    def merge(cls, parts: Sequence[Chain], rows: Sequence[np.ndarray]) -> Chain:
+        """A batch that has the samples of each part at its ``rows``. Needs ``has_kernels``."""
+        order = np.empty(sum(map(len, rows)), np.int64)
+        order[np.concatenate(rows)] = np.arange(len(order))
+        return replace(
+            parts[0],
+            values=np.concatenate([part.values for part in parts])[order],
+            steps={serial: step for part in parts for serial, step in part.steps.items()},
+            _shapes=np.concatenate([part.shapes for part in parts])[order],
+            sources=None,
+        )
+
+    @property
+    def shapes(self) -> np.ndarray:
+        return self._shapes
+
+    @property
+    def layout(self) -> str:
+        return self._layout
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self._dtype
+
+    @property
+    def nbytes(self) -> int:
+        return max(step.bytes_per_sample for step in self.steps.values()) * len(self)
+
+    @property
+    def has_kernels(self) -> bool:
+        return cuda.is_available(self.device)
+
+    def take(self, rows: np.ndarray) -> Chain:
+        """Some of the samples, each at most once. Needs ``has_kernels``."""
+        sources = self.sources and self.sources.take(rows)
+        return replace(self, values=self.values[rows], _shapes=self.shapes[rows], sources=sources)
+
+    def reshape(self, shapes: np.ndarray, layout: str) -> Chain:
+        """The same elements in the same order."""
+        chain = replace(self, _shapes=shapes, _layout=layout)
+        if (batch := self.result) is not None:
+            chain.result = batch.reshape(shapes, layout)
+        return chain
+
+    def then(
+        self,
+        kernel: Kernel | None,
+        jobs: np.ndarray,
+        twin: Twin,
+        *,
+        shapes: np.ndarray | None = None,
+        dtype: torch.dtype | None = None,
+        layout: str | None = None,
+        outer: int = 0,
+        work: np.ndarray | None = None,
+        table: np.ndarray | None = None,
+        keep: Any = None,
+    ) -> Chain:
+        """Add a kernel that makes new samples, or run ``twin`` now if it cannot or is ``None``.
+
+        The kernel gets ``SOURCE`` and ``TARGET`` as macros, unless it has a ``SOURCE`` already.
+
+        Args:
+            jobs: one for each frame. Their ``table`` is a byte offset into ``table``, and their
+                ``scratch`` a number of bytes. ``source`` and ``target`` are filled in.
+            shapes, dtype, layout: of the new samples; by default those of the present ones.
+            outer: how many leading axes number a sample's frames. With 0 it is one frame.
+            work: of each job, in the unit of ``work_per_block``; by default its target's size.
+            keep: whatever owns other device memory that the jobs have addresses in.
+        """
+        shapes = self.shapes if shapes is None else shapes
+        dtype, layout = dtype or self.dtype, self.layout if layout is None else layout
+        if kernel is None or not self.has_kernels:
+            self.workspace.count(f"{kernel.name if kernel else 'other'}.torch", len(self))
+            return Chain.of(self._run_twin(twin, shapes, dtype, layout, outer), self.workspace)
+        if "SOURCE" not in dict(kernel.defines):
+            kernel = kernel.variant(SOURCE=C_TYPES[self.dtype], TARGET=C_TYPES[dtype])
+        owners, sizes = None, volumes(shapes)
+        frame_sizes = sizes
+        if outer:
+            owners, indices = unfold(shapes, outer)
+            frame_sizes = volumes(shapes[:, outer:])[owners]
+            jobs["source"] = indices * volumes(self.shapes[:, outer:])[owners] * self.dtype.itemsize
+            jobs["target"] = indices * frame_sizes * dtype.itemsize
+        work = frame_sizes if work is None else work
+        step = Pass(kernel, jobs, owners, self.values, sizes * dtype.itemsize, work, table, keep)
+        steps = self.steps | {step.serial: step}
+        structure = shapes, layout, dtype, self.device
+        return Chain(step.values, steps, *structure, self.workspace, self.sources)
+
+    def _run_twin(
+        self, twin: Twin, shapes: np.ndarray, dtype: torch.dtype, layout: str, outer: int
+    ) -> Batch:
+        data = empty(int(volumes(shapes).sum()), dtype, self.device)
+        result = Batch(data, shapes, layout, self.sources)
+        sources, targets = self.compute().frames(outer).samples(), result.frames(outer).samples()
+
+        def run(indices: range) -> None:
+            for index in indices:
+                if (target := targets[index]).numel():
+                    target.copy_(convert(twin(index, sources[index]), dtype).reshape(target.shape))
+
+        # Only this thread is on the right stream, and small tensors would just fight for the GIL.
+        is_worth_threads = self.device.type == "cpu" and len(data) > 4096 * len(targets)
+        parts = min(self.workspace.num_threads, len(targets)) if is_worth_threads else 1
+        self.workspace.run(run, [range(first, len(targets), parts) for first in range(parts)])
+        return result
+
+    def copy(self) -> Chain:
+        """The same values in memory of their own."""
+        jobs = _COPY.jobs(len(self))
+        jobs["bytes"] = sizes = self.sizes * self.dtype.itemsize
+        kernel = _COPY.variant(SOURCE="u8", TARGET="u8")
+        return self.then(kernel, jobs, lambda index, sample: sample, work=sizes)
+
+    def prepare(self, waves: int, allocate: Allocate) -> Waves:
+        if self.result is not None:
+            return self.result.packed().split(waves).__getitem__
+        chain = self
+        untouched = rounds.is_root(self.values, self.steps)
+        if untouched.all() and not self.has_kernels:  # Only reshaped.
+            (root,) = self.steps.values()
+            assert isinstance(root, Root)
+            batch = computed(root.value).reshape(self.shapes, self.layout)
+            return batch.packed().split(waves).__getitem__
+        if untouched.any():
+            rows = [np.flatnonzero(untouched), np.flatnonzero(~untouched)]
+            chain = Chain.merge([self.take(rows[0]).copy(), self.take(rows[1])], rows)
+        shapes, count = self.shapes, len(self) // waves
+        sizes = volumes(shapes).reshape(waves, count)
+        totals = sizes.sum(axis=1).tolist()
+        offsets = (sizes.cumsum(axis=1) - sizes).ravel() * self.dtype.itemsize
+        run = rounds.prepare(chain.values, chain.steps, offsets, waves, self.device, self.workspace)
+
+        def compute(wave: int) -> Batch:
+            target = allocate(totals[wave], self.dtype, self.device)
+            run(wave, target)
+            return Batch(target, shapes[wave * count : (wave + 1) * count], self.layout)
+
+        return compute

@@ -1,0 +1,77 @@
+"""Describes kernels that take one job for each sample or frame; see csrc/jobs.cuh."""
+
+from __future__ import annotations
+
+import functools
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from torchdali._kernels import cuda
+
+THREADS = 256
+C_TYPES = {
+    torch.bool: "bool",
+    torch.uint8: "u8",
+    torch.uint16: "u16",
+    torch.uint32: "u32",
+    torch.uint64: "u64",
+    torch.int8: "i8",
+    torch.int16: "short",
+    torch.int32: "int",
+    torch.int64: "i64",
+    torch.float16: "Half",
+    torch.float32: "float",
+    torch.float64: "double",
+}
+_FIELD_TYPES = {"int": "i4", "u32": "u4", "i64": "i8", "u64": "u8", "float": "f4", "double": "f8"}
+HEADER = ("source", "target", "table", "scratch")
+
+
+@functools.cache
+def _job_type(source: str) -> np.dtype:
+    """The file's ``struct Job``, so that it is declared once. Its extents must be numbers."""
+    text = re.sub(r"//.*", "", (cuda.SOURCES / source).read_text())
+    (body,) = re.findall(r"struct Job : JobHeader \{(.*?)\};", text, re.DOTALL)
+    fields: list[tuple[str, str, tuple[int, ...]]] = [(name, "i8", ()) for name in HEADER]
+    for kind, declarators in re.findall(r"(\w+)\s+([^;]+);", body):
+        for declarator in declarators.split(","):
+            name, *extents = re.findall(r"\w+", declarator)
+            fields.append((name, _FIELD_TYPES[kind], tuple(map(int, extents))))
+    return np.dtype(fields, align=True)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One ``KERNEL`` function.
+
+    Attributes:
+        work_per_block: how much of a job's work is worth a thread block; 0 for one block a job.
+    """
+
+    name: str
+    work_per_block: int = 12288
+    shared_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A file of ``csrc`` and the stages to run from it. Equal kernels share their launches."""
+
+    source: str
+    stages: tuple[Stage, ...]
+    defines: cuda.Defines = ()
+
+    @property
+    def name(self) -> str:
+        return self.source.removesuffix(".cu")
+
+    def variant(self, **defines: str | int) -> Kernel:
+        """The same with more macros defined. Each variant is compiled on its first use."""
+        return replace(self, defines=(*self.defines, *defines.items()))
+
+    def jobs(self, count: int) -> np.ndarray:
+        """Blank records of the file's ``struct Job``."""
+        return np.zeros(count, _job_type(self.source))

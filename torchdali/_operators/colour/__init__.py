@@ -1,0 +1,1 @@
+"""Operators on the colours of images."""

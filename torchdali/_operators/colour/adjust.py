@@ -1,0 +1,145 @@
+"""Brightness, contrast, hue and saturation. All are affine maps of a pixel."""
+
+from typing import ClassVar
+
+import numpy as np
+import torch
+
+from torchdali._core.batch import Batch
+from torchdali._core.deferred import Deferred
+from torchdali._core.dtypes import to_torch_type
+from torchdali._core.enums import DALIDataType
+from torchdali._core.errors import require
+from torchdali._graph.arguments import DType
+from torchdali._graph.call import Call
+from torchdali._graph.frames import Frames, frames_of
+from torchdali._graph.node import DataNode
+from torchdali._kernels.chain import Chain
+from torchdali._kernels.colour import transform_colours
+from torchdali._operators.chained import ChainOperator
+
+_TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.321], [0.211, -0.523, 0.311]])
+# Turning and scaling the chroma is a weighted sum of these three RGB matrices.
+_CHROMA_PARTS = np.reshape(
+    np.linalg.inv(_TO_YIQ)
+    @ [np.diag([1, 0, 0]), np.diag([0, 1, 1]), [[0, 0, 0], [0, 0, 1], [0, -1, 0]]]
+    @ _TO_YIQ,
+    (3, 9),
+)
+
+
+class _Adjustment(ChainOperator):
+    dtype: DType | None = None
+
+    layouts: ClassVar[tuple[str, ...]] = ("HWC", "FHWC", "DHWC")
+
+    def affine_maps(
+        self, frames: Frames, source: torch.dtype, target: torch.dtype
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A matrix and an offset for each frame."""
+        raise NotImplementedError
+
+    def factor(self, frames: Frames, name: str, neutral: float = 1.0) -> np.ndarray:
+        """The argument, which some of the subclasses do not have."""
+        if self.has(name):
+            return frames.scalars(name)
+        return np.full(frames.batch_size, neutral, np.float32)
+
+    def run(self, call: Call, images: Batch | Deferred) -> Chain:
+        chain = self.chain(call, images)
+        dtype = chain.dtype if self.dtype is None else to_torch_type(self.dtype)
+        if torch.bool in (chain.dtype, dtype):
+            raise TypeError("the images must be numbers, not bools")
+        with frames_of(call, chain) as frames:
+            matrices, offsets = self.affine_maps(frames, chain.dtype, dtype)
+            return transform_colours(chain, frames.shapes, matrices, offsets, dtype)
+
+
+class _Levels(_Adjustment):
+    def affine_maps(
+        self, frames: Frames, source: torch.dtype, target: torch.dtype
+    ) -> tuple[np.ndarray, np.ndarray]:
+        middle = 0.5 if source.is_floating_point else (torch.iinfo(source).max + 1) / 2
+        span = 1.0 if target.is_floating_point else float(torch.iinfo(target).max)
+        brightness, contrast = self.factor(frames, "brightness"), self.factor(frames, "contrast")
+        centre = self.factor(frames, "contrast_center", middle)
+        shift = self.factor(frames, "brightness_shift", 0.0) * span
+        offsets = shift + brightness * (centre - contrast * centre)
+        return (brightness * contrast)[:, None, None], offsets[:, None]
+
+
+class Brightness(_Levels, path="Brightness"):
+    """Computes ``brightness * value + brightness_shift * range``.
+
+    The range is the output type's largest value, or 1 for floats. ``dtype`` does not rescale.
+    """
+
+    brightness: float | DataNode = 1.0
+    brightness_shift: float | DataNode = 0.0
+
+
+class Contrast(_Levels, path="Contrast"):
+    """Computes ``contrast_center + contrast * (value - contrast_center)``.
+
+    The centre is by default half the input type's positive range (0.5 for floats), not a mean.
+    """
+
+    contrast: float | DataNode = 1.0
+    contrast_center: float | DataNode | None = None
+
+
+class BrightnessContrast(Brightness, Contrast, path="BrightnessContrast"):
+    """``contrast`` and then ``brightness``, with the arguments of both and one rounding."""
+
+
+class _Twist(_Adjustment):
+    def affine_maps(
+        self, frames: Frames, source: torch.dtype, target: torch.dtype
+    ) -> tuple[np.ndarray, np.ndarray]:
+        channels = frames.shapes[:, -1]
+        require(channels == 3, lambda i: f"expected RGB, but the image has {channels[i]} channels")
+        angle = np.radians(self.factor(frames, "hue", 0.0), dtype=np.float64)
+        saturation = self.factor(frames, "saturation")
+        brightness, contrast = self.factor(frames, "brightness"), self.factor(frames, "contrast")
+        weights = np.ones((len(angle), 3))
+        weights[:, 1], weights[:, 2] = saturation * np.cos(angle), saturation * np.sin(angle)
+        weights *= (brightness * contrast * self.factor(frames, "value"))[:, None]
+        middle = 0.5 if source.is_floating_point else 128.0
+        offsets = (middle - middle * contrast) * brightness
+        # Not a matrix product: BLAS rounds differently for different numbers of rows.
+        return np.einsum("np,pm->nm", weights, _CHROMA_PARTS).reshape(-1, 3, 3), offsets[:, None]
+
+
+class Hue(_Twist, path="Hue"):
+    """Turns the colours of RGB images by ``hue`` degrees about the grey axis."""
+
+    hue: float | DataNode = 0.0
+
+    former_arguments: ClassVar[dict[str, str | None]] = {"image_type": None}
+
+
+class Saturation(_Twist, path="Saturation"):
+    """Multiplies the distance of RGB colours from grey by ``saturation``."""
+
+    saturation: float | DataNode = 1.0
+
+    former_arguments: ClassVar[dict[str, str | None]] = {"image_type": None}
+
+
+class ColorTwist(Hue, Saturation, path="ColorTwist"):
+    """``hue``, ``saturation``, a contrast about 128 (0.5 for floats) and a brightness, in one."""
+
+    brightness: float | DataNode = 1.0
+    contrast: float | DataNode = 1.0
+
+
+class Hsv(_Twist, path="Hsv"):
+    """Turns the hue by degrees, and multiplies saturation and value, with one matrix in RGB.
+
+    This only approximates the HSV model. The output is uint8 unless ``dtype`` says otherwise.
+    """
+
+    hue: float | DataNode = 0.0
+    saturation: float | DataNode = 1.0
+    value: float | DataNode = 1.0
+    dtype: DType = DALIDataType.UINT8
