@@ -18,4 +18,4 @@ def public_operators() -> dict[str, type[Operator]]:
 
 def function_path(class_path: str) -> str:
     """The path below ``fn``: "decoders.ImageCrop" gives "decoders.image_crop"."""
-    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", class_path).lower()
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z])", "_", class_path).lower()
