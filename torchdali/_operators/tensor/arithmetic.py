@@ -23,7 +23,7 @@ class Arithmetic(Operator, path="_Arithmetic"):
     symbol: str = "+"
     scalars: Any
 
-    optional_inputs: ClassVar[tuple[str, ...]] = ("other",)
+    optional_inputs: ClassVar[tuple[str, ...]] = ("second", "third")
     samplewise: ClassVar[bool] = True
 
     def title(self) -> str:
@@ -61,14 +61,17 @@ def _broadcast_shapes(batches: list[Batch]) -> np.ndarray:
     if len(batches) == 1:
         return batches[0].shapes
     rank = max(batch.ndim for batch in batches)
-    a, b = (np.pad(x.shapes, ((0, 0), (rank - x.ndim, 0)), constant_values=1) for x in batches)
-    require(
-        (a == b) | (a == 1) | (b == 1),
-        lambda i: "the shapes {} and {} do not broadcast".format(
-            *(batch.shapes[i].tolist() for batch in batches)
-        ),
-    )
-    return np.where(a == 1, b, a)
+    shapes = np.ones((len(batches[0]), rank), np.int64)
+    for batch in batches:
+        a, b = shapes[:, rank - batch.ndim :], batch.shapes
+        require(
+            (a == b) | (a == 1) | (b == 1),
+            lambda i: "the shapes {} do not broadcast".format(
+                " and ".join(str(batch.shapes[i].tolist()) for batch in batches)
+            ),
+        )
+        a[:] = np.where(a == 1, b, a)
+    return shapes
 
 
 def _common_layout(batches: list[Batch]) -> str:

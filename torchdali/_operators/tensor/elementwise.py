@@ -1,9 +1,10 @@
-"""Python's operators on tensors, with DALI's type promotion and C's integer arithmetic."""
+"""Operators and functions on tensors, with DALI's type promotion and C's integer arithmetic."""
 
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import cache, reduce
 
+import numpy as np
 import torch
 
 _COMPARISONS = {
@@ -15,6 +16,11 @@ _COMPARISONS = {
     "!=": operator.ne,
 }
 _BITWISE = ("&", "|", "^", "~", "<<", ">>")
+_SAME_IN_TORCH: tuple[str, ...] = ("atan2", "floor", "ceil", "sqrt", "rsqrt", "exp", "log", "log2")
+_SAME_IN_TORCH += ("log10", "sin", "cos", "tan", "asin", "acos", "atan")
+_SAME_IN_TORCH += ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")
+# These turn integers into floats.
+_REAL = (*_SAME_IN_TORCH, "/", "fabs", "fpow", "cbrt")
 _SIGNED_BY_SIZE = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 # torch has almost no arithmetic for these, so they are computed as int64.
 _WIDE_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
@@ -60,7 +66,22 @@ def _divide_unsigned(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     return quotient + ((b != 0) & ((a - quotient * b ^ _SIGN_BIT) >= (b ^ _SIGN_BIT)))
 
 
+def _cube_root(a: torch.Tensor) -> torch.Tensor:
+    # torch has none, and a power of 1/3 misses the roots of whole cubes.
+    return torch.as_tensor(np.cbrt(a.cpu().numpy()), device=a.device)
+
+
+def _clamp(value: torch.Tensor, low: torch.Tensor, high: torch.Tensor) -> torch.Tensor:
+    raised = torch.where(value < low, low, value)
+    return torch.where(raised > high, high, raised)
+
+
+def _in_unsigned_order(symbol: str) -> Callable[..., torch.Tensor]:
+    return lambda *operands: _FUNCTIONS[symbol](*(x ^ _SIGN_BIT for x in operands)) ^ _SIGN_BIT
+
+
 _FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {
+    **{name: getattr(torch, name) for name in _SAME_IN_TORCH},
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
@@ -76,9 +97,17 @@ _FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {
     "neg": operator.neg,
     "~": operator.invert,
     "abs": torch.abs,
+    "fabs": torch.abs,
+    "fpow": operator.pow,
+    "cbrt": _cube_root,
+    # Unlike torch's, these do not pass on every NaN.
+    "min": lambda a, b: torch.where(a < b, a, b),
+    "max": lambda a, b: torch.where(a > b, a, b),
+    "clamp": _clamp,
 }
 _UINT64_FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {
     **_FUNCTIONS,
+    **{symbol: _in_unsigned_order(symbol) for symbol in ("min", "max", "clamp")},
     "//": _divide_unsigned,
     "%": lambda a, b: a - _divide_unsigned(a, b) * b,
     ">>": _shift_right_unsigned,
@@ -97,22 +126,30 @@ def _compare(symbol: str, a: torch.Tensor, b: torch.Tensor, common: torch.dtype)
     return torch.where(x_huge == y_huge, compare(x, y), compare(x_huge, y_huge))
 
 
-def evaluate(symbol: str, *operands: torch.Tensor) -> torch.Tensor:
-    """Apply an operator to tensors that broadcast."""
-    dtype = reduce(promote, (operand.dtype for operand in operands))
+@cache
+def types_of(symbol: str, *operands: torch.dtype) -> tuple[torch.dtype, torch.dtype]:
+    """The type that the operands are converted to, and that of the result."""
+    dtype = reduce(promote, operands)
     if symbol in _COMPARISONS:
-        return _compare(symbol, operands[0], operands[1], dtype)
+        return dtype, torch.bool
     if symbol in _BITWISE and dtype.is_floating_point:
         raise TypeError("bitwise operators need integers or bools, but got floats")
     if dtype == torch.bool and symbol not in (*_BITWISE, "*"):
         raise TypeError("bools alone only support `*` and the bitwise operators; cast one side")
-    if symbol == "/" and not dtype.is_floating_point:
+    if symbol in _REAL and not dtype.is_floating_point:
         dtype = torch.float32
-    if symbol == "%" and operands[0].is_floating_point() != operands[1].is_floating_point():
+    if symbol == "%" and operands[0].is_floating_point != operands[1].is_floating_point:
         # Rounding a large integer to float32 first would give another remainder altogether.
-        return operands[0].double().fmod(operands[1].double()).to(dtype)
-    widened = dtype in _WIDE_UNSIGNED or (dtype == torch.bool and symbol in ("<<", ">>"))
-    function = (_UINT64_FUNCTIONS if dtype == torch.uint64 else _FUNCTIONS)[symbol]
-    return function(*(operand.to(torch.int64 if widened else dtype) for operand in operands)).to(
-        dtype
-    )
+        return torch.float64, dtype
+    return dtype, dtype
+
+
+def evaluate(symbol: str, *operands: torch.Tensor) -> torch.Tensor:
+    """Apply an operator to tensors that broadcast."""
+    common, result = types_of(symbol, *(operand.dtype for operand in operands))
+    if symbol in _COMPARISONS:
+        return _compare(symbol, operands[0], operands[1], common)
+    function = (_UINT64_FUNCTIONS if common == torch.uint64 else _FUNCTIONS)[symbol]
+    if common in _WIDE_UNSIGNED or (common == torch.bool and symbol in ("<<", ">>")):
+        common = torch.int64
+    return function(*(operand.to(common) for operand in operands)).to(result)

@@ -1,0 +1,160 @@
+"""Element-wise functions of graph nodes, as in ``nvidia.dali.math``.
+
+Operands broadcast, and may be numbers or arrays. ``abs``, ``min``, ``max``, ``clamp`` and ``pow``
+promote types as ``+`` does. The others give float32, or float64 if an operand is float64.
+"""
+
+from typing import Any
+
+from torchdali._graph.node import DataNode, constant_node, record_arithmetic
+
+
+def _apply(symbol: str, first: Any, *others: Any) -> DataNode:
+    if not any(isinstance(operand, DataNode) for operand in (first, *others)):
+        first = constant_node(first)
+    return record_arithmetic(symbol, first, *others)
+
+
+def abs(input: Any) -> DataNode:
+    """The absolute value, in the input's type."""
+    return _apply("abs", input)
+
+
+def fabs(input: Any) -> DataNode:
+    """The absolute value, as a float."""
+    return _apply("fabs", input)
+
+
+def floor(input: Any) -> DataNode:
+    """The nearest whole number below or at the input, as a float."""
+    return _apply("floor", input)
+
+
+def ceil(input: Any) -> DataNode:
+    """The nearest whole number above or at the input, as a float."""
+    return _apply("ceil", input)
+
+
+def sqrt(input: Any) -> DataNode:
+    """The square root."""
+    return _apply("sqrt", input)
+
+
+def rsqrt(input: Any) -> DataNode:
+    """One over the square root."""
+    return _apply("rsqrt", input)
+
+
+def cbrt(input: Any) -> DataNode:
+    """The cube root."""
+    return _apply("cbrt", input)
+
+
+def exp(input: Any) -> DataNode:
+    """e to the power of the input."""
+    return _apply("exp", input)
+
+
+def log(input: Any) -> DataNode:
+    """The natural logarithm."""
+    return _apply("log", input)
+
+
+def log2(input: Any) -> DataNode:
+    """The logarithm to base 2."""
+    return _apply("log2", input)
+
+
+def log10(input: Any) -> DataNode:
+    """The logarithm to base 10."""
+    return _apply("log10", input)
+
+
+def sin(input: Any) -> DataNode:
+    """The sine of an angle in radians."""
+    return _apply("sin", input)
+
+
+def cos(input: Any) -> DataNode:
+    """The cosine of an angle in radians."""
+    return _apply("cos", input)
+
+
+def tan(input: Any) -> DataNode:
+    """The tangent of an angle in radians."""
+    return _apply("tan", input)
+
+
+def asin(input: Any) -> DataNode:
+    """The inverse sine, in radians."""
+    return _apply("asin", input)
+
+
+def acos(input: Any) -> DataNode:
+    """The inverse cosine, in radians."""
+    return _apply("acos", input)
+
+
+def atan(input: Any) -> DataNode:
+    """The inverse tangent, in radians."""
+    return _apply("atan", input)
+
+
+def sinh(input: Any) -> DataNode:
+    """The hyperbolic sine."""
+    return _apply("sinh", input)
+
+
+def cosh(input: Any) -> DataNode:
+    """The hyperbolic cosine."""
+    return _apply("cosh", input)
+
+
+def tanh(input: Any) -> DataNode:
+    """The hyperbolic tangent."""
+    return _apply("tanh", input)
+
+
+def asinh(input: Any) -> DataNode:
+    """The inverse hyperbolic sine."""
+    return _apply("asinh", input)
+
+
+def acosh(input: Any) -> DataNode:
+    """The inverse hyperbolic cosine."""
+    return _apply("acosh", input)
+
+
+def atanh(input: Any) -> DataNode:
+    """The inverse hyperbolic tangent."""
+    return _apply("atanh", input)
+
+
+def atan2(x: Any, y: Any) -> DataNode:
+    """The angle whose tangent is ``x / y``, from -pi to pi. The ordinate comes first."""
+    return _apply("atan2", x, y)
+
+
+def pow(base: Any, exponent: Any) -> DataNode:
+    """``base ** exponent``. Integers stay integers, and a negative exponent then gives 0."""
+    return _apply("**", base, exponent)
+
+
+def fpow(base: Any, exponent: Any) -> DataNode:
+    """``base ** exponent``, as a float."""
+    return _apply("fpow", base, exponent)
+
+
+def min(left: Any, right: Any) -> DataNode:
+    """The smaller of the two; ``right`` if either is NaN."""
+    return _apply("min", left, right)
+
+
+def max(left: Any, right: Any) -> DataNode:
+    """The larger of the two; ``right`` if either is NaN."""
+    return _apply("max", left, right)
+
+
+def clamp(value: Any, lo: Any, hi: Any) -> DataNode:
+    """``value``, raised to ``lo`` and then lowered to ``hi``."""
+    return _apply("clamp", value, lo, hi)
