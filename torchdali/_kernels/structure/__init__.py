@@ -1,0 +1,1 @@
+"""Moving elements without looking at them. Kernels here only know the size of an element."""
