@@ -1,0 +1,160 @@
+"""The mappings of a warp, from pixels of the target to points of the source.
+
+Each has a struct of its name in csrc/warp_maps.cuh, which rounds in exactly the same way.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from torchdali._core.batch import Batch
+
+# A tensor for each of x, y and perhaps z. They broadcast to the shape of the target.
+Coordinates = list[torch.Tensor]
+
+
+class Mapping(ABC):
+    @abstractmethod
+    def describe(self, jobs: np.ndarray) -> np.ndarray | None:
+        """Write its part of each frame's job. Returns the kernel's table, if it needs one."""
+
+    @abstractmethod
+    def points(self, index: int, pixels: Coordinates, is_nearest: bool) -> Coordinates:
+        """For the pixel numbers of one frame. In the result, pixel i reaches from i to i + 1."""
+
+
+def _sample(batch: Batch, index: int, offsets: np.ndarray) -> torch.Tensor:
+    return batch.data[offsets[index] : offsets[index] + batch.shapes[index].prod()]
+
+
+@dataclass
+class _Matrices(Mapping):
+    """``matrices`` is float32: an array, or a batch on the device that is read only there."""
+
+    matrices: np.ndarray | Batch
+
+    def describe(self, jobs: np.ndarray) -> None:
+        if isinstance(self.matrices, Batch):
+            jobs["inputs"][:, 0] = self.matrices.addresses
+        else:
+            _, rows, columns = self.matrices.shape
+            jobs["parameters"][:, : rows * columns] = self.matrices.reshape(-1, rows * columns)
+
+    def products(self, index: int, coordinates: Coordinates) -> Coordinates:
+        if isinstance(self.matrices, Batch):
+            matrix = _sample(self.matrices, index, self.matrices.offsets)
+            rows = matrix.view(-1, len(coordinates) + 1).tolist()
+        else:
+            rows = self.matrices[index].tolist()
+        results = []
+        for *factors, total in rows:
+            for factor, values in zip(factors[::-1], coordinates[::-1], strict=True):
+                total = values * factor + total
+            results.append(total)
+        return results
+
+
+class Affine(_Matrices):
+    def points(self, index: int, pixels: Coordinates, is_nearest: bool) -> Coordinates:
+        return self.products(index, [numbers + 0.5 for numbers in pixels])
+
+
+@dataclass
+class Perspective(_Matrices):
+    """
+    Attributes:
+        origin: the coordinate of the first pixel's centre.
+        steps: for each frame, to how many places per pixel the points are rounded; 0 for any.
+    """
+
+    origin: float
+    steps: np.ndarray
+
+    def describe(self, jobs: np.ndarray) -> None:
+        super().describe(jobs)
+        jobs["parameters"][:, 9], jobs["parameters"][:, 10] = self.origin, self.steps
+
+    def points(self, index: int, pixels: Coordinates, is_nearest: bool) -> Coordinates:
+        x, y, weight = self.products(index, [numbers + self.origin for numbers in pixels])
+        scale = weight.reciprocal_()
+        points = [at.mul_(scale).sub_(self.origin) for at in (x, y)]
+        if steps := float(self.steps[index]):
+            points = [at.mul_(steps).round_().div_(steps) for at in points]
+        return [at.add_(0.5) for at in points]
+
+
+class Lookup(Mapping):
+    """Maps of float32, in which whole numbers are corners of pixels or else their centres."""
+
+    def __init__(self, xs: Batch, ys: Batch, is_centred: bool) -> None:
+        self.maps = [(batch, batch.offsets) for batch in (xs, ys)]
+        self.is_centred = is_centred
+
+    def describe(self, jobs: np.ndarray) -> None:
+        for axis, (batch, _) in enumerate(self.maps):
+            jobs["inputs"][:, axis] = batch.addresses
+        jobs["parameters"][:, 0] = self.is_centred
+
+    def points(self, index: int, pixels: Coordinates, is_nearest: bool) -> Coordinates:
+        width = pixels[0].numel()
+        points = [_sample(batch, index, offsets).view(-1, width) for batch, offsets in self.maps]
+        if not self.is_centred:
+            return points
+        return [(at.round() if is_nearest else at) + 0.5 for at in points]
+
+
+@dataclass
+class Waves(Mapping):
+    """``shifts`` is a float32 pair for each i: how far row i moves in x, and column i in y."""
+
+    shifts: np.ndarray
+
+    def describe(self, jobs: np.ndarray) -> np.ndarray:
+        return self.shifts
+
+    def points(self, index: int, pixels: Coordinates, is_nearest: bool) -> Coordinates:
+        (x, y), shifts = pixels, torch.tensor(self.shifts, device=pixels[0].device)
+        return [x + shifts[: y.numel(), :1], y + shifts[: x.numel(), 1]]
+
+
+@dataclass
+class Sphere(Mapping):
+    """``circles`` has the x and y of a centre and a radius for each frame."""
+
+    circles: np.ndarray
+
+    def describe(self, jobs: np.ndarray) -> None:
+        jobs["parameters"][:, :3] = self.circles
+
+    def points(self, index: int, pixels: Coordinates, is_nearest: bool) -> Coordinates:
+        # Tensors, because CUDA would multiply by the reciprocal of a Python number.
+        centre_x, centre_y, radius = torch.tensor(self.circles[index]).to(pixels[0])
+        u, v = pixels[0] + 0.5 - centre_x, pixels[1] + 0.5 - centre_y
+        # Torch's vectorised root of a float32 can be a bit off.
+        scale = (u * u + v * v).double().sqrt_().float().div_(radius)
+        return [centre_x + u * scale, centre_y + v * scale]
+
+
+@dataclass
+class Jitter(Mapping):
+    """Uniform shifts in a range ``span`` wide, from two 32-bit ``seeds`` for each frame."""
+
+    seeds: np.ndarray
+    span: float
+
+    def describe(self, jobs: np.ndarray) -> None:
+        jobs["inputs"], jobs["parameters"][:, 0] = self.seeds, self.span / 65536
+
+    def points(self, index: int, pixels: Coordinates, is_nearest: bool) -> Coordinates:
+        x, y = pixels
+        bits = y.long() * x.numel() + x.long()
+        for seed in self.seeds[index, [0, 1, 0]].tolist():
+            bits = (bits ^ seed) * 0x45D9F3B & 0xFFFFFFFF
+            bits ^= bits >> 16
+        shifts = [(half - 32767.5) * (self.span / 65536) for half in (bits & 0xFFFF, bits >> 16)]
+        return [
+            numbers + 0.5 + (shift.round() if is_nearest else shift)
+            for numbers, shift in zip(pixels, shifts, strict=True)
+        ]

@@ -1,0 +1,1 @@
+"""Warps of images, and the matrices and coordinates that go with them."""
