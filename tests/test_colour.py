@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from support.images import picture
-from support.pipelines import assert_alike, assert_parity, resolve, run
+from support.pipelines import assert_alike, assert_equal, assert_parity, resolve, run
 
 from torchdali import OperatorError
 
@@ -78,3 +78,25 @@ def test_a_wrong_number_of_frames_names_the_sample():
 def test_hue_needs_three_channels():
     with pytest.raises(OperatorError, match="sample 1: expected RGB, but the image has 1 channels"):
         run(lambda lib, x: lib.fn.hue(x), [IMAGES[0], IMAGES[1][..., :1]])
+
+
+@pytest.mark.parametrize("layout", ["HW", "HWC", "CHW", "FHWC", "FCHW"])
+def test_equalize(dali, engine, layout):
+    flat = np.full((2, 5, 6, 3), 7, np.uint8)
+    cut = {"HW": np.s_[0, ..., 0], "HWC": 0, "CHW": 0}.get(layout, ...)
+    samples = [np.ascontiguousarray(s[cut]) for s in (SEQUENCES[1] // 3 + 20, flat, SEQUENCES[2])]
+
+    def graph(lib, x):
+        return lib.fn.equalize(x), lib.fn.experimental.equalize(x)
+
+    check(dali, engine, "histogram", graph, samples, layout=layout, compare=assert_equal)
+
+
+@pytest.mark.parametrize("source, target", [("u1", "UINT8"), ("u1", "FLOAT"), ("i4", "INT16")])
+def test_lookup_table(dali, engine, source, target):
+    def graph(lib, x):
+        table = {"keys": [1, 3, 2, 200, 3, 900], "values": [2.5, 300, -1.5, 8, 9, 10]}
+        return lib.fn.lookup_table(x, **table, default_value=7.5, dtype=getattr(lib.types, target))
+
+    samples = [np.arange(-5, end).astype(source) for end in (1000, 4, -5)]
+    check(dali, engine, "look_up", graph, samples, compare=assert_equal)

@@ -313,7 +313,6 @@ def test_a_pipeline_whose_source_is_its_own_method_is_freed():
         ({}, None, "has no outputs"),
         ({}, [1, None], "output 1 must be one DataNode"),
         ({"enable_checkpointing": True}, [1], "does not support checkpoints"),
-        ({"debug": True}, [1], "no debug mode"),
     ],
 )
 def test_bad_settings(settings, outputs, message):
@@ -324,7 +323,7 @@ def test_bad_settings(settings, outputs, message):
 @pytest.mark.parametrize(
     "use, message",
     [
-        (lambda node: node[0], "subscripts on a DataNode are not supported"),
+        (torch.sin, "use fn.torch_module"),
         (lambda node: 1 if node else 0, "`if`, `and`, `or` and `not`"),
         (lambda node: [*node], "has one output"),
         (lambda node: node + None, "None cannot be combined"),

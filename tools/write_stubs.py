@@ -15,6 +15,7 @@ from torchdali._namespaces import function_signature
 
 HEADER = "# Written by tools/write_stubs.py.\n"
 IMPORTS = {
+    "Callable": "from collections.abc import Callable",
     "Sequence": "from collections.abc import Sequence",
     "PathLike": "from os import PathLike",
     "Any": "from typing import Any",
@@ -52,7 +53,7 @@ def function_stub(name: str, operator: type[Operator]) -> str:
     return f"def {name}(\n{textwrap.indent(body, '    ')}) -> Any:\n{textwrap.indent(doc, '    ')}"
 
 
-def class_stub(name: str, operator: type[Operator]) -> str:
+def class_stub(name: str, operator: type) -> str:
     return f"from {operator.__module__} import {operator.__name__} as _{name}\n{name} = _{name}\n"
 
 
@@ -63,6 +64,7 @@ def stubs() -> dict[Path, str]:
         *group, name = path.split(".")
         members["ops", *group].append(class_stub(name, operator))
         members["fn", *group].append(function_stub(function_path(name), operator))
+    members["ops",].append(class_stub("Compose", torchdali.Compose))
     modules = {module[:depth] for module in members for depth in range(1, len(module) + 1)}
     texts = {}
     for module in modules:

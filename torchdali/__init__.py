@@ -3,29 +3,35 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from torchdali import backend, data_node, external_source, fn, ops, pipeline, plugin, tensors, types
+from torchdali import backend, data_node, external_source, fn, math, ops, pipeline, plugin, tensors, types
 from torchdali._core.errors import ArgumentError, OperatorError
+from torchdali._operators.control.compose import Compose
+from torchdali._operators.control.modules import CustomOperator
 from torchdali.pipeline import OperatorConcurrency, Pipeline, StreamPolicy, pipeline_def
 
 if TYPE_CHECKING:
-    from torchdali import loader, transforms
+    from torchdali import auto_aug, loader, transforms
     from torchdali.loader import DataLoader, EncodedImage
 
 __version__ = "0.1.0"
 
 __all__ = [
     "ArgumentError",
+    "Compose",
+    "CustomOperator",
     "DataLoader",
     "EncodedImage",
     "OperatorConcurrency",
     "OperatorError",
     "Pipeline",
     "StreamPolicy",
+    "auto_aug",
     "backend",
     "data_node",
     "external_source",
     "fn",
     "loader",
+    "math",
     "ops",
     "pipeline",
     "pipeline_def",
@@ -37,8 +43,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    # These need torchvision, whose import would cost every DALI program a second or two.
-    if name in ("loader", "transforms"):
+    # The last two need torchvision, whose import would cost every DALI program a second or two.
+    if name in ("auto_aug", "loader", "transforms"):
         return importlib.import_module(f"torchdali.{name}")
     if name in ("DataLoader", "EncodedImage"):
         return getattr(importlib.import_module("torchdali.loader"), name)

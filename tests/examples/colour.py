@@ -13,8 +13,10 @@ EXAMPLES = {
     "ColorSpaceConversion": affine(image_type=types.RGB, output_type=types.YCbCr),
     "ColorTwist": affine(hue=30, contrast=0.7),
     "Contrast": affine(contrast=1.7, contrast_center=90),
+    "Equalize": Example([IMAGES], {}, "HWC", "histogram"),
     "Hsv": affine(hue=-50, saturation=0.5, value=1.1),
     "Hue": affine(hue=100),
+    "LookupTable": Example([IMAGES], {"keys": [*range(200)], "values": [*range(5, 205)]}, None, "look_up"),
     "PerFrame": Example([IMAGES]),
     "Saturation": affine(saturation=1.6),
 }

@@ -95,6 +95,12 @@ class Batch:
         shapes = np.array([sample.shape for sample in samples], np.int64)
         return cls(torch.cat([sample.reshape(-1) for sample in samples]), shapes, layout, sources)
 
+    @classmethod
+    def concatenate(cls, parts: Sequence[Batch]) -> Batch:
+        """A batch that holds copies of the samples of all the parts, without their sources."""
+        data = torch.cat([part.packed().data for part in parts])
+        return cls(data, np.concatenate([part.shapes for part in parts]), parts[0].layout)
+
     def __len__(self) -> int:
         return len(self.shapes)
 
@@ -159,7 +165,7 @@ class Batch:
             data = torch.cat([self.data[start:end] for start, end in runs] or [self.data[:0]])
         return Batch(data, self.shapes, self.layout, self.sources)
 
-    def take(self, rows: np.ndarray) -> Batch:
+    def take(self, rows: np.ndarray | slice) -> Batch:
         """Some of the samples, in any order, as views."""
         sources = self.sources and self.sources.take(rows)
         return Batch(self.data, self.shapes[rows], self.layout, sources, self.offsets[rows])

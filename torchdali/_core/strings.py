@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,16 @@ class StringTable:
         blob = b"".join(blocks)
         ends = np.flatnonzero(np.frombuffer(blob, np.uint8) == 0)
         return cls(blob, np.append(0, ends + 1)[:count])
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[tuple[StringTable | None, int]]) -> StringTable | None:
+        """Tables and their lengths in one. A missing table counts as empty strings."""
+        tables = [table for table, _ in parts if table is not None]
+        if not tables:
+            return None
+        if len(tables) == len(parts) and all(table.blob is tables[0].blob for table in tables):
+            return cls(tables[0].blob, np.concatenate([table.starts for table in tables]))
+        return cls.of(itertools.chain(*(table or [""] * count for table, count in parts)))
 
     def __len__(self) -> int:
         return len(self.starts)

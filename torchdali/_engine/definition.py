@@ -3,15 +3,16 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
+from torchdali._conditionals.conversion import convert
+from torchdali._engine.debugging import DebugPipeline
 from torchdali._engine.pipeline import Pipeline
+from torchdali._graph import scope
 from torchdali._graph.arguments import suggestion
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 _Factory = Callable[..., Pipeline]
 
-# `enable_conditionals` only matters to a graph with an `if` on a node, and that is an error.
 _SETTINGS = {*inspect.signature(Pipeline).parameters, "enable_conditionals", "debug"}
 
 
@@ -32,6 +33,10 @@ def pipeline_def(fn: Callable[..., Any] | None = None, **defaults: Any) -> Any:
     The result takes the function's own arguments and those of ``Pipeline``, which may also be
     given to the decorator. An argument that both have goes to the function. ``batch_size`` and
     ``num_threads`` then also go to the pipeline, unless the decorator has set them.
+
+    There are two more. With ``enable_conditionals``, ``if``, ``and``, ``or`` and ``not`` on a node
+    are decided for each sample. With ``debug``, the function runs for every batch and its nodes
+    hold real data.
     """
     if fn is None:
         return functools.partial(pipeline_def, **defaults)
@@ -51,17 +56,18 @@ def pipeline_def(fn: Callable[..., Any] | None = None, **defaults: Any) -> Any:
         own = {n: value for n, value in kwargs.items() if n in parameters or n not in _SETTINGS}
         shared = {name: own[name] for name in ("batch_size", "num_threads") if name in own}
         settings = shared | defaults | {n: value for n, value in kwargs.items() if n not in own}
-        settings.pop("enable_conditionals", None)
+        has_conditionals = settings.pop("enable_conditionals", False)
+
+        def define(pipeline: Pipeline) -> None:
+            with pipeline:
+                outputs = (convert(fn) if has_conditionals else fn)(*args, **own)
+                scope.require_branch(None)
+                if outputs is not None:
+                    pipeline.set_outputs(*_as_outputs(outputs))
+
         if settings.pop("debug", False):
-            raise NotImplementedError("torchdali has no debug mode; call operators on tensors")
-        with Pipeline(**settings) as pipeline:
-            if (outputs := fn(*args, **own)) is not None:
-                pipeline.set_outputs(*_as_outputs(outputs))
+            return DebugPipeline(define, **settings)
+        define(pipeline := Pipeline(**settings))
         return pipeline
 
     return create_pipeline
-
-
-def do_not_convert(func: _Function) -> _Function:
-    """Returns ``func``. In DALI it keeps a function from being rewritten."""
-    return func

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ from torchdali._core.batch import Batch
 from torchdali._core.deferred import Deferred
 from torchdali._core.interop import as_stream
 from torchdali._core.workspace import CPU, Workspace, empty_output, synchronize
-from torchdali._engine.program import Program, Slot
+from torchdali._engine.program import Program, Slot, slot_of
 from torchdali._graph.call import Call
 from torchdali._graph.node import Node
 from torchdali._graph.source import Portion
@@ -70,12 +70,16 @@ class Work:
 
     Attributes:
         position: how many samples came before them.
+        passed: for each ordered node, whether these samples are through it.
+        predecessors: the same for the work before this.
     """
 
     program: Program
     portions: dict[Node, Portion]
     size: int
     position: int
+    passed: dict[Node, threading.Event] = field(default_factory=dict)
+    predecessors: dict[Node, threading.Event] = field(default_factory=dict)
 
     def part(self, index: int, count: int) -> "Work":
         size = self.size // count
@@ -94,6 +98,7 @@ class Executor:
         # On the CPU the operators themselves are the work, and should overlap.
         self._turn = threading.Lock() if workspace.device.type == "cuda" else None
         self._wave_bytes_per_sample = 0
+        self._passed: dict[Node, threading.Event] = {}
 
     def grouping(self, batch_size: int, samples_are_small: bool = False) -> tuple[int, int]:
         """Batches per wave and waves per group, going by the memory that samples have needed."""
@@ -109,6 +114,8 @@ class Executor:
 
     def submit(self, work: Work, batches: int) -> Future[list[Outcome]]:
         """Run ``work`` as one wave of that many batches."""
+        work.predecessors = self._passed
+        work.passed = self._passed = {node: threading.Event() for node in work.program.ordered}
         return self._lanes.submit(self._run_alone, work, batches)
 
     def plan(self, work: Work, waves: int) -> Future[Plan]:
@@ -143,6 +150,10 @@ class Executor:
                 results = _compute(self._plan(work, 1), 0, self._workspace.device)
             return _split(results, batches)
         except Exception as error:
+            for node, event in work.passed.items():  # The next batch must not wait for ever.
+                if node in work.predecessors:
+                    work.predecessors[node].wait()
+                event.set()
             if batches == 1:
                 return [error]
         # Only the batch with the bad sample may fail.
@@ -155,36 +166,62 @@ class Executor:
         wave_bytes = 0
         for step in work.program.steps:
             node = step.node
-            call = Call(
-                node.operator,
-                work.size,
-                CPU if node.device == "cpu" else workspace.device,
-                workspace,
-                {name: values[slot] for name, slot in step.arguments.items()},
-                (step.seed, work.position),
-                node.location,
-            )
-            if node in work.portions:
-                with call.reporting():
-                    results: list[Any] = work.portions[node].load(call)
-            else:
-                inputs = [values[slot] for slot in step.inputs]
-                results = call.execute(inputs, step.fused or step.final)
-            values.update(((node, index), result) for index, result in enumerate(results))
-            if not isinstance(results[0], Deferred):
-                workspace.observe(results[0].device, results[0].nbytes // work.size)
-            elif step.final:
-                wave_bytes += results[0].nbytes
+            if node in work.predecessors:
+                with turns.waiting():
+                    work.predecessors[node].wait()
+            call, results = run_node(node, step.seed, values, work, workspace, step.defers)
+            if node in work.passed:
+                synchronize(call.device)  # The next batch is on another stream.
+                work.passed[node].set()
+            first = results[0] if results else None
+            if isinstance(first, Batch):
+                workspace.observe(first.device, first.nbytes // work.size)
+            elif first is not None and step.final:
+                wave_bytes += first.nbytes
                 deferred[node, 0] = _in_waves(values.pop((node, 0)), waves, call)
             for slot in step.expired:
                 del values[slot]
         self._wave_bytes_per_sample = max(wave_bytes // work.size, 1)
         slots = [slot for slot in work.program.outputs if slot not in deferred]
-        ready = iter(_separate([values[slot].packed() for slot in slots]))
+        ready = iter(separate([values[slot].packed() for slot in slots]))
         return [
             deferred.get(slot) or next(ready).split(waves).__getitem__
             for slot in work.program.outputs
         ]
+
+
+def run_node(
+    node: Node,
+    seed: int,
+    values: dict[Slot, Any],
+    work: Work,
+    workspace: Workspace,
+    defer: bool = False,
+) -> tuple[Call, list[Any]]:
+    """Add a node's outputs to ``values``. In a branch that no sample takes they are ``None``."""
+    call = Call(
+        node.operator,
+        work.size,
+        CPU if node.device == "cpu" else workspace.device,
+        workspace,
+        {name: values[slot_of(data)] for name, data in node.arguments.items()},
+        (seed, work.position),
+        node.location,
+    )
+    if node.branch is not None:
+        rows = values[slot_of(node.branch.rows)]
+        call.batch_size = 0 if rows is None else len(rows)
+        call.rows = None if rows is None else rows.data.numpy()[1::2]
+    results: list[Any]
+    if not call.batch_size:
+        results = [None] * node.operator.output_count()
+    elif node in work.portions:
+        with call.reporting():
+            results = work.portions[node].load(call)
+    else:
+        results = call.execute([values[slot_of(data)] for data in node.inputs], defer)
+    values.update(((node, index), result) for index, result in enumerate(results))
+    return call, results
 
 
 def _in_waves(output: Deferred, waves: int, call: Call) -> Callable[[int], Batch]:
@@ -216,7 +253,7 @@ def _split(outputs: list[Batch], batches: int) -> list[Outcome]:
     return [list(part) for part in zip(*(output.split(batches) for output in outputs), strict=True)]
 
 
-def _separate(outputs: list[Batch]) -> list[Batch]:
+def separate(outputs: list[Batch]) -> list[Batch]:
     """Copy outputs that share memory, so that the user can change one without the other."""
     addresses = set()
     for index, batch in enumerate(outputs):

@@ -16,10 +16,10 @@ from torchdali._core.workspace import CPU, Workspace, accelerator
 from torchdali._engine.executor import hand_over
 from torchdali._engine.program import Program
 from torchdali._engine.scheduler import Scheduler
-from torchdali._graph import scope
+from torchdali._graph import branches, scope
 from torchdali._graph.arguments import suggestion
 from torchdali._graph.call import explain
-from torchdali._graph.node import DataNode, Node, constant_node
+from torchdali._graph.node import DataNode, Node, as_node
 from torchdali._operators.sources.external import ExternalSource, FedInput
 from torchdali._operators.sources.reader import ReaderFeed
 
@@ -52,6 +52,8 @@ class Pipeline:
 
     The other arguments tune DALI's executor and have no effect here.
     """
+
+    _is_debug = False
 
     def __init__(
         self,
@@ -157,6 +159,9 @@ class Pipeline:
     def __exit__(self, *exception: object) -> None:
         scope.pop()
 
+    def _record(self, node: Node) -> None:
+        self._recorded.append(node)
+
     def define_graph(self) -> Any:
         """Override it to return the pipeline's output nodes."""
         raise NotImplementedError(
@@ -169,7 +174,7 @@ class Pipeline:
 
     def set_outputs(self, *outputs: Any) -> None:
         """Choose the nodes that ``run`` returns. Constants become nodes."""
-        if self._built is not None:
+        if self._built is not None and not self._is_debug:
             raise RuntimeError("the outputs cannot change once the pipeline is built")
         for index, output in enumerate(outputs):
             nested = isinstance(output, list | tuple) and any(
@@ -177,7 +182,7 @@ class Pipeline:
             )
             if output is None or nested:
                 raise TypeError(f"output {index} must be one DataNode, but is {output!r}")
-        self._output_nodes = [o if isinstance(o, DataNode) else constant_node(o) for o in outputs]
+        self._output_nodes = [branches.narrow(as_node(output), None) for output in outputs]
 
     def add_sink(self, node: DataNode) -> None:
         """Run the operator of ``node`` even if no output depends on it."""
@@ -212,14 +217,16 @@ class Pipeline:
             if not hasattr(value, "__index__") or value < 1:
                 name = "prefetch_queue_depth" if "queue" in name else name
                 raise ArgumentError(f"`{name}` must be a positive integer, but is {value!r}")
+        self._built = self._make_scheduler(secrets.randbits(63) if self.seed is None else self.seed)
+
+    def _make_scheduler(self, seed: int) -> Scheduler:
         self._define()
         if not self._output_nodes:
             raise ArgumentError("a pipeline needs at least one output")
         sinks = self._sinks + [node for node in self._recorded if node.operator.preserve]
-        seed = secrets.randbits(63) if self.seed is None else self.seed
         program = Program(self._output_nodes, sinks, seed, self._settings["fuse"])
         device = accelerator(self.device_id) if program.uses_gpu else CPU
-        self._built = Scheduler(
+        return Scheduler(
             program,
             Workspace(device, int(self.num_threads)),
             int(self.batch_size),

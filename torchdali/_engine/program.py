@@ -8,7 +8,6 @@ import numpy as np
 
 from torchdali._core.errors import ArgumentError
 from torchdali._graph.node import DataNode, Node
-from torchdali._graph.source import Source
 
 # One output of one node.
 Slot = tuple[Node, int]
@@ -29,12 +28,14 @@ class Step:
     """
 
     node: Node
-    inputs: list[Slot]
-    arguments: dict[str, Slot]
     seed: int
     fused: bool
     final: bool
     expired: list[Slot]
+
+    @property
+    def defers(self) -> bool:
+        return self.fused or self.final
 
 
 class Program:
@@ -61,8 +62,6 @@ class Program:
         self.steps = [
             Step(
                 node,
-                [slot_of(data) for data in node.inputs],
-                {name: slot_of(data) for name, data in node.arguments.items()},
                 seeds.get(node, 0),
                 fuse and (node, 0) in last_use and _extends(consumers[node, 0], node),
                 (node, 0) not in consumers and self.outputs.count((node, 0)) == 1,
@@ -75,11 +74,8 @@ class Program:
             for node in nodes
         ]
         self.is_samplewise = all(node.operator.is_samplewise(len(node.inputs)) for node in nodes)
-        self.uses_gpu = any(
-            node.device != "cpu"
-            or (isinstance(node.operator, Source) and node.operator.wants_gpu())
-            for node in nodes
-        )
+        self.uses_gpu = any(node.uses_gpu for node in nodes)
+        self.ordered = [node for node in nodes if node.operator.is_ordered]
 
 
 def _reachable(roots: list[Node]) -> list[Node]:
@@ -92,31 +88,32 @@ def _reachable(roots: list[Node]) -> list[Node]:
     return sorted(found, key=lambda node: node.serial)
 
 
-def _seeds(nodes: list[Node], pipeline_seed: int) -> dict[Node, int]:
+def seed_of(node: Node, fallback: int) -> int:
     """Operators with the same `seed` draw the same numbers; the others all draw their own."""
+    seed = node.operator.seed
+    return fallback if seed is None or seed < 0 else seed
+
+
+def _seeds(nodes: list[Node], pipeline_seed: int) -> dict[Node, int]:
     random_nodes = [node for node in nodes if node.operator.is_random]
     derived = np.random.SeedSequence(pipeline_seed).generate_state(len(random_nodes), np.uint64)
-    return {
-        node: fallback
-        if node.operator.seed is None or node.operator.seed < 0
-        else node.operator.seed
-        for node, fallback in zip(random_nodes, derived.tolist(), strict=True)
-    }
+    return {n: seed_of(n, seed) for n, seed in zip(random_nodes, derived.tolist(), strict=True)}
 
 
 def _extends(consumers: list[Node], producer: Node) -> bool:
-    """Whether one consumer extends the output, and the others only look at its structure."""
-    only_first = all(
-        node.inputs
-        and [data._source for data in node.dependencies].count(producer) == 1
-        and node.inputs[0]._source is producer
-        for node in consumers
-    )
-    readers = [node for node in consumers if not node.operator.reads_structure_only]
-    return (
-        only_first
-        and len(readers) <= 1
-        and producer.operator.output_count() == 1
-        and all(node.operator.extends_deferred for node in readers)
-        and all((node.device == "cpu") == (producer.device == "cpu") for node in readers)
-    )
+    """Whether each sample goes to at most one consumer that needs its values, which extends it."""
+    readers: set[object] = set()
+    for node in set(consumers):
+        operator = node.operator
+        for position, data in enumerate(node.dependencies):
+            is_input = position < len(node.inputs)
+            if data._source is not producer or (
+                is_input and not position and operator.reads_structure_only
+            ):
+                continue
+            same_side = (node.device == "cpu") == (producer.device == "cpu")
+            if not (is_input and operator.extends(position) and same_side):
+                return False
+            shared = operator.shares_input and node.branch
+            readers.add(shared.rows._source if shared else (node, position))
+    return len(readers) <= 1 and producer.operator.output_count() == 1

@@ -38,15 +38,16 @@ class Scheduler:
     ) -> None:
         self._program, self.workspace, self._batch_size = program, workspace, batch_size
         self.feeds: dict[Node, Feed] = {}
-        for step in program.steps:
-            if isinstance(source := step.node.operator, Source):
-                setup = Setup(batch_size, step.seed, workspace, *py_workers, step.node.location)
-                try:
-                    self.feeds[step.node] = source.open(setup)
-                except Exception as error:
-                    self._close_feeds()
-                    raise explain(error, source, step.node.location) from error
-        self._leaders = {node: feed for node, feed in self.feeds.items() if feed.sets_batch_size}
+        self._leaders: dict[Node, Feed] = {}
+        self._py_workers = py_workers
+        try:
+            for step in program.steps:
+                if isinstance(step.node.operator, Source):
+                    self.open(step.node, step.seed)
+        except Exception:
+            for feed in self.feeds.values():
+                feed.close()
+            raise
         self.is_autonomous = not self._leaders and not has_iter_setup
         self.depth = depth
         self._groups_batches = self.is_autonomous and program.is_samplewise
@@ -55,6 +56,23 @@ class Scheduler:
         self._planned: deque[Callable[[], Future[list[Outcome]]]] = deque()
         self._position = 0
         self._epoch_ended = False
+
+    def open(self, node: Node, seed: int) -> Feed:
+        source = node.operator
+        assert isinstance(source, Source)
+        setup = Setup(self._batch_size, seed, self.workspace, *self._py_workers, node.location)
+        try:
+            self.feeds[node] = feed = source.open(setup)
+        except Exception as error:
+            raise explain(error, source, node.location) from error
+        if feed.sets_batch_size:
+            self._leaders[node] = feed
+        return feed
+
+    def require_data(self, node: Node) -> None:
+        if not self.feeds[node].is_ready(True):
+            cause = ValueError(f"no data was fed to {node.name!r}; call feed_input")
+            raise explain(cause, node.operator, node.location)
 
     @property
     def is_empty(self) -> bool:
@@ -65,14 +83,10 @@ class Scheduler:
         while len(self._pending) < self.depth and not self._epoch_ended:
             try:
                 iter_setup()
-                waiting = urgent and not self._pending
-                starved = [
-                    node for node, feed in self._leaders.items() if not feed.is_ready(waiting)
-                ]
-                if starved and waiting:
-                    cause = ValueError(f"no data was fed to {starved[0].name!r}; call feed_input")
-                    raise explain(cause, starved[0].operator, starved[0].location)
-                if starved:
+                if urgent and not self._pending:
+                    for node in self._leaders:
+                        self.require_data(node)
+                elif not all(feed.is_ready(False) for feed in self._leaders.values()):
                     return
                 self._pending.append(self._start_wave())
             except StopIteration:
@@ -154,7 +168,3 @@ class Scheduler:
             self._epoch_ended = False
             for feed in self.feeds.values():
                 feed.start_epoch()
-
-    def _close_feeds(self) -> None:
-        for feed in self.feeds.values():
-            feed.close()

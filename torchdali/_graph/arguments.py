@@ -6,7 +6,7 @@ import numbers
 import os
 import types
 import typing
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, ClassVar, Literal
@@ -20,7 +20,7 @@ from torchdali._core.enums import DALIDataType
 from torchdali._core.errors import ArgumentError
 from torchdali._core.tensors import TensorList, as_batch
 from torchdali._graph.constants import ScalarConstant
-from torchdali._graph.node import DataNode
+from torchdali._graph.node import DataNode, Unusable
 
 Floats = float | Sequence[float]
 Ints = int | Sequence[int]
@@ -56,6 +56,10 @@ def describe(annotation: Any) -> str:
     origin, parameters = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is Literal:
         return "Literal[{}]".format(", ".join(f'"{choice}"' for choice in parameters))
+    if origin is Callable:
+        return "Callable[..., Any]"
+    if annotation is Ellipsis:
+        return "..."
     if origin is not None:
         return f"{origin.__name__}[{', '.join(map(describe, parameters))}]"
     return {type(None): "None", torch.dtype: "torch.dtype"}.get(annotation, annotation.__name__)
@@ -75,6 +79,8 @@ def _fit(value: Any, kind: Any) -> Any:
         # The first test spares a list of a million file names the general route.
         items = tuple(v if type(v) in members else _fit_any(v, members) for v in value)
         return _MISMATCH if any(item is _MISMATCH for item in items) else items
+    if origin is not None and origin is not os.PathLike:
+        return value if isinstance(value, origin) else _MISMATCH
     if origin is os.PathLike:
         return os.fspath(value) if isinstance(value, os.PathLike) else _MISMATCH
     if kind is torch.dtype:
@@ -104,9 +110,15 @@ class Field:
     annotation: Any
     default: Any
 
+    @property
+    def varies(self) -> bool:
+        return DataNode in _members(self.annotation)
+
     def accept(self, value: Any, owner: str) -> Any:
         kinds = _members(self.annotation)
-        if Any in kinds:
+        if isinstance(value, Unusable):
+            value.fail()
+        if Any in kinds or (type(value) in kinds and isinstance(value, np.ndarray | torch.Tensor)):
             return value
         takes_many = any(typing.get_origin(kind) is Sequence for kind in kinds)
         if DataNode in kinds and isinstance(value, TensorList | Batch):

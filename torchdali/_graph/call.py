@@ -93,7 +93,8 @@ class Call:
     def execute(self, inputs: Sequence[Batch | Deferred], defer: bool = False) -> list[Any]:
         """Run the operator. With ``defer``, an output may be ``Deferred``."""
         for value in inputs:
-            self.sources = value.sources if self.sources is None else self.sources
+            if self.sources is None and value is not None and len(value) == self.batch_size:
+                self.sources = value.sources
         with self.reporting():
             return self._execute(inputs, defer)
 
@@ -107,7 +108,7 @@ class Call:
         for index, output in enumerate(outputs):
             if isinstance(output, Deferred) and (not defer or output.result is not None):
                 outputs[index] = output = output.compute()
-            if output.sources is None:
+            if output.sources is None and self.sources and len(output) == len(self.sources):
                 output.sources = self.sources
         return outputs
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Sequence
+from enum import Enum
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from torchdali._core.batch import Batch
+from torchdali._core.errors import ArgumentError
 from torchdali._core.interop import as_tensor
 from torchdali._core.tensors import Tensor, TensorList, as_batch, wrap_batch
 from torchdali._core.workspace import CPU, Workspace, accelerator
@@ -34,22 +36,42 @@ def seed_from_torch() -> int:
     return int(torch.randint(2**62, (), device=CPU))
 
 
+class Form(Enum):
+    """How the user passes samples, and gets them back."""
+
+    SAMPLE, STACK, LIST, TENSOR_LIST, BATCH = range(5)
+
+    @classmethod
+    def of(cls, value: Any, sample_rank: int | None) -> Form:
+        if isinstance(value, Batch | TensorList):
+            return cls.BATCH if isinstance(value, Batch) else cls.TENSOR_LIST
+        if isinstance(value, list | tuple):
+            return cls.LIST
+        return cls.STACK if as_tensor(value).ndim > (sample_rank or 64) else cls.SAMPLE
+
+    def batch(self, value: Any) -> Batch:
+        if self is not Form.SAMPLE:
+            return as_batch(value)
+        layout = value.layout() if isinstance(value, Tensor) else ""
+        return Batch.from_dense(as_tensor(value)[None], layout)
+
+    def restore(self, batch: Batch) -> Any:
+        if self in (Form.BATCH, Form.TENSOR_LIST):
+            return batch if self is Form.BATCH else wrap_batch(batch)
+        if self is Form.STACK:
+            return batch.dense()
+        return batch.samples() if self is Form.LIST else batch.samples()[0]
+
+
 def run(operator: Operator, inputs: Sequence[Any], counter: Operator) -> Any:
-    """Results come in the form of the first input: one sample, a stack, a list or a tensor list.
+    """Results come in the form of the first input.
 
     ``counter`` is the module that the user holds. It counts the samples of a seeded operator.
     """
-    first = inputs[0]
-    is_batch = isinstance(first, TensorList | list | tuple)
-    is_stack = not is_batch and as_tensor(first).ndim > (operator.sample_rank or 64)
-    if is_batch or is_stack:
-        batches = [as_batch(value) for value in inputs]
-    else:
-        layouts = [value.layout() if isinstance(value, Tensor) else "" for value in inputs]
-        batches = [
-            Batch.from_dense(as_tensor(v)[None], s) for v, s in zip(inputs, layouts, strict=True)
-        ]
-
+    form = Form.of(inputs[0], operator.sample_rank)
+    batches = [*map(form.batch, inputs)]
+    if len(sizes := {*map(len, batches)}) > 1:
+        raise ArgumentError(f"{operator.title()}: the inputs differ in batch size: {sorted(sizes)}")
     device = CPU if operator.device == "cpu" or operator.devices == ("cpu",) else batches[0].device
     if operator.device in ("gpu", "mixed") and device.type != "cuda":
         device = accelerator(None)
@@ -64,11 +86,5 @@ def run(operator: Operator, inputs: Sequence[Any], counter: Operator) -> Any:
     with torch.cuda.device(device if device.type == "cuda" else -1):
         outputs = call.execute(batches)
 
-    results: list[Any]
-    if isinstance(first, TensorList):
-        results = [wrap_batch(output) for output in outputs]
-    elif is_batch:
-        results = [output.samples() for output in outputs]
-    else:
-        results = [output.dense() if is_stack else output.samples()[0] for output in outputs]
-    return results if operator.returns_list() else results[0]
+    results = [*map(form.restore, outputs)]
+    return results if operator.returns_list() else results[0] if results else None

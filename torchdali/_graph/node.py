@@ -13,11 +13,15 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 import torch
 
+from torchdali._core.batch import Batch
 from torchdali._core.enums import DALIDataType
+from torchdali._core.tensors import TensorList, as_batch, wrap_batch
+from torchdali._graph import scope
 from torchdali._graph.constants import ScalarConstant
 from torchdali._graph.registry import OPERATORS
 
 if TYPE_CHECKING:
+    from torchdali._graph.branches import Branch
     from torchdali._graph.operator import Operator
 
 _LIBRARY_FOLDERS = tuple(
@@ -42,6 +46,8 @@ class Node:
         arguments: the arguments that have a value for each sample.
         device: "cpu", "gpu" or "mixed".
         origin: the file and line of the user's call, if the user made it.
+        branch: the part of a conditional that it is in, whose samples alone it sees.
+        results: in debug mode, its outputs; each is ``None`` if the branch has no samples.
         serial: grows with every node, so a node's inputs always have smaller ones.
     """
 
@@ -50,6 +56,8 @@ class Node:
     arguments: dict[str, DataNode]
     device: str
     origin: tuple[str, int] | None
+    branch: Branch | None = None
+    results: list[Batch | None] | None = None
     serial: int = field(default_factory=_serial_numbers.__next__)
 
     @property
@@ -58,7 +66,11 @@ class Node:
 
     @property
     def dependencies(self) -> list[DataNode]:
-        return [*self.inputs, *self.arguments.values()]
+        return [*self.inputs, *self.arguments.values(), *([self.branch.rows] if self.branch else [])]
+
+    @property
+    def uses_gpu(self) -> bool:
+        return self.device != "cpu" or self.operator.wants_gpu()
 
     def location(self) -> str:
         if self.origin is None:
@@ -75,7 +87,48 @@ def _operand(value: Any) -> DataNode | ScalarConstant:
         return ScalarConstant(value)
     if value is None:
         raise TypeError("None cannot be combined with a DataNode; to test for None, use `is`")
+    return as_node(value)
+
+
+def as_node(value: Any) -> DataNode:
+    """A constant has the same value for every sample. Debug mode also takes whole batches."""
+    if isinstance(value, DataNode):
+        return value
+    if isinstance(value, Unusable):
+        value.fail()
+    if scope.is_debugging():
+        is_list = isinstance(value, list) and value and hasattr(value[0], "shape")
+        if is_list or isinstance(value, TensorList | Batch):
+            batch = as_batch(value)
+            device = "gpu" if batch.data.is_cuda else "cpu"
+            return OPERATORS["_Given"].create(batch=[batch], device=device).record()
     return constant_node(value)
+
+
+def holds_node(value: Any) -> bool:
+    """Whether it is a node, or a container that has one near its start."""
+    if isinstance(value, dict):
+        value = [*itertools.islice(value.values(), 64)]
+    if isinstance(value, list | tuple):
+        return any(map(holds_node, value[:64]))
+    return isinstance(value, DataNode)
+
+
+class Unusable:
+    """What a variable holds after an ``if`` whose branches do not agree on it."""
+
+    def __init__(self, error: Exception) -> None:
+        self._error = error
+
+    def fail(self, *unused: Any) -> NoReturn:
+        raise self._error
+
+    def __repr__(self) -> str:
+        return f"<no value: {self._error}>"
+
+    __getattr__ = __getitem__ = __iter__ = __call__ = __bool__ = __neg__ = fail
+    __add__ = __sub__ = __mul__ = __truediv__ = __lt__ = __le__ = __gt__ = __ge__ = fail
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __eq__ = __ne__ = fail
 
 
 def constant_node(value: Any, **arguments: Any) -> DataNode:
@@ -118,8 +171,17 @@ class DataNode:
             return self
         return OPERATORS["_Transfer"].create(device=device).record(self)
 
-    def shape(self, *, dtype: DALIDataType | None = None, device: str = "cpu") -> DataNode:
-        """The shape of each sample."""
+    def get(self) -> Any:
+        """In debug mode, the data as a tensor list; ``None`` in a branch that no sample takes."""
+        if self._source.results is None:
+            raise TypeError("a DataNode only has data in a pipeline with debug=True")
+        batch = self._source.results[self._index]
+        return None if batch is None else wrap_batch(batch)
+
+    def shape(self, *, dtype: DALIDataType | None = None, device: str = "cpu") -> Any:
+        """The shape of each sample. In debug mode, without arguments, a list of tuples."""
+        if self._source.results is not None and dtype is None and device == "cpu":
+            return [] if (data := self.get()) is None else data.shape()
         return OPERATORS["_Shape"].create(dtype=dtype, device=device).record(self)
 
     def property(self, key: str, *, device: str = "cpu") -> DataNode:
@@ -155,8 +217,17 @@ class DataNode:
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
-            "a DataNode has no value while the graph is defined, and `if`, `and`, `or` and `not` "
-            "on nodes are not supported; combine masks with `&`, `|` and `*` instead"
+            "a DataNode has a value for each sample, so it is neither true nor false. `if`, `and`, "
+            "`or` and `not` on nodes need @pipeline_def(enable_conditionals=True), and a function "
+            "whose source can be read; `while` and chained comparisons are not supported"
+        )
+
+    @classmethod
+    def __torch_function__(cls, function: Any, *unused: Any, **more: Any) -> NoReturn:
+        # For `tensor * node`, Python then goes on to __rmul__.
+        raise TypeError(
+            f"torch's {getattr(function, '__name__', function)} needs tensors, but got a DataNode; "
+            "use fn.torch_module(node, module=...) or fn.torch_python_function"
         )
 
     def __getitem__(self, index: Any) -> DataNode:
@@ -168,4 +239,5 @@ class DataNode:
         raise TypeError(f"{self._source.operator.title()} has one output, which cannot be unpacked")
 
     def __repr__(self) -> str:
-        return f"DataNode(name={self.name!r}, device={self.device!r})"
+        data = "" if self._source.results is None else f", data={self.get()!r}"
+        return f"DataNode(name={self.name!r}, device={self.device!r}{data})"

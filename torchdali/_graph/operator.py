@@ -9,10 +9,10 @@ from torch import nn
 from torchdali._core.batch import Batch
 from torchdali._core.enums import DALIDataType
 from torchdali._core.errors import ArgumentError
-from torchdali._graph import eager, scope
+from torchdali._graph import branches, eager, scope
 from torchdali._graph.arguments import REQUIRED, Field, Ints, collect_fields, suggestion
 from torchdali._graph.call import Call
-from torchdali._graph.node import DataNode, Node, constant_node, users_line
+from torchdali._graph.node import DataNode, Node, as_node, users_line
 from torchdali._graph.registry import OPERATORS, function_path
 
 
@@ -49,6 +49,10 @@ class Operator(nn.Module):
     extends_deferred: ClassVar[bool] = False
     # Whether `run` needs no more of its first input than a Deferred knows: shapes, type, layout.
     reads_structure_only: ClassVar[bool] = False
+    # Whether it takes a share of its first input that no other branch of its conditional takes.
+    shares_input: ClassVar[bool] = False
+    # Whether it must see one batch at a time and in order, because it runs the user's code.
+    is_ordered: ClassVar[bool] = False
     is_random: ClassVar[bool] = False
     # Whether no sample's result depends on the others, so that batches may be run together.
     samplewise: ClassVar[bool] = False
@@ -123,6 +127,14 @@ class Operator(nn.Module):
     def is_samplewise(self, input_count: int) -> bool:
         return self.samplewise
 
+    def extends(self, position: int) -> bool:
+        """Whether that input may be a ``Deferred``."""
+        return position == 0 and self.extends_deferred
+
+    def wants_gpu(self) -> bool:
+        """Whether it uses the GPU even if its outputs are on the host."""
+        return False
+
     def output_count(self) -> int:
         return 1
 
@@ -154,7 +166,7 @@ class Operator(nn.Module):
     def record(self, *inputs: Any) -> Any:
         """Add a call of this operator to the graph. Returns its output nodes."""
         self._validate(len(inputs))
-        nodes = [i if isinstance(i, DataNode) else constant_node(i) for i in inputs]
+        nodes = [*map(as_node, inputs)]
         on_gpu = any(node.device == "gpu" for node in nodes[: self.data_inputs])
         device = self.device or ("gpu" if on_gpu and "gpu" in self.devices else "cpu")
         if on_gpu and device == "cpu" and self.moves_inputs:
@@ -162,17 +174,30 @@ class Operator(nn.Module):
                 f"{self.title()} runs on the CPU here, but its input is on the GPU; "
                 "call .cpu() on the input, or leave `device` out"
             )
+        arguments = {}
         for name, value in vars(self).items():
-            if isinstance(value, Batch):
+            if isinstance(value, Batch) and not scope.is_debugging():
                 raise TypeError(f"{self.title()}: `{name}` must be one constant or a DataNode")
-        arguments = {
-            name: value for name, value in vars(self).items() if isinstance(value, DataNode)
-        }
-        node = Node(self, nodes, arguments, device, users_line())
+            if isinstance(value, Batch | DataNode):
+                arguments[name] = as_node(value)
+        # A node without dependencies, such as a reader, serves all samples wherever it is made.
+        branch = scope.branch() if nodes or arguments else None
+        nodes = [branches.narrow(node, branch) for node in nodes]
+        arguments = {name: branches.narrow(node, branch) for name, node in arguments.items()}
+        return self.add_node(nodes, device, branch, arguments)
+
+    def add_node(
+        self,
+        inputs: list[DataNode],
+        device: str,
+        branch: branches.Branch | None,
+        arguments: dict[str, DataNode] | None = None,
+    ) -> Any:
+        node = Node(self, inputs, arguments or {}, device, users_line(), branch)
         if (pipeline := scope.current()) is not None:
-            pipeline._recorded.append(node)
+            pipeline._record(node)
         outputs = [DataNode(node, index) for index in range(self.output_count())]
-        return outputs if self.returns_list() else outputs[0]
+        return outputs if self.returns_list() else outputs[0] if outputs else None
 
     def _validate(self, input_count: int) -> None:
         least, most = len(self.inputs), len(self.inputs) + len(self.optional_inputs)

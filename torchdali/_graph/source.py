@@ -61,9 +61,5 @@ class Feed(ABC):
 class Source(Operator):
     inputs: ClassVar[tuple[str, ...]] = ()
 
-    def wants_gpu(self) -> bool:
-        """Whether it uses the GPU even if its outputs are on the host."""
-        return False
-
     def open(self, setup: Setup) -> Feed:
         raise NotImplementedError

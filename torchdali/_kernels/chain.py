@@ -28,7 +28,7 @@ _COPY = Kernel("copy.cu", (Stage("copy_bytes", 32768),))
 class Chain(Deferred):
     """Its methods return new chains. Nothing runs until the last one is computed.
 
-    Taking and merging samples only moves their names, so the branches of a conditional cost no
+    Taking and concatenating samples only moves their names, so the branches of a conditional cost no
     copies, and those that use the same kernel share its launch.
 
     Attributes:
@@ -57,15 +57,13 @@ class Chain(Deferred):
         return chain
 
     @classmethod
-    def merge(cls, parts: Sequence[Chain], rows: Sequence[np.ndarray]) -> Chain:
-        """A batch that has the samples of each part at its ``rows``. Needs ``has_kernels``."""
-        order = np.empty(sum(map(len, rows)), np.int64)
-        order[np.concatenate(rows)] = np.arange(len(order))
+    def concatenate(cls, parts: Sequence[Chain]) -> Chain:
+        """The samples of all the parts, without their sources. Needs ``has_kernels``."""
         return replace(
             parts[0],
-            values=np.concatenate([part.values for part in parts])[order],
+            values=np.concatenate([part.values for part in parts]),
             steps={serial: step for part in parts for serial, step in part.steps.items()},
-            _shapes=np.concatenate([part.shapes for part in parts])[order],
+            _shapes=np.concatenate([part.shapes for part in parts]),
             sources=None,
         )
 
@@ -183,8 +181,9 @@ class Chain(Deferred):
             batch = computed(root.value).reshape(self.shapes, self.layout)
             return batch.packed().split(waves).__getitem__
         if untouched.any():
-            rows = [np.flatnonzero(untouched), np.flatnonzero(~untouched)]
-            chain = Chain.merge([self.take(rows[0]).copy(), self.take(rows[1])], rows)
+            copies, values = self.take(np.flatnonzero(untouched)).copy(), self.values.copy()
+            values[untouched] = copies.values
+            chain = replace(self, values=values, steps=copies.steps)
         shapes, count = self.shapes, len(self) // waves
         sizes = volumes(shapes).reshape(waves, count)
         totals = sizes.sum(axis=1).tolist()

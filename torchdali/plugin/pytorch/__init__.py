@@ -13,13 +13,17 @@ from torchdali._core.tensors import Tensor, TensorList
 from torchdali._engine.epochs import LastBatchPolicy
 from torchdali._engine.iterator import EpochIterator
 from torchdali._engine.pipeline import Pipeline
+from torchdali._operators.control.functions import TorchPythonFunction
+from torchdali.plugin.pytorch import fn
 
 __all__ = [
     "DALIClassificationIterator",
     "DALIGenericIterator",
     "DALIRaggedIterator",
     "LastBatchPolicy",
+    "TorchPythonFunction",
     "feed_ndarray",
+    "fn",
     "to_torch_type",
 ]
 

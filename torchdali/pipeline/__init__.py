@@ -1,8 +1,10 @@
 """Pipelines."""
 
-from torchdali._engine.definition import do_not_convert, pipeline_def
+from torchdali._conditionals.conversion import do_not_convert
+from torchdali._engine.definition import pipeline_def
 from torchdali._engine.pipeline import OperatorConcurrency, Pipeline, StreamPolicy
 from torchdali._graph.node import DataNode
+from torchdali.pipeline import experimental
 
 __all__ = [
     "DataNode",
@@ -10,5 +12,6 @@ __all__ = [
     "Pipeline",
     "StreamPolicy",
     "do_not_convert",
+    "experimental",
     "pipeline_def",
 ]

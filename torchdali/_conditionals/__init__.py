@@ -1,0 +1,1 @@
+"""Lets Python's ``if``, ``and``, ``or`` and ``not`` work on graph nodes."""

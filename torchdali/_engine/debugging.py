@@ -1,0 +1,130 @@
+"""Debug mode: the user's function runs for every batch, and each operator runs at once."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchdali._core.errors import ArgumentError
+from torchdali._core.workspace import CPU, Workspace, accelerator, synchronize
+from torchdali._engine.executor import Outcome, Work, run_node, separate
+from torchdali._engine.pipeline import Pipeline
+from torchdali._engine.program import Program, Slot, seed_of, slot_of
+from torchdali._engine.scheduler import Scheduler
+from torchdali._graph.node import DataNode, Node
+from torchdali._graph.source import Source
+from torchdali._operators.sources.reader import ReaderFeed
+
+
+class _Stepper(Scheduler):
+    """Makes one batch when it is asked for, on the user's thread. Sources open as they are met."""
+
+    def __init__(self, pipeline: "DebugPipeline", seed: int) -> None:
+        workspace = Workspace(CPU, int(pipeline.num_threads))
+        workers = pipeline.py_num_workers, pipeline.py_start_method
+        super().__init__(Program([], [], seed, False), workspace, pipeline.batch_size, 1, workers, True)
+        self._pipeline, self._seed = pipeline, seed
+        self._has_device = False
+
+    def _start_wave(self) -> Future[list[Outcome]]:
+        # The sources that are known advance together, as they do without debug mode.
+        self._work: Work = self._advance(self._batch_size)
+        self._values: dict[Slot, Any] = {}
+        self._unmet, self._random_count = [*self.feeds], 0
+        outputs = [self._values[slot_of(node)].packed() for node in self._pipeline._trace()]
+        synchronize(self.workspace.device)
+        done: Future[list[Outcome]] = Future()
+        done.set_result([separate(outputs)])
+        return done
+
+    def run(self, node: Node) -> None:
+        operator, seed = node.operator, 0
+        is_source = isinstance(operator, Source)
+        if not self._has_device and node.uses_gpu:
+            self.workspace.device, self._has_device = accelerator(self._pipeline.device_id), True
+        if operator.is_random:
+            self._random_count += 1
+            derived = np.random.SeedSequence(self._seed).generate_state(self._random_count, np.uint64)
+            seed = seed_of(node, int(derived[-1]))
+        if is_source:
+            self._work.portions[node] = self._portion(node, seed)
+        device = self.workspace.device
+        with torch.cuda.device(device if device.type == "cuda" else -1):
+            _, node.results = run_node(node, seed, self._values, self._work, self.workspace)
+
+    def _portion(self, node: Node, seed: int) -> Any:
+        if self._unmet:
+            known = self._unmet.pop(0)
+            if type(known.operator) is not type(node.operator):
+                raise ArgumentError(
+                    f"a pipeline must make the same sources in every run, but this one has "
+                    f"{node.operator.title()} where the first had {known.operator.title()}"
+                )
+            return self._work.portions[known]
+        feed = self.open(node, seed)
+        for arguments in self._pipeline._early_inputs.pop(node.name, ()):
+            self._pipeline.feed_input(node.name, *arguments)
+        if feed.sets_batch_size:
+            self.require_data(node)
+        portion = feed.next(self._work.size)
+        self._work.size = portion.size
+        return portion
+
+
+class DebugPipeline(Pipeline):
+    """A pipeline whose nodes hold their data; see ``DataNode.get``. Nothing is prefetched."""
+
+    _is_debug = True
+
+    def __init__(self, define: Callable[[Pipeline], None], **settings: Any) -> None:
+        super().__init__(**settings)
+        self._define_outputs = define
+        self._early_inputs: defaultdict[str, list[tuple[Any, ...]]] = defaultdict(list)
+
+    def _make_scheduler(self, seed: int) -> Scheduler:
+        self._stepper = _Stepper(self, seed)
+        return self._stepper
+
+    def _define(self) -> None:
+        """The graph only exists while a batch is made."""
+
+    def _record(self, node: Node) -> None:
+        self._stepper.run(node)
+
+    def _trace(self) -> list[DataNode]:
+        self._output_nodes = None
+        self._define_outputs(self)
+        if not self._output_nodes:
+            raise ArgumentError("a pipeline needs at least one output")
+        return self._output_nodes
+
+    def _run_once(self) -> None:
+        """Nothing is known of the graph before the function has run. The batch is kept."""
+        if self._output_nodes is None:
+            self.schedule_run()
+
+    @property
+    def num_outputs(self) -> int:
+        self._run_once()
+        return super().num_outputs
+
+    def _reader_feeds(self) -> dict[str, ReaderFeed]:
+        self._run_once()
+        return super()._reader_feeds()
+
+    def feed_input(
+        self,
+        data_node: DataNode | str,
+        data: Any,
+        layout: str | None = None,
+        cuda_stream: Any = None,
+        use_copy_kernel: bool = False,
+    ) -> None:
+        name = data_node.name if isinstance(data_node, DataNode) else data_node
+        if self._output_nodes or any(node.name == name for node in self._scheduler.feeds):
+            super().feed_input(name, data, layout, cuda_stream)
+        else:
+            self._early_inputs[name].append((data, layout, cuda_stream))

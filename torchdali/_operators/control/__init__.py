@@ -1,0 +1,1 @@
+"""Operators that route samples, or hand them to the user's code."""

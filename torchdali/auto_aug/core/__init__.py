@@ -1,0 +1,8 @@
+"""For defining augmentations and policies of your own."""
+
+from torchdali.auto_aug.core._augmentation import Augmentation as _Augmentation
+from torchdali.auto_aug.core._augmentation import augmentation, signed_bin
+from torchdali.auto_aug.core._policy import Policy
+from torchdali.auto_aug.core._selection import select
+
+__all__ = ["Policy", "_Augmentation", "augmentation", "select", "signed_bin"]
