@@ -16,6 +16,8 @@ from measure import Result, measure
 SCENARIOS = {
     "train": {},
     "val": {"recipe": "val"},
+    "rand-augment": {"recipe": "rand-augment"},
+    "jitter-blur": {"recipe": "jitter-blur"},
     "4-threads": {"threads": 4},
     "batch-32": {"batch_size": 32},
     "12-megapixel": {"data": "large"},

@@ -34,9 +34,23 @@ class Case:
     epoch: int = 0
 
 
+def jitter_and_blur(fn: Any, images: Any) -> Any:
+    """As in self-supervised learning."""
+    if fn.random.coin_flip(probability=0.8):
+        names = "brightness", "contrast", "saturation"
+        factors = {name: fn.random.uniform(range=(0.6, 1.4)) for name in names}
+        images = fn.color_twist(images, hue=fn.random.uniform(range=(-36, 36)), **factors)
+    if fn.random.coin_flip(probability=0.2):
+        images = fn.saturation(images, saturation=0)
+    if fn.random.coin_flip(probability=0.5):
+        images = fn.gaussian_blur(images, sigma=fn.random.uniform(range=(0.1, 2.0)))
+    return images
+
+
 def pipeline_steps(case: Case) -> Iterator[Step]:
     library = importlib.import_module(PACKAGES[case.library])
     plugin = importlib.import_module(f"{library.__name__}.plugin.pytorch")
+    rand_augment = importlib.import_module(f"{library.__name__}.auto_aug.rand_augment")
     fn, types = library.fn, library.types
     decoding: dict[str, Any] = {"device": "mixed" if case.gpu else "cpu"}
     if case.hw_decoder_load is not None:
@@ -50,9 +64,10 @@ def pipeline_steps(case: Case) -> Iterator[Step]:
         device_id=0 if case.gpu else None,
         prefetch_queue_depth=case.prefetch,
         seed=1,
+        enable_conditionals=case.recipe in ("rand-augment", "jitter-blur"),
     )
     def recipe() -> tuple[Any, Any]:
-        training = case.recipe == "train"
+        training = case.recipe != "val"
         caching = {"cache": case.cache} if case.cache else {}
         files, labels = fn.readers.file(
             file_root=case.data, random_shuffle=True, pad_last_batch=True, name="files", **caching
@@ -61,6 +76,10 @@ def pipeline_steps(case: Case) -> Iterator[Step]:
             images = fn.resize(fn.decoders.image_random_crop(files, **decoding), size=[224, 224])
         else:
             images = fn.resize(fn.decoders.image(files, **decoding), resize_shorter=256)
+        if case.recipe == "rand-augment":
+            images = rand_augment.rand_augment(images, n=2, m=9)
+        if case.recipe == "jitter-blur":
+            images = jitter_and_blur(fn, images)
         images = fn.crop_mirror_normalize(
             images,
             crop=(224, 224),

@@ -90,7 +90,9 @@ def test_the_schemes_draw_evenly_and_independently(seed):
     want = {10 * op + 5 + m: (1 + (m == 0)) / 18 for op in (1, 2, 3) for m in range(-4, 5, 2)}
     assert_shares(lambda x: trivial_augment.apply_trivial_augment(OPS, x, 3, seed), want)
     unsigned = [op.augmentation(randomly_negate=False) for op in OPS]
-    policy = Policy("own", 5, [[(unsigned[0], 0.5, 1), (unsigned[1], 0.8, 2)], [(OPS[0], 1, 4)], []])
+    policy = Policy(
+        "own", 5, [[(unsigned[0], 0.5, 1), (unsigned[1], 0.8, 2)], [(OPS[0], 1, 4)], []]
+    )
     want = {0: 1.1, 16: 0.1, 27: 0.4, 1627: 0.4, 11: 0.5, 19: 0.5}
     want = {value: share / 3 for value, share in want.items()}
     assert_shares(lambda x: auto_augment.apply_auto_augment(policy, x, seed), want)

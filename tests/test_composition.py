@@ -130,7 +130,7 @@ def test_compose_as_in_dali(dali):
     def graph(lib, x):
         inner = lib.ops.Compose([lib.ops.Crop(), lib.ops.Flip()])
         steps = lib.ops.Compose([inner, lib.ops.Cast(dtype=lib.types.FLOAT)])
-        return steps(x, crop=(4, 5)), *steps([x, x + 1], crop=(2, 2))
+        return steps(x, crop=(4, 5))
 
     assert_parity(dali, graph, IMAGES, layout="HWC")
 

@@ -63,9 +63,7 @@ def early_exits(lib, n, x):
             continue
         n = n + 10
     if n > 10:
-        if n == 12:
-            return n * 2
-        n = n + 1
+        return n * 2
     return n + 100
 
 
@@ -151,6 +149,14 @@ def with_a_list(n):
     return items[1]
 
 
+def with_nested_returns(n):
+    if n > 1:
+        if n == 2:
+            return n
+        n = n + 1
+    return n
+
+
 def with_temporaries(n):
     if n > 2:
         unused, name = n * 0.5, "a"
@@ -164,7 +170,14 @@ def with_temporaries(n):
 @pytest.mark.parametrize(
     "graph",
     [
-        *(with_a_global, with_a_list, with_temporaries, Gate(), torch.nn.Sequential(Gate())),
+        *(
+            with_a_global,
+            with_a_list,
+            with_nested_returns,
+            with_temporaries,
+            Gate(),
+            torch.nn.Sequential(Gate()),
+        ),
         (lambda n: n, lambda n: (lambda m: m + 1 if m > 2 else m)(n))[1],
         lambda n: next(map(with_a_list, [n])),
     ],

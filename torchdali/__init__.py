@@ -3,7 +3,18 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from torchdali import backend, data_node, external_source, fn, math, ops, pipeline, plugin, tensors, types
+from torchdali import (
+    backend,
+    data_node,
+    external_source,
+    fn,
+    math,
+    ops,
+    pipeline,
+    plugin,
+    tensors,
+    types,
+)
 from torchdali._core.errors import ArgumentError, OperatorError
 from torchdali._operators.control.compose import Compose
 from torchdali._operators.control.modules import CustomOperator

@@ -16,7 +16,9 @@ EXAMPLES = {
     "Equalize": Example([IMAGES], {}, "HWC", "histogram"),
     "Hsv": affine(hue=-50, saturation=0.5, value=1.1),
     "Hue": affine(hue=100),
-    "LookupTable": Example([IMAGES], {"keys": [*range(200)], "values": [*range(5, 205)]}, None, "look_up"),
+    "LookupTable": Example(
+        [IMAGES], {"keys": [*range(200)], "values": [*range(5, 205)]}, None, "look_up"
+    ),
     "PerFrame": Example([IMAGES]),
     "Saturation": affine(saturation=1.6),
 }

@@ -77,5 +77,7 @@ def convert(callee: Any) -> Any:
         return lambda function, *args, **kwargs: callee(convert(function), *args, **kwargs)
     if isinstance(callee, type | Operator) or hasattr(type(callee), _MARK):
         return callee
-    method = next((vars(c)["__call__"] for c in type(callee).__mro__ if "__call__" in vars(c)), None)
+    method = next(
+        (vars(c)["__call__"] for c in type(callee).__mro__ if "__call__" in vars(c)), None
+    )
     return MethodType(convert(method), callee) if isinstance(method, FunctionType) else callee

@@ -90,7 +90,8 @@ def _is_path(node: ast.expr) -> bool:
 
 def _changes(statement: ast.If) -> str:
     """Lambdas for the variables that it assigns, and for each object that it assigns parts of."""
-    names, owners = {}, {}
+    names: dict[str, str] = {}
+    owners: dict[str, None] = {}
     for node in _walk([*statement.body, *statement.orelse], _SCOPES + _COMPREHENSIONS):
         if isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
             if isinstance(node, ast.Name):
@@ -154,14 +155,14 @@ class _Rewriter(ast.NodeTransformer):
 
 def _defines(node: ast.AST, code: CodeType) -> bool:
     if isinstance(node, ast.FunctionDef):
-        first_line = min(part.lineno for part in [node, *node.decorator_list])
+        first_line = min([node.lineno, *(part.lineno for part in node.decorator_list)])
         return (node.name, first_line) == (code.co_name, code.co_firstlineno)
     if not isinstance(node, ast.Lambda) or code.co_name != "<lambda>":
         return False
     # Several lambdas may share a line; the code's instructions all lie within the right one.
     start, end = (node.body.lineno, node.body.col_offset), (node.end_lineno, node.end_col_offset)
-    spans = [((a, c), (b, d)) for a, b, c, d in code.co_positions() if d]
-    return node.lineno == code.co_firstlineno and all(start <= a and b <= end for a, b in spans)  # type: ignore[operator]
+    spans: list[Any] = [((a, c), (b, d)) for a, b, c, d in code.co_positions() if d]
+    return node.lineno == code.co_firstlineno and all(start <= a and b <= end for a, b in spans)
 
 
 def _rewritten_code(code: CodeType) -> Iterator[CodeType]:

@@ -197,9 +197,12 @@ class TensorList:
         return self.as_tensor().__dlpack_device__()
 
     def __repr__(self) -> str:
+        samples = self._batch.take(slice(4)).samples()
+        shown = [np.array2string(s.cpu().numpy(), threshold=64, edgeitems=2) for s in samples]
+        shown += ["..."] * (len(self) > len(shown))
         return (
             f"{type(self).__name__}(dtype={self.dtype}, layout={self.layout()!r}, "
-            f"num_samples={len(self)}, shape={self.shape()})"
+            f"num_samples={len(self)}, shape={self.shape()}, samples=\n" + "\n".join(shown) + ")"
         )
 
 

@@ -25,7 +25,9 @@ class _Stepper(Scheduler):
     def __init__(self, pipeline: "DebugPipeline", seed: int) -> None:
         workspace = Workspace(CPU, int(pipeline.num_threads))
         workers = pipeline.py_num_workers, pipeline.py_start_method
-        super().__init__(Program([], [], seed, False), workspace, pipeline.batch_size, 1, workers, True)
+        super().__init__(
+            Program([], [], seed, False), workspace, pipeline.batch_size, 1, workers, True
+        )
         self._pipeline, self._seed = pipeline, seed
         self._has_device = False
 
@@ -47,7 +49,9 @@ class _Stepper(Scheduler):
             self.workspace.device, self._has_device = accelerator(self._pipeline.device_id), True
         if operator.is_random:
             self._random_count += 1
-            derived = np.random.SeedSequence(self._seed).generate_state(self._random_count, np.uint64)
+            derived = np.random.SeedSequence(self._seed).generate_state(
+                self._random_count, np.uint64
+            )
             seed = seed_of(node, int(derived[-1]))
         if is_source:
             self._work.portions[node] = self._portion(node, seed)

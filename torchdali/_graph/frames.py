@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -61,7 +62,7 @@ def frames_of(call: Call, images: Batch | Deferred, outer: int | None = None) ->
     outer = int(images.layout.startswith("F")) if outer is None else outer
     owners = unfold(images.shapes, outer)[0] if outer else np.arange(len(images))
     shapes = images.shapes[owners, outer:] if outer else images.shapes
-    shared = vars(call) | {"batch_size": len(owners)}
+    shared: dict[str, Any] = vars(call) | {"batch_size": len(owners)}
     try:
         yield Frames(
             **shared, outer=outer, shapes=shapes, owners=owners, _whole=call, _images=images

@@ -66,7 +66,11 @@ class Node:
 
     @property
     def dependencies(self) -> list[DataNode]:
-        return [*self.inputs, *self.arguments.values(), *([self.branch.rows] if self.branch else [])]
+        return [
+            *self.inputs,
+            *self.arguments.values(),
+            *([self.branch.rows] if self.branch else []),
+        ]
 
     @property
     def uses_gpu(self) -> bool:

@@ -28,7 +28,7 @@ _COPY = Kernel("copy.cu", (Stage("copy_bytes", 32768),))
 class Chain(Deferred):
     """Its methods return new chains. Nothing runs until the last one is computed.
 
-    Taking and concatenating samples only moves their names, so the branches of a conditional cost no
+    Taking and joining samples only moves their names, so the branches of a conditional cost no
     copies, and those that use the same kernel share its launch.
 
     Attributes:

@@ -47,7 +47,9 @@ def _levels(method: Method, counts: torch.Tensor, factor: float) -> torch.Tensor
     """A table for each channel, given its histogram."""
     levels, pixels = torch.arange(LEVELS, device=counts.device), counts[0].sum()
     if method == Method.CONTRAST:
-        weights = counts.new_tensor([0.299, 0.587, 0.114] if len(counts) >= 3 else [1], dtype=torch.float64)
+        weights = counts.new_tensor(
+            [0.299, 0.587, 0.114] if len(counts) >= 3 else [1], dtype=torch.float64
+        )
         centre = (((counts * levels).sum(1)[: len(weights)] * weights).sum() / pixels).float()
         return (centre + factor * (levels - centre)).expand(len(counts), -1)
     low = levels.masked_fill(counts == 0, LEVELS).amin(1, keepdim=True)

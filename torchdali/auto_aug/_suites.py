@@ -17,7 +17,9 @@ def translations(
 ) -> list[Augmentation]:
     """Along x and along y. ``defaults`` are for ``absolute`` and ``relative``."""
     if (absolute if use_shape else relative) is not None:
-        raise ArgumentError("`max_translate_rel` needs `shape`, and `max_translate_abs` excludes it")
+        raise ArgumentError(
+            "`max_translate_rel` needs `shape`, and `max_translate_abs` excludes it"
+        )
     limit = relative if use_shape else absolute
     limit = defaults[use_shape] if limit is None else limit
     height, width = limit if isinstance(limit, tuple | list) else (limit, limit)

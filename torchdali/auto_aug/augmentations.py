@@ -34,7 +34,9 @@ def shear_x(
     return _warp(data, fn.transforms.shear(shear=shear), fill_value, interp_type)
 
 
-@augmentation(mag_range=(0, 250), randomly_negate=True, mag_to_param=warp_x_param, name="translate_x")
+@augmentation(
+    mag_range=(0, 250), randomly_negate=True, mag_to_param=warp_x_param, name="translate_x"
+)
 def translate_x_no_shape(
     data: DataNode, offset: DataNode, fill_value: _Fill = 128, interp_type: _Filter = None
 ) -> DataNode:
@@ -77,7 +79,9 @@ def shift_enhance_range(magnitude: float) -> float:
     return 1 + magnitude
 
 
-_enhancement = augmentation(mag_range=(0, 0.9), randomly_negate=True, mag_to_param=shift_enhance_range)
+_enhancement = augmentation(
+    mag_range=(0, 0.9), randomly_negate=True, mag_to_param=shift_enhance_range
+)
 
 
 @_enhancement
@@ -98,7 +102,10 @@ def color(data: DataNode, parameter: DataNode) -> DataNode:
 
 def sharpness_kernel(magnitude: float) -> np.ndarray:
     """The image, plus that many times its difference from Pillow's smoothing of it."""
-    smooth, same = np.float32([[1, 1, 1], [1, 5, 1], [1, 1, 1]]) / 13, np.pad([[np.float32(1)]], 1)
+    smooth, same = (
+        np.pad([[np.float32(5)]], 1, constant_values=1) / 13,
+        np.pad([[np.float32(1)]], 1),
+    )
     return same + magnitude * (same - smooth)
 
 

@@ -38,7 +38,9 @@ def rand_augment(
     get_suite = get_rand_augment_suite if monotonic_mag else get_rand_augment_non_monotonic_suite
     suite = get_suite(shape is not None, max_translate_abs, max_translate_rel)
     suite = _suites.without(suite, excluded)
-    options = _suites.options_for(suite, shape=shape, fill_value=fill_value, interp_type=interp_type)
+    options = _suites.options_for(
+        suite, shape=shape, fill_value=fill_value, interp_type=interp_type
+    )
     return apply_rand_augment(suite, data, n, m, num_magnitude_bins, seed, **options)
 
 
@@ -63,7 +65,9 @@ def apply_rand_augment(
     for _ in range(n):
         chosen = _selection.draw_below(len(augmentations), next(seeds))
         bins = {"magnitude_bin": signed_bin(m, seed=next(seeds))}
-        data = select(augmentations, chosen, data, num_magnitude_bins=num_magnitude_bins, **bins, **kwargs)
+        data = select(
+            augmentations, chosen, data, num_magnitude_bins=num_magnitude_bins, **bins, **kwargs
+        )
     return data
 
 

@@ -27,7 +27,9 @@ def trivial_augment_wide(
     """
     suite = get_trivial_augment_wide_suite(shape is not None, max_translate_abs, max_translate_rel)
     suite = _suites.without(suite, excluded)
-    options = _suites.options_for(suite, shape=shape, fill_value=fill_value, interp_type=interp_type)
+    options = _suites.options_for(
+        suite, shape=shape, fill_value=fill_value, interp_type=interp_type
+    )
     return apply_trivial_augment(suite, data, num_magnitude_bins, seed, **options)
 
 

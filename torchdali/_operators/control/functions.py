@@ -67,8 +67,10 @@ class _Function(UserCode):
 
     inputs: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(self, function: Any = None, num_outputs: int | None = None, **arguments: Any) -> None:
-        super().__init__(function=function, num_outputs=num_outputs, **arguments)
+    def __init__(
+        self, function: Any = None, num_outputs: int | None = None, **arguments: Any
+    ) -> None:
+        super().__init__(**arguments | {"function": function, "num_outputs": num_outputs})
 
     @contextlib.contextmanager
     def converter(self, call: Call) -> Iterator[Callable[[torch.Tensor], Any]]:

@@ -52,7 +52,7 @@ class TorchModule(_OfStacks, path="TorchModule"):
     module: Callable[..., Any]
 
     def __init__(self, module: Any = None, **arguments: Any) -> None:
-        super().__init__(module=module, **arguments)
+        super().__init__(**arguments | {"module": module})
 
     def process(self, call: Call, rows: Any, *stacks: torch.Tensor) -> Any:
         return self.module(*stacks)

@@ -36,7 +36,7 @@ def signed_bin(
     seed: int | None = None,
     shape: tuple[int, ...] | None = None,
 ) -> SignedBin:
-    """Give a bin a sign for each sample, which is drawn with ``seed`` and ``shape`` if not given."""
+    """Give a bin a sign for each sample; by default one drawn with ``seed`` and ``shape``."""
     if isinstance(magnitude_bin, SignedBin):
         raise ArgumentError("the magnitude bin already has a sign")
     if random_sign is None:
@@ -87,11 +87,13 @@ class Augmentation:
         if isinstance(self.mag_range, np.ndarray):
             if count not in (None, len(self.mag_range)):
                 raise ArgumentError(
-                    f"`{self.name}` lists {len(self.mag_range)} magnitudes, but there are {count} bins"
+                    f"`{self.name}` lists {len(self.mag_range)} magnitudes for {count} bins"
                 )
             return self.mag_range
         if count is None:
-            raise ArgumentError(f"`{self.name}` has a `mag_range`, so it needs `num_magnitude_bins`")
+            raise ArgumentError(
+                f"`{self.name}` has a `mag_range`, so it needs `num_magnitude_bins`"
+            )
         if self.mag_range is None or len(self.mag_range) != 2:
             raise ArgumentError(f"the `mag_range` of `{self.name}` must be two numbers or an array")
         return np.linspace(*self.mag_range, count, dtype=np.float32)
@@ -118,7 +120,7 @@ class Augmentation:
         device: Any = data.device if self.param_device == "auto" else self.param_device
         if not indices:
             return types.Constant(table, device=device)
-        return Pick(table=table, device=device).record(*indices)
+        return Pick.create(table=table, device=device).record(*indices)
 
     def _table(self, magnitudes: np.ndarray, axes: int) -> np.ndarray:
         shape = np.shape(magnitudes)[:axes]
@@ -137,7 +139,7 @@ class Augmentation:
         num_magnitude_bins: int | None = None,
         **kwargs: Any,
     ) -> DataNode:
-        """Call the function with the bin's parameter, and with those of ``kwargs`` that it takes."""
+        """Call the function with the bin's parameter and those of ``kwargs`` that it takes."""
         for name, option in self._options().items():
             is_required = option.default is option.empty and option.kind is not option.VAR_KEYWORD
             if is_required and name not in kwargs:
@@ -170,5 +172,7 @@ def augmentation(
     if function is None:
         return functools.partial(augmentation, **settings)
     if isinstance(function, Augmentation):
-        raise ArgumentError(f"`{function.name}` is an augmentation already; see its .augmentation()")
+        raise ArgumentError(
+            f"`{function.name}` is an augmentation already; see its .augmentation()"
+        )
     return (settings.pop("augmentation_cls") or Augmentation)(function, **settings)

@@ -27,7 +27,7 @@ class Policy:
             for number, a in enumerate(distinct)
         }
         self.sub_policies = tuple(
-            tuple((named[augmentation], *rest) for augmentation, *rest in entries)
+            tuple((named[op], chance, index) for op, chance, index in entries)
             for entries in sub_policies
         )
 

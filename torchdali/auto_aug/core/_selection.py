@@ -28,7 +28,7 @@ def seeds_from(seed: int | None) -> Iterator[int | None]:
     """Operators with one seed would all draw the same numbers."""
     generator = None if seed is None or seed < 0 else np.random.default_rng(seed)
     while True:
-        yield generator and int(generator.integers(2**63))
+        yield None if generator is None else int(generator.integers(2**63))
 
 
 def draw_below(count: int, seed: int | None) -> DataNode:
