@@ -1,0 +1,141 @@
+"""Times each GPU operator beside DALI's, on a ragged batch of photographs that is on the GPU."""
+
+import argparse
+import functools
+import importlib
+import itertools
+import statistics
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+import folders
+import numpy as np
+import torch
+from imagenet import has_dali
+from loaders import PACKAGES
+from operator_cases import CASES
+from PIL import Image
+
+LAYOUTS = {"images": "HWC", "mosaics": "HW", "sequences": "FHWC", "volumes": "DHWC"}
+
+
+def sample_of(kind: str, image: np.ndarray) -> np.ndarray:
+    height, width, _ = image.shape
+    rows, columns = (
+        np.indices((height, width), np.float32) if kind in ("rows", "columns") else (0, 0)
+    )
+    makers = {
+        "images": lambda: image,
+        "mosaics": lambda: image[: height & -2, : width & -2, 1],
+        "masks": lambda: image[::4, ::4, 0] >> 5,
+        "sequences": lambda: np.stack(
+            [image[i::2, j::2][: height // 2, : width // 2] for i in (0, 1) for j in (0, 1)]
+        ),
+        "volumes": lambda: np.resize(image, (48, 40 + height // 12, 40 + width // 12, 1)),
+        "points": lambda: image[:, :20, :2].reshape(-1, 2) / np.float32(255),
+        "rows": lambda: rows + np.sin(columns / 20) * 5,
+        "columns": lambda: columns * np.float32(0.9),
+    }
+    return np.ascontiguousarray(makers[kind]())
+
+
+class Bench:
+    """One library, with its own copy of the inputs."""
+
+    def __init__(self, package: str, images: list[np.ndarray], options: argparse.Namespace) -> None:
+        self.library, self.images, self.options = importlib.import_module(package), images, options
+        self.device = "cpu" if options.cpu else "gpu"
+        self.batch = functools.cache(self._batch)
+
+    def _pipeline(self, depth: int) -> Any:
+        settings = {"device_id": None if self.options.cpu else 0, "prefetch_queue_depth": depth}
+        return self.library.Pipeline(len(self.images), self.options.threads, seed=1, **settings)
+
+    def _batch(self, kind: str) -> Any:
+        samples = [sample_of(kind, image) for image in self.images]
+        with self._pipeline(1) as pipe:
+            source = self.library.fn.external_source([samples], layout=LAYOUTS.get(kind))
+            pipe.set_outputs(source if self.options.cpu else source.gpu())
+        return pipe.run()[0]
+
+    def pipeline(self, name: str, depth: int) -> Any:
+        kinds, graph = CASES[name]
+        feeds = {kind: itertools.repeat(self.batch(kind)) for kind in kinds}
+        with self._pipeline(depth) as pipe:
+            source = functools.partial(
+                self.library.fn.external_source, device=self.device, no_copy=True
+            )
+            nodes = {kind: source(feed) for kind, feed in feeds.items()}
+            pipe.set_outputs(graph(self.library, *(nodes[kind] for kind in kinds)))
+        return pipe
+
+    def _wait(self) -> None:
+        if not self.options.cpu:
+            torch.cuda.synchronize()
+
+    def _seconds_per_batch(self, pipe: Any, seconds: float) -> float:
+        self._wait()
+        start, count = time.perf_counter(), 0
+        while count < 10 or time.perf_counter() < start + seconds:
+            pipe.run()
+            count += 1
+            if count % 16 == 0:  # DALI does not wait for its kernels, and could run far ahead.
+                self._wait()
+        self._wait()
+        return (time.perf_counter() - start) / count
+
+    def milliseconds(self, name: str) -> float:
+        """For one batch, at the best prefetch depth."""
+        times = []
+        for depth in self.options.depths:
+            pipe = self.pipeline(name, depth)
+            self._seconds_per_batch(pipe, 0)
+            times.append(self._seconds_per_batch(pipe, self.options.seconds))
+        return 1e3 * min(times)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--data", type=Path, required=True, help="a folder with JPEG photographs, at any depth")
+    add("--operators", nargs="+", choices=CASES, default=[*CASES], metavar="NAME")
+    add("--cpu", action="store_true", help="do not use the GPU")
+    add("--batch-size", type=int, default=256)
+    add("--threads", type=int, default=4)
+    add("--depths", type=int, nargs="+", default=[2, 4], help="the prefetch depths to try")
+    add("--seconds", type=float, default=0.25, help="for each measurement")
+    return parser.parse_args()
+
+
+def load_images(options: argparse.Namespace) -> list[np.ndarray]:
+    files = folders.photographs(options.data, options.batch_size)
+    images = [np.array(Image.open(path).convert("RGB")) for path in files]
+    return [*itertools.islice(itertools.cycle(images), options.batch_size)]
+
+
+def main() -> None:
+    options, ratios = parse_arguments(), []
+    warnings.simplefilter("ignore", DeprecationWarning)
+    images = load_images(options)
+    ours = Bench(PACKAGES["torchdali"], images, options)
+    theirs = Bench(PACKAGES["dali"], images, options) if has_dali() else None
+    print(f"{len(images)} images, {sum(image.nbytes for image in images) / 1e6:.0f} MB\n")
+    print("| operator | DALI, ms | torchdali, ms | ratio |\n|---|--:|--:|--:|")
+    for name in options.operators:
+        own = ours.milliseconds(name)
+        try:
+            other = theirs.milliseconds(name) if theirs else None
+        except (RuntimeError, ValueError) as error:
+            print(f"| {name} | fails: {str(error).strip()[-200:]!r} | {own:.2f} | |", flush=True)
+            continue
+        ratios += [other / own] if other else []
+        shown = (f"{other:.2f}", f"{other / own:.2f}") if other else ("", "")
+        print(f"| {name} | {shown[0]} | {own:.2f} | {shown[1]} |", flush=True)
+    if ratios:
+        print(f"| geometric mean of {len(ratios)} | | | {statistics.geometric_mean(ratios):.2f} |")
+
+
+if __name__ == "__main__":
+    main()
