@@ -7,7 +7,10 @@ import torch
 from support.pipelines import arrays, assert_equal, assert_parity, build, run
 
 import torchdali
+import torchdali.math
+from examples import IMAGES
 from torchdali import OperatorError, fn, types
+from torchdali._core.batch import Batch
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("u", "") for bits in (8, 16, 32, 64)]
 TYPES = ["bool", *INTEGERS, "float32", "float64"]
@@ -112,6 +115,49 @@ def test_broadcasting(dali, device, left, right):
     assert_parity(dali, lambda lib, x, y: [x - y, y * x], a, b, layout=layout, device=device)
 
 
+@pytest.mark.parametrize(
+    "left, right",
+    [
+        ([(19, 21, 3), (7, 5, 3)], [(19, 21, 3), (7, 5, 3)]),
+        ([(19, 21, 3), (7, 5, 3)], [(3,), (3,)]),
+        ([(19, 21, 3), (0, 5, 3)], [(19, 21, 1), (1, 1, 1)]),
+        ([(3, 1, 40), (1, 5, 3)], [(3, 20, 1), (2, 5, 3)]),
+    ],
+    ids=["equal", "channels", "mask", "both"],
+)
+def test_broadcasting_of_large_samples(engine, left, right):
+    random = np.random.default_rng(0)
+    a, b = ([random.integers(99, size=s, dtype=np.uint8) for s in side] for side in (left, right))
+    pipe = build(torchdali, lambda lib, x, y: y - x, a, b, device=engine.device)
+    assert_equal(arrays(pipe.run()[0]), [y - x for x, y in zip(a, b, strict=True)])
+    engine.assert_ran(pipe, "expression")
+
+
+def test_deferred_images_with_scalars_and_constants(engine):
+    def graph(lib, images, low):
+        return torchdali.math.clamp(fn.flip(images), low, 200)
+
+    lows = [np.array(value, np.float32) for value in (3.5, 90, 250)]
+    pipe = build(torchdali, graph, IMAGES, lows, layout="HWC", device=engine.device)
+    want = [x[:, ::-1].astype("f4").clip(low, 200) for x, low in zip(IMAGES, lows, strict=True)]
+    assert_equal(arrays(pipe.run()[0]), want)
+    engine.assert_ran(pipe, "expression")
+
+
+def test_uint64_compares_with_signed_types_by_value(engine):
+    a, b = np.tile(extremes("uint64"), 99), np.tile(extremes("int8"), 66)
+    pipe = build(torchdali, lambda lib, x, y: x >= y, [a], [b], device=engine.device)
+    assert arrays(pipe.run()[0])[0].tolist() == [*map(operator.ge, a.tolist(), b.tolist())]
+    engine.assert_ran(pipe, "expression")
+
+
+def test_small_host_tensors_need_no_loop_over_samples(monkeypatch):
+    boxes = [np.ones((count, 4), np.float32) for count in (2, 0, 5)]
+    pipe = build(torchdali, lambda lib, x: fn.reductions.sum(x * [1, 2, 3, 4], axes=0), boxes)
+    monkeypatch.delattr(Batch, "samples")
+    assert pipe.run()[0].as_array().tolist() == [[2, 4, 6, 8], [0, 0, 0, 0], [5, 10, 15, 20]]
+
+
 def test_constant_operands(dali, device):
     def graph(lib, x):
         constant = lib.types.Constant
@@ -207,6 +253,15 @@ def test_cast(dali, device, source):
         return [lib.fn.cast(x, dtype=dtype) for dtype in dtypes]
 
     assert_parity(dali, graph, [values, values[:1]], layout="X", device=device)
+
+
+def test_cast_like(dali, engine):
+    def graph(lib, x, like):
+        return lib.fn.cast_like(x, like)
+
+    likes = [np.zeros(1, np.int8)] * 3
+    pipe = assert_parity(dali, graph, IMAGES, likes, layout="HWC", device=engine.device)
+    engine.assert_ran(pipe, "expression")
 
 
 def test_cast_makes_a_filter_for_each_sample(dali):

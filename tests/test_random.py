@@ -1,12 +1,14 @@
+import itertools
+
 import numpy as np
 import pytest
-from support.pipelines import arrays, assert_parity, build, resolve
+from support.pipelines import arrays, assert_equal, assert_parity, build, resolve, run
 
 import torchdali
 from torchdali import fn, types
 
 DRAWS = 20_000
-NAMES = ["uniform", "normal", "coin_flip"]
+NAMES = ["uniform", "normal", "coin_flip", "beta"]
 
 
 def draw(lib, name, batch_size=1, runs=1, settings=None, **arguments):
@@ -37,6 +39,9 @@ def assert_same_distribution(a, b):
         ("uniform", {"values": [1, 2.5], "dtype": "types.INT16"}),
         ("normal", {}),
         ("normal", {"mean": 250.0, "stddev": 10.0, "dtype": "types.UINT8"}),
+        ("beta", {}),
+        ("beta", {"alpha": 0.2, "beta": 0.4}),
+        ("beta", {"alpha": 30.0, "beta": 2.5, "dtype": "types.FLOAT64"}),
         ("coin_flip", {}),
         ("coin_flip", {"probability": 0.1, "dtype": "types.BOOL"}),
     ],
@@ -120,3 +125,79 @@ def test_operators_share_numbers_only_if_they_share_a_seed():
 def test_bad_arguments(arguments, message):
     with pytest.raises(RuntimeError, match=message):
         draw(torchdali, "uniform", **arguments)
+
+
+def draws_of(lib, graph):
+    outputs = build(lib, graph, batch_size=DRAWS // 20)
+    runs = [[output.as_array() for output in outputs.run()] for _ in range(20)]
+    return [np.concatenate(column) for column in zip(*runs, strict=True)]
+
+
+ROI = {"crop_shape": [5, 2, 3], "roi_start": [1, 1, 6]}
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        lambda lib: lib.fn.random.choice(np.array(7, np.uint8)),
+        lambda lib: lib.fn.random.choice(4, p=[0.5, 0, 0.125, 0.375], shape=[2]),
+        lambda lib: lib.fn.random.choice(np.float32([[1, 2], [3, 4], [5, 9]]), p=[0.7, 0.3, 0]),
+        lambda lib: lib.fn.roi_random_crop(**ROI, roi_shape=[2, 6, 3]),
+        lambda lib: lib.fn.roi_random_crop(**ROI, roi_end=[3, 7, 6], in_shape=[6, 7, 7]),
+        lambda lib: lib.fn.roi_random_crop(lib.fn.zeros(shape=[6, 7, 7]), **ROI, roi_end=[3, 7, 7]),
+        lambda lib: lib.fn.random_crop_generator([90, 120, 3], random_area=[0.3, 0.6]),
+    ],
+)
+def test_choices_and_windows(dali, graph):
+    for got, want in zip(draws_of(torchdali, graph), draws_of(dali, graph), strict=True):
+        assert (got.shape, got.dtype) == (want.shape, want.dtype)
+        for a, b in zip(got.reshape(DRAWS, -1).T, want.reshape(DRAWS, -1).T, strict=True):
+            assert_same_distribution(a, b)
+
+
+def test_ragged_choices(dali, device):
+    def graph(lib, rows, p):
+        choice = lib.fn.random.choice
+        return [choice(rows, p=p), choice(rows, p=p, shape=[2]), choice(rows, rows, p=p)]
+
+    rows = [np.arange(6, dtype=np.int16).reshape(3, 2), np.arange(8, dtype=np.int16).reshape(2, 4)]
+    p = [np.float32([0, 0, 1]), np.float32([1, 0])]
+    assert_parity(dali, graph, rows, p, layout="HW", device=device)
+
+
+@pytest.mark.parametrize("repeats", [False, True])
+@pytest.mark.parametrize("moves", [False, True])
+def test_batch_permutation(repeats, moves):
+    def graph(lib):
+        return fn.batch_permutation(allow_repetitions=repeats, no_fixed_points=moves)
+
+    pipe = build(torchdali, graph, batch_size=3)
+    seen = {tuple(pipe.run()[0].as_array().tolist()) for _ in range(400)}
+    assert seen == {
+        indices
+        for indices in itertools.product(range(3), repeat=3)
+        if (repeats or len(set(indices)) == 3) and not (moves and (np.arange(3) == indices).any())
+    }
+    assert_equal(run(graph, batch_size=1), [np.array(0, np.int32)])
+
+
+@pytest.mark.parametrize(
+    "graph, message",
+    [
+        (lambda lib: fn.random.beta(alpha=0), "must be positive"),
+        (lambda lib: fn.random.beta(dtype=types.INT32), "floating-point"),
+        (lambda lib: fn.random.choice(0), "0 elements to choose from"),
+        (lambda lib: fn.random.choice(2.0), "must be an integer"),
+        (lambda lib: fn.random.choice(3, p=[0.5, 0.5]), "2 values for 3 choices"),
+        (lambda lib: fn.random.choice(2, p=[0.5, 0.4]), "add up to 1"),
+        (lambda lib: fn.random.choice(2, p=[2, -1]), r"in \[0, 1\]"),
+        (lambda lib: fn.roi_random_crop(**ROI), "either `roi_end` or `roi_shape`"),
+        (lambda lib: fn.roi_random_crop(**ROI, roi_end=2), "before its start"),
+        (lambda lib: fn.roi_random_crop(**ROI, roi_end=7, in_shape=6), "must both fit"),
+        (lambda lib: fn.random_crop_generator([5]), "2 or 3 extents"),
+        (lambda lib: fn.random_crop_generator([5.0, 5.0]), "must be integers"),
+    ],
+)
+def test_bad_choices_and_windows(graph, message):
+    with pytest.raises(RuntimeError, match=message):
+        run(graph, batch_size=1)

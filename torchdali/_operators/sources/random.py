@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from torchdali._core.batch import Batch, volumes
+from torchdali._core.deferred import Deferred
 from torchdali._core.dtypes import convert, to_torch_type
 from torchdali._core.enums import DALIDataType
 from torchdali._core.errors import require
@@ -14,9 +15,21 @@ from torchdali._graph.arguments import DType, Floats, Ints, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._graph.operator import Operator
+from torchdali._operators.sources.filled import requested_shapes
 
 # Turns one value per sample into one per element.
 Spread = Callable[[np.ndarray], np.ndarray]
+
+# Over 95% of the attempts succeed, so all of these fail less than once in a million draws.
+_GAMMA_ATTEMPTS = 5
+
+
+def shapes_to_draw(call: Call, shape_like: Batch | Deferred | None) -> np.ndarray:
+    if shape_like is None:
+        return requested_shapes(call)
+    if call.operator.has("shape"):
+        raise ValueError("give either `shape` or an input to take the shape from, not both")
+    return shape_like.shapes
 
 
 class Distribution(Operator):
@@ -28,6 +41,7 @@ class Distribution(Operator):
     inputs: ClassVar[tuple[str, ...]] = ()
     optional_inputs: ClassVar[tuple[str, ...]] = ("shape_like",)
     moves_inputs: ClassVar[bool] = False
+    reads_structure_only: ClassVar[bool] = True
     is_random: ClassVar[bool] = True
 
     # How many uniform numbers one draw takes.
@@ -40,16 +54,8 @@ class Distribution(Operator):
         """Turn rows of numbers in [0, 1) into one row of this distribution."""
         raise NotImplementedError
 
-    def run(self, call: Call, shape_like: Batch | None = None) -> Batch:
-        if shape_like is not None and self.has("shape"):
-            raise ValueError("give either `shape` or an input to take the shape from, not both")
-        if shape_like is not None:
-            shapes = shape_like.shapes
-        elif self.has("shape"):
-            shapes = call.vectors("shape", dtype=np.int64)
-            require(shapes >= 0, lambda i: f"`shape` is negative: {shapes[i].tolist()}")
-        else:
-            shapes = np.empty((call.batch_size, 0), np.int64)
+    def run(self, call: Call, shape_like: Batch | Deferred | None = None) -> Batch:
+        shapes = shapes_to_draw(call, shape_like)
         sizes = volumes(shapes)
         if self.is_samplewise(input_count=int(shape_like is not None)):
             fractions = call.uniform(self.fractions_per_draw).T
@@ -98,6 +104,11 @@ class Uniform(Distribution, path="random.Uniform", aliases=("Uniform",)):
         return np.minimum(values.astype(np.float32), spread(np.nextafter(high, low)))
 
 
+def _standard_normal(radius: np.ndarray, angle: np.ndarray) -> np.ndarray:
+    """The Box-Muller transform of two sets of fractions."""
+    return np.sqrt(-2 * np.log1p(-radius)) * np.cos(2 * np.pi * angle)
+
+
 class Normal(Distribution, path="random.Normal", aliases=("NormalDistribution",)):
     """Draws from a normal distribution: one number per sample, or ``shape`` of them."""
 
@@ -108,9 +119,7 @@ class Normal(Distribution, path="random.Normal", aliases=("NormalDistribution",)
 
     def draw(self, call: Call, fractions: np.ndarray, spread: Spread) -> np.ndarray:
         mean, stddev = spread(call.scalars("mean")), spread(call.scalars("stddev"))
-        # The Box-Muller transform.
-        radius, angle = np.sqrt(-2 * np.log1p(-fractions[0])), 2 * np.pi * fractions[1]
-        return radius * np.cos(angle) * stddev + mean
+        return _standard_normal(fractions[0], fractions[1]) * stddev + mean
 
 
 class CoinFlip(Distribution, path="random.CoinFlip", aliases=("CoinFlip",)):
@@ -121,3 +130,51 @@ class CoinFlip(Distribution, path="random.CoinFlip", aliases=("CoinFlip",)):
 
     def draw(self, call: Call, fractions: np.ndarray, spread: Spread) -> np.ndarray:
         return (fractions[0] < spread(call.scalars("probability"))).astype(np.int32)
+
+
+class Beta(Distribution, path="random.Beta"):
+    """Draws from a beta distribution on [0, 1]: one number per sample, or ``shape`` of them."""
+
+    alpha: float | DataNode = 1.0
+    beta: float | DataNode = 1.0
+
+    fractions_per_draw: ClassVar[int] = 2 * (1 + 3 * _GAMMA_ATTEMPTS)
+
+    def check(self) -> None:
+        if not to_torch_type(self.dtype).is_floating_point:
+            raise ValueError(f"`dtype` must be a floating-point type, but is {self.dtype}")
+
+    def _parameters_of(self, call: Call) -> np.ndarray:
+        both = np.stack([call.scalars("alpha"), call.scalars("beta")]).astype(np.float64)
+        require(
+            ((both > 0) & np.isfinite(both)).T,
+            lambda i: f"`alpha` and `beta` must be positive, but are {both[:, i].tolist()}",
+        )
+        return both
+
+    def draw(self, call: Call, fractions: np.ndarray, spread: Spread) -> np.ndarray:
+        # The share of the first in a sum of two gamma variates.
+        a, b = map(_log_gamma_variates, self._parameters_of(call), np.split(fractions, 2))
+        return np.exp(-np.logaddexp(0, b - a))
+
+    def run(self, call: Call, shape_like: Batch | Deferred | None = None) -> Batch:
+        if self.is_samplewise(input_count=int(shape_like is not None)):
+            return super().run(call)
+        # Whole tensors need no fixed number of fractions, and so many would fill the memory.
+        shapes = shapes_to_draw(call, shape_like)
+        alpha, beta = self._parameters_of(call).repeat(volumes(shapes), axis=1)
+        values = torch.from_numpy(call.generator().beta(alpha, beta))
+        return Batch(convert(values, to_torch_type(self.dtype)), shapes).to(call.device)
+
+
+def _log_gamma_variates(shape: np.ndarray, fractions: np.ndarray) -> np.ndarray:
+    """Marsaglia and Tsang's method for ``shape + 1``, scaled down to ``shape``.
+
+    These are logarithms, because for a small ``shape`` the variates themselves would all be 0.
+    """
+    radius, angle, threshold = np.split(fractions[1:], 3)
+    normal, base = _standard_normal(radius, angle), shape + 2 / 3
+    cube = np.maximum(1 + normal / np.sqrt(9 * base), 1e-30) ** 3
+    accepted = np.log1p(-threshold) < normal**2 / 2 + base * (1 - cube + np.log(cube))
+    chosen = cube[accepted.argmax(axis=0), np.arange(len(shape))]
+    return np.log(base * chosen) + np.log1p(-fractions[0]) / shape

@@ -1,89 +1,103 @@
-"""Arithmetic, comparison and bitwise operators on graph nodes."""
+"""Python's operators and the functions of ``torchdali.math`` on graph nodes."""
 
+import functools
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 
-from torchdali._core.batch import Batch, volumes
+from torchdali._core.batch import Batch
+from torchdali._core.deferred import Deferred
 from torchdali._core.dtypes import to_numpy_type
-from torchdali._core.errors import require
 from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
-from torchdali._operators.tensor.elementwise import evaluate
+from torchdali._kernels import expression
+from torchdali._kernels.broadcasting import broadcast_shapes
+from torchdali._kernels.kernel import C_TYPES
+from torchdali._operators.tensor.elementwise import evaluate, types_of
+
+# The names in csrc/functions.cuh, where they differ from the symbols.
+_KERNEL_NAMES = {
+    "+": "add",
+    "-": "subtract",
+    "*": "multiply",
+    "/": "divide",
+    "//": "divide",
+    "%": "remainder",
+    "**": "power",
+    "fpow": "power",
+    "<<": "shift_left",
+    ">>": "shift_right",
+    "&": "bit_and",
+    "|": "bit_or",
+    "^": "bit_xor",
+    "~": "invert",
+    "<": "less",
+    "<=": "at_most",
+    ">": "greater",
+    ">=": "at_least",
+    "==": "equal",
+    "!=": "unequal",
+}
 
 
 class Arithmetic(Operator, path="_Arithmetic"):
-    """One of Python's operators. Samples broadcast as in NumPy.
+    """One of Python's operators or of the functions in ``math``. Samples broadcast as in NumPy.
 
     Args:
         scalars: for each operand, a ``ScalarConstant``, or ``None`` where an input goes.
+        lead: where among the inputs the first one belongs.
     """
 
     symbol: str = "+"
     scalars: Any
+    lead: int = 0
 
     optional_inputs: ClassVar[tuple[str, ...]] = ("second", "third")
+    moves_inputs: ClassVar[bool] = False
+    extends_deferred: ClassVar[bool] = True
     samplewise: ClassVar[bool] = True
 
     def title(self) -> str:
         return f"the operator `{self.symbol}`"
 
-    def run(self, call: Call, *inputs: Batch) -> Batch:
-        batches = [batch.packed() for batch in inputs]
-        shapes, layout = _broadcast_shapes(batches), _common_layout(batches)
-        sizes = volumes(shapes)
-        if len(batches) == 1 or all((batch.sizes == sizes).all() for batch in batches):
-            data = self._evaluate(call, [batch.data for batch in batches])
-        elif all(batch.is_uniform for batch in batches):
-            missing = [(None,) * (shapes.shape[1] - batch.ndim) for batch in batches]
-            stacks = [
-                b.dense()[slice(None), *axes] for b, axes in zip(batches, missing, strict=True)
-            ]
-            data = self._evaluate(call, stacks).reshape(-1)
-        else:
-            data = self._evaluate(call, [_spread(batch, shapes) for batch in batches])
-        return Batch(data, shapes, layout)
+    def record(self, *inputs: Any) -> Any:
+        # Only a first input can stay deferred, and in `factor * images` that should be the images.
+        nodes = list(inputs)
+        self.lead = next((i for i, node in enumerate(nodes) if node.device == "gpu"), 0)
+        return super().record(nodes.pop(self.lead), *nodes)
 
-    def _evaluate(self, call: Call, tensors: list[torch.Tensor]) -> torch.Tensor:
-        remaining = iter(tensors)
-        operands = []
-        for scalar in self.scalars:
-            if scalar is None:
-                operands.append(next(remaining))
-            else:
-                value = np.array([scalar.value]).astype(to_numpy_type(scalar.dtype))
-                operands.append(Batch.from_dense(torch.from_numpy(value)).to(call.device).data)
-        return evaluate(self.symbol, *operands)
+    def run(self, call: Call, first: Batch | Deferred, *others: Batch) -> Batch | Deferred:
+        inputs = [*others[: self.lead], first, *others[self.lead :]]
+        shapes = broadcast_shapes([batch.shapes for batch in inputs])
+        layout, remaining = _common_layout(inputs, shapes.shape[1]), iter(inputs)
+        operands: list[expression.Operand] = [
+            next(remaining) if scalar is None else _as_tensor(scalar) for scalar in self.scalars
+        ]
+        function = _function(self.symbol, *(operand.dtype for operand in operands))
+        return expression.apply(function, operands, shapes, layout, call.device, call.workspace)
 
 
-def _broadcast_shapes(batches: list[Batch]) -> np.ndarray:
-    if len(batches) == 1:
-        return batches[0].shapes
-    rank = max(batch.ndim for batch in batches)
-    shapes = np.ones((len(batches[0]), rank), np.int64)
-    for batch in batches:
-        a, b = shapes[:, rank - batch.ndim :], batch.shapes
-        require(
-            (a == b) | (a == 1) | (b == 1),
-            lambda i: "the shapes {} do not broadcast".format(
-                " and ".join(str(batch.shapes[i].tolist()) for batch in batches)
-            ),
-        )
-        a[:] = np.where(a == 1, b, a)
-    return shapes
+def _as_tensor(scalar: Any) -> torch.Tensor:
+    return torch.from_numpy(np.array([scalar.value]).astype(to_numpy_type(scalar.dtype)))
 
 
-def _common_layout(batches: list[Batch]) -> str:
-    layouts = sorted((batch.layout for batch in batches), key=len)
-    if not layouts[-1].endswith(layouts[0]):
-        raise ValueError(f"the layouts {layouts[0]!r} and {layouts[-1]!r} do not match")
-    return layouts[-1] if len(layouts[-1]) == max(batch.ndim for batch in batches) else ""
+@functools.cache
+def _function(symbol: str, *operands: torch.dtype) -> expression.Function:
+    common, result = types_of(symbol, *operands)
+    no_type_holds_both = (common, result) == (torch.int64, torch.bool) and torch.uint64 in operands
+    return expression.Function(
+        _KERNEL_NAMES.get(symbol, symbol),
+        "Whole" if no_type_holds_both else C_TYPES[common],
+        result,
+        functools.partial(evaluate, symbol),
+    )
 
 
-def _spread(batch: Batch, shapes: np.ndarray) -> torch.Tensor:
-    """The elements of ``batch`` with each sample broadcast to its row of ``shapes``."""
-    if (batch.sizes == volumes(shapes)).all():
-        return batch.data
-    pairs = zip(batch.samples(), shapes.tolist(), strict=True)
-    return torch.cat([sample.expand(shape).reshape(-1) for sample, shape in pairs])
+def _common_layout(batches: Sequence[Batch | Deferred], rank: int) -> str:
+    *shorter, longest = sorted((batch.layout for batch in batches), key=len)
+    for layout in shorter:
+        if not longest.endswith(layout):
+            raise ValueError(f"the layouts {layout!r} and {longest!r} do not match")
+    return longest if len(longest) == rank else ""

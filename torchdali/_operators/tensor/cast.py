@@ -5,16 +5,32 @@ from typing import ClassVar
 import torch
 
 from torchdali._core.batch import Batch
-from torchdali._core.deferred import Deferred, computed
-from torchdali._core.dtypes import convert, to_torch_type
+from torchdali._core.deferred import Deferred
+from torchdali._core.dtypes import to_torch_type
 from torchdali._core.enums import DALIDataType
 from torchdali._graph.arguments import DType
 from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
+from torchdali._kernels import expression
 from torchdali._operators.image.view import ImageView
 
 # As data, such as a filter for each sample, their members are plain int32 numbers.
 _ENUMERATIONS = DALIDataType.IMAGE_TYPE, DALIDataType.DATA_TYPE, DALIDataType.INTERP_TYPE
+
+
+def element_type(dtype: DType) -> torch.dtype:
+    return torch.int32 if dtype in _ENUMERATIONS else to_torch_type(dtype)
+
+
+def _cast(call: Call, batch: Batch | Deferred, dtype: torch.dtype) -> Batch | Deferred:
+    if isinstance(batch, ImageView) and dtype in (torch.float16, torch.float32):
+        view = batch.copy()
+        view.cast_to_float(dtype)
+        return view
+    if batch.dtype == dtype:
+        return batch
+    copy = expression.copying(batch.dtype, dtype)
+    return expression.apply(copy, [batch], batch.shapes, batch.layout, call.device, call.workspace)
 
 
 class Cast(Operator, path="Cast"):
@@ -26,13 +42,19 @@ class Cast(Operator, path="Cast"):
     samplewise: ClassVar[bool] = True
 
     def run(self, call: Call, batch: Batch | Deferred) -> Batch | Deferred:
-        dtype = torch.int32 if self.dtype in _ENUMERATIONS else to_torch_type(self.dtype)
-        if isinstance(batch, ImageView) and dtype in (torch.float16, torch.float32):
-            view = batch.copy()
-            view.cast_to_float(dtype)
-            return view
-        batch = computed(batch)
-        return batch.with_data(convert(batch.data, dtype))
+        return _cast(call, batch, element_type(self.dtype))
+
+
+class CastLike(Operator, path="CastLike"):
+    """Converts the first input to the type of the second, as ``cast`` does."""
+
+    inputs: ClassVar[tuple[str, ...]] = ("input", "like")
+    data_inputs: ClassVar[int | None] = 1
+    extends_deferred: ClassVar[bool] = True
+    samplewise: ClassVar[bool] = True
+
+    def run(self, call: Call, batch: Batch | Deferred, like: Batch) -> Batch | Deferred:
+        return _cast(call, batch, like.dtype)
 
 
 class Transfer(Operator, path="_Transfer"):

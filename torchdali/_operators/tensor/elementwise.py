@@ -111,6 +111,8 @@ _UINT64_FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {
     "//": _divide_unsigned,
     "%": lambda a, b: a - _divide_unsigned(a, b) * b,
     ">>": _shift_right_unsigned,
+    # Modulo 2**64, powers this high repeat with a period of 2**62.
+    "**": lambda a, b: a ** torch.where(b < 0, b & ~_SIGN_BIT | 2**62, b),
     "abs": torch.clone,
 }
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from torchdali._core.batch import Batch
+from torchdali._core.deferred import Deferred
 from torchdali._core.dtypes import convert, to_torch_type
 from torchdali._core.enums import DALIDataType
 from torchdali._graph.arguments import DType
@@ -31,18 +32,23 @@ class GetProperty(Operator, path="GetProperty"):
         return Batch(data, np.array([[len(text)] for text in texts])).to(call.device)
 
 
-class Shape(Operator, path="_Shape"):
-    """``DataNode.shape``."""
+class Shapes(Operator, path="Shapes"):
+    """The shape of each sample, as a 1-D array of ``dtype``. The input itself is not computed."""
 
     dtype: DType = DALIDataType.INT64
 
+    former_arguments: ClassVar[dict[str, str | None]] = {"type": "dtype"}
     reads_structure_only: ClassVar[bool] = True
     moves_inputs: ClassVar[bool] = False
     samplewise: ClassVar[bool] = True
 
-    def title(self) -> str:
-        return ".shape()"
-
-    def run(self, call: Call, batch: Batch) -> Batch:
+    def run(self, call: Call, batch: Batch | Deferred) -> Batch:
         shapes = convert(torch.tensor(batch.shapes), to_torch_type(self.dtype))
         return Batch.from_dense(shapes).to(call.device)
+
+
+class Shape(Shapes, path="_Shape"):
+    """``DataNode.shape``."""
+
+    def title(self) -> str:
+        return ".shape()"
