@@ -1,0 +1,103 @@
+"""What the kernels with sliding windows share; see csrc/sliding.cuh."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+import torch
+
+from torchdali._core.batch import volumes
+from torchdali._core.errors import require
+
+
+class Border(Enum):
+    """What lies beyond the edge of an image."""
+
+    REFLECT_101 = auto()
+    REFLECT_1001 = auto()
+    WRAP = auto()
+    CLAMP = auto()
+    CONSTANT = auto()
+
+
+class Fold(Enum):
+    """How the values in a window become one."""
+
+    WEIGHTED_SUM = auto()
+    LEAST = auto()
+    GREATEST = auto()
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The frames of a batch, each seen as a volume with channels.
+
+    Attributes:
+        outer: how many leading axes of a sample number its frames.
+        extents: the depth, height, width and channels of each frame.
+        axes: those of the first three columns of ``extents`` that the samples have.
+    """
+
+    outer: int
+    extents: np.ndarray
+    axes: slice
+
+    @classmethod
+    def of(cls, frame_shapes: np.ndarray, outer: int, rank: int) -> "Grid":
+        """The first ``rank`` axes of a frame are spatial. Any other holds channels."""
+        # The kernels' threads run down the height, so that is where a single axis goes.
+        axes = slice(1, 2) if rank == 1 else slice(3 - rank, 3)
+        extents = np.ones((len(frame_shapes), 4), np.int64)
+        extents[:, axes] = frame_shapes[:, :rank]
+        if frame_shapes.shape[1] > rank:
+            extents[:, 3] = frame_shapes[:, rank]
+        # The kernels count in 32 bits, up to twice an extent.
+        require(
+            (extents <= 2**29) & (volumes(extents) < 2**31)[:, None],
+            lambda i: f"a frame of the shape {frame_shapes[i].tolist()} is too large to filter",
+        )
+        return cls(outer, extents, axes)
+
+    @property
+    def rank(self) -> int:
+        return self.axes.stop - self.axes.start
+
+
+def padded(
+    frame: torch.Tensor, axis: int, taps: int, anchor: int, border: Border, fill: float = 0
+) -> torch.Tensor:
+    """The frame with all that windows of ``taps`` values read along an axis."""
+    if taps == 1:
+        return frame
+    extent = frame.shape[axis]
+
+    def margin(start: int, end: int) -> torch.Tensor:
+        at = np.arange(start, end)
+        if border in (Border.CLAMP, Border.CONSTANT):
+            at = at.clip(0, extent - 1)
+        elif border is Border.WRAP:
+            at %= extent
+        else:
+            repeats_edge = border is Border.REFLECT_1001
+            period = 2 * extent if repeats_edge else max(2 * extent - 2, 1)
+            at %= period
+            at = np.where(at < extent, at, period - at - repeats_edge)
+        values = frame.index_select(axis, torch.from_numpy(at).to(frame.device))
+        return values.fill_(fill) if border is Border.CONSTANT else values
+
+    return torch.cat([margin(-anchor, 0), frame, margin(extent, extent + taps - 1 - anchor)], axis)
+
+
+def folded(shifted: Iterable[torch.Tensor], fold: Fold, weights: Sequence[float]) -> torch.Tensor:
+    """Combines views of a frame, one for each place in the window."""
+    views = iter(shifted)
+    if fold is Fold.WEIGHTED_SUM:
+        result = next(views) * weights[0]
+        for view, weight in zip(views, weights[1:], strict=True):
+            result.add_(view, alpha=weight)
+        return result
+    result = next(views).clone()
+    for view in views:
+        (torch.fmin if fold is Fold.LEAST else torch.fmax)(result, view, out=result)
+    return result

@@ -1,0 +1,88 @@
+"""Finds the spatial axes of samples, and reads arguments that have a value for each of them."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchdali._core.batch import Batch
+from torchdali._core.dtypes import to_torch_type, type_name
+from torchdali._core.errors import require
+from torchdali._core.workspace import CPU
+from torchdali._graph.arguments import DType, as_tuple
+from torchdali._graph.call import Call
+from torchdali._graph.frames import Frames, frames_of
+from torchdali._kernels.chain import Chain
+from torchdali._kernels.sliding import Grid
+
+_LAYOUT = re.compile(r"(FC?|CF?|)([^FC]{1,3})C?")
+_EXACT_IN_FLOAT32 = torch.uint8, torch.int8, torch.uint16, torch.int16, torch.float16, torch.float32
+
+
+@contextmanager
+def grid_of(call: Call, images: Chain) -> Iterator[tuple[Frames, Grid]]:
+    """Unfolds leading frames and channels. Without a layout, all axes are spatial."""
+    parts = _LAYOUT.fullmatch(images.layout or "*" * images.ndim)
+    if parts is None:
+        found = f"the layout {images.layout!r}" if images.layout else f"{images.ndim}-D samples"
+        raise ValueError(
+            f"expected 1 to 3 spatial axes, with F only before and C before or after; got {found}"
+        )
+    outer = len(parts[1])
+    if parts[1] == "CF":
+        (call, images), unfolded = _as_one_sequence(call, images), 1
+    else:
+        unfolded = outer
+    with frames_of(call, images, unfolded) as frames:
+        yield frames, Grid.of(frames.shapes, outer, len(parts[2]))
+
+
+def _as_one_sequence(call: Call, images: Chain) -> tuple[Call, Chain]:
+    """Joins the sequences of the channels, and repeats arguments for each frame to match."""
+    channels, shapes = images.shapes[:, 0], images.shapes[:, 1:].copy()
+    shapes[:, 0] *= channels
+    arguments = dict(call.arguments)
+    for name, batch in call.arguments.items():
+        if batch.layout.startswith("F"):
+            repeats = np.where(batch.shapes[:, 0] > 1, channels, 1)
+            data = batch.to(CPU).take(np.arange(len(batch)).repeat(repeats)).packed().data
+            longer = batch.shapes.copy()
+            longer[:, 0] *= repeats
+            arguments[name] = Batch(data, longer, batch.layout)
+    return replace(call, arguments=arguments), images.reshape(shapes, images.layout[1:])
+
+
+def per_axis(frames: Frames, name: str, rank: int, dtype: Any = np.int64) -> np.ndarray:
+    """A row for each frame, with one column if no frame has a value for each axis."""
+    expected = "one value" if rank == 1 else f"1 or {rank} values, one for each spatial axis"
+    batch = frames.per_sample(name)
+    if batch is None:
+        values = as_tuple(getattr(frames.operator, name))
+        if len(values) not in (1, rank):
+            raise ValueError(f"`{name}` needs {expected}, but has {len(values)}")
+        return np.full((frames.batch_size, len(values)), values, dtype)
+    sizes, data = batch.sizes, batch.data.numpy()
+    if (sizes == 1).all():
+        return data.astype(dtype)[:, None]
+    require(
+        (sizes == 1) | (sizes == rank), lambda i: f"`{name}` needs {expected}, but has {sizes[i]}"
+    )
+    return data[batch.offsets[:, None] + np.arange(rank) * (sizes > 1)[:, None]].astype(dtype)
+
+
+def result_type(images: Chain, dtype: DType | None) -> torch.dtype:
+    result = images.dtype if dtype is None else to_torch_type(dtype)
+    if torch.bool in (images.dtype, result):
+        raise TypeError("the images must be numbers, not bools")
+    return result
+
+
+def require_exact_type(images: Chain) -> None:
+    """For operators that pick values, which must come through float32 unchanged."""
+    if images.dtype not in _EXACT_IN_FLOAT32:
+        names = ", ".join(map(type_name, _EXACT_IN_FLOAT32))
+        raise TypeError(f"the images must be one of {names}, but are {type_name(images.dtype)}")
