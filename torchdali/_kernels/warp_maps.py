@@ -25,13 +25,9 @@ class Mapping(ABC):
         """For the pixel numbers of one frame. In the result, pixel i reaches from i to i + 1."""
 
 
-def _sample(batch: Batch, index: int, offsets: np.ndarray) -> torch.Tensor:
-    return batch.data[offsets[index] : offsets[index] + batch.shapes[index].prod()]
-
-
 @dataclass
 class _Matrices(Mapping):
-    """``matrices`` is float32: an array, or a batch on the device that is read only there."""
+    """``matrices`` is float32: an array or, only for the kernel, a batch on its device."""
 
     matrices: np.ndarray | Batch
 
@@ -43,13 +39,9 @@ class _Matrices(Mapping):
             jobs["parameters"][:, : rows * columns] = self.matrices.reshape(-1, rows * columns)
 
     def products(self, index: int, coordinates: Coordinates) -> Coordinates:
-        if isinstance(self.matrices, Batch):
-            matrix = _sample(self.matrices, index, self.matrices.offsets)
-            rows = matrix.view(-1, len(coordinates) + 1).tolist()
-        else:
-            rows = self.matrices[index].tolist()
+        assert isinstance(self.matrices, np.ndarray)
         results = []
-        for *factors, total in rows:
+        for *factors, total in self.matrices[index].tolist():
             for factor, values in zip(factors[::-1], coordinates[::-1], strict=True):
                 total = values * factor + total
             results.append(total)
@@ -98,8 +90,11 @@ class Lookup(Mapping):
         jobs["parameters"][:, 0] = self.is_centred
 
     def points(self, index: int, pixels: Coordinates, is_nearest: bool) -> Coordinates:
-        width = pixels[0].numel()
-        points = [_sample(batch, index, offsets).view(-1, width) for batch, offsets in self.maps]
+        width, height = (numbers.numel() for numbers in pixels)
+        points = [
+            batch.data[offsets[index] :][: height * width].view(height, width)
+            for batch, offsets in self.maps
+        ]
         if not self.is_centred:
             return points
         return [(at.round() if is_nearest else at) + 0.5 for at in points]

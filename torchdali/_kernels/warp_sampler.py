@@ -34,7 +34,7 @@ def sample(
     if taps == 1:
         frame = convert(frame, dtype)
     is_bytes = frame.dtype == dtype == torch.uint8
-    pixels = _Pixels(frame, convert(fill, frame.dtype))
+    pixels = _Pixels(frame, convert(convert(fill, dtype), frame.dtype))
     offsets, shares, stride = [], [], 1
     for position, extent in zip(points, extents, strict=True):
         position = (position - 0.5 * (taps > 1)).nan_to_num_(-_FAR).clamp_(-_FAR, _FAR)
@@ -73,9 +73,9 @@ class _Pixels:
         used = padded[..., : self.channels]
         for axis in range(len(extents)):
             used.select(axis, 0)[:] = used.select(axis, -1)[:] = fill.view(bits)
-        inner = (slice(1, -1),) * len(extents)
+        inner = used[(slice(1, -1),) * len(extents)]
         for channel in range(self.channels):
-            used[(*inner, channel)] = frame.view(bits)[..., channel]
+            inner[..., channel] = frame.view(bits)[..., channel]
         word = _BITS.get(self.width * frame.itemsize)
         self.rows = padded.view(-1).view(word) if word else padded.view(-1, self.width)
 

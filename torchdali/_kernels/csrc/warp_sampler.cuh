@@ -42,7 +42,7 @@ struct Sampler {
   const SOURCE* __restrict__ source;
   int extents[AXES], channels, border;
   u32 strides[AXES];
-  // As in DALI, the nearest filter's fill has the target's type, and the others' the source's.
+  // As in DALI, the fill has the target's type, and is cast to the source's for interpolation.
   SOURCE source_fill[4];
   TARGET target_fill[4];
 
@@ -56,8 +56,8 @@ struct Sampler {
     }
 #pragma unroll
     for (int c = 0; c < 4; c++) {
-      source_fill[c] = convert<SOURCE>(task.job.fill[c]);
       target_fill[c] = convert<TARGET>(task.job.fill[c]);
+      source_fill[c] = convert<SOURCE>(target_fill[c]);
     }
   }
 

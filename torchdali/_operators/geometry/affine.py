@@ -124,6 +124,8 @@ def _canvases(backwards: np.ndarray, frames: Frames, sources: np.ndarray) -> np.
     spans = sum(shares[:, :, k] * sides[:, k, None] for k in range(sides.shape[1]))
     # A hundredth of a pixel does not count, or the rounding of a right angle would add a row.
     extents = np.ceil(spans - 0.01).astype(np.int64)
+    if sides.shape[1] == 3:  # DALI compares these as float32, and a tie goes to the same axis.
+        shares = shares.astype(np.float32) + 1e-12 * np.eye(3)
     are_odd = np.take_along_axis(sides, shares.argmax(axis=2), axis=1) & 1
     if frames.outer:
         largest, votes = np.zeros_like(sources), np.zeros_like(sources)

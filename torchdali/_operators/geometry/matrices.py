@@ -102,7 +102,7 @@ def inverses(matrices: Any) -> Any:
         return m[i - 2][j - 2] * m[i - 1][j - 1] - m[i - 2][j - 1] * m[i - 1][j - 2]
 
     rows = [[cofactor(j, i) for j in range(size)] for i in range(size)]
-    determinants = sum(m[0][j] * rows[j][0] for j in range(size))
+    determinants: Any = sum(m[0][j] * rows[j][0] for j in range(size))
     if columns > size:
         rows = [[*row, -sum(row[j] * matrices[:, j, -1] for j in range(size))] for row in rows]
     stack: Any = np.stack if isinstance(matrices, np.ndarray) else torch.stack

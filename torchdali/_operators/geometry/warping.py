@@ -12,6 +12,7 @@ from torchdali._graph.arguments import Floats
 from torchdali._graph.call import Call
 from torchdali._graph.frames import Frames
 from torchdali._graph.node import DataNode
+from torchdali._kernels import cuda
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.warp import LARGEST_EXTENT
 from torchdali._operators.chained import ChainOperator
@@ -44,6 +45,11 @@ def as_float32(batch: Batch) -> Batch:
     return batch.with_data(batch.data.to(torch.float32))
 
 
+def _is_given(value: object) -> bool:
+    """DALI's default for a list is an empty one."""
+    return value is not None and not (isinstance(value, tuple) and not value)
+
+
 class SizedWarp(ChainOperator):
     size: Floats | DataNode | None = None
 
@@ -52,7 +58,7 @@ class SizedWarp(ChainOperator):
 
     def given_extents(self, call: Call, axes: int) -> np.ndarray | None:
         """For each sample."""
-        if self.size is None or (isinstance(self.size, tuple) and not self.size):
+        if not _is_given(self.size):
             return None
         sizes = call.vectors("size", axes, np.float64)
         truncates = self.truncates_sizes and "size" in call.arguments
@@ -75,10 +81,7 @@ class MatrixWarp(SizedWarp, TakesMatrices):
         self, frames: Frames, given: Batch | None, shape: tuple[int, int]
     ) -> np.ndarray | Batch:
         """From the target to the source, for each frame. Those on the GPU stay there."""
-        has_argument = self.has("matrix") and not (
-            isinstance(self.matrix, tuple) and not self.matrix
-        )
-        if has_argument == (given is not None):
+        if _is_given(self.matrix) == (given is not None):
             raise ValueError("give the matrix either as the second input or as `matrix`")
         batch = frames.per_sample("matrix") if given is None else frames.spread(given, "matrix")
         if batch is None:
@@ -86,7 +89,9 @@ class MatrixWarp(SizedWarp, TakesMatrices):
             if values.shape[1] != (count := shape[0] * shape[1]):
                 raise ValueError(f"`matrix` needs {count} values, but has {values.shape[1]}")
             matrices = values.reshape(-1, *shape)
-        elif batch.device == frames.device and batch.device.type != "cpu":
+        elif (
+            given is not None and batch.device == frames.device and cuda.is_available(batch.device)
+        ):
             return self.on_device(batch, shape)
         else:
             matrices = on_host(batch, shape, "the matrix")
