@@ -9,7 +9,6 @@ from support.pipelines import (
     assert_alike,
     assert_equal,
     assert_parity,
-    build,
     paths,
     resolve,
     run,
@@ -17,9 +16,6 @@ from support.pipelines import (
 
 import torchdali
 from torchdali import OperatorError, fn, types
-from torchdali._graph.call import Call
-from torchdali._graph.operator import Operator
-from torchdali._kernels.chain import Chain
 
 RANDOM = np.random.default_rng(0)
 IMAGES = [picture(*shape, seed=seed) for seed, shape in enumerate([(37, 70), (9, 5), (1, 2)])]
@@ -132,23 +128,21 @@ def test_the_canvas_of_a_rotation(dali, layout):
 
 
 def test_rotations_and_other_warps_share_a_launch(kernels):
-    branches = torchdali.ops.Rotate(angle=20), torchdali.ops.WarpAffine(matrix=MATRIX, fill_value=1)
+    @torchdali.pipeline_def(batch_size=3, num_threads=1, device_id=None, enable_conditionals=True)
+    def either():
+        images = fn.external_source([IMAGES], cycle=True, device=kernels.device)
+        if fn.external_source([np.array([True, False, True])], cycle=True):
+            images = fn.rotate(images, angle=20)
+        else:
+            images = fn.warp_affine(images, matrix=MATRIX, fill_value=1)
+        return images
 
-    class Either(Operator):
-        def run(self, call, images):
-            chain, rows = Chain.of(images, call.workspace), [np.array([0, 2]), np.array([1])]
-            parts = [
-                branch.run(
-                    Call(branch, len(r), call.device, call.workspace, {}, (0, 0)), chain.take(r)
-                )
-                for branch, r in zip(branches, rows, strict=True)
-            ]
-            return Chain.merge(parts, rows)
-
-    pipe = build(torchdali, lambda lib, x: Either()(x), IMAGES, device=kernels.device)
+    pipe = either(prefetch_queue_depth=1, exec_async=False, exec_pipelined=False)
     got = arrays(pipe.run()[0])
     assert paths(pipe)["warp.cuda"] == 3 * paths(pipe)["chain.launches"] > 0
-    assert_alike(got, [branches[i % 2](image).numpy() for i, image in enumerate(IMAGES)])
+    want = [fn.rotate(image, angle=20).numpy() for image in IMAGES]
+    want[1] = fn.warp_affine(IMAGES[1], matrix=MATRIX, fill_value=1).numpy()
+    assert_alike(got, want)
 
 
 def test_far_points_and_empty_images_get_the_border(engine):
