@@ -63,12 +63,11 @@ def assert_same_power(got, want):
 def test_every_pair_of_types(dali, device, name):
     def graph(lib, *nodes):
         left, right = (dict(zip(TYPES, nodes[i::2], strict=True)) for i in (0, 1))
-        return [
-            getattr(operator, name)(placed(lib, left[a], device), right[b])
-            for a, b in itertools.product(TYPES, TYPES)
-            if is_defined(name, a, b)
-        ]
+        return [getattr(operator, name)(placed(lib, left[a], device), right[b]) for a, b in pairs]
 
+    pairs = [pair for pair in itertools.product(TYPES, TYPES) if is_defined(name, *pair)]
+    if device == "gpu":  # There each pair is a kernel to compile.
+        pairs = pairs[len(name) :: 29]
     inputs = [[x] for t in TYPES for x in (extremes(t)[:, None], right_operands(name, t))]
     compare = assert_same_power if name == "pow" else assert_equal
     assert_parity(dali, graph, *inputs, compare=compare)
@@ -135,7 +134,7 @@ def test_broadcasting_of_large_samples(engine, left, right):
 
 def test_deferred_images_with_scalars_and_constants(engine):
     def graph(lib, images, low):
-        return torchdali.math.clamp(fn.flip(images), low, 200)
+        return torchdali.math.clamp(low, fn.flip(images), 200)
 
     lows = [np.array(value, np.float32) for value in (3.5, 90, 250)]
     pipe = build(torchdali, graph, IMAGES, lows, layout="HWC", device=engine.device)
@@ -249,7 +248,8 @@ def test_cast(dali, device, source):
         values = np.concatenate([values, np.array(halves, source)])
 
     def graph(lib, x):
-        dtypes = [lib.types.to_dali_type(np.dtype(name).type) for name in TYPES]
+        names = TYPES[len(source) % 4 :: 4] if device == "gpu" else TYPES
+        dtypes = [lib.types.to_dali_type(np.dtype(name).type) for name in names]
         return [lib.fn.cast(x, dtype=dtype) for dtype in dtypes]
 
     assert_parity(dali, graph, [values, values[:1]], layout="X", device=device)

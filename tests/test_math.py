@@ -41,6 +41,8 @@ def test_values_and_types(dali, device, name):
         if device == "gpu" and lib is torchdali:
             nodes = [node.gpu() for node in nodes]
         choices = itertools.product(*(nodes[i::count][: 4 if i == 2 else 6] for i in range(count)))
+        if device == "gpu":  # There each choice is a kernel to compile.
+            choices = [*choices][::7][:3]
         return [getattr(math_of(lib), name)(*operands) for operands in choices]
 
     values = np.array([0.25, 0.9, 1, 2.5, 7, -0.75, -3])

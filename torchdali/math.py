@@ -6,12 +6,12 @@ promote types as ``+`` does. The others give float32, or float64 if an operand i
 
 from typing import Any
 
-from torchdali._graph.node import DataNode, constant_node, record_arithmetic
+from torchdali._graph.node import DataNode, as_node, record_arithmetic
 
 
 def _apply(symbol: str, first: Any, *others: Any) -> DataNode:
     if not any(isinstance(operand, DataNode) for operand in (first, *others)):
-        first = constant_node(first)
+        first = as_node(first)
     return record_arithmetic(symbol, first, *others)
 
 

@@ -61,7 +61,7 @@ def apply(
 ) -> Batch | Chain:
     """The operands must broadcast to ``shapes``. They may be on the host, unless deferred.
 
-    The first deferred one is extended, and any others are computed.
+    The largest deferred one is extended, and any others are computed.
     """
     sizes = volumes(shapes)
     is_small = is_small_on_host(device, sizes)
@@ -78,7 +78,7 @@ def apply(
                 data = data.expand(len(shapes), *shapes[0].tolist()).contiguous().view(-1)
             return Batch(data, shapes, layout)
     batches = {i: x for i, x in enumerate(operands) if not isinstance(x, torch.Tensor)}
-    lead = min(batches, key=lambda i: (isinstance(batches[i], Batch), batches[i].device != device))
+    lead = max(batches, key=lambda i: _merit_as_source(batches[i], device))
     source = batches[lead]
     chain = Chain.of(source.to(device) if isinstance(source, Batch) else source, workspace)
     operands = [
@@ -96,6 +96,10 @@ def apply(
         table=np.concatenate(plan.table) if plan.table else None,
         keep=plan.keep,
     )
+
+
+def _merit_as_source(batch: Batch | Deferred, device: torch.device) -> tuple[bool, int]:
+    return batch.device == device, int(batch.sizes.sum()) if isinstance(batch, Deferred) else -1
 
 
 def _flattened(

@@ -47,33 +47,29 @@ class Arithmetic(Operator, path="_Arithmetic"):
 
     Args:
         scalars: for each operand, a ``ScalarConstant``, or ``None`` where an input goes.
-        lead: where among the inputs the first one belongs.
     """
 
     symbol: str = "+"
     scalars: Any
-    lead: int = 0
 
     optional_inputs: ClassVar[tuple[str, ...]] = ("second", "third")
     moves_inputs: ClassVar[bool] = False
-    extends_deferred: ClassVar[bool] = True
     samplewise: ClassVar[bool] = True
 
     def title(self) -> str:
         return f"the operator `{self.symbol}`"
 
-    def record(self, *inputs: Any) -> Any:
-        # Only a first input can stay deferred, and in `factor * images` that should be the images.
-        nodes = list(inputs)
-        self.lead = next((i for i, node in enumerate(nodes) if node.device == "gpu"), 0)
-        return super().record(nodes.pop(self.lead), *nodes)
+    def extends(self, position: int) -> bool:
+        return True
 
-    def run(self, call: Call, first: Batch | Deferred, *others: Batch) -> Batch | Deferred:
-        inputs = [*others[: self.lead], first, *others[self.lead :]]
+    def check(self) -> None:
+        self._constants = [None if s is None else _as_tensor(s) for s in self.scalars]
+
+    def run(self, call: Call, *inputs: Batch | Deferred) -> Batch | Deferred:
         shapes = broadcast_shapes([batch.shapes for batch in inputs])
         layout, remaining = _common_layout(inputs, shapes.shape[1]), iter(inputs)
         operands: list[expression.Operand] = [
-            next(remaining) if scalar is None else _as_tensor(scalar) for scalar in self.scalars
+            next(remaining) if constant is None else constant for constant in self._constants
         ]
         function = _function(self.symbol, *(operand.dtype for operand in operands))
         return expression.apply(function, operands, shapes, layout, call.device, call.workspace)

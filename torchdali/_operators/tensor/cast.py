@@ -50,10 +50,12 @@ class CastLike(Operator, path="CastLike"):
 
     inputs: ClassVar[tuple[str, ...]] = ("input", "like")
     data_inputs: ClassVar[int | None] = 1
-    extends_deferred: ClassVar[bool] = True
     samplewise: ClassVar[bool] = True
 
-    def run(self, call: Call, batch: Batch | Deferred, like: Batch) -> Batch | Deferred:
+    def extends(self, position: int) -> bool:
+        return True
+
+    def run(self, call: Call, batch: Batch | Deferred, like: Batch | Deferred) -> Batch | Deferred:
         return _cast(call, batch, like.dtype)
 
 
