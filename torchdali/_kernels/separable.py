@@ -42,7 +42,9 @@ def slide_windows(images: Chain, grid: Grid, windows: Windows, dtype: torch.dtyp
 
     def twin_for(axes: range) -> Twin:
         def twin(index: int, frame: torch.Tensor) -> torch.Tensor:
-            frame = frame.reshape(grid.extents[index].tolist()).float()
+            frame = frame.reshape(grid.extents[index].tolist())
+            if windows.fold is Fold.WEIGHTED_SUM or frame.dtype == torch.uint16:
+                frame = frame.float()
             for axis in axes:
                 count, anchor, start = (int(a[index, axis]) for a in (taps, anchors, starts))
                 along = grid.axes.start + axis

@@ -52,9 +52,9 @@ class Grid:
         extents[:, axes] = frame_shapes[:, :rank]
         if frame_shapes.shape[1] > rank:
             extents[:, 3] = frame_shapes[:, rank]
-        # The kernels count in 32 bits, up to twice an extent.
+        # The kernels count in 32 bits, up to a few times an extent.
         require(
-            (extents <= 2**29) & (volumes(extents) < 2**31)[:, None],
+            (extents <= 2**28) & (volumes(extents) < 2**31)[:, None],
             lambda i: f"a frame of the shape {frame_shapes[i].tolist()} is too large to filter",
         )
         return cls(outer, extents, axes)
@@ -98,6 +98,10 @@ def folded(shifted: Iterable[torch.Tensor], fold: Fold, weights: Sequence[float]
             result.add_(view, alpha=weight)
         return result
     result = next(views).clone()
+    # The first pair passes over NaN as the kernels do, but is much slower.
+    least, greatest = (
+        (torch.fmin, torch.fmax) if result.is_floating_point() else (torch.minimum, torch.maximum)
+    )
     for view in views:
-        (torch.fmin if fold is Fold.LEAST else torch.fmax)(result, view, out=result)
+        (least if fold is Fold.LEAST else greatest)(result, view, out=result)
     return result

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from torchdali._core.batch import Batch
-from torchdali._core.dtypes import to_torch_type, type_name
+from torchdali._core.dtypes import to_torch_type
 from torchdali._core.errors import require
 from torchdali._core.workspace import CPU
 from torchdali._graph.arguments import DType, as_tuple
@@ -20,7 +20,6 @@ from torchdali._kernels.chain import Chain
 from torchdali._kernels.sliding import Grid
 
 _LAYOUT = re.compile(r"(FC?|CF?|)([^FC]{1,3})C?")
-_EXACT_IN_FLOAT32 = torch.uint8, torch.int8, torch.uint16, torch.int16, torch.float16, torch.float32
 
 
 @contextmanager
@@ -79,10 +78,3 @@ def result_type(images: Chain, dtype: DType | None) -> torch.dtype:
     if torch.bool in (images.dtype, result):
         raise TypeError("the images must be numbers, not bools")
     return result
-
-
-def require_exact_type(images: Chain) -> None:
-    """For operators that pick values, which must come through float32 unchanged."""
-    if images.dtype not in _EXACT_IN_FLOAT32:
-        names = ", ".join(map(type_name, _EXACT_IN_FLOAT32))
-        raise TypeError(f"the images must be one of {names}, but are {type_name(images.dtype)}")
