@@ -170,6 +170,11 @@ def test_resize_crop_mirror(dali, backend, arguments):
     check(dali, backend, "resize_crop_mirror", arguments)
 
 
+@pytest.mark.filterwarnings("ignore:.*is now deprecated")
+def test_fast_resize_crop_mirror(dali, backend):
+    check(dali, backend, "fast_resize_crop_mirror", {"size": 30, "crop": (20, 24), "mirror": 1})
+
+
 def test_random_resized_crop_of_the_whole_image(dali, backend):
     arguments = {"size": [30, 44], "random_area": [1, 1], "random_aspect_ratio": [0.01, 100]}
     check(dali, backend, "random_resized_crop", arguments | {"num_attempts": 1}, IMAGES[:1])

@@ -64,15 +64,15 @@ def _weights(filter_type: int, x: np.ndarray) -> np.ndarray:
     return np.sinc(3 * x) * np.sinc(x) * (x < 1)
 
 
-def _taps(
-    plan: Resampling, where: tuple[int, int], indices: np.ndarray
+def filter_taps(
+    plan: Resampling, where: tuple[int, int], indices: np.ndarray, is_last_axis: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The source indices and weights of each of ``indices``, with the kernels' rounding."""
     origin, step, radius = (np.float32(a[where]) for a in (plan.origin, plan.step, plan.radius))
     centre = (indices[:, None] + 0.5).astype(np.float32) * step + origin
     if plan.filter[where] == DALIInterpType.INTERP_NN:
         nearest, edge = np.floor(centre), np.rint(centre)
-        if where[1] < plan.step.shape[1] - 1:  # See nearest_row in csrc/sampling.h.
+        if not is_last_axis:  # See nearest_row in csrc/sampling.h.
             steps = np.full(indices.max(initial=0) + 1, step)
             steps[0] = 0.5 * float(step) + float(origin)
             below = steps.cumsum()[indices, None] < edge
@@ -107,7 +107,8 @@ def _sample_one(image: torch.Tensor, start: np.ndarray, plan: Sampling, index: i
         if plan.resampling is None:
             taps, weights = indices[:, None], None
         else:
-            taps, weights = _taps(plan.resampling, (index, axis), indices)
+            is_last = axis == plan.size.shape[1] - 1
+            taps, weights = filter_taps(plan.resampling, (index, axis), indices, is_last)
         taps = (taps - start[axis]).clip(0, image.shape[axis + 1] - 1)
         lines = image.movedim(axis + 1, 0)[torch.from_numpy(taps).to(device)]
         if weights is None:

@@ -1,28 +1,7 @@
 // One thread takes one 8x8 block from bits to samples, so coefficients never reach global memory.
 #pragma once
+#include "jpeg_arithmetic.cuh"
 #include "jpeg_huffman.cuh"
-
-// One pass of the Loeffler-Ligtenberg-Moschytz inverse DCT with 13-bit constants, which is the
-// arithmetic that libjpeg calls "islow". Unsigned, so that damaged data wraps in a defined way.
-template <int STRIDE, int SHIFT>
-DEVICE void idct_pass(u32* v, u32 bias) {
-  u32 rotated = (v[2 * STRIDE] + v[6 * STRIDE]) * 4433;
-  u32 inner = rotated - v[6 * STRIDE] * 15137, outer = rotated + v[2 * STRIDE] * 6270;
-  u32 sum = (v[0] + v[4 * STRIDE]) * 8192 + bias, difference = (v[0] - v[4 * STRIDE]) * 8192 + bias;
-  u32 even[4] = {sum + outer, difference + inner, difference - inner, sum - outer};
-
-  u32 v1 = v[STRIDE], v3 = v[3 * STRIDE], v5 = v[5 * STRIDE], v7 = v[7 * STRIDE];
-  u32 all = (v1 + v3 + v5 + v7) * 9633;
-  u32 v17 = (v1 + v7) * 7373, v35 = (v3 + v5) * 20995;
-  u32 v37 = all - (v3 + v7) * 16069, v15 = all - (v1 + v5) * 3196;
-  u32 odd[4] = {v1 * 12299 - v17 + v15, v3 * 25172 - v35 + v37, v5 * 16819 - v35 + v15,
-                v7 * 2446 - v17 + v37};
-#pragma unroll
-  for (int i = 0; i < 4; i++) {
-    v[i * STRIDE] = (int)(even[i] + odd[i]) >> SHIFT;
-    v[(7 - i) * STRIDE] = (int)(even[i] - odd[i]) >> SHIFT;
-  }
-}
 
 // libjpeg-turbo's SIMD code adds pairs of these in 16 bits. No encoder comes near that limit;
 // a file that does is left to the host, whose overflow we could not match.
@@ -31,11 +10,6 @@ DEVICE bool fits_15_bits(const u32 (&v)[64]) {
 #pragma unroll
   for (int i = 0; i < 64; i++) low = min(low, (int)v[i]), high = max(high, (int)v[i]);
   return low > -16384 && high < 16384;
-}
-
-DEVICE u32 pack_samples(const u32* v) {
-  return clamp(v[0], 0, 255) | clamp(v[1], 0, 255) << 8 | clamp(v[2], 0, 255) << 16 |
-         (u32)clamp(v[3], 0, 255) << 24;
 }
 
 // The absolute DC coefficient of a block, from its sum within its span.

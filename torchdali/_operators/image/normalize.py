@@ -1,5 +1,7 @@
 """The usual last step before a network: crop, mirror, normalise and transpose."""
 
+from typing import Any
+
 import numpy as np
 
 from torchdali._core.batch import Batch
@@ -7,7 +9,7 @@ from torchdali._core.deferred import Deferred
 from torchdali._core.dtypes import to_torch_type
 from torchdali._core.enums import DALIDataType
 from torchdali._core.errors import require
-from torchdali._graph.arguments import DType, Floats
+from torchdali._graph.arguments import DType, Floats, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._kernels.sampling_plan import Normalisation
@@ -68,3 +70,32 @@ class CropMirrorNormalize(Cropping, path="CropMirrorNormalize"):
                 lambda i: f"`{name}` has {count} values for {view.channels[i]} channels",
             )
         return values
+
+
+class CropCastPermute(CropMirrorNormalize, path="CropCastPermute"):
+    """DALI 0.x's name for ``crop_mirror_normalize`` without a mean. One ``crop`` gives a square."""
+
+    def _assign(self, arguments: dict[str, Any]) -> None:
+        super()._assign(arguments)
+        if isinstance(self.crop, float | tuple) and len(as_tuple(self.crop)) == 1:
+            self.crop = as_tuple(self.crop) * 2
+
+
+class NormalizePermute(CropMirrorNormalize, path="NormalizePermute"):
+    """DALI 0.x's name for ``crop_mirror_normalize`` without a crop.
+
+    Args:
+        height, width: the size that every image must have.
+    """
+
+    height: int
+    width: int
+
+    def view(self, call: Call, images: Batch | Deferred) -> ImageView:
+        view, wanted = super().view(call, images), [self.height, self.width]
+        size = view.size[:, -2:]
+        require(
+            size == wanted,
+            lambda i: f"`height` and `width` are {wanted}, but the image's are {size[i].tolist()}",
+        )
+        return view

@@ -8,12 +8,12 @@ from torchdali._core.deferred import Deferred
 from torchdali._graph.arguments import Ints, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
-from torchdali._operators.image.resampling import Resampler, SizedResampler
-from torchdali._operators.image.view import ImageView
+from torchdali._operators.image.resampling import Resampler
+from torchdali._operators.image.sizes import SizedResampler
 from torchdali._operators.image.windows import FixedWindow, RandomWindow
 
 
-class Resize(SizedResampler, path="Resize"):
+class Resize(SizedResampler, path="Resize", aliases=("experimental.Resize",)):
     """Resizes images, sequences or volumes. Filter taps outside the image repeat its edge.
 
     Args:
@@ -38,13 +38,14 @@ class Resize(SizedResampler, path="Resize"):
     def output_count(self) -> int:
         return 1 + self.save_attrs
 
-    def run(self, call: Call, images: Batch | Deferred) -> ImageView | tuple[ImageView, Batch]:
+    def run(self, call: Call, images: Batch | Deferred) -> Deferred | tuple[Deferred, Batch]:
         view = self.view(call, images)
         extent = view.size
-        self.resample(call, view, *self.geometry(call, extent))
+        resized = self.resample(call, images, view, *self.geometry(call, extent))
         if self.save_attrs:
-            return view, Batch.from_dense(torch.from_numpy(extent.astype(np.int32))).to(call.device)
-        return view
+            attributes = Batch.from_dense(torch.from_numpy(extent.astype(np.int32)))
+            return resized, attributes.to(call.device)
+        return resized
 
 
 class RandomResizedCrop(RandomWindow, Resampler, path="RandomResizedCrop"):
@@ -66,14 +67,13 @@ class RandomResizedCrop(RandomWindow, Resampler, path="RandomResizedCrop"):
         if len(as_tuple(self.size)) not in (1, 2) or min(as_tuple(self.size)) < 1:
             raise ValueError(f"`size` must be one or two positive numbers, but is {self.size}")
 
-    def run(self, call: Call, images: Batch | Deferred) -> ImageView:
+    def run(self, call: Call, images: Batch | Deferred) -> Deferred:
         view = self.view(call, images)
         if "D" in view.layout:
             raise ValueError("volumes are not supported")
         start, size = self.random_windows(call, view.size)
         low, high = start.astype(np.float32), (start + size).astype(np.float32)
-        self.resample(call, view, low, high, call.vectors("size", 2, np.int64))
-        return view
+        return self.resample(call, images, view, low, high, call.vectors("size", 2, np.int64))
 
 
 class ResizeCropMirror(FixedWindow, SizedResampler, path="ResizeCropMirror"):
@@ -85,7 +85,7 @@ class ResizeCropMirror(FixedWindow, SizedResampler, path="ResizeCropMirror"):
 
     mirror: int | DataNode = 0
 
-    def run(self, call: Call, images: Batch | Deferred) -> ImageView:
+    def run(self, call: Call, images: Batch | Deferred) -> Deferred:
         view = self.view(call, images)
         low, high, resized = self.geometry(call, view.size)
         start, size = self.fixed_windows(call, resized)
@@ -93,5 +93,11 @@ class ResizeCropMirror(FixedWindow, SizedResampler, path="ResizeCropMirror"):
         low, high = ((low + edge * step).astype(np.float32) for edge in (start, start + size))
         bits = np.array([4, 2, 1][-size.shape[1] :])
         flipped = call.vectors("mirror", 1, np.int64) & bits != 0
-        self.resample(call, view, np.where(flipped, high, low), np.where(flipped, low, high), size)
-        return view
+        low, high = np.where(flipped, high, low), np.where(flipped, low, high)
+        return self.resample(call, images, view, low, high, size)
+
+
+class FastResizeCropMirror(ResizeCropMirror, path="FastResizeCropMirror"):
+    """``resize_crop_mirror`` with ``antialias`` off by default."""
+
+    antialias: bool = False
