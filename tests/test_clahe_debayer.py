@@ -51,6 +51,7 @@ def test_debayer(dali, engine, algorithm, dtype):
     engine.assert_ran(pipe, "debayer")
 
 
+@pytest.mark.filterwarnings("ignore:.*is now deprecated")
 @pytest.mark.parametrize("layout", ["FHW", "FHWC"])
 def test_debayer_per_frame(dali, engine, layout):
     def graph(lib, x, positions):

@@ -115,7 +115,7 @@ def test_multi_paste_per_frame(dali, engine):
         ({"in_anchors": [[-1, 0]]}, "out of bounds for an image"),
         ({"in_ids": [0, 3]}, "`in_ids` has 3, but the batch has 3 samples"),
         ({"in_ids": [0, 1], "shapes": [[2, 2]]}, r"needs the shape \[2, 2\]"),
-        ({"shapes": [[0.5, 0.5]]}, "takes integers"),
+        ({"shapes": np.float32([[0.5, 0.5]])}, "takes integers"),
         ({"shapes_rel": [[float("nan"), 1]]}, r"must be in \[0, 1\]"),
         ({"shapes": [[1, 1]], "shapes_rel": [[1, 1]]}, "not both"),
         ({"output_size": (2**20, 2**20)}, "too many elements"),
@@ -146,7 +146,6 @@ def test_dump_image_writes_dalis_files_even_if_unused(dali, device, tmp_path, mo
         lib.fn.dump_image(x, suffix="seen", **({"preserve": True} if lib is dali else {}))
         return x
 
-    monkeypatch.chdir(tmp_path)
     images = [IMAGES[0], IMAGES[1][..., :1].copy()]
     files = []
     for lib, options in (dali, {"exec_async": False, "exec_pipelined": False}), (torchdali, {}):

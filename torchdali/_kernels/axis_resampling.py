@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from torchdali._core.batch import volumes
 from torchdali._core.enums import DALIInterpType
+from torchdali._core.errors import require
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import Kernel, Stage
 from torchdali._kernels.limits import require_int_offsets
@@ -61,6 +62,8 @@ def _pass(
 ) -> Chain:
     """Each sample has its own ``axis``, whose entries in ``plan`` are at ``where``."""
     shapes, offsets = data.shapes.copy(), np.arange(data.ndim) - axis[:, None]
+    # The other axes settle ties by a running sum, which takes quadratic time in the kernel.
+    is_last_axis = is_last_axis | (size > 1 << 15)
     jobs = _KERNEL.jobs(len(data))
     jobs["extent"], jobs["size"], jobs["is_last_axis"] = shapes[where[0], axis], size, is_last_axis
     shapes[where[0], axis] = size
@@ -69,8 +72,9 @@ def _pass(
     jobs["inner"] = volumes(np.where(offsets > 0, shapes, 1))
     for name in ("origin", "step", "radius", "filter", "anchor"):
         jobs[name] = getattr(plan, name)[where]
-    jobs["taps"] = np.where(jobs["filter"] == _NEAREST, 1, np.ceil(2 * jobs["radius"]))
-    jobs["scratch"] = 4 * size * (jobs["taps"] + 1)
+    counts = np.where(jobs["filter"] == _NEAREST, 1, np.ceil(2 * jobs["radius"])).astype(np.int64)
+    require(size * (counts + 1) < 2**31, lambda i: f"an extent of {jobs['extent'][i]} is too large")
+    jobs["taps"], jobs["scratch"] = counts, 4 * size * (counts + 1)
 
     def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
         outer, extent, inner, anchor = jobs[["outer", "extent", "inner", "anchor"]][index].item()

@@ -91,7 +91,7 @@ def _variable_gradients(near: Near, is_green: bool) -> Colours:
     gradients = torch.stack([_gradient(near, is_green, *direction) for direction in directions])
     calm = gradients < gradients.amin(0) + (gradients.amax(0) >> 1).clamp(min=1)
     colours = torch.stack([torch.stack(_doubled_colours(near, is_green, *d)) for d in directions])
-    sums = (colours * calm[:, None]).sum(0)
+    sums = (colours * calm[:, None]).sum(0, dtype=torch.int16)
     differences = (sums - sums[int(is_green)]) * (0.5 / calm.sum(0))
     own, green, other = (near(0, 0) + differences.round().int()).clamp(0, 255)
     return own, green, other
@@ -106,9 +106,14 @@ METHODS = {
 }
 
 
-def _mirrored(extent: int, device: torch.device) -> torch.Tensor:
-    indices = torch.arange(-2, extent + 2, device=device) % (2 * extent - 2)
-    return torch.minimum(indices, 2 * extent - 2 - indices)
+def _padded(mosaic: torch.Tensor) -> torch.Tensor:
+    """With two mirrored pixels on each side, in a type that holds the methods' sums."""
+    padded = mosaic.to(torch.int16 if mosaic.dtype == torch.uint8 else torch.int32)
+    for axis, extent in enumerate(mosaic.shape):
+        first, last = (0, 1) if extent == 2 else (2, extent - 3)
+        lines = [padded.narrow(axis, index, 1) for index in (first, 1, extent - 2, last)]
+        padded = torch.cat([*lines[:2], padded, *lines[2:]], axis)
+    return padded
 
 
 def demosaic(mosaic: torch.Tensor, algorithm: str, red: tuple[int, int]) -> torch.Tensor:
@@ -116,24 +121,23 @@ def demosaic(mosaic: torch.Tensor, algorithm: str, red: tuple[int, int]) -> torc
     height, width = mosaic.shape
     if algorithm == "vng_ocv" and min(height, width) < 8:
         algorithm = "bilinear_ocv"
-    padded = mosaic.int()[_mirrored(height, mosaic.device)][:, _mirrored(width, mosaic.device)]
+    padded = _padded(mosaic)
     sites = [[padded[y::2, x::2].contiguous() for x in range(2)] for y in range(2)]
 
     def near(row: int, column: int, dy: int, dx: int) -> torch.Tensor:
         (top, y), (left, x) = divmod(row + dy + 2, 2), divmod(column + dx + 2, 2)
         return sites[y][x][top : top + height // 2, left : left + width // 2]
 
-    image = padded.new_empty(height, width, 1 if algorithm == "gray_ocv" else 3)
+    image = mosaic.new_empty(height, width, 1 if algorithm == "gray_ocv" else 3)
     for row, column in itertools.product(range(2), repeat=2):
         is_green = (row == red[0]) != (column == red[1])
         colours = METHODS[algorithm](functools.partial(near, row, column), is_green)
-        r, g, b = colours if row == red[0] else colours[::-1]
+        planes = list(colours if row == red[0] else colours[::-1])
         if algorithm == "gray_ocv":
-            image[row::2, column::2, 0] = (
-                4899 * r.long() + 9617 * g.long() + 1868 * b + 32768
-            ) >> 16
-        else:
-            image[row::2, column::2] = torch.stack([r, g, b], -1)
+            r, g, b = (plane.long() for plane in planes)
+            planes = [(4899 * r + 9617 * g + 1868 * b + 32768) >> 16]
+        for channel, plane in enumerate(planes):
+            image[row::2, column::2, channel] = plane
     if algorithm not in ("default_npp", "vng_ocv"):
         for lines in (image, image.transpose(0, 1)):
             if len(lines) > 2:

@@ -50,7 +50,9 @@ DEVICE void resample(const Task<Job>& task) {
     }
     Pack<TARGET, COUNT> out;
 #pragma unroll
-    for (int i = 0; i < COUNT; i++) out.at[i] = convert<TARGET>(is_real<TARGET> ? sums[i] : rintf(sums[i]));
+    for (int i = 0; i < COUNT; i++) {
+      out.at[i] = convert<TARGET>(is_real<TARGET> ? sums[i] : rintf(sums[i]));
+    }
     out.store(task.target + item * COUNT);
     group += group_step, index += index_step, outer += outer_step;
     if (group >= groups) group -= groups, index++;

@@ -95,7 +95,8 @@ DEVICE void equalise(const Task<Job>& task, const LabTables& lab) {
     for (int plane = 0; plane < PLANES; plane++) {
       int entry = PLANES < CHANNELS ? lab.lightness(in) : plane * 256 + in[plane];
       auto across = [&](int row) {
-        return columns.blend(levels[row + columns.before + entry], levels[row + columns.after + entry]);
+        return columns.blend(levels[row + entry + columns.before],
+                             levels[row + entry + columns.after]);
       };
       int level = __float2int_rn(rows.blend(across(rows.before), across(rows.after)));
       if (PLANES < CHANNELS) lab.relight(in, level, out); else out[plane] = level;
@@ -114,7 +115,8 @@ DEVICE void equalise(const Task<Job>& task, const LabTables& lab) {
     out.store(task.target + first * CHANNELS);
   };
   auto single = [&](u32 i) {
-    map(rows_of(i / job.width), i % job.width, task.source + i * CHANNELS, task.target + i * CHANNELS);
+    u32 at = i * CHANNELS;
+    map(rows_of(i / job.width), i % job.width, task.source + at, task.target + at);
   };
   in_groups<CHANNELS, 4>(task, task.target, job.height * job.width, group, single);
 }

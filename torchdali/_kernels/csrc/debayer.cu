@@ -62,7 +62,8 @@ DEVICE Colours variable_gradients(Near near) {
   }
   float scale = 0.5f / count;
   auto estimate = [&](int sum) {
-    return clamp(near(0, 0) + __float2int_rn((sum - (GREEN ? sums.green : sums.own)) * scale), 0, 255);
+    int difference = sum - (GREEN ? sums.green : sums.own);
+    return clamp(near(0, 0) + __float2int_rn(difference * scale), 0, 255);
   };
   return {estimate(sums.own), estimate(sums.green), estimate(sums.other)};
 }
@@ -74,7 +75,8 @@ DEVICE Colours interpolate(Near near) {
   if (METHOD == gray_ocv) return sums;
   int across = 2 * (near(0, -1) + near(0, 1)), down = 2 * (near(-1, 0) + near(1, 0));
   if (METHOD == edgeaware_ocv && !GREEN) {
-    sums.green = distance(near(0, -1), near(0, 1)) > distance(near(-1, 0), near(1, 0)) ? down : across;
+    bool is_upright_edge = distance(near(0, -1), near(0, 1)) > distance(near(-1, 0), near(1, 0));
+    sums.green = is_upright_edge ? down : across;
   }
   if (METHOD == default_npp && !GREEN) {
     int in_row = distance(near(0, 0), (near(0, -2) + near(0, 2)) >> 1);
@@ -104,7 +106,9 @@ DEVICE void demosaic(const Task<Job>& task) {
     for (int y = 0; y < ROWS + 4; y++) {
       const SOURCE* row = task.source + mirrored(top + y - 2, height) * width;
 #pragma unroll
-      for (int x = 0; x < 6; x++) window[y][x] = row[x / 2 == 1 ? left + x - 2 : mirrored(left + x - 2, width)];
+      for (int x = 0; x < 6; x++) {
+        window[y][x] = row[x / 2 == 1 ? left + x - 2 : mirrored(left + x - 2, width)];
+      }
     }
 #pragma unroll
     for (int first = 0; first < ROWS; first += 2) {
@@ -117,8 +121,8 @@ DEVICE void demosaic(const Task<Job>& task) {
         Colours found = (x == y) == STARTS_GREEN ? interpolate<METHOD, true>(near)
                                                  : interpolate<METHOD, false>(near);
         u32 r = y == red_row ? found.own : found.other, b = y == red_row ? found.other : found.own;
-        tile[y][x][0] = CHANNELS == 3 ? r : (4899 * r + 9617u * found.green + 1868 * b + 32768) >> 16;
-        tile[y][x][1] = found.green, tile[y][x][2] = b;
+        u32 g = found.green, luma = (4899 * r + 9617 * g + 1868 * b + 32768) >> 16;
+        tile[y][x][0] = CHANNELS == 3 ? r : luma, tile[y][x][1] = g, tile[y][x][2] = b;
       }
       bool at_top = top + first == 0, at_bottom = top + first + 2 == height;
       bool at_left = left == 0, at_right = left + 2 == width;
@@ -147,6 +151,7 @@ DEVICE void demosaic(const Task<Job>& task) {
 
 KERNEL(THREADS) debayer(Launch launch) {
   Task<Job> task(launch);
-  if (ALGORITHM == vng_ocv && min(task.job.height, task.job.width) < 8) demosaic<bilinear_ocv>(task);
+  bool is_small = min(task.job.height, task.job.width) < 8;
+  if (ALGORITHM == vng_ocv && is_small) demosaic<bilinear_ocv>(task);
   else demosaic<ALGORITHM>(task);
 }

@@ -36,7 +36,9 @@ KERNEL(THREADS) mask_grid(Launch launch) {
   };
   auto single = [&](u32 item) {
     bool masked = is_masked(job, item / per_row, item % per_row / per_pixel);
-    for (u32 i = item * WIDTH; i < (item + 1) * WIDTH; i++) task.target[i] = masked ? 0 : task.source[i];
+    for (u32 i = item * WIDTH; i < (item + 1) * WIDTH; i++) {
+      task.target[i] = masked ? 0 : task.source[i];
+    }
   };
   in_groups<WIDTH, GROUP>(task, task.target, job.height * per_row, group, single);
 }

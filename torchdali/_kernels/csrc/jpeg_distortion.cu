@@ -102,7 +102,9 @@ KERNEL(THREADS) quantise_blocks(Launch launch) {
     for (int y = 0; y < 8; y++) {
       uint2 words = *(const uint2*)(samples + y * pitch);
 #pragma unroll
-      for (int x = 0; x < 8; x++) v[8 * y + x] = ((x < 4 ? words.x : words.y) >> x % 4 * 8 & 255) - 128;
+      for (int x = 0; x < 8; x++) {
+        v[8 * y + x] = ((x < 4 ? words.x : words.y) >> x % 4 * 8 & 255) - 128;
+      }
       dct_pass<1, 11>(v + 8 * y);
     }
 #pragma unroll
@@ -120,7 +122,8 @@ KERNEL(THREADS) quantise_blocks(Launch launch) {
 #pragma unroll
     for (int y = 0; y < 8; y++) {
       idct_pass<1, 18>(v + 8 * y, (1 << 17) + (128 << 18));
-      *(uint2*)(samples + y * pitch) = make_uint2(pack_samples(v + 8 * y), pack_samples(v + 8 * y + 4));
+      *(uint2*)(samples + y * pitch) =
+          make_uint2(pack_samples(v + 8 * y), pack_samples(v + 8 * y + 4));
     }
   }
 }
@@ -150,7 +153,8 @@ KERNEL(THREADS) join_planes(Launch launch) {
     for (int i = 0; i < 4; i++) rgb[i] = to_rgbx(luma[i], blue[i], red[i]);
     u8* out = task.target + (y * planes.width + x) * 3;
     if (x + 4 <= planes.width) {
-      store_words(out, rgb[0] | rgb[1] << 24, rgb[1] >> 8 | rgb[2] << 16, rgb[2] >> 16 | rgb[3] << 8);
+      store_words(out, rgb[0] | rgb[1] << 24, rgb[1] >> 8 | rgb[2] << 16,
+                  rgb[2] >> 16 | rgb[3] << 8);
     } else {
 #pragma unroll
       for (int i = 0; i < 9; i++) {

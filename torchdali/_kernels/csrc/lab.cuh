@@ -10,7 +10,8 @@ struct alignas(16) LabTables {
   static constexpr int FORWARD_BYTES = sizeof(u16) * (256 + 2048);
 
   DEVICE int mixed_root(const u8* rgb, int red, int green, int blue) const {
-    return root[(red * linear[rgb[0]] + green * linear[rgb[1]] + blue * linear[rgb[2]] + 2048) >> 12];
+    int sum = red * linear[rgb[0]] + green * linear[rgb[1]] + blue * linear[rgb[2]];
+    return root[(sum + 2048) >> 12];
   }
 
   DEVICE int y_root(const u8* rgb) const { return mixed_root(rgb, 871, 2929, 296); }

@@ -24,7 +24,8 @@ DEVICE void paste(const Task<Job>& task, u32 columns, int regions, u32 first) {
       if (y < region.top || y >= region.bottom || from >= to) continue;
       u32 covered = ((1 << to) - (1 << from)) & missing;
       missing &= ~covered;
-      const SOURCE* in = (const SOURCE*)region.source + (y - region.top) * region.pitch + (x - region.left);
+      const SOURCE* in = (const SOURCE*)region.source;
+      in += (y - region.top) * region.pitch + (x - region.left);
 #pragma unroll
       for (int k = 0; k < COUNT; k++) {
         if (covered >> k & 1) out.at[k] = convert<TARGET>(in[k]);

@@ -10,12 +10,12 @@ from torchdali._graph.call import Call
 from torchdali._graph.frames import frames_of
 from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.kernel import C_TYPES, Kernel, Stage
+from torchdali._kernels.kernel import Kernel, Stage
 from torchdali._kernels.limits import require_int_offsets
+from torchdali._kernels.structure.common import bits, of_size
 from torchdali._operators.chained import ChainOperator
 
 _KERNEL = Kernel("grid_mask.cu", (Stage("mask_grid", 24576),))
-_TYPES_BY_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 class GridMask(ChainOperator, path="GridMask"):
@@ -53,15 +53,14 @@ class GridMask(ChainOperator, path="GridMask"):
         jobs["ratio"], (jobs["shift_x"], jobs["shift_y"]) = ratio, shifts / tile
         for name, function in (("sine", np.sin), ("cosine", np.cos)):
             jobs[name] = function(angle, dtype=np.float64).astype(np.float32) / tile
-        bits = _TYPES_BY_SIZE[chain.dtype.itemsize]
 
         def twin(index: int, image: torch.Tensor) -> torch.Tensor:
             masked = _squares(jobs[index], image.device)
-            pixels = image.view(bits).view(*masked.shape, -1)
+            pixels = bits(image).view(*masked.shape, -1)
             return (pixels * ~masked[..., None]).view(image.dtype)
 
         count = next((count for count in (1, 3) if (channels == count).all()), 0)
-        kernel = _KERNEL.variant(SOURCE=C_TYPES[bits], TARGET=C_TYPES[bits], CHANNELS=count)
+        kernel = of_size(_KERNEL, chain.dtype.itemsize, CHANNELS=count)
         return chain.then(kernel, jobs, twin, outer=frames.outer)
 
 

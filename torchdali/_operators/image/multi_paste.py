@@ -1,7 +1,7 @@
 """Pasting parts of several images together, as for mosaics and CutMix."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -9,7 +9,6 @@ import torch
 from torchdali._core.batch import Batch, starts_of, unfold, volumes
 from torchdali._core.dtypes import to_torch_type, type_name
 from torchdali._core.errors import SampleError, require
-from torchdali._core.tensors import TensorList, as_batch
 from torchdali._graph.arguments import DType, Ints, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.frames import Frames, frames_of
@@ -19,6 +18,8 @@ from torchdali._kernels.limits import require_int_offsets
 from torchdali._kernels.multi_paste import Regions, paste_regions
 from torchdali._operators.chained import ChainOperator
 
+Pixels = Sequence[Sequence[int]] | np.ndarray | torch.Tensor | DataNode
+Shares = Sequence[Sequence[float]] | np.ndarray | torch.Tensor | DataNode
 _PAIRS = ("in_anchors", "shapes", "out_anchors")
 
 
@@ -50,12 +51,12 @@ class MultiPaste(ChainOperator, path="MultiPaste"):
 
     in_ids: Ints | DataNode | None = None
     output_size: Ints | DataNode | None = None
-    in_anchors: Any = None
-    in_anchors_rel: Any = None
-    out_anchors: Any = None
-    out_anchors_rel: Any = None
-    shapes: Any = None
-    shapes_rel: Any = None
+    in_anchors: Pixels | None = None
+    in_anchors_rel: Shares | None = None
+    out_anchors: Pixels | None = None
+    out_anchors_rel: Shares | None = None
+    shapes: Pixels | None = None
+    shapes_rel: Shares | None = None
     dtype: DType | None = None
 
     variadic: ClassVar[bool] = True
@@ -70,10 +71,6 @@ class MultiPaste(ChainOperator, path="MultiPaste"):
         for name in _PAIRS:
             if self.has(name) and self.has(f"{name}_rel"):
                 raise ValueError(f"give either `{name}` or `{name}_rel`, not both")
-
-    def _assign(self, arguments: dict[str, Any]) -> None:
-        batches = {n: as_batch(v) for n, v in arguments.items() if isinstance(v, TensorList)}
-        super()._assign(arguments | batches)
 
     def run(self, call: Call, *batches: Batch) -> Chain:
         layout, first = self.chain(call, batches[0]).layout, batches[0]

@@ -14,7 +14,6 @@ _MAX_EXTENT = 1 << 22
 # Filters grow with the region, so this also bounds the time that one output pixel can take.
 _MAX_REGION = 1 << 23
 
-_ROUNDINGS = {"round": lambda exact: exact + np.float64(0.5), "truncate": np.trunc, "ceil": np.ceil}
 
 # The two ends of the source region, and the output size.
 Geometry = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -98,7 +97,9 @@ class RegionResampler(Resampler):
         require(exact < _MAX_EXTENT, lambda i: f"cannot resize to {wanted[i].tolist()}")
         if (flipped := wanted < 0).any():
             low, high = np.where(flipped, high, low), np.where(flipped, low, high)
-        size = np.maximum(_ROUNDINGS[rounding](exact).astype(np.int64), extent > 0)
+        nudge = np.float64(0.5 if rounding == "round" else 0)
+        whole = np.ceil(exact) if rounding == "ceil" else exact + nudge
+        size = np.maximum(whole.astype(np.int64), extent > 0)
         if self.subpixel_scale and (size != exact).any():
             # Keep the unrounded scale, by moving both ends of the region.
             growth = np.minimum(size / np.maximum(exact, 1e-6), 10)
