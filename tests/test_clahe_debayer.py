@@ -51,7 +51,6 @@ def test_debayer(dali, engine, algorithm, dtype):
     engine.assert_ran(pipe, "debayer")
 
 
-@pytest.mark.filterwarnings("ignore:.*is now deprecated")
 @pytest.mark.parametrize("layout", ["FHW", "FHWC"])
 def test_debayer_per_frame(dali, engine, layout):
     def graph(lib, x, positions):

@@ -170,7 +170,6 @@ def test_resize_crop_mirror(dali, backend, arguments):
     check(dali, backend, "resize_crop_mirror", arguments)
 
 
-@pytest.mark.filterwarnings("ignore:.*is now deprecated")
 def test_fast_resize_crop_mirror(dali, backend):
     check(dali, backend, "fast_resize_crop_mirror", {"size": 30, "crop": (20, 24), "mirror": 1})
 

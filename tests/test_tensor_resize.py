@@ -81,7 +81,6 @@ def test_tensor_resize(dali, engine, arguments):
     check(dali, engine, "tensor_resize", arguments, TENSORS, "XYZ")
 
 
-@pytest.mark.filterwarnings("ignore:.*is now deprecated")
 def test_tensor_resize_per_sample_and_in_one_dimension(dali, engine):
     def graph(lib, x, scale):
         return lib.fn.experimental.tensor_resize(x, scales=scale)
