@@ -75,14 +75,11 @@ class Bench:
         if not self.options.cpu:
             torch.cuda.synchronize()
 
-    def _seconds_per_batch(self, pipe: Any, seconds: float) -> float:
+    def _seconds_per_batch(self, pipe: Any, count: int) -> float:
         self._wait()
-        start, count = time.perf_counter(), 0
-        while count < 10 or time.perf_counter() < start + seconds:
+        start = time.perf_counter()
+        for _ in range(count):
             pipe.run()
-            count += 1
-            if count % 16 == 0:  # DALI does not wait for its kernels, and could run far ahead.
-                self._wait()
         self._wait()
         return (time.perf_counter() - start) / count
 
@@ -91,8 +88,9 @@ class Bench:
         times = []
         for depth in self.options.depths:
             pipe = self.pipeline(name, depth)
-            self._seconds_per_batch(pipe, 0)
-            times.append(self._seconds_per_batch(pipe, self.options.seconds))
+            self._seconds_per_batch(pipe, 2 * depth)
+            count = max(int(self.options.seconds / self._seconds_per_batch(pipe, 8)), 16)
+            times.append(self._seconds_per_batch(pipe, count))
         return 1e3 * min(times)
 
 

@@ -288,7 +288,7 @@ def test_random_branches_do_not_depend_on_how_batches_are_run(kernels, photo_fol
         return [a for _ in range(6) for output in pipe.run() for a in arrays(output)]
 
     want = outputs(define(debug=True))
-    monkeypatch.setattr(executor, "_gains_from_groups", lambda workspace: True)
+    monkeypatch.setattr(executor, "gains_from_groups", lambda workspace: True)
     monkeypatch.setattr(executor, "_WAVE_SAMPLES", 2)
     monkeypatch.setattr(executor, "_GROUP_SAMPLES", 6)
     pipe = define(prefetch_queue_depth=1)

@@ -12,6 +12,7 @@ import examples
 import torchdali
 from torchdali import OperatorError, fn, ops
 from torchdali._core.batch import Batch
+from torchdali._core.tensors import as_batch, wrap_batch
 from torchdali._graph.operator import Operator
 from torchdali._graph.registry import function_path, public_operators
 from torchdali._graph.source import Source
@@ -78,7 +79,7 @@ def test_eager_calls_equal_the_graph_and_leave_their_inputs(device, name):
     originals, want = copy.deepcopy(case.example.inputs), case.run()
     inputs = case.tensor_lists()
     if case.input_device == "gpu":
-        inputs[0] = inputs[0]._as_gpu()
+        inputs[0] = wrap_batch(as_batch(inputs[0]).to(torch.device("cuda", 0)))
     result = first_output(case.function(*inputs, **case.arguments))
     assert isinstance(result, TensorListCPU) == ("device" not in case.arguments)
     assert_equal(arrays(result), want)

@@ -206,10 +206,10 @@ def test_groups_change_no_result_and_isolate_errors(kernels, tmp_path, monkeypat
         assert next(iterator, None) is None
         return results, paths(loader)
 
-    monkeypatch.setattr(executor, "_gains_from_groups", lambda workspace: False)
+    monkeypatch.setattr(executor, "gains_from_groups", lambda workspace: False)
     want, _ = epoch()
     assert [want[i] for i in (2, 6, 21)] == ["OperatorError", "ZeroDivisionError", "IndexError"]
-    monkeypatch.setattr(executor, "_gains_from_groups", lambda workspace: True)
+    monkeypatch.setattr(executor, "gains_from_groups", lambda workspace: True)
     monkeypatch.setattr(executor, "_WAVE_SAMPLES", 4)
     monkeypatch.setattr(executor, "_GROUP_SAMPLES", 8)
     got, taken = epoch()
@@ -224,7 +224,7 @@ def test_groups_of_arrays_change_no_result(kernels, monkeypatch):
     monkeypatch.setattr(executor.Executor, "plan", lambda *a: planned.append(a[2]) or plan(*a))
     monkeypatch.setattr(executor, "_SMALL_SAMPLES", (8, 64))
     for groups in (False, True):
-        monkeypatch.setattr(executor, "_gains_from_groups", lambda workspace, groups=groups: groups)
+        monkeypatch.setattr(executor, "gains_from_groups", lambda workspace, groups=groups: groups)
         torch.manual_seed(0)
         epochs.append(list(DataLoader(dataset, 4, shuffle=True, device=device_of(kernels))))
     assert_same_batches(*epochs)

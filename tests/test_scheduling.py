@@ -7,6 +7,7 @@ import time
 
 import numpy as np
 import pytest
+import torch
 from support import images
 from support.pipelines import arrays, assert_equal, paths
 
@@ -77,7 +78,7 @@ def test_groups_do_not_change_results_or_spread_errors(
     if fault:
         whole = images.encode(images.picture(80, 80))
         (mixed_folder / "class2/bad.jpg").write_bytes(whole[: 20 if fault == "header" else 900])
-    monkeypatch.setattr(executor, "_gains_from_groups", lambda workspace: False)
+    monkeypatch.setattr(executor, "gains_from_groups", lambda workspace: False)
     want = take(recipe(mixed_folder, backend), 20)
     assert sum(isinstance(batch, str) for batch in want) == (4 if fault else 0)
 
@@ -85,7 +86,7 @@ def test_groups_do_not_change_results_or_spread_errors(
     monkeypatch.setattr(
         executor.Executor, "plan", lambda *a: groups.append((a[1].size, a[2])) or plan(*a)
     )
-    monkeypatch.setattr(executor, "_gains_from_groups", lambda workspace: True)
+    monkeypatch.setattr(executor, "gains_from_groups", lambda workspace: True)
     monkeypatch.setattr(executor, "_WAVE_SAMPLES", 6)
     monkeypatch.setattr(executor, "_GROUP_SAMPLES", 18)
     assert_same_batches(take(recipe(mixed_folder, backend, cache=cache), 20), want)
@@ -146,3 +147,36 @@ def test_outputs_outlive_the_pipeline_and_its_threads_end(backend, photo_folder)
         time.sleep(0.01)
     assert not set(threading.enumerate()) - before
     assert_equal(arrays(kept), want)
+
+
+@pytest.mark.parametrize("twice", [False, True])
+def test_batches_on_the_device_are_planned_together(kernels, monkeypatch, twice):
+    """Batch 5 has a grey image, which `hue` refuses, and batch 9 is short."""
+    where, calls = "cuda" if kernels.device == "gpu" else "cpu", []
+
+    def source():
+        for index in range(14):
+            calls.append(index)
+            batch = [images.picture(5 + index, 6 + k, seed=index) for k in range(3 - (index == 9))]
+            batch[1] = batch[1][..., : 1 if index == 5 else 3]
+            yield [torch.tensor(image, device=where) for image in batch]
+
+    @pipeline_def(batch_size=3, num_threads=1, seed=7)
+    def define():
+        x = fn.external_source(source, device=kernels.device)
+        turned = fn.flip(fn.hue(x, hue=fn.random.uniform(range=(0, 90))))
+        return (turned, x) if twice else turned
+
+    monkeypatch.setattr(executor, "gains_from_groups", lambda workspace: False)
+    want = take(define(), 14)
+    monkeypatch.setattr(executor, "gains_from_groups", lambda workspace: True)
+    calls.clear()
+    pipe, got = define(prefetch_queue_depth=4), []
+    for step in range(14):
+        got += take(pipe, 1)
+        assert len(calls) <= step + 4
+    assert_same_batches(got, want)
+    assert [index for index, batch in enumerate(got) if isinstance(batch, str)] == [5]
+    assert paths(pipe)["wave.direct"] and bool(paths(pipe)["wave.joined"]) != twice
+    with pytest.raises(StopIteration):
+        pipe.run()

@@ -18,9 +18,12 @@ def starts_of(sizes: np.ndarray) -> np.ndarray:
 
 def volumes(shapes: np.ndarray) -> np.ndarray:
     """The product of each row. For rows this short it is much faster than ``prod``."""
-    product = np.ones(len(shapes), np.int64)
-    for extents in shapes.T:
-        product *= extents
+    rank = shapes.shape[1]
+    if rank < 2:
+        return shapes[:, 0].astype(np.int64) if rank else np.ones(len(shapes), np.int64)
+    product = np.multiply(shapes[:, 0], shapes[:, 1], dtype=np.int64)
+    for axis in range(2, rank):
+        product *= shapes[:, axis]
     return product
 
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ import torch
 
 from torchdali._core import turns
 from torchdali._core.batch import Batch
-from torchdali._core.deferred import Deferred
+from torchdali._core.deferred import Allocate, Deferred, Waves, computed
 from torchdali._core.interop import as_stream
 from torchdali._core.workspace import CPU, Workspace, empty_output, synchronize
 from torchdali._engine.program import Program, Slot, slot_of
@@ -23,7 +23,7 @@ from torchdali._graph.source import Portion
 # One batch's outputs, or why there are none.
 Outcome = list[Batch] | Exception
 # For each output, a function that gives one wave of it.
-Plan = list[Callable[[int], Batch]]
+Plan = list[Waves]
 
 # On a GPU the host is the limit, and its cost per call hardly depends on the number of samples. So
 # small batches run together as a wave, and waves are planned together as a group. Neither has any
@@ -39,7 +39,7 @@ GROUPS_AHEAD = 2
 _idle_streams: defaultdict[tuple[torch.device, str], list[torch.cuda.Stream]] = defaultdict(list)
 
 
-def _gains_from_groups(workspace: Workspace) -> bool:
+def gains_from_groups(workspace: Workspace) -> bool:
     return workspace.device.type == "cuda"
 
 
@@ -103,7 +103,7 @@ class Executor:
     def grouping(self, batch_size: int, samples_are_small: bool = False) -> tuple[int, int]:
         """Batches per wave and waves per group, going by the memory that samples have needed."""
         deferred_bytes, peaks = self._wave_bytes_per_sample, self._workspace.bytes_per_sample
-        if not deferred_bytes or not _gains_from_groups(self._workspace):
+        if not deferred_bytes or not gains_from_groups(self._workspace):
             return 1, 1
         limits = _SMALL_SAMPLES if samples_are_small else (_WAVE_SAMPLES, _GROUP_SAMPLES)
         samples = min(limits[1], *(_GROUP_BYTES[kind] // (peaks[kind] + 1) for kind in peaks))
@@ -129,7 +129,7 @@ class Executor:
 
     def _plan_ahead(self, work: Work, waves: int) -> Plan:
         with turns.taking(self._turn), _own_stream(self._workspace.device, "plan"):
-            return self._plan(work, waves)
+            return self.plan_now(work, waves)
 
     def _run_planned(
         self, plan: Future[Plan], work: Work, wave: int, waves: int, batches: int
@@ -147,7 +147,7 @@ class Executor:
     def _run_alone(self, work: Work, batches: int) -> list[Outcome]:
         try:
             with turns.taking(self._turn), _own_stream(self._workspace.device, "run"):
-                results = _compute(self._plan(work, 1), 0, self._workspace.device)
+                results = _compute(self.plan_now(work, 1), 0, self._workspace.device)
             return _split(results, batches)
         except Exception as error:
             for node, event in work.passed.items():  # The next batch must not wait for ever.
@@ -159,10 +159,11 @@ class Executor:
         # Only the batch with the bad sample may fail.
         return [self._run_alone(work.part(index, batches), 1)[0] for index in range(batches)]
 
-    def _plan(self, work: Work, waves: int) -> Plan:
+    def plan_now(self, work: Work, waves: int, allocate: Allocate = empty_output) -> Plan:
+        """The same as ``plan``, on this thread and its current stream."""
         workspace = self._workspace
         values: dict[Slot, Any] = {}
-        deferred: dict[Slot, Callable[[int], Batch]] = {}
+        deferred: dict[Slot, Waves] = {}
         wave_bytes = 0
         for step in work.program.steps:
             node = step.node
@@ -178,7 +179,7 @@ class Executor:
                 workspace.observe(first.device, first.nbytes // work.size)
             elif first is not None and step.final:
                 wave_bytes += first.nbytes
-                deferred[node, 0] = _in_waves(values.pop((node, 0)), waves, call)
+                deferred[node, 0] = _in_waves(values.pop((node, 0)), waves, call, allocate)
             for slot in step.expired:
                 del values[slot]
         self._wave_bytes_per_sample = max(wave_bytes // work.size, 1)
@@ -218,15 +219,16 @@ def run_node(
     elif node in work.portions:
         with call.reporting():
             results = work.portions[node].load(call)
+            results = results if defer else [*map(computed, results)]
     else:
         results = call.execute([values[slot_of(data)] for data in node.inputs], defer)
     values.update(((node, index), result) for index, result in enumerate(results))
     return call, results
 
 
-def _in_waves(output: Deferred, waves: int, call: Call) -> Callable[[int], Batch]:
+def _in_waves(output: Deferred, waves: int, call: Call, allocate: Allocate) -> Waves:
     with call.reporting():
-        compute = output.prepare(waves, empty_output)
+        compute = output.prepare(waves, allocate)
     sources, size = output.sources, call.batch_size // waves
 
     def compute_wave(wave: int) -> Batch:

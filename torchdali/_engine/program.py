@@ -75,7 +75,19 @@ class Program:
         ]
         self.is_samplewise = all(node.operator.is_samplewise(len(node.inputs)) for node in nodes)
         self.uses_gpu = any(node.uses_gpu for node in nodes)
+        self.may_block = any(map(_may_block, nodes))
         self.ordered = [node for node in nodes if node.operator.is_ordered]
+
+
+def _may_block(node: Node) -> bool:
+    """Whether it runs the user's code, decodes, or brings data back from the GPU."""
+    fetches = node.device == "cpu" and any(data.device == "gpu" for data in node.inputs)
+    operator = node.operator
+    return (
+        operator.is_ordered
+        or node.device == "mixed"
+        or (fetches and not operator.reads_structure_only)
+    )
 
 
 def _reachable(roots: list[Node]) -> list[Node]:

@@ -9,6 +9,7 @@ from functools import partial
 from torchdali._core.batch import Batch
 from torchdali._core.errors import OperatorError
 from torchdali._core.workspace import Workspace
+from torchdali._engine.direct import DirectRunner, Queued
 from torchdali._engine.executor import GROUPS_AHEAD, Executor, Outcome, Work
 from torchdali._engine.program import Program
 from torchdali._graph.call import explain
@@ -52,7 +53,8 @@ class Scheduler:
         self.depth = depth
         self._groups_batches = self.is_autonomous and program.is_samplewise
         self._executor = Executor(workspace, self.depth)
-        self._pending: deque[Future[list[Outcome]]] = deque()
+        self._direct = DirectRunner(program, self._executor, workspace)
+        self._pending: deque[Future[list[Outcome]] | Queued] = deque()
         self._planned: deque[Callable[[], Future[list[Outcome]]]] = deque()
         self._position = 0
         self._epoch_ended = False
@@ -80,6 +82,15 @@ class Scheduler:
 
     def fill(self, iter_setup: Callable[[], None], urgent: bool = False) -> None:
         """Schedule batches up to the depth, as far as there is data for them."""
+        # Direct work is planned for several batches at once, while the last earlier one runs.
+        if len(self._pending) > 1 and isinstance(self._pending[-1], Queued):
+            return
+        try:
+            self._fill(iter_setup, urgent)
+        finally:
+            self._direct.flush()
+
+    def _fill(self, iter_setup: Callable[[], None], urgent: bool) -> None:
         while len(self._pending) < self.depth and not self._epoch_ended:
             try:
                 iter_setup()
@@ -93,11 +104,12 @@ class Scheduler:
                 self._epoch_ended = True
             except Exception as error:
                 # It is raised in its turn, after the good batches before it.
-                self._pending.append(Future())
-                self._pending[-1].set_result([error])
+                failed: Future[list[Outcome]] = Future()
+                failed.set_result([error])
+                self._pending.append(failed)
                 return
 
-    def _start_wave(self) -> Future[list[Outcome]]:
+    def _start_wave(self) -> Future[list[Outcome]] | Queued:
         batches, waves = 1, 1
         if self._groups_batches:
             batches, waves = self._executor.grouping(self._batch_size)
@@ -107,7 +119,12 @@ class Scheduler:
             self._planned += [partial(submit, plan, work, i, waves, batches) for i in range(waves)]
         if self._planned:
             return self._planned.popleft()()
-        return self._executor.submit(self._advance(batches * self._batch_size), batches)
+        work = self._advance(batches * self._batch_size)
+        return (
+            self._direct.add(work)
+            if self._direct.accepts(work)
+            else self._executor.submit(work, batches)
+        )
 
     def _advance(self, samples: int) -> Work:
         position, self._position = self._position, self._position + samples

@@ -116,7 +116,7 @@ class Operator(nn.Module):
 
     def has(self, *names: str) -> bool:
         """Whether any of these arguments was given."""
-        return any(vars(self).get(name) is not None for name in names)
+        return not vars(self).keys().isdisjoint(names)
 
     def extra_repr(self) -> str:
         return ", ".join(f"{n}={getattr(self, n)!r:.80}" for n in self.fields if self.has(n))

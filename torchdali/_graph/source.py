@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torchdali._core.batch import Batch
 from torchdali._core.workspace import Workspace
@@ -29,12 +29,15 @@ class Portion:
 
     Attributes:
         load: does the slow part, on any thread.
-        take: gives a run of its samples as a portion. A samplewise source must have it.
+        take: gives a run of its samples as a portion. A samplewise source must have it if it
+            does not set the batch size.
+        batches: what ``load`` will give, wherever it is now, if it needs no reading.
     """
 
     size: int
-    load: Callable[[Call], list[Batch]]
+    load: Callable[[Call], list[Any]]
     take: Callable[[slice], "Portion"] | None = None
+    batches: list[Batch] | None = None
 
 
 class Feed(ABC):

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from torchdali._core.batch import Batch, unfold, volumes
-from torchdali._core.deferred import Allocate, Deferred, Waves, computed
+from torchdali._core.deferred import Allocate, Deferred, Waves
 from torchdali._core.dtypes import convert
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace, empty
@@ -170,21 +170,26 @@ class Chain(Deferred):
         kernel = _COPY.variant(SOURCE="u8", TARGET="u8")
         return self.then(kernel, jobs, lambda index, sample: sample, work=sizes)
 
+    def _without_roots(self) -> Chain:
+        """Samples that no kernel has touched must be copied to get into the output."""
+        untouched = rounds.is_root(self.values, self.steps)
+        if not untouched.any():
+            return self
+        copies, values = self.take(np.flatnonzero(untouched)).copy(), self.values.copy()
+        values[untouched] = copies.values
+        return replace(self, values=values, steps=copies.steps)
+
     def prepare(self, waves: int, allocate: Allocate) -> Waves:
         if self.result is not None:
             return self.result.packed().split(waves).__getitem__
-        chain = self
-        untouched = rounds.is_root(self.values, self.steps)
-        if untouched.all() and not self.has_kernels:  # Only reshaped.
-            (root,) = self.steps.values()
-            assert isinstance(root, Root)
-            batch = computed(root.value).reshape(self.shapes, self.layout)
-            return batch.packed().split(waves).__getitem__
-        if untouched.any():
-            copies, values = self.take(np.flatnonzero(untouched)).copy(), self.values.copy()
-            values[untouched] = copies.values
-            chain = replace(self, values=values, steps=copies.steps)
-        shapes, count = self.shapes, len(self) // waves
+        chain, shapes, count = self, self.shapes, len(self) // waves
+        last = self.steps[max(self.steps)]
+        if self.values is last.values and isinstance(last, Root):  # It was only reshaped.
+            assert isinstance(last.value, Deferred)
+            whole = last.value.prepare(waves, allocate)
+            return lambda i: whole(i).reshape(shapes[i * count : (i + 1) * count], self.layout)
+        if self.values is not last.values:
+            chain = self._without_roots()
         sizes = volumes(shapes).reshape(waves, count)
         totals = sizes.sum(axis=1).tolist()
         offsets = (sizes.cumsum(axis=1) - sizes).ravel() * self.dtype.itemsize

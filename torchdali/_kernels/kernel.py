@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -70,7 +70,7 @@ class Kernel:
 
     def variant(self, **defines: str | int) -> Kernel:
         """The same with more macros defined. Each variant is compiled on its first use."""
-        return replace(self, defines=(*self.defines, *defines.items()))
+        return Kernel(self.source, self.stages, (*self.defines, *defines.items()))
 
     def jobs(self, count: int) -> np.ndarray:
         """Blank records of the file's ``struct Job``."""

@@ -86,6 +86,14 @@ class _Routes:
         self.passes = [step for step in order if isinstance(step, Pass)]
         *starts, total = itertools.accumulate((len(step.values) for step in order), initial=0)
         self.starts = {step.serial: start for step, start in zip(order, starts, strict=True)}
+        self.inputs, self.addresses = np.empty(total, np.int64), np.empty(total, np.int64)
+        self.arena_bytes = [0] * waves
+        first, last = order[0], self.passes[-1]
+        # One kernel for all samples is the usual case, and needs none of the searching below.
+        self.is_plain = len(order) == 2 and final is last.values and last.inputs is first.values
+        if self.is_plain:
+            self.rounds, self.addresses[len(final) :] = 1, offsets + _OUTPUT
+            return
         serials = sorted(steps)
         shifts = np.array([self.starts[serial] - (serial << _PLACE_BITS) for serial in serials])
 
@@ -93,7 +101,6 @@ class _Routes:
             return values + shifts[np.searchsorted(serials, values >> _PLACE_BITS)]
 
         made = self.starts[self.passes[0].serial]
-        self.inputs, self.addresses = np.empty(total, np.int64), np.empty(total, np.int64)
         self.inputs[made:] = entries(np.concatenate([step.inputs for step in self.passes]))
         # From the last round to the first: its values, and the samples that they belong to.
         rounds = [(entries(final), np.arange(len(final)))]
@@ -103,7 +110,6 @@ class _Routes:
         for index, (values, samples) in enumerate(reversed(rounds)):
             self.slots[values] = samples // (len(final) // waves) * len(rounds) + index
         self.addresses[rounds[0][0]] = offsets + _OUTPUT
-        self.arena_bytes = [0] * waves
         if len(rounds) > 1:
             self._place_in_arena(rounds[1:], made, len(final), waves)
 
@@ -120,6 +126,22 @@ class _Routes:
         for index, (values, samples) in enumerate(rounds):
             self.addresses[values] = places[samples, index % 2]
         self.arena_bytes = room.sum(axis=1).tolist()
+
+    def place(self, rows: np.ndarray, passes: list[Pass]) -> tuple[np.ndarray, np.ndarray]:
+        """Give the passes' jobs their addresses. Returns them in order of slot, and the slots."""
+        if self.is_plain:
+            count, owners = len(passes[0].values), passes[0].owners
+            own = slice(None) if owners is None else owners
+            rows[:, _SOURCE] += self.addresses[:count][own]
+            rows[:, _TARGET] += self.addresses[count:][own]
+            return rows, np.arange(count)[own] // (count // len(self.arena_bytes))
+        places = [np.arange(len(s.jobs)) if s.owners is None else s.owners for s in passes]
+        starts = [self.starts[step.serial] for step in passes]
+        values = np.concatenate(places) + np.repeat(starts, [*map(len, places)])
+        rows[:, _SOURCE] += self.addresses[self.inputs[values]]
+        rows[:, _TARGET] += self.addresses[values]
+        order = (slots := self.slots[values]).argsort(kind="stable")
+        return rows[order], slots[order]
 
     def locate_roots(self, roots: list[Root], count: int, waves: int) -> tuple[Waves | None, Any]:
         """One deferred root is computed wave by wave, and returned. The others are needed now."""
@@ -157,22 +179,11 @@ def _collect(
 ) -> _Jobs:
     """Also raises ``room``, the arena's size in each wave, to hold the jobs' scratch memory."""
     rows = np.concatenate([step.jobs for step in passes])
-    values = np.concatenate(
-        [
-            routes.starts[step.serial]
-            + (np.arange(len(step.jobs)) if step.owners is None else step.owners)
-            for step in passes
-        ]
-    )
-    rows[:, _SOURCE] += routes.addresses[routes.inputs[values]]
-    rows[:, _TARGET] += routes.addresses[values]
     if any(step.table is not None for step in passes):
         starts = [table_starts.get(step.serial, 0) + _TABLES for step in passes]
         rows[:, _TABLE] += np.repeat(starts, [len(step.jobs) for step in passes])
-    slots = routes.slots[values]
-    order = slots.argsort(kind="stable")
-    rows, slots = rows[order], slots[order]
-    bounds = np.searchsorted(slots, np.arange(len(room) * routes.rounds + 1))
+    rows, slots = routes.place(rows, passes)
+    bounds = slots.searchsorted(np.arange(len(room) * routes.rounds + 1))
     if any(step.scratch_bytes for step in passes):
         places = starts_of(np.append(_aligned(rows[:, _SCRATCH]), 0))
         bases = np.repeat(routes.arena_bytes, routes.rounds)

@@ -58,6 +58,7 @@ class ExternalSource(Source, path="ExternalSource"):
     repeat_last: bool = False
 
     positional: ClassVar[tuple[str, ...]] = ("source", "num_outputs")
+    samplewise: ClassVar[bool] = True
     function_defaults: ClassVar[dict[str, Any]] = {"batch": True}
     former_arguments: ClassVar[dict[str, str | None]] = {"use_copy_kernel": None}
 
@@ -140,21 +141,22 @@ class _Intake:
             if not is_list and not self._operator.no_copy:
                 batch = batch.with_data(batch.data.clone())
             if batch.data.is_cuda:
-                ready.append(torch.cuda.current_stream(batch.device).record_event())
+                event = torch.cuda.current_stream(batch.device).record_event()
+                ready.append((batch.device, event))
                 if stream is not None:  # Its next writes must wait for our copy.
-                    as_stream(stream, batch.device).wait_event(ready[-1])
+                    as_stream(stream, batch.device).wait_event(event)
             batches.append(batch)
         if len({len(batch) for batch in batches}) > 1:
             raise ValueError(f"the outputs differ in batch size: {[len(b) for b in batches]}")
         shared = self._operator.repeat_last
 
         def load(call: Call) -> list[Batch]:
-            for event in ready:
-                event.synchronize()
+            for device, event in ready:
+                torch.cuda.current_stream(device).wait_event(event)
             owned = [b.with_data(b.data.clone()) for b in batches] if shared else batches
             return [batch.to(call.device) for batch in owned]
 
-        return Portion(len(batches[0]), load)
+        return Portion(len(batches[0]), load, batches=batches)
 
 
 class FedInput(Feed):

@@ -1,0 +1,144 @@
+"""Runs batches that are already on the GPU from the user's thread, on the user's stream.
+
+Such work only plans and launches kernels. Handing it to another thread would cost more than doing
+it, and the batches that are prefetched together can share one round of planning.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+
+from torchdali._core.batch import Batch
+from torchdali._core.deferred import Allocate, Deferred, Waves
+from torchdali._core.strings import StringTable
+from torchdali._core.workspace import Workspace, empty
+from torchdali._engine import executor
+from torchdali._engine.executor import Executor, Outcome, Work
+from torchdali._engine.program import Program
+from torchdali._graph.call import Call
+from torchdali._graph.source import Portion, Source
+
+_MOST_HOST_BYTES = 256 << 10
+
+
+class _Consecutive(Deferred):
+    """Batches of one size, which are its waves."""
+
+    def __init__(self, batches: list[Batch], workspace: Workspace) -> None:
+        self._batches, self.device, self.workspace = batches, batches[0].device, workspace
+        self._shapes = np.concatenate([batch.shapes for batch in batches])
+        self.sources = StringTable.concatenate([(batch.sources, len(batch)) for batch in batches])
+
+    @property
+    def shapes(self) -> np.ndarray:
+        return self._shapes
+
+    @property
+    def layout(self) -> str:
+        return self._batches[0].layout
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self._batches[0].dtype
+
+    @property
+    def nbytes(self) -> int:
+        return sum(batch.nbytes for batch in self._batches)
+
+    def prepare(self, waves: int, allocate: Allocate) -> Waves:
+        if waves == len(self._batches):
+            return lambda wave: self._batches[wave].packed()
+        return Batch.concatenate(self._batches).split(waves).__getitem__
+
+
+class Queued:
+    """Like a future, for a batch whose kernels are on a stream. It keeps their inputs alive."""
+
+    def __init__(self, work: Work) -> None:
+        self.work = work
+        self._outcomes: list[Outcome] = [RuntimeError("the batch was interrupted")]
+        self._done: torch.cuda.Event | None = None
+
+    def launch(self, plan: list[Waves], wave: int, device: torch.device) -> None:
+        self._plan = plan
+        self._outcomes = [[output(wave) for output in plan]]
+        if device.type == "cuda":
+            self._done = torch.cuda.Event(blocking=True)
+            self._done.record(torch.cuda.current_stream(device))
+
+    def fail(self, error: Exception) -> None:
+        self._outcomes = [error]
+
+    def result(self) -> list[Outcome]:
+        if self._done is not None and not self._done.query():
+            self._done.synchronize()
+        return self._outcomes
+
+
+class DirectRunner:
+    def __init__(self, program: Program, planner: Executor, workspace: Workspace) -> None:
+        self._planner, self._workspace = planner, workspace
+        self._waiting: list[Queued] = []
+        self._is_possible = executor.gains_from_groups(workspace) and not program.may_block
+        # Joining the batches of a source would take a copy, unless its consumer can wait for them.
+        self._may_join = program.is_samplewise and all(
+            step.defers or step.node.device == "cpu"
+            for step in program.steps
+            if isinstance(step.node.operator, Source)
+        )
+
+    def accepts(self, work: Work) -> bool:
+        if not self._is_possible or any(p.batches is None for p in work.portions.values()):
+            return False
+        batches = [batch for portion in work.portions.values() for batch in portion.batches or ()]
+        others = [batch.nbytes for batch in batches if batch.device != self._workspace.device]
+        return len(others) < len(batches) and sum(others) <= _MOST_HOST_BYTES
+
+    def add(self, work: Work) -> Queued:
+        self._waiting.append(Queued(work))
+        return self._waiting[-1]
+
+    def flush(self) -> None:
+        """Launch all the work that has been added."""
+        waiting, self._waiting = self._waiting, []
+        if not waiting:
+            return
+        device = self._workspace.device
+        with torch.cuda.device(device.index if device.type == "cuda" else -1):
+            if len(waiting) > 1 and self._may_join and self._launch_together(waiting):
+                return
+            for queued in waiting:
+                try:
+                    queued.launch(self._planner.plan_now(queued.work, 1, empty), 0, device)
+                except Exception as error:
+                    queued.fail(error)
+                self._workspace.count("wave.direct", queued.work.size)
+
+    def _launch_together(self, waiting: list[Queued]) -> bool:
+        first, works = waiting[0].work, [queued.work for queued in waiting]
+        size = first.size * len(works)
+        if works[-1].position + first.size != first.position + size:
+            return False
+        if any(work.size != first.size for work in works):
+            return False
+        portions = {
+            node: Portion(size, partial(_load, [work.portions[node].load for work in works]))
+            for node in first.portions
+        }
+        try:
+            joined = Work(first.program, portions, size, first.position)
+            plan = self._planner.plan_now(joined, len(works), empty)
+            for wave, queued in enumerate(waiting):
+                queued.launch(plan, wave, self._workspace.device)
+        except Exception:  # Only the batch with the bad sample may fail.
+            self._workspace.count("wave.retried", size)
+            return False
+        self._workspace.count("wave.joined", size)
+        return True
+
+
+def _load(loads: list[Callable[[Call], list[Batch]]], call: Call) -> list[Deferred]:
+    outputs = zip(*(load(call) for load in loads), strict=True)
+    return [_Consecutive([*batches], call.workspace) for batches in outputs]
