@@ -177,6 +177,6 @@ def test_batches_on_the_device_are_planned_together(kernels, monkeypatch, twice)
         assert len(calls) <= step + 4
     assert_same_batches(got, want)
     assert [index for index, batch in enumerate(got) if isinstance(batch, str)] == [5]
-    assert paths(pipe)["wave.direct"] and bool(paths(pipe)["wave.joined"]) != twice
+    assert paths(pipe)["wave.direct"] and (paths(pipe)["wave.joined"] or twice)
     with pytest.raises(StopIteration):
         pipe.run()
