@@ -1,5 +1,6 @@
 """What every operator promises about its results. The calls are in examples/."""
 
+import contextlib
 import copy
 import functools
 import pickle
@@ -54,6 +55,12 @@ def first_output(result):
 
 
 with_inputs = pytest.mark.parametrize("name", [n for n in EXAMPLES if EXAMPLES[n].inputs])
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path):
+    with contextlib.chdir(tmp_path):  # `dump_image` writes files.
+        yield
 
 
 def test_every_operator_has_an_example():

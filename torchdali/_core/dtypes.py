@@ -80,6 +80,10 @@ def convert(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 def _float_to_integer(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     exact_in_float32 = values.dtype != torch.float64 and dtype.itemsize <= 2
     values = values.to(torch.float32 if exact_in_float32 else torch.float64)
+    if exact_in_float32 and dtype in (torch.uint8, torch.uint16):  # Pixels deserve a short cut.
+        # This is the float32 below a half, which lifts true halves and nothing smaller.
+        lifted = values.clamp(0, torch.iinfo(dtype).max).nan_to_num_(0.0).add_(0.49999997)
+        return lifted.to(torch.int32).to(dtype)
     whole = values.trunc()
     # Adding a half before truncating would round 0.49999997 up.
     whole = (whole + values.sign() * ((values - whole).abs() >= 0.5)).nan_to_num(0.0)

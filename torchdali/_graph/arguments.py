@@ -18,6 +18,7 @@ from torchdali._core.batch import Batch
 from torchdali._core.dtypes import to_dali_type
 from torchdali._core.enums import DALIDataType
 from torchdali._core.errors import ArgumentError
+from torchdali._core.interop import as_tensor
 from torchdali._core.tensors import TensorList, as_batch
 from torchdali._graph.constants import ScalarConstant
 from torchdali._graph.node import DataNode, Unusable
@@ -102,6 +103,10 @@ def _fit_any(value: Any, kinds: tuple[Any, ...]) -> Any:
     return _MISMATCH
 
 
+class ArrayArgument(Batch):
+    """An array that has a row for each sample in an eager call, and is a constant in a graph."""
+
+
 @dataclass(frozen=True)
 class Field:
     """One declared argument. It may differ between samples if its type includes ``DataNode``."""
@@ -127,7 +132,7 @@ class Field:
             value = value.value
         elif isinstance(value, np.ndarray | torch.Tensor):
             if DataNode in kinds and value.ndim > takes_many and len(value) > 1:
-                return as_batch(value)
+                return ArrayArgument.from_dense(as_tensor(value))
             value = value.reshape(-1).tolist()
         if isinstance(value, list | tuple) and len(value) == 1 and not takes_many:
             value = value[0]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from torchdali._core.batch import Batch, unfold
+from torchdali._core.batch import Batch, unfold, volumes
 from torchdali._core.deferred import Deferred
 from torchdali._core.errors import SampleError, require
 from torchdali._graph.call import Call
@@ -39,9 +39,10 @@ class Frames(Call):
 
     def spread(self, batch: Batch, name: str) -> Batch:
         """An argument or a further input, with one sample for each frame. It is not packed."""
-        if not (batch.layout.startswith("F") and self._images.layout.startswith("F")):
+        shapes, axis = self._images.shapes, self._images.layout.find("F", 0, self.outer)
+        if axis < 0 or not batch.layout.startswith("F"):
             return batch.take(self.owners) if self.outer else batch
-        given, lengths = batch.shapes[:, 0], self._images.shapes[:, 0]
+        given, lengths = batch.shapes[:, 0], shapes[:, axis]
         wrong = (given != lengths) & (given != 1)
         require(
             ~wrong[self.owners],
@@ -50,9 +51,8 @@ class Frames(Call):
                 f"but the sequence has {lengths[self.owners[i]]}"
             ),
         )
-        shapes = self._images.shapes
-        per_frame = np.maximum(shapes[:, 1 : self.outer].prod(axis=1), 1)[self.owners]
-        frame = unfold(shapes, self.outer)[1] // per_frame * (given > 1)[self.owners]
+        per_frame = volumes(shapes[:, axis + 1 : self.outer])[self.owners]
+        frame = unfold(shapes, self.outer)[1] // per_frame % given[self.owners]
         return batch.frames(1).take((given.cumsum() - given)[self.owners] + frame)
 
 

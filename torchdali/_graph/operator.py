@@ -10,7 +10,14 @@ from torchdali._core.batch import Batch
 from torchdali._core.enums import DALIDataType
 from torchdali._core.errors import ArgumentError
 from torchdali._graph import branches, eager, scope
-from torchdali._graph.arguments import REQUIRED, Field, Ints, collect_fields, suggestion
+from torchdali._graph.arguments import (
+    REQUIRED,
+    ArrayArgument,
+    Field,
+    Ints,
+    collect_fields,
+    suggestion,
+)
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode, Node, as_node, users_line
 from torchdali._graph.registry import OPERATORS, function_path
@@ -176,9 +183,11 @@ class Operator(nn.Module):
             )
         arguments = {}
         for name, value in vars(self).items():
-            if isinstance(value, Batch) and not scope.is_debugging():
+            if isinstance(value, ArrayArgument):
+                arguments[name] = as_node(value.dense().cpu().numpy())
+            elif isinstance(value, Batch) and not scope.is_debugging():
                 raise TypeError(f"{self.title()}: `{name}` must be one constant or a DataNode")
-            if isinstance(value, Batch | DataNode):
+            elif isinstance(value, Batch | DataNode):
                 arguments[name] = as_node(value)
         # A node without dependencies, such as a reader, serves all samples wherever it is made.
         branch = scope.branch() if nodes or arguments else None

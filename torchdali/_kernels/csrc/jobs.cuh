@@ -8,6 +8,15 @@
 
 constexpr int THREADS = 256;
 
+// Tells the compiler what it cannot see in a job's addresses, which makes accesses cheaper.
+template <class T>
+DEVICE T* global(T* address) {
+#ifdef __CUDACC__
+  __builtin_assume(__isGlobal(address));
+#endif
+  return address;
+}
+
 struct JobHeader { u64 source, target, table, scratch; };
 
 struct Launch {
@@ -34,8 +43,8 @@ struct Task {
 
   DEVICE Task(const Launch& launch)
       : job(((const Job*)launch.jobs)[blockIdx.x / (u32)launch.blocks]),
-        source((const SOURCE*)launch.resolve(job.source)),
-        target((TARGET*)launch.resolve(job.target)),
+        source(global((const SOURCE*)launch.resolve(job.source))),
+        target(global((TARGET*)launch.resolve(job.target))),
         table(launch.resolve(job.table)),
         scratch(launch.resolve(job.scratch)),
         block(blockIdx.x % (u32)launch.blocks),

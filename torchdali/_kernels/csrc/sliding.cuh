@@ -36,15 +36,6 @@ struct Walk {
   }
 };
 
-// Tells the compiler what it cannot see in a job's addresses, which makes accesses cheaper.
-template <class T>
-DEVICE T* global(T* address) {
-#ifdef __CUDACC__
-  __builtin_assume(__isGlobal(address));
-#endif
-  return address;
-}
-
 // Hides a value's origin. Otherwise the compiler keeps all that follows from it in registers.
 DEVICE int opaque(int value) {
   asm volatile("" : "+r"(value));

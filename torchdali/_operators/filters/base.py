@@ -3,16 +3,13 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from torchdali._core.batch import Batch
 from torchdali._core.dtypes import to_torch_type
 from torchdali._core.errors import require
-from torchdali._core.workspace import CPU
 from torchdali._graph.arguments import DType, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.frames import Frames, frames_of
@@ -32,27 +29,8 @@ def grid_of(call: Call, images: Chain) -> Iterator[tuple[Frames, Grid]]:
             f"expected 1 to 3 spatial axes, with F only before and C before or after; got {found}"
         )
     outer = len(parts[1])
-    if parts[1] == "CF":
-        (call, images), unfolded = _as_one_sequence(call, images), 1
-    else:
-        unfolded = outer
-    with frames_of(call, images, unfolded) as frames:
+    with frames_of(call, images, outer) as frames:
         yield frames, Grid.of(frames.shapes, outer, len(parts[2]))
-
-
-def _as_one_sequence(call: Call, images: Chain) -> tuple[Call, Chain]:
-    """Joins the sequences of the channels, and repeats arguments for each frame to match."""
-    channels, shapes = images.shapes[:, 0], images.shapes[:, 1:].copy()
-    shapes[:, 0] *= channels
-    arguments = dict(call.arguments)
-    for name, batch in call.arguments.items():
-        if batch.layout.startswith("F"):
-            repeats = np.where(batch.shapes[:, 0] > 1, channels, 1)
-            data = batch.to(CPU).take(np.arange(len(batch)).repeat(repeats)).packed().data
-            longer = batch.shapes.copy()
-            longer[:, 0] *= repeats
-            arguments[name] = Batch(data, longer, batch.layout)
-    return replace(call, arguments=arguments), images.reshape(shapes, images.layout[1:])
 
 
 def per_axis(frames: Frames, name: str, rank: int, dtype: Any = np.int64) -> np.ndarray:
