@@ -30,14 +30,6 @@ def fits_kernels(itemsize: int, *sizes: np.ndarray) -> bool:
     return all(int(size.max(initial=0)) * itemsize < MAX_BYTES for size in sizes)
 
 
-def strides_of(shapes: np.ndarray) -> np.ndarray:
-    """The elements between neighbours along each axis of contiguous samples."""
-    strides = np.ones_like(shapes)
-    for axis in range(shapes.shape[1] - 1, 0, -1):
-        np.multiply(strides[:, axis], shapes[:, axis], out=strides[:, axis - 1])
-    return strides
-
-
 def is_uniform(rows: np.ndarray) -> bool:
     return rows.tobytes() == rows[:1].tobytes() * len(rows)
 

@@ -6,6 +6,7 @@ import torch
 from torchdali._core.batch import volumes
 from torchdali._core.errors import require
 from torchdali._kernels.chain import Chain
+from torchdali._kernels.sampling_plan import dense_strides
 from torchdali._kernels.structure import common
 from torchdali._kernels.structure.channels import Launchable, are_channels, channel_jobs
 from torchdali._kernels.structure.fills import Fill
@@ -17,7 +18,7 @@ Border = Fill | str
 
 def copy_inside(chain: Chain, start: np.ndarray, shapes: np.ndarray) -> Chain:
     """New samples without a layout, from windows that lie within the old ones."""
-    strides = common.strides_of(chain.shapes)
+    strides = dense_strides(chain.shapes)
     return copy_strided(chain, shapes, strides, np.einsum("na,na->n", start, strides))
 
 
@@ -42,8 +43,8 @@ def copy_window(chain: Chain, start: np.ndarray, shapes: np.ndarray, border: Bor
         return window.view(sample.dtype)
 
     groups = _groups(start, shapes, extents, border)
-    strides = common.strides_of(extents)
-    reach = abs(start) * np.maximum(strides, common.strides_of(shapes))
+    strides = dense_strides(extents)
+    reach = abs(start).astype(np.float64) * np.maximum(strides, dense_strides(shapes))
     if len(groups) > common.MAX_RANK or not common.fits_kernels(
         itemsize, sizes, source_sizes, reach
     ):

@@ -6,14 +6,16 @@ import numpy as np
 
 from torchdali._core.batch import Batch
 from torchdali._core.errors import require
-from torchdali._core.workspace import CPU
 from torchdali._graph.arguments import Floats, Ints, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._graph.operator import Operator
+from torchdali._operators.structure.axes import Axes, named_axes, ragged
 
 # The start and the size of a window in each image.
 Windows = tuple[np.ndarray, np.ndarray]
+# Coordinates below this are exact as floats.
+_FAR = 2.0**52
 
 
 def round_half_away(values: np.ndarray) -> np.ndarray:
@@ -151,54 +153,65 @@ class SliceWindow(Operator):
             if sum(map(self.has, group)) > 1:
                 raise ValueError(f"give at most one of {', '.join(group)}")
 
-    def _sliced_axes(self, call: Call, layout: str) -> np.ndarray:
+    def _sliced_axes(self, call: Call, layout: str, rank: int) -> Axes:
         if self.has("axes") and not (self.has("axis_names") and self.axis_names):
-            axes = call.vectors("axes", dtype=np.int64)
-            require(
-                (axes >= -len(layout)) & (axes < len(layout)),
-                lambda i: f"the axes {axes[i].tolist()} do not exist in the layout {layout}",
+            return Axes(*ragged(call, "axes", np.int64), rank)
+        return Axes.of_all_samples(named_axes(self.axis_names, layout), call.batch_size, rank)
+
+    def _ends_from_inputs(
+        self, axes: Axes, extent: np.ndarray, inputs: tuple[Batch, ...]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if len(inputs) != 2 or self.has(*self._STARTS, *self._ENDS):
+            raise ValueError("give the anchor and the shape both as inputs, or both by name")
+
+        def scaled(batch: Batch, name: str, normalized: bool) -> np.ndarray:
+            values = axes.of_input(batch, name).astype(np.float64)
+            return values * extent if normalized and batch.dtype.is_floating_point else values
+
+        begin = scaled(inputs[0], "the anchor", self.normalized_anchor)
+        return begin, begin + scaled(inputs[1], "the shape", self.normalized_shape)
+
+    def _ends_from_arguments(
+        self, call: Call, axes: Axes, extent: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each product has the precision that it has in DALI, which decides how halves round."""
+
+        def scaled(names: tuple[str, ...], default: np.ndarray) -> np.ndarray:
+            if (name := next(filter(self.has, names), None)) is None:
+                return default
+            if not name.startswith("rel_"):
+                return axes.of_argument(call, name, np.float64)
+            fractions = axes.of_argument(call, name, np.float32)
+            return (fractions * extent.astype(np.float32)).astype(np.float64)
+
+        begin = scaled(self._STARTS, np.zeros(len(extent)))
+        if self.has("rel_start") and self.has("rel_shape"):
+            start, size = (
+                axes.of_argument(call, n, np.float32) for n in ("rel_start", "rel_shape")
             )
-            return axes % len(layout)
-        if not set(self.axis_names) <= set(layout):
-            raise ValueError(f"the axes {self.axis_names!r} do not exist in the layout {layout}")
-        return np.tile([layout.index(letter) for letter in self.axis_names], (call.batch_size, 1))
+            end = (start.astype(np.float64) + size) * extent
+            return begin, np.where(size == 0, begin, end)
+        end = scaled(self._ENDS, extent)
+        return begin, begin + end if self.has("shape", "rel_shape") else end
 
     def slice_windows(
         self, call: Call, shapes: np.ndarray, layout: str, inputs: tuple[Batch, ...]
     ) -> Windows:
         """Windows over all the axes of ``shapes``."""
-        axes = self._sliced_axes(call, layout)
-        rows, count = np.arange(len(shapes))[:, None], axes.shape[1]
-        extent = shapes[rows, axes]
-
-        def from_input(batch: Batch, normalized: bool) -> tuple[np.ndarray, bool]:
-            require(batch.sizes == count, lambda i: f"the anchor and the shape need {count} values")
-            values = batch.to(CPU).packed().data.numpy().reshape(-1, count)
-            return values.astype(np.float64), normalized and batch.dtype.is_floating_point
-
-        def from_argument(names: tuple[str, ...], default: float) -> tuple[np.ndarray, bool]:
-            name = next(filter(self.has, names), None)
-            if name is None:
-                return np.full(extent.shape, default), True
-            return call.vectors(name, count).astype(np.float64), name.startswith("rel_")
-
-        if inputs:
-            if len(inputs) != 2 or self.has(*self._STARTS, *self._ENDS):
-                raise ValueError("give the anchor and the shape both as inputs, or both by name")
-            begin, relative_begin = from_input(inputs[0], self.normalized_anchor)
-            end, relative_end = from_input(inputs[1], self.normalized_shape)
-        else:
-            begin, relative_begin = from_argument(self._STARTS, 0.0)
-            end, relative_end = from_argument(self._ENDS, 1.0)
-        begin = begin * extent if relative_begin else begin
-        end = end * extent if relative_end else end
-        if inputs or self.has("shape", "rel_shape"):
-            end = begin + end
-        require(
-            np.isfinite(begin) & np.isfinite(end) & (end >= begin),
-            lambda i: f"the slice from {begin[i].tolist()} to {end[i].tolist()} has no valid size",
+        axes = self._sliced_axes(call, layout, shapes.shape[1])
+        extent = shapes.take(axes.places)
+        with np.errstate(invalid="ignore", over="ignore"):
+            if inputs:
+                begin, end = self._ends_from_inputs(axes, extent, inputs)
+            else:
+                begin, end = self._ends_from_arguments(call, axes, extent)
+        axes.require(
+            (begin > -_FAR) & (end >= begin) & (end < _FAR),
+            lambda mine: (
+                f"the slice from {begin[mine].tolist()} to {end[mine].tolist()} has no valid size"
+            ),
         )
-        start, size = np.zeros_like(shapes), shapes.copy()
-        start[rows, axes] = round_half_away(begin)
-        size[rows, axes] = round_half_away(end) - start[rows, axes]
+        start, size, first = np.zeros_like(shapes), shapes.copy(), round_half_away(begin)
+        start.put(axes.places, first)
+        size.put(axes.places, round_half_away(end) - first)
         return start, size

@@ -3,11 +3,14 @@
 from typing import ClassVar
 
 import numpy as np
+import torch
 
 from torchdali._core.batch import Batch
 from torchdali._core.deferred import Deferred
+from torchdali._core.errors import require
 from torchdali._graph.operator import Operator
 from torchdali._kernels.sampling_plan import spatial_axes
+from torchdali._kernels.structure.fills import Fill, bits_of
 from torchdali._operators.image.view import ImageView
 
 
@@ -35,6 +38,22 @@ def with_new_axes(layout: str, rank: int, axes: list[int], names: str) -> str:
     for axis, name in sorted(zip(axes, names, strict=True)):
         letters.insert(axis, name)
     return "".join(letters)
+
+
+def channel_fill(
+    values: np.ndarray, name: str, shapes: np.ndarray, layout: str, dtype: torch.dtype
+) -> Fill:
+    """From rows of one value, of one for each channel, or of none, which means 0."""
+    count = values.shape[1]
+    if count <= 1:
+        return Fill(bits_of(values if count else np.zeros((1, 1)), dtype))
+    if (axis := layout.find("C")) < 0:
+        raise ValueError(f"`{name}` has {count} values, but the layout {layout!r} has no axis C")
+    require(
+        shapes[:, axis] == count,
+        lambda i: f"`{name}` has {count} values for {shapes[i, axis]} channels",
+    )
+    return Fill(bits_of(values, dtype), axis)
 
 
 def fused_crop(data: Batch | Deferred, start: np.ndarray, size: np.ndarray) -> ImageView | None:

@@ -13,8 +13,8 @@ from torchdali._core.workspace import CPU
 from torchdali._graph.arguments import DType, Floats, Ints, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
-from torchdali._kernels.structure.common import is_uniform
 from torchdali._operators.image.windows import round_half_away
+from torchdali._operators.structure.axes import named_axes
 from torchdali._operators.structure.base import Structural, axis_index, with_new_axes
 from torchdali._operators.structure.relabel import relabel
 
@@ -171,13 +171,10 @@ class Squeeze(Structural, path="Squeeze"):
     def run(self, call: Call, data: Batch | Deferred) -> Batch | Deferred:
         if self.axis_names is None:
             rows = call.vectors("axes", dtype=np.int64)
-            if not is_uniform(rows):
-                require(rows == rows[0], lambda i: "`axes` must be the same for all samples")
+            require(rows == rows[0], lambda i: "`axes` must be the same for all samples")
             axes = [axis_index(axis, data.ndim, "axes") for axis in rows[0].tolist()]
-        elif -1 in (axes := [data.layout.find(name) for name in self.axis_names]):
-            raise ValueError(
-                f"the axes {self.axis_names!r} do not exist in the layout {data.layout!r}"
-            )
+        else:
+            axes = named_axes(self.axis_names, data.layout)
         if len(set(axes)) < len(axes):
             raise ValueError(f"an axis occurs more than once in {axes}")
         shapes = np.delete(data.shapes, axes, axis=1)

@@ -18,7 +18,7 @@ from torchdali._graph.call import Call
 from torchdali._graph.constants import ScalarConstant
 from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.structure.common import strides_of
+from torchdali._kernels.sampling_plan import dense_strides
 from torchdali._kernels.structure.strided import copy_strided
 from torchdali._operators.structure.base import Structural, fused_crop, with_new_axes
 
@@ -149,7 +149,7 @@ class Subscript(Structural, path="_Subscript"):
         entries, extents = self._spelled_out(data.ndim), data.shapes
         rank = sum(isinstance(entry, slice | _NewAxis) for entry in entries)
         shapes, strides = np.ones((2, len(data), rank), np.int64)
-        start, source_strides = np.zeros_like(extents), strides_of(extents)
+        start, source_strides = np.zeros_like(extents), dense_strides(extents)
         layout, names, new_axes, place, axis = "", "", [], 0, 0
         is_window = rank == len(entries) == data.ndim
         for entry in entries:

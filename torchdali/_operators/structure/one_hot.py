@@ -1,0 +1,49 @@
+"""One-hot encoding."""
+
+import numpy as np
+
+from torchdali._core.batch import Batch
+from torchdali._core.deferred import Deferred
+from torchdali._core.dtypes import to_torch_type
+from torchdali._core.enums import DALIDataType
+from torchdali._graph.arguments import DType
+from torchdali._graph.call import Call
+from torchdali._kernels.chain import Chain
+from torchdali._kernels.structure.fills import bits_of
+from torchdali._kernels.structure.values import one_hot
+from torchdali._operators.structure.base import Structural, axis_index, with_new_axes
+
+
+class OneHot(Structural, path="OneHot"):
+    """Turns each label into ``num_classes`` values: ``on_value`` at its index, else ``off_value``.
+
+    A label that is no class gives ``off_value`` throughout.
+
+    Args:
+        axis: where the new axis goes. By default it is the last, or the only one if every sample
+            of the batch has a single label.
+        axis_name: its letter. Without one the output has no layout.
+    """
+
+    num_classes: int = 0
+    axis: int = -1
+    axis_name: str | None = None
+    dtype: DType = DALIDataType.FLOAT
+    on_value: float = 1.0
+    off_value: float = 0.0
+
+    def check(self) -> None:
+        if not 0 <= self.num_classes < 2**31:
+            raise ValueError(f"`num_classes` must be from 0 to 2**31 - 1, not {self.num_classes}")
+        if self.axis_name is not None and len(self.axis_name) != 1:
+            raise ValueError(f"`axis_name` must be one character, but is {self.axis_name!r}")
+
+    def run(self, call: Call, labels: Batch | Deferred) -> Chain:
+        chain, dtype = Chain.of(labels, call.workspace), to_torch_type(self.dtype)
+        if not self.has("axis") and (chain.sizes == 1).all():
+            chain = chain.reshape(chain.shapes[:, :0], "")
+        axis = axis_index(self.axis, chain.ndim + 1)
+        layout = with_new_axes(chain.layout, chain.ndim, [axis], self.axis_name or "")
+        on_off = bits_of(np.array([self.on_value, self.off_value], np.float32), dtype)
+        chain = one_hot(chain, self.num_classes, axis, on_off, dtype)
+        return chain.reshape(chain.shapes, layout)
