@@ -102,7 +102,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--cpu", action="store_true", help="do not use the GPU")
     add("--batch-size", type=int, default=256)
     add("--threads", type=int, default=4)
-    add("--depths", type=int, nargs="+", default=[2, 4], help="the prefetch depths to try")
+    add("--depths", type=int, nargs="+", default=[2, 8], help="the prefetch depths to try")
     add("--seconds", type=float, default=0.25, help="for each measurement")
     return parser.parse_args()
 
