@@ -62,10 +62,9 @@ def copy_window(chain: Chain, start: np.ndarray, shapes: np.ndarray, border: Bor
             jobs["unit"] = unit = unit * itemsize
         for name, values in (("first", start), ("size", shapes), ("extent", extents)):
             jobs[name][:, place] = values[:, axes.start] * unit
-    table, name = None, border
-    if isinstance(border, Fill):
-        table, name = border.describe(jobs, groups), "constant"
-    kernel = common.of_size(WINDOW, 1, RANK=max(len(groups), 2), BORDER=str(name).upper())
+    table = border.describe(jobs, groups) if isinstance(border, Fill) else None
+    name = "CONSTANT" if isinstance(border, Fill) else border.upper()
+    kernel = common.of_size(WINDOW, 1, RANK=max(len(groups), 2), BORDER=name)
     return chain.then(kernel, jobs, twin, shapes=shapes, layout="", work=jobs["bytes"], table=table)
 
 

@@ -54,8 +54,10 @@ def _number(value: Any, nodes: list[DataNode]) -> int | _Input:
     if isinstance(value, DataNode):
         nodes.append(value)
         return _Input(len(nodes) - 1)
+    if isinstance(value, ScalarConstant):
+        return _number(value.value, nodes)
     try:
-        number = operator.index(value.value if isinstance(value, ScalarConstant) else value)
+        number = operator.index(value)
     except TypeError:
         raise TypeError(
             f"a subscript takes integers, DataNodes and ranges of them, but got {value!r:.200}"
