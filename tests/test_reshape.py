@@ -7,7 +7,11 @@ from support.images import encode, picture
 from support.pipelines import assert_equal, assert_parity, build, paths, resolve, run
 
 import torchdali
-from torchdali import OperatorError, fn, types
+from torchdali import OperatorError, fn, ops, types
+from torchdali._core.batch import Batch
+from torchdali._core.workspace import empty
+from torchdali._graph.call import Call
+from torchdali._graph.eager import shared_workspace
 
 SAMPLES = [np.arange(4 * width * 2, dtype=np.int16).reshape(4, 1, width, 2) for width in (3, 5)]
 JPEGS = [encode(picture(20 + 2 * seed, 16, seed=seed)) for seed in range(3)]
@@ -95,3 +99,14 @@ def test_pending_images_are_not_copied(engine):
 def test_wrong_arguments(name, arguments, message):
     with pytest.raises(OperatorError, match=message):
         run(lambda lib, x: getattr(fn, name)(x, **arguments), SAMPLES)
+
+
+def test_waves_of_relabelled_and_joined_samples(kernels):
+    device = torch.device("cuda", 0) if kernels.device == "gpu" else torch.device("cpu")
+    tensors = [torch.tensor(sample, device=device) for sample in SAMPLES * 2]
+    batch = Batch.from_samples(tensors)
+    call = Call(ops.Cat(), 4, device, shared_workspace(device), {}, (0, 0))
+    joined = ops.Cat(axis=2).run(call, batch, batch)
+    compute = ops.Reinterpret(dtype=types.UINT8).run(call, joined).prepare(2, empty)
+    got = [sample.cpu().numpy() for wave in range(2) for sample in compute(wave).samples()]
+    assert_equal(got, [np.concatenate([s, s], axis=2).view(np.uint8) for s in SAMPLES * 2])

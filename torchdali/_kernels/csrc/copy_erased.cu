@@ -25,7 +25,7 @@ KERNEL(THREADS) copy_erased(Launch launch) {
 #pragma unroll
     for (int axis = 0; axis < RANK; axis++) {
       at[axis] = axis < RANK - 1 ? sizes[axis % (RANK - 1)].split(rest) : rest;
-      if (axis == job.fill_axis) plane = at[axis];
+      if (axis) plane += at[axis] * (axis == job.fill_axis);  // A choice would spill `at`.
     }
     int kept = job.size[0] - at[0], erased = 0;
 #pragma unroll 1
