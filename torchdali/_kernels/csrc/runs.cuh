@@ -65,8 +65,10 @@ DEVICE void write_runs(const Task<Job>& task, int bytes, Locate locate) {
     for (int done = run.length; done < 16; done += run.length) {
       run = locate(at + done);
       const uint4 next = word_of(run, done);
-      word = make_uint4(keep_bytes(word.x, next.x, done), keep_bytes(word.y, next.y, done - 4),
-                        keep_bytes(word.z, next.z, done - 8), keep_bytes(word.w, next.w, done - 12));
+      word.x = keep_bytes(word.x, next.x, done);
+      word.y = keep_bytes(word.y, next.y, done - 4);
+      word.z = keep_bytes(word.z, next.z, done - 8);
+      word.w = keep_bytes(word.w, next.w, done - 12);
     }
     *(uint4*)(target + at) = word;
   }
