@@ -89,7 +89,7 @@ class Bench:
         for depth in self.options.depths:
             pipe = self.pipeline(name, depth)
             self._seconds_per_batch(pipe, 2 * depth)
-            count = max(int(self.options.seconds / self._seconds_per_batch(pipe, 8)), 16)
+            count = max(int(self.options.seconds / self._seconds_per_batch(pipe, 8)), 8 * depth)
             times.append(self._seconds_per_batch(pipe, count))
         return 1e3 * min(times)
 

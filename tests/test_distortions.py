@@ -131,8 +131,9 @@ def test_water_and_sphere(dali, engine, name, arguments):
         check(dali, engine, lambda *nodes: graph(*nodes, "INTERP_LINEAR"), floats, masks)
 
 
-@pytest.mark.parametrize("degree, shares", [(2, [1 / 4, 1 / 2, 1 / 4]), (5, [1 / 5] * 5)])
-def test_jitter_moves_pixels_evenly_and_independently(engine, degree, shares):
+@pytest.mark.parametrize("degree", [2, 5])
+def test_jitter_moves_pixels_evenly_and_independently(engine, degree):
+    """The shifts are those that DALI makes on a GPU."""
     grid = np.uint8(np.indices((100, 100, 1))[..., 0].transpose(1, 2, 0))
 
     def graph(lib, x):
@@ -142,8 +143,8 @@ def test_jitter_moves_pixels_evenly_and_independently(engine, degree, shares):
     assert (results[:, 0] == 255).any()
     shifts = (results.astype(int) - grid)[:, 3:-3, 3:-3, :2]
     values, counts = np.unique(shifts, return_counts=True)
-    assert values.tolist() == list(range(-(degree // 2), degree // 2 + 1))
-    np.testing.assert_allclose(counts / counts.sum(), shares, atol=0.015)
+    assert values.tolist() == list(range(-(degree // 2), degree - degree // 2))
+    np.testing.assert_allclose(counts / counts.sum(), 1 / degree, atol=0.015)
     for axis in range(4):
         assert abs(np.corrcoef(shifts.ravel(), np.roll(shifts, 1, axis).ravel())[0, 1]) < 0.03
 
@@ -158,5 +159,5 @@ def test_bad_input():
         run(lambda lib, *nodes: fn.remap(*nodes), IMAGES[:2], maps, maps[:1] * 2)
     with pytest.raises(OperatorError, match="`mapx` needs one value for each pixel"):
         run(lambda lib, x: fn.remap(x, x, x), IMAGES)
-    with pytest.raises(ValueError, match="`nDegree` must not be negative"):
+    with pytest.raises(ValueError, match="`nDegree` must be from 0"):
         fn.jitter(IMAGES[0], nDegree=-1)

@@ -22,8 +22,8 @@ def test_gaussian_noise_is_normal_and_independent(engine):
     inputs = [np.ones(COUNT, "f4")] * 2, scalars(-1, 4), scalars(1, 0.5)
     pipe = build(torchdali, graph, *inputs, device=engine.device)
     (first, second), (later, _) = arrays(pipe.run()[0]), arrays(pipe.run()[0])
-    assert stats.kstest(first, "norm").pvalue > 1e-3
-    assert stats.kstest(second, "norm", (5, 0.5)).pvalue > 1e-3
+    assert stats.kstest(first, stats.norm.cdf).pvalue > 1e-3
+    assert stats.kstest(second, stats.norm(5, 0.5).cdf).pvalue > 1e-3
     others = second, later, np.roll(first, 1), np.roll(first, 3), np.roll(first, 256)
     assert np.abs(np.corrcoef([first, *others])[0, 1:]).max() < 4 / COUNT**0.5
     engine.assert_ran(pipe, "noise")

@@ -180,3 +180,16 @@ def test_batches_on_the_device_are_planned_together(kernels, monkeypatch, twice)
     assert paths(pipe)["wave.direct"] and (paths(pipe)["wave.joined"] or twice)
     with pytest.raises(StopIteration):
         pipe.run()
+
+
+def test_a_copy_of_joined_batches_has_its_own_memory(kernels, monkeypatch):
+    monkeypatch.setattr(executor, "gains_from_groups", lambda workspace: True)
+    data = torch.ones(2, 600, device="cuda" if kernels.device == "gpu" else "cpu")
+
+    @pipeline_def(batch_size=2, num_threads=1, prefetch_queue_depth=3)
+    def define():
+        return fn.copy(fn.external_source(lambda: data, no_copy=True, device=kernels.device))
+
+    pipe = define()
+    assert pipe.run()[0].data_ptr() != data.data_ptr()
+    assert paths(pipe)["wave.joined"]

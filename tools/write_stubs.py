@@ -20,6 +20,8 @@ IMPORTS = {
     "PathLike": "from os import PathLike",
     "Any": "from typing import Any",
     "Literal": "from typing import Literal",
+    "ndarray": "from numpy import ndarray",
+    "Tensor": "from torch import Tensor",
     r"torch\.dtype": "import torch",
     "DataNode": "from torchdali.data_node import DataNode",
     **{

@@ -18,6 +18,7 @@ from torchdali import (
 from torchdali._core.errors import ArgumentError, OperatorError
 from torchdali._operators.control.compose import Compose
 from torchdali._operators.control.modules import CustomOperator
+from torchdali._operators.structure.subscript import newaxis
 from torchdali.pipeline import OperatorConcurrency, Pipeline, StreamPolicy, pipeline_def
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ __all__ = [
     "fn",
     "loader",
     "math",
+    "newaxis",
     "ops",
     "pipeline",
     "pipeline_def",

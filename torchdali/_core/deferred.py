@@ -19,22 +19,13 @@ Waves = Callable[[int], Batch]
 class Deferred(ABC):
     """A batch whose structure is known and whose values are not, so the next step can add to it."""
 
+    shapes: np.ndarray
+    layout: str
+    dtype: torch.dtype
     device: torch.device
     workspace: Workspace
     sources: StringTable | None
     result: Batch | None = None
-
-    @property
-    @abstractmethod
-    def shapes(self) -> np.ndarray: ...
-
-    @property
-    @abstractmethod
-    def layout(self) -> str: ...
-
-    @property
-    @abstractmethod
-    def dtype(self) -> torch.dtype: ...
 
     @property
     @abstractmethod

@@ -28,20 +28,9 @@ class _Consecutive(Deferred):
 
     def __init__(self, batches: list[Batch], workspace: Workspace) -> None:
         self._batches, self.device, self.workspace = batches, batches[0].device, workspace
-        self._shapes = np.concatenate([batch.shapes for batch in batches])
+        self.layout, self.dtype = batches[0].layout, batches[0].dtype
+        self.shapes = np.concatenate([batch.shapes for batch in batches])
         self.sources = StringTable.concatenate([(batch.sources, len(batch)) for batch in batches])
-
-    @property
-    def shapes(self) -> np.ndarray:
-        return self._shapes
-
-    @property
-    def layout(self) -> str:
-        return self._batches[0].layout
-
-    @property
-    def dtype(self) -> torch.dtype:
-        return self._batches[0].dtype
 
     @property
     def nbytes(self) -> int:

@@ -219,7 +219,7 @@ def run_node(
     elif node in work.portions:
         with call.reporting():
             results = work.portions[node].load(call)
-            results = results if defer else [*map(computed, results)]
+            results[defer:] = map(computed, results[defer:])
     else:
         results = call.execute([values[slot_of(data)] for data in node.inputs], defer)
     values.update(((node, index), result) for index, result in enumerate(results))

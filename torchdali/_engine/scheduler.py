@@ -82,8 +82,10 @@ class Scheduler:
 
     def fill(self, iter_setup: Callable[[], None], urgent: bool = False) -> None:
         """Schedule batches up to the depth, as far as there is data for them."""
-        # Direct work is planned for several batches at once, while the last earlier one runs.
-        if len(self._pending) > 1 and isinstance(self._pending[-1], Queued):
+        # Direct work is planned for several batches at once, while the last earlier ones run.
+        if len(self._pending) > max(self.depth * 3 // 8, 1) and isinstance(
+            self._pending[-1], Queued
+        ):
             return
         try:
             self._fill(iter_setup, urgent)

@@ -91,7 +91,7 @@ class Call:
         return self.vectors(name, 1, dtype)[:, 0]
 
     def execute(self, inputs: Sequence[Batch | Deferred], defer: bool = False) -> list[Any]:
-        """Run the operator. With ``defer``, an output may be ``Deferred``."""
+        """Run the operator. With ``defer``, the first output may be ``Deferred``."""
         for value in inputs:
             if self.sources is None and value is not None and len(value) == self.batch_size:
                 self.sources = value.sources
@@ -106,7 +106,7 @@ class Call:
         result = self.operator.run(self, *inputs)
         outputs = list(result) if isinstance(result, tuple) else [result]
         for index, output in enumerate(outputs):
-            if isinstance(output, Deferred) and (not defer or output.result is not None):
+            if isinstance(output, Deferred) and (index or not defer or output.result is not None):
                 outputs[index] = output = output.compute()
             if output.sources is None and self.sources and len(output) == len(self.sources):
                 output.sources = self.sources

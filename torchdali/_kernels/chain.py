@@ -37,9 +37,9 @@ class Chain(Deferred):
 
     values: np.ndarray
     steps: dict[int, Step]
-    _shapes: np.ndarray
-    _layout: str
-    _dtype: torch.dtype
+    shapes: np.ndarray
+    layout: str
+    dtype: torch.dtype
     device: torch.device
     workspace: Workspace
     sources: StringTable | None
@@ -63,21 +63,9 @@ class Chain(Deferred):
             parts[0],
             values=np.concatenate([part.values for part in parts]),
             steps={serial: step for part in parts for serial, step in part.steps.items()},
-            _shapes=np.concatenate([part.shapes for part in parts]),
+            shapes=np.concatenate([part.shapes for part in parts]),
             sources=None,
         )
-
-    @property
-    def shapes(self) -> np.ndarray:
-        return self._shapes
-
-    @property
-    def layout(self) -> str:
-        return self._layout
-
-    @property
-    def dtype(self) -> torch.dtype:
-        return self._dtype
 
     @property
     def nbytes(self) -> int:
@@ -90,11 +78,11 @@ class Chain(Deferred):
     def take(self, rows: np.ndarray) -> Chain:
         """Some of the samples, each at most once. Needs ``has_kernels``."""
         sources = self.sources and self.sources.take(rows)
-        return replace(self, values=self.values[rows], _shapes=self.shapes[rows], sources=sources)
+        return replace(self, values=self.values[rows], shapes=self.shapes[rows], sources=sources)
 
     def reshape(self, shapes: np.ndarray, layout: str) -> Chain:
         """The same elements in the same order."""
-        chain = replace(self, _shapes=shapes, _layout=layout)
+        chain = replace(self, shapes=shapes, layout=layout)
         if (batch := self.result) is not None:
             chain.result = batch.reshape(shapes, layout)
         return chain

@@ -134,13 +134,13 @@ class Sphere(Mapping):
 
 @dataclass
 class Jitter(Mapping):
-    """Uniform shifts in a range ``span`` wide, from two 32-bit ``seeds`` for each frame."""
+    """Shifts by one of ``span`` whole numbers around 0, from two 32-bit ``seeds`` a frame."""
 
     seeds: np.ndarray
-    span: float
+    span: int
 
     def describe(self, jobs: np.ndarray) -> None:
-        jobs["inputs"], jobs["parameters"][:, 0] = self.seeds, self.span / 65536
+        jobs["inputs"], jobs["parameters"][:, 0] = self.seeds, self.span
 
     def points(self, index: int, pixels: Coordinates, is_nearest: bool) -> Coordinates:
         x, y = pixels
@@ -148,8 +148,5 @@ class Jitter(Mapping):
         for seed in self.seeds[index, [0, 1, 0]].tolist():
             bits = (bits ^ seed) * 0x45D9F3B & 0xFFFFFFFF
             bits ^= bits >> 16
-        shifts = [(half - 32767.5) * (self.span / 65536) for half in (bits & 0xFFFF, bits >> 16)]
-        return [
-            numbers + 0.5 + (shift.round() if is_nearest else shift)
-            for numbers, shift in zip(pixels, shifts, strict=True)
-        ]
+        shifts = [(half * self.span >> 16) - self.span // 2 for half in (bits & 0xFFFF, bits >> 16)]
+        return [numbers + 0.5 + shift for numbers, shift in zip(pixels, shifts, strict=True)]

@@ -1,8 +1,11 @@
 # Written by tools/write_stubs.py.
+from collections.abc import Callable
 from collections.abc import Sequence
 from os import PathLike
 from typing import Any
 from typing import Literal
+from numpy import ndarray
+from torch import Tensor
 import torch
 from torchdali.data_node import DataNode
 from torchdali.types import DALIDataType
@@ -11,8 +14,28 @@ from torchdali.types import DALIInterpType
 from . import decoders as decoders
 from . import experimental as experimental
 from . import io as io
+from . import noise as noise
 from . import random as random
 from . import readers as readers
+from . import reductions as reductions
+from . import transforms as transforms
+
+def batch_permutation(
+    *,
+    allow_repetitions: bool = False,
+    no_fixed_points: bool = False,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """For each sample the index of a random sample of the batch, as ``permute_batch`` takes it.
+
+    Args:
+        allow_repetitions: draw each index on its own, so that some repeat and some are missing.
+        no_fixed_points: give no sample its own index, unless it is the only one.
+    """
 
 def brightness(
     images: Any,
@@ -62,6 +85,62 @@ def cast(
     bytes_per_sample_hint: int | Sequence[int] = 0,
 ) -> Any:
     """Converts to another type. Unlike torch, it rounds half away from zero, and saturates.
+    """
+
+def cast_like(
+    input: Any,
+    like: Any,
+    /,
+    *,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Converts the first input to the type of the second, as ``cast`` does.
+    """
+
+def cat(
+    input: Any,
+    /,
+    *more: Any,
+    axis: int = 0,
+    axis_name: str | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Joins its inputs along an axis. Their other extents must agree, unless a sample is empty.
+
+    Args:
+        axis, axis_name: the axis, by its index or by its letter in the first input's layout.
+    """
+
+def clahe(
+    images: Any,
+    /,
+    *,
+    tiles_x: int,
+    tiles_y: int,
+    clip_limit: float,
+    luma_only: bool = True,
+    bins: int = 256,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Equalises the histogram of each tile of uint8 images, and blends between the tiles.
+
+    Args:
+        tiles_x, tiles_y: how many tiles span the width and the height.
+        clip_limit: the most that a level may count, as a multiple of the mean; 0 for no limit.
+        luma_only: equalise the CIELAB lightness of RGB images, and not each channel.
+        bins: has no effect, as on DALI's CPU: there is one bin for each level.
     """
 
 def coin_flip(
@@ -114,6 +193,27 @@ def color_twist(
     """``hue``, ``saturation``, a contrast about 128 (0.5 for floats) and a brightness, in one.
     """
 
+def constant(
+    *,
+    fdata: float | Sequence[float] | None = None,
+    idata: int | Sequence[int] | None = None,
+    shape: int | Sequence[int] | None = None,
+    dtype: DALIDataType | torch.dtype | None = None,
+    layout: str = '',
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """The same tensor for every sample. ``types.Constant`` also takes arrays.
+
+    Args:
+        fdata, idata: the elements, as floats or as integers. One element fills any ``shape``.
+        shape: by default the result is 1-D.
+        dtype: by default float32 for ``fdata`` and int32 for ``idata``. Values saturate.
+    """
+
 def contrast(
     images: Any,
     /,
@@ -130,6 +230,64 @@ def contrast(
     """Computes ``contrast_center + contrast * (value - contrast_center)``.
 
     The centre is by default half the input type's positive range (0.5 for floats), not a mean.
+    """
+
+def coord_flip(
+    points: Any,
+    /,
+    *,
+    flip_x: int | DataNode = 1,
+    flip_y: int | DataNode = 0,
+    flip_z: int | DataNode = 0,
+    center_x: float | DataNode = 0.5,
+    center_y: float | DataNode = 0.5,
+    center_z: float | DataNode = 0.5,
+    layout: str = '',
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Mirrors coordinates: x becomes ``2 * center_x - x`` if ``flip_x``, and so for y and z.
+
+    The output is float32. ``layout`` names the coordinates, by default "x", "xy" or "xyz".
+    """
+
+def coord_transform(
+    points: Any,
+    /,
+    *,
+    M: float | Sequence[float] | DataNode | None = None,
+    T: float | Sequence[float] | DataNode | None = None,
+    MT: float | Sequence[float] | DataNode | None = None,
+    dtype: DALIDataType | torch.dtype = DALIDataType.FLOAT,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Computes ``M @ point + T``. The points may as well be the pixels of images.
+
+    Args:
+        M: a row for each coordinate of the output. A scalar stands for the identity times it.
+        T: a value for each coordinate of the output, or one for all.
+        MT: in place of both, ``M`` with ``T`` as a further column, as ``transforms`` makes it.
+        dtype: of the output. Integers are rounded and saturate.
+    """
+
+def copy(
+    input: Any,
+    /,
+    *,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """The same values in memory of their own.
     """
 
 def crop(
@@ -164,6 +322,38 @@ def crop(
         out_of_bounds_policy: what to do when the window is larger than the image.
         fill_values: what "pad" and "constant" write: one value, or one for each channel.
         dtype: the output type; by default the input's.
+    """
+
+def crop_cast_permute(
+    images: Any,
+    /,
+    *,
+    mean: float | Sequence[float] | DataNode = 0.0,
+    std: float | Sequence[float] | DataNode = 1.0,
+    scale: float = 1.0,
+    shift: float = 0.0,
+    mirror: int | DataNode = 0,
+    dtype: DALIDataType | torch.dtype = DALIDataType.FLOAT,
+    output_layout: str = 'CHW',
+    pad_output: bool = False,
+    out_of_bounds_policy: Literal["error", "trim_to_shape", "pad", "constant", "clamp", "reflect", "reflect_1001", "reflect_101", "wrap"] = 'error',
+    fill_values: float | Sequence[float] = 0.0,
+    crop: float | Sequence[float] | DataNode | None = None,
+    crop_d: float | DataNode = 0.0,
+    crop_h: float | DataNode = 0.0,
+    crop_w: float | DataNode = 0.0,
+    crop_pos_x: float | DataNode = 0.5,
+    crop_pos_y: float | DataNode = 0.5,
+    crop_pos_z: float | DataNode = 0.5,
+    rounding: Literal["round", "truncate"] = 'round',
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """DALI 0.x's name for ``crop_mirror_normalize`` without a mean. One ``crop`` gives a square.
     """
 
 def crop_mirror_normalize(
@@ -205,6 +395,187 @@ def crop_mirror_normalize(
         dtype: the output type. Integers are rounded and saturated.
         output_layout: a permutation of the input's layout, or empty to keep it.
         pad_output: add channels up to a power of two, as some convolutions prefer.
+    """
+
+def dl_tensor_python_function(
+    *more: Any,
+    batch_processing: bool = True,
+    synchronize_stream: bool = True,
+    function: Callable[..., Any],
+    preserve: bool = True,
+    num_outputs: int = 1,
+    output_layouts: str | Sequence[str] = (),
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """``python_function`` with DLPack capsules.
+
+    Args:
+        synchronize_stream: finish the inputs first, for a function that uses a stream of its own.
+    """
+
+def debayer(
+    images: Any,
+    /,
+    *,
+    blue_position: int | Sequence[int] | DataNode,
+    algorithm: Literal["bilinear_ocv", "default_npp", "edgeaware_ocv", "vng_ocv", "gray_ocv"] | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Turns uint8 or uint16 Bayer mosaics of even height and width into RGB images.
+
+    Args:
+        blue_position: the row and column of blue in the 2x2 tile that starts at pixel (1, 1),
+            which is where red is in the first tile.
+        algorithm: each runs on any device. As in DALI, the default depends on the device.
+            "bilinear_ocv", the default on the CPU, averages the nearest pixels of each colour.
+            "default_npp", the default on a GPU, takes green from the axis along which the
+            pixel's own colour changes less, and "edgeaware_ocv" from the one along which green
+            does. "vng_ocv", for uint8, uses a variable number of gradients. "gray_ocv" gives
+            the bilinear result's luma, in one channel.
+    """
+
+def dilate(
+    images: Any,
+    /,
+    *,
+    mask_size: int | Sequence[int] | DataNode = (3, 3),
+    anchor: int | Sequence[int] | DataNode = (-1, -1),
+    iterations: int = 1,
+    border_mode: str = 'constant',
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Replaces each value by the greatest in a rectangle of its channel.
+
+    Args:
+        mask_size: (width, height), or one number for both.
+        anchor: the (x, y) in the rectangle that lies on the pixel; -1 means ``size // 2``.
+        iterations: the rectangle reaches this many times as far in each direction.
+        border_mode: what lies beyond ``abcd``: ``"constant"`` (nothing that counts),
+            ``"replicate"`` (ddd), ``"reflect"`` (dcb), ``"reflect_101"`` (cba) or ``"wrap"`` (abc).
+    """
+
+def dump_image(
+    images: Any,
+    /,
+    *,
+    suffix: str = '',
+    input_layout: Literal["HWC"] = 'HWC',
+    preserve: bool = True,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Writes uint8 HWC images as plain-text PPM or PGM, and returns them unchanged.
+
+    Sample ``i`` goes to ``{i}-{suffix}-0.ppm`` in the working directory, so each batch replaces
+    the files of the one before, and a pipeline's files are of a batch that it has prefetched.
+    It runs even if nothing uses its output.
+    """
+
+def element_extract(
+    input: Any,
+    /,
+    *,
+    element_map: int | Sequence[int],
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Takes frames out of sequences. There is one output for each index in ``element_map``.
+    """
+
+def equalize(
+    images: Any,
+    /,
+    *,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Flattens the histogram of each channel of uint8 images or frames, as OpenCV does.
+    """
+
+def erase(
+    input: Any,
+    /,
+    *,
+    anchor: float | Sequence[float] | DataNode = (),
+    shape: float | Sequence[float] | DataNode = (),
+    axes: int | Sequence[int] | None = None,
+    axis_names: str | None = None,
+    normalized: bool = False,
+    normalized_anchor: bool = False,
+    normalized_shape: bool = False,
+    centered_anchor: bool = False,
+    fill_value: float | Sequence[float] | DataNode = 0.0,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Fills any number of boxes in each sample. Both ends of a box are rounded down.
+
+    Args:
+        anchor, shape: the first corner and the size of each box, one box after the other.
+        axis_names, axes: the axes that they refer to; by default all but C, in their order.
+            Samples of three or more axes without a layout are taken to have C last.
+        normalized_anchor, normalized_shape: whether they are fractions of the sample.
+        normalized: sets both.
+        centered_anchor: whether an anchor is the middle of its box.
+        fill_value: one value, or one for each channel.
+    """
+
+def erode(
+    images: Any,
+    /,
+    *,
+    mask_size: int | Sequence[int] | DataNode = (3, 3),
+    anchor: int | Sequence[int] | DataNode = (-1, -1),
+    iterations: int = 1,
+    border_mode: str = 'constant',
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Replaces each value by the least in a rectangle. The arguments are those of ``dilate``.
+    """
+
+def expand_dims(
+    data: Any,
+    /,
+    *,
+    axes: int | Sequence[int],
+    new_axis_names: str = '',
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Inserts axes of extent 1.
+
+    Args:
+        axes: their indices in the output.
+        new_axis_names: a letter for each. Without them the output has no layout.
     """
 
 def external_source(
@@ -252,6 +623,48 @@ def external_source(
         repeat_last: when nothing was fed, use the last batch again.
     """
 
+def fast_resize_crop_mirror(
+    images: Any,
+    /,
+    *,
+    antialias: bool = False,
+    mirror: int | DataNode = 0,
+    crop: float | Sequence[float] | DataNode | None = None,
+    crop_d: float | DataNode = 0.0,
+    crop_h: float | DataNode = 0.0,
+    crop_w: float | DataNode = 0.0,
+    crop_pos_x: float | DataNode = 0.5,
+    crop_pos_y: float | DataNode = 0.5,
+    crop_pos_z: float | DataNode = 0.5,
+    rounding: Literal["round", "truncate"] = 'round',
+    size: float | Sequence[float] | DataNode | None = None,
+    resize_x: float | DataNode = 0.0,
+    resize_y: float | DataNode = 0.0,
+    resize_z: float | DataNode = 0.0,
+    resize_shorter: float | DataNode | None = None,
+    resize_longer: float | DataNode | None = None,
+    mode: Literal["default", "stretch", "not_larger", "not_smaller"] = 'default',
+    max_size: float | Sequence[float] | None = None,
+    roi_start: float | Sequence[float] | DataNode | None = None,
+    roi_end: float | Sequence[float] | DataNode | None = None,
+    roi_relative: bool = False,
+    subpixel_scale: bool = True,
+    interp_type: DALIInterpType | DataNode = DALIInterpType.INTERP_LINEAR,
+    min_filter: DALIInterpType | DataNode | None = None,
+    mag_filter: DALIInterpType | DataNode | None = None,
+    dtype: DALIDataType | torch.dtype | None = None,
+    minibatch_size: int = 32,
+    temp_buffer_hint: int = 0,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """``resize_crop_mirror`` with ``antialias`` off by default.
+    """
+
 def file_reader(
     *,
     file_root: str | PathLike[str] | None = None,
@@ -295,6 +708,38 @@ def file_reader(
         cache_bytes: the cache's limit. What does not fit is read as usual.
     """
 
+def filter(
+    data: Any,
+    filter: Any,
+    fill_value: Any = None,
+    /,
+    *,
+    anchor: int | Sequence[int] | DataNode = -1,
+    border: str = 'reflect_101',
+    mode: str = 'same',
+    dtype: DALIDataType | torch.dtype | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Correlates images or volumes with ``filter``, which is not flipped. Sums are float32.
+
+    The filter has an axis for each axis of the data but F and C. It and ``fill_value``, the number
+    that a constant border holds, may be on either device, and may be marked by ``fn.per_frame``.
+    A still image with a filter for each frame becomes a sequence.
+
+    Args:
+        anchor: the filter's element that lies on the pixel, in the order of its axes; -1 means
+            ``extent // 2``.
+        border: what lies beyond ``abcd``: ``"reflect_101"`` (cba), ``"reflect_1001"`` (dcb),
+            ``"wrap"`` (abc), ``"clamp"`` (ddd) or ``"constant"``.
+        mode: ``"same"`` keeps the size. ``"valid"`` keeps the places where the whole filter lies
+            on the image, so that the anchor and the border do not matter.
+        dtype: of the result; by default the input's.
+    """
+
 def flip(
     images: Any,
     /,
@@ -313,6 +758,60 @@ def flip(
     ``horizontal`` is on by default, so ``flip(images, vertical=1)`` flips both ways.
     """
 
+def full(
+    fill_value: Any,
+    /,
+    *,
+    shape: int | Sequence[int] | DataNode | None = None,
+    layout: str = '',
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """The input, broadcast to ``shape``. By default the result is a scalar.
+    """
+
+def full_like(
+    data_like: Any,
+    fill_value: Any,
+    /,
+    *,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """The second input, broadcast to the shape of the first, and with its type and layout.
+    """
+
+def gaussian_blur(
+    images: Any,
+    /,
+    *,
+    sigma: float | Sequence[float] | DataNode = 0.0,
+    window_size: int | Sequence[int] | DataNode = 0,
+    dtype: DALIDataType | torch.dtype | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Blurs along every axis but F and C. Beyond its edge pixels, the image is mirrored.
+
+    A sample without a layout has no channels: all its axes are blurred.
+
+    Args:
+        sigma: the standard deviation in pixels, for all axes or for each from the outermost on.
+            Where it is 0, it is ``0.3 * (radius - 1) + 0.8``.
+        window_size: an odd width, for all axes or for each. Where it is 0, the radius is
+            ``ceil(3 * sigma)``.
+        dtype: of the result; by default the input's. Sums are float32.
+    """
+
 def get_property(
     input: Any,
     /,
@@ -325,6 +824,32 @@ def get_property(
     bytes_per_sample_hint: int | Sequence[int] = 0,
 ) -> Any:
     """Each sample's file name ("source_info") or layout, as a 1-D array of bytes.
+    """
+
+def grid_mask(
+    images: Any,
+    /,
+    *,
+    tile: int | DataNode = 100,
+    ratio: float | DataNode = 0.5,
+    angle: float | DataNode = 0.0,
+    shift_x: float | DataNode = 0.0,
+    shift_y: float | DataNode = 0.0,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Zeroes a regular grid of squares.
+
+    The height and the width are the axes "HW" of the layout, or without those the first two.
+
+    Args:
+        tile: the distance from one square to the next, in pixels.
+        ratio: the side of a square, as a share of ``tile``.
+        angle: turns the grid around the image's first corner, in radians.
+        shift_x, shift_y: then move it, in pixels.
     """
 
 def hsv(
@@ -485,6 +1010,151 @@ def image_decoder_slice(
         normalized_anchor, normalized_shape: whether float inputs are fractions.
     """
 
+def jitter(
+    images: Any,
+    /,
+    *,
+    nDegree: int = 2,
+    fill_value: float = 0.0,
+    interp_type: DALIInterpType = DALIInterpType.INTERP_NN,
+    mask: int | DataNode = 1,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Reads each pixel from a random one in the square of side ``nDegree`` around it.
+
+    Args:
+        fill_value: surrounds the input.
+        interp_type: nearest or linear.
+        mask: samples for which it is 0 stay as they are.
+    """
+
+def jpeg_compression_distortion(
+    images: Any,
+    /,
+    *,
+    quality: int | DataNode = 50,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Gives uint8 RGB images as they would be after saving them as JPEG, with 4:2:0 chroma.
+
+    On every device the pixels are those of libjpeg.
+
+    Args:
+        quality: from 1 (worst) to 100 (best). Other values count as the nearer end.
+    """
+
+def laplacian(
+    images: Any,
+    /,
+    *,
+    window_size: int | Sequence[int] | DataNode = 3,
+    smoothing_size: int | Sequence[int] | DataNode | None = None,
+    scale: float | Sequence[float] | DataNode = 1.0,
+    normalized_kernel: bool = False,
+    dtype: DALIDataType | torch.dtype | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Sums the second derivatives along every axis but F and C, each smoothed along the others.
+
+    Beyond its edge pixels, the image is mirrored. Sizes and scales are given for all axes, or for
+    each from the outermost on.
+
+    Args:
+        window_size: of the derivative along an axis; odd, from 3 to 31.
+        smoothing_size: of the binomial smoothing along an axis; odd, from 1 (none) to 31. By
+            default each derivative is smoothed with its own ``window_size``.
+        scale: multiplies the derivative along an axis.
+        normalized_kernel: scale each derivative so that it gives 2 for ``x**2``.
+        dtype: of the result; by default the input's, which may cut off negative values.
+    """
+
+def lookup_table(
+    input: Any,
+    /,
+    *,
+    keys: int | Sequence[int] = (),
+    values: float | Sequence[float] = (),
+    default_value: float = 0.0,
+    dtype: DALIDataType | torch.dtype = DALIDataType.FLOAT,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """Replaces each integer by the value of its key, or by ``default_value``.
+
+    Args:
+        keys: from 0 to 65535. If one is repeated, the last counts.
+        values: one for each key.
+        dtype: the output type.
+    """
+
+def median_blur(
+    images: Any,
+    /,
+    *,
+    window_size: int | Sequence[int] | DataNode = (3, 3),
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Replaces each value by the median of a window in its channel. Edge pixels are repeated.
+
+    Args:
+        window_size: (width, height), or one number for both; odd, and at most 255.
+    """
+
+def multi_paste(
+    images: Any,
+    /,
+    *more: Any,
+    in_ids: int | Sequence[int] | DataNode | None = None,
+    output_size: int | Sequence[int] | DataNode | None = None,
+    in_anchors: Sequence[Sequence[int]] | ndarray | Tensor | DataNode | None = None,
+    in_anchors_rel: Sequence[Sequence[float]] | ndarray | Tensor | DataNode | None = None,
+    out_anchors: Sequence[Sequence[int]] | ndarray | Tensor | DataNode | None = None,
+    out_anchors_rel: Sequence[Sequence[float]] | ndarray | Tensor | DataNode | None = None,
+    shapes: Sequence[Sequence[int]] | ndarray | Tensor | DataNode | None = None,
+    shapes_rel: Sequence[Sequence[float]] | ndarray | Tensor | DataNode | None = None,
+    dtype: DALIDataType | torch.dtype | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Pastes regions of images or sequences onto canvases of zeros, later ones on top.
+
+    With ``in_ids`` the regions come from any samples of one input. Without it each input gives
+    one region, from its sample of the same index. Anchors and shapes have one (y, x) row for each
+    region, and may differ between frames.
+
+    Args:
+        in_ids: the sample that each region comes from.
+        output_size: the canvas's height and width. By default all images must have one size.
+        in_anchors, out_anchors: a region's first corner in its image and on the canvas.
+        shapes: a region's size. By default it reaches to the end of its image.
+        in_anchors_rel, out_anchors_rel, shapes_rel: the same as shares of the image or the
+            canvas. Anchors are rounded down, and sizes up.
+        dtype: the output type; by default the input's.
+    """
+
 def normal_distribution(
     shape_like: Any = None,
     /,
@@ -500,6 +1170,154 @@ def normal_distribution(
     bytes_per_sample_hint: int | Sequence[int] = 0,
 ) -> Any:
     """Draws from a normal distribution: one number per sample, or ``shape`` of them.
+    """
+
+def normalize(
+    input: Any,
+    /,
+    *,
+    batch: bool = False,
+    mean: Any = None,
+    stddev: Any = None,
+    scale: float = 1.0,
+    shift: float = 0.0,
+    epsilon: float = 0.0,
+    ddof: int = 0,
+    dtype: DALIDataType | torch.dtype = DALIDataType.FLOAT,
+    axes: int | Sequence[int] | None = None,
+    axis_names: str | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """``scale * (x - mean) / stddev + shift``. Where the deviation is 0, the result is ``shift``.
+
+    Args:
+        axes, axis_names: along which ``mean`` and ``stddev`` are computed. By default all, or those
+            where a given ``mean`` or ``stddev`` has the extent 1.
+        mean, stddev: used instead of computing them. A number, or an array or a node that has an
+            extent of 1 on the reduced axes and the data's extent on the others.
+        batch: compute them over all the samples, which must then agree on the other axes.
+        epsilon: added to the variance.
+        ddof: the sum of squares is divided by the number of elements less this.
+        dtype: integers are rounded, and saturate.
+    """
+
+def normalize_permute(
+    images: Any,
+    /,
+    *,
+    height: int,
+    width: int,
+    mean: float | Sequence[float] | DataNode = 0.0,
+    std: float | Sequence[float] | DataNode = 1.0,
+    scale: float = 1.0,
+    shift: float = 0.0,
+    mirror: int | DataNode = 0,
+    dtype: DALIDataType | torch.dtype = DALIDataType.FLOAT,
+    output_layout: str = 'CHW',
+    pad_output: bool = False,
+    out_of_bounds_policy: Literal["error", "trim_to_shape", "pad", "constant", "clamp", "reflect", "reflect_1001", "reflect_101", "wrap"] = 'error',
+    fill_values: float | Sequence[float] = 0.0,
+    crop: float | Sequence[float] | DataNode | None = None,
+    crop_d: float | DataNode = 0.0,
+    crop_h: float | DataNode = 0.0,
+    crop_w: float | DataNode = 0.0,
+    crop_pos_x: float | DataNode = 0.5,
+    crop_pos_y: float | DataNode = 0.5,
+    crop_pos_z: float | DataNode = 0.5,
+    rounding: Literal["round", "truncate"] = 'round',
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """DALI 0.x's name for ``crop_mirror_normalize`` without a crop.
+
+    Args:
+        height, width: the size that every image must have.
+    """
+
+def one_hot(
+    input: Any,
+    /,
+    *,
+    num_classes: int = 0,
+    axis: int = -1,
+    axis_name: str | None = None,
+    dtype: DALIDataType | torch.dtype = DALIDataType.FLOAT,
+    on_value: float = 1.0,
+    off_value: float = 0.0,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Turns each label into ``num_classes`` values: ``on_value`` at its index, else ``off_value``.
+
+    A label that is no class gives ``off_value`` throughout.
+
+    Args:
+        axis: where the new axis goes. By default it is the last, or the only one if every sample
+            of the batch has a single label.
+        axis_name: its letter. Without one the output has no layout.
+    """
+
+def ones(
+    *,
+    shape: int | Sequence[int] | DataNode | None = None,
+    dtype: DALIDataType | torch.dtype = DALIDataType.INT32,
+    layout: str = '',
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Ones of that ``shape``, ``dtype`` and ``layout``; by default an int32 scalar.
+    """
+
+def ones_like(
+    data_like: Any,
+    /,
+    *,
+    dtype: DALIDataType | torch.dtype | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Ones with the input's shape and layout, and with its type unless ``dtype`` is given.
+    """
+
+def pad(
+    input: Any,
+    /,
+    *,
+    axes: int | Sequence[int] | DataNode | None = None,
+    axis_names: str | None = None,
+    shape: int | Sequence[int] | DataNode | None = None,
+    align: int | Sequence[int] | DataNode | None = None,
+    fill_value: float | DataNode = 0.0,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Extends samples at their ends, by default to the largest extents in the batch.
+
+    Args:
+        axes, axis_names: the axes to extend; by default all.
+        shape: the least extent of each of them, or -1 for the largest in the batch.
+        align: each extent is then rounded up to a multiple of this.
+        fill_value: what the new elements get.
     """
 
 def paste(
@@ -562,6 +1380,87 @@ def per_frame(
         replace: rename the axis if it has another name, which is otherwise an error.
     """
 
+def permute_batch(
+    input: Any,
+    /,
+    *,
+    indices: int | Sequence[int] | DataNode,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Makes sample ``i`` of the batch its sample ``indices[i]``. Samples may repeat or go.
+
+    Args:
+        indices: a list as long as the batch, or a node with one number for each sample.
+    """
+
+def python_function(
+    *more: Any,
+    function: Callable[..., Any],
+    batch_processing: bool = False,
+    preserve: bool = True,
+    num_outputs: int = 1,
+    output_layouts: str | Sequence[str] = (),
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Calls ``function`` with NumPy arrays; on a GPU with CuPy's, or tensors if it is missing.
+
+    The function runs on a background thread, in order, and even if nothing uses its outputs.
+
+    Args:
+        function: takes a sample of each input, and returns one of each output as a tuple.
+        batch_processing: give it lists of all the samples instead, and expect lists.
+        output_layouts: for the first outputs; by default they have none.
+    """
+
+def roi_random_crop(
+    input: Any = None,
+    /,
+    *,
+    crop_shape: int | Sequence[int] | DataNode,
+    roi_start: int | Sequence[int] | DataNode,
+    roi_end: int | Sequence[int] | DataNode | None = None,
+    roi_shape: int | Sequence[int] | DataNode | None = None,
+    in_shape: int | Sequence[int] | DataNode | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """The start of a random window of ``crop_shape`` that covers as much of a region as it can.
+
+    On each axis the window contains the region, or lies within it if the region is longer.
+
+    Args:
+        roi_start, roi_end, roi_shape: the region, by its start and either its end or its shape.
+        in_shape: keeps the window within this shape, as does an input. Otherwise it is unbounded.
+    """
+
+def random_crop_generator(
+    shapes: Any,
+    /,
+    *,
+    random_area: float | Sequence[float] = (0.08, 1.0),
+    random_aspect_ratio: float | Sequence[float] = (0.75, 1.3333333333333333),
+    num_attempts: int = 10,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """The anchor and the shape, in (y, x) order, of the window that ``random_resized_crop`` takes.
+
+    The input is the shape of an image: its height, its width and perhaps its channels.
+    """
+
 def random_resized_crop(
     images: Any,
     /,
@@ -593,6 +1492,77 @@ def random_resized_crop(
         random_area: the range of the window's share of the image.
         random_aspect_ratio: the range of its width over its height, drawn log-uniformly.
         num_attempts: how many draws may fail to fit before the largest valid window is taken.
+    """
+
+def reinterpret(
+    data: Any,
+    shape_input: Any = None,
+    /,
+    *,
+    dtype: DALIDataType | torch.dtype | None = None,
+    shape: int | Sequence[int] | DataNode | None = None,
+    rel_shape: float | Sequence[float] | DataNode | None = None,
+    src_dims: int | Sequence[int] | DataNode | None = None,
+    layout: str | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """``reshape`` that can also read the same bytes as another type.
+
+    Args:
+        dtype: the new type. Without a new shape, the last axis makes up for the change of size.
+    """
+
+def remap(
+    images: Any,
+    mapx: Any,
+    mapy: Any,
+    /,
+    *,
+    interp: DALIInterpType = DALIInterpType.INTERP_LINEAR,
+    pixel_origin: Literal["corner", "center"] = 'corner',
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Gives each pixel the value that the image has at (``mapx``, ``mapy``), or 0 outside it.
+
+    The output has the maps' height and width. Mark maps with ``per_frame`` to vary them by frame.
+
+    Args:
+        interp: nearest, linear or cubic.
+        pixel_origin: the part of the first pixel that is at (0, 0). OpenCV's is "center".
+    """
+
+def reshape(
+    data: Any,
+    shape_input: Any = None,
+    /,
+    *,
+    shape: int | Sequence[int] | DataNode | None = None,
+    rel_shape: float | Sequence[float] | DataNode | None = None,
+    src_dims: int | Sequence[int] | DataNode | None = None,
+    layout: str | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Gives the same elements, in the same order, another shape or layout.
+
+    Args:
+        shape: the new shape, which may also be a second input. One extent may be negative, to
+            take what the others leave.
+        rel_shape: the same in multiples of the input's extents, rounded to the nearest.
+        src_dims: for each new axis, the old one whose extent it takes, or -1 for an extent of 1.
+            ``rel_shape`` then refers to these extents.
+        layout: by default the input's, if the number of dimensions stays.
     """
 
 def resize(
@@ -690,6 +1660,37 @@ def resize_crop_mirror(
         mirror: the sum of 1 to flip the width, 2 the height and 4 the depth.
     """
 
+def rotate(
+    images: Any,
+    /,
+    *,
+    angle: float | DataNode,
+    axis: float | Sequence[float] | DataNode | None = None,
+    keep_size: bool = False,
+    fill_value: float | None = None,
+    interp_type: DALIInterpType = DALIInterpType.INTERP_LINEAR,
+    dtype: DALIDataType | torch.dtype | None = None,
+    size: float | Sequence[float] | DataNode | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """Turns images anticlockwise by ``angle`` degrees about their centres.
+
+    By default the output is just large enough for all of the input, in all frames of a sequence.
+
+    Args:
+        axis: (x, y, z) of any length, about which volumes turn. Images do not use it.
+        size: of the output, as ([depth,] height, width).
+        keep_size: without ``size``, the output is as large as the input.
+        fill_value: surrounds the input. Without it the edge pixels are repeated.
+        interp_type: nearest or linear.
+        dtype: of the output. The values are not rescaled.
+    """
+
 def saturation(
     images: Any,
     /,
@@ -704,6 +1705,250 @@ def saturation(
     **hints: Any,
 ) -> Any:
     """Multiplies the distance of RGB colours from grey by ``saturation``.
+    """
+
+def sequence_rearrange(
+    input: Any,
+    /,
+    *,
+    new_order: int | Sequence[int] | DataNode,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Makes frame ``i`` of each sequence its frame ``new_order[i]``. Frames may repeat or go.
+    """
+
+def shapes(
+    input: Any,
+    /,
+    *,
+    dtype: DALIDataType | torch.dtype = DALIDataType.INT64,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """The shape of each sample, as a 1-D array of ``dtype``. The input itself is not computed.
+    """
+
+def slice(
+    data: Any,
+    anchor: Any = None,
+    shape_input: Any = None,
+    /,
+    *,
+    out_of_bounds_policy: Literal["error", "trim_to_shape", "pad", "constant", "edge", "clamp", "reflect", "reflect_1001", "reflect_101", "wrap"] = 'error',
+    fill_values: float | Sequence[float] = 0.0,
+    dtype: DALIDataType | torch.dtype | None = None,
+    axes: int | Sequence[int] | DataNode = (1, 0),
+    axis_names: str = 'WH',
+    start: int | Sequence[int] | DataNode | None = None,
+    rel_start: float | Sequence[float] | DataNode | None = None,
+    end: int | Sequence[int] | DataNode | None = None,
+    rel_end: float | Sequence[float] | DataNode | None = None,
+    shape: int | Sequence[int] | DataNode | None = None,
+    rel_shape: float | Sequence[float] | DataNode | None = None,
+    normalized_anchor: bool = True,
+    normalized_shape: bool = True,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """Cuts a window, given by two more inputs, its anchor and shape, or by name.
+
+    Coordinates are in (x, y) order by default. The start and the end are rounded, not the length.
+
+    Args:
+        axis_names, axes: the axes that the coordinates refer to. An empty list means all.
+        start, end, shape: in elements. They do not count from the end if they are negative.
+        rel_start, rel_end, rel_shape: in fractions of the sample.
+        normalized_anchor, normalized_shape: whether float inputs are fractions.
+        out_of_bounds_policy: what to do when the window reaches outside the sample.
+        fill_values: what "pad" and "constant" write: one value, or one for each channel.
+        dtype: the output type. Unlike ``cast``, it drops fractions instead of rounding.
+    """
+
+def sphere(
+    images: Any,
+    /,
+    *,
+    fill_value: float = 0.0,
+    interp_type: DALIInterpType = DALIInterpType.INTERP_NN,
+    mask: int | DataNode = 1,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Magnifies the middle of images, as if they lay on a ball.
+
+    Args:
+        fill_value: surrounds the input.
+        interp_type: nearest or linear.
+        mask: samples for which it is 0 stay as they are.
+    """
+
+def squeeze(
+    data: Any,
+    /,
+    *,
+    axes: int | Sequence[int] | DataNode | None = None,
+    axis_names: str | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Removes axes of extent 1. An empty sample may lose any axis, as long as it stays empty.
+
+    Args:
+        axes, axis_names: the axes, by their indices or by their letters in the layout.
+    """
+
+def stack(
+    input: Any,
+    /,
+    *more: Any,
+    axis: int = 0,
+    axis_name: str | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Joins inputs of the same shape along a new axis.
+
+    Args:
+        axis: the index of the new axis in the output.
+        axis_name: its letter. Without one the output has no layout.
+    """
+
+def tensor_resize(
+    data: Any,
+    /,
+    *,
+    sizes: float | Sequence[float] | DataNode | None = None,
+    scales: float | Sequence[float] | DataNode | None = None,
+    axes: int | Sequence[int] | None = None,
+    axis_names: str | None = None,
+    size_rounding: Literal["round", "truncate", "ceil"] = 'round',
+    alignment: float | Sequence[float] | DataNode = 0.5,
+    mode: Literal["default", "stretch", "not_larger", "not_smaller"] = 'default',
+    max_size: float | Sequence[float] | None = None,
+    roi_start: float | Sequence[float] | DataNode | None = None,
+    roi_end: float | Sequence[float] | DataNode | None = None,
+    roi_relative: bool = False,
+    subpixel_scale: bool = True,
+    interp_type: DALIInterpType | DataNode = DALIInterpType.INTERP_LINEAR,
+    min_filter: DALIInterpType | DataNode | None = None,
+    mag_filter: DALIInterpType | DataNode | None = None,
+    antialias: bool = True,
+    dtype: DALIDataType | torch.dtype | None = None,
+    minibatch_size: int = 32,
+    temp_buffer_hint: int = 0,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """Resizes any axes of tensors. The filters, ``mode`` and the region are as in ``resize``.
+
+    Args:
+        sizes: the new extents. One of 0 follows from the others, and a negative one flips.
+        scales: the same as multiples of the whole input's extents, even if there is a region.
+        axes, axis_names: the axes that the other arguments refer to; by default all. The rest
+            ask for their present extents, which "not_larger" and "not_smaller" may overrule.
+        size_rounding: how an extent becomes whole.
+        alignment: the point of the region, from 0 (start) to 1 (end), that stays in its place
+            when ``subpixel_scale`` fits the region to the rounded size.
+    """
+
+def torch_module(
+    input: Any,
+    /,
+    *more: Any,
+    module: Callable[..., Any],
+    num_outputs: int = 1,
+    output_layouts: str | Sequence[str] = (),
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Calls an ``nn.Module`` with the samples stacked along a first axis, without gradients.
+
+    A ragged batch takes one call for each of its shapes. The module runs on a background thread
+    and on the pipeline's stream, and its weights must be on the data's device.
+
+    Args:
+        output_layouts: by default the first input's layout, if the rank is the same.
+    """
+
+def torch_python_function(
+    *more: Any,
+    function: Callable[..., Any],
+    batch_processing: bool = False,
+    preserve: bool = True,
+    num_outputs: int = 1,
+    output_layouts: str | Sequence[str] = (),
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """``python_function`` with torch tensors.
+    """
+
+def transform_translation(
+    matrices: Any = None,
+    /,
+    *,
+    offset: float | Sequence[float] | DataNode,
+    reverse_order: bool = False,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """The matrix that adds ``offset``, which has a value for each dimension.
+
+    The matrix of the input, if any, is applied first, or last with ``reverse_order``.
+    """
+
+def transpose(
+    input: Any,
+    /,
+    *,
+    perm: int | Sequence[int] | None = None,
+    transpose_layout: bool = True,
+    output_layout: str | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Reorders the axes: axis ``i`` of the output is axis ``perm[i]`` of the input.
+
+    Args:
+        perm: by default the reverse order.
+        transpose_layout: whether the letters of the layout move with their axes.
+        output_layout: the layout to give the output instead.
     """
 
 def uniform(
@@ -724,4 +1969,124 @@ def uniform(
 
     With an integer ``dtype`` the ends of ``range`` are truncated and the numbers are rounded, so
     both ends occur, each half as often as the other values.
+    """
+
+def warp_affine(
+    images: Any,
+    matrices: Any = None,
+    /,
+    *,
+    fill_value: float | None = None,
+    interp_type: DALIInterpType = DALIInterpType.INTERP_LINEAR,
+    dtype: DALIDataType | torch.dtype | None = None,
+    matrix: float | Sequence[float] | DataNode | None = None,
+    inverse_map: bool = True,
+    size: float | Sequence[float] | DataNode | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """Warps images by 2x3 matrices, or volumes by 3x4 ones.
+
+    Matrices act on (x, y, z), with the origin at the first pixel's corner. A second input can take
+    the place of ``matrix``. If it is on the GPU it stays there, and its values are not checked.
+
+    Args:
+        matrix: takes points of the output to the input, or the other way without ``inverse_map``.
+        size: of the output, as ([depth,] height, width); by default the input's.
+        fill_value: surrounds the input. Without it the edge pixels are repeated.
+        interp_type: nearest or linear.
+        dtype: of the output. The values are not rescaled.
+    """
+
+def warp_perspective(
+    images: Any,
+    matrices: Any = None,
+    /,
+    *,
+    border_mode: Literal["constant", "replicate", "reflect", "reflect_101", "wrap"] = 'constant',
+    fill_value: float | Sequence[float] = (),
+    interp_type: DALIInterpType = DALIInterpType.INTERP_LINEAR,
+    pixel_origin: Literal["corner", "center"] = 'corner',
+    matrix: float | Sequence[float] | DataNode | None = None,
+    inverse_map: bool = True,
+    size: float | Sequence[float] | DataNode | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Warps images by 3x3 matrices that act on (x, y, 1).
+
+    A second input can take the place of ``matrix``. If it is on the GPU it stays there, and its
+    values are not checked.
+
+    Args:
+        matrix: takes points of the output to the input, or the other way without ``inverse_map``.
+        size: of the output, as (height, width); by default the input's.
+        border_mode: how the input goes on beyond its edges.
+        fill_value: of a constant border: one value, or one for each of up to 4 channels.
+        interp_type: nearest, linear or cubic.
+        pixel_origin: the part of the first pixel that is at (0, 0). OpenCV's is "center".
+    """
+
+def water(
+    images: Any,
+    /,
+    *,
+    ampl_x: float = 10.0,
+    ampl_y: float = 10.0,
+    freq_x: float = 0.04908738521234052,
+    freq_y: float = 0.04908738521234052,
+    phase_x: float = 0.0,
+    phase_y: float = 0.0,
+    fill_value: float = 0.0,
+    interp_type: DALIInterpType = DALIInterpType.INTERP_NN,
+    mask: int | DataNode = 1,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Ripples images: x moves by a sine of y, and y by a cosine of x.
+
+    Args:
+        ampl_x, freq_x, phase_x: the shift in x is ``ampl_x * sin(freq_x * y + phase_x)`` pixels.
+        ampl_y, freq_y, phase_y: the shift in y is ``ampl_y * cos(freq_y * x + phase_y)`` pixels.
+        fill_value: surrounds the input.
+        interp_type: nearest or linear. As in DALI, linear also shifts by half a pixel.
+        mask: samples for which it is 0 stay as they are.
+    """
+
+def zeros(
+    *,
+    shape: int | Sequence[int] | DataNode | None = None,
+    dtype: DALIDataType | torch.dtype = DALIDataType.INT32,
+    layout: str = '',
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Zeros of that ``shape``, ``dtype`` and ``layout``; by default an int32 scalar.
+    """
+
+def zeros_like(
+    data_like: Any,
+    /,
+    *,
+    dtype: DALIDataType | torch.dtype | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Zeros with the input's shape and layout, and with its type unless ``dtype`` is given.
     """

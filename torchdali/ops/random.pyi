@@ -1,4 +1,10 @@
 # Written by tools/write_stubs.py.
+from torchdali._operators.sources.random import Beta as _Beta
+Beta = _Beta
+
+from torchdali._operators.sources.choices import Choice as _Choice
+Choice = _Choice
+
 from torchdali._operators.sources.random import CoinFlip as _CoinFlip
 CoinFlip = _CoinFlip
 

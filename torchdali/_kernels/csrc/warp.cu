@@ -47,10 +47,6 @@ DEVICE void warp_group(const MAPPING& mapping, const Sampler& sampler, TARGET* r
 
 KERNEL(THREADS) warp(Launch launch) {
   Task<Job> task(launch);
-#ifdef __CUDACC__
-  __builtin_assume(__isGlobal(task.source));
-  __builtin_assume(__isGlobal(task.target));
-#endif
   const MAPPING mapping(task);
   const Sampler sampler(task);
   const u32 width = task.job.target_extents[0], height = task.job.target_extents[1];

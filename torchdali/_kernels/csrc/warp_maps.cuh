@@ -109,17 +109,13 @@ struct Sphere : Mapping {
 
 // The inputs are the two halves of a seed.
 struct Jitter : Mapping {
-  u32 seeds[2], width;
-  float step;
+  u32 seeds[2], width, span;
 
   DEVICE Jitter(const Task<Job>& task)
       : seeds{(u32)task.job.inputs[0], (u32)task.job.inputs[1]},
-        width(task.job.target_extents[0]), step(task.job.parameters[0]) {}
+        width(task.job.target_extents[0]), span(task.job.parameters[0]) {}
 
-  DEVICE float shift(u32 bits) const {
-    const float distance = (bits - 32767.5f) * step;
-    return TAPS == 1 ? rintf(distance) : distance;
-  }
+  DEVICE float shift(u32 bits) const { return (int)(__umulhi(bits << 16, span) - span / 2); }
 
   DEVICE Point operator()(int x, int k, int y, int) const {
     u32 bits = y * width + x + k;

@@ -70,7 +70,8 @@ class _Function(UserCode):
     def __init__(
         self, function: Any = None, num_outputs: int | None = None, **arguments: Any
     ) -> None:
-        super().__init__(**arguments | {"function": function, "num_outputs": num_outputs})
+        arguments.update(function=function, num_outputs=num_outputs)
+        super().__init__(**arguments)
 
     @contextlib.contextmanager
     def converter(self, call: Call) -> Iterator[Callable[[torch.Tensor], Any]]:

@@ -86,7 +86,7 @@ class Sphere(_Distortion, path="Sphere"):
 
 
 class Jitter(_Distortion, path="Jitter"):
-    """Reads each pixel from a random place, up to ``nDegree / 2`` away in x and in y.
+    """Reads each pixel from a random one in the square of side ``nDegree`` around it.
 
     Args:
         fill_value: surrounds the input.
@@ -100,8 +100,8 @@ class Jitter(_Distortion, path="Jitter"):
 
     def check(self) -> None:
         super().check()
-        if self.nDegree < 0:
-            raise ValueError(f"`nDegree` must not be negative, but is {self.nDegree}")
+        if not 0 <= self.nDegree <= 65536:
+            raise ValueError(f"`nDegree` must be from 0 to 65536, but is {self.nDegree}")
 
     def mapping(self, call: Call, extents: np.ndarray) -> warp_maps.Mapping:
         return warp_maps.Jitter((call.uniform(2) * 2**32).astype(np.int64), self.nDegree)

@@ -101,7 +101,7 @@ class ImageView(Deferred):
         return len(self.size)
 
     @property
-    def shapes(self) -> np.ndarray:
+    def shapes(self) -> np.ndarray:  # type: ignore[override]
         return self._plan.shapes
 
     @property
@@ -114,11 +114,11 @@ class ImageView(Deferred):
         return self._plan.target_channels
 
     @property
-    def layout(self) -> str:
+    def layout(self) -> str:  # type: ignore[override]
         return self._plan.layout
 
     @property
-    def dtype(self) -> torch.dtype:
+    def dtype(self) -> torch.dtype:  # type: ignore[override]
         return self._plan.dtype
 
     @property

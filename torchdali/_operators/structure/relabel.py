@@ -56,20 +56,8 @@ def _view(
 
 class _Relabelled(Deferred):
     def __init__(self, data: Deferred, shapes: np.ndarray, layout: str, dtype: torch.dtype) -> None:
-        self._data, self._shapes, self._layout, self._dtype = data, shapes, layout, dtype
+        self._data, self.shapes, self.layout, self.dtype = data, shapes, layout, dtype
         self.device, self.workspace, self.sources = data.device, data.workspace, data.sources
-
-    @property
-    def shapes(self) -> np.ndarray:
-        return self._shapes
-
-    @property
-    def layout(self) -> str:
-        return self._layout
-
-    @property
-    def dtype(self) -> torch.dtype:
-        return self._dtype
 
     @property
     def nbytes(self) -> int:

@@ -23,8 +23,6 @@ class Copy(Structural, path="Copy"):
     """The same values in memory of their own."""
 
     def run(self, call: Call, data: Batch | Deferred) -> Deferred:
-        if isinstance(data, Deferred) and data.result is None:
-            return data  # Nothing else uses these samples, and they will get new memory anyway.
         return copied(data, call.workspace)
 
 
@@ -83,7 +81,7 @@ class ElementExtract(Structural, path="ElementExtract"):
     def output_count(self) -> int:
         return len(as_tuple(self.element_map))
 
-    def run(self, call: Call, data: Batch | Deferred) -> Chain | tuple[Batch, ...]:
+    def run(self, call: Call, data: Batch | Deferred) -> tuple[Chain, ...]:
         frames, lengths = as_tuple(self.element_map), _lengths(data)
         require(
             lengths > max(frames),
@@ -96,7 +94,7 @@ class ElementExtract(Structural, path="ElementExtract"):
             copy_strided(chain, shapes, strides, frame * sizes).reshape(shapes, data.layout[1:])
             for frame in frames
         ]
-        return outputs[0] if len(frames) == 1 else tuple(map(computed, outputs))
+        return tuple(outputs)
 
 
 class SequenceRearrange(Structural, path="SequenceRearrange"):
