@@ -23,8 +23,9 @@ static struct { unsigned x; } threadIdx, blockIdx;
 namespace shim {
 constexpr int MAX_THREADS = 256, STACK_BYTES = 32 << 10;
 static uint4* dynamic_shared;
-static ucontext_t scheduler, fibers[MAX_THREADS];
-static char* stacks;
+typedef void* Context[5];
+static Context scheduler, fibers[MAX_THREADS];
+static int started;
 static bool finished[MAX_THREADS], in_fiber;
 static int votes, last_votes;
 static unsigned offered[MAX_THREADS], last_offered[MAX_THREADS];
@@ -35,34 +36,45 @@ inline void fail(const char* reason) {
   abort();
 }
 
-inline void barrier() {
-  if (!in_fiber) fail("thread 0 left before a barrier that others reach");
-  swapcontext(&fibers[threadIdx.x], &scheduler);
+// Not swapcontext, which makes a system call each time.
+#define SWITCHES __attribute__((noinline, no_sanitize("address", "undefined")))
+SWITCHES static void jump(void** to) { __builtin_longjmp(to, 1); }
+SWITCHES static void switch_to(void** from, void** to) {
+  if (!__builtin_setjmp(from)) jump(to);
 }
 
-inline void start_fiber(int thread) {
-  getcontext(&fibers[thread]);
-  fibers[thread].uc_stack = {stacks + thread * STACK_BYTES, 0, STACK_BYTES};
-  fibers[thread].uc_link = &scheduler;
-  finished[thread] = false;
-  makecontext(&fibers[thread], [] { body(), finished[threadIdx.x] = true; }, 0);
+inline void barrier() {
+  if (!in_fiber) fail("thread 0 left before a barrier that others reach");
+  switch_to(fibers[threadIdx.x], scheduler);
+}
+
+// A fiber is made once, and runs its thread of every block.
+SWITCHES static void live() {
+  for (int thread = started;; body(), finished[thread] = true) switch_to(fibers[thread], scheduler);
+}
+
+SWITCHES static void start_fiber() {
+  static ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {malloc(STACK_BYTES), 0, STACK_BYTES};
+  makecontext(&context, live, 0);
+  if (!__builtin_setjmp(scheduler)) setcontext(&context);
 }
 
 inline bool resume(int thread) {
-  threadIdx.x = thread, in_fiber = true;
-  swapcontext(&scheduler, &fibers[thread]);
+  threadIdx.x = thread, in_fiber = true, finished[thread] = false;
+  switch_to(scheduler, fibers[thread]);
   in_fiber = false;
   return finished[thread];
 }
 
 inline void run_block(int threads) {
-  start_fiber(0);
   if (resume(0)) {  // No barriers, so no fibers are needed.
     for (threadIdx.x = 1; threadIdx.x < threads; threadIdx.x++) body();
     return;
   }
   int done = 0;
-  for (int t = 1; t < threads; t++) start_fiber(t), done += resume(t);
+  for (int t = 1; t < threads; t++) done += resume(t);
   // The order alternates, so that a missing barrier is likely to give a wrong result.
   for (bool backwards = true; done < threads; backwards = !backwards) {
     if (done) fail("some threads left before a barrier that others reach");
@@ -78,7 +90,7 @@ void launch(void (*kernel)(Arguments), int blocks, int threads, int shared_bytes
   static Arguments* arguments;
   current = kernel, arguments = (Arguments*)fields;
   body = [] { current(*arguments); };
-  if (!stacks) stacks = (char*)malloc(MAX_THREADS * STACK_BYTES);
+  for (; started < threads; started++) start_fiber();
   dynamic_shared = (uint4*)malloc(shared_bytes);
   for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++) run_block(threads);
   free(dynamic_shared);
