@@ -61,3 +61,12 @@ def test_damaged_files_on_the_gpu(tool, count):
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 def test_extreme_images_on_the_gpu(tool):
     assert "retouch.cuda" in under_compute_sanitizer(tool, "support.extremes gpu")
+
+
+@pytest.mark.gpu
+@needs_the_toolkit
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_every_operator_on_the_gpu(tool):
+    tests = Path(__file__).with_name("test_contracts.py")
+    script = f"pytest -q -m gpu {tests}::test_the_kernels_equal_the_cpu"
+    assert " passed" in under_compute_sanitizer(tool, script)
