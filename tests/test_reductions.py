@@ -156,7 +156,7 @@ def test_normalize_leaves_its_arguments_and_a_flat_sample_alone():
     "use, message",
     [
         (lambda x: fn.reductions.sum(x, axes=3), "do not exist in 3-D"),
-        (lambda x: fn.reductions.sum(x, axes=[0, -3]), "given twice"),
+        (lambda x: fn.reductions.sum(x, axes=[0, -3]), "more than once"),
         (lambda x: fn.reductions.sum(x, axis_names="F"), "do not exist in the layout"),
         (lambda x: fn.reductions.sum(x, axes=0, axis_names="H"), "not both"),
         (lambda x: fn.reductions.variance(x, [1.0, 2.0]), "sample 0: the mean has 2 values"),

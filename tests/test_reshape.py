@@ -92,7 +92,7 @@ def test_pending_images_are_not_copied(engine):
         ("reinterpret", {"dtype": types.INT64}, "4 bytes of the last axis are no multiple of 8"),
         ("squeeze", {"axes": [0]}, "sample 0: .* not of extent 1"),
         ("squeeze", {"axes": [1, -3]}, "more than once"),
-        ("expand_dims", {"axes": [5]}, "out of range"),
+        ("expand_dims", {"axes": [5]}, "do not exist in 5-D"),
         ("expand_dims", {"axes": [0], "new_axis_names": "F"}, "if the input has a layout"),
     ],
 )

@@ -8,7 +8,7 @@ SHAPES = [np.array(image.shape) for image in IMAGES]
 EXAMPLES = {
     "BatchPermutation": Example([], {"seed": 1}),
     "Constant": Example([], {"idata": [1, 2]}),
-    "Full": Example([COLOURS], {"shape": (9, 11, 3)}, kernel="expression", refuses_empty=True),
+    "Full": Example([COLOURS], {"shape": (19, 11, 3)}, kernel="expression", refuses_empty=True),
     "FullLike": Example([IMAGES, COLOURS], kernel="expression"),
     "Ones": Example([], {"shape": (2, 3)}),
     "OnesLike": Example([IMAGES]),

@@ -5,9 +5,10 @@ import torch
 
 from torchdali._core.batch import unfold
 from torchdali._core.errors import require
+from torchdali._kernels.sampling_plan import dense_strides
 
 # Up to this many elements a sample, indexing each element costs less than a call for each sample.
-_SMALL_SAMPLE = 256
+_SMALL_SAMPLE = 512
 
 
 def is_small_on_host(device: torch.device, sizes: np.ndarray) -> bool:
@@ -42,11 +43,7 @@ def broadcast_shapes(operands: list[np.ndarray]) -> np.ndarray:
 def broadcast_strides(shapes: np.ndarray, rank: int) -> np.ndarray:
     """In elements, and 0 along the axes that repeat."""
     shapes = with_rank(shapes, rank)
-    strides = np.ones_like(shapes)
-    for axis in range(rank - 1, 0, -1):
-        strides[:, axis - 1] = strides[:, axis] * shapes[:, axis]
-    strides[shapes == 1] = 0
-    return strides
+    return dense_strides(shapes) * (shapes != 1)
 
 
 def broadcast_indices(shapes: np.ndarray, offsets: np.ndarray, to: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ import torch
 
 from torchdali._core.batch import Batch, unfold, volumes
 from torchdali._core.workspace import empty
+from torchdali._kernels.broadcasting import is_small_on_host
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import Kernel
 
@@ -13,8 +14,6 @@ MAX_RANK = 6
 MAX_BYTES = 1 << 30
 BITS_TYPES = {1: "u8", 2: "u16", 4: "u32", 8: "u64"}
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-# Up to this many elements a sample, an index for each element costs less than a call of torch.
-_SMALL_SAMPLE = 512
 
 
 def bits(tensor: torch.Tensor) -> torch.Tensor:
@@ -38,9 +37,9 @@ def is_on_host(chain: Chain) -> bool:
     return chain.device.type == "cpu" and not chain.has_kernels
 
 
-def is_small_on_host(chain: Chain, sizes: np.ndarray) -> bool:
-    """Whether to make samples of these sizes all at once, with NumPy."""
-    return is_on_host(chain) and int(sizes.sum()) <= _SMALL_SAMPLE * len(sizes)
+def is_made_at_once(chain: Chain, sizes: np.ndarray) -> bool:
+    """Whether to make samples of these sizes with NumPy, instead of one by one or by a kernel."""
+    return not chain.has_kernels and is_small_on_host(chain.device, sizes)
 
 
 def grid(shapes: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:

@@ -18,7 +18,7 @@ def copy_erased(
     """``start`` and ``size`` have ``counts`` rows for each sample, of boxes that lie within it."""
     shapes, sizes, itemsize = chain.shapes, chain.sizes, chain.dtype.itemsize
     owners, firsts = np.arange(len(chain)).repeat(counts), starts_of(counts)
-    if common.is_small_on_host(chain, sizes):
+    if common.is_made_at_once(chain, sizes):
         return _scatter(chain, owners, start, size, fill)
 
     def twin(index: int, sample: torch.Tensor) -> torch.Tensor:

@@ -29,7 +29,7 @@ def join_rows(
     sizes = rows * total
     if common.is_on_host(chain) and common.is_uniform(widths) and common.is_uniform(rows):
         return _join_dense(chain, others, int(rows[0]), widths[0].tolist(), shapes)
-    if common.is_small_on_host(chain, sizes):
+    if common.is_made_at_once(chain, sizes):
         result, output = common.host_output(chain, shapes, chain.dtype)
         for batch, start, width in zip((chain.compute(), *others), starts.T, widths.T, strict=True):
             owners, (row, column) = common.grid(np.column_stack([rows, width]))
@@ -73,7 +73,7 @@ def take_frames(chain: Chain, counts: np.ndarray, frames: np.ndarray) -> Chain:
     shapes[:, 0] = counts
     sizes, firsts = volumes(shapes), starts_of(counts)
     owners = np.arange(len(chain)).repeat(counts)
-    if common.is_small_on_host(chain, sizes):
+    if common.is_made_at_once(chain, sizes):
         taken = chain.compute().frames(1).take(starts_of(chain.shapes[:, 0])[owners] + frames)
         result, output = common.host_output(chain, shapes, chain.dtype)
         output[:] = common.bits(taken.packed().data).numpy()

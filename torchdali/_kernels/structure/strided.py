@@ -27,7 +27,7 @@ def copy_strided(
 ) -> Chain:
     """New samples without a layout. ``strides`` and ``offsets`` count the elements of a sample."""
     sizes, itemsize = volumes(shapes), chain.dtype.itemsize
-    if common.is_small_on_host(chain, sizes):
+    if common.is_made_at_once(chain, sizes):
         return _gather(chain, shapes, strides, offsets)
 
     def twin(index: int, sample: torch.Tensor) -> torch.Tensor:

@@ -35,7 +35,7 @@ def copy_window(chain: Chain, start: np.ndarray, shapes: np.ndarray, border: Bor
             (source_sizes > 0) | (sizes == 0),
             lambda i: "the sample is empty, so it has no values to repeat in the border",
         )
-    if common.is_small_on_host(chain, sizes):
+    if common.is_made_at_once(chain, sizes):
         return _gather(chain, start, shapes, border)
 
     def twin(index: int, sample: torch.Tensor) -> torch.Tensor:

@@ -54,9 +54,7 @@ class Choice(Operator, path="random.Choice"):
             chosen = (fractions * counts[owners]).astype(np.int64 if a.ndim else values.dtype)
         if not a.ndim:
             return Batch(torch.from_numpy(chosen.astype(values.dtype)), shapes).to(call.device)
-        lengths = volumes(a.shapes[:, 1:])[owners]
-        shifts = a.offsets[owners] + chosen * lengths - starts_of(lengths)
-        data = torch.from_numpy(values[np.arange(lengths.sum()) + shifts.repeat(lengths)])
+        data = a.frames(1).take(starts_of(counts)[owners] + chosen).packed().data
         # As in DALI, one axis of draws takes the name of the axis that they come from.
         layout = a.layout[1 - shapes.shape[1] :] if shapes.shape[1] <= 1 else ""
         return Batch(data, np.hstack([shapes, a.shapes[:, 1:]]), layout).to(call.device)

@@ -16,8 +16,8 @@ from torchdali._graph.node import DataNode
 from torchdali._graph.operator import Operator
 from torchdali._kernels import expression
 from torchdali._kernels.broadcasting import with_rank
-
-_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+from torchdali._kernels.structure.common import bits
+from torchdali._operators.structure.base import relabel
 
 
 def requested_shapes(call: Call) -> np.ndarray:
@@ -34,17 +34,15 @@ def requested_shapes(call: Call) -> np.ndarray:
 
 
 def _all(call: Call, value: int, shapes: np.ndarray, layout: str, dtype: torch.dtype) -> Batch:
-    size = (int(volumes(shapes).sum()),)
+    data = torch.empty(int(volumes(shapes).sum()), dtype=dtype, device=call.device)
     # Not every version of torch can fill the wide unsigned types.
-    data = torch.full(size, value, dtype=_SIGNED.get(dtype, dtype), device=call.device)
-    return Batch(data.view(dtype), shapes, layout)
+    (data if dtype.is_floating_point else bits(data)).fill_(value)
+    return Batch(data, shapes, layout)
 
 
 def _spread(
     call: Call, fill: Batch, shapes: np.ndarray, layout: str, dtype: torch.dtype
 ) -> Batch | Deferred:
-    if layout and len(layout) != shapes.shape[1]:
-        raise ValueError(f"the layout {layout!r} does not fit {shapes.shape[1]}-D samples")
     rank = max(fill.ndim, shapes.shape[1])
     given = with_rank(fill.shapes, rank)
     require(
@@ -56,7 +54,8 @@ def _spread(
     )
     operand = fill.reshape(given[:, rank - shapes.shape[1] :], "")
     copy = expression.copying(fill.dtype, dtype)
-    return expression.apply(copy, [operand], shapes, layout, call.device, call.workspace)
+    filled = expression.apply(copy, [operand], shapes, "", call.device, call.workspace)
+    return relabel(filled, shapes, layout, call.workspace)
 
 
 class Zeros(Operator, path="Zeros"):

@@ -1,4 +1,4 @@
-"""Arguments that have a value for each of some axes, which may differ between samples."""
+"""Arguments that list axes, or have a value for each of them. Samples may differ in both."""
 
 from __future__ import annotations
 
@@ -27,6 +27,23 @@ def named_axes(names: str, layout: str) -> list[int]:
     if len(set(names)) < len(names):
         raise ValueError(f"an axis occurs more than once in {names!r}")
     return [layout.index(name) for name in names]
+
+
+def axis_index(axis: int, rank: int) -> int:
+    """``axis`` counted from the front."""
+    if not -rank <= axis < rank:
+        raise ValueError(f"`axis` {axis} is out of range: there are {rank} axes")
+    return axis % rank
+
+
+def numbered_axes(axes: Sequence[int], rank: int) -> list[int]:
+    """``axes`` counted from the front."""
+    if not all(-rank <= axis < rank for axis in axes):
+        raise ValueError(f"the axes {list(axes)} do not exist in {rank}-D samples")
+    indices = [axis % rank for axis in axes]
+    if len(set(indices)) < len(indices):
+        raise ValueError(f"an axis occurs more than once in {list(axes)}")
+    return indices
 
 
 class Axes:

@@ -8,7 +8,9 @@ import torch
 from torchdali._core.batch import Batch
 from torchdali._core.deferred import Deferred
 from torchdali._core.errors import require
+from torchdali._core.workspace import Workspace
 from torchdali._graph.operator import Operator
+from torchdali._kernels.chain import Chain
 from torchdali._kernels.sampling_plan import spatial_axes
 from torchdali._kernels.structure.fills import Fill, bits_of
 from torchdali._operators.image.view import ImageView
@@ -21,11 +23,27 @@ class Structural(Operator):
     samplewise: ClassVar[bool] = True
 
 
-def axis_index(axis: int, rank: int, name: str = "axis") -> int:
-    """``axis`` counted from the front."""
-    if not -rank <= axis < rank:
-        raise ValueError(f"`{name}` {axis} is out of range: there are {rank} axes")
-    return axis % rank
+def relabel(
+    data: Batch | Deferred, shapes: np.ndarray, layout: str, workspace: Workspace
+) -> Batch | Deferred:
+    """The same elements in the same order. It neither computes nor copies them."""
+    if layout and len(layout) != shapes.shape[1]:
+        raise ValueError(f"the layout {layout!r} does not fit {shapes.shape[1]}-D samples")
+    if isinstance(data, Batch):
+        return data.reshape(shapes, layout)
+    if layout == data.layout and np.array_equal(shapes, data.shapes):
+        return data  # Pending images stay open to further steps of their plan.
+    return Chain.of(data, workspace).reshape(shapes, layout)
+
+
+def assumed_layout(data: Batch | Deferred) -> str:
+    """What axis names refer to, also in samples without a layout."""
+    return data.layout or {2: "HW", 3: "HWC", 4: "DHWC", 5: "FDHWC"}.get(data.ndim, "")
+
+
+def check_axis_name(name: str | None) -> None:
+    if name is not None and len(name) != 1:
+        raise ValueError(f"`axis_name` must be one character, but is {name!r}")
 
 
 def with_new_axes(layout: str, rank: int, axes: list[int], names: str) -> str:

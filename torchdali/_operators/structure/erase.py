@@ -10,8 +10,8 @@ from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.structure.erasure import copy_erased
-from torchdali._operators.structure.axes import named_axes, ragged
-from torchdali._operators.structure.base import Structural, axis_index, channel_fill
+from torchdali._operators.structure.axes import named_axes, numbered_axes, ragged
+from torchdali._operators.structure.base import Structural, assumed_layout, channel_fill
 
 
 class Erase(Structural, path="Erase"):
@@ -20,7 +20,7 @@ class Erase(Structural, path="Erase"):
     Args:
         anchor, shape: the first corner and the size of each box, one box after the other.
         axis_names, axes: the axes that they refer to; by default all but C, in their order.
-            Samples of three or more axes without a layout are taken to have C last.
+            Samples without a layout are taken to be HW, HWC, DHWC or FDHWC.
         normalized_anchor, normalized_shape: whether they are fractions of the sample.
         normalized: sets both.
         centered_anchor: whether an anchor is the middle of its box.
@@ -44,10 +44,7 @@ class Erase(Structural, path="Erase"):
     def _axes(self, layout: str, rank: int) -> list[int]:
         if self.axis_names:
             return named_axes(self.axis_names, layout)
-        given = as_tuple(self.axes) if self.has("axes") else ()
-        axes = [axis_index(axis, rank, "axes") for axis in given]
-        if len(set(axes)) < len(axes):
-            raise ValueError(f"an axis occurs more than once in {list(given)}")
+        axes = numbered_axes(as_tuple(self.axes), rank) if self.has("axes") else []
         if axes := axes or [axis for axis in range(rank) if layout[axis : axis + 1] != "C"]:
             return axes
         raise ValueError("the samples have no axis to erase along; see `axes`")
@@ -89,7 +86,7 @@ class Erase(Structural, path="Erase"):
         return counts, start, whole
 
     def run(self, call: Call, data: Batch | Deferred) -> Chain:
-        layout = data.layout or ("C".rjust(data.ndim, "*") if data.ndim > 2 else "")
+        layout = assumed_layout(data)
         boxes = self._boxes(call, data.shapes, self._axes(layout, data.ndim))
         values = call.vectors("fill_value")[: None if "fill_value" in call.arguments else 1]
         fill = channel_fill(values, "fill_value", data.shapes, layout, data.dtype)

@@ -11,7 +11,8 @@ from torchdali._core.errors import require
 from torchdali._graph.call import Call
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.structure.pieces import join_rows
-from torchdali._operators.structure.base import Structural, axis_index, with_new_axes
+from torchdali._operators.structure.axes import axis_index, named_axes
+from torchdali._operators.structure.base import Structural, check_axis_name, with_new_axes
 
 
 class _Join(Structural):
@@ -21,8 +22,7 @@ class _Join(Structural):
     variadic: ClassVar[bool] = True
 
     def check(self) -> None:
-        if self.axis_name is not None and len(self.axis_name) != 1:
-            raise ValueError(f"`axis_name` must be one character, but is {self.axis_name!r}")
+        check_axis_name(self.axis_name)
 
     def plan(self, layout: str, inputs: np.ndarray) -> tuple[np.ndarray, str, int, np.ndarray]:
         """The output's shapes and layout, the joined axis, and each input's extent along it.
@@ -67,8 +67,8 @@ class Cat(_Join, path="Cat"):
     def plan(self, layout: str, inputs: np.ndarray) -> tuple[np.ndarray, str, int, np.ndarray]:
         if self.axis_name is None:
             axis = axis_index(self.axis, inputs.shape[2])
-        elif (axis := layout.find(self.axis_name)) < 0:
-            raise ValueError(f"the axis {self.axis_name!r} does not exist in the layout {layout!r}")
+        else:
+            (axis,) = named_axes(self.axis_name, layout)
         extents, rest = inputs[:, :, axis], np.delete(inputs, axis, axis=2)
         shapes = inputs[:, 0].copy()
         if (rest != rest[:, :1]).any():

@@ -11,7 +11,8 @@ from torchdali._graph.call import Call
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.structure.fills import bits_of
 from torchdali._kernels.structure.values import one_hot
-from torchdali._operators.structure.base import Structural, axis_index, with_new_axes
+from torchdali._operators.structure.axes import axis_index
+from torchdali._operators.structure.base import Structural, check_axis_name, with_new_axes
 
 
 class OneHot(Structural, path="OneHot"):
@@ -35,8 +36,7 @@ class OneHot(Structural, path="OneHot"):
     def check(self) -> None:
         if not 0 <= self.num_classes < 2**31:
             raise ValueError(f"`num_classes` must be from 0 to 2**31 - 1, not {self.num_classes}")
-        if self.axis_name is not None and len(self.axis_name) != 1:
-            raise ValueError(f"`axis_name` must be one character, but is {self.axis_name!r}")
+        check_axis_name(self.axis_name)
 
     def run(self, call: Call, labels: Batch | Deferred) -> Chain:
         chain, dtype = Chain.of(labels, call.workspace), to_torch_type(self.dtype)

@@ -11,12 +11,12 @@ from torchdali._graph.node import DataNode
 from torchdali._graph.operator import Operator
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.sampling_plan import dense_strides
+from torchdali._kernels.structure.memory import copied
 from torchdali._kernels.structure.pieces import take_frames
 from torchdali._kernels.structure.strided import copy_strided
 from torchdali._operators.image.view import ImageView
 from torchdali._operators.structure.axes import ragged
-from torchdali._operators.structure.base import Structural
-from torchdali._operators.structure.relabel import copied, relabel
+from torchdali._operators.structure.base import Structural, relabel
 
 
 class Copy(Structural, path="Copy"):
@@ -90,11 +90,10 @@ class ElementExtract(Structural, path="ElementExtract"):
         shapes = data.shapes[:, 1:].copy()
         chain = Chain.of(data if len(frames) == 1 else computed(data), call.workspace)
         strides, sizes = dense_strides(shapes), volumes(shapes)
-        outputs = [
+        return tuple(
             copy_strided(chain, shapes, strides, frame * sizes).reshape(shapes, data.layout[1:])
             for frame in frames
-        ]
-        return tuple(outputs)
+        )
 
 
 class SequenceRearrange(Structural, path="SequenceRearrange"):

@@ -13,10 +13,10 @@ from torchdali._core.workspace import CPU
 from torchdali._graph.arguments import DType, Floats, Ints, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
+from torchdali._kernels.structure.memory import retyped
 from torchdali._operators.image.windows import round_half_away
-from torchdali._operators.structure.axes import named_axes
-from torchdali._operators.structure.base import Structural, axis_index, with_new_axes
-from torchdali._operators.structure.relabel import relabel
+from torchdali._operators.structure.axes import named_axes, numbered_axes
+from torchdali._operators.structure.base import Structural, relabel, with_new_axes
 
 
 def _integer_rows(batch: Batch, name: str) -> np.ndarray:
@@ -136,7 +136,9 @@ class Reshape(Structural, path="Reshape"):
             )
         kept = data.layout if shapes.shape[1] == data.ndim else ""
         layout = kept if self.layout is None else self.layout
-        return relabel(data, shapes, layout, call.workspace, dtype)
+        if dtype != data.dtype:
+            data = retyped(data, shapes, dtype, call.workspace)
+        return relabel(data, shapes, layout, call.workspace)
 
 
 class Reinterpret(Reshape, path="Reinterpret"):
@@ -172,11 +174,9 @@ class Squeeze(Structural, path="Squeeze"):
         if self.axis_names is None:
             rows = call.vectors("axes", dtype=np.int64)
             require(rows == rows[0], lambda i: "`axes` must be the same for all samples")
-            axes = [axis_index(axis, data.ndim, "axes") for axis in rows[0].tolist()]
+            axes = numbered_axes(rows[0].tolist(), data.ndim)
         else:
             axes = named_axes(self.axis_names, data.layout)
-        if len(set(axes)) < len(axes):
-            raise ValueError(f"an axis occurs more than once in {axes}")
         shapes = np.delete(data.shapes, axes, axis=1)
         require(
             volumes(shapes) == data.sizes,
@@ -206,9 +206,7 @@ class ExpandDims(Structural, path="ExpandDims"):
 
     def run(self, call: Call, data: Batch | Deferred) -> Batch | Deferred:
         rank = data.ndim + len(as_tuple(self.axes))
-        axes = [axis_index(axis, rank, "axes") for axis in as_tuple(self.axes)]
-        if len(set(axes)) < len(axes):
-            raise ValueError(f"an axis occurs more than once in {axes}")
+        axes = numbered_axes(as_tuple(self.axes), rank)
         shapes = np.ones((len(data), rank), np.int64)
         shapes[:, [axis for axis in range(rank) if axis not in axes]] = data.shapes
         layout = with_new_axes(data.layout, data.ndim, axes, self.new_axis_names)

@@ -18,11 +18,9 @@ from torchdali._kernels.structure.values import truncate_to
 from torchdali._kernels.structure.window import copy_inside, copy_window
 from torchdali._operators.image.windows import SliceWindow
 from torchdali._operators.structure.axes import Axes, named_axes, ragged
-from torchdali._operators.structure.base import Structural, channel_fill, fused_crop
+from torchdali._operators.structure.base import Structural, assumed_layout, channel_fill, fused_crop
 
 _SYNONYMS = {"pad": "constant", "edge": "clamp", "reflect": "reflect_1001"}
-# What axis names refer to in samples without a layout, by rank.
-_DEFAULT_LAYOUTS = {2: "HW", 3: "HWC", 4: "DHWC", 5: "FDHWC"}
 
 
 class Slice(SliceWindow, Structural, path="Slice"):
@@ -65,7 +63,7 @@ class Slice(SliceWindow, Structural, path="Slice"):
     def run(self, call: Call, data: Batch | Deferred, *inputs: Batch) -> Deferred:
         if not inputs and not self.has(*self._STARTS, *self._ENDS):
             raise ValueError("give an anchor and a shape as inputs, or a start, an end or a shape")
-        extents, layout = data.shapes, data.layout or _DEFAULT_LAYOUTS.get(data.ndim, "")
+        extents, layout = data.shapes, assumed_layout(data)
         start, size = self.slice_windows(call, extents, layout, inputs)
         policy = _SYNONYMS.get(self.out_of_bounds_policy, self.out_of_bounds_policy)
         if policy == "trim_to_shape":
@@ -131,7 +129,7 @@ class Pad(Structural, path="Pad"):
         if self.has("axes"):
             axes = Axes(*ragged(call, "axes", np.int64), data.ndim)
         else:
-            listed = named_axes(self.axis_names or "", data.layout)
+            listed = named_axes(self.axis_names or "", assumed_layout(data))
             axes = Axes.of_all_samples(listed, len(data), data.ndim)
         extents, places = data.shapes, axes.places
         wanted = np.tile([column.max() for column in extents.T], len(data))[places]

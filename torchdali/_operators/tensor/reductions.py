@@ -14,6 +14,7 @@ from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.reduction import Reduction, reduce, reduced_shapes
+from torchdali._operators.structure.axes import named_axes, numbered_axes
 
 
 def real_type(source: torch.dtype) -> torch.dtype:
@@ -36,19 +37,9 @@ class AlongAxes(Operator):
     def chosen_axes(self, data: Batch | Deferred) -> tuple[int, ...]:
         """In order, and not negative."""
         if self.axis_names is not None:
-            if not set(self.axis_names) <= set(data.layout):
-                raise ValueError(
-                    f"the axes {self.axis_names!r} do not exist in the layout {data.layout!r}"
-                )
-            axes = [*map(data.layout.index, self.axis_names)]
-        else:
-            axes = [*(range(data.ndim) if self.axes is None else as_tuple(self.axes))]
-        if not all(-data.ndim <= axis < data.ndim for axis in axes):
-            raise ValueError(f"the axes {axes} do not exist in {data.ndim}-D samples")
-        distinct = sorted({axis % data.ndim for axis in axes})
-        if len(distinct) < len(axes):
-            raise ValueError(f"an axis is given twice in {self.axis_names or axes}")
-        return tuple(distinct)
+            return tuple(sorted(named_axes(self.axis_names, data.layout)))
+        axes = range(data.ndim) if self.axes is None else as_tuple(self.axes)
+        return tuple(sorted(numbered_axes(axes, data.ndim)))
 
 
 class Reduce(AlongAxes):
