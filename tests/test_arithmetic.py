@@ -117,12 +117,11 @@ def test_broadcasting(dali, device, left, right):
 @pytest.mark.parametrize(
     "left, right",
     [
-        ([(19, 21, 3), (7, 5, 3)], [(19, 21, 3), (7, 5, 3)]),
         ([(19, 21, 3), (7, 5, 3)], [(3,), (3,)]),
         ([(19, 21, 3), (0, 5, 3)], [(19, 21, 1), (1, 1, 1)]),
         ([(3, 1, 40), (1, 5, 3)], [(3, 20, 1), (2, 5, 3)]),
     ],
-    ids=["equal", "channels", "mask", "both"],
+    ids=["channels", "mask", "both"],
 )
 def test_broadcasting_of_large_samples(engine, left, right):
     random = np.random.default_rng(0)

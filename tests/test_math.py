@@ -6,6 +6,7 @@ import itertools
 
 import numpy as np
 import pytest
+import torch
 from support.pipelines import assert_parity, build, run
 
 import torchdali.math
@@ -67,6 +68,13 @@ def test_nan_and_crossed_bounds(dali, device):
 def test_constants_alone():
     pipe = build(torchdali, lambda lib: torchdali.math.max(2, 3.5), batch_size=2)
     assert pipe.run()[0].as_array().tolist() == [3.5, 3.5]
+
+
+def test_tensors_outside_a_pipeline_are_computed_at_once():
+    values = torch.tensor([1, 4, 9], dtype=torch.uint8)
+    assert torchdali.math.sqrt(values).tolist() == [1, 2, 3]
+    assert torchdali.math.clamp(5, values, [6, 6, 8]).tolist() == [5, 5, 8]
+    assert torchdali.math.max(values, 2.5).tolist() == [2.5, 4, 9]
 
 
 def test_bools_are_refused():

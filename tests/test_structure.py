@@ -3,12 +3,15 @@
 import numpy as np
 import pytest
 from support.images import encode, picture
-from support.pipelines import assert_equal, assert_parity, paths, run
+from support.pipelines import arrays, assert_equal, assert_parity, build, paths, run
 
-from torchdali import OperatorError
+import torchdali
+from torchdali import OperatorError, fn
+from torchdali._engine import executor
 from torchdali._kernels.structure import common
 
 IMAGES = [picture(37 + 7 * seed, 45 - 4 * seed, seed=seed) for seed in range(3)]
+PAIRS = [image[..., :2].copy() for image in IMAGES]
 PLANES = [image.transpose(2, 0, 1).astype(np.float32, order="C") for image in IMAGES]
 SEQUENCES = [
     np.stack([image, 255 - image, image // 2][: 3 - i % 2]) for i, image in enumerate(IMAGES)
@@ -66,7 +69,7 @@ KERNEL_CASES = {
     ),
     "pad channels": (
         "copy_channels",
-        ([image[..., :2].copy() for image in IMAGES], "HWC"),
+        (PAIRS, "HWC"),
         lambda lib, x: lib.fn.pad(x, axis_names="C", shape=3, fill_value=255),
     ),
     "erase": ("copy_erased", (IMAGES, "HWC"), erased),
@@ -78,10 +81,14 @@ KERNEL_CASES = {
     ),
     "cat channels": (
         "copy_channels",
-        (IMAGES, "HWC"),
-        lambda lib, x: lib.fn.cat(x[:, :, 1:], x[:, :, :1], axis_name="C"),
+        (PAIRS, "HWC"),
+        lambda lib, x: lib.fn.cat(x, x[:, :, :1], axis_name="C"),
     ),
-    "stack": ("copy_pieces", (PLANES, "CHW"), lambda lib, x: lib.fn.stack(x, -x, axis_name="F")),
+    "stack": (
+        "copy_pieces",
+        (PLANES, "CHW"),
+        lambda lib, x: lib.fn.stack(x, x[::-1], axis_name="F"),
+    ),
     "to planes": (
         "copy_channels",
         (IMAGES, "HWC"),
@@ -259,6 +266,53 @@ def test_cat_skips_empty_samples_of_any_shape(dali):
 @pytest.mark.parametrize("labels", [integers([1], [2]), integers(0, 7), floats([1.7, -0.5], [-1])])
 def test_one_hot_of_single_labels_has_one_axis(dali, labels):
     assert_parity(dali, lambda lib, x: lib.fn.one_hot(x, num_classes=3), labels)
+
+
+@pytest.mark.parametrize("is_ragged", [False, True])
+def test_one_hot_does_not_depend_on_grouping(photo_folder, monkeypatch, is_ragged):
+    def graph(lib):
+        labels = fn.cast(fn.readers.file(file_root=photo_folder)[1] + 1, dtype=lib.types.UINT8)
+        if is_ragged:  # Only the last class has two labels, and no batch mixes classes.
+            labels = fn.cat(labels, labels)[: 1 + labels[0] // 3]
+        return fn.one_hot(labels, num_classes=4)
+
+    def batches(groups):
+        monkeypatch.setattr(executor, "gains_from_groups", lambda workspace: groups)
+        pipe = build(torchdali, graph, batch_size=2)
+        return [sample for _ in range(12) for sample in arrays(pipe.run()[0])]
+
+    sizes, plan = [], executor.Executor.plan_now
+    monkeypatch.setattr(
+        executor.Executor, "plan_now", lambda *a: sizes.append(a[1].size) or plan(*a)
+    )
+    monkeypatch.setattr(executor, "_WAVE_SAMPLES", 6)
+    monkeypatch.setattr(executor, "_GROUP_SAMPLES", 12)
+    assert_equal(batches(True), batches(False))
+    assert max(sizes) == (2 if is_ragged else 12)
+
+
+@pytest.mark.parametrize("layout", ["FHWC", "DHWC"])
+def test_sequences_and_volumes_with_constants_of_every_form(dali, layout):
+    def graph(lib, x):
+        names, constant = layout[:3], lib.types.Constant
+        boxes = np.float32([[0, 1, 2], [1, 20, 9]])
+        return (
+            lib.fn.slice(x, np.array([0, 0.1, 0.2]), (0.7, 0.5, 0.5), axis_names=names),
+            lib.fn.slice(x, start=constant([1, 2]), shape=np.array([9, 20])),
+            lib.ops.Slice(axes=0)(x, 1, constant(1)),
+            lib.ops.Pad(axis_names=names, align=[4, 1, 8])(x, fill_value=constant(3.0)),
+            lib.fn.erase(x, anchor=boxes, shape=constant(boxes + 1), fill_value=(1, 2, 3)),
+            lib.ops.Erase(anchor=(3, 4), shape=(9, 20), axis_names="WH")(x),
+        )
+
+    assert_parity(dali, graph, SEQUENCES, layout=layout)
+
+
+def test_axis_names_need_no_layout():
+    def graph(lib, x):
+        return fn.pad(fn.erase(x, anchor=1, shape=2, axis_names="W"), axis_names="H", align=8)
+
+    assert_equal(run(graph, SMALL), run(graph, SMALL, layout="HWC"))
 
 
 def test_windows_and_transposes_join_the_plan_of_decoded_images(dali):

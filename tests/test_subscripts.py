@@ -8,8 +8,7 @@ from support.images import encode, picture
 from support.pipelines import assert_equal, assert_parity, build, paths, run
 
 import torchdali
-from torchdali import OperatorError
-from torchdali._operators.structure.subscript import newaxis
+from torchdali import OperatorError, newaxis
 
 IMAGES = [picture(37 + 7 * seed, 45 - 4 * seed, seed=seed) for seed in range(3)]
 SMALL = [image[:4, : 5 + index].copy() for index, image in enumerate(IMAGES)]
@@ -42,6 +41,10 @@ def test_nodes_as_indices_and_ends_of_small_samples(dali, samples):
     assert paths(pipe) == {"structure.batched": 6 * 3}
 
 
+def test_whole_floats_are_indices(dali):
+    assert_parity(dali, lambda lib, x: x[1.0 : 6 / 2], SMALL)
+
+
 def test_ranges_follow_python():
     ends = [-9, -5, -1, 0, 2, 5, 9]
     cases = list(itertools.product(ends, ends, [-7, -2, -1, 1, 3], [0, 5]))
@@ -65,7 +68,7 @@ def test_numpy_forms(index):
 
 def test_new_axes_and_layouts(dali):
     def graph(lib, x):
-        new = newaxis if lib is torchdali else lib.newaxis
+        new = lib.newaxis
         return x[new], x[new("F"), :, 1:], x[0, new("Q"), :, 1, new("C")], x[0, 0, 0, new("C")]
 
     assert_parity(dali, graph, SMALL, layout="HWC")

@@ -56,6 +56,8 @@ def _number(value: Any, nodes: list[DataNode]) -> int | _Input:
         return _Input(len(nodes) - 1)
     if isinstance(value, ScalarConstant):
         return _number(value.value, nodes)
+    if isinstance(value, float | np.floating) and value.is_integer():
+        value = int(value)
     try:
         number = operator.index(value)
     except TypeError:

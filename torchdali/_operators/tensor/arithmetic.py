@@ -1,6 +1,7 @@
-"""Python's operators and the functions of ``torchdali.math`` on graph nodes."""
+"""Python's operators and the functions of ``torchdali.math`` on nodes and tensors."""
 
 import functools
+import numbers
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -10,7 +11,11 @@ import torch
 from torchdali._core.batch import Batch
 from torchdali._core.deferred import Deferred
 from torchdali._core.dtypes import to_numpy_type
+from torchdali._core.tensors import TensorList
+from torchdali._graph import scope
 from torchdali._graph.call import Call
+from torchdali._graph.constants import ScalarConstant
+from torchdali._graph.node import DataNode, as_node, record_arithmetic
 from torchdali._graph.operator import Operator
 from torchdali._kernels import expression
 from torchdali._kernels.broadcasting import broadcast_shapes
@@ -73,6 +78,18 @@ class Arithmetic(Operator, path="_Arithmetic"):
         ]
         function = _function(self.symbol, *(operand.dtype for operand in operands))
         return expression.apply(function, operands, shapes, layout, call.device, call.workspace)
+
+
+def apply(symbol: str, *operands: Any) -> Any:
+    """Add a function of ``math`` to the graph or, given tensors outside one, run it at once."""
+    if any(isinstance(operand, DataNode) for operand in operands):
+        return record_arithmetic(symbol, *operands)
+    if scope.current() or not any(isinstance(x, torch.Tensor | TensorList) for x in operands):
+        return record_arithmetic(symbol, as_node(operands[0]), *operands[1:])
+    scalars = [ScalarConstant(x) if isinstance(x, numbers.Real) else x for x in operands]
+    inputs = [x for x in scalars if not isinstance(x, ScalarConstant)]
+    scalars = [x if isinstance(x, ScalarConstant) else None for x in scalars]
+    return Arithmetic(symbol=symbol, scalars=scalars)(*inputs)
 
 
 def _as_tensor(scalar: Any) -> torch.Tensor:
