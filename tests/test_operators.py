@@ -64,6 +64,11 @@ def test_eager_arguments_may_differ_between_samples():
     assert_equal(as_arrays(got), [IMAGES[0], IMAGES[1][:, ::-1], IMAGES[2]])
 
 
+def test_an_eager_input_that_is_a_number_serves_every_sample():
+    got = fn.full_like(IMAGES, types.Constant(3).uint8())
+    assert_equal(as_arrays(got), [np.full_like(image, 3) for image in IMAGES])
+
+
 def test_arguments_of_a_call_do_not_stay():
     resize = ops.Resize(size=8)
     assert [resize(IMAGES[0], size=4).shape, resize(IMAGES[0]).shape] == [(4, 4, 3), (8, 8, 3)]

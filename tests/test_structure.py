@@ -279,16 +279,13 @@ def test_one_hot_does_not_depend_on_grouping(photo_folder, monkeypatch, is_ragge
     def batches(groups):
         monkeypatch.setattr(executor, "gains_from_groups", lambda workspace: groups)
         pipe = build(torchdali, graph, batch_size=2)
-        return [sample for _ in range(12) for sample in arrays(pipe.run()[0])]
+        samples = [sample for _ in range(12) for sample in arrays(pipe.run()[0])]
+        assert bool(paths(pipe)["wave.retried"]) == (groups and is_ragged)
+        return samples
 
-    sizes, plan = [], executor.Executor.plan_now
-    monkeypatch.setattr(
-        executor.Executor, "plan_now", lambda *a: sizes.append(a[1].size) or plan(*a)
-    )
     monkeypatch.setattr(executor, "_WAVE_SAMPLES", 6)
     monkeypatch.setattr(executor, "_GROUP_SAMPLES", 12)
     assert_equal(batches(True), batches(False))
-    assert max(sizes) == (2 if is_ragged else 12)
 
 
 @pytest.mark.parametrize("layout", ["FHWC", "DHWC"])

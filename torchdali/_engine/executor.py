@@ -70,6 +70,7 @@ class Work:
 
     Attributes:
         position: how many samples came before them.
+        is_merged: whether they are those of several batches.
         passed: for each ordered node, whether these samples are through it.
         predecessors: the same for the work before this.
     """
@@ -78,6 +79,7 @@ class Work:
     portions: dict[Node, Portion]
     size: int
     position: int
+    is_merged: bool = False
     passed: dict[Node, threading.Event] = field(default_factory=dict)
     predecessors: dict[Node, threading.Event] = field(default_factory=dict)
 
@@ -128,6 +130,7 @@ class Executor:
         return self._lanes.submit(self._run_planned, plan, work, wave, waves, batches)
 
     def _plan_ahead(self, work: Work, waves: int) -> Plan:
+        work.is_merged = True
         with turns.taking(self._turn), _own_stream(self._workspace.device, "plan"):
             return self.plan_now(work, waves)
 
@@ -145,6 +148,7 @@ class Executor:
         return self._run_alone(work.part(wave, waves), batches)
 
     def _run_alone(self, work: Work, batches: int) -> list[Outcome]:
+        work.is_merged = batches > 1
         try:
             with turns.taking(self._turn), _own_stream(self._workspace.device, "run"):
                 results = _compute(self.plan_now(work, 1), 0, self._workspace.device)
@@ -208,6 +212,7 @@ def run_node(
         {name: values[slot_of(data)] for name, data in node.arguments.items()},
         (seed, work.position),
         node.location,
+        is_merged=work.is_merged,
     )
     if node.branch is not None:
         rows = values[slot_of(node.branch.rows)]

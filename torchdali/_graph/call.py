@@ -35,6 +35,7 @@ class Call:
         location: describes the user's line, for errors.
         sources: where the samples came from, if that is known.
         rows: in a branch of a conditional, the places of its samples in the whole batch.
+        is_merged: the samples are those of several batches. If it fails, each runs alone.
     """
 
     operator: Operator
@@ -46,6 +47,7 @@ class Call:
     location: Callable[[], str] | None = None
     sources: StringTable | None = None
     rows: np.ndarray | None = None
+    is_merged: bool = False
 
     def uniform(self, count: int) -> np.ndarray:
         """``count`` numbers in [0, 1) for each sample, the same however samples are batched."""

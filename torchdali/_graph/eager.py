@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from torchdali._core.batch import Batch
+from torchdali._core.dtypes import to_torch_type
 from torchdali._core.errors import ArgumentError
 from torchdali._core.interop import as_tensor
 from torchdali._core.tensors import Tensor, TensorList, as_batch, wrap_batch
 from torchdali._core.workspace import CPU, Workspace, accelerator
 from torchdali._graph.call import Call
+from torchdali._graph.constants import ScalarConstant
 
 if TYPE_CHECKING:
     from torchdali._graph.operator import Operator
@@ -63,13 +65,23 @@ class Form(Enum):
         return batch.samples() if self is Form.LIST else batch.samples()[0]
 
 
+def _repeated(value: float | ScalarConstant, count: int) -> Batch:
+    constant = value if isinstance(value, ScalarConstant) else ScalarConstant(value)
+    return Batch.from_dense(
+        torch.full((count,), constant.value, dtype=to_torch_type(constant.dtype))
+    )
+
+
 def run(operator: Operator, inputs: Sequence[Any], counter: Operator) -> Any:
     """Results come in the form of the first input.
 
     ``counter`` is the module that the user holds. It counts the samples of a seeded operator.
     """
     form = Form.of(inputs[0], operator.sample_rank)
-    batches = [*map(form.batch, inputs)]
+    batches = [form.batch(inputs[0])]
+    for value in inputs[1:]:
+        is_number = isinstance(value, int | float | ScalarConstant)
+        batches.append(_repeated(value, len(batches[0])) if is_number else form.batch(value))
     if len(sizes := {*map(len, batches)}) > 1:
         raise ArgumentError(f"{operator.title()}: the inputs differ in batch size: {sorted(sizes)}")
     device = CPU if operator.device == "cpu" or operator.devices == ("cpu",) else batches[0].device

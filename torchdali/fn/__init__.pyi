@@ -535,7 +535,7 @@ def erase(
     Args:
         anchor, shape: the first corner and the size of each box, one box after the other.
         axis_names, axes: the axes that they refer to; by default all but C, in their order.
-            Samples of three or more axes without a layout are taken to have C last.
+            Samples without a layout are taken to be HW, HWC, DHWC or FDHWC.
         normalized_anchor, normalized_shape: whether they are fractions of the sample.
         normalized: sets both.
         centered_anchor: whether an anchor is the middle of its box.

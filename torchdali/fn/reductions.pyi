@@ -41,7 +41,7 @@ def mean(
     """The mean along ``axes`` or ``axis_names``; by default of the whole sample.
 
     Args:
-        dtype: by default float32, or float64 for float64 data.
+        dtype: by default float32, or float64 for float64 data. Integers are rounded, and saturate.
         keep_dims: keep the reduced axes, with an extent of 1.
     """
 

@@ -1,7 +1,5 @@
 """One-hot encoding."""
 
-from typing import Any
-
 import numpy as np
 
 from torchdali._core.batch import Batch
@@ -10,25 +8,11 @@ from torchdali._core.dtypes import to_torch_type
 from torchdali._core.enums import DALIDataType
 from torchdali._graph.arguments import DType
 from torchdali._graph.call import Call
-from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.structure.fills import bits_of
 from torchdali._kernels.structure.values import one_hot
 from torchdali._operators.structure.axes import axis_index
 from torchdali._operators.structure.base import Structural, check_axis_name, with_new_axes
-
-# These keep the number of elements of their first input.
-_KEEP_SIZES = "_Transfer", "_Take", "Cast", "Copy", "Reshape", "Squeeze", "ExpandDims"
-
-
-def _is_one_label_each(labels: Any) -> bool:
-    """Whether the graph alone shows it: they are a file reader's, however they were converted."""
-    if not isinstance(labels, DataNode):
-        return False
-    node, path = labels._source, labels._source.operator.path
-    if path in _KEEP_SIZES or (path == "_Arithmetic" and len(node.inputs) == 1):
-        return _is_one_label_each(node.inputs[0])
-    return path == "readers.File" and labels._index == 1
 
 
 class OneHot(Structural, path="OneHot"):
@@ -54,19 +38,12 @@ class OneHot(Structural, path="OneHot"):
             raise ValueError(f"`num_classes` must be from 0 to 2**31 - 1, not {self.num_classes}")
         check_axis_name(self.axis_name)
 
-    def record(self, *inputs: Any) -> Any:
-        # One operator records a node for each of a list of inputs.
-        self._recorded = [*vars(self).get("_recorded", ()), *inputs]
-        return super().record(*inputs)
-
-    def is_samplewise(self, input_count: int) -> bool:
-        """Without ``axis``, one sample with several labels gives all the others one more axis."""
-        labels = vars(self).get("_recorded", [None])
-        return self.has("axis") or all(map(_is_one_label_each, labels))
-
     def run(self, call: Call, labels: Batch | Deferred) -> Chain:
         chain, dtype = Chain.of(labels, call.workspace), to_torch_type(self.dtype)
-        if not self.has("axis") and (chain.sizes == 1).all():
+        single = (chain.sizes == 1) & (not self.has("axis"))
+        if call.is_merged and single.any() and not single.all():
+            raise ValueError("the result depends on the batch, so each must run alone")
+        if single.all():
             chain = chain.reshape(chain.shapes[:, :0], "")
         axis = axis_index(self.axis, chain.ndim + 1)
         layout = with_new_axes(chain.layout, chain.ndim, [axis], self.axis_name or "")
