@@ -104,7 +104,7 @@ TILES = {"tiles_x": 2, "tiles_y": 2, "clip_limit": 1}
 @pytest.mark.parametrize(
     "function, sample, arguments, message",
     [
-        (fn.clahe, picture(4, 4, 2), TILES, "sample 0: expected 1 or 3 channels"),
+        (fn.clahe, picture(4, 4, 2), TILES, "sample 0: expected 1 or 3 channel"),
         (fn.clahe, picture(4, 4).astype("f4"), TILES, "expected uint8 images"),
         (fn.clahe, picture(4, 4), TILES | {"tiles_x": 0}, "must be positive"),
         (fn.debayer, picture(4, 4), {"blue_position": 0}, "expected 1 channel"),

@@ -76,7 +76,7 @@ def test_a_wrong_number_of_frames_names_the_sample():
 
 
 def test_hue_needs_three_channels():
-    with pytest.raises(OperatorError, match="sample 1: expected RGB, but the image has 1 channels"):
+    with pytest.raises(OperatorError, match=r"sample 1: expected 3 channel.*, but the image has 1"):
         run(lambda lib, x: lib.fn.hue(x), [IMAGES[0], IMAGES[1][..., :1]])
 
 

@@ -129,8 +129,8 @@ def test_bad_pastes(arguments, message):
 @pytest.mark.parametrize(
     "function, arguments, message",
     [
-        (fn.jpeg_compression_distortion, {}, "sample 1: expected RGB, but got 2 channel"),
-        (fn.dump_image, {}, "sample 1: expected 1 or 3 channels"),
+        (fn.jpeg_compression_distortion, {}, "sample 1: expected 3 channel.* has 2"),
+        (fn.dump_image, {}, "sample 1: expected 1 or 3 channel"),
         (fn.grid_mask, {"tile": 0}, "`tile` must be positive"),
         (fn.grid_mask, {"angle": float("inf")}, "must be finite"),
         (fn.normalize_permute, {"height": 20, "width": 33}, r"sample 1: .* are \[4, 4\]"),

@@ -112,7 +112,7 @@ def test_bad_values_name_the_sample(use, message):
 
 
 def test_mistakes():
-    with pytest.raises(OperatorError, match="but are int32"):
+    with pytest.raises(OperatorError, match="but got int32"):
         run(lambda lib, x: fn.erode(x), images("i4"))
     with pytest.raises(ValueError, match="`border_mode` must be one of"):
         fn.erode(fn.external_source(), border_mode="clamp")

@@ -41,7 +41,11 @@ def resample_axes(
     order = np.where(unchanged, np.inf, size / np.maximum(extent, 1)).argsort(axis=1, kind="stable")
     passes = max(int((~unchanged).sum(axis=1).max()), 1)
     final_type = data.dtype if plan.quantise else torch.float32
+    final_shapes = data.shapes.copy()
+    final_shapes[:, axes] = size
+    # In this order, no pass makes more than the larger of these two.
     require_int_offsets(data.shapes)
+    require_int_offsets(final_shapes)
     for index, columns in enumerate(order.T[:passes]):
         dtype = final_type if index == passes - 1 else torch.float32
         where = rows, columns
@@ -67,7 +71,6 @@ def _pass(
     jobs = _KERNEL.jobs(len(data))
     jobs["extent"], jobs["size"], jobs["is_last_axis"] = shapes[where[0], axis], size, is_last_axis
     shapes[where[0], axis] = size
-    require_int_offsets(shapes)
     jobs["outer"] = volumes(np.where(offsets < 0, shapes, 1))
     jobs["inner"] = volumes(np.where(offsets > 0, shapes, 1))
     for name in ("origin", "step", "radius", "filter", "anchor"):

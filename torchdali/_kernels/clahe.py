@@ -4,9 +4,11 @@ import numpy as np
 import torch
 
 from torchdali._kernels import lab
+from torchdali._kernels.borders import Border
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import Kernel, Stage
 from torchdali._kernels.limits import require_int_offsets
+from torchdali._kernels.sliding import padded
 
 _KERNEL = Kernel("clahe.cu", (Stage("tabulate_tiles", 12288), Stage("blend_tiles", 16384)))
 
@@ -41,11 +43,8 @@ def equalise_tiles(images: Chain, tiles: tuple[int, int], clip: float, luma_only
 def _tile_levels(plane: torch.Tensor, job: np.void) -> torch.Tensor:
     """What each level becomes in each tile, flat."""
     (down, across), (rows, columns) = job["tiles"].tolist(), job["tile_size"].tolist()
-    for axis, padded in enumerate([down * rows, across * columns]):
-        extent = plane.shape[axis]
-        mirrored = np.pad(np.arange(extent), (0, padded - extent), "reflect")[extent:]
-        padding = plane.index_select(axis, torch.from_numpy(mirrored).to(plane.device))
-        plane = torch.cat([plane, padding], axis)
+    for axis, length in enumerate([down * rows, across * columns]):
+        plane = padded(plane, axis, length - plane.shape[axis] + 1, 0, Border.REFLECT_101)
     starts = torch.arange(0, down * across * 256, 256, dtype=torch.int32, device=plane.device)
     bins = plane.view(down, rows, across, columns) + starts.view(down, 1, across, 1)
     counts = bins.view(-1).bincount(minlength=down * across * 256).view(-1, 256)

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 
 from torchdali._core.batch import Batch
+from torchdali._kernels.borders import Border
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import Kernel, Stage
-from torchdali._kernels.sliding import Border, Fold, Grid, folded, padded
+from torchdali._kernels.sliding import Fold, Grid, folded, padded
 
 FILTER = Kernel("filter.cu", (Stage("filter", 16384),))
 

@@ -3,7 +3,8 @@
 import numpy as np
 import torch
 
-from torchdali._core.dtypes import type_name
+from torchdali._core.dtypes import to_torch_type, type_name
+from torchdali._core.enums import DALIDataType
 from torchdali._core.errors import require
 
 
@@ -11,6 +12,25 @@ def require_type(dtype: torch.dtype, *allowed: torch.dtype) -> None:
     if dtype not in allowed:
         names = " or ".join(map(type_name, allowed))
         raise TypeError(f"expected {names} images, but got {type_name(dtype)}")
+
+
+def number_type(
+    source: torch.dtype, wanted: DALIDataType | torch.dtype | None = None
+) -> torch.dtype:
+    """The type of a result of arithmetic; by default the source's."""
+    result = source if wanted is None else to_torch_type(wanted)
+    if torch.bool in (source, result):
+        raise TypeError("the input and the output must be numbers, not bools")
+    return result
+
+
+def require_channels(shapes: np.ndarray, *allowed: int) -> None:
+    """Of channel-last shapes."""
+    channels, names = shapes[:, -1], " or ".join(map(str, allowed))
+    require(
+        (channels[:, None] == allowed).any(axis=1),
+        lambda i: f"expected {names} channel(s), but the image has {channels[i]}",
+    )
 
 
 def require_int_offsets(shapes: np.ndarray) -> None:

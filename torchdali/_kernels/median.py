@@ -3,9 +3,10 @@
 import numpy as np
 import torch
 
+from torchdali._kernels.borders import Border
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import Kernel, Stage
-from torchdali._kernels.sliding import Border, Grid, padded
+from torchdali._kernels.sliding import Grid, padded
 
 _KERNEL = Kernel("median.cu", (Stage("median", 8192),))
 # Up to this area, exchanging whole images is faster than a selection for each pixel.

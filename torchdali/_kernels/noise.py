@@ -5,31 +5,26 @@ import torch
 
 from torchdali._core.batch import volumes
 from torchdali._core.dtypes import convert
-from torchdali._core.errors import require
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import Kernel, Stage
+from torchdali._kernels.limits import require_int_offsets
 from torchdali._kernels.random import Random
+from torchdali._kernels.structure.common import bits, of_size
 
 _NOISE = Kernel("noise.cu", (Stage("add_noise", 16384),))
 _SALT_AND_PEPPER = Kernel("salt_and_pepper.cu", (Stage("salt_and_pepper", 24576),))
-_SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _INT64 = torch.iinfo(torch.int64)
 
 
 def _jobs(kernel: Kernel, data: Chain, keys: np.ndarray) -> np.ndarray:
-    sizes = data.sizes
-    require(sizes < 2**31, lambda i: f"a sample of {sizes[i]} elements is too large for noise")
+    require_int_offsets(data.shapes)
     jobs = kernel.jobs(len(data))
-    jobs["count"], jobs["keys"] = sizes, keys
+    jobs["count"], jobs["keys"] = data.sizes, keys
     return jobs
 
 
 def _random(job: np.void, count: int, device: torch.device) -> Random:
     return Random(job["keys"].tolist(), torch.arange(count, dtype=torch.int32, device=device))
-
-
-def _bits(values: torch.Tensor) -> torch.Tensor:
-    return values.view(_SIGNED[values.itemsize])
 
 
 def add_gaussian_noise(
@@ -52,7 +47,7 @@ def add_gaussian_noise(
 
 def _saturating_sum(values: torch.Tensor, steps: torch.Tensor) -> torch.Tensor:
     shift = _INT64.min if values.dtype == torch.uint64 else 0
-    signed = _bits(values) ^ shift
+    signed = bits(values) ^ shift
     sums = signed + steps
     too_low, too_high = (steps < 0) & (sums > signed), (steps > 0) & (sums < signed)
     sums = sums.masked_fill(too_low, _INT64.min).masked_fill(too_high, _INT64.max)
@@ -73,7 +68,7 @@ def add_shot_noise(data: Chain, keys: np.ndarray, factors: np.ndarray) -> Chain:
         counts = _poisson(means, _random(jobs[index], len(values), values.device))
         noisy = convert(counts * float(factors[index]), values.dtype)
         # With so many events the noise is below the precision of float32.
-        return torch.where(means > 1e14, _bits(values), _bits(noisy)).view(values.dtype)
+        return torch.where(means > 1e14, bits(values), bits(noisy)).view(values.dtype)
 
     return data.then(_NOISE.variant(NOISE="shot"), jobs, twin)
 
@@ -125,12 +120,12 @@ def add_salt_and_pepper(
 
     def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
         job = jobs[index]
-        values = _bits(sample.reshape(-1, int(job["channels"]), int(job["inner"])))
+        values = bits(sample.reshape(-1, int(job["channels"]), int(job["inner"])))
         draws = _random(job, values[:, 0].numel(), values.device).natural()
         draws = draws.view(len(values), 1, -1)
         for bound, grain in ((job["below_any"], grains[1]), (job["below_salt"], grains[0])):
-            values = values.masked_fill(draws <= int(bound) - 1, int(grain.view(f"i{size}")[index]))
+            word = int(bits(torch.from_numpy(grain))[index])
+            values = values.masked_fill(draws <= int(bound) - 1, word)
         return values.view(sample.dtype)
 
-    word = f"u{8 * size}"
-    return data.then(_SALT_AND_PEPPER.variant(SOURCE=word, TARGET=word, CHANNELS=width), jobs, twin)
+    return data.then(of_size(_SALT_AND_PEPPER, size, CHANNELS=width), jobs, twin)

@@ -2,9 +2,15 @@
 
 import math
 
+import numpy as np
 import torch
 
 _GOLDEN_RATIO = 0x9E3779B9
+
+
+def keys_of(fractions: np.ndarray) -> np.ndarray:
+    """From two numbers in [0, 1) for each sample."""
+    return (fractions * 2**32).astype(np.uint32)
 
 
 def _signed(number: int) -> int:

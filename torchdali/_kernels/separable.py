@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
+from torchdali._kernels.borders import Border
 from torchdali._kernels.chain import Chain, Twin
 from torchdali._kernels.filter import FILTER, filter_jobs
 from torchdali._kernels.kernel import THREADS, Kernel, Stage
-from torchdali._kernels.sliding import Border, Fold, Grid, folded, padded
+from torchdali._kernels.sliding import Fold, Grid, folded, padded
 
 _FUSED = Kernel("separable.cu", (Stage("separable", 16384),))
 # With fewer finished pixels in a row of a tile, a pass for each axis does less work.

@@ -9,16 +9,7 @@ import torch
 
 from torchdali._core.batch import volumes
 from torchdali._core.errors import require
-
-
-class Border(Enum):
-    """What lies beyond the edge of an image."""
-
-    REFLECT_101 = auto()
-    REFLECT_1001 = auto()
-    WRAP = auto()
-    CLAMP = auto()
-    CONSTANT = auto()
+from torchdali._kernels.borders import Border, brought_inside
 
 
 class Fold(Enum):
@@ -73,18 +64,11 @@ def padded(
     extent = frame.shape[axis]
 
     def margin(start: int, end: int) -> torch.Tensor:
-        at = np.arange(start, end)
-        if border in (Border.CLAMP, Border.CONSTANT):
-            at = at.clip(0, extent - 1)
-        elif border is Border.WRAP:
-            at %= extent
-        else:
-            repeats_edge = border is Border.REFLECT_1001
-            period = 2 * extent if repeats_edge else max(2 * extent - 2, 1)
-            at %= period
-            at = np.where(at < extent, at, period - at - repeats_edge)
-        values = frame.index_select(axis, torch.from_numpy(at).to(frame.device))
-        return values.fill_(fill) if border is Border.CONSTANT else values
+        if border is Border.CONSTANT:
+            shape = *frame.shape[:axis], end - start, *frame.shape[axis + 1 :]
+            return frame.new_full(shape, fill)
+        indices = torch.arange(start, end, device=frame.device)
+        return frame.index_select(axis, brought_inside(indices, extent, border))
 
     return torch.cat([margin(-anchor, 0), frame, margin(extent, extent + taps - 1 - anchor)], axis)
 

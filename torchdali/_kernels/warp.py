@@ -5,10 +5,11 @@ import torch
 
 from torchdali._core.dtypes import type_name
 from torchdali._core.errors import require
+from torchdali._kernels.borders import Border
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import Kernel, Stage
 from torchdali._kernels.warp_maps import Mapping
-from torchdali._kernels.warp_sampler import Border, sample
+from torchdali._kernels.warp_sampler import sample
 
 # The work is in pixels.
 _KERNEL = Kernel("warp.cu", (Stage("warp", 8192),))

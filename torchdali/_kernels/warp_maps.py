@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from torchdali._core.batch import Batch
+from torchdali._kernels.random import Random
 
 # A tensor for each of x, y and perhaps z. They broadcast to the shape of the target.
 Coordinates = list[torch.Tensor]
@@ -134,19 +135,17 @@ class Sphere(Mapping):
 
 @dataclass
 class Jitter(Mapping):
-    """Shifts by one of ``span`` whole numbers around 0, from two 32-bit ``seeds`` a frame."""
+    """Shifts by one of ``span`` whole numbers around 0, with two 32-bit ``keys`` a frame."""
 
-    seeds: np.ndarray
+    keys: np.ndarray
     span: int
 
     def describe(self, jobs: np.ndarray) -> None:
-        jobs["inputs"], jobs["parameters"][:, 0] = self.seeds, self.span
+        jobs["inputs"], jobs["parameters"][:, 0] = self.keys, self.span
 
     def points(self, index: int, pixels: Coordinates, is_nearest: bool) -> Coordinates:
         x, y = pixels
-        bits = y.long() * x.numel() + x.long()
-        for seed in self.seeds[index, [0, 1, 0]].tolist():
-            bits = (bits ^ seed) * 0x45D9F3B & 0xFFFFFFFF
-            bits ^= bits >> 16
-        shifts = [(half * self.span >> 16) - self.span // 2 for half in (bits & 0xFFFF, bits >> 16)]
+        bits = Random(self.keys[index].tolist(), y.int() * x.numel() + x.int()).bits().long()
+        halves = bits & 0xFFFF, bits >> 16 & 0xFFFF
+        shifts = [(half * self.span >> 16) - self.span // 2 for half in halves]
         return [numbers + 0.5 + shift for numbers, shift in zip(pixels, shifts, strict=True)]

@@ -1,24 +1,16 @@
 """Reads an image or a volume at any points, in torch: the twin of csrc/warp_sampler.cuh."""
 
 import functools
-from enum import IntEnum
 
 import torch
 
 from torchdali._core.dtypes import convert
+from torchdali._kernels.borders import Border, brought_inside
 from torchdali._kernels.warp_maps import Coordinates
 
 _FAR = 2.0**30
 # Torch cannot index with all of its types, but it can with one of each size.
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-
-
-class Border(IntEnum):
-    CONSTANT = 0
-    REPLICATE = 1
-    REFLECT = 2
-    REFLECT_101 = 3
-    WRAP = 4
 
 
 def sample(
@@ -40,7 +32,8 @@ def sample(
         position = (position - 0.5 * (taps > 1)).nan_to_num_(-_FAR).clamp_(-_FAR, _FAR)
         whole = position.floor()
         first = whole.int() - (taps - 1) // 2
-        offsets.append([_padded_index(first + k, extent, border) * stride for k in range(taps)])
+        inside = (brought_inside(first + k, extent, border) for k in range(taps))
+        offsets.append([indices.add_(1).mul_(stride) for indices in inside])
         shares.append(position.sub_(whole).view(-1))
         stride *= extent + 2
     if taps == 1:
@@ -87,20 +80,6 @@ class _Pixels:
         """As float32, with the channels first."""
         found = self.at(indices).T
         return found.new_empty(found.shape, dtype=torch.float32).copy_(found)
-
-
-def _padded_index(index: torch.Tensor, extent: int, border: Border) -> torch.Tensor:
-    if border == Border.CONSTANT:
-        index = index.clamp_(-1, extent)
-    elif border == Border.REPLICATE:
-        index = index.clamp_(0, extent - 1)
-    elif border == Border.WRAP:
-        index = index.remainder_(extent)
-    else:
-        period = max(2 * extent - 2 * (border == Border.REFLECT_101), 1)
-        index = index.remainder_(period)
-        index = torch.where(index < extent, index, period - int(border == Border.REFLECT) - index)
-    return index.add_(1)
 
 
 def _cubic(values: list[torch.Tensor], t: torch.Tensor) -> torch.Tensor:

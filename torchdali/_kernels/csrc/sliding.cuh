@@ -2,6 +2,7 @@
 //
 // The macro BORDER is one of Border, and FOLD one of Fold.
 #pragma once
+#include "borders.cuh"
 #include "jobs.cuh"
 
 // For KERNEL: few enough registers for four blocks to share a multiprocessor.
@@ -11,17 +12,14 @@
 #define FOUR_BLOCKS THREADS
 #endif
 
-enum Border { REFLECT_101, REFLECT_1001, WRAP, CLAMP, CONSTANT };
 enum Fold { WEIGHTED_SUM, LEAST, GREATEST };
 
 // The indices that consecutive positions read on an axis. With CONSTANT it is -1 outside the axis.
 struct Walk {
-  static constexpr bool REPEATS = BORDER != CLAMP && BORDER != CONSTANT;
   int position, extent, period;
 
-  DEVICE Walk(int start, int extent) : position(start), extent(extent) {
-    period = BORDER == WRAP ? extent : max(2 * extent - (BORDER == REFLECT_101 ? 2 : 0), 1);
-    if (REPEATS && (u32)start >= (u32)period) {
+  DEVICE Walk(int start, int extent) : position(start), extent(extent), period(period_of(BORDER, extent)) {
+    if (BORDER >= REFLECT_1001 && (u32)start >= (u32)period) {
       position %= period;
       position += position < 0 ? period : 0;
     }
@@ -32,7 +30,7 @@ struct Walk {
     if (BORDER == CLAMP) return clamp(at, 0, extent - 1);
     if (BORDER == CONSTANT) return (u32)at < (u32)extent ? at : -1;
     if (position == period) position = 0;
-    return at < extent ? at : period - at - (BORDER == REFLECT_1001);
+    return reflected(at, BORDER, extent, period);
   }
 };
 

@@ -4,6 +4,7 @@
 // Nothing here fuses a product and a sum: _kernels/warp_maps.py must round in the same way, or the
 // nearest pixel would be another one.
 #pragma once
+#include "random.cuh"
 
 struct Mapping {
   // Whether the points of a run of pixels lie between those of its ends.
@@ -107,23 +108,19 @@ struct Sphere : Mapping {
   }
 };
 
-// The inputs are the two halves of a seed.
+// The inputs are the keys of the random numbers.
 struct Jitter : Mapping {
-  u32 seeds[2], width, span;
+  Random random;
+  u32 width, span;
 
   DEVICE Jitter(const Task<Job>& task)
-      : seeds{(u32)task.job.inputs[0], (u32)task.job.inputs[1]},
+      : random{(u32)task.job.inputs[0], (u32)task.job.inputs[1]},
         width(task.job.target_extents[0]), span(task.job.parameters[0]) {}
 
   DEVICE float shift(u32 bits) const { return (int)(__umulhi(bits << 16, span) - span / 2); }
 
   DEVICE Point operator()(int x, int k, int y, int) const {
-    u32 bits = y * width + x + k;
-#pragma unroll
-    for (int round = 0; round < 3; round++) {
-      bits = (bits ^ seeds[round % 2]) * 0x45D9F3Bu;
-      bits ^= bits >> 16;
-    }
+    const u32 bits = random.bits(y * width + x + k);
     return {{x + (k + 0.5f) + shift(bits & 0xFFFF), y + 0.5f + shift(bits >> 16)}};
   }
 };

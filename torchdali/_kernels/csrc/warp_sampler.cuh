@@ -1,7 +1,6 @@
 // Reads the source of warp.cu at any point, even one that is infinite or not a number.
 #pragma once
-
-enum Border { CONSTANT, REPLICATE, REFLECT, REFLECT_101, WRAP };
+#include "borders.cuh"
 
 // From bytes to bytes, a level v is interpolated as the float 32768.5 + v. Its second byte is v,
 // rounded, so moving bytes does the work of the slow conversion unit, to within 1/256 of a level.
@@ -66,10 +65,10 @@ struct Sampler {
   }
 
   DEVICE int fold(int index, int extent) const {
-    const int period = border == WRAP ? extent : max(2 * extent - 2 * (border == REFLECT_101), 1);
+    const int period = period_of(border, extent);
     index %= period;
     if (index < 0) index += period;
-    return index < extent ? index : period - index - (border == REFLECT);
+    return reflected(index, border, extent, period);
   }
 
   DEVICE Taps taps_at(float position, int axis) const {
@@ -82,7 +81,7 @@ struct Sampler {
     for (int k = 0; k < TAPS; k++) {
       int index = whole + k - (TAPS == 4);
       const bool is_inside = (u32)index < (u32)extent;
-      if (MAPPING::HAS_FOLDED_BORDERS && !is_inside && border >= REFLECT)
+      if (MAPPING::HAS_FOLDED_BORDERS && !is_inside && border >= REFLECT_1001)
         index = fold(index, extent);
       taps.offsets[k] = clamp(index, 0, extent - 1) * strides[axis];
       taps.is_read[k] = is_inside || border != CONSTANT;

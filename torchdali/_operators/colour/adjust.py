@@ -7,15 +7,14 @@ import torch
 
 from torchdali._core.batch import Batch
 from torchdali._core.deferred import Deferred
-from torchdali._core.dtypes import to_torch_type
 from torchdali._core.enums import DALIDataType
-from torchdali._core.errors import require
 from torchdali._graph.arguments import DType
 from torchdali._graph.call import Call
 from torchdali._graph.frames import Frames, frames_of
 from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.colour import transform_colours
+from torchdali._kernels.limits import number_type, require_channels
 from torchdali._operators.chained import ChainOperator
 
 _TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.321], [0.211, -0.523, 0.311]])
@@ -47,9 +46,7 @@ class _Adjustment(ChainOperator):
 
     def run(self, call: Call, images: Batch | Deferred) -> Chain:
         chain = self.chain(call, images)
-        dtype = chain.dtype if self.dtype is None else to_torch_type(self.dtype)
-        if torch.bool in (chain.dtype, dtype):
-            raise TypeError("the images must be numbers, not bools")
+        dtype = number_type(chain.dtype, self.dtype)
         with frames_of(call, chain) as frames:
             matrices, offsets = self.affine_maps(frames, chain.dtype, dtype)
             return transform_colours(chain, frames.shapes, matrices, offsets, dtype)
@@ -96,8 +93,7 @@ class _Twist(_Adjustment):
     def affine_maps(
         self, frames: Frames, source: torch.dtype, target: torch.dtype
     ) -> tuple[np.ndarray, np.ndarray]:
-        channels = frames.shapes[:, -1]
-        require(channels == 3, lambda i: f"expected RGB, but the image has {channels[i]} channels")
+        require_channels(frames.shapes, 3)
         angle = np.radians(self.factor(frames, "hue", 0.0), dtype=np.float64)
         saturation = self.factor(frames, "saturation")
         brightness, contrast = self.factor(frames, "brightness"), self.factor(frames, "contrast")

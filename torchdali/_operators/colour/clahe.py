@@ -7,11 +7,10 @@ import torch
 
 from torchdali._core.batch import Batch
 from torchdali._core.deferred import Deferred
-from torchdali._core.errors import require
 from torchdali._graph.call import Call
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.clahe import equalise_tiles
-from torchdali._kernels.limits import require_type
+from torchdali._kernels.limits import require_channels, require_type
 from torchdali._operators.chained import ChainOperator
 
 _MAX_TILES = 1 << 20
@@ -47,9 +46,5 @@ class Clahe(ChainOperator, path="Clahe"):
     def run(self, call: Call, images: Batch | Deferred) -> Chain:
         chain = self.chain(call, images)
         require_type(chain.dtype, torch.uint8)
-        channels = chain.shapes[:, 2]
-        require(
-            (channels == 1) | (channels == 3),
-            lambda i: f"expected 1 or 3 channels, but the image has {channels[i]}",
-        )
+        require_channels(chain.shapes, 1, 3)
         return equalise_tiles(chain, (self.tiles_y, self.tiles_x), self.clip_limit, self.luma_only)

@@ -15,6 +15,7 @@ from torchdali._graph.frames import frames_of
 from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.levels import LEVELS, Method, look_up, map_by_histogram
+from torchdali._kernels.limits import require_type
 from torchdali._operators.chained import ChainOperator
 
 _LARGEST_KEY = 65535
@@ -56,8 +57,7 @@ class LookupTable(ChainOperator, path="LookupTable"):
 
 class _OfBytes(ChainOperator):
     def chain(self, call: Call, data: Batch | Deferred) -> Chain:
-        if data.dtype != torch.uint8:
-            raise TypeError(f"expected uint8 images, but got {type_name(data.dtype)}")
+        require_type(data.dtype, torch.uint8)
         return super().chain(call, data)
 
 

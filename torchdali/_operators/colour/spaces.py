@@ -7,12 +7,11 @@ import torch
 
 from torchdali._core.batch import Batch
 from torchdali._core.deferred import Deferred
-from torchdali._core.dtypes import type_name
 from torchdali._core.enums import DALIImageType
-from torchdali._core.errors import require
 from torchdali._graph.call import Call
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.colour import transform_colours
+from torchdali._kernels.limits import require_channels, require_type
 from torchdali._operators.chained import ChainOperator
 
 _LUMA = np.array([0.299, 0.587, 0.114])
@@ -40,15 +39,10 @@ class ColorSpaceConversion(ChainOperator, path="ColorSpaceConversion"):
 
     def run(self, call: Call, images: Batch | Deferred) -> Chain:
         chain = self.chain(call, images)
-        if chain.dtype != torch.uint8:
-            raise TypeError(f"expected uint8 images, but got {type_name(chain.dtype)}")
+        require_type(chain.dtype, torch.uint8)
         source, source_offset = _FROM_RGB[self.image_type]
         target, target_offset = _FROM_RGB[self.output_type]
-        channels = chain.shapes[:, -1]
-        require(
-            channels == len(source),
-            lambda i: f"{self.image_type.name} has {len(source)} channel(s), not {channels[i]}",
-        )
+        require_channels(chain.shapes, len(source))
         matrix = target @ (np.linalg.inv(source) if len(source) == 3 else np.ones((3, 1)))
         matrices = np.broadcast_to(matrix, (len(chain), *matrix.shape))
         offset = target_offset - matrix @ source_offset

@@ -6,11 +6,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-import torch
 
-from torchdali._core.dtypes import to_torch_type
 from torchdali._core.errors import require
-from torchdali._graph.arguments import DType, as_tuple
+from torchdali._graph.arguments import as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.frames import Frames, frames_of
 from torchdali._kernels.chain import Chain
@@ -49,10 +47,3 @@ def per_axis(frames: Frames, name: str, rank: int, dtype: Any = np.int64) -> np.
         (sizes == 1) | (sizes == rank), lambda i: f"`{name}` needs {expected}, but has {sizes[i]}"
     )
     return data[batch.offsets[:, None] + np.arange(rank) * (sizes > 1)[:, None]].astype(dtype)
-
-
-def result_type(images: Chain, dtype: DType | None) -> torch.dtype:
-    result = images.dtype if dtype is None else to_torch_type(dtype)
-    if torch.bool in (images.dtype, result):
-        raise TypeError("the images must be numbers, not bools")
-    return result

@@ -13,11 +13,13 @@ from torchdali._graph.arguments import DType, Ints
 from torchdali._graph.call import Call
 from torchdali._graph.frames import Frames
 from torchdali._graph.node import DataNode
+from torchdali._kernels.borders import Border
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.filter import correlate
-from torchdali._kernels.sliding import Border, Grid
+from torchdali._kernels.limits import number_type
+from torchdali._kernels.sliding import Grid
 from torchdali._operators.chained import ChainOperator
-from torchdali._operators.filters.base import grid_of, per_axis, result_type
+from torchdali._operators.filters.base import grid_of, per_axis
 
 _BORDERS = {
     **dict.fromkeys(("reflect_101", "reflect101", "101"), Border.REFLECT_101),
@@ -80,7 +82,7 @@ class Filter(ChainOperator, path="Filter", aliases=("experimental.Filter",)):
         return result if has_layout else result.reshape(result.shapes, "")
 
     def _filtered(self, call: Call, images: Chain, filters: Batch, fills: Batch | None) -> Chain:
-        dtype, border = result_type(images, self.dtype), _BORDERS[self.border.lower()]
+        dtype, border = number_type(images.dtype, self.dtype), _BORDERS[self.border.lower()]
         with grid_of(call, images) as (frames, grid):
             filters = _filters_of(frames, grid, filters)
             anchors = self._anchors(frames, filters.shapes)

@@ -9,9 +9,10 @@ from torchdali._graph.arguments import DType, Floats, Ints
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
+from torchdali._kernels.limits import number_type
 from torchdali._kernels.separable import Windows, slide_windows
 from torchdali._operators.chained import ChainOperator
-from torchdali._operators.filters.base import grid_of, per_axis, result_type
+from torchdali._operators.filters.base import grid_of, per_axis
 
 _WIDEST_WINDOW = 32767
 
@@ -43,7 +44,7 @@ class GaussianBlur(ChainOperator, path="GaussianBlur"):
             sigmas = per_axis(frames, "sigma", grid.rank, np.float32)
             sizes = per_axis(frames, "window_size", grid.rank)
             windows = _bells(*self._completed(sigmas, sizes))
-            return slide_windows(chain, grid, windows, result_type(chain, self.dtype))
+            return slide_windows(chain, grid, windows, number_type(chain.dtype, self.dtype))
 
     def _completed(self, sigmas: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each of the two, with its zeros worked out from the other."""

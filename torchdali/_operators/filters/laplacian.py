@@ -16,10 +16,11 @@ from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.colour import transform_colours
 from torchdali._kernels.filter import correlate
+from torchdali._kernels.limits import number_type
 from torchdali._kernels.separable import Windows, slide_windows
 from torchdali._kernels.sliding import Grid
 from torchdali._operators.chained import ChainOperator
-from torchdali._operators.filters.base import grid_of, per_axis, result_type
+from torchdali._operators.filters.base import grid_of, per_axis
 
 _WIDEST_WINDOW = 31
 # Up to this many weights, one pass with a whole filter does less than one for each derivative.
@@ -58,7 +59,7 @@ class Laplacian(ChainOperator, path="Laplacian"):
 
     def run(self, call: Call, images: Batch | Deferred) -> Chain:
         chain = self.chain(call, images)
-        dtype = result_type(chain, self.dtype)
+        dtype = number_type(chain.dtype, self.dtype)
         with grid_of(call, chain) as (frames, grid):
             # By frame, derivative and axis.
             radii = np.empty((frames.batch_size, grid.rank, grid.rank), np.int64)

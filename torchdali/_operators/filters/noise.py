@@ -13,6 +13,8 @@ from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._kernels import noise
 from torchdali._kernels.chain import Chain
+from torchdali._kernels.limits import number_type
+from torchdali._kernels.random import keys_of
 from torchdali._operators.chained import ChainOperator
 
 
@@ -24,9 +26,8 @@ class _Noise(ChainOperator):
         raise NotImplementedError
 
     def run(self, call: Call, data: Batch | Deferred) -> Chain:
-        if data.dtype == torch.bool:
-            raise TypeError("the input must be numbers, not bools")
-        return self.noisy(call, self.chain(call, data), (call.uniform(2) * 2**32).astype(np.uint32))
+        number_type(data.dtype)
+        return self.noisy(call, self.chain(call, data), keys_of(call.uniform(2)))
 
 
 def _finite(call: Call, name: str) -> np.ndarray:

@@ -7,38 +7,31 @@ import torch
 
 from torchdali._core.batch import Batch
 from torchdali._core.deferred import Deferred
-from torchdali._core.dtypes import type_name
 from torchdali._core.errors import require
 from torchdali._graph.arguments import Ints
 from torchdali._graph.call import Call
 from torchdali._graph.frames import Frames
 from torchdali._graph.node import DataNode
+from torchdali._kernels.borders import OPENCV_BORDERS, Border
 from torchdali._kernels.chain import Chain
+from torchdali._kernels.limits import require_type
 from torchdali._kernels.median import medians
 from torchdali._kernels.separable import Windows, slide_windows
-from torchdali._kernels.sliding import Border, Fold
+from torchdali._kernels.sliding import Fold
 from torchdali._operators.chained import ChainOperator
 from torchdali._operators.filters.base import grid_of, per_axis
 
 _EXACT_IN_FLOAT32 = torch.uint8, torch.int8, torch.uint16, torch.int16, torch.float16, torch.float32
 _WIDEST_MEDIAN = 255
-_BORDERS = {
-    # A window holds its own pixel, so repeats of the edge change no extreme.
-    "constant": Border.CLAMP,
-    "replicate": Border.CLAMP,
-    "reflect": Border.REFLECT_1001,
-    "reflect_101": Border.REFLECT_101,
-    "wrap": Border.WRAP,
-}
+# A window holds its own pixel, so repeats of the edge change no extreme.
+_BORDERS = OPENCV_BORDERS | {"constant": Border.CLAMP}
 
 
 class _RankFilter(ChainOperator):
     layouts: ClassVar[tuple[str, ...]] = ("HWC", "CHW", "FHWC", "FCHW", "HW", "FHW")
 
     def chain(self, call: Call, data: Batch | Deferred) -> Chain:
-        if data.dtype not in _EXACT_IN_FLOAT32:
-            names = ", ".join(map(type_name, _EXACT_IN_FLOAT32))
-            raise TypeError(f"the images must be one of {names}, but are {type_name(data.dtype)}")
+        require_type(data.dtype, *_EXACT_IN_FLOAT32)
         return super().chain(call, data)
 
 

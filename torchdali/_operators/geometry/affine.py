@@ -12,10 +12,10 @@ from torchdali._graph.arguments import DType, Floats
 from torchdali._graph.call import Call
 from torchdali._graph.frames import Frames, frames_of
 from torchdali._graph.node import DataNode
+from torchdali._kernels.borders import Border
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.warp import warp
 from torchdali._kernels.warp_maps import Affine
-from torchdali._kernels.warp_sampler import Border
 from torchdali._operators.geometry.matrices import affine, rotations
 from torchdali._operators.geometry.warping import MatrixWarp, SizedWarp, resized, taps_of
 
@@ -42,7 +42,7 @@ class _AffineWarp(SizedWarp):
             extents[frames.owners] if frames.outer else extents,
             resized(images, extents),
             taps=taps_of(self.interp_type),
-            border=Border.REPLICATE if self.fill_value is None else Border.CONSTANT,
+            border=Border.CLAMP if self.fill_value is None else Border.CONSTANT,
             fill=0.0 if self.fill_value is None else self.fill_value,
             dtype=None if self.dtype is None else to_torch_type(self.dtype),
         )

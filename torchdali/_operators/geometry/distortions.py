@@ -11,6 +11,7 @@ from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._kernels import warp_maps
 from torchdali._kernels.chain import Chain
+from torchdali._kernels.random import keys_of
 from torchdali._kernels.warp import warp
 from torchdali._operators.chained import ChainOperator
 from torchdali._operators.geometry.warping import taps_of
@@ -104,4 +105,4 @@ class Jitter(_Distortion, path="Jitter"):
             raise ValueError(f"`nDegree` must be from 0 to 65536, but is {self.nDegree}")
 
     def mapping(self, call: Call, extents: np.ndarray) -> warp_maps.Mapping:
-        return warp_maps.Jitter((call.uniform(2) * 2**32).astype(np.int64), self.nDegree)
+        return warp_maps.Jitter(keys_of(call.uniform(2)), self.nDegree)

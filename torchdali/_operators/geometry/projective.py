@@ -12,10 +12,10 @@ from torchdali._core.errors import require
 from torchdali._graph.arguments import Floats, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.frames import Frames, frames_of
+from torchdali._kernels.borders import OPENCV_BORDERS
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.warp import warp
 from torchdali._kernels.warp_maps import Lookup, Perspective
-from torchdali._kernels.warp_sampler import Border
 from torchdali._operators.chained import ChainOperator
 from torchdali._operators.geometry.warping import MatrixWarp, as_float32, resized, taps_of
 
@@ -71,7 +71,7 @@ class WarpPerspective(
                 extents[frames.owners],
                 resized(chain, extents),
                 taps=taps,
-                border=Border[self.border_mode.upper()],
+                border=OPENCV_BORDERS[self.border_mode],
                 fill=self._fill(chain, frames),
             )
         return result.reshape(result.shapes[:, :-1], layout) if is_planar else result

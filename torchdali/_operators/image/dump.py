@@ -8,11 +8,10 @@ import numpy as np
 import torch
 
 from torchdali._core.batch import Batch
-from torchdali._core.errors import require
 from torchdali._core.workspace import CPU
 from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
-from torchdali._kernels.limits import require_type
+from torchdali._kernels.limits import require_channels, require_type
 
 # Batches that are in flight together write to the same names.
 _writing = threading.Lock()
@@ -37,11 +36,7 @@ class DumpImage(Operator, path="DumpImage"):
         require_type(images.dtype, torch.uint8)
         if images.ndim != 3:
             raise ValueError(f"expected HWC images, but got {images.ndim}-D samples")
-        channels = images.shapes[:, 2]
-        require(
-            (channels == 1) | (channels == 3),
-            lambda i: f"expected 1 or 3 channels, but the image has {channels[i]}",
-        )
+        require_channels(images.shapes, 1, 3)
         samples = images.to(CPU).samples()
         with _writing:
             for index, image in enumerate(samples):

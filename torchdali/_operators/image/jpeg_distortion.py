@@ -16,7 +16,11 @@ from torchdali._graph.frames import frames_of
 from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import Kernel, Stage
-from torchdali._kernels.limits import require_int_offsets, require_type
+from torchdali._kernels.limits import (
+    require_channels,
+    require_int_offsets,
+    require_type,
+)
 from torchdali._operators.chained import ChainOperator
 
 # Work is counted in samples of the planes, so 16384 give each thread one 8x8 block.
@@ -58,8 +62,8 @@ class JpegCompressionDistortion(ChainOperator, path="JpegCompressionDistortion")
         chain = self.chain(call, images)
         require_type(chain.dtype, torch.uint8)
         with frames_of(call, chain) as frames:
-            height, width, channels = frames.shapes.T
-            require(channels == 3, lambda i: f"expected RGB, but got {channels[i]} channel(s)")
+            height, width, _ = frames.shapes.T
+            require_channels(frames.shapes, 3)
             require(
                 frames.shapes <= _MAX_EXTENT,
                 lambda i: f"{height[i]}x{width[i]} exceeds JPEG's {_MAX_EXTENT} pixels a side",
