@@ -34,7 +34,7 @@ class Windows:
 
 
 def slide_windows(images: Chain, grid: Grid, windows: Windows, dtype: torch.dtype) -> Chain:
-    """Applies the windows from the outermost axis inwards, in float32. No border is constant."""
+    """Applies the windows one axis at a time, in float32. No border is constant."""
     shape = len(grid.extents), grid.rank
     taps, anchors, starts = (
         np.broadcast_to(values, shape) for values in (windows.taps, windows.anchors, windows.starts)
@@ -44,7 +44,7 @@ def slide_windows(images: Chain, grid: Grid, windows: Windows, dtype: torch.dtyp
     def twin_for(axes: range) -> Twin:
         def twin(index: int, frame: torch.Tensor) -> torch.Tensor:
             frame = frame.reshape(grid.extents[index].tolist())
-            if windows.fold is Fold.WEIGHTED_SUM or frame.dtype == torch.uint16:
+            if windows.fold.is_sum or frame.dtype == torch.uint16:
                 frame = frame.float()
             for axis in axes:
                 count, anchor, start = (int(a[index, axis]) for a in (taps, anchors, starts))
@@ -56,14 +56,15 @@ def slide_windows(images: Chain, grid: Grid, windows: Windows, dtype: torch.dtyp
 
         return twin
 
-    channels = _fused_channels(grid, taps)
-    if channels:
+    is_unfused = windows.fold is Fold.UNFUSED_SUM
+    if not is_unfused and (channels := _fused_channels(grid, taps)):
         jobs = _FUSED.jobs(len(taps))
         jobs["extents"], jobs["taps"], jobs["anchor"] = grid.extents[:, 1:3], taps, anchors
         jobs["first_weights"] = starts
         kernel, twin = _FUSED.variant(CHANNELS=channels, **defines), twin_for(range(2))
         return images.then(kernel, jobs, twin, dtype=dtype, outer=grid.outer, table=windows.weights)
-    for axis in range(grid.rank):
+    order = range(grid.rank)[:: -1 if is_unfused else 1]
+    for axis in order:
         along, column = grid.axes.start + axis, slice(axis, axis + 1)
         jobs = filter_jobs(grid, slice(along, along + 1), taps[:, column], anchors[:, column])
         jobs["table"] = starts[:, axis] * 4
@@ -71,7 +72,7 @@ def slide_windows(images: Chain, grid: Grid, windows: Windows, dtype: torch.dtyp
             FILTER.variant(**defines),
             jobs,
             twin_for(range(axis, axis + 1)),
-            dtype=dtype if axis == grid.rank - 1 else torch.float32,
+            dtype=dtype if axis == order[-1] else torch.float32,
             outer=grid.outer,
             table=windows.weights,
         )

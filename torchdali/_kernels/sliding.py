@@ -16,8 +16,14 @@ class Fold(Enum):
     """How the values in a window become one."""
 
     WEIGHTED_SUM = auto()
+    # Rounds each product, and takes the innermost axis first. It is slower, and DALI's to the bit.
+    UNFUSED_SUM = auto()
     LEAST = auto()
     GREATEST = auto()
+
+    @property
+    def is_sum(self) -> bool:
+        return self in (Fold.WEIGHTED_SUM, Fold.UNFUSED_SUM)
 
 
 @dataclass(frozen=True)
@@ -26,11 +32,13 @@ class Grid:
 
     Attributes:
         outer: how many leading axes of a sample number its frames.
+        shapes: of each frame.
         extents: the depth, height, width and channels of each frame.
         axes: those of the first three columns of ``extents`` that the samples have.
     """
 
     outer: int
+    shapes: np.ndarray
     extents: np.ndarray
     axes: slice
 
@@ -48,7 +56,7 @@ class Grid:
             (extents <= 2**28) & (volumes(extents) < 2**31)[:, None],
             lambda i: f"a frame of the shape {frame_shapes[i].tolist()} is too large to filter",
         )
-        return cls(outer, extents, axes)
+        return cls(outer, frame_shapes, extents, axes)
 
     @property
     def rank(self) -> int:
@@ -76,10 +84,13 @@ def padded(
 def folded(shifted: Iterable[torch.Tensor], fold: Fold, weights: Sequence[float]) -> torch.Tensor:
     """Combines views of a frame, one for each place in the window."""
     views = iter(shifted)
-    if fold is Fold.WEIGHTED_SUM:
+    if fold.is_sum:
         result = next(views) * weights[0]
         for view, weight in zip(views, weights[1:], strict=True):
-            result.add_(view, alpha=weight)
+            if fold is Fold.UNFUSED_SUM:
+                result.add_(view * weight)
+            else:
+                result.add_(view, alpha=weight)
         return result
     result = next(views).clone()
     # The first pair passes over NaN as the kernels do, but is much slower.

@@ -12,7 +12,8 @@
 #define FOUR_BLOCKS THREADS
 #endif
 
-enum Fold { WEIGHTED_SUM, LEAST, GREATEST };
+enum Fold { WEIGHTED_SUM, UNFUSED_SUM, LEAST, GREATEST };
+constexpr bool IS_SUM = FOLD < LEAST;
 
 // The indices that consecutive positions read on an axis. With CONSTANT it is -1 outside the axis.
 struct Walk {
@@ -57,11 +58,11 @@ struct Run {
   DEVICE Run() {
     // fminf and fmaxf pass over a NaN.
 #pragma unroll
-    for (int i = 0; i < N; i++) folded[i] = FOLD == WEIGHTED_SUM ? 0 : __uint_as_float(0x7FC00000);
+    for (int i = 0; i < N; i++) folded[i] = IS_SUM ? 0 : __uint_as_float(0x7FC00000);
   }
 
   DEVICE float operator[](int i) const {
-    return (FOLD == WEIGHTED_SUM ? folded[i] : folded[i] * WEIGHT_SCALE) * RESULT_SCALE;
+    return (IS_SUM ? folded[i] : folded[i] * WEIGHT_SCALE) * RESULT_SCALE;
   }
 
   // Folds in the N + taps - 1 values that `next()` gives, with weights that lie `step` apart.
@@ -87,12 +88,13 @@ struct Run {
     for (int i = 0; i < N - 1 + TAPS; i++) values[i] = i < N - 1 ? window[i] : scaled(next());
 #pragma unroll
     for (int tap = 0; tap < TAPS; tap++, weights += step) {
-      float weight = FOLD == WEIGHTED_SUM ? *global(weights) * WEIGHT_SCALE : 0;
+      float weight = IS_SUM ? *global(weights) * WEIGHT_SCALE : 0;
 #pragma unroll
       for (int i = 0; i < N; i++) {
-        folded[i] = FOLD == LEAST      ? fminf(values[tap + i], folded[i])
-                    : FOLD == GREATEST ? fmaxf(values[tap + i], folded[i])
-                                       : fmaf(weight, values[tap + i], folded[i]);
+        folded[i] = FOLD == LEAST         ? fminf(values[tap + i], folded[i])
+                    : FOLD == GREATEST    ? fmaxf(values[tap + i], folded[i])
+                    : FOLD == UNFUSED_SUM ? weight * values[tap + i] + folded[i]
+                                          : fmaf(weight, values[tap + i], folded[i]);
       }
     }
 #pragma unroll

@@ -17,6 +17,14 @@ from torchdali._kernels.sliding import Grid
 _LAYOUT = re.compile(r"(FC?|CF?|)([^FC]{1,3})C?")
 
 
+def with_eager_layout(call: Call, images: Chain) -> Chain:
+    """Outside a pipeline a 3-D tensor is an image, as it is for the other image operators."""
+    is_eager = call.location is None
+    if is_eager and images.ndim == 3 and not images.layout:
+        return images.reshape(images.shapes, "HWC")
+    return images
+
+
 @contextmanager
 def grid_of(call: Call, images: Chain) -> Iterator[tuple[Frames, Grid]]:
     """Unfolds leading frames and channels. Without a layout, all axes are spatial."""

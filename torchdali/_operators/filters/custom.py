@@ -19,14 +19,14 @@ from torchdali._kernels.filter import correlate
 from torchdali._kernels.limits import number_type
 from torchdali._kernels.sliding import Grid
 from torchdali._operators.chained import ChainOperator
-from torchdali._operators.filters.base import grid_of, per_axis
+from torchdali._operators.filters.base import grid_of, per_axis, with_eager_layout
 
 _BORDERS = {
     **dict.fromkeys(("reflect_101", "reflect101", "101"), Border.REFLECT_101),
     **dict.fromkeys(("reflect_1001", "reflect1001", "1001", "reflect"), Border.REFLECT_1001),
-    **dict.fromkeys(("constant", "const"), Border.CONSTANT),
+    **dict.fromkeys(("constant", "const", "fill", "pad"), Border.CONSTANT),
     "wrap": Border.WRAP,
-    "clamp": Border.CLAMP,
+    **dict.fromkeys(("clamp", "edge"), Border.CLAMP),
 }
 
 
@@ -78,7 +78,10 @@ class Filter(ChainOperator, path="Filter", aliases=("experimental.Filter",)):
             raise ValueError(
                 f"the frames must be the first axis, but the layout is {data.layout!r}"
             )
-        result = self._filtered(call, self.chain(call, data), filters, fills)
+        images = self.chain(call, data)
+        if filters.ndim == 2:
+            images = with_eager_layout(call, images)
+        result = self._filtered(call, images, filters, fills)
         return result if has_layout else result.reshape(result.shapes, "")
 
     def _filtered(self, call: Call, images: Chain, filters: Batch, fills: Batch | None) -> Chain:

@@ -12,7 +12,7 @@ from torchdali._kernels.chain import Chain
 from torchdali._kernels.limits import number_type
 from torchdali._kernels.separable import Windows, slide_windows
 from torchdali._operators.chained import ChainOperator
-from torchdali._operators.filters.base import grid_of, per_axis
+from torchdali._operators.filters.base import grid_of, per_axis, with_eager_layout
 
 _WIDEST_WINDOW = 32767
 
@@ -20,7 +20,8 @@ _WIDEST_WINDOW = 32767
 class GaussianBlur(ChainOperator, path="GaussianBlur"):
     """Blurs along every axis but F and C. Beyond its edge pixels, the image is mirrored.
 
-    A sample without a layout has no channels: all its axes are blurred.
+    In a pipeline a sample without a layout has no channels: all its axes are blurred. In an eager
+    call a 3-D tensor is HWC.
 
     Args:
         sigma: the standard deviation in pixels, for all axes or for each from the outermost on.
@@ -39,7 +40,7 @@ class GaussianBlur(ChainOperator, path="GaussianBlur"):
             raise ValueError("give `sigma`, `window_size` or both")
 
     def run(self, call: Call, images: Batch | Deferred) -> Chain:
-        chain = self.chain(call, images)
+        chain = with_eager_layout(call, self.chain(call, images))
         with grid_of(call, chain) as (frames, grid):
             sigmas = per_axis(frames, "sigma", grid.rank, np.float32)
             sizes = per_axis(frames, "window_size", grid.rank)

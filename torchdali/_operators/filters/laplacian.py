@@ -18,9 +18,9 @@ from torchdali._kernels.colour import transform_colours
 from torchdali._kernels.filter import correlate
 from torchdali._kernels.limits import number_type
 from torchdali._kernels.separable import Windows, slide_windows
-from torchdali._kernels.sliding import Grid
+from torchdali._kernels.sliding import Fold, Grid
 from torchdali._operators.chained import ChainOperator
-from torchdali._operators.filters.base import grid_of, per_axis
+from torchdali._operators.filters.base import grid_of, per_axis, with_eager_layout
 
 _WIDEST_WINDOW = 31
 # Up to this many weights, one pass with a whole filter does less than one for each derivative.
@@ -58,7 +58,7 @@ class Laplacian(ChainOperator, path="Laplacian"):
             raise ValueError("give either `scale` or `normalized_kernel`, not both")
 
     def run(self, call: Call, images: Batch | Deferred) -> Chain:
-        chain = self.chain(call, images)
+        chain = with_eager_layout(call, self.chain(call, images))
         dtype = number_type(chain.dtype, self.dtype)
         with grid_of(call, chain) as (frames, grid):
             # By frame, derivative and axis.
@@ -72,11 +72,21 @@ class Laplacian(ChainOperator, path="Laplacian"):
                 scales = 4.0 ** (1 - radii.sum(axis=2))
             else:
                 scales = per_axis(frames, "scale", grid.rank, float) * np.ones(grid.rank)
-            # The two routes round differently, so the choice must not depend on the batch.
+            # The routes round differently, so the choice must not depend on the batch.
             is_fixed = len(radii) and not call.arguments.keys() & {"window_size", "smoothing_size"}
+            gain = 4.0 ** radii[0].sum(axis=1).max() if is_fixed else math.inf
+            if _loses_levels(chain.dtype, dtype, 4 if self.normalized_kernel else gain):
+                return _by_derivatives(chain, grid, radii, scales, dtype, Fold.UNFUSED_SUM)
             if is_fixed and (2 * radii[0].max(axis=0) + 1).prod() <= _LARGEST_WHOLE_FILTER:
                 return _in_one_pass(chain, grid, radii[0], scales, dtype)
-            return _by_derivatives(chain, grid, radii, scales, dtype)
+            return _by_derivatives(chain, grid, radii, scales, dtype, Fold.WEIGHTED_SUM)
+
+
+def _loses_levels(source: torch.dtype, target: torch.dtype, gain: float) -> bool:
+    """Whether sums can be so large that the order of their roundings shows in an integer result."""
+    if source.is_floating_point or target.is_floating_point:
+        return False
+    return torch.iinfo(source).max * gain > 2**22
 
 
 def _radii(frames: Frames, name: str, rank: int, least: int) -> np.ndarray:
@@ -116,24 +126,35 @@ def _in_one_pass(
 
 
 def _by_derivatives(
-    images: Chain, grid: Grid, radii: np.ndarray, scales: np.ndarray, dtype: torch.dtype
+    images: Chain, grid: Grid, radii: np.ndarray, scales: np.ndarray, dtype: torch.dtype, fold: Fold
 ) -> Chain:
     images = Chain.of(images.compute(), images.workspace)  # Each derivative reads it.
+    scales_last = fold is Fold.UNFUSED_SUM
 
     def derivative(axis: int) -> Batch:
         reach = radii[:, axis]
         weights = _SMOOTHING[reach]
-        weights[:, axis] = _DERIVATIVE[reach[:, axis]] * scales[:, axis, None]
+        weights[:, axis] = _DERIVATIVE[reach[:, axis]] * (
+            1 if scales_last else scales[:, axis, None]
+        )
         starts = np.arange(reach.size).reshape(reach.shape) * _WIDEST_WINDOW
         table = weights.astype(np.float32).ravel()
-        windows = Windows(2 * reach + 1, reach, weights=table, starts=starts)
-        return slide_windows(images, grid, windows, torch.float32).compute()
+        windows = Windows(2 * reach + 1, reach, fold, weights=table, starts=starts)
+        sums = slide_windows(images, grid, windows, torch.float32)
+        if scales_last:
+            sums = _scaled(sums, grid.shapes, scales[:, axis], torch.float32)
+        return sums.compute()
 
     total = derivative(0)
     for axis in range(1, grid.rank):
         total.data.add_(derivative(axis).data)
     chain = Chain.of(total, images.workspace)
-    if dtype == torch.float32:
-        return chain
-    ones = np.ones((len(total), 1, 1))
-    return transform_colours(chain, total.shapes, ones, 0 * ones[:, 0], dtype)
+    return (
+        chain
+        if dtype == torch.float32
+        else _scaled(chain, total.shapes, np.ones(len(total)), dtype)
+    )
+
+
+def _scaled(values: Chain, shapes: np.ndarray, factors: np.ndarray, dtype: torch.dtype) -> Chain:
+    return transform_colours(values, shapes, factors[:, None, None], np.zeros(1), dtype)

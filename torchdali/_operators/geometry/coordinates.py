@@ -17,7 +17,7 @@ from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.points import MOST_COORDINATES, transform_points
 from torchdali._operators.chained import ChainOperator
-from torchdali._operators.geometry.matrices import TakesMatrices, on_host
+from torchdali._operators.geometry.matrices import TakesMatrices, of_argument
 
 
 def _dimensions(points: Chain, most: int) -> int:
@@ -86,11 +86,7 @@ class CoordTransform(ChainOperator, TakesMatrices, path="CoordTransform"):
                     f"`{name}` needs 1 to {MOST_COORDINATES} rows of {columns} values, "
                     f"but has {values.shape[1]} values"
                 )
-            batch = frames.per_sample(name)
-            shape = rows, columns
-            given = (
-                values.reshape(-1, *shape) if batch is None else on_host(batch, shape, f"`{name}`")
-            )
+            given = of_argument(frames, name, (rows, columns))
         matrices = np.zeros((frames.batch_size, given.shape[1], size + 1), np.float32)
         matrices[:, :, :columns] = given
         if self.has("T"):

@@ -8,33 +8,36 @@ import torch
 from torchdali._core.batch import Batch
 from torchdali._core.errors import require
 from torchdali._core.workspace import CPU
+from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
 
 
 class TakesMatrices(Operator):
-    """Keeps a constant matrix from being read as one row for each sample."""
+    """Keeps a constant matrix whole. An eager call would read it as one row for each sample."""
 
     def is_matrix(self, name: str, shape: tuple[int, ...]) -> bool:
         """Whether a 2-D constant of that shape is one value of the argument."""
         return name == "matrix" and shape[1] <= 4
 
     def _assign(self, arguments: dict[str, Any]) -> None:
-        super()._assign({name: self._flat(name, value) for name, value in arguments.items()})
-
-    def _flat(self, name: str, value: Any) -> Any:
-        is_array = isinstance(value, np.ndarray | torch.Tensor) and value.ndim == 2
-        rows = value.tolist() if is_array else value
-        if not (_is_table(rows) and self.is_matrix(name, (len(rows), len(rows[0])))):
-            return value
-        return [number for row in rows for number in row]
+        others = dict(arguments)
+        for name, value in arguments.items():
+            if (table := _as_table(value)) is not None and self.is_matrix(name, table.shape):
+                vars(self)[name] = table
+                del others[name]
+        super()._assign(others)
 
 
-def _is_table(rows: Any) -> bool:
-    return (
-        isinstance(rows, list | tuple)
-        and len(rows) > 0
-        and all(isinstance(row, list | tuple) and len(row) == len(rows[0]) for row in rows)
-    )
+def _as_table(value: Any) -> np.ndarray | None:
+    is_array = isinstance(value, np.ndarray | torch.Tensor) and value.ndim == 2
+    rows = value.tolist() if is_array else value
+    if not isinstance(rows, list | tuple):
+        return None
+    try:
+        table = np.array(rows, np.float32)
+    except (TypeError, ValueError):  # The usual check of the argument says what is wrong.
+        return None
+    return table if table.ndim == 2 else None
 
 
 def require_shape(batch: Batch, shape: tuple[int, int], name: str) -> None:
@@ -50,6 +53,19 @@ def on_host(batch: Batch, shape: tuple[int, int], name: str) -> np.ndarray:
     require_shape(batch, shape, name)
     values = batch.to(CPU).packed().data.numpy()
     return values.astype(np.float32, copy=False).reshape(len(batch), *shape)
+
+
+def of_argument(call: Call, name: str, shape: tuple[int, int]) -> np.ndarray:
+    """A matrix for each sample. It may be given flat."""
+    if (batch := call.per_sample(name)) is not None:
+        return on_host(batch, shape, f"`{name}`")
+    values, count = np.array(getattr(call.operator, name), np.float32), shape[0] * shape[1]
+    if values.shape not in (shape, (count,)):
+        raise ValueError(
+            f"`{name}` needs {count} values or the shape {list(shape)}, "
+            f"but has the shape {list(values.shape)}"
+        )
+    return values.reshape(1, *shape).repeat(call.batch_size, axis=0)
 
 
 def product(second: np.ndarray, first: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """What the warps share: filters, output sizes and matrices."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -16,7 +16,13 @@ from torchdali._kernels import cuda
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.warp import LARGEST_EXTENT
 from torchdali._operators.chained import ChainOperator
-from torchdali._operators.geometry.matrices import TakesMatrices, inverses, on_host, require_shape
+from torchdali._operators.geometry.matrices import (
+    TakesMatrices,
+    inverses,
+    of_argument,
+    on_host,
+    require_shape,
+)
 
 _TAPS = {
     DALIInterpType.INTERP_NN: 1,
@@ -53,8 +59,14 @@ def _is_given(value: object) -> bool:
 class SizedWarp(ChainOperator):
     size: Floats | DataNode | None = None
 
-    # DALI's affine warps round a constant size, but cut off the fraction of a per-sample one.
+    # DALI's affine warps round a size of plain numbers, but cut off an array's or a node's.
     truncates_sizes: ClassVar[bool] = True
+
+    def _assign(self, arguments: dict[str, Any]) -> None:
+        size = arguments.get("size")
+        if self.truncates_sizes and isinstance(size, np.ndarray | torch.Tensor):
+            arguments = arguments | {"size": size // 1}
+        super()._assign(arguments)
 
     def given_extents(self, call: Call, axes: int) -> np.ndarray | None:
         """For each sample."""
@@ -83,18 +95,12 @@ class MatrixWarp(SizedWarp, TakesMatrices):
         """From the target to the source, for each frame. Those on the GPU stay there."""
         if _is_given(self.matrix) == (given is not None):
             raise ValueError("give the matrix either as the second input or as `matrix`")
-        batch = frames.per_sample("matrix") if given is None else frames.spread(given, "matrix")
-        if batch is None:
-            values = frames.vectors("matrix")
-            if values.shape[1] != (count := shape[0] * shape[1]):
-                raise ValueError(f"`matrix` needs {count} values, but has {values.shape[1]}")
-            matrices = values.reshape(-1, *shape)
-        elif (
-            given is not None and batch.device == frames.device and cuda.is_available(batch.device)
-        ):
-            return self.on_device(batch, shape)
+        if given is None:
+            matrices = of_argument(frames, "matrix", shape)
+        elif given.device == frames.device and cuda.is_available(given.device):
+            return self.on_device(frames.spread(given, "matrix"), shape)
         else:
-            matrices = on_host(batch, shape, "the matrix")
+            matrices = on_host(frames.spread(given, "matrix"), shape, "the matrix")
         require(np.isfinite(matrices), lambda i: f"the matrix {matrices[i].tolist()} is not finite")
         if self.inverse_map:
             return matrices
