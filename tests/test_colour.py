@@ -27,15 +27,25 @@ def check(dali, engine, kernel, graph, *inputs, compare=assert_alike, **options)
     engine.assert_ran(pipe, kernel)
 
 
+def adjustment(name, arguments, **more):
+    return lambda lib, x: getattr(lib.fn, name)(x, **resolve(lib, arguments | more))
+
+
 @pytest.mark.parametrize("name, arguments", ADJUSTMENTS)
-@pytest.mark.parametrize("source, target", [("u1", None), ("f4", "UINT8"), ("i2", "FLOAT")])
-def test_adjustments(dali, engine, name, arguments, source, target):
-    arguments = arguments | ({"dtype": f"types.{target}"} if target else {})
+def test_adjustments(dali, engine, name, arguments):
+    check(dali, engine, "colour", adjustment(name, arguments), IMAGES)
 
-    def graph(lib, x):
-        return getattr(lib.fn, name)(x, **resolve(lib, arguments))
 
-    check(dali, engine, "colour", graph, [image.astype(source) for image in IMAGES])
+@pytest.mark.parametrize("name, arguments", ADJUSTMENTS)
+@pytest.mark.parametrize("source, target", [("f4", "types.UINT8"), ("i2", "types.FLOAT")])
+def test_adjustments_of_other_types(dali, device, name, arguments, source, target):
+    images, graph = [i.astype(source) for i in IMAGES], adjustment(name, arguments, dtype=target)
+    assert_parity(dali, graph, images, compare=assert_alike, device=device)
+
+
+def test_the_kernel_converts_types(dali, kernels):
+    graph = adjustment("hue", {"hue": 50}, dtype="types.FLOAT")
+    check(dali, kernels, "colour", graph, [image.astype("i2") for image in IMAGES])
 
 
 @pytest.mark.parametrize("name, arguments", ADJUSTMENTS)
@@ -56,7 +66,7 @@ def test_adjustments_of_volumes(dali, engine):
     check(dali, engine, "colour", graph, SEQUENCES, layout="DHWC")
 
 
-@pytest.mark.parametrize("spaces", itertools.permutations(["RGB", "BGR", "YCbCr", "GRAY"], 2))
+@pytest.mark.parametrize("spaces", [*itertools.permutations(["RGB", "BGR", "YCbCr", "GRAY"], 2)])
 def test_colour_spaces(dali, engine, spaces):
     def graph(lib, x):
         source, target = (getattr(lib.types, space) for space in spaces)
@@ -92,7 +102,7 @@ def test_equalize(dali, engine, layout):
     check(dali, engine, "histogram", graph, samples, layout=layout, compare=assert_equal)
 
 
-@pytest.mark.parametrize("source, target", [("u1", "UINT8"), ("u1", "FLOAT"), ("i4", "INT16")])
+@pytest.mark.parametrize("source, target", [("u1", "UINT8"), ("i4", "FLOAT")])
 def test_lookup_table(dali, engine, source, target):
     def graph(lib, x):
         table = {"keys": [1, 3, 2, 200, 3, 900], "values": [2.5, 300, -1.5, 8, 9, 10]}

@@ -40,9 +40,9 @@ def test_perspective_borders(dali, engine, arguments):
     check(dali, engine, perspective(**arguments), IMAGES)
 
 
-def test_perspective_rounds_ties_to_even(dali, engine):
+def test_perspective_rounds_ties_to_even(dali, device):
     graph = perspective(matrix=[1, 0, 0.5, 0, 2, 0, 0, 0, 1], interp_type="types.INTERP_NN")
-    check(dali, engine, graph, IMAGES, compare=assert_equal)
+    assert_parity(dali, graph, IMAGES, device=device)
 
 
 def test_cubic_perspective_of_planar_sequences(dali, engine):

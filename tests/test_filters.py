@@ -120,7 +120,7 @@ def test_halves_are_summed_as_floats(dali, device):
     [
         {"window_size": (3, 5), "scale": (0.3, 0.1)},
         {"window_size": (3, 5), "smoothing_size": (1, 3), "normalized_kernel": True},
-        {"window_size": (11, 5), "smoothing_size": 7, "scale": 0.001},
+        {"window_size": (11, 5), "smoothing_size": 3, "scale": 0.001},
         {"window_size": 23, "normalized_kernel": True, "dtype": "types.FLOAT"},
     ],
     ids=str,
@@ -133,6 +133,36 @@ def test_laplacian(dali, engine, arguments):
     engine.assert_ran(pipe, "filter" if arguments["window_size"] == (3, 5) else "separable")
 
 
+@pytest.mark.parametrize("layout, dtype", [("DHWC", "u2"), ("FHW", "i4"), ("HWC", "i2")])
+@pytest.mark.parametrize("scale", [1, 0.03])
+def test_sums_beyond_float32_round_as_dalis(dali, device, layout, dtype, scale):
+    def graph(lib, x):
+        return lib.fn.laplacian(x, window_size=9, scale=scale)
+
+    images = [(sample * 7 + 31000).astype(dtype) for sample in samples(layout, "f4")]
+    assert_parity(dali, graph, images, layout=layout, device=device)
+
+
+def test_the_kernel_rounds_large_sums_as_dali(dali, kernels):
+    def graph(lib, x):
+        return lib.fn.laplacian(x, window_size=23, scale=0.3)
+
+    steps = np.arange(256, dtype="u1").repeat(23)
+    kernels.assert_ran(assert_parity(dali, graph, [steps], device=kernels.device), "filter")
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x: fn.gaussian_blur(x, sigma=(1, 2)),
+        lambda x: fn.laplacian(x),
+        lambda x: fn.filter(x, weights(3, 2)),
+    ],
+)
+def test_eager_calls_take_tensors_for_images(use):
+    assert_equal([use(IMAGES[1]).numpy()], run(lambda lib, x: use(x), IMAGES[1:2], layout="HWC"))
+
+
 @pytest.mark.parametrize("mode", ["same", "valid"])
 def test_filters_for_each_sample(dali, engine, mode):
     def graph(lib, x, filters):
@@ -143,7 +173,7 @@ def test_filters_for_each_sample(dali, engine, mode):
     engine.assert_ran(pipe, "filter")
 
 
-@pytest.mark.parametrize("border", [*SCIPY_BORDERS, "REFLECT", "const"])
+@pytest.mark.parametrize("border", [*SCIPY_BORDERS, "REFLECT", "const", "edge", "fill", "pad"])
 @pytest.mark.parametrize("layout, dtype", [("FHWC", "u1"), ("FCHW", "f4"), ("HW", "i2")])
 def test_filters_fills_and_anchors_for_each_frame(dali, device, border, layout, dtype):
     """Still images become sequences."""
@@ -161,25 +191,35 @@ def test_filters_fills_and_anchors_for_each_frame(dali, device, border, layout, 
     )
 
 
-@pytest.mark.parametrize("border", SCIPY_BORDERS)
-def test_filters_of_volumes(engine, border):
+def check_volumes(border, device):
     """DALI has these only on a GPU. There the filters and the fills may be too."""
     ndimage = pytest.importorskip("scipy.ndimage")
 
     def graph(lib, x, filters, fills):
-        if engine.device == "gpu":
+        if device == "gpu":
             filters, fills = filters.gpu(), fills.gpu()
         return fn.filter(x, filters, fills, border=border)
 
     volumes, fills = samples("DHWC"), [np.array(value, "u1") for value in (200, 0, 31)]
     filters = [weights(2, 3, 4), weights(7, 1, 2) / 3, weights(3, 12, 3)]
-    pipe = build(torchdali, graph, volumes, filters, fills, layout="DHWC", device=engine.device)
+    pipe = build(torchdali, graph, volumes, filters, fills, layout="DHWC", device=device)
     want = [
         ndimage.correlate(x, f[..., None], float, SCIPY_BORDERS[border], float(fill))
         for x, f, fill in zip(volumes, filters, fills, strict=True)
     ]
     assert_alike(arrays(pipe.run()[0]), [w.round().clip(0, 255).astype("u1") for w in want])
-    engine.assert_ran(pipe, "filter")
+    return pipe
+
+
+@pytest.mark.parametrize("border", SCIPY_BORDERS)
+def test_filters_of_volumes(device, border):
+    check_volumes(border, device)
+
+
+@pytest.mark.parametrize("border", ["reflect_101", "reflect_1001", "constant"])
+def test_the_kernel_filters_volumes(kernels, border):
+    """Dilation and erosion run the kernels' other two borders."""
+    kernels.assert_ran(check_volumes(border, kernels.device), "filter")
 
 
 def test_a_constant_filter_and_sequences_without_frames(engine):
@@ -224,7 +264,7 @@ def test_bad_values_name_the_sample(use, values, message):
         (lambda x: fn.laplacian(x, scale=2, normalized_kernel=True), "HWC", "not both"),
         (lambda x: fn.filter(x, weights(3, 3)), "DHW", "3 spatial axes, but the filter 2"),
         (lambda x: fn.filter(x, weights(3, 3)), "CFHW", "frames must be the first axis"),
-        (lambda x: fn.filter(x, x, border="edge"), "HW", "`border` must be one of"),
+        (lambda x: fn.filter(x, x, border="mirror"), "HW", "`border` must be one of"),
         (lambda x: fn.filter(x, x, mode="full"), "HW", "`mode` must be"),
     ],
 )

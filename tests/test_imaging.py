@@ -1,9 +1,12 @@
 """JPEG distortion, grid masks, pasting, dumping and the 0.x operators."""
 
+import io
+
 import numpy as np
 import pytest
-from support.images import picture
-from support.pipelines import assert_alike, assert_equal, assert_parity, build, resolve, run
+from PIL import Image
+from support.images import encode, picture
+from support.pipelines import arrays, assert_alike, assert_equal, assert_parity, build, resolve, run
 
 import torchdali
 from torchdali import fn, ops, types
@@ -16,22 +19,34 @@ def check(dali, engine, kernel, graph, *inputs, **options):
     engine.assert_ran(assert_parity(dali, graph, *inputs, device=engine.device, **options), kernel)
 
 
-def test_jpeg_distortion_equals_libjpeg(dali, engine):
-    noise = np.random.default_rng(0).integers(0, 2, (32, 48, 3), np.uint8) * 255
-    images = [*IMAGES, picture(1, 1), picture(7, 4), picture(2, 5), picture(70, 211), noise, noise]
-    qualities = [np.array(q, np.int32) for q in (10, 49, 75, 50, 90, 30, 95, -4, 300)]
+def round_trip(pixels, quality):
+    if pixels.ndim == 4:
+        return np.stack([round_trip(frame, quality) for frame in pixels])
+    file = encode(pixels, quality=int(np.clip(quality, 1, 100)), subsampling=2)
+    return np.array(Image.open(io.BytesIO(file)))
 
+
+def check_jpeg_distortion(dali, engine, samples, qualities):
     def graph(lib, x, quality):
         return lib.fn.jpeg_compression_distortion(x, quality=quality)
 
-    check(dali, engine, "jpeg_distortion", graph, images, qualities)
+    qualities = [np.array(quality, np.int32) for quality in qualities]
+    pipe = build(torchdali, graph, samples, qualities, device=engine.device)
+    got = arrays(pipe.run()[0])
+    engine.assert_ran(pipe, "jpeg_distortion")
+    assert_equal(got, [*map(round_trip, samples, qualities)])
+    if engine.name != "gpu":  # A host with a GPU may lack DALI's encoder for the CPU.
+        assert_parity(dali, graph, samples, qualities)
+
+
+def test_jpeg_distortion_equals_libjpeg(dali, engine):
+    noise = np.random.default_rng(0).integers(0, 2, (32, 48, 3), np.uint8) * 255
+    images = [*IMAGES, picture(1, 1), picture(7, 4), picture(2, 5), picture(70, 211), noise, noise]
+    check_jpeg_distortion(dali, engine, images, [10, 49, 75, 50, 90, 30, 95, -4, 300])
 
 
 def test_jpeg_distortion_of_sequences(dali, engine):
-    def graph(lib, x):
-        return lib.fn.jpeg_compression_distortion(x)
-
-    check(dali, engine, "jpeg_distortion", graph, SEQUENCES)
+    check_jpeg_distortion(dali, engine, SEQUENCES, [50, 20, 80])
 
 
 @pytest.mark.parametrize("channels, dtype", [(3, "u1"), (1, "u1"), (2, "f4")])

@@ -150,6 +150,7 @@ def test_samples_without_points(engine):
         (lambda x: fn.transforms.crop(to_end=[1, 2], from_end=[1, 2, 3]), "differ in their dim"),
         (lambda x: fn.transforms.combine(x, fn.transforms.scale(scale=1)), r"but has \[1, 2\]"),
         (lambda x: fn.coord_transform(x, M=[1, 2]), "rows of 3 values, but has 2"),
+        (lambda x: fn.coord_transform(x, M=np.eye(3, 2)), r"\[2, 3\], but has the shape \[3, 2\]"),
         (lambda x: fn.coord_transform(x, M=1, MT=1), "cannot go with them"),
         (lambda x: fn.coord_transform(x, T=fn.per_frame(x)), "has no leading F"),
         (lambda x: fn.coord_flip(x, layout="xx"), "at most once each"),

@@ -43,6 +43,7 @@ def check(dali, engine, graph, *inputs, compare=assert_alike, **options):
         ("warp_affine", {"matrix": MATRIX}),
         ("warp_affine", {"matrix": MATRIX, "fill_value": 99.6, "inverse_map": False}),
         ("warp_affine", {"matrix": np.float32(MATRIX).reshape(2, 3), "size": (20.5, 0.2)}),
+        ("warp_affine", {"matrix": MATRIX, "size": np.float32([20.7, 9.5])}),
         ("rotate", {"angle": 33}),
         ("rotate", {"angle": -101, "fill_value": 300, "keep_size": True}),
         ("rotate", {"angle": 7, "fill_value": 0, "size": (50, 41)}),
@@ -72,7 +73,6 @@ def test_whole_steps_and_right_angles_are_exact(engine):
         ("u1", (3, 3, 3), {"dtype": "types.FLOAT"}),
         ("f4", (1, 1, 1), {"output_dtype": "types.UINT8"}),
         ("i2", (5, 2, 3), {}),
-        ("u1", (5, 2, 3), {"dtype": "types.FLOAT"} | NEAREST),
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*output_dtype")
@@ -82,6 +82,14 @@ def test_types_and_channels(dali, engine, source, channels, arguments):
 
     pairs = zip(IMAGES, channels, strict=True)
     check(dali, engine, graph, [np.tile(a, 2)[..., :count].astype(source) for a, count in pairs])
+
+
+def test_the_nearest_filter_with_any_channels(dali, device):
+    def graph(lib, x):
+        return lib.fn.warp_affine(x, matrix=MATRIX, **resolve(lib, arguments))
+
+    arguments = {"fill_value": -10.6, "dtype": "types.FLOAT"} | NEAREST
+    assert_parity(dali, graph, [np.tile(IMAGES[0], 2), IMAGES[1][..., :2].copy()], device=device)
 
 
 def test_the_nearest_filter_keeps_every_bit():
@@ -158,6 +166,7 @@ def test_eager_calls_take_a_matrix_for_each_sample():
     want = [fn.warp_affine(a, matrix=b).numpy() for a, b in zip(stack, given, strict=True)]
     assert_equal(fn.warp_affine(stack, matrix=given).numpy(), want)
     assert_equal(fn.warp_affine(stack, given).numpy(), want)
+    assert_equal(fn.warp_affine(stack[:2], matrix=given[0]).numpy()[:1], want[:1])
 
 
 @pytest.mark.parametrize(
@@ -178,7 +187,8 @@ def test_eager_calls_take_a_matrix_for_each_sample():
         ([1, 1e5], lambda x, v: fn.rotate(x, angle=1, size=v), "sample 1: a warp .* is too large"),
         ([1, 1], lambda x, v: fn.rotate(x, angle=1, size=3), "sample 1: the input is empty"),
         ([1, 1], lambda x, v: fn.warp_affine(x, v), r"must have the shape \[2, 3\], but has \[\]"),
-        ([1, 1], lambda x, v: fn.warp_affine(x, matrix=[1, 0]), "needs 6 values, but has 2"),
+        ([1, 1], lambda x, v: fn.warp_affine(x, matrix=[1, 0]), r"needs 6 values .* shape \[2\]"),
+        ([1, 1], lambda x, v: fn.warp_affine(x, matrix=np.eye(3, 2)), r"has the shape \[3, 2\]"),
         ([1, 1], lambda x, v: fn.warp_affine(x), "either as the second input or as `matrix`"),
         (
             [1, 1],
