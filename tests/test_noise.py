@@ -29,6 +29,16 @@ def test_gaussian_noise_is_normal_and_independent(engine):
     engine.assert_ran(pipe, "noise")
 
 
+@pytest.mark.parametrize("name", ["gaussian", "shot", "salt_and_pepper"])
+def test_the_default_noise_is_distributed_as_dalis(dali, device, name):
+    def graph(lib, x):
+        return getattr(lib.fn.noise, name)(x)
+
+    levels = [np.full((COUNT, 1), 100, "u1")]
+    (got,), (want,) = run(graph, levels, device=device), arrays(build(dali, graph, levels).run()[0])
+    assert stats.ks_2samp(got.ravel(), want.ravel(), method="asymp").pvalue > 1e-3
+
+
 @pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8"])
 def test_integers_saturate_and_keep_their_precision(dali, device, dtype):
     limits = np.iinfo(dtype)

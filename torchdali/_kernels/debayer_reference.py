@@ -10,6 +10,9 @@ from collections.abc import Callable
 
 import torch
 
+from torchdali._kernels.borders import Border
+from torchdali._kernels.sliding import padded
+
 # Those pixels' neighbours, by their offset down and to the right.
 Near = Callable[[int, int], torch.Tensor]
 Colours = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
@@ -54,8 +57,8 @@ def _chroma_guided(near: Near, is_green: bool) -> Colours:
 def _gradient(near: Near, is_green: bool, dy: int, dx: int) -> torch.Tensor:
     """How much the image changes from a pixel on in one direction."""
 
-    def change(y: int, x: int, rise: int = dy, run: int = dx) -> torch.Tensor:
-        return (near(y + rise, x + run) - near(y - rise, x - run)).abs()
+    def change(y: int, x: int) -> torch.Tensor:
+        return (near(y + dy, x + dx) - near(y - dy, x - dx)).abs()
 
     def both_ends(y: int, x: int) -> torch.Tensor:
         return change(y, x) + change(y + dy, x + dx)
@@ -106,23 +109,15 @@ METHODS = {
 }
 
 
-def _padded(mosaic: torch.Tensor) -> torch.Tensor:
-    """With two mirrored pixels on each side, in a type that holds the methods' sums."""
-    padded = mosaic.to(torch.int16 if mosaic.dtype == torch.uint8 else torch.int32)
-    for axis, extent in enumerate(mosaic.shape):
-        first, last = (0, 1) if extent == 2 else (2, extent - 3)
-        lines = [padded.narrow(axis, index, 1) for index in (first, 1, extent - 2, last)]
-        padded = torch.cat([*lines[:2], padded, *lines[2:]], axis)
-    return padded
-
-
 def demosaic(mosaic: torch.Tensor, algorithm: str, red: tuple[int, int]) -> torch.Tensor:
     """An HWC image from an HW one that has a red pixel at ``red``."""
     height, width = mosaic.shape
     if algorithm == "vng_ocv" and min(height, width) < 8:
         algorithm = "bilinear_ocv"
-    padded = _padded(mosaic)
-    sites = [[padded[y::2, x::2].contiguous() for x in range(2)] for y in range(2)]
+    wide = mosaic.to(torch.int16 if mosaic.dtype == torch.uint8 else torch.int32)  # For the sums.
+    for axis in range(2):
+        wide = padded(wide, axis, 5, 2, Border.REFLECT_101)
+    sites = [[wide[y::2, x::2].contiguous() for x in range(2)] for y in range(2)]
 
     def near(row: int, column: int, dy: int, dx: int) -> torch.Tensor:
         (top, y), (left, x) = divmod(row + dy + 2, 2), divmod(column + dx + 2, 2)

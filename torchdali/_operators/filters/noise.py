@@ -57,10 +57,11 @@ class Gaussian(_Noise, path="noise.Gaussian"):
 class Shot(_Noise, path="noise.Shot"):
     """Replaces each element by ``factor`` times a Poisson count of the mean ``value / factor``.
 
-    A larger factor gives more noise, and 0 gives none. Negative means count as 0.
+    A larger factor gives more noise, and 0 gives none. Negative means count as 0. The default is
+    the one that DALI applies, which is not the 20 of its documentation.
     """
 
-    factor: float | DataNode = 20.0
+    factor: float | DataNode = 12.0
 
     def noisy(self, call: Call, data: Chain, keys: np.ndarray) -> Chain:
         return noise.add_shot_noise(data, keys, _finite(call, "factor"))
