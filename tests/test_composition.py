@@ -1,6 +1,7 @@
 """The user's own code as a step: functions, modules, operators and lists of them."""
 
 import re
+import sys
 import threading
 import time
 from pathlib import Path
@@ -31,6 +32,14 @@ def test_python_function_as_in_dali(dali, batched):
         return lib.fn.python_function(x, y, function=change_all if batched else change, **options)
 
     assert_parity(dali, graph, IMAGES, [np.ones(n) for n in (1, 2, 3)])
+
+
+def test_one_layout_serves_all_outputs(dali):
+    def graph(lib, x):
+        options = {"num_outputs": 2, "output_layouts": "HWC"}
+        return lib.ops.PythonFunction(lambda a: (a, a), device="cpu", **options)(x)
+
+    assert_parity(dali, graph, IMAGES)
 
 
 def test_each_kind_of_function_gets_its_kind_of_array(device):
@@ -98,6 +107,7 @@ def test_a_module_in_mid_pipeline_and_eagerly(device):
             ops.decoders.Image(),
             Compose([ops.CropMirrorNormalize(std=255, device=device, dtype=torch.float64)]),
             convolution,
+            lambda x: x * 1,
             ops.Flip(),  # It must know that the channels now come first.
             lambda x: fn.cast(x, dtype=torch.float32),
         ]
@@ -108,6 +118,28 @@ def test_a_module_in_mid_pipeline_and_eagerly(device):
     assert_alike(run(lambda lib, x: steps(x), files), want)
     assert_alike([tensor.cpu().numpy() for tensor in steps(files)], want)
     assert_alike([steps(files[0]).cpu().numpy()], want[:1])
+
+
+def test_a_module_may_reuse_its_buffer():
+    buffer = torch.zeros(3)
+    pipe = build(
+        torchdali,
+        lambda lib, x: fn.torch_module(x, module=lambda _: buffer.add_(1)),
+        IMAGES[::2] + IMAGES[:1],
+    )
+    assert [int(output.at(0)) for (output,) in [pipe.run() for _ in range(3)]] == [1, 2, 3]
+
+
+def test_an_exit_from_a_function_leaves_no_thread_waiting():
+    pipe = build(
+        torchdali,
+        lambda lib: fn.python_function(function=sys.exit),
+        batch_size=1,
+        prefetch_queue_depth=2,
+    )
+    with pytest.raises(SystemExit):
+        pipe.run()
+    assert isinstance(pipe._scheduler._pending[1].exception(timeout=60), SystemExit)
 
 
 def test_a_module_runs_ahead_of_the_consumer():

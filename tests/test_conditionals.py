@@ -157,6 +157,27 @@ def with_nested_returns(n):
     return n
 
 
+class Slotted:
+    __slots__ = ("__value",)
+    shared = None
+
+    def __call__(self, n):
+        self.__value, rows = 0, [{"a": n}]
+        Slotted.shared = 0
+        if 2 < n <= 5:
+            self.__value, Slotted.shared, rows[-1]["a"] = 3, -4, n + 2
+        return rows[0]["a"] + self.__value + Slotted.shared
+
+
+def with_a_try(n):
+    try:
+        if n > 2:
+            return n + 1
+        return n
+    except KeyError:
+        return None
+
+
 def with_temporaries(n):
     if n > 2:
         unused, name = n * 0.5, "a"
@@ -178,12 +199,18 @@ def with_temporaries(n):
             Gate(),
             torch.nn.Sequential(Gate()),
         ),
+        *(Slotted(), with_a_try, torchdali.Compose([with_a_list])),
         (lambda n: n, lambda n: (lambda m: m + 1 if m > 2 else m)(n))[1],
         lambda n: next(map(with_a_list, [n])),
     ],
 )
 def test_more_than_dali_can(graph, debug):
     assert numbers(graph, debug=debug) == [0, 1, 2, 4, 5, 6]
+
+
+def nothing():
+    return
+    yield
 
 
 def test_plain_conditions_stay_lazy():
@@ -195,6 +222,11 @@ def test_plain_conditions_stay_lazy():
             if step == 2:
                 break
             seen.append((step or "zero") if (k := step) < 9 else 1 / 0)
+        assert (set(locals()), [*nothing()], 0 < k < 1 < 1 / 0) == (
+            {"n", "seen", "step", "k"},
+            [],
+            False,
+        )
         assert (seen, k) == (["zero", 1], 1)
         return n
 
@@ -214,6 +246,13 @@ def leaking(n):
     return found[0]
 
 
+def into_an_array(n):
+    array = np.zeros(1)
+    if n > 1:
+        array[0] = 1
+    return n * array
+
+
 def breaking(n):
     for _ in range(2):
         if n > 1:
@@ -226,6 +265,7 @@ def breaking(n):
     [
         (one_sided, ArgumentError, "`result` must be set before the `if`, or in all"),
         (leaking, ArgumentError, "made in a branch of a conditional and is used outside"),
+        (into_an_array, ArgumentError, "an item of a ndarray"),
         (breaking, ArgumentError, "cannot use `break`"),
         (lambda n: (n, n) if n else n, ArgumentError, "same structure"),
         (lambda n: n * 1.0 if n else n, OperatorError, "0-D float32 .* and 0-D int32"),
@@ -236,6 +276,11 @@ def breaking(n):
 def test_mistakes(graph, error, message):
     with pytest.raises(error, match=message):
         numbers(graph)
+
+
+def test_a_permutation_stays_within_its_branch():
+    got = numbers(lambda n: fn.permute_batch(n, indices=fn.batch_permutation()) if n > 1 else n)
+    assert (got[:2], sorted(got)) == ([0, 1], [*range(6)])
 
 
 def test_tracebacks_show_the_users_line():

@@ -3,6 +3,7 @@ import pytest
 from support.pipelines import arrays, assert_equal
 
 from torchdali import OperatorError, fn, pipeline_def
+from torchdali.auto_aug.rand_augment import rand_augment
 from torchdali.pipeline import experimental
 from torchdali.plugin.pytorch import DALIGenericIterator
 from torchdali.tensors import TensorListCPU
@@ -56,6 +57,33 @@ def test_sources_end_together_and_may_be_short():
         with pytest.raises(StopIteration):
             pipe.run()
         pipe.reset()
+
+
+def test_shapes_and_eager_calls_work_as_in_a_graph():
+    @pipeline_def(batch_size=2, num_threads=1, seed=2)
+    def define():
+        x = fn.external_source([SAMPLES], cycle=True, layout="HWC")
+        x = fn.torch_python_function(x, function=fn.flip, output_layouts="HWC")
+        return rand_augment(x, 3, 20, shape=x.shape()), fn.zeros(shape=x.shape())
+
+    for got, want in zip(define(debug=True).run(), define().run(), strict=True):
+        assert_equal(arrays(got), arrays(want))
+
+
+def test_sources_stay_in_step_after_a_failed_first_run(photo_folder):
+    failures = [KeyError()]
+
+    @pipeline_def(batch_size=4, num_threads=1, debug=True)
+    def define():
+        _, first = fn.readers.file(file_root=photo_folder)
+        if failures:
+            raise failures.pop()
+        return first, fn.readers.file(file_root=photo_folder)[1]
+
+    pipe = define()
+    with pytest.raises(KeyError):
+        pipe.run()
+    assert [output.as_array().tolist() for output in pipe.run()] == [[[1]] * 4] * 2
 
 
 def test_fed_inputs():

@@ -1,5 +1,6 @@
 """Graph nodes."""
 
 from torchdali._graph.node import DataNode
+from torchdali._operators.structure.subscript import newaxis
 
-__all__ = ["DataNode"]
+__all__ = ["DataNode", "newaxis"]

@@ -7,6 +7,7 @@ the user's source. Functions defined inside it are left alone until they are cal
 import ast
 import copy
 import functools
+import inspect
 import itertools
 import linecache
 from collections.abc import Iterator, Sequence
@@ -15,9 +16,10 @@ from typing import Any
 
 # The keyword argument through which rewritten code reaches the module `tracing`.
 RUNTIME = "__torchdali__"
-_RESULT = "__result__"
+RESULT = "__torchdali_result__"
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_FRAME_READERS = ("super", "locals", "vars", "dir", "eval", "exec")
 # Each time that the end of a block is repeated in two branches, the code may double.
 _MOST_DOUBLINGS = 5
 
@@ -62,10 +64,13 @@ def _without_exits(block: list[ast.stmt], kind: type, doublings: int = 0) -> lis
         rest = block[index + 1 :]
         if isinstance(statement, kind):
             value = getattr(statement, "value", None)
-            replacement = f"{_RESULT} = VALUE" if value else "pass"
+            replacement = f"{RESULT} = VALUE" if value else "pass"
             return [*block[:index], _fill(replacement, statement, VALUE=value or ast.Constant(0))]
         if isinstance(statement, ast.With) and not rest:
             statement.body = _without_exits(statement.body, kind, doublings)
+        if isinstance(statement, ast.Try) and not rest and not statement.orelse:
+            for part in [statement, *statement.handlers]:
+                part.body = _without_exits(part.body, kind, doublings)  # type: ignore[attr-defined]
         if isinstance(statement, ast.If) and any(isinstance(n, kind) for n in _walk([statement])):
             goes_on = [not _always_leaves(arm) for arm in _arms(statement)]
             doublings += bool(rest) and all(goes_on)
@@ -81,15 +86,20 @@ def _without_exits(block: list[ast.stmt], kind: type, doublings: int = 0) -> lis
 
 def _is_path(node: ast.expr) -> bool:
     """Whether it is like ``a.b["c"][d]``, which can be evaluated again without harm."""
-    if isinstance(node, ast.Subscript):
-        return _is_path(node.value) and _is_path(node.slice)
-    if isinstance(node, ast.Attribute):
-        return _is_path(node.value)
-    return isinstance(node, ast.Name | ast.Constant)
+    harmless = (
+        ast.Name,
+        ast.Constant,
+        ast.Attribute,
+        ast.Subscript,
+        ast.UnaryOp,
+        ast.BinOp,
+        ast.Tuple,
+    )
+    return all(isinstance(part, harmless) for part in ast.walk(node) if isinstance(part, ast.expr))
 
 
 def _changes(statement: ast.If) -> str:
-    """Lambdas for the variables that it assigns, and for each object that it assigns parts of."""
+    """Lambdas for the variables that it assigns, and for the items and attributes."""
     names: dict[str, str] = {}
     owners: dict[str, None] = {}
     for node in _walk([*statement.body, *statement.orelse], _SCOPES + _COMPREHENSIONS):
@@ -97,14 +107,15 @@ def _changes(statement: ast.If) -> str:
             if isinstance(node, ast.Name):
                 names[node.id] = f"{node.id},"
             elif isinstance(node, ast.Attribute | ast.Subscript) and _is_path(node.value):
-                owners[f", lambda: {ast.unparse(node.value)}"] = None
+                name = f"lambda o: o.{node.attr}" if isinstance(node, ast.Attribute) else None
+                owners[f", (lambda: {ast.unparse(node.value)}, {name})"] = None
     return f"lambda: ({''.join(names.values())}){''.join(owners)}"
 
 
 def _needs_its_frame(nodes: Sequence[ast.AST]) -> bool:
     return any(
         isinstance(node, ast.NamedExpr | ast.Yield | ast.YieldFrom)
-        or (isinstance(node, ast.Name) and node.id in ("super", "locals", "vars", "eval"))
+        or (isinstance(node, ast.Name) and node.id in _FRAME_READERS)
         for node in _walk(nodes)
     )
 
@@ -119,7 +130,7 @@ class _Rewriter(ast.NodeTransformer):
         return node if isinstance(node, _SCOPES) else super().visit(node)
 
     def visit_If(self, node: ast.If) -> list[ast.stmt]:
-        name, changes = f"__if_{next(self._numbers)}__", _changes(node)
+        name, changes = f"__torchdali_if_{next(self._numbers)}__", _changes(node)
         self.generic_visit(node)
         start = _fill(f"{name} = $If(__TEST__, {changes})", node, __TEST__=node.test)
         first, second = (_fill(f"if {name}.{arm}(): pass", node) for arm in ("then", "otherwise"))
@@ -142,6 +153,16 @@ class _Rewriter(ast.NodeTransformer):
             lambda right, left: _fill(template, node, A=left, B=right).value, node.values[::-1]
         )
 
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        self.generic_visit(node)
+        if len(node.ops) == 1 or _needs_its_frame(node.comparators):
+            return node
+        call = _fill("$compare(A)", node, A=node.left).value
+        for op, right in zip(node.ops, node.comparators, strict=True):
+            test = ast.unparse(ast.Compare(ast.Name("a"), [op], [ast.Name("b")]))
+            call.args.append(_fill(f"(lambda a, b: {test}, lambda: B)", node, B=right).value)
+        return call
+
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         self.generic_visit(node)
         is_not = isinstance(node.op, ast.Not)
@@ -149,6 +170,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         self.generic_visit(node)
+        if isinstance(node.func, ast.Name) and node.func.id in ("locals", "vars") and not node.args:
+            return _fill("$own_variables(A)", node, A=node).value
         node.func = _fill("$convert(A)", node.func, A=node.func).value
         return node
 
@@ -198,7 +221,7 @@ def rewrite(code: CodeType, filename: str) -> CodeType | None:
         return None
     function = found[-1]
     if isinstance(function, ast.FunctionDef):
-        first, last = _fill(f"{_RESULT} = None", function), _fill(f"return {_RESULT}", function)
+        first, last = _fill(f"{RESULT} = None", function), _fill(f"return {RESULT}", function)
         body = ast.Module([first, *_without_exits(function.body, ast.Return), last], [])
         function.body = _Rewriter().visit(body).body
     else:
@@ -212,4 +235,5 @@ def rewrite(code: CodeType, filename: str) -> CodeType | None:
     # A file may have changed since it was imported.
     names = slice(code.co_argcount + code.co_kwonlyargcount)
     is_same = new.co_varnames[names] == code.co_varnames[names]
+    is_same &= not (new.co_flags ^ code.co_flags) & inspect.CO_GENERATOR  # A dead `yield` is lost.
     return new if is_same and set(new.co_freevars) <= set(code.co_freevars) else None

@@ -1,14 +1,15 @@
 """What rewritten code calls. On anything but a node, each does what Python would."""
 
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
-from contextlib import suppress
-from types import CellType, FunctionType
+from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 import torch
 
 from torchdali._conditionals.conversion import convert as convert
+from torchdali._conditionals.rewriting import RESULT
+from torchdali._conditionals.stores import Part, Variables, read, stores_of, write
 from torchdali._core.errors import ArgumentError, OperatorError
 from torchdali._graph import branches, scope
 from torchdali._graph.branches import Branch
@@ -47,74 +48,21 @@ def merge_values(ways: Sequence[Branch], values: Sequence[Any], name: str) -> An
     return branches.merge(ways, [as_node(value) for value in values])
 
 
-class _Variables(MutableMapping[str, Any]):
-    """The variables that a lambda mentions, which it shares with the function around it."""
-
-    def __init__(self, mention: FunctionType) -> None:
-        code = mention.__code__
-        self._cells: dict[str, CellType] = dict(
-            zip(code.co_freevars, mention.__closure__ or (), strict=True)
-        )
-        self._globals, self._names = mention.__globals__, (*code.co_freevars, *code.co_names)
-
-    def __getitem__(self, name: str) -> Any:
-        try:
-            return self._cells[name].cell_contents if name in self._cells else self._globals[name]
-        except ValueError:
-            raise KeyError(name) from None
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        if name in self._cells:
-            self._cells[name].cell_contents = value
-        else:
-            self._globals[name] = value
-
-    def __delitem__(self, name: str) -> None:
-        if name in self._cells:
-            del self._cells[name].cell_contents
-        else:
-            del self._globals[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter([name for name in self._names if name in self])
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-
-def _read(store: Any) -> dict[Any, Any]:
-    return dict(enumerate(store) if isinstance(store, list) else store.items())
-
-
-def _write(store: Any, contents: dict[Any, Any]) -> None:
-    if isinstance(store, list):
-        store[:] = contents.values()
-        return
-    for key in [key for key in store if key not in contents]:
-        del store[key]
-    store.update(contents)
-
-
 class If:
     """One run of an ``if`` statement. For a node, both branches run from the same state.
 
     Args:
         variables: mentions those that the statement assigns.
-        owners: give the objects that it assigns items or attributes of.
+        parts: the items and attributes that it assigns.
     """
 
-    def __init__(self, test: Any, variables: FunctionType, *owners: Callable[[], Any]) -> None:
+    def __init__(self, test: Any, variables: FunctionType, *parts: Part) -> None:
         self._ways = branches.split(test) if isinstance(test, DataNode) else []
         self._holds = bool(self._ways or test)
         if not self._ways:
             return
-        stores: dict[int, Any] = {0: _Variables(variables)}
-        for get in owners:
-            with suppress(NameError, AttributeError, LookupError, TypeError):  # Made in a branch.
-                store = owner if isinstance(owner := get(), list | MutableMapping) else vars(owner)
-                stores[id(store)] = store
-        self._stores = [*stores.values()]
-        self._before = [*map(_read, self._stores)]
+        self._stores = [Variables(variables), *stores_of(parts)]
+        self._before = [*map(read, self._stores)]
 
     def then(self) -> bool:
         if self._ways:
@@ -125,9 +73,9 @@ class If:
         if not self._ways:
             return not self._holds
         scope.require_branch(self._ways[0])
-        self._after_first = [*map(_read, self._stores)]
+        self._after_first = [*map(read, self._stores)]
         for store, contents in zip(self._stores, self._before, strict=True):
-            _write(store, contents)
+            write(store, contents)
         scope.enter_branch(self._ways[1])
         return True
 
@@ -137,11 +85,11 @@ class If:
         scope.require_branch(self._ways[1])
         scope.enter_branch(self._ways[1].parent)
         for store, first in zip(self._stores, self._after_first, strict=True):
-            second = _read(store)
-            _write(store, {key: self._merge_one(key, first, second) for key in first | second})
+            second = read(store)
+            write(store, {key: self._merge_one(key, first, second) for key in first | second})
 
     def _merge_one(self, key: Any, *outcomes: dict[Any, Any]) -> Any:
-        name = "the result" if key == "__result__" else f"`{key}`"
+        name = "the result" if key == RESULT else f"`{key}`"
         try:
             return merge_values(self._ways, [found.get(key, _ABSENT) for found in outcomes], name)
         except (ArgumentError, OperatorError, TypeError) as error:
@@ -180,3 +128,15 @@ def either(left: Any, right: Callable[[], Any]) -> Any:
     if isinstance(left, DataNode):
         return choose(left, lambda: True, lambda: _truth(right()))
     return left or right()
+
+
+def compare(left: Any, *links: tuple[Callable[[Any, Any], Any], Callable[[], Any]]) -> Any:
+    """A chain such as ``a < b < c``, given each comparison and its right side."""
+    (test, get), *rest = links
+    result = test(left, right := get())
+    return both(result, lambda: compare(right, *rest)) if rest else result
+
+
+def own_variables(variables: dict[str, Any]) -> dict[str, Any]:
+    """``locals()`` without what the rewriting has added."""
+    return {name: value for name, value in variables.items() if not name.startswith("__torchdali")}

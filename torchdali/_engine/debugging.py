@@ -16,6 +16,7 @@ from torchdali._engine.program import Program, Slot, seed_of, slot_of
 from torchdali._engine.scheduler import Scheduler
 from torchdali._graph.node import DataNode, Node
 from torchdali._graph.source import Source
+from torchdali._operators.sources.external import FedInput
 from torchdali._operators.sources.reader import ReaderFeed
 
 
@@ -73,6 +74,9 @@ class _Stepper(Scheduler):
             self._pipeline.feed_input(node.name, *arguments)
         if feed.sets_batch_size:
             self.require_data(node)
+        if not isinstance(feed, FedInput):  # Earlier runs may have failed before they met it.
+            for _ in range(self._work.position // self._batch_size):
+                feed.next(self._batch_size)
         portion = feed.next(self._work.size)
         self._work.size = portion.size
         return portion

@@ -154,12 +154,13 @@ class Executor:
                 results = _compute(self.plan_now(work, 1), 0, self._workspace.device)
             return _split(results, batches)
         except Exception as error:
+            if batches == 1:
+                return [error]
+        finally:
             for node, event in work.passed.items():  # The next batch must not wait for ever.
                 if node in work.predecessors:
                     work.predecessors[node].wait()
                 event.set()
-            if batches == 1:
-                return [error]
         # Only the batch with the bad sample may fail.
         return [self._run_alone(work.part(index, batches), 1)[0] for index in range(batches)]
 

@@ -21,7 +21,7 @@ from torchdali._core.errors import ArgumentError
 from torchdali._core.interop import as_tensor
 from torchdali._core.tensors import TensorList, as_batch
 from torchdali._graph.constants import ScalarConstant
-from torchdali._graph.node import DataNode, Unusable
+from torchdali._graph.node import DataNode, ShapeList, Unusable, as_node
 
 Floats = float | Sequence[float]
 Ints = int | Sequence[int]
@@ -121,8 +121,8 @@ class Field:
 
     def accept(self, value: Any, owner: str) -> Any:
         kinds = _members(self.annotation)
-        if isinstance(value, Unusable):
-            value.fail()
+        if isinstance(value, Unusable | ShapeList):
+            value = as_node(value)
         if Any in kinds or (type(value) in kinds and isinstance(value, np.ndarray | torch.Tensor)):
             return value
         takes_many = any(typing.get_origin(kind) is Sequence for kind in kinds)

@@ -49,6 +49,10 @@ class Call:
     rows: np.ndarray | None = None
     is_merged: bool = False
 
+    @property
+    def is_eager(self) -> bool:
+        return self.location is None
+
     def uniform(self, count: int) -> np.ndarray:
         """``count`` numbers in [0, 1) for each sample, the same however samples are batched."""
         seed, position = self.key

@@ -100,6 +100,8 @@ def as_node(value: Any) -> DataNode:
         return value
     if isinstance(value, Unusable):
         value.fail()
+    if isinstance(value, ShapeList):
+        return value.node
     if scope.is_debugging():
         is_list = isinstance(value, list) and value and hasattr(value[0], "shape")
         if is_list or isinstance(value, TensorList | Batch):
@@ -116,6 +118,14 @@ def holds_node(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(map(holds_node, value[:64]))
     return isinstance(value, DataNode)
+
+
+class ShapeList(list[tuple[int, ...]]):
+    """What ``DataNode.shape`` gives in debug mode. To operators it is a node."""
+
+    def __init__(self, data: DataNode) -> None:
+        super().__init__([] if (batch := data.get()) is None else batch.shape())
+        self.node = data.shape(dtype=DALIDataType.INT64)
 
 
 class Unusable:
@@ -185,7 +195,7 @@ class DataNode:
     def shape(self, *, dtype: DALIDataType | None = None, device: str = "cpu") -> Any:
         """The shape of each sample. In debug mode, without arguments, a list of tuples."""
         if self._source.results is not None and dtype is None and device == "cpu":
-            return [] if (data := self.get()) is None else data.shape()
+            return ShapeList(self)
         return OPERATORS["_Shape"].create(dtype=dtype, device=device).record(self)
 
     def property(self, key: str, *, device: str = "cpu") -> DataNode:
@@ -223,7 +233,7 @@ class DataNode:
         raise TypeError(
             "a DataNode has a value for each sample, so it is neither true nor false. `if`, `and`, "
             "`or` and `not` on nodes need @pipeline_def(enable_conditionals=True), and a function "
-            "whose source can be read; `while` and chained comparisons are not supported"
+            "whose source can be read; `while` is not supported"
         )
 
     @classmethod

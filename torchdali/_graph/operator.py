@@ -60,6 +60,8 @@ class Operator(nn.Module):
     shares_input: ClassVar[bool] = False
     # Whether it must see one batch at a time and in order, because it runs the user's code.
     is_ordered: ClassVar[bool] = False
+    # Whether its values depend on how many samples there are, so that a branch needs its own.
+    counts_samples: ClassVar[bool] = False
     is_random: ClassVar[bool] = False
     # Whether no sample's result depends on the others, so that batches may be run together.
     samplewise: ClassVar[bool] = False
@@ -190,7 +192,7 @@ class Operator(nn.Module):
             elif isinstance(value, Batch | DataNode):
                 arguments[name] = as_node(value)
         # A node without dependencies, such as a reader, serves all samples wherever it is made.
-        branch = scope.branch() if nodes or arguments else None
+        branch = scope.branch() if nodes or arguments or self.counts_samples else None
         nodes = [branches.narrow(node, branch) for node in nodes]
         arguments = {name: branches.narrow(node, branch) for name, node in arguments.items()}
         return self.add_node(nodes, device, branch, arguments)

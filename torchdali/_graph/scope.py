@@ -1,6 +1,8 @@
 """Which pipeline the current thread is defining, and in which branch of a conditional."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from torchdali._core.errors import ArgumentError
@@ -34,6 +36,16 @@ def pop() -> None:
     del _scopes.stack[-1], _scopes.branches[-1]
 
 
+@contextmanager
+def suspended() -> Iterator[None]:
+    """Within it operators run at once on tensors, even while a pipeline is being defined."""
+    push(None)
+    try:
+        yield
+    finally:
+        pop()
+
+
 def branch() -> Any:
     return _scopes.branches[-1]
 
@@ -49,5 +61,5 @@ def require_branch(expected: Any) -> None:
         where = found.rows._source.location() if found else ""
         raise ArgumentError(
             "an `if` on a node was left early. Its branches cannot use `break`, `return` from "
-            f"inside a loop or a `try`, or raise an exception that is caught outside\n  {where}"
+            f"inside a loop, or raise an exception that is caught outside\n  {where}"
         )

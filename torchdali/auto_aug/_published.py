@@ -4,7 +4,7 @@ Each line is a sub-policy. Each step is an operation, its probability and, if it
 """
 
 from torchdali.auto_aug.core._augmentation import Augmentation
-from torchdali.auto_aug.core._policy import Operation
+from torchdali.auto_aug.core.policy import Operation
 
 
 def parse(text: str, by_name: dict[str, Augmentation]) -> list[list[Operation]]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from torchdali import fn, types
 from torchdali._core.errors import ArgumentError
-from torchdali._graph.node import DataNode
+from torchdali._graph.node import DataNode, ShapeList
 from torchdali._operators.colour.levels import AutoContrast, MapLevels, MeanContrast
 from torchdali.auto_aug.core import augmentation
 
@@ -52,6 +52,7 @@ def translate_x(
     interp_type: _Filter = None,
 ) -> DataNode:
     """``shape`` starts with the height and the width."""
+    shape = shape.node if isinstance(shape, ShapeList) else shape
     return translate_x_no_shape.op(data, rel_offset * shape[1::-1], fill_value, interp_type)
 
 

@@ -11,7 +11,7 @@ from torchdali._graph.node import DataNode
 from torchdali._operators.sources.parameters import Pick
 from torchdali.auto_aug import _published, _suites, augmentations
 from torchdali.auto_aug._suites import Limit
-from torchdali.auto_aug.core import Policy, _selection, select, signed_bin
+from torchdali.auto_aug.core import Policy, _selection, select
 
 
 def auto_augment(
@@ -73,7 +73,9 @@ def apply_auto_augment(
         chance = pick([step[1] for step in steps], np.float32)
         applies = fn.random.coin_flip(probability=chance, seed=next(seeds))
         numbers = np.array([[0, ops.index(step[0])] for step in steps], np.int32)
-        index = signed_bin(pick([step[2] or 0 for step in steps], np.int32), seed=next(seeds))
+        index = _selection.with_sign(
+            ops, pick([step[2] or 0 for step in steps], np.int32), next(seeds)
+        )
         bins = {"magnitude_bin": index, "num_magnitude_bins": policy.num_magnitude_bins}
         data = select(ops, Pick(table=numbers)(chosen, applies), data, **bins, **kwargs)
     return data

@@ -8,7 +8,7 @@ from torchdali._core.errors import ArgumentError
 from torchdali._graph.node import DataNode
 from torchdali.auto_aug import _suites
 from torchdali.auto_aug._suites import Limit
-from torchdali.auto_aug.core import _Augmentation, _selection, select, signed_bin
+from torchdali.auto_aug.core import _Augmentation, _selection, select
 
 
 def rand_augment(
@@ -64,7 +64,7 @@ def apply_rand_augment(
     seeds = _selection.seeds_from(seed)
     for _ in range(n):
         chosen = _selection.draw_below(len(augmentations), next(seeds))
-        bins = {"magnitude_bin": signed_bin(m, seed=next(seeds))}
+        bins = {"magnitude_bin": _selection.with_sign(augmentations, m, next(seeds))}
         data = select(
             augmentations, chosen, data, num_magnitude_bins=num_magnitude_bins, **bins, **kwargs
         )

@@ -7,7 +7,7 @@ from torchdali import types
 from torchdali._graph.node import DataNode
 from torchdali.auto_aug import _suites
 from torchdali.auto_aug._suites import Limit
-from torchdali.auto_aug.core import _Augmentation, _selection, select, signed_bin
+from torchdali.auto_aug.core import _Augmentation, _selection, select
 
 
 def trivial_augment_wide(
@@ -44,7 +44,8 @@ def apply_trivial_augment(
     _selection.check_scheme(augmentations, num_magnitude_bins, kwargs)
     seeds = _selection.seeds_from(seed)
     chosen = _selection.draw_below(len(augmentations), next(seeds))
-    index = signed_bin(_selection.draw_below(num_magnitude_bins, next(seeds)), seed=next(seeds))
+    index = _selection.draw_below(num_magnitude_bins, next(seeds))
+    index = _selection.with_sign(augmentations, index, next(seeds))
     bins = {"magnitude_bin": index, "num_magnitude_bins": num_magnitude_bins}
     return select(augmentations, chosen, data, **bins, **kwargs)
 

@@ -802,7 +802,8 @@ def gaussian_blur(
 ) -> Any:
     """Blurs along every axis but F and C. Beyond its edge pixels, the image is mirrored.
 
-    A sample without a layout has no channels: all its axes are blurred.
+    In a pipeline a sample without a layout has no channels: all its axes are blurred. In an eager
+    call a 3-D tensor is HWC.
 
     Args:
         sigma: the standard deviation in pixels, for all axes or for each from the outermost on.
@@ -1416,7 +1417,7 @@ def python_function(
     Args:
         function: takes a sample of each input, and returns one of each output as a tuple.
         batch_processing: give it lists of all the samples instead, and expect lists.
-        output_layouts: for the first outputs; by default they have none.
+        output_layouts: one for all outputs, or a list for the first ones; by default none.
     """
 
 def roi_random_crop(

@@ -49,7 +49,7 @@ def shot(
     input: Any,
     /,
     *,
-    factor: float | DataNode = 20.0,
+    factor: float | DataNode = 12.0,
     device: Literal["cpu", "gpu", "mixed"] | None = None,
     name: str | None = None,
     seed: int | None = None,
@@ -58,5 +58,6 @@ def shot(
 ) -> Any:
     """Replaces each element by ``factor`` times a Poisson count of the mean ``value / factor``.
 
-    A larger factor gives more noise, and 0 gives none. Negative means count as 0.
+    A larger factor gives more noise, and 0 gives none. Negative means count as 0. The default is
+    the one that DALI applies, which is not the 20 of its documentation.
     """

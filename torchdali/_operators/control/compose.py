@@ -5,11 +5,12 @@ from typing import Any
 
 from torch import nn
 
+from torchdali._conditionals.conversion import convert
 from torchdali._core.batch import Batch
 from torchdali._graph import eager, scope
 from torchdali._graph.node import holds_node
 from torchdali._graph.operator import Operator
-from torchdali._operators.control.modules import TorchModule
+from torchdali._operators.control.modules import TorchModule, inherit_layout
 
 
 def _uses_operators(step: nn.Module) -> bool:
@@ -48,7 +49,7 @@ class Compose(nn.Module):
         if not inputs or scope.current() or holds_node([*inputs, *arguments.values()]):
             result = inputs[0] if len(inputs) == 1 else values
             for step in steps:
-                result, arguments = step(*values, **arguments), {}
+                result, arguments = convert(step)(*values, **arguments), {}
                 values = [*result] if _has_several_outputs(step, result) else [result]
             return result
         # Batches keep their layouts from one step to the next, which tensors would not.
@@ -61,7 +62,8 @@ class Compose(nn.Module):
                 values = [result] if isinstance(result, Batch) else result
             else:
                 result = step(*map(form.restore, values), **arguments)
-                values = [*map(form.batch, result if isinstance(result, tuple) else [result])]
+                first, outputs = values[0], result if isinstance(result, tuple) else [result]
+                values = [inherit_layout(form.batch(output), first) for output in outputs]
             arguments = {}
         results = [*map(form.restore, values)]
         return results[0] if len(results) == 1 else results

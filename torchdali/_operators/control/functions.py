@@ -14,6 +14,7 @@ from torchdali._core.errors import SampleError
 from torchdali._core.interop import as_tensor
 from torchdali._core.tensors import as_batch
 from torchdali._core.workspace import synchronize
+from torchdali._graph import scope
 from torchdali._graph.arguments import Strings, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
@@ -53,9 +54,12 @@ class UserCode(Operator):
     def run(self, call: Call, *inputs: Batch) -> tuple[Batch, ...]:
         # Other steps may still need the inputs, whatever the user's code does to them.
         copies = [b.with_data(b.data.clone()) if b.is_packed else b.packed() for b in inputs]
-        with turns.waiting(), torch.no_grad():
+        with turns.waiting(), torch.no_grad(), scope.suspended():
             batches = [*self.outputs(call, *copies)]
-        for index, layout in enumerate(as_tuple(self.output_layouts)):
+        layouts = self.output_layouts
+        for index, layout in enumerate(
+            [layouts] * len(batches) if isinstance(layouts, str) else layouts
+        ):
             batches[index] = batches[index].with_layout(layout)
         return tuple(batch.to(call.device) for batch in batches)
 
@@ -67,10 +71,10 @@ class _Function(UserCode):
 
     inputs: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(
-        self, function: Any = None, num_outputs: int | None = None, **arguments: Any
-    ) -> None:
-        arguments.update(function=function, num_outputs=num_outputs)
+    def __init__(self, *values: Any, **arguments: Any) -> None:
+        """DALI's classes take these four by position too, though its functions do not."""
+        names = "function", "num_outputs", "device", "batch_processing"
+        arguments = dict(zip(names[: len(values)], values, strict=True), **arguments)
         super().__init__(**arguments)
 
     @contextlib.contextmanager
@@ -112,7 +116,7 @@ class PythonFunction(_Function, path="PythonFunction"):
     Args:
         function: takes a sample of each input, and returns one of each output as a tuple.
         batch_processing: give it lists of all the samples instead, and expect lists.
-        output_layouts: for the first outputs; by default they have none.
+        output_layouts: one for all outputs, or a list for the first ones; by default none.
     """
 
     @staticmethod

@@ -11,6 +11,12 @@ from torchdali._graph.call import Call
 from torchdali._operators.control.functions import UserCode
 
 
+def inherit_layout(output: Batch, source: Batch) -> Batch:
+    """Tensors have no layout, so one of the same rank is taken to have kept it."""
+    keeps = not output.layout and output.ndim == source.ndim
+    return output.with_layout(source.layout) if keeps else output
+
+
 class _OfStacks(UserCode):
     sample_rank: ClassVar[int | None] = 3
 
@@ -24,7 +30,9 @@ class _OfStacks(UserCode):
             if not isinstance(stack, torch.Tensor) or stack.shape[:1] != (len(inputs[0]),):
                 found = list(stack.shape) if isinstance(stack, torch.Tensor) else type(stack)
                 raise ValueError(f"expected a tensor of {len(inputs[0])} samples, but got {found}")
-        return [Batch.from_dense(stack.detach()) for stack in stacks]
+        # A module may return a buffer that it writes again for the next batch.
+        copies = [stack.detach().clone(memory_format=torch.contiguous_format) for stack in stacks]
+        return [*map(Batch.from_dense, copies)]
 
     def outputs(self, call: Call, *inputs: Batch) -> Sequence[Batch]:
         if all(batch.is_uniform for batch in inputs):
@@ -36,7 +44,7 @@ class _OfStacks(UserCode):
             parts = [self._stack_outputs(call, g, [b.take(g) for b in inputs]) for g in groups]
             order = np.concatenate(groups).argsort()
             batches = [Batch.concatenate(column).take(order) for column in zip(*parts, strict=True)]
-        return [b.with_layout(inputs[0].layout) if b.ndim == inputs[0].ndim else b for b in batches]
+        return [inherit_layout(batch, inputs[0]) for batch in batches]
 
 
 class TorchModule(_OfStacks, path="TorchModule"):

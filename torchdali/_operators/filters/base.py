@@ -19,8 +19,7 @@ _LAYOUT = re.compile(r"(FC?|CF?|)([^FC]{1,3})C?")
 
 def with_eager_layout(call: Call, images: Chain) -> Chain:
     """Outside a pipeline a 3-D tensor is an image, as it is for the other image operators."""
-    is_eager = call.location is None
-    if is_eager and images.ndim == 3 and not images.layout:
+    if call.is_eager and images.ndim == 3 and not images.layout:
         return images.reshape(images.shapes, "HWC")
     return images
 

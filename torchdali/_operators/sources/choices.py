@@ -95,6 +95,7 @@ class BatchPermutation(Operator, path="BatchPermutation"):
 
     inputs: ClassVar[tuple[str, ...]] = ()
     is_random: ClassVar[bool] = True
+    counts_samples: ClassVar[bool] = True
 
     def run(self, call: Call) -> Batch:
         count, generator = call.batch_size, call.generator()

@@ -25,6 +25,10 @@ class SignedBin:
     bin: int | DataNode
     random_sign: DataNode
 
+    @property
+    def signed_magnitude_idx(self) -> DataNode:
+        return 2 * self.bin + self.random_sign
+
     def __getitem__(self, index: int) -> SignedBin:
         is_array = isinstance(self.bin, DataNode)
         return SignedBin(self.bin[index] if is_array else self.bin, self.random_sign[index])  # type: ignore[index]

@@ -11,7 +11,7 @@ from torchdali._conditionals.conversion import convert
 from torchdali._conditionals.tracing import choose
 from torchdali._core.errors import ArgumentError
 from torchdali._graph.node import DataNode
-from torchdali.auto_aug.core._augmentation import Augmentation
+from torchdali.auto_aug.core._augmentation import Augmentation, signed_bin
 
 
 def select(
@@ -33,6 +33,11 @@ def seeds_from(seed: int | None) -> Iterator[int | None]:
 
 def draw_below(count: int, seed: int | None) -> DataNode:
     return fn.random.uniform(values=[*range(count)], dtype=types.INT32, seed=seed)
+
+
+def with_sign(ops: Sequence[Augmentation], index: int | DataNode, seed: int | None) -> Any:
+    """The bin, with a sign if one of the operations uses it."""
+    return signed_bin(index, seed=seed) if any(op.randomly_negate for op in ops) else index
 
 
 def check_scheme(augmentations: Sequence[Augmentation], bins: int, options: dict[str, Any]) -> None:
