@@ -12,8 +12,8 @@ import torch
 from loaders import Case, steps
 
 # Workers fork from a server that has the slow imports done but has never touched the GPU.
-_PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(["torch", "torchvision", "torchdali"])
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload(["torch", "torchvision", "torchdali"])
 
 
 class Result(NamedTuple):
@@ -80,5 +80,5 @@ def _measure(case: Case, seconds: float) -> Result:
 
 
 def measure(case: Case, seconds: float) -> Result:
-    with ProcessPoolExecutor(1, _PROCESSES) as process:
+    with ProcessPoolExecutor(1, PROCESSES) as process:
         return process.submit(_measure, case, seconds).result()

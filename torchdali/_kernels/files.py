@@ -44,6 +44,16 @@ def _make_room(sizes: np.ndarray, workspace: Workspace) -> tuple[torch.Tensor, n
     return staging(int(room.sum()), workspace.device), starts_of(room)
 
 
+def staged(contents: list[bytes], workspace: Workspace) -> Batch:
+    """Byte strings, laid out as files that were read."""
+    sizes = np.array([len(content) for content in contents], np.int64)
+    buffer, offsets = _make_room(sizes, workspace)
+    memory = buffer.numpy().data
+    for offset, content in zip(offsets.tolist(), contents, strict=True):
+        memory[offset : offset + len(content)] = content
+    return Batch(buffer, sizes[:, None], "", None, offsets)
+
+
 class FileReader:
     """Reads whole files into host memory that the workspace's device can fetch directly."""
 
@@ -93,18 +103,43 @@ class FileReader:
                 raise self._failure(names, index, error.errno or errno.EIO) from error
 
         workspace.finish(workspace.start(read_one, range(len(names))))
-        sizes = np.array([len(content) for content in contents], np.int64)
-        buffer, offsets = _make_room(sizes, workspace)
-        memory = buffer.numpy().data
-        for offset, content in zip(offsets.tolist(), contents, strict=True):
-            memory[offset : offset + len(content)] = content
         workspace.count("read.python", len(names))
-        return Batch(buffer, sizes[:, None], "", names, offsets)
+        batch = staged(contents, workspace)
+        batch.sources = names
+        return batch
 
     def _failure(self, names: StringTable, index: int, code: int) -> SampleError:
         path = os.path.join(self._root, names[index])
         cause = _CAUSES.get(code) or os.strerror(code)
         return SampleError(index, f"cannot read {path}: {cause}", names[index])
+
+
+def cut_off(index: int, path: str, start: int, size: int) -> SampleError:
+    reason = f"{path} is cut off: it ends within the {size} bytes at offset {start}"
+    return SampleError(index, reason)
+
+
+def read_ranges(
+    paths: StringTable, starts: np.ndarray, sizes: np.ndarray, workspace: Workspace
+) -> Batch:
+    """Parts of local files with absolute ``paths``. Needs the host helper."""
+    helper, table = native.library(), np.zeros((4, len(paths)), np.int64)
+    assert helper is not None
+    table[0], table[3] = sizes, starts
+    buffer, table[2] = _make_room(table[0], workspace)
+    threads = max(len(paths) // _FILES_PER_THREAD, len(buffer) // _BYTES_PER_THREAD)
+    where = paths.blob, paths.starts.ctypes.data, table.ctypes.data, buffer.data_ptr()
+    with turns.waiting():
+        lock = _lock_of(workspace, helper)
+        helper.read_ranges(*where, lock, len(paths), min(threads, workspace.num_threads))
+    if table[1].any():
+        index = int(np.flatnonzero(table[1])[0])
+        size, code, _, start = table[:, index].tolist()
+        if code == errno.EAGAIN:
+            raise cut_off(index, paths[index], start, size)
+        raise SampleError(index, f"cannot read {paths[index]}: {os.strerror(code)}")
+    workspace.count("read.native", len(paths))
+    return Batch(buffer, table[0][:, None], "", None, table[2])
 
 
 def gather(

@@ -7,6 +7,7 @@ from pathlib import Path
 _POINTER, _NUMBER = ctypes.c_void_p, ctypes.c_int64
 _SIGNATURES = {
     "visit_files": (None, [_POINTER] * 6 + [_NUMBER] * 2),
+    "read_ranges": (None, [_POINTER] * 5 + [_NUMBER] * 2),
     "make_lock": (None, [_POINTER]),
     "launch_kernels": (_NUMBER, [_POINTER] * 4 + [_NUMBER]),
     "copy_ranges": (None, [_POINTER, _POINTER, _NUMBER, _NUMBER]),

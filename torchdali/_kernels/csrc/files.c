@@ -78,6 +78,7 @@ typedef struct {
   int64_t *sizes, *errors;
   const int64_t* offsets;
   uint8_t* buffer;
+  const int64_t* starts;  // In each file, if only a part of it is read.
 } Files;
 
 static int path_of(const Files* files, int64_t i, char* path) {
@@ -97,16 +98,16 @@ static void measure_file(void* context, int64_t i) {
   files->errors[i] = error;
 }
 
-// A file whose size has changed since it was measured gives EAGAIN.
-static int read_exactly(int file, uint8_t* target, int64_t size) {
+// A file that is too short, or is wanted whole and has changed its size, gives EAGAIN.
+static int read_exactly(int file, uint8_t* target, int64_t size, const int64_t* start) {
   struct stat status;
-  if (fstat(file, &status)) return errno;
-  if (status.st_size != size) return EAGAIN;
-  while (size) {
-    ssize_t got = read(file, target, size);
+  if (!start && fstat(file, &status)) return errno;
+  if (!start && status.st_size != size) return EAGAIN;
+  for (int64_t done = 0; done < size;) {
+    ssize_t got = pread(file, target + done, size - done, done + (start ? *start : 0));
     if (got < 0 && errno == EINTR) continue;
     if (got <= 0) return got ? errno : EAGAIN;
-    target += got, size -= got;
+    done += got;
   }
   return 0;
 }
@@ -116,8 +117,9 @@ static void read_file(void* context, int64_t i) {
   char path[PATH_MAX];
   path_of(files, i, path);
   int file = open(path, O_RDONLY | O_CLOEXEC);
-  files->errors[i] =
-      file < 0 ? errno : read_exactly(file, files->buffer + files->offsets[i], files->sizes[i]);
+  uint8_t* target = files->buffer + files->offsets[i];
+  const int64_t* start = files->starts ? files->starts + i : NULL;
+  files->errors[i] = file < 0 ? errno : read_exactly(file, target, files->sizes[i], start);
   if (file >= 0) close(file);
 }
 
@@ -127,6 +129,14 @@ void visit_files(const char* root, const char* names, const int64_t* name_starts
                  uint8_t* buffer, pthread_mutex_t* lock, int64_t count, int64_t threads) {
   Files files = {root, names, name_starts, table, table + count, table + 2 * count, buffer};
   parallel_for(buffer ? read_file : measure_file, &files, count, lock, threads);
+}
+
+// The same for parts of files. The table has a fourth row, with where each part starts.
+void read_ranges(const char* names, const int64_t* name_starts, int64_t* table, uint8_t* buffer,
+                 pthread_mutex_t* lock, int64_t count, int64_t threads) {
+  int64_t* offsets = table + 2 * count;
+  Files files = {"", names, name_starts, table, table + count, offsets, buffer, offsets + count};
+  parallel_for(read_file, &files, count, lock, threads);
 }
 
 typedef struct {

@@ -11,24 +11,27 @@ from torchdali._core.batch import Batch
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace
 from torchdali._formats.folders import MEDIA_FILTERS, FileIndex, read_file_list, scan_folders
+from torchdali._formats.records import WholeFiles
 from torchdali._graph.arguments import Ints, Path, Strings, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
-from torchdali._kernels.files import FileReader
 from torchdali._operators.sources.reader import Dataset, Reader
 
 
 class _Files(Dataset):
+    reads_images = True
+
     def __init__(self, index: FileIndex) -> None:
         self.names, self.classes, self._labels = index.names, index.classes, index.labels
-        self._reader = FileReader(index.root)
+        self._reader = WholeFiles(index.root)
+        self._has_urls = b"://" in index.names.blob
 
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
-        return self._reader.read(self.names.take(records), workspace)
+        return self._reader.read(self.names.take(records), workspace, self._has_urls)
 
-    def outputs(self, records: np.ndarray, contents: Batch) -> list[Batch]:
+    def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
         labels = torch.from_numpy(self._labels[records])
-        return [contents, Batch(labels, np.ones((len(records), 1), np.int64), "", contents.sources)]
+        return [contents, Batch(labels, np.ones((len(records), 1), np.int64))]
 
 
 class File(Reader, path="readers.File", aliases=("FileReader",)):
@@ -112,4 +115,5 @@ class Read(Operator, path="io.file.Read"):
             )
         # Paths that were padded to one length end in zeros.
         paths = (path.numpy().tobytes().rstrip(b"\0") for path in filepaths.samples())
-        return FileReader("").read(StringTable.of(paths), call.workspace)
+        names = StringTable.of(paths)
+        return WholeFiles("").read(names, call.workspace, b"://" in names.blob)

@@ -10,22 +10,26 @@ from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace
 from torchdali._formats.cache import RecordCache
 from torchdali._formats.sharding import RecordOrder
+from torchdali._graph.call import Call
 from torchdali._graph.source import Feed, Portion, Setup, Source
 
 
 class Dataset(ABC):
     """A format's index of its records."""
 
+    # The `source_info` of each record.
     names: StringTable
     classes: list[str] | None = None
+    # Whether `read` gives encoded images and `outputs` passes them on unseen, as cache="gpu" needs.
+    reads_images = False
 
     @abstractmethod
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
         """The bytes of some records. Several threads may call it at once."""
 
     @abstractmethod
-    def outputs(self, records: np.ndarray, contents: Batch) -> list[Batch]:
-        """The reader's outputs, given those bytes."""
+    def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
+        """The reader's outputs, given those bytes. They are then moved to the reader's device."""
 
 
 class Reader(Source):
@@ -95,6 +99,8 @@ class ReaderFeed(Feed):
         self._read = read
         if reader.cache is not None:
             on_gpu = reader.cache == "gpu"
+            if on_gpu and not dataset.reads_images:
+                raise ValueError('cache="gpu" is for encoded images; use cache="host"')
             cache = RecordCache(read, dataset.names, on_gpu, reader.cache_bytes, setup.workspace)
             self._read = cache.fetch
 
@@ -102,8 +108,12 @@ class ReaderFeed(Feed):
         return self._portion(self.order.take(batch_size))
 
     def _portion(self, records: np.ndarray) -> Portion:
-        return Portion(
-            len(records),
-            load=lambda call: self.dataset.outputs(records, self._read(records)),
-            take=lambda run: self._portion(records[run]),
-        )
+        def load(call: Call) -> list[Batch]:
+            call.sources = names = self.dataset.names.take(records)
+            outputs = self.dataset.outputs(records, self._read(records), call)
+            outputs = outputs if call.device.type == "cpu" else [b.to(call.device) for b in outputs]
+            for batch in outputs:
+                batch.sources = batch.sources or names
+            return outputs
+
+        return Portion(len(records), load, take=lambda run: self._portion(records[run]))

@@ -1,0 +1,14 @@
+"""Libraries that only some formats need."""
+
+import importlib
+from typing import Any
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """The module, or an error that names the extra of pyproject.toml which brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f'this needs `{module}`; install it with pip install "torchdali[{extra}]" ({error})'
+        ) from error

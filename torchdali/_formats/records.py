@@ -1,0 +1,79 @@
+"""Reads a batch of files or of parts of files, wherever they are stored."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from torchdali._core import turns
+from torchdali._core.batch import Batch
+from torchdali._core.errors import SampleError
+from torchdali._core.strings import StringTable
+from torchdali._core.workspace import Workspace
+from torchdali._formats import storage
+from torchdali._kernels import files, native
+
+# A request mostly waits, so these are more than the pipeline's threads.
+_REQUESTS_AT_ONCE = 32
+
+
+def _fetch_all(fetch: Callable[[int], bytes], paths: Sequence[str], workspace: Workspace) -> Batch:
+    def fetch_one(index: int) -> bytes:
+        try:
+            return fetch(index)
+        except (ImportError, SampleError):
+            raise
+        except Exception as error:
+            cause = "it does not exist" if isinstance(error, FileNotFoundError) else repr(error)
+            raise SampleError(index, f"cannot read {paths[index]}: {cause}") from error
+
+    with turns.waiting(), ThreadPoolExecutor(_REQUESTS_AT_ONCE, "torchdali-request") as pool:
+        contents = [*pool.map(fetch_one, range(len(paths)))]
+    workspace.count("read.requests", len(paths))
+    return files.staged(contents, workspace)
+
+
+class WholeFiles:
+    """Files whose names are relative to ``root``, absolute, or URLs."""
+
+    def __init__(self, root: str) -> None:
+        self._root, self._local = storage.absolute(root), files.FileReader(root)
+
+    def read(self, names: StringTable, workspace: Workspace, has_urls: bool = False) -> Batch:
+        """``has_urls`` says that some of the names may be URLs."""
+        if not has_urls and not storage.is_url(self._root):
+            return self._local.read(names, workspace)
+        paths = [storage.join(self._root, name) for name in names]
+        try:
+            batch = _fetch_all(lambda index: storage.read_bytes(paths[index]), paths, workspace)
+        except SampleError as error:
+            error.source = names[error.index]
+            raise
+        batch.sources = names
+        return batch
+
+
+class FileRanges:
+    """Records within some large files. No file stays open between batches."""
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        self.paths = [*map(storage.absolute, paths)]
+        self._names = StringTable.of(map(os.fspath, self.paths))
+        self._is_local = not any(map(storage.is_url, self.paths))
+
+    def read(
+        self, numbers: np.ndarray, starts: np.ndarray, sizes: np.ndarray, workspace: Workspace
+    ) -> Batch:
+        """``sizes`` bytes from ``starts`` on in the files with these ``numbers``."""
+        names = self._names.take(numbers)
+        if self._is_local and native.library() is not None:
+            return files.read_ranges(names, starts, sizes, workspace)
+
+        def fetch(index: int) -> bytes:
+            start, size = int(starts[index]), int(sizes[index])
+            if len(data := storage.read_bytes(names[index], start, start + size)) != size:
+                raise files.cut_off(index, names[index], start, size)
+            return data
+
+        return _fetch_all(fetch, [*names], workspace)
