@@ -70,7 +70,7 @@ def chroma_guided(mosaic, red):
     image = np.zeros((*mosaic.shape, 3), mosaic.dtype)
     for y, x, c in np.ndindex(image.shape):
         window, found = padded[y : y + 5, x : x + 5], colours[y : y + 5, x : x + 5] == c
-        across, down = (abs(w[2, 2] - (w[2, 0] + w[2, 4]) // 2) for w in (window, window.T))
+        across, down = (abs(w[2, 2] - (w[2, 0] + w[2, 4]) / 2) for w in (window, window.T))
         if found[2, 2]:
             image[y, x, c] = window[2, 2]
         elif c == 1 and across != down:

@@ -47,8 +47,8 @@ def _edge_aware(near: Near, is_green: bool) -> Colours:
 def _chroma_guided(near: Near, is_green: bool) -> Colours:
     own, green, other = _quadrupled(near, is_green)
     if not is_green:
-        across = (near(0, 0) - ((near(0, -2) + near(0, 2)) >> 1)).abs()
-        down = (near(0, 0) - ((near(-2, 0) + near(2, 0)) >> 1)).abs()
+        across = (2 * near(0, 0) - near(0, -2) - near(0, 2)).abs()
+        down = (2 * near(0, 0) - near(-2, 0) - near(2, 0)).abs()
         green = torch.where(across < down, 2 * (near(0, -1) + near(0, 1)), green)
         green = torch.where(across > down, 2 * (near(-1, 0) + near(1, 0)), green)
     return own >> 2, green >> 2, other >> 2

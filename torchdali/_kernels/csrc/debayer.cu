@@ -79,8 +79,8 @@ DEVICE Colours interpolate(Near near) {
     sums.green = is_upright_edge ? down : across;
   }
   if (METHOD == default_npp && !GREEN) {
-    int in_row = distance(near(0, 0), (near(0, -2) + near(0, 2)) >> 1);
-    int in_column = distance(near(0, 0), (near(-2, 0) + near(2, 0)) >> 1);
+    int in_row = distance(2 * near(0, 0), near(0, -2) + near(0, 2));
+    int in_column = distance(2 * near(0, 0), near(-2, 0) + near(2, 0));
     sums.green = in_row < in_column ? across : in_row > in_column ? down : sums.green;
   }
   constexpr int HALF = METHOD == default_npp ? 0 : 2;
