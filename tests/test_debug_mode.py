@@ -86,6 +86,16 @@ def test_sources_stay_in_step_after_a_failed_first_run(photo_folder):
     assert [output.as_array().tolist() for output in pipe.run()] == [[[1]] * 4] * 2
 
 
+def test_a_node_may_be_made_outside_the_function():
+    noise = fn.random.uniform() * 2
+
+    def batches(**settings):
+        pipe = pipeline_def(lambda: noise + 1, batch_size=2, seed=1)(**settings)
+        return [pipe.run()[0].as_array() for _ in range(2)]
+
+    assert_equal(batches(debug=True), batches())
+
+
 def test_fed_inputs():
     pipe = pipeline_def(lambda: fn.external_source(name="x") * 2, batch_size=2, debug=True)()
     pipe.feed_input("x", np.array([1, 2]))

@@ -37,15 +37,21 @@ class _Stepper(Scheduler):
         self._work: Work = self._advance(self._batch_size)
         self._values: dict[Slot, Any] = {}
         self._unmet, self._random_count = [*self.feeds], 0
-        outputs = [self._values[slot_of(node)].packed() for node in self._pipeline._trace()]
+        outputs = [self._value(node).packed() for node in self._pipeline._trace()]
         synchronize(self.workspace.device)
         done: Future[list[Outcome]] = Future()
         done.set_result([separate(outputs)])
         return done
 
+    def _value(self, data: DataNode) -> Any:
+        if slot_of(data) not in self._values:  # The user made it earlier, and has kept it.
+            self.run(data._source)
+        return self._values[slot_of(data)]
+
     def run(self, node: Node) -> None:
+        for data in node.dependencies:
+            self._value(data)
         operator, seed = node.operator, 0
-        is_source = isinstance(operator, Source)
         if not self._has_device and node.uses_gpu:
             self.workspace.device, self._has_device = accelerator(self._pipeline.device_id), True
         if operator.is_random:
@@ -54,7 +60,7 @@ class _Stepper(Scheduler):
                 self._random_count, np.uint64
             )
             seed = seed_of(node, int(derived[-1]))
-        if is_source:
+        if isinstance(operator, Source):
             self._work.portions[node] = self._portion(node, seed)
         device = self.workspace.device
         with torch.cuda.device(device if device.type == "cuda" else -1):
