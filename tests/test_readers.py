@@ -1,9 +1,8 @@
 import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
+from support.file_reader import reader, records
 from support.images import encode, picture
 from support.pipelines import arrays, build, paths, run
 
@@ -25,19 +24,6 @@ def root(tmp_path):
         (tmp_path / name).write_bytes(name.encode())
     (tmp_path / "list.txt").write_bytes("B/é 1.jpeg 7\na/notes.txt\t3\nloose.jpg 7\n".encode())
     return tmp_path
-
-
-def reader(lib, batch_size, **arguments):
-    return build(lib, lambda lib: lib.fn.readers.file(name="r", **arguments), batch_size=batch_size)
-
-
-def records(pipe, runs=1):
-    """The name, contents and label of each sample."""
-    return [
-        (sample.source_info(), np.array(sample).tobytes(), *label)
-        for files, labels in (pipe.run() for _ in range(runs))
-        for sample, label in zip(files, labels.as_array().tolist(), strict=True)
-    ]
 
 
 def order(lib, root, size, batch_size, runs, **arguments):
@@ -150,48 +136,6 @@ def test_empty_files_links_and_names_that_are_not_utf8(backend, tmp_path):
         for label, folder in enumerate("ab")
         for name, contents in (("empty.jpg", b""), (odd, b"x"))
     ]
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "\ufeffB/é 1.jpeg 7\r\nloose.jpg 0\r\n",
-        "\n  B/é 1.jpeg \t 7  \n\nloose.jpg\t00",
-        "B/é 1.jpeg 7\rloose.jpg 0\r",
-    ],
-)
-def test_file_lists_as_editors_save_them(root, text):
-    (root / "list.txt").write_bytes(text.encode())
-    got = records(reader(torchdali, 2, file_list=root / "list.txt"))
-    assert [(name, label) for name, _, label in got] == [("B/é 1.jpeg", 7), ("loose.jpg", 0)]
-
-
-def test_file_lists_do_not_depend_on_the_locale(root):
-    program = (
-        "import sys; from torchdali._formats.folders import read_file_list;"
-        "sys.stdout.buffer.write(read_file_list(sys.argv[1], None).names.blob)"
-    )
-    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    command = [sys.executable, "-c", program, root / "list.txt"]
-    assert subprocess.check_output(command, env=ascii_only).startswith("B/é 1.jpeg\0".encode())
-
-
-@pytest.mark.parametrize(
-    "contents, message",
-    [
-        (b"a.jpg 0\nb.jpg\n", ", line 2: expected"),
-        (b"path label\na.jpg 0\n", ", line 1: expected"),
-        (b"a.jpg,0\n", ", line 1: expected"),
-        (b"a.jpg 1.5\n", ", line 1: expected"),
-        (b"a.jpg 4294967296\n", ", line 1: expected"),
-        ("a.jpg 0\n".encode("utf-16"), " is not a UTF-8"),
-        (b"\n", " lists no files"),
-    ],
-)
-def test_bad_file_lists(root, contents, message):
-    (root / "list.txt").write_bytes(contents)
-    with pytest.raises(OperatorError, match=rf"list\.txt{message}"):
-        reader(torchdali, 1, file_list=root / "list.txt").build()
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,19 @@
-"""Finds the files of a data set and their labels."""
+"""Finds the files of a data set in its folders, and labels them."""
 
 import fnmatch
+import functools
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from torchdali._core.strings import StringTable
+from torchdali._formats import storage
+from torchdali._formats.litter import is_litter_folder, without_litter
+from torchdali._formats.names import joined, prefixed
 
 MEDIA_FILTERS = tuple(
     f"*.{extension}"
@@ -17,7 +22,6 @@ MEDIA_FILTERS = tuple(
         *("flac", "ogg", "wav"),
     )
 )
-_LISTED_FILE = re.compile(r"(.*\S)\s+([+-]?[0-9]+)")
 
 
 @dataclass
@@ -47,9 +51,44 @@ def _translate(pattern: str) -> str:
     return fnmatch.translate(re.sub(r"\\(.)|\[\^", respell, pattern))
 
 
-def _matcher(patterns: Sequence[str], case_sensitive: bool) -> Callable[[str], object]:
-    expression = "|".join(map(_translate, patterns))
-    return re.compile(expression, 0 if case_sensitive else re.IGNORECASE).match
+@functools.lru_cache
+def _matcher(
+    patterns: tuple[str, ...], case_sensitive: bool
+) -> tuple[Callable[[str], object], bool]:
+    """A test of names, and whether only their extensions matter to it."""
+    if ignores_stem := all(re.fullmatch(r"\*\.\w+", pattern) for pattern in patterns):
+        expression = rf"(?s:.*)\.(?:{'|'.join(pattern[2:] for pattern in patterns)})\Z"
+    else:
+        expression = "|".join(map(_translate, patterns))
+    return re.compile(expression, 0 if case_sensitive else re.IGNORECASE).match, ignores_stem
+
+
+def _matching(names: list[str], patterns: tuple[str, ...], case_sensitive: bool) -> list[str]:
+    matches, ignores_stem = _matcher(patterns, case_sensitive)
+    if names and ignores_stem and matches(names[0]):
+        # Usually a folder's files all have one extension, and then one test does for all.
+        extension = names[0][names[0].rindex(".") :]
+        if "/".join([*names, ""]).count(f"{extension}/") == len(names):
+            return names
+    return [*filter(matches, names)]
+
+
+def _sorted_bytewise(names: list[str]) -> list[str]:
+    return sorted(names, key=None if "".join(names).isascii() else os.fsencode)
+
+
+def _is_no_class(folder: str) -> bool:
+    return folder.startswith(".") or is_litter_folder(folder)
+
+
+def _warn_of_renumbering(root: str, folders: list[str], classes: list[str], last: str) -> None:
+    """DALI gives a label to each of ``folders``. ``last`` is the last class that has files."""
+    if litter := sorted({*folders[: folders.index(last)]} - {*classes}):
+        warnings.warn(
+            f"{', '.join(litter)} in {root} is not taken as a class. DALI would count it, and "
+            f"give {last!r} the label {folders.index(last)} in place of {classes.index(last)}",
+            stacklevel=1,
+        )
 
 
 def scan_folders(
@@ -59,62 +98,30 @@ def scan_folders(
 
     If no subfolder has a matching file, the files in ``root`` itself are taken, with label 0.
     """
-    is_wanted = _matcher(file_filters, case_sensitive)
-    is_class = _matcher(dir_filters or ["*"], case_sensitive)
 
-    def files_in(folder: str) -> list[bytes]:
-        with os.scandir(os.path.join(root, folder)) as entries:
-            # A broken link is kept: it is a lost sample, and reading it will say so.
-            found = [e.name for e in entries if is_wanted(e.name) and not e.is_dir()]
-        return sorted(os.fsencode(os.path.join(folder, name)) for name in found)
+    def samples(prefix: str, files: list[str]) -> StringTable:
+        # A broken link is kept: it is a lost sample, and reading it will say so.
+        wanted = without_litter(_matching(files, (*file_filters,), case_sensitive))
+        return prefixed(prefix, _sorted_bytewise(wanted))
 
-    with os.scandir(root) as entries:
-        classes = sorted(
-            (e.name for e in entries if e.is_dir() and is_class(e.name)), key=os.fsencode
-        )
-    counts: list[int] = []
+    def samples_in(folder: str) -> StringTable:
+        return samples(f"{folder}/", storage.files_and_folders(storage.join(root, folder))[0])
 
-    def all_files() -> Iterator[bytes]:
-        for folder in classes:
-            files = files_in(folder)
-            counts.append(len(files))
-            yield from files
-
-    names = StringTable.of(all_files())
-    if len(names):
-        return FileIndex(
-            root, names, np.repeat(np.arange(len(classes), dtype=np.int32), counts), classes
-        )
-    names = StringTable.of([] if dir_filters else files_in(""))
+    loose, folders = storage.files_and_folders(root)
+    patterns = tuple(dir_filters or ["*"])
+    folders = _sorted_bytewise(_matching(folders, patterns, case_sensitive))
+    # As in a shell, a hidden folder only matches a pattern that asks for one.
+    explicit = tuple(filter(_is_no_class, patterns))
+    asked_for = _matching(folders, explicit, case_sensitive) if explicit else []
+    classes = [folder for folder in folders if not _is_no_class(folder) or folder in asked_for]
+    tables = storage.map_over([root], samples_in, classes)
+    if any(counts := [*map(len, tables)]):
+        labels = np.repeat(np.arange(len(classes), dtype=np.int32), counts)
+        _warn_of_renumbering(root, folders, classes, classes[labels[-1]])
+        return FileIndex(root, joined(tables), labels, classes)
+    names = samples("", [] if dir_filters else loose)
     if not len(names):
         raise FileNotFoundError(
             f"no files found in {root} or one level below it that match {', '.join(file_filters)}"
         )
     return FileIndex(root, names, np.zeros(len(names), np.int32), [""])
-
-
-def read_file_list(path: str, root: str | None) -> FileIndex:
-    """The files of a UTF-8 text file with one ``name label`` pair per line."""
-    labels: list[int] = []
-
-    def listed_names() -> Iterator[bytes]:
-        with open(path, encoding="utf-8-sig", errors="surrogateescape") as lines:
-            for number, line in enumerate(map(str.strip, lines), 1):
-                if not line:
-                    continue
-                if "\0" in line:
-                    raise ValueError(f"{path} is not a UTF-8 text file; save it as UTF-8")
-                match = _LISTED_FILE.fullmatch(line)
-                if match is None or not -(2**31) <= int(match[2]) < 2**31:
-                    raise ValueError(
-                        f"{path}, line {number}: expected a file name, white space and a 32-bit "
-                        f"integer label, but got {line[:200]!r}"
-                    )
-                labels.append(int(match[2]))
-                # The file's own bytes, whatever encoding the locale gives to paths.
-                yield match[1].encode(errors="surrogateescape")
-
-    names = StringTable.of(listed_names())
-    if not labels:
-        raise ValueError(f"{path} lists no files")
-    return FileIndex(root or os.path.dirname(path), names, np.array(labels, np.int32))

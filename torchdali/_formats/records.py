@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -14,9 +13,6 @@ from torchdali._core.workspace import Workspace
 from torchdali._formats import storage
 from torchdali._kernels import files, native
 
-# A request mostly waits, so these are more than the pipeline's threads.
-_REQUESTS_AT_ONCE = 32
-
 
 def _fetch_all(fetch: Callable[[int], bytes], paths: Sequence[str], workspace: Workspace) -> Batch:
     def fetch_one(index: int) -> bytes:
@@ -25,13 +21,18 @@ def _fetch_all(fetch: Callable[[int], bytes], paths: Sequence[str], workspace: W
         except (ImportError, SampleError):
             raise
         except Exception as error:
-            cause = "it does not exist" if isinstance(error, FileNotFoundError) else repr(error)
+            cause = "it does not exist" if isinstance(error, FileNotFoundError) else error
             raise SampleError(index, f"cannot read {paths[index]}: {cause}") from error
 
-    with turns.waiting(), ThreadPoolExecutor(_REQUESTS_AT_ONCE, "torchdali-request") as pool:
-        contents = [*pool.map(fetch_one, range(len(paths)))]
+    with turns.waiting():
+        contents = [*storage.concurrently(fetch_one, range(len(paths)))]
     workspace.count("read.requests", len(paths))
     return files.staged(contents, workspace)
+
+
+def has_urls(names: StringTable) -> bool:
+    # Searching for one byte is many times faster than for two.
+    return b":" in names.blob and b":/" in names.blob and any(map(storage.is_url, names))
 
 
 class WholeFiles:

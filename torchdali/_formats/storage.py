@@ -1,43 +1,77 @@
-"""Paths that are local or, if they have "://" in them, anywhere that fsspec reaches."""
+"""Paths that are local or, if they are URLs, anywhere that fsspec reaches."""
 
+import functools
 import io
 import os
-import time
-from collections.abc import Callable
-from typing import IO, Any, TypeVar
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
-from torchdali._core.extras import import_extra
+from torchdali._formats import remote
 
-_Result = TypeVar("_Result")
-_PAUSES = 0.2, 0.6, 1.8
-# Asking again cannot help with these.
-_LASTING = FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError, ValueError
+_Item, _Result = TypeVar("_Item"), TypeVar("_Result")
 _REMOTE_BUFFER = 1 << 20
+# fsspec chains file systems, as in simplecache::s3://bucket/key and zip://folder::s3://bucket/a.zip.
+_URL = re.compile(r"((?:\w+::)*[A-Za-z][\w+.-]*://)(.*?)(::\w+(?:::|://).*|::/.*)?", re.DOTALL)
+# pathlib drops the second slash.
+_SQUEEZED_URL = re.compile(r"(s3a?|gs|gcs|az|abfss?|https?|hf|s?ftp|hdfs|memory|file):/(?!/)")
+
+
+def _as_url(path: str) -> re.Match[str] | None:
+    """Its groups are the protocol, the path, and any file systems that it lies within."""
+    if ":/" not in path:
+        return None
+    if (squeezed := _SQUEEZED_URL.match(path)) and not os.path.isdir(squeezed[0]):
+        path = path.replace(":/", ":///" if squeezed[1] == "file" else "://", 1)
+    return _URL.fullmatch(path)
 
 
 def is_url(path: str) -> bool:
-    return "://" in path
+    return _as_url(path) is not None
 
 
 def absolute(path: str) -> str:
-    return path if is_url(path) else os.path.abspath(path)
+    return url[0] if (url := _as_url(path)) else os.path.abspath(path)
 
 
 def join(root: str, name: str) -> str:
-    return name if is_url(name) else os.path.join(root, name)
+    if is_url(name):
+        return name
+    if (url := _as_url(root)) is None or os.path.isabs(name):
+        return os.path.join(root, name)
+    # Object stores take `.` and `..` literally.
+    path = posixpath.normpath(posixpath.join(url[2], name)) if name else url[2]
+    return url[1] + path + (url[3] or "")
+
+
+def parent(path: str) -> str:
+    if url := _as_url(path):
+        return url[1] + posixpath.dirname(url[2]) + (url[3] or "")
+    return os.path.dirname(path)
 
 
 def remotely(url: str, request: Callable[[Any, str], _Result]) -> _Result:
     """``request(filesystem, path)``, tried again a few times if it fails for a passing reason."""
-    filesystem, path = import_extra("fsspec", "remote").url_to_fs(url)
-    for pause in _PAUSES:
-        try:
-            return request(filesystem, path)
-        except _LASTING:
-            raise
-        except Exception:
-            time.sleep(pause)
-    return request(filesystem, path)
+    return remote.ask(absolute(url), request)
+
+
+def concurrently(task: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+    """Like ``map``, for tasks that wait for requests. A failure cancels those not yet begun."""
+    with ThreadPoolExecutor(remote.REQUESTS_AT_ONCE, "torchdali-request") as pool:
+        yield from pool.map(task, items)
+
+
+def map_over(
+    paths: Iterable[str], task: Callable[[_Item], _Result], items: Iterable[_Item]
+) -> list[_Result]:
+    """Concurrently if any of the ``paths`` is remote. Local tasks would only fight for the GIL."""
+    return [*(concurrently(task, items) if any(map(is_url, paths)) else map(task, items))]
+
+
+def exists(path: str) -> bool:
+    return remotely(path, lambda fs, p: fs.exists(p)) if is_url(path) else os.path.exists(path)
 
 
 def size_of(path: str) -> int:
@@ -49,7 +83,7 @@ def read_bytes(path: str, start: int = 0, end: int | None = None) -> bytes:
     if end is not None and end <= start:
         return b""
     if is_url(path):
-        return remotely(path, lambda fs, p: fs.cat_file(p, start=start or None, end=end))
+        return remotely(path, functools.partial(remote.fetch, start=start, end=end))
     with open(path, "rb") as file:
         file.seek(start)
         return file.read(-1 if end is None else end - start)
@@ -79,22 +113,26 @@ class _RemoteFile(io.RawIOBase):
         return self.read(max(self._size - self._position, 0)) or b""
 
 
-def open_file(path: str) -> IO[bytes]:
+def open_file(path: str) -> io.BufferedReader:
     """For reading and seeking."""
     if is_url(path):
         return io.BufferedReader(_RemoteFile(path), _REMOTE_BUFFER)
     return open(path, "rb")
 
 
+def files_and_folders(path: str) -> tuple[list[str], list[str]]:
+    """The names in a folder, in no order. A broken link counts as a file."""
+    if is_url(path):
+        return remotely(path, remote.files_and_folders)
+    files: list[str] = []
+    folders: list[str] = []
+    with os.scandir(path) as entries:
+        for entry in entries:
+            (folders if entry.is_dir() else files).append(entry.name)
+    return files, folders
+
+
 def list_folder(path: str) -> list[tuple[str, bool]]:
     """The names in a folder, in no order, each with whether it is a folder."""
-    if not is_url(path):
-        with os.scandir(path) as entries:
-            return [(entry.name, entry.is_dir()) for entry in entries]
-
-    def request(filesystem: Any, folder: str) -> list[tuple[str, bool]]:
-        found = [(e["name"].rstrip("/"), e["type"]) for e in filesystem.ls(folder, detail=True)]
-        inside = [entry for entry in found if entry[0] != folder.rstrip("/")]
-        return [(name.rpartition("/")[2], kind == "directory") for name, kind in inside]
-
-    return remotely(path, request)
+    files, folders = files_and_folders(path)
+    return [(name, False) for name in files] + [(name, True) for name in folders]

@@ -10,8 +10,9 @@ import torch
 from torchdali._core.batch import Batch
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace
-from torchdali._formats.folders import MEDIA_FILTERS, FileIndex, read_file_list, scan_folders
-from torchdali._formats.records import WholeFiles
+from torchdali._formats.file_lists import read_file_list
+from torchdali._formats.folders import MEDIA_FILTERS, FileIndex, scan_folders
+from torchdali._formats.records import WholeFiles, has_urls
 from torchdali._graph.arguments import Ints, Path, Strings, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
@@ -24,7 +25,7 @@ class _Files(Dataset):
     def __init__(self, index: FileIndex) -> None:
         self.names, self.classes, self._labels = index.names, index.classes, index.labels
         self._reader = WholeFiles(index.root)
-        self._has_urls = b"://" in index.names.blob
+        self._has_urls = has_urls(index.names)
 
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
         return self._reader.read(self.names.take(records), workspace, self._has_urls)
@@ -37,10 +38,13 @@ class _Files(Dataset):
 class File(Reader, path="readers.File", aliases=("FileReader",)):
     """Reads files. Returns their bytes, and int32 labels of shape (1,).
 
+    Any path may be an fsspec URL.
+
     Args:
         file_root: alone, a folder with one subfolder per class, labelled in bytewise order; a
             folder that holds the files itself gives label 0. Otherwise what names are relative to.
-        file_list: a text file with a name and a label on each line.
+            Hidden folders and litter such as ``__MACOSX`` and ``._a.jpg`` are passed over.
+        file_list: a text file with a name and a label on each line, or a CSV file of them.
         files, labels: names, and their labels; by default their positions.
         file_filters, dir_filters: glob patterns for the files and subfolders of ``file_root``.
         random_shuffle: read each shard in a new random order every time.
@@ -97,7 +101,7 @@ class File(Reader, path="readers.File", aliases=("FileReader",)):
 
 
 class Read(Operator, path="io.file.Read"):
-    """Reads the files whose paths are given as 1-D arrays of bytes."""
+    """Reads the files whose paths or URLs are given as 1-D arrays of bytes."""
 
     inputs: ClassVar[tuple[str, ...]] = ("filepaths",)
     devices: ClassVar[tuple[str, ...]] = ("cpu",)
@@ -116,4 +120,4 @@ class Read(Operator, path="io.file.Read"):
         # Paths that were padded to one length end in zeros.
         paths = (path.numpy().tobytes().rstrip(b"\0") for path in filepaths.samples())
         names = StringTable.of(paths)
-        return WholeFiles("").read(names, call.workspace, b"://" in names.blob)
+        return WholeFiles("").read(names, call.workspace, has_urls(names))

@@ -1,0 +1,18 @@
+"""Runs `readers.file` in torchdali or in DALI."""
+
+import numpy as np
+
+from support.pipelines import build
+
+
+def reader(lib, batch_size, **arguments):
+    return build(lib, lambda lib: lib.fn.readers.file(name="r", **arguments), batch_size=batch_size)
+
+
+def records(pipe, runs=1):
+    """The name, contents and label of each sample."""
+    return [
+        (sample.source_info(), np.array(sample).tobytes(), *label)
+        for files, labels in (pipe.run() for _ in range(runs))
+        for sample, label in zip(files, labels.as_array().tolist(), strict=True)
+    ]
