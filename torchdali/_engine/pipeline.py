@@ -22,6 +22,7 @@ from torchdali._graph.call import explain
 from torchdali._graph.node import DataNode, Node, as_node
 from torchdali._operators.sources.external import ExternalSource, FedInput
 from torchdali._operators.sources.reader import ReaderFeed
+from torchdali._operators.video.streaming import VideoInput
 
 CPU_ONLY_DEVICE_ID = -99999
 
@@ -259,10 +260,10 @@ class Pipeline:
         cuda_stream: Any = None,
         use_copy_kernel: bool = False,
     ) -> None:
-        """Queue one batch for an external source, given as its node or its name."""
+        """Queue one batch for an external source or a video input, given as its node or name."""
         feeds = self._scheduler.feeds
-        inputs = [n for n in (*self._recorded, *feeds) if isinstance(n.operator, ExternalSource)]
-        by_name = {node.name: node for node in inputs}
+        nodes, kinds = (*self._recorded, *feeds), ExternalSource | VideoInput
+        by_name = {node.name: node for node in nodes if isinstance(node.operator, kinds)}
         name = data_node._source.name if isinstance(data_node, DataNode) else data_node
         if name not in by_name:
             raise ArgumentError(

@@ -1,0 +1,47 @@
+"""Notices video files that are cut off. FFmpeg would just give fewer frames."""
+
+import io
+from typing import IO
+
+_MATROSKA, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
+# Enough to reach the first frames of any MP4 file. A fragmented one has thousands of boxes.
+_MOST_BOXES = 64
+
+
+def _matroska_length(head: bytes) -> int:
+    start = head.find(_SEGMENT) + len(_SEGMENT)
+    if not len(_SEGMENT) <= start < len(head) - 8 or not head[start]:
+        return 0
+    width = 9 - head[start].bit_length()
+    unknown = (1 << 7 * width) - 1
+    size = int.from_bytes(head[start : start + width]) & unknown
+    return 0 if size == unknown else start + width + size
+
+
+def _mp4_length(file: IO[bytes], length: int) -> int:
+    position = 0
+    for _ in range(_MOST_BOXES):
+        file.seek(position)
+        box = file.read(16)
+        size = int.from_bytes(box[:4])
+        size = int.from_bytes(box[8:]) if size == 1 else size
+        position += size
+        if size < 8 or position >= length:
+            # Some cameras append data that is not a box.
+            return position if box[4:8] in (b"mdat", b"moov") else 0
+    return 0
+
+
+def require_whole(file: IO[bytes]) -> None:
+    """Raise if an MP4, Matroska or AVI file is shorter than it says."""
+    head, length, stated = file.read(128), file.seek(0, io.SEEK_END), 0
+    if not length:
+        raise ValueError("it is empty")
+    if head.startswith(_MATROSKA):
+        stated = _matroska_length(head)
+    elif head[4:8] == b"ftyp":
+        stated = _mp4_length(file, length)
+    elif head[:4] + head[8:12] == b"RIFFAVI " and head[4:8] != b"\xff" * 4:
+        stated = 8 + int.from_bytes(head[4:8], "little")
+    if stated > length:
+        raise ValueError(f"it is cut off at offset {length}, and should have {stated} bytes")

@@ -1,0 +1,63 @@
+// From three planes to interleaved pixels. The last two planes may be smaller, and are interpolated.
+#include "jobs.cuh"
+
+struct Job : JobHeader {
+  int height, width, chroma_height, chroma_width;
+  float matrix[3][3], offset[3], limit;
+};
+
+// The two neighbours of a pixel's centre along one axis of a smaller plane.
+struct Neighbours {
+  int low, high;
+  float share;
+
+  DEVICE Neighbours(int pixel, float scale, int extent) {
+    float centre = fmaxf(fmaf(pixel + 0.5f, scale, -0.5f), 0.f);
+    low = min((int)centre, extent - 1);
+    high = min(low + 1, extent - 1);
+    share = centre - low;
+  }
+
+  DEVICE float blend(float a, float b) const { return fmaf(b - a, share, a); }
+};
+
+KERNEL(THREADS) interleave_planes(Launch launch) {
+  Task<Job> task(launch);
+  const Job job = task.job;
+  // FFmpeg refuses frames of 2^28 pixels, so indices fit 32 bits.
+  const int pixels = job.height * job.width, chroma_size = job.chroma_height * job.chroma_width;
+  const float down = (float)job.chroma_height / job.height;
+  const float across = (float)job.chroma_width / job.width;
+
+  auto colour = [&](int y, int x, TARGET* out) {
+    const Neighbours rows(y, down, job.chroma_height), columns(x, across, job.chroma_width);
+    float in[3] = {(float)task.source[y * job.width + x]};
+#pragma unroll
+    for (int c = 0; c < 2; c++) {
+      const u8* plane = task.source + pixels + c * chroma_size;
+      const u8 *top = plane + rows.low * job.chroma_width;
+      const u8 *bottom = plane + rows.high * job.chroma_width;
+      in[c + 1] = rows.blend(columns.blend(top[columns.low], top[columns.high]),
+                             columns.blend(bottom[columns.low], bottom[columns.high]));
+    }
+#pragma unroll
+    for (int row = 0; row < 3; row++) {
+      float sum = job.offset[row];
+#pragma unroll
+      for (int c = 0; c < 3; c++) sum = fmaf(job.matrix[row][c], in[c], sum);
+      out[row] = convert<TARGET>(fminf(fmaxf(sum, 0.f), job.limit));
+    }
+  };
+  auto group = [&](i64 first) {
+    int y = (int)first / job.width, x = (int)first - y * job.width;
+    Pack<TARGET, 12> out;
+#pragma unroll
+    for (int k = 0; k < 4; k++) {
+      colour(y, x, out.at + 3 * k);
+      if (++x == job.width) x = 0, y++;
+    }
+    out.store(task.target + first * 3);
+  };
+  auto single = [&](i64 i) { colour((int)i / job.width, (int)i % job.width, task.target + i * 3); };
+  in_groups<3, 4>(task, task.target, pixels, group, single);
+}

@@ -1,0 +1,42 @@
+"""Turns the planes of video frames into pixels."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from torchdali._kernels.chain import Chain
+from torchdali._kernels.kernel import Kernel, Stage
+
+_KERNEL = Kernel("video_colour.cu", (Stage("interleave_planes", 24576),))
+
+
+def interleave_planes(
+    planes: Chain, sizes: np.ndarray, maps: np.ndarray, limit: float, dtype: torch.dtype
+) -> Chain:
+    """FHWC sequences from samples that have one row of three planes for each frame.
+
+    Args:
+        sizes: for each sample, the height and width of the first plane and of the other two.
+        maps: for each frame, a 3x4 affine map of its channels.
+        limit: results are clamped to the range from 0 to this.
+    """
+    counts = planes.shapes[:, 0]
+    frame_sizes = sizes.repeat(counts, axis=0)
+    jobs = _KERNEL.jobs(len(maps))
+    jobs["height"], jobs["width"], jobs["chroma_height"], jobs["chroma_width"] = frame_sizes.T
+    jobs["matrix"], jobs["offset"], jobs["limit"] = maps[:, :, :3], maps[:, :, 3], limit
+
+    def twin(index: int, frame: torch.Tensor) -> torch.Tensor:
+        height, width, *chroma_size = frame_sizes[index].tolist()
+        affine = torch.tensor(maps[index], dtype=torch.float32, device=frame.device)
+        luma, chroma = frame[: height * width], frame[height * width :].view(1, 2, *chroma_size)
+        chroma = F.interpolate(chroma.float(), (height, width), mode="bilinear").view(2, -1)
+        channels = torch.addcmul(affine[:, 3:], affine[:, :1], luma.float())
+        channels.addcmul_(affine[:, 1:2], chroma[0]).addcmul_(affine[:, 2:3], chroma[1])
+        channels.clamp_(0, limit)
+        if dtype == torch.uint8:  # Bytes are cheaper to interleave.
+            channels = channels.add_(0.5).to(dtype)
+        return torch.stack(channels.unbind(), dim=1)
+
+    shapes = np.column_stack([counts, sizes[:, :2], np.full_like(counts, 3)])
+    return planes.then(_KERNEL, jobs, twin, shapes=shapes, dtype=dtype, layout="FHWC", outer=1)

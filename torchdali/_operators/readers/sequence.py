@@ -1,0 +1,91 @@
+"""Reading sequences from folders of frames."""
+
+import os
+from dataclasses import replace
+
+import numpy as np
+
+from torchdali._core.batch import Batch, starts_of
+from torchdali._core.deferred import computed
+from torchdali._core.enums import DALIImageType
+from torchdali._core.errors import SampleError, require
+from torchdali._formats.folders import MEDIA_FILTERS, FileIndex, scan_folders
+from torchdali._formats.records import WholeFiles
+from torchdali._graph.arguments import Path
+from torchdali._graph.call import Call
+from torchdali._operators.image.decode import Decoder
+from torchdali._operators.readers.clips import ClipReader, Clips, whole_clips
+from torchdali._operators.sources.reader import Dataset
+
+_IMAGES = [pattern for pattern in MEDIA_FILTERS if pattern not in ("*.flac", "*.ogg", "*.wav")]
+
+
+class FrameFolders(ClipReader, path="readers.Sequence", aliases=("SequenceReader",)):
+    """Reads FHWC sequences of bytes from folders that hold an image for each frame.
+
+    Sequences are complete and never span two folders. Sharding and shuffling are as in
+    ``readers.file``.
+
+    Args:
+        file_root: has a subfolder for each stream. Frames are in bytewise order of their names.
+        sequence_length: frames in a sequence.
+        stride: the distance between them.
+        step: the distance between the starts of sequences.
+        image_type: the colour space to decode to.
+    """
+
+    file_root: Path
+    step: int = 1
+    image_type: DALIImageType = DALIImageType.RGB
+
+    def check(self) -> None:
+        super().check()
+        if self.step < 1:
+            raise ValueError(f"`step` must be positive, but is {self.step}")
+
+    def index(self) -> Dataset:
+        return _Sequences(self, scan_folders(os.fspath(self.file_root), _IMAGES, None, False))
+
+
+class _Sequences(Clips):
+    def __init__(self, reader: FrameFolders, files: FileIndex) -> None:
+        lengths = np.unique(files.labels, return_counts=True)[1]
+        counts = whole_clips(lengths, reader.span, reader.step)
+        if not counts.any():
+            raise ValueError(
+                f"a sequence needs {reader.span} frames, but the fullest folder of {files.root} "
+                f"has {lengths.max()}"
+            )
+        self._first_files, self._files = starts_of(lengths), files.names
+        super().__init__(counts, files.names.take(self._first_files))
+        self._step, self._offsets = reader.step, np.arange(0, reader.span, reader.stride)
+        self.names = files.names.take(self._first_frames(np.arange(len(self.names))))
+        self._storage, self._decoder = (
+            WholeFiles(files.root),
+            Decoder(output_type=reader.image_type),
+        )
+
+    def _first_frames(self, records: np.ndarray) -> np.ndarray:
+        streams, clips = self.locate(records)
+        return self._first_files[streams] + clips * self._step
+
+    def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
+        length = len(self._offsets)
+        numbers = (self._first_frames(records)[:, None] + self._offsets).ravel()
+        names = self._files.take(numbers)
+        per_frame = replace(call, batch_size=len(names), sources=names)
+        try:
+            files = self._storage.read(names, call.workspace)
+            frames = computed(self._decoder.run(per_frame, files)).packed()
+        except SampleError as error:
+            raise SampleError(error.index // length, error.reason, names[error.index]) from error
+        shapes = frames.shapes.reshape(len(records), length, 3)
+        differs = (shapes != shapes[:, :1]).any(axis=2)
+        require(
+            ~differs,
+            lambda i: (
+                f"{names[i * length + differs[i].argmax()]} differs from it in size or channels"
+            ),
+        )
+        sequences = np.column_stack([np.full(len(records), length), shapes[:, 0]])
+        return [Batch(frames.data, sequences, "FHWC")]

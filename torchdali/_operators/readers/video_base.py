@@ -1,0 +1,175 @@
+"""What the video readers share: finding files, cutting them into clips, and the outputs."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Literal
+
+import numpy as np
+import torch
+
+from torchdali._codecs.video import Clip, ClipDecoder
+from torchdali._core.batch import Batch
+from torchdali._core.deferred import Deferred
+from torchdali._core.enums import DALIImageType
+from torchdali._core.strings import StringTable
+from torchdali._formats import storage
+from torchdali._formats.folders import scan_folders
+from torchdali._formats.video import Video, index_video
+from torchdali._formats.video_list import Entry, read_video_list
+from torchdali._graph.arguments import Ints, Path, as_tuple
+from torchdali._graph.call import Call
+from torchdali._operators.readers.clips import ClipReader, Clips
+from torchdali._operators.sources.reader import Dataset
+from torchdali._operators.video.frames import Colours, decode_clips
+
+_INDEXING_THREADS = 8
+# In a folder, a file with one of these endings is a lost sample if it cannot be read.
+_VIDEO_ENDINGS = (
+    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".flv"),
+    *(".wmv", ".ogv", ".3gp", ".h264", ".h265", ".hevc"),
+)
+
+
+class VideoReader(ClipReader):
+    """A reader of video files. Its subclasses differ in which frames make up a clip."""
+
+    filenames: Path | Sequence[Path] | None = None
+    labels: Ints | None = None
+    file_root: Path | None = None
+    file_list: Path | None = None
+    step: int = -1
+    image_type: DALIImageType = DALIImageType.RGB
+    enable_frame_num: bool | Literal["none", "scalar", "sequence"] = "none"
+    enable_timestamps: bool = False
+
+    @property
+    def has_labels(self) -> bool:
+        return self.has("labels") or not self.filenames
+
+    @property
+    def has_frame_numbers(self) -> bool:
+        return self.enable_frame_num not in (False, "none")
+
+    @property
+    def clip_step(self) -> int:
+        return self.step if self.step > 0 else self.sequence_length * self.stride
+
+    def output_count(self) -> int:
+        return 1 + self.has_labels + self.has_frame_numbers + self.enable_timestamps
+
+    def check(self) -> None:
+        super().check()
+        if sum(map(bool, (self.filenames, self.file_root, self.file_list))) != 1:
+            raise ValueError("give exactly one of `filenames`, `file_root` and `file_list`")
+        if self.image_type not in (DALIImageType.RGB, DALIImageType.YCbCr):
+            raise ValueError(f"`image_type` must be RGB or YCbCr, but is {self.image_type.name}")
+        if self.labels is not None and (labels := as_tuple(self.labels)):
+            if len(labels) != (count := len(as_tuple(self.filenames or ()))):
+                raise ValueError(f"there are {len(labels)} `labels` for {count} `filenames`")
+            if not -(2**31) <= min(labels) <= max(labels) < 2**31:
+                raise ValueError("`labels` must fit int32")
+
+    def frame_at(self, video: Video, bound: float, is_end: bool) -> int:
+        """The frame that a start or an end in the file list stands for."""
+        raise NotImplementedError
+
+    def clip_counts(self, lengths: np.ndarray) -> np.ndarray:
+        """How many clips there are in parts of videos with that many frames."""
+        raise NotImplementedError
+
+    def clip_frames(self, clip: int, length: int) -> np.ndarray:
+        """The frames of one of those clips, counted within the part; -1 for blank ones."""
+        raise NotImplementedError
+
+    def colours(self) -> Colours:
+        raise NotImplementedError
+
+    def finish(self, call: Call, sequences: Deferred) -> Deferred:
+        return sequences
+
+    def index(self) -> Dataset:
+        classes = None
+        if self.file_list:
+            entries = read_video_list(os.fspath(self.file_list))
+        elif self.file_root:
+            root = os.fspath(self.file_root)
+            found = scan_folders(root, ["[!.]*"], None, False)
+            paths, classes = [storage.join(root, name) for name in found.names], found.classes
+            entries = [*map(Entry, paths, paths, found.labels.tolist())]
+        else:
+            paths = [*map(os.fspath, as_tuple(self.filenames))]
+            labels = () if self.labels is None else as_tuple(self.labels)
+            entries = [*map(Entry, paths, paths, labels or range(len(paths)))]
+        videos = _index_all(entries, skips_others=bool(self.file_root))
+        dataset = _VideoClips(self, [entry for entry in entries if entry.path in videos], videos)
+        dataset.classes = classes
+        return dataset
+
+    def part(self, entry: Entry, video: Video) -> tuple[int, int]:
+        """The first frame that a line of the file list takes, and how many."""
+        if entry.start is None:
+            return 0, len(video)
+        first = max(self.frame_at(video, entry.start, False), 0)
+        end = min(self.frame_at(video, entry.end, True), len(video)) if entry.end else len(video)
+        if entry.start == entry.end or first >= end:
+            message = f"{entry.place}no frame of {entry.name} lies between that start and end"
+            warnings.warn(message, stacklevel=1)
+            return 0, 0
+        return first, end - first
+
+
+def _index_all(entries: list[Entry], skips_others: bool) -> dict[str, Video]:
+    def index(entry: Entry) -> Video | None:
+        try:
+            return index_video(storage.absolute(entry.path))
+        except ValueError as error:
+            if skips_others and not entry.path.lower().endswith(_VIDEO_ENDINGS):
+                return None
+            raise ValueError(f"{entry.place}cannot read {entry.path}: {error}") from error
+
+    distinct = {entry.path: entry for entry in entries}
+    with ThreadPoolExecutor(_INDEXING_THREADS, "torchdali-index") as pool:
+        found = dict(zip(distinct, pool.map(index, distinct.values()), strict=True))
+    others = [path for path, video in found.items() if video is None]
+    if len(others) == len(found):
+        raise ValueError(f"none of the files is a video, such as {others[0]}")
+    if others:
+        message = f"skipped {len(others)} file(s) that are not videos, such as {others[0]}"
+        warnings.warn(message, stacklevel=1)
+    return {path: video for path, video in found.items() if video is not None}
+
+
+class _VideoClips(Clips):
+    def __init__(self, reader: VideoReader, entries: list[Entry], videos: dict[str, Video]) -> None:
+        self._reader, self._decoder = reader, ClipDecoder()
+        self._videos = [videos[entry.path] for entry in entries]
+        self._labels = np.array([entry.label for entry in entries], np.int32)
+        self._parts = np.array([*map(reader.part, entries, self._videos)], np.int64)
+        lengths = self._parts[:, 1]
+        counts = reader.clip_counts(lengths)
+        if not counts.any():
+            raise ValueError(
+                f"no video is long enough for {reader.sequence_length} frames with stride "
+                f"{reader.stride}: the longest, {entries[lengths.argmax()].name}, has "
+                f"{lengths.max()} to read"
+            )
+        super().__init__(counts, StringTable.of(entry.name for entry in entries))
+
+    def _clip(self, part: int, number: int) -> Clip:
+        first, length = self._parts[part].tolist()
+        frames = self._reader.clip_frames(number, length)
+        return Clip(self._videos[part], np.where(frames < 0, -1, first + frames))
+
+    def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
+        reader, (parts, numbers) = self._reader, self.locate(records)
+        clips = [*map(self._clip, parts.tolist(), numbers.tolist())]
+        sequences = reader.finish(call, decode_clips(call, self._decoder, clips, reader.colours()))
+        extras = [self._labels[parts, None]] if reader.has_labels else []
+        if reader.has_frame_numbers:
+            count = None if reader.enable_frame_num == "sequence" else 1
+            extras.append(np.array([clip.frames[:count] for clip in clips], np.int32))
+        if reader.enable_timestamps:
+            extras.append(np.array([np.where(f < 0, -1, video.times[f]) for video, f in clips]))
+        return [sequences.compute(), *(Batch.from_dense(torch.from_numpy(e)) for e in extras)]

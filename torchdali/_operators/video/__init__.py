@@ -1,0 +1,1 @@
+"""Operators that decode videos from memory, and what they share with the video readers."""

@@ -1,0 +1,88 @@
+"""From frame numbers to pixels: padding, decoding and colour."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+
+from torchdali._codecs.video import Clip, ClipDecoder
+from torchdali._codecs.video_planes import Planes
+from torchdali._graph.arguments import Ints, as_tuple
+from torchdali._graph.call import Call
+from torchdali._kernels.chain import Chain
+from torchdali._kernels.video_colour import interleave_planes
+
+PadMode = Literal[
+    "none", "constant", "edge", "repeat", "reflect_1001", "symmetric", "reflect_101", "reflect"
+]
+
+
+def _from_ycbcr(black: float, luma_range: float, chroma_range: float) -> np.ndarray:
+    """ITU-R BT.601, which DALI applies whatever a file says, as a 4x4 affine map to RGB."""
+    weights = np.array([0.299, 0.587, 0.114])
+    differences = ([0, 0, 1] - weights) / 1.772, ([1, 0, 0] - weights) / 1.402
+    forward = np.eye(4)
+    forward[:3, :3] = (
+        np.stack([weights * luma_range, *np.multiply(differences, chroma_range)]) / 255
+    )
+    forward[:3, 3] = black, 128, 128
+    return np.linalg.inv(forward)
+
+
+_TO_RGB = {"studio": _from_ycbcr(16, 219, 224), "full": _from_ycbcr(0, 255, 255), "rgb": np.eye(4)}
+_TO_YCBCR = {"studio": np.eye(4), "full": np.eye(4), "rgb": np.linalg.inv(_TO_RGB["studio"])}
+
+
+@dataclass(frozen=True)
+class Colours:
+    """The pixels that are wanted.
+
+    Attributes:
+        white: the largest value.
+        fill: the channels of blank frames.
+    """
+
+    is_ycbcr: bool = False
+    dtype: torch.dtype = torch.uint8
+    white: float = 255
+    fill: Ints = 0
+
+
+def check_padding(pad_mode: object, fill_value: Ints) -> None:
+    if not isinstance(pad_mode, str):
+        raise ValueError("`pad_mode` must be one string for all samples")
+    values = as_tuple(fill_value)
+    if len(values) not in (1, 3) or not 0 <= min(values) <= max(values) <= 255:
+        raise ValueError(f"`fill_value` must be 1 or 3 values from 0 to 255, but is {fill_value}")
+
+
+def pad(frames: np.ndarray, count: int, mode: object) -> np.ndarray:
+    """Bring frame numbers into the range from 0 to ``count``, or make them -1 for blank frames."""
+    if mode in ("edge", "repeat"):
+        return frames.clip(0, count - 1)
+    if mode in ("reflect_1001", "symmetric"):
+        folded = frames % (2 * count)
+        return np.minimum(folded, 2 * count - 1 - folded)
+    if mode in ("reflect_101", "reflect"):
+        folded = frames % max(2 * count - 2, 1)
+        return np.minimum(folded, 2 * count - 2 - folded)
+    return np.where((frames >= 0) & (frames < count), frames, -1)
+
+
+def decode_clips(
+    call: Call, decoder: ClipDecoder, clips: Sequence[Clip], colours: Colours
+) -> Chain:
+    """The clips as FHWC sequences on the call's device."""
+    stored = decoder.decode(clips, call.device, call.workspace)
+    stored.sources = call.sources
+    forms = [Planes.of(clip.video) for clip in clips]
+    conversions = _TO_YCBCR if colours.is_ycbcr else _TO_RGB
+    maps = np.stack([conversions[form.colours][:3] for form in forms]) * (colours.white / 255)
+    maps = maps.repeat(stored.shapes[:, 0], axis=0)
+    blank = np.concatenate([clip.frames for clip in clips]) < 0
+    maps[blank, :, :3], maps[blank, :, 3] = 0, colours.fill
+    sizes = np.array([form[:4] for form in forms], np.int64)
+    planes = Chain.of(stored, call.workspace)
+    return interleave_planes(planes, sizes, maps, colours.white, colours.dtype)
