@@ -4,7 +4,7 @@ import io
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, TiffImagePlugin, UnidentifiedImageError
 
 from torchdali._codecs import png
 from torchdali._codecs.jpeg_header import exif_orientation
@@ -43,7 +43,7 @@ class Description(NamedTuple):
     deep: bool  # more than 8 bits per channel
 
 
-def _open(file: np.ndarray, any_format: bool = False) -> ImageFile.ImageFile:
+def open_image(file: np.ndarray, any_format: bool = False) -> ImageFile.ImageFile:
     if not file.size:
         raise ValueError("the file is empty")
     try:
@@ -60,7 +60,7 @@ def _open(file: np.ndarray, any_format: bool = False) -> ImageFile.ImageFile:
         ) from None
 
 
-def _orientation(image: Image.Image) -> int:
+def orientation_of(image: Image.Image) -> int:
     if image.format == "TIFF":
         orientation = image.getexif().get(ExifTags.Base.Orientation)
         return orientation if orientation in _UNDO_ORIENTATION else 1
@@ -72,10 +72,10 @@ def _orientation(image: Image.Image) -> int:
 def describe(file: np.ndarray, as_pillow: bool) -> Description:
     if (plain := png.parse(file)) is not None:
         return Description(plain.size, plain.channels, plain.orientation, deep=False)
-    image = _open(file, as_pillow)
+    image = open_image(file, as_pillow)
     if as_pillow:
         return Description((image.height, image.width), 3, 1, deep=False)
-    orientation = _orientation(image)
+    orientation = orientation_of(image)
     size = image.height, image.width
     if image.format == "TIFF" and orientation > 4:  # Pillow turns TIFFs by itself.
         size = image.width, image.height
@@ -85,11 +85,21 @@ def describe(file: np.ndarray, as_pillow: bool) -> Description:
     return Description(size, channels, orientation, _is_deep(image, file))
 
 
+def jpeg2000_bits(file: np.ndarray) -> int:
+    depth_at = file.tobytes().find(b"\xff\x4f\xff\x51") + 42
+    return int(file[depth_at : depth_at + 1].sum() & 127) + 1
+
+
+def tiff_bits(image: TiffImagePlugin.TiffImageFile) -> int:
+    return int(np.max(image.tag_v2.get(ExifTags.Base.BitsPerSample, 1)))
+
+
 def _is_deep(image: ImageFile.ImageFile, file: np.ndarray) -> bool:
     """Pillow reduces deep colour to 8 bits, and its mode does not tell."""
     if image.format == "JPEG2000":
-        depth_at = file.tobytes().find(b"\xff\x4f\xff\x51") + 42
-        return bool((file[depth_at : depth_at + 1] & 127 >= 8).any())
+        return jpeg2000_bits(file) > 8
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        return tiff_bits(image) > 8
     settings = image.tile[0].args if image.tile else None
     if image.format == "PPM" and isinstance(settings, tuple) and isinstance(settings[-1], int):
         return settings[-1] > 255 or image.mode in _WIDE_GRAY_MODES
@@ -105,10 +115,10 @@ def decode(file: np.ndarray, image_type: DALIImageType, box: list[int]) -> np.nd
         pixels = _decode_rows(data, bottom, plain.size[1], modes[0], "zip", modes[1])[
             top:, left:right
         ]
-        return _to_gray(pixels, "PNG")[..., None] if image_type == DALIImageType.GRAY else pixels
-    image: Image.Image = _open(file)
+        return to_gray(pixels, "PNG")[..., None] if image_type == DALIImageType.GRAY else pixels
+    image: Image.Image = open_image(file)
     file_format = image.format or ""
-    undo = _UNDO_ORIENTATION.get(_orientation(image)) if file_format == "TIFF" else None
+    undo = _UNDO_ORIENTATION.get(orientation_of(image)) if file_format == "TIFF" else None
     if image_type == DALIImageType.GRAY and file_format in ("JPEG", "MPO"):
         image.draft("L", None)
     image.load()
@@ -127,22 +137,22 @@ def decode(file: np.ndarray, image_type: DALIImageType, box: list[int]) -> np.nd
     pixels = np.frombuffer(image.tobytes("raw", "RGBX"), np.uint8)
     pixels = pixels.reshape(image.height, image.width, 4)
     if image_type == DALIImageType.GRAY:
-        return _to_gray(pixels, file_format)[..., None]
+        return to_gray(pixels, file_format)[..., None]
     return pixels
 
 
 def decode_as_pillow(file: np.ndarray, box: list[int]) -> np.ndarray:
     """A box of ``Image.open(file).convert("RGB")``, which heeds ``LOAD_TRUNCATED_IMAGES``."""
     left, top, right, bottom = box
-    return np.asarray(_open(file, True).convert("RGB").crop((left, top, right, bottom)))
+    return np.asarray(open_image(file, True).convert("RGB").crop((left, top, right, bottom)))
 
 
-def _to_gray(pixels: np.ndarray, file_format: str) -> np.ndarray:
+def to_gray(pixels: np.ndarray, file_format: str) -> np.ndarray:
     if file_format in _GRAY_FORMULAS:
         weights, bias, shift = _GRAY_FORMULAS[file_format]
         return pixels[..., :3] @ np.array(weights, np.int32) + bias >> shift
     red, green, blue = (pixels[..., channel].astype(np.float32) for channel in range(3))
-    return (0.299 * red + 0.587 * green + 0.114 * blue + 0.5).astype(np.uint8)
+    return (0.299 * red + 0.587 * green + 0.114 * blue + 0.5).astype(pixels.dtype)
 
 
 def decode_jpeg(file: np.ndarray, header: np.void, luma_only: bool, box: list[int]) -> np.ndarray:

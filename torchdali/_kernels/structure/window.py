@@ -10,6 +10,7 @@ from torchdali._kernels.sampling_plan import dense_strides
 from torchdali._kernels.structure import common
 from torchdali._kernels.structure.channels import Launchable, are_channels, channel_jobs
 from torchdali._kernels.structure.fills import Fill
+from torchdali._kernels.structure.stored import still_stored
 from torchdali._kernels.structure.strided import WINDOW, copy_strided
 
 # Fill values, or "clamp", "reflect_1001", "reflect_101" or "wrap".
@@ -18,6 +19,8 @@ Border = Fill | str
 
 def copy_inside(chain: Chain, start: np.ndarray, shapes: np.ndarray) -> Chain:
     """New samples without a layout, from windows that lie within the old ones."""
+    if (stored := still_stored(chain)) is not None:
+        return Chain.of(stored.window(start, shapes), chain.workspace)
     strides = dense_strides(chain.shapes)
     return copy_strided(chain, shapes, strides, np.einsum("na,na->n", start, strides))
 
@@ -29,6 +32,10 @@ def copy_window(chain: Chain, start: np.ndarray, shapes: np.ndarray, border: Bor
         shapes.astype(np.float64).prod(axis=1) < 2.0**48,
         lambda i: f"an output of shape {shapes[i].tolist()} is too large",
     )
+    if isinstance(border, Fill) and (stored := still_stored(chain)) is not None:
+        first = start.clip(0, extents)
+        start, extents = start - first, (start + shapes).clip(0, extents) - first
+        chain = Chain.of(stored.window(first, extents), chain.workspace)
     sizes, source_sizes = volumes(shapes), chain.sizes
     if not isinstance(border, Fill):
         require(

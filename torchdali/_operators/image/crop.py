@@ -12,10 +12,19 @@ from torchdali._core.dtypes import to_torch_type
 from torchdali._core.errors import require
 from torchdali._graph.arguments import DType, Floats, as_tuple
 from torchdali._graph.call import Call
+from torchdali._kernels.chain import Chain
+from torchdali._kernels.sampling_plan import spatial_axes
+from torchdali._kernels.structure.stored import still_stored
+from torchdali._kernels.structure.window import copy_inside
 from torchdali._operators.image.view import ImageOperator, ImageView
 from torchdali._operators.image.windows import FixedWindow, require_inside
 
 _BORDER_SYNONYMS = {"pad": "constant", "reflect": "reflect_1001"}
+
+
+def is_plain_volume(images: Batch | Deferred, view: ImageView) -> bool:
+    """Whether to move them with the copy kernels, since the sampler has none for volumes."""
+    return "D" in view.layout and not isinstance(images, ImageView)
 
 
 class Cropping(FixedWindow, ImageOperator):
@@ -80,12 +89,28 @@ class Crop(Cropping, path="Crop"):
 
     dtype: DType | None = None
 
-    def run(self, call: Call, images: Batch | Deferred) -> ImageView:
+    def run(self, call: Call, images: Batch | Deferred) -> Deferred:
         view = self.view(call, images)
         dtype = view.dtype if self.dtype is None else to_torch_type(self.dtype)
+        is_copied = is_plain_volume(images, view) or still_stored(images) is not None
+        if is_copied and dtype == view.dtype and (chain := self._copy(call, images, view)):
+            return chain
         if dtype != view.dtype:
             view.settle()
         self.apply_crop(call, view, dtype, view.channels)
         if dtype != view.dtype:
             view.convert(dtype)
         return view
+
+    def _copy(self, call: Call, images: Batch | Deferred, view: ImageView) -> Chain | None:
+        """The windows as a plain copy, if they lie within their images."""
+        if not self.has("crop", "crop_h", "crop_d"):
+            return None
+        start, size = self.fixed_windows(call, view.size)
+        if (start < 0).any() or (start + size > view.size).any():
+            return None
+        corners, shapes = np.zeros_like(images.shapes), images.shapes.copy()
+        axes = spatial_axes(view.layout)
+        corners[:, axes], shapes[:, axes] = start, size
+        chain = copy_inside(Chain.of(images, call.workspace), corners, shapes)
+        return chain.reshape(shapes, view.layout)

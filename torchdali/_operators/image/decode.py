@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 import torch
 
+from torchdali._codecs import exact
 from torchdali._codecs.encoded import EncodedImages
 from torchdali._codecs.images import decode_windows
 from torchdali._core.batch import Batch
@@ -31,6 +32,7 @@ _TO_YCBCR = np.stack(
     [_LUMA * 219, ([0, 0, 1] - _LUMA) * 112 / 0.886, ([1, 0, 0] - _LUMA) * 112 / 0.701]
 )
 _DECODED_TYPES = ("UINT8", "INT8", "UINT16", "INT16", "UINT32", "INT32", "FLOAT")
+_ONE_CHANNEL = DALIImageType.GRAY, DALIImageType.ANY_DATA
 
 
 class Decoder(Operator):
@@ -39,6 +41,7 @@ class Decoder(Operator):
     output_type: DALIImageType = DALIImageType.RGB
     dtype: DType = DALIDataType.UINT8
     adjust_orientation: bool = True
+    palette_indices: bool = False
     hw_decoder_load: float | None = None
     jpeg_fancy_upsampling: bool = False
     use_fast_idct: bool = False
@@ -68,12 +71,34 @@ class Decoder(Operator):
             raise ValueError(f"`hw_decoder_load` must be in [0, 1], but is {self.hw_decoder_load}")
         if self.dtype not in [DALIDataType[name] for name in _DECODED_TYPES]:
             raise ValueError(f"`dtype` must be one of {_DECODED_TYPES}, but is {self.dtype}")
+        if self.palette_indices and self.has("output_type") and self.output_type not in _ONE_CHANNEL:
+            raise ValueError("`palette_indices` gives one channel; leave `output_type` out")
 
     def choose_window(self, call: Call, view: ImageView, *inputs: Batch) -> None:
         """Crop ``view`` to the part that is wanted."""
 
     def run(self, call: Call, encoded: Batch, *inputs: Batch) -> Batch | ImageView:
         images = EncodedImages(encoded, self.adjust_orientation, self.as_pillow)
+        dtype = to_torch_type(self.dtype)
+        if self.palette_indices:
+            pixels = exact.decode_indices(images, dtype, call.workspace)
+            view = ImageView.of(pixels.to(call.device), "HWC", call.workspace)
+        elif dtype.itemsize > 1 and images.deep.any():
+            pixels = exact.decode_deep(images, self.output_type, call.workspace)
+            view = ImageView.of(pixels.to(call.device), "HWC", call.workspace)
+        else:
+            view = self._bytes(call, images)
+        self.choose_window(call, view, *inputs)
+        require(
+            view.size > 0, lambda i: f"the window is empty: its size is {view.size[i].tolist()}"
+        )
+        if dtype == view.dtype and self.output_type != DALIImageType.YCbCr:
+            return view
+        decoded = view.compute()
+        return decoded.with_data(self._convert(decoded.data, dtype))
+
+    def _bytes(self, call: Call, images: EncodedImages) -> ImageView:
+        """The images with 8 bits per channel. Only what is used of them will be decoded."""
         share = None if self.jpeg_fancy_upsampling else self.hw_decoder_load
 
         def decode(start: np.ndarray, size: np.ndarray, waves: int) -> Raster:
@@ -90,23 +115,12 @@ class Decoder(Operator):
 
         frames, channels = np.ones(len(images), np.int64), images.channels(self.output_type)
         pixels = images.size, frames, channels, "HWC", torch.uint8, call.device
-        view = ImageView(decode, *pixels, call.workspace, call.sources)
-        self.choose_window(call, view, *inputs)
-        require(
-            view.size > 0, lambda i: f"the window is empty: its size is {view.size[i].tolist()}"
-        )
-        dtype = to_torch_type(self.dtype)
-        if dtype == torch.uint8 and self.output_type != DALIImageType.YCbCr:
-            return view
-        if dtype.itemsize > 1:
-            require(~images.deep, lambda i: "16-bit images can only be decoded to 8 bits")
-        decoded = view.compute()
-        return decoded.with_data(self._convert(decoded.data, dtype))
+        return ImageView(decode, *pixels, call.workspace, call.sources)
 
     def _convert(self, values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-        """Bytes as ``dtype``, stretched over its range, in the wanted colour space."""
+        """Levels as ``dtype``, stretched over its range, in the wanted colour space."""
         full_scale = 1.0 if dtype.is_floating_point else torch.iinfo(dtype).max
-        values = values.to(torch.float64) * (full_scale / 255)
+        values = values.to(torch.float64) * (full_scale / torch.iinfo(values.dtype).max)
         if self.output_type == DALIImageType.YCbCr:
             span = 1.0 if dtype.is_floating_point else full_scale + 1
             bias = values.new_tensor([1 / 16, 1 / 2, 1 / 2]) * span
@@ -125,7 +139,10 @@ class Image(
 
     Args:
         output_type: the colour space. Alpha is dropped, except with ``ANY_DATA``.
-        dtype: the output type. Values are stretched over its range; 0 to 1 for float.
+        dtype: the output type. Values are stretched over its range; 0 to 1 for float. Types
+            wider than a byte keep all of a 16-bit image, which in colour needs the extra "opencv".
+        palette_indices: give the indices of palette images and the levels of gray ones, in one
+            channel and not stretched, as masks of classes need. Colour images are then errors.
         adjust_orientation: turn images upright as their EXIF data says.
         hw_decoder_load: the share of each batch to decode on the GPU's JPEG engines. That frees
             CUDA cores, but is slower, and the pixels differ slightly from Pillow's.

@@ -6,7 +6,11 @@ from torchdali._core.batch import Batch
 from torchdali._core.deferred import Deferred
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
-from torchdali._operators.image.view import ImageOperator, ImageView
+from torchdali._kernels.chain import Chain
+from torchdali._kernels.sampling_plan import dense_strides, spatial_axes
+from torchdali._kernels.structure.strided import copy_strided
+from torchdali._operators.image.crop import is_plain_volume
+from torchdali._operators.image.view import ImageOperator
 
 
 class Flip(ImageOperator, path="Flip"):
@@ -19,8 +23,16 @@ class Flip(ImageOperator, path="Flip"):
     vertical: int | DataNode = 0
     depthwise: int | DataNode = 0
 
-    def run(self, call: Call, images: Batch | Deferred) -> ImageView:
+    def run(self, call: Call, images: Batch | Deferred) -> Deferred:
         view = self.view(call, images)
         names = ("depthwise", "vertical", "horizontal")[-view.size.shape[1] :]
-        view.flip(np.stack([call.scalars(name, bool) for name in names], axis=1))
-        return view
+        flipped = np.stack([call.scalars(name, bool) for name in names], axis=1)
+        if not is_plain_volume(images, view):
+            view.flip(flipped)
+            return view
+        shapes = images.shapes
+        strides, backwards = dense_strides(shapes), np.zeros(shapes.shape, bool)
+        backwards[:, spatial_axes(view.layout)] = flipped
+        offsets = (backwards * (shapes - 1) * strides).sum(axis=1)
+        chain, steps = Chain.of(images, call.workspace), np.where(backwards, -strides, strides)
+        return copy_strided(chain, shapes, steps, offsets).reshape(shapes, view.layout)

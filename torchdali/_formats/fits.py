@@ -1,0 +1,61 @@
+"""The images in a FITS file, through astropy."""
+
+import io
+import math
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from torchdali._core.extras import import_extra
+
+# For compressed data, the file's size says nothing about the memory that it needs.
+MAX_INFLATED_BYTES = 4 << 30
+
+
+def library() -> Any:
+    return import_extra("astropy.io.fits", "fits")
+
+
+def _without_gzip(content: bytes) -> bytes:
+    if not content.startswith(b"\x1f\x8b"):
+        return content
+    stream = zlib.decompressobj(16 + zlib.MAX_WBITS)
+    inflated = stream.decompress(content, MAX_INFLATED_BYTES)
+    if stream.eof:
+        return inflated
+    if len(inflated) == MAX_INFLATED_BYTES:
+        raise ValueError(f"it inflates to more than the limit of {MAX_INFLATED_BYTES} bytes")
+    raise ValueError(f"the file is cut off at offset {len(content)}")
+
+
+def read_images(content: bytes, numbers: Sequence[int]) -> list[np.ndarray]:
+    """The HDUs with these numbers, counted from 1, scaled as their headers say."""
+    content = _without_gzip(content)
+    if not content.startswith(b"SIMPLE"):
+        found = f"it starts with {content[:16]!r}" if content else "it is empty"
+        raise ValueError(f"it is not a FITS file: {found}")
+    with library().open(io.BytesIO(content), memmap=False) as units:
+        return [_image(units, number, len(content)) for number in numbers]
+
+
+def _image(units: Any, number: int, file_size: int) -> np.ndarray:
+    try:
+        unit = units[number - 1]
+    except IndexError:
+        raise ValueError(
+            f"there is no HDU {number}: the file ends at offset {file_size}, after {len(units)}; "
+            "`hdu_indices` count from 1, which is the primary HDU"
+        ) from None
+    if not unit.is_image or not unit.shape:
+        raise ValueError(f"HDU {number} has no image; `hdu_indices` count from 1, the primary HDU")
+    size, place = math.prod(unit.shape) * abs(unit.header["BITPIX"]) // 8, unit.fileinfo()
+    if isinstance(unit, library().CompImageHDU):
+        if size > MAX_INFLATED_BYTES:
+            raise ValueError(f"HDU {number} claims {size} bytes; the limit is {MAX_INFLATED_BYTES}")
+        # Only the padding of its last block may be missing.
+        size = place["datSpan"] - 2879
+    if place["datLoc"] + size > file_size:
+        raise ValueError(f"the file is cut off at offset {file_size}, within HDU {number}")
+    return np.asarray(unit.data)

@@ -1,0 +1,92 @@
+// Reads windows of arrays that are stored in files, without the bytes around them.
+#define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+// Rows less than a page apart are read in one call, into a buffer that stays in the core's cache.
+// Mapping the file instead would end the process if the file shrank or its server failed.
+enum { MAX_GAP = 4096, SPAN_BYTES = 128 << 10, SPAN_ROWS = 2048 };
+
+// As `_windows` in file_windows.py.
+typedef struct {
+  int64_t name, start, target, bytes, error;
+  struct { int64_t size, stride; } axes[];  // The innermost is first. Strides count bytes.
+} Window;
+
+// A file that is too short gives EAGAIN.
+static int read_at(int file, uint8_t* target, int64_t size, int64_t start) {
+  while (size) {
+    ssize_t got = pread(file, target, size, start);
+    if (got < 0 && errno == EINTR) continue;
+    if (got <= 0) return got ? errno : EAGAIN;
+    target += got, start += got, size -= got;
+  }
+  return 0;
+}
+
+// The bytes from `at` to `end` of the window's packed form.
+static int read_part(int file, const Window* window, int rank, int64_t at, int64_t end,
+                     uint8_t* target, uint8_t* span) {
+  int64_t row = 1, places[SPAN_ROWS], lengths[SPAN_ROWS];
+  int outer = 0;
+  while (outer < rank && window->axes[outer].stride == row) row *= window->axes[outer++].size;
+  while (at < end) {
+    int count = 0;
+    int64_t span_end = 0;
+    for (int64_t next = at; next < end && count < SPAN_ROWS; next += lengths[count++]) {
+      int64_t rest = next / row, place = window->start + next % row, length = row - next % row;
+      if (length > end - next) length = end - next;
+      for (int axis = outer; rest; rest /= window->axes[axis++].size) {
+        place += rest % window->axes[axis].size * window->axes[axis].stride;
+      }
+      if (count && (place - span_end > MAX_GAP || place + length - places[0] > SPAN_BYTES)) break;
+      places[count] = place, lengths[count] = length, span_end = place + length;
+    }
+    int error = read_at(file, count > 1 ? span : target + at, span_end - places[0], places[0]);
+    if (error) return error;
+    for (int i = 0; i < count; at += lengths[i++]) {
+      if (count > 1) memcpy(target + at, span + (places[i] - places[0]), lengths[i]);
+    }
+  }
+  return 0;
+}
+
+// Fills the bytes from `from` to `to` of `output`, where the windows lie end to end.
+void read_windows(const char* names, int64_t* table, uint8_t* output, int64_t count, int64_t rank,
+                  int64_t from, int64_t to) {
+  uint8_t* span = malloc(SPAN_BYTES);
+  for (int64_t i = 0; i < count; i++) {
+    Window* window = (Window*)(table + i * (sizeof(Window) / sizeof *table + 2 * rank));
+    int64_t at = from > window->target ? from - window->target : 0, end = to - window->target;
+    if (end > window->bytes) end = window->bytes;
+    if (at >= end) continue;
+    int file = open(names + window->name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    int error = file < 0 ? errno : span ? 0 : ENOMEM;
+    if (!error) error = read_part(file, window, rank, at, end, output + window->target, span);
+    if (error) __atomic_store_n(&window->error, error, __ATOMIC_RELAXED);
+    if (file >= 0) close(file);
+  }
+  free(span);
+}
+
+// The first `length` bytes of each file, as far as it has them, and its size or minus errno.
+void read_heads(const char* names, const int64_t* name_starts, uint8_t* heads, int64_t* sizes,
+                int64_t count, int64_t length) {
+  for (int64_t i = 0; i < count; i++) {
+    struct stat status;
+    // Opening a pipe would otherwise wait for a writer.
+    int file = open(names + name_starts[i], O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    int error = file < 0 || fstat(file, &status) ? errno : 0;
+    if (!error && !S_ISREG(status.st_mode)) error = S_ISDIR(status.st_mode) ? EISDIR : ESPIPE;
+    if (!error) {
+      error = read_at(file, heads + i * length, status.st_size < length ? status.st_size : length, 0);
+    }
+    sizes[i] = error ? -error : status.st_size;
+    if (file >= 0) close(file);
+  }
+}

@@ -1,0 +1,77 @@
+"""Reading FITS files."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from torchdali._core.batch import Batch
+from torchdali._core.dtypes import convert, to_torch_type, type_name
+from torchdali._core.enums import DALIDataType
+from torchdali._core.errors import SampleError
+from torchdali._core.strings import StringTable
+from torchdali._formats import fits
+from torchdali._graph.arguments import DType, Ints, as_tuple
+from torchdali._graph.call import Call
+from torchdali._operators.readers.listed import ListedFiles, ListedReader
+from torchdali._operators.sources.reader import Dataset
+
+
+class Fits(ListedReader, path="readers.Fits", aliases=("experimental.readers.Fits",)):
+    """Reads images from FITS files, also compressed ones. It needs the extra "fits".
+
+    BSCALE and BZERO are applied. The files are found as in ``readers.numpy``.
+
+    Args:
+        hdu_indices: the HDU of each output. They count from 1, which is the primary HDU.
+        dtypes: the type to ``cast`` each output to; by default the file's own.
+    """
+
+    file_filter: str = "*.fits"
+    hdu_indices: Ints = (2,)
+    dtypes: DType | Sequence[DALIDataType | torch.dtype] | None = None
+
+    def output_count(self) -> int:
+        return len(as_tuple(self.hdu_indices))
+
+    def check(self) -> None:
+        super().check()
+        if min(numbers := as_tuple(self.hdu_indices), default=0) < 1:
+            raise ValueError(f"`hdu_indices` count from 1, but are {list(numbers)}")
+        if self.dtypes is not None and (count := len(as_tuple(self.dtypes))) != len(numbers):
+            raise ValueError(f"there are {count} `dtypes` for {len(numbers)} `hdu_indices`")
+
+    def index(self) -> Dataset:
+        fits.library()
+        return _FitsFiles(*self.listing(), self)
+
+
+class _FitsFiles(ListedFiles):
+    def __init__(self, root: str, names: StringTable, reader: Fits) -> None:
+        super().__init__(root, names)
+        self._numbers = as_tuple(reader.hdu_indices)
+        self._types = [] if reader.dtypes is None else [*map(to_torch_type, as_tuple(reader.dtypes))]
+
+    def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
+        files = contents.samples()
+        images: list[list[torch.Tensor]] = [[]] * len(files)
+
+        def decode(index: int) -> None:
+            try:
+                arrays = fits.read_images(files[index].numpy().tobytes(), self._numbers)
+            except Exception as error:
+                raise SampleError(index, f"cannot read the FITS file: {error}") from error
+            tensors = [torch.from_numpy(a.astype(a.dtype.newbyteorder("="))) for a in arrays]
+            images[index] = [*map(convert, tensors, self._types)] or tensors
+
+        call.workspace.run(decode, range(len(files)))
+        return [*map(_batch, self._numbers, zip(*images, strict=True))]
+
+
+def _batch(number: int, images: Sequence[torch.Tensor]) -> Batch:
+    kinds = [f"{image.ndim}-D {type_name(image.dtype)}" for image in images]
+    for index, kind in enumerate(kinds):
+        if kind != kinds[0]:
+            reason = f"HDU {number} is {kind}, but {kinds[0]} in the first file of the batch"
+            raise SampleError(index, reason)
+    return Batch.from_samples(images)

@@ -1,0 +1,53 @@
+"""The base of readers that have one file for each sample, and no labels."""
+
+import os
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from torchdali._core.batch import Batch
+from torchdali._core.strings import StringTable
+from torchdali._core.workspace import Workspace
+from torchdali._formats import storage
+from torchdali._formats.records import WholeFiles
+from torchdali._formats.unlabelled import find_files, read_names
+from torchdali._graph.arguments import Path, as_tuple
+from torchdali._operators.sources.reader import Dataset, Reader
+
+
+class ListedFiles(Dataset):
+    def __init__(self, root: str, names: StringTable) -> None:
+        self.root, self.names = storage.absolute(root), names
+        self._files, self._has_urls = WholeFiles(root), b"://" in names.blob
+
+    def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
+        return self._files.read(self.names.take(records), workspace, self._has_urls)
+
+
+class ListedReader(Reader):
+    file_root: Path | None = None
+    file_list: Path | None = None
+    files: Path | Sequence[Path] | None = None
+    file_filter: str = "*"
+
+    devices: ClassVar[tuple[str, ...]] = ("cpu", "gpu")
+
+    def check(self) -> None:
+        super().check()
+        if not self.has("file_root", "file_list", "files"):
+            raise ValueError("give `file_root`, `file_list` or `files`")
+        if self.has("file_list") and self.has("files"):
+            raise ValueError("give either `file_list` or `files`, not both")
+        if self.files is not None and not as_tuple(self.files):
+            raise ValueError("`files` is empty")
+
+    def listing(self) -> tuple[str, StringTable]:
+        """A folder, and the names relative to it."""
+        root = os.fspath(self.file_root or "")
+        if self.files is not None:
+            return root, StringTable.of(map(os.fspath, as_tuple(self.files)))
+        if self.file_list is not None:
+            path = os.fspath(self.file_list)
+            return root or os.path.dirname(path), read_names(path)
+        return root, find_files(root or ".", self.file_filter or type(self).file_filter)
