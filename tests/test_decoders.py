@@ -201,7 +201,6 @@ def test_png_suite():
             assert_equal([got], [images.pillow(file)])
 
 
-DEEP = [GRAY16, encode(np.ones((9, 9), np.uint16), "JPEG2000"), b"P6 1 1 65535\n" + bytes(6)]
 HUGE = JPEGS[0].replace(b"\x08\x00\x5a\x00\x79", b"\x08\xff\x00\xff\x00")
 
 
@@ -235,7 +234,6 @@ def test_bad_files_are_named(backend, tmp_path, content, cause):
     ("name", "arguments", "files", "message"),
     [
         ("image", {"use_fast_idct": True}, JPEGS, "not supported"),
-        *(("image", {"dtype": torchdali.types.UINT16}, [file], "16-bit") for file in DEEP),
         ("image", {"device": "gpu"}, JPEGS, "'cpu', 'mixed'"),
         ("image", {}, [RGB], "1-D array of uint8"),
         ("image_crop", {"crop": (100, 10)}, JPEGS, "out of bounds"),

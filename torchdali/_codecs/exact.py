@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-from PIL import ImageFile, TiffImagePlugin
+from PIL import ExifTags, ImageFile, TiffImagePlugin
 
 from torchdali._codecs import pillow
 from torchdali._codecs.encoded import EncodedImages
@@ -97,6 +97,9 @@ def _deep_pixels(file: np.ndarray, image_type: DALIImageType) -> np.ndarray:
     if isinstance(image, TiffImagePlugin.TiffImageFile):
         if image.mode in ("I", "CMYK"):
             raise ValueError("signed, 32-bit and 16-bit CMYK TIFFs can only be decoded to 8 bits")
+        # OpenCV would take the planes for pixels, without an error.
+        if not is_gray and image.tag_v2.get(ExifTags.Base.PlanarConfiguration) == 2:
+            raise ValueError("16-bit TIFFs with a plane for each colour are not supported")
         peak = 2 ** pillow.tiff_bits(image) - 1
     elif image.format == "JPEG2000":
         bits = min(pillow.jpeg2000_bits(file), 16)

@@ -150,6 +150,8 @@ def decode_as_pillow(file: np.ndarray, box: list[int]) -> np.ndarray:
 def to_gray(pixels: np.ndarray, file_format: str) -> np.ndarray:
     if file_format in _GRAY_FORMULAS:
         weights, bias, shift = _GRAY_FORMULAS[file_format]
+        if pixels.itemsize > 1:  # libpng only truncates bytes.
+            bias = 1 << shift - 1
         return pixels[..., :3] @ np.array(weights, np.int32) + bias >> shift
     red, green, blue = (pixels[..., channel].astype(np.float32) for channel in range(3))
     return (0.299 * red + 0.587 * green + 0.114 * blue + 0.5).astype(pixels.dtype)

@@ -77,7 +77,10 @@ def checked_header(index: int, first_bytes: Callable[[int], bytes], file_size: i
 
 def headers_in(files: Batch) -> list[Header]:
     """Of whole files in host memory."""
-    memory, places = files.data.numpy().data, zip(files.offsets.tolist(), files.sizes.tolist(), strict=True)
+    memory, places = (
+        files.data.numpy().data,
+        zip(files.offsets.tolist(), files.sizes.tolist(), strict=True),
+    )
 
     def from_offset(at: int) -> Callable[[int], bytes]:
         return lambda count: bytes(memory[at : at + count])
@@ -122,7 +125,9 @@ class Arrays:
     ) -> torch.Tensor:
         """The windows whose first elements are at ``places`` of some bytes, end to end."""
         sizes = volumes(shapes)
-        output = typed(staging(int(sizes.sum()) * self.dtype.itemsize, workspace.device), self.dtype)
+        output = typed(
+            staging(int(sizes.sum()) * self.dtype.itemsize, workspace.device), self.dtype
+        )
         source, target = memory.numpy(), output.numpy()
         columns = (a.tolist() for a in (shapes, places, self.strides, starts_of(sizes), sizes))
         jobs = [job for job in zip(self.headers, *columns, strict=True) if job[-1]]

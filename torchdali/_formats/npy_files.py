@@ -1,7 +1,5 @@
 """A batch of .npy files, of which only the headers have been read."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import torch
 
@@ -15,7 +13,6 @@ from torchdali._kernels import file_windows, native
 
 # Enough for the header of any array of usual rank.
 _HEAD_BYTES = 256
-_REQUESTS_AT_ONCE = 32
 
 
 def reads_directly(paths: list[str]) -> bool:
@@ -31,8 +28,8 @@ class NpyFiles:
             rows, sizes = file_windows.read_heads(self._local, _HEAD_BYTES, workspace)
             heads = [*zip(map(np.ndarray.tobytes, rows), sizes.tolist(), strict=True)]
         else:
-            with turns.waiting(), ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-                heads = [*pool.map(self._head, range(len(paths)))]
+            with turns.waiting():
+                heads = storage.map_over(paths, self._head, range(len(paths)))
         self.arrays = npy.Arrays([self._header(i, *head) for i, head in enumerate(heads)])
 
     def _head(self, index: int) -> tuple[bytes, int]:
@@ -41,7 +38,7 @@ class NpyFiles:
             size = storage.size_of(path)
             return storage.read_bytes(path, 0, min(size, _HEAD_BYTES)), size
         except OSError as error:
-            raise SampleError(index, f"cannot read {path}: {error!r}") from error
+            raise SampleError(index, f"cannot read {path}: {error}") from error
 
     def _header(self, index: int, head: bytes, size: int) -> npy.Header:
         def first_bytes(count: int) -> bytes:

@@ -1,37 +1,30 @@
 """Finds the files of a data set that has no labels."""
 
-import os
-from collections.abc import Iterator
-
 from torchdali._core.strings import StringTable
 from torchdali._formats import storage
-from torchdali._formats.folders import _matcher
+from torchdali._formats.folders import _is_no_class, _matching, _sorted_bytewise
+from torchdali._formats.litter import without_litter
+from torchdali._formats.names import joined, prefixed
 from torchdali._formats.text import numbered_lines
-
-
-def is_litter(name: str) -> bool:
-    return name.startswith("._") or name in (".ipynb_checkpoints", "__MACOSX")
 
 
 def find_files(root: str, pattern: str) -> StringTable:
     """The files in ``root`` as "./name", then those one level below it, in bytewise order."""
-    is_wanted = _matcher([pattern], False)
 
-    def listed(folder: str) -> list[tuple[str, bool]]:
-        entries = [entry for entry in storage.list_folder(folder) if not is_litter(entry[0])]
-        return sorted(entries, key=lambda entry: os.fsencode(entry[0]))
+    def wanted(folder: str, files: list[str]) -> StringTable:
+        names = without_litter(_matching(files, (pattern,), case_sensitive=False))
+        return prefixed(f"{folder}/", _sorted_bytewise(names))
 
-    def wanted(folder: str, entries: list[tuple[str, bool]]) -> Iterator[str]:
-        return (f"{folder}/{n}" for n, is_folder in entries if not is_folder and is_wanted(n))
+    def wanted_in(folder: str) -> StringTable:
+        return wanted(folder, storage.files_and_folders(storage.join(root, folder))[0])
 
-    def all_files() -> Iterator[str]:
-        yield from wanted(".", top := listed(root))
-        for name, is_folder in top:
-            if is_folder:
-                yield from wanted(name, listed(storage.join(root, name)))
-
-    if not len(names := StringTable.of(all_files())):
-        raise FileNotFoundError(f"no files found in {root} or one level below it that match {pattern}")
+    loose, folders = storage.files_and_folders(root)
+    folders = [folder for folder in _sorted_bytewise(folders) if not _is_no_class(folder)]
+    names = joined([wanted(".", loose), *storage.map_over([root], wanted_in, folders)])
+    if not len(names):
+        raise FileNotFoundError(
+            f"no files found in {root} or one level below it that match {pattern}"
+        )
     return names
 
 

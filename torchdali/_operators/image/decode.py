@@ -71,7 +71,11 @@ class Decoder(Operator):
             raise ValueError(f"`hw_decoder_load` must be in [0, 1], but is {self.hw_decoder_load}")
         if self.dtype not in [DALIDataType[name] for name in _DECODED_TYPES]:
             raise ValueError(f"`dtype` must be one of {_DECODED_TYPES}, but is {self.dtype}")
-        if self.palette_indices and self.has("output_type") and self.output_type not in _ONE_CHANNEL:
+        if (
+            self.palette_indices
+            and self.has("output_type")
+            and self.output_type not in _ONE_CHANNEL
+        ):
             raise ValueError("`palette_indices` gives one channel; leave `output_type` out")
 
     def choose_window(self, call: Call, view: ImageView, *inputs: Batch) -> None:

@@ -50,7 +50,9 @@ class _FitsFiles(ListedFiles):
     def __init__(self, root: str, names: StringTable, reader: Fits) -> None:
         super().__init__(root, names)
         self._numbers = as_tuple(reader.hdu_indices)
-        self._types = [] if reader.dtypes is None else [*map(to_torch_type, as_tuple(reader.dtypes))]
+        self._types = (
+            [] if reader.dtypes is None else [*map(to_torch_type, as_tuple(reader.dtypes))]
+        )
 
     def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
         files = contents.samples()

@@ -10,7 +10,7 @@ from torchdali._core.batch import Batch
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace
 from torchdali._formats import storage
-from torchdali._formats.records import WholeFiles
+from torchdali._formats.records import WholeFiles, has_urls
 from torchdali._formats.unlabelled import find_files, read_names
 from torchdali._graph.arguments import Path, as_tuple
 from torchdali._operators.sources.reader import Dataset, Reader
@@ -19,7 +19,7 @@ from torchdali._operators.sources.reader import Dataset, Reader
 class ListedFiles(Dataset):
     def __init__(self, root: str, names: StringTable) -> None:
         self.root, self.names = storage.absolute(root), names
-        self._files, self._has_urls = WholeFiles(root), b"://" in names.blob
+        self._files, self._has_urls = WholeFiles(root), has_urls(names)
 
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
         return self._files.read(self.names.take(records), workspace, self._has_urls)
@@ -49,5 +49,5 @@ class ListedReader(Reader):
             return root, StringTable.of(map(os.fspath, as_tuple(self.files)))
         if self.file_list is not None:
             path = os.fspath(self.file_list)
-            return root or os.path.dirname(path), read_names(path)
+            return root or storage.parent(path), read_names(path)
         return root, find_files(root or ".", self.file_filter or type(self).file_filter)

@@ -7,16 +7,15 @@ import numpy as np
 import torch
 
 from torchdali._core.batch import Batch
-from torchdali._core.dtypes import convert, to_torch_type
+from torchdali._core.dtypes import convert
 from torchdali._core.errors import SampleError, require
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace
 from torchdali._formats import npy, storage
 from torchdali._formats.npy_files import NpyFiles, reads_directly
-from torchdali._graph.arguments import DType, Floats, Ints, as_tuple
+from torchdali._graph.arguments import Floats, Ints, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
-from torchdali._graph.operator import Operator
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.structure.common import bits
 from torchdali._kernels.structure.fills import Fill
@@ -59,8 +58,9 @@ class Numpy(ListedReader, path="readers.Numpy", aliases=("NumpyReader",)):
     out_of_bounds_policy: Literal["error", "pad", "constant", "trim_to_shape"] = "error"
     fill_value: float = 0.0
 
-    former_arguments: ClassVar[dict[str, str | None]] = ListedReader.former_arguments | dict.fromkeys(
-        ["cache_header_information", "register_buffers", "use_o_direct"]
+    former_arguments: ClassVar[dict[str, str | None]] = (
+        ListedReader.former_arguments
+        | dict.fromkeys(["cache_header_information", "register_buffers", "use_o_direct"])
     )
 
     def given(self, names: tuple[str, ...] = _STARTS + _ENDS) -> list[str]:
@@ -123,7 +123,7 @@ class _NumpyFiles(ListedFiles):
     def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Any]:
         workspace, files = call.workspace, None
         if self._reads_late:
-            names = (name.removeprefix("./") for name in self.names.take(records))
+            names = self.names.take(records)
             files = NpyFiles([storage.join(self.root, name) for name in names], workspace)
         arrays = files.arrays if files else npy.Arrays(npy.headers_in(contents))
 

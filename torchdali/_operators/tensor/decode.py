@@ -53,7 +53,10 @@ class Numpy(Operator, path="decoders.Numpy"):
         if self.dtype is None or all(header.dtype == headers[0].dtype for header in headers):
             batch = self._decode(files, headers, dtype, call)
         else:
-            parts = [self._decode(files.take(slice(i, i + 1)), [header], dtype, call) for i, header in enumerate(headers)]
+            parts = [
+                self._decode(files.take(slice(i, i + 1)), [header], dtype, call)
+                for i, header in enumerate(headers)
+            ]
             ranks = np.array([part.ndim for part in parts])
             require(
                 ranks == ranks[0],
@@ -116,7 +119,9 @@ class Inflate(Operator, path="decoders.Inflate", aliases=("experimental.Inflate"
                 offsets = offsets - offsets[starts_of(counts).repeat(counts)]
             require(
                 counts == size_counts,
-                lambda i: f"there are {counts[i]} `chunk_offsets` for {size_counts[i]} `chunk_sizes`",
+                lambda i: (
+                    f"there are {counts[i]} `chunk_offsets` for {size_counts[i]} `chunk_sizes`"
+                ),
             )
         elif self.has("chunk_offsets"):
             ends = np.roll(offsets, -1)
@@ -125,7 +130,9 @@ class Inflate(Operator, path="decoders.Inflate", aliases=("experimental.Inflate"
         else:
             return np.ones_like(lengths), np.zeros_like(lengths), lengths
         owners = np.arange(len(counts)).repeat(counts)
-        for chunk in np.flatnonzero((offsets < 0) | (sizes < 0) | (sizes > lengths[owners] - offsets)):
+        for chunk in np.flatnonzero(
+            (offsets < 0) | (sizes < 0) | (sizes > lengths[owners] - offsets)
+        ):
             raise SampleError(
                 int(owners[chunk]),
                 f"a chunk of {sizes[chunk]} bytes at offset {offsets[chunk]} does not lie within "
@@ -172,7 +179,9 @@ def _inflate(
         for owner, offset, place, size, at, limit in jobs[part::parts]:
             chunk = source[place : place + size]
             try:
-                inflated = block.decompress(chunk, uncompressed_size=limit) if size or limit else b""
+                inflated = (
+                    block.decompress(chunk, uncompressed_size=limit) if size or limit else b""
+                )
             except block.LZ4BlockError:
                 raise SampleError(
                     owner,
