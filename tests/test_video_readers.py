@@ -78,10 +78,37 @@ def test_the_experimental_reader_equals_dalis(dali, arguments):
     got, want = (
         epoch(lib, lib.fn.experimental.readers.video, **arguments) for lib in (torchdali, dali)
     )
-    assert len(got) == len(want)
-    assert_equal(sum(got[1:-1], []), sum(want[1:-1], []))  # noqa: RUF017
+    for ours, theirs in zip(got[1:-1], want[1:-1], strict=True):
+        assert_equal(ours, theirs)
     assert_alike(got[0], want[0])
     assert_alike(got[-1], want[-1])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"stride": 2},
+        {"stride": 2, "step": 1},
+        {"step": 2, "pad_sequences": True},
+        {"image_type": "types.YCbCr"},
+    ],
+)
+def test_the_gpu_reader_equals_dalis(dali, tmp_path, arguments):
+    path = videos.write(tmp_path / "a.mp4", 11, "libx264", size=(180, 200))
+    arguments = arguments | {"filenames": [path], "labels": [3], "sequence_length": 3}
+    arguments |= {"enable_frame_num": True, "enable_timestamps": True, "name": "reader"}
+
+    def read(lib):
+        with lib.Pipeline(1, 1, device_id=0) as pipe:
+            pipe.set_outputs(*lib.fn.readers.video(device="gpu", **resolve(lib, arguments)))
+        runs = [[arrays(o)[0] for o in pipe.run()] for _ in range(pipe.epoch_size("reader"))]
+        return [*zip(*runs, strict=True)]
+
+    (frames, *numbers, times), (want, *want_numbers, want_times) = read(torchdali), read(dali)
+    assert_equal(np.array(numbers), np.array(want_numbers))
+    assert_alike(times, want_times)
+    assert_alike(frames, want)
 
 
 def test_sequences_steps_and_padding():
@@ -118,8 +145,8 @@ def test_starts_and_ends(line, arguments, want):
     [
         ("\r\nclasses/y/é 3.mp4\t7\t1\t3 \r\n\r\n", "utf-8-sig"),
         ("classes/y/é 3.mp4  7 1 3", "utf-16"),
-        ('path,label,start,end\n"classes/y/é 3.mp4",7,1,3\n,,,\n', "utf-8"),
-        ("classes/y/é 3.mp4; 7; 1.0; 3e0", "utf-8"),
+        ('path,label,start,end\n"classes/y/é 3.mp4","7","1","3"\n,,,\n', "utf-8"),
+        ("sep=;\nclasses/y/é 3.mp4; 7.0; 1.0; 3e0", "utf-8"),
     ],
 )
 def test_lists_as_people_save_them(text, encoding):
@@ -131,6 +158,9 @@ def test_lists_as_people_save_them(text, encoding):
 
 
 def test_bad_lists():
+    for text in "path,start,end,label\na.mp4,0,5,1", "a.mp4;0;0,1;0,3":
+        with pytest.raises(OperatorError, match=r"list\.txt, line 1: expected"):
+            numbers(file_list=listed(text), sequence_length=1)
     with pytest.raises(OperatorError, match=r"list\.txt, line 2: expected a file name"):
         numbers(file_list=listed("a.mp4 0\nb.mp4\n"), sequence_length=1)
     with pytest.raises(OperatorError, match=r"line 2: cannot read c\.mp4: it does not exist"):

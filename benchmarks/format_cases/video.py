@@ -20,7 +20,8 @@ def _pan(path: Path, photograph: Path) -> None:
     scene = np.asarray(Image.open(photograph).convert("RGB").resize(size))
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", 30, options=_ENCODING)
-        stream.height, stream.width, stream.pix_fmt = _HEIGHT, _WIDTH, "yuv420p"
+        context = stream.codec_context
+        context.height, context.width, context.pix_fmt = _HEIGHT, _WIDTH, "yuv420p"
         for index in range(_FRAMES):
             crop = scene[index : index + _HEIGHT, 3 * index : 3 * index + _WIDTH]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(crop))))

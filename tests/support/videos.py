@@ -21,8 +21,8 @@ def write(path, count, codec="libvpx-vp9", stamps=None, size=(32, 48), pixels="y
         options |= {"deadline": "realtime", "cpu-used": "8"}
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, 25, options=options)
-        stream.height, stream.width, stream.pix_fmt = *size, pixels
-        stream.codec_context.thread_count = 1
+        context = stream.codec_context
+        context.height, context.width, context.pix_fmt, context.thread_count = *size, pixels, 1
         for index, image in enumerate(moving(count, size)):
             frame = av.VideoFrame.from_ndarray(image)
             frame.pts = index if stamps is None else int(stamps[index])

@@ -10,15 +10,26 @@ from torchdali._formats.text import bad_line, numbered_lines
 _NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?"
 
 
-def _line(gap: str, ending: str) -> re.Pattern[str]:
+def _line(gap: str, bare_name: str, ending: str) -> re.Pattern[str]:
+    name, label = f'("(?:[^"]|"")+"|{bare_name})', r'"?([+-]?[0-9]{1,10})(?:\.0*)?"?'
     bound = rf'(?:{gap}"?({_NUMBER})"?)?'
-    return re.compile(rf'(".+"|.+?){gap}"?([+-]?[0-9]{{1,10}})"?{bound}{bound}{ending}')
+    return re.compile(name + gap + label + bound + bound + ending)
 
 
 # A line keeps to one separator, so that a decimal comma cannot pass for two numbers.
-_LINES = _line(r"\s*,\s*", ",*"), _line(r"\s*;\s*", ";*"), _line(r"\s+", "")
-_HEADER = re.compile(r"[^0-9./]+[\s,;][^0-9./]+")
-_EXPECTED = "a file name, a 32-bit integer label, and perhaps a start and an end"
+_LINES = (
+    _line(r"\s*,\s*", "[^,;]+?", ",*"),
+    _line(r"\s*;\s*", "[^;]+?", ";*"),
+    _line(r"\s+", ".+?", ""),
+)
+# Titles in any other order are refused, because all but the first column hold numbers.
+_TITLES = "", "(?:label|class|target|category)", "(?:start|begin|from)", "(?:end|stop|to)"
+_PATH, _LABEL, _START, _END = (rf'"?\w*{title}[^\W\d]*"?' for title in _TITLES)
+_GAP = r"[\s,;]+"
+_HEADER = re.compile(
+    f"{_PATH}{_GAP}{_LABEL}(?:{_GAP}{_START}(?:{_GAP}{_END})?)?[,;]*|sep=[,;]", re.IGNORECASE
+)
+_EXPECTED = "a file name, a 32-bit integer label, and perhaps a start and an end, in that order"
 
 
 class Entry(NamedTuple):
@@ -39,16 +50,16 @@ class Entry(NamedTuple):
 
 def _locate(name: str, list_path: str) -> str:
     """DALI takes names as relative to the working folder. Failing that, we try the list's."""
-    if not storage.is_url(name) and not storage.is_url(list_path) and os.path.exists(name):
+    if not storage.is_url(name) and not storage.is_url(list_path) and storage.exists(name):
         return name
-    return storage.join(os.path.dirname(list_path), name)
+    return storage.join(storage.parent(list_path), name)
 
 
 def read_video_list(path: str) -> list[Entry]:
-    entries = []
-    for count, (number, line) in enumerate(numbered_lines(path)):
+    entries: list[Entry] = []
+    for number, line in numbered_lines(path):
         match = next(filter(None, (pattern.fullmatch(line) for pattern in _LINES)), None)
-        if match is None and (not line.strip(",;") or (not count and _HEADER.fullmatch(line))):
+        if match is None and (not line.strip(",;") or (not entries and _HEADER.fullmatch(line))):
             continue
         if match is None or not -(2**31) <= int(match[2]) < 2**31:
             raise bad_line(path, number, _EXPECTED, line)

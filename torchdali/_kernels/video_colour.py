@@ -32,10 +32,9 @@ def interleave_planes(
         luma, chroma = frame[: height * width], frame[height * width :].view(1, 2, *chroma_size)
         chroma = F.interpolate(chroma.float(), (height, width), mode="bilinear").view(2, -1)
         channels = torch.addcmul(affine[:, 3:], affine[:, :1], luma.float())
-        channels.addcmul_(affine[:, 1:2], chroma[0]).addcmul_(affine[:, 2:3], chroma[1])
-        channels.clamp_(0, limit)
-        if dtype == torch.uint8:  # Bytes are cheaper to interleave.
-            channels = channels.add_(0.5).to(dtype)
+        channels.addmm_(affine[:, 1:3], chroma).clamp_(0, limit)
+        if dtype == torch.uint8:  # Bytes are cheaper to interleave, and cheaper to get from int16.
+            channels = channels.add_(0.5).to(torch.int16).to(dtype)
         return torch.stack(channels.unbind(), dim=1)
 
     shapes = np.column_stack([counts, sizes[:, :2], np.full_like(counts, 3)])

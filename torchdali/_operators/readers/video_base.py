@@ -95,7 +95,7 @@ class VideoReader(ClipReader):
             entries = read_video_list(os.fspath(self.file_list))
         elif self.file_root:
             root = os.fspath(self.file_root)
-            found = scan_folders(root, ["[!.]*"], None, False)
+            found = scan_folders(root, ["*"], None, False)
             paths, classes = [storage.join(root, name) for name in found.names], found.classes
             entries = [*map(Entry, paths, paths, found.labels.tolist())]
         else:
