@@ -12,11 +12,11 @@ import torch
 
 from torchdali._codecs import video_nvdec
 from torchdali._codecs.video_cursor import Cursor
+from torchdali._codecs.video_index import Video, explaining, library
 from torchdali._codecs.video_planes import Planes
 from torchdali._core.batch import Batch, volumes
 from torchdali._core.errors import SampleError
 from torchdali._core.workspace import CPU, Workspace, staging
-from torchdali._formats.video import Video, explaining, library
 
 # A stretch of this many frames is worth a thread and a decoder of its own.
 _RUN_FRAMES = 32

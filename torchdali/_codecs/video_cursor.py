@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from torchdali._formats.video import Video, library, open_stream
+from torchdali._codecs.video_index import Video, library, open_stream
 
 # FFmpeg's type for a picture that depends on no other.
 _INTRA = 1

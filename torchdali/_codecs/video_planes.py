@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchdali._formats.video import Video
+from torchdali._codecs.video_index import Video
 
 # By how much the colour planes are smaller, down and across.
 _SUBSAMPLING = {

@@ -6,10 +6,10 @@ from typing import ClassVar, Literal
 import numpy as np
 import torch
 
+from torchdali._codecs import video_index
 from torchdali._core.deferred import Deferred
 from torchdali._core.dtypes import to_torch_type
 from torchdali._core.enums import DALIDataType, DALIImageType
-from torchdali._formats import video as formats
 from torchdali._graph.arguments import DType, Ints
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
@@ -22,12 +22,12 @@ from torchdali._operators.video.frames import Colours, PadMode, check_padding, p
 _TIME_SLACK = 1e-6
 
 
-def _numbered_frame(video: formats.Video, number: float, rounds_up: bool) -> int:
+def _numbered_frame(video: video_index.Video, number: float, rounds_up: bool) -> int:
     number += len(video) if number < 0 else 0
     return math.ceil(number) if rounds_up else math.floor(number)
 
 
-def _timed_frame(video: formats.Video, time: float, origin: float, rounds_up: bool) -> int:
+def _timed_frame(video: video_index.Video, time: float, origin: float, rounds_up: bool) -> int:
     """``origin`` is the time of the first frame. A negative time counts from the end."""
     times = video.times
     duration = 2 * times[-1] - times[-2] if len(times) > 1 else video.tick
@@ -85,7 +85,7 @@ class Video(VideoReader, path="readers.Video", aliases=("VideoReader",)):
         if self.normalized and to_torch_type(self.dtype) != torch.float32:
             raise ValueError("`normalized` gives values from 0 to 1, so it needs dtype=FLOAT")
 
-    def frame_at(self, video: formats.Video, bound: float, is_end: bool) -> int:
+    def frame_at(self, video: video_index.Video, bound: float, is_end: bool) -> int:
         if self.file_list_frame_num:
             return _numbered_frame(video, bound, not is_end)
         return _timed_frame(video, bound, 0, is_end == self.file_list_include_preceding_frame)
@@ -147,7 +147,7 @@ class ExperimentalVideo(VideoReader, path="experimental.readers.Video"):
         super().check()
         check_padding(self.pad_mode, self.fill_value)
 
-    def frame_at(self, video: formats.Video, bound: float, is_end: bool) -> int:
+    def frame_at(self, video: video_index.Video, bound: float, is_end: bool) -> int:
         upwards = "all_up", "start_down_end_up" if is_end else "start_up_end_down"
         rounds_up = self.file_list_rounding in upwards
         if self.file_list_format == "frames":

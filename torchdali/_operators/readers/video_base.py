@@ -4,19 +4,20 @@ import os
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Literal
 
 import numpy as np
 import torch
 
 from torchdali._codecs.video import Clip, ClipDecoder
+from torchdali._codecs.video_index import Video, index_video
 from torchdali._core.batch import Batch
 from torchdali._core.deferred import Deferred
 from torchdali._core.enums import DALIImageType
 from torchdali._core.strings import StringTable
 from torchdali._formats import storage
 from torchdali._formats.folders import scan_folders
-from torchdali._formats.video import Video, index_video
 from torchdali._formats.video_list import Entry, read_video_list
 from torchdali._graph.arguments import Ints, Path, as_tuple
 from torchdali._graph.call import Call
@@ -122,8 +123,9 @@ class VideoReader(ClipReader):
 
 def _index_all(entries: list[Entry], skips_others: bool) -> dict[str, Video]:
     def index(entry: Entry) -> Video | None:
+        path = storage.absolute(entry.path)
         try:
-            return index_video(storage.absolute(entry.path))
+            return index_video(partial(storage.open_file, path) if storage.is_url(path) else path)
         except ValueError as error:
             if skips_others and not entry.path.lower().endswith(_VIDEO_ENDINGS):
                 return None

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 
 from torchdali._codecs.video import Clip, ClipDecoder
+from torchdali._codecs.video_index import Video, index_video
 from torchdali._core.batch import Batch
 from torchdali._core.deferred import Deferred
 from torchdali._core.errors import SampleError, require
 from torchdali._core.workspace import CPU
-from torchdali._formats.video import Video, index_video
 from torchdali._graph.arguments import Ints, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode

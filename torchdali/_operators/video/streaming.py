@@ -6,9 +6,9 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from torchdali._codecs.video import Clip, ClipDecoder
+from torchdali._codecs.video_index import Video
 from torchdali._core.deferred import Deferred
 from torchdali._core.tensors import as_batch
-from torchdali._formats.video import Video
 from torchdali._graph.call import Call
 from torchdali._graph.source import Feed, Portion, Setup, Source
 from torchdali._operators.sources.external import ExternalSource, FedInput

@@ -1,19 +1,18 @@
 """Opens video files, and finds their frames and key frames."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
+from torchdali._codecs.video_length import require_whole
 from torchdali._core.extras import import_extra
-from torchdali._formats import storage
-from torchdali._formats.video_length import require_whole
 
-# A path or URL, or the file's contents.
-Origin = str | bytes
+# A local path, the file's contents, or a function that opens it.
+Origin = str | bytes | Callable[[], IO[bytes]]
 
 # These store when each frame is shown. For the others FFmpeg guesses, and wrongly with B-frames.
 _TIMED_CONTAINERS = {"mp4", "matroska", "mpegts", "flv", "nut"}
@@ -59,17 +58,20 @@ def library() -> Any:
     return import_extra("av", "video")
 
 
-def _as_file(origin: Origin) -> Any:
-    return io.BytesIO(origin) if isinstance(origin, bytes) else storage.open_file(origin)
+def _as_file(origin: Origin) -> IO[bytes]:
+    if callable(origin):
+        return origin()
+    return io.BytesIO(origin) if isinstance(origin, bytes) else open(origin, "rb")
 
 
 @contextmanager
 def open_stream(origin: Origin, hwaccel: Any = None) -> Iterator[Any]:
     """PyAV's main video stream of a file."""
     av = library()
-    is_local = isinstance(origin, str) and not storage.is_url(origin)
+    is_local = isinstance(origin, str)
     # A playlist must not make FFmpeg fetch what it names.
     settings = {"container_options": {"protocol_whitelist": "file" if is_local else "none"}}
+    # Older versions of PyAV fail on tags that are not UTF-8.
     tolerance = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
     with ExitStack() as stack:
         file = origin if is_local else stack.enter_context(_as_file(origin))
