@@ -178,7 +178,7 @@ def test_folders_and_lists(dali, tmp_path):
     for arguments in (root, root | {"file_filter": "z*"}, {"file_list": str(listed)}):
         assert sources(torchdali, 6, **arguments) == sources(dali, 6, **arguments)
     for encoding in ("utf-8-sig", "utf-16"):
-        listed.write_bytes('\r\ns/é.npy \r\n\r\n"z 1.npy"'.encode(encoding))
+        listed.write_bytes('\r\ns\\é.npy \r\n\r\n"z 1.npy"'.encode(encoding))
         assert sources(torchdali, 3, file_list=listed) == ["s/é.npy", "z 1.npy", "s/é.npy"]
     (tmp_path / "._b.npy").write_bytes(b"litter")
     (tmp_path / "b.npy").rename(tmp_path / "b.NPY")

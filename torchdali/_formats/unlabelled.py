@@ -28,7 +28,7 @@ def find_files(root: str, pattern: str) -> StringTable:
     return names
 
 
-def read_names(path: str) -> StringTable:
+def read_names(path: str, root: str) -> StringTable:
     """The names in a text file with one on each line, which may be in double quotes."""
 
     def name_in(line: str) -> bytes:
@@ -38,4 +38,9 @@ def read_names(path: str) -> StringTable:
 
     if not len(names := StringTable.of(name_in(line) for _, line in numbered_lines(path))):
         raise ValueError(f"{path} lists no files")
+    if b"\\" in names.blob:
+        # It parts folders in a list from Windows, but elsewhere it may belong to a name.
+        first = next(name for name in names if "\\" in name)
+        if not storage.exists(storage.join(root, first)):
+            return StringTable(names.blob.replace(b"\\", b"/"), names.starts)
     return names

@@ -84,7 +84,8 @@ void read_heads(const char* names, const int64_t* name_starts, uint8_t* heads, i
     int error = file < 0 || fstat(file, &status) ? errno : 0;
     if (!error && !S_ISREG(status.st_mode)) error = S_ISDIR(status.st_mode) ? EISDIR : ESPIPE;
     if (!error) {
-      error = read_at(file, heads + i * length, status.st_size < length ? status.st_size : length, 0);
+      int64_t wanted = status.st_size < length ? status.st_size : length;
+      error = read_at(file, heads + i * length, wanted, 0);
     }
     sizes[i] = error ? -error : status.st_size;
     if (file >= 0) close(file);

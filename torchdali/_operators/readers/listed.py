@@ -49,5 +49,6 @@ class ListedReader(Reader):
             return root, StringTable.of(map(os.fspath, as_tuple(self.files)))
         if self.file_list is not None:
             path = os.fspath(self.file_list)
-            return root or storage.parent(path), read_names(path)
+            root = root or storage.parent(path)
+            return root, read_names(path, root)
         return root, find_files(root or ".", self.file_filter or type(self).file_filter)
