@@ -13,6 +13,7 @@ from torchdali import (
     pipeline,
     plugin,
     tensors,
+    tfrecord,
     types,
 )
 from torchdali._core.errors import ArgumentError, OperatorError
@@ -50,6 +51,7 @@ __all__ = [
     "pipeline_def",
     "plugin",
     "tensors",
+    "tfrecord",
     "transforms",
     "types",
 ]

@@ -19,6 +19,15 @@ from torchdali._kernels.files import gather, padded
 _SLAB_BYTES = 256 << 20
 _ABSENT = -1
 
+# Fetches records by number, laid out as ``_kernels.files`` does it.
+Read = Callable[[np.ndarray], Batch]
+
+
+def default_budget(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0] // 4
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 8
+
 
 class RecordCache:
     """Keeps the records that are read first, until its budget is spent.
@@ -26,59 +35,58 @@ class RecordCache:
     Nothing is evicted: every record is wanted once per epoch, so no other choice would hit more.
 
     Args:
-        read: fetches records by number, laid out as ``_kernels.files`` does it.
         budget: in bytes. By default a quarter of the free GPU memory, or an eighth of the host's.
+        is_counted: whether its hits count as the path "read.cache".
     """
 
     def __init__(
         self,
-        read: Callable[[np.ndarray], Batch],
         names: StringTable,
         on_gpu: bool,
         budget: int | None,
         workspace: Workspace,
+        is_counted: bool = True,
     ) -> None:
-        self._read, self._names, self._workspace = read, names, workspace
-        self._on_gpu = on_gpu
+        self._names, self._workspace = names, workspace
+        self._on_gpu, self._is_counted = on_gpu, is_counted
         self._device = workspace.device if on_gpu else CPU
-        self._budget = self._default_budget() if budget is None else budget
+        self._budget = default_budget(self._device) if budget is None else budget
         self._slabs: list[torch.Tensor] = []
         self._slab_used = 0
-        self._full = False
+        self.is_full = False
         self._absent = len(names)
         # For each record: its slab, its offset there, and its size.
         self._places = np.full((len(names), 3), _ABSENT)
         self._headers = np.zeros(len(names) if on_gpu else 0, HEADER)
         self._filling = threading.Lock()
 
-    def _default_budget(self) -> int:
-        if self._device.type == "cuda":
-            return torch.cuda.mem_get_info(self._device)[0] // 4
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 8
+    def holds(self, records: np.ndarray) -> np.ndarray:
+        return self._places[records, 0] != _ABSENT
 
-    def fetch(self, records: np.ndarray) -> Batch:
-        if self._full:
-            return self._fetch(records)
+    def fetch(self, records: np.ndarray, read: Read) -> Batch:
+        if self.is_full:
+            return self._fetch(records, read)
         # While the cache fills, batches go one at a time, so that no record is stored twice.
         with turns.waiting(), self._filling:
-            return self._fetch(records)
+            return self._fetch(records, read)
 
-    def _fetch(self, records: np.ndarray) -> Batch:
+    def _fetch(self, records: np.ndarray, read: Read) -> Batch:
         places, buffers = self._places.take(records, axis=0), list(self._slabs)
         missing = np.flatnonzero(places[:, 0] == _ABSENT)
         if len(missing):
             unique, inverse = np.unique(records[missing], return_inverse=True)
             try:
-                data, offsets, sizes = self._load(unique)
+                data, offsets, sizes = self._load(unique, read)
             except SampleError as error:
                 error.index = int(np.argmax(records == unique[error.index]))
                 raise
             places[missing, 0] = len(buffers)
             places[missing, 1], places[missing, 2] = offsets[inverse], sizes[inverse]
             buffers.append(data)
-            if not self._full:
+            if not self.is_full:
                 self._store(unique, data, offsets, sizes)
-        self._workspace.count("read.cache", len(records) - len(missing))
+        if self._is_counted:
+            self._workspace.count("read.cache", len(records) - len(missing))
         names = self._names.take(records)
         if self._on_gpu:
             return ResidentFiles(buffers, places, self._headers.take(records), names)
@@ -86,8 +94,8 @@ class RecordCache:
         data, offsets = gather(addresses, places[:, 2], self._workspace)
         return Batch(data, places[:, 2:], "", names, offsets)
 
-    def _load(self, records: np.ndarray) -> tuple[torch.Tensor, np.ndarray, np.ndarray]:
-        files = self._read(records)
+    def _load(self, records: np.ndarray, read: Read) -> tuple[torch.Tensor, np.ndarray, np.ndarray]:
+        files = read(records)
         data = files.data
         if self._on_gpu:
             self._headers[records] = parse_headers(files)
@@ -106,7 +114,7 @@ class RecordCache:
             if not fitting.any():
                 expected = len(data) // len(records) * self._absent
                 if not self._add_slab(int(ends[waiting].min()) - stored, expected):
-                    self._full = True
+                    self.is_full = True
                     return
                 continue
             size = int(ends[fitting].max()) - stored
@@ -119,7 +127,7 @@ class RecordCache:
             self._slab_used, stored = self._slab_used + size, stored + size
             self._absent -= len(kept)
             waiting &= ~fitting
-        self._full = not self._absent
+        self.is_full = not self._absent
 
     def _add_slab(self, needed: int, expected: int) -> bool:
         if needed > self._budget:

@@ -9,6 +9,7 @@ from torchdali._core.batch import Batch
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace
 from torchdali._formats.cache import RecordCache
+from torchdali._formats.output_cache import OutputCache
 from torchdali._formats.sharding import RecordOrder
 from torchdali._graph.call import Call
 from torchdali._graph.source import Feed, Portion, Setup, Source
@@ -20,8 +21,11 @@ class Dataset(ABC):
     # The `source_info` of each record.
     names: StringTable
     classes: list[str] | None = None
-    # Whether `read` gives encoded images and `outputs` passes them on unseen, as cache="gpu" needs.
+    # Whether `read` gives encoded images and `outputs` passes them on unseen.
     reads_images = False
+    # Whether an output may be encoded images, and the outputs depend on nothing but the record.
+    # cache="gpu" needs one of these two.
+    holds_images = False
 
     @abstractmethod
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
@@ -48,6 +52,8 @@ class Reader(Source):
     devices: ClassVar[tuple[str, ...]] = ("cpu",)
     is_random: ClassVar[bool] = True
     samplewise: ClassVar[bool] = True
+    # Whether `random_shuffle` may be given together with `shuffle_after_epoch`.
+    combines_shuffles: ClassVar[bool] = False
     # These tune DALI's buffers and its way of reading, not which data it reads.
     former_arguments: ClassVar[dict[str, str | None]] = dict.fromkeys(
         [
@@ -62,8 +68,11 @@ class Reader(Source):
                 f"`shard_id` must be at least 0 and below `num_shards` ({self.num_shards}), "
                 f"but is {self.shard_id}"
             )
-        if self.shuffle_after_epoch and (self.random_shuffle or self.stick_to_shard):
-            raise ValueError("`shuffle_after_epoch` excludes `random_shuffle` and `stick_to_shard`")
+        excluded = (
+            ["stick_to_shard"] if self.combines_shuffles else ["random_shuffle", "stick_to_shard"]
+        )
+        if self.shuffle_after_epoch and any(getattr(self, name) for name in excluded):
+            raise ValueError(f"`shuffle_after_epoch` excludes `{'` and `'.join(excluded)}`")
         if self.cache_bytes is not None and (self.cache is None or self.cache_bytes < 0):
             raise ValueError("`cache_bytes` must not be negative, and needs `cache`")
 
@@ -92,17 +101,28 @@ class ReaderFeed(Feed):
             seed=setup.seed,
             reshard_seed=reshard_seed if reader.shuffle_after_epoch else None,
         )
-
-        def read(records: np.ndarray) -> Batch:
-            return dataset.read(records, setup.workspace)
-
-        self._read = read
-        if reader.cache is not None:
-            on_gpu = reader.cache == "gpu"
-            if on_gpu and not dataset.reads_images:
+        self._workspace = workspace = setup.workspace
+        self._record_cache: RecordCache | None = None
+        self._output_cache: OutputCache | None = None
+        on_gpu = reader.cache == "gpu"
+        if on_gpu and not dataset.reads_images:
+            if not dataset.holds_images:
                 raise ValueError('cache="gpu" is for encoded images; use cache="host"')
-            cache = RecordCache(read, dataset.names, on_gpu, reader.cache_bytes, setup.workspace)
-            self._read = cache.fetch
+            self._output_cache = OutputCache(dataset.names, reader.cache_bytes, workspace)
+        elif reader.cache is not None:
+            self._record_cache = RecordCache(dataset.names, on_gpu, reader.cache_bytes, workspace)
+
+    def _read(self, records: np.ndarray) -> Batch:
+        return self.dataset.read(records, self._workspace)
+
+    def _outputs(self, records: np.ndarray, call: Call) -> list[Batch]:
+        def parse(some: np.ndarray) -> list[Batch]:
+            cache = self._record_cache
+            contents = self._read(some) if cache is None else cache.fetch(some, self._read)
+            return self.dataset.outputs(some, contents, call)
+
+        cache = self._output_cache
+        return parse(records) if cache is None else cache.fetch(records, parse)
 
     def next(self, batch_size: int) -> Portion:
         return self._portion(self.order.take(batch_size))
@@ -110,7 +130,7 @@ class ReaderFeed(Feed):
     def _portion(self, records: np.ndarray) -> Portion:
         def load(call: Call) -> list[Batch]:
             call.sources = names = self.dataset.names.take(records)
-            outputs = self.dataset.outputs(records, self._read(records), call)
+            outputs = self._outputs(records, call)
             outputs = outputs if call.device.type == "cpu" else [b.to(call.device) for b in outputs]
             for batch in outputs:
                 batch.sources = batch.sources or names

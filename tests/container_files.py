@@ -1,0 +1,118 @@
+"""Writes LMDB, RecordIO and TFRecord files, and reads them in either library."""
+
+import functools
+import importlib
+import struct
+
+import pytest
+from support.pipelines import arrays, assert_equal, build
+
+import torchdali
+
+MAGIC = struct.pack("<I", 0xCED7230A)
+# Each field is "name number type", with * if it is repeated and ** if it is also packed.
+_MESSAGES = {
+    "Datum": "channels 1 int32, height 2 int32, width 3 int32, data 4 bytes, label 5 int32, "
+    "float_data 6 float*, encoded 7 bool",
+    "Tensor": "dims 1 int64*, data_type 2 int32, float_data 3 float**, int32_data 4 int32**, "
+    "byte_data 5 bytes, string_data 6 bytes*, double_data 9 double*, int64_data 10 int64**",
+    "Tensors": "protos 1 bytes*",
+}
+
+
+@functools.cache
+def _classes():
+    descriptors = pytest.importorskip("google.protobuf.descriptor_pb2")
+    file, kinds = descriptors.FileDescriptorProto(name="c.proto"), descriptors.FieldDescriptorProto
+    for message, fields in _MESSAGES.items():
+        added = file.message_type.add(name=message)
+        for name, number, kind in map(str.split, fields.split(",")):
+            field = added.field.add(name=name, number=int(number), label=3 if "*" in kind else 1)
+            field.type = getattr(kinds, f"TYPE_{kind.strip('*').upper()}")
+            if "**" in kind:
+                field.options.packed = True
+    return importlib.import_module("google.protobuf.message_factory").GetMessages([file])
+
+
+def message(kind, **fields):
+    return _classes()[kind](**fields).SerializeToString()
+
+
+def tensors(*each):
+    return message("Tensors", protos=[message("Tensor", **fields) for fields in each])
+
+
+def write_lmdb(path, values, **options):
+    lmdb = pytest.importorskip("lmdb")
+    with lmdb.open(str(path), 1 << 28, sync=False, **options) as db, db.begin(write=True) as txn:
+        for number, value in enumerate(values):
+            txn.put(b"%05d" % number + b"k" * (number % 2), value)
+    return {"path": str(path)}
+
+
+def _framed(record):
+    """In parts wherever the magic number is on a boundary of four bytes."""
+    cuts = [at for at in range(0, len(record), 4) if record[at : at + 4] == MAGIC]
+    parts = [record[a + 4 : b] for a, b in zip([-4, *cuts], [*cuts, None], strict=True)]
+    roles = [1, *[2] * (len(cuts) - 1), 3] if cuts else [0]
+    return b"".join(
+        MAGIC + struct.pack("<I", role << 29 | len(part)) + part + bytes(-len(part) % 4)
+        for role, part in zip(roles, parts, strict=True)
+    )
+
+
+def write_recordio(path, samples):
+    """Each sample is an image, and a label or a list of them."""
+    with open(path, "wb") as file, open(f"{path}.idx", "w") as index:
+        for number, (image, label) in enumerate(samples):
+            listed = label if isinstance(label, list) else []
+            head = len(listed), 0 if listed else label, number, 0, *listed
+            print(number, file.tell(), sep="\t", file=index)
+            file.write(_framed(struct.pack(f"<IfQQ{len(listed)}f", *head) + image))
+    return {"path": [str(path)], "index_path": [f"{path}.idx"]}
+
+
+def write_tfrecord(path, examples):
+    """Each example maps names to a value and "byte", "int" or "float"."""
+    writer = pytest.importorskip("tfrecord.writer").TFRecordWriter(str(path))
+    with open(f"{path}.idx", "w") as index:
+        for example in examples:
+            start = writer.file.tell()
+            writer.write(example)
+            print(start, writer.file.tell() - start, file=index)
+    writer.close()
+    return {"path": [str(path)], "index_path": [f"{path}.idx"]}
+
+
+def pipeline(reader, batch_size, library=torchdali, **arguments):
+    """``features`` is a function of the library's tfrecord module."""
+
+    def graph(lib):
+        if "features" not in arguments:
+            return getattr(lib.fn.readers, reader)(name="reader", **arguments)
+        features = arguments["features"](importlib.import_module(f"{lib.__name__}.tfrecord"))
+        outputs = lib.fn.readers.tfrecord(name="reader", **arguments | {"features": features})
+        assert [*outputs] == [*features]
+        return [*outputs.values()]
+
+    return build(library, graph, batch_size=batch_size)
+
+
+def read(reader, batch_size, **arguments):
+    return [arrays(output) for output in pipeline(reader, batch_size, **arguments).run()]
+
+
+def assert_same_outputs(ours, theirs, runs=3, names=True):
+    for _ in range(runs):
+        got, want = ours.run(), theirs.run()
+        for a, b in zip(got, want, strict=True):
+            assert a.layout() == b.layout()
+            assert_equal(arrays(a), arrays(b))
+        if names:
+            assert [s.source_info() for s in got[0]] == [s.source_info() for s in want[0]]
+    assert ours.reader_meta("reader") == theirs.reader_meta("reader")
+
+
+def assert_as_in_dali(dali, reader, batch_size, names=True, **arguments):
+    pipes = [pipeline(reader, batch_size, library, **arguments) for library in (torchdali, dali)]
+    assert_same_outputs(*pipes, names=names)

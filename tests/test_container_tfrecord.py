@@ -1,0 +1,125 @@
+"""readers.tfrecord and its features."""
+
+import gzip
+import struct
+
+import numpy as np
+import pytest
+from container_files import assert_as_in_dali, read, write_tfrecord
+from support.pipelines import arrays, assert_equal, build
+
+import torchdali
+from torchdali import OperatorError, fn, ops, tfrecord, types
+from torchdali.tfrecord import FixedLenFeature, VarLenFeature, float32, int64, string
+
+
+def example(n):
+    return {
+        "image": (bytes(range(n)) * 40, "byte"),
+        "imagf": ([b"first", b"second"], "byte"),
+        "étiquette": (n - 2, "int"),
+        "matrix": ([n, 0.5, -1e30, 3], "float"),
+        "ids": ([2**63 - 1, -(2**63), 127, 128, 0, 2**35][:n], "int"),
+        "boxes": ([0.25 * i for i in range(4 * n)], "float"),
+        "unread": (1, "int"),
+    }
+
+
+def features(t):
+    return {
+        "étiquette": t.FixedLenFeature([], t.int64, -1),
+        "image": t.FixedLenFeature((), t.string, ""),
+        "imagf": t.FixedLenFeature([1], t.string, ""),
+        "matrix": t.FixedLenFeature([2, 2], t.float32, 0.0),
+        "ids": t.VarLenFeature(t.int64, 0),
+        "boxes": t.VarLenFeature([2, 2], t.float32, 0.0),
+    }
+
+
+@pytest.mark.parametrize(
+    "arguments", [{}, {"num_shards": 2, "shard_id": 1, "pad_last_batch": True}]
+)
+def test_several_files_as_in_dali(dali, tmp_path, arguments):
+    a, b = (write_tfrecord(tmp_path / str(n), map(example, range(n))) for n in (7, 2))
+    files = {name: a[name] + b[name] for name in a}
+    assert_as_in_dali(dali, "tfrecord", 4, features=features, **files, **arguments)
+
+
+def test_a_missing_feature_takes_its_default(tmp_path):
+    full = {"s": (b"abc", "byte"), "i": ([1, 2], "int"), "f": (2.0, "float"), "v": ([7, 8], "int")}
+    files = write_tfrecord(tmp_path / "a", [{}, full, {"i": ([], "int"), "s": (b"", "byte")}])
+    wanted = {
+        "s": FixedLenFeature((), string, "é"),
+        "i": FixedLenFeature([2], int64, [-1, -2]),
+        "f": FixedLenFeature([], float32, 5),
+        "v": VarLenFeature([2], int64, 3),
+    }
+    texts, integers, floats, rows = read("tfrecord", 3, features=lambda t: wanted, **files)
+    assert [text.tobytes().decode() for text in texts] == ["é", "abc", ""]
+    assert_equal(integers, np.int64([[-1, -2], [1, 2], [-1, -2]]))
+    assert_equal(floats, np.float32([5, 2, 5]))
+    assert [sample.shape for sample in rows] == [(0, 2), (1, 2), (0, 2)]
+
+
+def test_lists_that_are_not_packed_and_keys_that_repeat(tmp_path):
+    def nest(tag, body):
+        return bytes([tag, len(body)]) + body
+
+    def entry(key, tag, body):
+        return nest(0x0A, nest(0x0A, nest(0x12, nest(tag, body)) + nest(0x0A, key)))
+
+    record = entry(b"i", 0x1A, b"\x08\x09") + entry(b"i", 0x1A, b"\x08\x81\x01\x0a\x02\x02\x03")
+    record += entry(b"f", 0x12, struct.pack("<BfBf", 0x0D, 1.5, 0x0D, 2.5))
+    (tmp_path / "a").write_bytes(struct.pack("<QI", len(record), 0) + record + bytes(4))
+    wanted = {"i": VarLenFeature(int64, 0), "f": VarLenFeature(float32, 0)}
+    (integers,), (floats,) = read("tfrecord", 1, path=tmp_path / "a", features=lambda t: wanted)
+    assert (integers.tolist(), floats.tolist()) == ([129, 2, 3], [1.5, 2.5])
+
+
+def test_the_old_class_takes_its_arguments_by_position(tmp_path):
+    files = write_tfrecord(tmp_path / "a", [example(3)])
+    wanted = {"étiquette": FixedLenFeature([1], int64, 0)}
+    reader = ops.TFRecordReader(*files["path"], *files["index_path"], wanted)
+    pipe = build(torchdali, lambda lib: reader(name="r")["étiquette"], batch_size=1)
+    wanted.clear()
+    assert_equal(arrays(pipe.run()[0]), np.int64([[1]]))
+
+
+@pytest.mark.parametrize(
+    "feature, cause",
+    [
+        (FixedLenFeature([2], int64, 0), r"has 3 values, which do not fit \[2\]"),
+        (VarLenFeature([2], int64, 0), r"has 3 values, which do not fit \[-1, 2\]"),
+        (VarLenFeature(float32, 0), "is int64, not float32"),
+    ],
+)
+def test_a_feature_that_does_not_fit_names_its_record(tmp_path, feature, cause):
+    files = write_tfrecord(tmp_path / "a", [{}, {"x": ([1, 2, 3], "int")}])
+    with pytest.raises(OperatorError, match=rf"sample 1 \(.*a at index 18\): .*'x' {cause}"):
+        read("tfrecord", 2, features=lambda t: {"x": feature}, **files)
+
+
+def test_a_compressed_file_is_recognised(tmp_path):
+    write_tfrecord(tmp_path / "a", [example(3)])
+    (tmp_path / "a.gz").write_bytes(gzip.compress((tmp_path / "a").read_bytes()))
+    with pytest.raises(RuntimeError, match=r"a\.gz seems to be compressed"):
+        read("tfrecord", 1, path=tmp_path / "a.gz", features=features)
+
+
+@pytest.mark.parametrize(
+    "use, cause",
+    [
+        (lambda: FixedLenFeature([2], string, ""), r"has the shape \[\] or \[1\]"),
+        (lambda: FixedLenFeature([], string, 0), "cannot be 0"),
+        (lambda: FixedLenFeature([], int64, 0.5), "cannot be 0.5"),
+        (lambda: FixedLenFeature([-1], int64, 0), "cannot have the shape"),
+        (lambda: FixedLenFeature([], types.UINT8, 0), "a feature is tfrecord.string"),
+        (lambda: VarLenFeature(string, ""), "one string"),
+        (lambda: fn.readers.tfrecord(path="a", features={"x": 1}), "has 'x': 1"),
+        (lambda: fn.readers.tfrecord(features=features(tfrecord)), "give `path`"),
+        (lambda: fn.readers.tfrecord(path=["a", "b"], index_path="c"), "1 index files for 2"),
+    ],
+)
+def test_mistakes_in_the_definition(use, cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
+        use()

@@ -1,0 +1,53 @@
+"""TFRecord files. Each record is a length, a checksum, the data and another checksum."""
+
+from collections.abc import Sequence
+from typing import IO
+
+from torchdali._core.batch import Batch
+from torchdali._core.errors import require
+from torchdali._formats import container, storage
+from torchdali._formats.container import Places, RecordIndex
+from torchdali._kernels.records import join_ranges
+
+_BEFORE, _FRAMING = 12, 16
+_COMPRESSED = b"\x1f\x8b\x08", b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda"
+
+
+def _misfit(path: str, start: int, file_size: int) -> ValueError:
+    head = storage.read_bytes(path, 0, 8)
+    if head.startswith(_COMPRESSED) and int.from_bytes(head, "little") > file_size:
+        return ValueError(f"{path} seems to be compressed with gzip or zlib; decompress it first")
+    return container.cut_off(path, start, file_size)
+
+
+def _measure(file: IO[bytes], path: str, file_size: int, start: int) -> int:
+    file.seek(start)
+    size = int.from_bytes(file.read(8), "little") + _FRAMING
+    if start + size > file_size:
+        raise _misfit(path, start, file_size)
+    return size
+
+
+def _places(path: str, index_path: str | None) -> Places:
+    if index_path is None:
+        return container.scan(path, _measure, False)
+    file_size = storage.size_of(path)
+    starts, sizes = container.read_index_file(index_path, "a record's offset and its size")
+    if (outside := sizes > file_size - starts).any():
+        raise ValueError(f"{_misfit(path, starts[outside][0], file_size)} (index: {index_path})")
+    return starts, sizes
+
+
+def index_files(paths: Sequence[str], index_paths: Sequence[str]) -> RecordIndex:
+    indexes = index_paths or [None] * len(paths)
+    return RecordIndex(paths, container.for_each_file(_places, paths, indexes))
+
+
+def unframe(contents: Batch) -> Places:
+    """Where the data of each record is."""
+    reason = "the record is damaged, or the index does not match the file"
+    offsets, room = contents.offsets, contents.sizes - _FRAMING
+    require(room >= 0, lambda _: reason)
+    sizes = join_ranges(contents.data.numpy(), offsets, 8).view("<i8")
+    require(sizes == room, lambda _: reason)
+    return offsets + _BEFORE, sizes

@@ -1,0 +1,46 @@
+"""What the readers of LMDB, RecordIO and TFRecord share."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from torchdali._core.batch import Batch
+from torchdali._core.workspace import Workspace
+from torchdali._formats.container import RecordIndex, RecordNames
+from torchdali._graph.arguments import Path, as_tuple
+from torchdali._graph.call import Call
+from torchdali._graph.registry import function_path
+from torchdali._operators.sources.reader import Dataset, Reader
+
+
+class Records(Dataset):
+    holds_images = True
+
+    def __init__(self, index: RecordIndex, parse: Callable[[Batch], list[Batch]]) -> None:
+        self.names = RecordNames(index.describe, np.arange(len(index)))
+        self._index, self._parse = index, parse
+
+    def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
+        return self._index.read(records, workspace)
+
+    def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
+        return self._parse(contents)
+
+
+def as_paths(value: Any) -> list[str]:
+    return [] if value is None else [*map(os.fspath, as_tuple(value))]
+
+
+class ContainerReader(Reader):
+    # DALI's name for this argument hides the operator's own path, which stays on the class.
+    path: Path | Sequence[Path]  # type: ignore[assignment, misc]
+
+    def title(self) -> str:
+        return f"fn.{function_path(str(type(self).path))}"
+
+    def check(self) -> None:
+        super().check()
+        if not self.has("path") or not as_paths(self.path):
+            raise ValueError("give `path`")
