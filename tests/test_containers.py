@@ -139,6 +139,9 @@ def test_index_files_as_people_save_them(tmp_path, reader):
         index.write_text(f"{lines[0]}\n\n{bad}\n")
         with pytest.raises(RuntimeError, match=f"data.idx, line 3: expected .*{bad}"):
             read(reader, 1, **arguments)
+    index.write_text("\n")
+    with pytest.raises(RuntimeError, match=r"data\.idx is empty"):
+        read(reader, 1, **arguments)
     index.unlink()
     with pytest.raises(RuntimeError, match=r"data\.idx does not exist; without `index_path`"):
         read(reader, 1, **arguments)

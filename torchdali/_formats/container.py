@@ -94,6 +94,10 @@ def cut_off(path: str, start: int, file_size: int) -> ValueError:
     )
 
 
+def empty_index(path: str) -> ValueError:
+    return ValueError(f"the index {path} is empty; without `index_path` it is built in memory")
+
+
 def scan(path: str, measure: Measure, is_recordio: bool) -> Places:
     """Follow the lengths in a file from its start to its end."""
     edges, file_size = array.array("q", [0]), storage.size_of(path)

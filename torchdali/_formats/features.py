@@ -43,8 +43,8 @@ def parse_examples(
 ) -> list[Batch]:
     """A batch for each feature. Strings are views of ``data``."""
     examples = Messages(data.numpy(), starts, sizes, "tf.train.Example")
-    maps = examples.nested(examples.every(1))
-    entries = maps.nested(maps.every(1))
+    maps = examples.nested(examples.every(1), expected_fields=32)
+    entries = maps.nested(maps.every(1), expected_fields=2)
     keys, values = entries.last(1), entries.last(2)
     outputs = []
     for name, feature in features.items():

@@ -33,11 +33,12 @@ class Messages:
         sizes: np.ndarray,
         kind: str,
         samples: np.ndarray | None = None,
+        expected_fields: int = 8,
     ) -> None:
         self.data, self._kind = data, kind
         self.samples = np.arange(len(starts)) if samples is None else samples
         try:
-            table = split_fields(data, starts, sizes)
+            table = split_fields(data, starts, sizes, expected_fields)
         except DamagedMessageError as error:
             raise self._damaged(error.index) from None
         self.owners, self._tags, self.starts, self.sizes, self._values = table
@@ -73,10 +74,11 @@ class Messages:
     def numbers_of(self, fields: np.ndarray) -> np.ndarray:
         return self._tags[fields] >> 3
 
-    def nested(self, fields: np.ndarray) -> Messages:
+    def nested(self, fields: np.ndarray, expected_fields: int = 8) -> Messages:
         """The messages that these fields hold."""
         samples = self.samples[self.owners[fields]]
-        return Messages(self.data, self.starts[fields], self.sizes[fields], self._kind, samples)
+        where = self.data, self.starts[fields], self.sizes[fields]
+        return Messages(*where, self._kind, samples, expected_fields)
 
     def equal_to(self, fields: np.ndarray, text: bytes) -> np.ndarray:
         """The positions in ``fields`` of those that hold ``text``."""

@@ -80,6 +80,11 @@ class RecordIoIndex(RecordIndex):
         else:
             file_sizes = container.for_each_file(storage.size_of, paths)
             starts = container.for_each_file(_read_offsets, index_paths)
+            for index_path, offsets, file_size in zip(
+                index_paths, starts, file_sizes, strict=False
+            ):
+                if file_size and not len(offsets):
+                    raise container.empty_index(index_path)
             if len(starts) < len(paths):
                 firsts = starts_of(np.array(file_sizes))
                 runs = np.split(starts[0], starts[0].searchsorted(firsts[1:]))

@@ -33,13 +33,15 @@ def _places(path: str, index_path: str | None) -> Places:
         return container.scan(path, _measure, False)
     file_size = storage.size_of(path)
     starts, sizes = container.read_index_file(index_path, "a record's offset and its size")
+    if file_size and not len(starts):
+        raise container.empty_index(index_path)
     if (outside := sizes > file_size - starts).any():
         raise ValueError(f"{_misfit(path, starts[outside][0], file_size)} (index: {index_path})")
     return starts, sizes
 
 
 def index_files(paths: Sequence[str], index_paths: Sequence[str]) -> RecordIndex:
-    indexes = index_paths or [None] * len(paths)
+    indexes: list[str | None] = [*index_paths] or [None] * len(paths)
     return RecordIndex(paths, container.for_each_file(_places, paths, indexes))
 
 

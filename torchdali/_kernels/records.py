@@ -18,14 +18,17 @@ def _numbers(values: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(values, np.int64)
 
 
-def split_fields(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+def split_fields(
+    data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, expected: int = 4
+) -> np.ndarray:
     """A column for each field of some protocol buffers, and then one of zeros.
 
     The rows are: its message, its tag, the start and size of its contents, a varint's value.
+    With more than the ``expected`` fields per message it takes a second pass.
     """
     if (helper := native.library()) is None:
         return _split_in_python(data.data, starts, sizes)
-    starts, sizes, capacity = _numbers(starts), _numbers(sizes), 4 * len(starts) + 1
+    starts, sizes, capacity = _numbers(starts), _numbers(sizes), expected * len(starts) + 1
     where = data.ctypes.data, starts.ctypes.data, sizes.ctypes.data, len(starts)
     while True:
         table = np.empty((5, capacity), np.int64)

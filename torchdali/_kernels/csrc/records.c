@@ -23,7 +23,11 @@ int64_t split_fields(const uint8_t* data, const int64_t* starts, const int64_t* 
                      int64_t count, int64_t* table, int64_t capacity) {
   int64_t found = 0;
   for (int64_t i = 0; i < count; i++) {
-    if (i + 8 < count) __builtin_prefetch(data + starts[i + 8]);
+    // A record's small fields lie before and after its image, and are rarely in the cache.
+    if (i + 8 < count) {
+      __builtin_prefetch(data + starts[i + 8]);
+      __builtin_prefetch(data + starts[i + 8] + sizes[i + 8]);
+    }
     for (int64_t at = starts[i], end = at + sizes[i]; at < end; found++) {
       uint64_t tag, size, value = 0;
       if (!read_varint(data, &at, end, &tag) || tag < 8 || tag >> 32) return ~i;
