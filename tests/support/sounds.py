@@ -1,0 +1,29 @@
+"""Sounds and audio files for tests."""
+
+import io
+import wave
+
+import numpy as np
+import pytest
+
+
+def sound(length, channels=None, seed=0):
+    """A tone and noise, as float32 within [-1, 1]."""
+    shape = (length,) if channels is None else (length, channels)
+    tone = np.sin(np.arange(np.prod(shape)) * (0.1 + 0.07 * seed)).reshape(shape)
+    return (0.5 * tone + np.random.default_rng(seed).uniform(-0.3, 0.3, shape)).astype("f4")
+
+
+def wav(values, rate=8000):
+    """A 16-bit file, without any optional library."""
+    buffer = io.BytesIO()
+    with wave.open(buffer, "wb") as file:
+        file.setparams((values[0].size if len(values) else 1, 2, rate, 0, "NONE", ""))
+        file.writeframes((values * 32767).astype("<i2").tobytes())
+    return buffer.getvalue()
+
+
+def encode(values, container, coding, rate=8000):
+    buffer = io.BytesIO()
+    pytest.importorskip("soundfile").write(buffer, values, rate, coding, format=container)
+    return buffer.getvalue()

@@ -1,0 +1,217 @@
+"""Decoding audio, and reading NeMo's manifests."""
+
+import json
+import struct
+import sys
+
+import numpy as np
+import pytest
+from support.pipelines import (
+    arrays,
+    assert_alike,
+    assert_equal,
+    assert_parity,
+    build,
+    paths,
+    resolve,
+    run,
+)
+from support.sounds import encode, sound, wav
+
+import torchdali
+from torchdali import OperatorError
+
+SOUNDS = [sound(400, 1), sound(333, 2, seed=1), sound(90, 3, seed=2)]
+FILES = [wav(values, rate) for values, rate in zip(SOUNDS, (8000, 11025, 8000), strict=True)]
+
+
+def decoder(**arguments):
+    return lambda lib, files: lib.fn.decoders.audio(files, **resolve(lib, arguments))
+
+
+def moved(graph, device):
+    def both(lib, *nodes):
+        outputs = graph(lib, *nodes)
+        return [node.gpu() for node in outputs] if device == "gpu" and lib is torchdali else outputs
+
+    return both
+
+
+@pytest.mark.parametrize("dtype", ["types.FLOAT", "types.INT16", "types.INT32"])
+def test_plain_wav_of_every_width_is_exact(dali, engine, dtype):
+    kinds = [(c, f"PCM_{bits}") for c in ("WAV", "WAVEX") for bits in ("U8", 16, 24, 32)]
+    kinds += [("WAV", "FLOAT"), ("WAVEX", "FLOAT")] * (dtype == "types.FLOAT")
+    # The spare byte puts the next file at an odd address.
+    files = [encode(SOUNDS[i % 3], *kind) + b"\0" for i, kind in enumerate(kinds)]
+    pipe = assert_parity(dali, moved(decoder(dtype=dtype), engine.device), files)
+    engine.assert_ran(pipe, "audio_pcm")
+    assert paths(pipe)["audio.wav"] and not paths(pipe)["audio.soundfile"]
+
+
+@pytest.mark.parametrize("dtype", ["types.FLOAT", "types.INT16"])
+def test_other_formats_beside_wav(dali, device, dtype):
+    kinds = [("FLAC", "PCM_16"), ("FLAC", "PCM_24"), ("WAV", "PCM_16"), ("OGG", "VORBIS")]
+    kinds += [("OGG", "OPUS"), ("WAV", "ULAW"), ("WAV", "IMA_ADPCM"), ("RF64", "PCM_16")]
+    files = [encode(SOUNDS[index % 2] / 2, *kind) for index, kind in enumerate(kinds)]
+    assert_parity(dali, moved(decoder(dtype=dtype), device), files, compare=assert_alike)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"downmix": True},
+        {"downmix": True, "dtype": "types.INT16"},
+        {"sample_rate": 16000, "quality": 20},
+        {"sample_rate": 8000, "downmix": True},
+    ],
+)
+def test_mixing_and_resampling(dali, engine, arguments):
+    assert_parity(dali, moved(decoder(**arguments), engine.device), FILES, compare=assert_alike)
+
+
+def test_a_sample_that_keeps_its_rate_keeps_its_values(dali):
+    def graph(lib, files, rates):
+        return lib.fn.decoders.audio(files, sample_rate=rates, dtype=lib.types.INT16)
+
+    rates = [*map(np.array, np.float32([8000, 9000, 7000]))]
+    assert_parity(dali, graph, FILES, rates, compare=assert_alike)
+    assert_equal(run(graph, FILES, rates)[:1], [(SOUNDS[0] * 32767).astype("i2")])
+
+
+def test_float_files_fill_the_range_of_integers():
+    file = encode(np.float32([0, 0.25, -1, 1.5]), "WAV", "FLOAT")
+    got = run(decoder(dtype="types.INT16", downmix=True), [file])
+    assert_equal(got, [np.int16([0, 8192, -32767, 32767])])
+
+
+def test_plain_wav_needs_no_library_and_others_say_which(monkeypatch):
+    monkeypatch.setitem(sys.modules, "soundfile", None)
+    file = FILES[0]
+    with_notes = file[:36] + b"LIST\3\0\0\0abc\0" + file[36:] + b"id3 \2\0\0\0xy"
+    streamed = file[:40] + b"\xff" * 4 + file[44:]
+    got = run(lambda lib, x: lib.ops.AudioDecoder()(x), [with_notes, streamed, wav(SOUNDS[0][:0])])
+    want = (SOUNDS[0] * 32767).astype("i2") / np.float32(32768)
+    assert_equal(got, [want, want, want[:0]])
+    with pytest.raises(OperatorError, match=r"torchdali\[audio\]"):
+        run(decoder(), [b"fLaC" + bytes(99)])
+
+
+@pytest.mark.gpu
+def test_sound_for_the_gpu_is_never_converted_on_the_host():
+    pipe = build(torchdali, moved(decoder(sample_rate=8000), "gpu"), FILES)
+    assert_alike(arrays(pipe.run()[0]), run(decoder(sample_rate=8000), FILES))
+    assert paths(pipe)["audio_resampling.cuda"] and not paths(pipe)["audio_pcm.torch"]
+
+
+def read_file(path):
+    def graph(lib):
+        return lib.fn.decoders.audio(lib.fn.readers.file(files=[str(path)])[0])
+
+    return run(graph, batch_size=1)[0]
+
+
+def test_a_cut_off_wav_gives_what_it_has_and_warns(tmp_path):
+    (tmp_path / "short.wav").write_bytes(FILES[1][:-5])
+    with pytest.warns(UserWarning, match=r"short\.wav is cut off at offset 1371"):
+        assert read_file(tmp_path / "short.wav").shape == (331, 2)
+
+
+def claiming(flac, frames):
+    (fields,) = struct.unpack_from(">Q", flac, 18)
+    return flac[:18] + struct.pack(">Q", fields >> 36 << 36 | frames) + flac[26:]
+
+
+@pytest.mark.parametrize(
+    "damage, message",
+    [
+        (lambda flac: b"", "cannot decode"),
+        (lambda flac: FILES[0][:30], "cannot decode"),
+        (lambda flac: FILES[0][:22] + bytes(2) + FILES[0][24:], "cannot decode"),
+        (lambda flac: flac[: len(flac) // 2], "cannot decode"),
+        (lambda flac: claiming(flac, 2**28), "cannot decode"),
+        (lambda flac: claiming(flac, 2**35), "the limit is"),
+    ],
+)
+def test_damaged_files_are_named(tmp_path, damage, message):
+    (tmp_path / "bad.flac").write_bytes(damage(encode(sound(9000), "FLAC", "PCM_16")))
+    with pytest.raises(OperatorError, match=rf"bad\.flac.*{message}"):
+        read_file(tmp_path / "bad.flac")
+
+
+ENTRIES = [
+    {"audio_filepath": "a b.WAV", "text": "grüß dich, 世界", "duration": 0.05},
+    {"audio_filepath": "é.flac", "offset": 0.10007, "duration": 0.20009, "text": 'a "b"\tc'},
+    {"audio_filepath": "é.flac", "offset": 0.4, "duration": 9, "speaker": 3},
+    {"audio_filepath": "a b.WAV", "offset": 0.01, "text": ""},
+]
+LINES = [json.dumps(entry, ensure_ascii=False) for entry in ENTRIES]
+
+
+@pytest.fixture
+def corpus(tmp_path, monkeypatch):
+    (tmp_path / "a b.WAV").write_bytes(FILES[0])
+    (tmp_path / "é.flac").write_bytes(encode(sound(5000, 2), "FLAC", "PCM_16", 11025))
+    (tmp_path / "m.json").write_text("\n".join(LINES) + "\n", "utf-8")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def reader(*manifests, **arguments):
+    arguments["manifest_filepaths"] = [*map(str, manifests)]
+    return lambda lib: lib.fn.readers.nemo_asr(**resolve(lib, arguments))
+
+
+def everything(manifest, **arguments):
+    pipe = build(torchdali, reader(manifest, **arguments), batch_size=4)
+    return [sample for _ in range(2) for output in pipe.run() for sample in arrays(output)]
+
+
+@pytest.mark.parametrize(
+    "arguments, compare",
+    [
+        ({"downmix": False, "dtype": "types.INT16", "read_idxs": True}, assert_equal),
+        ({"min_duration": 0.1, "max_duration": 5, "read_idxs": True}, assert_equal),
+        ({"max_duration": 0.1, "read_sample_rate": False, "read_text": False}, assert_equal),
+        ({"num_shards": 3, "shard_id": 1, "pad_last_batch": True}, assert_equal),
+        ({"sample_rate": 8000, "quality": 30}, assert_alike),
+    ],
+)
+def test_manifests(dali, corpus, arguments, compare):
+    assert_parity(dali, reader("m.json", "m.json", **arguments), batch_size=9, compare=compare)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_manifests_as_people_save_them(corpus, encoding):
+    lines = ["", f"\t{LINES[0]} ", json.dumps(ENTRIES[1]), "", LINES[2].replace("9", '"9"')]
+    (corpus / "saved.json").write_bytes("\r\n".join([*lines, LINES[3]]).encode(encoding))
+    assert_equal(everything("saved.json"), everything("m.json"))
+
+
+def test_paths_may_count_from_the_manifest_and_be_cached(corpus, monkeypatch):
+    want = everything("m.json")
+    monkeypatch.chdir(corpus.parent)
+    assert_equal(everything(corpus / "m.json", cache="host"), want)
+    pytest.importorskip("fsspec")
+    assert_equal(everything(f"file://{corpus}/m.json"), want)
+
+
+def test_the_former_name_of_the_reader(corpus):
+    got = run(lambda lib: lib.ops.NemoAsrReader(manifest_filepaths="m.json")()[2], batch_size=1)
+    assert got[0].tobytes().decode() == ENTRIES[0]["text"]
+
+
+@pytest.mark.parametrize(
+    "line, message",
+    [
+        (b'{"audio_filepath": "a b.WAV"', "bad.json, line 3: expected one whole JSON"),
+        (b'{"text": "a"}', "bad.json, line 3: expected a path"),
+        (b'{"audio_filepath": "a b.WAV", "duration": "0,5"}', "line 3: expected a number"),
+        (b'{"audio_filepath": "a b.WAV", "text": "\xe9"}', "line 3: expected UTF-8"),
+        (b'{"audio_filepath": "a b.WAV", "offset": 7}', r"a b\.WAV.*only 0\.05 s long"),
+        (b'{"audio_filepath": "gone.wav"}', r"sample 1 \(gone\.wav\).*No such file"),
+    ],
+)
+def test_bad_entries(corpus, line, message):
+    (corpus / "bad.json").write_bytes(LINES[0].encode() + b"\n\n" + line)
+    with pytest.raises((ValueError, OperatorError), match=message):
+        everything("bad.json")

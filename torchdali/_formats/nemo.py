@@ -1,0 +1,100 @@
+"""NeMo's manifests: a JSON object on each line, for one utterance."""
+
+import json
+import math
+import os
+from array import array
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from torchdali._core.strings import StringTable
+from torchdali._formats import storage
+from torchdali._formats.text import bad_line, numbered_lines
+
+
+def _seconds(entry: dict[str, Any], name: str, default: float) -> float:
+    """Some tools write numbers in quotes."""
+    value = entry.get(name)
+    try:
+        if not isinstance(value, bool):
+            seconds = default if value is None else float(value)
+            if math.isfinite(seconds):
+                return seconds
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError(f'a number of seconds as "{name}"')
+
+
+def _parse(line: str) -> tuple[str, float, float, bytes]:
+    """Raises ``ValueError`` with what was expected."""
+    try:
+        entry = json.loads(line, strict=False)
+    except (ValueError, RecursionError):
+        entry = None
+    if not isinstance(entry, dict):
+        raise ValueError("one whole JSON object")
+    name, text = entry.get("audio_filepath"), entry.get("text")
+    if not isinstance(name, str) or not name or "\0" in name:
+        raise ValueError('a path as "audio_filepath"')
+    if not isinstance(text, str | None):
+        raise ValueError('a string as "text"')
+    try:
+        encoded = (text or "").encode()
+    except UnicodeEncodeError:
+        raise ValueError('UTF-8 in "text"') from None
+    return name, max(_seconds(entry, "offset", 0), 0), _seconds(entry, "duration", -1), encoded
+
+
+def _root_of(manifest: str, name: str) -> str:
+    """A manifest's paths count from the working folder, as in DALI, or else from its own."""
+    try:
+        storage.size_of(name)
+    except OSError:
+        return os.path.dirname(storage.absolute(manifest))
+    return os.getcwd()
+
+
+class Manifest:
+    """The entries of some manifests whose stated durations are within the limits, if those are set.
+
+    Attributes:
+        names: the paths as they are written.
+        times: the offset and duration of each entry in seconds. A negative duration means all.
+        texts, text_ends: the UTF-8 of all transcripts, and where each ends in that, after a 0.
+    """
+
+    def __init__(self, paths: Sequence[str], shortest: float, longest: float) -> None:
+        times, ends, firsts, texts = array("d"), array("q", [0]), [0], bytearray()
+        self._roots = [""] * len(paths)
+
+        def names() -> Iterator[str]:
+            for index, path in enumerate(paths):
+                for number, line in numbered_lines(path):
+                    try:
+                        # Files that were joined have a BOM within them.
+                        name, offset, duration, text = _parse(line.lstrip("\ufeff"))
+                    except ValueError as error:
+                        raise bad_line(path, number, str(error), line) from None
+                    if (shortest > 0 and duration < shortest) or 0 < longest < duration:
+                        continue
+                    if not (self._roots[index] or os.path.isabs(name) or storage.is_url(name)):
+                        self._roots[index] = _root_of(path, name)
+                    times.extend((offset, duration))
+                    texts.extend(text)
+                    ends.append(len(texts))
+                    yield name
+                firsts.append(len(ends) - 1)
+
+        self.names = StringTable.of(names())
+        self.times, self.text_ends = np.array(times).reshape(-1, 2), np.array(ends)
+        self.texts, self._firsts = np.frombuffer(texts, np.uint8), np.array(firsts)
+
+    def path(self, entry: int) -> str:
+        root = self._roots[self._firsts.searchsorted(entry, "right") - 1]
+        return storage.join(root, self.names[entry])
+
+    def places(self, entries: np.ndarray) -> np.ndarray:
+        """The number of each entry among those that were kept of its own manifest."""
+        return entries - self._firsts[self._firsts.searchsorted(entries, "right") - 1]

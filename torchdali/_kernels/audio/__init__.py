@@ -1,0 +1,1 @@
+"""Kernels for sound and spectra."""

@@ -1,0 +1,86 @@
+"""Pre-emphasis, decibels, and the search for silence."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from torchdali._kernels.chain import Chain
+from torchdali._kernels.kernel import C_TYPES, THREADS, Kernel, Stage
+from torchdali._kernels.limits import require_int_offsets
+
+_PARTS, _CHUNK = 16, 128  # As in csrc/audio_decibels.cu and csrc/audio_silence.cu.
+_PREEMPHASIS = Kernel("audio_preemphasis.cu", (Stage("preemphasise", 8192),))
+_DECIBELS = Kernel("audio_decibels.cu", (Stage("take_logarithms", 8192),))
+_DECIBELS_OF_PEAK = replace(_DECIBELS, stages=(Stage("find_peaks", 8192), *_DECIBELS.stages))
+_SILENCE = Kernel(
+    "audio_silence.cu",
+    (
+        Stage("sum_chunks", THREADS * _CHUNK),
+        Stage("accumulate_chunks", 0),
+        Stage("find_loudest", THREADS * _CHUNK),
+        Stage("find_region", 0),
+    ),
+)
+
+
+def preemphasise(signal: Chain, coefficients: np.ndarray, before: int, dtype: torch.dtype) -> Chain:
+    """``before`` is the index of the element that stands before the first, or -1 for a zero."""
+    real = torch.float64 if signal.dtype == torch.float64 else torch.float32
+    jobs, sizes = _PREEMPHASIS.jobs(len(signal)), signal.sizes
+    jobs["count"], jobs["coefficient"] = sizes, coefficients
+    jobs["before"] = np.minimum(before, sizes - 1)
+
+    def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
+        values = sample.reshape(-1).to(real)
+        earlier = values.roll(1)
+        earlier[0] = 0 if before < 0 else values[int(jobs["before"][index])]
+        return earlier.mul_(-float(coefficients[index])).add_(values)
+
+    return signal.then(_PREEMPHASIS.variant(REAL=C_TYPES[real]), jobs, twin, dtype=dtype)
+
+
+def to_decibels(data: Chain, reference: float | None, multiplier: float, cutoff: float) -> Chain:
+    """Without a ``reference`` it is each sample's maximum, or 1 if that is not positive."""
+    limits = np.finfo(np.float32)
+    least = max(10 ** min(cutoff / multiplier, 38.0), float(limits.smallest_subnormal))
+    kernel = _DECIBELS_OF_PEAK if reference is None else _DECIBELS
+    jobs = kernel.jobs(len(data))
+    jobs["count"], jobs["least_ratio"], jobs["multiplier"] = data.sizes, least, multiplier
+    jobs["reference"], jobs["scratch"] = reference or 0, 0 if reference else 4 * _PARTS
+
+    def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
+        values = sample.float().nan_to_num(0, torch.inf, -torch.inf)
+        divisor = reference or max(float(values.max()), 0) or 1
+        ratios = values.div_(divisor).nan_to_num_(0, torch.inf).clamp_(min=least)
+        return ratios.log10_().mul_(multiplier)
+
+    return data.then(kernel, jobs, twin, dtype=torch.float32)
+
+
+def find_sound(signal: Chain, window: int, ratio: float, reference: float) -> Chain:
+    """The start and length of what the windows with at least ``ratio * reference`` power cover.
+
+    A reference of 0 stands for the power of the loudest window.
+    """
+    require_int_offsets(signal.shapes)
+    jobs, lengths = _SILENCE.jobs(len(signal)), signal.sizes
+    windows = np.minimum(min(window, 2**31), lengths)
+    jobs["length"], jobs["window"], jobs["ratio"] = lengths, windows, ratio
+    jobs["reference"], jobs["scratch"] = reference * windows, 16 * -(-lengths // _CHUNK)
+
+    def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
+        size, region = int(windows[index]), [0, 0]
+        if size:
+            totals = sample.reshape(-1).double().square().cumsum(0)
+            energies = torch.cat([totals[:size], totals[size:] - totals[:-size]])
+            scale = reference * size or float(energies.nan_to_num(0, torch.inf).max())
+            if len(loud := (energies >= scale * ratio).nonzero()):
+                begin = max(int(loud[0]) - size + 1, 0)
+                region = [begin, int(loud[-1]) + 1 - begin]
+        return torch.tensor(region, dtype=torch.int32, device=sample.device)
+
+    shapes = np.full((len(signal), 1), 2)
+    return signal.then(
+        _SILENCE, jobs, twin, shapes=shapes, dtype=torch.int32, layout="", work=lengths
+    )

@@ -1,0 +1,103 @@
+"""Changes the rate of sound with a Hann-windowed sinc filter."""
+
+import functools
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from torchdali._core.errors import require
+from torchdali._kernels.chain import Chain
+from torchdali._kernels.kernel import Kernel, Stage
+from torchdali._kernels.limits import require_int_offsets
+
+_KERNEL = Kernel("audio_resampling.cu", (Stage("resample_sound", 2048),))
+_PHASES, _RUN = 32, 256  # As in csrc/audio_resampling.cu.
+# The twin works on this many products at a time, which stay in the cache.
+_PIECE = 1 << 17
+
+
+def lobes_of(quality: float) -> int:
+    """The parabola through 3 lobes at 0, 16 at 50 and 64 at 100."""
+    if not 0 <= quality <= 100:
+        raise ValueError(f"`quality` must be between 0 and 100, but is {quality}")
+    return int(3 + quality * (0.007 * quality - 0.09) + 0.5)
+
+
+@functools.cache
+def _weights(lobes: int) -> np.ndarray:
+    """For each tap, at each phase from 0 to 1. Weights in between are interpolated."""
+    distances = np.arange(1 - lobes, lobes + 1)[:, None] - np.arange(_PHASES + 1) / _PHASES
+    envelope = 0.5 + 0.5 * np.cos(np.pi * distances / (lobes + 0.5 / _PHASES))
+    return (np.sinc(distances) * envelope).astype(np.float32)
+
+
+def resampled_shapes(shapes: np.ndarray, rates: np.ndarray, new_rates: np.ndarray) -> np.ndarray:
+    lengths = np.ceil(shapes[:, 0] * new_rates.astype(np.float64) / rates)
+    require(lengths < 2**31, lambda i: f"the result would be {lengths[i]:g} long; the limit is 2e9")
+    result = shapes.copy()
+    result[:, 0] = lengths
+    require_int_offsets(np.maximum(shapes, result))
+    return result
+
+
+def _places(count: int, step: float) -> tuple[np.ndarray, np.ndarray]:
+    """Where the outputs lie in the input: whole numbers and fractions.
+
+    Each run adds up its steps in float32. That drifts by up to a hundredth of a sample, as DALI
+    does, and exact places would differ from its results by far more than rounding.
+    """
+    starts = np.arange(0, count, _RUN) * step
+    origins = np.floor(starts)
+    places = np.full((len(starts), _RUN), step, np.float32)
+    places[:, 0] = starts - origins
+    places = places.cumsum(axis=1)
+    wholes = np.floor(places)
+    return (origins[:, None] + wholes).ravel()[:count], (places - wholes).ravel()[:count]
+
+
+def _filter(signal: torch.Tensor, count: int, step: float, lobes: int) -> torch.Tensor:
+    """Of float32 with the shape (time, channels)."""
+    wholes, fractions = _places(count, step)
+    firsts = torch.from_numpy(np.minimum(wholes, len(signal) + lobes).astype(np.int64))
+    fine = torch.from_numpy(fractions * _PHASES).to(signal.device)
+    firsts, phases, blends = firsts.to(signal.device), fine.long(), fine.frac()[:, None]
+    table = torch.tensor(_weights(lobes).T.copy(), device=signal.device)
+    slopes = table.diff(dim=0)
+    channels = functional.pad(signal.T, (lobes - 1, 2 * lobes + 1)).contiguous()
+    result = signal.new_empty(len(channels), count)
+    for start in range(0, count, size := _PIECE // (2 * lobes)):
+        piece = slice(start, start + size)
+        weights = table.index_select(0, phases[piece])
+        weights.addcmul_(slopes.index_select(0, phases[piece]), blends[piece])
+        for channel, out in zip(channels, result, strict=True):
+            windows = channel.unfold(0, 2 * lobes, 1).index_select(0, firsts[piece])
+            torch.sum(windows.mul_(weights), 1, out=out[piece])
+    return result.T
+
+
+def _conversion(source: torch.dtype, target: torch.dtype) -> tuple[float, float]:
+    """``(x + bias) * gain`` maps one type's range to the other's."""
+    old, new = (1 if t.is_floating_point else torch.iinfo(t).max for t in (source, target))
+    if source.is_signed == target.is_signed:
+        return 0, new / old
+    return (old, new / old / 2) if source.is_signed else (-old / 2, 2 * new / old)
+
+
+def resample(
+    sound: Chain, shapes: np.ndarray, steps: np.ndarray, quality: float, dtype: torch.dtype
+) -> Chain:
+    """``steps`` separate the outputs, in inputs. Beyond its ends a sound is ``dtype``'s 0."""
+    lobes, jobs = lobes_of(quality), _KERNEL.jobs(len(sound))
+    # A larger step would leave the input just as well.
+    jobs["step"], jobs["taps"] = np.minimum(steps, 2.0**32), 2 * lobes
+    jobs["length"], jobs["count"] = sound.shapes[:, 0], shapes[:, 0]
+    jobs["channels"] = shapes[:, 1] if sound.ndim == 2 else 1
+    jobs["bias"], jobs["gain"] = bias, gain = _conversion(sound.dtype, dtype)
+
+    def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
+        signal = sample.reshape(len(sample), -1).float() + bias
+        result = _filter(signal, int(shapes[index, 0]), float(jobs["step"][index]), lobes)
+        return result.mul_(gain)
+
+    return sound.then(_KERNEL, jobs, twin, shapes=shapes, dtype=dtype, table=_weights(lobes))

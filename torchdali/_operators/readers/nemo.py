@@ -1,0 +1,99 @@
+"""Reading speech and its transcripts from NeMo's manifests."""
+
+import os
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+import torch
+
+from torchdali._codecs.audio import read_each, read_sound, split_sounds
+from torchdali._core.batch import Batch
+from torchdali._core.extras import import_extra
+from torchdali._core.workspace import Workspace
+from torchdali._formats import storage
+from torchdali._formats.nemo import Manifest
+from torchdali._graph.arguments import Path, as_tuple
+from torchdali._graph.call import Call
+from torchdali._kernels.files import gather
+from torchdali._operators.audio.decode import DecodesAudio, rates_batch
+from torchdali._operators.sources.reader import Dataset, Reader
+
+
+class NemoAsr(DecodesAudio, Reader, path="readers.NemoAsr", aliases=("NemoAsrReader",)):
+    """Reads and decodes the utterances of NeMo manifests. Needs the ``audio`` extra.
+
+    Each line is a JSON object with "audio_filepath", and optionally "text" and, in seconds,
+    "offset" and "duration". Only that part of the file is read.
+
+    Args:
+        read_sample_rate: also return the file's own rate, even if the sound is resampled.
+        read_text: also return the transcript, as UTF-8 bytes.
+        read_idxs: also return the entry's place among those kept of its manifest, as int64 (1,).
+        min_duration, max_duration: if positive, leave out entries that state a duration beyond
+            them. ``min_duration`` also leaves out those that state none.
+        downmix, dtype, sample_rate, quality: as for ``decoders.audio``.
+    """
+
+    manifest_filepaths: Path | Sequence[Path]
+    read_sample_rate: bool = True
+    read_text: bool = True
+    read_idxs: bool = False
+    min_duration: float = 0.0
+    max_duration: float = 0.0
+    downmix: bool = True
+    sample_rate: float = -1.0
+
+    former_arguments: ClassVar[dict[str, str | None]] = Reader.former_arguments | {
+        "normalize_text": None
+    }
+
+    def output_count(self) -> int:
+        return 1 + self.read_sample_rate + self.read_text + self.read_idxs
+
+    def check(self) -> None:
+        super().check()
+        if not as_tuple(self.manifest_filepaths):
+            raise ValueError("`manifest_filepaths` is empty")
+
+    def index(self) -> Dataset:
+        import_extra("soundfile", "audio")
+        paths = [*map(os.fspath, as_tuple(self.manifest_filepaths))]
+        # DALI compares with the limits in float32, which decides for a duration right at one.
+        shortest, longest = np.array([self.min_duration, self.max_duration], np.float32).tolist()
+        manifest = Manifest(paths, shortest, longest)
+        if not len(manifest.names):
+            limits = " within `min_duration` and `max_duration`" * (max(shortest, longest) > 0)
+            raise ValueError(f"there are no entries{limits} in {', '.join(paths)}")
+        return _Utterances(self, manifest)
+
+
+class _Utterances(Dataset):
+    def __init__(self, reader: NemoAsr, manifest: Manifest) -> None:
+        self._reader, self._manifest, self.names = reader, manifest, manifest.names
+
+    def _read_one(self, record: int) -> np.ndarray:
+        path, times = self._manifest.path(record), self._manifest.times[record].tolist()
+        with storage.open_file(path) as file:
+            return read_sound(file, *times)
+
+    def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
+        sounds = read_each(lambda i: self._read_one(records[i]), range(len(records)), workspace)
+        addresses, sizes = np.array([(sound.ctypes.data, len(sound)) for sound in sounds]).T
+        data, offsets = gather(addresses, sizes, workspace)
+        return Batch(data, sizes[:, None], "", None, offsets)
+
+    def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
+        reader, manifest, pcm = self._reader, self._manifest, split_sounds(contents)
+        outputs: list[Batch] = [reader.waveforms(call, pcm)[0]]
+        if reader.read_sample_rate:
+            outputs.append(rates_batch(pcm.formats["rate"]))
+        if reader.read_text:
+            starts = manifest.text_ends[records]
+            shapes = (manifest.text_ends[records + 1] - starts)[:, None]
+            outputs.append(
+                Batch(torch.from_numpy(manifest.texts), shapes, "", None, starts).packed()
+            )
+        if reader.read_idxs:
+            outputs.append(Batch.from_dense(torch.from_numpy(manifest.places(records)[:, None])))
+        return outputs
