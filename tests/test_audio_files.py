@@ -110,6 +110,7 @@ def read_file(path):
     return run(graph, batch_size=1)[0]
 
 
+@pytest.mark.filterwarnings("ignore:.*is cut off")  # A prefetched batch may warn late.
 def test_a_cut_off_wav_gives_what_it_has_and_warns(tmp_path):
     (tmp_path / "short.wav").write_bytes(FILES[1][:-5])
     with pytest.warns(UserWarning, match=r"short\.wav is cut off at offset 1371"):

@@ -113,10 +113,14 @@ def test_nonsilent_region(dali, engine, arguments):
     check(dali, engine, "silence", graph, sounds, compare=assert_equal)
 
 
-def test_nonsilent_region_of_integers(dali, device):
-    sounds = integers([paused(seed, 900, 200, 700) for seed in range(2)], "i2")
-    graph = call("nonsilent_region", {"cutoff_db": -30, "window_length": 32})
-    assert_parity(dali, graph, sounds, device=device)
+@pytest.mark.parametrize("dtype, scale", [("f4", 1), ("i2", 3e4), ("i4", 2e9)])
+@pytest.mark.parametrize("interval", [-1, 8192])
+def test_the_end_of_a_slow_fade_is_exact(dali, engine, dtype, scale, interval):
+    """There the rounding of the running sum decides."""
+    fade = scale * np.exp(-(np.linspace(-3, 4, 12000) ** 2))
+    sounds = [(sound(len(fade), seed=seed) * fade).astype(dtype) for seed in range(4)]
+    graph = call("nonsilent_region", {"window_length": 32, "reset_interval": interval})
+    check(dali, engine, "silence", graph, sounds, compare=assert_equal)
 
 
 @pytest.mark.parametrize(

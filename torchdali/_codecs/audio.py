@@ -3,17 +3,17 @@
 import io
 import warnings
 from collections.abc import Callable, Sequence
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import torch
 
+from torchdali._codecs.wav import WavHeaders
 from torchdali._core.batch import Batch
 from torchdali._core.dtypes import type_name
 from torchdali._core.errors import SampleError
 from torchdali._core.extras import import_extra
 from torchdali._core.workspace import CPU, Workspace
-from torchdali._formats.wav import WavHeaders
 from torchdali._kernels.audio.pcm import FORMAT, Pcm
 from torchdali._kernels.files import gather
 
@@ -27,7 +27,7 @@ _SHORT_CODINGS = "PCM_S8", "PCM_U8", "PCM_16", "ULAW", "ALAW"
 _FLOAT_CODINGS = "FLOAT", "DOUBLE", "VORBIS", "OPUS", "MPEG"
 
 
-def read_sound(file: Any, offset: float = 0, duration: float = -1) -> np.ndarray:
+def read_sound(file: IO[bytes], offset: float = 0, duration: float = -1) -> np.ndarray:
     """A ``FORMAT`` record and then the PCM, as bytes. Times are in seconds; -1 means to the end."""
     with import_extra("soundfile", "audio").SoundFile(file) as sound:
         rate, channels, length = sound.samplerate, sound.channels, sound.frames
@@ -85,7 +85,8 @@ def find_pcm(files: Batch, workspace: Workspace) -> Pcm:
     files = files.to(CPU)
     wav = WavHeaders(files)
     data, offsets, sizes, formats = files.data, files.offsets + wav.starts, wav.sizes, wav.formats
-    for index in np.flatnonzero(wav.is_plain & (wav.starts + wav.claimed > files.shapes[:, 0])):
+    is_cut_off = wav.is_plain & (wav.starts + wav.claimed > files.shapes[:, 0])
+    for index in np.flatnonzero(is_cut_off).tolist():
         if wav.claimed[index] < _UNKNOWN_SIZE:
             warnings.warn(
                 f"{files.source(index) or f'sample {index}'} is cut off at offset "
@@ -98,10 +99,10 @@ def find_pcm(files: Batch, workspace: Workspace) -> Pcm:
     if others:
         contents = files.samples()
 
-        def open_one(index: int) -> IO[bytes]:
-            return io.BytesIO(contents[index].numpy().data)
+        def read(index: int) -> np.ndarray:
+            return read_sound(io.BytesIO(contents[index].numpy().data))
 
-        sounds = read_each(lambda index: read_sound(open_one(index)), others, workspace)
+        sounds = read_each(read, others, workspace)
         addresses = data.data_ptr() + offsets
         addresses[others] = [sound.ctypes.data + FORMAT.itemsize for sound in sounds]
         sizes[others] = [len(sound) - FORMAT.itemsize for sound in sounds]

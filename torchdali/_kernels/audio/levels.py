@@ -1,4 +1,4 @@
-"""Pre-emphasis, decibels, and the search for silence."""
+"""Pre-emphasis and decibels: a formula for each element."""
 
 from dataclasses import replace
 
@@ -6,22 +6,12 @@ import numpy as np
 import torch
 
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.kernel import C_TYPES, THREADS, Kernel, Stage
-from torchdali._kernels.limits import require_int_offsets
+from torchdali._kernels.kernel import C_TYPES, Kernel, Stage
 
-_PARTS, _CHUNK = 16, 128  # As in csrc/audio_decibels.cu and csrc/audio_silence.cu.
+_PARTS = 16  # As in csrc/audio_decibels.cu.
 _PREEMPHASIS = Kernel("audio_preemphasis.cu", (Stage("preemphasise", 8192),))
 _DECIBELS = Kernel("audio_decibels.cu", (Stage("take_logarithms", 8192),))
 _DECIBELS_OF_PEAK = replace(_DECIBELS, stages=(Stage("find_peaks", 8192), *_DECIBELS.stages))
-_SILENCE = Kernel(
-    "audio_silence.cu",
-    (
-        Stage("sum_chunks", THREADS * _CHUNK),
-        Stage("accumulate_chunks", 0),
-        Stage("find_loudest", THREADS * _CHUNK),
-        Stage("find_region", 0),
-    ),
-)
 
 
 def preemphasise(signal: Chain, coefficients: np.ndarray, before: int, dtype: torch.dtype) -> Chain:
@@ -56,31 +46,3 @@ def to_decibels(data: Chain, reference: float | None, multiplier: float, cutoff:
         return ratios.log10_().mul_(multiplier)
 
     return data.then(kernel, jobs, twin, dtype=torch.float32)
-
-
-def find_sound(signal: Chain, window: int, ratio: float, reference: float) -> Chain:
-    """The start and length of what the windows with at least ``ratio * reference`` power cover.
-
-    A reference of 0 stands for the power of the loudest window.
-    """
-    require_int_offsets(signal.shapes)
-    jobs, lengths = _SILENCE.jobs(len(signal)), signal.sizes
-    windows = np.minimum(min(window, 2**31), lengths)
-    jobs["length"], jobs["window"], jobs["ratio"] = lengths, windows, ratio
-    jobs["reference"], jobs["scratch"] = reference * windows, 16 * -(-lengths // _CHUNK)
-
-    def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
-        size, region = int(windows[index]), [0, 0]
-        if size:
-            totals = sample.reshape(-1).double().square().cumsum(0)
-            energies = torch.cat([totals[:size], totals[size:] - totals[:-size]])
-            scale = reference * size or float(energies.nan_to_num(0, torch.inf).max())
-            if len(loud := (energies >= scale * ratio).nonzero()):
-                begin = max(int(loud[0]) - size + 1, 0)
-                region = [begin, int(loud[-1]) + 1 - begin]
-        return torch.tensor(region, dtype=torch.int32, device=sample.device)
-
-    shapes = np.full((len(signal), 1), 2)
-    return signal.then(
-        _SILENCE, jobs, twin, shapes=shapes, dtype=torch.int32, layout="", work=lengths
-    )

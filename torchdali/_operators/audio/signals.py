@@ -3,7 +3,6 @@
 from typing import ClassVar, Literal
 
 import numpy as np
-import torch
 
 from torchdali._core.batch import Batch
 from torchdali._core.deferred import Deferred
@@ -12,7 +11,7 @@ from torchdali._core.errors import require
 from torchdali._graph.arguments import DType
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
-from torchdali._kernels.audio import levels, resampling
+from torchdali._kernels.audio import levels, resampling, silence
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.limits import number_type
 from torchdali._operators.chained import ChainOperator
@@ -118,14 +117,14 @@ class NonsilentRegion(SignalOperator, path="NonsilentRegion"):
         window_length: over how many elements the power is averaged.
         cutoff_db: a window is silent if its power, relative to the reference, is below this.
         reference_power: by default the power of the sample's loudest window.
+        reset_interval: for floats, the running sum starts afresh after this many elements, which
+            limits its drift; -1 means never.
     """
 
     cutoff_db: float = -60.0
     reference_power: float | None = None
     window_length: int = 2048
-
-    # It limits the drift of DALI's running sum in float32. Ours is in float64.
-    former_arguments: ClassVar[dict[str, str | None]] = {"reset_interval": None}
+    reset_interval: int = 8192
 
     def output_count(self) -> int:
         return 2
@@ -133,6 +132,8 @@ class NonsilentRegion(SignalOperator, path="NonsilentRegion"):
     def check(self) -> None:
         if self.window_length < 1:
             raise ValueError(f"`window_length` must be positive, but is {self.window_length}")
+        if self.reset_interval < 1 and self.reset_interval != -1:
+            raise ValueError(f"`reset_interval` must be positive or -1, not {self.reset_interval}")
         if self.reference_power is not None and not self.reference_power > 0:
             raise ValueError(f"`reference_power` must be positive, but is {self.reference_power}")
         if np.isnan(self.cutoff_db):
@@ -140,7 +141,8 @@ class NonsilentRegion(SignalOperator, path="NonsilentRegion"):
 
     def run(self, call: Call, signal: Batch | Deferred) -> tuple[Batch, Batch]:
         require_one_channel(signal.shapes)
-        ratio, reference = 10 ** min(self.cutoff_db / 10, 100), self.reference_power or 0
-        regions = levels.find_sound(self.chain(call, signal), self.window_length, ratio, reference)
-        begins, lengths = torch.unbind(regions.compute().dense(), 1)
+        ratio, reference = 10 ** min(self.cutoff_db / 10, 38), self.reference_power or 0
+        chain, window = self.chain(call, signal), self.window_length
+        regions = silence.find_sound(chain, window, self.reset_interval, ratio, reference)
+        begins, lengths = regions.compute().dense().unbind(1)
         return Batch.from_dense(begins), Batch.from_dense(lengths)
