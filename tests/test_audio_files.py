@@ -117,6 +117,16 @@ def test_a_cut_off_wav_gives_what_it_has_and_warns(tmp_path):
         assert read_file(tmp_path / "short.wav").shape == (331, 2)
 
 
+@pytest.mark.filterwarnings("ignore:.*short.ogg is cut off", "error:.*whole.ogg")
+def test_a_cut_off_ogg_gives_what_it_has_and_warns(tmp_path):
+    file = encode(sound(60000), "OGG", "VORBIS")
+    (tmp_path / "whole.ogg").write_bytes(file)
+    (tmp_path / "short.ogg").write_bytes(file[:-9])
+    assert len(read_file(tmp_path / "whole.ogg")) == 60000
+    with pytest.warns(UserWarning, match=rf"short\.ogg is cut off at offset {len(file) - 9}"):
+        assert 0 < len(read_file(tmp_path / "short.ogg")) < 60000
+
+
 def claiming(flac, frames):
     (fields,) = struct.unpack_from(">Q", flac, 18)
     return flac[:18] + struct.pack(">Q", fields >> 36 << 36 | frames) + flac[26:]

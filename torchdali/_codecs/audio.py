@@ -23,6 +23,7 @@ MAX_VALUES = 1 << 29
 _STEP = 1 << 22
 # A program that writes WAV to a pipe cannot know the size, and claims about 2 or 4 GB.
 _UNKNOWN_SIZE = 0x7FF00000
+_OGG_PAGE, _OGG_HEADER_BYTES = b"OggS\0", 27
 _SHORT_CODINGS = "PCM_S8", "PCM_U8", "PCM_16", "ULAW", "ALAW"
 _FLOAT_CODINGS = "FLOAT", "DOUBLE", "VORBIS", "OPUS", "MPEG"
 
@@ -75,6 +76,21 @@ def read_each(
     return [results[index] for index in indices]
 
 
+def _has_last_page(ogg: bytes) -> bool:
+    """Whether it has all of a page that is marked as the last. libsndfile does not ask."""
+    start = max(ogg.rfind(_OGG_PAGE + bytes([flags])) for flags in range(4, 8))
+    table = start + _OGG_HEADER_BYTES
+    if start < 0 or table > len(ogg):
+        return False
+    body = table + ogg[table - 1]
+    return body + sum(ogg[table:body]) <= len(ogg)
+
+
+def _warn_cut_off(files: Batch, index: int) -> None:
+    name, size = files.source(index) or f"sample {index}", files.shapes[index, 0]
+    warnings.warn(f"{name} is cut off at offset {size}; decoding what there is", stacklevel=1)
+
+
 def find_pcm(files: Batch, workspace: Workspace) -> Pcm:
     """Of a batch of whole files."""
     if files.dtype != torch.uint8 or files.ndim != 1:
@@ -85,22 +101,20 @@ def find_pcm(files: Batch, workspace: Workspace) -> Pcm:
     files = files.to(CPU)
     wav = WavHeaders(files)
     data, offsets, sizes, formats = files.data, files.offsets + wav.starts, wav.sizes, wav.formats
-    is_cut_off = wav.is_plain & (wav.starts + wav.claimed > files.shapes[:, 0])
-    for index in np.flatnonzero(is_cut_off).tolist():
-        if wav.claimed[index] < _UNKNOWN_SIZE:
-            warnings.warn(
-                f"{files.source(index) or f'sample {index}'} is cut off at offset "
-                f"{files.shapes[index, 0]}, within {wav.claimed[index]} bytes of sound; "
-                "decoding what there is",
-                stacklevel=1,
-            )
+    is_short = (wav.starts + wav.claimed > files.shapes[:, 0]) & (wav.claimed < _UNKNOWN_SIZE)
+    for index in np.flatnonzero(wav.is_plain & is_short).tolist():
+        _warn_cut_off(files, index)
     others = np.flatnonzero(~wav.is_plain).tolist()
     workspace.count("audio.wav", len(files) - len(others))
     if others:
         contents = files.samples()
 
         def read(index: int) -> np.ndarray:
-            return read_sound(io.BytesIO(contents[index].numpy().data))
+            file = contents[index].numpy().tobytes()
+            sound = read_sound(io.BytesIO(file))
+            if file.startswith(_OGG_PAGE) and not _has_last_page(file):
+                _warn_cut_off(files, index)
+            return sound
 
         sounds = read_each(read, others, workspace)
         addresses = data.data_ptr() + offsets

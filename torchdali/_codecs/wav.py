@@ -51,7 +51,7 @@ class WavHeaders:
             places = np.where(searching, self.starts + (self.claimed + 1 & -2), places)
         self.formats, is_known = _formats(read(described_at, _DESCRIPTION))
         present = ends - self.starts
-        # A writer that was interrupted leaves a size of 0, which libsndfile knows how to mend.
+        # A size of 0 before more bytes may be an interrupted writer's; libsndfile decides.
         is_sized = (self.claimed > 0) | (present == 0)
         self.is_plain = is_inside & is_data & (described_at > 0) & is_known & is_sized
         sizes = np.minimum(self.claimed, present)

@@ -42,8 +42,9 @@ def _parse(line: str) -> tuple[str, float, float, bytes]:
         raise ValueError('a string as "text"')
     try:
         encoded = (text or "").encode()
+        name = os.fsdecode(name.encode(errors="surrogateescape"))  # Whatever the locale is.
     except UnicodeEncodeError:
-        raise ValueError('UTF-8 in "text"') from None
+        raise ValueError("UTF-8 text") from None
     return name, max(_seconds(entry, "offset", 0), 0), _seconds(entry, "duration", -1), encoded
 
 
