@@ -21,6 +21,9 @@ from support.sounds import encode, sound, wav
 import torchdali
 from torchdali import OperatorError
 
+# A prefetched batch may warn after its test has ended.
+pytestmark = pytest.mark.filterwarnings("ignore:.*short.... is cut off")
+
 SOUNDS = [sound(400, 1), sound(333, 2, seed=1), sound(90, 3, seed=2)]
 FILES = [wav(values, rate) for values, rate in zip(SOUNDS, (8000, 11025, 8000), strict=True)]
 
@@ -110,14 +113,13 @@ def read_file(path):
     return run(graph, batch_size=1)[0]
 
 
-@pytest.mark.filterwarnings("ignore:.*is cut off")  # A prefetched batch may warn late.
 def test_a_cut_off_wav_gives_what_it_has_and_warns(tmp_path):
     (tmp_path / "short.wav").write_bytes(FILES[1][:-5])
     with pytest.warns(UserWarning, match=r"short\.wav is cut off at offset 1371"):
         assert read_file(tmp_path / "short.wav").shape == (331, 2)
 
 
-@pytest.mark.filterwarnings("ignore:.*short.ogg is cut off", "error:.*whole.ogg")
+@pytest.mark.filterwarnings("error:.*whole.ogg")
 def test_a_cut_off_ogg_gives_what_it_has_and_warns(tmp_path):
     file = encode(sound(60000), "OGG", "VORBIS")
     (tmp_path / "whole.ogg").write_bytes(file)
