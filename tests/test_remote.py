@@ -4,12 +4,13 @@ import collections
 import multiprocessing
 import pathlib
 import sys
+import tarfile
 import threading
 import zipfile
 
 import pytest
 from support.file_reader import reader, records
-from support.pipelines import paths, run
+from support.pipelines import build, paths, run
 
 import torchdali
 from torchdali import OperatorError, fn
@@ -110,6 +111,19 @@ def test_a_url_gives_what_a_folder_gives(local, url):
     assert [contents for _, contents, _ in read(files=names)] == [b"a/9.png", b"a/10.jpg"] * 2
     got = run(lambda lib, names: fn.io.file.read(names), [name.encode() for name in names])
     assert [sample.tobytes() for sample in got] == [b"a/9.png", b"a/10.jpg"]
+
+
+def test_an_archive_in_a_bucket(local, bucket):
+    with tarfile.open(local / "a.tar", "w") as archive:
+        archive.add(local / "a/9.png", "9.png")
+        archive.add(local / "list.txt", "9.txt")
+    storage.remotely("s3://data/a.tar", lambda fs, path: fs.put_file(str(local / "a.tar"), path))
+
+    def graph(lib):
+        return fn.readers.webdataset(paths="s3://data/a.tar", ext=["txt", "png"])
+
+    outputs = build(torchdali, graph, batch_size=1).run()
+    assert [batch.at(0).tobytes() for batch in outputs] == [FILES["list.txt"], FILES["a/9.png"]]
 
 
 def test_a_url_survives_pathlib(local, bucket):

@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 
 from torchdali._formats import remote
 
-_Item, _Result = TypeVar("_Item"), TypeVar("_Result")
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 _REMOTE_BUFFER = 1 << 20
 # fsspec chains file systems, as in simplecache::s3://bucket/key and zip://folder::s3://bucket/a.zip.
 _URL = re.compile(r"((?:\w+::)*[A-Za-z][\w+.-]*://)(.*?)(::\w+(?:::|://).*|::/.*)?", re.DOTALL)
