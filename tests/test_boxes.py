@@ -148,7 +148,7 @@ def test_boxes_labels_and_indices_follow_the_window(device, layout):
 
 
 def test_a_search_that_runs_out_warns_and_a_hopeless_one_ends(monkeypatch):
-    hopeless = {"scaling": [0.1, 0.2], "thresholds": [0.99], **ALWAYS}
+    hopeless = FREE | ALWAYS | {"scaling": [0.1, 0.2], "thresholds": [0.99]}
     with pytest.warns(UserWarning, match="no valid window in 5 attempts"):
         assert len(fn.random_bbox_crop(BOXES[0], total_num_attempts=5, **hopeless)) == 3
     monkeypatch.setattr("torchdali._operators.detection.window_search._MOST_ATTEMPTS", 9000)
