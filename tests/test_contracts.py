@@ -64,7 +64,7 @@ def in_an_empty_folder(tmp_path):
 
 
 def test_every_operator_has_an_example():
-    wanted = {op.path for op in public_operators().values() if not issubclass(op, Source)}
+    wanted = {op.registered_as for op in public_operators().values() if not issubclass(op, Source)}
     assert wanted == {name.partition("/")[0] for name in EXAMPLES}
 
 

@@ -139,6 +139,9 @@ def test_only_hints_have_no_effect():
         *("cache_batch_copy", "cache_debug", "cache_size", "cache_threshold", "cache_type"),
         *("use_chunk_allocator", "use_copy_kernel", "use_o_direct", "dont_use_mmap", "read_ahead"),
         *("prefetch_queue_depth", "tensor_init_bytes", "lazy_init", "skip_cached_images"),
+        *("cache_header_information", "register_buffers", "check_output_size", "cache_objects"),
+        *("additional_decode_surfaces", "skip_vfr_check", "build_index", "no_copy"),
+        *("file_list_include_end", "normalize_text"),  # These change nothing in DALI 2.4 either.
         "initial_fill",  # The whole shard is shuffled, which no buffer size could improve on.
     }
 

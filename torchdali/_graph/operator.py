@@ -68,7 +68,7 @@ class Operator(nn.Module):
     # In an eager call, a tensor with more dimensions than this is a batch.
     sample_rank: ClassVar[int | None] = None
 
-    path: ClassVar[str] = ""
+    registered_as: ClassVar[str] = ""
     fields: ClassVar[dict[str, Field]]
 
     def __init_subclass__(cls, path: str = "", aliases: tuple[str, ...] = ()) -> None:
@@ -77,7 +77,7 @@ class Operator(nn.Module):
         cls.fields = collect_fields(cls)
         cls.__signature__ = inspect.Signature(cls.parameters_of_signature())  # type: ignore[attr-defined]
         if path:
-            cls.path = path
+            cls.registered_as = path
             OPERATORS.update(dict.fromkeys((path, *aliases), cls))
 
     def __init__(self, *values: Any, **arguments: Any) -> None:
@@ -105,7 +105,7 @@ class Operator(nn.Module):
         ]
 
     def title(self) -> str:
-        return f"fn.{function_path(self.path or type(self).__name__)}"
+        return f"fn.{function_path(self.registered_as or type(self).__name__)}"
 
     def _assign(self, arguments: dict[str, Any]) -> None:
         for given, value in arguments.items():

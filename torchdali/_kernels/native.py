@@ -29,7 +29,6 @@ def library() -> ctypes.CDLL | None:
         return None
     helper = ctypes.CDLL(str(path))
     for name, (result, arguments) in _SIGNATURES.items():
-        # In a checkout whose helper was built earlier, only what needs a newer function fails.
-        if (function := getattr(helper, name, None)) is not None:
-            function.restype, function.argtypes = result, arguments
+        function = getattr(helper, name)
+        function.restype, function.argtypes = result, arguments
     return helper

@@ -18,7 +18,116 @@ from . import noise as noise
 from . import random as random
 from . import readers as readers
 from . import reductions as reductions
+from . import segmentation as segmentation
 from . import transforms as transforms
+
+def audio_decoder(
+    encoded: Any,
+    /,
+    *,
+    sample_rate: float | DataNode = 0.0,
+    downmix: bool = False,
+    dtype: DALIDataType | torch.dtype = DALIDataType.FLOAT,
+    quality: float = 50.0,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Decodes WAV, FLAC and OGG. Returns (time, channels) arrays, and their rates as float32.
+
+    All but plain WAV needs the ``audio`` extra. If only the GPU uses the sound, it is converted,
+    mixed and resampled there.
+
+    Args:
+        downmix: give the mean of the channels, as a 1-D array.
+        dtype: float32 in [-1, 1], or int16 or int32 over their whole range.
+        sample_rate: resample to this rate, as ``audio_resample`` does with that ``quality``.
+    """
+
+def audio_resample(
+    input: Any,
+    /,
+    *,
+    in_rate: float | DataNode | None = None,
+    out_rate: float | DataNode | None = None,
+    scale: float | DataNode | None = None,
+    out_length: int | DataNode | None = None,
+    quality: float = 50.0,
+    dtype: DALIDataType | torch.dtype | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Resamples (time,) or (time, channels) arrays. Lengths are rounded up.
+
+    As in DALI, lowering the rate does not remove the frequencies that no longer fit.
+
+    Args:
+        in_rate, out_rate: the present and the new rate, in any one unit.
+        scale: in their place, the new rate divided by the present one.
+        out_length: in their place, the length of the result.
+        quality: from 0 to 100. The sinc filter has 3 lobes at 0, 16 at 50 and 64 at 100.
+        dtype: by default the input's. Values are scaled from one type's range to the other's,
+            which is [-1, 1] for floats.
+    """
+
+def bbox_paste(
+    boxes: Any,
+    /,
+    *,
+    ratio: float | DataNode,
+    paste_x: float | DataNode = 0.5,
+    paste_y: float | DataNode = 0.5,
+    ltrb: bool = False,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Moves boxes, in fractions of the image, as ``paste`` with the same arguments moves it.
+
+    Args:
+        ratio: how many times larger the canvas is.
+        paste_x, paste_y: the image's place on it, from 0 (left, top) to 1 (right, bottom).
+        ltrb: boxes are [left, top, right, bottom], not [x, y, width, height].
+    """
+
+def bbox_rotate(
+    bboxes: Any,
+    labels: Any = None,
+    /,
+    *,
+    angle: float | DataNode,
+    input_shape: int | Sequence[int] | DataNode,
+    shape_layout: str = 'HW',
+    size: float | Sequence[float] | DataNode = (),
+    keep_size: bool = False,
+    bbox_layout: Literal["xyXY", "xyWH"] = 'xyXY',
+    bbox_normalized: bool = True,
+    mode: Literal["expand", "fixed", "halfway"] = 'expand',
+    remove_threshold: float = 0.1,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Moves boxes as ``rotate`` moves their image. Returns them, and the labels if given.
+
+    Args:
+        angle, keep_size, size: as given to ``rotate``.
+        input_shape: of the image before it is turned, in the order of ``shape_layout``.
+        bbox_layout: corners, or a corner and the extents.
+        bbox_normalized: coordinates are fractions of the image, not pixels.
+        mode: "expand" encloses the turned box; "fixed" keeps its extents, which swap when it lies
+            nearer to its side; "halfway" is the mean of the two.
+        remove_threshold: a box is dropped if less than this share of it stays on the canvas.
+    """
 
 def batch_permutation(
     *,
@@ -35,6 +144,55 @@ def batch_permutation(
     Args:
         allow_repetitions: draw each index on its own, so that some repeat and some are missing.
         no_fixed_points: give no sample its own index, unless it is the only one.
+    """
+
+def bb_flip(
+    boxes: Any,
+    /,
+    *,
+    horizontal: int | DataNode = 1,
+    vertical: int | DataNode = 0,
+    ltrb: bool = False,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Mirrors boxes whose coordinates are fractions of the image.
+
+    Args:
+        horizontal, vertical: which ways. ``horizontal`` is on unless it is set to 0.
+        ltrb: boxes are [left, top, right, bottom], not [x, y, width, height].
+    """
+
+def box_encoder(
+    boxes: Any,
+    labels: Any,
+    /,
+    *,
+    anchors: float | Sequence[float],
+    criteria: float = 0.5,
+    offset: bool = False,
+    scale: float = 1.0,
+    means: float | Sequence[float] = (0.0, 0.0, 0.0, 0.0),
+    stds: float | Sequence[float] = (1.0, 1.0, 1.0, 1.0),
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Gives each anchor a box, as [centre x, centre y, width, height], and an int32 label.
+
+    Each box goes to its best anchor, and each other anchor takes its best box if their IoU is
+    above ``criteria``. The rest get label 0 and their own place, or zeros with ``offset``.
+
+    Args:
+        anchors: one flat list of [left, top, right, bottom], which is the boxes' form too.
+        offset: give the shift of the centre in units of the anchor's extents, and the logarithm
+            of the ratio of the extents; each less its value in ``means``, over that in ``stds``.
+        scale: multiplies boxes and anchors before offsets are taken.
     """
 
 def brightness(
@@ -71,6 +229,135 @@ def brightness_contrast(
     bytes_per_sample_hint: int | Sequence[int] = 0,
 ) -> Any:
     """``contrast`` and then ``brightness``, with the arguments of both and one rounding.
+    """
+
+def coco_reader(
+    *,
+    file_root: str | PathLike[str] = '',
+    annotations_file: str | PathLike[str] = '',
+    images: str | PathLike[str] | Sequence[str | PathLike[str]] = (),
+    ltrb: bool = False,
+    ratio: bool = False,
+    size_threshold: float = 0.1,
+    include_iscrowd: bool = True,
+    skip_empty: bool = False,
+    avoid_class_remapping: bool = False,
+    polygon_masks: bool = False,
+    masks: bool = False,
+    pixelwise_masks: bool = False,
+    image_ids: bool = False,
+    save_preprocessed_annotations: bool = False,
+    save_preprocessed_annotations_dir: str | PathLike[str] = '',
+    preprocessed_annotations: str | PathLike[str] = '',
+    random_shuffle: bool = False,
+    shuffle_after_epoch: bool = False,
+    shuffle_after_epoch_seed: int | None = None,
+    shard_id: int = 0,
+    num_shards: int = 1,
+    stick_to_shard: bool = False,
+    pad_last_batch: bool = False,
+    cache: Literal["gpu", "host"] | None = None,
+    cache_bytes: int | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """Reads images in order of id, with float32 boxes of shape (n, 4) and int32 labels (n,).
+
+    After those three come the masks and then the ids, if asked for. See ``readers.file`` for
+    shuffling, shards and the cache.
+
+    Args:
+        file_root: what the images' names are relative to.
+        annotations_file: the JSON file.
+        images: read just the images of these names, in this order.
+        ltrb: boxes are [left, top, right, bottom], not [x, y, width, height].
+        ratio: boxes and vertices are fractions of the image, not pixels.
+        size_threshold: objects narrower or lower than so many pixels are left out.
+        include_iscrowd: keep the objects that are marked as crowds.
+        skip_empty: leave out images without objects.
+        avoid_class_remapping: labels are the categories' ids, not their places from 1 on.
+        polygon_masks: also give rows of [object, first vertex, end vertex], and the vertices.
+        masks: the same in its old form, whose rows count coordinates instead of vertices.
+        pixelwise_masks: also give an int32 image of labels, from polygons and run-length masks.
+            Where objects overlap, the highest label wins.
+        image_ids: also give the image's id.
+        save_preprocessed_annotations, save_preprocessed_annotations_dir: write the annotations,
+            as the other arguments make them, to a folder that loads much faster.
+        preprocessed_annotations: such a folder, in place of ``annotations_file``.
+    """
+
+def caffe2_reader(
+    *,
+    label_type: int = 0,
+    num_labels: int = 1,
+    additional_inputs: int = 0,
+    bbox: bool = False,
+    image_available: bool = True,
+    path: str | PathLike[str] | Sequence[str | PathLike[str]],
+    random_shuffle: bool = False,
+    shuffle_after_epoch: bool = False,
+    shuffle_after_epoch_seed: int | None = None,
+    shard_id: int = 0,
+    num_shards: int = 1,
+    stick_to_shard: bool = False,
+    pad_last_batch: bool = False,
+    cache: Literal["gpu", "host"] | None = None,
+    cache_bytes: int | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """Reads lists of tensors. Returns the image, the label, any further inputs, and the box.
+
+    Args:
+        path: one or more LMDB folders.
+        image_available: whether records start with an image, encoded or raw.
+        label_type: 0 for one label; 1 for the indices of several; 2 for a vector; 3 for indices and
+            then their weights; 4 for none. 1 and 3 give float32 vectors of length ``num_labels``.
+        additional_inputs: how many tensors follow the label. Each is returned as a vector.
+        bbox: whether the last tensor is a box of four numbers.
+
+    Sharding, shuffling and ``cache`` are as for ``readers.file``.
+    """
+
+def caffe_reader(
+    *,
+    label_available: bool = True,
+    image_available: bool = True,
+    path: str | PathLike[str] | Sequence[str | PathLike[str]],
+    random_shuffle: bool = False,
+    shuffle_after_epoch: bool = False,
+    shuffle_after_epoch_seed: int | None = None,
+    shard_id: int = 0,
+    num_shards: int = 1,
+    stick_to_shard: bool = False,
+    pad_last_batch: bool = False,
+    cache: Literal["gpu", "host"] | None = None,
+    cache_bytes: int | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """Reads Datums. Returns their images, and int32 labels of shape (1,), or (0,) if there is none.
+
+    An image is 1-D bytes. Only if its Datum sets ``encoded`` to false do the bytes get the shape
+    (height, width, channels), in the order in which they are stored.
+
+    Args:
+        path: one or more LMDB folders.
+        image_available, label_available: whether to return each output.
+
+    Sharding, shuffling and ``cache`` are as for ``readers.file``.
     """
 
 def cast(
@@ -692,10 +979,13 @@ def file_reader(
 ) -> Any:
     """Reads files. Returns their bytes, and int32 labels of shape (1,).
 
+    Any path may be an fsspec URL.
+
     Args:
         file_root: alone, a folder with one subfolder per class, labelled in bytewise order; a
             folder that holds the files itself gives label 0. Otherwise what names are relative to.
-        file_list: a text file with a name and a label on each line.
+            Hidden folders and litter such as ``__MACOSX`` and ``._a.jpg`` are passed over.
+        file_list: a text file with a name and a label on each line, or a CSV file of them.
         files, labels: names, and their labels; by default their positions.
         file_filters, dir_filters: glob patterns for the files and subfolders of ``file_root``.
         random_shuffle: read each shard in a new random order every time.
@@ -895,6 +1185,7 @@ def image_decoder(
     output_type: DALIImageType = DALIImageType.RGB,
     dtype: DALIDataType | torch.dtype = DALIDataType.UINT8,
     adjust_orientation: bool = True,
+    palette_indices: bool = False,
     hw_decoder_load: float | None = None,
     jpeg_fancy_upsampling: bool = False,
     use_fast_idct: bool = False,
@@ -913,7 +1204,10 @@ def image_decoder(
 
     Args:
         output_type: the colour space. Alpha is dropped, except with ``ANY_DATA``.
-        dtype: the output type. Values are stretched over its range; 0 to 1 for float.
+        dtype: the output type. Values are stretched over its range; 0 to 1 for float. Types
+            wider than a byte keep all of a 16-bit image, which in colour needs the extra "opencv".
+        palette_indices: give the indices of palette images and the levels of gray ones, in one
+            channel and not stretched, as masks of classes need. Colour images are then errors.
         adjust_orientation: turn images upright as their EXIF data says.
         hw_decoder_load: the share of each batch to decode on the GPU's JPEG engines. That frees
             CUDA cores, but is slower, and the pixels differ slightly from Pillow's.
@@ -935,6 +1229,7 @@ def image_decoder_crop(
     output_type: DALIImageType = DALIImageType.RGB,
     dtype: DALIDataType | torch.dtype = DALIDataType.UINT8,
     adjust_orientation: bool = True,
+    palette_indices: bool = False,
     hw_decoder_load: float | None = None,
     jpeg_fancy_upsampling: bool = False,
     use_fast_idct: bool = False,
@@ -958,6 +1253,7 @@ def image_decoder_random_crop(
     output_type: DALIImageType = DALIImageType.RGB,
     dtype: DALIDataType | torch.dtype = DALIDataType.UINT8,
     adjust_orientation: bool = True,
+    palette_indices: bool = False,
     hw_decoder_load: float | None = None,
     jpeg_fancy_upsampling: bool = False,
     use_fast_idct: bool = False,
@@ -990,6 +1286,7 @@ def image_decoder_slice(
     output_type: DALIImageType = DALIImageType.RGB,
     dtype: DALIDataType | torch.dtype = DALIDataType.UINT8,
     adjust_orientation: bool = True,
+    palette_indices: bool = False,
     hw_decoder_load: float | None = None,
     jpeg_fancy_upsampling: bool = False,
     use_fast_idct: bool = False,
@@ -1104,6 +1401,60 @@ def lookup_table(
         dtype: the output type.
     """
 
+def mfcc(
+    input: Any,
+    /,
+    *,
+    n_mfcc: int = 20,
+    axis: int = 0,
+    dct_type: int = 2,
+    normalize: bool = False,
+    lifter: float = 0.0,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Mel-frequency cepstral coefficients: the cosine transform of a mel spectrogram in decibels.
+
+    Args:
+        n_mfcc: how many coefficients to keep, if the axis has that many.
+        dct_type: 1, 2, 3 or 4. Without ``normalize`` the results are half of SciPy's.
+        normalize: make the transform orthonormal. Not for type 1.
+        lifter: scales coefficient ``i`` by ``1 + lifter / 2 * sin(pi * (i + 1) / lifter)``.
+    """
+
+def mxnet_reader(
+    *,
+    index_path: str | PathLike[str] | Sequence[str | PathLike[str]] | None = None,
+    path: str | PathLike[str] | Sequence[str | PathLike[str]],
+    random_shuffle: bool = False,
+    shuffle_after_epoch: bool = False,
+    shuffle_after_epoch_seed: int | None = None,
+    shard_id: int = 0,
+    num_shards: int = 1,
+    stick_to_shard: bool = False,
+    pad_last_batch: bool = False,
+    cache: Literal["gpu", "host"] | None = None,
+    cache_bytes: int | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """Reads RecordIO files. Returns encoded images, and a float32 vector of each one's labels.
+
+    Args:
+        path: one or more .rec files.
+        index_path: one .idx file whose offsets run through all of them, or one for each. Without
+            it the index is built in memory. Records come in the order in which they are stored.
+
+    Sharding, shuffling and ``cache`` are as for ``readers.file``.
+    """
+
 def median_blur(
     images: Any,
     /,
@@ -1119,6 +1470,35 @@ def median_blur(
 
     Args:
         window_size: (width, height), or one number for both; odd, and at most 255.
+    """
+
+def mel_filter_bank(
+    input: Any,
+    /,
+    *,
+    nfilter: int = 128,
+    sample_rate: float = 44100.0,
+    freq_low: float = 0.0,
+    freq_high: float = 0.0,
+    mel_formula: Literal["slaney", "htk"] = 'slaney',
+    normalize: bool = True,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Sums the bins of a spectrogram under triangles that are evenly spaced in mels.
+
+    The bins lie along the layout's "f". Without a layout that is the last axis but one.
+
+    Args:
+        nfilter: how many triangles there are.
+        sample_rate: of the sound. The last bin is taken to be at half of it.
+        freq_low, freq_high: the outer corners of the triangles; by default the whole range.
+        mel_formula: "slaney" is linear up to 1 kHz and logarithmic above; "htk" is
+            ``2595 * log10(1 + f / 700)``.
+        normalize: give each triangle an area of 1, and not a height of 1.
     """
 
 def multi_paste(
@@ -1154,6 +1534,74 @@ def multi_paste(
         in_anchors_rel, out_anchors_rel, shapes_rel: the same as shares of the image or the
             canvas. Anchors are rounded down, and sizes up.
         dtype: the output type; by default the input's.
+    """
+
+def nemo_asr_reader(
+    *,
+    manifest_filepaths: str | PathLike[str] | Sequence[str | PathLike[str]],
+    read_sample_rate: bool = True,
+    read_text: bool = True,
+    read_idxs: bool = False,
+    min_duration: float = 0.0,
+    max_duration: float = 0.0,
+    downmix: bool = True,
+    sample_rate: float = -1.0,
+    dtype: DALIDataType | torch.dtype = DALIDataType.FLOAT,
+    quality: float = 50.0,
+    random_shuffle: bool = False,
+    shuffle_after_epoch: bool = False,
+    shuffle_after_epoch_seed: int | None = None,
+    shard_id: int = 0,
+    num_shards: int = 1,
+    stick_to_shard: bool = False,
+    pad_last_batch: bool = False,
+    cache: Literal["gpu", "host"] | None = None,
+    cache_bytes: int | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """Reads and decodes the utterances of NeMo manifests. Needs the ``audio`` extra.
+
+    Each line is a JSON object with "audio_filepath", and optionally "text" and, in seconds,
+    "offset" and "duration". Only that part of the file is read.
+
+    Args:
+        read_sample_rate: also return the file's own rate, even if the sound is resampled.
+        read_text: also return the transcript, as UTF-8 bytes.
+        read_idxs: also return the entry's place among those kept of its manifest, as int64 (1,).
+        min_duration, max_duration: if positive, leave out entries that state a duration beyond
+            them. ``min_duration`` also leaves out those that state none.
+        downmix, dtype, sample_rate, quality: as for ``decoders.audio``.
+    """
+
+def nonsilent_region(
+    input: Any,
+    /,
+    *,
+    cutoff_db: float = -60.0,
+    reference_power: float | None = None,
+    window_length: int = 2048,
+    reset_interval: int = 8192,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Returns the start and the length, as int32, of what lies between the silence at both ends.
+
+    The region covers every window that is not silent. If there is none, both results are 0.
+
+    Args:
+        window_length: over how many elements the power is averaged.
+        cutoff_db: a window is silent if its power, relative to the reference, is below this.
+        reference_power: by default the power of the sample's loudest window.
+        reset_interval: for floats, the running sum starts afresh after this many elements, which
+            limits its drift; -1 means never.
     """
 
 def normal_distribution(
@@ -1241,6 +1689,54 @@ def normalize_permute(
 
     Args:
         height, width: the size that every image must have.
+    """
+
+def numpy_reader(
+    *,
+    file_filter: str = '*.npy',
+    roi_start: int | Sequence[int] | DataNode | None = None,
+    rel_roi_start: float | Sequence[float] | DataNode | None = None,
+    roi_end: int | Sequence[int] | DataNode | None = None,
+    rel_roi_end: float | Sequence[float] | DataNode | None = None,
+    roi_shape: int | Sequence[int] | DataNode | None = None,
+    rel_roi_shape: float | Sequence[float] | DataNode | None = None,
+    roi_axes: int | Sequence[int] = (),
+    out_of_bounds_policy: Literal["error", "pad", "constant", "trim_to_shape"] = 'error',
+    fill_value: float = 0.0,
+    file_root: str | PathLike[str] | None = None,
+    file_list: str | PathLike[str] | None = None,
+    files: str | PathLike[str] | Sequence[str | PathLike[str]] | None = None,
+    random_shuffle: bool = False,
+    shuffle_after_epoch: bool = False,
+    shuffle_after_epoch_seed: int | None = None,
+    shard_id: int = 0,
+    num_shards: int = 1,
+    stick_to_shard: bool = False,
+    pad_last_batch: bool = False,
+    cache: Literal["gpu", "host"] | None = None,
+    cache_bytes: int | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """Reads an array from each .npy file. Those of a batch need the same type and rank.
+
+    Only the region of interest is read. On the CPU the same holds for the window of a ``crop`` or
+    ``slice`` that is the only operator to use the values. Sharding, shuffling, padding and
+    ``cache="host"`` are as in ``readers.file``.
+
+    Args:
+        file_root: alone, a folder whose files and whose subfolders' files are read if they match
+            ``file_filter``. Otherwise what names are relative to.
+        file_list: a text file with a name on each line.
+        roi_start, roi_end, roi_shape: the region of interest, in elements.
+        rel_roi_start, rel_roi_end, rel_roi_shape: the same in fractions of the array.
+        roi_axes: the axes that those refer to; by default all.
+        out_of_bounds_policy: what to do when the region reaches outside the array.
+        fill_value: what "pad" and "constant" write, converted as by ``cast``.
     """
 
 def one_hot(
@@ -1398,6 +1894,46 @@ def permute_batch(
         indices: a list as long as the batch, or a node with one number for each sample.
     """
 
+def power_spectrum(
+    input: Any,
+    /,
+    *,
+    axis: int = -1,
+    nfft: int | None = None,
+    power: int = 2,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """The squared magnitudes of the Fourier transform along an axis, in ``nfft // 2 + 1`` bins.
+
+    Args:
+        nfft: the signal is cut off or filled with zeros to this length. By default it is whole.
+        power: 1 gives the magnitudes themselves.
+    """
+
+def preemphasis_filter(
+    input: Any,
+    /,
+    *,
+    preemph_coeff: float | DataNode = 0.97,
+    border: Literal["zero", "clamp", "reflect"] = 'clamp',
+    dtype: DALIDataType | torch.dtype = DALIDataType.FLOAT,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """``y[t] = x[t] - preemph_coeff * x[t - 1]``, over a sample's elements in their stored order.
+
+    Args:
+        border: ``x[-1]`` is 0 for "zero", ``x[0]`` for "clamp" and ``x[1]`` for "reflect".
+        dtype: integers are rounded and saturate. Nothing is rescaled.
+    """
+
 def python_function(
     *more: Any,
     function: Callable[..., Any],
@@ -1442,6 +1978,59 @@ def roi_random_crop(
     Args:
         roi_start, roi_end, roi_shape: the region, by its start and either its end or its shape.
         in_shape: keeps the window within this shape, as does an input. Otherwise it is unbounded.
+    """
+
+def random_bbox_crop(
+    boxes: Any,
+    labels: Any = None,
+    /,
+    *,
+    thresholds: float | Sequence[float] = 0.0,
+    threshold_type: Literal["iou", "overlap"] = 'iou',
+    all_boxes_above_threshold: bool = True,
+    allow_no_crop: bool = True,
+    num_attempts: int = 1,
+    total_num_attempts: int = -1,
+    quiet: bool = False,
+    scaling: float | Sequence[float] = (1.0, 1.0),
+    aspect_ratio: float | Sequence[float] = (1.0, 1.0),
+    crop_shape: int | Sequence[int] | DataNode | None = None,
+    input_shape: int | Sequence[int] | DataNode | None = None,
+    shape_layout: str = '',
+    bbox_layout: str = '',
+    ltrb: bool = True,
+    bbox_prune_threshold: float | None = None,
+    output_bbox_indices: bool = False,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Chooses a crop window that suits the boxes, whose coordinates are fractions of the image.
+
+    Returns the window's anchor and shape in (x, y, z) order, for ``slice`` or
+    ``decoders.image_slice``; the boxes that remain, in fractions of the window; their labels, if
+    given; and with ``output_bbox_indices`` their places in the input.
+
+    Args:
+        thresholds: one is drawn, and up to ``num_attempts`` windows are tried for one that
+            reaches it and keeps a box. If none does, another is drawn.
+        allow_no_crop: keeping the whole image is drawn as often as each threshold.
+        threshold_type: "iou" of box and window, or "overlap", the share of the box inside.
+        all_boxes_above_threshold: every box must reach the threshold, not just one.
+        total_num_attempts: after so many the best window is taken, with a warning unless
+            ``quiet``. Without it, a search that seems hopeless ends in an error.
+        scaling: the range of each extent of the window, as a fraction of the image's.
+        aspect_ratio: the range of x/y; for volumes also those of x/z and y/z. It refers to pixels
+            if ``input_shape`` is given, else to fractions.
+        crop_shape: a fixed shape in pixels, which makes anchor and shape pixels too. It needs
+            ``input_shape`` and ``allow_no_crop=False``.
+        shape_layout: the order of W, H and D in the two shapes; by default that one.
+        bbox_layout: the order of a box's start (xyz), and its end (XYZ) or extents (WHD).
+        ltrb: the old way to choose between "xyXY" and "xyWH".
+        bbox_prune_threshold: the share of a box that must be inside for it to remain. By default
+            its centre must be.
     """
 
 def random_crop_generator(
@@ -1692,6 +2281,25 @@ def rotate(
         dtype: of the output. The values are not rescaled.
     """
 
+def ssd_random_crop(
+    images: Any,
+    boxes: Any,
+    labels: Any,
+    /,
+    *,
+    num_attempts: int = 1,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """The random crop of the SSD paper. Returns the image, its boxes and their labels.
+
+    Boxes are [left, top, right, bottom] in fractions of the image. ``random_bbox_crop`` does the
+    same with more choices. Up to ``num_attempts`` windows are tried for each drawn threshold.
+    """
+
 def saturation(
     images: Any,
     /,
@@ -1706,6 +2314,42 @@ def saturation(
     **hints: Any,
 ) -> Any:
     """Multiplies the distance of RGB colours from grey by ``saturation``.
+    """
+
+def sequence_reader(
+    *,
+    file_root: str | PathLike[str],
+    step: int = 1,
+    image_type: DALIImageType = DALIImageType.RGB,
+    sequence_length: int,
+    stride: int = 1,
+    random_shuffle: bool = False,
+    shuffle_after_epoch: bool = False,
+    shuffle_after_epoch_seed: int | None = None,
+    shard_id: int = 0,
+    num_shards: int = 1,
+    stick_to_shard: bool = False,
+    pad_last_batch: bool = False,
+    cache: Literal["gpu", "host"] | None = None,
+    cache_bytes: int | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """Reads FHWC sequences of bytes from folders that hold an image for each frame.
+
+    Sequences are complete and never span two folders. Sharding and shuffling are as in
+    ``readers.file``.
+
+    Args:
+        file_root: has a subfolder for each stream. Frames are in bytewise order of their names.
+        sequence_length: frames in a sequence.
+        stride: the distance between them.
+        step: the distance between the starts of sequences.
+        image_type: the colour space to decode to.
     """
 
 def sequence_rearrange(
@@ -1777,6 +2421,37 @@ def slice(
         dtype: the output type. Unlike ``cast``, it drops fractions instead of rounding.
     """
 
+def spectrogram(
+    input: Any,
+    /,
+    *,
+    window_length: int = 512,
+    window_step: int = 256,
+    window_fn: float | Sequence[float] | None = None,
+    center_windows: bool = True,
+    reflect_padding: bool = True,
+    layout: Literal["ft", "tf"] = 'ft',
+    nfft: int | None = None,
+    power: int = 2,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """The power spectra of windows that slide along a signal with one channel.
+
+    Args:
+        window_length, window_step: the length of the windows, and the distance between them.
+        window_fn: the weights within a window; by default ``sin(pi * (i + 0.5) / length) ** 2``.
+        nfft: windows are filled with zeros to this length. There are ``nfft // 2 + 1`` bins.
+        center_windows: centre the windows on the multiples of the step, up to and including the
+            signal's length. Otherwise they start there, as long as they fit.
+        reflect_padding: centred windows see the signal mirrored at its ends, and not zeros.
+        power: 1 gives magnitudes, 2 their squares.
+        layout: "ft" for (frequency, time), or "tf".
+    """
+
 def sphere(
     images: Any,
     /,
@@ -1835,6 +2510,37 @@ def stack(
         axis_name: its letter. Without one the output has no layout.
     """
 
+def tfrecord_reader(
+    path: str | PathLike[str] | Sequence[str | PathLike[str]],
+    index_path: str | PathLike[str] | Sequence[str | PathLike[str]] | None = None,
+    features: dict[str, Any] | None = None,
+    *,
+    random_shuffle: bool = False,
+    shuffle_after_epoch: bool = False,
+    shuffle_after_epoch_seed: int | None = None,
+    shard_id: int = 0,
+    num_shards: int = 1,
+    stick_to_shard: bool = False,
+    pad_last_batch: bool = False,
+    cache: Literal["gpu", "host"] | None = None,
+    cache_bytes: int | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """Reads TensorFlow's Examples. Returns a dict with the keys of ``features``.
+
+    Args:
+        path: one or more TFRecord files, not compressed. Their checksums are not verified.
+        index_path: an index file for each. Without them the index is built in memory.
+        features: by name, each a ``tfrecord.FixedLenFeature`` or ``tfrecord.VarLenFeature``.
+
+    Sharding, shuffling and ``cache`` are as for ``readers.file``.
+    """
+
 def tensor_resize(
     data: Any,
     /,
@@ -1875,6 +2581,26 @@ def tensor_resize(
         size_rounding: how an extent becomes whole.
         alignment: the point of the region, from 0 (start) to 1 (end), that stays in its place
             when ``subpixel_scale`` fits the region to the rounded size.
+    """
+
+def to_decibels(
+    input: Any,
+    /,
+    *,
+    multiplier: float = 10.0,
+    reference: float | None = None,
+    cutoff_db: float = -200.0,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """``multiplier * log10(x / reference)``, but at least ``cutoff_db``.
+
+    Args:
+        multiplier: 10 for powers, 20 for magnitudes.
+        reference: by default each sample's maximum.
     """
 
 def torch_module(
@@ -1970,6 +2696,120 @@ def uniform(
 
     With an integer ``dtype`` the ends of ``range`` are truncated and the numbers are rounded, so
     both ends occur, each half as often as the other values.
+    """
+
+def video_reader(
+    *,
+    file_list_frame_num: bool = False,
+    file_list_include_preceding_frame: bool = False,
+    pad_sequences: bool = False,
+    dtype: DALIDataType | torch.dtype = DALIDataType.UINT8,
+    normalized: bool = False,
+    channels: int = 3,
+    filenames: str | PathLike[str] | Sequence[str | PathLike[str]] | None = None,
+    labels: int | Sequence[int] | None = None,
+    file_root: str | PathLike[str] | None = None,
+    file_list: str | PathLike[str] | None = None,
+    step: int = -1,
+    image_type: DALIImageType = DALIImageType.RGB,
+    enable_frame_num: bool | Literal["none", "scalar", "sequence"] = 'none',
+    enable_timestamps: bool = False,
+    sequence_length: int,
+    stride: int = 1,
+    random_shuffle: bool = False,
+    shuffle_after_epoch: bool = False,
+    shuffle_after_epoch_seed: int | None = None,
+    shard_id: int = 0,
+    num_shards: int = 1,
+    stick_to_shard: bool = False,
+    pad_last_batch: bool = False,
+    cache: Literal["gpu", "host"] | None = None,
+    cache_bytes: int | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """Reads FHWC sequences from video files, with a constant or a variable frame rate.
+
+    After the frames come int32 labels of shape (1,) unless ``filenames`` is given without
+    ``labels``, then frame numbers and timestamps if they are enabled. Sharding and shuffling are as
+    in ``readers.file``, over all the sequences of all files.
+
+    Args:
+        filenames, labels: the files and their labels. An empty ``labels`` numbers them.
+        file_root: a folder with a subfolder of videos for each class.
+        file_list: a text file with a name, a label, and perhaps a start and an end on each line.
+            These are seconds after the first frame, or with ``file_list_frame_num`` frame numbers.
+            The end is left out, and negative values count from the end of the video.
+        file_list_include_preceding_frame: round those times outwards to frames, not inwards.
+        sequence_length, stride: the frames in a sequence, and the distance between them.
+        step: the distance between the starts of sequences; by default the product of those two.
+        pad_sequences: keep the sequences that reach past the end. Their missing frames are zeros,
+            with -1 as number and timestamp.
+        enable_frame_num: "scalar" or True for the number of each sequence's first frame, and
+            "sequence" for those of all.
+        enable_timestamps: give each frame's time after the file's first, in float64 seconds.
+        image_type: RGB or YCbCr.
+        dtype, normalized: uint8 or float32, which goes up to 255 or, if normalized, to 1.
+        channels: must be 3.
+    """
+
+def video_reader_resize(
+    *,
+    dtype: DALIDataType | torch.dtype = DALIDataType.UINT8,
+    file_list_frame_num: bool = False,
+    file_list_include_preceding_frame: bool = False,
+    pad_sequences: bool = False,
+    normalized: bool = False,
+    channels: int = 3,
+    filenames: str | PathLike[str] | Sequence[str | PathLike[str]] | None = None,
+    labels: int | Sequence[int] | None = None,
+    file_root: str | PathLike[str] | None = None,
+    file_list: str | PathLike[str] | None = None,
+    step: int = -1,
+    image_type: DALIImageType = DALIImageType.RGB,
+    enable_frame_num: bool | Literal["none", "scalar", "sequence"] = 'none',
+    enable_timestamps: bool = False,
+    sequence_length: int,
+    stride: int = 1,
+    random_shuffle: bool = False,
+    shuffle_after_epoch: bool = False,
+    shuffle_after_epoch_seed: int | None = None,
+    shard_id: int = 0,
+    num_shards: int = 1,
+    stick_to_shard: bool = False,
+    pad_last_batch: bool = False,
+    cache: Literal["gpu", "host"] | None = None,
+    cache_bytes: int | None = None,
+    size: float | Sequence[float] | DataNode | None = None,
+    resize_x: float | DataNode = 0.0,
+    resize_y: float | DataNode = 0.0,
+    resize_z: float | DataNode = 0.0,
+    resize_shorter: float | DataNode | None = None,
+    resize_longer: float | DataNode | None = None,
+    mode: Literal["default", "stretch", "not_larger", "not_smaller"] = 'default',
+    max_size: float | Sequence[float] | None = None,
+    roi_start: float | Sequence[float] | DataNode | None = None,
+    roi_end: float | Sequence[float] | DataNode | None = None,
+    roi_relative: bool = False,
+    subpixel_scale: bool = True,
+    interp_type: DALIInterpType | DataNode = DALIInterpType.INTERP_LINEAR,
+    min_filter: DALIInterpType | DataNode | None = None,
+    mag_filter: DALIInterpType | DataNode | None = None,
+    antialias: bool = True,
+    minibatch_size: int = 32,
+    temp_buffer_hint: int = 0,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """``readers.video`` and ``resize`` in one, with the arguments of both.
     """
 
 def warp_affine(

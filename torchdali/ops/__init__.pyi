@@ -6,16 +6,44 @@ from . import noise as noise
 from . import random as random
 from . import readers as readers
 from . import reductions as reductions
+from . import segmentation as segmentation
 from . import transforms as transforms
+
+from torchdali._operators.audio.decode import Audio as _AudioDecoder
+AudioDecoder = _AudioDecoder
+
+from torchdali._operators.audio.signals import AudioResample as _AudioResample
+AudioResample = _AudioResample
+
+from torchdali._operators.detection.moves import BBoxPaste as _BBoxPaste
+BBoxPaste = _BBoxPaste
+
+from torchdali._operators.detection.moves import BBoxRotate as _BBoxRotate
+BBoxRotate = _BBoxRotate
 
 from torchdali._operators.sources.choices import BatchPermutation as _BatchPermutation
 BatchPermutation = _BatchPermutation
+
+from torchdali._operators.detection.moves import BbFlip as _BbFlip
+BbFlip = _BbFlip
+
+from torchdali._operators.detection.encoder import BoxEncoder as _BoxEncoder
+BoxEncoder = _BoxEncoder
 
 from torchdali._operators.colour.adjust import Brightness as _Brightness
 Brightness = _Brightness
 
 from torchdali._operators.colour.adjust import BrightnessContrast as _BrightnessContrast
 BrightnessContrast = _BrightnessContrast
+
+from torchdali._operators.readers.coco import COCO as _COCOReader
+COCOReader = _COCOReader
+
+from torchdali._operators.readers.caffe import Caffe2 as _Caffe2Reader
+Caffe2Reader = _Caffe2Reader
+
+from torchdali._operators.readers.caffe import Caffe as _CaffeReader
+CaffeReader = _CaffeReader
 
 from torchdali._operators.tensor.cast import Cast as _Cast
 Cast = _Cast
@@ -149,11 +177,26 @@ Laplacian = _Laplacian
 from torchdali._operators.colour.levels import LookupTable as _LookupTable
 LookupTable = _LookupTable
 
+from torchdali._operators.audio.features import MFCC as _MFCC
+MFCC = _MFCC
+
+from torchdali._operators.readers.mxnet import MXNet as _MXNetReader
+MXNetReader = _MXNetReader
+
 from torchdali._operators.filters.ranks import MedianBlur as _MedianBlur
 MedianBlur = _MedianBlur
 
+from torchdali._operators.audio.features import MelFilterBank as _MelFilterBank
+MelFilterBank = _MelFilterBank
+
 from torchdali._operators.image.multi_paste import MultiPaste as _MultiPaste
 MultiPaste = _MultiPaste
+
+from torchdali._operators.readers.nemo import NemoAsr as _NemoAsrReader
+NemoAsrReader = _NemoAsrReader
+
+from torchdali._operators.audio.signals import NonsilentRegion as _NonsilentRegion
+NonsilentRegion = _NonsilentRegion
 
 from torchdali._operators.sources.random import Normal as _NormalDistribution
 NormalDistribution = _NormalDistribution
@@ -163,6 +206,9 @@ Normalize = _Normalize
 
 from torchdali._operators.image.normalize import NormalizePermute as _NormalizePermute
 NormalizePermute = _NormalizePermute
+
+from torchdali._operators.readers.numpy import Numpy as _NumpyReader
+NumpyReader = _NumpyReader
 
 from torchdali._operators.structure.one_hot import OneHot as _OneHot
 OneHot = _OneHot
@@ -188,11 +234,20 @@ PerFrame = _PerFrame
 from torchdali._operators.structure.reorder import PermuteBatch as _PermuteBatch
 PermuteBatch = _PermuteBatch
 
+from torchdali._operators.audio.spectra import PowerSpectrum as _PowerSpectrum
+PowerSpectrum = _PowerSpectrum
+
+from torchdali._operators.audio.signals import PreemphasisFilter as _PreemphasisFilter
+PreemphasisFilter = _PreemphasisFilter
+
 from torchdali._operators.control.functions import PythonFunction as _PythonFunction
 PythonFunction = _PythonFunction
 
 from torchdali._operators.sources.crop_windows import ROIRandomCrop as _ROIRandomCrop
 ROIRandomCrop = _ROIRandomCrop
+
+from torchdali._operators.detection.crops import RandomBBoxCrop as _RandomBBoxCrop
+RandomBBoxCrop = _RandomBBoxCrop
 
 from torchdali._operators.sources.crop_windows import RandomCropGenerator as _RandomCropGenerator
 RandomCropGenerator = _RandomCropGenerator
@@ -218,8 +273,14 @@ ResizeCropMirror = _ResizeCropMirror
 from torchdali._operators.geometry.affine import Rotate as _Rotate
 Rotate = _Rotate
 
+from torchdali._operators.detection.crops import SSDRandomCrop as _SSDRandomCrop
+SSDRandomCrop = _SSDRandomCrop
+
 from torchdali._operators.colour.adjust import Saturation as _Saturation
 Saturation = _Saturation
+
+from torchdali._operators.readers.sequence import FrameFolders as _SequenceReader
+SequenceReader = _SequenceReader
 
 from torchdali._operators.structure.reorder import SequenceRearrange as _SequenceRearrange
 SequenceRearrange = _SequenceRearrange
@@ -230,6 +291,9 @@ Shapes = _Shapes
 from torchdali._operators.structure.slice import Slice as _Slice
 Slice = _Slice
 
+from torchdali._operators.audio.spectra import Spectrogram as _Spectrogram
+Spectrogram = _Spectrogram
+
 from torchdali._operators.geometry.distortions import Sphere as _Sphere
 Sphere = _Sphere
 
@@ -239,8 +303,14 @@ Squeeze = _Squeeze
 from torchdali._operators.structure.join import Stack as _Stack
 Stack = _Stack
 
+from torchdali._operators.readers.tfrecord import TFRecord as _TFRecordReader
+TFRecordReader = _TFRecordReader
+
 from torchdali._operators.image.tensor_resize import TensorResize as _TensorResize
 TensorResize = _TensorResize
+
+from torchdali._operators.audio.features import ToDecibels as _ToDecibels
+ToDecibels = _ToDecibels
 
 from torchdali._operators.control.modules import TorchModule as _TorchModule
 TorchModule = _TorchModule
@@ -256,6 +326,12 @@ Transpose = _Transpose
 
 from torchdali._operators.sources.random import Uniform as _Uniform
 Uniform = _Uniform
+
+from torchdali._operators.readers.video import Video as _VideoReader
+VideoReader = _VideoReader
+
+from torchdali._operators.readers.video import VideoResize as _VideoReaderResize
+VideoReaderResize = _VideoReaderResize
 
 from torchdali._operators.geometry.affine import WarpAffine as _WarpAffine
 WarpAffine = _WarpAffine

@@ -1,4 +1,7 @@
 # Written by tools/write_stubs.py.
+from torchdali._operators.audio.decode import Audio as _Audio
+Audio = _Audio
+
 from torchdali._operators.image.decode import Image as _Image
 Image = _Image
 
@@ -10,3 +13,12 @@ ImageRandomCrop = _ImageRandomCrop
 
 from torchdali._operators.image.decode import ImageSlice as _ImageSlice
 ImageSlice = _ImageSlice
+
+from torchdali._operators.tensor.decode import Inflate as _Inflate
+Inflate = _Inflate
+
+from torchdali._operators.tensor.decode import Numpy as _Numpy
+Numpy = _Numpy
+
+from torchdali._operators.video.decode import VideoDecoder as _Video
+Video = _Video

@@ -11,7 +11,6 @@ from torchdali._core.workspace import Workspace
 from torchdali._formats.container import RecordIndex, RecordNames
 from torchdali._graph.arguments import Path, as_tuple
 from torchdali._graph.call import Call
-from torchdali._graph.registry import function_path
 from torchdali._operators.sources.reader import Dataset, Reader
 
 
@@ -34,11 +33,7 @@ def as_paths(value: Any) -> list[str]:
 
 
 class ContainerReader(Reader):
-    # DALI's name for this argument hides the operator's own path, which stays on the class.
-    path: Path | Sequence[Path]  # type: ignore[assignment, misc]
-
-    def title(self) -> str:
-        return f"fn.{function_path(str(type(self).path))}"
+    path: Path | Sequence[Path]
 
     def check(self) -> None:
         super().check()

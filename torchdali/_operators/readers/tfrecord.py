@@ -22,7 +22,7 @@ class TFRecord(ContainerReader, path="readers.TFRecord", aliases=("TFRecordReade
     Sharding, shuffling and ``cache`` are as for ``readers.file``.
     """
 
-    path: Path | Sequence[Path]  # type: ignore[misc]
+    path: Path | Sequence[Path]
     index_path: Path | Sequence[Path] | None = None
     features: dict[str, Any] | None = None
 

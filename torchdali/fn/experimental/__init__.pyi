@@ -8,6 +8,37 @@ from torchdali.types import DALIDataType
 from torchdali.types import DALIImageType
 from torchdali.types import DALIInterpType
 from . import decoders as decoders
+from . import inputs as inputs
+from . import readers as readers
+
+def audio_resample(
+    input: Any,
+    /,
+    *,
+    in_rate: float | DataNode | None = None,
+    out_rate: float | DataNode | None = None,
+    scale: float | DataNode | None = None,
+    out_length: int | DataNode | None = None,
+    quality: float = 50.0,
+    dtype: DALIDataType | torch.dtype | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+) -> Any:
+    """Resamples (time,) or (time, channels) arrays. Lengths are rounded up.
+
+    As in DALI, lowering the rate does not remove the frequencies that no longer fit.
+
+    Args:
+        in_rate, out_rate: the present and the new rate, in any one unit.
+        scale: in their place, the new rate divided by the present one.
+        out_length: in their place, the length of the result.
+        quality: from 0 to 100. The sinc filter has 3 lobes at 0, 16 at 50 and 64 at 100.
+        dtype: by default the input's. Values are scaled from one type's range to the other's,
+            which is [-1, 1] for floats.
+    """
 
 def debayer(
     images: Any,
@@ -118,6 +149,36 @@ def filter(
         mode: ``"same"`` keeps the size. ``"valid"`` keeps the places where the whole filter lies
             on the image, so that the anchor and the border do not matter.
         dtype: of the result; by default the input's.
+    """
+
+def inflate(
+    input: Any,
+    /,
+    *,
+    shape: int | Sequence[int] | DataNode,
+    dtype: DALIDataType | torch.dtype = DALIDataType.UINT8,
+    layout: str = '',
+    chunk_offsets: int | Sequence[int] | DataNode | None = None,
+    chunk_sizes: int | Sequence[int] | DataNode | None = None,
+    sequence_axis_name: str = 'F',
+    algorithm: str = 'LZ4',
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """Decompresses LZ4 blocks, as ``lz4.block.compress(data, store_size=False)`` makes them.
+
+    It runs on host threads, and needs the extra "lz4". A chunk that inflates to more than ``shape``
+    is an error; a shorter one is followed by zeros.
+
+    Args:
+        shape, dtype, layout: of one inflated chunk.
+        chunk_offsets, chunk_sizes: where the chunks lie in a sample that has several. With only one
+            of the two, they lie end to end. The output gets an outer axis that numbers them.
+        sequence_axis_name: that axis's letter, if there is a ``layout``.
     """
 
 def median_blur(

@@ -14,6 +14,7 @@ def image(
     output_type: DALIImageType = DALIImageType.RGB,
     dtype: DALIDataType | torch.dtype = DALIDataType.UINT8,
     adjust_orientation: bool = True,
+    palette_indices: bool = False,
     hw_decoder_load: float | None = None,
     jpeg_fancy_upsampling: bool = False,
     use_fast_idct: bool = False,
@@ -32,7 +33,10 @@ def image(
 
     Args:
         output_type: the colour space. Alpha is dropped, except with ``ANY_DATA``.
-        dtype: the output type. Values are stretched over its range; 0 to 1 for float.
+        dtype: the output type. Values are stretched over its range; 0 to 1 for float. Types
+            wider than a byte keep all of a 16-bit image, which in colour needs the extra "opencv".
+        palette_indices: give the indices of palette images and the levels of gray ones, in one
+            channel and not stretched, as masks of classes need. Colour images are then errors.
         adjust_orientation: turn images upright as their EXIF data says.
         hw_decoder_load: the share of each batch to decode on the GPU's JPEG engines. That frees
             CUDA cores, but is slower, and the pixels differ slightly from Pillow's.
@@ -54,6 +58,7 @@ def image_crop(
     output_type: DALIImageType = DALIImageType.RGB,
     dtype: DALIDataType | torch.dtype = DALIDataType.UINT8,
     adjust_orientation: bool = True,
+    palette_indices: bool = False,
     hw_decoder_load: float | None = None,
     jpeg_fancy_upsampling: bool = False,
     use_fast_idct: bool = False,
@@ -77,6 +82,7 @@ def image_random_crop(
     output_type: DALIImageType = DALIImageType.RGB,
     dtype: DALIDataType | torch.dtype = DALIDataType.UINT8,
     adjust_orientation: bool = True,
+    palette_indices: bool = False,
     hw_decoder_load: float | None = None,
     jpeg_fancy_upsampling: bool = False,
     use_fast_idct: bool = False,
@@ -109,6 +115,7 @@ def image_slice(
     output_type: DALIImageType = DALIImageType.RGB,
     dtype: DALIDataType | torch.dtype = DALIDataType.UINT8,
     adjust_orientation: bool = True,
+    palette_indices: bool = False,
     hw_decoder_load: float | None = None,
     jpeg_fancy_upsampling: bool = False,
     use_fast_idct: bool = False,
@@ -128,4 +135,35 @@ def image_slice(
         start, end, shape: in pixels.
         rel_start, rel_end, rel_shape: in fractions of the image.
         normalized_anchor, normalized_shape: whether float inputs are fractions.
+    """
+
+def video(
+    encoded: Any,
+    /,
+    *,
+    frames: int | Sequence[int] | DataNode | None = None,
+    start_frame: int | DataNode = 0,
+    end_frame: int | DataNode | None = None,
+    sequence_length: int | DataNode | None = None,
+    stride: int | DataNode = 1,
+    pad_mode: Literal["none", "constant", "edge", "repeat", "reflect_1001", "symmetric", "reflect_101", "reflect"] | DataNode = 'constant',
+    fill_value: int | Sequence[int] = 0,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """Decodes video files to FHWC sequences of RGB bytes: all frames, or those chosen.
+
+    Args:
+        frames: their numbers, in any order.
+        start_frame, stride: otherwise the first frame, and the distance to each next one.
+        end_frame, sequence_length: the frame to stop before, or else how many to take.
+        pad_mode: what frames outside the video become: "constant" for ``fill_value``, "edge" or
+            "repeat" for the nearest, "reflect_1001" or "symmetric" for a mirror image with the
+            last frame twice, and "reflect_101" or "reflect" for one with it once. With "none" a
+            range ends early, and such ``frames`` are an error.
+        fill_value: for all channels or for each.
     """

@@ -14,5 +14,5 @@ def read(
     bytes_per_sample_hint: int | Sequence[int] = 0,
     **hints: Any,
 ) -> Any:
-    """Reads the files whose paths are given as 1-D arrays of bytes.
+    """Reads the files whose paths or URLs are given as 1-D arrays of bytes.
     """

@@ -1,5 +1,10 @@
 # Written by tools/write_stubs.py.
 from . import decoders as decoders
+from . import inputs as inputs
+from . import readers as readers
+
+from torchdali._operators.audio.signals import AudioResample as _AudioResample
+AudioResample = _AudioResample
 
 from torchdali._operators.colour.debayer import Debayer as _Debayer
 Debayer = _Debayer
@@ -15,6 +20,9 @@ Erode = _Erode
 
 from torchdali._operators.filters.custom import Filter as _Filter
 Filter = _Filter
+
+from torchdali._operators.tensor.decode import Inflate as _Inflate
+Inflate = _Inflate
 
 from torchdali._operators.filters.ranks import MedianBlur as _MedianBlur
 MedianBlur = _MedianBlur

@@ -10,3 +10,6 @@ ImageRandomCrop = _ImageRandomCrop
 
 from torchdali._operators.image.decode import ImageSlice as _ImageSlice
 ImageSlice = _ImageSlice
+
+from torchdali._operators.video.decode import VideoDecoder as _Video
+Video = _Video
