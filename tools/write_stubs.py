@@ -73,6 +73,7 @@ def stubs() -> dict[Path, str]:
         children = sorted(other[-1] for other in modules if other[:-1] == module)
         body = "\n".join(members[module])
         imports = [line for name, line in IMPORTS.items() if re.search(rf"\b{name}\b", body)]
+        imports *= module[0] == "fn"  # `ops` has no annotations, but has a class named Sequence.
         imports += [f"from . import {child} as {child}" for child in children]
         path = Path(*module, "__init__.pyi") if children else Path(*module).with_suffix(".pyi")
         texts[path] = HEADER + "\n".join([*imports, "", body]).strip() + "\n"

@@ -1,6 +1,4 @@
 # Written by tools/write_stubs.py.
-from collections.abc import Sequence
-
 from torchdali._operators.readers.coco import COCO as _COCO
 COCO = _COCO
 
