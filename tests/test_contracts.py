@@ -103,7 +103,7 @@ def test_eager_calls_equal_the_graph_and_leave_their_inputs(device, name):
 def test_a_batch_equals_its_single_samples(device, name):
     case = Case(name, device)
     module = case.operator(**case.arguments)
-    if not module.is_samplewise(len(case.example.inputs)):
+    if case.example.uses_batch_maxima or not module.is_samplewise(len(case.example.inputs)):
         pytest.skip("its results depend on the batch")
     singles = [module(*case.tensor_lists(slice(row, row + 1))) for row in range(3)]
     assert_equal([arrays(first_output(single))[0] for single in singles], case.run())

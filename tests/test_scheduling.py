@@ -193,3 +193,18 @@ def test_a_copy_of_joined_batches_has_its_own_memory(kernels, monkeypatch):
     pipe = define()
     assert pipe.run()[0].data_ptr() != data.data_ptr()
     assert paths(pipe)["wave.joined"]
+
+
+def test_merged_batches_are_each_padded_to_their_own_extents(photo_folder, monkeypatch):
+    @pipeline_def(batch_size=3, num_threads=1, seed=1, enable_conditionals=True)
+    def define():
+        files, _ = fn.readers.file(file_root=photo_folder, random_shuffle=True)
+        return fn.pad(files), fn.pad(files) if fn.random.coin_flip() else files
+
+    want = take(define(), 12)
+    monkeypatch.setattr(executor, "gains_from_groups", lambda workspace: True)
+    monkeypatch.setattr(executor, "_WAVE_SAMPLES", 6)
+    monkeypatch.setattr(executor, "_GROUP_SAMPLES", 12)
+    pipe = define()
+    assert_same_batches(take(pipe, 12), want)
+    assert pipe._scheduler._planned and not paths(pipe)["wave.retried"]

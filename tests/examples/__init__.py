@@ -33,6 +33,7 @@ class Example:
     tolerance: float = 0
     refuses_empty: bool = False
     emptied: tuple = (0,)
+    uses_batch_maxima: bool = False
 
 
 def collect():

@@ -18,7 +18,7 @@ EXAMPLES = {
     "Erase": Example([IMAGES], BOX | {"fill_value": [1, 2, 3]}, "HWC", "copy_erased"),
     "ExpandDims": Example([IMAGES], {"axes": 0, "new_axis_names": "F"}, "HWC"),
     "OneHot": Example([LABELS], {"num_classes": 4}, kernel="one_hot"),
-    "Pad": Example([IMAGES], {"fill_value": 7}, kernel="copy_window"),
+    "Pad": Example([IMAGES], {"fill_value": 7}, kernel="copy_window", uses_batch_maxima=True),
     "Pad/fixed": Example([IMAGES], {"axes": [0, 1], "shape": [30, 28], "align": 4}),
     "PermuteBatch": Example([IMAGES], {"indices": [2, 0, 0]}, kernel="copy"),
     "Reinterpret": Example([SEQUENCES], {"dtype": types.INT16, "shape": [-1]}),

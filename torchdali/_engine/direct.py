@@ -117,7 +117,7 @@ class DirectRunner:
             for node in first.portions
         }
         try:
-            joined = Work(first.program, portions, size, first.position, is_merged=True)
+            joined = Work(first.program, portions, size, first.position, first.size)
             plan = self._planner.plan_now(joined, len(works), empty)
             for wave, queued in enumerate(waiting):
                 queued.launch(plan, wave, self._workspace.device)

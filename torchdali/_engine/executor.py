@@ -70,7 +70,7 @@ class Work:
 
     Attributes:
         position: how many samples came before them.
-        is_merged: whether they are those of several batches.
+        batch_length: the pipeline's batch size, if they may be those of several batches.
         passed: for each ordered node, whether these samples are through it.
         predecessors: the same for the work before this.
     """
@@ -79,7 +79,7 @@ class Work:
     portions: dict[Node, Portion]
     size: int
     position: int
-    is_merged: bool = False
+    batch_length: int = 0
     passed: dict[Node, threading.Event] = field(default_factory=dict)
     predecessors: dict[Node, threading.Event] = field(default_factory=dict)
 
@@ -87,7 +87,7 @@ class Work:
         size = self.size // count
         run = slice(index * size, (index + 1) * size)
         shares = {node: p.take(run) for node, p in self.portions.items() if p.take}
-        return Work(self.program, shares, size, self.position + run.start)
+        return Work(self.program, shares, size, self.position + run.start, self.batch_length)
 
 
 class Executor:
@@ -130,7 +130,6 @@ class Executor:
         return self._lanes.submit(self._run_planned, plan, work, wave, waves, batches)
 
     def _plan_ahead(self, work: Work, waves: int) -> Plan:
-        work.is_merged = True
         with turns.taking(self._turn), _own_stream(self._workspace.device, "plan"):
             return self.plan_now(work, waves)
 
@@ -148,7 +147,6 @@ class Executor:
         return self._run_alone(work.part(wave, waves), batches)
 
     def _run_alone(self, work: Work, batches: int) -> list[Outcome]:
-        work.is_merged = batches > 1
         try:
             with turns.taking(self._turn), _own_stream(self._workspace.device, "run"):
                 results = _compute(self.plan_now(work, 1), 0, self._workspace.device)
@@ -213,7 +211,7 @@ def run_node(
         {name: values[slot_of(data)] for name, data in node.arguments.items()},
         (seed, work.position),
         node.location,
-        is_merged=work.is_merged,
+        batch_length=work.batch_length if 0 < work.batch_length < work.size else None,
     )
     if node.branch is not None:
         rows = values[slot_of(node.branch.rows)]

@@ -151,7 +151,7 @@ class Scheduler:
                 portions[node] = feed.next(size)
         if errors:
             raise errors[0]
-        return Work(self._program, portions, size, position)
+        return Work(self._program, portions, size, position, self._batch_size)
 
     def take(self) -> list[Batch]:
         """Wait for the oldest batch. Raises ``StopIteration`` if the epoch has none left."""

@@ -35,7 +35,8 @@ class Call:
         location: describes the user's line, for errors.
         sources: where the samples came from, if that is known.
         rows: in a branch of a conditional, the places of its samples in the whole batch.
-        is_merged: the samples are those of several batches. If it fails, each runs alone.
+        batch_length: set if the samples are those of several batches of that length. If the
+            call then fails, each of them runs alone.
     """
 
     operator: Operator
@@ -47,11 +48,18 @@ class Call:
     location: Callable[[], str] | None = None
     sources: StringTable | None = None
     rows: np.ndarray | None = None
-    is_merged: bool = False
+    batch_length: int | None = None
 
     @property
     def is_eager(self) -> bool:
         return self.location is None
+
+    def batch_maxima(self, values: np.ndarray) -> np.ndarray:
+        """For each sample's row of ``values``, the largest among those of its own batch."""
+        places = np.arange(self.batch_size) if self.rows is None else self.rows
+        batches = places // (self.batch_length or places[-1] + 1)
+        starts = np.flatnonzero(np.diff(batches, prepend=-1))
+        return np.maximum.reduceat(values, starts).repeat(np.diff(starts, append=len(values)), 0)
 
     def uniform(self, count: int) -> np.ndarray:
         """``count`` numbers in [0, 1) for each sample, the same however samples are batched."""

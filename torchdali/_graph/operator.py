@@ -63,7 +63,8 @@ class Operator(nn.Module):
     # Whether its values depend on how many samples there are, so that a branch needs its own.
     counts_samples: ClassVar[bool] = False
     is_random: ClassVar[bool] = False
-    # Whether no sample's result depends on the others, so that batches may be run together.
+    # Whether batches may be run together: no sample's result depends on the others, except through
+    # `Call.batch_maxima`.
     samplewise: ClassVar[bool] = False
     # In an eager call, a tensor with more dimensions than this is a batch.
     sample_rank: ClassVar[int | None] = None

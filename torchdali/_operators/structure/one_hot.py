@@ -40,10 +40,10 @@ class OneHot(Structural, path="OneHot"):
 
     def run(self, call: Call, labels: Batch | Deferred) -> Chain:
         chain, dtype = Chain.of(labels, call.workspace), to_torch_type(self.dtype)
-        single = (chain.sizes == 1) & (not self.has("axis"))
-        if call.is_merged and single.any() and not single.all():
-            raise ValueError("the result depends on the batch, so each must run alone")
-        if single.all():
+        several = call.batch_maxima(chain.sizes != 1) | self.has("axis")
+        if several.any() and not several.all():
+            raise ValueError("the batches get different ranks, so each must run alone")
+        if not several.any():
             chain = chain.reshape(chain.shapes[:, :0], "")
         axis = axis_index(self.axis, chain.ndim + 1)
         layout = with_new_axes(chain.layout, chain.ndim, [axis], self.axis_name or "")

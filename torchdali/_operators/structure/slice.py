@@ -118,10 +118,6 @@ class Pad(Structural, path="Pad"):
         if self.has("axes") and self.has("axis_names"):
             raise ValueError("give either `axes` or `axis_names`, not both")
 
-    def is_samplewise(self, input_count: int) -> bool:
-        extents = as_tuple(self.shape)
-        return bool(extents) and all(isinstance(e, int) and e > 0 for e in extents)
-
     def _is_given(self, name: str) -> bool:
         return self.has(name) and len(as_tuple(getattr(self, name))) > 0
 
@@ -132,7 +128,7 @@ class Pad(Structural, path="Pad"):
             listed = named_axes(self.axis_names or "", assumed_layout(data))
             axes = Axes.of_all_samples(listed, len(data), data.ndim)
         extents, places = data.shapes, axes.places
-        wanted = np.tile([column.max() for column in extents.T], len(data))[places]
+        wanted = call.batch_maxima(extents).take(places)
         if self._is_given("shape"):
             least = axes.of_argument(call, "shape", np.int64)
             wanted = np.where(least > 0, np.maximum(least, extents.take(places)), wanted)
