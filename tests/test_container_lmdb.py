@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 import pytest
-from container_files import assert_as_in_dali, message, pipeline, read, tensors, write_lmdb
+from support.container_files import assert_as_in_dali, message, pipeline, read, tensors, write_lmdb
 from support.pipelines import assert_equal
 
 from torchdali import OperatorError

@@ -5,7 +5,7 @@ import struct
 
 import numpy as np
 import pytest
-from container_files import assert_as_in_dali, read, write_tfrecord
+from support.container_files import assert_as_in_dali, read, write_tfrecord
 from support.pipelines import arrays, assert_equal, build
 
 import torchdali

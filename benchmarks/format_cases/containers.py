@@ -1,9 +1,11 @@
-"""The ImageNet training recipe, from LMDB, RecordIO and TFRecord."""
+"""The ImageNet training recipe, from LMDB, RecordIO, TFRecord and WebDataset."""
 
 import functools
 import importlib
+import io
 import itertools
 import struct
+import tarfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -75,6 +77,17 @@ def _write_tfrecord(folder: Path, photographs: list[Path], count: int) -> None:
                 data.write(struct.pack("<QI", len(example), 0) + example + bytes(4))
 
 
+def _write_webdataset(folder: Path, photographs: list[Path], count: int) -> None:
+    samples = _samples(photographs, count)
+    for shard in range(_SHARDS):
+        with tarfile.open(folder / f"{shard}.tar", "w", format=tarfile.USTAR_FORMAT) as archive:
+            for number, label, file in itertools.islice(samples, len(range(shard, count, _SHARDS))):
+                for extension, contents in (("cls", struct.pack("<i", label)), ("jpg", file)):
+                    member = tarfile.TarInfo(f"{number:08}.{extension}")
+                    member.size = len(contents)
+                    archive.addfile(member, io.BytesIO(contents))
+
+
 def _read_lmdb(library: Any, folder: Path) -> Any:
     return library.fn.readers.caffe(path=str(folder), **_READING)
 
@@ -96,6 +109,16 @@ def _read_tfrecord(library: Any, folder: Path) -> Any:
         **_READING,
     )
     return inputs["image/encoded"], inputs["image/class/label"]
+
+
+def _read_webdataset(library: Any, folder: Path) -> Any:
+    return library.fn.readers.webdataset(
+        paths=[str(folder / f"{shard}.tar") for shard in range(_SHARDS)],
+        ext=["jpg", "cls"],
+        dtypes=[library.types.UINT8, library.types.INT32],
+        missing_component_behavior="error",
+        **_READING,
+    )
 
 
 def _train(
@@ -124,5 +147,6 @@ CASES = {
         ("lmdb", _write_lmdb, _read_lmdb),
         ("recordio", _write_recordio, _read_recordio),
         ("tfrecord", _write_tfrecord, _read_tfrecord),
+        ("webdataset", _write_webdataset, _read_webdataset),
     ]
 }

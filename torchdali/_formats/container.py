@@ -5,9 +5,8 @@ from __future__ import annotations
 import array
 import io
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import IO, TypeVar
+from typing import IO
 
 import numpy as np
 
@@ -18,13 +17,10 @@ from torchdali._formats import storage, text
 from torchdali._formats.records import FileRanges
 from torchdali._kernels.records import skim_records
 
-_Result = TypeVar("_Result")
 # The starts and the sizes of one file's records.
 Places = tuple[np.ndarray, np.ndarray]
 # Gives the size of the record at an offset, from the file, its path and its size, or raises.
 Measure = Callable[[IO[bytes], str, int, int], int]
-
-_FILES_AT_ONCE = 8
 
 
 class RecordNames(StringTable):
@@ -80,11 +76,6 @@ class RecordIndex:
         # The engine sizes its groups by the first output, which may be just a label.
         workspace.observe(CPU, contents.nbytes // len(records))
         return contents
-
-
-def for_each_file(task: Callable[..., _Result], *columns: Sequence[object]) -> list[_Result]:
-    with ThreadPoolExecutor(_FILES_AT_ONCE, "torchdali-index") as pool:
-        return [*pool.map(task, *columns)]
 
 
 def cut_off(path: str, start: int, file_size: int) -> ValueError:

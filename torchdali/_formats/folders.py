@@ -63,7 +63,7 @@ def _matcher(
     return re.compile(expression, 0 if case_sensitive else re.IGNORECASE).match, ignores_stem
 
 
-def _matching(names: list[str], patterns: tuple[str, ...], case_sensitive: bool) -> list[str]:
+def matching(names: list[str], patterns: tuple[str, ...], case_sensitive: bool) -> list[str]:
     matches, ignores_stem = _matcher(patterns, case_sensitive)
     if names and ignores_stem and matches(names[0]):
         # Usually a folder's files all have one extension, and then one test does for all.
@@ -73,11 +73,11 @@ def _matching(names: list[str], patterns: tuple[str, ...], case_sensitive: bool)
     return [*filter(matches, names)]
 
 
-def _sorted_bytewise(names: list[str]) -> list[str]:
+def sorted_bytewise(names: list[str]) -> list[str]:
     return sorted(names, key=None if "".join(names).isascii() else os.fsencode)
 
 
-def _is_no_class(folder: str) -> bool:
+def is_no_class(folder: str) -> bool:
     return folder.startswith(".") or is_litter_folder(folder)
 
 
@@ -101,19 +101,19 @@ def scan_folders(
 
     def samples(prefix: str, files: list[str]) -> StringTable:
         # A broken link is kept: it is a lost sample, and reading it will say so.
-        wanted = without_litter(_matching(files, (*file_filters,), case_sensitive))
-        return prefixed(prefix, _sorted_bytewise(wanted))
+        wanted = without_litter(matching(files, (*file_filters,), case_sensitive))
+        return prefixed(prefix, sorted_bytewise(wanted))
 
     def samples_in(folder: str) -> StringTable:
         return samples(f"{folder}/", storage.files_and_folders(storage.join(root, folder))[0])
 
     loose, folders = storage.files_and_folders(root)
     patterns = tuple(dir_filters or ["*"])
-    folders = _sorted_bytewise(_matching(folders, patterns, case_sensitive))
+    folders = sorted_bytewise(matching(folders, patterns, case_sensitive))
     # As in a shell, a hidden folder only matches a pattern that asks for one.
-    explicit = tuple(filter(_is_no_class, patterns))
-    asked_for = _matching(folders, explicit, case_sensitive) if explicit else []
-    classes = [folder for folder in folders if not _is_no_class(folder) or folder in asked_for]
+    explicit = tuple(filter(is_no_class, patterns))
+    asked_for = matching(folders, explicit, case_sensitive) if explicit else []
+    classes = [folder for folder in folders if not is_no_class(folder) or folder in asked_for]
     tables = storage.map_over([root], samples_in, classes)
     if any(counts := [*map(len, tables)]):
         labels = np.repeat(np.arange(len(classes), dtype=np.int32), counts)

@@ -13,7 +13,7 @@ import numpy as np
 from torchdali._core.batch import starts_of
 from torchdali._core.workspace import CPU, Workspace
 from torchdali._formats import storage
-from torchdali._formats.container import RecordIndex, for_each_file
+from torchdali._formats.container import RecordIndex
 from torchdali._formats.records import FileRanges
 from torchdali._kernels.records import join_ranges
 
@@ -31,7 +31,7 @@ class LmdbIndex(RecordIndex):
     """The values of several databases, each in the order of its keys."""
 
     def __init__(self, databases: Sequence[str]) -> None:
-        trees = for_each_file(_Tree, databases)
+        trees = storage.concurrently(_Tree, databases)
         super().__init__([tree.path for tree in trees], [tree.places for tree in trees])
         self._databases = databases
         self._keys = b"".join(tree.keys for tree in trees)

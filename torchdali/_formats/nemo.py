@@ -53,7 +53,7 @@ def _root_of(manifest: str, name: str) -> str:
     try:
         storage.size_of(name)
     except OSError:
-        return os.path.dirname(storage.absolute(manifest))
+        return storage.parent(storage.absolute(manifest))
     return os.getcwd()
 
 

@@ -76,10 +76,10 @@ class RecordIoIndex(RecordIndex):
 
     def __init__(self, paths: Sequence[str], index_paths: Sequence[str]) -> None:
         if not index_paths:
-            places = container.for_each_file(lambda p: container.scan(p, _measure, True), paths)
+            places = storage.concurrently(lambda p: container.scan(p, _measure, True), paths)
         else:
-            file_sizes = container.for_each_file(storage.size_of, paths)
-            starts = container.for_each_file(_read_offsets, index_paths)
+            file_sizes = storage.concurrently(storage.size_of, paths)
+            starts = storage.concurrently(_read_offsets, index_paths)
             for index_path, offsets, file_size in zip(
                 index_paths, starts, file_sizes, strict=False
             ):
@@ -89,7 +89,7 @@ class RecordIoIndex(RecordIndex):
                 firsts = starts_of(np.array(file_sizes))
                 runs = np.split(starts[0], starts[0].searchsorted(firsts[1:]))
                 starts = [run - first for run, first in zip(runs, firsts, strict=True)]
-            places = container.for_each_file(_places, paths, starts, file_sizes)
+            places = storage.concurrently(_places, paths, starts, file_sizes)
         super().__init__(paths, places)
 
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:

@@ -25,7 +25,7 @@ def _fetch_all(fetch: Callable[[int], bytes], paths: Sequence[str], workspace: W
             raise SampleError(index, f"cannot read {paths[index]}: {cause}") from error
 
     with turns.waiting():
-        contents = [*storage.concurrently(fetch_one, range(len(paths)))]
+        contents = storage.concurrently(fetch_one, range(len(paths)))
     workspace.count("read.requests", len(paths))
     return files.staged(contents, workspace)
 

@@ -5,13 +5,12 @@ import io
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from torchdali._formats import remote
 
-_Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _REMOTE_BUFFER = 1 << 20
 # fsspec chains file systems, as in simplecache::s3://bucket/key and zip://folder::s3://bucket/a.zip.
@@ -58,17 +57,17 @@ def remotely(url: str, request: Callable[[Any, str], _Result]) -> _Result:
     return remote.ask(absolute(url), request)
 
 
-def concurrently(task: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
-    """Like ``map``, for tasks that wait for requests. A failure cancels those not yet begun."""
+def concurrently(task: Callable[..., _Result], *columns: Iterable[Any]) -> list[_Result]:
+    """Like ``map``, for tasks that wait for storage. A failure cancels those not yet begun."""
     with ThreadPoolExecutor(remote.REQUESTS_AT_ONCE, "torchdali-request") as pool:
-        yield from pool.map(task, items)
+        return [*pool.map(task, *columns)]
 
 
 def map_over(
-    paths: Iterable[str], task: Callable[[_Item], _Result], items: Iterable[_Item]
+    paths: Iterable[str], task: Callable[..., _Result], *columns: Iterable[Any]
 ) -> list[_Result]:
     """Concurrently if any of the ``paths`` is remote. Local tasks would only fight for the GIL."""
-    return [*(concurrently(task, items) if any(map(is_url, paths)) else map(task, items))]
+    return concurrently(task, *columns) if any(map(is_url, paths)) else [*map(task, *columns)]
 
 
 def exists(path: str) -> bool:

@@ -42,7 +42,7 @@ def _places(path: str, index_path: str | None) -> Places:
 
 def index_files(paths: Sequence[str], index_paths: Sequence[str]) -> RecordIndex:
     indexes: list[str | None] = [*index_paths] or [None] * len(paths)
-    return RecordIndex(paths, container.for_each_file(_places, paths, indexes))
+    return RecordIndex(paths, storage.concurrently(_places, paths, indexes))
 
 
 def unframe(contents: Batch) -> Places:

@@ -2,7 +2,7 @@
 
 from torchdali._core.strings import StringTable
 from torchdali._formats import storage
-from torchdali._formats.folders import _is_no_class, _matching, _sorted_bytewise
+from torchdali._formats.folders import is_no_class, matching, sorted_bytewise
 from torchdali._formats.litter import without_litter
 from torchdali._formats.names import joined, prefixed
 from torchdali._formats.text import numbered_lines
@@ -12,14 +12,14 @@ def find_files(root: str, pattern: str) -> StringTable:
     """The files in ``root`` as "./name", then those one level below it, in bytewise order."""
 
     def wanted(folder: str, files: list[str]) -> StringTable:
-        names = without_litter(_matching(files, (pattern,), case_sensitive=False))
-        return prefixed(f"{folder}/", _sorted_bytewise(names))
+        names = without_litter(matching(files, (pattern,), case_sensitive=False))
+        return prefixed(f"{folder}/", sorted_bytewise(names))
 
     def wanted_in(folder: str) -> StringTable:
         return wanted(folder, storage.files_and_folders(storage.join(root, folder))[0])
 
     loose, folders = storage.files_and_folders(root)
-    folders = [folder for folder in _sorted_bytewise(folders) if not _is_no_class(folder)]
+    folders = [folder for folder in sorted_bytewise(folders) if not is_no_class(folder)]
     names = joined([wanted(".", loose), *storage.map_over([root], wanted_in, folders)])
     if not len(names):
         raise FileNotFoundError(

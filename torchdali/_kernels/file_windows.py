@@ -4,7 +4,6 @@ import errno
 import itertools
 import os
 from collections.abc import Callable
-from ctypes import c_int64, c_void_p
 
 import numpy as np
 import torch
@@ -46,8 +45,8 @@ def read_heads(
     heads, sizes = np.zeros((len(paths), length), np.uint8), np.empty(len(paths), np.int64)
 
     def read(first: int, end: int) -> None:
-        arrays = (c_void_p(array[first:].ctypes.data) for array in (paths.starts, heads, sizes))
-        helper.read_heads(paths.blob, *arrays, c_int64(end - first), c_int64(length))
+        arrays = (array[first:].ctypes.data for array in (paths.starts, heads, sizes))
+        helper.read_heads(paths.blob, *arrays, end - first, length)
 
     _in_parts(read, len(paths), len(paths) // _FILES_PER_TASK, workspace)
     _require_no_errors(-sizes, paths)
@@ -77,10 +76,10 @@ def read_windows(
     helper, table = native.library(), np.ascontiguousarray(_windows(paths, starts, shapes, strides))
     assert helper is not None
     output = staging(int(table[:, 3].sum()), workspace.device)
-    where = paths.blob, c_void_p(table.ctypes.data), c_void_p(output.data_ptr())
+    where = paths.blob, table.ctypes.data, output.data_ptr()
 
     def read(first: int, end: int) -> None:
-        helper.read_windows(*where, *map(c_int64, (*shapes.shape, first, end)))
+        helper.read_windows(*where, *shapes.shape, first, end)
 
     parts = max(len(output) // _BYTES_PER_TASK, len(paths) // _FILES_PER_TASK)
     _in_parts(read, len(output), parts, workspace)

@@ -5,9 +5,9 @@ import importlib
 import struct
 
 import pytest
-from support.pipelines import arrays, assert_equal, build
 
 import torchdali
+from support.pipelines import arrays, assert_equal, build
 
 MAGIC = struct.pack("<I", 0xCED7230A)
 # Each field is "name number type", with * if it is repeated and ** if it is also packed.
