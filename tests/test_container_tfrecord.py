@@ -1,7 +1,10 @@
 """readers.tfrecord and its features."""
 
 import gzip
+import pathlib
 import struct
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -43,6 +46,27 @@ def test_several_files_as_in_dali(dali, tmp_path, arguments):
     a, b = (write_tfrecord(tmp_path / str(n), map(example, range(n))) for n in (7, 2))
     files = {name: a[name] + b[name] for name in a}
     assert_as_in_dali(dali, "tfrecord", 4, features=features, **files, **arguments)
+
+
+def test_an_index_from_dalis_own_tool(dali, tmp_path):
+    files = write_tfrecord(tmp_path / "data", map(example, range(5)))
+    tool, index = pathlib.Path(sys.executable).with_name("tfrecord2idx"), str(tmp_path / "index")
+    if not tool.exists():
+        pytest.skip("needs DALI's tfrecord2idx")
+    subprocess.run([sys.executable, tool, *files["path"], index], check=True)
+    assert_as_in_dali(dali, "tfrecord", 4, features=features, path=files["path"], index_path=index)
+
+
+def test_zeros_do_not_pass_for_empty_records(tmp_path):
+    path = tmp_path / "data"
+    write_tfrecord(path, [example(1)])
+    whole, checksum = path.read_bytes(), pytest.importorskip("tfrecord").TFRecordWriter.masked_crc
+    label = {"features": lambda t: {"étiquette": t.FixedLenFeature([], t.int64, 9)}}
+    path.write_bytes(whole + bytes(8) + checksum(bytes(8)) + checksum(b""))
+    assert read("tfrecord", 2, path=path, **label) == [[-1, 9]]
+    path.write_bytes(whole + bytes(64))
+    with pytest.raises(OperatorError, match=f"data is cut off .* zeros at offset {len(whole)}"):
+        read("tfrecord", 2, path=path, **label)
 
 
 def test_a_missing_feature_takes_its_default(tmp_path):

@@ -1,5 +1,6 @@
 """RecordIO, and what holds for all containers: indexes, damage, URLs and the cache."""
 
+import importlib
 import os
 from pathlib import Path
 
@@ -201,6 +202,39 @@ def test_the_gpu_decodes_images_in_place_and_from_its_cache(
             assert_equal(arrays(pipe.run()[0]), want)
         assert paths(pipe)["decode.cuda"] and not paths(pipe)["decode.host"]
     assert paths(pipe)["read.cache"]
+
+
+@pytest.mark.parametrize("reader", INDEXED)
+def test_a_folder_is_not_taken_for_a_damaged_file(tmp_path, reader):
+    with pytest.raises(OperatorError, match=f"Is a directory: '{tmp_path}'"):
+        read(reader, 1, **write(reader, tmp_path) | {"path": str(tmp_path)})
+
+
+@pytest.mark.parametrize("name", ["Caffe", "MXNet", "TFRecord"])
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:some epochs end")
+def test_old_classes_in_sharded_iterators_as_in_dali(dali, tmp_path, name):
+    arguments = write(name.lower(), tmp_path) | {"num_shards": 2, "pad_last_batch": True}
+
+    def epochs(lib):
+        plugin = importlib.import_module(f"{lib.__name__}.plugin.pytorch")
+        if name == "TFRecord":
+            arguments["features"] = features(importlib.import_module(f"{lib.__name__}.tfrecord"))
+
+        class Labels(lib.Pipeline):
+            def __init__(self, shard):
+                super().__init__(3, 1, None)
+                self.input = getattr(lib.ops, f"{name}Reader")(shard_id=shard, **arguments)
+
+            def define_graph(self):
+                return self.input(name="Reader")["label" if name == "TFRecord" else 1]
+
+        options = {"reader_name": "Reader", "last_batch_policy": plugin.LastBatchPolicy.PARTIAL}
+        iterator = plugin.DALIGenericIterator(
+            [Labels(0), Labels(1)], ["l"], auto_reset=True, **options
+        )
+        return [[[s["l"].tolist() for s in step] for step in iterator] for _ in range(3)]
+
+    assert epochs(torchdali) == epochs(dali)
 
 
 def test_both_ways_of_shuffling_go_together(tmp_path):

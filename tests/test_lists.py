@@ -45,6 +45,8 @@ def listed(root, contents):
         "path label\nB/é 1.JPG 7\nloose.jpg 0\n",
         '"B/é 1.JPG" 7\nloose.jpg 0\n',
         "B/é 1.JPG,7\nloose.jpg,0",
+        "B\\é 1.JPG 7\r\nloose.jpg 0\r\n",
+        "path,label\r\nB\\é 1.JPG,7\r\nloose.jpg,0\r\n",
         "B/é 1.JPG, 7\nloose.jpg, 0\n",
         "B/é 1.JPG,\t7\nloose.jpg,\t0\n",
         "\ufeffpath,label\r\n\r\nB/é 1.JPG,7\r\n,\r\nloose.jpg,0\r\n",
@@ -58,6 +60,12 @@ def listed(root, contents):
 def test_every_way_to_save_a_list_gives_the_same_samples(tmp_path, contents):
     make(tmp_path, *dict(LISTED))
     assert listed(tmp_path, contents) == LISTED
+
+
+def test_a_backslash_may_belong_to_a_name(dali, tmp_path):
+    make(tmp_path, "a\\b.jpg", "a/b.jpg")
+    assert listed(tmp_path, "a\\b.jpg 3\n") == [("a\\b.jpg", 3)]
+    assert samples(dali, file_list=str(tmp_path / "list.txt")) == [("a\\b.jpg", 3)]
 
 
 def test_quoted_fields(tmp_path):

@@ -9,6 +9,7 @@ import threading
 import zipfile
 
 import pytest
+from support import container_files
 from support.file_reader import reader, records
 from support.pipelines import build, paths, run
 
@@ -124,6 +125,24 @@ def test_an_archive_in_a_bucket(local, bucket):
 
     outputs = build(torchdali, graph, batch_size=1).run()
     assert [batch.at(0).tobytes() for batch in outputs] == [FILES["list.txt"], FILES["a/9.png"]]
+
+
+@pytest.mark.parametrize("format_", ["caffe", "mxnet", "tfrecord"])
+def test_a_container_in_a_bucket(tmp_path, bucket, format_):
+    files, arguments = [b"first", b"", bytes(5000)], {}
+    if format_ == "caffe":
+        datums = [container_files.message("Datum", data=file) for file in files]
+        container_files.write_lmdb(tmp_path / "data", datums)
+    elif format_ == "mxnet":
+        container_files.write_recordio(tmp_path / "data", [(file, 0) for file in files])
+    else:
+        container_files.write_tfrecord(tmp_path / "data", [{"a": (f, "byte")} for f in files])
+        arguments["features"] = lambda t: {"a": t.FixedLenFeature((), t.string, "")}
+    root = f"s3://data/{format_}"
+    storage.remotely(root, lambda fs, path: fs.put(f"{tmp_path}/", path, recursive=True))
+    for index in [{}] if format_ == "caffe" else [{}, {"index_path": f"{root}/data.idx"}]:
+        images, *_ = container_files.read(format_, 3, path=f"{root}/data", **arguments, **index)
+        assert [image.tobytes() for image in images] == files
 
 
 def test_a_url_survives_pathlib(local, bucket):

@@ -235,6 +235,21 @@ def test_damaged_archives(tmp_path, damage, message):
         epoch(paths=archive, ext="jpg")
 
 
+@pytest.mark.parametrize("length", [1024, 1700])
+def test_a_cut_after_an_extra_header_or_in_the_padding(tmp_path, length):
+    path = pathlib.Path(write(tmp_path / "a.tar", ["a.jpg", "b.jpg"], tarfile.PAX_FORMAT))
+    path.write_bytes(path.read_bytes()[:length])
+    with pytest.raises(OperatorError, match=rf"a\.tar is cut off: .* at offset {length}"):
+        epoch(paths=path, ext="jpg")
+
+
+def test_a_long_tail_of_zeros_warns(tmp_path):
+    path = pathlib.Path(write(tmp_path / "a.tar", ["a.jpg", "b.jpg"]))
+    path.write_bytes(path.read_bytes()[:1024] + bytes(1 << 18))
+    with pytest.warns(UserWarning, match=r"a\.tar may be cut off: .* zeros from offset 1024 on"):
+        assert epoch(paths=path, ext=["jpg", "cls"]) == [[contents("a.jpg")], [b""]]
+
+
 def test_a_cut_between_members_warns_and_a_later_cut_fails(tmp_path):
     archive = pathlib.Path(write(tmp_path / "a.tar", MIXED))
     archive.write_bytes(archive.read_bytes()[:2048])

@@ -11,7 +11,7 @@ import numpy as np
 from torchdali._core.strings import StringTable
 from torchdali._formats import storage, text
 from torchdali._formats.folders import FileIndex
-from torchdali._formats.names import joined
+from torchdali._formats.names import joined, with_slashes
 
 _Part = tuple[StringTable, np.ndarray]
 _PAIR = re.compile(r"(.*\S)\s+([+-]?[0-9]+)")
@@ -163,4 +163,4 @@ def read_file_list(path: str, root: str | None) -> FileIndex:
     if not any(len(names) for names, _ in parts):
         raise ValueError(f"{path} lists no files")
     names, labels = zip(*parts, strict=True)
-    return FileIndex(root, joined(names), np.concatenate(labels))
+    return FileIndex(root, with_slashes(joined(names), root), np.concatenate(labels))

@@ -7,6 +7,7 @@ import numpy as np
 
 from torchdali._core.batch import starts_of
 from torchdali._core.strings import StringTable
+from torchdali._formats import storage
 
 
 def prefixed(prefix: str, names: Sequence[str]) -> StringTable:
@@ -21,3 +22,12 @@ def joined(tables: Sequence[StringTable]) -> StringTable:
     shifts = starts_of(np.array([len(table.blob) for table in tables]))
     starts = [table.starts + shift for table, shift in zip(tables, shifts, strict=True)]
     return StringTable(b"".join(table.blob for table in tables), np.concatenate(starts))
+
+
+def with_slashes(names: StringTable, root: str) -> StringTable:
+    """A backslash parts folders in a list from Windows, but elsewhere it may belong to a name."""
+    if b"\\" not in names.blob:
+        return names
+    if storage.exists(storage.join(root, next(name for name in names if "\\" in name))):
+        return names
+    return StringTable(names.blob.replace(b"\\", b"/"), names.starts)

@@ -1,10 +1,12 @@
 """Paths that are local or, if they are URLs, anywhere that fsspec reaches."""
 
+import errno
 import functools
 import io
 import os
 import posixpath
 import re
+import stat
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -75,7 +77,11 @@ def exists(path: str) -> bool:
 
 
 def size_of(path: str) -> int:
-    return remotely(path, lambda fs, p: fs.size(p)) if is_url(path) else os.path.getsize(path)
+    if is_url(path):
+        return remotely(path, lambda fs, p: fs.size(p))
+    if stat.S_ISDIR((status := os.stat(path)).st_mode):
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+    return status.st_size
 
 
 def read_bytes(path: str, start: int = 0, end: int | None = None) -> bytes:

@@ -14,6 +14,8 @@ _LONG_NAME, _SPARSE, _PAX = ord("L"), ord("S"), b"xX"
 _LARGEST_EXTENSION = 1 << 24
 _COMPRESSED = b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"PK\x03\x04"
 _ADLER_MODULUS = 65521
+# Writers pad by 10 KiB or so. An unfinished download may leave the rest of its file as zeros.
+_MOST_PADDING = 1 << 17
 
 
 def _number(field: bytes) -> int:
@@ -73,14 +75,14 @@ def _bad_header(path: str, offset: int, header: bytes) -> ValueError:
 def members(path: str) -> Iterator[tuple[str, int, int]]:
     """The name of each regular file, and the offset and size of its contents."""
     with storage.open_file(path) as file:
-        length, offset, is_closed = file.seek(0, os.SEEK_END), 0, False
+        length, offset, used = file.seek(0, os.SEEK_END), 0, 0
         # What earlier headers have said about the next member.
         fields: dict[bytes, bytes] = {}
         while offset < length:
             file.seek(offset)
             header, start = file.read(BLOCK), offset + BLOCK
             # Zeros end an archive. Stopping there would miss joined archives and wiped headers.
-            if is_closed := not header[0] and _END.startswith(header):
+            if not header[0] and _END.startswith(header):
                 offset = start
                 continue
             if (size := _claimed_size(header)) is None:
@@ -109,8 +111,17 @@ def members(path: str) -> Iterator[tuple[str, int, int]]:
                     raise _bad_header(path, offset, header) from None
             elif kind in _WITHOUT_DATA:
                 fields = {}
-            offset = start + size + -size % BLOCK
-    if not is_closed:
+            offset = used = start + size + -size % BLOCK
+    # Some writers leave the end marker out, but none stops within a member.
+    if used > length or fields:
+        raise ValueError(
+            f"{path} is cut off: it ends within a member at offset {min(used, length)}"
+        )
+    if used == length:
         warnings.warn(
             f"{path} may be cut off: it has no end marker at offset {length}", stacklevel=1
+        )
+    elif length - used > _MOST_PADDING:
+        warnings.warn(
+            f"{path} may be cut off: it has only zeros from offset {used} on", stacklevel=1
         )

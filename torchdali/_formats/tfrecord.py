@@ -28,9 +28,19 @@ def _measure(file: IO[bytes], path: str, file_size: int, start: int) -> int:
     return size
 
 
+def _scan(path: str) -> Places:
+    starts, sizes = container.scan(path, _measure, False)
+    # The zeros that an unfinished download leaves look like empty records without checksums.
+    empty = starts[sizes == _FRAMING].tolist()
+    for start in empty[:1] + empty[-1:]:
+        if not any(storage.read_bytes(path, start, start + _FRAMING)):
+            raise ValueError(f"{path} is cut off or damaged: it has only zeros at offset {start}")
+    return starts, sizes
+
+
 def _places(path: str, index_path: str | None) -> Places:
     if index_path is None:
-        return container.scan(path, _measure, False)
+        return _scan(path)
     file_size = storage.size_of(path)
     starts, sizes = container.read_index_file(index_path, "a record's offset and its size")
     if file_size and not len(starts):
