@@ -140,7 +140,8 @@ def test_a_compressed_file_is_recognised(tmp_path):
         (lambda: FixedLenFeature([], types.UINT8, 0), "a feature is tfrecord.string"),
         (lambda: VarLenFeature(string, ""), "one string"),
         (lambda: fn.readers.tfrecord(path="a", features={"x": 1}), "has 'x': 1"),
-        (lambda: fn.readers.tfrecord(features=features(tfrecord)), "give `path`"),
+        (lambda: fn.readers.caffe(), "needs the argument `path`"),
+        (lambda: fn.readers.tfrecord(path=[], features=features(tfrecord)), "`path` is empty"),
         (lambda: fn.readers.tfrecord(path=["a", "b"], index_path="c"), "1 index files for 2"),
     ],
 )

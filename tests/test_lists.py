@@ -68,6 +68,11 @@ def test_a_backslash_may_belong_to_a_name(dali, tmp_path):
     assert samples(dali, file_list=str(tmp_path / "list.txt")) == [("a\\b.jpg", 3)]
 
 
+def test_a_point_that_may_part_thousands_is_refused(tmp_path):
+    with pytest.raises(OperatorError, match=r"line 2: expected .* integer label, .*b\.jpg;1\.000"):
+        listed(tmp_path, "a.jpg;999\nb.jpg;1.000\n")
+
+
 def test_quoted_fields(tmp_path):
     make(tmp_path, "a, b 1.jpg", 'c".jpg')
     assert listed(tmp_path, '"a, b 1.jpg",-1\n"c"".jpg",2\n') == [("a, b 1.jpg", -1), ('c".jpg', 2)]

@@ -15,8 +15,8 @@ from torchdali._formats.names import joined, with_slashes
 
 _Part = tuple[StringTable, np.ndarray]
 _PAIR = re.compile(r"(.*\S)\s+([+-]?[0-9]+)")
-# Tables write whole numbers as 3.0 once a column has held a gap.
-_CELL_LABEL = re.compile(r"([+-]?[0-9]+)(?:\.0*)?")
+# Tables write whole numbers as 3.0 once a column has held a gap. 3.000 may be three thousand.
+_CELL_LABEL = re.compile(r"([+-]?[0-9]+)(?:\.(?!000$)0*)?")
 _PATH_TITLE = re.compile(r"(image|img|audio|file)?[ _]?(file)?[ _]?(path|name)?s?", re.IGNORECASE)
 _LABEL_TITLE = re.compile(r"(label|class|target|category)s?([ _]?(id|idx|index))?", re.IGNORECASE)
 _FILE_NAME = re.compile(r".*/.*|.*\.\w+")

@@ -37,5 +37,5 @@ class ContainerReader(Reader):
 
     def check(self) -> None:
         super().check()
-        if not self.has("path") or not as_paths(self.path):
-            raise ValueError("give `path`")
+        if not as_paths(self.path):
+            raise ValueError("`path` is empty")
