@@ -33,6 +33,7 @@ def test_flip_and_paste_equal_dali(dali, engine, ltrb):
             lib.fn.bb_flip(boxes, ltrb=ltrb, horizontal=flips, vertical=1),
             lib.fn.bb_flip(lib.fn.reshape(boxes, shape=[-1]), ltrb=ltrb),
             lib.fn.bbox_paste(boxes, ltrb=ltrb, ratio=ratios, paste_x=0.2, paste_y=1),
+            lib.fn.bbox_paste(boxes, ltrb=ltrb, ratio=ratios - 0.5, paste_x=1.5, paste_y=-0.5),
         ]
 
     inputs = BOXES, each([0, 1, 1, 1, 0, 1], np.int32), each([1, 2, 3, 1.5, 4, 2.2])
@@ -98,7 +99,8 @@ def assert_same_distribution(got, want):
         (3, 2, SSD | {"threshold_type": "overlap", "all_boxes_above_threshold": False}),
         (2, 2, FREE | ALWAYS | {"thresholds": [0.9], "total_num_attempts": 9, "quiet": True}),
         (3, 2, ALWAYS | {"scaling": [0.1, 0.5], "bbox_prune_threshold": 0.1}),
-        (2, 2, ALWAYS | {"crop_shape": [30, 120], "input_shape": [100, 100]}),
+        (2, 2, {"crop_shape": [30, 120], "input_shape": [100, 100]}),
+        (2, 2, ALWAYS | {"scaling": [0.3, 1], "aspect_ratio": [0, 0.8, 2, 3, 4, 5]}),
         (2, 3, ALWAYS | {"scaling": [0.3, 1], "aspect_ratio": [2, 2, 0.5, 2, 0.1, 5]}),
     ],
 )
@@ -111,9 +113,26 @@ def test_crops_are_distributed_as_in_dali(dali, count, rank, arguments):
     assert_same_distribution(features(torchdali), features(dali))
 
 
-def test_ssd_crops_are_distributed_as_in_dali(dali):
+def test_the_x_anchor_goes_with_an_exact_ratio_as_in_dali(dali):
+    arguments = ALWAYS | {"scaling": [0.3, 0.9], "aspect_ratio": [2, 2, 0.1, 10, 0.1, 10]}
+
+    def graph(lib):
+        boxes = lib.types.Constant(np.zeros((0, 6), np.float32), device="cpu")
+        return lib.fn.random_bbox_crop(boxes, **arguments)[:2]
+
+    def shapes_by_anchor(library):
+        anchors, shapes = map(np.array, outputs(library, graph, batch_size=12000))
+        sixths = (6 * anchors[:, 0] / (1 - shapes[:, 0])).astype(int)
+        return [shapes[sixths == sixth] for sixth in range(6)]
+
+    for got, want in zip(shapes_by_anchor(torchdali), shapes_by_anchor(dali), strict=True):
+        assert_same_distribution(got, want)
+
+
+@pytest.mark.parametrize("stretch", [1, 1.3])
+def test_ssd_crops_are_distributed_as_in_dali(dali, stretch):
     image = np.moveaxis(np.indices((1, 30, 40), np.uint8)[:, 0], 0, -1).copy()
-    inputs = [[sample] * 1000 for sample in (image, BOXES[4], LABELS[4])]
+    inputs = [[sample] * 1000 for sample in (image, BOXES[4] * stretch, LABELS[4])]
 
     def features(library):
         results = outputs(library, lambda lib, *n: lib.fn.ssd_random_crop(*n), *inputs)
@@ -170,6 +189,13 @@ def test_one_sample_is_cropped_eagerly():
         (lambda b, n: fn.random_bbox_crop(b * 100), r"sample 0: the box .* out of bounds"),
         (lambda b, n: fn.random_bbox_crop(b, n[1:]), "sample 0: there are 2 labels for 3 boxes"),
         (lambda b, n: fn.random_bbox_crop(b, crop_shape=[1, 1]), "needs `input_shape`"),
+        (
+            lambda b, n: fn.random_bbox_crop(
+                b, crop_shape=[1, 1], input_shape=[2, 2], allow_no_crop=True
+            ),
+            "excludes `allow_no_crop=True`",
+        ),
+        (lambda b, n: fn.ssd_random_crop(b[:, :, None], b * 100, n), "out of bounds"),
         (lambda b, n: fn.random_bbox_crop(b, bbox_layout="xyXH"), "`bbox_layout` must"),
         (lambda b, n: fn.random_bbox_crop(b, thresholds=[2]), "`thresholds` needs"),
         (lambda b, n: fn.bb_flip(b[:, :3]), r"4 coordinates, got shape \[3, 3\]"),

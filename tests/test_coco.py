@@ -166,6 +166,24 @@ def test_annotations_as_editors_save_them(folder, encoding):
     assert_equal(read(folder, annotations_file=folder / "edited.JSON"), read(folder))
 
 
+@pytest.mark.parametrize("least", [0.0, 0.1])
+def test_an_object_without_a_box_has_an_empty_one(folder, least):
+    content, arguments = copy.deepcopy(CONTENT), {"size_threshold": least, "polygon_masks": True}
+    content["annotations"][0]["bbox"] = [0, 0, 0, 0]
+    (folder / "all.json").write_text(json.dumps(content))
+    want = read(folder, **arguments)
+    del content["annotations"][0]["bbox"]
+    content["annotations"].append({"image_id": 7, "caption": "a square"})
+    (folder / "all.json").write_text(json.dumps(content))
+    assert_equal(read(folder, **arguments), want)
+
+
+def test_a_crowd_mark_in_quotes_is_not_taken_for_true(folder):
+    (folder / "all.json").write_text(json.dumps(CONTENT).replace('"iscrowd": 0', '"iscrowd": "0"'))
+    with pytest.raises(Exception, match=r"annotations\[0\]: `iscrowd` must be an integer"):
+        read(folder, include_iscrowd=False)
+
+
 def test_every_path_may_be_a_url(folder):
     pytest.importorskip("fsspec")
     saved, want = f"memory://{folder.name}/saved", read(folder)

@@ -43,7 +43,7 @@ class _Object(NamedTuple):
     image_id: int
     category: int
     box: Sequence[float]
-    is_crowd: bool
+    is_unwanted: bool
     polygons: list[np.ndarray]
     run_lengths: np.ndarray | None
 
@@ -80,7 +80,7 @@ class AnnotationFile:
         found = self._parse(content, "annotations", self._object)
         extents = np.array([item.box for item in found], np.float32).reshape(-1, 4)[:, 2:]
         for item, is_large in zip(found, extents.min(axis=1) >= least, strict=True):
-            if is_large and (self._options.include_iscrowd or not item.is_crowd):
+            if is_large and not item.is_unwanted:
                 objects[item.image_id].append(item)
         images = self._selected(images)
         if self._options.skip_empty:
@@ -129,8 +129,9 @@ class AnnotationFile:
 
     def _object(self, entry: dict[str, Any]) -> _Object:
         image_id, box = _integer(entry["image_id"], "image_id", 128), entry.get("bbox")
-        if not box:  # Such as a caption. It has no size, so it is dropped.
+        if not box and "category_id" not in entry:  # Such as a caption, which is always dropped.
             return _Object(image_id, 0, (0, 0, -np.inf, -np.inf), False, [], None)
+        box = box or (0, 0, 0, 0)  # `size_threshold=0` keeps an object that only has a mask.
         if len(box) != 4 or not all(type(v) in (int, float) and abs(v) < 1e38 for v in box):
             raise ValueError(f"`bbox` must be four numbers, but is {box!r:.80}")
         outlines, polygons, run_lengths = entry.get("segmentation"), [], None
@@ -142,7 +143,9 @@ class AnnotationFile:
             if not all(isinstance(p, np.ndarray) and p.ndim == 1 and ~len(p) & 1 for p in polygons):
                 raise ValueError("`segmentation` must be lists of x, y, x, y, ..., or run lengths")
         category = _integer(entry["category_id"], "category_id")
-        return _Object(image_id, category, box, bool(entry.get("iscrowd")), polygons, run_lengths)
+        crowd = 0 if self._options.include_iscrowd else entry.get("iscrowd") or 0
+        is_unwanted = _integer(crowd, "iscrowd") != 0
+        return _Object(image_id, category, box, is_unwanted, polygons, run_lengths)
 
     @staticmethod
     def _run_lengths(mask: dict[str, Any], size: tuple[int, int]) -> np.ndarray:

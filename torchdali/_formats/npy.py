@@ -48,7 +48,7 @@ def _parse(header: bytes) -> Header:
     return Header(shape, is_fortran, stored_type, dtype, len(header), end)
 
 
-def read_header(first_bytes: Callable[[int], bytes], file_size: int) -> Header:
+def _read_header(first_bytes: Callable[[int], bytes], file_size: int) -> Header:
     """The header of a file that has all the data that it promises."""
     prefix = first_bytes(min(_PREFIX_BYTES, file_size))
     if not prefix.startswith(_MAGIC) or len(prefix) < _PREFIX_BYTES:
@@ -70,7 +70,7 @@ def read_header(first_bytes: Callable[[int], bytes], file_size: int) -> Header:
 
 def checked_header(index: int, first_bytes: Callable[[int], bytes], file_size: int) -> Header:
     try:
-        return read_header(first_bytes, file_size)
+        return _read_header(first_bytes, file_size)
     except (ValueError, TypeError) as error:
         raise SampleError(index, str(error)) from None
 

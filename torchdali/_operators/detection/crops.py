@@ -27,6 +27,8 @@ from torchdali._operators.image.view import ImageOperator
 _BOX_LAYOUTS = "xyXY", "xyWH", "xyzXYZ", "xyzWHD"
 # Rounding may carry a box that touches the edge this far over it.
 _SLACK = 1e-5
+# DALI's SSD crop takes any box. Beyond this its coordinates must be pixels, which it cannot use.
+_SSD_SLACK = 1.0
 
 
 def _standard(layout: str) -> str | None:
@@ -44,7 +46,7 @@ def _corners(boxes: Batch, layout: str) -> np.ndarray:
 
 
 def _cropped(
-    search: WindowSearch, windows: Windows, layout: str
+    search: WindowSearch, windows: Windows, layout: str, clips_uncropped: bool = True
 ) -> tuple[Batch, np.ndarray, np.ndarray]:
     """The surviving boxes in their windows' coordinates, which they are, and how many of each."""
     owners = owners_of(search.counts)
@@ -52,6 +54,8 @@ def _cropped(
     kept = search.keeps(search.boxes, corners) | windows.are_whole[owners]
     with np.errstate(all="ignore"):
         boxes = ((search.boxes - corners[0]) / (corners[1] - corners[0]))[:, :, kept].clip(0, 1)
+    if not clips_uncropped:
+        boxes = np.where(windows.are_whole[owners[kept]], search.boxes[:, :, kept], boxes)
     if "W" in layout:
         boxes[1] -= boxes[0]
     order = [*map((_standard(layout) or "").index, layout)]
@@ -59,8 +63,8 @@ def _cropped(
     return ragged_batch(boxes.reshape(len(layout), -1)[order].T, counts), kept, counts
 
 
-def _require_fractions(corners: np.ndarray, counts: np.ndarray) -> None:
-    inside = (corners >= -_SLACK) & (corners <= 1 + _SLACK)
+def _require_fractions(corners: np.ndarray, counts: np.ndarray, slack: float) -> None:
+    inside = (corners >= -slack) & (corners <= 1 + slack)
     if not inside.all():
         box = inside.all(axis=(0, 1)).argmin()
         low, high = corners[:, :, box].astype(float).round(5).tolist()
@@ -90,7 +94,7 @@ class RandomBBoxCrop(BoxFilter, path="RandomBBoxCrop"):
         aspect_ratio: the range of x/y; for volumes also those of x/z and y/z. It refers to pixels
             if ``input_shape`` is given, else to fractions.
         crop_shape: a fixed shape in pixels, which makes anchor and shape pixels too. It needs
-            ``input_shape`` and ``allow_no_crop=False``.
+            ``input_shape``, and turns ``allow_no_crop`` off.
         shape_layout: the order of W, H and D in the two shapes; by default that one.
         bbox_layout: the order of a box's start (xyz), and its end (XYZ) or extents (WHD).
         ltrb: the old way to choose between "xyXY" and "xyWH".
@@ -129,8 +133,8 @@ class RandomBBoxCrop(BoxFilter, path="RandomBBoxCrop"):
             raise ValueError(f"`scaling` must be a range [min, max] from 0 on, but is {scaling}")
         ratios = as_tuple(self.aspect_ratio)
         ranges = zip(ratios[::2], ratios[1::2], strict=False)
-        if len(ratios) not in (2, 6) or not all(0 < low <= high for low, high in ranges):
-            raise ValueError(f"`aspect_ratio` must be 1 or 3 positive ranges, but is {ratios}")
+        if len(ratios) not in (2, 6) or not all(0 <= low <= high > 0 for low, high in ranges):
+            raise ValueError(f"`aspect_ratio` must be 1 or 3 ranges from 0 on, but is {ratios}")
         if self.num_attempts < 1 or self.total_num_attempts == 0:
             raise ValueError("`num_attempts` and `total_num_attempts` must be positive")
         if not 0 <= (self.bbox_prune_threshold or 0) <= 1:
@@ -144,8 +148,8 @@ class RandomBBoxCrop(BoxFilter, path="RandomBBoxCrop"):
                 raise ValueError("`crop_shape` needs `input_shape`")
             if self.has("scaling", "aspect_ratio"):
                 raise ValueError("`crop_shape` excludes `scaling` and `aspect_ratio`")
-            if self.allow_no_crop:
-                raise ValueError("`crop_shape` needs `allow_no_crop=False`")
+            if self.has("allow_no_crop") and self.allow_no_crop:
+                raise ValueError("`crop_shape` excludes `allow_no_crop=True`")
 
     def _shapes(self, call: Call, name: str, rank: int) -> np.ndarray | None:
         if not self.has(name):
@@ -166,14 +170,13 @@ class RandomBBoxCrop(BoxFilter, path="RandomBBoxCrop"):
         if labels is not None:
             require_labels(labels, counts)
         ratios = np.reshape(self.aspect_ratio, (-1, 2)).astype(np.float32)
-        if len(ratios) > 1 and rank == 2:
-            raise ValueError("`aspect_ratio` takes one range for 2-D boxes, but has three")
+        may_keep_whole = self.allow_no_crop and not self.has("crop_shape")
         search = WindowSearch(
             _corners(boxes, layout),
             counts,
-            np.sort(np.array(as_tuple(self.thresholds) + (NO_CROP,) * self.allow_no_crop, "f4")),
+            np.sort(np.array(as_tuple(self.thresholds) + (NO_CROP,) * may_keep_whole, "f4")),
             as_tuple(self.scaling),
-            ratios.repeat(3, axis=0) if len(ratios) == 1 and rank == 3 else ratios,
+            np.broadcast_to(ratios, (3, 2)) if rank == 3 else ratios[:1],
             self.num_attempts,
             self.total_num_attempts if self.total_num_attempts > 0 else None,
             self.threshold_type == "iou",
@@ -182,7 +185,7 @@ class RandomBBoxCrop(BoxFilter, path="RandomBBoxCrop"):
             self._shapes(call, "input_shape", rank),
             self._shapes(call, "crop_shape", rank),
         )
-        _require_fractions(search.boxes, counts)
+        _require_fractions(search.boxes, counts, _SLACK)
         windows = search.find(call.uniform(1)[:, 0])
         if not self.quiet and not windows.are_found.all():
             warnings.warn(
@@ -236,10 +239,10 @@ class SSDRandomCrop(ImageOperator, path="SSDRandomCrop"):
             self.num_attempts,
             crops_without_boxes=False,
         )
-        _require_fractions(search.boxes, counts)
+        _require_fractions(search.boxes, counts, _SSD_SLACK)
         windows = search.find(call.uniform(1)[:, 0])
         corners = windows.corners[:, ::-1].transpose(0, 2, 1)
         start, end = np.floor(corners * view.size + 0.5).astype(np.int64)
         view.crop(start, np.minimum(end, view.size) - start)
-        cropped, kept, left = _cropped(search, windows, "xyXY")
+        cropped, kept, left = _cropped(search, windows, "xyXY", clips_uncropped=False)
         return view, *deliver(call, cropped, kept_labels(labels, kept, left))

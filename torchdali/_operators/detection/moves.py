@@ -87,7 +87,8 @@ class BBoxPaste(_AffineBoxes, path="BBoxPaste"):
         scale = 1 / ratio
         matrices *= scale[:, None, None]
         for axis, name in enumerate(("paste_x", "paste_y")):
-            offset = call.scalars(name) * (1 - scale)
+            # As in DALI, the image never reaches over the right or the bottom edge.
+            offset = np.minimum(call.scalars(name) * (1 - scale), 1 - scale)
             matrices[:, axis : 4 if self.ltrb else 2 : 2, 4] = offset[:, None]
 
 

@@ -21,7 +21,13 @@ _MOST_ATTEMPTS = 1 << 23
 # Pairs of a box and a window to judge at once: the least that is worth NumPy's overhead, and most.
 _FEW_PAIRS, _MANY_PAIRS = 1 << 12, 1 << 16
 # The first three streams of random numbers are for the axes.
-_CHOICE_STREAM, _ORDER_STREAM, _STREAMS = 3, 4, 5
+_CHOICE_STREAM, _STREAMS = 3, 4
+# In DALI one number decides both the x anchor and the order of the axes. These orders, for rising
+# anchors, give its distribution. With two axes the order makes no difference.
+_AXIS_ORDERS = {
+    2: np.array([[0, 1]]).T,
+    3: np.array([[2, 0, 1], [1, 2, 0], [1, 0, 2], [2, 1, 0], [0, 2, 1], [0, 1, 2]]).T,
+}
 _ADVICE = "relax `thresholds` or `scaling`, or give `total_num_attempts` to take the best window"
 
 
@@ -202,7 +208,7 @@ class WindowSearch:
         low, high = self.scaling
         extents = (sizes * (high - low) + low) * images
         if self._has_exact_ratios:
-            extents = self._with_exact_ratios(extents, keys, attempts)
+            extents = self._with_exact_ratios(extents, places[0])
         for (a, b), (least, most) in zip(_pairs(len(sizes)), self.ratios, strict=True):
             ratios = extents[a] / extents[b]
             are_shaped &= (ratios >= least * (1 - 1e-6)) & (ratios <= most * (1 + 1e-6))
@@ -210,9 +216,7 @@ class WindowSearch:
         anchors = places * (1 - extents)
         return anchors, extents, np.stack([anchors, anchors + extents]), are_shaped
 
-    def _with_exact_ratios(
-        self, extents: np.ndarray, keys: np.ndarray, attempts: np.ndarray
-    ) -> np.ndarray:
+    def _with_exact_ratios(self, extents: np.ndarray, draws: np.ndarray) -> np.ndarray:
         """A ratio without a range would never be drawn, so it is imposed.
 
         In a random order of the axes, later ones follow earlier ones. The longest side is kept.
@@ -222,8 +226,7 @@ class WindowSearch:
         for (a, b), (least, most) in zip(_pairs(rank), self.ratios, strict=True):
             if least == most:
                 exact[a, b], exact[b, a] = least, 1 / least
-        orders = np.array([*itertools.permutations(range(rank))]).T
-        draws = _fractions(keys, attempts * _STREAMS + _ORDER_STREAM)[0]
+        orders = _AXIS_ORDERS[rank]
         order = orders[:, (draws * orders.shape[1]).astype(np.intp)]
         sides = np.take_along_axis(extents, order, axis=0)
         for a, b in _pairs(rank):
