@@ -313,6 +313,16 @@ def test_fits_choice_compression_and_scaling(fits, tmp_path):
     assert_equal(*got, [counts.astype("f4")] * 2)
 
 
+def test_a_fits_file_in_several_gzip_members(fits, tmp_path, monkeypatch):
+    image = numbers((30, 40), "i2")
+    content = fits_file(fits, None, fits.ImageHDU(image))
+    packed = gzip.compress(content[:4000]) + gzip.compress(content[4000:])
+    assert_equal(*read_fits(tmp_path, [packed]), [image])
+    monkeypatch.setattr("torchdali._formats.fits.MAX_INFLATED_BYTES", 5000)
+    with pytest.raises(RuntimeError, match="more than the limit of 5000 bytes"):
+        read_fits(tmp_path, [packed])
+
+
 @pytest.mark.filterwarnings("ignore:File may have been truncated")
 def test_bad_fits_files_are_named(fits, tmp_path):
     image = numbers((90, 90), "i2")

@@ -1,8 +1,8 @@
 """The images in a FITS file, through astropy."""
 
+import gzip
 import io
 import math
-import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +12,7 @@ from torchdali._core.extras import import_extra
 
 # For compressed data, the file's size says nothing about the memory that it needs.
 MAX_INFLATED_BYTES = 4 << 30
+_CHUNK_BYTES = 1 << 22
 
 
 def library() -> Any:
@@ -21,13 +22,17 @@ def library() -> Any:
 def _without_gzip(content: bytes) -> bytes:
     if not content.startswith(b"\x1f\x8b"):
         return content
-    stream = zlib.decompressobj(16 + zlib.MAX_WBITS)
-    inflated = stream.decompress(content, MAX_INFLATED_BYTES)
-    if stream.eof:
-        return inflated
-    if len(inflated) == MAX_INFLATED_BYTES:
-        raise ValueError(f"it inflates to more than the limit of {MAX_INFLATED_BYTES} bytes")
-    raise ValueError(f"the file is cut off at offset {len(content)}")
+    inflated = io.BytesIO()
+    try:
+        with gzip.open(io.BytesIO(content)) as stream:
+            while inflated.write(stream.read(_CHUNK_BYTES)):
+                if inflated.tell() > MAX_INFLATED_BYTES:
+                    raise ValueError(
+                        f"it inflates to more than the limit of {MAX_INFLATED_BYTES} bytes"
+                    )
+    except EOFError:
+        raise ValueError(f"the file is cut off at offset {len(content)}") from None
+    return inflated.getvalue()
 
 
 def read_images(content: bytes, numbers: Sequence[int]) -> list[np.ndarray]:
