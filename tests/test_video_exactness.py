@@ -157,6 +157,8 @@ def test_files_that_nvdec_refuses_go_to_the_host(file, fake_nvdec, monkeypatch):
 
     want, routes = read("open.mp4", "0")
     assert routes == {"video.host"}
+    assert "video.nvdec" not in read("open.mp4", "")[1]  # So little is not worth a decoder.
+    monkeypatch.setattr("torchdali._codecs.video._WORTH_NVDEC", 1000)
     for name, route in ("open.mp4", "video.nvdec"), ("open.mkv", "video.host"):
         got, routes = read(name, "")
         assert routes == {route}

@@ -3,7 +3,7 @@
 import os
 import threading
 import weakref
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -21,6 +21,8 @@ from torchdali._core.workspace import CPU, Workspace, staging
 # A stretch of this many frames is worth a thread and a decoder of its own.
 _RUN_FRAMES = 32
 _MOST_IDLE = 16
+# Opening and closing a decoder on NVDEC takes as long as a core needs for about this many pixels.
+_WORTH_NVDEC = 1 << 27
 # NVDEC is given up after it has refused this many files and decoded none.
 _MOST_REFUSALS = 8
 
@@ -92,10 +94,15 @@ class ClipDecoder:
             self._lock, self._process = threading.Lock(), os.getpid()
             _close_all(self._idle)
 
+        pixels: Counter[Video] = Counter()
+        for video, frames in clips:
+            pixels[video] += len(frames) * video.height * video.width
+
         def decode_run(run: _Run) -> None:
+            may_use = hwaccel and (forced or pixels[run.video] >= _WORTH_NVDEC)
             try:
                 with explaining():
-                    if not (hwaccel and self._try_nvdec(run, hwaccel, forced, device, workspace)):
+                    if not (may_use and self._try_nvdec(run, hwaccel, forced, device, workspace)):
                         self._decode_run(run, None, workspace)
             except ValueError as error:
                 raise SampleError(run.sample, f"cannot decode the video: {error}") from error

@@ -100,6 +100,11 @@ class Executor:
         # On the CPU the operators themselves are the work, and should overlap.
         self._turn = threading.Lock() if workspace.device.type == "cuda" else None
         self._wave_bytes_per_sample = 0
+        # Fewer waves than groups are in the making at once, so a large GPU can give them more.
+        self._wave_peak_bytes = _GROUP_BYTES["cuda"]
+        if workspace.device.type == "cuda":
+            memory = torch.cuda.get_device_properties(workspace.device).total_memory
+            self._wave_peak_bytes = max(self._wave_peak_bytes, memory // 128)
         self._passed: dict[Node, threading.Event] = {}
 
     def grouping(self, batch_size: int, samples_are_small: bool = False) -> tuple[int, int]:
@@ -108,10 +113,12 @@ class Executor:
         if not deferred_bytes or not gains_from_groups(self._workspace):
             return 1, 1
         limits = _SMALL_SAMPLES if samples_are_small else (_WAVE_SAMPLES, _GROUP_SAMPLES)
-        samples = min(limits[1], *(_GROUP_BYTES[kind] // (peaks[kind] + 1) for kind in peaks))
+        samples = min(limits[1], _GROUP_BYTES["cpu"] // (peaks["cpu"] + 1))
+        in_a_wave = min(limits[0], samples, self._wave_peak_bytes // (peaks["cuda"] + 1))
+        samples = min(samples, _GROUP_BYTES["cuda"] // (peaks["cuda"] + 1))
         for kind in peaks:
             peaks[kind] -= peaks[kind] // 512  # One huge image is forgotten in time.
-        batches = max(min(limits[0], _WAVE_BYTES // deferred_bytes, samples) // batch_size, 1)
+        batches = max(min(in_a_wave, _WAVE_BYTES // deferred_bytes) // batch_size, 1)
         return batches, max(samples // (batches * batch_size), 1)
 
     def submit(self, work: Work, batches: int) -> Future[list[Outcome]]:

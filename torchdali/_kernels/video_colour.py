@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import Kernel, Stage
@@ -9,21 +10,8 @@ from torchdali._kernels.kernel import Kernel, Stage
 _KERNEL = Kernel("video_colour.cu", (Stage("interleave_planes", 24576),))
 
 
-def _enlarged(planes: torch.Tensor, axis: int, extent: int, siting: float) -> torch.Tensor:
-    stored, pixels = planes.shape[axis], torch.arange(extent, device=planes.device)
-    centres = ((pixels + siting) * (stored / extent) - siting).clamp_(0, stored - 1)
-    low = centres.long()
-    ends = (planes.index_select(axis, index) for index in (low, (low + 1).clamp_(max=stored - 1)))
-    return next(ends).lerp_(next(ends), (centres - low).view(-1, *[1] * (2 - axis)))
-
-
 def interleave_planes(
-    planes: Chain,
-    sizes: np.ndarray,
-    maps: np.ndarray,
-    limit: float,
-    dtype: torch.dtype,
-    siting: float,
+    planes: Chain, sizes: np.ndarray, maps: np.ndarray, limit: float, dtype: torch.dtype
 ) -> Chain:
     """FHWC sequences from samples that have one row of three planes for each frame.
 
@@ -31,22 +19,18 @@ def interleave_planes(
         sizes: for each sample, the height and width of the first plane and of the other two.
         maps: for each frame, a 3x4 affine map of its channels.
         limit: results are clamped to the range from 0 to this.
-        siting: 0.5 if the smaller planes are centred, and 0 if they start with the first pixel.
     """
     counts = planes.shapes[:, 0]
     frame_sizes = sizes.repeat(counts, axis=0)
     jobs = _KERNEL.jobs(len(maps))
     jobs["height"], jobs["width"], jobs["chroma_height"], jobs["chroma_width"] = frame_sizes.T
-    jobs["siting"] = siting
     jobs["matrix"], jobs["offset"], jobs["limit"] = maps[:, :, :3], maps[:, :, 3], limit
 
     def twin(index: int, frame: torch.Tensor) -> torch.Tensor:
         height, width, *chroma_size = frame_sizes[index].tolist()
         affine = torch.tensor(maps[index], dtype=torch.float32, device=frame.device)
-        luma, chroma = frame[: height * width], frame[height * width :].view(2, *chroma_size)
-        chroma = _enlarged(_enlarged(chroma.float(), 2, width, siting), 1, height, siting).view(
-            2, -1
-        )
+        luma, chroma = frame[: height * width], frame[height * width :].view(1, 2, *chroma_size)
+        chroma = F.interpolate(chroma.float(), (height, width), mode="bilinear").view(2, -1)
         channels = torch.addcmul(affine[:, 3:], affine[:, :1], luma.float())
         channels.addmm_(affine[:, 1:3], chroma).clamp_(0, limit)
         if dtype == torch.uint8:  # Bytes are cheaper to interleave, and cheaper to get from int16.

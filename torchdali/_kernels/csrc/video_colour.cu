@@ -4,7 +4,6 @@
 struct Job : JobHeader {
   int height, width, chroma_height, chroma_width;
   float matrix[3][3], offset[3], limit;
-  float siting;  // 0.5 if the smaller planes are centred, and 0 if they start with the first pixel.
 };
 
 // The two neighbours of a pixel's centre along one axis of a smaller plane.
@@ -12,8 +11,8 @@ struct Neighbours {
   int low, high;
   float share;
 
-  DEVICE Neighbours(int pixel, float scale, float siting, int extent) {
-    float centre = fmaxf(fmaf(pixel + siting, scale, -siting), 0.f);
+  DEVICE Neighbours(int pixel, float scale, int extent) {
+    float centre = fmaxf(fmaf(pixel + 0.5f, scale, -0.5f), 0.f);
     low = min((int)centre, extent - 1);
     high = min(low + 1, extent - 1);
     share = centre - low;
@@ -31,8 +30,7 @@ KERNEL(THREADS) interleave_planes(Launch launch) {
   const float across = (float)job.chroma_width / job.width;
 
   auto colour = [&](int y, int x, TARGET* out) {
-    const Neighbours rows(y, down, job.siting, job.chroma_height);
-    const Neighbours columns(x, across, job.siting, job.chroma_width);
+    const Neighbours rows(y, down, job.chroma_height), columns(x, across, job.chroma_width);
     float in[3] = {(float)task.source[y * job.width + x]};
 #pragma unroll
     for (int c = 0; c < 2; c++) {

@@ -98,7 +98,7 @@ class Video(VideoReader, path="readers.Video", aliases=("VideoReader",)):
 
     def colours(self) -> Colours:
         is_ycbcr = self.image_type == DALIImageType.YCbCr
-        return Colours(is_ycbcr, to_torch_type(self.dtype), 1 if self.normalized else 255, siting=0)
+        return Colours(is_ycbcr, to_torch_type(self.dtype), 1 if self.normalized else 255)
 
 
 class VideoResize(

@@ -42,14 +42,12 @@ class Colours:
     Attributes:
         white: the largest value.
         fill: the channels of blank frames.
-        siting: see ``interleave_planes``. DALI's old reader has 0, and its newer operators 0.5.
     """
 
     is_ycbcr: bool = False
     dtype: torch.dtype = torch.uint8
     white: float = 255
     fill: Ints = 0
-    siting: float = 0.5
 
 
 def check_padding(pad_mode: object, fill_value: Ints) -> None:
@@ -87,4 +85,4 @@ def decode_clips(
     maps[blank, :, :3], maps[blank, :, 3] = 0, colours.fill
     sizes = np.array([form[:4] for form in forms], np.int64)
     planes = Chain.of(stored, call.workspace)
-    return interleave_planes(planes, sizes, maps, colours.white, colours.dtype, colours.siting)
+    return interleave_planes(planes, sizes, maps, colours.white, colours.dtype)
