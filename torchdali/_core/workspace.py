@@ -87,6 +87,16 @@ class Workspace:
         else:
             self.finish(self.start(task, items))
 
+    def run_shared(self, task: Callable[[Any], None], items: Sequence[Any], threads: int) -> None:
+        """The same with one hand-over for each of at most that many threads."""
+
+        def run_share(first: int) -> None:
+            for item in items[first::count]:
+                task(item)
+
+        count = max(min(threads, self.num_threads, len(items)), 1)
+        self.run(run_share, range(count))
+
     @staticmethod
     def finish(tasks: list[Future[None]]) -> None:
         """Wait for all of ``tasks``, which may share buffers, then raise the first failure."""

@@ -3,8 +3,8 @@
 import functools
 import io
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -131,14 +131,13 @@ class Arrays:
         source, target = memory.numpy(), output.numpy()
         columns = (a.tolist() for a in (shapes, places, self.strides, starts_of(sizes), sizes))
         jobs = [job for job in zip(self.headers, *columns, strict=True) if job[-1]]
-        parts = max(min(workspace.num_threads, len(jobs), output.nbytes // _BYTES_PER_TASK), 1)
 
-        def copy(part: int) -> None:
-            for header, shape, place, strides, at, size in jobs[part::parts]:
-                window = np.ndarray(shape, header.stored_type, source, place, strides)
-                target[at : at + size].reshape(shape)[...] = window
+        def copy(job: Sequence[Any]) -> None:
+            header, shape, place, strides, at, size = job
+            window = np.ndarray(shape, header.stored_type, source, place, strides)
+            target[at : at + size].reshape(shape)[...] = window
 
-        workspace.run(copy, range(parts))
+        workspace.run_shared(copy, jobs, output.nbytes // _BYTES_PER_TASK)
         return output
 
     def to_native_order(self, data: torch.Tensor, shapes: np.ndarray, workspace: Workspace) -> None:

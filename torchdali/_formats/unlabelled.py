@@ -4,7 +4,7 @@ from torchdali._core.strings import StringTable
 from torchdali._formats import storage
 from torchdali._formats.folders import is_no_class, matching, sorted_bytewise
 from torchdali._formats.litter import without_litter
-from torchdali._formats.names import joined, prefixed
+from torchdali._formats.names import joined, prefixed, with_slashes
 from torchdali._formats.text import numbered_lines
 
 
@@ -38,9 +38,4 @@ def read_names(path: str, root: str) -> StringTable:
 
     if not len(names := StringTable.of(name_in(line) for _, line in numbered_lines(path))):
         raise ValueError(f"{path} lists no files")
-    if b"\\" in names.blob:
-        # It parts folders in a list from Windows, but elsewhere it may belong to a name.
-        first = next(name for name in names if "\\" in name)
-        if not storage.exists(storage.join(root, first)):
-            return StringTable(names.blob.replace(b"\\", b"/"), names.starts)
-    return names
+    return with_slashes(names, root)

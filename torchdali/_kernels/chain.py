@@ -140,15 +140,13 @@ class Chain(Deferred):
         result = Batch(data, shapes, layout, self.sources)
         sources, targets = self.compute().frames(outer).samples(), result.frames(outer).samples()
 
-        def run(indices: range) -> None:
-            for index in indices:
-                if (target := targets[index]).numel():
-                    target.copy_(convert(twin(index, sources[index]), dtype).reshape(target.shape))
+        def run(index: int) -> None:
+            if (target := targets[index]).numel():
+                target.copy_(convert(twin(index, sources[index]), dtype).reshape(target.shape))
 
         # Only this thread is on the right stream, and small tensors would just fight for the GIL.
         is_worth_threads = self.device.type == "cpu" and len(data) > 4096 * len(targets)
-        parts = min(self.workspace.num_threads, len(targets)) if is_worth_threads else 1
-        self.workspace.run(run, [range(first, len(targets), parts) for first in range(parts)])
+        self.workspace.run_shared(run, range(len(targets)), len(targets) * is_worth_threads)
         return result
 
     def copy(self) -> Chain:

@@ -2025,7 +2025,7 @@ def random_bbox_crop(
         aspect_ratio: the range of x/y; for volumes also those of x/z and y/z. It refers to pixels
             if ``input_shape`` is given, else to fractions.
         crop_shape: a fixed shape in pixels, which makes anchor and shape pixels too. It needs
-            ``input_shape`` and ``allow_no_crop=False``.
+            ``input_shape``, and turns ``allow_no_crop`` off.
         shape_layout: the order of W, H and D in the two shapes; by default that one.
         bbox_layout: the order of a box's start (xyz), and its end (XYZ) or extents (WHD).
         ltrb: the old way to choose between "xyXY" and "xyWH".

@@ -34,13 +34,9 @@ class _MaskSampler(HostOperator):
         chosen = masks.take(rows).to(CPU)
         samples = [*zip(rows.tolist(), chosen.samples(), strict=True)]
         is_large = chosen.sizes.mean() > _PIXELS_WORTH_THREADS
-
-        def run(share: range) -> None:
-            for index in share:
-                task(samples[index][0], samples[index][1].numpy())
-
-        parts = min(call.workspace.num_threads, len(rows)) if is_large else 1
-        call.workspace.run(run, [range(first, len(rows), parts) for first in range(parts)])
+        call.workspace.run_shared(
+            lambda pair: task(pair[0], pair[1].numpy()), samples, len(rows) * is_large
+        )
 
 
 class RandomMaskPixel(_MaskSampler, path="segmentation.RandomMaskPixel"):

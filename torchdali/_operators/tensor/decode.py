@@ -1,6 +1,7 @@
 """Decoders of arrays: .npy files, and LZ4 blocks."""
 
-from typing import ClassVar
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -173,23 +174,20 @@ def _inflate(
     source, target = data.data.numpy().data, output.numpy()
     places = data.offsets[owners] + offsets
     jobs = np.column_stack([owners, offsets, places, sizes, starts_of(room), room]).tolist()
-    parts = max(min(call.workspace.num_threads, len(jobs), len(output) // _BYTES_PER_TASK), 1)
 
-    def inflate(part: int) -> None:
-        for owner, offset, place, size, at, limit in jobs[part::parts]:
-            chunk = source[place : place + size]
-            try:
-                inflated = (
-                    block.decompress(chunk, uncompressed_size=limit) if size or limit else b""
-                )
-            except block.LZ4BlockError:
-                raise SampleError(
-                    owner,
-                    f"the chunk at offset {offset} is damaged, inflates to more than the {limit} "
-                    "bytes of `shape`, or is not a bare LZ4 block without a frame or a stored size",
-                ) from None
-            end = at + len(inflated)
-            target[at:end], target[end : at + limit] = np.frombuffer(inflated, np.uint8), 0
+    def inflate(job: Sequence[Any]) -> None:
+        owner, offset, place, size, at, limit = job
+        chunk = source[place : place + size]
+        try:
+            inflated = block.decompress(chunk, uncompressed_size=limit) if size or limit else b""
+        except block.LZ4BlockError:
+            raise SampleError(
+                owner,
+                f"the chunk at offset {offset} is damaged, inflates to more than the {limit} "
+                "bytes of `shape`, or is not a bare LZ4 block without a frame or a stored size",
+            ) from None
+        end = at + len(inflated)
+        target[at:end], target[end : at + limit] = np.frombuffer(inflated, np.uint8), 0
 
-    call.workspace.run(inflate, range(parts))
+    call.workspace.run_shared(inflate, jobs, len(output) // _BYTES_PER_TASK)
     return output
