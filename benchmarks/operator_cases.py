@@ -146,6 +146,22 @@ TENSORS = {
     "sequence_rearrange": call("sequence_rearrange", "sequences", new_order=[3, 1, 2, 0]),
     "one_hot": call("one_hot", "masks", num_classes=8),
 }
+CORNERS = np.random.default_rng(0).uniform(0, 0.5, (8732, 4)) + np.float32([0, 0, 0.5, 0.5])
+OTHERS = {
+    **{
+        f"random.{name}": call(f"random.{name}", "lines")
+        for name in ("uniform", "normal", "coin_flip")
+    },
+    "bb_flip": call("bb_flip", "boxes", ltrb=True),
+    "box_encoder": call("box_encoder", "boxes", "labels", anchors=CORNERS.ravel().tolist()),
+    "audio_resample": call("audio_resample", "sounds", in_rate=16000, out_rate=22050),
+    "nonsilent_region": call("nonsilent_region", "sounds"),
+    "preemphasis_filter": call("preemphasis_filter", "sounds"),
+    "spectrogram": call("spectrogram", "sounds", nfft=512, window_length=320, window_step=160),
+    "mel_filter_bank": call("mel_filter_bank", "spectra", nfilter=80, sample_rate=16000),
+    "to_decibels": call("to_decibels", "spectra"),
+    "mfcc": call("mfcc", "spectra"),
+}
 # These move no data, so they show what one run of a pipeline costs the host.
 BOOKKEEPING = {
     "reshape": call("reshape", shape=[-1, 3]),
@@ -153,5 +169,7 @@ BOOKKEEPING = {
     "expand_dims": call("expand_dims", axes=[0], new_axis_names="F"),
     "squeeze": call("squeeze", "volumes", axes=[3]),
     "shapes": call("shapes"),
+    "per_frame": call("per_frame", "points"),
+    "get_property": call("get_property", key="layout"),
 }
-CASES: dict[str, Case] = COLOUR | GEOMETRY | FILTERS | TENSORS | BOOKKEEPING
+CASES: dict[str, Case] = COLOUR | GEOMETRY | FILTERS | TENSORS | OTHERS | BOOKKEEPING

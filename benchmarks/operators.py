@@ -18,7 +18,13 @@ from loaders import PACKAGES
 from operator_cases import CASES
 from PIL import Image
 
-LAYOUTS = {"images": "HWC", "mosaics": "HW", "sequences": "FHWC", "volumes": "DHWC"}
+LAYOUTS = {
+    "images": "HWC",
+    "mosaics": "HW",
+    "sequences": "FHWC",
+    "volumes": "DHWC",
+    "spectra": "ft",
+}
 
 
 def sample_of(kind: str, image: np.ndarray) -> np.ndarray:
@@ -36,6 +42,14 @@ def sample_of(kind: str, image: np.ndarray) -> np.ndarray:
         "volumes": lambda: np.resize(image, (48, 40 + height // 12, 40 + width // 12, 1)),
         "points": lambda: image[:, :20, :2].reshape(-1, 2) / np.float32(255),
         "rows": lambda: rows + np.sin(columns / 20) * 5,
+        "lines": lambda: image[0],
+        "boxes": lambda: (
+            np.sort(image[:8, :2, :2], axis=1).reshape(8, 4) / np.float32(256)
+            + np.float32([0, 0, 1e-3, 1e-3])
+        ),
+        "labels": lambda: image[:8, 0, 0].astype(np.int32) + 1,
+        "sounds": lambda: image[::2, ::2, 1].ravel() / np.float32(128) - 1,
+        "spectra": lambda: np.resize(image, (257, width)) + np.float32(1),
         "columns": lambda: columns * np.float32(0.9),
     }
     return np.ascontiguousarray(makers[kind]())
@@ -68,7 +82,8 @@ class Bench:
                 self.library.fn.external_source, device=self.device, no_copy=True
             )
             nodes = {kind: source(feed) for kind, feed in feeds.items()}
-            pipe.set_outputs(graph(self.library, *(nodes[kind] for kind in kinds)))
+            outputs = graph(self.library, *(nodes[kind] for kind in kinds))
+            pipe.set_outputs(*(outputs if isinstance(outputs, list | tuple) else [outputs]))
         return pipe
 
     def _wait(self) -> None:

@@ -63,6 +63,14 @@ def test_the_benchmark_runs(tmp_path, photo_folder):
     assert {"torchdali", "DataLoader + Pillow"} <= set(re.findall(r"\| train \| (.*?) \|", output))
 
 
+def test_the_operator_benchmark_runs(tmp_path, photo_folder):
+    options = ["--cpu", "--batch-size=2", "--seconds=0", "--depths=1", "--operators", "hue", "mfcc"]
+    output = python(
+        ROOT / "benchmarks/operators.py", "--data", photo_folder, *options, cwd=tmp_path
+    )
+    assert {"hue", "mfcc"} <= set(re.findall(r"^\| (\w+) \|.* \d+\.\d\d \|", output, re.MULTILINE))
+
+
 def test_the_dataloader_benchmark_runs(tmp_path, photo_folder):
     options = ["--cpu", "--recipes=val", "--files=24", "--batch-size=4", "--seconds=0.1"]
     options += ["--data", photo_folder, "--epoch=48", "--threads=1"]

@@ -110,7 +110,7 @@ def test_the_cache_does_not_change_results(backend, mixed_folder, cache, cache_b
     from_disk = taken["read.native"] + taken["read.python"]
     assert (from_disk == 14, taken["read.cache"] > 0) == (cache_bytes is None, cache_bytes != 0)
     feed = next(iter(pipe._scheduler.feeds.values()))
-    assert sum(map(len, feed._read.__self__._slabs)) <= (cache_bytes or np.inf)
+    assert sum(map(len, feed._record_cache._slabs)) <= (cache_bytes or np.inf)
 
 
 @pytest.mark.parametrize("cache", ["host", "gpu"])
