@@ -74,6 +74,8 @@ def magnitudes(
     jobs = _MAGNITUDES.jobs(len(data))
 
     def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
+        # This hands torch's thread count to MKL on a new thread; its rounding depends on the count.
+        torch.get_num_threads()
         spectra = torch.fft.rfft(windows.cut(index, sample), int(windows.sizes[index]))
         squares = torch.view_as_real(spectra).square_()
         result = squares[..., 0] + squares[..., 1]
