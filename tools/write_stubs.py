@@ -55,6 +55,11 @@ def function_stub(name: str, operator: type[Operator]) -> str:
     return f"def {name}(\n{textwrap.indent(body, '    ')}) -> Any:\n{textwrap.indent(doc, '    ')}"
 
 
+def alias_stub(name: str, operator: type[Operator]) -> str:
+    module, _, original = f"torchdali.fn.{function_path(operator.registered_as)}".rpartition(".")
+    return f"from {module} import {original} as _{name}\n{name} = _{name}\n"
+
+
 def class_stub(name: str, operator: type) -> str:
     return f"from {operator.__module__} import {operator.__name__} as _{name}\n{name} = _{name}\n"
 
@@ -65,7 +70,8 @@ def stubs() -> dict[Path, str]:
     for path, operator in sorted(public_operators().items()):
         *group, name = path.split(".")
         members["ops", *group].append(class_stub(name, operator))
-        members["fn", *group].append(function_stub(function_path(name), operator))
+        write = function_stub if path == operator.registered_as else alias_stub
+        members["fn", *group].append(write(function_path(name), operator))
     members["ops",].append(class_stub("Compose", torchdali.Compose))
     modules = {module[:depth] for module in members for depth in range(1, len(module) + 1)}
     texts = {}

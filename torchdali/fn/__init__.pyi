@@ -1,7 +1,6 @@
 # Written by tools/write_stubs.py.
 from collections.abc import Callable
 from collections.abc import Sequence
-from os import PathLike
 from typing import Any
 from typing import Literal
 from numpy import ndarray
@@ -21,30 +20,8 @@ from . import reductions as reductions
 from . import segmentation as segmentation
 from . import transforms as transforms
 
-def audio_decoder(
-    encoded: Any,
-    /,
-    *,
-    sample_rate: float | DataNode = 0.0,
-    downmix: bool = False,
-    dtype: DALIDataType | torch.dtype = DALIDataType.FLOAT,
-    quality: float = 50.0,
-    device: Literal["cpu", "gpu", "mixed"] | None = None,
-    name: str | None = None,
-    seed: int | None = None,
-    preserve: bool = False,
-    bytes_per_sample_hint: int | Sequence[int] = 0,
-) -> Any:
-    """Decodes WAV, FLAC and OGG. Returns (time, channels) arrays, and their rates as float32.
-
-    All but plain WAV needs the ``audio`` extra. If only the GPU uses the sound, it is converted,
-    mixed and resampled there.
-
-    Args:
-        downmix: give the mean of the channels, as a 1-D array.
-        dtype: float32 in [-1, 1], or int16 or int32 over their whole range.
-        sample_rate: resample to this rate, as ``audio_resample`` does with that ``quality``.
-    """
+from torchdali.fn.decoders import audio as _audio_decoder
+audio_decoder = _audio_decoder
 
 def audio_resample(
     input: Any,
@@ -231,134 +208,14 @@ def brightness_contrast(
     """``contrast`` and then ``brightness``, with the arguments of both and one rounding.
     """
 
-def coco_reader(
-    *,
-    file_root: str | PathLike[str] = '',
-    annotations_file: str | PathLike[str] = '',
-    images: str | PathLike[str] | Sequence[str | PathLike[str]] = (),
-    ltrb: bool = False,
-    ratio: bool = False,
-    size_threshold: float = 0.1,
-    include_iscrowd: bool = True,
-    skip_empty: bool = False,
-    avoid_class_remapping: bool = False,
-    polygon_masks: bool = False,
-    masks: bool = False,
-    pixelwise_masks: bool = False,
-    image_ids: bool = False,
-    save_preprocessed_annotations: bool = False,
-    save_preprocessed_annotations_dir: str | PathLike[str] = '',
-    preprocessed_annotations: str | PathLike[str] = '',
-    random_shuffle: bool = False,
-    shuffle_after_epoch: bool = False,
-    shuffle_after_epoch_seed: int | None = None,
-    shard_id: int = 0,
-    num_shards: int = 1,
-    stick_to_shard: bool = False,
-    pad_last_batch: bool = False,
-    cache: Literal["gpu", "host"] | None = None,
-    cache_bytes: int | None = None,
-    device: Literal["cpu", "gpu", "mixed"] | None = None,
-    name: str | None = None,
-    seed: int | None = None,
-    preserve: bool = False,
-    bytes_per_sample_hint: int | Sequence[int] = 0,
-    **hints: Any,
-) -> Any:
-    """Reads images in order of id, with float32 boxes of shape (n, 4) and int32 labels (n,).
+from torchdali.fn.readers import coco as _coco_reader
+coco_reader = _coco_reader
 
-    After those three come the masks and then the ids, if asked for. See ``readers.file`` for
-    shuffling, shards and the cache.
+from torchdali.fn.readers import caffe2 as _caffe2_reader
+caffe2_reader = _caffe2_reader
 
-    Args:
-        file_root: what the images' names are relative to.
-        annotations_file: the JSON file.
-        images: read just the images of these names, in this order.
-        ltrb: boxes are [left, top, right, bottom], not [x, y, width, height].
-        ratio: boxes and vertices are fractions of the image, not pixels.
-        size_threshold: objects narrower or lower than so many pixels are left out.
-        include_iscrowd: keep the objects that are marked as crowds.
-        skip_empty: leave out images without objects.
-        avoid_class_remapping: labels are the categories' ids, not their places from 1 on.
-        polygon_masks: also give rows of [object, first vertex, end vertex], and the vertices.
-        masks: the same in its old form, whose rows count coordinates instead of vertices.
-        pixelwise_masks: also give an int32 image of labels, from polygons and run-length masks.
-            Where objects overlap, the highest label wins.
-        image_ids: also give the image's id.
-        save_preprocessed_annotations, save_preprocessed_annotations_dir: write the annotations,
-            as the other arguments make them, to a folder that loads much faster.
-        preprocessed_annotations: such a folder, in place of ``annotations_file``.
-    """
-
-def caffe2_reader(
-    *,
-    label_type: int = 0,
-    num_labels: int = 1,
-    additional_inputs: int = 0,
-    bbox: bool = False,
-    image_available: bool = True,
-    path: str | PathLike[str] | Sequence[str | PathLike[str]],
-    random_shuffle: bool = False,
-    shuffle_after_epoch: bool = False,
-    shuffle_after_epoch_seed: int | None = None,
-    shard_id: int = 0,
-    num_shards: int = 1,
-    stick_to_shard: bool = False,
-    pad_last_batch: bool = False,
-    cache: Literal["gpu", "host"] | None = None,
-    cache_bytes: int | None = None,
-    device: Literal["cpu", "gpu", "mixed"] | None = None,
-    name: str | None = None,
-    seed: int | None = None,
-    preserve: bool = False,
-    bytes_per_sample_hint: int | Sequence[int] = 0,
-    **hints: Any,
-) -> Any:
-    """Reads lists of tensors. Returns the image, the label, any further inputs, and the box.
-
-    Args:
-        path: one or more LMDB folders.
-        image_available: whether records start with an image, encoded or raw.
-        label_type: 0 for one label; 1 for the indices of several; 2 for a vector; 3 for indices and
-            then their weights; 4 for none. 1 and 3 give float32 vectors of length ``num_labels``.
-        additional_inputs: how many tensors follow the label. Each is returned as a vector.
-        bbox: whether the last tensor is a box of four numbers.
-
-    Sharding, shuffling and ``cache`` are as for ``readers.file``.
-    """
-
-def caffe_reader(
-    *,
-    label_available: bool = True,
-    image_available: bool = True,
-    path: str | PathLike[str] | Sequence[str | PathLike[str]],
-    random_shuffle: bool = False,
-    shuffle_after_epoch: bool = False,
-    shuffle_after_epoch_seed: int | None = None,
-    shard_id: int = 0,
-    num_shards: int = 1,
-    stick_to_shard: bool = False,
-    pad_last_batch: bool = False,
-    cache: Literal["gpu", "host"] | None = None,
-    cache_bytes: int | None = None,
-    device: Literal["cpu", "gpu", "mixed"] | None = None,
-    name: str | None = None,
-    seed: int | None = None,
-    preserve: bool = False,
-    bytes_per_sample_hint: int | Sequence[int] = 0,
-    **hints: Any,
-) -> Any:
-    """Reads Datums. Returns their images, and int32 labels of shape (1,), or (0,) if there is none.
-
-    An image is 1-D bytes. Only if its Datum sets ``encoded`` to false do the bytes get the shape
-    (height, width, channels), in the order in which they are stored.
-
-    Args:
-        path: one or more LMDB folders.
-        image_available, label_available: whether to return each output.
-
-    Sharding, shuffling and ``cache`` are as for ``readers.file``.
-    """
+from torchdali.fn.readers import caffe as _caffe_reader
+caffe_reader = _caffe_reader
 
 def cast(
     input: Any,
@@ -430,21 +287,8 @@ def clahe(
         bins: has no effect, as on DALI's CPU: there is one bin for each level.
     """
 
-def coin_flip(
-    shape_like: Any = None,
-    /,
-    *,
-    probability: float | DataNode = 0.5,
-    dtype: DALIDataType | torch.dtype = DALIDataType.INT32,
-    shape: int | Sequence[int] | DataNode | None = None,
-    device: Literal["cpu", "gpu", "mixed"] | None = None,
-    name: str | None = None,
-    seed: int | None = None,
-    preserve: bool = False,
-    bytes_per_sample_hint: int | Sequence[int] = 0,
-) -> Any:
-    """Draws 1 with ``probability``, else 0: one number per sample, or ``shape`` of them.
-    """
+from torchdali.fn.random import coin_flip as _coin_flip
+coin_flip = _coin_flip
 
 def color_space_conversion(
     images: Any,
@@ -952,51 +796,8 @@ def fast_resize_crop_mirror(
     """``resize_crop_mirror`` with ``antialias`` off by default.
     """
 
-def file_reader(
-    *,
-    file_root: str | PathLike[str] | None = None,
-    file_list: str | PathLike[str] | None = None,
-    files: str | PathLike[str] | Sequence[str | PathLike[str]] | None = None,
-    labels: int | Sequence[int] | None = None,
-    file_filters: str | Sequence[str] = ...,
-    dir_filters: str | Sequence[str] | None = None,
-    case_sensitive_filter: bool = False,
-    random_shuffle: bool = False,
-    shuffle_after_epoch: bool = False,
-    shuffle_after_epoch_seed: int | None = None,
-    shard_id: int = 0,
-    num_shards: int = 1,
-    stick_to_shard: bool = False,
-    pad_last_batch: bool = False,
-    cache: Literal["gpu", "host"] | None = None,
-    cache_bytes: int | None = None,
-    device: Literal["cpu", "gpu", "mixed"] | None = None,
-    name: str | None = None,
-    seed: int | None = None,
-    preserve: bool = False,
-    bytes_per_sample_hint: int | Sequence[int] = 0,
-    **hints: Any,
-) -> Any:
-    """Reads files. Returns their bytes, and int32 labels of shape (1,).
-
-    Any path may be an fsspec URL.
-
-    Args:
-        file_root: alone, a folder with one subfolder per class, labelled in bytewise order; a
-            folder that holds the files itself gives label 0. Otherwise what names are relative to.
-            Hidden folders and litter such as ``__MACOSX`` and ``._a.jpg`` are passed over.
-        file_list: a text file with a name and a label on each line, or a CSV file of them.
-        files, labels: names, and their labels; by default their positions.
-        file_filters, dir_filters: glob patterns for the files and subfolders of ``file_root``.
-        random_shuffle: read each shard in a new random order every time.
-        shuffle_after_epoch: deal the whole data set out to the shards anew for every epoch.
-        shard_id, num_shards: read one part of the data set, and the next part in the next epoch,
-            unless ``stick_to_shard`` is set.
-        pad_last_batch: repeat a shard's last sample until all shards have the same whole number
-            of batches.
-        cache: keep the bytes in "gpu" or "host" memory, so that later epochs skip the disk.
-        cache_bytes: the cache's limit. What does not fit is read as usual.
-    """
+from torchdali.fn.readers import file as _file_reader
+file_reader = _file_reader
 
 def filter(
     data: Any,
@@ -1178,135 +979,17 @@ def hue(
     """Turns the colours of RGB images by ``hue`` degrees about the grey axis.
     """
 
-def image_decoder(
-    encoded: Any,
-    /,
-    *,
-    output_type: DALIImageType = DALIImageType.RGB,
-    dtype: DALIDataType | torch.dtype = DALIDataType.UINT8,
-    adjust_orientation: bool = True,
-    palette_indices: bool = False,
-    hw_decoder_load: float | None = None,
-    jpeg_fancy_upsampling: bool = False,
-    use_fast_idct: bool = False,
-    device: Literal["cpu", "gpu", "mixed"] | None = None,
-    name: str | None = None,
-    seed: int | None = None,
-    preserve: bool = False,
-    bytes_per_sample_hint: int | Sequence[int] = 0,
-    **hints: Any,
-) -> Any:
-    """Decodes JPEG, PNG, BMP, TIFF, WebP, JPEG 2000, PNM and GIF files to HWC images.
+from torchdali.fn.decoders import image as _image_decoder
+image_decoder = _image_decoder
 
-    The format is found from the bytes. With ``device="mixed"`` the images end up on the GPU, and
-    baseline JPEGs are decoded there, to the same pixels as Pillow's. If a crop follows, only the
-    part that it keeps is decoded.
+from torchdali.fn.decoders import image_crop as _image_decoder_crop
+image_decoder_crop = _image_decoder_crop
 
-    Args:
-        output_type: the colour space. Alpha is dropped, except with ``ANY_DATA``.
-        dtype: the output type. Values are stretched over its range; 0 to 1 for float. Types
-            wider than a byte keep all of a 16-bit image, which in colour needs the extra "opencv".
-        palette_indices: give the indices of palette images and the levels of gray ones, in one
-            channel and not stretched, as masks of classes need. Colour images are then errors.
-        adjust_orientation: turn images upright as their EXIF data says.
-        hw_decoder_load: the share of each batch to decode on the GPU's JPEG engines. That frees
-            CUDA cores, but is slower, and the pixels differ slightly from Pillow's.
-        jpeg_fancy_upsampling: insist on Pillow's pixels, whatever ``hw_decoder_load`` says.
-    """
+from torchdali.fn.decoders import image_random_crop as _image_decoder_random_crop
+image_decoder_random_crop = _image_decoder_random_crop
 
-def image_decoder_crop(
-    encoded: Any,
-    /,
-    *,
-    crop: float | Sequence[float] | DataNode | None = None,
-    crop_d: float | DataNode = 0.0,
-    crop_h: float | DataNode = 0.0,
-    crop_w: float | DataNode = 0.0,
-    crop_pos_x: float | DataNode = 0.5,
-    crop_pos_y: float | DataNode = 0.5,
-    crop_pos_z: float | DataNode = 0.5,
-    rounding: Literal["round", "truncate"] = 'round',
-    output_type: DALIImageType = DALIImageType.RGB,
-    dtype: DALIDataType | torch.dtype = DALIDataType.UINT8,
-    adjust_orientation: bool = True,
-    palette_indices: bool = False,
-    hw_decoder_load: float | None = None,
-    jpeg_fancy_upsampling: bool = False,
-    use_fast_idct: bool = False,
-    device: Literal["cpu", "gpu", "mixed"] | None = None,
-    name: str | None = None,
-    seed: int | None = None,
-    preserve: bool = False,
-    bytes_per_sample_hint: int | Sequence[int] = 0,
-    **hints: Any,
-) -> Any:
-    """``decoders.image`` followed by ``crop``, with the arguments of both.
-    """
-
-def image_decoder_random_crop(
-    encoded: Any,
-    /,
-    *,
-    random_area: float | Sequence[float] = (0.08, 1.0),
-    random_aspect_ratio: float | Sequence[float] = (0.75, 1.3333333333333333),
-    num_attempts: int = 10,
-    output_type: DALIImageType = DALIImageType.RGB,
-    dtype: DALIDataType | torch.dtype = DALIDataType.UINT8,
-    adjust_orientation: bool = True,
-    palette_indices: bool = False,
-    hw_decoder_load: float | None = None,
-    jpeg_fancy_upsampling: bool = False,
-    use_fast_idct: bool = False,
-    device: Literal["cpu", "gpu", "mixed"] | None = None,
-    name: str | None = None,
-    seed: int | None = None,
-    preserve: bool = False,
-    bytes_per_sample_hint: int | Sequence[int] = 0,
-    **hints: Any,
-) -> Any:
-    """``decoders.image`` of a random window, chosen as in ``random_resized_crop``.
-    """
-
-def image_decoder_slice(
-    encoded: Any,
-    anchor: Any = None,
-    shape_input: Any = None,
-    /,
-    *,
-    axes: int | Sequence[int] | DataNode = (1, 0),
-    axis_names: str = 'WH',
-    start: int | Sequence[int] | DataNode | None = None,
-    rel_start: float | Sequence[float] | DataNode | None = None,
-    end: int | Sequence[int] | DataNode | None = None,
-    rel_end: float | Sequence[float] | DataNode | None = None,
-    shape: int | Sequence[int] | DataNode | None = None,
-    rel_shape: float | Sequence[float] | DataNode | None = None,
-    normalized_anchor: bool = True,
-    normalized_shape: bool = True,
-    output_type: DALIImageType = DALIImageType.RGB,
-    dtype: DALIDataType | torch.dtype = DALIDataType.UINT8,
-    adjust_orientation: bool = True,
-    palette_indices: bool = False,
-    hw_decoder_load: float | None = None,
-    jpeg_fancy_upsampling: bool = False,
-    use_fast_idct: bool = False,
-    device: Literal["cpu", "gpu", "mixed"] | None = None,
-    name: str | None = None,
-    seed: int | None = None,
-    preserve: bool = False,
-    bytes_per_sample_hint: int | Sequence[int] = 0,
-    **hints: Any,
-) -> Any:
-    """``decoders.image`` of a window given by two more inputs, its anchor and shape, or by name.
-
-    Coordinates are in (x, y) order by default. The start and the end are rounded, not the length.
-
-    Args:
-        axis_names, axes: the axes that the coordinates refer to.
-        start, end, shape: in pixels.
-        rel_start, rel_end, rel_shape: in fractions of the image.
-        normalized_anchor, normalized_shape: whether float inputs are fractions.
-    """
+from torchdali.fn.decoders import image_slice as _image_decoder_slice
+image_decoder_slice = _image_decoder_slice
 
 def jitter(
     images: Any,
@@ -1425,35 +1108,8 @@ def mfcc(
         lifter: scales coefficient ``i`` by ``1 + lifter / 2 * sin(pi * (i + 1) / lifter)``.
     """
 
-def mxnet_reader(
-    *,
-    index_path: str | PathLike[str] | Sequence[str | PathLike[str]] | None = None,
-    path: str | PathLike[str] | Sequence[str | PathLike[str]],
-    random_shuffle: bool = False,
-    shuffle_after_epoch: bool = False,
-    shuffle_after_epoch_seed: int | None = None,
-    shard_id: int = 0,
-    num_shards: int = 1,
-    stick_to_shard: bool = False,
-    pad_last_batch: bool = False,
-    cache: Literal["gpu", "host"] | None = None,
-    cache_bytes: int | None = None,
-    device: Literal["cpu", "gpu", "mixed"] | None = None,
-    name: str | None = None,
-    seed: int | None = None,
-    preserve: bool = False,
-    bytes_per_sample_hint: int | Sequence[int] = 0,
-    **hints: Any,
-) -> Any:
-    """Reads RecordIO files. Returns encoded images, and a float32 vector of each one's labels.
-
-    Args:
-        path: one or more .rec files.
-        index_path: one .idx file whose offsets run through all of them, or one for each. Without
-            it the index is built in memory. Records come in the order in which they are stored.
-
-    Sharding, shuffling and ``cache`` are as for ``readers.file``.
-    """
+from torchdali.fn.readers import mxnet as _mxnet_reader
+mxnet_reader = _mxnet_reader
 
 def median_blur(
     images: Any,
@@ -1536,47 +1192,8 @@ def multi_paste(
         dtype: the output type; by default the input's.
     """
 
-def nemo_asr_reader(
-    *,
-    manifest_filepaths: str | PathLike[str] | Sequence[str | PathLike[str]],
-    read_sample_rate: bool = True,
-    read_text: bool = True,
-    read_idxs: bool = False,
-    min_duration: float = 0.0,
-    max_duration: float = 0.0,
-    downmix: bool = True,
-    sample_rate: float = -1.0,
-    dtype: DALIDataType | torch.dtype = DALIDataType.FLOAT,
-    quality: float = 50.0,
-    random_shuffle: bool = False,
-    shuffle_after_epoch: bool = False,
-    shuffle_after_epoch_seed: int | None = None,
-    shard_id: int = 0,
-    num_shards: int = 1,
-    stick_to_shard: bool = False,
-    pad_last_batch: bool = False,
-    cache: Literal["gpu", "host"] | None = None,
-    cache_bytes: int | None = None,
-    device: Literal["cpu", "gpu", "mixed"] | None = None,
-    name: str | None = None,
-    seed: int | None = None,
-    preserve: bool = False,
-    bytes_per_sample_hint: int | Sequence[int] = 0,
-    **hints: Any,
-) -> Any:
-    """Reads and decodes the utterances of NeMo manifests. Needs the ``audio`` extra.
-
-    Each line is a JSON object with "audio_filepath", and optionally "text" and, in seconds,
-    "offset" and "duration". Only that part of the file is read.
-
-    Args:
-        read_sample_rate: also return the file's own rate, even if the sound is resampled.
-        read_text: also return the transcript, as UTF-8 bytes.
-        read_idxs: also return the entry's place among those kept of its manifest, as int64 (1,).
-        min_duration, max_duration: if positive, leave out entries that state a duration beyond
-            them. ``min_duration`` also leaves out those that state none.
-        downmix, dtype, sample_rate, quality: as for ``decoders.audio``.
-    """
+from torchdali.fn.readers import nemo_asr as _nemo_asr_reader
+nemo_asr_reader = _nemo_asr_reader
 
 def nonsilent_region(
     input: Any,
@@ -1604,22 +1221,8 @@ def nonsilent_region(
             limits its drift; -1 means never.
     """
 
-def normal_distribution(
-    shape_like: Any = None,
-    /,
-    *,
-    mean: float | DataNode = 0.0,
-    stddev: float | DataNode = 1.0,
-    shape: int | Sequence[int] | DataNode | None = None,
-    dtype: DALIDataType | torch.dtype = DALIDataType.FLOAT,
-    device: Literal["cpu", "gpu", "mixed"] | None = None,
-    name: str | None = None,
-    seed: int | None = None,
-    preserve: bool = False,
-    bytes_per_sample_hint: int | Sequence[int] = 0,
-) -> Any:
-    """Draws from a normal distribution: one number per sample, or ``shape`` of them.
-    """
+from torchdali.fn.random import normal as _normal_distribution
+normal_distribution = _normal_distribution
 
 def normalize(
     input: Any,
@@ -1691,53 +1294,8 @@ def normalize_permute(
         height, width: the size that every image must have.
     """
 
-def numpy_reader(
-    *,
-    file_filter: str = '*.npy',
-    roi_start: int | Sequence[int] | DataNode | None = None,
-    rel_roi_start: float | Sequence[float] | DataNode | None = None,
-    roi_end: int | Sequence[int] | DataNode | None = None,
-    rel_roi_end: float | Sequence[float] | DataNode | None = None,
-    roi_shape: int | Sequence[int] | DataNode | None = None,
-    rel_roi_shape: float | Sequence[float] | DataNode | None = None,
-    roi_axes: int | Sequence[int] = (),
-    out_of_bounds_policy: Literal["error", "pad", "constant", "trim_to_shape"] = 'error',
-    fill_value: float = 0.0,
-    file_root: str | PathLike[str] | None = None,
-    file_list: str | PathLike[str] | None = None,
-    files: str | PathLike[str] | Sequence[str | PathLike[str]] | None = None,
-    random_shuffle: bool = False,
-    shuffle_after_epoch: bool = False,
-    shuffle_after_epoch_seed: int | None = None,
-    shard_id: int = 0,
-    num_shards: int = 1,
-    stick_to_shard: bool = False,
-    pad_last_batch: bool = False,
-    cache: Literal["gpu", "host"] | None = None,
-    cache_bytes: int | None = None,
-    device: Literal["cpu", "gpu", "mixed"] | None = None,
-    name: str | None = None,
-    seed: int | None = None,
-    preserve: bool = False,
-    bytes_per_sample_hint: int | Sequence[int] = 0,
-    **hints: Any,
-) -> Any:
-    """Reads an array from each .npy file. Those of a batch need the same type and rank.
-
-    Only the region of interest is read. On the CPU the same holds for the window of a ``crop`` or
-    ``slice`` that is the only operator to use the values. Sharding, shuffling, padding and
-    ``cache="host"`` are as in ``readers.file``.
-
-    Args:
-        file_root: alone, a folder whose files and whose subfolders' files are read if they match
-            ``file_filter``. Otherwise what names are relative to.
-        file_list: a text file with a name on each line.
-        roi_start, roi_end, roi_shape: the region of interest, in elements.
-        rel_roi_start, rel_roi_end, rel_roi_shape: the same in fractions of the array.
-        roi_axes: the axes that those refer to; by default all.
-        out_of_bounds_policy: what to do when the region reaches outside the array.
-        fill_value: what "pad" and "constant" write, converted as by ``cast``.
-    """
+from torchdali.fn.readers import numpy as _numpy_reader
+numpy_reader = _numpy_reader
 
 def one_hot(
     input: Any,
@@ -2316,41 +1874,8 @@ def saturation(
     """Multiplies the distance of RGB colours from grey by ``saturation``.
     """
 
-def sequence_reader(
-    *,
-    file_root: str | PathLike[str],
-    step: int = 1,
-    image_type: DALIImageType = DALIImageType.RGB,
-    sequence_length: int,
-    stride: int = 1,
-    random_shuffle: bool = False,
-    shuffle_after_epoch: bool = False,
-    shuffle_after_epoch_seed: int | None = None,
-    shard_id: int = 0,
-    num_shards: int = 1,
-    stick_to_shard: bool = False,
-    pad_last_batch: bool = False,
-    cache: Literal["gpu", "host"] | None = None,
-    cache_bytes: int | None = None,
-    device: Literal["cpu", "gpu", "mixed"] | None = None,
-    name: str | None = None,
-    seed: int | None = None,
-    preserve: bool = False,
-    bytes_per_sample_hint: int | Sequence[int] = 0,
-    **hints: Any,
-) -> Any:
-    """Reads FHWC sequences of bytes from folders that hold an image for each frame.
-
-    Sequences are complete and never span two folders. Sharding and shuffling are as in
-    ``readers.file``.
-
-    Args:
-        file_root: has a subfolder for each stream. Frames are in bytewise order of their names.
-        sequence_length: frames in a sequence.
-        stride: the distance between them.
-        step: the distance between the starts of sequences.
-        image_type: the colour space to decode to.
-    """
+from torchdali.fn.readers import sequence as _sequence_reader
+sequence_reader = _sequence_reader
 
 def sequence_rearrange(
     input: Any,
@@ -2510,36 +2035,8 @@ def stack(
         axis_name: its letter. Without one the output has no layout.
     """
 
-def tfrecord_reader(
-    path: str | PathLike[str] | Sequence[str | PathLike[str]],
-    index_path: str | PathLike[str] | Sequence[str | PathLike[str]] | None = None,
-    features: dict[str, Any] | None = None,
-    *,
-    random_shuffle: bool = False,
-    shuffle_after_epoch: bool = False,
-    shuffle_after_epoch_seed: int | None = None,
-    shard_id: int = 0,
-    num_shards: int = 1,
-    stick_to_shard: bool = False,
-    pad_last_batch: bool = False,
-    cache: Literal["gpu", "host"] | None = None,
-    cache_bytes: int | None = None,
-    device: Literal["cpu", "gpu", "mixed"] | None = None,
-    name: str | None = None,
-    seed: int | None = None,
-    preserve: bool = False,
-    bytes_per_sample_hint: int | Sequence[int] = 0,
-    **hints: Any,
-) -> Any:
-    """Reads TensorFlow's Examples. Returns a dict with the keys of ``features``.
-
-    Args:
-        path: one or more TFRecord files, not compressed. Their checksums are not verified.
-        index_path: an index file for each. Without them the index is built in memory.
-        features: by name, each a ``tfrecord.FixedLenFeature`` or ``tfrecord.VarLenFeature``.
-
-    Sharding, shuffling and ``cache`` are as for ``readers.file``.
-    """
+from torchdali.fn.readers import tfrecord as _tfrecord_reader
+tfrecord_reader = _tfrecord_reader
 
 def tensor_resize(
     data: Any,
@@ -2640,22 +2137,8 @@ def torch_python_function(
     """``python_function`` with torch tensors.
     """
 
-def transform_translation(
-    matrices: Any = None,
-    /,
-    *,
-    offset: float | Sequence[float] | DataNode,
-    reverse_order: bool = False,
-    device: Literal["cpu", "gpu", "mixed"] | None = None,
-    name: str | None = None,
-    seed: int | None = None,
-    preserve: bool = False,
-    bytes_per_sample_hint: int | Sequence[int] = 0,
-) -> Any:
-    """The matrix that adds ``offset``, which has a value for each dimension.
-
-    The matrix of the input, if any, is applied first, or last with ``reverse_order``.
-    """
+from torchdali.fn.transforms import translation as _transform_translation
+transform_translation = _transform_translation
 
 def transpose(
     input: Any,
@@ -2678,139 +2161,14 @@ def transpose(
         output_layout: the layout to give the output instead.
     """
 
-def uniform(
-    shape_like: Any = None,
-    /,
-    *,
-    range: float | Sequence[float] | DataNode = (-1.0, 1.0),
-    values: float | Sequence[float] | DataNode | None = None,
-    shape: int | Sequence[int] | DataNode | None = None,
-    dtype: DALIDataType | torch.dtype = DALIDataType.FLOAT,
-    device: Literal["cpu", "gpu", "mixed"] | None = None,
-    name: str | None = None,
-    seed: int | None = None,
-    preserve: bool = False,
-    bytes_per_sample_hint: int | Sequence[int] = 0,
-) -> Any:
-    """Draws evenly from ``range`` or from ``values``: one number per sample, or ``shape`` of them.
+from torchdali.fn.random import uniform as _uniform
+uniform = _uniform
 
-    With an integer ``dtype`` the ends of ``range`` are truncated and the numbers are rounded, so
-    both ends occur, each half as often as the other values.
-    """
+from torchdali.fn.readers import video as _video_reader
+video_reader = _video_reader
 
-def video_reader(
-    *,
-    file_list_frame_num: bool = False,
-    file_list_include_preceding_frame: bool = False,
-    pad_sequences: bool = False,
-    dtype: DALIDataType | torch.dtype = DALIDataType.UINT8,
-    normalized: bool = False,
-    channels: int = 3,
-    filenames: str | PathLike[str] | Sequence[str | PathLike[str]] | None = None,
-    labels: int | Sequence[int] | None = None,
-    file_root: str | PathLike[str] | None = None,
-    file_list: str | PathLike[str] | None = None,
-    step: int = -1,
-    image_type: DALIImageType = DALIImageType.RGB,
-    enable_frame_num: bool | Literal["none", "scalar", "sequence"] = 'none',
-    enable_timestamps: bool = False,
-    sequence_length: int,
-    stride: int = 1,
-    random_shuffle: bool = False,
-    shuffle_after_epoch: bool = False,
-    shuffle_after_epoch_seed: int | None = None,
-    shard_id: int = 0,
-    num_shards: int = 1,
-    stick_to_shard: bool = False,
-    pad_last_batch: bool = False,
-    cache: Literal["gpu", "host"] | None = None,
-    cache_bytes: int | None = None,
-    device: Literal["cpu", "gpu", "mixed"] | None = None,
-    name: str | None = None,
-    seed: int | None = None,
-    preserve: bool = False,
-    bytes_per_sample_hint: int | Sequence[int] = 0,
-    **hints: Any,
-) -> Any:
-    """Reads FHWC sequences from video files, with a constant or a variable frame rate.
-
-    After the frames come int32 labels of shape (1,) unless ``filenames`` is given without
-    ``labels``, then frame numbers and timestamps if they are enabled. Sharding and shuffling are as
-    in ``readers.file``, over all the sequences of all files.
-
-    Args:
-        filenames, labels: the files and their labels. An empty ``labels`` numbers them.
-        file_root: a folder with a subfolder of videos for each class.
-        file_list: a text file with a name, a label, and perhaps a start and an end on each line.
-            These are seconds after the first frame, or with ``file_list_frame_num`` frame numbers.
-            The end is left out, and negative values count from the end of the video.
-        file_list_include_preceding_frame: round those times outwards to frames, not inwards.
-        sequence_length, stride: the frames in a sequence, and the distance between them.
-        step: the distance between the starts of sequences; by default the product of those two.
-        pad_sequences: keep the sequences that reach past the end. Their missing frames are zeros,
-            with -1 as number and timestamp.
-        enable_frame_num: "scalar" or True for the number of each sequence's first frame, and
-            "sequence" for those of all.
-        enable_timestamps: give each frame's time after the file's first, in float64 seconds.
-        image_type: RGB or YCbCr.
-        dtype, normalized: uint8 or float32, which goes up to 255 or, if normalized, to 1.
-        channels: must be 3.
-    """
-
-def video_reader_resize(
-    *,
-    dtype: DALIDataType | torch.dtype = DALIDataType.UINT8,
-    file_list_frame_num: bool = False,
-    file_list_include_preceding_frame: bool = False,
-    pad_sequences: bool = False,
-    normalized: bool = False,
-    channels: int = 3,
-    filenames: str | PathLike[str] | Sequence[str | PathLike[str]] | None = None,
-    labels: int | Sequence[int] | None = None,
-    file_root: str | PathLike[str] | None = None,
-    file_list: str | PathLike[str] | None = None,
-    step: int = -1,
-    image_type: DALIImageType = DALIImageType.RGB,
-    enable_frame_num: bool | Literal["none", "scalar", "sequence"] = 'none',
-    enable_timestamps: bool = False,
-    sequence_length: int,
-    stride: int = 1,
-    random_shuffle: bool = False,
-    shuffle_after_epoch: bool = False,
-    shuffle_after_epoch_seed: int | None = None,
-    shard_id: int = 0,
-    num_shards: int = 1,
-    stick_to_shard: bool = False,
-    pad_last_batch: bool = False,
-    cache: Literal["gpu", "host"] | None = None,
-    cache_bytes: int | None = None,
-    size: float | Sequence[float] | DataNode | None = None,
-    resize_x: float | DataNode = 0.0,
-    resize_y: float | DataNode = 0.0,
-    resize_z: float | DataNode = 0.0,
-    resize_shorter: float | DataNode | None = None,
-    resize_longer: float | DataNode | None = None,
-    mode: Literal["default", "stretch", "not_larger", "not_smaller"] = 'default',
-    max_size: float | Sequence[float] | None = None,
-    roi_start: float | Sequence[float] | DataNode | None = None,
-    roi_end: float | Sequence[float] | DataNode | None = None,
-    roi_relative: bool = False,
-    subpixel_scale: bool = True,
-    interp_type: DALIInterpType | DataNode = DALIInterpType.INTERP_LINEAR,
-    min_filter: DALIInterpType | DataNode | None = None,
-    mag_filter: DALIInterpType | DataNode | None = None,
-    antialias: bool = True,
-    minibatch_size: int = 32,
-    temp_buffer_hint: int = 0,
-    device: Literal["cpu", "gpu", "mixed"] | None = None,
-    name: str | None = None,
-    seed: int | None = None,
-    preserve: bool = False,
-    bytes_per_sample_hint: int | Sequence[int] = 0,
-    **hints: Any,
-) -> Any:
-    """``readers.video`` and ``resize`` in one, with the arguments of both.
-    """
+from torchdali.fn.readers import video_resize as _video_reader_resize
+video_reader_resize = _video_reader_resize
 
 def warp_affine(
     images: Any,

@@ -140,13 +140,13 @@ def caffe2(
 
 def file(
     *,
-    file_root: str | PathLike[str] | None = None,
-    file_list: str | PathLike[str] | None = None,
-    files: str | PathLike[str] | Sequence[str | PathLike[str]] | None = None,
     labels: int | Sequence[int] | None = None,
     file_filters: str | Sequence[str] = ...,
     dir_filters: str | Sequence[str] | None = None,
     case_sensitive_filter: bool = False,
+    file_root: str | PathLike[str] | None = None,
+    file_list: str | PathLike[str] | None = None,
+    files: str | PathLike[str] | Sequence[str | PathLike[str]] | None = None,
     random_shuffle: bool = False,
     shuffle_after_epoch: bool = False,
     shuffle_after_epoch_seed: int | None = None,

@@ -3,43 +3,11 @@ from collections.abc import Sequence
 from os import PathLike
 from typing import Any
 from typing import Literal
-import torch
 from torchdali.data_node import DataNode
-from torchdali.types import DALIDataType
 from torchdali.types import DALIImageType
 
-def fits(
-    *,
-    file_filter: str = '*.fits',
-    hdu_indices: int | Sequence[int] = (2,),
-    dtypes: DALIDataType | torch.dtype | Sequence[DALIDataType | torch.dtype] | None = None,
-    file_root: str | PathLike[str] | None = None,
-    file_list: str | PathLike[str] | None = None,
-    files: str | PathLike[str] | Sequence[str | PathLike[str]] | None = None,
-    random_shuffle: bool = False,
-    shuffle_after_epoch: bool = False,
-    shuffle_after_epoch_seed: int | None = None,
-    shard_id: int = 0,
-    num_shards: int = 1,
-    stick_to_shard: bool = False,
-    pad_last_batch: bool = False,
-    cache: Literal["gpu", "host"] | None = None,
-    cache_bytes: int | None = None,
-    device: Literal["cpu", "gpu", "mixed"] | None = None,
-    name: str | None = None,
-    seed: int | None = None,
-    preserve: bool = False,
-    bytes_per_sample_hint: int | Sequence[int] = 0,
-    **hints: Any,
-) -> Any:
-    """Reads images from FITS files, also compressed ones. It needs the extra "fits".
-
-    BSCALE and BZERO are applied. The files are found as in ``readers.numpy``.
-
-    Args:
-        hdu_indices: the HDU of each output. They count from 1, which is the primary HDU.
-        dtypes: the type to ``cast`` each output to; by default the file's own.
-    """
+from torchdali.fn.readers import fits as _fits
+fits = _fits
 
 def video(
     *,
