@@ -123,9 +123,7 @@ template <class T> T min(T a, T b) { return b < a ? b : a; }
 template <class T> T max(T a, T b) { return a < b ? b : a; }
 template <class T> T atomicAdd(T* at, T value) { return (*at += value) - value; }
 template <class T> void atomicMax(T* at, T value) { *at = max(*at, value); }
-template <class T> void atomicMin(T* at, T value) { *at = min(*at, value); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
-inline int __clz(unsigned bits) { return bits ? __builtin_clz(bits) : 32; }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 

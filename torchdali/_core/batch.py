@@ -16,6 +16,11 @@ def starts_of(sizes: np.ndarray) -> np.ndarray:
     return sizes.cumsum() - sizes
 
 
+def owners_of(counts: np.ndarray) -> np.ndarray:
+    """For each item of runs of these ``counts``, laid end to end, the number of its run."""
+    return np.arange(len(counts)).repeat(counts)
+
+
 def volumes(shapes: np.ndarray) -> np.ndarray:
     """The product of each row. For rows this short it is much faster than ``prod``."""
     rank = shapes.shape[1]
@@ -30,7 +35,7 @@ def volumes(shapes: np.ndarray) -> np.ndarray:
 def unfold(shapes: np.ndarray, outer: int) -> tuple[np.ndarray, np.ndarray]:
     """For each index into the ``outer`` leading axes of all samples: its sample, and its number."""
     counts = volumes(shapes[:, :outer])
-    owners = np.arange(len(shapes)).repeat(counts)
+    owners = owners_of(counts)
     return owners, np.arange(len(owners)) - starts_of(counts)[owners]
 
 

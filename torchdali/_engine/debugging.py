@@ -5,14 +5,13 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-import numpy as np
 import torch
 
 from torchdali._core.errors import ArgumentError
 from torchdali._core.workspace import CPU, Workspace, accelerator, synchronize
 from torchdali._engine.executor import Outcome, Work, run_node, separate
 from torchdali._engine.pipeline import Pipeline
-from torchdali._engine.program import Program, Slot, seed_of, slot_of
+from torchdali._engine.program import Program, Slot, seeds_of, slot_of
 from torchdali._engine.scheduler import Scheduler
 from torchdali._graph.node import DataNode, Node
 from torchdali._graph.source import Source
@@ -36,7 +35,8 @@ class _Stepper(Scheduler):
         # The sources that are known advance together, as they do without debug mode.
         self._work: Work = self._advance(self._batch_size)
         self._values: dict[Slot, Any] = {}
-        self._unmet, self._random_count = [*self.feeds], 0
+        self._unmet = [*self.feeds]
+        self._random_nodes: list[Node] = []
         outputs = [self._value(node).packed() for node in self._pipeline._trace()]
         synchronize(self.workspace.device)
         done: Future[list[Outcome]] = Future()
@@ -55,11 +55,8 @@ class _Stepper(Scheduler):
         if not self._has_device and node.uses_gpu:
             self.workspace.device, self._has_device = accelerator(self._pipeline.device_id), True
         if operator.is_random:
-            self._random_count += 1
-            derived = np.random.SeedSequence(self._seed).generate_state(
-                self._random_count, np.uint64
-            )
-            seed = seed_of(node, int(derived[-1]))
+            self._random_nodes.append(node)
+            seed = seeds_of(self._random_nodes, self._seed)[node]
         if isinstance(operator, Source):
             self._work.portions[node] = self._portion(node, seed)
         device = self.workspace.device

@@ -58,7 +58,7 @@ class Program:
         last_use = {
             slot: users[-1] for slot, users in consumers.items() if slot not in self.outputs
         }
-        seeds = _seeds(nodes, seed)
+        seeds = seeds_of(nodes, seed)
         self.steps = [
             Step(
                 node,
@@ -100,16 +100,19 @@ def _reachable(roots: list[Node]) -> list[Node]:
     return sorted(found, key=lambda node: node.serial)
 
 
-def seed_of(node: Node, fallback: int) -> int:
-    """Operators with the same `seed` draw the same numbers; the others all draw their own."""
-    seed = node.operator.seed
-    return fallback if seed is None or seed < 0 else seed
+def seeds_of(nodes: list[Node], pipeline_seed: int) -> dict[Node, int]:
+    """Operators with the same `seed` draw the same numbers; the others all draw their own.
 
-
-def _seeds(nodes: list[Node], pipeline_seed: int) -> dict[Node, int]:
+    A node's seed does not depend on the nodes after it.
+    """
     random_nodes = [node for node in nodes if node.operator.is_random]
     derived = np.random.SeedSequence(pipeline_seed).generate_state(len(random_nodes), np.uint64)
-    return {n: seed_of(n, seed) for n, seed in zip(random_nodes, derived.tolist(), strict=True)}
+    return {
+        node: fallback
+        if node.operator.seed is None or node.operator.seed < 0
+        else node.operator.seed
+        for node, fallback in zip(random_nodes, derived.tolist(), strict=True)
+    }
 
 
 def _extends(consumers: list[Node], producer: Node) -> bool:

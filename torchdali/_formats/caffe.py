@@ -5,7 +5,7 @@ from enum import IntEnum
 import numpy as np
 import torch
 
-from torchdali._core.batch import Batch, starts_of
+from torchdali._core.batch import Batch, owners_of, starts_of
 from torchdali._core.errors import require
 from torchdali._formats.protobuf import ABSENT, Messages
 from torchdali._kernels.records import FIXED32, VARINT
@@ -120,7 +120,7 @@ class TensorLists:
         if kind in (LabelType.SINGLE, LabelType.DENSE):
             return self.vectors("label", 1 if kind == LabelType.SINGLE else None)
         indices, counts = self._values("label")
-        owners = np.arange(len(counts)).repeat(counts)
+        owners = owners_of(counts)
         known = (indices >= 0) & (indices < classes) & (indices == np.floor(indices))
         require(
             np.bincount(owners[~known], minlength=len(counts)) == 0,

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from torchdali._core.batch import starts_of
+from torchdali._core.batch import owners_of, starts_of
 from torchdali._formats.coco_index import CocoIndex
-from torchdali._kernels.spans import indices_of, owners_of
+from torchdali._kernels.spans import indices_of
 
 # COCO defines a polygon's pixels by tracing its outline on a grid that is this much finer.
 _FINE = 5

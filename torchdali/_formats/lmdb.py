@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from torchdali._core.batch import starts_of
+from torchdali._core.batch import owners_of, starts_of
 from torchdali._core.workspace import CPU, Workspace
 from torchdali._formats import storage
 from torchdali._formats.container import RecordIndex
@@ -141,7 +141,7 @@ class _Tree:
         counts = (table_end + origin - header) // 2
         fits = (counts >= 0) & (counts * (2 + _NODE.itemsize) <= size - header)
         self._check(fits & (flags & 0x7F == kind), pages)
-        owners = np.arange(len(pages)).repeat(counts)
+        owners = owners_of(counts)
         slots = np.arange(len(owners)) - starts_of(counts)[owners] + header // 2
         at = words[owners, slots].astype(np.int64) + origin
         self._check((at >= header) & (at + _NODE.itemsize <= size), pages[owners])

@@ -136,9 +136,3 @@ def files_and_folders(path: str) -> tuple[list[str], list[str]]:
         for entry in entries:
             (folders if entry.is_dir() else files).append(entry.name)
     return files, folders
-
-
-def list_folder(path: str) -> list[tuple[str, bool]]:
-    """The names in a folder, in no order, each with whether it is a folder."""
-    files, folders = files_and_folders(path)
-    return [(name, False) for name in files] + [(name, True) for name in folders]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from torchdali._core.batch import Batch, unfold, volumes
+from torchdali._core.batch import Batch, starts_of, unfold, volumes
 from torchdali._core.deferred import Deferred
 from torchdali._core.errors import SampleError, require
 from torchdali._graph.call import Call
@@ -53,7 +53,7 @@ class Frames(Call):
         )
         per_frame = volumes(shapes[:, axis + 1 : self.outer])[self.owners]
         frame = unfold(shapes, self.outer)[1] // per_frame % given[self.owners]
-        return batch.frames(1).take((given.cumsum() - given)[self.owners] + frame)
+        return batch.frames(1).take(starts_of(given)[self.owners] + frame)
 
 
 @contextmanager

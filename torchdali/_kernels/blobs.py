@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchdali._kernels.spans import indices_of, owners_of
+from torchdali._core.batch import owners_of
+from torchdali._kernels.spans import indices_of
 
 
 class Blobs(NamedTuple):

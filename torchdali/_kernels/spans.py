@@ -12,11 +12,6 @@ def indices_of(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return shifts + np.arange(len(shifts))
 
 
-def owners_of(counts: np.ndarray) -> np.ndarray:
-    """For each row, the number of its run."""
-    return np.arange(len(counts)).repeat(counts)
-
-
 def ragged_batch(rows: np.ndarray, counts: np.ndarray) -> Batch:
     """A batch whose samples have ``counts`` of the rows each."""
     shapes = np.empty((len(counts), rows.ndim), np.int64)

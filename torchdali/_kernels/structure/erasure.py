@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from torchdali._core.batch import starts_of, volumes
+from torchdali._core.batch import owners_of, starts_of, volumes
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import Kernel, Stage
 from torchdali._kernels.structure import common
@@ -17,7 +17,7 @@ def copy_erased(
 ) -> Chain:
     """``start`` and ``size`` have ``counts`` rows for each sample, of boxes that lie within it."""
     shapes, sizes, itemsize = chain.shapes, chain.sizes, chain.dtype.itemsize
-    owners, firsts = np.arange(len(chain)).repeat(counts), starts_of(counts)
+    owners, firsts = owners_of(counts), starts_of(counts)
     if common.is_made_at_once(chain, sizes):
         return _scatter(chain, owners, start, size, fill)
 

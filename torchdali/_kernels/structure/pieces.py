@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from torchdali._core.batch import Batch, starts_of, volumes
+from torchdali._core.batch import Batch, owners_of, starts_of, volumes
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import Kernel, Stage
 from torchdali._kernels.structure import common
@@ -72,7 +72,7 @@ def take_frames(chain: Chain, counts: np.ndarray, frames: np.ndarray) -> Chain:
     shapes, itemsize = chain.shapes.copy(), chain.dtype.itemsize
     shapes[:, 0] = counts
     sizes, firsts = volumes(shapes), starts_of(counts)
-    owners = np.arange(len(chain)).repeat(counts)
+    owners = owners_of(counts)
     if common.is_made_at_once(chain, sizes):
         taken = chain.compute().frames(1).take(starts_of(chain.shapes[:, 0])[owners] + frames)
         result, output = common.host_output(chain, shapes, chain.dtype)

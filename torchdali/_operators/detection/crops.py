@@ -5,13 +5,13 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from torchdali._core.batch import Batch, starts_of
+from torchdali._core.batch import Batch, owners_of, starts_of
 from torchdali._core.deferred import Deferred
 from torchdali._core.errors import SampleError, require
 from torchdali._graph.arguments import Floats, Ints, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
-from torchdali._kernels.spans import owners_of, ragged_batch
+from torchdali._kernels.spans import ragged_batch
 from torchdali._operators.detection.base import (
     BoxFilter,
     count_boxes,

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 import numpy as np
 import torch
 
-from torchdali._core.batch import Batch
+from torchdali._core.batch import Batch, owners_of
 from torchdali._core.deferred import Deferred
 from torchdali._core.errors import require
 from torchdali._graph.arguments import Floats, Ints
@@ -13,7 +13,7 @@ from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.points import transform_points
-from torchdali._kernels.spans import owners_of, ragged_batch
+from torchdali._kernels.spans import ragged_batch
 from torchdali._operators.chained import ChainOperator
 from torchdali._operators.detection.base import (
     BoxFilter,

@@ -5,10 +5,10 @@ from typing import ClassVar
 import numpy as np
 import torch
 
-from torchdali._core.batch import Batch, starts_of
+from torchdali._core.batch import Batch, owners_of, starts_of
 from torchdali._core.errors import SampleError, require
 from torchdali._graph.call import Call
-from torchdali._kernels.spans import indices_of, owners_of, ragged_batch
+from torchdali._kernels.spans import indices_of, ragged_batch
 from torchdali._operators.detection.base import HostOperator, deliver, elements
 
 

@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 import torch
 
-from torchdali._core.batch import Batch
+from torchdali._core.batch import Batch, owners_of
 from torchdali._core.deferred import Deferred, computed
 from torchdali._core.dtypes import convert
 from torchdali._core.errors import require
@@ -109,7 +109,7 @@ class Filter(ChainOperator, path="Filter", aliases=("experimental.Filter",)):
 
 def _repeated(images: Batch, lengths: np.ndarray) -> Batch:
     """Each image as a sequence of that many copies."""
-    data = images.take(np.arange(len(images)).repeat(lengths)).packed().data
+    data = images.take(owners_of(lengths)).packed().data
     layout = "F" + (images.layout or "*" * images.ndim)
     return Batch(data, np.column_stack([lengths, images.shapes]), layout, images.sources)
 

@@ -1,4 +1,4 @@
-"""The base of readers that have one file for each sample, and no labels."""
+"""The bases of readers that have one file for each sample."""
 
 import os
 from collections.abc import Sequence
@@ -25,13 +25,10 @@ class ListedFiles(Dataset):
         return self._files.read(self.names.take(records), workspace, self._has_urls)
 
 
-class ListedReader(Reader):
+class NamedFilesReader(Reader):
     file_root: Path | None = None
     file_list: Path | None = None
     files: Path | Sequence[Path] | None = None
-    file_filter: str = "*"
-
-    devices: ClassVar[tuple[str, ...]] = ("cpu", "gpu")
 
     def check(self) -> None:
         super().check()
@@ -41,6 +38,14 @@ class ListedReader(Reader):
             raise ValueError("give either `file_list` or `files`, not both")
         if self.files is not None and not as_tuple(self.files):
             raise ValueError("`files` is empty")
+
+
+class ListedReader(NamedFilesReader):
+    """One whose files have no labels."""
+
+    file_filter: str = "*"
+
+    devices: ClassVar[tuple[str, ...]] = ("cpu", "gpu")
 
     def listing(self) -> tuple[str, StringTable]:
         """A folder, and the names relative to it."""

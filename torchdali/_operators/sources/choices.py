@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 import torch
 
-from torchdali._core.batch import Batch, starts_of, volumes
+from torchdali._core.batch import Batch, owners_of, starts_of, volumes
 from torchdali._core.errors import require
 from torchdali._core.workspace import CPU
 from torchdali._graph.arguments import Floats, Ints, as_tuple
@@ -43,7 +43,7 @@ class Choice(Operator, path="random.Choice"):
             raise TypeError(f"a scalar input must be an integer, but is {values.dtype}")
         counts = a.shapes[:, 0] if a.ndim else values
         require(counts > 0, lambda i: f"there are {counts[i]} elements to choose from")
-        owners = np.arange(len(a)).repeat(volumes(shapes))
+        owners = owners_of(volumes(shapes))
         if self.is_samplewise(1 + (shape_like is not None)):
             fractions = call.uniform(1)[:, 0]
         else:

@@ -1,7 +1,6 @@
 """Reading whole files."""
 
 import os
-from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -9,33 +8,29 @@ import torch
 
 from torchdali._core.batch import Batch
 from torchdali._core.strings import StringTable
-from torchdali._core.workspace import Workspace
 from torchdali._formats.file_lists import read_file_list
 from torchdali._formats.folders import MEDIA_FILTERS, FileIndex, scan_folders
 from torchdali._formats.records import WholeFiles, has_urls
-from torchdali._graph.arguments import Ints, Path, Strings, as_tuple
+from torchdali._graph.arguments import Ints, Strings, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
-from torchdali._operators.sources.reader import Dataset, Reader
+from torchdali._operators.readers.listed import ListedFiles, NamedFilesReader
+from torchdali._operators.sources.reader import Dataset
 
 
-class _Files(Dataset):
+class _Files(ListedFiles):
     reads_images = True
 
     def __init__(self, index: FileIndex) -> None:
-        self.names, self.classes, self._labels = index.names, index.classes, index.labels
-        self._reader = WholeFiles(index.root)
-        self._has_urls = has_urls(index.names)
-
-    def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
-        return self._reader.read(self.names.take(records), workspace, self._has_urls)
+        super().__init__(index.root, index.names)
+        self.classes, self._labels = index.classes, index.labels
 
     def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
         labels = torch.from_numpy(self._labels[records])
         return [contents, Batch(labels, np.ones((len(records), 1), np.int64))]
 
 
-class File(Reader, path="readers.File", aliases=("FileReader",)):
+class File(NamedFilesReader, path="readers.File", aliases=("FileReader",)):
     """Reads files. Returns their bytes, and int32 labels of shape (1,).
 
     Any path may be an fsspec URL.
@@ -57,9 +52,6 @@ class File(Reader, path="readers.File", aliases=("FileReader",)):
         cache_bytes: the cache's limit. What does not fit is read as usual.
     """
 
-    file_root: Path | None = None
-    file_list: Path | None = None
-    files: Path | Sequence[Path] | None = None
     labels: Ints | None = None
     file_filters: Strings = MEDIA_FILTERS
     dir_filters: Strings | None = None
@@ -70,12 +62,6 @@ class File(Reader, path="readers.File", aliases=("FileReader",)):
 
     def check(self) -> None:
         super().check()
-        if not self.has("file_root", "file_list", "files"):
-            raise ValueError("give `file_root`, `file_list` or `files`")
-        if self.has("file_list") and self.has("files"):
-            raise ValueError("give either `file_list` or `files`, not both")
-        if self.files is not None and not as_tuple(self.files):
-            raise ValueError("`files` is empty")
         for name in ("file_filters", "dir_filters"):
             if self.has(name) and not all(as_tuple(getattr(self, name)) or [""]):
                 raise ValueError(f"`{name}` must be patterns that are not empty")

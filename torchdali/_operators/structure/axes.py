@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from torchdali._core.batch import Batch, starts_of
+from torchdali._core.batch import Batch, owners_of, starts_of
 from torchdali._core.errors import require
 from torchdali._core.workspace import CPU
 from torchdali._graph.call import Call
@@ -62,7 +62,7 @@ class Axes:
             is_listed = ~has_none.repeat(counts)
             axes = np.empty(len(is_listed), np.int64)
             axes[is_listed], axes[~is_listed] = listed, np.tile(np.arange(rank), has_none.sum())
-        self.counts, self.owners = counts, np.arange(len(counts)).repeat(counts)
+        self.counts, self.owners = counts, owners_of(counts)
         self.require(
             (axes >= -rank) & (axes < rank),
             lambda mine: f"the axes {axes[mine].tolist()} do not exist in {rank}-D samples",

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from torchdali._core.batch import Batch, volumes
+from torchdali._core.batch import Batch, owners_of, volumes
 from torchdali._core.deferred import Deferred, computed
 from torchdali._core.errors import require
 from torchdali._graph.arguments import Ints, as_tuple
@@ -105,7 +105,7 @@ class SequenceRearrange(Structural, path="SequenceRearrange"):
         lengths = _lengths(data)
         frames, counts = ragged(call, "new_order", np.int64)
         require(counts > 0, lambda i: "`new_order` must not be empty")
-        owners = np.arange(len(data)).repeat(counts)
+        owners = owners_of(counts)
         is_wrong = (frames < 0) | (frames >= lengths[owners])
         require(
             np.bincount(owners[is_wrong], minlength=len(data)) == 0,

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from torchdali._core.batch import Batch, starts_of, volumes
+from torchdali._core.batch import Batch, owners_of, starts_of, volumes
 from torchdali._core.dtypes import convert, to_torch_type, type_name
 from torchdali._core.enums import DALIDataType
 from torchdali._core.errors import SampleError, require
@@ -130,7 +130,7 @@ class Inflate(Operator, path="decoders.Inflate", aliases=("experimental.Inflate"
             sizes = ends - offsets
         else:
             return np.ones_like(lengths), np.zeros_like(lengths), lengths
-        owners = np.arange(len(counts)).repeat(counts)
+        owners = owners_of(counts)
         for chunk in np.flatnonzero(
             (offsets < 0) | (sizes < 0) | (sizes > lengths[owners] - offsets)
         ):
@@ -152,7 +152,7 @@ class Inflate(Operator, path="decoders.Inflate", aliases=("experimental.Inflate"
             lambda i: f"`shape` {shapes[i].tolist()} is negative, or over the 2 GB of an LZ4 block",
         )
         counts, offsets, sizes = self._chunks(call, data.sizes)
-        owners = np.arange(len(data)).repeat(counts)
+        owners = owners_of(counts)
         room = volumes(shapes)[owners] * dtype.itemsize
         memory = _inflate(data, owners, offsets, sizes, room, call)
         if self.has("chunk_offsets", "chunk_sizes"):
