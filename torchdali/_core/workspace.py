@@ -16,6 +16,7 @@ import torch
 
 from torchdali._core import turns
 from torchdali._core.errors import ArgumentError
+from torchdali._core.limits import Limits
 
 CPU = torch.device("cpu")
 _WORTH_RELEASING = 64 << 20
@@ -37,8 +38,10 @@ class Workspace:
         bytes_per_sample: by type of device, the most that one step has lately needed.
     """
 
-    def __init__(self, device: torch.device, num_threads: int) -> None:
-        self.device = device
+    def __init__(
+        self, device: torch.device, num_threads: int, limits: Limits | None = None
+    ) -> None:
+        self.device, self.limits = device, limits or Limits()
         self.num_threads = num_threads
         self.paths: Counter[str] = Counter()
         self.bytes_per_sample = {"cpu": 0, "cuda": 0}

@@ -23,7 +23,7 @@ class _Stepper(Scheduler):
     """Makes one batch when it is asked for, on the user's thread. Sources open as they are met."""
 
     def __init__(self, pipeline: "DebugPipeline", seed: int) -> None:
-        workspace = Workspace(CPU, int(pipeline.num_threads))
+        workspace = Workspace(CPU, int(pipeline.num_threads), pipeline._limits)
         workers = pipeline.py_num_workers, pipeline.py_start_method
         super().__init__(
             Program([], [], seed, False), workspace, pipeline.batch_size, 1, workers, True

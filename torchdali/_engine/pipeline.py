@@ -11,6 +11,7 @@ from typing import Any, Self
 from torchdali._core.batch import Batch
 from torchdali._core.dtypes import to_dali_type
 from torchdali._core.errors import ArgumentError
+from torchdali._core.limits import MAX_PIXELS, MAX_SAMPLE_BYTES, Limits
 from torchdali._core.tensors import wrap_batch
 from torchdali._core.workspace import CPU, Workspace, accelerator
 from torchdali._engine.executor import hand_over
@@ -50,6 +51,8 @@ class Pipeline:
         py_num_workers, py_start_method: the processes of each parallel external source.
         output_dtype, output_ndim, output_layout: checked against every batch.
         fuse: run neighbouring image operators as one kernel. Results are the same without.
+        max_pixels: an image, mask or video frame that claims more is a bad sample.
+        max_sample_bytes: the same for decoded audio, video clips and decompressed arrays.
 
     The other arguments tune DALI's executor and have no effect here.
     """
@@ -84,6 +87,8 @@ class Pipeline:
         stream_policy: StreamPolicy | None = None,
         concurrency: OperatorConcurrency | None = None,
         fuse: bool = True,
+        max_pixels: int = MAX_PIXELS,
+        max_sample_bytes: int = MAX_SAMPLE_BYTES,
     ) -> None:
         if checkpoint is not None or enable_checkpointing:
             raise NotImplementedError("torchdali does not support checkpoints")
@@ -114,6 +119,7 @@ class Pipeline:
             "concurrency": concurrency,
             "fuse": fuse,
         }
+        self._limits = Limits(max_pixels, max_sample_bytes)
         self._expected = {"dtype": output_dtype, "ndim": output_ndim, "layout": output_layout}
         self._recorded: list[Node] = []
         self._sinks: list[Node] = []
@@ -229,7 +235,7 @@ class Pipeline:
         device = accelerator(self.device_id) if program.uses_gpu else CPU
         return Scheduler(
             program,
-            Workspace(device, int(self.num_threads)),
+            Workspace(device, int(self.num_threads), self._limits),
             int(self.batch_size),
             max(self.cpu_queue_size, self.gpu_queue_size) if self.exec_pipelined else 1,
             (self.py_num_workers, self.py_start_method),
