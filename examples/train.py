@@ -1,13 +1,11 @@
 """Trains a small ResNet on a folder of images, or on generated ones, with torchdali's loader."""
 
 import argparse
-import tempfile
 from pathlib import Path
 
-import numpy as np
+import sample_data
 import torch
 import torchvision
-from PIL import Image, ImageDraw
 from tqdm import tqdm
 
 from torchdali import fn, pipeline_def
@@ -28,19 +26,6 @@ def training_recipe(root: Path, size: int, on_gpu: bool) -> tuple[DataNode, Data
         std=[58.395, 57.12, 57.375],
     )
     return images, labels.gpu() if on_gpu else labels
-
-
-def generate_images(root: Path, per_class: int) -> None:
-    """Circles of one colour per class, on gray noise."""
-    rng = np.random.default_rng(0)
-    for colour in ("red", "green", "blue", "yellow"):
-        (root / colour).mkdir()
-        for number in range(per_class):
-            height, width = rng.integers(120, 200, 2)
-            image = Image.fromarray(rng.integers(90, 160, (height, width, 3), np.uint8))
-            for centre in rng.integers((width, height), size=(12, 2)).tolist():
-                ImageDraw.Draw(image).circle(centre, 14, colour)
-            image.save(root / colour / f"{number}.jpg")
 
 
 def train(root: Path, options: argparse.Namespace) -> None:
@@ -76,13 +61,9 @@ def main() -> None:
     parser.add_argument("--batch-size", type=int, default=32)
     parser.add_argument("--size", type=int, help="of the crops: 224 on a GPU, else 64")
     options = parser.parse_args()
-    if options.data is not None:
-        if not options.data.is_dir():
-            parser.error(f"{options.data} is not a folder")
-        return train(options.data, options)
-    with tempfile.TemporaryDirectory() as folder:
-        generate_images(Path(folder), per_class=96)
-        train(Path(folder), options)
+    if options.data is not None and not options.data.is_dir():
+        parser.error(f"{options.data} is not a folder")
+    train(options.data or sample_data.image_folders(val=0) / "train", options)
 
 
 if __name__ == "__main__":

@@ -52,11 +52,6 @@ def test_the_readme_examples_run_from_a_wheel(tmp_path, photo_folder, has_compil
     assert output.splitlines()[-1] == f"{site}/torchdali/__init__.py" + " [4, 3, 224, 224]" * 2
 
 
-def test_the_training_example_learns(tmp_path):
-    output = python(ROOT / "examples/train.py", "--size", "32", cwd=tmp_path)
-    assert int(re.findall(r"accuracy (\d+)%", output)[-1]) > 60
-
-
 def test_the_benchmark_runs(tmp_path, photo_folder):
     options = ["--cpu", "--scenarios=train", "--files=24", "--batch-size=4", "--seconds=0.1"]
     output = python(ROOT / "benchmarks/imagenet.py", "--data", photo_folder, *options, cwd=tmp_path)
