@@ -210,7 +210,7 @@ BAD_FILES = {
     "header is damaged": GOOD.replace(b"descr", b"descx"),
     "pickled": npy(np.array([Unpicklable()])),
     "complex64 is not supported": npy(numbers((2,), "c8")),
-    "2-D float32, but the first of its batch is 3-D": npy(numbers((2, 2))),
+    "2-D float32, but others of its batch are 3-D": npy(numbers((2, 2))),
     "3-D int16, but": npy(numbers((2, 2, 2), "i2")),
 }
 
@@ -313,14 +313,11 @@ def test_fits_choice_compression_and_scaling(fits, tmp_path):
     assert_equal(*got, [counts.astype("f4")] * 2)
 
 
-def test_a_fits_file_in_several_gzip_members(fits, tmp_path, monkeypatch):
+def test_a_fits_file_in_several_gzip_members(fits, tmp_path):
     image = numbers((30, 40), "i2")
     content = fits_file(fits, None, fits.ImageHDU(image))
     packed = gzip.compress(content[:4000]) + gzip.compress(content[4000:])
     assert_equal(*read_fits(tmp_path, [packed]), [image])
-    monkeypatch.setattr("torchdali._formats.fits.MAX_INFLATED_BYTES", 5000)
-    with pytest.raises(RuntimeError, match="more than the limit of 5000 bytes"):
-        read_fits(tmp_path, [packed])
 
 
 @pytest.mark.filterwarnings("ignore:File may have been truncated")

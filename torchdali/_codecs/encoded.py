@@ -1,20 +1,22 @@
 """A batch of encoded images and what their headers say."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
 import torch
 
-from torchdali._codecs import jpeg_header, pillow
+from torchdali._codecs import jpeg_ending, jpeg_header, pillow, pixel_limit
+from torchdali._codecs.claims import require_pixels
 from torchdali._codecs.resident import ResidentFiles
 from torchdali._core.batch import Batch
 from torchdali._core.dtypes import type_name
 from torchdali._core.enums import DALIImageType
-from torchdali._core.errors import SampleError, require
+from torchdali._core.errors import SampleError
 from torchdali._core.workspace import CPU
 
-MAX_PIXELS = 1 << 28
+# Pillow counts the bits of a row in an int, and reports a longer one as a lack of memory.
+_SAFE_WIDTH = 2**31 // 64 - 8
 
 
 class EncodedImages:
@@ -27,14 +29,16 @@ class EncodedImages:
         as_pillow: whether rare files are left to Pillow's own rules, in place of DALI's.
     """
 
-    def __init__(self, files: Batch, adjust_orientation: bool, as_pillow: bool = False) -> None:
+    def __init__(
+        self, files: Batch, max_pixels: int, adjust_orientation: bool, as_pillow: bool = False
+    ) -> None:
         if files.dtype != torch.uint8 or files.ndim != 1:
             raise TypeError(
                 "an encoded image is a 1-D array of uint8, but the input is "
                 f"{files.ndim}-D {type_name(files.dtype)}"
             )
         self.files = files = files.to(CPU)
-        self.as_pillow = as_pillow
+        self.as_pillow, self._max_pixels = as_pillow, max_pixels
         self.file_sizes = files.shapes[:, 0]
         self._host_files: dict[int, np.ndarray] = {}
         if isinstance(files, ResidentFiles):
@@ -51,13 +55,8 @@ class EncodedImages:
                 header["orientation"] = orientation
         if not adjust_orientation:
             self.headers["orientation"] = 1
-        self.stored_size = size = self.headers["size"].astype(np.int64)
-        require(
-            size[:, 0] * size[:, 1] <= MAX_PIXELS,
-            lambda i: (
-                f"the image claims {size[i, 1]}x{size[i, 0]} pixels; the limit is {MAX_PIXELS}"
-            ),
-        )
+        self.stored_size = self.headers["size"].astype(np.int64)
+        require_pixels("the image", self.stored_size, max_pixels)
 
     def __len__(self) -> int:
         return len(self.headers)
@@ -77,12 +76,32 @@ class EncodedImages:
 
     @contextmanager
     def blame(self, index: int) -> Iterator[None]:
-        """Report whatever Pillow raises as a fault of one file."""
+        """Hold Pillow to our limit, and report what it raises as a fault of one file."""
         try:
-            yield
+            with pixel_limit.limited_to(self._max_pixels):
+                yield
+        except (ImportError, torch.OutOfMemoryError):
+            raise
+        except MemoryError:
+            if (width := self.headers["size"][index, 1]) <= _SAFE_WIDTH:
+                raise
+            reason = f"cannot decode the image: rows of {width} pixels are too long for Pillow"
+            raise SampleError(index, reason, self.files.source(index)) from None
         except Exception as error:
             reason = f"cannot decode the image: {error}"
             raise SampleError(index, reason, self.files.source(index)) from error
+
+    def decoded(
+        self, index: int, file: np.ndarray, decode: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        """``decode(file)``, with a second try for a JPEG that lacks only its end marker."""
+        with self.blame(index):
+            try:
+                return decode(file)
+            except (OSError, ValueError):
+                if (whole := jpeg_ending.with_end_marker(file)) is None:
+                    raise
+            return decode(whole)
 
     def on_host(self, indices: np.ndarray) -> list[np.ndarray]:
         """The bytes of some files."""

@@ -1,6 +1,7 @@
 """Decodes what bytes of colour cannot hold: 16-bit levels, and a palette's indices."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -64,8 +65,9 @@ def _decode_all(
 
     def fill(index: int) -> None:
         orientation = int(images.headers["orientation"][index])
+        pixels = images.decoded(index, files[index], partial(decode, index))
         with images.blame(index):
-            targets[index].numpy()[...] = _upright(decode(index, files[index]), orientation)
+            targets[index].numpy()[...] = _upright(pixels, orientation)
 
     workspace.run(fill, range(len(images)))
     workspace.count("decode.host", len(images))

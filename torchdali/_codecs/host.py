@@ -1,5 +1,7 @@
 """Decodes windows of images on the worker threads."""
 
+from functools import partial
+
 import numpy as np
 import torch
 
@@ -11,7 +13,7 @@ from torchdali._core.workspace import Workspace, staging
 
 
 def _decode(
-    images: EncodedImages, index: int, file: np.ndarray, image_type: DALIImageType, box: list[int]
+    images: EncodedImages, index: int, image_type: DALIImageType, box: list[int], file: np.ndarray
 ) -> np.ndarray:
     header = images.headers[index]
     try:
@@ -55,8 +57,8 @@ class HostDecoding:
 
         def decode(number: int) -> None:
             index, at, length, rows = places[number]
-            with images.blame(index):
-                pixels = _decode(images, index, files[number], image_type, boxes[number])
+            window = partial(_decode, images, index, image_type, boxes[number])
+            pixels = images.decoded(index, files[number], window)
             region = memory[at : at + length].reshape(rows, -1, pixel_bytes)
             pixels = pixels[..., :pixel_bytes]
             region[:, : pixels.shape[1], : pixels.shape[2]] = pixels

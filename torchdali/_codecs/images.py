@@ -15,6 +15,8 @@ from torchdali._core.workspace import CPU, Workspace, synchronize
 from torchdali._kernels import cuda, native
 from torchdali._kernels.sampling_plan import Raster
 
+# The GPU's decoders count in 32 bits.
+_MOST_GPU_PIXELS = 1 << 28
 # By EXIF orientation: whether the stored (y, x) axes run backwards in the upright image.
 _BACKWARDS = np.array(
     [[0, 0], [0, 0], [0, 1], [1, 1], [1, 0], [0, 0], [1, 0], [1, 1], [0, 1]], bool
@@ -69,10 +71,12 @@ class _Decoding:
         self.device, self.workspace = device, workspace
         self.luma_only = image_type == DALIImageType.GRAY
         self.wave_size = len(images) // waves
-        baseline = images.headers["kind"] == jpeg_header.CUDA
+        fits = images.stored_size[:, 0] * images.stored_size[:, 1] <= _MOST_GPU_PIXELS
+        kinds = np.where(fits, images.headers["kind"], jpeg_header.HOST)
+        baseline = kinds == jpeg_header.CUDA
         has_kernels = cuda.is_available(device)
         self.nvjpeg, for_nvjpeg = self._choose_for_nvjpeg(baseline, has_kernels, hardware_share)
-        progressive = (images.headers["kind"] == jpeg_header.PROGRESSIVE) & bool(native.library())
+        progressive = (kinds == jpeg_header.PROGRESSIVE) & bool(native.library())
         for_cuda = (baseline & ~for_nvjpeg | progressive) & has_kernels
         for_host = ~(for_cuda | for_nvjpeg)
 

@@ -173,7 +173,8 @@ def decode_jpeg(file: np.ndarray, header: np.void, luma_only: bool, box: list[in
 
 def _decode_rows(data: Any, rows: int, width: int, mode: str, *decoder: str) -> np.ndarray:
     """Run one of Pillow's decoders straight into an array."""
-    pixels = np.empty((rows, width, len(mode)), np.uint8)
+    # If a PNG's data ends in good order but early, Pillow leaves the other rows as they are.
+    pixels = (np.zeros if decoder[0] == "zip" else np.empty)((rows, width, len(mode)), np.uint8)
     image = Image.frombuffer(mode, (width, rows), pixels, "raw", mode, 0, 1)
     try:
         image.frombytes(data, *decoder)

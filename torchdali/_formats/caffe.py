@@ -5,6 +5,7 @@ from enum import IntEnum
 import numpy as np
 import torch
 
+from torchdali._codecs.claims import require_alike
 from torchdali._core.batch import Batch, owners_of, starts_of
 from torchdali._core.errors import require
 from torchdali._formats.protobuf import ABSENT, Messages
@@ -39,7 +40,7 @@ def _as_pixels(images: Batch, shapes: np.ndarray) -> Batch:
 
 
 def _all_or_none(is_raw: np.ndarray) -> bool:
-    require(is_raw == is_raw[0], lambda _: "a batch cannot hold both raw and encoded images")
+    require_alike(is_raw.tolist(), lambda *_: "a batch cannot hold both raw and encoded images")
     return bool(is_raw[0])
 
 
@@ -103,7 +104,7 @@ class TensorLists:
 
     def _values(self, role: str, count: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         tensors, types = self._next(role, _FLOAT, _INT32, _INT64)
-        require(types == types[0], lambda _: f"the type of the {role} differs between records")
+        require_alike(types.tolist(), lambda *_: f"the type of the {role} differs between records")
         if types[0] == _FLOAT:
             values, counts = tensors.floats(_FLOAT_DATA)
         else:

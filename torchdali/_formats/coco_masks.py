@@ -8,8 +8,9 @@ from torchdali._kernels.spans import indices_of
 
 # COCO defines a polygon's pixels by tracing its outline on a grid that is this much finer.
 _FINE = 5
-# Annotations only claim these sizes, so they are limited.
-MOST_PIXELS, _LONGEST_OUTLINES = 1 << 28, 1 << 21
+MOST_PIXELS = 2**32 - 1
+# A few vertices can claim any length, and tracing needs memory for all of it.
+_LONGEST_OUTLINES = 1 << 21
 
 
 def decode_run_lengths(text: str) -> np.ndarray:

@@ -12,6 +12,7 @@ import numpy as np
 from torchdali._core.strings import StringTable
 from torchdali._formats import storage
 from torchdali._formats.coco_index import CocoIndex, Lists
+from torchdali._formats.records import regular
 from torchdali._kernels.spans import indices_of
 
 _ITEMS = {
@@ -114,7 +115,7 @@ class PreprocessedFolder:
     def _bytes(self, name: str, may_lack: bool = False) -> bytes:
         """DALI writes no file for an empty array."""
         try:
-            return storage.read_bytes(self._path(name))
+            return storage.read_bytes(regular(self._path(name)))
         except FileNotFoundError:
             if may_lack:
                 return bytes(4)

@@ -14,7 +14,7 @@ from torchdali._core.batch import Batch
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import CPU, Workspace
 from torchdali._formats import storage, text
-from torchdali._formats.records import FileRanges
+from torchdali._formats.records import FileRanges, regular
 from torchdali._kernels.records import skim_records
 
 # The starts and the sizes of one file's records.
@@ -92,7 +92,7 @@ def empty_index(path: str) -> ValueError:
 def scan(path: str, measure: Measure, is_recordio: bool) -> Places:
     """Follow the lengths in a file from its start to its end."""
     edges, file_size = array.array("q", [0]), storage.size_of(path)
-    with storage.open_file(path) as file:
+    with storage.open_file(regular(path)) as file:
         while edges[-1] < file_size:
             if not storage.is_url(path):
                 edges.frombytes(skim_records(file.fileno(), is_recordio, edges[-1], file_size))

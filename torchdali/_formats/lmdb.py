@@ -14,7 +14,7 @@ from torchdali._core.batch import owners_of, starts_of
 from torchdali._core.workspace import CPU, Workspace
 from torchdali._formats import storage
 from torchdali._formats.container import RecordIndex
-from torchdali._formats.records import FileRanges
+from torchdali._formats.records import FileRanges, regular
 from torchdali._kernels.records import join_ranges
 
 _MAGIC = struct.pack("<I", 0xBEEFC0DE)
@@ -50,7 +50,7 @@ def _data_file(database: str) -> str:
         storage.size_of(path)
     except (FileNotFoundError, NotADirectoryError):
         try:
-            storage.read_bytes(database, 0, 1)
+            storage.read_bytes(regular(database), 0, 1)
         except (FileNotFoundError, IsADirectoryError):
             raise FileNotFoundError(f"there is no LMDB database: {path} does not exist") from None
         return database
@@ -59,7 +59,7 @@ def _data_file(database: str) -> str:
 
 class _Tree:
     def __init__(self, database: str) -> None:
-        self.path = _data_file(database)
+        self.path = regular(_data_file(database))
         self._size = storage.size_of(self.path)
         self._ranges, self._workspace = FileRanges([self.path]), Workspace(CPU, 8)
         depth, entries, root = self._read_meta()

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from torchdali._codecs.claims import require_alike
 from torchdali._core.batch import Batch, starts_of, volumes
 from torchdali._core.dtypes import to_dali_type, to_torch_type, type_name
 from torchdali._core.errors import SampleError
@@ -37,7 +38,7 @@ def _parse(header: bytes) -> Header:
         reader = np.lib.format.read_array_header_2_0
     try:
         shape, is_fortran, stored_type = reader(io.BytesIO(header[8:]))
-    except Exception as error:
+    except Exception as error:  # Even a MemoryError: Python's parser raises it for deep nesting.
         raise ValueError(f"the .npy header is damaged: {error}") from None
     if stored_type.hasobject:
         raise ValueError("it holds pickled Python objects, which are never loaded")
@@ -71,7 +72,7 @@ def _read_header(first_bytes: Callable[[int], bytes], file_size: int) -> Header:
 def checked_header(index: int, first_bytes: Callable[[int], bytes], file_size: int) -> Header:
     try:
         return _read_header(first_bytes, file_size)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, OSError) as error:
         raise SampleError(index, str(error)) from None
 
 
@@ -92,6 +93,11 @@ def typed(memory: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return memory.view(dtype) if len(memory) else memory.new_empty(0, dtype=dtype)
 
 
+def _difference(*kinds: tuple[int, torch.dtype]) -> str:
+    odd, usual = (f"{rank}-D {type_name(dtype)}" for rank, dtype in kinds)
+    return f"the array is {odd}, but others of its batch are {usual}"
+
+
 class Arrays:
     """Where the elements of a batch of arrays lie in their files.
 
@@ -100,13 +106,8 @@ class Arrays:
     """
 
     def __init__(self, headers: list[Header]) -> None:
-        self.headers, first = headers, headers[0]
-        for index, header in enumerate(headers):
-            if header.dtype != first.dtype or len(header.shape) != len(first.shape):
-                found, wanted = (f"{len(h.shape)}-D {type_name(h.dtype)}" for h in (header, first))
-                reason = f"the array is {found}, but the first of its batch is {wanted}"
-                raise SampleError(index, reason)
-        self.dtype = first.dtype
+        self.headers, self.dtype = headers, headers[0].dtype
+        require_alike([(len(header.shape), header.dtype) for header in headers], _difference)
         self.shapes = np.array([header.shape for header in headers], np.int64)
         self.is_fortran = np.array([[header.is_fortran] for header in headers])
         self.strides = self.in_stored_order(dense_strides(self.in_stored_order(self.shapes)))

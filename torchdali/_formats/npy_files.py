@@ -8,7 +8,7 @@ from torchdali._core.errors import SampleError
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace
 from torchdali._formats import npy, storage
-from torchdali._formats.records import FileRanges
+from torchdali._formats.records import FileRanges, regular
 from torchdali._kernels import file_windows, native
 
 # Enough for the header of any array of usual rank.
@@ -35,7 +35,7 @@ class NpyFiles:
     def _head(self, index: int) -> tuple[bytes, int]:
         path = self._paths[index]
         try:
-            size = storage.size_of(path)
+            size = storage.size_of(regular(path))
             return storage.read_bytes(path, 0, min(size, _HEAD_BYTES)), size
         except OSError as error:
             raise SampleError(index, f"cannot read {path}: {error}") from error

@@ -1,6 +1,7 @@
 """Reads a batch of files or of parts of files, wherever they are stored."""
 
 import os
+import stat
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -14,11 +15,20 @@ from torchdali._formats import storage
 from torchdali._kernels import files, native
 
 
+def regular(path: str) -> str:
+    """The path, unless it is that of a FIFO or a device, which could keep us waiting for ever."""
+    if not storage.is_url(path):
+        mode = os.stat(path).st_mode
+        if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+            raise OSError(f"{path} is not a regular file")
+    return path
+
+
 def _fetch_all(fetch: Callable[[int], bytes], paths: Sequence[str], workspace: Workspace) -> Batch:
     def fetch_one(index: int) -> bytes:
         try:
             return fetch(index)
-        except (ImportError, SampleError):
+        except (ImportError, MemoryError, SampleError):
             raise
         except Exception as error:
             cause = "it does not exist" if isinstance(error, FileNotFoundError) else error
@@ -47,7 +57,9 @@ class WholeFiles:
             return self._local.read(names, workspace)
         paths = [storage.join(self._root, name) for name in names]
         try:
-            batch = _fetch_all(lambda index: storage.read_bytes(paths[index]), paths, workspace)
+            batch = _fetch_all(
+                lambda index: storage.read_bytes(regular(paths[index])), paths, workspace
+            )
         except SampleError as error:
             error.source = names[error.index]
             raise
@@ -73,7 +85,8 @@ class FileRanges:
 
         def fetch(index: int) -> bytes:
             start, size = int(starts[index]), int(sizes[index])
-            if len(data := storage.read_bytes(names[index], start, start + size)) != size:
+            data = storage.read_bytes(regular(names[index]), start, start + size)
+            if len(data) != size:
                 raise files.cut_off(index, names[index], start, size)
             return data
 

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterator
 
 from torchdali._formats import storage
+from torchdali._formats.records import regular
 
 BLOCK, LONGEST_PLAIN_NAME = 512, 100
 _END = bytes(BLOCK)
@@ -74,7 +75,7 @@ def _bad_header(path: str, offset: int, header: bytes) -> ValueError:
 
 def members(path: str) -> Iterator[tuple[str, int, int]]:
     """The name of each regular file, and the offset and size of its contents."""
-    with storage.open_file(path) as file:
+    with storage.open_file(regular(path)) as file:
         length, offset, used = file.seek(0, os.SEEK_END), 0, 0
         # What earlier headers have said about the next member.
         fields: dict[bytes, bytes] = {}

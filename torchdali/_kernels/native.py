@@ -18,6 +18,7 @@ _SIGNATURES = {
     "copy_ranges": (None, [_POINTER, _POINTER, _NUMBER, _NUMBER]),
     "parse_jpeg_headers": (None, [_POINTER] * 3 + [_NUMBER, _POINTER]),
     "decode_progressive": (None, [_POINTER, _NUMBER]),
+    "holds_all_blocks": (_NUMBER, [_POINTER] * 3 + [_NUMBER] * 6),
     "sample_images": (_NUMBER, [_POINTER, _NUMBER, _POINTER]),
     "retouch_images": (_NUMBER, [_POINTER, _NUMBER, _POINTER, _NUMBER]),
 }
@@ -31,6 +32,7 @@ def library() -> ctypes.CDLL | None:
         return None
     helper = ctypes.CDLL(str(path))
     for name, (result, arguments) in _SIGNATURES.items():
-        function = getattr(helper, name)
-        function.restype, function.argtypes = result, arguments
+        # In a checkout, the build may be older than the sources.
+        if (function := getattr(helper, name, None)) is not None:
+            function.restype, function.argtypes = result, arguments
     return helper

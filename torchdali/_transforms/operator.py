@@ -20,8 +20,8 @@ from torchdali._transforms.form import Form, planes_of
 from torchdali._transforms.scene import Edit, Scene
 
 _PILLOW_TO_TENSOR = v1.ToTensor, v1.PILToTensor, v2.ToTensor, v2.PILToTensor, v2.ToImage
-# The kernels count in 32 bits.
-_MAX_PIXELS = 1 << 28
+# The kernels count in 32 bits. Larger images, which `max_pixels` may let in, go to torchvision.
+_KERNEL_PIXELS = 1 << 28
 
 
 def expects_pillow(steps: Sequence[Any]) -> bool:
@@ -40,7 +40,7 @@ def carry_out(scene: Scene, view: ImageView, workspace: Workspace) -> ImageView:
     for edit in scene.edits:
         if edit.active.any():
             pixels = volumes(edit.extent)
-            suits = edit.form.suits_kernels and 0 < pixels.min() <= pixels.max() <= _MAX_PIXELS
+            suits = edit.form.suits_kernels and 0 < pixels.min() <= pixels.max() <= _KERNEL_PIXELS
             if not (suits and edit.extend(view)):
                 view = _with_torchvision(edit, view, workspace)
     return view
@@ -59,7 +59,8 @@ def _with_torchvision(edit: Edit, view: ImageView, workspace: Workspace) -> Imag
             try:
                 edited = edit.on_sample(index, edit.form.wrap(samples[index]))
             except (ValueError, RuntimeError) as error:
-                if isinstance(error, torch.OutOfMemoryError):
+                # The host's allocator raises a plain RuntimeError.
+                if isinstance(error, torch.OutOfMemoryError) or "allocate memory" in str(error):
                     raise
                 raise SampleError(index, str(error)) from error
             samples[index] = planes_of(edited).to(batch.device)

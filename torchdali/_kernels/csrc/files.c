@@ -116,7 +116,7 @@ static void read_file(void* context, int64_t i) {
   Files* files = context;
   char path[PATH_MAX];
   path_of(files, i, path);
-  int file = open(path, O_RDONLY | O_CLOEXEC);
+  int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // A FIFO would wait for a writer.
   uint8_t* target = files->buffer + files->offsets[i];
   const int64_t* start = files->starts ? files->starts + i : NULL;
   files->errors[i] = file < 0 ? errno : read_exactly(file, target, files->sizes[i], start);

@@ -35,7 +35,19 @@ _DECODED_TYPES = ("UINT8", "INT8", "UINT16", "INT16", "UINT32", "INT32", "FLOAT"
 _ONE_CHANNEL = DALIImageType.GRAY, DALIImageType.ANY_DATA
 
 
-class Decoder(Operator):
+class _ReadsHeaders(Operator):
+    max_pixels: int | None = None
+
+    def check(self) -> None:
+        super().check()
+        if self.max_pixels is not None and self.max_pixels < 1:
+            raise ValueError(f"`max_pixels` must be positive, but is {self.max_pixels}")
+
+    def pixel_limit(self, call: Call) -> int:
+        return self.max_pixels or call.workspace.limits.max_pixels
+
+
+class Decoder(_ReadsHeaders):
     """What the image decoders share. They differ in the window that they choose."""
 
     output_type: DALIImageType = DALIImageType.RGB
@@ -82,7 +94,9 @@ class Decoder(Operator):
         """Crop ``view`` to the part that is wanted."""
 
     def run(self, call: Call, encoded: Batch, *inputs: Batch) -> Batch | ImageView:
-        images = EncodedImages(encoded, self.adjust_orientation, self.as_pillow)
+        images = EncodedImages(
+            encoded, self.pixel_limit(call), self.adjust_orientation, self.as_pillow
+        )
         dtype = to_torch_type(self.dtype)
         if self.palette_indices:
             pixels = exact.decode_indices(images, dtype, call.workspace)
@@ -151,6 +165,7 @@ class Image(
         hw_decoder_load: the share of each batch to decode on the GPU's JPEG engines. That frees
             CUDA cores, but is slower, and the pixels differ slightly from Pillow's.
         jpeg_fancy_upsampling: insist on Pillow's pixels, whatever ``hw_decoder_load`` says.
+        max_pixels: a file whose header claims more is refused. By default the pipeline's, or 2^28.
     """
 
 
@@ -214,8 +229,14 @@ class ImageSlice(
         view.crop(start, size)
 
 
-class PeekImageShape(Operator, path="PeekImageShape", aliases=("experimental.PeekImageShape",)):
-    """The height, width and channels that ``decoders.image`` would give, from the header alone."""
+class PeekImageShape(
+    _ReadsHeaders, path="PeekImageShape", aliases=("experimental.PeekImageShape",)
+):
+    """The height, width and channels that ``decoders.image`` would give, from the header alone.
+
+    Args:
+        max_pixels: as in ``decoders.image``. Raise it to measure images that you will not decode.
+    """
 
     dtype: DType = DALIDataType.INT64
     image_type: DALIImageType = DALIImageType.RGB
@@ -228,6 +249,6 @@ class PeekImageShape(Operator, path="PeekImageShape", aliases=("experimental.Pee
     former_arguments: ClassVar[dict[str, str | None]] = {"type": "dtype"}
 
     def run(self, call: Call, encoded: Batch) -> Batch:
-        images = EncodedImages(encoded, self.adjust_orientation)
+        images = EncodedImages(encoded, self.pixel_limit(call), self.adjust_orientation)
         shapes = torch.from_numpy(np.column_stack([images.size, images.channels(self.image_type)]))
         return Batch.from_dense(convert(shapes, to_torch_type(self.dtype)))

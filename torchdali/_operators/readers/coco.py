@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 import torch
 
+from torchdali._codecs.claims import require_pixels
 from torchdali._core.batch import Batch, volumes
 from torchdali._core.errors import SampleError, require
 from torchdali._core.workspace import Workspace
@@ -49,9 +50,13 @@ class _Images(Dataset):
     def _masks(self, records: np.ndarray, sizes: np.ndarray, workspace: Workspace) -> Batch:
         shapes = np.ones((len(records), 3), np.int64)
         shapes[:, :2] = sizes
+        require_pixels("the mask", shapes, workspace.limits.max_pixels)
         require(
             volumes(shapes) <= MOST_PIXELS,
-            lambda i: f"a mask of {sizes[i].tolist()} is over the limit of {MOST_PIXELS} pixels",
+            lambda i: (
+                f"the mask claims {sizes[i, 1]}x{sizes[i, 0]} pixels; whatever `max_pixels` is, "
+                f"run lengths only count to {MOST_PIXELS}"
+            ),
         )
         masks = Batch(torch.empty(int(volumes(shapes).sum()), dtype=torch.int32), shapes, "HWC")
         targets = masks.samples()

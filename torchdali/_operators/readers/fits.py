@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from torchdali._codecs.claims import require_alike
 from torchdali._core.batch import Batch
 from torchdali._core.dtypes import convert, to_torch_type, type_name
 from torchdali._core.enums import DALIDataType
@@ -55,12 +56,14 @@ class _FitsFiles(ListedFiles):
         )
 
     def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
-        files = contents.samples()
+        files, limits = contents.samples(), call.workspace.limits
         images: list[list[torch.Tensor]] = [[]] * len(files)
 
         def decode(index: int) -> None:
             try:
-                arrays = fits.read_images(files[index].numpy().tobytes(), self._numbers)
+                arrays = fits.read_images(files[index].numpy().tobytes(), self._numbers, limits)
+            except (ImportError, MemoryError):
+                raise
             except Exception as error:
                 raise SampleError(index, f"cannot read the FITS file: {error}") from error
             tensors = [torch.from_numpy(a.astype(a.dtype.newbyteorder("="))) for a in arrays]
@@ -71,9 +74,8 @@ class _FitsFiles(ListedFiles):
 
 
 def _batch(number: int, images: Sequence[torch.Tensor]) -> Batch:
-    kinds = [f"{image.ndim}-D {type_name(image.dtype)}" for image in images]
-    for index, kind in enumerate(kinds):
-        if kind != kinds[0]:
-            reason = f"HDU {number} is {kind}, but {kinds[0]} in the first file of the batch"
-            raise SampleError(index, reason)
+    require_alike(
+        [f"{image.ndim}-D {type_name(image.dtype)}" for image in images],
+        lambda odd, usual: f"HDU {number} is {odd}, but {usual} in other files of the batch",
+    )
     return Batch.from_samples(images)

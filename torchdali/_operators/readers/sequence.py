@@ -1,14 +1,18 @@
 """Reading sequences from folders of frames."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 
+from torchdali._codecs.claims import byte_limit, require_bytes
 from torchdali._core.batch import Batch, starts_of
 from torchdali._core.deferred import computed
 from torchdali._core.enums import DALIImageType
-from torchdali._core.errors import SampleError, require
+from torchdali._core.errors import OperatorError, SampleError, require
+from torchdali._core.strings import StringTable
 from torchdali._formats.folders import MEDIA_FILTERS, FileIndex, scan_folders
 from torchdali._formats.records import WholeFiles
 from torchdali._graph.arguments import Path
@@ -74,11 +78,8 @@ class _Sequences(Clips):
         numbers = (self._first_frames(records)[:, None] + self._offsets).ravel()
         names = self._files.take(numbers)
         per_frame = replace(call, batch_size=len(names), sources=names)
-        try:
-            files = self._storage.read(names, call.workspace)
-            frames = computed(self._decoder.run(per_frame, files)).packed()
-        except SampleError as error:
-            raise SampleError(error.index // length, error.reason, names[error.index]) from error
+        with _blaming_sequences(names, length):
+            frames = self._decoder.run(per_frame, self._storage.read(names, call.workspace))
         shapes = frames.shapes.reshape(len(records), length, 3)
         differs = (shapes != shapes[:, :1]).any(axis=2)
         require(
@@ -88,4 +89,18 @@ class _Sequences(Clips):
             ),
         )
         sequences = np.column_stack([np.full(len(records), length), shapes[:, 0]])
-        return [Batch(frames.data, sequences, "FHWC")]
+        require_bytes("the sequence", sequences.prod(axis=1), byte_limit(call.workspace.limits))
+        with _blaming_sequences(names, length):
+            return [Batch(computed(frames).packed().data, sequences, "FHWC")]
+
+
+@contextmanager
+def _blaming_sequences(frames: StringTable, length: int) -> Iterator[None]:
+    try:
+        yield
+    except (SampleError, OperatorError) as error:
+        # The decoder has already reported what it finds while it decodes, by the frame's place.
+        fault = error if isinstance(error, SampleError) else error.__cause__
+        if not isinstance(fault, SampleError):
+            raise
+        raise SampleError(fault.index // length, fault.reason, frames[fault.index]) from fault

@@ -1,11 +1,13 @@
 """Decoders of arrays: .npy files, and LZ4 blocks."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 
+from torchdali._codecs.claims import byte_limit, require_alike, require_bytes
 from torchdali._core.batch import Batch, owners_of, starts_of, volumes
 from torchdali._core.dtypes import convert, to_torch_type, type_name
 from torchdali._core.enums import DALIDataType
@@ -21,6 +23,7 @@ from torchdali._operators.structure.axes import ragged
 
 # The most that one LZ4 block can hold.
 _MAX_CHUNK_BYTES = 0x7E000000
+_DEFAULT_INFLATED_BYTES = 4 << 30
 _BYTES_PER_TASK = 1 << 18
 
 
@@ -51,6 +54,10 @@ class Numpy(Operator, path="decoders.Numpy"):
         files = _host_bytes(data, "a .npy file")
         headers = npy.headers_in(files)
         dtype = headers[0].dtype if self.dtype is None else to_torch_type(self.dtype)
+        if (limit := byte_limit(call.workspace.limits)) < math.inf:
+            types = [header.dtype if self.dtype is None else dtype for header in headers]
+            sizes = [math.prod(h.shape) * t.itemsize for h, t in zip(headers, types, strict=True)]
+            require_bytes("the array", np.array(sizes), limit)
         if self.dtype is None or all(header.dtype == headers[0].dtype for header in headers):
             batch = self._decode(files, headers, dtype, call)
         else:
@@ -58,10 +65,9 @@ class Numpy(Operator, path="decoders.Numpy"):
                 self._decode(files.take(slice(i, i + 1)), [header], dtype, call)
                 for i, header in enumerate(headers)
             ]
-            ranks = np.array([part.ndim for part in parts])
-            require(
-                ranks == ranks[0],
-                lambda i: f"the array is {ranks[i]}-D, but the first of its batch is {ranks[0]}-D",
+            require_alike(
+                [part.ndim for part in parts],
+                lambda odd, usual: f"the array is {odd}-D, but others of its batch are {usual}-D",
             )
             batch = Batch.concatenate(parts)
         return batch.to(call.device)
@@ -152,6 +158,8 @@ class Inflate(Operator, path="decoders.Inflate", aliases=("experimental.Inflate"
             lambda i: f"`shape` {shapes[i].tolist()} is negative, or over the 2 GB of an LZ4 block",
         )
         counts, offsets, sizes = self._chunks(call, data.sizes)
+        limit = byte_limit(call.workspace.limits, _DEFAULT_INFLATED_BYTES)
+        require_bytes("`shape`", claimed * counts, limit)
         owners = owners_of(counts)
         room = volumes(shapes)[owners] * dtype.itemsize
         memory = _inflate(data, owners, offsets, sizes, room, call)

@@ -1,0 +1,49 @@
+"""Judges what a file says about itself: against the limits, and against the rest of its batch."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from torchdali._core.errors import SampleError, require
+from torchdali._core.limits import MAX_SAMPLE_BYTES, Limits
+
+_Kind = TypeVar("_Kind", bound=Hashable)
+
+
+def too_many_pixels(subject: str, height: int, width: int, limit: int) -> str:
+    return f"{subject} claims {width}x{height} pixels; the limit is {limit} (`max_pixels`)"
+
+
+def too_many_bytes(subject: str, size: float, limit: float) -> str:
+    return f"{subject} claims {size:.0f} bytes; the limit is {limit:.0f} (`max_sample_bytes`)"
+
+
+def require_pixels(subject: str, sizes: np.ndarray, limit: int) -> None:
+    """Of rows of height and width, as int64."""
+    require(
+        sizes[:, 0] * sizes[:, 1] <= limit,
+        lambda i: too_many_pixels(subject, sizes[i, 0], sizes[i, 1], limit),
+    )
+
+
+def byte_limit(limits: Limits, by_default: float = math.inf) -> float:
+    """``max_sample_bytes`` if it was changed. Else what suits a format whose samples are large."""
+    return by_default if limits.max_sample_bytes == MAX_SAMPLE_BYTES else limits.max_sample_bytes
+
+
+def require_bytes(subject: str, sizes: np.ndarray, limit: float) -> None:
+    require(sizes <= limit, lambda i: too_many_bytes(subject, sizes[i], limit))
+
+
+def require_alike(kinds: Sequence[_Kind], reason: Callable[[_Kind, _Kind], str]) -> None:
+    """Blame a sample that differs from most others, so that skipping drops the odd one.
+
+    ``reason`` gets its kind and theirs.
+    """
+    if len(counts := Counter(kinds)) > 1:
+        ((usual, _),) = counts.most_common(1)
+        index = next(index for index, kind in enumerate(kinds) if kind != usual)
+        raise SampleError(index, reason(kinds[index], usual))
