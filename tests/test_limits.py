@@ -101,6 +101,13 @@ def test_the_limit_is_ours_alone_and_pillows_stays_the_users(kind, monkeypatch):
         images.pillow(file)
 
 
+def test_the_tiles_of_a_tiff_count_too():
+    file = images.encode(PIXELS, "TIFF", tiffinfo={326: 20000, 327: 20000})
+    # Pillow writes no tiles, so these stand in for TileWidth and TileLength.
+    file = file.replace(b"\x46\1", b"\x42\1", 1).replace(b"\x47\1", b"\x43\1", 1)
+    refusal(build(torchdali, decode, [file]), "claims 20000x20000 pixels")
+
+
 def test_an_operators_own_limit_wins():
     assert_equal(
         run(lambda lib, x: fn.decoders.image(x, max_pixels=1500), [JPEG], max_pixels=9),
@@ -214,6 +221,30 @@ def test_a_file_that_is_replaced_while_it_is_in_use(backend, tmp_path, spoil):
         bad.unlink()
         SPOILERS[spoil](bad)
         assert refusal(pipe, bad.name).index == 0
+
+
+@pytest.mark.filterwarnings("ignore:no CUDA device")
+@pytest.mark.parametrize("cache", ["host", "gpu"])
+@pytest.mark.parametrize("reader", ["file", "mxnet"])
+def test_cached_files_keep_their_faults_and_places(kernels, tmp_path, reader, cache):
+    contents = [JPEG[:-2], b"", JPEG, JPEG, JPEG[:-30], JPEG, JPEG, JPEG[:-1]]
+    for number, content in enumerate(contents):
+        (tmp_path / f"{number}.jpg").write_bytes(content)
+    where = {"file_root": tmp_path}
+    if reader == "mxnet":
+        where = write_recordio(tmp_path / "data", [(content, 0) for content in contents])
+
+    def graph(lib):
+        files, _ = getattr(fn.readers, reader)(**where, cache=cache)
+        return fn.decoders.image(files, device=kernels.decoder_device)
+
+    pipe = build(torchdali, graph, batch_size=2)
+    for _ in range(2):
+        assert refusal(pipe, "the file is empty").index == 1
+        pipe.run()
+        assert refusal(pipe, "truncated").index == 0
+        assert_equal(arrays(pipe.run()[0]), [images.pillow(JPEG)] * 2)
+    assert paths(pipe)["read.cache"]
 
 
 def test_a_fifo_is_no_container(tmp_path):

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, TiffImagePlugin, UnidentifiedImageError
 
-from torchdali._codecs import png
+from torchdali._codecs import pixel_limit, png
 from torchdali._codecs.jpeg_header import exif_orientation
 from torchdali._core.enums import DALIImageType
 
 # Pillow knows more formats, but some of them run outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "JPEG2000", "PPM", "GIF")
 _WIDE_GRAY_MODES = ("I;16", "I;16B", "I;16L", "I")
+_TILE_TAGS, _USUAL_TILE_PIXELS = (ExifTags.Base.TileWidth, ExifTags.Base.TileLength), 1 << 20
 _UNDO_ORIENTATION = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -73,6 +74,11 @@ def describe(file: np.ndarray, as_pillow: bool) -> Description:
     if (plain := png.parse(file)) is not None:
         return Description(plain.size, plain.channels, plain.orientation, deep=False)
     image = open_image(file, as_pillow)
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        # libtiff sets a whole tile aside, however small the image is.
+        across, down = (int(image.tag_v2.get(tag, 0)) for tag in _TILE_TAGS)
+        if across * down > _USUAL_TILE_PIXELS:
+            pixel_limit.check((across, down))
     if as_pillow:
         return Description((image.height, image.width), 3, 1, deep=False)
     orientation = orientation_of(image)

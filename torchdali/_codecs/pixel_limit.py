@@ -18,7 +18,8 @@ _limit: ContextVar[int | None] = ContextVar("max_pixels", default=None)
 _pillows_check = getattr(Image, "_decompression_bomb_check", None)
 
 
-def _check(size: tuple[int, int], *arguments: Any, **options: Any) -> None:
+def check(size: tuple[int, int], *arguments: Any, **options: Any) -> None:
+    """Of a width and a height."""
     if (limit := _limit.get()) is not None:
         if size[0] * size[1] > limit:
             raise ValueError(too_many_pixels("it", size[1], size[0], limit))
@@ -26,7 +27,7 @@ def _check(size: tuple[int, int], *arguments: Any, **options: Any) -> None:
         _pillows_check(size, *arguments, **options)
 
 
-Image._decompression_bomb_check = _check  # type: ignore[assignment]
+Image._decompression_bomb_check = check
 
 
 @contextmanager
