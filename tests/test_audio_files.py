@@ -81,6 +81,14 @@ def test_a_sample_that_keeps_its_rate_keeps_its_values(dali):
     assert_equal(run(graph, FILES, rates)[:1], [(SOUNDS[0] * 32767).astype("i2")])
 
 
+def test_decoding_is_planned_with_the_operators_that_follow(dali, kernels):
+    def graph(lib, files):
+        sound = moved(decoder(sample_rate=8000, downmix=True), kernels.device)(lib, files)[0]
+        return lib.fn.preemphasis_filter(sound), sound
+
+    assert paths(assert_parity(dali, graph, FILES, compare=assert_alike))["audio.chained"]
+
+
 def test_float_files_fill_the_range_of_integers():
     file = encode(np.float32([0, 0.25, -1, 1.5]), "WAV", "FLOAT")
     got = run(decoder(dtype="types.INT16", downmix=True), [file])
@@ -142,7 +150,7 @@ def claiming(flac, frames):
         (lambda flac: FILES[0][:22] + bytes(2) + FILES[0][24:], "cannot decode"),
         (lambda flac: flac[: len(flac) // 2], "cannot decode"),
         (lambda flac: claiming(flac, 2**28), "cannot decode"),
-        (lambda flac: claiming(flac, 2**35), "the limit is"),
+        (lambda flac: claiming(flac, 2**35), "68719476736 bytes.*`max_sample_bytes` is 2147483648"),
     ],
 )
 def test_damaged_files_are_named(tmp_path, damage, message):

@@ -239,12 +239,12 @@ def test_bad_arguments(name, arguments, message):
     "name, arguments, inputs, message",
     [
         ("audio_resample", {"scale": float("nan")}, SOUNDS, "finite"),
-        ("audio_resample", {"scale": 1e30}, SOUNDS, "the limit is"),
+        ("audio_resample", {"scale": 1e30}, SOUNDS, "`max_sample_bytes`"),
         ("audio_resample", {"scale": 2}, CUBES, "3-D"),
         ("spectrogram", {}, STEREO, "sample 0.*downmix"),
         ("spectrogram", {"center_windows": False}, SOUNDS, "sample 1.*too short"),
         ("spectrogram", {"nfft": 2**29, "window_step": 1}, SOUNDS, "the limit is"),
-        ("mfcc", {"axis": 2}, SPECTRA, "`axis` is 2"),
+        ("mfcc", {"axis": 2}, SPECTRA, "`axis` 2 is out of range"),
     ],
 )
 def test_bad_samples(name, arguments, inputs, message):

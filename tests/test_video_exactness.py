@@ -134,10 +134,10 @@ def fake_nvdec(monkeypatch):
     """Hardware that gives NV12 frames as NVDEC does, and refuses Matroska files."""
     real_open, real_decode = video_cursor.open_stream, video_cursor.Cursor._decode
 
-    def open_stream(origin, hwaccel):
+    def open_stream(origin, max_pixels, hwaccel):
         if hwaccel and origin.endswith(".mkv"):
             raise RuntimeError("no stream is compatible")
-        return real_open(origin)
+        return real_open(origin, max_pixels)
 
     def decode(cursor, packets):
         frames = real_decode(cursor, packets)

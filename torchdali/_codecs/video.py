@@ -12,7 +12,7 @@ import torch
 
 from torchdali._codecs import video_nvdec
 from torchdali._codecs.video_cursor import Cursor
-from torchdali._codecs.video_index import Video, explaining, library
+from torchdali._codecs.video_index import Video, explaining
 from torchdali._codecs.video_planes import Planes
 from torchdali._core.batch import Batch, volumes
 from torchdali._core.errors import SampleError
@@ -35,10 +35,14 @@ class Clip(NamedTuple):
 
 
 class _Run(NamedTuple):
-    """Frames that one decoder gives in turn, each with the places that it goes to."""
+    """Frames that one decoder gives in turn.
 
-    sample: int
+    Attributes:
+        samples, targets: for each frame the first sample that wants it, and where it goes.
+    """
+
     video: Video
+    samples: list[int]
     targets: dict[int, list[np.ndarray]]
 
 
@@ -58,7 +62,7 @@ def _runs(clips: Sequence[Clip], memory: list[np.ndarray]) -> Iterator[_Run]:
                 targets = {
                     n: [memory[s][slot] for s, slot in wanted[n]] for n in numbers[first:end]
                 }
-                yield _Run(wanted[numbers[first]][0][0], video, targets)
+                yield _Run(video, [wanted[n][0][0] for n in targets], targets)
                 first = end
 
 
@@ -100,12 +104,8 @@ class ClipDecoder:
 
         def decode_run(run: _Run) -> None:
             may_use = hwaccel and (forced or pixels[run.video] >= _WORTH_NVDEC)
-            try:
-                with explaining():
-                    if not (may_use and self._try_nvdec(run, hwaccel, forced, device, workspace)):
-                        self._decode_run(run, None, workspace)
-            except ValueError as error:
-                raise SampleError(run.sample, f"cannot decode the video: {error}") from error
+            if not (may_use and self._try_nvdec(run, hwaccel, forced, device, workspace)):
+                self._decode_run(run, None, workspace)
 
         workspace.run(decode_run, [*_runs(clips, [sample.numpy() for sample in planes.samples()])])
         return planes.with_data(planes.data.to(device, non_blocking=True))
@@ -124,9 +124,11 @@ class ClipDecoder:
         video_nvdec.enter(device)
         try:
             self._decode_run(run, hwaccel, workspace)
-        except (library().FFmpegError, RuntimeError, ValueError) as error:
+        except (RuntimeError, SampleError) as error:
             if is_forced:
-                raise ValueError(f"TORCHDALI_NVDEC is 1, but NVDEC failed: {error}") from error
+                sample = error.index if isinstance(error, SampleError) else run.samples[0]
+                reason = f"TORCHDALI_NVDEC is 1, but NVDEC failed: {error}"
+                raise SampleError(sample, reason) from error
             self._refused.add(run.video)
             self._refusals += 1
             return False
@@ -136,14 +138,18 @@ class ClipDecoder:
     def _decode_run(self, run: _Run, hwaccel: Any, workspace: Workspace) -> None:
         numbers, planes = [*run.targets], Planes.of(run.video)
         cursor = self._borrow(run.video, numbers[0], hwaccel)
-        before = cursor.decoded
+        before, done = cursor.decoded, 0
         try:
-            for frame, targets in zip(cursor.read(numbers), run.targets.values(), strict=True):
-                planes.store(frame, targets[0])
-                for repeat in targets[1:]:
-                    repeat[:] = targets[0]
-        except BaseException:
+            with explaining():
+                for frame, targets in zip(cursor.read(numbers), run.targets.values(), strict=True):
+                    planes.store(frame, targets[0])
+                    for repeat in targets[1:]:
+                        repeat[:] = targets[0]
+                    done += 1
+        except BaseException as error:
             cursor.close()
+            if isinstance(error, ValueError):
+                raise SampleError(run.samples[done], f"cannot decode the video: {error}") from error
             raise
         workspace.count("video.nvdec" if hwaccel else "video.host", cursor.decoded - before)
         with self._lock:

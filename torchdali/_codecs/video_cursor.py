@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from torchdali._codecs.video_index import Video, library, open_stream
+from torchdali._codecs.video_index import Video, library, open_stream, packets_of
 
 # FFmpeg's type for a picture that depends on no other.
 _INTRA = 1
@@ -83,14 +83,15 @@ class Cursor:
 
     def _open(self) -> None:
         self.close()
-        self._stream = self._resources.enter_context(open_stream(self.video.origin, self.hwaccel))
+        opening = open_stream(self.video.origin, self.video.max_pixels, self.hwaccel)
+        self._stream = self._resources.enter_context(opening)
 
     def _go_to(self, key: int) -> None:
         self._has_sought, self.position = key > 0, 0
         self._awaited_key = int(self.video.keys[key, 0]) if key > 0 else None
         if self._stream is None or key <= 0:
             self._open()
-        packets = self._seek(key) if key > 0 else self._stream.container.demux(self._stream)
+        packets = self._seek(key) if key > 0 else packets_of(self._stream)
         self._frames = self._decode(packets)
 
     def _seek(self, key: int) -> Iterator[Any]:
@@ -105,7 +106,7 @@ class Cursor:
                     self._stream.container.seek(target, stream=self._stream)
                 except library().FFmpegError:
                     continue
-            packets = self._stream.container.demux(self._stream)
+            packets = packets_of(self._stream)
             for packet in packets:
                 if packet.is_keyframe and packet.pts is not None and packet.pts >= shown_at:
                     if packet.pts == shown_at:
@@ -123,7 +124,5 @@ class Cursor:
                 is_passed = stamp is not None and stamp < self._last_wanted
                 needless = is_passed and stamp not in self._wanted
                 context.skip_frame = "NONREF" if needless else "DEFAULT"
-            # An empty packet ends the stream for a decoder, but AVI files have them in between.
-            if packet.size:
-                yield from context.decode(packet)
+            yield from context.decode(packet)
         yield from context.decode(None)

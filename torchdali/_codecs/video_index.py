@@ -1,13 +1,16 @@
 """Opens video files, and finds their frames and key frames."""
 
+import errno
 import io
+import itertools
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
 import numpy as np
 
+from torchdali._codecs.media_faults import is_exhaustion
 from torchdali._codecs.video_length import require_whole
 from torchdali._core.extras import import_extra
 
@@ -16,6 +19,10 @@ Origin = str | bytes | Callable[[], IO[bytes]]
 
 # These store when each frame is shown. For the others FFmpeg guesses, and wrongly with B-frames.
 _TIMED_CONTAINERS = {"mp4", "matroska", "mpegts", "flv", "nut"}
+# FFmpeg plays these as pictures of a terminal, and takes any long *.txt file for one.
+_TEXT_CODECS = "ansi", "bintext", "xbin", "idf"
+# A decoder counts the padding of its frames as pixels too.
+_PADDING_PIXELS = 1 << 23
 _UNKNOWN = np.iinfo(np.int64).min
 _FULL_RANGE = 2
 
@@ -29,6 +36,7 @@ class Video:
         tick: in seconds.
         keys: the presentation and decoding stamps of each key frame that can be sought. If there
             are none the packets' stamps are of no use, and frames are counted from the start.
+        max_pixels: the limit that it was indexed with. It holds for all its frames.
     """
 
     origin: Origin
@@ -40,6 +48,7 @@ class Video:
     stamps: np.ndarray
     tick: float
     keys: np.ndarray
+    max_pixels: int
 
     def __len__(self) -> int:
         return len(self.stamps)
@@ -65,45 +74,74 @@ def _as_file(origin: Origin) -> IO[bytes]:
 
 
 @contextmanager
-def open_stream(origin: Origin, hwaccel: Any = None) -> Iterator[Any]:
-    """PyAV's main video stream of a file."""
+def open_stream(
+    origin: Origin, max_pixels: int, hwaccel: Any = None, **options: str
+) -> Iterator[Any]:
+    """PyAV's main video stream of a file. ``options`` are for its container."""
     av = library()
     is_local = isinstance(origin, str)
     # A playlist must not make FFmpeg fetch what it names.
-    settings = {"container_options": {"protocol_whitelist": "file" if is_local else "none"}}
-    # Older versions of PyAV fail on tags that are not UTF-8.
-    tolerance = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+    options["protocol_whitelist"] = "file" if is_local else "none"
+    # Opening decodes a frame already, and a later one may claim another size.
+    limit = {"max_pixels": str(min(max_pixels + _PADDING_PIXELS, 2**31 - 1))}
+    settings = {"hwaccel": hwaccel, "options": limit, "container_options": options}
+    if int(av.__version__.split(".")[0]) < 19:  # These fail on tags that are not UTF-8.
+        settings["metadata_errors"] = "ignore"
     with ExitStack() as stack:
         file = origin if is_local else stack.enter_context(_as_file(origin))
-        container = stack.enter_context(av.open(file, hwaccel=hwaccel, **settings, **tolerance))
-        stream = container.streams.best("video")
-        if stream is None or stream.codec_context is None:
+        stream = stack.enter_context(av.open(file, **settings)).streams.best("video")
+        if stream is None or (context := stream.codec_context) is None:
             raise ValueError("it has no video stream that FFmpeg can decode")
-        stream.codec_context.thread_count = 1  # Several clips are decoded at once instead.
+        if context.name in _TEXT_CODECS:
+            raise ValueError("it is text, not a video")
+        context.options = dict(limit)
+        context.thread_count = 1  # Several clips are decoded at once instead.
         yield stream
 
 
 @contextmanager
 def explaining() -> Iterator[None]:
     """Turn FFmpeg's and the system's failures into a ``ValueError`` that gives the cause."""
+    failure = library().FFmpegError
     try:
         yield
     except FileNotFoundError as error:
         raise ValueError("it does not exist") from error
-    except library().FFmpegError as error:
-        raise ValueError(f"it is damaged or not a video ({error.strerror})") from error
-    except OSError as error:
-        raise ValueError(str(error)) from error
+    except (OSError, failure) as error:
+        if is_exhaustion(error):
+            raise
+        # FFmpeg also has the system's codes stand for faults in the data.
+        if isinstance(error, failure) and error.errno not in (errno.EACCES, errno.EISDIR):
+            raise ValueError(f"it is damaged or not a video ({error.strerror})") from error
+        raise ValueError(error.strerror or str(error)) from error
+
+
+def _require_small_frames(origin: Origin, context: Any, max_pixels: int) -> None:
+    width, height = context.width, context.height
+    if not width * height:  # Some decoders forget a size that they refuse, so ask without them.
+        with open_stream(origin, max_pixels, codec_whitelist="none") as stream:
+            width, height = stream.codec_context.width, stream.codec_context.height
+    if width * height > max_pixels:
+        raise ValueError(
+            f"it claims frames of {width}x{height}, which is {width * height} pixels, but "
+            f"`max_pixels` is {max_pixels}"
+        )
+
+
+def packets_of(stream: Any) -> Iterator[Any]:
+    """From the present place on, without the empty ones, which a decoder takes for the end."""
+    # At the end PyAV may look for a stream that only appeared on the way, as in a broadcast.
+    with suppress(IndexError):
+        yield from (packet for packet in stream.container.demux(stream) if packet.size)
 
 
 def _scan(stream: Any) -> np.ndarray:
     """For each packet: its two stamps, whether it is a key frame, and whether it is shown."""
     rows, is_vp8 = [], stream.codec_context.name == "vp8"
-    for packet in stream.container.demux(stream):
-        if not packet.size:
-            continue
+    for packet in packets_of(stream):
         if packet.is_corrupt:
-            raise ValueError(f"it is cut off or damaged at offset {packet.pos}")
+            place = f"packet {len(rows)}" if packet.pos is None else f"offset {packet.pos}"
+            raise ValueError(f"it is cut off or damaged at {place}")
         shown_at = _UNKNOWN if packet.pts is None else packet.pts
         decoded_at = shown_at if packet.dts is None else packet.dts
         # An edit list hides frames, and VP8 has packets that only serve as references.
@@ -125,21 +163,23 @@ def _stamps_identify_frames(stream: Any, shown: np.ndarray, keys: np.ndarray) ->
     return not _TIMED_CONTAINERS.isdisjoint(containers)
 
 
-def _decoded_stamps(origin: Origin) -> np.ndarray:
-    with open_stream(origin) as stream:
-        frames = stream.container.decode(stream)
+def _decoded_stamps(origin: Origin, max_pixels: int) -> np.ndarray:
+    with open_stream(origin, max_pixels) as stream:
+        packets = itertools.chain(packets_of(stream), [None])
+        frames = itertools.chain.from_iterable(map(stream.codec_context.decode, packets))
         return np.array([_UNKNOWN if f.pts is None else f.pts for f in frames], np.int64)
 
 
-def index_video(origin: Origin) -> Video:
+def index_video(origin: Origin, max_pixels: int) -> Video:
     """Reads the packets. Only a file whose packets do not tell its frames is decoded as well."""
     with explaining():
         with _as_file(origin) as file:
             require_whole(file)
-        with open_stream(origin) as stream:
+        with open_stream(origin, max_pixels) as stream:
+            _require_small_frames(origin, stream.codec_context, max_pixels)
             packets, context = _scan(stream), stream.codec_context
             shown, keys = packets[packets[:, 3] == 1, 0], packets[packets[:, 2] == 1, :2]
-            if not len(shown) or context.format is None:
+            if not len(shown) or context.format is None or not context.width * context.height:
                 raise ValueError("it has no frames")
             can_seek, stamps = _stamps_identify_frames(stream, shown, keys), np.sort(shown)
             # A decoder drops the frames that refer to something before the start of the file.
@@ -149,7 +189,7 @@ def index_video(origin: Origin) -> Video:
             # Each of an interlaced frame's two fields may have a packet of its own.
             has_fields = context.name == "h264" and getattr(context, "field_order", 0) > 1
             if not (can_seek and starts_cleanly and is_plausible) or has_fields:
-                stamps = _decoded_stamps(origin)
+                stamps = _decoded_stamps(origin, max_pixels)
             if not len(stamps):
                 raise ValueError("it has no frames that can be decoded")
             tick = float(stream.time_base)
@@ -159,4 +199,4 @@ def index_video(origin: Origin) -> Video:
             name = context.format.name
             is_full_range = context.color_range == _FULL_RANGE or name.startswith("yuvj")
             picture = context.name, name, is_full_range, context.height, context.width
-            return Video(origin, *picture, stamps, tick, keys if can_seek else keys[:0])
+            return Video(origin, *picture, stamps, tick, keys if can_seek else keys[:0], max_pixels)

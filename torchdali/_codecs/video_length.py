@@ -6,6 +6,8 @@ from typing import IO
 _MATROSKA, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
 # Enough to reach the first frames of any MP4 file. A fragmented one has thousands of boxes.
 _MOST_BOXES = 64
+# The sizes of MPEG-TS packets, and where their first byte is a "G": plain, Blu-ray and DVB.
+_PACKETS, _PACKETS_SEEN = ((188, 0), (192, 4), (204, 0)), 5
 
 
 def _matroska_length(head: bytes) -> int:
@@ -32,16 +34,29 @@ def _mp4_length(file: IO[bytes], length: int) -> int:
     return 0
 
 
+def _transport_length(file: IO[bytes], head: bytes, length: int) -> int:
+    """Up to the end of the last packet that has begun. A cut between two leaves no trace."""
+    for size, sync in _PACKETS:
+        if head[sync::size].startswith(b"G" * _PACKETS_SEEN):
+            file.seek((length // size - 1) * size + sync)
+            # Otherwise the tail is padding or another format, and not a packet.
+            if file.read(size + 1)[::size] in (b"G", b"GG"):
+                return -(-length // size) * size
+    return 0
+
+
 def require_whole(file: IO[bytes]) -> None:
-    """Raise if an MP4, Matroska or AVI file is shorter than it says."""
-    head, length, stated = file.read(128), file.seek(0, io.SEEK_END), 0
+    """Raise if an MP4, Matroska, AVI or MPEG-TS file is shorter than it says."""
+    head, length, stated = file.read(1024), file.seek(0, io.SEEK_END), 0
     if not length:
         raise ValueError("it is empty")
     if head.startswith(_MATROSKA):
-        stated = _matroska_length(head)
+        stated = _matroska_length(head[:128])
     elif head[4:8] == b"ftyp":
         stated = _mp4_length(file, length)
     elif head[:4] + head[8:12] == b"RIFFAVI " and head[4:8] != b"\xff" * 4:
         stated = 8 + int.from_bytes(head[4:8], "little")
+    else:
+        stated = _transport_length(file, head, length)
     if stated > length:
         raise ValueError(f"it is cut off at offset {length}, and should have {stated} bytes")

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from torchdali._formats import storage
 from torchdali._formats.text import bad_line, numbered_lines
 
-_NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?"
+# Runs are possessive (++ and *+), or a long line that does not fit would take hours to refuse.
+_NUMBER = r"[+-]?(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]{1,2})?"
 
 
 def _line(gap: str, bare_name: str, ending: str) -> re.Pattern[str]:
@@ -18,14 +19,14 @@ def _line(gap: str, bare_name: str, ending: str) -> re.Pattern[str]:
 
 # A line keeps to one separator, so that a decimal comma cannot pass for two numbers.
 _LINES = (
-    _line(r"\s*,\s*", "[^,;]+?", ",*"),
-    _line(r"\s*;\s*", "[^;]+?", ";*"),
-    _line(r"\s+", ".+?", ""),
+    _line(r"(?<!\s)\s*+,\s*+", "[^,;]+?", ",*"),
+    _line(r"(?<!\s)\s*+;\s*+", "[^;]+?", ";*"),
+    _line(r"(?<!\s)\s++", ".+?", ""),
 )
 # Titles in any other order are refused, because all but the first column hold numbers.
 _TITLES = "", "(?:label|class|target|category)", "(?:start|begin|from)", "(?:end|stop|to)"
-_PATH, _LABEL, _START, _END = (rf'"?\w*{title}[^\W\d]*"?' for title in _TITLES)
-_GAP = r"[\s,;]+"
+_PATH, _LABEL, _START, _END = (rf'"?(?>\w*{title})[^\W\d]*+"?' for title in _TITLES)
+_GAP = r"[\s,;]++"
 _HEADER = re.compile(
     f"{_PATH}{_GAP}{_LABEL}(?:{_GAP}{_START}(?:{_GAP}{_END})?)?[,;]*|sep=[,;]", re.IGNORECASE
 )

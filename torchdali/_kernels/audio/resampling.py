@@ -33,10 +33,17 @@ def _weights(lobes: int) -> np.ndarray:
 
 
 def resampled_shapes(shapes: np.ndarray, rates: np.ndarray, new_rates: np.ndarray) -> np.ndarray:
-    lengths = np.ceil(shapes[:, 0] * new_rates.astype(np.float64) / rates)
+    """In float64, because they may be too large for integers."""
+    result = shapes.astype(np.float64)
+    result[:, 0] = np.ceil(result[:, 0] * new_rates / rates)
+    return result
+
+
+def usable_shapes(shapes: np.ndarray, resampled: np.ndarray) -> np.ndarray:
+    """``resampled`` as integers, if the kernel can get there from ``shapes``."""
+    lengths = resampled[:, 0]
     require(lengths < 2**31, lambda i: f"the result would be {lengths[i]:g} long; the limit is 2e9")
-    result = shapes.copy()
-    result[:, 0] = lengths
+    result = resampled.astype(np.int64)
     require_int_offsets(np.maximum(shapes, result))
     return result
 

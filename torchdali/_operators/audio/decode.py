@@ -71,6 +71,7 @@ class Audio(DecodesAudio, path="decoders.Audio", aliases=("AudioDecoder",)):
 
     def run(self, call: Call, encoded: Batch) -> tuple[Batch, Batch]:
         sound, rates = self.waveforms(call, find_pcm(encoded, call.workspace))
-        # After an eager call the user is free to change the input.
-        result = sound.computed_on(call.device) if call.is_eager else sound.to(call.device)
+        result = sound.to(call.device)
+        if call.is_eager:  # Afterwards the user is free to change the input.
+            result = result.with_data(result.data)
         return result, rates_batch(rates).to(call.device)

@@ -14,7 +14,8 @@ from torchdali._kernels.audio import levels
 from torchdali._kernels.audio.bands import Bands, multiply
 from torchdali._kernels.chain import Chain
 from torchdali._operators.audio.signals import SignalOperator
-from torchdali._operators.audio.spectra import axis_of, check_size
+from torchdali._operators.audio.spectra import check_size
+from torchdali._operators.structure.axes import axis_index
 
 # Slaney's scale has 15 even steps up to 1 kHz, and from there 27 for each factor of 6.4.
 _KNEE_HERTZ, _KNEE_MELS, _LOG_STEP = 1000, 15, math.log(6.4) / 27
@@ -155,7 +156,7 @@ class MFCC(SignalOperator, path="MFCC"):
             raise ValueError(f"`lifter` must be finite, but is {self.lifter}")
 
     def run(self, call: Call, spectra: Batch | Deferred) -> Chain:
-        axis, least = axis_of(spectra, self.axis), 1 + (self.dct_type == 1)
+        axis, least = axis_index(self.axis, spectra.ndim), 1 + (self.dct_type == 1)
         lengths = spectra.shapes[:, axis]
         require(
             lengths >= least,

@@ -4,6 +4,8 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
+from torchdali._codecs.media_faults import require_room
+from torchdali._codecs.waveforms import Waveforms
 from torchdali._core.batch import Batch
 from torchdali._core.deferred import Deferred
 from torchdali._core.enums import DALIDataType
@@ -23,7 +25,7 @@ class SignalOperator(ChainOperator):
 
     def chain(self, call: Call, data: Batch | Deferred) -> Chain:
         number_type(data.dtype)
-        return super().chain(call, data)
+        return super().chain(call, data.pending() if isinstance(data, Waveforms) else data)
 
 
 def require_one_channel(shapes: np.ndarray) -> None:
@@ -85,8 +87,12 @@ class AudioResample(SignalOperator, path="AudioResample", aliases=("experimental
         else:
             old, new = np.maximum(lengths, 1), _amounts(call, "out_length", True, np.int64)
             require((lengths > 0) | (new == 0), lambda i: "an empty signal cannot be made longer")
-        shapes = resampling.resampled_shapes(sound.shapes, old, new)
         steps, dtype = old / np.where(new > 0, new, 1), number_type(sound.dtype, self.dtype)
+        wanted = resampling.resampled_shapes(sound.shapes, old, new)
+        # The rate is usually a file's claim. What does not grow has had its room already.
+        growing = wanted * (new > old)[:, None]
+        require_room("resampled sound", growing, dtype.itemsize, call.workspace.limits)
+        shapes = resampling.usable_shapes(sound.shapes, wanted)
         return resampling.resample(self.chain(call, sound), shapes, steps, self.quality, dtype)
 
 

@@ -13,14 +13,9 @@ from torchdali._graph.call import Call
 from torchdali._kernels.audio.spectra import Windows, magnitudes
 from torchdali._kernels.chain import Chain
 from torchdali._operators.audio.signals import SignalOperator, require_one_channel
+from torchdali._operators.structure.axes import axis_index
 
 _LARGEST_SIZE = 2**29
-
-
-def axis_of(data: Batch | Deferred, axis: int) -> int:
-    if not -data.ndim <= axis < data.ndim:
-        raise ValueError(f"`axis` is {axis}, but the samples are {data.ndim}-D")
-    return axis % data.ndim
 
 
 def check_size(name: str, value: int) -> None:
@@ -55,7 +50,7 @@ class PowerSpectrum(_Fourier, path="PowerSpectrum"):
     axis: int = -1
 
     def run(self, call: Call, signal: Batch | Deferred) -> Chain:
-        axis, shapes = axis_of(signal, self.axis), signal.shapes.copy()
+        axis, shapes = axis_index(self.axis, signal.ndim), signal.shapes.copy()
         lengths = signal.shapes[:, axis]
         require(lengths > 0, lambda i: "the signal is empty")
         sizes = np.full(len(signal), self._size) if self._size else lengths

@@ -7,9 +7,11 @@ from typing import ClassVar
 import numpy as np
 import torch
 
-from torchdali._codecs.audio import read_each, read_sound, split_sounds
+from torchdali._codecs.audio import read_each, split_sounds
+from torchdali._codecs.sound_file import read_sound
 from torchdali._core.batch import Batch
 from torchdali._core.extras import import_extra
+from torchdali._core.limits import Limits
 from torchdali._core.workspace import Workspace
 from torchdali._formats import storage
 from torchdali._formats.nemo import Manifest
@@ -72,13 +74,15 @@ class _Utterances(Dataset):
     def __init__(self, reader: NemoAsr, manifest: Manifest) -> None:
         self._reader, self._manifest, self.names = reader, manifest, manifest.names
 
-    def _read_one(self, record: int) -> np.ndarray:
+    def _read_one(self, record: int, limits: Limits) -> np.ndarray:
         path, times = self._manifest.path(record), self._manifest.times[record].tolist()
         with storage.open_file(path) as file:
-            return read_sound(file, *times)
+            return read_sound(file, path, limits, *times)
 
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
-        sounds = read_each(lambda i: self._read_one(records[i]), range(len(records)), workspace)
+        sounds = read_each(
+            lambda i: self._read_one(records[i], workspace.limits), range(len(records)), workspace
+        )
         addresses, sizes = np.array([(sound.ctypes.data, len(sound)) for sound in sounds]).T
         data, offsets = gather(addresses, sizes, workspace)
         return Batch(data, sizes[:, None], "", None, offsets)

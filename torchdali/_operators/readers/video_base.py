@@ -1,36 +1,32 @@
 """What the video readers share: finding files, cutting them into clips, and the outputs."""
 
+import copy
 import os
 import warnings
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Literal
 
 import numpy as np
 import torch
 
 from torchdali._codecs.video import Clip, ClipDecoder
-from torchdali._codecs.video_index import Video, index_video
+from torchdali._codecs.video_index import Video
 from torchdali._core.batch import Batch
 from torchdali._core.deferred import Deferred
 from torchdali._core.enums import DALIImageType
+from torchdali._core.errors import require
+from torchdali._core.limits import MAX_PIXELS
 from torchdali._core.strings import StringTable
 from torchdali._formats import storage
 from torchdali._formats.folders import scan_folders
+from torchdali._formats.video_files import index_files
 from torchdali._formats.video_list import Entry, read_video_list
 from torchdali._graph.arguments import Ints, Path, as_tuple
 from torchdali._graph.call import Call
+from torchdali._graph.source import Feed, Setup
 from torchdali._operators.readers.clips import ClipReader, Clips
-from torchdali._operators.sources.reader import Dataset
-from torchdali._operators.video.frames import Colours, decode_clips
-
-_INDEXING_THREADS = 8
-# In a folder, a file with one of these endings is a lost sample if it cannot be read.
-_VIDEO_ENDINGS = (
-    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".flv"),
-    *(".wmv", ".ogv", ".3gp", ".h264", ".h265", ".hevc"),
-)
+from torchdali._operators.sources.reader import Dataset, ReaderFeed
+from torchdali._operators.video.frames import Colours, decode_clips, require_clips_fit
 
 
 class VideoReader(ClipReader):
@@ -45,6 +41,9 @@ class VideoReader(ClipReader):
     enable_frame_num: bool | Literal["none", "scalar", "sequence"] = "none"
     enable_timestamps: bool = False
 
+    # The pipeline's settings, which `index` needs because it already decodes.
+    _max_pixels, _keeps_faults = MAX_PIXELS, False
+
     @property
     def has_labels(self) -> bool:
         return self.has("labels") or not self.filenames
@@ -55,7 +54,7 @@ class VideoReader(ClipReader):
 
     @property
     def clip_step(self) -> int:
-        return self.step if self.step > 0 else self.sequence_length * self.stride
+        return min(self.step, 2**62) if self.step > 0 else self.sequence_length * self.stride
 
     def output_count(self) -> int:
         return 1 + self.has_labels + self.has_frame_numbers + self.enable_timestamps
@@ -90,6 +89,12 @@ class VideoReader(ClipReader):
     def finish(self, call: Call, sequences: Deferred) -> Deferred:
         return sequences
 
+    def open(self, setup: Setup, keeps_faults: bool = False) -> Feed:
+        """With ``keeps_faults`` a bad file is one record, which fails when it is read."""
+        reader = copy.copy(self)
+        reader._max_pixels, reader._keeps_faults = setup.workspace.limits.max_pixels, keeps_faults
+        return ReaderFeed(reader, setup)
+
     def index(self) -> Dataset:
         classes = None
         if self.file_list:
@@ -103,13 +108,15 @@ class VideoReader(ClipReader):
             paths = [*map(os.fspath, as_tuple(self.filenames))]
             labels = () if self.labels is None else as_tuple(self.labels)
             entries = [*map(Entry, paths, paths, labels or range(len(paths)))]
-        videos = _index_all(entries, skips_others=bool(self.file_root))
+        videos = index_files(entries, self._max_pixels, bool(self.file_root), self._keeps_faults)
         dataset = _VideoClips(self, [entry for entry in entries if entry.path in videos], videos)
         dataset.classes = classes
         return dataset
 
-    def part(self, entry: Entry, video: Video) -> tuple[int, int]:
+    def part(self, entry: Entry, video: Video | str) -> tuple[int, int]:
         """The first frame that a line of the file list takes, and how many."""
+        if isinstance(video, str):
+            return 0, 0
         if entry.start is None:
             return 0, len(video)
         first = max(self.frame_at(video, entry.start, False), 0)
@@ -121,34 +128,16 @@ class VideoReader(ClipReader):
         return first, end - first
 
 
-def _index_all(entries: list[Entry], skips_others: bool) -> dict[str, Video]:
-    def index(entry: Entry) -> Video | None:
-        path = storage.absolute(entry.path)
-        try:
-            return index_video(partial(storage.open_file, path) if storage.is_url(path) else path)
-        except ValueError as error:
-            if skips_others and not entry.path.lower().endswith(_VIDEO_ENDINGS):
-                return None
-            raise ValueError(f"{entry.place}cannot read {entry.path}: {error}") from error
-
-    distinct = {entry.path: entry for entry in entries}
-    with ThreadPoolExecutor(_INDEXING_THREADS, "torchdali-index") as pool:
-        found = dict(zip(distinct, pool.map(index, distinct.values()), strict=True))
-    others = [path for path, video in found.items() if video is None]
-    if len(others) == len(found):
-        raise ValueError(f"none of the files is a video, such as {others[0]}")
-    if others:
-        message = f"skipped {len(others)} file(s) that are not videos, such as {others[0]}"
-        warnings.warn(message, stacklevel=1)
-    return {path: video for path, video in found.items() if video is not None}
-
-
 class _VideoClips(Clips):
-    def __init__(self, reader: VideoReader, entries: list[Entry], videos: dict[str, Video]) -> None:
+    def __init__(
+        self, reader: VideoReader, entries: list[Entry], videos: dict[str, Video | str]
+    ) -> None:
         self._reader, self._decoder = reader, ClipDecoder()
-        self._videos = [videos[entry.path] for entry in entries]
+        found = [videos[entry.path] for entry in entries]
+        self._videos = {i: video for i, video in enumerate(found) if isinstance(video, Video)}
+        self._faults = {i: fault for i, fault in enumerate(found) if isinstance(fault, str)}
         self._labels = np.array([entry.label for entry in entries], np.int32)
-        self._parts = np.array([*map(reader.part, entries, self._videos)], np.int64)
+        self._parts = np.array([*map(reader.part, entries, found)], np.int64)
         lengths = self._parts[:, 1]
         counts = reader.clip_counts(lengths)
         if not counts.any():
@@ -157,6 +146,7 @@ class _VideoClips(Clips):
                 f"{reader.stride}: the longest, {entries[lengths.argmax()].name}, has "
                 f"{lengths.max()} to read"
             )
+        counts[[*self._faults]] = 1
         super().__init__(counts, StringTable.of(entry.name for entry in entries))
 
     def _clip(self, part: int, number: int) -> Clip:
@@ -166,8 +156,12 @@ class _VideoClips(Clips):
 
     def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
         reader, (parts, numbers) = self._reader, self.locate(records)
+        is_good = np.array([part in self._videos for part in parts.tolist()])
+        require(is_good, lambda i: self._faults[parts[i]])
+        videos, colours = [self._videos[part] for part in parts.tolist()], reader.colours()
+        require_clips_fit(call, videos, [reader.sequence_length] * len(videos), colours.dtype)
         clips = [*map(self._clip, parts.tolist(), numbers.tolist())]
-        sequences = reader.finish(call, decode_clips(call, self._decoder, clips, reader.colours()))
+        sequences = reader.finish(call, decode_clips(call, self._decoder, clips, colours))
         extras = [self._labels[parts, None]] if reader.has_labels else []
         if reader.has_frame_numbers:
             count = None if reader.enable_frame_num == "sequence" else 1

@@ -1,5 +1,6 @@
 """Decoding videos that are samples of a batch."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -10,12 +11,20 @@ from torchdali._codecs.video_index import Video, index_video
 from torchdali._core.batch import Batch
 from torchdali._core.deferred import Deferred
 from torchdali._core.errors import SampleError, require
+from torchdali._core.limits import Limits
 from torchdali._core.workspace import CPU
 from torchdali._graph.arguments import Ints, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._graph.operator import Operator
-from torchdali._operators.video.frames import Colours, PadMode, check_padding, decode_clips, pad
+from torchdali._operators.video.frames import (
+    Colours,
+    PadMode,
+    check_padding,
+    decode_clips,
+    pad,
+    require_clips_fit,
+)
 
 _RANGE_ARGUMENTS = "start_frame", "end_frame", "sequence_length", "stride"
 _MOST_PADDING = 1 << 20
@@ -27,11 +36,16 @@ def file_contents(encoded: Batch) -> list[bytes]:
     return [sample.numpy().tobytes() for sample in encoded.to(CPU).samples()]
 
 
-def index_contents(contents: bytes, sample: int) -> Video:
+def index_contents(contents: bytes, sample: int, limits: Limits) -> Video:
     try:
-        return index_video(contents)
+        return index_video(contents, limits.max_pixels)
     except ValueError as error:
         raise SampleError(sample, f"cannot read the video: {error}") from error
+
+
+def _numbers(call: Call, name: str) -> np.ndarray:
+    """As Python's integers, whose sums and products cannot wrap around."""
+    return call.scalars(name, np.int64).astype(object)
 
 
 class VideoDecoder(Operator, path="decoders.Video", aliases=("experimental.decoders.Video",)):
@@ -77,8 +91,8 @@ class VideoDecoder(Operator, path="decoders.Video", aliases=("experimental.decod
             raise TypeError("`frames` must be integers")
         return [sample.numpy().astype(np.int64).ravel() for sample in batch.samples()]
 
-    def _frame_ranges(self, call: Call, counts: np.ndarray) -> list[np.ndarray]:
-        start, stride = (call.scalars(name, np.int64) for name in ("start_frame", "stride"))
+    def _frame_ranges(self, call: Call, counts: np.ndarray) -> list[range]:
+        start, stride = _numbers(call, "start_frame"), _numbers(call, "stride")
         require(stride > 0, lambda i: f"`stride` must be positive, but is {stride[i]}")
         require(
             start < counts,
@@ -86,34 +100,36 @@ class VideoDecoder(Operator, path="decoders.Video", aliases=("experimental.decod
         )
         end = counts
         if self.has("end_frame"):
-            end = call.scalars("end_frame", np.int64)
+            end = _numbers(call, "end_frame")
             require(end > start, lambda i: f"`end_frame` ({end[i]}) must be above {start[i]}")
         elif self.has("sequence_length"):
-            length = call.scalars("sequence_length", np.int64)
+            length = _numbers(call, "sequence_length")
             require(length >= 0, lambda i: f"`sequence_length` is negative: {length[i]}")
             end = start + length * stride
         if self.pad_mode == "none":
             end = np.minimum(end, counts)
         require(
-            (end - start) // stride <= counts + _MOST_PADDING,
+            ((end - start) // stride <= counts + _MOST_PADDING) & (end < 2**63),
             lambda i: f"frames {start[i]} to {end[i]} are far beyond the video's {counts[i]}",
         )
-        return [np.arange(*bounds) for bounds in zip(start, end, stride, strict=True)]
+        return [*map(range, start, end, stride)]
 
     def run(self, call: Call, encoded: Batch) -> Deferred:
         files, indexed = file_contents(encoded), {}
 
         def index(sample: int) -> None:
-            indexed[sample] = index_contents(files[sample], sample)
+            indexed[sample] = index_contents(files[sample], sample, call.workspace.limits)
 
         call.workspace.run(index, range(len(files)))
         videos = [indexed[sample] for sample in range(len(files))]
         counts = np.array([*map(len, videos)])
-        chosen = (
+        chosen: Sequence[np.ndarray | range] = (
             self._listed_frames(call) if self.has("frames") else self._frame_ranges(call, counts)
         )
+        require_clips_fit(call, videos, [*map(len, chosen)])
         clips = []
-        for sample, (video, frames) in enumerate(zip(videos, chosen, strict=True)):
+        for sample, (video, numbers) in enumerate(zip(videos, chosen, strict=True)):
+            frames = np.asarray(numbers, np.int64)
             clips.append(Clip(video, pad(frames, len(video), self.pad_mode)))
             if self.pad_mode == "none" and len(outside := frames[clips[-1].frames < 0]):
                 reason = f"frame {outside[0]} is not among the video's {len(video)}; set `pad_mode`"

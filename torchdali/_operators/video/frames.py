@@ -7,31 +7,33 @@ from typing import Literal
 import numpy as np
 import torch
 
+from torchdali._codecs.media_faults import require_room
 from torchdali._codecs.video import Clip, ClipDecoder
+from torchdali._codecs.video_index import Video
 from torchdali._codecs.video_planes import Planes
+from torchdali._core.enums import DALIImageType
 from torchdali._graph.arguments import Ints, as_tuple
 from torchdali._graph.call import Call
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.video_colour import interleave_planes
+from torchdali._operators.colour.spaces import _FROM_RGB
 
 PadMode = Literal[
     "none", "constant", "edge", "repeat", "reflect_1001", "symmetric", "reflect_101", "reflect"
 ]
 
 
-def _from_ycbcr(black: float, luma_range: float, chroma_range: float) -> np.ndarray:
+def _from_ycbcr(is_full_range: bool) -> np.ndarray:
     """ITU-R BT.601, which DALI applies whatever a file says, as a 4x4 affine map to RGB."""
-    weights = np.array([0.299, 0.587, 0.114])
-    differences = ([0, 0, 1] - weights) / 1.772, ([1, 0, 0] - weights) / 1.402
     forward = np.eye(4)
-    forward[:3, :3] = (
-        np.stack([weights * luma_range, *np.multiply(differences, chroma_range)]) / 255
-    )
-    forward[:3, 3] = black, 128, 128
+    forward[:3, :3], forward[:3, 3] = _FROM_RGB[DALIImageType.YCbCr]
+    if is_full_range:
+        forward[:3, :3] *= 255 / np.array([[219], [224], [224]])
+        forward[0, 3] = 0
     return np.linalg.inv(forward)
 
 
-_TO_RGB = {"studio": _from_ycbcr(16, 219, 224), "full": _from_ycbcr(0, 255, 255), "rgb": np.eye(4)}
+_TO_RGB = {"studio": _from_ycbcr(False), "full": _from_ycbcr(True), "rgb": np.eye(4)}
 _TO_YCBCR = {"studio": np.eye(4), "full": np.eye(4), "rgb": np.linalg.inv(_TO_RGB["studio"])}
 
 
@@ -69,6 +71,14 @@ def pad(frames: np.ndarray, count: int, mode: object) -> np.ndarray:
         folded = frames % max(2 * count - 2, 1)
         return np.minimum(folded, 2 * count - 2 - folded)
     return np.where((frames >= 0) & (frames < count), frames, -1)
+
+
+def require_clips_fit(
+    call: Call, videos: Sequence[Video], lengths: Sequence[int], dtype: torch.dtype = torch.uint8
+) -> None:
+    """Ask before the frames are even listed, since padding can make them any number."""
+    shapes = [(n, video.height, video.width, 3) for video, n in zip(videos, lengths, strict=True)]
+    require_room("a clip", np.array(shapes, np.float64), dtype.itemsize, call.workspace.limits)
 
 
 def decode_clips(

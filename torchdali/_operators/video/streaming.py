@@ -13,7 +13,7 @@ from torchdali._graph.call import Call
 from torchdali._graph.source import Feed, Portion, Setup, Source
 from torchdali._operators.sources.external import ExternalSource, FedInput
 from torchdali._operators.video.decode import file_contents, index_contents
-from torchdali._operators.video.frames import Colours, decode_clips, pad
+from torchdali._operators.video.frames import Colours, decode_clips, pad, require_clips_fit
 
 
 class VideoInput(Source, path="experimental.inputs.Video"):
@@ -49,13 +49,13 @@ class _FedVideos(FedInput):
         super().__init__(ExternalSource(blocking=operator.blocking), setup)
         self._length, self._batch_size = operator.sequence_length, setup.batch_size
         self._pads = operator.last_sequence_policy == "pad"
-        self._decoder = ClipDecoder()
+        self._decoder, self._limits = ClipDecoder(), setup.workspace.limits
 
     def put(self, data: Any, layout: str | None, stream: Any) -> None:
         files = file_contents(as_batch(data))
         if len(files) != 1:
             raise ValueError(f"feed one video at a time, not {len(files)}")
-        video = index_contents(files[0], 0)
+        video = index_contents(files[0], 0, self._limits)
         starts = range(0, len(video), self._length)
         for first in range(0, len(starts), self._batch_size):
             some = starts[first : first + self._batch_size]
@@ -66,8 +66,10 @@ class _FedVideos(FedInput):
 def _load(
     decoder: ClipDecoder, video: Video, starts: range, pads: bool, call: Call
 ) -> list[Deferred]:
-    padded = (
-        pad(np.arange(start, start + starts.step), len(video), "constant") for start in starts
-    )
-    clips = [Clip(video, frames if pads else frames[frames >= 0]) for frames in padded]
+    lengths = [starts.step if pads else min(starts.step, len(video) - start) for start in starts]
+    require_clips_fit(call, [video] * len(starts), lengths)
+    clips = [
+        Clip(video, pad(start + np.arange(length), len(video), "constant"))
+        for start, length in zip(starts, lengths, strict=True)
+    ]
     return [decode_clips(call, decoder, clips, Colours())]

@@ -1,0 +1,50 @@
+"""Indexes the files of a video reader, and tells bad videos from other files."""
+
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from torchdali._codecs.video_index import Video, index_video
+from torchdali._formats import storage
+from torchdali._formats.video_list import Entry
+
+_INDEXING_THREADS = 8
+# In a folder, a file with one of these endings is a lost sample if it cannot be read.
+_VIDEO_ENDINGS = (
+    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts"),
+    *(".flv", ".wmv", ".ogv", ".3gp", ".h264", ".h265", ".hevc"),
+)
+
+
+def index_files(
+    entries: list[Entry], max_pixels: int, skips_others: bool, keeps_faults: bool
+) -> dict[str, Video | str]:
+    """By path, each video or, with ``keeps_faults``, why it cannot be read."""
+
+    def index(entry: Entry) -> Video | str | None:
+        path = storage.absolute(entry.path)
+        origin = partial(storage.open_file, path) if storage.is_url(path) else path
+        may_be_other = skips_others and not entry.path.lower().endswith(_VIDEO_ENDINGS)
+        try:
+            video = index_video(origin, max_pixels)
+        except ValueError as error:
+            if may_be_other:
+                return None
+            fault = f"{entry.place}cannot read {entry.path}: {error}"
+            if keeps_faults:
+                return fault
+            raise ValueError(fault) from error
+        # To FFmpeg a thumbnail or a song's cover is a video of one frame.
+        return None if may_be_other and len(video) == 1 else video
+
+    distinct = {entry.path: entry for entry in entries}
+    with ThreadPoolExecutor(_INDEXING_THREADS, "torchdali-index") as pool:
+        found = dict(zip(distinct, pool.map(index, distinct.values()), strict=True))
+    others = [path for path, video in found.items() if video is None]
+    if not any(isinstance(video, Video) for video in found.values()):
+        faults = (fault for fault in found.values() if isinstance(fault, str))
+        raise ValueError(next(faults, None) or f"none of the files is a video, such as {others[0]}")
+    if others:
+        message = f"skipped {len(others)} file(s) that are not videos, such as {others[0]}"
+        warnings.warn(message, stacklevel=1)
+    return {path: video for path, video in found.items() if video is not None}
