@@ -6,6 +6,7 @@ import io
 import json
 import os
 import time
+import weakref
 from functools import partialmethod
 
 import numpy as np
@@ -183,6 +184,14 @@ def test_absurd_claims_are_refused_by_default(films):
         pipeline(video, ["a.mp4"], {"sequence_length": 2**62, "stride": 4}).run()
 
 
+def soon(condition):
+    """A prefetched batch may still be running."""
+    deadline = time.monotonic() + 20
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return condition()
+
+
 def test_videos_are_closed_with_their_pipeline(films, tmp_path):
     def count():
         return sum(str(tmp_path) in file.path for file in process.open_files())
@@ -193,10 +202,15 @@ def test_videos_are_closed_with_their_pipeline(films, tmp_path):
         pipe.run()
     assert 0 < count() <= 16 + 2  # Idle ones, and one for each thread.
     del pipe
-    deadline = time.monotonic() + 20
-    while count() and time.monotonic() < deadline:  # A prefetched batch may still be running.
-        time.sleep(0.01)
-    assert not count()
+    assert soon(lambda: not count())
+
+
+def test_decoded_sound_does_not_keep_its_pipeline_alive():
+    pipe = pipeline(audio, [save("a.wav", WAV)])
+    decoded, workspace = pipe.run()[0], weakref.ref(pipe._scheduler.workspace)
+    del pipe
+    assert soon(lambda: workspace() is None)
+    assert decoded.shape() == [(400, 2)] * 2
 
 
 def mutants(originals, count, reach=None):

@@ -137,7 +137,8 @@ def packets_of(stream: Any) -> Iterator[Any]:
 
 def _scan(stream: Any) -> np.ndarray:
     """For each packet: its two stamps, whether it is a key frame, and whether it is shown."""
-    rows, is_vp8 = [], stream.codec_context.name == "vp8"
+    rows: list[tuple[int, int, bool, bool]] = []
+    is_vp8 = stream.codec_context.name == "vp8"
     for packet in packets_of(stream):
         if packet.is_corrupt:
             place = f"packet {len(rows)}" if packet.pos is None else f"offset {packet.pos}"
@@ -179,8 +180,10 @@ def index_video(origin: Origin, max_pixels: int) -> Video:
             _require_small_frames(origin, stream.codec_context, max_pixels)
             packets, context = _scan(stream), stream.codec_context
             shown, keys = packets[packets[:, 3] == 1, 0], packets[packets[:, 2] == 1, :2]
-            if not len(shown) or context.format is None or not context.width * context.height:
+            if not len(shown):
                 raise ValueError("it has no frames")
+            if context.format is None or not context.width * context.height:
+                raise ValueError(f"its frames are damaged, or beyond `max_pixels` ({max_pixels})")
             can_seek, stamps = _stamps_identify_frames(stream, shown, keys), np.sort(shown)
             # A decoder drops the frames that refer to something before the start of the file.
             starts_cleanly = packets[0, 2] and stamps[0] >= packets[0, 0]

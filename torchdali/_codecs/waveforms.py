@@ -73,6 +73,10 @@ class Waveforms(Batch):
         moved._pcm, moved._data = Pcm(self._pcm.data.to(device), self._pcm.formats), None
         return moved
 
+    def packed(self) -> Batch:
+        """A plain batch, so that an output keeps neither the files nor the threads alive."""
+        return self.with_data(self.data)
+
     def pending(self) -> Batch | Chain:
         """The same sound as a chain, so that its kernels are planned with those that follow."""
         if self._data is not None or not cuda.is_available(self.device):

@@ -73,5 +73,5 @@ class Audio(DecodesAudio, path="decoders.Audio", aliases=("AudioDecoder",)):
         sound, rates = self.waveforms(call, find_pcm(encoded, call.workspace))
         result = sound.to(call.device)
         if call.is_eager:  # Afterwards the user is free to change the input.
-            result = result.with_data(result.data)
+            result = result.packed()
         return result, rates_batch(rates).to(call.device)
