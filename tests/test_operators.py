@@ -20,8 +20,8 @@ PACKAGE = Path(torchdali.__file__).parent
 OPERATORS = public_operators()
 IMAGES = [picture(24, 30, seed=seed) for seed in range(3)]
 FILES = [np.frombuffer(encode(image), np.uint8).copy() for image in IMAGES]
-LAYERS = ["_core", "_kernels", "_codecs", "_formats", "_graph", "_conditionals"]
-LAYERS += ["_operators", "_engine", "_transforms", "_loader"]
+LAYERS = ["_alias", "_core", "_kernels", "_codecs", "_formats", "_graph", "_conditionals"]
+LAYERS += ["_operators", "_engine", "_transforms", "_loader", "public", "_cli", "__main__"]
 # DALI's Python layer fills these in, for every operator.
 DALI_INTERNAL = {"max_batch_size", "num_threads", "checkpointing", "inplace", "preserve_name"}
 DALI_INTERNAL |= {"default_cuda_stream_priority"}
@@ -208,12 +208,12 @@ def imports(path):
 
 def test_imports_point_down_the_layers_and_never_to_dali():
     def height(part):
-        return LAYERS.index(part) if part in LAYERS else len(LAYERS)
+        return LAYERS.index(part if part in LAYERS else "public")
 
     for path in PACKAGE.rglob("*.py"):
         for module in imports(path):
             top, _, rest = module.partition(".")
             assert not module.startswith("nvidia.dali"), path
             if top == "torchdali":
-                own = path.relative_to(PACKAGE).parts[0]
+                own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
                 assert height(rest.partition(".")[0]) <= height(own), f"{path} imports {module}"

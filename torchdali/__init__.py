@@ -5,17 +5,20 @@ from typing import TYPE_CHECKING, Any
 
 from torchdali import (
     backend,
+    backend_impl,
     data_node,
     external_source,
     fn,
     math,
     ops,
+    pickling,
     pipeline,
     plugin,
     tensors,
     tfrecord,
     types,
 )
+from torchdali._alias import alias_nvidia_dali
 from torchdali._core.errors import ArgumentError, OperatorError
 from torchdali._operators.control.compose import Compose
 from torchdali._operators.control.modules import CustomOperator
@@ -38,8 +41,10 @@ __all__ = [
     "OperatorError",
     "Pipeline",
     "StreamPolicy",
+    "alias_nvidia_dali",
     "auto_aug",
     "backend",
+    "backend_impl",
     "data_node",
     "external_source",
     "fn",
@@ -47,6 +52,7 @@ __all__ = [
     "math",
     "newaxis",
     "ops",
+    "pickling",
     "pipeline",
     "pipeline_def",
     "plugin",

@@ -4,6 +4,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -11,6 +12,8 @@ import torchdali._operators  # noqa: F401
 from torchdali._graph.arguments import suggestion
 from torchdali._graph.operator import Operator
 from torchdali._graph.registry import function_path, public_operators
+
+_LACKING = "optical_flow", "OpticalFlow"
 
 
 def function_signature(operator: type[Operator]) -> inspect.Signature:
@@ -40,6 +43,8 @@ def _as_function(operator: type[Operator], module: str, name: str) -> Callable[.
 
 
 def _report_missing(module: ModuleType, name: str) -> NoReturn:
+    if name in _LACKING:
+        raise AttributeError(f"{module.__name__} has no operator {name!r}: torchdali lacks it")
     known = [member for member in vars(module) if not member.startswith("_")]
     raise AttributeError(f"{module.__name__} has no operator {name!r}. {suggestion(name, known)}")
 
@@ -49,6 +54,7 @@ def _module(name: str) -> ModuleType:
         parent, _, child = name.rpartition(".")
         sys.modules[name] = ModuleType(name, f"The operators of DALI's `{child}` group.")
         sys.modules[name].__path__ = []
+        sys.modules[name].__spec__ = ModuleSpec(name, None, is_package=True)
         setattr(_module(parent), child, sys.modules[name])
     module = sys.modules[name]
     vars(module).setdefault("__getattr__", functools.partial(_report_missing, module))

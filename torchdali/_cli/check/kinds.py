@@ -1,0 +1,60 @@
+"""Tells what a file is, by its name or by its first bytes."""
+
+import re
+from enum import Enum, auto
+
+from torchdali._formats.folders import MEDIA_FILTERS
+from torchdali._operators.readers.video_base import _VIDEO_ENDINGS
+
+HEAD_BYTES = 512
+
+
+class Kind(Enum):
+    IMAGE, AUDIO, VIDEO, ARRAY = auto(), auto(), auto(), auto()
+    TAR, TFRECORD, RECORDIO, LMDB = auto(), auto(), auto(), auto()
+
+
+CONTAINERS = Kind.TAR, Kind.TFRECORD, Kind.RECORDIO, Kind.LMDB
+_BY_EXTENSION = {
+    **dict.fromkeys([pattern[2:] for pattern in MEDIA_FILTERS] + ["gif"], Kind.IMAGE),
+    **dict.fromkeys(["wav", "flac", "ogg", "opus", "mp3"], Kind.AUDIO),
+    **dict.fromkeys([ending[1:] for ending in _VIDEO_ENDINGS], Kind.VIDEO),
+    **dict.fromkeys(["tfrecord", "tfrecords", "tfrec"], Kind.TFRECORD),
+    **dict.fromkeys(["mdb", "lmdb"], Kind.LMDB),
+    "npy": Kind.ARRAY,
+    "tar": Kind.TAR,
+    "rec": Kind.RECORDIO,
+}
+# Each is long enough that raw pixels are not taken for a file.
+_SIGNATURES = {
+    Kind.IMAGE: rb"\xff\xd8\xff[\xc0-\xfe]|\x89PNG|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*"
+    rb"|BM....\0\0\0\0..\0\0|\0\0\0\x0cjP  |\xff\x4f\xff\x51|P[1-6]\s+(#[^\n]*\n)*\d+\s+\d+\s",
+    Kind.AUDIO: rb"RIFF....WAVE|fLaC|OggS\0",
+    Kind.VIDEO: rb"....ftyp(?!avi|hei|mif|M4A)|\x1a\x45\xdf\xa3|RIFF....AVI ",
+    Kind.ARRAY: rb"\x93NUMPY",
+    Kind.TAR: rb".{257}ustar",
+    Kind.RECORDIO: rb"\x0a\x23\xd7\xce",
+    Kind.LMDB: rb"(.{16}|.{24})\xde\xc0\xef\xbe",
+    # A length below 4 GiB, its checksum, and the first field of an Example.
+    Kind.TFRECORD: rb"....\0\0\0\0....\x0a",
+}
+_PATTERNS = {kind: re.compile(pattern, re.DOTALL) for kind, pattern in _SIGNATURES.items()}
+_SHARD_NAME = re.compile(r"-\d+-of-\d+\Z")
+
+
+def kind_by_name(name: str) -> Kind | None:
+    _, dot, extension = name.rpartition(".")
+    return _BY_EXTENSION.get(extension.lower()) if dot else None
+
+
+def kind_by_contents(head: bytes) -> Kind | None:
+    return next((kind for kind, pattern in _PATTERNS.items() if pattern.match(head)), None)
+
+
+def is_named_like_a_shard(name: str) -> bool:
+    """As in train-00001-of-01024, which TensorFlow's tools write."""
+    return bool(_SHARD_NAME.search(name))
+
+
+def is_text(head: bytes) -> bool:
+    return head.startswith((b"\xff\xfe", b"\xfe\xff")) or not re.search(rb"[\0-\x08]", head)

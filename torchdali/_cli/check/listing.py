@@ -1,0 +1,141 @@
+"""Finds out what a path holds."""
+
+import itertools
+import os
+import re
+from dataclasses import dataclass
+
+from torchdali._cli.check.containers import Container
+from torchdali._cli.check.kinds import (
+    CONTAINERS,
+    HEAD_BYTES,
+    Kind,
+    is_named_like_a_shard,
+    is_text,
+    kind_by_contents,
+    kind_by_name,
+)
+from torchdali._cli.check.sources import Files, Finding, LargeFiles, Listing, Report, Verdict
+from torchdali._core.workspace import Workspace
+from torchdali._formats import storage
+from torchdali._formats.file_lists import read_file_list
+from torchdali._formats.folders import is_no_class, sorted_bytewise
+from torchdali._formats.litter import without_litter
+from torchdali._formats.text import numbered_lines
+from torchdali._formats.unlabelled import read_names
+from torchdali._formats.video_list import read_video_list
+
+# A worker is sent a whole source, so long lists are cut up.
+_NAMES_AT_ONCE = 4096
+_LIST_ENDINGS = ".txt", ".csv", ".tsv", ".lst", ".list"
+
+
+def folder_contents(folder: str) -> tuple[list[str], list[str]]:
+    """The paths of its files and subfolders, without litter and links that lead back up."""
+    files, names = storage.files_and_folders(folder)
+    folders = [storage.join(folder, n) for n in sorted_bytewise(names) if not is_no_class(n)]
+    return (
+        [storage.join(folder, name) for name in sorted_bytewise(without_litter(files))],
+        [path for path in folders if not _leads_back(path)],
+    )
+
+
+def _leads_back(path: str) -> bool:
+    if not os.path.islink(path):
+        return False
+    target, above = os.path.realpath(path), os.path.abspath(path)
+    while above != (above := os.path.dirname(above)):
+        if os.path.realpath(above) == target:
+            return True
+    return False
+
+
+def _add_files(report: Report, paths: list[str]) -> None:
+    groups: dict[type[Files], list[str]] = {Files: [], LargeFiles: []}
+    for path in paths:
+        if (kind := kind_by_name(path)) is not None and kind in CONTAINERS:
+            report.add(Container(path, kind))
+        else:
+            groups[LargeFiles if kind in (Kind.VIDEO, Kind.ARRAY) else Files].append(path)
+    for source, group in groups.items():
+        for start in range(0, len(group), _NAMES_AT_ONCE):
+            report.add(source(group[start : start + _NAMES_AT_ONCE]))
+
+
+class Folder(Listing):
+    def expand(self, report: Report, workspace: Workspace) -> None:
+        files, folders = folder_contents(self.path)
+        known = []
+        for path in files:
+            if is_named_like_a_shard(path):
+                report.add(_Shard(path))
+            elif kind_by_name(path) is None:
+                report.passed_over += 1
+            elif not path.endswith("lock.mdb"):
+                known.append(path)
+        _add_files(report, known)
+        for path in folders:
+            report.add(Folder(path))
+
+
+class _Shard(Listing):
+    """TFRecord files are named so, but their indexes may be too."""
+
+    def expand(self, report: Report, workspace: Workspace) -> None:
+        if (head := storage.read_bytes(self.path, 0, HEAD_BYTES)) and is_text(head):
+            report.passed_over += 1
+        else:
+            report.add(Container(self.path, Kind.TFRECORD))
+
+
+def _listed_paths(path: str, root: str | None) -> list[str]:
+    """Each reader has its own format, and the first lines tell whose list this is."""
+    lines = [line for _, line in itertools.islice(numbered_lines(path), 2)]
+    words = re.split(r'[\s,;"]+', " ".join(lines))
+    folder = root or storage.parent(path)
+    if lines and all(kind_by_name(line.rstrip('"')) for line in lines):
+        names = read_names(path, folder)
+    elif Kind.VIDEO in map(kind_by_name, words):
+        paths = (storage.join(root, e.name) if root else e.path for e in read_video_list(path))
+        return [*dict.fromkeys(paths)]
+    else:
+        names = read_file_list(path, root).names
+    return [*dict.fromkeys(storage.join(folder, name) for name in names)]
+
+
+@dataclass
+class Given(Listing):
+    """The path that the user named."""
+
+    file_root: str | None
+
+    def expand(self, report: Report, workspace: Workspace) -> None:
+        try:
+            self._expand(report, workspace)
+        except Exception as error:
+            reason = str(error) if self.path in str(error) else f"{self.path}: {error}"
+            report.findings.append(Finding(Verdict.FATAL, self.path, reason))
+
+    def _expand(self, report: Report, workspace: Workspace) -> None:
+        path, is_url = self.path, storage.is_url(self.path)
+        if not storage.exists(path):
+            raise FileNotFoundError(f"{path} does not exist")
+        if storage.remotely(path, lambda fs, p: fs.isdir(p)) if is_url else os.path.isdir(path):
+            Folder(path).expand(report, workspace)
+        elif kind_by_name(path):
+            _add_files(report, [path])
+        elif not (is_url or os.path.isfile(path)):
+            raise ValueError(f"{path} is neither a file nor a folder")
+        else:
+            head = storage.read_bytes(path, 0, HEAD_BYTES)
+            kind = Kind.TAR if re.search(r"\.(tar\.\w+|tgz)\Z", path) else kind_by_contents(head)
+            if path.lower().endswith(_LIST_ENDINGS) or (kind is None and is_text(head)):
+                return _add_files(report, _listed_paths(path, self.file_root))
+            if kind is not None and kind in CONTAINERS:
+                report.add(Container(path, kind))
+            elif is_named_like_a_shard(path):
+                report.add(_Shard(path))
+            else:
+                report.add(LargeFiles([path]) if kind is Kind.VIDEO else Files([path]))
+        if self.file_root is not None:
+            raise ValueError(f"--file-root is for file lists, and {path} is none")
