@@ -20,8 +20,10 @@ from support.images import encode, picture
 from support.pipelines import build
 
 import torchdali
-from torchdali._cli import bench, main
+from torchdali._cli import bench, info, main
 from torchdali._cli.check import sources
+from torchdali._codecs import video_nvdec
+from torchdali._codecs.video_index import index_video
 from torchdali._kernels import native
 
 GOOD, PNG = encode(picture(40, 50)), encode(picture(20, 30), "PNG")
@@ -250,3 +252,12 @@ def test_bench_leaves_out_bad_files_and_survives_a_failing_peer(
 def test_bench_needs_images(capsys, tmp_path):
     assert main(["bench", str(write(tmp_path, {"a.jpg": CUT}))]) == 2
     assert "no images that can be decoded" in capsys.readouterr().err
+
+
+def test_the_clip_that_tries_nvdec_suits_it(monkeypatch):
+    pytest.importorskip("av")
+    monkeypatch.setattr(info, "_gpu", lambda: torch.device("cpu"))
+    with pytest.raises(RuntimeError, match="PyAV cannot open it"):
+        info._try_nvdec()
+    video = index_video(info._clip(), 1 << 20)
+    assert len(video) == 1 and video_nvdec.suits(video)

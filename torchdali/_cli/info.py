@@ -106,7 +106,7 @@ def _try_nvdec() -> str:
         raise RuntimeError("TORCHDALI_NVDEC is 0")
     if (hwaccel := video_nvdec.accelerator(device)) is None:
         raise RuntimeError("PyAV cannot open it")
-    with closing(Cursor(index_video(_clip()), hwaccel)) as cursor:
+    with closing(Cursor(index_video(_clip(), _SIDE**2), hwaccel)) as cursor:
         next(cursor.read([0]))
     return "decodes long stretches of video"
 

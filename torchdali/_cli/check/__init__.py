@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 from contextlib import closing
 
-from tqdm import tqdm
+from tqdm import tqdm  # type: ignore[import-untyped]
 
 from torchdali._cli.check.listing import Given
 from torchdali._cli.check.sources import Finding, Verdict

@@ -27,7 +27,7 @@ def media_kind(contents: Batch) -> Kind | None:
 
 def decode_video(origin: Origin, workspace: Workspace) -> None:
     """Frame by frame, because all of them may not fit in memory."""
-    video = index_video(origin)
+    video = index_video(origin, workspace.limits.max_pixels)
     with explaining(), closing(Cursor(video)) as cursor:
         for _ in cursor.read([*range(len(video))]):
             pass

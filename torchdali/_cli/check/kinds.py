@@ -4,7 +4,7 @@ import re
 from enum import Enum, auto
 
 from torchdali._formats.folders import MEDIA_FILTERS
-from torchdali._operators.readers.video_base import _VIDEO_ENDINGS
+from torchdali._formats.video_files import _VIDEO_ENDINGS
 
 HEAD_BYTES = 512
 
