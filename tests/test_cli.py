@@ -106,8 +106,9 @@ def test_check_reads_lists(check, tmp_path, text):
 def test_check_reads_urls(check, tmp_path):
     pytest.importorskip("fsspec")
     write(tmp_path, {"a/1.jpg": GOOD, "a/b/cut.jpg": CUT})
-    _, bad, count, _ = check(f"file://{tmp_path}")
-    assert ({*bad}, count) == ({"cut.jpg"}, "1 bad of 2 samples checked")
+    archive = shutil.make_archive(tmp_path / "set", "zip", tmp_path, "a")
+    for url in (f"file://{tmp_path}/a", f"zip://a::{archive}"):
+        assert check(url)[2] == "1 bad of 2 samples checked"
 
 
 def write_tar(path):
@@ -169,6 +170,12 @@ def test_a_missing_extra_does_not_make_a_file_bad(check, tmp_path, monkeypatch):
     status, bad, count, errors = check(write(tmp_path, {"a.mp4": b"x", "a.jpg": GOOD}))
     assert (status, bad, count) == (2, {}, "0 bad of 1 sample checked; 1 could not be checked")
     assert "`av`" in errors
+
+
+def test_check_never_waits_for_a_fifo(check, tmp_path):
+    for name in (names := ["a.jpg", "a.mp4", "a.npy", "a.tar", "a-0-of-1"]):
+        os.mkfifo(tmp_path / name)
+    assert {*check(tmp_path)[1]} == {*names}
 
 
 def test_odd_names_take_one_line(check, tmp_path):

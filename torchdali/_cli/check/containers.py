@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from torchdali._cli.check.decoding import decode, media_kind
-from torchdali._cli.check.kinds import CONTAINERS, Kind, kind_by_name
+from torchdali._cli.check.kinds import CONTAINERS, Kind, file_name, kind_by_name
 from torchdali._cli.check.sources import Listing, Report, Samples
 from torchdali._core.batch import Batch
 from torchdali._core.errors import SampleError
@@ -148,7 +148,7 @@ class Container(Listing):
         elif self.kind is Kind.RECORDIO:
             report.add(_Records(path, RecordIoIndex([path], []), [_recordio], workspace))
         else:
-            is_in_folder = path.endswith("/data.mdb")
+            is_in_folder = file_name(path) == "data.mdb" and bool(storage.parent(path))
             index = LmdbIndex([storage.parent(path) if is_in_folder else path])
             report.add(_Records(path, index, [_datum, _tensor_list, _bare], workspace))
 

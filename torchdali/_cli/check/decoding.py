@@ -3,11 +3,17 @@
 import functools
 from contextlib import closing
 
+import numpy as np
+
 from torchdali import ops
 from torchdali._cli.check.kinds import HEAD_BYTES, Kind, kind_by_contents
+from torchdali._codecs.encoded import EncodedImages
+from torchdali._codecs.host import HostDecoding
 from torchdali._codecs.video_cursor import Cursor
 from torchdali._codecs.video_index import Origin, explaining, index_video
 from torchdali._core.batch import Batch
+from torchdali._core.enums import DALIImageType
+from torchdali._core.errors import require
 from torchdali._core.workspace import CPU, Workspace
 from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
@@ -15,8 +21,15 @@ from torchdali._graph.operator import Operator
 
 @functools.cache
 def _decoder(kind: Kind) -> Operator:
-    name = {Kind.IMAGE: "Image", Kind.AUDIO: "Audio", Kind.ARRAY: "Numpy"}[kind]
-    return getattr(ops.decoders, name)()
+    return ops.decoders.Audio() if kind is Kind.AUDIO else ops.decoders.Numpy()
+
+
+def _decode_image(contents: Batch, workspace: Workspace) -> None:
+    """The operator's own steps, without its copy to an output, which would take as long again."""
+    images = EncodedImages(contents, workspace.limits.max_pixels, adjust_orientation=False)
+    require(images.size > 0, lambda _: "the image has no pixels")
+    window = np.zeros_like(images.size), images.size
+    HostDecoding(images, np.arange(1), *window, 4, DALIImageType.RGB, CPU, workspace).result()
 
 
 def media_kind(contents: Batch) -> Kind | None:
@@ -34,7 +47,9 @@ def decode_video(origin: Origin, workspace: Workspace) -> None:
 
 
 def decode(kind: Kind, contents: Batch, workspace: Workspace) -> None:
-    if kind is Kind.VIDEO:
+    if kind is Kind.IMAGE:
+        _decode_image(contents, workspace)
+    elif kind is Kind.VIDEO:
         decode_video(contents.samples()[0].numpy().tobytes(), workspace)
     else:
         Call(_decoder(kind), 1, CPU, workspace, {}, (0, 0)).execute([contents])

@@ -39,11 +39,19 @@ _SIGNATURES = {
     Kind.TFRECORD: rb"....\0\0\0\0....\x0a",
 }
 _PATTERNS = {kind: re.compile(pattern, re.DOTALL) for kind, pattern in _SIGNATURES.items()}
+_URL_WITH_TAIL = re.compile(r"(https?://[^?]*)\?|([\w:+.-]+?://.*?)::")
 _SHARD_NAME = re.compile(r"-\d+-of-\d+\Z")
 
 
-def kind_by_name(name: str) -> Kind | None:
-    _, dot, extension = name.rpartition(".")
+def file_name(path: str) -> str:
+    """Without what may follow it in a URL: a query, or the file system that holds it."""
+    if url := _URL_WITH_TAIL.match(path):
+        path = url[1] or url[2]
+    return path.rpartition("/")[2]
+
+
+def kind_by_name(path: str) -> Kind | None:
+    _, dot, extension = file_name(path).rpartition(".")
     return _BY_EXTENSION.get(extension.lower()) if dot else None
 
 
@@ -51,9 +59,9 @@ def kind_by_contents(head: bytes) -> Kind | None:
     return next((kind for kind, pattern in _PATTERNS.items() if pattern.match(head)), None)
 
 
-def is_named_like_a_shard(name: str) -> bool:
+def is_named_like_a_shard(path: str) -> bool:
     """As in train-00001-of-01024, which TensorFlow's tools write."""
-    return bool(_SHARD_NAME.search(name))
+    return bool(_SHARD_NAME.search(file_name(path)))
 
 
 def is_text(head: bytes) -> bool:

@@ -10,6 +10,7 @@ from torchdali._cli.check.kinds import (
     CONTAINERS,
     HEAD_BYTES,
     Kind,
+    file_name,
     is_named_like_a_shard,
     is_text,
     kind_by_contents,
@@ -21,6 +22,7 @@ from torchdali._formats import storage
 from torchdali._formats.file_lists import read_file_list
 from torchdali._formats.folders import is_no_class, sorted_bytewise
 from torchdali._formats.litter import without_litter
+from torchdali._formats.records import regular
 from torchdali._formats.text import numbered_lines
 from torchdali._formats.unlabelled import read_names
 from torchdali._formats.video_list import read_video_list
@@ -38,6 +40,15 @@ def folder_contents(folder: str) -> tuple[list[str], list[str]]:
         [storage.join(folder, name) for name in sorted_bytewise(without_litter(files))],
         [path for path in folders if not _leads_back(path)],
     )
+
+
+def _is_folder(path: str) -> bool:
+    if not storage.is_url(path):
+        return os.path.isdir(path)
+    # To fsspec, whatever a web server answers for is a folder.
+    if path.startswith(("http://", "https://")):
+        return "." not in file_name(path) and not is_named_like_a_shard(path)
+    return storage.remotely(path, lambda filesystem, inner: filesystem.isdir(inner))
 
 
 def _leads_back(path: str) -> bool:
@@ -71,7 +82,7 @@ class Folder(Listing):
                 report.add(_Shard(path))
             elif kind_by_name(path) is None:
                 report.passed_over += 1
-            elif not path.endswith("lock.mdb"):
+            elif file_name(path) != "lock.mdb":
                 known.append(path)
         _add_files(report, known)
         for path in folders:
@@ -82,7 +93,7 @@ class _Shard(Listing):
     """TFRecord files are named so, but their indexes may be too."""
 
     def expand(self, report: Report, workspace: Workspace) -> None:
-        if (head := storage.read_bytes(self.path, 0, HEAD_BYTES)) and is_text(head):
+        if (head := storage.read_bytes(regular(self.path), 0, HEAD_BYTES)) and is_text(head):
             report.passed_over += 1
         else:
             report.add(Container(self.path, Kind.TFRECORD))
@@ -120,7 +131,7 @@ class Given(Listing):
         path, is_url = self.path, storage.is_url(self.path)
         if not storage.exists(path):
             raise FileNotFoundError(f"{path} does not exist")
-        if storage.remotely(path, lambda fs, p: fs.isdir(p)) if is_url else os.path.isdir(path):
+        if _is_folder(path):
             Folder(path).expand(report, workspace)
         elif kind_by_name(path):
             _add_files(report, [path])
@@ -128,8 +139,9 @@ class Given(Listing):
             raise ValueError(f"{path} is neither a file nor a folder")
         else:
             head = storage.read_bytes(path, 0, HEAD_BYTES)
-            kind = Kind.TAR if re.search(r"\.(tar\.\w+|tgz)\Z", path) else kind_by_contents(head)
-            if path.lower().endswith(_LIST_ENDINGS) or (kind is None and is_text(head)):
+            name = file_name(path).lower()
+            kind = Kind.TAR if re.search(r"\.(tar\.\w+|tgz)\Z", name) else kind_by_contents(head)
+            if name.endswith(_LIST_ENDINGS) or (kind is None and is_text(head)):
                 return _add_files(report, _listed_paths(path, self.file_root))
             if kind is not None and kind in CONTAINERS:
                 report.add(Container(path, kind))

@@ -20,7 +20,7 @@ from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace
 from torchdali._formats import storage
 from torchdali._formats.npy_files import NpyFiles
-from torchdali._formats.records import WholeFiles
+from torchdali._formats.records import WholeFiles, regular
 
 
 class Verdict(Enum):
@@ -154,7 +154,7 @@ class LargeFiles(Files):
         report = Report(checked=len(indices))
         for name in map(self.name, indices):
             with report.judging(name):
-                path = storage.absolute(name)
+                path = storage.absolute(regular(name))
                 if kind_by_name(name) is Kind.ARRAY:
                     # Any bytes are valid values, so the header and the file's size tell all.
                     NpyFiles([path], workspace)
