@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import signal
-import subprocess
 import sys
 import tarfile
 import time
@@ -213,14 +212,16 @@ def test_ctrl_c_reports_what_was_found(check, tmp_path, monkeypatch):
     assert psutil.Process().children() == before
 
 
-def test_a_closed_pipe_gives_no_traceback(tmp_path):
+def test_a_closed_pipe_gives_no_traceback(tmp_path, monkeypatch):
     reader, writer = os.pipe()
     os.close(reader)
-    command = [sys.executable, "-m", "torchdali", "check", write(tmp_path, {"a.jpg": b""})]
-    root = Path(__file__).parents[1]
-    result = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, cwd=root)
-    os.close(writer)
-    assert result.returncode == 141 and b"Error" not in result.stderr
+    # Closing flushes them, as Python's exit would.
+    with open(writer, "w") as output, open(tmp_path / "log", "w") as log:
+        monkeypatch.setattr(sys, "stdout", output)
+        monkeypatch.setattr(sys, "stderr", log)
+        status = main(["check", str(write(tmp_path, {"a.jpg": b""}))])
+        monkeypatch.undo()
+    assert status == 141 and "Error" not in (tmp_path / "log").read_text()
 
 
 def states(capsys):
