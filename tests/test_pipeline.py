@@ -312,7 +312,8 @@ def test_a_pipeline_whose_source_is_its_own_method_is_freed():
         ({}, [], "at least one output"),
         ({}, None, "has no outputs"),
         ({}, [1, None], "output 1 must be one DataNode"),
-        ({"enable_checkpointing": True}, [1], "does not support checkpoints"),
+        ({"on_error": "ignore"}, [1], "must be .raise. or .skip."),
+        ({"max_skipped": -1}, [1], "must be a count of samples"),
     ],
 )
 def test_bad_settings(settings, outputs, message):

@@ -1,6 +1,7 @@
 """The library's exceptions."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +13,18 @@ class ArgumentError(ValueError, RuntimeError):
     """
 
 
+class BadSample(NamedTuple):
+    """``position`` counts all the samples that its pipeline made before it."""
+
+    position: int
+    source: str
+    reason: str
+
+
 class OperatorError(RuntimeError):
     """An operator failed. The message names it, the user's line and, if known, the sample."""
+
+    _bad_sample: BadSample | None = None
 
 
 class SampleError(ValueError):

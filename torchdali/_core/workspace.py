@@ -8,18 +8,18 @@ import threading
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, wait
 from typing import Any
 
 import numpy as np
 import torch
 
-from torchdali._core import turns
+from torchdali._core import threads, turns
 from torchdali._core.errors import ArgumentError
 from torchdali._core.limits import Limits
+from torchdali._core.reclaim import WORTH_RELEASING, Reclaimer
 
 CPU = torch.device("cpu")
-_WORTH_RELEASING = 64 << 20
 
 
 @functools.cache
@@ -36,6 +36,7 @@ class Workspace:
         device: where ``gpu`` and ``mixed`` operators run; the CPU if there is no CUDA device.
         paths: how many samples took each code path, such as ``"decode.cuda"``.
         bytes_per_sample: by type of device, the most that one step has lately needed.
+        is_abandoned: nobody will ask for its batches, so work on them should stop.
     """
 
     def __init__(
@@ -48,9 +49,23 @@ class Workspace:
         self._arena_bytes = 0
         self._largest_arenas: dict[int, int] = {}
         self._paths_lock = threading.Lock()
-        self._pool = ThreadPoolExecutor(num_threads, "torchdali-worker")
+        self._pool = threads.Threads(num_threads, "worker")
+        self._process, self.is_abandoned = os.getpid(), False
+        self.reclaimer = Reclaimer(device)
         if device.type == "cuda":
             _protect_forked_children()
+
+    def stop_if_abandoned(self) -> None:
+        if self.is_abandoned or threads.exiting.is_set():
+            raise CancelledError
+
+    def require_own_process(self) -> None:
+        if self._process != os.getpid():
+            raise RuntimeError(
+                "this pipeline or iterator was started before the process forked, and its threads "
+                "stayed with the parent. Make it in the process that uses it; if CUDA is already "
+                'in use, start that process with the "spawn" method'
+            )
 
     def count(self, path: str, samples: int) -> None:
         with self._paths_lock:
@@ -65,6 +80,7 @@ class Workspace:
 
         It is usually as many as last time, so that the allocator has just that block ready.
         """
+        self.reclaimer.note(size)
         chosen = self._arena_bytes
         if not size <= chosen <= 3 * size:
             self._arena_bytes = chosen = size + size // 4
@@ -75,13 +91,17 @@ class Workspace:
                 self._largest_arenas[stream] = chosen
                 # Otherwise the outgrown block would stay cached for a stream that has no use for
                 # it. This is rare: it takes a new record.
-                if largest > _WORTH_RELEASING:
+                if largest > WORTH_RELEASING:
                     torch.cuda.empty_cache()
         return empty(chosen, torch.uint8, self.device)
 
     def start(self, task: Callable[[Any], None], items: Iterable[Any]) -> list[Future[None]]:
         """Begin ``task(item)`` for every item on the worker threads."""
-        return [self._pool.submit(task, item) for item in items]
+        return [self._pool.submit(self._unless_abandoned, task, item) for item in items]
+
+    def _unless_abandoned(self, task: Callable[[Any], None], item: Any) -> None:
+        self.stop_if_abandoned()
+        task(item)
 
     def run(self, task: Callable[[Any], None], items: Sequence[Any]) -> None:
         """Do ``task(item)`` for every item, on the worker threads if there are several."""
@@ -90,14 +110,14 @@ class Workspace:
         else:
             self.finish(self.start(task, items))
 
-    def run_shared(self, task: Callable[[Any], None], items: Sequence[Any], threads: int) -> None:
+    def run_shared(self, task: Callable[[Any], None], items: Sequence[Any], most: int) -> None:
         """The same with one hand-over for each of at most that many threads."""
 
         def run_share(first: int) -> None:
             for item in items[first::count]:
                 task(item)
 
-        count = max(min(threads, self.num_threads, len(items)), 1)
+        count = max(min(most, self.num_threads, len(items)), 1)
         self.run(run_share, range(count))
 
     @staticmethod

@@ -3,20 +3,26 @@
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import Any
 
 import torch
 
-from torchdali._core.errors import ArgumentError
+from torchdali._core.batch import Batch
+from torchdali._core.errors import ArgumentError, OperatorError
 from torchdali._core.workspace import CPU, Workspace, accelerator, synchronize
-from torchdali._engine.executor import Outcome, Work, run_node, separate
+from torchdali._engine.checkpoints import State
+from torchdali._engine.executor import run_node, separate
 from torchdali._engine.pipeline import Pipeline
 from torchdali._engine.program import Program, Slot, seeds_of, slot_of
 from torchdali._engine.scheduler import Scheduler
+from torchdali._engine.work import Outcome, Work, finished
 from torchdali._graph.node import DataNode, Node
 from torchdali._graph.source import Source
 from torchdali._operators.sources.external import FedInput
 from torchdali._operators.sources.reader import ReaderFeed
+
+_NO_CHECKPOINTS = "a pipeline with debug=True has no fixed graph, and so no checkpoints"
 
 
 class _Stepper(Scheduler):
@@ -24,24 +30,31 @@ class _Stepper(Scheduler):
 
     def __init__(self, pipeline: "DebugPipeline", seed: int) -> None:
         workspace = Workspace(CPU, int(pipeline.num_threads), pipeline._limits)
-        workers = pipeline.py_num_workers, pipeline.py_start_method
-        super().__init__(
-            Program([], [], seed, False), workspace, pipeline.batch_size, 1, workers, True
-        )
+        settings = replace(pipeline._scheduling(), depth=1, has_iter_setup=True)
+        super().__init__(Program([], [], seed, False), workspace, settings)
         self._pipeline, self._seed = pipeline, seed
         self._has_device = False
 
     def _start_wave(self) -> Future[list[Outcome]]:
         # The sources that are known advance together, as they do without debug mode.
-        self._work: Work = self._advance(self._batch_size)
+        self._at = self._scheduled
+        self._work: Work = self._advance(1)
+        try:
+            known, outputs = len(self.feeds), self._work.mending(self._trace)
+            if self._work.skips and known < len(self.feeds):
+                # A source that was met late may have changed where stand-ins come from.
+                outputs = self._work.mending(self._trace)
+        except OperatorError as error:
+            return finished(self._work.failure(error))
+        return finished(*self._work.outcomes(outputs, 1))
+
+    def _trace(self, work: Work) -> list[Batch]:
         self._values: dict[Slot, Any] = {}
         self._unmet = [*self.feeds]
         self._random_nodes: list[Node] = []
         outputs = [self._value(node).packed() for node in self._pipeline._trace()]
         synchronize(self.workspace.device)
-        done: Future[list[Outcome]] = Future()
-        done.set_result([separate(outputs)])
-        return done
+        return separate(outputs)
 
     def _value(self, data: DataNode) -> Any:
         if slot_of(data) not in self._values:  # The user made it earlier, and has kept it.
@@ -77,11 +90,13 @@ class _Stepper(Scheduler):
             self._pipeline.feed_input(node.name, *arguments)
         if feed.sets_batch_size:
             self.require_data(node)
-        if not isinstance(feed, FedInput):  # Earlier runs may have failed before they met it.
-            for _ in range(self._work.position // self._batch_size):
-                feed.next(self._batch_size)
-        portion = feed.next(self._work.size)
+        if feed.sets_batch_size and not isinstance(feed, FedInput):
+            # Earlier runs may have failed before they met it.
+            for iteration in range(self._at.iteration):
+                feed.next(self._at._replace(iteration=iteration), self.batch_size)
+        portion = feed.next(self._at, self._work.size)
         self._work.size = portion.size
+        self._scheduled = self._at.after(1, self.batch_size, portion.size)
         return portion
 
 
@@ -95,9 +110,14 @@ class DebugPipeline(Pipeline):
         self._define_outputs = define
         self._early_inputs: defaultdict[str, list[tuple[Any, ...]]] = defaultdict(list)
 
-    def _make_scheduler(self, seed: int) -> Scheduler:
-        self._stepper = _Stepper(self, seed)
+    def _make_scheduler(self, state: State | None) -> Scheduler:
+        if state is not None:
+            raise ArgumentError(_NO_CHECKPOINTS)
+        self._stepper = _Stepper(self, self._choose_seed())
         return self._stepper
+
+    def state_dict(self) -> State:
+        raise ArgumentError(_NO_CHECKPOINTS)
 
     def _define(self) -> None:
         """The graph only exists while a batch is made."""

@@ -15,8 +15,9 @@ from torchdali._core.deferred import Allocate, Deferred, Waves
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace, empty
 from torchdali._engine import executor
-from torchdali._engine.executor import Executor, Outcome, Work
+from torchdali._engine.executor import Executor
 from torchdali._engine.program import Program
+from torchdali._engine.work import Outcome, Work, without_buffers
 from torchdali._graph.call import Call
 from torchdali._graph.source import Portion, Source
 
@@ -47,18 +48,18 @@ class Queued:
 
     def __init__(self, work: Work) -> None:
         self.work = work
-        self._outcomes: list[Outcome] = [RuntimeError("the batch was interrupted")]
+        self._outcomes = [Outcome(RuntimeError("the batch was interrupted"))]
         self._done: torch.cuda.Event | None = None
 
     def launch(self, plan: list[Waves], wave: int, device: torch.device) -> None:
         self._plan = plan
-        self._outcomes = [[output(wave) for output in plan]]
+        self._outcomes = self.work.outcomes([output(wave) for output in plan], 1)
         if device.type == "cuda":
             self._done = torch.cuda.Event(blocking=True)
             self._done.record(torch.cuda.current_stream(device))
 
     def fail(self, error: Exception) -> None:
-        self._outcomes = [error]
+        self._outcomes = [self.work.failure(error)]
 
     def result(self) -> list[Outcome]:
         if self._done is not None and not self._done.query():
@@ -100,10 +101,13 @@ class DirectRunner:
                 return
             for queued in waiting:
                 try:
-                    queued.launch(self._planner.plan_now(queued.work, 1, empty), 0, device)
+                    queued.work.mending(partial(self._launch_alone, queued))
                 except Exception as error:
                     queued.fail(error)
                 self._workspace.count("wave.direct", queued.work.size)
+
+    def _launch_alone(self, queued: Queued, work: Work) -> None:
+        queued.launch(self._planner.plan_now(work, 1, empty), 0, self._workspace.device)
 
     def _launch_together(self, waiting: list[Queued]) -> bool:
         first, works = waiting[0].work, [queued.work for queued in waiting]
@@ -121,7 +125,8 @@ class DirectRunner:
             plan = self._planner.plan_now(joined, len(works), empty)
             for wave, queued in enumerate(waiting):
                 queued.launch(plan, wave, self._workspace.device)
-        except Exception:  # Only the batch with the bad sample may fail.
+        except Exception as error:  # Only the batch with the bad sample may fail.
+            without_buffers(error)
             self._workspace.count("wave.retried", size)
             return False
         self._workspace.count("wave.joined", size)

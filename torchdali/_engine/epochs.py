@@ -3,7 +3,9 @@
 Readers never rewind. These classes only count what is taken from them.
 """
 
+import copy
 from enum import Enum
+from typing import Any, ClassVar
 
 from torchdali._core.errors import ArgumentError
 from torchdali._formats.sharding import ReaderMeta
@@ -25,12 +27,19 @@ def _round_up(value: int, step: int) -> int:
 
 
 class SizedEpochs:
-    """Epochs of a given number of samples over all pipelines, or without end if it is negative."""
+    """Epochs of a given number of samples over all pipelines, or without end if it is negative.
+
+    Attributes:
+        has_started: a step of this epoch has been asked for.
+    """
+
+    # What changes while it runs, as checkpoints name it.
+    _counters: ClassVar[tuple[str, ...]] = ("size", "taken", "has_started")
 
     def __init__(
         self, size: int, batch_size: int, pipelines: int, policy: LastBatchPolicy, padded: bool
     ) -> None:
-        self.size, self.taken = size, 0
+        self.size, self.taken, self.has_started = size, 0, False
         self._batch_size, self._pipelines, self._step = (
             batch_size,
             pipelines,
@@ -38,6 +47,25 @@ class SizedEpochs:
         )
         self._policy = policy if size > 0 else LastBatchPolicy.FILL
         self._padded = padded
+        self._kind = f"size={size}, {pipelines} pipeline(s), {self._policy.name}, padded={padded}"
+
+    def state(self) -> dict[str, Any]:
+        counters = {name.lstrip("_"): copy.copy(getattr(self, name)) for name in self._counters}
+        return {"kind": self._kind, **counters}
+
+    def require_fitting(self, state: dict[str, Any]) -> None:
+        if state.get("kind") != self._kind:
+            raise ArgumentError(
+                f"the checkpoint is from another iterator: it had {state.get('kind')}, but this "
+                f"one has {self._kind}"
+            )
+        if any(type(state.get(name)) is not type(own) for name, own in self.state().items()):
+            raise ArgumentError("the checkpoint is damaged: its 'iterator' is invalid")
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.require_fitting(state)
+        for name in self._counters:
+            setattr(self, name, copy.copy(state[name.lstrip("_")]))
 
     def __len__(self) -> int:
         if self.size < 0:
@@ -91,6 +119,8 @@ class SizedEpochs:
 class ReaderEpochs(SizedEpochs):
     """Epochs of one shard for each pipeline. All ranks take the same number of steps."""
 
+    _counters = (*SizedEpochs._counters, "_turns", "_due", "_read_ahead")
+
     def __init__(self, readers: list[ReaderMeta], batch_size: int, policy: LastBatchPolicy) -> None:
         meta = readers[0]
         for key in ("epoch_size", "number_of_shards", "pad_last_batch", "stick_to_shard"):
@@ -99,6 +129,7 @@ class ReaderEpochs(SizedEpochs):
         total, count = meta["epoch_size"], meta["number_of_shards"]
         self._shard_sizes = [total * (i + 1) // count - total * i // count for i in range(count)]
         self._shards = [reader["shard_id"] for reader in readers]
+        self._turns = 0
         self._rotates = not meta["stick_to_shard"]
         # For the FILL policy without padding, by rank: what is due this epoch, and what of that
         # was already read in the last one.
@@ -114,11 +145,11 @@ class ReaderEpochs(SizedEpochs):
         taken, self.taken = self.taken, self.taken + self._step
         if self._policy != LastBatchPolicy.PARTIAL:
             return [self._step] * len(self._shards)
-        return [min(max(self._shard_sizes[s] - taken, 0), self._step) for s in self._shards]
+        sizes = (self._shard_sizes[(s + self._turns) % len(self._due)] for s in self._shards)
+        return [min(max(size - taken, 0), self._step) for size in sizes]
 
     def start_next(self) -> None:
-        if self._rotates:
-            self._shards = [(shard + 1) % len(self._shard_sizes) for shard in self._shards]
+        self._turns += self._rotates
         if not self._carries_over:
             self.taken = 0
             return

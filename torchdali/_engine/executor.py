@@ -3,25 +3,24 @@
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 
 from torchdali._core import turns
 from torchdali._core.batch import Batch
 from torchdali._core.deferred import Allocate, Deferred, Waves, computed
 from torchdali._core.interop import as_stream
+from torchdali._core.threads import Threads
 from torchdali._core.workspace import CPU, Workspace, empty_output, synchronize
-from torchdali._engine.program import Program, Slot, slot_of
+from torchdali._engine.program import Slot, slot_of
+from torchdali._engine.work import Outcome, Work, without_buffers
 from torchdali._graph.call import Call
 from torchdali._graph.node import Node
-from torchdali._graph.source import Portion
 
-# One batch's outputs, or why there are none.
-Outcome = list[Batch] | Exception
 # For each output, a function that gives one wave of it.
 Plan = list[Waves]
 
@@ -64,39 +63,13 @@ def _own_stream(device: torch.device, role: str) -> Iterator[None]:
         _idle_streams[device, role].append(stream)
 
 
-@dataclass
-class Work:
-    """Samples that the sources have chosen. Their results depend on nothing else.
-
-    Attributes:
-        position: how many samples came before them.
-        batch_length: the pipeline's batch size, if they may be those of several batches.
-        passed: for each ordered node, whether these samples are through it.
-        predecessors: the same for the work before this.
-    """
-
-    program: Program
-    portions: dict[Node, Portion]
-    size: int
-    position: int
-    batch_length: int = 0
-    passed: dict[Node, threading.Event] = field(default_factory=dict)
-    predecessors: dict[Node, threading.Event] = field(default_factory=dict)
-
-    def part(self, index: int, count: int) -> "Work":
-        size = self.size // count
-        run = slice(index * size, (index + 1) * size)
-        shares = {node: p.take(run) for node, p in self.portions.items() if p.take}
-        return Work(self.program, shares, size, self.position + run.start, self.batch_length)
-
-
 class Executor:
     """Runs work in waves: one or more batches, on a thread and a stream of their own."""
 
     def __init__(self, workspace: Workspace, lanes: int) -> None:
         self._workspace = workspace
-        self._lanes = ThreadPoolExecutor(lanes, "torchdali-lane")
-        self._planners = ThreadPoolExecutor(3, "torchdali-planner")
+        self._lanes = Threads(lanes, "lane")
+        self._planners = Threads(3, "planner")
         # On the CPU the operators themselves are the work, and should overlap.
         self._turn = threading.Lock() if workspace.device.type == "cuda" else None
         self._wave_bytes_per_sample = 0
@@ -125,49 +98,79 @@ class Executor:
         """Run ``work`` as one wave of that many batches."""
         work.predecessors = self._passed
         work.passed = self._passed = {node: threading.Event() for node in work.program.ordered}
-        return self._lanes.submit(self._run_alone, work, batches)
+        return self._lanes.submit(self._run_in_order, work, batches)
 
-    def plan(self, work: Work, waves: int) -> Future[Plan]:
+    def plan(self, work: Work, waves: int) -> Future[Plan | None]:
         """Do all of ``work`` but the computing of deferred outputs, for several waves at once."""
         return self._planners.submit(self._plan_ahead, work, waves)
 
     def submit_planned(
-        self, plan: Future[Plan], work: Work, wave: int, waves: int, batches: int
+        self, plan: Future[Plan | None], work: Work, wave: int, waves: int, batches: int
     ) -> Future[list[Outcome]]:
         return self._lanes.submit(self._run_planned, plan, work, wave, waves, batches)
 
-    def _plan_ahead(self, work: Work, waves: int) -> Plan:
-        with turns.taking(self._turn), _own_stream(self._workspace.device, "plan"):
-            return self.plan_now(work, waves)
+    def _plan_ahead(self, work: Work, waves: int) -> Plan | None:
+        self._try_suspects(work)
+        try:
+            with turns.taking(self._turn), _own_stream(self._workspace.device, "plan"):
+                return self.plan_now(work, waves)
+        except Exception as error:
+            without_buffers(error)
+            return None
 
     def _run_planned(
-        self, plan: Future[Plan], work: Work, wave: int, waves: int, batches: int
+        self, plan: Future[Plan | None], work: Work, wave: int, waves: int, batches: int
     ) -> list[Outcome]:
+        outputs, own = plan.result(), work.part(wave, waves)
         try:
-            outputs = plan.result()
-            with _own_stream(self._workspace.device, "run"):
-                results = _compute(outputs, wave, self._workspace.device)
-            return _split(results, batches)
-        except Exception:
-            # Without the other waves it will either succeed, or say what is wrong with it.
-            self._workspace.count("wave.retried", work.size // waves)
-        return self._run_alone(work.part(wave, waves), batches)
-
-    def _run_alone(self, work: Work, batches: int) -> list[Outcome]:
-        try:
-            with turns.taking(self._turn), _own_stream(self._workspace.device, "run"):
-                results = _compute(self.plan_now(work, 1), 0, self._workspace.device)
-            return _split(results, batches)
+            if outputs is not None:
+                with _own_stream(self._workspace.device, "run"):
+                    results = _compute(outputs, wave, self._workspace.device)
+                return own.outcomes(results, batches)
         except Exception as error:
-            if batches == 1:
-                return [error]
+            without_buffers(error)
+        # Without the other waves it will either succeed, or say what is wrong with it.
+        self._workspace.count("wave.retried", own.size)
+        return self._run_alone(own, batches)
+
+    def _run_in_order(self, work: Work, batches: int) -> list[Outcome]:
+        try:
+            self._try_suspects(work)
+            return self._run_alone(work, batches)
         finally:
             for node, event in work.passed.items():  # The next batch must not wait for ever.
                 if node in work.predecessors:
                     work.predecessors[node].wait()
                 event.set()
+
+    def _run_alone(self, work: Work, batches: int) -> list[Outcome]:
+        try:
+            outputs = work.mending(self._run) if batches == 1 else self._run(work)
+            return work.outcomes(outputs, batches)
+        except Exception as error:
+            failure = work.failure(error)
+        if batches == 1:
+            return [failure]
         # Only the batch with the bad sample may fail.
         return [self._run_alone(work.part(index, batches), 1)[0] for index in range(batches)]
+
+    def _run(self, work: Work) -> list[Batch]:
+        with turns.taking(self._turn), _own_stream(self._workspace.device, "run"):
+            return _compute(self.plan_now(work, 1), 0, self._workspace.device)
+
+    def _try_suspects(self, work: Work) -> None:
+        if work.policy is None or not work.policy.suspects or (keys := work.keys) is None:
+            return
+        suspects, workspace = work.policy.suspects, self._workspace
+        # One sample says nothing about what a batch needs.
+        sizes = dict(workspace.bytes_per_sample), self._wave_bytes_per_sample
+        for row in np.flatnonzero(np.isin(keys, [*suspects])).tolist():
+            try:
+                self._run(work.part(row, work.size))
+                suspects.discard(int(keys[row]))
+            except Exception as error:
+                workspace.count("sample.tried_alone", work.mend(error))
+        workspace.bytes_per_sample, self._wave_bytes_per_sample = sizes
 
     def plan_now(self, work: Work, waves: int, allocate: Allocate = empty_output) -> Plan:
         """The same as ``plan``, on this thread and its current stream."""
@@ -176,23 +179,28 @@ class Executor:
         deferred: dict[Slot, Waves] = {}
         wave_bytes = 0
         for step in work.program.steps:
+            workspace.stop_if_abandoned()
             node = step.node
             if node in work.predecessors:
                 with turns.waiting():
                     work.predecessors[node].wait()
             call, results = run_node(node, step.seed, values, work, workspace, step.defers)
-            if node in work.passed:
+            # A batch that may run again keeps its turn until it is done.
+            if node in work.passed and work.policy is None:
                 synchronize(call.device)  # The next batch is on another stream.
                 work.passed[node].set()
             first = results[0] if results else None
             if isinstance(first, Batch):
                 workspace.observe(first.device, first.nbytes // work.size)
+                workspace.reclaimer.note(first.nbytes // waves)
             elif first is not None and step.final:
                 wave_bytes += first.nbytes
                 deferred[node, 0] = _in_waves(values.pop((node, 0)), waves, call, allocate)
             for slot in step.expired:
                 del values[slot]
         self._wave_bytes_per_sample = max(wave_bytes // work.size, 1)
+        workspace.reclaimer.note(wave_bytes // waves)
+        workspace.reclaimer.end_round()
         slots = [slot for slot in work.program.outputs if slot not in deferred]
         ready = iter(separate([values[slot].packed() for slot in slots]))
         return [
@@ -229,7 +237,7 @@ def run_node(
         results = [None] * node.operator.output_count()
     elif node in work.portions:
         with call.reporting():
-            results = work.portions[node].load(call)
+            results = work.load(node, call)
             results[defer:] = map(computed, results[defer:])
     else:
         results = call.execute([values[slot_of(data)] for data in node.inputs], defer)
@@ -260,10 +268,6 @@ def _compute(plan: Plan, wave: int, device: torch.device) -> list[Batch]:
     finally:
         synchronize(device)
     return results
-
-
-def _split(outputs: list[Batch], batches: int) -> list[Outcome]:
-    return [list(part) for part in zip(*(output.split(batches) for output in outputs), strict=True)]
 
 
 def separate(outputs: list[Batch]) -> list[Batch]:

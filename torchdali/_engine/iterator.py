@@ -3,14 +3,15 @@
 import math
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 from torchdali._core.batch import Batch
 from torchdali._core.errors import ArgumentError
+from torchdali._engine.checkpoints import has_form, parse
 from torchdali._engine.epochs import LastBatchPolicy, ReaderEpochs, SizedEpochs
-from torchdali._engine.executor import hand_over
 from torchdali._engine.pipeline import Pipeline
-from torchdali._engine.trainers import called_by_lightning
+from torchdali._engine.trainers import called_by_lightning, lightning_has_ended_the_epoch
 from torchdali._graph.node import users_line
 
 _AUTO_RESET = {None: False, False: False, "no": False, True: True, "yes": True}
@@ -69,38 +70,53 @@ class EpochIterator:
             )
         if advice := self._epochs.advice():
             warnings.warn_explicit(advice, UserWarning, *users_line())
-        self._started = False
         self._epochs_done = self._steps_done = 0
-        self._prepared: list[list[Batch]] | None = None
+        self._resume()
         for pipe in self._pipes:
             pipe.schedule_run()
-        if prepare_first_batch:
+        if prepare_first_batch and not self._epochs.has_started:
+            self._prepare()
+
+    def _resume(self) -> None:
+        """Count on from where the pipelines' checkpoint stands, if they are at one."""
+        state = self._pipes[0]._restored_iterator()
+        if state is not None:
+            self._epochs.restore(state)
+        self._continues = state is not None
+        for pipe in self._pipes:
+            pipe._epochs = self._epochs
+
+    def _prepare(self) -> None:
+        """A faulty pipeline is reported here, but a bad sample only in its turn."""
+        for pipe in self._pipes:
             try:
-                self._prepared = self._fetch()
+                error = pipe._wait().outputs
             except StopIteration:
                 raise RuntimeError("the pipeline has no data for its first batch") from None
+            if isinstance(error, Exception) and getattr(error, "_bad_sample", None) is None:
+                self._fetch()
 
     def _fetch(self) -> list[list[Batch]]:
-        if self._prepared is not None:
-            outputs, self._prepared = self._prepared, None
-            for batches in outputs:
-                hand_over(batches)
-            return outputs
+        # All that takes time comes first, so that after Ctrl-C no batch is lost.
+        for pipe in self._pipes:
+            with suppress(StopIteration):
+                pipe._wait()
+                pipe._scheduler.refill(pipe.iter_setup)
         outputs, failures = [], []
         # Every pipeline gives up a batch even if one fails, so that they stay in step.
         for pipe in self._pipes:
             try:
-                outputs.append(pipe._next_batches())
+                outputs.append(pipe._take())
             except Exception as error:
                 failures.append(error)
-            pipe.schedule_run()
         if failures:
-            raise min(failures, key=lambda failure: isinstance(failure, StopIteration))
+            failures.sort(key=lambda failure: isinstance(failure, StopIteration))
+            raise failures.pop(0)
         return outputs
 
     def _next_step(self) -> list[tuple[list[Batch], int]]:
         """For each pipeline, its outputs and how many of their samples belong to the epoch."""
-        self._started = True
+        self._epochs.has_started, self._continues = True, False
         try:
             if self._epochs.is_over:
                 raise StopIteration
@@ -133,8 +149,6 @@ class EpochIterator:
             self._advance()
             count += 1
         left = steps if self.size < 0 else count
-        if left and self._prepared is not None:
-            left, self._prepared = left - 1, None
         for pipe in self._pipes:
             pipe._scheduler.skip(left, pipe.iter_setup)
 
@@ -154,7 +168,7 @@ class EpochIterator:
             self._fetch()
             epochs.advance()
         if epochs.size > 0 and not epochs.is_over:
-            if self._started:
+            if epochs.has_started:
                 warnings.warn("reset() does nothing before the epoch has ended", stacklevel=2)
             return
         self._start_next_epoch()
@@ -164,9 +178,51 @@ class EpochIterator:
 
     def _start_next_epoch(self) -> None:
         self._epochs.start_next()
-        self._started, self._epochs_done, self._steps_done = False, self._epochs_done + 1, 0
+        self._epochs.has_started = False
+        self._epochs_done, self._steps_done = self._epochs_done + 1, 0
         for pipe in self._pipes:
             pipe.reset()
+
+    @property
+    def skipped(self) -> list[tuple[str, str]]:
+        """The bad samples that the pipelines have replaced, as (source, reason)."""
+        return [*dict(pair for pipe in self._pipes for pair in pipe.skipped).items()]
+
+    def checkpoints(self) -> list[bytes]:
+        """One for each pipeline. An iterator over pipelines that get them continues from here."""
+        return [pipe.checkpoint() for pipe in self._pipes]
+
+    def state_dict(self) -> dict[str, Any]:
+        """The same as plain data, for ``load_state_dict``."""
+        if any(pipe._is_debug for pipe in self._pipes) and called_by_lightning():
+            return {}
+        states = [pipe.state_dict() for pipe in self._pipes]
+        return {"pipelines": states, "epoch_is_left": lightning_has_ended_the_epoch()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Continue from there."""
+        try:
+            self._load(state_dict)
+        except ArgumentError as error:
+            if not called_by_lightning():
+                raise
+            # Lightning restores any loader unasked, also for a run that has other data on purpose.
+            warnings.warn(f"the iterator starts afresh, because {error}", stacklevel=2)
+
+    def _load(self, state_dict: dict[str, Any]) -> None:
+        form = {"pipelines": [dict], "epoch_is_left": bool}
+        if not has_form(state_dict, form):
+            raise ArgumentError(f"this is not an iterator's state: {state_dict!r:.80}")
+        states = [*map(parse, state_dict["pipelines"])]
+        if len(states) != len(self._pipes):
+            raise ArgumentError(f"the state has {len(states)} pipelines, not {len(self._pipes)}")
+        self._epochs.require_fitting(states[0]["iterator"] or {})
+        for pipe, state in zip(self._pipes, states, strict=True):
+            pipe.load_state_dict(state)
+        self._resume()
+        self._continues = not state_dict["epoch_is_left"]
+        for pipe in self._pipes:
+            pipe.schedule_run()
 
     @property
     def size(self) -> int:
@@ -199,9 +255,9 @@ class EpochIterator:
         Lightning's loops, which may stop early and expect to start over, always get the next.
         """
         epochs = self._epochs
-        if self._started and epochs.size > 0 and called_by_lightning():
+        if epochs.has_started and epochs.size > 0 and not self._continues and called_by_lightning():
             self._skip()
-        if self._started and (epochs.size < 0 or epochs.is_over or epochs.drops_next):
+        if epochs.has_started and (epochs.size < 0 or epochs.is_over or epochs.drops_next):
             self.reset()
         return self
 

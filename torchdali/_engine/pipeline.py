@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import os
 import secrets
 from collections.abc import Sequence
 from enum import Enum
-from typing import Any, Self
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, Self
 
 from torchdali._core.batch import Batch
 from torchdali._core.dtypes import to_dali_type
@@ -14,13 +17,18 @@ from torchdali._core.errors import ArgumentError
 from torchdali._core.limits import MAX_PIXELS, MAX_SAMPLE_BYTES, Limits
 from torchdali._core.tensors import wrap_batch
 from torchdali._core.workspace import CPU, Workspace, accelerator
+from torchdali._engine import checkpoints
+from torchdali._engine.epochs import SizedEpochs
 from torchdali._engine.executor import hand_over
 from torchdali._engine.program import Program
-from torchdali._engine.scheduler import Scheduler
+from torchdali._engine.scheduler import Scheduler, Settings
+from torchdali._engine.skipping import SkipPolicy
+from torchdali._engine.work import Outcome
 from torchdali._graph import branches, scope
 from torchdali._graph.arguments import suggestion
 from torchdali._graph.call import explain
 from torchdali._graph.node import DataNode, Node, as_node
+from torchdali._graph.source import Progress
 from torchdali._operators.sources.external import ExternalSource, FedInput
 from torchdali._operators.sources.reader import ReaderFeed
 from torchdali._operators.video.streaming import VideoInput
@@ -51,6 +59,11 @@ class Pipeline:
         py_num_workers, py_start_method: the processes of each parallel external source.
         output_dtype, output_ndim, output_layout: checked against every batch.
         fuse: run neighbouring image operators as one kernel. Results are the same without.
+        checkpoint: from ``checkpoint()`` or ``state_dict()``, to continue from there.
+        on_error: for a bad sample, "raise" gives an error in place of its batch. "skip" puts a
+            good sample of the same shard in its place, and lists the bad one in ``skipped``.
+        max_skipped: with more bad samples than this it raises after all. The default is 1% of
+            the data set, and at least 10.
         max_pixels: an image, mask or video frame that claims more is a bad sample.
         max_sample_bytes: the same for decoded audio, video clips and decompressed arrays.
 
@@ -75,7 +88,7 @@ class Pipeline:
         *,
         enable_memory_stats: bool = False,
         enable_checkpointing: bool = False,
-        checkpoint: Any = None,
+        checkpoint: bytes | str | dict[str, Any] | None = None,
         py_num_workers: int = 1,
         py_start_method: str = "fork",
         py_callback_pickler: Any = None,
@@ -87,11 +100,11 @@ class Pipeline:
         stream_policy: StreamPolicy | None = None,
         concurrency: OperatorConcurrency | None = None,
         fuse: bool = True,
+        on_error: Literal["raise", "skip"] = "raise",
+        max_skipped: int | None = None,
         max_pixels: int = MAX_PIXELS,
         max_sample_bytes: int = MAX_SAMPLE_BYTES,
     ) -> None:
-        if checkpoint is not None or enable_checkpointing:
-            raise NotImplementedError("torchdali does not support checkpoints")
         depths = prefetch_queue_depth
         if not isinstance(depths, dict):
             depths = {"cpu_size": depths, "gpu_size": depths}
@@ -120,6 +133,11 @@ class Pipeline:
             "fuse": fuse,
         }
         self._limits = Limits(max_pixels, max_sample_bytes)
+        self._new_policy = partial(SkipPolicy, on_error, max_skipped)
+        self._new_policy()
+        self._restored = None if checkpoint is None else checkpoints.parse(checkpoint)
+        # Those of the iterator that drives it, which its checkpoints include.
+        self._epochs: SizedEpochs | None = None
         self._expected = {"dtype": output_dtype, "ndim": output_ndim, "layout": output_layout}
         self._recorded: list[Node] = []
         self._sinks: list[Node] = []
@@ -224,23 +242,40 @@ class Pipeline:
             if not hasattr(value, "__index__") or value < 1:
                 name = "prefetch_queue_depth" if "queue" in name else name
                 raise ArgumentError(f"`{name}` must be a positive integer, but is {value!r}")
-        self._built = self._make_scheduler(secrets.randbits(63) if self.seed is None else self.seed)
+        self._built = self._make_scheduler(self._restored)
 
-    def _make_scheduler(self, seed: int) -> Scheduler:
-        self._define()
-        if not self._output_nodes:
-            raise ArgumentError("a pipeline needs at least one output")
-        sinks = self._sinks + [node for node in self._recorded if node.operator.preserve]
-        program = Program(self._output_nodes, sinks, seed, self._settings["fuse"])
-        device = accelerator(self.device_id) if program.uses_gpu else CPU
-        return Scheduler(
-            program,
-            Workspace(device, int(self.num_threads), self._limits),
+    def _choose_seed(self) -> int:
+        return secrets.randbits(63) if self.seed is None else self.seed
+
+    def _scheduling(self) -> Settings:
+        return Settings(
             int(self.batch_size),
             max(self.cpu_queue_size, self.gpu_queue_size) if self.exec_pipelined else 1,
             (self.py_num_workers, self.py_start_method),
             getattr(self.iter_setup, "__func__", None) is not Pipeline.iter_setup,
+            self._new_policy(),
+            Progress(),
         )
+
+    def _make_scheduler(self, state: checkpoints.State | None) -> Scheduler:
+        self._define()
+        if not self._output_nodes:
+            raise ArgumentError("a pipeline needs at least one output")
+        sinks = self._sinks + [node for node in self._recorded if node.operator.preserve]
+        program = Program(self._output_nodes, sinks, self._choose_seed(), self._settings["fuse"])
+        device = accelerator(self.device_id) if program.uses_gpu else CPU
+        workspace = Workspace(device, int(self.num_threads), self._limits)
+        settings = self._scheduling()
+        if state is None:
+            return Scheduler(program, workspace, settings)
+        checkpoints.restore(state, program, settings, self.seed is not None)
+        scheduler = Scheduler(program, workspace, settings)
+        try:
+            checkpoints.require_same_data(state, scheduler)
+        except Exception:
+            scheduler.close()
+            raise
+        return scheduler
 
     def _define(self) -> None:
         if self._output_nodes is None:
@@ -309,20 +344,23 @@ class Pipeline:
 
     def share_outputs(self, cuda_stream: Any = None) -> tuple[Any, ...]:
         """Wait for the next batch, to be used on ``cuda_stream`` or else the current stream."""
-        return tuple(map(wrap_batch, self._next_batches(cuda_stream)))
+        self._wait()
+        if self._scheduler.is_autonomous:
+            self._scheduler.refill(self.iter_setup)
+        return tuple(map(wrap_batch, self._take(cuda_stream)))
 
     outputs = share_outputs
 
     def release_outputs(self) -> None:
         """Does nothing: outputs are never taken back."""
 
-    def _next_batches(self, cuda_stream: Any = None) -> list[Batch]:
-        scheduler = self._scheduler
-        if scheduler.is_empty:
-            scheduler.fill(self.iter_setup, urgent=True)
-        batches = scheduler.take()
-        if scheduler.is_autonomous:
-            scheduler.fill(self.iter_setup)
+    def _wait(self) -> Outcome:
+        if self._scheduler.is_empty:
+            self._scheduler.fill(self.iter_setup, urgent=True)
+        return self._scheduler.wait()
+
+    def _take(self, cuda_stream: Any = None) -> list[Batch]:
+        batches = self._scheduler.take()
         hand_over(batches, cuda_stream)
         self._check_outputs(batches)
         return batches
@@ -348,6 +386,52 @@ class Pipeline:
         """Whether no batch is scheduled."""
         return self._built is None or self._built.is_empty
 
+    @property
+    def skipped(self) -> list[tuple[str, str]]:
+        """With ``on_error="skip"``, the source of each bad sample so far, and the reason."""
+        return [*self._scheduler.policy.skipped.items()]
+
+    def state_dict(self) -> dict[str, Any]:
+        """The state after the last batch that was returned, as plain data."""
+        iterator = self._restored_iterator() if self._epochs is None else self._epochs.state()
+        return checkpoints.save(self._scheduler, iterator)
+
+    def load_state_dict(self, state_dict: dict[str, Any] | bytes | str) -> None:
+        """Continue from there. Batches that were prefetched or fed are dropped."""
+        state = checkpoints.parse(state_dict)
+        if self._built is None:
+            self._restored = state
+            return
+        if any(feed.is_spent for feed in self._built.feeds.values()):
+            raise ArgumentError(
+                "an external source has already been used and cannot start over; give the state "
+                "to a new pipeline, as `checkpoint`"
+            )
+        scheduler = self._make_scheduler(state)
+        self._built.close()
+        self._built, self._restored = scheduler, state
+
+    def checkpoint(self, filename: str | os.PathLike[str] | None = None) -> bytes:
+        """``state_dict`` as JSON. It needs no ``enable_checkpointing``.
+
+        Args:
+            filename: also write it there. An older file stays whole until the new one is.
+        """
+        contents = json.dumps(self.state_dict()).encode()
+        if filename is not None:
+            checkpoints.write(Path(filename), contents)
+        return contents
+
+    @property
+    def is_restored_from_checkpoint(self) -> bool:
+        return self._restored is not None
+
+    def _restored_iterator(self) -> dict[str, Any] | None:
+        """The iterator's part of the checkpoint, unless the pipeline has moved on since."""
+        state = self._restored
+        is_current = state and state["progress"] == self._scheduler.delivered._asdict()
+        return state["iterator"] if state and is_current else None
+
     def _reader_feed(self, name: str) -> ReaderFeed:
         readers = self._reader_feeds()
         if name not in readers:
@@ -355,8 +439,7 @@ class Pipeline:
         return readers[name]
 
     def _reader_feeds(self) -> dict[str, ReaderFeed]:
-        feeds = self._scheduler.feeds
-        return {node.name: feed for node, feed in feeds.items() if isinstance(feed, ReaderFeed)}
+        return {node.name: feed for node, feed in self._scheduler.readers.items()}
 
     def reader_meta(self, name: str | None = None) -> dict[str, Any]:
         """The size and sharding of one reader, or of all by name."""

@@ -73,6 +73,7 @@ class Program:
             )
             for node in nodes
         ]
+        self.random_steps = [step for step in self.steps if step.node in seeds]
         self.is_samplewise = all(node.operator.is_samplewise(len(node.inputs)) for node in nodes)
         self.uses_gpu = any(node.uses_gpu for node in nodes)
         self.may_block = any(map(_may_block, nodes))

@@ -3,76 +3,104 @@
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
 from torchdali._core.batch import Batch
 from torchdali._core.errors import OperatorError
 from torchdali._core.workspace import Workspace
 from torchdali._engine.direct import DirectRunner, Queued
-from torchdali._engine.executor import GROUPS_AHEAD, Executor, Outcome, Work
+from torchdali._engine.executor import GROUPS_AHEAD, Executor
 from torchdali._engine.program import Program
+from torchdali._engine.skipping import SkipPolicy
+from torchdali._engine.work import Outcome, Work, finished
 from torchdali._graph.call import explain
 from torchdali._graph.node import Node
-from torchdali._graph.source import Feed, Portion, Setup, Source
+from torchdali._graph.source import Feed, Portion, Progress, Setup, Source
+from torchdali._operators.sources.reader import ReaderFeed
+
+_Wave = Future[list[Outcome]] | Queued
+
+
+@dataclass
+class Settings:
+    """Those of a pipeline that its scheduler needs.
+
+    Attributes:
+        depth: how many batches are scheduled ahead.
+        py_workers: how many processes a parallel source has, and their start method.
+    """
+
+    batch_size: int
+    depth: int
+    py_workers: tuple[int, str]
+    has_iter_setup: bool
+    policy: SkipPolicy
+    start: Progress
 
 
 class Scheduler:
     """All of a pipeline's state. Its methods run on the user's thread, and so do callbacks.
 
-    Its threads and processes end when their pools are collected. A finalizer must not shut them
-    down: the collector may run it on a thread that holds a lock which shutting down needs.
-
     Attributes:
-        depth: how many batches are scheduled ahead.
         is_autonomous: no user code takes part, so nobody can tell how far ahead it works.
+        delivered: the progress as of the last batch that the user has had.
     """
 
-    def __init__(
-        self,
-        program: Program,
-        workspace: Workspace,
-        batch_size: int,
-        depth: int,
-        py_workers: tuple[int, str],
-        has_iter_setup: bool,
-    ) -> None:
-        self._program, self.workspace, self._batch_size = program, workspace, batch_size
+    def __init__(self, program: Program, workspace: Workspace, settings: Settings) -> None:
+        self.program, self.workspace, self._settings = program, workspace, settings
+        self.batch_size, self.depth = settings.batch_size, settings.depth
+        self.policy = settings.policy
         self.feeds: dict[Node, Feed] = {}
+        self.readers: dict[Node, ReaderFeed] = {}
         self._leaders: dict[Node, Feed] = {}
-        self._py_workers = py_workers
         try:
             for step in program.steps:
                 if isinstance(step.node.operator, Source):
                     self.open(step.node, step.seed)
         except Exception:
-            for feed in self.feeds.values():
-                feed.close()
+            self.close()
             raise
-        self.is_autonomous = not self._leaders and not has_iter_setup
-        self.depth = depth
+        self.is_autonomous = not self._leaders and not settings.has_iter_setup
         self._groups_batches = self.is_autonomous and program.is_samplewise
         self._executor = Executor(workspace, self.depth)
         self._direct = DirectRunner(program, self._executor, workspace)
-        self._pending: deque[Future[list[Outcome]] | Queued] = deque()
-        self._planned: deque[Callable[[], Future[list[Outcome]]]] = deque()
-        self._position = 0
+        self._pending: deque[_Wave] = deque()
+        self._planned: deque[Callable[[], _Wave]] = deque()
+        self.delivered = self._scheduled = settings.start
+        # The progress after each pending batch, unless it can simply be counted.
+        self._marks: deque[Progress] = deque()
+        # What leaders have given for the next batch. It outlasts a Ctrl-C in one of the others.
+        self._gathered: dict[Node, Portion | Exception] = {}
         self._epoch_ended = False
 
+    def close(self) -> None:
+        self.workspace.is_abandoned = True
+        for feed in self.feeds.values():
+            feed.close()
+
+    def __del__(self) -> None:
+        # Nothing here may take a lock: the collector can run it on a thread that holds that lock.
+        self.workspace.is_abandoned = True
+
     def open(self, node: Node, seed: int) -> Feed:
-        source = node.operator
+        source, settings = node.operator, self._settings
         assert isinstance(source, Source)
-        setup = Setup(self._batch_size, seed, self.workspace, *self._py_workers, node.location)
+        workers, start = settings.py_workers, settings.start
+        setup = Setup(self.batch_size, seed, self.workspace, *workers, node.location, start)
         try:
             self.feeds[node] = feed = source.open(setup)
         except Exception as error:
             raise explain(error, source, node.location) from error
         if feed.sets_batch_size:
             self._leaders[node] = feed
+        if isinstance(feed, ReaderFeed):
+            self.readers[node] = feed
+            self.policy.data_set_size = max(self.policy.data_set_size or 0, feed.order.size)
         return feed
 
     def require_data(self, node: Node) -> None:
-        if not self.feeds[node].is_ready(True):
+        if node not in self._gathered and not self.feeds[node].is_ready(True):
             cause = ValueError(f"no data was fed to {node.name!r}; call feed_input")
             raise explain(cause, node.operator, node.location)
 
@@ -82,18 +110,25 @@ class Scheduler:
 
     def fill(self, iter_setup: Callable[[], None], urgent: bool = False) -> None:
         """Schedule batches up to the depth, as far as there is data for them."""
+        self._top_up(iter_setup, urgent, 0)
+
+    def refill(self, iter_setup: Callable[[], None]) -> None:
+        """The same between ``wait`` and ``take``, where a Ctrl-C cannot lose the batch."""
+        self._top_up(iter_setup, False, len(self._pending[0].result()) == 1)
+
+    def _top_up(self, iter_setup: Callable[[], None], urgent: bool, leaving: int) -> None:
+        self.workspace.require_own_process()
         # Direct work is planned for several batches at once, while the last earlier ones run.
-        if len(self._pending) > max(self.depth * 3 // 8, 1) and isinstance(
-            self._pending[-1], Queued
-        ):
+        is_well_filled = len(self._pending) - leaving > max(self.depth * 3 // 8, 1)
+        if is_well_filled and isinstance(self._pending[-1], Queued):
             return
         try:
-            self._fill(iter_setup, urgent)
+            self._fill(iter_setup, urgent, self.depth + leaving)
         finally:
             self._direct.flush()
 
-    def _fill(self, iter_setup: Callable[[], None], urgent: bool) -> None:
-        while len(self._pending) < self.depth and not self._epoch_ended:
+    def _fill(self, iter_setup: Callable[[], None], urgent: bool, count: int) -> None:
+        while len(self._pending) < count and not self._epoch_ended:
             try:
                 iter_setup()
                 if urgent and not self._pending:
@@ -101,89 +136,116 @@ class Scheduler:
                         self.require_data(node)
                 elif not all(feed.is_ready(False) for feed in self._leaders.values()):
                     return
-                self._pending.append(self._start_wave())
+                self._append(self._start_wave())
             except StopIteration:
                 self._epoch_ended = True
             except Exception as error:
                 # It is raised in its turn, after the good batches before it.
-                failed: Future[list[Outcome]] = Future()
-                failed.set_result([error])
-                self._pending.append(failed)
+                self._append(finished(Outcome(error)))
                 return
 
-    def _start_wave(self) -> Future[list[Outcome]] | Queued:
+    def _append(self, wave: _Wave) -> None:
+        self._pending.append(wave)
+        if not self.is_autonomous:
+            self._marks.append(self._scheduled)
+
+    def _start_wave(self) -> _Wave:
         batches, waves = 1, 1
         if self._groups_batches:
-            batches, waves = self._executor.grouping(self._batch_size)
+            batches, waves = self._executor.grouping(self.batch_size)
         while waves > 1 and len(self._planned) <= GROUPS_AHEAD * waves:
-            work = self._advance(waves * batches * self._batch_size)
+            work = self._advance(waves * batches)
             plan, submit = self._executor.plan(work, waves), self._executor.submit_planned
             self._planned += [partial(submit, plan, work, i, waves, batches) for i in range(waves)]
         if self._planned:
             return self._planned.popleft()()
-        work = self._advance(batches * self._batch_size)
+        work = self._advance(batches)
         return (
             self._direct.add(work)
             if self._direct.accepts(work)
             else self._executor.submit(work, batches)
         )
 
-    def _advance(self, samples: int) -> Work:
-        position, self._position = self._position, self._position + samples
-        portions: dict[Node, Portion] = {}
-        failures: list[Exception] = []
+    def _ask_leaders(self) -> tuple[dict[Node, Portion], list[Exception]]:
         # Every source is asked even if one fails, or images and labels would fall out of step.
         for node, feed in self._leaders.items():
-            try:
-                portions[node] = feed.next(samples)
-            except Exception as error:
-                failures.append(error)
-        sizes = {portion.size for portion in portions.values()}
-        if len(sizes) > 1:
+            if node not in self._gathered:
+                try:
+                    self._gathered[node] = feed.next(self._scheduled, self.batch_size)
+                except Exception as error:
+                    self._gathered[node] = error
+        given, self._gathered = self._gathered, {}
+        portions = {node: got for node, got in given.items() if isinstance(got, Portion)}
+        failures = [got for got in given.values() if isinstance(got, Exception)]
+        if len({portion.size for portion in portions.values()}) > 1:
             found = ", ".join(f"{p.size} from {node.name!r}" for node, p in portions.items())
             failures.append(OperatorError(f"the external sources differ in batch size: {found}"))
+        return portions, failures
+
+    def _advance(self, batches: int) -> Work:
+        at, (portions, failures) = self._scheduled, self._ask_leaders()
         errors = [failure for failure in failures if not isinstance(failure, StopIteration)]
         if failures and not errors:
+            self._scheduled = at.after(1, self.batch_size, 0)
             raise StopIteration
-        size = max(sizes, default=samples)
+        size = max((p.size for p in portions.values()), default=batches * self.batch_size)
         for node, feed in self.feeds.items():
             if node not in self._leaders:
-                portions[node] = feed.next(size)
+                portions[node] = feed.next(at, size)
+        self._scheduled = at.after(batches, self.batch_size, size)
         if errors:
             raise errors[0]
-        return Work(self._program, portions, size, position, self._batch_size)
+        policy = self.policy if self.policy.skips else None
+        return Work(self.program, portions, size, at.position, self.batch_size, policy)
 
-    def take(self) -> list[Batch]:
-        """Wait for the oldest batch. Raises ``StopIteration`` if the epoch has none left."""
+    def wait(self) -> Outcome:
+        """The oldest batch, once it is done. Raises ``StopIteration`` if the epoch has none."""
+        self.workspace.require_own_process()
         if not self._pending:
             raise StopIteration
-        # Wait first, so that Ctrl-C does not lose the batch.
-        outcomes = self._pending[0].result()
-        outcome = outcomes.pop(0)
+        return self._pending[0].result()[0]
+
+    def _pop(self) -> Outcome:
+        outcome, outcomes = self.wait(), self._pending[0].result()
+        del outcomes[0]
         if not outcomes:
             self._pending.popleft()
-        if isinstance(outcome, Exception):
-            raise outcome
+        counted = self.is_autonomous
+        self.delivered = (
+            self.delivered.after(1, self.batch_size) if counted else self._marks.popleft()
+        )
         return outcome
+
+    def take(self) -> list[Batch]:
+        """Hand the oldest batch over, or raise its error."""
+        return self._pop().deliver(self.policy)
 
     def skip(self, count: float, iter_setup: Callable[[], None]) -> None:
         """Pass over that many batches, or to the end of the epoch, making as few as possible."""
         while count and (self._pending or self._planned):
             if not self._pending:
                 self._pending.append(self._planned.popleft()())
-            with suppress(Exception):  # Nobody wants this batch, nor its error.
-                self.take()
+            self._pop()
             count -= 1
-        while count and not self._epoch_ended:
+        if not count:
+            return
+        if self.is_autonomous:
+            self._scheduled = self._scheduled.after(int(count), self.batch_size)
+        while count and not self._epoch_ended and not self.is_autonomous:
             try:
                 iter_setup()
-                self._advance(self._batch_size)
+                self._advance(1)
             except StopIteration:
                 self._epoch_ended = True
             count -= 1
+        self.delivered = self._scheduled
 
     def start_epoch(self) -> None:
-        if self._epoch_ended:
-            self._epoch_ended = False
-            for feed in self.feeds.values():
-                feed.start_epoch()
+        if not self._epoch_ended:
+            return
+        self._epoch_ended = False
+        self._scheduled = self._scheduled._replace(epoch=self._scheduled.epoch + 1, iteration=0)
+        if self._marks:
+            self._marks[-1] = self._scheduled
+        else:
+            self.delivered = self._scheduled

@@ -8,9 +8,9 @@ import posixpath
 import re
 import stat
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from torchdali._core.threads import Threads
 from torchdali._formats import remote
 
 _Result = TypeVar("_Result")
@@ -61,7 +61,7 @@ def remotely(url: str, request: Callable[[Any, str], _Result]) -> _Result:
 
 def concurrently(task: Callable[..., _Result], *columns: Iterable[Any]) -> list[_Result]:
     """Like ``map``, for tasks that wait for storage. A failure cancels those not yet begun."""
-    with ThreadPoolExecutor(remote.REQUESTS_AT_ONCE, "torchdali-request") as pool:
+    with Threads(remote.REQUESTS_AT_ONCE, "request") as pool:
         return [*pool.map(task, *columns)]
 
 

@@ -13,7 +13,7 @@ import torch
 
 from torchdali._core.batch import Batch
 from torchdali._core.deferred import Deferred
-from torchdali._core.errors import OperatorError, SampleError, require
+from torchdali._core.errors import BadSample, OperatorError, SampleError, require
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import CPU, Workspace
 
@@ -134,7 +134,21 @@ class Call:
         except (OperatorError, torch.OutOfMemoryError, MemoryError):
             raise
         except Exception as error:
-            raise explain(error, self.operator, self.location, self.sources) from error
+            raise self._explained(error) from error
+
+    def _explained(self, error: Exception) -> OperatorError:
+        explained = explain(error, self.operator, self.location, self.sources)
+        if isinstance(error, SampleError):
+            position = self.key[1] + int(
+                error.index if self.rows is None else self.rows[error.index]
+            )
+            source = _source_of(error, self.sources) or f"sample {position}"
+            explained._bad_sample = BadSample(position, source, error.reason)
+        return explained
+
+
+def _source_of(error: SampleError, sources: StringTable | None) -> str:
+    return error.source or (sources[error.index] if sources is not None else "")
 
 
 def explain(
@@ -146,7 +160,7 @@ def explain(
     """An error that names the operator, the sample's file and the user's line."""
     subject = ""
     if isinstance(error, SampleError):
-        source = error.source or (sources[error.index] if sources is not None else "")
+        source = _source_of(error, sources)
         subject = f" on sample {error.index}" + (f" ({source})" if source else "")
     elif sources is not None and len(sources) and sources[0]:
         subject = f" on the batch that starts with {sources[0]}"

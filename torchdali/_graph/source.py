@@ -1,14 +1,36 @@
-"""Operators that bring data into a pipeline. They are the only ones that have state."""
+"""Operators that bring data into a pipeline."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
 
 from torchdali._core.batch import Batch
 from torchdali._core.workspace import Workspace
 from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
+
+
+class Progress(NamedTuple):
+    """How far a pipeline has come. Together with its seeds, this decides all that follows.
+
+    Attributes:
+        position: keys random numbers. Every batch counts as a full one.
+        samples: how many each reader has given.
+        epoch, iteration: of the external sources.
+    """
+
+    position: int = 0
+    samples: int = 0
+    epoch: int = 0
+    iteration: int = 0
+
+    def after(self, batches: int, batch_size: int, samples: int | None = None) -> "Progress":
+        room = batches * batch_size
+        given = self.samples + (room if samples is None else samples)
+        return Progress(self.position + room, given, self.epoch, self.iteration + batches)
 
 
 @dataclass
@@ -21,6 +43,7 @@ class Setup:
     py_num_workers: int
     py_start_method: str
     location: Callable[[], str]
+    start: Progress
 
 
 @dataclass
@@ -29,33 +52,39 @@ class Portion:
 
     Attributes:
         load: does the slow part, on any thread.
-        take: gives a run of its samples as a portion. A samplewise source must have it if it
+        take: gives some of its samples as a portion. A samplewise source must have it if it
             does not set the batch size.
         batches: what ``load`` will give, wherever it is now, if it needs no reading.
+        with_stand_ins: gives it with other samples of the shard in some places. It is told, for
+            each of those places, how many samples have failed there.
+        spares: how many stand-ins a place has.
+        keys: a number for each sample that is the same in every epoch.
     """
 
     size: int
     load: Callable[[Call], list[Any]]
-    take: Callable[[slice], "Portion"] | None = None
+    take: Callable[[Any], "Portion"] | None = None
     batches: list[Batch] | None = None
+    with_stand_ins: Callable[[Mapping[int, int]], "Portion"] | None = None
+    spares: int = 0
+    keys: np.ndarray | None = None
 
 
 class Feed(ABC):
-    """A source's state in one pipeline. It only advances on the thread that runs the pipeline."""
+    """A source in one pipeline. It is only asked for samples on the thread that runs that."""
 
     # Whether this feed chooses the size of each batch, for all the others to follow.
     sets_batch_size = False
+    # Whether it has taken something from the user that a new feed would not get again.
+    is_spent = False
 
     def is_ready(self, urgent: bool) -> bool:
         """Whether ``next`` may be called. ``urgent`` means that the user is waiting for it."""
         return True
 
     @abstractmethod
-    def next(self, batch_size: int) -> Portion:
-        """Advance by one batch, or raise ``StopIteration`` at the end of an epoch."""
-
-    def start_epoch(self) -> None:  # noqa: B027
-        """Called when the pipeline is reset after a ``StopIteration``."""
+    def next(self, at: Progress, size: int) -> Portion:
+        """The samples that follow ``at``. Raises ``StopIteration`` at the end of an epoch."""
 
     def close(self) -> None:  # noqa: B027
         """Stop any workers."""

@@ -10,9 +10,9 @@ from typing import Any, Self
 import torch
 from torch.utils.data import DataLoader, default_collate
 
-from torchdali._core.batch import Batch
 from torchdali._core.workspace import CPU, Workspace
-from torchdali._engine.executor import Executor, Outcome, hand_over
+from torchdali._engine.executor import Executor, hand_over
+from torchdali._engine.work import Outcome
 from torchdali._loader.batches import as_collated, in_memory_format, to_device, transform_batch
 from torchdali._loader.datasets import Leaf
 from torchdali._loader.order import Order
@@ -85,10 +85,8 @@ class Epoch(ABC):
 
     def _images(self, outcome: Outcome, form: Form, stack: bool = True) -> Any:
         """The first output as NCHW, or as a list of CHW if it is ragged or not to be stacked."""
-        if isinstance(outcome, Exception):
-            raise outcome
-        hand_over(outcome)
-        images: Batch = outcome[0]
+        hand_over(outputs := outcome.deliver())
+        images = outputs[0]
         if stack and images.is_uniform:
             dense = images.dense()
             return dense.permute(0, 3, 1, 2) if self._layout == "HWC" else dense

@@ -13,7 +13,8 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
-from torchdali._engine.executor import GROUPS_AHEAD, Outcome
+from torchdali._engine.executor import GROUPS_AHEAD
+from torchdali._engine.work import Outcome, finished
 from torchdali._loader.batches import as_images, to_device
 from torchdali._loader.datasets import ImageIndex
 from torchdali._loader.epoch import Epoch, Runtime
@@ -41,9 +42,7 @@ class _Wave:
 
 
 def _failed(error: Exception) -> _Wave:
-    future: Future[list[Outcome]] = Future()
-    future.set_result([error])
-    return _Wave(lambda: future, deque([[]]))
+    return _Wave(partial(finished, Outcome(error)), deque([[]]))
 
 
 def _as_indices(batch: Any) -> np.ndarray:
@@ -189,15 +188,15 @@ class FusedEpoch(Epoch):
         recipe, device = self._recipe, self._runtime.device
         is_default = self._loader.collate_fn is default_collate
         images = self._images(outcome, recipe.form, stack=is_default)
-        assert not isinstance(outcome, Exception)
+        outputs = outcome.deliver()
         if not is_default:
             batch = self._collate(list(zip(images, targets, strict=True)))
             return self._finish(to_device(batch, device), recipe.remaining)
         if isinstance(images, list) and not recipe.remaining:
-            raise RuntimeError(_unequal_sizes(images, outcome))
+            raise RuntimeError(_unequal_sizes(images, outputs))
         has_labels = isinstance(targets, np.ndarray)
         column: Any = () if has_labels else tuple(targets)  # As torch's transposing leaves them.
-        batch = [images, outcome[1].data if has_labels else default_collate(column)]
+        batch = [images, outputs[1].data if has_labels else default_collate(column)]
         if not has_labels or device != self._runtime.workspace.device:
             batch = to_device(batch, device)
         elif device.type == "cpu" and self._loader.pin_memory and torch.cuda.is_available():
@@ -209,10 +208,10 @@ class FusedEpoch(Epoch):
         return self._finish(batch, recipe.remaining, is_marked=True)
 
 
-def _unequal_sizes(images: list[torch.Tensor], outcome: Any) -> str:
+def _unequal_sizes(images: list[torch.Tensor], outputs: Any) -> str:
     other = next(at for at, image in enumerate(images) if image.shape != images[0].shape)
     found = (
-        f"{list(images[at].shape)} for {outcome[0].source(at) or f'sample {at}'}"
+        f"{list(images[at].shape)} for {outputs[0].source(at) or f'sample {at}'}"
         for at in (0, other)
     )
     return f"a batch needs images of equal size, but got {' and '.join(found)}; resize or crop them"

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from torchdali._core.batch import Batch
-from torchdali._engine.executor import Work
 from torchdali._engine.program import Program
+from torchdali._engine.work import Work
 from torchdali._graph import scope
 from torchdali._graph.source import Portion, Source
 from torchdali._loader.recipe import Recipe

@@ -95,7 +95,7 @@ class PipelineLoader:
 
     def __iter__(self) -> Iterator[Any]:
         steps = self._steps
-        if steps._started and self.has_epochs:
+        if steps._epochs.has_started and self.has_epochs:
             steps._skip()
             steps.reset()
         batches = _none_empty(self._batches()) if self._evaluates else self._batches()

@@ -88,7 +88,7 @@ class _Function(UserCode):
             if self.batch_processing:
                 columns = self.each_output(self.function(*lists))
             else:
-                rows = [self._sample(index, lists) for index in range(call.batch_size)]
+                rows = [self._sample(call, index, lists) for index in range(call.batch_size)]
                 columns = [*zip(*rows, strict=True)]
         batches = [as_batch(column) for column in columns]
         for batch in batches:
@@ -98,7 +98,8 @@ class _Function(UserCode):
         pairs = zip(batches, columns, strict=True)
         return [b if isinstance(c, list | tuple) else b.with_data(b.data.clone()) for b, c in pairs]
 
-    def _sample(self, index: int, lists: list[list[Any]]) -> list[torch.Tensor]:
+    def _sample(self, call: Call, index: int, lists: list[list[Any]]) -> list[torch.Tensor]:
+        call.workspace.stop_if_abandoned()
         try:
             values = self.each_output(self.function(*(samples[index] for samples in lists)))
             return [as_tensor(value).clone() for value in values]

@@ -1,5 +1,6 @@
 """Gives the many kinds of Python source one way to be asked for data."""
 
+import contextlib
 import inspect
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -22,6 +23,9 @@ class BatchInfo:
 
     iteration: int
     epoch_idx: int
+
+
+Index = SampleInfo | BatchInfo | int
 
 
 def is_iterated(source: Any) -> bool:
@@ -55,14 +59,39 @@ class Callback:
     Args:
         cycle: at the end of an iterable: "no" stays there, "quiet" starts again, and "raise"
             starts again after one ``StopIteration``.
+        samples: how many calls make a batch, if it is asked for one sample at a time.
+        batches_done: in the epoch that it resumes. A source that cannot be told what it is asked
+            for has to give them again.
     """
 
-    def __init__(self, source: Any, cycle: str) -> None:
+    def __init__(
+        self, source: Any, cycle: str, samples: int | None, batch_info: bool, batches_done: int
+    ) -> None:
         self._source, self._cycle = source, cycle
+        self._samples, self._batch_info = samples, batch_info
         self.is_iterated, self.takes_index = is_iterated(source), takes_index(source)
         self._iterator: Iterator[Any] | None = None
+        self._calls_to_repeat = 0 if self.takes_index else batches_done * (samples or 1)
 
-    def __call__(self, index: SampleInfo | BatchInfo | int) -> Any:
+    @property
+    def can_start_over(self) -> bool:
+        return self.takes_index or (self.is_iterated and not isinstance(self._source, Iterator))
+
+    def indices(self, epoch: int, iteration: int) -> list[Index]:
+        """What the source is told in each of its calls for one batch."""
+        if self._samples is None:
+            return [BatchInfo(iteration, epoch) if self._batch_info else iteration]
+        first = iteration * self._samples
+        return [SampleInfo(first + i, i, iteration, epoch) for i in range(self._samples)]
+
+    def __call__(self, index: Index) -> Any:
+        while self._calls_to_repeat:
+            self._calls_to_repeat -= 1
+            with contextlib.suppress(Exception):  # The earlier run has reported it.
+                self._call(index)
+        return self._call(index)
+
+    def _call(self, index: Index) -> Any:
         if not self.is_iterated:
             return self._source(index) if self.takes_index else self._source()
         is_fresh = self._iterator is None
@@ -76,25 +105,4 @@ class Callback:
                 self._iterator = None
             if self._cycle != "quiet" or is_fresh:
                 raise
-        return self(index)
-
-
-@dataclass
-class Position:
-    """Counts batches and epochs, and says what a source is told for each batch."""
-
-    batch_size: int
-    per_sample: bool
-    batch_info: bool
-    iteration: int = 0
-    epoch: int = 0
-
-    def advance(self) -> list[SampleInfo | BatchInfo | int]:
-        iteration, self.iteration = self.iteration, self.iteration + 1
-        if not self.per_sample:
-            return [BatchInfo(iteration, self.epoch) if self.batch_info else iteration]
-        first = iteration * self.batch_size
-        return [SampleInfo(first + i, i, iteration, self.epoch) for i in range(self.batch_size)]
-
-    def start_epoch(self) -> None:
-        self.iteration, self.epoch = 0, self.epoch + 1
+        return self._call(index)

@@ -2,6 +2,7 @@
 
 import inspect
 import queue
+import warnings
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
@@ -14,8 +15,8 @@ from torchdali._core.interop import as_stream, as_tensor
 from torchdali._core.tensors import Tensor, as_batch
 from torchdali._graph.arguments import DType, Strings
 from torchdali._graph.call import Call, explain
-from torchdali._graph.source import Feed, Portion, Setup, Source
-from torchdali._operators.sources.callbacks import Callback, Position, is_iterated, takes_index
+from torchdali._graph.source import Feed, Portion, Progress, Setup, Source
+from torchdali._operators.sources.callbacks import Callback, is_iterated, takes_index
 from torchdali._operators.sources.workers import WorkerPool
 
 
@@ -176,7 +177,7 @@ class FedInput(Feed):
         can_wait = self._operator.blocking or self._last is not None
         return not self._queue.empty() or (urgent and can_wait)
 
-    def next(self, batch_size: int) -> Portion:
+    def next(self, at: Progress, size: int) -> Portion:
         if self._last is not None and self._queue.empty():
             return self._last
         portion = self._queue.get()
@@ -190,17 +191,21 @@ class _CalledSource(Feed):
     def __init__(self, operator: ExternalSource, setup: Setup) -> None:
         self._operator, self._intake = operator, _Intake(operator, setup)
         self._location = setup.location
-        self._callback = Callback(operator.source, operator.cycle_policy)
-        self._position = Position(setup.batch_size, operator.per_sample, operator.batch_info)
+        samples, start = setup.batch_size if operator.per_sample else None, setup.start
+        self._callback = Callback(
+            operator.source, operator.cycle_policy, samples, operator.batch_info, start.iteration
+        )
+        if start.position and not self._callback.takes_index:
+            warnings.warn(
+                f"to resume, the source is asked again for the {start.iteration} batches that its "
+                "epoch has had. That is only exact if it repeats them; a callable that takes a "
+                f"SampleInfo or BatchInfo needs no repeating\n  {setup.location()}",
+                stacklevel=1,
+            )
         self._workers = None
         if operator.parallel and setup.py_num_workers > 0:
-            self._workers = WorkerPool(
-                self._callback,
-                self._position,
-                setup.py_num_workers,
-                setup.py_start_method,
-                operator.prefetch_queue_depth,
-            )
+            workers = setup.py_num_workers, setup.py_start_method, operator.prefetch_queue_depth
+            self._workers = WorkerPool(self._callback, start, *workers)
 
     def _split(self, value: Any) -> Sequence[Any]:
         count = self._operator.num_outputs
@@ -214,13 +219,15 @@ class _CalledSource(Feed):
         """The outputs for one sample, copied before the source can reuse their memory."""
         return [v if isinstance(v, Tensor) else as_tensor(v).clone() for v in self._split(value)]
 
-    def next(self, batch_size: int) -> Portion:
+    def next(self, at: Progress, size: int) -> Portion:
         # What the user's own code raises passes unchanged; only faults in its data are explained.
         if self._workers is not None:
-            values = [self._explained(self._split, value) for value in self._workers.next()]
+            values = [self._explained(self._split, value) for value in self._workers.next(at)]
         else:
             unpack = self._snapshot if self._operator.per_sample else self._split
-            values = [self._explained(unpack, self._callback(i)) for i in self._position.advance()]
+            self.is_spent = not self._callback.can_start_over
+            indices = self._callback.indices(at.epoch, at.iteration)
+            values = [self._explained(unpack, self._callback(index)) for index in indices]
         outputs = list(zip(*values, strict=True)) if self._operator.per_sample else values[0]
         return self._explained(self._intake.take, outputs)
 
@@ -229,9 +236,6 @@ class _CalledSource(Feed):
             return step(value)
         except (TypeError, ValueError) as error:
             raise explain(error, self._operator, self._location) from error
-
-    def start_epoch(self) -> None:
-        (self._workers or self._position).start_epoch()
 
     def close(self) -> None:
         if self._workers is not None:

@@ -24,6 +24,7 @@ class _Files(ListedFiles):
     def __init__(self, index: FileIndex) -> None:
         super().__init__(index.root, index.names)
         self.classes, self._labels = index.classes, index.labels
+        self.annotations = (index.labels,)
 
     def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
         labels = torch.from_numpy(self._labels[records])

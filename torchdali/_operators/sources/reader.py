@@ -1,7 +1,9 @@
 """What all readers share: sharding, shuffling, padding and the cache."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, Literal
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -9,10 +11,11 @@ from torchdali._core.batch import Batch
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace
 from torchdali._formats.cache import RecordCache
+from torchdali._formats.fingerprint import fingerprint
 from torchdali._formats.output_cache import OutputCache
 from torchdali._formats.sharding import RecordOrder
 from torchdali._graph.call import Call
-from torchdali._graph.source import Feed, Portion, Setup, Source
+from torchdali._graph.source import Feed, Portion, Progress, Setup, Source
 
 
 class Dataset(ABC):
@@ -21,6 +24,8 @@ class Dataset(ABC):
     # The `source_info` of each record.
     names: StringTable
     classes: list[str] | None = None
+    # What the index says about the records besides their names, for checkpoints to compare.
+    annotations: tuple[np.ndarray, ...] = ()
     # Whether `read` gives encoded images and `outputs` passes them on unseen.
     reads_images = False
     # Whether an output may be encoded images, and the outputs depend on nothing but the record.
@@ -124,10 +129,20 @@ class ReaderFeed(Feed):
         cache = self._output_cache
         return parse(records) if cache is None else cache.fetch(records, parse)
 
-    def next(self, batch_size: int) -> Portion:
-        return self._portion(self.order.take(batch_size))
+    @cached_property
+    def fingerprint(self) -> dict[str, Any]:
+        return fingerprint(self.dataset.names, self.dataset.annotations, self._read)
 
-    def _portion(self, records: np.ndarray) -> Portion:
+    def next(self, at: Progress, size: int) -> Portion:
+        return self._portion(self.order.take(at.samples, size), at.samples + np.arange(size))
+
+    def _portion(self, records: np.ndarray, numbers: np.ndarray) -> Portion:
+        def with_stand_ins(attempts: Mapping[int, int]) -> Portion:
+            mended = records.copy()
+            for row, attempt in attempts.items():
+                mended[row] = self.order.stand_in(int(numbers[row]), attempt)
+            return self._portion(mended, numbers)
+
         def load(call: Call) -> list[Batch]:
             call.sources = names = self.dataset.names.take(records)
             outputs = self._outputs(records, call)
@@ -136,4 +151,11 @@ class ReaderFeed(Feed):
                 batch.sources = batch.sources or names
             return outputs
 
-        return Portion(len(records), load, take=lambda run: self._portion(records[run]))
+        return Portion(
+            len(records),
+            load,
+            take=lambda rows: self._portion(records[rows], numbers[rows]),
+            with_stand_ins=with_stand_ins,
+            spares=self.order.spares,
+            keys=records,
+        )

@@ -1,0 +1,64 @@
+"""Gives memory back that allocators would keep for a need that has passed."""
+
+import ctypes
+import os
+import weakref
+
+import torch
+
+from torchdali._core import threads
+
+WORTH_RELEASING = 64 << 20
+_FIRST_PATIENCE = 4
+
+_on_gpu: weakref.WeakSet["Reclaimer"] = weakref.WeakSet()
+
+
+def _release_host_memory() -> None:
+    if os.name == "posix" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
+def _release_cuda_memory() -> None:
+    torch.cuda.empty_cache()
+    if release_pinned := getattr(torch._C, "_host_emptyCache", None):
+        release_pinned()
+
+
+class Reclaimer:
+    """Releases cached memory once a huge sample is past, and when its pipeline is gone.
+
+    Releasing stalls the GPU and costs the model its own cache. So it waits twice as long each
+    time, and data with many huge samples soon keeps their memory.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self._is_cuda, self._process = device.type == "cuda", os.getpid()
+        self._record = self._recent = self._rounds = 0
+        self._patience = _FIRST_PATIENCE
+        if self._is_cuda:
+            _on_gpu.add(self)
+
+    def note(self, size: int) -> None:
+        self._recent = max(self._recent, size)
+
+    def end_round(self) -> None:
+        self._rounds += 1
+        if self._rounds < self._patience:
+            return
+        recent, self._recent, self._rounds = self._recent, 0, 0
+        if self._record > 3 * recent + WORTH_RELEASING:
+            self._record, self._patience = 0, 2 * self._patience
+            self._release(self._is_cuda)
+        self._record = max(self._record, recent)
+
+    @staticmethod
+    def _release(cuda: bool) -> None:
+        if cuda:
+            _release_cuda_memory()
+        _release_host_memory()
+
+    def __del__(self) -> None:
+        if not threads.exiting.is_set() and self._process == os.getpid():
+            # Other pipelines will use the same blocks.
+            self._release(self._is_cuda and not set(_on_gpu) - {self})

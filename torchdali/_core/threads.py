@@ -1,0 +1,87 @@
+"""A pool of threads that needs no shutting down, and cannot keep the interpreter from ending."""
+
+import atexit
+import queue
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from typing import Any
+
+_IDLE_SECONDS = 0.5
+# A thread that is cut off inside a library may crash the exit, so tasks get this long to stop.
+_GRACE_SECONDS = 1.0
+
+exiting = threading.Event()
+_pools: weakref.WeakSet["Threads"] = weakref.WeakSet()
+
+
+class Threads(Executor):
+    """Up to ``count`` threads, which end when they have had no work for a moment.
+
+    The standard pool's threads last as long as it does, and an exit waits for all of its tasks.
+    """
+
+    def __init__(self, count: int, name: str) -> None:
+        self._count, self._name = count, f"torchdali-{name}"
+        self._tasks: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
+        self._tasks = queue.SimpleQueue()
+        self._threads: set[threading.Thread] = set()
+        self._unfinished = 0
+        self._lock = threading.Lock()
+        _pools.add(self)
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        with self._lock:
+            self._tasks.put((future, lambda: function(*args, **kwargs)))
+            self._unfinished += 1
+            if len(self._threads) < min(self._count, self._unfinished):
+                thread = threading.Thread(target=self._work, name=self._name, daemon=True)
+                thread.start()
+                self._threads.add(thread)
+        return future
+
+    def _work(self) -> None:
+        own = threading.current_thread()
+        while True:
+            was_idle = not self._run_next()
+            with self._lock:
+                if not was_idle:
+                    self._unfinished -= 1
+                elif self._unfinished < len(self._threads | {own}):
+                    self._threads.discard(own)
+                    return
+
+    def _run_next(self) -> bool:
+        try:
+            task = self._tasks.get(timeout=0 if exiting.is_set() else _IDLE_SECONDS)
+        except queue.Empty:
+            return False
+        if task is None:
+            return False
+        future, run = task
+        del task
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(run())
+            except BaseException as error:
+                future.set_exception(error)
+        del future  # An error's traceback holds this frame.
+        return True
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Let the threads end as soon as they are idle. It never waits."""
+        for _ in range(len(self._threads)):
+            self._tasks.put(None)
+
+
+@atexit.register
+def _wind_down() -> None:
+    exiting.set()
+    deadline, pools = time.monotonic() + _GRACE_SECONDS, [*_pools]
+    for pool in pools:
+        pool.shutdown()
+    for thread in [thread for pool in pools for thread in pool._threads.copy()]:
+        thread.join(max(deadline - time.monotonic(), 0))

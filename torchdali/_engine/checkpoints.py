@@ -1,0 +1,211 @@
+"""A pipeline's state as versioned JSON, and the checks that it fits the pipeline that loads it."""
+
+import copy
+import itertools
+import json
+import os
+import warnings
+import zlib
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchdali._core.errors import ArgumentError
+from torchdali._engine.program import Program
+from torchdali._engine.scheduler import Scheduler, Settings
+from torchdali._graph.arguments import Field, describe
+from torchdali._graph.constants import ScalarConstant
+from torchdali._graph.node import DataNode, Node
+from torchdali._graph.source import Progress
+from torchdali._operators.sources.reader import Reader
+
+State = dict[str, Any]
+
+_FORMAT, _VERSION = "torchdali.Pipeline", 1
+_FORMS: dict[str, Any] = {
+    "batch_size": int,
+    "graph": [str],
+    "data": [{"samples": int, "names": int, "labels": int, "contents": [int | None]}],
+    "shards": [int],
+    "seeds": [int],
+    "progress": dict.fromkeys(Progress._fields, int),
+    "skipped": [[str]],
+    "iterator": dict | None,
+}
+# These may differ in the pipeline that resumes, and so may paths. Seeds and shards are kept apart.
+_INCIDENTAL = {
+    *("device", "name", "seed", "preserve", "bytes_per_sample_hint", "shard_id", "max_pixels"),
+    *("cache", "cache_bytes", "parallel", "prefetch_queue_depth", "no_copy", "blocking"),
+    "cuda_stream",
+}
+
+
+def save(scheduler: Scheduler, iterator: dict[str, Any] | None) -> State:
+    program, readers = scheduler.program, scheduler.readers.values()
+    return {
+        "format": _FORMAT,
+        "version": _VERSION,
+        "batch_size": scheduler.batch_size,
+        "graph": _describe_graph(program),
+        "data": [copy.deepcopy(reader.fingerprint) for reader in readers],
+        "shards": _shards(program),
+        "seeds": [step.seed for step in program.random_steps],
+        "progress": scheduler.delivered._asdict(),
+        "skipped": [[*pair] for pair in scheduler.policy.skipped.items()],
+        "iterator": iterator,
+    }
+
+
+def write(path: Path, contents: bytes) -> None:
+    path = Path(os.path.realpath(path))
+    unfinished = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with open(unfinished, "wb") as file:
+            file.write(contents)
+            file.flush()
+            os.fsync(file.fileno())
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+def parse(checkpoint: bytes | str | State) -> State:
+    """A copy of the state, once it is known to be whole."""
+    try:
+        text = checkpoint if isinstance(checkpoint, bytes | str) else json.dumps(checkpoint)
+        state = json.loads(text)
+    except (TypeError, ValueError, RecursionError):
+        state = None
+    if not isinstance(state, dict) or state.get("format") != _FORMAT:
+        raise ArgumentError(
+            "a checkpoint is the whole JSON that a torchdali pipeline's checkpoint() or "
+            f"state_dict() gives; DALI's own cannot be read. This one is {checkpoint!r:.80}"
+        )
+    if state.get("version") != _VERSION:
+        raise ArgumentError(
+            f"the checkpoint has version {state.get('version')!r}, but this release of torchdali "
+            f"reads version {_VERSION}"
+        )
+    for name, form in _FORMS.items():
+        if name not in state or not has_form(state[name], form):
+            raise ArgumentError(f"the checkpoint is damaged: its {name!r} is missing or invalid")
+    return state
+
+
+def has_form(value: Any, form: Any) -> bool:
+    """``form`` is a type, a dict of forms, or a list with the form of all items."""
+    if isinstance(form, list):
+        return isinstance(value, list) and all(has_form(item, form[0]) for item in value)
+    if isinstance(form, dict):
+        has_keys = isinstance(value, dict) and value.keys() == form.keys()
+        return has_keys and all(has_form(value[key], form[key]) for key in form)
+    return isinstance(value, form) and not (isinstance(value, int) and value < 0)
+
+
+def _spelt(value: Any) -> str:
+    """An argument as text that is the same in every process. Code and other objects are "..."."""
+    if isinstance(value, Enum):
+        return value.name
+    if isinstance(value, ScalarConstant):
+        return _spelt(value.value)
+    if isinstance(value, np.ndarray | np.generic | torch.Tensor):
+        return _spelt(value.tolist())
+    if isinstance(value, dict):
+        return _spelt([*value.items()])
+    if isinstance(value, list | tuple):
+        text = f"[{', '.join(map(_spelt, value))}]"
+        return text if len(text) < 100 else f"#{zlib.crc32(text.encode()):08x}"
+    return ascii(value) if isinstance(value, int | float | str | None) else "..."
+
+
+def _describe_graph(program: Program) -> list[str]:
+    """A line for each step and for the outputs, without what has no bearing on results."""
+    lines: list[str] = []
+    names: dict[Node, str] = {}
+
+    def name(data: DataNode) -> str:
+        return names[data._source] + (f".{data._index}" if data._index else "")
+
+    for step in program.steps:
+        node, operator = step.node, step.node.operator
+        if operator.registered_as == "_Transfer":
+            names[node] = name(node.inputs[0])
+            continue
+        parts = [*map(name, node.inputs)]
+        for key, field in sorted(operator.fields.items()):
+            if key in node.arguments:
+                parts.append(f"{key}={name(node.arguments[key])}")
+            elif operator.has(key) and not _is_incidental(field):
+                value, default = _spelt(getattr(operator, key)), _spelt(field.default)
+                parts += [f"{key}={value}"] if value not in (default, "...") else []
+        names[node] = f"%{len(lines)}"
+        condition = f" if {name(node.branch.rows)}" if node.branch else ""
+        kind = operator.registered_as or type(operator).__name__
+        lines.append(f"{names[node]} = {kind}({', '.join(parts)}){condition}")
+    outputs = (name(DataNode(node, index)) for node, index in program.outputs)
+    return [*lines, f"return {', '.join(outputs)}"]
+
+
+def _is_incidental(field: Field) -> bool:
+    return field.name in _INCIDENTAL or "PathLike" in describe(field.annotation)
+
+
+def _shards(program: Program) -> list[int]:
+    operators = (step.node.operator for step in program.steps)
+    return [operator.shard_id for operator in operators if isinstance(operator, Reader)]
+
+
+def restore(state: State, program: Program, settings: Settings, has_seed: bool) -> None:
+    """Give a program and its settings what was saved. ``has_seed``: the user has chosen one."""
+    if state["batch_size"] != settings.batch_size:
+        raise ArgumentError(
+            f"the checkpoint is from another pipeline: its batch size was {state['batch_size']}, "
+            f"but this one's is {settings.batch_size}"
+        )
+    for was, now in itertools.zip_longest(state["graph"], _describe_graph(program)):
+        if was != now:
+            raise ArgumentError(
+                f"the checkpoint is from another graph: it had `{was}` where this one has `{now}`"
+            )
+    settings.start = Progress(**state["progress"])
+    if state["shards"] == _shards(program):
+        for step, seed in zip(program.random_steps, state["seeds"], strict=True):
+            step.seed = seed
+        settings.policy.skipped = dict(state["skipped"])
+    elif not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        raise ArgumentError(
+            f"the checkpoint is from another shard: `shard_id` was {state['shards']}, but is "
+            f"{_shards(program)}"
+        )
+    elif not has_seed:
+        # All ranks of a job count alike, so they can share the first one's checkpoint.
+        warnings.warn(
+            "this rank resumes from another's checkpoint and has no `seed`, so its order is new",
+            stacklevel=1,
+        )
+
+
+def require_same_data(state: State, scheduler: Scheduler) -> None:
+    for saved, (node, reader) in zip(state["data"], scheduler.readers.items(), strict=True):
+        if reason := _difference(saved, reader.fingerprint):
+            raise ArgumentError(
+                f"the checkpoint is from another data set: {node.operator.title()} {reason}\n  "
+                + node.location()
+            )
+
+
+def _difference(saved: dict[str, Any], found: dict[str, Any]) -> str | None:
+    if saved["samples"] != found["samples"]:
+        return f"had {saved['samples']} samples, and now has {found['samples']}"
+    if saved["names"] != found["names"]:
+        return "now has other files, or has them in another order"
+    if saved["labels"] != found["labels"]:
+        return "now has other labels"
+    # A few files may have been repaired since.
+    pairs = [p for p in zip(saved["contents"], found["contents"], strict=False) if None not in p]
+    if pairs and all(was != now for was, now in pairs):
+        return "now has files with other contents"
+    return None

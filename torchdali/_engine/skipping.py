@@ -1,0 +1,48 @@
+"""What a loader does about bad samples, and its record of those that it has replaced."""
+
+import logging
+from collections.abc import Sequence, Sized
+
+from torchdali._core.errors import ArgumentError, BadSample, OperatorError
+
+_log = logging.getLogger("torchdali")
+
+
+class SkipPolicy:
+    """Samples are entered when their batch is handed over, so prefetching has no effect on it.
+
+    Attributes:
+        data_set_size: without it, the default limit grows with the samples that have been seen.
+        skipped: the reason, by source.
+        suspects: the keys of samples that have failed. Next time each is first tried alone, which
+            is much cheaper than a batch that fails. That has no effect on results.
+    """
+
+    def __init__(self, on_error: str, max_skipped: int | None) -> None:
+        if on_error not in ("raise", "skip"):
+            raise ArgumentError(f"`on_error` must be 'raise' or 'skip', but is {on_error!r}")
+        if max_skipped is not None and not (hasattr(max_skipped, "__index__") and max_skipped >= 0):
+            raise ArgumentError(f"`max_skipped` must be a count of samples, but is {max_skipped!r}")
+        self.skips, self._max_skipped = on_error == "skip", max_skipped
+        self.data_set_size: int | None = None
+        self.skipped: dict[str, str] = {}
+        self.suspects: set[int] = set()
+
+    def require_few(self, sources: Sized, last: BadSample) -> None:
+        limit = self._max_skipped
+        if limit is None:
+            limit = max((self.data_set_size or last.position) // 100, 10)
+        if len(sources) > limit:
+            raise OperatorError(
+                f"more than {limit} samples are bad, which is what `max_skipped` allows. "
+                f"The last is {last.source}: {last.reason}"
+            )
+
+    def enter(self, skips: Sequence[BadSample]) -> None:
+        """Log those of a batch that are new, and raise if there are now too many."""
+        for _, source, reason in skips:
+            if source not in self.skipped:
+                self.skipped[source] = reason
+                _log.warning("torchdali skipped %s: %s", source, reason)
+        if skips:
+            self.require_few(self.skipped, skips[-1])

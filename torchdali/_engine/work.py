@@ -1,0 +1,174 @@
+"""Samples that are on their way to becoming batches, and what comes of them."""
+
+from __future__ import annotations
+
+import threading
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from torchdali._core.batch import Batch
+from torchdali._core.deferred import computed
+from torchdali._core.errors import BadSample, OperatorError
+from torchdali._engine.program import Program
+from torchdali._engine.skipping import SkipPolicy
+from torchdali._graph.call import Call
+from torchdali._graph.node import Node
+from torchdali._graph.source import Portion
+
+_Result = TypeVar("_Result")
+# A fault that lies in the pipeline and not in its data must not try a whole data set.
+_MOST_STAND_INS = 1000
+
+
+@dataclass
+class Outcome:
+    """One batch's outputs, or why there are none, and the samples that were replaced in it."""
+
+    outputs: list[Batch] | Exception
+    skips: list[BadSample] = field(default_factory=list)
+
+    def deliver(self, policy: SkipPolicy | None = None) -> list[Batch]:
+        try:
+            if policy is not None:
+                policy.enter(self.skips)
+            if isinstance(self.outputs, Exception):
+                raise self.outputs
+            return self.outputs
+        finally:
+            del self  # An error's traceback holds this frame, which must not hold the error.
+
+
+def finished(outcome: Outcome) -> Future[list[Outcome]]:
+    future: Future[list[Outcome]] = Future()
+    future.set_result([outcome])
+    return future
+
+
+def without_buffers(error: Exception) -> Exception:
+    """A traceback would keep a failed batch's memory. The user's own frames stay as they are."""
+    link: BaseException | None = error
+    while link is not None:
+        for frame, _ in traceback.walk_tb(link.__traceback__):
+            if frame.f_globals.get("__name__", "").startswith("torchdali."):
+                try:
+                    frame.clear()
+                except RuntimeError:  # It is still running.
+                    continue
+        link = link.__cause__ or link.__context__
+    return error
+
+
+@dataclass
+class Work:
+    """Samples that the sources have chosen. Their results depend on nothing else.
+
+    Attributes:
+        position: how many samples came before them.
+        batch_length: the pipeline's batch size, if they may be those of several batches.
+        policy: set if bad samples are replaced.
+        skips: every failure so far. A place that has failed k times holds its k-th stand-in.
+        passed: for each ordered node, whether these samples are through it.
+        predecessors: the same for the work before this.
+    """
+
+    program: Program
+    portions: dict[Node, Portion]
+    size: int
+    position: int
+    batch_length: int = 0
+    policy: SkipPolicy | None = None
+    skips: list[BadSample] = field(default_factory=list)
+    passed: dict[Node, threading.Event] = field(default_factory=dict)
+    predecessors: dict[Node, threading.Event] = field(default_factory=dict)
+
+    def part(self, index: int, count: int) -> Work:
+        size = self.size // count
+        run, first = slice(index * size, (index + 1) * size), self.position + index * size
+        shares = {node: p.take(run) for node, p in self.portions.items() if p.take}
+        return replace(
+            self,
+            portions=shares,
+            size=size,
+            position=first,
+            skips=self._skips_among(first, size),
+            passed={},
+            predecessors={},
+        )
+
+    def _skips_among(self, first: int, size: int) -> list[BadSample]:
+        own = (skip for skip in self.skips if first <= skip.position < first + size)
+        return sorted(own, key=lambda skip: skip.position)
+
+    def outcomes(self, outputs: list[Batch], batches: int) -> list[Outcome]:
+        size, parts = self.size // batches, (output.split(batches) for output in outputs)
+        return [
+            Outcome([*part], self._skips_among(self.position + index * size, size))
+            for index, part in enumerate(zip(*parts, strict=True))
+        ]
+
+    def failure(self, error: Exception) -> Outcome:
+        return Outcome(without_buffers(error), self._skips_among(self.position, self.size))
+
+    def load(self, node: Node, call: Call) -> list[Any]:
+        """A source's outputs. All sources replace the same places, to keep a sample together."""
+        portion = self.portions[node]
+        if not self.skips:
+            return portion.load(call)
+        attempts = Counter(skip.position - self.position for skip in self.skips)
+        if portion.with_stand_ins and self._has_spares:
+            return portion.with_stand_ins(attempts).load(call)
+        # What Python code gives cannot be asked for again, so the batch has to help itself.
+        rows = np.array([(row + attempts[row]) % self.size for row in range(self.size)])
+        if portion.take:
+            return portion.take(rows).load(call)
+        return [computed(batch).take(rows).packed() for batch in portion.load(call)]
+
+    @property
+    def _has_spares(self) -> bool:
+        return all(portion.with_stand_ins for portion in self.portions.values())
+
+    @property
+    def keys(self) -> np.ndarray | None:
+        """Which sample of the data set each one is, if each can run alone."""
+        first = next(iter(self.portions.values()), None)
+        return first.keys if first and self._has_spares and self.program.is_samplewise else None
+
+    def mend(self, error: Exception) -> bool:
+        """Replace the sample that ``error`` is about, if there is one and that is wanted."""
+        bad = error._bad_sample if isinstance(error, OperatorError) else None
+        if self.policy is None or bad is None or not self.portions:
+            return False
+        self.skips.append(bad)
+        if (keys := self.keys) is not None:
+            self.policy.suspects.add(int(keys[bad.position - self.position]))
+        without_buffers(error)
+        return True
+
+    def mending(self, run: Callable[[Work], _Result]) -> _Result:
+        """``run`` one batch again and again, until it has no bad sample."""
+        while True:
+            try:
+                return run(self)
+            except OperatorError as error:
+                if not self.mend(error):
+                    raise
+                self._require_stand_in(error)
+
+    def _require_stand_in(self, error: OperatorError) -> None:
+        assert self.policy is not None
+        self.policy.require_few({skip.source for skip in self.skips}, self.skips[-1])
+        spares = (
+            min(p.spares for p in self.portions.values()) if self._has_spares else self.size - 1
+        )
+        attempts = sum(skip.position == self.skips[-1].position for skip in self.skips)
+        if attempts > min(spares, _MOST_STAND_INS):
+            raise OperatorError(
+                f"no good sample was found to replace a bad one, among {attempts - 1} others: "
+                f"{error}"
+            ) from error
