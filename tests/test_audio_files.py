@@ -150,7 +150,7 @@ def claiming(flac, frames):
         (lambda flac: FILES[0][:22] + bytes(2) + FILES[0][24:], "cannot decode"),
         (lambda flac: flac[: len(flac) // 2], "cannot decode"),
         (lambda flac: claiming(flac, 2**28), "cannot decode"),
-        (lambda flac: claiming(flac, 2**35), "68719476736 bytes.*`max_sample_bytes` is 2147483648"),
+        (lambda flac: claiming(flac, 2**35), "68719476736 bytes.*`max_sample_bytes` is 4294967296"),
     ],
 )
 def test_damaged_files_are_named(tmp_path, damage, message):

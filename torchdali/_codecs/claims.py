@@ -1,6 +1,5 @@
 """Judges what a file says about itself: against the limits, and against the rest of its batch."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
@@ -8,7 +7,6 @@ from typing import TypeVar
 import numpy as np
 
 from torchdali._core.errors import SampleError, require
-from torchdali._core.limits import MAX_SAMPLE_BYTES, Limits
 
 _Kind = TypeVar("_Kind", bound=Hashable)
 
@@ -27,11 +25,6 @@ def require_pixels(subject: str, sizes: np.ndarray, limit: int) -> None:
         sizes[:, 0] * sizes[:, 1] <= limit,
         lambda i: too_many_pixels(subject, sizes[i, 0], sizes[i, 1], limit),
     )
-
-
-def byte_limit(limits: Limits, by_default: float = math.inf) -> float:
-    """``max_sample_bytes`` if it was changed. Else what suits a format whose samples are large."""
-    return by_default if limits.max_sample_bytes == MAX_SAMPLE_BYTES else limits.max_sample_bytes
 
 
 def require_bytes(subject: str, sizes: np.ndarray, limit: float) -> None:

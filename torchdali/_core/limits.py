@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from torchdali._core.errors import ArgumentError
 
 MAX_PIXELS = 1 << 28
-MAX_SAMPLE_BYTES = 1 << 31
+MAX_SAMPLE_BYTES = 1 << 32
 
 
 @dataclass(frozen=True)

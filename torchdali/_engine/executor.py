@@ -148,9 +148,9 @@ class Executor:
             outputs = work.mending(self._run) if batches == 1 else self._run(work)
             return work.outcomes(outputs, batches)
         except Exception as error:
-            failure = work.failure(error)
-        if batches == 1:
-            return [failure]
+            if batches == 1:
+                return [work.failure(error)]
+            without_buffers(error)
         # Only the batch with the bad sample may fail.
         return [self._run_alone(work.part(index, batches), 1)[0] for index in range(batches)]
 

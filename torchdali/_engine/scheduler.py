@@ -86,8 +86,8 @@ class Scheduler:
     def open(self, node: Node, seed: int) -> Feed:
         source, settings = node.operator, self._settings
         assert isinstance(source, Source)
-        workers, start = settings.py_workers, settings.start
-        setup = Setup(self.batch_size, seed, self.workspace, *workers, node.location, start)
+        running = *settings.py_workers, node.location, settings.start, self.policy.skips
+        setup = Setup(self.batch_size, seed, self.workspace, *running)
         try:
             self.feeds[node] = feed = source.open(setup)
         except Exception as error:

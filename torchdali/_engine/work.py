@@ -7,7 +7,9 @@ import traceback
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from types import FrameType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -38,7 +40,7 @@ class Outcome:
             if policy is not None:
                 policy.enter(self.skips)
             if isinstance(self.outputs, Exception):
-                raise self.outputs
+                raise without_buffers(self.outputs)
             return self.outputs
         finally:
             del self  # An error's traceback holds this frame, which must not hold the error.
@@ -54,14 +56,21 @@ def without_buffers(error: Exception) -> Exception:
     """A traceback would keep a failed batch's memory. The user's own frames stay as they are."""
     link: BaseException | None = error
     while link is not None:
-        for frame, _ in traceback.walk_tb(link.__traceback__):
-            if frame.f_globals.get("__name__", "").startswith("torchdali."):
-                try:
-                    frame.clear()
-                except RuntimeError:  # It is still running.
-                    continue
+        frames = [frame for frame, _ in traceback.walk_tb(link.__traceback__)]
+        own = [frame for frame in frames if _is_in(frame, "torchdali.")]
+        caller = frames[0].f_back if frames else None
+        while caller is not None and _is_in(caller, "torchdali._engine."):
+            own.append(caller)
+            caller = caller.f_back
+        for frame in own:
+            with suppress(RuntimeError):  # It is still running.
+                frame.clear()
         link = link.__cause__ or link.__context__
     return error
+
+
+def _is_in(frame: FrameType, package: str) -> bool:
+    return frame.f_globals.get("__name__", "").startswith(package)
 
 
 @dataclass

@@ -8,12 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from torchdali._codecs.claims import byte_limit, too_many_bytes, too_many_pixels
+from torchdali._codecs.claims import too_many_bytes, too_many_pixels
 from torchdali._core.extras import import_extra
 from torchdali._core.limits import Limits
 
-# For compressed data, the file's size says nothing about the memory that it needs.
-_DEFAULT_INFLATED_BYTES = 4 << 30
 _CHUNK_BYTES = 1 << 22
 
 
@@ -39,7 +37,7 @@ def _without_gzip(content: bytes, limit: float) -> bytes:
 
 def read_images(content: bytes, numbers: Sequence[int], limits: Limits) -> list[np.ndarray]:
     """The HDUs with these numbers, counted from 1, scaled as their headers say."""
-    content = _without_gzip(content, byte_limit(limits, _DEFAULT_INFLATED_BYTES))
+    content = _without_gzip(content, limits.max_sample_bytes)
     if not content.startswith(b"SIMPLE"):
         found = f"it starts with {content[:16]!r}" if content else "it is empty"
         raise ValueError(f"it is not a FITS file: {found}")
@@ -62,7 +60,7 @@ def _image(units: Any, number: int, file_size: int, limits: Limits) -> np.ndarra
         height, width = (1, *unit.shape)[-2:]
         if len(unit.shape) > 1 and height * width > limits.max_pixels:
             raise ValueError(too_many_pixels(f"HDU {number}", height, width, limits.max_pixels))
-        if size > (limit := byte_limit(limits, _DEFAULT_INFLATED_BYTES)):
+        if size > (limit := limits.max_sample_bytes):
             raise ValueError(too_many_bytes(f"HDU {number}", size, limit))
         # Only the padding of its last block may be missing.
         size = place["datSpan"] - 2879

@@ -1,10 +1,10 @@
 """Indexes the files of a video reader, and tells bad videos from other files."""
 
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from torchdali._codecs.video_index import Video, index_video
+from torchdali._core.threads import Threads
 from torchdali._formats import storage
 from torchdali._formats.video_list import Entry
 
@@ -38,7 +38,7 @@ def index_files(
         return None if may_be_other and len(video) == 1 else video
 
     distinct = {entry.path: entry for entry in entries}
-    with ThreadPoolExecutor(_INDEXING_THREADS, "torchdali-index") as pool:
+    with Threads(_INDEXING_THREADS, "index") as pool:
         found = dict(zip(distinct, pool.map(index, distinct.values()), strict=True))
     others = [path for path, video in found.items() if video is None]
     if not any(isinstance(video, Video) for video in found.values()):

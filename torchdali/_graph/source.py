@@ -44,6 +44,7 @@ class Setup:
     py_start_method: str
     location: Callable[[], str]
     start: Progress
+    skips_bad_samples: bool
 
 
 @dataclass

@@ -17,7 +17,7 @@ from torchdali._operators.chained import ChainOperator
 _LUMA = np.array([0.299, 0.587, 0.114])
 _CHROMA = (np.eye(3)[[2, 0]] - _LUMA) / (2 - 2 * _LUMA[[2, 0], None])
 # Each space's matrix and offset from RGB.
-_FROM_RGB = {
+FROM_RGB = {
     DALIImageType.RGB: (np.eye(3), np.zeros(3)),
     DALIImageType.BGR: (np.eye(3)[::-1], np.zeros(3)),
     DALIImageType.GRAY: (_LUMA[None], np.zeros(1)),
@@ -40,8 +40,8 @@ class ColorSpaceConversion(ChainOperator, path="ColorSpaceConversion"):
     def run(self, call: Call, images: Batch | Deferred) -> Chain:
         chain = self.chain(call, images)
         require_type(chain.dtype, torch.uint8)
-        source, source_offset = _FROM_RGB[self.image_type]
-        target, target_offset = _FROM_RGB[self.output_type]
+        source, source_offset = FROM_RGB[self.image_type]
+        target, target_offset = FROM_RGB[self.output_type]
         require_channels(chain.shapes, len(source))
         matrix = target @ (np.linalg.inv(source) if len(source) == 3 else np.ones((3, 1)))
         matrices = np.broadcast_to(matrix, (len(chain), *matrix.shape))

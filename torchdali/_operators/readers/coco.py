@@ -30,6 +30,7 @@ class _Images(Dataset):
         self.names, self._index, self._reader = index.names, index, WholeFiles(root)
         self._has_urls = b"://" in index.names.blob
         self._counts_coordinates = counts_coordinates
+        self.annotations = index.labels.counts, index.labels.rows, index.boxes.rows
 
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
         return self._reader.read(self.names.take(records), workspace, self._has_urls)

@@ -73,6 +73,7 @@ class NemoAsr(DecodesAudio, Reader, path="readers.NemoAsr", aliases=("NemoAsrRea
 class _Utterances(Dataset):
     def __init__(self, reader: NemoAsr, manifest: Manifest) -> None:
         self._reader, self._manifest, self.names = reader, manifest, manifest.names
+        self.annotations = manifest.times, manifest.text_ends
 
     def _read_one(self, record: int, limits: Limits) -> np.ndarray:
         path, times = self._manifest.path(record), self._manifest.times[record].tolist()

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from torchdali._codecs.claims import byte_limit, require_bytes
+from torchdali._codecs.claims import require_bytes
 from torchdali._core.batch import Batch, starts_of
 from torchdali._core.deferred import computed
 from torchdali._core.enums import DALIImageType
@@ -89,7 +89,9 @@ class _Sequences(Clips):
             ),
         )
         sequences = np.column_stack([np.full(len(records), length), shapes[:, 0]])
-        require_bytes("the sequence", sequences.prod(axis=1), byte_limit(call.workspace.limits))
+        require_bytes(
+            "the sequence", sequences.prod(axis=1), call.workspace.limits.max_sample_bytes
+        )
         with _blaming_sequences(names, length):
             return [Batch(computed(frames).packed().data, sequences, "FHWC")]
 

@@ -89,10 +89,11 @@ class VideoReader(ClipReader):
     def finish(self, call: Call, sequences: Deferred) -> Deferred:
         return sequences
 
-    def open(self, setup: Setup, keeps_faults: bool = False) -> Feed:
-        """With ``keeps_faults`` a bad file is one record, which fails when it is read."""
+    def open(self, setup: Setup) -> Feed:
+        """If bad samples are skipped, a bad file is one record, which fails when it is read."""
         reader = copy.copy(self)
-        reader._max_pixels, reader._keeps_faults = setup.workspace.limits.max_pixels, keeps_faults
+        reader._max_pixels = setup.workspace.limits.max_pixels
+        reader._keeps_faults = setup.skips_bad_samples
         return ReaderFeed(reader, setup)
 
     def index(self) -> Dataset:
@@ -138,6 +139,7 @@ class _VideoClips(Clips):
         self._faults = {i: fault for i, fault in enumerate(found) if isinstance(fault, str)}
         self._labels = np.array([entry.label for entry in entries], np.int32)
         self._parts = np.array([*map(reader.part, entries, found)], np.int64)
+        self.annotations = self._labels, self._parts
         lengths = self._parts[:, 1]
         counts = reader.clip_counts(lengths)
         if not counts.any():

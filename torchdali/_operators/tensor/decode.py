@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from torchdali._codecs.claims import byte_limit, require_alike, require_bytes
+from torchdali._codecs.claims import require_alike, require_bytes
 from torchdali._core.batch import Batch, owners_of, starts_of, volumes
 from torchdali._core.dtypes import convert, to_torch_type, type_name
 from torchdali._core.enums import DALIDataType
@@ -23,7 +23,6 @@ from torchdali._operators.structure.axes import ragged
 
 # The most that one LZ4 block can hold.
 _MAX_CHUNK_BYTES = 0x7E000000
-_DEFAULT_INFLATED_BYTES = 4 << 30
 _BYTES_PER_TASK = 1 << 18
 
 
@@ -54,10 +53,9 @@ class Numpy(Operator, path="decoders.Numpy"):
         files = _host_bytes(data, "a .npy file")
         headers = npy.headers_in(files)
         dtype = headers[0].dtype if self.dtype is None else to_torch_type(self.dtype)
-        if (limit := byte_limit(call.workspace.limits)) < math.inf:
-            types = [header.dtype if self.dtype is None else dtype for header in headers]
-            sizes = [math.prod(h.shape) * t.itemsize for h, t in zip(headers, types, strict=True)]
-            require_bytes("the array", np.array(sizes), limit)
+        if self.dtype is not None:  # Otherwise it is no larger than the file.
+            sizes = np.array([math.prod(header.shape) * dtype.itemsize for header in headers])
+            require_bytes("the array", sizes, call.workspace.limits.max_sample_bytes)
         if self.dtype is None or all(header.dtype == headers[0].dtype for header in headers):
             batch = self._decode(files, headers, dtype, call)
         else:
@@ -158,7 +156,7 @@ class Inflate(Operator, path="decoders.Inflate", aliases=("experimental.Inflate"
             lambda i: f"`shape` {shapes[i].tolist()} is negative, or over the 2 GB of an LZ4 block",
         )
         counts, offsets, sizes = self._chunks(call, data.sizes)
-        limit = byte_limit(call.workspace.limits, _DEFAULT_INFLATED_BYTES)
+        limit = call.workspace.limits.max_sample_bytes
         require_bytes("`shape`", claimed * counts, limit)
         owners = owners_of(counts)
         room = volumes(shapes)[owners] * dtype.itemsize

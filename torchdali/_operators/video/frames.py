@@ -16,7 +16,7 @@ from torchdali._graph.arguments import Ints, as_tuple
 from torchdali._graph.call import Call
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.video_colour import interleave_planes
-from torchdali._operators.colour.spaces import _FROM_RGB
+from torchdali._operators.colour.spaces import FROM_RGB
 
 PadMode = Literal[
     "none", "constant", "edge", "repeat", "reflect_1001", "symmetric", "reflect_101", "reflect"
@@ -26,7 +26,7 @@ PadMode = Literal[
 def _from_ycbcr(is_full_range: bool) -> np.ndarray:
     """ITU-R BT.601, which DALI applies whatever a file says, as a 4x4 affine map to RGB."""
     forward = np.eye(4)
-    forward[:3, :3], forward[:3, 3] = _FROM_RGB[DALIImageType.YCbCr]
+    forward[:3, :3], forward[:3, 3] = FROM_RGB[DALIImageType.YCbCr]
     if is_full_range:
         forward[:3, :3] *= 255 / np.array([[219], [224], [224]])
         forward[0, 3] = 0
