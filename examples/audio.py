@@ -34,7 +34,6 @@ def recipe(root: Path) -> tuple[DataNode, DataNode]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="a folder of sound files, or of such folders")
-    parser.add_argument("--output", type=Path, default=Path("audio.png"))
     options = parser.parse_args()
 
     loader = DALIGenericIterator(
@@ -51,7 +50,7 @@ def main() -> None:
         sheets.Tile(f"{name}: {length} frames", picture)
         for name, length, picture in zip(batch["names"], batch["lengths"], pictures, strict=True)
     ]
-    sheets.write(options.output, tiles, columns=2)
+    sheets.write(Path("audio.png"), tiles, columns=2)
 
 
 if __name__ == "__main__":

@@ -61,15 +61,13 @@ def recipe(images_root: Path, annotations: Path, anchors: torch.Tensor) -> tuple
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="COCO's folder, with annotations/")
-    parser.add_argument("--split", default="train2017")
-    parser.add_argument("--output", type=Path, default=Path("detection.png"))
     options = parser.parse_args()
 
     root, anchors = options.data or sample_data.coco(), square_anchors()
-    annotations = root / "annotations" / f"instances_{options.split}.json"
+    annotations = root / "annotations/instances_train2017.json"
     dense, ragged = DALIRaggedIterator.DENSE_TAG, DALIRaggedIterator.SPARSE_LIST_TAG
     loader = DALIRaggedIterator(
-        recipe(root / options.split, annotations, anchors),
+        recipe(root / "train2017", annotations, anchors),
         ["images", "boxes", "labels", "offsets", "classes"],
         output_types=[dense, ragged, ragged, dense, dense],
         reader_name="coco",
@@ -83,13 +81,11 @@ def main() -> None:
     names = {c["id"]: c["name"] for c in json.loads(annotations.read_bytes())["categories"]}
     objects, matches = [], []
     for index, image in enumerate(batch["images"]):
-        labels = [names[label] for label in batch["labels"][index].tolist()]
-        objects.append(
-            sheets.Tile(batch["files"][index], image, batch["boxes"][index].tolist(), labels)
-        )
+        name, boxes, labels = (batch[key][index] for key in ("files", "boxes", "labels"))
+        objects.append(sheets.Tile(name, image, boxes.tolist(), [names[int(n)] for n in labels]))
         matched = anchors[batch["classes"][index] > 0]
         matches.append(sheets.Tile(f"matched anchors: {len(matched)}", image, matched.tolist()))
-    sheets.write(options.output, objects + matches, columns=len(objects))
+    sheets.write(Path("detection.png"), objects + matches, columns=len(objects))
 
 
 if __name__ == "__main__":

@@ -49,6 +49,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="a folder with the LMDBs train/ and val/")
     parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--devices", type=int, default=1)
     options = parser.parse_args()
 
     root = options.data or sample_data.digit_databases()
@@ -58,9 +59,11 @@ def main() -> None:
         val=partial(recipe, root / "val", training=False),
         batch_size=64,
     )
-    trainer = lightning.Trainer(max_epochs=options.epochs, logger=False, enable_checkpointing=False)
+    trainer = lightning.Trainer(
+        devices=options.devices, max_epochs=options.epochs, logger=False, enable_checkpointing=False
+    )
     trainer.fit(Classifier(), data)
-    print(f"held-out accuracy {trainer.callback_metrics['accuracy']:.1%}")
+    trainer.print(f"held-out accuracy {trainer.callback_metrics['accuracy']:.1%}")
 
 
 if __name__ == "__main__":

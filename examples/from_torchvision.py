@@ -15,7 +15,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="has train/ and val/, with a folder per class")
     parser.add_argument("--epochs", type=int, default=3)
-    parser.add_argument("--workers", type=int, default=2)
     options = parser.parse_args()
 
     root = options.data or sample_data.image_folders()
@@ -24,8 +23,8 @@ def main() -> None:
     normalize = [transforms.ToTensor(), transforms.Normalize([0.5] * 3, [0.25] * 3)]
     train_set = datasets.ImageFolder(root / "train", transforms.Compose(augment + normalize))
     val_set = datasets.ImageFolder(root / "val", transforms.Compose(centre + normalize))
-    train_loader = DataLoader(train_set, batch_size=32, shuffle=True, num_workers=options.workers)
-    val_loader = DataLoader(val_set, batch_size=32, num_workers=options.workers)
+    train_loader = DataLoader(train_set, batch_size=32, shuffle=True)
+    val_loader = DataLoader(val_set, batch_size=32)
 
     torch.manual_seed(0)
     device = "cuda" if torch.cuda.is_available() else "cpu"

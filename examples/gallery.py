@@ -123,15 +123,14 @@ def draw_volumes() -> list[sheets.Tile]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="a folder of images of at least 200 x 200")
-    parser.add_argument("--output", type=Path, default=Path("gallery"))
     options = parser.parse_args()
 
     root = options.data or sample_data.photographs()
     credit = "" if options.data else sample_data.PHOTO_CREDIT
     for section in (decoder_crops, colour, resize_modes, warps):
         tiles = draw_photographs(root, section)
-        sheets.write(options.output / f"{section.__name__}.png", tiles, columns=4, credit=credit)
-    sheets.write(options.output / "volumes.png", draw_volumes(), columns=5)
+        sheets.write(Path(f"gallery/{section.__name__}.png"), tiles, columns=4, credit=credit)
+    sheets.write(Path("gallery/volumes.png"), draw_volumes(), columns=5)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ torchrun --standalone --nproc-per-node=gpu resnet50_imagenet.py --data imagenet
 import argparse
 import os
 from pathlib import Path
+from typing import Any
 
 import sample_data
 import torch
@@ -84,6 +85,25 @@ def validate(model: nn.Module, loader: DALIClassificationIterator) -> list[int]:
     return counts.tolist()
 
 
+def save(path: Path, shared: dict[str, Any], loader: DALIClassificationIterator) -> None:
+    positions = [loader.state_dict()] * RANKS
+    if RANKS > 1:
+        dist.all_gather_object(positions, positions[RANK])
+    if RANK == 0:
+        state = {name: part.state_dict() for name, part in shared.items()}
+        torch.save(state | {"loaders": positions}, f"{path}.new")
+        os.replace(f"{path}.new", path)  # A crash while saving leaves the last checkpoint whole.
+
+
+def load(path: Path, shared: dict[str, Any], loader: DALIClassificationIterator) -> None:
+    state = torch.load(path, map_location="cpu")
+    if len(state["loaders"]) != RANKS:
+        raise SystemExit(f"{path} was saved by {len(state['loaders'])} ranks, not {RANKS}")
+    loader.load_state_dict(state["loaders"][RANK])
+    for name, part in shared.items():
+        part.load_state_dict(state[name])
+
+
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="has train/ and val/, with a folder per class")
@@ -91,6 +111,8 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--epochs", type=int, default=90)
     parser.add_argument("--batch-size", type=int, default=256, help="for each rank")
     parser.add_argument("--size", type=int, default=224, help="of the crops")
+    parser.add_argument("--checkpoint", type=Path, default=Path("checkpoint.pt"))
+    parser.add_argument("--resume", action="store_true", help="carry on from the checkpoint")
     if parser.parse_args().data is None:
         parser.set_defaults(data=sample_data.image_folders(), epochs=3, batch_size=16, size=32)
     return parser.parse_args()
@@ -106,7 +128,10 @@ def main() -> None:
 
     threads = max(1, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     settings = {"size": options.size, "batch_size": options.batch_size, "num_threads": threads}
-    train_pipe = recipe(options.data / "train", training=True, seed=RANK, **settings)
+    # A bad file is logged and replaced in training. In validation that would falsify the count.
+    train_pipe = recipe(
+        options.data / "train", training=True, seed=RANK, on_error="skip", **settings
+    )
     train_loader = DALIClassificationIterator(
         train_pipe, reader_name="files", last_batch_policy=LastBatchPolicy.DROP, auto_reset=True
     )
@@ -127,10 +152,14 @@ def main() -> None:
     rate = 0.1 * options.batch_size * RANKS / 256
     optimizer = torch.optim.SGD(model.parameters(), rate, momentum=0.9, weight_decay=1e-4)
     schedule = torch.optim.lr_scheduler.StepLR(optimizer, step_size=30)
+    shared = {"model": network, "optimizer": optimizer, "schedule": schedule}
+    if options.resume:
+        load(options.checkpoint, shared, train_loader)
 
     for epoch in range(schedule.last_epoch + 1, options.epochs + 1):
         loss = train(model, train_loader, optimizer)
         schedule.step()
+        save(options.checkpoint, shared, train_loader)
         correct, seen = validate(model, val_loader)
         if RANK == 0:
             print(f"epoch {epoch}: loss {loss:.4f}, accuracy {correct / seen:.1%} of {seen} images")

@@ -39,7 +39,6 @@ def recipe(root: Path) -> tuple[DataNode, DataNode, DataNode]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="a folder with a subfolder of videos per class")
-    parser.add_argument("--output", type=Path, default=Path("video.png"))
     options = parser.parse_args()
 
     pipe = recipe(options.data or sample_data.videos())
@@ -52,7 +51,7 @@ def main() -> None:
         for clip, label, numbers in zip(*batch.values(), strict=True)
         for frame, number in zip(clip, numbers, strict=True)
     ]
-    sheets.write(options.output, tiles, columns=FRAMES)
+    sheets.write(Path("video.png"), tiles, columns=FRAMES)
 
 
 if __name__ == "__main__":
