@@ -21,7 +21,8 @@ OPERATORS = public_operators()
 IMAGES = [picture(24, 30, seed=seed) for seed in range(3)]
 FILES = [np.frombuffer(encode(image), np.uint8).copy() for image in IMAGES]
 LAYERS = ["_alias", "_core", "_kernels", "_codecs", "_formats", "_graph", "_conditionals"]
-LAYERS += ["_operators", "_engine", "_transforms", "_loader", "public", "_cli", "__main__"]
+LAYERS += ["_operators", "_showing"]
+LAYERS += ["_engine", "_transforms", "_loader", "public", "_cli", "__main__"]
 # DALI's Python layer fills these in, for every operator.
 DALI_INTERNAL = {"max_batch_size", "num_threads", "checkpointing", "inplace", "preserve_name"}
 DALI_INTERNAL |= {"default_cuda_stream_priority"}

@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageDraw
+from support.images import picture
+from support.pipelines import build
+
+import torchdali
+from torchdali import fn, types
+from torchdali._engine.views import explain, preview
+from torchdali._showing.collated import preview_collated
+
+WAYS = {
+    "sample.native": ("one pass of the C", "in the C"),
+    "sample.torch": ("torch", "with torch"),
+    "sample.cuda": ("one CUDA kernel", "in a CUDA"),
+}
+IMAGE = picture(224, 224)
+BOX, LABEL = np.float32([[0.25, 0.5, 0.5, 0.75]]), np.int32([7])
+
+
+def assert_shows_image(sheet):
+    assert (np.array(sheet)[6:230, 6:230] == IMAGE).all()
+
+
+@pytest.fixture
+def marks(monkeypatch):
+    drawn = []
+    monkeypatch.setattr(ImageDraw.ImageDraw, "rectangle", lambda _, xy, **k: drawn.append(xy))
+    monkeypatch.setattr(ImageDraw.ImageDraw, "text", lambda *a, **k: a[2] and drawn.append(a[2]))
+    return drawn
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        lambda x: fn.crop_mirror_normalize(x, mean=[9, 80, 3], std=50, shift=2, pad_output=True),
+        lambda x: fn.normalize(x / 255, mean=np.float32([[[0.1, 0.5, 0.9]]]), stddev=0.2, scale=3),
+        lambda x: fn.color_space_conversion(x, image_type=types.RGB, output_type=types.BGR),
+        lambda x: fn.stack(fn.flip(x), x, fn.flip(x), axis_name="F"),
+    ],
+)
+def test_the_original_is_shown(graph, device, tmp_path):
+    pipe = build(torchdali, lambda _, x: graph(x), [IMAGE], layout="HWC", device=device)
+    preview(pipe, tmp_path / "out.png")
+    assert_shows_image(Image.open(tmp_path / "out.png"))
+
+
+@pytest.mark.parametrize("offset", [False, True])
+def test_anchors_and_offsets_are_not_drawn(marks, offset):
+    def graph(_, image, boxes, labels):
+        anchors = [0, 0, 0.1, 0.1, 0.2, 0.5, 0.5, 0.8]
+        return image, *fn.box_encoder(boxes, labels, anchors=anchors, offset=offset)
+
+    preview(build(torchdali, graph, [IMAGE], [BOX], [LABEL]))
+    assert marks == ([] if offset else [[56, 112, 112, 168], "7"])
+
+
+def test_a_reader_is_captioned_explained_and_not_advanced(photo_folder, backend, marks):
+    @torchdali.pipeline_def(batch_size=2, enable_conditionals=True)
+    def photos():
+        files, labels = fn.readers.file(file_root=photo_folder)
+        images = fn.decoders.image(files, device=backend.decoder_device)
+        images = fn.crop_mirror_normalize(fn.resize(images, size=[8, 8]))
+        if fn.random.coin_flip(probability=1):
+            labels = fn.copy(labels)
+        return images, labels
+
+    preview(pipe := photos())
+    assert marks == ["0 class0", "00.jpg", "0 class0", "01.jpg"]
+    assert pipe.run()[0][0].source_info().endswith("00.jpg")
+    way, ran = WAYS[backend.sample_path]
+    text = explain(pipe)
+    assert "decoders.image + resize + crop_mirror_normalize [" in text and f"then {way}" in text
+    assert "gives true:\n    copy [cpu, test_showing.py:" in text and f"pass {ran}" in text
+
+
+def test_sources_are_left_alone():
+    def graph(_):
+        return fn.external_source(lambda: pytest.fail("called"))
+
+    assert "because of external_source" in explain(build(torchdali, graph, batch_size=1))
+    pipe = build(torchdali, lambda _: fn.external_source(name="x"), batch_size=1)
+    with pytest.raises(RuntimeError, match="no data was fed"):
+        preview(pipe)
+    pipe.feed_input("x", [LABEL])
+    with pytest.raises(ValueError, match="nothing to draw"):
+        preview(pipe)
+    assert pipe.run()[0].at(0) == 7
+
+
+def test_collated_batches(marks):
+    v2 = pytest.importorskip("torchvision.transforms.v2")
+    from torchvision.tv_tensors import BoundingBoxes
+
+    steps = v2.Compose([v2.ToImage(), v2.ToDtype(torch.float, True), v2.Normalize([0.4], [0.2])])
+    image = steps(IMAGE)
+    sheet = preview_collated([image[None], torch.tensor([[0.3, 0.7]])], [steps], ["a", "b"])
+    assert_shows_image(sheet)
+    boxes = BoundingBoxes([[1, 2, 30, 40]], format="XYWH", canvas_size=(224, 224))
+    preview_collated(((image,), ({"boxes": boxes, "labels": torch.tensor([1])},)), steps, "ab")
+    assert marks == ["1 b (70%) + 0 a (30%)", [1, 2, 31, 42], "1 b"]

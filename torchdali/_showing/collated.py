@@ -1,0 +1,83 @@
+"""Draws a DataLoader's batch."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from torchdali._showing.column import Column
+from torchdali._showing.grid import Destination, draw
+
+_FORMS = {"XYXY": "xyXY", "XYWH": "xyWH", "CXCYWH": "cdWH"}
+
+
+def _steps(transform: Any) -> list[Any]:
+    if type(transform).__name__ == "Compose":
+        transform = transform.transforms
+    if isinstance(transform, list | tuple | torch.nn.Sequential):
+        return [step for member in transform for step in _steps(member)]
+    return [transform]
+
+
+def _are_fields(items: Sequence[Any], size: int | None) -> bool:
+    """Whether a list holds the parts of a batch, and not its samples."""
+    if size is not None:
+        stacks = all(getattr(i, "ndim", 0) > 3 and len(i) == size for i in items)
+        return len(items) != size or stacks
+    first = items[0]
+    if isinstance(first, list | tuple):  # A sample's parts differ in kind.
+        return len({(type(part), getattr(part, "ndim", 0)) for part in first}) == 1
+    if len({getattr(i, "ndim", None) for i in items}) > 1:
+        return True
+    rank = getattr(first, "ndim", 0)
+    is_stack = rank > 3 or (rank == 3 and min(first.shape) > 4)
+    return is_stack and len({*map(len, items)}) == 1
+
+
+def _gather(value: Any, key: str, found: list[tuple[str, Any]], is_split: bool = False) -> None:
+    if isinstance(value, Mapping):
+        for name, member in value.items():
+            _gather(member, str(name), found)
+    elif getattr(value, "ndim", 0):
+        found.append((key, value))
+    elif isinstance(value, list | tuple) and value:
+        if not is_split and _are_fields(value, len(found[0][1]) if found else None):
+            for place, member in enumerate(value):
+                _gather(member, key or "label" * (place == 1), found)
+        elif all(isinstance(item, Mapping) for item in value):
+            for name in value[0]:
+                _gather([item.get(name, "") for item in value], str(name), found, True)
+        elif isinstance(value[0], list | tuple) and not found:
+            _gather([*zip(*value, strict=True)], key, found)
+        elif not any(isinstance(item, list | tuple | None) for item in value):
+            found.append((key, [v if torch.is_tensor(v) else np.asarray(v) for v in value]))
+
+
+def preview_collated(
+    batch: Any,
+    transforms: Any = (),
+    classes: Sequence[str] | None = None,
+    path: Destination = None,
+    samples: int = 16,
+) -> Image.Image:
+    steps, found, columns = _steps(transforms)[::-1], list[tuple[str, Any]](), []
+    undo = tuple((np.array(s.std), np.array(s.mean)) for s in steps if hasattr(s, "std"))
+    _gather(batch, "", found)
+    for key, values in found:
+        if len(values) != len(found[0][1]) or not len(values):
+            continue
+        first = values[0]
+        column = Column(list(values), is_mask=type(first).__name__ == "Mask")
+        if column.is_mask and first.ndim == 3:  # One plane for each object.
+            column.samples = [planes.cumsum(0).sum(0) for planes in values]
+        if torch.is_tensor(first) and first.is_floating_point():
+            column.undo = undo
+        if "box" in key or hasattr(first, "canvas_size"):
+            forms = (getattr(getattr(x, "format", 0), "name", "") for x in (first, *steps))
+            column.boxes = _FORMS.get(next(filter(None, forms), ""), "?")
+        elif any(word in key for word in ("label", "target", "class")):
+            column.classes = classes
+        columns.append(column)
+    return draw(columns, path, samples)
