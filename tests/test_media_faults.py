@@ -5,15 +5,15 @@ import errno
 import io
 import json
 import os
-import time
+import re
 import weakref
-from functools import partialmethod
 
 import numpy as np
 import pytest
 from support import videos
 from support.pipelines import arrays, assert_equal, build
 from support.sounds import encode, sound, wav
+from support.waiting import soon
 
 import torchdali
 from torchdali import OperatorError, fn, types
@@ -22,7 +22,6 @@ from torchdali._core.errors import SampleError
 from torchdali._formats import storage
 from torchdali._formats.nemo import Manifest
 from torchdali._formats.video_list import read_video_list
-from torchdali._operators.readers.video_base import VideoReader
 
 pytest.importorskip("av")
 pytest.importorskip("soundfile")
@@ -86,8 +85,7 @@ def assert_second_fails(pipe, message):
 
 @pytest.mark.parametrize("graph", [audio, nemo, video, clips])
 @pytest.mark.parametrize("fault", ["empty", "cut", "text", "vanished", "folder"])
-def test_a_bad_file_costs_only_its_batch(films, monkeypatch, graph, fault):
-    monkeypatch.setattr(VideoReader, "open", partialmethod(VideoReader.open, keeps_faults=True))
+def test_a_bad_file_costs_only_its_batch(films, graph, fault):
     good = save("good", WAV if graph in (audio, nemo) else films["a.mkv"])
     contents = {"empty": b"", "cut": WAV[:45] if graph in (audio, nemo) else films["a.mkv"][:-99]}
     if fault == "folder":
@@ -95,10 +93,19 @@ def test_a_bad_file_costs_only_its_batch(films, monkeypatch, graph, fault):
     elif fault != "vanished":
         save("bad", contents.get(fault, b"some words " * 50))
     causes = {"text": "not recognised|not a video", "vanished": "No such|not exist"}
-    pipe = pipeline(graph, [good, "bad", good, good])
     want = arrays(pipeline(graph, [good]).run()[0])
+    message = f"({(causes | {'folder': 'directory'}).get(fault, fault)})"
+    skipping = pipeline(graph, [good, "bad", good, good], on_error="skip")
+    assert_equal(arrays(skipping.run()[0]), want)
+    ((source, reason),) = skipping.skipped
+    assert source == "bad" and re.search(message, reason)
+    pipe = pipeline(graph, [good, "bad", good, good])
+    if graph is clips:
+        with pytest.raises(OperatorError, match=f"bad.*{message}"):
+            pipe.build()
+        return
     for _ in range(2):
-        assert_second_fails(pipe, f"({(causes | {'folder': 'directory'}).get(fault, fault)})")
+        assert_second_fails(pipe, message)
         assert_equal(arrays(pipe.run()[0]), want)
 
 
@@ -175,21 +182,13 @@ def test_limits_are_exact(films, graph, source, arguments, limit, claim):
 
 def test_absurd_claims_are_refused_by_default(films):
     slow = save("bad", WAV[:24] + (1).to_bytes(4, "little") + WAV[28:])
-    pipe = pipeline(audio, [save("good", WAV), slow], {"sample_rate": 1e6})
-    assert_second_fails(pipe, "3200000000 bytes")
+    pipe = pipeline(audio, [save("good", WAV), slow], {"sample_rate": 2e6})
+    assert_second_fails(pipe, "6400000000 bytes")
     padded = {"sequence_length": 2**31 - 1, "pad_sequences": True}
     with pytest.raises(OperatorError, match="`max_sample_bytes`"):
         pipeline(clips, [save("a.mp4", films["a.mp4"])], padded).run()
     with pytest.raises(OperatorError, match="far beyond"):
         pipeline(video, ["a.mp4"], {"sequence_length": 2**62, "stride": 4}).run()
-
-
-def soon(condition):
-    """A prefetched batch may still be running."""
-    deadline = time.monotonic() + 20
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.01)
-    return condition()
 
 
 def test_videos_are_closed_with_their_pipeline(films, tmp_path):

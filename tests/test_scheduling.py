@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 import torch
 from support import images
+from support.batches import assert_same_batches, take, use_groups
 from support.pipelines import arrays, assert_equal, paths
 
-import torchdali
 from torchdali import fn, pipeline_def
 from torchdali._engine import executor
 
@@ -23,28 +23,6 @@ def recipe(root, backend, **reading):
     resized = fn.resize(decoded, resize_shorter=fn.random.uniform(range=[16, 24]))
     normalised = fn.crop_mirror_normalize(resized, mirror=fn.random.coin_flip(), std=3)
     return normalised, labels + fn.random.normal(), files.source_info()
-
-
-def take(pipe, count):
-    """Each batch's outputs and file names, or its error."""
-    batches = []
-    for _ in range(count):
-        try:
-            outputs = pipe.run()
-        except torchdali.OperatorError as error:
-            batches.append(str(error))
-        else:
-            names = [np.array(sample.source_info()) for sample in outputs[0]]
-            batches.append([*names, *(sample for output in outputs for sample in arrays(output))])
-    return batches
-
-
-def assert_same_batches(got, want):
-    for a, b in zip(got, want, strict=True):
-        if isinstance(b, str):
-            assert a == b
-        else:
-            assert_equal(a, b)
 
 
 @pytest.fixture
@@ -86,9 +64,7 @@ def test_groups_do_not_change_results_or_spread_errors(
     monkeypatch.setattr(
         executor.Executor, "plan", lambda *a: groups.append((a[1].size, a[2])) or plan(*a)
     )
-    monkeypatch.setattr(executor, "gains_from_groups", lambda workspace: True)
-    monkeypatch.setattr(executor, "_WAVE_SAMPLES", 6)
-    monkeypatch.setattr(executor, "_GROUP_SAMPLES", 18)
+    use_groups(monkeypatch)
     assert_same_batches(take(recipe(mixed_folder, backend, cache=cache), 20), want)
     assert set(groups) == {(18, 3)}
 
@@ -202,9 +178,7 @@ def test_merged_batches_are_each_padded_to_their_own_extents(photo_folder, monke
         return fn.pad(files), fn.pad(files) if fn.random.coin_flip() else files
 
     want = take(define(), 12)
-    monkeypatch.setattr(executor, "gains_from_groups", lambda workspace: True)
-    monkeypatch.setattr(executor, "_WAVE_SAMPLES", 6)
-    monkeypatch.setattr(executor, "_GROUP_SAMPLES", 12)
+    use_groups(monkeypatch, group=12)
     pipe = define()
     assert_same_batches(take(pipe, 12), want)
     assert pipe._scheduler._planned and not paths(pipe)["wave.retried"]

@@ -7,6 +7,7 @@ import torch
 
 from torchdali._codecs import jpeg_header, pillow, png
 from torchdali._codecs.encoded import EncodedImages
+from torchdali._core import stages
 from torchdali._core.batch import starts_of
 from torchdali._core.enums import DALIImageType
 from torchdali._core.workspace import Workspace, staging
@@ -66,6 +67,7 @@ class HostDecoding:
         self._tasks = workspace.start(decode, range(len(indices)))
 
     def result(self) -> torch.Tensor:
-        self._workspace.finish(self._tasks)
+        with stages.Stage(stages.HOST_DECODING):
+            self._workspace.finish(self._tasks)
         self._workspace.count("decode.host", len(self._tasks))
         return self._buffer

@@ -79,6 +79,9 @@ class _Decoding:
         progressive = (kinds == jpeg_header.PROGRESSIVE) & bool(native.library())
         for_cuda = (baseline & ~for_nvjpeg | progressive) & has_kernels
         for_host = ~(for_cuda | for_nvjpeg)
+        if has_kernels or device.type == "cuda":
+            cause = "another format or kind of JPEG" if has_kernels else "no NVRTC"
+            workspace.count_fallback(cause, int(np.count_nonzero(for_host)))
 
         # Regions hold RGBX pixels in whole groups of four. nvJPEG's hold whole images, packed.
         self.corner, self.size = start.copy(), size.copy()
@@ -160,6 +163,7 @@ class _Decoding:
         # A file that a GPU decoder has doubts about gets the host's verdict.
         retries = [(index, self._start_on_host(np.array([index]))) for index in sorted(rejected)]
         for index, decoding in retries:
+            self.workspace.count_fallback("damaged or unusual data", 1)
             window = decoding.result()
             pixels[int(self.regions[index]) :][: len(window)].copy_(window, non_blocking=True)
         if retries:

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from torchdali._codecs.encoded import EncodedImages
+from torchdali._core import stages
 from torchdali._core.batch import starts_of
 from torchdali._core.workspace import Workspace, staging
 from torchdali._kernels import native
@@ -57,7 +58,9 @@ class Coefficients:
 
     def result(self) -> tuple[torch.Tensor, np.ndarray]:
         """The buffer, and the images that have to be left to libjpeg."""
-        self._workspace.finish(self._tasks)
+        with stages.Stage(stages.HOST_DECODING):
+            self._workspace.finish(self._tasks)
         failed = self._indices[self._jobs["decoded"] == 0]
         self._workspace.count("decode.host_scans", len(self._jobs) - len(failed))
+        self._workspace.count_fallback("progressive, in part", len(self._jobs) - len(failed))
         return self._buffer, failed

@@ -1,9 +1,14 @@
 """The library's exceptions."""
 
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from typing import NamedTuple
 
 import numpy as np
+import torch
+
+# These are nobody's fault, so they pass through operators as they are.
+INTERRUPTIONS = torch.OutOfMemoryError, MemoryError, CancelledError
 
 
 class ArgumentError(ValueError, RuntimeError):
@@ -25,6 +30,10 @@ class OperatorError(RuntimeError):
     """An operator failed. The message names it, the user's line and, if known, the sample."""
 
     _bad_sample: BadSample | None = None
+
+
+def bad_sample_of(error: object) -> BadSample | None:
+    return error._bad_sample if isinstance(error, OperatorError) else None
 
 
 class SampleError(ValueError):

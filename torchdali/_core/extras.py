@@ -10,5 +10,6 @@ def import_extra(module: str, extra: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise ImportError(
-            f'this needs `{module}`; install it with pip install "torchdali[{extra}]" ({error})'
+            f"this needs `{module}`, which the extra torchdali[{extra}] brings; in torchdali's "
+            f'folder, run pip install ".[{extra}]" ({error})'
         ) from error

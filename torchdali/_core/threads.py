@@ -11,7 +11,7 @@ from typing import Any
 
 _IDLE_SECONDS = 0.5
 # A thread that is cut off inside a library may crash the exit, so tasks get this long to stop.
-_GRACE_SECONDS = 1.0
+_GRACE_SECONDS = 0.5
 
 exiting = threading.Event()
 _pools: weakref.WeakSet["Threads"] = weakref.WeakSet()

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
+from torchdali._core.stages import Stage
+
 
 class _Held(threading.local):
     lock: Any = None
@@ -38,6 +40,7 @@ def waiting() -> Iterator[None]:
     try:
         yield
     finally:
-        if lock is not None:
-            lock.acquire()
+        if lock is not None and not lock.acquire(blocking=False):
+            with Stage(None):
+                lock.acquire()
         _held.lock = lock

@@ -14,12 +14,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchdali._core import threads, turns
+from torchdali._core import stages, threads, turns
+from torchdali._core.callers import users_line
 from torchdali._core.errors import ArgumentError
 from torchdali._core.limits import Limits
 from torchdali._core.reclaim import WORTH_RELEASING, Reclaimer
 
 CPU = torch.device("cpu")
+_warned: dict[Any, Any] = {}
 
 
 @functools.cache
@@ -35,8 +37,8 @@ class Workspace:
     Attributes:
         device: where ``gpu`` and ``mixed`` operators run; the CPU if there is no CUDA device.
         paths: how many samples took each code path, such as ``"decode.cuda"``.
+        fallbacks: by cause, the images that were meant for the GPU's decoder and needed the host.
         bytes_per_sample: by type of device, the most that one step has lately needed.
-        is_abandoned: nobody will ask for its batches, so work on them should stop.
     """
 
     def __init__(
@@ -45,18 +47,31 @@ class Workspace:
         self.device, self.limits = device, limits or Limits()
         self.num_threads = num_threads
         self.paths: Counter[str] = Counter()
+        self.stopwatch = stages.Stopwatch()
+        self.fallbacks: Counter[str] = Counter()
         self.bytes_per_sample = {"cpu": 0, "cuda": 0}
         self._arena_bytes = 0
         self._largest_arenas: dict[int, int] = {}
         self._paths_lock = threading.Lock()
-        self._pool = threads.Threads(num_threads, "worker")
-        self._process, self.is_abandoned = os.getpid(), False
+        self._pools: list[threads.Threads] = []
+        self._pool = self.pool(num_threads, "worker")
+        self._process, self._is_abandoned = os.getpid(), False
         self.reclaimer = Reclaimer(device)
         if device.type == "cuda":
             _protect_forked_children()
 
+    def pool(self, count: int, name: str) -> threads.Threads:
+        self._pools.append(threads.Threads(count, name))
+        return self._pools[-1]
+
+    def abandon(self) -> None:
+        """Nobody will ask for its batches. It takes no lock, so the collector may call it."""
+        self._is_abandoned = True
+        for pool in self._pools:
+            pool.shutdown()
+
     def stop_if_abandoned(self) -> None:
-        if self.is_abandoned or threads.exiting.is_set():
+        if self._is_abandoned or threads.exiting.is_set():
             raise CancelledError
 
     def require_own_process(self) -> None:
@@ -70,6 +85,10 @@ class Workspace:
     def count(self, path: str, samples: int) -> None:
         with self._paths_lock:
             self.paths[path] += samples
+
+    def count_fallback(self, cause: str, samples: int) -> None:
+        with self._paths_lock:
+            self.fallbacks[cause] += samples
 
     def observe(self, device: torch.device, bytes_per_sample: int) -> None:
         peaks = self.bytes_per_sample
@@ -132,10 +151,8 @@ class Workspace:
 def accelerator(device_id: int | None) -> torch.device:
     """The device for ``gpu`` and ``mixed`` operators: a GPU, or with a warning the CPU."""
     if not torch.cuda.is_available():
-        warnings.warn(
-            "no CUDA device is available, so the 'gpu' and 'mixed' operators run on the CPU",
-            stacklevel=4,
-        )
+        message = "no CUDA device is available, so the 'gpu' and 'mixed' operators run on the CPU"
+        warnings.warn_explicit(message, UserWarning, *users_line(), registry=_warned)
         return CPU
     index = torch.cuda.current_device() if device_id is None else device_id
     if not 0 <= index < torch.cuda.device_count():
@@ -210,5 +227,5 @@ def synchronize(device: torch.device) -> None:
     if device.type == "cuda" and not (stream := torch.cuda.current_stream(device)).query():
         done = torch.cuda.Event(blocking=True)
         done.record(stream)
-        with turns.waiting():
+        with turns.waiting(), stages.Stage(stages.GPU):
             done.synchronize()

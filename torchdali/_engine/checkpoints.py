@@ -171,6 +171,9 @@ def restore(state: State, program: Program, settings: Settings, has_seed: bool) 
                 f"the checkpoint is from another graph: it had `{was}` where this one has `{now}`"
             )
     settings.start = Progress(**state["progress"])
+    counts = len(program.random_steps), len(_shards(program))
+    if (len(state["seeds"]), len(state["data"])) != counts or {*map(len, state["skipped"])} - {2}:
+        raise ArgumentError("the checkpoint is damaged: its parts do not fit its graph")
     if state["shards"] == _shards(program):
         for step, seed in zip(program.random_steps, state["seeds"], strict=True):
             step.seed = seed

@@ -177,9 +177,13 @@ class ReaderEpochs(SizedEpochs):
         # Only then do the larger shards need one more batch than the smaller ones.
         uneven = smallest != largest and smallest % self._step == 0
         if uneven and self._policy != LastBatchPolicy.FILL:
-            partial = self._policy == LastBatchPolicy.PARTIAL
-            effect = "some epochs end with an empty batch" if partial else "epochs will drift"
-            return f"{effect} {setting}. To avoid that, use LastBatchPolicy.FILL and {steady}"
+            advice = f"{setting}. To avoid that, use LastBatchPolicy.FILL and {steady}"
+            if self._policy == LastBatchPolicy.DROP:
+                return f"epochs will drift {advice}"
+            return (
+                f"some epochs end with an empty batch {advice}, or to count every sample once, "
+                "another batch size"
+            )
         if self._policy == LastBatchPolicy.DROP and smallest < self._step:
             return f"every epoch is empty {setting}. To avoid that, use LastBatchPolicy.PARTIAL"
         if not self._padded and (smallest != largest or smallest % self._step):

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchdali._core import turns
+from torchdali._core import stages, turns
 from torchdali._core.batch import Batch
 from torchdali._core.deferred import Allocate, Deferred, Waves, computed
 from torchdali._core.interop import as_stream
-from torchdali._core.threads import Threads
 from torchdali._core.workspace import CPU, Workspace, empty_output, synchronize
 from torchdali._engine.program import Slot, slot_of
 from torchdali._engine.work import Outcome, Work, without_buffers
@@ -68,8 +67,8 @@ class Executor:
 
     def __init__(self, workspace: Workspace, lanes: int) -> None:
         self._workspace = workspace
-        self._lanes = Threads(lanes, "lane")
-        self._planners = Threads(3, "planner")
+        self._lanes = workspace.pool(lanes, "lane")
+        self._planners = workspace.pool(3, "planner")
         # On the CPU the operators themselves are the work, and should overlap.
         self._turn = threading.Lock() if workspace.device.type == "cuda" else None
         self._wave_bytes_per_sample = 0
@@ -125,7 +124,7 @@ class Executor:
         try:
             if outputs is not None:
                 with _own_stream(self._workspace.device, "run"):
-                    results = _compute(outputs, wave, self._workspace.device)
+                    results = _compute(outputs, wave, self._workspace)
                 return own.outcomes(results, batches)
         except Exception as error:
             without_buffers(error)
@@ -156,7 +155,7 @@ class Executor:
 
     def _run(self, work: Work) -> list[Batch]:
         with turns.taking(self._turn), _own_stream(self._workspace.device, "run"):
-            return _compute(self.plan_now(work, 1), 0, self._workspace.device)
+            return _compute(self.plan_now(work, 1), 0, self._workspace)
 
     def _try_suspects(self, work: Work) -> None:
         if work.policy is None or not work.policy.suspects or (keys := work.keys) is None:
@@ -184,7 +183,8 @@ class Executor:
             if node in work.predecessors:
                 with turns.waiting():
                     work.predecessors[node].wait()
-            call, results = run_node(node, step.seed, values, work, workspace, step.defers)
+            with stages.Stage(step.stage, workspace.stopwatch):
+                call, results = run_node(node, step.seed, values, work, workspace, step.defers)
             # A batch that may run again keeps its turn until it is done.
             if node in work.passed and work.policy is None:
                 synchronize(call.device)  # The next batch is on another stream.
@@ -246,12 +246,12 @@ def run_node(
 
 
 def _in_waves(output: Deferred, waves: int, call: Call, allocate: Allocate) -> Waves:
-    with call.reporting():
+    with stages.Stage(stages.FUSED, call.workspace.stopwatch), call.reporting():
         compute = output.prepare(waves, allocate)
     sources, size = output.sources, call.batch_size // waves
 
     def compute_wave(wave: int) -> Batch:
-        with call.reporting():
+        with stages.Stage(stages.FUSED, call.workspace.stopwatch), call.reporting():
             batch = compute(wave)
         batch.sources = sources and sources.take(slice(wave * size, (wave + 1) * size))
         return batch
@@ -259,14 +259,15 @@ def _in_waves(output: Deferred, waves: int, call: Call, allocate: Allocate) -> W
     return compute_wave
 
 
-def _compute(plan: Plan, wave: int, device: torch.device) -> list[Batch]:
+def _compute(plan: Plan, wave: int, workspace: Workspace) -> list[Batch]:
     # If a later output fails, the earlier ones must still outlive their kernels.
     results = []
     try:
         for output in plan:
             results.append(output(wave))
     finally:
-        synchronize(device)
+        with stages.Stage(None, workspace.stopwatch):
+            synchronize(workspace.device)
     return results
 
 

@@ -7,12 +7,12 @@ from contextlib import suppress
 from typing import Any, Self
 
 from torchdali._core.batch import Batch
-from torchdali._core.errors import ArgumentError
+from torchdali._core.callers import users_line
+from torchdali._core.errors import ArgumentError, bad_sample_of
 from torchdali._engine.checkpoints import has_form, parse
 from torchdali._engine.epochs import LastBatchPolicy, ReaderEpochs, SizedEpochs
 from torchdali._engine.pipeline import Pipeline
 from torchdali._engine.trainers import called_by_lightning, lightning_has_ended_the_epoch
-from torchdali._graph.node import users_line
 
 _AUTO_RESET = {None: False, False: False, "no": False, True: True, "yes": True}
 
@@ -93,7 +93,7 @@ class EpochIterator:
                 error = pipe._wait().outputs
             except StopIteration:
                 raise RuntimeError("the pipeline has no data for its first batch") from None
-            if isinstance(error, Exception) and getattr(error, "_bad_sample", None) is None:
+            if isinstance(error, Exception) and not bad_sample_of(error):
                 self._fetch()
 
     def _fetch(self) -> list[list[Batch]]:

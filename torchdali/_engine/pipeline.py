@@ -23,6 +23,7 @@ from torchdali._engine.executor import hand_over
 from torchdali._engine.program import Program
 from torchdali._engine.scheduler import Scheduler, Settings
 from torchdali._engine.skipping import SkipPolicy
+from torchdali._engine.statistics import Stats
 from torchdali._engine.work import Outcome
 from torchdali._graph import branches, scope
 from torchdali._graph.arguments import suggestion
@@ -390,6 +391,17 @@ class Pipeline:
     def skipped(self) -> list[tuple[str, str]]:
         """With ``on_error="skip"``, the source of each bad sample so far, and the reason."""
         return [*self._scheduler.policy.skipped.items()]
+
+    def stats(self, reset: bool = False) -> Stats:
+        """Where the time has gone so far, and what the bottleneck is. Print it.
+
+        Args:
+            reset: count anew from here, for example to leave the first, slow batches out.
+        """
+        stats = self._scheduler.meter.read()
+        if reset:
+            self._scheduler.meter.reset()
+        return stats
 
     def state_dict(self) -> dict[str, Any]:
         """The state after the last batch that was returned, as plain data."""

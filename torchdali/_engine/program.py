@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from torchdali._core.errors import ArgumentError
 from torchdali._graph.node import DataNode, Node
+from torchdali._operators.sources.reader import Reader
 
 # One output of one node.
 Slot = tuple[Node, int]
@@ -32,6 +34,11 @@ class Step:
     fused: bool
     final: bool
     expired: list[Slot]
+
+    @cached_property
+    def stage(self) -> str:
+        operator = self.node.operator
+        return ("reading with " if isinstance(operator, Reader) else "") + operator.title()
 
     @property
     def defers(self) -> bool:

@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 
+from torchdali._core import stages
 from torchdali._core.batch import Batch
 from torchdali._core.errors import OperatorError
 from torchdali._core.workspace import Workspace
@@ -13,6 +14,7 @@ from torchdali._engine.direct import DirectRunner, Queued
 from torchdali._engine.executor import GROUPS_AHEAD, Executor
 from torchdali._engine.program import Program
 from torchdali._engine.skipping import SkipPolicy
+from torchdali._engine.statistics import Meter
 from torchdali._engine.work import Outcome, Work, finished
 from torchdali._graph.call import explain
 from torchdali._graph.node import Node
@@ -50,7 +52,7 @@ class Scheduler:
     def __init__(self, program: Program, workspace: Workspace, settings: Settings) -> None:
         self.program, self.workspace, self._settings = program, workspace, settings
         self.batch_size, self.depth = settings.batch_size, settings.depth
-        self.policy = settings.policy
+        self.policy, self.meter = settings.policy, Meter(workspace)
         self.feeds: dict[Node, Feed] = {}
         self.readers: dict[Node, ReaderFeed] = {}
         self._leaders: dict[Node, Feed] = {}
@@ -75,13 +77,12 @@ class Scheduler:
         self._epoch_ended = False
 
     def close(self) -> None:
-        self.workspace.is_abandoned = True
+        self.workspace.abandon()
         for feed in self.feeds.values():
             feed.close()
 
     def __del__(self) -> None:
-        # Nothing here may take a lock: the collector can run it on a thread that holds that lock.
-        self.workspace.is_abandoned = True
+        self.workspace.abandon()
 
     def open(self, node: Node, seed: int) -> Feed:
         source, settings = node.operator, self._settings
@@ -122,10 +123,11 @@ class Scheduler:
         is_well_filled = len(self._pending) - leaving > max(self.depth * 3 // 8, 1)
         if is_well_filled and isinstance(self._pending[-1], Queued):
             return
-        try:
-            self._fill(iter_setup, urgent, self.depth + leaving)
-        finally:
-            self._direct.flush()
+        with self.meter.stage(stages.SCHEDULING):
+            try:
+                self._fill(iter_setup, urgent, self.depth + leaving)
+            finally:
+                self._direct.flush()
 
     def _fill(self, iter_setup: Callable[[], None], urgent: bool, count: int) -> None:
         while len(self._pending) < count and not self._epoch_ended:
@@ -171,7 +173,8 @@ class Scheduler:
         for node, feed in self._leaders.items():
             if node not in self._gathered:
                 try:
-                    self._gathered[node] = feed.next(self._scheduled, self.batch_size)
+                    with stages.Stage(stages.SOURCES):
+                        self._gathered[node] = feed.next(self._scheduled, self.batch_size)
                 except Exception as error:
                     self._gathered[node] = error
         given, self._gathered = self._gathered, {}
@@ -203,11 +206,12 @@ class Scheduler:
         self.workspace.require_own_process()
         if not self._pending:
             raise StopIteration
-        return self._pending[0].result()[0]
+        with self.meter.stage(stages.WAITING):
+            return self._pending[0].result()[0]
 
     def _pop(self) -> Outcome:
-        outcome, outcomes = self.wait(), self._pending[0].result()
-        del outcomes[0]
+        outcomes = self._pending[0].result()
+        outcome = outcomes.pop(0)
         if not outcomes:
             self._pending.popleft()
         counted = self.is_autonomous
@@ -218,6 +222,9 @@ class Scheduler:
 
     def take(self) -> list[Batch]:
         """Hand the oldest batch over, or raise its error."""
+        if not self._pending:
+            raise StopIteration
+        self.meter.count_batch()
         return self._pop().deliver(self.policy)
 
     def skip(self, count: float, iter_setup: Callable[[], None]) -> None:

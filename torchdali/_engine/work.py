@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import threading
-import traceback
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from types import FrameType
 from typing import Any, TypeVar
 
 import numpy as np
 
 from torchdali._core.batch import Batch
 from torchdali._core.deferred import computed
-from torchdali._core.errors import BadSample, OperatorError
+from torchdali._core.errors import INTERRUPTIONS, BadSample, OperatorError, bad_sample_of
 from torchdali._engine.program import Program
 from torchdali._engine.skipping import SkipPolicy
 from torchdali._graph.call import Call
 from torchdali._graph.node import Node
 from torchdali._graph.source import Portion
+from torchdali._operators.control import functions
 
 _Result = TypeVar("_Result")
 # A fault that lies in the pipeline and not in its data must not try a whole data set.
@@ -40,7 +38,7 @@ class Outcome:
             if policy is not None:
                 policy.enter(self.skips)
             if isinstance(self.outputs, Exception):
-                raise without_buffers(self.outputs)
+                raise self.outputs
             return self.outputs
         finally:
             del self  # An error's traceback holds this frame, which must not hold the error.
@@ -53,24 +51,18 @@ def finished(outcome: Outcome) -> Future[list[Outcome]]:
 
 
 def without_buffers(error: Exception) -> Exception:
-    """A traceback would keep a failed batch's memory. The user's own frames stay as they are."""
-    link: BaseException | None = error
-    while link is not None:
-        frames = [frame for frame, _ in traceback.walk_tb(link.__traceback__)]
-        own = [frame for frame in frames if _is_in(frame, "torchdali.")]
-        caller = frames[0].f_back if frames else None
-        while caller is not None and _is_in(caller, "torchdali._engine."):
-            own.append(caller)
-            caller = caller.f_back
-        for frame in own:
-            with suppress(RuntimeError):  # It is still running.
-                frame.clear()
+    """Drop our tracebacks from an error that a run outlives, for they hold a batch's memory."""
+    is_routine = isinstance(error, INTERRUPTIONS)
+    link: BaseException | None = error if is_routine or bad_sample_of(error) else None
+    while link is not None and not _is_from_users_code(link):
+        link.__traceback__ = None
         link = link.__cause__ or link.__context__
     return error
 
 
-def _is_in(frame: FrameType, package: str) -> bool:
-    return frame.f_globals.get("__name__", "").startswith(package)
+def _is_from_users_code(error: BaseException) -> bool:
+    caught_in = error.__traceback__ and error.__traceback__.tb_frame.f_globals.get("__name__")
+    return caught_in == functions.__name__
 
 
 @dataclass
@@ -150,7 +142,7 @@ class Work:
 
     def mend(self, error: Exception) -> bool:
         """Replace the sample that ``error`` is about, if there is one and that is wanted."""
-        bad = error._bad_sample if isinstance(error, OperatorError) else None
+        bad = bad_sample_of(error)
         if self.policy is None or bad is None or not self.portions:
             return False
         self.skips.append(bad)

@@ -2,6 +2,7 @@
 
 import warnings
 from functools import partial
+from pathlib import Path
 
 from torchdali._codecs.video_index import Video, index_video
 from torchdali._core.threads import Threads
@@ -10,7 +11,7 @@ from torchdali._formats.video_list import Entry
 
 _INDEXING_THREADS = 8
 # In a folder, a file with one of these endings is a lost sample if it cannot be read.
-_VIDEO_ENDINGS = (
+VIDEO_ENDINGS = (
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts"),
     *(".flv", ".wmv", ".ogv", ".3gp", ".h264", ".h265", ".hevc"),
 )
@@ -24,8 +25,10 @@ def index_files(
     def index(entry: Entry) -> Video | str | None:
         path = storage.absolute(entry.path)
         origin = partial(storage.open_file, path) if storage.is_url(path) else path
-        may_be_other = skips_others and not entry.path.lower().endswith(_VIDEO_ENDINGS)
+        may_be_other = skips_others and not entry.path.lower().endswith(VIDEO_ENDINGS)
         try:
+            if not storage.is_url(path) and Path(path).is_fifo():
+                raise ValueError("it is not a regular file")
             video = index_video(origin, max_pixels)
         except ValueError as error:
             if may_be_other:

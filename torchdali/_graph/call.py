@@ -13,7 +13,7 @@ import torch
 
 from torchdali._core.batch import Batch
 from torchdali._core.deferred import Deferred
-from torchdali._core.errors import BadSample, OperatorError, SampleError, require
+from torchdali._core.errors import INTERRUPTIONS, BadSample, OperatorError, SampleError, require
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import CPU, Workspace
 
@@ -131,7 +131,7 @@ class Call:
         """Report a failure as this operator's."""
         try:
             yield
-        except (OperatorError, torch.OutOfMemoryError, MemoryError):
+        except (OperatorError, *INTERRUPTIONS):
             raise
         except Exception as error:
             raise self._explained(error) from error

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import itertools
 import linecache
-import os
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
-import torch
 
 from torchdali._core.batch import Batch
 from torchdali._core.enums import DALIDataType
@@ -24,18 +21,7 @@ if TYPE_CHECKING:
     from torchdali._graph.branches import Branch
     from torchdali._graph.operator import Operator
 
-_LIBRARY_FOLDERS = tuple(
-    os.path.dirname(path) + os.sep for path in (os.path.dirname(__file__), torch.nn.__file__)
-)
 _serial_numbers = itertools.count()
-
-
-def users_line() -> tuple[str, int]:
-    """The file and line of the innermost caller outside this library."""
-    frame = sys._getframe()
-    while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARY_FOLDERS):
-        frame = frame.f_back
-    return frame.f_code.co_filename, frame.f_lineno
 
 
 @dataclass(eq=False)

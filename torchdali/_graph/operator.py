@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, Self, dataclass_transform
 from torch import nn
 
 from torchdali._core.batch import Batch
+from torchdali._core.callers import users_line
 from torchdali._core.enums import DALIDataType
 from torchdali._core.errors import ArgumentError
 from torchdali._graph import branches, eager, scope
@@ -19,7 +20,7 @@ from torchdali._graph.arguments import (
     suggestion,
 )
 from torchdali._graph.call import Call
-from torchdali._graph.node import DataNode, Node, as_node, users_line
+from torchdali._graph.node import DataNode, Node, as_node
 from torchdali._graph.registry import OPERATORS, function_path
 
 

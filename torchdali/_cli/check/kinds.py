@@ -4,7 +4,7 @@ import re
 from enum import Enum, auto
 
 from torchdali._formats.folders import MEDIA_FILTERS
-from torchdali._formats.video_files import _VIDEO_ENDINGS
+from torchdali._formats.video_files import VIDEO_ENDINGS
 
 HEAD_BYTES = 512
 
@@ -18,7 +18,7 @@ CONTAINERS = Kind.TAR, Kind.TFRECORD, Kind.RECORDIO, Kind.LMDB
 _BY_EXTENSION = {
     **dict.fromkeys([pattern[2:] for pattern in MEDIA_FILTERS] + ["gif"], Kind.IMAGE),
     **dict.fromkeys(["wav", "flac", "ogg", "opus", "mp3"], Kind.AUDIO),
-    **dict.fromkeys([ending[1:] for ending in _VIDEO_ENDINGS], Kind.VIDEO),
+    **dict.fromkeys([ending[1:] for ending in VIDEO_ENDINGS], Kind.VIDEO),
     **dict.fromkeys(["tfrecord", "tfrecords", "tfrec"], Kind.TFRECORD),
     **dict.fromkeys(["mdb", "lmdb"], Kind.LMDB),
     "npy": Kind.ARRAY,

@@ -1,0 +1,244 @@
+"""From any step, the rest is the same."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import resumable
+from support.batches import assert_same_batches, take, use_groups
+
+from torchdali import ArgumentError, fn, pipeline_def
+from torchdali.plugin.pytorch import DALIGenericIterator, LastBatchPolicy
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*epochs")
+OTHERWISE = {"num_threads": 1, "prefetch_queue_depth": 4}
+
+
+@pytest.fixture
+def root(tmp_path):
+    return resumable.write(tmp_path / "data")
+
+
+def assert_resumes_from_every_step(make, steps, advance=take, save=lambda pipe: pipe.checkpoint()):
+    first, saved, want = make(None), [], []
+    for _ in range(steps):
+        saved.append(save(first))
+        want += advance(first, 1)
+    for step, checkpoint in enumerate(saved):
+        resumed = make(checkpoint)
+        assert save(resumed) == checkpoint
+        assert_same_batches(advance(resumed, steps - step), want[step:])
+        assert save(resumed) == save(first)
+
+
+@pytest.mark.parametrize(
+    "reading",
+    [
+        {"random_shuffle": True, "num_shards": 3, "shard_id": 1},
+        {"shuffle_after_epoch": True, "num_shards": 2, "pad_last_batch": True},
+        {"num_shards": 4, "shard_id": 3, "stick_to_shard": True},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+def test_a_pipeline_without_a_seed(device, root, monkeypatch, reading, on_error):
+    (root / "1/10.png").write_bytes(b"")
+    use_groups(monkeypatch, wave=6, group=12)
+
+    def make(checkpoint):
+        settings = {
+            "checkpoint": checkpoint,
+            "on_error": on_error,
+            **(OTHERWISE if checkpoint else {}),
+        }
+        return resumable.recipe(root, device, enable_checkpointing=True, **settings, **reading)
+
+    assert_resumes_from_every_step(make, 8)
+
+
+def by_sample(info):
+    if info.idx_in_epoch >= 7:
+        raise StopIteration
+    return np.int32([info.epoch_idx, info.idx_in_epoch])
+
+
+def by_batch(info):
+    if info.iteration == 1:
+        return np.float32([]) if info.epoch_idx else np.int32([[7, 7]])
+    if info.iteration == 3:
+        raise StopIteration
+    return np.int32([[info.epoch_idx, info.iteration]] * 3)
+
+
+def generator():
+    yield from np.arange(24, dtype=np.int32).reshape(4, 3, 2)
+
+
+@pytest.mark.parametrize(
+    ("source", "arguments"),
+    [
+        (by_sample, {"batch": False}),
+        (by_sample, {"batch": False, "parallel": True, "prefetch_queue_depth": 2}),
+        (by_batch, {"batch_info": True}),
+        (generator, {"cycle": "raise"}),
+        (generator, {"cycle": "quiet", "parallel": True}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:to resume, the source is asked again")
+def test_external_sources(root, source, arguments):
+    @pipeline_def(batch_size=3, num_threads=2, py_num_workers=2)
+    def define():
+        values = fn.external_source(source, **arguments)
+        return values + fn.random.uniform(), fn.readers.file(file_root=root, random_shuffle=True)[1]
+
+    def make(checkpoint):
+        return define(checkpoint=checkpoint, **(OTHERWISE if checkpoint else {}))
+
+    assert_resumes_from_every_step(make, 9)
+
+
+def test_a_source_that_has_to_be_repeated_says_so():
+    def make(source):
+        return pipeline_def(lambda: fn.external_source(source), batch_size=3)()
+
+    first = make(generator())
+    first.run()
+    with pytest.raises(ArgumentError, match="cannot start over"):
+        first.load_state_dict(first.state_dict())
+    second = make(generator())
+    second.load_state_dict(first.state_dict())
+    with pytest.warns(UserWarning, match="asked again for the 1 batches"):
+        assert_same_batches(take(second, 4), take(first, 4))
+
+
+def steps_of(loader, count):
+    steps = []
+    for _ in range(count):
+        step = next(loader, None)
+        steps.append("end" if step is None else [t.cpu().numpy() for s in step for t in s.values()])
+    return steps
+
+
+@pytest.mark.parametrize("policy", LastBatchPolicy)
+@pytest.mark.parametrize("pads", [False, True])
+def test_an_iterator_over_two_pipelines(root, policy, pads):
+    def make(saved):
+        reading = {"random_shuffle": True, "num_shards": 3, "pad_last_batch": pads}
+        given = saved if saved and pads else [None, None]
+        pipes = [
+            resumable.recipe(root, "cpu", shard_id=rank, checkpoint=given[rank], **reading)
+            for rank in range(2)
+        ]
+        loader = DALIGenericIterator(
+            pipes, "xy", reader_name="files", auto_reset=True, last_batch_policy=policy
+        )
+        if saved and not pads:
+            loader.load_state_dict(json.loads(saved))
+        return loader
+
+    def save(loader):
+        return loader.checkpoints() if pads else json.dumps(loader.state_dict())
+
+    assert_resumes_from_every_step(make, 9, steps_of, save)
+
+
+def test_an_iterator_whose_epochs_end_with_their_source():
+    def make(saved):
+        define = pipeline_def(lambda: fn.external_source(by_sample, batch=False), batch_size=3)
+        return DALIGenericIterator(define(checkpoint=saved and saved[0]), "x", auto_reset=True)
+
+    assert_resumes_from_every_step(make, 7, steps_of, lambda loader: loader.checkpoints())
+
+
+def test_the_stored_version_1_checkpoint_in_a_new_process(root):
+    """It was saved after three batches. The data set has moved since."""
+    stored = Path(__file__).parent / "data/pipeline-checkpoint-1.json"
+    want = resumable.stored_recipe(root, seed=1)
+    take(want, 3)
+    command = [sys.executable, resumable.__file__, root, stored]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert printed.strip() == resumable.summary(want)
+
+
+def test_the_file_is_json_and_is_replaced_whole(root, tmp_path):
+    pipe, path = resumable.recipe(root, "cpu"), tmp_path / "saved/state.json"
+    path.parent.mkdir()
+    path.write_text("old")
+    assert pipe.checkpoint(path) == path.read_bytes()
+    assert json.loads(path.read_text()) == pipe.state_dict() and pipe.state_dict()["version"] == 1
+    assert [*path.parent.iterdir()] == [path]
+    torch.save(pipe.state_dict(), path)
+    resumed = resumable.recipe(root, "cpu", checkpoint=torch.load(path, weights_only=True))
+    assert resumed.is_restored_from_checkpoint and not pipe.is_restored_from_checkpoint
+    assert_same_batches(take(resumed, 1), take(pipe, 1))
+
+
+def rewrite(root):
+    for path in root.glob("*/*"):
+        path.write_bytes(path.read_bytes() + b" ")
+
+
+@pytest.mark.parametrize(
+    ("change", "arguments", "message"),
+    [
+        (None, {"size": 9}, r"another graph: it had `.*Resize.*size=8.*has `.*size=9"),
+        (None, {"random_shuffle": True}, "another graph.*random_shuffle=True"),
+        (None, {"batch_size": 2}, "batch size was 3, but this one's is 2"),
+        (None, {"shard_id": 1}, r"another shard: `shard_id` was \[0\], but is \[1\]"),
+        (None, {"debug": True}, "debug=True"),
+        (lambda root: (root / "0/00.png").unlink(), {}, "had 11 samples, and now has 10"),
+        (lambda root: (root / "0/00.png").rename(root / "0/0.png"), {}, "other files"),
+        (lambda root: (root / "00").mkdir(), {}, "other labels"),
+        (rewrite, {}, "other contents"),
+    ],
+)
+def test_a_checkpoint_from_elsewhere_is_refused(root, change, arguments, message):
+    saved = resumable.recipe(root, "cpu", num_shards=2).checkpoint()
+    change and change(root)
+    with pytest.raises(ArgumentError, match=message):
+        resumable.recipe(root, "cpu", num_shards=2, checkpoint=saved, **arguments).build()
+
+
+def test_what_may_change_between_runs(device, root, tmp_path):
+    first = resumable.recipe(root, "cpu", seed=1)
+    take(first, 1)
+    moved = shutil.copytree(root, tmp_path / "elsewhere")
+    (moved / "0/00.png").write_bytes(b"")
+    settings = {"cache": "host", "on_error": "skip", "fuse": False, "seed": 2, "num_shards": 1}
+    second = resumable.recipe(moved, device, checkpoint=first.checkpoint(), **settings)
+    for got, want in zip(take(second, 2), take(first, 2), strict=True):
+        assert_same_batches([got[:3] + got[6:]], [want[:3] + want[6:]])
+        np.testing.assert_allclose(got[3:6], want[3:6], atol=1.001)
+
+
+def test_ranks_can_share_the_first_ones_checkpoint(root, monkeypatch):
+    def make(rank, **settings):
+        reading = {"shard_id": rank, "num_shards": 2, "random_shuffle": True}
+        return resumable.recipe(root, "cpu", **reading, **settings)
+
+    first, second = make(0, seed=1), make(1, seed=2)
+    take(first, 1), take(second, 1)
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+    assert_same_batches(take(make(1, seed=2, checkpoint=first.checkpoint()), 4), take(second, 4))
+    with pytest.warns(UserWarning, match="has no `seed`"):
+        make(1, checkpoint=first.checkpoint()).build()
+
+
+def test_damaged_checkpoints_are_refused_and_nothing_is_lost(root):
+    pipe, same = (resumable.recipe(root, "cpu", seed=1) for _ in range(2))
+    loader, state = DALIGenericIterator(pipe, "xy", reader_name="files"), same.state_dict()
+    damaged = [b"", b"\x80\x04K\x01.", same.checkpoint()[:-9], "[1]", 5, state | {"version": 2}]
+    damaged += [state | {key: "x"} for key in state] + [state | {"seeds": [1]}]
+    damaged += [state | {"data": []}, state | {"skipped": [["a"]]}, state | {"progress": {}}]
+    for checkpoint in damaged:
+        with pytest.raises(ArgumentError, match="checkpoint"):
+            pipe.load_state_dict(checkpoint)
+    other = DALIGenericIterator(same, "xy", reader_name="files", fill_last_batch=False)
+    with pytest.raises(ArgumentError, match=r"another iterator: .*PARTIAL.*FILL"):
+        loader.load_state_dict(other.state_dict())
+    assert_same_batches(steps_of(loader, 2), steps_of(other, 2))

@@ -1,0 +1,158 @@
+"""What a run holds stops growing, and goes back. The garbage collector is off throughout."""
+
+import gc
+import shutil
+import threading
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from PIL import Image
+from support.batches import assert_same_batches, take
+from support.pipelines import arrays, assert_equal
+from support.waiting import soon
+
+from torchdali import fn, pipeline_def
+from torchdali._core import workspace
+
+MIB = 1 << 20
+# A huge image takes 137 MiB, and fifty leaked epochs or pipelines would take more.
+SLACK = {"host": 48 * MIB, "pinned": 32 * MIB, "gpu": 48 * MIB, "threads": 0, "descriptors": 0}
+
+
+@pytest.fixture(autouse=True)
+def without_collector():
+    gc.collect()
+    gc.disable()
+    yield
+    gc.enable()
+
+
+def levels():
+    """Once the threads are idle."""
+    assert soon(lambda: not any("torchdali" in thread.name for thread in threading.enumerate()))
+    process, on_gpu = psutil.Process(), torch.cuda.is_initialized()
+    return {
+        "host": process.memory_info().rss,
+        "pinned": torch.cuda.host_memory_stats().get("allocated_bytes.current", 0) * on_gpu,
+        "gpu": torch.cuda.memory_reserved() * on_gpu,
+        "threads": process.num_threads(),
+        "descriptors": process.num_fds(),
+    }
+
+
+def assert_no_growth(before):
+    growth = {name: level - before[name] for name, level in levels().items()}
+    assert {name: value for name, value in growth.items() if value > SLACK[name]} == {}
+
+
+@pytest.fixture(scope="module")
+def huge(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("huge")
+    for name in ("huge.jpg", "huge.png"):
+        Image.new("L", (6000, 6000), 99).save(folder / name, compress_level=1)
+    return folder
+
+
+@pipeline_def(batch_size=4, num_threads=2, seed=1, on_error="skip")
+def recipe(files, device, size=256):
+    encoded, labels = fn.readers.file(files=files)
+    images = fn.decoders.image(encoded, device="mixed" if device == "gpu" else "cpu")
+    images = fn.resize(images, size=size, antialias=False)
+    return fn.crop_mirror_normalize(images, mirror=fn.random.coin_flip()), labels
+
+
+def test_fifty_epochs_with_a_huge_image_and_bad_files(device, photo_folder, huge, tmp_path):
+    files = [*sorted(photo_folder.glob("*/*"))[:5], huge / "huge.jpg", tmp_path / "lost.jpg"]
+    files.append(tmp_path / "cut.jpg")
+    files[-1].write_bytes(files[0].read_bytes()[:2000])
+    pipe = recipe(files, device)
+    take(pipe, 2 * 10)
+    before = levels()
+    for _ in range(2 * 40):
+        pipe.run()
+    assert_no_growth(before)
+    assert len(pipe.skipped) == 2
+
+
+@pytest.mark.parametrize("name", ["huge.jpg", "huge.png"])
+def test_the_memory_of_one_huge_image_goes_back(device, photo_folder, huge, name):
+    photos = sorted(photo_folder.glob("*/*"))
+    take(recipe([huge / name], device, batch_size=1), 1)  # It loads libraries and kernels.
+    pipe = recipe([*photos * 250, huge / name, *photos * 5000], device, size=8)
+    pipe._scheduler._groups_batches = False
+    take(pipe, 20)
+    before = levels()
+    pipe._scheduler.skip(725, pipe.iter_setup)
+    assert 3000 in np.concatenate([pipe.run()[1].as_array() for _ in range(40)])
+    assert_no_growth(before)
+
+
+def test_fifty_pipelines_and_an_output_that_outlives_them(device, photo_folder):
+    files = sorted(photo_folder.glob("*/*"))
+    kept = recipe(files, device).run()[0]
+    want, before = arrays(kept), levels()
+    for index in range(50):
+        pipe = recipe(files, device, size=300 + 4 * index, batch_size=8)
+        pipe.run()
+    del pipe
+    assert_no_growth(before)
+    assert_equal(arrays(kept), want)
+
+
+def test_a_kept_error_does_not_keep_its_batch(device, huge, tmp_path):
+    cut = shutil.copy(huge / "huge.png", tmp_path)
+    with open(cut, "r+b") as file:
+        file.truncate(30_000)
+    recipe([huge / "huge.png"], device, batch_size=1).run()
+    before, errors = levels(), []
+    pipe = recipe([huge / "huge.png", cut], device, on_error="raise", batch_size=2)
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match="truncated") as caught:
+            pipe.run()
+        errors.append(caught.value)
+    del pipe
+    assert_no_growth(before)
+
+
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+def test_it_carries_on_after_running_out_of_memory(kernels, photo_folder, monkeypatch, on_error):
+    def exhausted(*arguments):
+        raise torch.OutOfMemoryError("no room")
+
+    files = sorted(photo_folder.glob("*/*"))
+    pipe = recipe(files, kernels.device, 16, on_error=on_error)
+    with monkeypatch.context() as patch:
+        patch.setattr(workspace.Workspace, "arena", exhausted)
+        with pytest.raises(torch.OutOfMemoryError):
+            pipe.run()
+    assert_recovers(pipe, recipe(files, kernels.device, 16), failed=1)
+
+
+def assert_recovers(pipe, undisturbed, failed):
+    """Batches that were prefetched meanwhile may fail too."""
+    while True:
+        try:
+            got = take(pipe, 3)
+            break
+        except torch.OutOfMemoryError:
+            failed = pipe.state_dict()["progress"]["iteration"]
+            assert failed < 200
+    assert_same_batches(got, take(undisturbed, failed + 3)[failed:])
+    assert pipe.skipped == []
+
+
+@pytest.mark.gpu
+def test_it_carries_on_after_the_gpu_was_really_full(photo_folder):
+    files = sorted(photo_folder.glob("*/*"))
+    pipe = recipe(files, "gpu", 2000)
+    torch.cuda.empty_cache()
+    room = torch.cuda.memory_reserved() + 64 * MIB
+    torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
+    try:
+        with pytest.raises(torch.OutOfMemoryError):
+            pipe.run()
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert_recovers(pipe, recipe(files, "gpu", 2000), failed=1)

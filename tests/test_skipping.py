@@ -1,0 +1,232 @@
+"""Bad samples: an error in place of their batch, or a good sample in their place."""
+
+import logging
+import os
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from support import images
+from support.batches import assert_same_batches, take, use_groups
+from support.pipelines import arrays, assert_equal, paths
+
+from torchdali import OperatorError, fn, pipeline_def
+from torchdali._engine import executor
+from torchdali.plugin.pytorch import DALIGenericIterator, LastBatchPolicy
+
+FILES = [images.encode(images.picture(40, 48, seed=index), quality=95) for index in range(20)]
+FAULTS = {
+    "empty": (lambda path: path.write_bytes(b""), "empty"),
+    "text": (lambda path: path.write_text("not a picture"), "not a valid image"),
+    "half": (lambda path: path.write_bytes(FILES[0][: len(FILES[0]) // 2]), "truncated"),
+    "vanished": (os.unlink, "No such file"),
+    "unreadable": (lambda path: (path.unlink(), path.symlink_to(path)), "symbolic links"),
+}
+
+
+@pytest.fixture
+def files(tmp_path):
+    """File i has the label i."""
+    for index, file in enumerate(FILES):
+        (tmp_path / f"{index:02}.jpg").write_bytes(file)
+    return sorted(tmp_path.iterdir())
+
+
+@pipeline_def(batch_size=4, num_threads=2, seed=3, on_error="skip")
+def decoded(files, device="cpu", crops=False, **reading):
+    encoded, labels = fn.readers.file(files=files, name="files", **reading)
+    decode = fn.decoders.image_random_crop if crops else fn.decoders.image
+    return decode(encoded, device=device), labels
+
+
+def labels_of_sound(pipe, files, count):
+    """Asserts that every sample has its own pixels, label and name."""
+    seen = []
+    for _ in range(count):
+        pixels, labels = pipe.run()
+        labels = [int(label[0]) for label in arrays(labels)]
+        assert_equal(arrays(pixels), [images.pillow(FILES[label]) for label in labels])
+        assert [sample.source_info() for sample in pixels] == [str(files[i]) for i in labels]
+        seen += labels
+    return seen
+
+
+@pytest.mark.parametrize("cache", [None, "gpu"])
+def test_each_kind_of_bad_file_is_replaced_and_reported_once(backend, files, caplog, cache):
+    bad = dict(zip((0, 1, 7, 12, 19), FAULTS.values(), strict=True))
+    for index, (damage, _) in bad.items():
+        damage(files[index])
+    pipe = decoded(files, backend.decoder_device, cache=cache)
+    with caplog.at_level(logging.WARNING, "torchdali"):
+        seen = labels_of_sound(pipe, files, 10)
+    assert all(label == i % 20 or i % 20 in bad for i, label in enumerate(seen))
+    assert sorted(source for source, _ in pipe.skipped) == [str(files[i]) for i in bad]
+    assert all(word in dict(pipe.skipped)[str(files[i])] for i, (_, word) in bad.items())
+    assert caplog.messages == [f"torchdali skipped {s}: {why}" for s, why in pipe.skipped]
+    assert paths(pipe)[backend.decode_path]
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_by_default_it_raises_and_carries_on(backend, files, fault):
+    damage, word = FAULTS[fault]
+    damage(files[1])
+    pipe = decoded(files, backend.decoder_device, on_error="raise")
+    loader = DALIGenericIterator(pipe, "xy", reader_name="files")
+    with pytest.raises(OperatorError, match=rf"01\.jpg.*{word}"):
+        next(loader)
+    assert [step["y"][0].item() for (step,) in loader] == [4, 8, 12, 16]
+    assert loader.skipped == []
+
+
+def test_a_jpeg_without_its_end_marker_is_good(backend, files):
+    files[2].write_bytes(FILES[2][:-2])
+    pipe = decoded(files, backend.decoder_device)
+    assert (labels_of_sound(pipe, files, 1), pipe.skipped) == ([0, 1, 2, 3], [])
+
+
+@pytest.mark.filterwarnings("ignore:some epochs end")
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize("batch_size", [1, 4])
+def test_ranks_keep_to_their_shards_and_their_steps(files, shuffle, batch_size):
+    def epochs(rank):
+        sharding = {"shard_id": rank, "num_shards": 3, "pad_last_batch": True}
+        pipe = decoded(files, batch_size=batch_size, random_shuffle=shuffle, **sharding)
+        loader = DALIGenericIterator(
+            pipe, "xy", reader_name="files", last_batch_policy=LastBatchPolicy.PARTIAL
+        )
+        return [[step["y"][:, 0].tolist() for (step,) in loader] for _ in range(2)]
+
+    clean, bad = [epoch for rank in range(3) for epoch in epochs(rank)], {0, 1, 2, 3, 4, 19}
+    for index in bad:
+        files[index].write_bytes(b"")
+    for got, want in zip((e for rank in range(3) for e in epochs(rank)), clean, strict=True):
+        assert [*map(len, got)] == [*map(len, want)]
+        assert set().union(*got) == set().union(*want) - bad
+
+
+def test_results_do_not_depend_on_threads_groups_or_what_is_known(backend, files, monkeypatch):
+    for index, (damage, _) in enumerate(FAULTS.values()):
+        damage(files[3 * index])
+    options = {"device": backend.decoder_device, "crops": True, "random_shuffle": True}
+    with monkeypatch.context() as patch:
+        patch.setattr(executor, "gains_from_groups", lambda workspace: False)
+        patch.setattr(executor.Executor, "_try_suspects", lambda *arguments: None)
+        plain = decoded(files, batch_size=3, prefetch_queue_depth=1, **options)
+        want = take(plain, 27)
+    use_groups(monkeypatch)
+    pipe = decoded(files, batch_size=3, num_threads=3, prefetch_queue_depth=3, **options)
+    assert_same_batches(take(pipe, 27), want)
+    assert pipe.skipped == plain.skipped and pipe._scheduler._planned
+
+
+def test_a_known_bad_file_is_tried_alone_and_used_once_it_is_back(files, monkeypatch):
+    use_groups(monkeypatch, wave=4, group=8)
+    files[9].unlink()
+    pipe = decoded(files, prefetch_queue_depth=1)
+    assert 9 not in labels_of_sound(pipe, files, 10)
+    retried = paths(pipe)["wave.retried"]
+    assert 9 not in labels_of_sound(pipe, files, 10)
+    assert paths(pipe)["sample.tried_alone"] and paths(pipe)["wave.retried"] == retried
+    files[9].write_bytes(FILES[9])
+    assert 9 in labels_of_sound(pipe, files, 15)
+
+
+@pytest.mark.parametrize("debug", [False, True])
+@pytest.mark.parametrize("other", ["reader", "external"])
+def test_all_sources_replace_the_same_samples(files, tmp_path, other, debug):
+    masks = [shutil.copy(file, tmp_path / f"mask{file.name}") for file in files]
+    files[1].write_bytes(b"")
+    masks[6].write_bytes(b"")
+
+    @pipeline_def(batch_size=4, num_threads=2, on_error="skip", debug=debug)
+    def define():
+        def read(names):
+            order = {"random_shuffle": other == "reader", "seed": 5}
+            encoded, labels = fn.readers.file(files=names, **order)
+            return fn.decoders.image(encoded), labels
+
+        outputs = [*read(files), *read(masks)]
+        if other == "external":
+            outputs[3] = fn.external_source(lambda i: np.int32([i.idx_in_epoch]), batch=False)
+        return outputs
+
+    pipe = define()
+    for _ in range(5):
+        pixels, labels, mask, other_labels = map(arrays, pipe.run())
+        assert_equal(pixels + labels, mask + other_labels)
+        assert_equal(pixels, [images.pillow(FILES[label[0]]) for label in labels])
+    assert len(pipe.skipped) == 2
+
+
+def test_a_sample_that_fails_in_a_branch_or_in_the_users_code(engine, files):
+    files[6].write_bytes(images.encode(images.picture(10, 10)))
+    running = []
+
+    def check(label):
+        running.append(int(label[0]))
+        if label == 13:
+            raise ValueError("unlucky")
+        return label
+
+    @pipeline_def(batch_size=4, num_threads=2, on_error="skip", enable_conditionals=True)
+    def define():
+        encoded, labels = fn.readers.file(files=files)
+        pixels = fn.decoders.image(encoded, device=engine.decoder_device)
+        checked = fn.python_function(labels, function=check)
+        if labels[0] > 5:
+            pixels = fn.crop(pixels, crop=(40, 48))
+        return pixels, checked
+
+    pipe = define()
+    assert {6, 13}.isdisjoint(labels_of_sound(pipe, files, 5))
+    assert [os.path.basename(source) for source, _ in pipe.skipped] == ["06.jpg", "13.jpg"]
+    assert running.index(8) > max(i for i, label in enumerate(running[:16]) if label == 7)
+
+
+def test_batches_on_the_device_help_themselves(kernels, monkeypatch):
+    monkeypatch.setattr(executor, "gains_from_groups", lambda workspace: True)
+    where = "cuda" if kernels.device == "gpu" else "cpu"
+    batch = [torch.full((n, n, 3), n, dtype=torch.uint8, device=where) for n in (9, 2, 3, 8)]
+
+    @pipeline_def(batch_size=4, num_threads=1, on_error="skip", prefetch_queue_depth=3)
+    def define():
+        return fn.crop(fn.external_source(lambda: batch, device=kernels.device), crop=(5, 5))
+
+    pipe = define()
+    assert [sample.max() for sample in arrays(pipe.run()[0])] == [9, 8, 8, 8]
+    assert [source for source, _ in pipe.skipped] == ["sample 1", "sample 2"]
+    assert paths(pipe)["wave.direct"]
+    batch[:] = batch[1:3]
+    assert "no good sample was found" in take(pipe, 5)[-1]
+
+
+@pytest.mark.parametrize(("limit", "count"), [(None, 10), (2, 2), (0, 0)])
+def test_too_many_bad_files_raise(files, limit, count):
+    for file in files[:count]:
+        file.unlink()
+    labels_of_sound(decoded(files, max_skipped=limit), files, 10)
+    files[19].unlink()
+    with pytest.raises(OperatorError, match=f"more than {count} samples .*`max_skipped`.*No such"):
+        labels_of_sound(decoded(files, max_skipped=limit), files, 5)
+
+
+def test_a_lost_mount_raises_and_the_default_limit_is_one_percent(files, tmp_path):
+    names = [tmp_path / f"lost{index}.jpg" for index in range(1500)]
+    pipe = decoded(names, prefetch_queue_depth=1)
+    for _ in range(2):
+        with pytest.raises(OperatorError, match="more than 15 samples"):
+            pipe.run()
+    with pytest.raises(OperatorError, match=r"no good sample .* among 2 others.*No such file"):
+        decoded(names[:3]).run()
+
+
+def test_faults_of_the_program_are_not_skipped(files):
+    @pipeline_def(batch_size=2, num_threads=1, on_error="skip")
+    def define():
+        return fn.decoders.image(fn.readers.file(files=files)[1])
+
+    pipe = define()
+    with pytest.raises(OperatorError, match="1-D array of uint8"):
+        pipe.run()
+    assert pipe.skipped == []
