@@ -32,15 +32,15 @@ def _gpu_mib() -> float:
     return (total - free) / 2**20
 
 
-def _trainer(name: str) -> Callable[[torch.Tensor, torch.Tensor], None]:
+def trainer(name: str, device: str = "cuda") -> Callable[[torch.Tensor, torch.Tensor], None]:
     import torchvision
 
     torch.backends.cudnn.benchmark = True
-    model = torchvision.models.get_model(name).cuda().to(memory_format=torch.channels_last)
+    model = torchvision.models.get_model(name).to(device, memory_format=torch.channels_last)
     optimizer = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9)
 
     def train(images: torch.Tensor, labels: torch.Tensor) -> None:
-        with torch.autocast("cuda", torch.float16):
+        with torch.autocast(device, torch.float16, enabled=device == "cuda"):
             scores = model(images.permute(0, 3, 1, 2))
             loss = torch.nn.functional.cross_entropy(scores, labels[:, 0].long())
         optimizer.zero_grad()
@@ -54,7 +54,7 @@ def _measure(case: Case, seconds: float) -> Result:
     multiprocessing.set_start_method("fork", force=True)  # DataLoader's usual workers
     wait = torch.cuda.synchronize if case.gpu else lambda: None
     idle_mib = _gpu_mib() if case.gpu else 0
-    consume = _trainer(case.model) if case.model else lambda *step: None
+    consume = trainer(case.model) if case.model else lambda *step: None
     loader = steps(case)
 
     def run(least_steps: int, least_seconds: float) -> int:

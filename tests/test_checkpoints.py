@@ -242,3 +242,38 @@ def test_damaged_checkpoints_are_refused_and_nothing_is_lost(root):
     with pytest.raises(ArgumentError, match=r"another iterator: .*PARTIAL.*FILL"):
         loader.load_state_dict(other.state_dict())
     assert_same_batches(steps_of(loader, 2), steps_of(other, 2))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("stop", "limit"), [(2, None), (4, None), (2, 2)])
+def test_lightning_resumes_an_iterator(root, tmp_path, stop, limit):
+    lightning = pytest.importorskip("lightning")
+
+    class Recorder(lightning.LightningModule):
+        def training_step(self, batch):
+            seen.append(batch[0]["y"].tolist())
+            return self.weight.sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD([self.weight])
+
+    def fit(saves=False, size=8, **resuming):
+        model, pipe = Recorder(), resumable.recipe(root, "cpu", size, seed=1, pad_last_batch=True)
+        model.weight = torch.nn.Parameter(torch.zeros(1))
+        saving = {"every_n_train_steps": stop, "save_top_k": -1, "filename": "{step}"}
+        callbacks = [lightning.pytorch.callbacks.ModelCheckpoint(tmp_path, **saving)] * saves
+        settings = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": saves}
+        trainer = lightning.Trainer(
+            accelerator="cpu",
+            max_epochs=3,
+            limit_train_batches=limit,
+            callbacks=callbacks,
+            **settings,
+        )
+        trainer.fit(model, DALIGenericIterator(pipe, "xy", reader_name="files"), **resuming)
+        return [seen.pop(0) for _ in range(len(seen))]
+
+    seen, saved = [], tmp_path / f"step={stop}.ckpt"
+    assert fit(saves=True)[stop:] == fit(ckpt_path=saved)
+    with pytest.warns(UserWarning, match="starts afresh, because .*another graph"):
+        assert fit(size=9, ckpt_path=saved)

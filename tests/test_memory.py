@@ -1,5 +1,6 @@
 """What a run holds stops growing, and goes back. The garbage collector is off throughout."""
 
+import ctypes
 import gc
 import shutil
 import threading
@@ -18,7 +19,7 @@ from torchdali._core import workspace
 
 MIB = 1 << 20
 # A huge image takes 137 MiB, and fifty leaked epochs or pipelines would take more.
-SLACK = {"host": 48 * MIB, "pinned": 32 * MIB, "gpu": 48 * MIB, "threads": 0, "descriptors": 0}
+SLACK = {"host": 16 * MIB, "pinned": 32 * MIB, "gpu": 48 * MIB, "threads": 0, "descriptors": 0}
 
 
 @pytest.fixture(autouse=True)
@@ -29,12 +30,24 @@ def without_collector():
     gc.enable()
 
 
+class MallocInfo(ctypes.Structure):
+    _fields_ = (("sizes", ctypes.c_size_t * 10),)
+
+
+def host_bytes():
+    """Those in use. The resident size also has a spare for each of malloc's arenas."""
+    info = ctypes.CDLL(None).mallinfo2
+    info.restype = MallocInfo
+    sizes = info().sizes
+    return sizes[4] + sizes[7]
+
+
 def levels():
     """Once the threads are idle."""
     assert soon(lambda: not any("torchdali" in thread.name for thread in threading.enumerate()))
     process, on_gpu = psutil.Process(), torch.cuda.is_initialized()
     return {
-        "host": process.memory_info().rss,
+        "host": host_bytes(),
         "pinned": torch.cuda.host_memory_stats().get("allocated_bytes.current", 0) * on_gpu,
         "gpu": torch.cuda.memory_reserved() * on_gpu,
         "threads": process.num_threads(),
@@ -43,8 +56,13 @@ def levels():
 
 
 def assert_no_growth(before):
-    growth = {name: level - before[name] for name, level in levels().items()}
-    assert {name: value for name, value in growth.items() if value > SLACK[name]} == {}
+    def growth():
+        now = levels()
+        return {
+            name: now[name] - was for name, was in before.items() if now[name] > was + SLACK[name]
+        }
+
+    assert soon(lambda: not growth()), growth()
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,6 @@ from support.pipelines import build
 
 import torchdali
 from torchdali import fn, types
-from torchdali._engine.views import explain, preview
 from torchdali._showing.collated import preview_collated
 
 WAYS = {
@@ -42,7 +41,7 @@ def marks(monkeypatch):
 )
 def test_the_original_is_shown(graph, device, tmp_path):
     pipe = build(torchdali, lambda _, x: graph(x), [IMAGE], layout="HWC", device=device)
-    preview(pipe, tmp_path / "out.png")
+    pipe.preview(tmp_path / "out.png")
     assert_shows_image(Image.open(tmp_path / "out.png"))
 
 
@@ -52,7 +51,7 @@ def test_anchors_and_offsets_are_not_drawn(marks, offset):
         anchors = [0, 0, 0.1, 0.1, 0.2, 0.5, 0.5, 0.8]
         return image, *fn.box_encoder(boxes, labels, anchors=anchors, offset=offset)
 
-    preview(build(torchdali, graph, [IMAGE], [BOX], [LABEL]))
+    build(torchdali, graph, [IMAGE], [BOX], [LABEL]).preview()
     assert marks == ([] if offset else [[56, 112, 112, 168], "7"])
 
 
@@ -66,11 +65,11 @@ def test_a_reader_is_captioned_explained_and_not_advanced(photo_folder, backend,
             labels = fn.copy(labels)
         return images, labels
 
-    preview(pipe := photos())
+    (pipe := photos()).preview()
     assert marks == ["0 class0", "00.jpg", "0 class0", "01.jpg"]
     assert pipe.run()[0][0].source_info().endswith("00.jpg")
     way, ran = WAYS[backend.sample_path]
-    text = explain(pipe)
+    text = pipe.explain()
     assert "decoders.image + resize + crop_mirror_normalize [" in text and f"then {way}" in text
     assert "gives true:\n    copy [cpu, test_showing.py:" in text and f"pass {ran}" in text
 
@@ -79,13 +78,13 @@ def test_sources_are_left_alone():
     def graph(_):
         return fn.external_source(lambda: pytest.fail("called"))
 
-    assert "because of external_source" in explain(build(torchdali, graph, batch_size=1))
+    assert "because of external_source" in build(torchdali, graph, batch_size=1).explain()
     pipe = build(torchdali, lambda _: fn.external_source(name="x"), batch_size=1)
     with pytest.raises(RuntimeError, match="no data was fed"):
-        preview(pipe)
+        pipe.preview()
     pipe.feed_input("x", [LABEL])
     with pytest.raises(ValueError, match="nothing to draw"):
-        preview(pipe)
+        pipe.preview()
     assert pipe.run()[0].at(0) == 7
 
 

@@ -16,5 +16,3 @@ def users_line() -> tuple[str, int]:
     while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARY_FOLDERS):
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
-
-

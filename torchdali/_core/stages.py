@@ -51,7 +51,9 @@ class Stage:
         self, name: str | None, stopwatch: Stopwatch | None = None, is_consumers: bool = False
     ) -> None:
         self._name, self._outer, self._is_consumers = name, _current.stage, is_consumers
-        self._stopwatch: Stopwatch | None = stopwatch or (self._outer and self._outer._stopwatch)
+        self._stopwatch: Stopwatch | None = stopwatch
+        if stopwatch is None and self._outer is not None:
+            self._stopwatch = self._outer._stopwatch
         self._range: Any = None
 
     def __enter__(self) -> None:

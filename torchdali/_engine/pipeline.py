@@ -9,7 +9,9 @@ from collections.abc import Sequence
 from enum import Enum
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, NoReturn, Self
+
+from PIL.Image import Image
 
 from torchdali._core.batch import Batch
 from torchdali._core.dtypes import to_dali_type
@@ -17,7 +19,7 @@ from torchdali._core.errors import ArgumentError
 from torchdali._core.limits import MAX_PIXELS, MAX_SAMPLE_BYTES, Limits
 from torchdali._core.tensors import wrap_batch
 from torchdali._core.workspace import CPU, Workspace, accelerator
-from torchdali._engine import checkpoints
+from torchdali._engine import checkpoints, views
 from torchdali._engine.epochs import SizedEpochs
 from torchdali._engine.executor import hand_over
 from torchdali._engine.program import Program
@@ -43,6 +45,13 @@ OperatorConcurrency = Enum("OperatorConcurrency", "NONE BACKEND FULL UNSPECIFIED
 
 def _stored(name: str) -> Any:
     return property(lambda self: self._settings[name])
+
+
+def _lacking(name: str, instead: str) -> Any:
+    def method(*arguments: Any, **keywords: Any) -> NoReturn:
+        raise NotImplementedError(f"torchdali lacks DALI's Pipeline.{name}; {instead}")
+
+    return method
 
 
 class Pipeline:
@@ -392,6 +401,14 @@ class Pipeline:
         """With ``on_error="skip"``, the source of each bad sample so far, and the reason."""
         return [*self._scheduler.policy.skipped.items()]
 
+    def preview(self, path: str | os.PathLike[str] | None = None, samples: int = 16) -> Image:
+        """Draw the next batch as a labelled grid, without taking it. It is saved to ``path``."""
+        return views.preview(self, path, samples)
+
+    def explain(self) -> str:
+        """The graph after fusion, and the path that each step takes on this machine."""
+        return views.explain(self)
+
     def stats(self, reset: bool = False) -> Stats:
         """Where the time has gone so far, and what the bottleneck is. Print it.
 
@@ -443,6 +460,16 @@ class Pipeline:
         state = self._restored
         is_current = state and state["progress"] == self._scheduler.delivered._asdict()
         return state["iterator"] if state and is_current else None
+
+    def enable_api_check(self, enable: bool) -> None:
+        """Does nothing: the ways to run a pipeline may always be mixed."""
+
+    serialize = _lacking("serialize", "pickle the function that makes the pipeline")
+    deserialize = deserialize_and_build = _lacking("deserialize", "define the pipeline in Python")
+    save_graph_to_dot_file = _lacking("save_graph_to_dot_file", "use explain()")
+    executor_statistics = _lacking("executor_statistics", "use stats()")
+    external_source_shm_statistics = _lacking("external_source_shm_statistics", "use stats()")
+    output_stream = _lacking("output_stream", "outputs are ready on any stream")
 
     def _reader_feed(self, name: str) -> ReaderFeed:
         readers = self._reader_feeds()

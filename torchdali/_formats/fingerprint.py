@@ -22,7 +22,7 @@ def fingerprint(
     """Checksums of all names and annotations, and of the bytes of a few records."""
     labels = 0
     for array in annotations:
-        labels = zlib.crc32(np.ascontiguousarray(array, np.float64), labels)
+        labels = zlib.crc32(array.astype(np.float64).tobytes(), labels)
     records = np.unique(np.linspace(0, len(names) - 1, _RECORDS_READ).astype(np.int64))
     contents = [_of_record(record, read) for record in records[:, None]]
     return {
@@ -45,6 +45,6 @@ def _of_names(names: StringTable) -> int:
 
 def _of_record(record: np.ndarray, read: Read) -> int | None:
     try:
-        return zlib.crc32(read(record).samples()[0].numpy())
+        return zlib.crc32(read(record).samples()[0].numpy().data)
     except SampleError:
         return None
