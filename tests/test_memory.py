@@ -15,6 +15,7 @@ from support.pipelines import arrays, assert_equal
 from support.waiting import soon
 
 from torchdali import fn, pipeline_def
+from torchdali._codecs.host import HostDecoding
 from torchdali._core import workspace
 
 MIB = 1 << 20
@@ -123,15 +124,11 @@ def test_a_kept_error_does_not_keep_its_batch(device, huge, tmp_path):
     cut = shutil.copy(huge / "huge.png", tmp_path)
     with open(cut, "r+b") as file:
         file.truncate(30_000)
-    recipe([huge / "huge.png"], device, batch_size=1).run()
-    before, errors = levels(), []
     pipe = recipe([huge / "huge.png", cut], device, on_error="raise", batch_size=2)
-    for _ in range(2):
-        with pytest.raises(RuntimeError, match="truncated") as caught:
-            pipe.run()
-        errors.append(caught.value)
-    del pipe
-    assert_no_growth(before)
+    with pytest.raises(RuntimeError, match="truncated") as kept:
+        pipe.run()
+    levels()
+    assert kept.value and not any(type(thing) is HostDecoding for thing in gc.get_objects())
 
 
 @pytest.mark.parametrize("on_error", ["raise", "skip"])

@@ -1,5 +1,6 @@
 """The threads and memory that operators work with."""
 
+import copy
 import ctypes
 import functools
 import gc
@@ -56,7 +57,7 @@ class Workspace:
         self._pools: list[threads.Threads] = []
         self._pool = self.pool(num_threads, "worker")
         self._process, self._is_abandoned = os.getpid(), False
-        self.reclaimer = Reclaimer(device)
+        self._reclaimer: Reclaimer | None = Reclaimer(device)
         if device.type == "cuda":
             _protect_forked_children()
 
@@ -94,12 +95,27 @@ class Workspace:
         peaks = self.bytes_per_sample
         peaks[device.type] = max(peaks[device.type], bytes_per_sample)
 
+    def note_need(self, size: int) -> None:
+        if self._reclaimer is not None:
+            self._reclaimer.note(size)
+
+    def end_plan(self, wave_bytes: int) -> None:
+        if self._reclaimer is not None:
+            self._reclaimer.note(wave_bytes)
+            self._reclaimer.end_round()
+
+    def unobserved(self) -> "Workspace":
+        """For work whose sizes say nothing about what batches need."""
+        other = copy.copy(self)
+        other.bytes_per_sample, other._reclaimer = dict(self.bytes_per_sample), None
+        return other
+
     def arena(self, size: int) -> torch.Tensor:
         """At least ``size`` bytes on the device.
 
         It is usually as many as last time, so that the allocator has just that block ready.
         """
-        self.reclaimer.note(size)
+        self.note_need(size)
         chosen = self._arena_bytes
         if not size <= chosen <= 3 * size:
             self._arena_bytes = chosen = size + size // 4

@@ -1,5 +1,6 @@
 """Runs a program on several threads and CUDA streams at once."""
 
+import copy
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
@@ -86,8 +87,10 @@ class Executor:
             return 1, 1
         limits = _SMALL_SAMPLES if samples_are_small else (_WAVE_SAMPLES, _GROUP_SAMPLES)
         samples = min(limits[1], _GROUP_BYTES["cpu"] // (peaks["cpu"] + 1))
-        in_a_wave = min(limits[0], samples, self._wave_peak_bytes // (peaks["cuda"] + 1))
+        in_a_wave = min(samples, self._wave_peak_bytes // (peaks["cuda"] + 1))
         samples = min(samples, _GROUP_BYTES["cuda"] // (peaks["cuda"] + 1))
+        # If no group can share the cost of planning, a larger wave has to.
+        in_a_wave = min(in_a_wave, limits[0]) if samples >= 2 * limits[0] else in_a_wave
         for kind in peaks:
             peaks[kind] -= peaks[kind] // 512  # One huge image is forgotten in time.
         batches = max(min(in_a_wave, _WAVE_BYTES // deferred_bytes) // batch_size, 1)
@@ -160,16 +163,14 @@ class Executor:
     def _try_suspects(self, work: Work) -> None:
         if work.policy is None or not work.policy.suspects or (keys := work.keys) is None:
             return
-        suspects, workspace = work.policy.suspects, self._workspace
-        # One sample says nothing about what a batch needs.
-        sizes = dict(workspace.bytes_per_sample), self._wave_bytes_per_sample
+        suspects, alone = work.policy.suspects, copy.copy(self)
+        alone._workspace = self._workspace.unobserved()
         for row in np.flatnonzero(np.isin(keys, [*suspects])).tolist():
             try:
-                self._run(work.part(row, work.size))
+                alone._run(work.part(row, work.size))
                 suspects.discard(int(keys[row]))
             except Exception as error:
-                workspace.count("sample.tried_alone", work.mend(error))
-        workspace.bytes_per_sample, self._wave_bytes_per_sample = sizes
+                self._workspace.count("sample.tried_alone", work.mend(error))
 
     def plan_now(self, work: Work, waves: int, allocate: Allocate = empty_output) -> Plan:
         """The same as ``plan``, on this thread and its current stream."""
@@ -192,15 +193,14 @@ class Executor:
             first = results[0] if results else None
             if isinstance(first, Batch):
                 workspace.observe(first.device, first.nbytes // work.size)
-                workspace.reclaimer.note(first.nbytes // waves)
+                workspace.note_need(first.nbytes // waves)
             elif first is not None and step.final:
                 wave_bytes += first.nbytes
                 deferred[node, 0] = _in_waves(values.pop((node, 0)), waves, call, allocate)
             for slot in step.expired:
                 del values[slot]
         self._wave_bytes_per_sample = max(wave_bytes // work.size, 1)
-        workspace.reclaimer.note(wave_bytes // waves)
-        workspace.reclaimer.end_round()
+        workspace.end_plan(wave_bytes // waves)
         slots = [slot for slot in work.program.outputs if slot not in deferred]
         ready = iter(separate([values[slot].packed() for slot in slots]))
         return [
