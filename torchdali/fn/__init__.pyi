@@ -1408,6 +1408,7 @@ def peek_image_shape(
     dtype: DALIDataType | torch.dtype = DALIDataType.INT64,
     image_type: DALIImageType = DALIImageType.RGB,
     adjust_orientation: bool = True,
+    max_pixels: int | None = None,
     device: Literal["cpu", "gpu", "mixed"] | None = None,
     name: str | None = None,
     seed: int | None = None,
@@ -1416,6 +1417,9 @@ def peek_image_shape(
     **hints: Any,
 ) -> Any:
     """The height, width and channels that ``decoders.image`` would give, from the header alone.
+
+    Args:
+        max_pixels: as in ``decoders.image``. Raise it to measure images that you will not decode.
     """
 
 def per_frame(

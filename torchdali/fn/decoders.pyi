@@ -43,6 +43,7 @@ def image(
     hw_decoder_load: float | None = None,
     jpeg_fancy_upsampling: bool = False,
     use_fast_idct: bool = False,
+    max_pixels: int | None = None,
     device: Literal["cpu", "gpu", "mixed"] | None = None,
     name: str | None = None,
     seed: int | None = None,
@@ -66,6 +67,7 @@ def image(
         hw_decoder_load: the share of each batch to decode on the GPU's JPEG engines. That frees
             CUDA cores, but is slower, and the pixels differ slightly from Pillow's.
         jpeg_fancy_upsampling: insist on Pillow's pixels, whatever ``hw_decoder_load`` says.
+        max_pixels: a file whose header claims more is refused. By default the pipeline's, or 2^28.
     """
 
 def image_crop(
@@ -87,6 +89,7 @@ def image_crop(
     hw_decoder_load: float | None = None,
     jpeg_fancy_upsampling: bool = False,
     use_fast_idct: bool = False,
+    max_pixels: int | None = None,
     device: Literal["cpu", "gpu", "mixed"] | None = None,
     name: str | None = None,
     seed: int | None = None,
@@ -111,6 +114,7 @@ def image_random_crop(
     hw_decoder_load: float | None = None,
     jpeg_fancy_upsampling: bool = False,
     use_fast_idct: bool = False,
+    max_pixels: int | None = None,
     device: Literal["cpu", "gpu", "mixed"] | None = None,
     name: str | None = None,
     seed: int | None = None,
@@ -144,6 +148,7 @@ def image_slice(
     hw_decoder_load: float | None = None,
     jpeg_fancy_upsampling: bool = False,
     use_fast_idct: bool = False,
+    max_pixels: int | None = None,
     device: Literal["cpu", "gpu", "mixed"] | None = None,
     name: str | None = None,
     seed: int | None = None,

@@ -397,7 +397,8 @@ def tfrecord(
     """Reads TensorFlow's Examples. Returns a dict with the keys of ``features``.
 
     Args:
-        path: one or more TFRecord files, not compressed. Their checksums are not verified.
+        path: one or more TFRecord files, not compressed. The checksum of each record's length
+            is verified unless it is zero; that of its data is not.
         index_path: an index file for each. Without them the index is built in memory.
         features: by name, each a ``tfrecord.FixedLenFeature`` or ``tfrecord.VarLenFeature``.
 
