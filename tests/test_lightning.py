@@ -135,6 +135,28 @@ def test_a_pipeline_without_a_reader_resumes():
     assert len(list(second)) == 7
 
 
+def test_a_stored_version_1_state_resumes(root):
+    stored = json.loads((Path(__file__).parent / "data/pipeline-loader-state-1.json").read_text())
+    loader = DALIDataModule(source("sharding factory", root), batch_size=4).train_dataloader()
+    loader.load_state_dict(stored["state"])
+    assert [x.mean().item() for x, _ in loader] == pytest.approx(stored["means"], abs=1e-3)
+
+
+def test_a_pipeline_with_a_bad_file(tmp_path):
+    def module(on_error):
+        return DALIDataModule(*[lambda: recipe(tmp_path, on_error=on_error)] * 2, batch_size=4)
+
+    (write_numbered(tmp_path, COUNT) / "007/image.jpg").write_bytes(b"")
+    batches, good = iter(module("raise").val_dataloader()), []
+    with pytest.raises(RuntimeError, match="007/image"):
+        good.extend(batches)
+    assert len([*good, *batches]) == 6
+    first, second = (module("skip").train_dataloader() for _ in range(2))
+    list(first)
+    second.load_state_dict(first.state_dict())
+    assert second.skipped == first.skipped != []
+
+
 @pytest.mark.parametrize("ranks, batch_size", [(2, 4), (3, 8), (4, 1), (6, 2), (30, 3)])
 def test_shards_are_exact_and_even(root, ranks, batch_size):
     shares = [share(rank, ranks, batch_size) for rank in range(ranks)]

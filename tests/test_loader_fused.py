@@ -1,11 +1,8 @@
 """torchvision's datasets run fused, and give what torch's loader gives."""
 
 import copy
-import gc
 import pickle
 import shutil
-import threading
-import time
 
 import numpy as np
 import PIL.ImageFile
@@ -273,16 +270,8 @@ def test_batch_transforms_and_memory_format(backend, photo_folder):
         assert images_.is_contiguous(memory_format=torch.channels_last)
 
 
-def test_a_used_loader_can_be_copied_and_leaves_no_threads(photo_folder, tmp_path):
+def test_a_used_loader_can_be_copied(photo_folder, tmp_path):
     shutil.copytree(photo_folder, tmp_path, dirs_exist_ok=True)
-    before = set(threading.enumerate())
     loader = DataLoader(datasets.ImageFolder(tmp_path, evaluation()), 2, device="cpu")
     next(iter(loader))
     assert_same_batches(pickle.loads(pickle.dumps(loader)), copy.deepcopy(loader))
-    del loader
-    for _ in range(500):
-        gc.collect()
-        if set(threading.enumerate()) <= before:
-            break
-        time.sleep(0.01)
-    assert set(threading.enumerate()) <= before

@@ -1,6 +1,8 @@
 """The part of a custom dataset's route that runs in torch's workers."""
 
-from collections.abc import Callable
+import copy
+from collections import OrderedDict, UserDict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +14,7 @@ from torch.utils.data._utils import collate as torch_collate
 from torchvision import tv_tensors
 
 from torchdali._loader.batches import is_dense_on_host, leaves_of, map_leaves
+from torchdali._loader.guard import Fetched
 from torchdali._transforms.encoded import EncodedImage
 from torchdali._transforms.structure import Column, stacked
 
@@ -81,6 +84,46 @@ class Parcel:
         return Parcel(map_leaves(pin, self.batch))
 
 
+def encoded_rows(batch: Any) -> list[list[Any]]:
+    """For each sample of a collator's batch, its encoded images. Empty if there are none."""
+    if isinstance(batch, Uncollated):
+        return [[x for x in leaves_of(s) if isinstance(x, EncodedImage)] for s in batch.samples]
+    columns: list[Any] = []
+    for leaf in leaves_of(batch.batch if isinstance(batch, Parcel) else batch):
+        if isinstance(leaf, EncodedColumn):
+            columns.append(leaf.sources())
+        elif isinstance(leaf, TypedColumn) and leaf._kind is EncodedImage:
+            columns.append(leaf.opened())
+    return [[*row] for row in zip(*columns, strict=True)]
+
+
+def take_rows(batch: Any, rows: list[int], is_default: bool = True) -> Any:
+    """A batch of those of its samples. ``is_default`` means that torch collated it."""
+    if isinstance(batch, Parcel):
+        return take_rows(batch.batch, rows)
+    if isinstance(batch, Uncollated):  # A `collate_fn` may change its samples.
+        return Uncollated([copy.deepcopy(batch.samples[row]) for row in rows])
+    if isinstance(batch, EncodedColumn):
+        sources = batch.sources()
+        return EncodedColumn([EncodedImage(sources[row]) for row in rows])
+    if isinstance(batch, TypedColumn):
+        batch = copy.copy(batch)
+        batch._values = take_rows(batch._values, rows)
+    if isinstance(batch, torch.Tensor):
+        return batch[rows] if batch.ndim else batch
+    if isinstance(batch, Mapping):
+        taken = {key: take_rows(item, rows, is_default) for key, item in batch.items()}
+        return type(batch)(taken) if isinstance(batch, UserDict | OrderedDict) else taken
+    if not isinstance(batch, list | tuple) or not batch:
+        return batch
+    # torch's own function only leaves strings in lists; its other lists are a sample's parts.
+    holds_samples = isinstance(batch[0], str | bytes) if is_default else len(batch) == 1
+    if holds_samples or isinstance(batch, Column):
+        return type(batch)(batch[row] for row in rows)
+    items = [take_rows(item, rows, is_default) for item in batch]
+    return type(batch)(*items) if hasattr(batch, "_fields") else type(batch)(items)
+
+
 @dataclass
 class Collator:
     """Stands in for a loader's ``collate_fn``, and calls it unless the loader must act first.
@@ -88,15 +131,20 @@ class Collator:
     Attributes:
         batches: whether it gets lists of samples, and not single ones.
         transforms: whether the loader has a ``transform``.
+        skips: whether bad samples are replaced.
         pins: whether batches are pinned although the user has not asked for that.
     """
 
     collate: Callable[[Any], Any]
     batches: bool
     transforms: bool
+    skips: bool
     pins: bool
 
     def __call__(self, samples: Any) -> Any:
+        if isinstance(samples, Fetched):
+            is_lost = samples.report.failures and not samples.report.indices
+            return Fetched(None if is_lost else self(samples.batch), samples.report)
         batch = self._collate(samples)
         return Parcel(batch) if self.pins else batch
 

@@ -29,7 +29,7 @@ def _is_original(function: Any, name: str) -> bool:
     return origin == name and not hasattr(function, "__wrapped__")
 
 
-def _reads_as(dataset: Any, base: type) -> bool:
+def reads_as(dataset: Any, base: type) -> bool:
     """Whether indexing the dataset does what ``base`` does."""
     own = getattr(type(dataset), "__getitem__", None) if isinstance(dataset, base) else None
     batched = getattr(type(dataset), "__getitems__", None)
@@ -145,7 +145,7 @@ class Array(Leaf):
         return list(map(int, chosen)) if self._casts else chosen
 
 
-_ARRAYS = {
+ARRAYS = {
     datasets.CIFAR10: ("HWC", "targets", False),
     datasets.MNIST: ("HW", "targets", True),
     datasets.USPS: ("HW", "targets", True),
@@ -180,12 +180,12 @@ class ImageIndex:
             leaf.lay_out(self.layout)
 
     def _visit(self, dataset: Any, earlier: Sequence[Leaf]) -> _Locator:
-        if _reads_as(dataset, Subset):
+        if reads_as(dataset, Subset):
             inner, chosen = self._visit(dataset.dataset, earlier), np.asarray(dataset.indices)
             if chosen.ndim != 1 or chosen.dtype.kind not in "iu":
                 raise NotFusable("the indices of the Subset are not a list of integers")
             return lambda indices: inner(chosen[indices].astype(np.int64))
-        if _reads_as(dataset, ConcatDataset):
+        if reads_as(dataset, ConcatDataset):
             parts = [self._visit(part, earlier) for part in dataset.datasets]
             return _concatenated(parts, dataset.cumulative_sizes)
         number = len(self.leaves)
@@ -226,10 +226,10 @@ class ImageIndex:
 
 
 def _leaf(dataset: Any, earlier: Sequence[Leaf]) -> Leaf:
-    if _reads_as(dataset, datasets.DatasetFolder):
+    if reads_as(dataset, datasets.DatasetFolder):
         return Folder(dataset, earlier)
-    for base, storage in _ARRAYS.items():
-        if _reads_as(dataset, base):
+    for base, storage in ARRAYS.items():
+        if reads_as(dataset, base):
             return Array(dataset, *storage)
     raise NotFusable(f"{type(dataset).__name__} has its own way to make a sample")
 

@@ -3,21 +3,29 @@
 import copy
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any, Self
 
 import torch
 from torch.utils.data import DataLoader, default_collate
 
+from torchdali._core.errors import OperatorError
+from torchdali._core.limits import Limits
 from torchdali._core.workspace import CPU, Workspace
 from torchdali._engine.executor import Executor, hand_over
-from torchdali._engine.work import Outcome
+from torchdali._engine.work import Outcome, without_buffers
 from torchdali._loader.batches import as_collated, in_memory_format, to_device, transform_batch
 from torchdali._loader.datasets import Leaf
 from torchdali._loader.order import Order
 from torchdali._transforms.form import Form
 from torchdali._transforms.structure import map_columns
+
+# In place of a batch that has no good sample.
+ALL_BAD = object()
 
 
 @dataclass
@@ -34,28 +42,42 @@ class Runtime:
     device: torch.device
     threads: int
     depth: int
+    limits: Limits
     process: int = field(default_factory=os.getpid)
     collate_is_tried: bool = False
     collates_on_host: bool = False
     has_decoded: bool = False
     leaves: list[Leaf] = field(default_factory=list)
+    suspects: set[int] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         # Any other kind of device gets batches that were made on the CPU.
-        self.workspace = Workspace(self.device if self.device.type == "cuda" else CPU, self.threads)
+        device = self.device if self.device.type == "cuda" else CPU
+        self.workspace = Workspace(device, self.threads, self.limits)
         self.executor = Executor(self.workspace, self.depth)
 
-    def serves(self, device: torch.device, threads: int, depth: int) -> bool:
-        settings = self.device, self.threads, self.depth
-        return settings == (device, threads, depth) and self.process == os.getpid()
+    def __del__(self) -> None:
+        self.workspace.is_abandoned = True
+
+    def serves(self, *settings: Any) -> bool:
+        own = self.device, self.threads, self.depth, self.limits
+        return own == settings and self.process == os.getpid()
 
 
 class Epoch(ABC):
     """One pass over a loader. After a batch has failed, the next call gives the next batch."""
 
+    # Whether making a batch may draw from the global generators.
+    _draws = True
+
     def __init__(self, loader: Any, runtime: Runtime, order: Order) -> None:
         self._loader: DataLoader[Any] = loader
         self._runtime, self._order = runtime, order
+        self._policy = loader._skip_policy()
+        self._policy.suspects = runtime.suspects
+        self._continuation = loader._continuation
+        self._due: Any = None
+        self._bad_spares: set[Integral] = set()
         self._memory_format = loader.memory_format
         self._layout = "HWC" if loader.memory_format == torch.channels_last else "CHW"
 
@@ -66,14 +88,50 @@ class Epoch(ABC):
         return len(self._loader)
 
     def __next__(self) -> Any:
+        own = self._continuation
+        draws = own and own.states and (self._draws or not self._order.delivered)
         try:
-            return self._next_batch()
-        except StopIteration:
-            self._order.is_over = True
+            try:
+                with own.drawing() if own and draws else nullcontext():
+                    self._due = self._due or self._take()
+                    batch = self._make(self._due)
+            except Exception as error:
+                if self._due is not None:
+                    self._deliver()
+                elif isinstance(error, StopIteration):
+                    self._order.is_over = True
+                raise
+            # This comes last, so that after Ctrl-C the batch is still due.
+            self._deliver()
+            return batch
+        except BaseException as error:
+            # Whoever keeps the error must not keep the epoch and its workers with it.
+            without_buffers(error)  # type: ignore[arg-type]
+            del self
             raise
 
+    def _deliver(self) -> None:
+        self._due = None
+        self._order.deliver()
+
     @abstractmethod
-    def _next_batch(self) -> Any: ...
+    def _take(self) -> Any:
+        """What the next batch is made from. An error in here does not use up a batch."""
+
+    @abstractmethod
+    def _make(self, due: Any) -> Any: ...
+
+    def _from_spares(self, groups: Iterable[list[Any]], attempt: Callable[[Any], Any]) -> Any:
+        for group in groups:
+            keys = {index for index in group if isinstance(index, Integral)}
+            if not keys or keys - self._bad_spares:
+                if (result := attempt(group)) is not ALL_BAD:
+                    return result
+                self._bad_spares |= keys
+        source, reason = next(reversed(self._policy.skipped.items()))
+        raise OperatorError(
+            f"no good sample was found to replace a bad one. The last is {source}: {reason}"
+        )
 
     def _wait(self, wave: Future[list[Outcome]]) -> list[Outcome]:
         try:

@@ -1,8 +1,9 @@
 """Epochs in which the engine does everything, from the files or arrays to the finished batch."""
 
+import copy
 import itertools
 from array import array
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -17,15 +18,20 @@ from torchdali._engine.executor import GROUPS_AHEAD
 from torchdali._engine.work import Outcome, finished
 from torchdali._loader.batches import as_images, to_device
 from torchdali._loader.datasets import ImageIndex
-from torchdali._loader.epoch import Epoch, Runtime
+from torchdali._loader.epoch import ALL_BAD, Epoch, Runtime
 from torchdali._loader.graph import Graph
 from torchdali._loader.order import Order
 from torchdali._loader.recipe import Recipe
 from torchdali._loader.samplers import ArrayBatches, follows_the_loop
+from torchdali._loader.stand_ins import after_failures
 
 # The samples in an epoch's first group, for files and for arrays. Each further group may be twice
 # the one before, so the first batch comes soon.
 _FIRST_GROUP = 512, 4096
+
+
+# A batch's position in the epoch, and its targets.
+_Slot = tuple[int, Any]
 
 
 @dataclass
@@ -33,16 +39,16 @@ class _Wave:
     """Some batches that run together.
 
     Attributes:
-        targets: of each batch that the user has not had yet. The engine sends arrays of them.
+        slots: of the batches that the user has not had yet.
     """
 
     start: Callable[[], Future[list[Outcome]]]
-    targets: deque[Any]
+    slots: deque[_Slot]
     future: Future[list[Outcome]] | None = None
 
 
 def _failed(error: Exception) -> _Wave:
-    return _Wave(partial(finished, Outcome(error)), deque([[]]))
+    return _Wave(partial(finished, Outcome(error)), deque([(0, [])]))
 
 
 def _as_indices(batch: Any) -> np.ndarray:
@@ -77,6 +83,12 @@ class FusedEpoch(Epoch):
         self._most_samples, self._waves_ahead = _FIRST_GROUP[bool(index.layout)], 0
         self._torch_reads_ahead = loader.num_workers * (loader.prefetch_factor or 0)
         self._reads_ahead = reads_ahead(loader)
+        self._draws = bool(
+            recipe.remaining
+            or loader.collate_fn is not default_collate
+            or follows_the_loop(loader.batch_sampler)
+            or any(leaf.dataset.target_transform for leaf in index.leaves)
+        )
 
     def __del__(self) -> None:
         for future in (*(wave.future for wave in self._waves), *self._plans):
@@ -93,7 +105,7 @@ class FusedEpoch(Epoch):
 
     def _catch_up(self, ahead: int) -> None:
         if isinstance(batches := self._order.source, ArrayBatches):
-            batches.catch_up(self._order.delivered + ahead)
+            batches.catch_up(self._order.delivered + (self._due is not None) + ahead)
 
     def _start_waves(self) -> None:
         for wave in itertools.islice(self._waves, self._runtime.depth):
@@ -131,27 +143,33 @@ class FusedEpoch(Epoch):
         candidates = itertools.islice(unplanned, batches * waves)
         alike = len([*itertools.takewhile(lambda b: getattr(b, "size", -1) == size, candidates)])
         batches, waves = min(batches, alike), max(alike // batches, 1)
+        position = self._order.skipped + self._planned_samples
+        group = [*itertools.islice(unplanned, batches * waves)]
         try:
-            self._plan(batches, waves, size)
+            planned = self._plan(np.concatenate(group), position, batches, waves)
         except Exception:
             # Only the batch with the bad index or target may fail.
-            for _ in range(batches * waves):
-                try:
-                    self._plan(1, 1, size)
-                except Exception as error:
-                    self._waves.append(_failed(error))
-                    self._planned_samples += len(unplanned.popleft())
+            planned = [self._plan_alone(own, position + at * size) for at, own in enumerate(group)]
+        self._waves += planned
+        self._planned_samples += size * len(group)
+        for _ in group:
+            unplanned.popleft()
         return True
 
-    def _plan(self, batches: int, waves: int, size: int) -> None:
-        if not size:
+    def _plan_alone(self, indices: np.ndarray, position: int) -> _Wave:
+        try:
+            return self._plan(indices, position, 1, 1)[0]
+        except Exception as error:
+            return _failed(error)
+
+    def _plan(self, indices: np.ndarray, position: int, batches: int, waves: int) -> list[_Wave]:
+        if not (size := len(indices) // (batches * waves)):
             raise ValueError("the batch sampler gave an empty batch")
-        indices = np.concatenate([*itertools.islice(self._unplanned, batches * waves)])
         collates = self._loader.collate_fn is default_collate
         leaves, places, targets = self._index.look_up(indices, collates)
         labels = targets if isinstance(targets, np.ndarray) else leaves
-        position = self._order.skipped + self._planned_samples
-        work = self._graph.work(self._index.read, places, leaves, labels, position)
+        work = self._graph.work(self._index.read, [places, leaves, labels, indices], size, position)
+        work.policy = self._policy if self._policy.skips else None
         executor = self._runtime.executor
         starts = [partial(executor.submit, work, batches)]
         if waves > 1:
@@ -160,28 +178,48 @@ class FusedEpoch(Epoch):
                 partial(executor.submit_planned, plan, work, i, waves, batches)
                 for i in range(waves)
             ]
-        by_batch = (targets[at : at + size] for at in range(0, len(targets), size))
-        self._waves += [_Wave(s, deque(itertools.islice(by_batch, batches))) for s in starts]
-        self._planned_samples += len(indices)
-        for _ in range(batches * waves):
-            self._unplanned.popleft()
+        slots = ((position + at, targets[at : at + size]) for at in range(0, len(targets), size))
+        return [_Wave(start, deque(itertools.islice(slots, batches))) for start in starts]
 
-    def _next_batch(self) -> Any:
+    def _take(self) -> tuple[Outcome, _Slot]:
+        self._runtime.workspace.require_own_process()
         if not self._waves:
             self.fill()
         if not self._waves:
             self._catch_up(1)
             raise StopIteration
         wave = self._waves[0]
-        assert wave.future is not None
-        # Wait first, so that Ctrl-C does not lose the batch.
-        outcome, targets = self._wait(wave.future).pop(0), wave.targets.popleft()
-        self._order.deliver()
-        if not wave.targets:
+        wave.future = wave.future or wave.start()
+        self._due = due = self._wait(wave.future).pop(0), wave.slots.popleft()
+        if not wave.slots:
             self._waves.popleft()
             if self._reads_ahead:
                 self.fill()
+        return due
+
+    def _make(self, due: tuple[Outcome, _Slot]) -> Any:
         self._catch_up(self._torch_reads_ahead)
+        if (batch := self._mended(*due)) is not ALL_BAD:
+            return batch
+        position, targets = due[1]
+
+        def attempt(indices: list[int]) -> Any:
+            wave = self._plan_alone(_as_indices(indices), position)
+            return self._mended(self._wait(wave.start())[0], wave.slots[0])
+
+        return self._from_spares(self._order.spares(len(targets)), attempt)
+
+    def _mended(self, outcome: Outcome, slot: _Slot) -> Any:
+        position, targets = slot
+        if outcome.skips:
+            self._policy.enter(outcome.skips)
+            # The engine gives up with the last bad sample as the cause.
+            if hasattr(getattr(outcome.outputs, "__cause__", None), "_bad_sample"):
+                return ALL_BAD
+            if isinstance(targets, list):  # The engine sends arrays of them itself.
+                attempts = Counter(skip.position - position for skip in outcome.skips)
+                rows = after_failures(np.arange(len(targets)), len(targets), attempts)
+                targets = [copy.deepcopy(targets[row]) for row in rows]
         return self._assemble(outcome, targets)
 
     def _assemble(self, outcome: Outcome, targets: Any) -> Any:

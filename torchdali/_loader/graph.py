@@ -1,6 +1,7 @@
 """Turns a recipe into a program of the engine, and samples into work for it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from torchdali._engine.work import Work
 from torchdali._graph import scope
 from torchdali._graph.source import Portion, Source
 from torchdali._loader.recipe import Recipe
+from torchdali._loader.stand_ins import after_failures
 from torchdali._operators.image.decode import ImageAsPillow
 from torchdali._transforms.operator import Transform
 
@@ -24,6 +26,22 @@ class _Samples(Source):
 
     def output_count(self) -> int:
         return 3
+
+
+def _portion(read: Any, columns: list[np.ndarray], size: int, rows: np.ndarray) -> Portion:
+    places, leaves, labels, keys = columns
+    again = partial(_portion, read, columns, size)
+    return Portion(
+        len(rows),
+        lambda call: [
+            read(places[rows], call.workspace),
+            *(Batch.from_dense(torch.from_numpy(column[rows])) for column in (leaves, labels)),
+        ],
+        lambda some: again(rows[some]),
+        with_stand_ins=lambda attempts: again(after_failures(rows, size, attempts)),
+        spares=size - 1,
+        keys=keys[rows],
+    )
 
 
 class Graph:
@@ -45,25 +63,11 @@ class Graph:
         self._program = Program(outputs, (), seed, fuse=True)
 
     def work(
-        self,
-        read: Callable[..., Batch],
-        places: Any,
-        leaves: np.ndarray,
-        labels: np.ndarray,
-        position: int,
+        self, read: Callable[..., Batch], columns: list[np.ndarray], size: int, position: int
     ) -> Work:
-        """``read`` takes a run of ``places`` and a workspace, on any thread."""
+        """Batches of that size, from the samples' places, leaves, labels and indices.
 
-        def portion(places: Any, *columns: np.ndarray) -> Portion:
-            return Portion(
-                len(places),
-                lambda call: [
-                    read(places, call.workspace),
-                    *(Batch.from_dense(torch.from_numpy(column)) for column in columns),
-                ],
-                lambda run: portion(places[run], *(column[run] for column in columns)),
-            )
-
-        return Work(
-            self._program, {self._source: portion(places, leaves, labels)}, len(places), position
-        )
+        ``read`` takes some places and a workspace, on any thread.
+        """
+        portion = _portion(read, columns, size, np.arange(len(columns[0])))
+        return Work(self._program, {self._source: portion}, portion.size, position)

@@ -2,29 +2,42 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch.utils import data
 
+from torchdali._core.limits import MAX_PIXELS, Limits
 from torchdali._core.workspace import CPU
 from torchdali._engine.pipeline import available_cores
+from torchdali._engine.skipping import SkipPolicy
 from torchdali._engine.trainers import lightning_has_ended_the_epoch
-from torchdali._loader.collating import Collator
+from torchdali._loader.collating import Collator, encoded_rows
 from torchdali._loader.datasets import ImageIndex, NotFusable
 from torchdali._loader.epoch import Epoch, Runtime
 from torchdali._loader.explanation import describe_fused, describe_relayed
 from torchdali._loader.fused import FusedEpoch
+from torchdali._loader.identity import has_same_data, identity_of
 from torchdali._loader.order import Order, rank
-from torchdali._loader.randomness import Randomness
+from torchdali._loader.randomness import Continuation, Randomness, global_snapshot
 from torchdali._loader.recipe import Recipe
-from torchdali._loader.relayed import RelayedEpoch, Workers
+from torchdali._loader.relayed import RelayedEpoch
 from torchdali._loader.samplers import ArrayBatches, draw_seed
+from torchdali._loader.stand_ins import Reserve
+from torchdali._loader.workers import Workers
 from torchdali._transforms.catalogue import flatten
 
 _Sample = TypeVar("_Sample", covariant=True)
 _STATE_VERSION = 1
+
+
+class _Skipped:
+    """Unlike a property, it lets a subclass have an attribute of the same name."""
+
+    def __get__(self, loader: Any, owner: type) -> list[tuple[str, str]]:
+        return [] if loader is None else [*vars(loader).get("_skip_reasons", {}).items()]
 
 
 class DataLoader(data.DataLoader[_Sample]):
@@ -40,7 +53,18 @@ class DataLoader(data.DataLoader[_Sample]):
         transform: runs on the device, after the dataset's own. Transforms of torchvision's kind
             get the whole batch, so MixUp works; any other callable gets the images alone.
         memory_format: of the images, such as ``torch.channels_last``.
+        on_error: "skip" replaces bad samples, and lists them in ``skipped`` as (source, reason).
+        max_skipped: by default 1% of the dataset, and at least 10.
+        max_pixels: in an image that the loader decodes.
     """
+
+    skipped = _Skipped()
+    # A stored loader may lack these.
+    on_error: str = "raise"
+    max_skipped: int | None = None
+    max_pixels: int = MAX_PIXELS
+    _continuation: Continuation | None = None
+    _fingerprint: dict[str, Any] | None = None
 
     def __init__(
         self,
@@ -65,6 +89,9 @@ class DataLoader(data.DataLoader[_Sample]):
         device: torch.device | str | int | None = None,
         transform: Callable[..., Any] | None = None,
         memory_format: torch.memory_format | None = None,
+        on_error: str = "raise",
+        max_skipped: int | None = None,
+        max_pixels: int = MAX_PIXELS,
     ) -> None:
         batching = batch_size, shuffle, sampler, batch_sampler, num_workers, collate_fn
         working = timeout, worker_init_fn, multiprocessing_context, generator
@@ -85,6 +112,8 @@ class DataLoader(data.DataLoader[_Sample]):
             raise TypeError(f"`memory_format` must be one of torch's, but is {memory_format!r}")
         self.device = None if device is None else torch.device(device)
         self.transform, self.memory_format = transform, memory_format
+        SkipPolicy(on_error, max_skipped), Limits(max_pixels)  # These check the arguments.
+        self.on_error, self.max_skipped, self.max_pixels = on_error, max_skipped, max_pixels
         self._runtime: Runtime | None = None
         self._workers: Workers | None = None
         self._order: Order | None = None
@@ -92,7 +121,17 @@ class DataLoader(data.DataLoader[_Sample]):
         self._seed: int | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_runtime": None, "_workers": None, "_order": None}
+        own = {"_skip_reasons": dict(self._skip_policy().skipped)}
+        return vars(self) | own | {"_runtime": None, "_workers": None, "_order": None}
+
+    def _skip_policy(self) -> SkipPolicy:
+        policy = SkipPolicy(self.on_error, self.max_skipped)
+        policy.skipped = vars(self).setdefault("_skip_reasons", {})
+        policy.data_set_size = self._shape()["samples"] if policy.skips else None
+        return policy
+
+    def _drawing(self) -> AbstractContextManager[None]:
+        return self._continuation.drawing() if self._continuation else nullcontext()
 
     def _target(self) -> torch.device:
         """It is chosen late, because trainers select their GPU after loaders are made."""
@@ -106,7 +145,8 @@ class DataLoader(data.DataLoader[_Sample]):
         return torch.device("cuda", index)
 
     def _current_runtime(self) -> Runtime:
-        wanted = self._target(), self.num_workers or available_cores(), self.prefetch_factor or 2
+        threads, depth = self.num_workers or available_cores(), self.prefetch_factor or 2
+        wanted = self._target(), threads, depth, Limits(self.max_pixels)
         runtime = self._runtime
         if runtime is None or not runtime.serves(*wanted):
             self._runtime = runtime = Runtime(*wanted)
@@ -139,13 +179,25 @@ class DataLoader(data.DataLoader[_Sample]):
     def _new_order(self, source: Any, saved: dict[str, Any] | None) -> Order:
         indexed = not isinstance(self.dataset, data.IterableDataset)
         randomness = Randomness(self.generator, self._index_sampler if indexed else None)
-        return Order(source, randomness, saved, indexed)
+        order = Order(source, randomness, saved, indexed)
+        if self.on_error == "skip" and not indexed:
+            order.reserve = Reserve(lambda batch: [batch] * bool(encoded_rows(batch)), indexed)
+        elif self.on_error == "skip":
+            order.reserve = Reserve((lambda i: [i]) if self.batch_sampler is None else list, True)
+        return order
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         """Start an epoch, with the dataset and the transforms as they are now."""
         runtime = self._current_runtime()
         saved = self._resumed or (self._order.unused_state if self._order is not None else None)
-        self._resumed = None
+        self._resumed = self._fingerprint = None
+        if saved is not None:
+            draws = saved.get("draws", {}) if saved["rank"] == rank() else {}
+            self._continuation = Continuation(draws)
+        with self._drawing():
+            return self._start_route(runtime, saved)
+
+    def _start_route(self, runtime: Runtime, saved: dict[str, Any] | None) -> Epoch:
         try:
             index, recipe = self._fusion()
         except NotFusable:
@@ -178,18 +230,23 @@ class DataLoader(data.DataLoader[_Sample]):
         steps = flatten(self.transform)
         # Without workers the user's thread would do the pinning, which costs more than it saves.
         pins = runtime.device.type == "cuda" and self.num_workers > 0 and not self.pin_memory
-        collator = Collator(self.collate_fn, self.batch_sampler is not None, bool(steps), pins)
-        is_reused = self._workers is not None and self._workers.collator == collator
-        workers = (is_reused and self._workers) or Workers(self, collator)
+        batched, skips = self.batch_sampler is not None, self.on_error == "skip"
+        collator = Collator(self.collate_fn, batched, bool(steps), skips, pins)
+        workers = self._workers
+        if not (workers and workers.serves(collator)):
+            workers = Workers(self, collator)
+        is_reused = workers is self._workers
         self._workers = workers if self.persistent_workers else None
         is_iterable = isinstance(self.dataset, data.IterableDataset)
-        source = workers.loader if is_iterable else self._index_sampler
-        self._order = workers.indices.order = order = self._new_order(source, saved)
+        source = workers if is_iterable else self._index_sampler
+        self._order = order = self._new_order(source, saved)
+        workers.indices.order = None if is_iterable else order
         with order.starting():
-            batches = iter(order if is_iterable else workers.loader)
+            batches = iter(order if is_iterable else workers)
         # Persistent workers leave the generators alone, so these may be as in the last epoch.
         self._seed = (self._seed or 0) + 1 if is_reused else order.entropy()
-        return RelayedEpoch(self, runtime, order, batches, steps, self._seed_of_rank(saved))
+        seed = self._seed_of_rank(saved)
+        return RelayedEpoch(self, runtime, order, workers, batches, steps, seed)
 
     def _seed_of_rank(self, saved: dict[str, Any] | None) -> int:
         """Ranks that share ``torch.manual_seed`` should still augment differently."""
@@ -209,6 +266,16 @@ class DataLoader(data.DataLoader[_Sample]):
         """Where the newest epoch stands, as plain data. After its end, the start of the next."""
         if self._resumed is not None:
             return copy.deepcopy(self._resumed)
+        with self._drawing():
+            progress = self._order_state() | {"draws": global_snapshot()}
+        # Listing a large data set takes a while, so it is done once in an epoch.
+        if self._fingerprint is None or not progress["batches"]:
+            self._fingerprint = identity_of(self.dataset, self.transform)
+        skipped = [[*pair] for pair in self._skip_policy().skipped.items()]
+        state = {**self._shape(), **progress, **self._fingerprint, "skipped": skipped}
+        return {"version": _STATE_VERSION, **copy.deepcopy(state)}
+
+    def _order_state(self) -> dict[str, Any]:
         order, seed = self._order, self._seed
         if lightning_has_ended_the_epoch() and order is not None:
             # After a restart, Lightning only calls set_epoch once the epoch has begun.
@@ -221,12 +288,7 @@ class DataLoader(data.DataLoader[_Sample]):
                 progress["first_draw"], seed = progress["start"], (seed or 0) + 1
         else:
             progress = order.state()
-        return {
-            "version": _STATE_VERSION,
-            **self._shape(),
-            "seed": seed,
-            **copy.deepcopy(progress),
-        }
+        return {"seed": seed, **progress}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Make the next ``iter()`` continue from there."""
@@ -244,6 +306,11 @@ class DataLoader(data.DataLoader[_Sample]):
                     )
             if not self.in_order and self.num_workers:
                 raise ValueError("an epoch cannot be resumed with in_order=False")
+        # Lightning gives every rank the state of the first, whose data may be its own.
+        if state_dict["rank"] == rank() and "data" in state_dict:
+            found = identity_of(self.dataset, self.transform)
+            if has_same_data(state_dict, found, state_dict["batches"] > 0):
+                vars(self)["_skip_reasons"] = dict(state_dict["skipped"])
         self._resumed = copy.deepcopy(state_dict)
         self._seed, self._workers = state_dict["seed"], None
 

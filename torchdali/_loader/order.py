@@ -9,7 +9,11 @@ from typing import Any
 
 import torch
 
-from torchdali._loader.randomness import Randomness, Snapshot
+from torchdali._loader.randomness import Randomness, Snapshot, global_snapshot, move_on
+from torchdali._loader.stand_ins import Reserve
+
+# A sampler may have no end.
+_MOST_BATCHES_SEARCHED = 10_000
 
 
 def rank() -> int:
@@ -42,6 +46,7 @@ class Order:
     Attributes:
         skipped: how many indices came before the first batch that it gives.
         is_over: the user has seen the epoch end.
+        reserve: set if bad samples are replaced.
     """
 
     def __init__(
@@ -58,6 +63,9 @@ class Order:
         self._given: deque[Any] = deque()
         self._iterator: Iterator[Any] = iter(())
         self._has_drawn = False
+        self._iterated: Snapshot | None = None
+        self._peeked: deque[Any] = deque()
+        self.reserve: Reserve | None = None
 
     @contextmanager
     def starting(self) -> Iterator[None]:
@@ -71,20 +79,72 @@ class Order:
                     sampler.set_epoch(epoch)
             yield
             self._draw_first()
+        if self._saved["first_draw"]:  # A generator that stood just before that draw makes it.
+            move_on(self._saved["first_draw"], self._drawn)
 
     def __iter__(self) -> Iterator[Any]:
-        self._iterator = iter(self.source)
+        # Some samplers shuffle here, and how often torch comes here depends on the workers.
+        saved = self._saved.get("iterated") if self._saved else None
+        with self._randomness.replaying(saved) if saved else nullcontext():
+            before = self._randomness.snapshot()
+            self._iterator = iter(self.source)
+            # As text, since a sampler's own state may hold tensors.
+            self._iterated = before if repr(before) != repr(self._randomness.snapshot()) else None
         return self
-
-    def __len__(self) -> int:
-        return len(self.source)
 
     def __next__(self) -> Any:
         self._draw_first()
-        batch = next(self._iterator)
+        if self._peeked and isinstance(self._peeked[0], Exception):
+            raise self._peeked.popleft()
+        batch = self._peeked.popleft() if self._peeked else self._pull()
         if self._indexed:
             self._given.append(batch)
         return batch
+
+    def _pull(self) -> Any:
+        batch = next(self._iterator)
+        if self.reserve is not None:
+            if self._indexed and (type(batch) is list or isinstance(batch, Iterator)):
+                batch = list(batch)  # A sampler may use its list again.
+            self.reserve.note(batch)
+        return batch
+
+    def _peek(self) -> bool:
+        try:
+            self._peeked.append(self._pull())
+        except StopIteration:
+            return False
+        except Exception as error:  # It is raised in its turn.
+            self._peeked.append(error)
+        return True
+
+    def spares(self, size: int, taken: Iterable[Any] = ()) -> Iterator[list[Any]]:
+        """Replacements for the batch that is due. Only this makes it look ahead of its reader."""
+        assert self.reserve is not None
+        for _ in range(_MOST_BATCHES_SEARCHED):
+            if self.reserve.is_full or not self._peek():
+                break
+
+        def later() -> Iterator[Any]:
+            yield from [*taken, *itertools.islice(self._given, 1, None)]
+            for at in itertools.count():
+                if at == len(self._peeked) and not self._peek():
+                    return
+                if not isinstance(self._peeked[at], Exception):
+                    yield self._peeked[at]
+
+        batches = itertools.islice(later(), _MOST_BATCHES_SEARCHED)
+        return self.reserve.groups(self.delivered, size, batches)
+
+    def take_back(self, kept: int) -> None:
+        """The reader was interrupted, and holds only that many batches."""
+        while len(self._given) > kept:
+            self._peeked.appendleft(self._given.pop())
+
+    def close(self) -> None:
+        """Keep only what ``state`` needs."""
+        self.source, self._iterator, self.reserve = (), iter(()), None
+        self._peeked.clear()
 
     def _draw_first(self) -> None:
         """Most samplers are generators, and shuffle only when their first batch is taken."""
@@ -96,10 +156,14 @@ class Order:
             if self._saved is None:
                 return
             count = 0
-            for batch in itertools.islice(self._iterator, self.delivered):
-                count, self._last = count + 1, batch
+            while count < self.delivered and self._peek():
+                if isinstance(batch := self._peeked.pop(), Exception) and self._indexed:
+                    raise batch
+                count, self._last = count + 1, batch if self._indexed else None
                 self.skipped += len(batch) if self._indexed and isinstance(batch, Sized) else 1
-            self._iterator = itertools.chain([*itertools.islice(self._iterator, 1)], self._iterator)
+            if not self.delivered:
+                self._peek()
+            self._drawn = global_snapshot()
         # Lightning gives every rank the state of the first.
         comparable = self._indexed and self._saved["rank"] == rank()
         differs = comparable and _fingerprint(self._last) != self._saved["last_batch"]
@@ -129,6 +193,7 @@ class Order:
             "batches": self.delivered,
             "start": self._start,
             "first_draw": (self._first_draw or self._randomness.snapshot()) if has_begun else None,
+            "iterated": self._iterated,
             "sampler_epochs": self._epochs if has_begun else [],
             "rank": rank(),
             "last_batch": _fingerprint(self._last),

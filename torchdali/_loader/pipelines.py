@@ -12,6 +12,8 @@ from torchdali._engine.epochs import LastBatchPolicy
 from torchdali._engine.iterator import EpochIterator
 from torchdali._engine.pipeline import Pipeline
 from torchdali._engine.trainers import lightning_has_ended_the_epoch
+from torchdali._engine.work import without_buffers
+from torchdali._loader.identity import has_same_data
 from torchdali._loader.shards import Share
 from torchdali._operators.sources.reader import Reader
 
@@ -80,6 +82,7 @@ class PipelineLoader:
             raise ArgumentError(
                 f"`output_map` is {self._output_map}, but there are {pipe.num_outputs} outputs"
             )
+        self._pipe = pipe
         reader = next(iter(pipe.reader_meta()), None)
         with warnings.catch_warnings():
             if self._evaluates:
@@ -98,28 +101,36 @@ class PipelineLoader:
         if steps._epochs.has_started and self.has_epochs:
             steps._skip()
             steps.reset()
-        batches = _none_empty(self._batches()) if self._evaluates else self._batches()
-        if self._output_map is None:
+        # Unlike generators, these go on after an error.
+        batches: Iterator[Any] = iter(self._next_batch, None)
+        if self._evaluates:
+            batches = _NoneEmpty(batches)
+        if (keys := self._output_map) is None:
             return batches
-        return (dict(zip(self._output_map, batch, strict=True)) for batch in batches)
+        return map(lambda batch: dict(zip(keys, batch, strict=True)), batches)  # noqa: C417
 
-    def _batches(self) -> Iterator[list[Any]]:
-        while True:
-            try:
-                ((outputs, count),) = self._steps._next_step()
-            except StopIteration:
-                return
-            yield [(o.dense() if o.is_uniform else o.samples())[:count] for o in outputs]
+    def _next_batch(self) -> list[Any]:
+        ((outputs, count),) = self._steps._next_step()
+        return [(o.dense() if o.is_uniform else o.samples())[:count] for o in outputs]
+
+    @property
+    def skipped(self) -> list[tuple[str, str]]:
+        return self._pipe.skipped
+
+    def _identity(self) -> dict[str, Any]:
+        state = {} if self._pipe._is_debug else self._pipe.state_dict()
+        found = {name: state.get(name, []) for name in ("data", "skipped")}
+        return found | {"transforms": [[line, {}] for line in state.get("graph", ())]}
 
     def state_dict(self) -> dict[str, Any]:
         epochs, steps = self._steps._epochs_done, self._steps._steps_done
         if steps and self.has_epochs and lightning_has_ended_the_epoch():
             epochs, steps = epochs + 1, 0
-        position = {"epochs": epochs, "steps": steps, "seed": self._seed}
-        return {"version": _STATE_VERSION, **self._shape(), **position}
+        position = {"epochs": epochs, "steps": steps, "seed": self._seed, "rank": self._share.rank}
+        return {"version": _STATE_VERSION, **self._shape(), **position, **self._identity()}
 
     def _shape(self) -> dict[str, Any]:
-        sizes = self._steps._pipes[0].reader_meta().values()
+        sizes = self._pipe.reader_meta().values()
         samples = [meta["epoch_size"] for meta in sizes]
         return {
             "samples": samples,
@@ -130,12 +141,16 @@ class PipelineLoader:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state.get("version") != _STATE_VERSION or "epochs" not in state:
             raise ValueError(f"this is not a pipeline loader's state of version {_STATE_VERSION}")
-        if state["steps"] and any(state[name] != now for name, now in self._shape().items()):
-            raise ValueError(
-                f"an epoch that was saved as {state} cannot go on with {self._shape()}"
-            )
+        shape = {name: state[name] for name in self._shape()}
+        if state["steps"] and shape != self._shape():
+            raise ValueError(f"an epoch saved with {shape} cannot go on with {self._shape()}")
+        # Lightning gives every rank the state of the first.
+        is_own = state.get("rank") == self._share.rank
+        is_own = is_own and has_same_data(state, self._identity(), state["steps"] > 0)
         self._open(state["seed"])
         self.skip(state["epochs"], state["steps"])
+        if is_own and state["skipped"]:
+            self._pipe._scheduler.policy.skipped.update(state["skipped"])
 
     def skip(self, epochs: int, steps: int = 0) -> None:
         """Advance the sources. No other operator runs for that."""
@@ -145,13 +160,27 @@ class PipelineLoader:
         self._steps._skip(steps)
 
 
-def _none_empty(batches: Iterator[list[Any]]) -> Iterator[list[Any]]:
+class _NoneEmpty(Iterator[list[Any]]):
     """A shard that is one sample short may end in an empty batch. Split the one before instead."""
-    if (held := next(batches, None)) is None:
-        return
-    for batch in batches:
-        if not len(batch[0]) and (half := len(held[0]) // 2):
-            held, batch = [part[:-half] for part in held], [part[-half:] for part in held]
-        yield held
-        held = batch
-    yield held
+
+    def __init__(self, batches: Iterator[list[Any]]) -> None:
+        self._batches = batches
+        self._held: list[Any] = []
+
+    def __next__(self) -> list[Any]:
+        held = self._held
+        while len(held) < 2:
+            try:
+                held.append(next(self._batches))
+            except StopIteration:
+                if not held:
+                    raise
+                break
+            except Exception as error:  # It is raised in its turn.
+                held.append(without_buffers(error))
+        if isinstance(held[0], Exception):
+            raise held.pop(0)
+        is_empty = isinstance(held[-1], list) and not len(held[-1][0])
+        if is_empty and (half := len(held[0][0]) // 2):
+            held[:] = [part[:-half] for part in held[0]], [part[-half:] for part in held[0]]
+        return held.pop(0)

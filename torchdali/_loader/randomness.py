@@ -49,6 +49,42 @@ def _set(owner: Any, state: Any) -> None:
         owner.load_state_dict(copy.deepcopy(state))
 
 
+def global_snapshot() -> Snapshot:
+    return {name: _get(owner) for name, owner in _GLOBAL.items()}
+
+
+def move_on(before: Snapshot, after: Snapshot) -> None:
+    for name, owner in _GLOBAL.items():
+        if _get(owner) == before[name]:
+            _set(owner, after[name])
+
+
+class Continuation:
+    """Lets a resumed loader draw on from saved global generators, and leaves the real ones alone.
+
+    Once the program seeds, restores or draws from one, it is in charge of that one again.
+    """
+
+    def __init__(self, saved: Snapshot) -> None:
+        self.states = dict(saved)
+        self._left: Snapshot = {}
+
+    @contextmanager
+    def drawing(self) -> Iterator[None]:
+        for name, state in [*self.states.items()]:
+            now = _get(_GLOBAL[name])
+            if now == state or now != self._left.setdefault(name, now):
+                del self.states[name]
+        try:
+            for name, state in self.states.items():
+                _set(_GLOBAL[name], state)
+            yield
+        finally:
+            for name in self.states:
+                self.states[name] = _get(_GLOBAL[name])
+                _set(_GLOBAL[name], self._left[name])
+
+
 class Randomness:
     """The global generators, and those of a loader and its samplers.
 

@@ -2,15 +2,22 @@
 
 import functools
 import itertools
+import traceback
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import IterableDataset
 from torchvision.transforms import v2
 
+from torchdali._core.errors import BadSample, OperatorError
+from torchdali._core.limits import MAX_PIXELS
+from torchdali._engine.work import Outcome, without_buffers
 from torchdali._loader.batches import (
     as_images,
     is_dense_on_host,
@@ -19,18 +26,23 @@ from torchdali._loader.batches import (
     to_device,
     transform_batch,
 )
-from torchdali._loader.collating import Collator, EncodedColumn, Parcel, TypedColumn, Uncollated
-from torchdali._loader.epoch import Epoch, Runtime
+from torchdali._loader.collating import (
+    EncodedColumn,
+    Parcel,
+    TypedColumn,
+    Uncollated,
+    encoded_rows,
+    take_rows,
+)
+from torchdali._loader.epoch import ALL_BAD, Epoch, Runtime
 from torchdali._loader.graph import Graph
+from torchdali._loader.guard import Fetched, Report, name_source, source_of
 from torchdali._loader.order import Order
 from torchdali._loader.recipe import Recipe
-from torchdali._transforms.encoded import read_files
+from torchdali._loader.stand_ins import next_good
+from torchdali._loader.workers import Workers
+from torchdali._transforms.encoded import loaders_workspace, read_files
 from torchdali._transforms.mixing import mixes_samples
-
-_SHARED_SETTINGS = (
-    *("num_workers", "timeout", "worker_init_fn", "multiprocessing_context", "generator"),
-    *("prefetch_factor", "persistent_workers", "pin_memory_device", "in_order"),
-)
 
 
 @functools.cache
@@ -38,36 +50,25 @@ def _copy_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 
-def _raise(error: Exception) -> None:
-    raise error
+@dataclass
+class _Started:
+    """A collator's batch on its way. If it held its epoch, the workers would outlive a loop."""
+
+    batch: Any
+    report: Report
+    number: int
+    uploaded: Callable[[], Any] = list
+    is_marked: bool = False
+    waves: dict[EncodedColumn, Future[list[Outcome]]] = field(default_factory=dict)
 
 
-class _Indices:
-    """A sampler that gives the newest epoch's order, so that workers can outlive an epoch."""
-
-    order: Order
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.order)
-
-    def __len__(self) -> int:
-        return len(self.order)
-
-
-class Workers:
-    """A loader of torch's own, with the arguments of one of ours."""
-
-    def __init__(self, model: Any, collator: Collator) -> None:
-        self.indices, self.collator = _Indices(), collator
-        settings = {name: getattr(model, name) for name in _SHARED_SETTINGS}
-        settings["pin_memory"] = model.pin_memory or collator.pins
-        if isinstance(model.dataset, IterableDataset):
-            settings.update(batch_size=model.batch_size, drop_last=model.drop_last)
-        elif model.batch_sampler is None:
-            settings.update(batch_size=None, sampler=self.indices)
-        else:
-            settings.update(batch_sampler=self.indices)
-        self.loader = DataLoader(model.dataset, collate_fn=collator, **settings)
+def _detached(error: Exception) -> Exception:
+    """Its frames would hold the epoch in which it waits."""
+    error.add_note("".join(traceback.format_tb(error.__traceback__)))
+    link: BaseException | None = error
+    while link:
+        link = link.with_traceback(None).__cause__ or link.__context__
+    return error
 
 
 class RelayedEpoch(Epoch):
@@ -83,71 +84,168 @@ class RelayedEpoch(Epoch):
         loader: Any,
         runtime: Runtime,
         order: Order,
+        workers: Workers,
         batches: Iterator[Any],
         steps: list[Any],
         seed: int,
     ) -> None:
         super().__init__(loader, runtime, order)
+        self._ahead: deque[_Started | Exception] = deque()
+        self._workers = workers
         self._batches, self._steps, self._seed = batches, steps, seed
-        # For each batch that is on its way, a function that waits for it.
-        self._ahead: deque[Callable[[], Any]] = deque()
+        self._loss: str | None = None
         self._started = order.delivered
         # Without workers the dataset runs between the user's steps, and draws from the same
         # generators, so reading ahead would change results.
         self._depth = int(loader.num_workers > 0 and runtime.device.type == "cuda")
+
+    def __del__(self) -> None:
+        self._order.close()
+
+    @functools.cached_property
+    def _spare_workers(self) -> Workers:
+        """For stand-ins. The epoch's own are busy with later batches."""
+        count, own = min(self._loader.num_workers, 1), torch.Generator().manual_seed(self._seed)
+        settings = {"num_workers": count, "persistent_workers": count > 0, "generator": own}
+        return Workers(self._loader, self._workers.collator, **settings)
 
     @functools.cached_property
     def _decoding(self) -> tuple[Recipe, Graph]:
         recipe = Recipe([[]], self._steps, channels=3)
         return recipe, Graph(recipe, True, self._layout, self._seed)
 
-    def _next_batch(self) -> Any:
+    def _take(self) -> _Started | Exception:
+        if self._loader.num_workers or self._runtime.has_decoded:
+            self._runtime.workspace.require_own_process()
+        self._loss = self._loss or self._workers.loss()
+        if self._loss:
+            raise RuntimeError(f"{self._loss}; resume from the loader's state_dict()")
         while len(self._ahead) <= self._depth:
             try:
-                self._ahead.append(self._start(next(self._batches)))
+                self._ahead.append(self._start(next(self._batches), self._started))
             except StopIteration:
                 if not self._ahead:
+                    vars(self).pop("_spare_workers", None)
                     raise
                 break
             except Exception as error:  # It is raised in its turn, after the batches before it.
-                self._ahead.append(functools.partial(_raise, error))
+                if self._loader.num_workers:
+                    frames = traceback.walk_tb(error.__traceback__)
+                    was_waiting = any(f.f_code.co_name == "_get_data" for f, _ in frames)
+                    traceback.clear_frames(error.__traceback__)  # One of them holds the error.
+                    self._loss = self._workers.loss()
+                    if was_waiting or self._loss:
+                        raise
+                self._ahead.append(_detached(error) if self._ahead else error)
+            except BaseException:
+                if not self._loader.num_workers:
+                    self._order.take_back(len(self._ahead))
+                raise
             self._started += 1
-        self._order.deliver()
-        return self._ahead.popleft()()
+        return self._ahead.popleft()
 
-    def _start(self, batch: Any) -> Callable[[], Any]:
+    def _start(self, fetched: Any, number: int) -> _Started:
+        batch, report = fetched if isinstance(fetched, Fetched) else (fetched, Report())
         batch = batch.batch if isinstance(batch, Parcel) else batch
+        started = _Started(batch, report, number)
+        is_limited = self._runtime.limits.max_pixels != MAX_PIXELS
+        if is_limited and not (number or batch is None or encoded_rows(batch)):
+            warnings.warn("`max_pixels` has no effect: the dataset decodes", stacklevel=4)
         if isinstance(batch, Uncollated):
-            return functools.partial(self._from_samples, batch.samples)
+            return started
         leaves = leaves_of(batch)
-        columns = [leaf for leaf in leaves if isinstance(leaf, EncodedColumn)]
-        if is_marked := any(isinstance(leaf, TypedColumn) for leaf in leaves):
+        if any(isinstance(leaf, TypedColumn) for leaf in leaves):
             batch = map_leaves(lambda x: x.opened() if isinstance(x, TypedColumn) else x, batch)
-        uploaded = self._upload(batch)
-        if not columns:
-            return lambda: self._finish(uploaded(), self._steps, is_marked)
-        self._runtime.has_decoded, self._depth = True, self._runtime.depth
-        (recipe, graph), waves = self._decoding, {}
-        for column in columns:
-            sources = column.sources()
+            started.is_marked = True
+        started.uploaded = self._upload(batch)
+        for column in (leaf for leaf in leaves if isinstance(leaf, EncodedColumn)):
+            self._runtime.has_decoded, self._depth = True, self._runtime.depth
+            sources = np.fromiter(column.sources(), object)
             zeros = np.zeros(len(sources), np.int64)
             # Batches may differ in size, and a resumed epoch only knows how many came before.
-            work = graph.work(read_files, sources, zeros, zeros, self._started << 32)
-            waves[column] = self._runtime.executor.submit(work, 1)
+            columns = [sources, zeros, zeros, zeros]
+            work = self._decoding[1].work(read_files, columns, len(zeros), number << 32)
+            started.waves[column] = self._runtime.executor.submit(work, 1)
+        return started
 
-        def wait() -> Any:
-            stack = not recipe.form.is_pillow
-            images = {
-                c: self._images(self._wait(w)[0], recipe.form, stack) for c, w in waves.items()
-            }
-            if recipe.remaining:
-                images = {column: as_images(values) for column, values in images.items()}
-            whole = map_leaves(
-                lambda x: images[x] if isinstance(x, EncodedColumn) else x, uploaded()
-            )
-            return self._finish(whole, recipe.remaining, is_marked=True)
+    def _make(self, due: _Started | Exception) -> Any:
+        if isinstance(due, Exception):
+            raise due
+        if (batch := self._mended(due)) is not ALL_BAD:
+            return batch
+        size = due.report.size or len(encoded_rows(due.batch))
 
-        return wait
+        def from_indices(indices: list[Any]) -> Any:
+            workers = self._spare_workers
+            workers.indices.order = [indices] if workers.collator.batches else indices
+            (fetched,) = workers
+            return self._mended(self._start(fetched, due.number))
+
+        def from_batch(group: list[Any]) -> Any:
+            rows = np.arange(size) % len(encoded_rows(group[0]))
+            return self._mended(self._start(take_rows(group[0], rows.tolist()), due.number))
+
+        if isinstance(self._loader.dataset, IterableDataset):
+            taken = [later.batch for later in self._ahead if isinstance(later, _Started)]
+            return self._from_spares(self._order.spares(1, taken), from_batch)
+        return self._from_spares(self._order.spares(size), from_indices)
+
+    def _mended(self, first: _Started) -> Any:
+        """Finish the batch, again and again until it has no bad image."""
+        report, started, bad = first.report, first, set()
+        rows: list[int] = []
+        if report.failures:
+            self._enter(report.failures, report.size)
+            if not report.indices:
+                return ALL_BAD
+        while True:
+            token = loaders_workspace.set(self._runtime.workspace)
+            try:
+                return self._complete(started)
+            except OperatorError as error:
+                images, sample = encoded_rows(started.batch), error._bad_sample
+                image = vars(error).get("_image")
+                places = [at for at, row in enumerate(images) if any(x is image for x in row)]
+                if not sample or not (places or started.waves):
+                    raise
+                row = places[0] if places else sample.position - (first.number << 32)
+                row, source = rows[row] if rows else row, sample.source
+                if source == f"sample {sample.position}":
+                    source = f"sample {row} of batch {first.number}"
+                    if report.indices:
+                        source = source_of(self._loader.dataset, report.indices[row])
+                if not self._policy.skips:
+                    name_source(error, source)
+                    raise
+                self._enter([(source, sample.reason)], len(images))
+                without_buffers(error)
+            finally:
+                loaders_workspace.reset(token)
+            bad.add(row)
+            if len(bad) == len(images):
+                return ALL_BAD
+            rows = next_good(np.arange(len(images)), len(images), bad).tolist()
+            started = self._start(take_rows(first.batch, rows), first.number)
+
+    def _enter(self, failures: list[tuple[str, str]], size: int) -> None:
+        self._policy.enter([BadSample(self._started * size, *failure) for failure in failures])
+
+    def _complete(self, started: _Started) -> Any:
+        if isinstance(started.batch, Uncollated):
+            return self._from_samples(started.batch.samples)
+        if not started.waves:
+            return self._finish(started.uploaded(), self._steps, started.is_marked)
+        recipe = self._decoding[0]
+        images = {
+            column: self._images(self._wait(wave)[0], recipe.form, not recipe.form.is_pillow)
+            for column, wave in started.waves.items()
+        }
+        if recipe.remaining:
+            images = {column: as_images(values) for column, values in images.items()}
+        whole = map_leaves(
+            lambda x: images[x] if isinstance(x, EncodedColumn) else x, started.uploaded()
+        )
+        return self._finish(whole, recipe.remaining, is_marked=True)
 
     def _upload(self, batch: Any) -> Callable[[], Any]:
         """Start to copy the tensors, beside the user's kernels."""

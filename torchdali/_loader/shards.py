@@ -1,13 +1,14 @@
 """One rank's share of a dataset, for a trainer whose ranks must stay in step."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.utils.data import DistributedSampler, default_collate
 
+from torchdali._loader.collating import take_rows
 from torchdali._loader.loader import DataLoader
 
 
@@ -48,29 +49,20 @@ class ExactShard:
             batches[-1:] = [batches[-1][:-half], batches[-1][-half:]]
         self._real_steps = len(batches)
         # With nothing to split, the last step is an empty batch, cut from a real one.
-        batches += [[0]] * (self._steps - len(batches))
+        batches += [[own[0] if own else 0]] * (self._steps - len(batches))
         self.loader: DataLoader[Any] = DataLoader(dataset, batch_sampler=batches, **settings)
 
     def __len__(self) -> int:
         return self._steps
 
     def __iter__(self) -> Iterator[Any]:
-        batches = iter(self.loader)
-        yield from itertools.islice(batches, self._real_steps)
-        for batch in batches:
-            yield _emptied(batch, self.loader.collate_fn is default_collate)
+        # Unlike a generator, it goes on after an error.
+        return map(self._step, itertools.count(), self.loader)
 
+    def _step(self, number: int, batch: Any) -> Any:
+        is_real = number < self._real_steps
+        return batch if is_real else take_rows(batch, [], self.loader.collate_fn is default_collate)
 
-def _emptied(value: Any, is_default: bool) -> Any:
-    """A batch of one sample, without that sample."""
-    if isinstance(value, torch.Tensor):
-        return value[:0] if value.ndim else value
-    if isinstance(value, Mapping):
-        return {key: _emptied(item, is_default) for key, item in value.items()}
-    if not isinstance(value, list | tuple):
-        return value
-    # torch's own function only leaves strings in lists; its other lists are a sample's parts.
-    if len(value) == 1 and (isinstance(value[0], str | bytes) or not is_default):
-        return value[:0]
-    items = [_emptied(item, is_default) for item in value]
-    return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    @property
+    def skipped(self) -> list[tuple[str, str]]:
+        return self.loader.skipped

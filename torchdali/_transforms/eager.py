@@ -11,13 +11,14 @@ import torch
 from torchvision import tv_tensors
 
 from torchdali._core.batch import Batch
+from torchdali._core.errors import OperatorError, SampleError
 from torchdali._core.workspace import CPU
 from torchdali._graph.call import Call
 from torchdali._graph.eager import seed_from_torch, shared_workspace
 from torchdali._operators.image.decode import ImageAsPillow
 from torchdali._operators.image.view import ImageView
 from torchdali._transforms import catalogue
-from torchdali._transforms.encoded import EncodedImage, read_files
+from torchdali._transforms.encoded import EncodedImage, loaders_workspace, read_files
 from torchdali._transforms.form import Form, is_annotation, planes_of
 from torchdali._transforms.operator import carry_out
 from torchdali._transforms.scene import Scene
@@ -120,7 +121,12 @@ class _Application:
 
     def _list(self, images: list[Any], samples: list[int], suits: bool) -> list[Any]:
         if isinstance(images[0], EncodedImage):
-            batch, form = self._on_engine([image.source for image in images], samples, None)
+            try:
+                batch, form = self._on_engine([image.source for image in images], samples, None)
+            except OperatorError as error:
+                if error._bad_sample:  # A loader finds the sample by it.
+                    vars(error)["_image"] = images[error._bad_sample.position]
+                raise
         else:
             form = Form.of(images[0])
             # For one image Pillow is quicker to start, and its results are the same.
@@ -142,7 +148,9 @@ class _Application:
         layout: str = "",
     ) -> tuple[Batch, Form]:
         device = self._device or (images.device if isinstance(images, Batch) else CPU)
-        workspace = shared_workspace(device)
+        workspace = loaders_workspace.get()
+        if isinstance(images, Batch) or workspace is None or workspace.device != device:
+            workspace = shared_workspace(device)
         with torch.cuda.device(device if device.type == "cuda" else -1):
             if isinstance(images, Batch):
                 view = ImageView.of(images.to(device), images.layout, workspace)
@@ -152,9 +160,14 @@ class _Application:
                     files = read_files(images, workspace)
                 (view,) = call.execute([files], defer=True)
             scene = self._draw(samples, view.size, form or Form.pillow(3))
-            view = carry_out(scene, view, workspace)
-            view.transpose(layout or ("HWC" if scene.form.is_pillow else "CHW"))
-            return view.compute(), scene.form
+            try:
+                view = carry_out(scene, view, workspace)
+                view.transpose(layout or ("HWC" if scene.form.is_pillow else "CHW"))
+                return view.compute(), scene.form
+            except SampleError as error:  # Some damage shows only in the pixels.
+                if isinstance(images, Batch):
+                    raise
+                raise call._explained(error) from error
 
 
 def apply_known(steps: Sequence[Any], parts: Structure, device: torch.device | None) -> Any:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,9 @@ from torchdali._core.errors import SampleError
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace
 from torchdali._kernels.files import FileReader, gather
+
+# It holds what transforms decode to the limits of the loader that calls them.
+loaders_workspace: ContextVar[Workspace | None] = ContextVar("workspace", default=None)
 
 
 class EncodedImage:

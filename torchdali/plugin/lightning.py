@@ -51,7 +51,7 @@ class DALIDataModule(LightningDataModule):
         last_batch_policy: for training. A dataset keeps its short last batch unless this is DROP.
         train_transform: for the training dataset, in place of the loaders' ``transform``.
         loader_arguments: for the ``DataLoader`` of each dataset. ``shuffle``, which is on by
-            default, and ``drop_last`` only apply to training.
+            default, and ``drop_last`` only apply to training. A pipeline has its own ``on_error``.
     """
 
     def __init__(

@@ -1,0 +1,106 @@
+"""Tells whether a saved state is from the same data set and the same transforms."""
+
+import itertools
+import warnings
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import ConcatDataset, Subset, TensorDataset
+from torchvision.datasets import DatasetFolder
+
+from torchdali._core.strings import StringTable
+from torchdali._core.workspace import CPU
+from torchdali._engine.checkpoints import _difference, _spelt
+from torchdali._engine.trainers import called_by_lightning
+from torchdali._formats.fingerprint import fingerprint
+from torchdali._graph.eager import shared_workspace
+from torchdali._loader.datasets import ARRAYS, as_labels
+from torchdali._transforms import catalogue
+from torchdali._transforms.encoded import read_files
+
+
+def _checksum(values: Any) -> int:
+    labels = as_labels(values)
+    return zlib.crc32(_spelt(values).encode() if labels is None else labels.tobytes())
+
+
+def _parts(dataset: Any) -> Iterator[Any]:
+    yield dataset
+    inner = [dataset.dataset] if isinstance(dataset, Subset) else []
+    for part in dataset.datasets if isinstance(dataset, ConcatDataset) else inner:
+        yield from _parts(part)
+
+
+def _of_data(dataset: Any) -> dict[str, Any] | None:
+    """It never runs the user's code, which might draw random numbers."""
+    names: Any = []
+    rows: Any = []
+    labels: Any = []
+    targets = [key for kind, (_, key, _) in ARRAYS.items() if isinstance(dataset, kind)]
+    if isinstance(dataset, DatasetFolder) and len(getattr(dataset, "samples", ())):
+        paths = [str(sample[0]) for sample in dataset.samples]
+        found = fingerprint(
+            StringTable.of(paths),
+            (),
+            lambda records: read_files([paths[records[0]]], shared_workspace(CPU)),
+        )
+        return found | {"labels": _checksum([sample[-1] for sample in dataset.samples])}
+    if isinstance(dataset, Subset):
+        names = np.asarray(dataset.indices)
+    elif isinstance(dataset, TensorDataset):
+        rows, labels = dataset.tensors[0], [_checksum(t) for t in dataset.tensors if t.ndim == 1]
+    elif targets:
+        rows, labels = getattr(dataset, "data", []), getattr(dataset, targets[0], None)
+    else:
+        return None
+    return {
+        "samples": len(dataset),
+        "names": _checksum(names),
+        "labels": _checksum(labels),
+        "contents": [*map(_checksum, rows[:: len(rows) // 8 + 1])],
+    }
+
+
+def _of_step(step: Any) -> list[Any]:
+    """The attributes of a user's transform may be counters, so only its name is taken."""
+    settings = {} if catalogue.first_unknown(step) is step else vars(step)
+    public = {k: v for k, v in settings.items() if k[0] != "_" and k != "training"}
+    spelt = {k: str(v) if isinstance(v, torch.dtype) else _spelt(v) for k, v in public.items()}
+    return [catalogue.name_of(step), spelt]
+
+
+def identity_of(dataset: Any, transform: Any) -> dict[str, Any]:
+    parts = [*_parts(dataset)]
+    names = "transform", "target_transform"
+    lists = [*(getattr(part, name, None) for part in parts for name in names), transform]
+    steps = [step for listed in filter(callable, lists) for step in catalogue.flatten(listed)]
+    return {
+        "data": [*filter(None, map(_of_data, parts))],
+        "transforms": [_of_step(inner) for step in steps for inner in catalogue.walk(step)],
+    }
+
+
+def has_same_data(state: dict[str, Any], found: dict[str, Any], has_begun: bool) -> bool:
+    """A difference raises. But between epochs, transforms and a trainer's data may change."""
+    of_data = next(filter(None, map(_difference, state["data"], found["data"])), None)
+    reason = of_data and f"another data set: it {of_data}"
+    if reason := reason or _other_steps(state["transforms"], found["transforms"]):
+        if has_begun or (of_data and not called_by_lightning()):
+            raise ValueError(f"the state is from {reason}")
+        warnings.warn(f"the next epoch starts from a state of {reason}", stacklevel=3)
+    return not of_data
+
+
+def _other_steps(saved: list[Any], found: list[Any]) -> str | None:
+    nothing: Any = "nothing", {}
+    for (was, old), (now, new) in itertools.zip_longest(saved, found, fillvalue=nothing):
+        if was != now:
+            return f"other transforms: it had {was} where there is now {now}"
+        # Another release of torchvision may have other attributes.
+        for name in old:
+            if new.get(name, old[name]) != old[name]:
+                return f"other transforms: `{name}` of {now} was {old[name]}, but is {new[name]}"
+    return None

@@ -1,0 +1,92 @@
+"""torch's loader and its worker processes, which must end promptly."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+from torchdali._core.threads import exiting
+from torchdali._loader.collating import Collator
+from torchdali._loader.guard import Guard
+
+_SHARED_SETTINGS = (
+    *("num_workers", "timeout", "worker_init_fn", "multiprocessing_context", "generator"),
+    *("prefetch_factor", "persistent_workers", "pin_memory_device", "in_order"),
+)
+_GRACE_SECONDS = 0.5
+
+
+class _Indices:
+    """A sampler that gives the newest epoch's order, so that workers can outlive an epoch."""
+
+    order: Any
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.order)
+
+
+def _start_worker(own: Callable[[int], None] | None, number: int) -> None:
+    """The user's code expects its own dataset in the worker's info."""
+    info: Any = get_worker_info()
+    object.__setattr__(info, "dataset", info.dataset.dataset)
+    if own is not None:
+        own(number)
+
+
+class Workers:
+    """A loader of torch's own, with the arguments of one of ours."""
+
+    iterator: Any = None
+
+    def __init__(self, model: Any, collator: Collator, **changes: Any) -> None:
+        self.indices, self.collator, self._process = _Indices(), collator, os.getpid()
+        settings = {name: getattr(model, name) for name in _SHARED_SETTINGS} | changes
+        settings["pin_memory"] = model.pin_memory or collator.pins
+        dataset = model.dataset
+        if isinstance(dataset, IterableDataset):
+            settings.update(batch_size=model.batch_size, drop_last=model.drop_last)
+        elif model.batch_sampler is None:
+            settings.update(batch_size=None, sampler=self.indices)
+        else:
+            settings.update(batch_sampler=self.indices)
+        if not isinstance(dataset, IterableDataset):
+            dataset = Guard(dataset, collator.skips)
+            settings["worker_init_fn"] = functools.partial(_start_worker, model.worker_init_fn)
+        self.loader = DataLoader(dataset, collate_fn=collator, **settings)
+
+    def __iter__(self) -> Iterator[Any]:
+        self.iterator = iter(self.loader)
+        return self.iterator
+
+    def serves(self, collator: Collator) -> bool:
+        return self.collator == collator and not self.loss() and self.iterator is not None
+
+    def loss(self) -> str | None:
+        """If a process has died, end the others. torch would go on without its batches."""
+        iterator = self.iterator
+        if not getattr(iterator, "_shutdown", True):
+            for process, is_due in zip(iterator._workers, iterator._workers_status, strict=True):
+                if process.exitcode or (is_due and process.exitcode == 0):
+                    self.stop()
+                    return f"DataLoader worker (pid {process.pid}) exited with {process.exitcode}"
+        return None
+
+    def stop(self) -> None:
+        """torch would wait five seconds for each process that is still at work."""
+        iterator, self.iterator = self.iterator, None
+        if getattr(iterator, "_shutdown", True) or exiting.is_set():
+            return
+        if self._process != os.getpid():
+            iterator._shutdown = True  # They are the parent's, and must go on.
+            return
+        timer = threading.Timer(_GRACE_SECONDS, lambda: [w.terminate() for w in iterator._workers])
+        timer.start()
+        try:
+            iterator._shutdown_workers()
+        finally:
+            timer.cancel()
+
+    __del__ = stop
