@@ -170,10 +170,11 @@ def test_ctrl_c_out_of_memory_and_fork(device, files, route):
         try:
             with pytest.raises(RuntimeError, match="before the process forked"):
                 next(batches)
-            os._exit(len(list(make(route, files, 6))))
+            loader.device, loader.transform = "cpu", None
+            os._exit(len(list(loader)))
         finally:
             os._exit(0)
-    assert os.waitpid(child, 0)[1] == 2 << 8
+    assert os.waitpid(child, 0)[1] == 3 << 8
     with pytest.raises(KeyboardInterrupt):
         next(batches)
     assert loader.state_dict()["batches"] == 0
