@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from numbers import Integral
+from traceback import walk_tb
 from typing import Any, Self
 
 import torch
@@ -17,7 +18,7 @@ from torchdali._core.errors import OperatorError
 from torchdali._core.limits import Limits
 from torchdali._core.workspace import CPU, Workspace
 from torchdali._engine.executor import Executor, hand_over
-from torchdali._engine.work import Outcome, without_buffers
+from torchdali._engine.work import Outcome
 from torchdali._loader.batches import as_collated, in_memory_format, to_device, transform_batch
 from torchdali._loader.datasets import Leaf
 from torchdali._loader.order import Order
@@ -105,8 +106,10 @@ class Epoch(ABC):
             self._deliver()
             return batch
         except BaseException as error:
-            # Whoever keeps the error must not keep the epoch and its workers with it.
-            without_buffers(error)  # type: ignore[arg-type]
+            # A kept error must not keep the epoch's workers.
+            for frame, _ in [*walk_tb(error.__traceback__)][1:]:
+                if frame.f_globals.get("__package__") == __package__:
+                    frame.clear()
             del self
             raise
 
@@ -116,7 +119,7 @@ class Epoch(ABC):
 
     @abstractmethod
     def _take(self) -> Any:
-        """What the next batch is made from. An error in here does not use up a batch."""
+        """An error in here does not use up a batch."""
 
     @abstractmethod
     def _make(self, due: Any) -> Any: ...

@@ -1,4 +1,4 @@
-"""Gets a batch's samples from a map-style dataset, and names or replaces those that fail."""
+"""Names or replaces the samples that a map-style dataset fails on."""
 
 import bisect
 import errno

@@ -52,7 +52,7 @@ def _copy_stream(device: torch.device) -> torch.cuda.Stream:
 
 @dataclass
 class _Started:
-    """A collator's batch on its way. If it held its epoch, the workers would outlive a loop."""
+    """A batch on its way. It must not hold its epoch."""
 
     batch: Any
     report: Report
@@ -130,11 +130,10 @@ class RelayedEpoch(Epoch):
                 break
             except Exception as error:  # It is raised in its turn, after the batches before it.
                 if self._loader.num_workers:
-                    frames = traceback.walk_tb(error.__traceback__)
-                    was_waiting = any(f.f_code.co_name == "_get_data" for f, _ in frames)
+                    calls = [frame.name for frame in traceback.extract_tb(error.__traceback__)]
                     traceback.clear_frames(error.__traceback__)  # One of them holds the error.
                     self._loss = self._workers.loss()
-                    if was_waiting or self._loss:
+                    if self._loss or "_get_data" in calls:  # No batch has come.
                         raise
                 self._ahead.append(_detached(error) if self._ahead else error)
             except BaseException:
