@@ -58,11 +58,18 @@ class Runtime:
         self.executor = Executor(self.workspace, self.depth)
 
     def __del__(self) -> None:
-        self.workspace.is_abandoned = True
+        self.workspace.abandon()
 
     def serves(self, *settings: Any) -> bool:
         own = self.device, self.threads, self.depth, self.limits
         return own == settings and self.process == os.getpid()
+
+
+def _release_frames(error: BaseException) -> None:
+    """A kept error must not keep the epoch's workers."""
+    for frame, _ in [*walk_tb(error.__traceback__)][1:]:
+        if frame.f_globals.get("__package__") == __package__:
+            frame.clear()
 
 
 class Epoch(ABC):
@@ -106,10 +113,7 @@ class Epoch(ABC):
             self._deliver()
             return batch
         except BaseException as error:
-            # A kept error must not keep the epoch's workers.
-            for frame, _ in [*walk_tb(error.__traceback__)][1:]:
-                if frame.f_globals.get("__package__") == __package__:
-                    frame.clear()
+            _release_frames(error)
             del self
             raise
 
