@@ -11,8 +11,9 @@ import pytest
 import torch
 from support import resumable
 from support.batches import assert_same_batches, take, use_groups
+from torchvision.transforms import v2
 
-from torchdali import ArgumentError, fn, pipeline_def
+from torchdali import ArgumentError, Compose, fn, pipeline_def, types
 from torchdali.plugin.pytorch import DALIGenericIterator, LastBatchPolicy
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*epochs")
@@ -153,6 +154,50 @@ def test_an_iterator_whose_epochs_end_with_their_source():
         return DALIGenericIterator(define(checkpoint=saved and saved[0]), "x", auto_reset=True)
 
     assert_resumes_from_every_step(make, 7, steps_of, lambda loader: loader.checkpoints())
+
+
+@pytest.mark.parametrize("steps", [1, 2])
+def test_a_loop_over_a_resumed_iterator_ends_with_the_epoch(steps):
+    def make(**settings):
+        define = pipeline_def(lambda: fn.external_source(by_sample, batch=False))
+        return DALIGenericIterator(define(batch_size=np.int64(3), **settings), "x")
+
+    first = make()
+    steps_of(first, steps)
+    epochs = [step["x"][0, 0].item() for (step,) in make(checkpoint=first.checkpoints()[0])]
+    assert epochs == ([0] if steps == 1 else [1, 1])
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda x, n: x[n:],
+        lambda x, n: x + np.ones(2, [np.uint8, np.int8][n]),
+        lambda x, n: x * types.Constant(2, [types.UINT8, types.FLOAT][n]),
+        lambda x, n: Compose([v2.RandomApply([v2.Resize(4 + n)])])(x),
+    ],
+)
+def test_all_kinds_of_argument_are_compared(root, step):
+    @pipeline_def(batch_size=2, num_threads=1)
+    def define(number):
+        return step(fn.decoders.image(fn.readers.file(file_root=root)[0]), number)
+
+    saved = define(0).checkpoint()
+    define(0, checkpoint=saved).build()
+    with pytest.raises(ArgumentError, match="another graph"):
+        define(1, checkpoint=saved).build()
+
+
+def test_arrays_that_are_read_late_are_compared(tmp_path):
+    def make(value, **reading):
+        np.save(tmp_path / "a.npy", np.full(3, value))
+        return pipeline_def(lambda: fn.readers.numpy(file_root=tmp_path, **reading))(batch_size=1)
+
+    saved, same = make(1).state_dict(), make(1, cache="host")
+    same.load_state_dict(saved), same.build()
+    (other := make(2)).build()
+    with pytest.raises(ArgumentError, match="other contents"):
+        other.load_state_dict(saved)
 
 
 def test_the_stored_version_1_checkpoint_in_a_new_process(root):

@@ -1,5 +1,6 @@
 """However a run ends, it ends soon, with the real error, and leaves nothing behind."""
 
+import itertools
 import json
 import multiprocessing
 import os
@@ -13,10 +14,11 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from support.batches import assert_same_batches, take
+from support.batches import assert_same_batches, take, use_groups
 from support.waiting import soon
 
 from torchdali import fn, pipeline_def
+from torchdali._engine.executor import Executor
 from torchdali.plugin.pytorch import DALIGenericIterator
 
 
@@ -91,6 +93,24 @@ def test_ctrl_c_in_a_source_loses_nothing(through_iterator):
     want = take(make([]), steps + 4)[steps:]
     assert_same_batches(take(make([], checkpoint=pipe.checkpoint()), 4), want)
     assert_same_batches(take(pipe, 4), want)
+
+
+def test_ctrl_c_while_groups_are_scheduled_loses_nothing(photo_folder, monkeypatch):
+    def interrupted(*arguments):
+        future = submit(*arguments)
+        if next(calls) == 2:
+            raise KeyboardInterrupt
+        return future
+
+    define = pipeline_def(lambda: fn.readers.file(file_root=photo_folder)[1] + fn.random.uniform())
+    want, got = take(define(batch_size=3, seed=1), 20), []
+    use_groups(monkeypatch)
+    submit, calls, pipe = Executor.submit_planned, itertools.count(), define(batch_size=3, seed=1)
+    monkeypatch.setattr(Executor, "submit_planned", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        while True:
+            got += take(pipe, 1)
+    assert_same_batches(got + take(pipe, 20 - len(got)), want)
 
 
 class Stubborn(Exception):

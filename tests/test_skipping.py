@@ -195,7 +195,7 @@ def test_batches_on_the_device_help_themselves(kernels, monkeypatch):
 
     pipe = define()
     assert [sample.max() for sample in arrays(pipe.run()[0])] == [9, 8, 8, 8]
-    assert [source for source, _ in pipe.skipped] == ["sample 1", "sample 2"]
+    assert [source for source, _ in pipe.skipped] == [f"sample {n} of its epoch" for n in (1, 2)]
     assert paths(pipe)["wave.direct"]
     batch[:] = batch[1:3]
     assert "no good sample was found" in take(pipe, 5)[-1]
@@ -230,3 +230,27 @@ def test_faults_of_the_program_are_not_skipped(files):
     with pytest.raises(OperatorError, match="1-D array of uint8"):
         pipe.run()
     assert pipe.skipped == []
+
+
+def test_the_odd_one_out_is_blamed_but_neither_of_two(tmp_path):
+    for index in range(4):
+        np.save(tmp_path / f"{index}.npy", np.ones((2, 3 + (index == 0)), np.float32))
+
+    @pipeline_def(num_threads=1, on_error="skip")
+    def define():
+        return fn.normalize(fn.readers.numpy(file_root=tmp_path), axes=[0], batch=True)
+
+    four, two = define(batch_size=4), define(batch_size=2)
+    assert four.run()[0].shape() == [(2, 3)] * 4 and [*dict(four.skipped)] == ["0.npy"]
+    assert "must agree" in take(two, 1)[0] and not two.skipped
+
+
+def test_a_sample_without_a_name_counts_once_over_all_epochs():
+    batches = [[np.frombuffer(file, np.uint8) for file in (FILES[0], b"text")]]
+
+    @pipeline_def(batch_size=2, num_threads=1, on_error="skip", max_skipped=1)
+    def define():
+        return fn.decoders.image(fn.external_source(batches, cycle="raise"))
+
+    pipe = define()
+    assert [isinstance(batch, list) for batch in take(pipe, 6)] == [True, False] * 3

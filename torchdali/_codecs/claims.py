@@ -1,14 +1,8 @@
-"""Judges what a file says about itself: against the limits, and against the rest of its batch."""
-
-from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
-from typing import TypeVar
+"""Judges what a file says about itself against the limits."""
 
 import numpy as np
 
-from torchdali._core.errors import SampleError, require
-
-_Kind = TypeVar("_Kind", bound=Hashable)
+from torchdali._core.errors import require
 
 
 def too_many_pixels(subject: str, height: int, width: int, limit: int) -> str:
@@ -29,14 +23,3 @@ def require_pixels(subject: str, sizes: np.ndarray, limit: int) -> None:
 
 def require_bytes(subject: str, sizes: np.ndarray, limit: float) -> None:
     require(sizes <= limit, lambda i: too_many_bytes(subject, sizes[i], limit))
-
-
-def require_alike(kinds: Sequence[_Kind], reason: Callable[[_Kind, _Kind], str]) -> None:
-    """Blame a sample that differs from most others, so that skipping drops the odd one.
-
-    ``reason`` gets its kind and theirs.
-    """
-    if len(counts := Counter(kinds)) > 1:
-        ((usual, _),) = counts.most_common(1)
-        index = next(index for index, kind in enumerate(kinds) if kind != usual)
-        raise SampleError(index, reason(kinds[index], usual))

@@ -1,8 +1,9 @@
 """The library's exceptions."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -39,6 +40,9 @@ def bad_sample_of(error: object) -> BadSample | None:
 class SampleError(ValueError):
     """One sample of a batch cannot be processed. The graph layer adds where it came from."""
 
+    # Whether the fault is this sample's, and not just as well another's. Only then is it skipped.
+    is_certain = True
+
     def __init__(self, index: int, reason: str, source: str = "") -> None:
         super().__init__(index, reason, source)
         self.index, self.reason, self.source = index, reason, source
@@ -52,3 +56,17 @@ def require(valid: np.ndarray | np.bool_, reason: Callable[[int], str]) -> None:
     if not valid.all():
         index = int(np.argmin(valid.reshape(np.shape(valid)[0], -1).all(axis=1)))
         raise SampleError(index, reason(index))
+
+
+def require_alike(kinds: Sequence[Any] | np.ndarray, reason: Callable[[Any, Any], str]) -> None:
+    """Blame a sample that differs from most others. ``reason`` gets its kind and theirs."""
+    if isinstance(kinds, np.ndarray):
+        if (kinds == kinds[:1]).all():
+            return
+        kinds = kinds.tolist() if kinds.ndim == 1 else [*map(tuple, kinds.tolist())]
+    if len(counts := Counter(kinds).most_common(2)) > 1:
+        (usual, most), (_, fewer) = counts
+        index = next(index for index, kind in enumerate(kinds) if kind != usual)
+        error = SampleError(index, reason(kinds[index], usual))
+        error.is_certain = most > fewer
+        raise error

@@ -35,8 +35,8 @@ class Threads(Executor):
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         future: Future[Any] = Future()
         with self._lock:
-            self._tasks.put((future, lambda: function(*args, **kwargs)))
             self._unfinished += 1
+            self._tasks.put((future, lambda: function(*args, **kwargs)))
             if len(self._threads) < min(self._count, self._unfinished):
                 thread = threading.Thread(target=self._work, name=self._name, daemon=True)
                 thread.start()

@@ -1,23 +1,20 @@
 """A pipeline's state as versioned JSON, and the checks that it fits the pipeline that loads it."""
 
-import copy
 import itertools
 import json
 import os
 import warnings
-import zlib
-from enum import Enum
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from torchdali._core.errors import ArgumentError
 from torchdali._engine.program import Program
 from torchdali._engine.scheduler import Scheduler, Settings
+from torchdali._engine.spelling import spelt
+from torchdali._formats.fingerprint import difference
 from torchdali._graph.arguments import Field, describe
-from torchdali._graph.constants import ScalarConstant
 from torchdali._graph.node import DataNode, Node
 from torchdali._graph.source import Progress
 from torchdali._operators.sources.reader import Reader
@@ -50,7 +47,7 @@ def save(scheduler: Scheduler, iterator: dict[str, Any] | None) -> State:
         "version": _VERSION,
         "batch_size": scheduler.batch_size,
         "graph": _describe_graph(program),
-        "data": [copy.deepcopy(reader.fingerprint) for reader in readers],
+        "data": [reader.fingerprint() for reader in readers],
         "shards": _shards(program),
         "seeds": [step.seed for step in program.random_steps],
         "progress": scheduler.delivered._asdict(),
@@ -105,22 +102,6 @@ def has_form(value: Any, form: Any) -> bool:
     return isinstance(value, form) and not (isinstance(value, int) and value < 0)
 
 
-def _spelt(value: Any) -> str:
-    """An argument as text that is the same in every process. Code and other objects are "..."."""
-    if isinstance(value, Enum):
-        return value.name
-    if isinstance(value, ScalarConstant):
-        return _spelt(value.value)
-    if isinstance(value, np.ndarray | np.generic | torch.Tensor):
-        return _spelt(value.tolist())
-    if isinstance(value, dict):
-        return _spelt([*value.items()])
-    if isinstance(value, list | tuple):
-        text = f"[{', '.join(map(_spelt, value))}]"
-        return text if len(text) < 100 else f"#{zlib.crc32(text.encode()):08x}"
-    return ascii(value) if isinstance(value, int | float | str | None) else "..."
-
-
 def _describe_graph(program: Program) -> list[str]:
     """A line for each step and for the outputs, without what has no bearing on results."""
     lines: list[str] = []
@@ -139,7 +120,7 @@ def _describe_graph(program: Program) -> list[str]:
             if key in node.arguments:
                 parts.append(f"{key}={name(node.arguments[key])}")
             elif operator.has(key) and not _is_incidental(field):
-                value, default = _spelt(getattr(operator, key)), _spelt(field.default)
+                value, default = spelt(getattr(operator, key), key == "steps"), spelt(field.default)
                 parts += [f"{key}={value}"] if value not in (default, "...") else []
         names[node] = f"%{len(lines)}"
         condition = f" if {name(node.branch.rows)}" if node.branch else ""
@@ -193,22 +174,8 @@ def restore(state: State, program: Program, settings: Settings, has_seed: bool) 
 
 def require_same_data(state: State, scheduler: Scheduler) -> None:
     for saved, (node, reader) in zip(state["data"], scheduler.readers.items(), strict=True):
-        if reason := _difference(saved, reader.fingerprint):
+        if reason := difference(saved, reader.fingerprint()):
             raise ArgumentError(
                 f"the checkpoint is from another data set: {node.operator.title()} {reason}\n  "
                 + node.location()
             )
-
-
-def _difference(saved: dict[str, Any], found: dict[str, Any]) -> str | None:
-    if saved["samples"] != found["samples"]:
-        return f"had {saved['samples']} samples, and now has {found['samples']}"
-    if saved["names"] != found["names"]:
-        return "now has other files, or has them in another order"
-    if saved["labels"] != found["labels"]:
-        return "now has other labels"
-    # A few files may have been repaired since.
-    pairs = [p for p in zip(saved["contents"], found["contents"], strict=False) if None not in p]
-    if pairs and all(was != now for was, now in pairs):
-        return "now has files with other contents"
-    return None

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
 
@@ -15,8 +14,8 @@ from torchdali._engine.checkpoints import State
 from torchdali._engine.executor import run_node, separate
 from torchdali._engine.pipeline import Pipeline
 from torchdali._engine.program import Program, Slot, seeds_of, slot_of
-from torchdali._engine.scheduler import Scheduler
-from torchdali._engine.work import Outcome, Work, finished
+from torchdali._engine.scheduler import Scheduler, Wave
+from torchdali._engine.work import Work, finished
 from torchdali._graph.node import DataNode, Node
 from torchdali._graph.source import Source
 from torchdali._operators.sources.external import FedInput
@@ -35,7 +34,7 @@ class _Stepper(Scheduler):
         self._pipeline, self._seed = pipeline, seed
         self._has_device = False
 
-    def _start_wave(self) -> Future[list[Outcome]]:
+    def _start_wave(self) -> Wave:
         # The sources that are known advance together, as they do without debug mode.
         self._at = self._scheduled
         self._work: Work = self._advance(1)
@@ -45,8 +44,8 @@ class _Stepper(Scheduler):
                 # A source that was met late may have changed where stand-ins come from.
                 outputs = self._work.mending(self._trace)
         except OperatorError as error:
-            return finished(self._work.failure(error))
-        return finished(*self._work.outcomes(outputs, 1))
+            return Wave(finished(self._work.failure(error)), self._scheduled)
+        return Wave(finished(*self._work.outcomes(outputs, 1)), self._scheduled)
 
     def _trace(self, work: Work) -> list[Batch]:
         self._values: dict[Slot, Any] = {}

@@ -99,8 +99,10 @@ class Executor:
     def submit(self, work: Work, batches: int) -> Future[list[Outcome]]:
         """Run ``work`` as one wave of that many batches."""
         work.predecessors = self._passed
-        work.passed = self._passed = {node: threading.Event() for node in work.program.ordered}
-        return self._lanes.submit(self._run_in_order, work, batches)
+        work.passed = {node: threading.Event() for node in work.program.ordered}
+        future = self._lanes.submit(self._run_in_order, work, batches)
+        self._passed = work.passed  # Only now is it sure that they will be set.
+        return future
 
     def plan(self, work: Work, waves: int) -> Future[Plan | None]:
         """Do all of ``work`` but the computing of deferred outputs, for several waves at once."""

@@ -52,10 +52,10 @@ class EpochIterator:
             raise ArgumentError(
                 "give either `reader_name`, or a `size` that is not 0 and `last_batch_padded`"
             )
-        self.batch_size = self._pipes[0].batch_size
         self._auto_reset = _AUTO_RESET[auto_reset]
         for pipe in self._pipes:
             pipe.build()
+        self.batch_size = int(self._pipes[0].batch_size)
         self._reader_name, self._last_batch_policy = reader_name, last_batch_policy
         self._num_gpus = len(self._pipes)
         self._epochs: SizedEpochs
@@ -257,7 +257,9 @@ class EpochIterator:
         epochs = self._epochs
         if epochs.has_started and epochs.size > 0 and not self._continues and called_by_lightning():
             self._skip()
-        if epochs.has_started and (epochs.size < 0 or epochs.is_over or epochs.drops_next):
+        # Prefetching meets a source's end before the user does.
+        is_drained = epochs.size < 0 and any(pipe.empty() for pipe in self._pipes)
+        if epochs.has_started and (is_drained or epochs.is_over or epochs.drops_next):
             self.reset()
         return self
 

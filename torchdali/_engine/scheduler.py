@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from torchdali._core import stages
 from torchdali._core.batch import Batch
@@ -21,7 +22,12 @@ from torchdali._graph.node import Node
 from torchdali._graph.source import Feed, Portion, Progress, Setup, Source
 from torchdali._operators.sources.reader import ReaderFeed
 
-_Wave = Future[list[Outcome]] | Queued
+
+class Wave(NamedTuple):
+    """Batches in the making, and the progress after the last of them."""
+
+    future: Future[list[Outcome]] | Queued
+    end: Progress
 
 
 @dataclass
@@ -67,12 +73,10 @@ class Scheduler:
         self._groups_batches = self.is_autonomous and program.is_samplewise
         self._executor = Executor(workspace, self.depth)
         self._direct = DirectRunner(program, self._executor, workspace)
-        self._pending: deque[_Wave] = deque()
-        self._planned: deque[Callable[[], _Wave]] = deque()
+        self._pending: deque[Wave] = deque()
+        self._planned: deque[tuple[Callable[[], Future[list[Outcome]]], Progress]] = deque()
         self.delivered = self._scheduled = settings.start
-        # The progress after each pending batch, unless it can simply be counted.
-        self._marks: deque[Progress] = deque()
-        # What leaders have given for the next batch. It outlasts a Ctrl-C in one of the others.
+        # What leaders have given for the next batch. It outlasts a Ctrl-C.
         self._gathered: dict[Node, Portion | Exception] = {}
         self._epoch_ended = False
 
@@ -115,17 +119,22 @@ class Scheduler:
 
     def refill(self, iter_setup: Callable[[], None]) -> None:
         """The same between ``wait`` and ``take``, where a Ctrl-C cannot lose the batch."""
-        self._top_up(iter_setup, False, len(self._pending[0].result()) == 1)
+        self._top_up(iter_setup, False, len(self._pending[0].future.result()) == 1)
 
     def _top_up(self, iter_setup: Callable[[], None], urgent: bool, leaving: int) -> None:
         self.workspace.require_own_process()
         # Direct work is planned for several batches at once, while the last earlier ones run.
         is_well_filled = len(self._pending) - leaving > max(self.depth * 3 // 8, 1)
-        if is_well_filled and isinstance(self._pending[-1], Queued):
+        if is_well_filled and isinstance(self._pending[-1].future, Queued):
             return
         with self.meter.stage(stages.SCHEDULING):
             try:
                 self._fill(iter_setup, urgent, self.depth + leaving)
+            except KeyboardInterrupt:
+                # What is not pending yet is scheduled again, so that no batch goes missing.
+                self._planned.clear()
+                self._scheduled = self._pending[-1].end if self._pending else self.delivered
+                raise
             finally:
                 self._direct.flush()
 
@@ -140,33 +149,36 @@ class Scheduler:
                     return
                 self._append(self._start_wave())
             except StopIteration:
-                self._epoch_ended = True
+                self._epoch_ended, self._gathered = True, {}
             except Exception as error:
                 # It is raised in its turn, after the good batches before it.
-                self._append(finished(Outcome(error)))
+                self._append(Wave(finished(Outcome(error)), self._scheduled))
                 return
 
-    def _append(self, wave: _Wave) -> None:
-        self._pending.append(wave)
-        if not self.is_autonomous:
-            self._marks.append(self._scheduled)
+    def _append(self, wave: Wave) -> None:
+        self._pending += [wave]  # Unlike a call, it gives a signal no chance to come between.
+        self._gathered = {}
 
-    def _start_wave(self) -> _Wave:
+    def _start_wave(self) -> Wave:
         batches, waves = 1, 1
         if self._groups_batches:
             batches, waves = self._executor.grouping(self.batch_size)
         while waves > 1 and len(self._planned) <= GROUPS_AHEAD * waves:
             work = self._advance(waves * batches)
             plan, submit = self._executor.plan(work, waves), self._executor.submit_planned
-            self._planned += [partial(submit, plan, work, i, waves, batches) for i in range(waves)]
+            for index in range(waves):
+                end = self._scheduled.after((index + 1 - waves) * batches, self.batch_size)
+                self._planned.append((partial(submit, plan, work, index, waves, batches), end))
         if self._planned:
-            return self._planned.popleft()()
+            return self._start_planned()
         work = self._advance(batches)
-        return (
-            self._direct.add(work)
-            if self._direct.accepts(work)
-            else self._executor.submit(work, batches)
-        )
+        if self._direct.accepts(work):
+            return Wave(self._direct.add(work), self._scheduled)
+        return Wave(self._executor.submit(work, batches), self._scheduled)
+
+    def _start_planned(self) -> Wave:
+        start, end = self._planned.popleft()
+        return Wave(start(), end)
 
     def _ask_leaders(self) -> tuple[dict[Node, Portion], list[Exception]]:
         # Every source is asked even if one fails, or images and labels would fall out of step.
@@ -177,7 +189,7 @@ class Scheduler:
                         self._gathered[node] = feed.next(self._scheduled, self.batch_size)
                 except Exception as error:
                     self._gathered[node] = error
-        given, self._gathered = self._gathered, {}
+        given = self._gathered
         portions = {node: got for node, got in given.items() if isinstance(got, Portion)}
         failures = [got for got in given.values() if isinstance(got, Exception)]
         if len({portion.size for portion in portions.values()}) > 1:
@@ -198,8 +210,9 @@ class Scheduler:
         self._scheduled = at.after(batches, self.batch_size, size)
         if errors:
             raise errors[0]
+        start = at.position - at.iteration * self.batch_size
         policy = self.policy if self.policy.skips else None
-        return Work(self.program, portions, size, at.position, self.batch_size, policy)
+        return Work(self.program, portions, size, at.position, self.batch_size, policy, start)
 
     def wait(self) -> Outcome:
         """The oldest batch, once it is done. Raises ``StopIteration`` if the epoch has none."""
@@ -207,17 +220,14 @@ class Scheduler:
         if not self._pending:
             raise StopIteration
         with self.meter.stage(stages.WAITING):
-            return self._pending[0].result()[0]
+            return self._pending[0].future.result()[0]
 
     def _pop(self) -> Outcome:
-        outcomes = self._pending[0].result()
-        outcome = outcomes.pop(0)
-        if not outcomes:
-            self._pending.popleft()
-        counted = self.is_autonomous
-        self.delivered = (
-            self.delivered.after(1, self.batch_size) if counted else self._marks.popleft()
-        )
+        future, end = self._pending[0]
+        outcomes = future.result()
+        outcome, is_last = outcomes[0], len(outcomes) == 1
+        self.delivered = end.after(1 - len(outcomes), self.batch_size)
+        del (self._pending if is_last else outcomes)[0]
         return outcome
 
     def take(self) -> list[Batch]:
@@ -231,7 +241,7 @@ class Scheduler:
         """Pass over that many batches, or to the end of the epoch, making as few as possible."""
         while count and (self._pending or self._planned):
             if not self._pending:
-                self._pending.append(self._planned.popleft()())
+                self._pending.append(self._start_planned())
             self._pop()
             count -= 1
         if not count:
@@ -244,6 +254,8 @@ class Scheduler:
                 self._advance(1)
             except StopIteration:
                 self._epoch_ended = True
+            finally:
+                self._gathered = {}
             count -= 1
         self.delivered = self._scheduled
 
@@ -252,7 +264,7 @@ class Scheduler:
             return
         self._epoch_ended = False
         self._scheduled = self._scheduled._replace(epoch=self._scheduled.epoch + 1, iteration=0)
-        if self._marks:
-            self._marks[-1] = self._scheduled
+        if self._pending:
+            self._pending[-1] = self._pending[-1]._replace(end=self._scheduled)
         else:
             self.delivered = self._scheduled

@@ -1,7 +1,7 @@
 """What a loader does about bad samples, and its record of those that it has replaced."""
 
 import logging
-from collections.abc import Sequence, Sized
+from collections.abc import Sequence
 
 from torchdali._core.errors import ArgumentError, BadSample, OperatorError
 
@@ -28,21 +28,20 @@ class SkipPolicy:
         self.skipped: dict[str, str] = {}
         self.suspects: set[int] = set()
 
-    def require_few(self, sources: Sized, last: BadSample) -> None:
+    def require_few(self, count: int, last: BadSample) -> None:
         limit = self._max_skipped
         if limit is None:
             limit = max((self.data_set_size or last.position) // 100, 10)
-        if len(sources) > limit:
+        if count > limit:
             raise OperatorError(
                 f"more than {limit} samples are bad, which is what `max_skipped` allows. "
                 f"The last is {last.source}: {last.reason}"
             )
 
     def enter(self, skips: Sequence[BadSample]) -> None:
-        """Log those of a batch that are new, and raise if there are now too many."""
-        for _, source, reason in skips:
-            if source not in self.skipped:
-                self.skipped[source] = reason
-                _log.warning("torchdali skipped %s: %s", source, reason)
-        if skips:
-            self.require_few(self.skipped, skips[-1])
+        """Log those of a batch that are new, or raise if that would be too many."""
+        for skip in skips:
+            if skip.source not in self.skipped:
+                self.require_few(len(self.skipped) + 1, skip)
+                self.skipped[skip.source] = skip.reason
+                _log.warning("torchdali skipped %s: %s", skip.source, skip.reason)

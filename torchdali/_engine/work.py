@@ -26,6 +26,10 @@ _Result = TypeVar("_Result")
 _MOST_STAND_INS = 1000
 
 
+class NoStandIn(OperatorError):
+    """All the samples that could replace a bad one are bad too."""
+
+
 @dataclass
 class Outcome:
     """One batch's outputs, or why there are none, and the samples that were replaced in it."""
@@ -73,6 +77,7 @@ class Work:
         position: how many samples came before them.
         batch_length: the pipeline's batch size, if they may be those of several batches.
         policy: set if bad samples are replaced.
+        epoch_start: the position at which the external sources began their epoch.
         skips: every failure so far. A place that has failed k times holds its k-th stand-in.
         passed: for each ordered node, whether these samples are through it.
         predecessors: the same for the work before this.
@@ -84,6 +89,7 @@ class Work:
     position: int
     batch_length: int = 0
     policy: SkipPolicy | None = None
+    epoch_start: int = 0
     skips: list[BadSample] = field(default_factory=list)
     passed: dict[Node, threading.Event] = field(default_factory=dict)
     predecessors: dict[Node, threading.Event] = field(default_factory=dict)
@@ -145,7 +151,8 @@ class Work:
         bad = bad_sample_of(error)
         if self.policy is None or bad is None or not self.portions:
             return False
-        self.skips.append(bad)
+        source = bad.source or f"sample {bad.position - self.epoch_start} of its epoch"
+        self.skips.append(bad._replace(source=source))
         if (keys := self.keys) is not None:
             self.policy.suspects.add(int(keys[bad.position - self.position]))
         without_buffers(error)
@@ -163,13 +170,13 @@ class Work:
 
     def _require_stand_in(self, error: OperatorError) -> None:
         assert self.policy is not None
-        self.policy.require_few({skip.source for skip in self.skips}, self.skips[-1])
+        self.policy.require_few(len({skip.source for skip in self.skips}), self.skips[-1])
         spares = (
             min(p.spares for p in self.portions.values()) if self._has_spares else self.size - 1
         )
         attempts = sum(skip.position == self.skips[-1].position for skip in self.skips)
         if attempts > min(spares, _MOST_STAND_INS):
-            raise OperatorError(
+            raise NoStandIn(
                 f"no good sample was found to replace a bad one, among {attempts - 1} others: "
                 f"{error}"
             ) from error

@@ -5,9 +5,8 @@ from enum import IntEnum
 import numpy as np
 import torch
 
-from torchdali._codecs.claims import require_alike
 from torchdali._core.batch import Batch, owners_of, starts_of
-from torchdali._core.errors import require
+from torchdali._core.errors import require, require_alike
 from torchdali._formats.protobuf import ABSENT, Messages
 from torchdali._kernels.records import FIXED32, VARINT
 

@@ -3,28 +3,29 @@
 import itertools
 import os
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from torchdali._core.errors import SampleError
 from torchdali._core.strings import StringTable
-from torchdali._formats.cache import Read
+from torchdali._formats import storage
+from torchdali._formats.records import regular
 
-_RECORDS_READ = 8
+_RECORDS_READ, _HEAD_BYTES = 8, 1 << 16
 _NAMES_AT_ONCE = 8192
 
 
 def fingerprint(
-    names: StringTable, annotations: Iterable[np.ndarray], read: Read
+    names: StringTable, annotations: Iterable[np.ndarray], glimpse: Callable[[int], bytes]
 ) -> dict[str, Any]:
-    """Checksums of all names and annotations, and of the bytes of a few records."""
+    """Checksums of all names and annotations, and of some bytes of a few records."""
     labels = 0
     for array in annotations:
         labels = zlib.crc32(array.astype(np.float64).tobytes(), labels)
     records = np.unique(np.linspace(0, len(names) - 1, _RECORDS_READ).astype(np.int64))
-    contents = [_of_record(record, read) for record in records[:, None]]
+    contents = [_of_record(record, glimpse) for record in records.tolist()]
     return {
         "samples": len(names),
         "names": _of_names(names),
@@ -33,18 +34,35 @@ def fingerprint(
     }
 
 
+def difference(saved: dict[str, Any], found: dict[str, Any]) -> str | None:
+    if saved["samples"] != found["samples"]:
+        return f"had {saved['samples']} samples, and now has {found['samples']}"
+    if saved["names"] != found["names"]:
+        return "now has other files, or has them in another order"
+    if saved["labels"] != found["labels"]:
+        return "now has other labels"
+    # A few files may have been damaged or repaired since.
+    pairs = [p for p in zip(saved["contents"], found["contents"], strict=False) if None not in p]
+    if 2 * sum(was != now for was, now in pairs) > len(pairs):
+        return "now has files with other contents"
+    return None
+
+
+def head_of(path: str) -> bytes:
+    return storage.read_bytes(regular(path), 0, _HEAD_BYTES)
+
+
 def _of_names(names: StringTable) -> int:
-    """The folder that a run of names shares is left out, so that a data set may move."""
+    """The start that a run of names shares is left out, so that a data set may move."""
     checksum, remaining = 0, iter(names)
     while some := [*itertools.islice(remaining, _NAMES_AT_ONCE)]:
-        shared = os.path.commonprefix(some)  # noqa: RUF071  It is cut at a slash next.
-        folder = shared.rfind("/") + 1
-        checksum = zlib.crc32(os.fsencode("\0".join(name[folder:] for name in some)), checksum)
+        shared = len(os.path.commonprefix(some))  # noqa: RUF071
+        checksum = zlib.crc32(os.fsencode("\0".join(name[shared:] for name in some)), checksum)
     return checksum
 
 
-def _of_record(record: np.ndarray, read: Read) -> int | None:
+def _of_record(record: int, glimpse: Callable[[int], bytes]) -> int | None:
     try:
-        return zlib.crc32(read(record).samples()[0].numpy().data)
-    except SampleError:
+        return zlib.crc32(data[:_HEAD_BYTES]) if (data := glimpse(record)) else None
+    except (SampleError, OSError):
         return None

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from torchdali._codecs.claims import require_alike
 from torchdali._core.batch import Batch, starts_of, volumes
 from torchdali._core.dtypes import to_dali_type, to_torch_type, type_name
-from torchdali._core.errors import SampleError
+from torchdali._core.errors import SampleError, require_alike
 from torchdali._core.workspace import Workspace, staging
 from torchdali._kernels.sampling_plan import dense_strides
 

@@ -13,7 +13,13 @@ import torch
 
 from torchdali._core.batch import Batch
 from torchdali._core.deferred import Deferred
-from torchdali._core.errors import INTERRUPTIONS, BadSample, OperatorError, SampleError, require
+from torchdali._core.errors import (
+    INTERRUPTIONS,
+    BadSample,
+    OperatorError,
+    SampleError,
+    require_alike,
+)
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import CPU, Workspace
 
@@ -87,11 +93,7 @@ class Call:
         else:
             if not len(batch):  # Sequences without frames.
                 return np.empty((0, length or int(batch.shapes[:1].prod())), dtype)
-            sizes = batch.sizes
-            require(
-                sizes == sizes[0],
-                lambda i: f"`{name}` has {sizes[i]} values here but {sizes[0]} in the first sample",
-            )
+            require_alike(batch.sizes, f"`{name}` has {{}} values here but {{}} in others".format)
             values = batch.data.numpy().reshape(len(batch), -1)
         if length is not None and values.shape[1] not in (1, length):
             expected = "one value" if length == 1 else f"1 or {length} values"
@@ -134,17 +136,17 @@ class Call:
         except (OperatorError, *INTERRUPTIONS):
             raise
         except Exception as error:
-            raise self._explained(error) from error
+            raise self.explained(error) from error
 
-    def _explained(self, error: Exception) -> OperatorError:
-        explained = explain(error, self.operator, self.location, self.sources)
-        if isinstance(error, SampleError):
+    def explained(self, error: Exception) -> OperatorError:
+        named = explain(error, self.operator, self.location, self.sources)
+        if isinstance(error, SampleError) and error.is_certain:
             position = self.key[1] + int(
                 error.index if self.rows is None else self.rows[error.index]
             )
-            source = _source_of(error, self.sources) or f"sample {position}"
-            explained._bad_sample = BadSample(position, source, error.reason)
-        return explained
+            source = _source_of(error, self.sources)
+            named._bad_sample = BadSample(position, source, error.reason)
+        return named
 
 
 def _source_of(error: SampleError, sources: StringTable | None) -> str:

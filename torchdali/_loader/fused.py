@@ -15,7 +15,7 @@ import torch
 from torch.utils.data import default_collate
 
 from torchdali._engine.executor import GROUPS_AHEAD
-from torchdali._engine.work import Outcome, finished
+from torchdali._engine.work import NoStandIn, Outcome, finished
 from torchdali._loader.batches import as_images, to_device
 from torchdali._loader.datasets import ImageIndex
 from torchdali._loader.epoch import ALL_BAD, Epoch, Runtime
@@ -213,8 +213,7 @@ class FusedEpoch(Epoch):
         position, targets = slot
         if outcome.skips:
             self._policy.enter(outcome.skips)
-            # The engine gives up with the last bad sample as the cause.
-            if hasattr(getattr(outcome.outputs, "__cause__", None), "_bad_sample"):
+            if isinstance(outcome.outputs, NoStandIn):
                 return ALL_BAD
             if isinstance(targets, list):  # The engine sends arrays of them itself.
                 attempts = Counter(skip.position - position for skip in outcome.skips)

@@ -7,24 +7,20 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import torch
 from torch.utils.data import ConcatDataset, Subset, TensorDataset
 from torchvision.datasets import DatasetFolder
 
 from torchdali._core.strings import StringTable
-from torchdali._core.workspace import CPU
-from torchdali._engine.checkpoints import _difference, _spelt
+from torchdali._engine.spelling import settings_of, spelt
 from torchdali._engine.trainers import called_by_lightning
-from torchdali._formats.fingerprint import fingerprint
-from torchdali._graph.eager import shared_workspace
+from torchdali._formats.fingerprint import difference, fingerprint, head_of
 from torchdali._loader.datasets import ARRAYS, as_labels
 from torchdali._transforms import catalogue
-from torchdali._transforms.encoded import read_files
 
 
 def _checksum(values: Any) -> int:
     labels = as_labels(values)
-    return zlib.crc32(_spelt(values).encode() if labels is None else labels.tobytes())
+    return zlib.crc32(spelt(values).encode() if labels is None else labels.tobytes())
 
 
 def _parts(dataset: Any) -> Iterator[Any]:
@@ -42,11 +38,7 @@ def _of_data(dataset: Any) -> dict[str, Any] | None:
     targets = [key for kind, (_, key, _) in ARRAYS.items() if isinstance(dataset, kind)]
     if isinstance(dataset, DatasetFolder) and len(getattr(dataset, "samples", ())):
         paths = [str(sample[0]) for sample in dataset.samples]
-        found = fingerprint(
-            StringTable.of(paths),
-            (),
-            lambda records: read_files([paths[records[0]]], shared_workspace(CPU)),
-        )
+        found = fingerprint(StringTable.of(paths), (), lambda record: head_of(paths[record]))
         return found | {"labels": _checksum([sample[-1] for sample in dataset.samples])}
     if isinstance(dataset, Subset):
         names = np.asarray(dataset.indices)
@@ -66,10 +58,8 @@ def _of_data(dataset: Any) -> dict[str, Any] | None:
 
 def _of_step(step: Any) -> list[Any]:
     """The attributes of a user's transform may be counters, so only its name is taken."""
-    settings = {} if catalogue.first_unknown(step) is step else vars(step)
-    public = {k: v for k, v in settings.items() if k[0] != "_" and k != "training"}
-    spelt = {k: str(v) if isinstance(v, torch.dtype) else _spelt(v) for k, v in public.items()}
-    return [catalogue.name_of(step), spelt]
+    settings = {} if catalogue.first_unknown(step) is step else settings_of(step)
+    return [catalogue.name_of(step), {name: spelt(value) for name, value in settings.items()}]
 
 
 def identity_of(dataset: Any, transform: Any) -> dict[str, Any]:
@@ -85,7 +75,7 @@ def identity_of(dataset: Any, transform: Any) -> dict[str, Any]:
 
 def has_same_data(state: dict[str, Any], found: dict[str, Any], has_begun: bool) -> bool:
     """A difference raises. But between epochs, transforms and a trainer's data may change."""
-    of_data = next(filter(None, map(_difference, state["data"], found["data"])), None)
+    of_data = next(filter(None, map(difference, state["data"], found["data"])), None)
     reason = of_data and f"another data set: it {of_data}"
     if reason := reason or _other_steps(state["transforms"], found["transforms"]):
         if has_begun or (of_data and not called_by_lightning()):

@@ -209,7 +209,7 @@ class RelayedEpoch(Epoch):
                     raise
                 row = places[0] if places else sample.position - (first.number << 32)
                 row, source = rows[row] if rows else row, sample.source
-                if source == f"sample {sample.position}":
+                if not source:
                     source = f"sample {row} of batch {first.number}"
                     if report.indices:
                         source = source_of(self._loader.dataset, report.indices[row])

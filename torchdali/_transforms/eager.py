@@ -167,7 +167,7 @@ class _Application:
             except SampleError as error:  # Some damage shows only in the pixels.
                 if isinstance(images, Batch):
                     raise
-                raise call._explained(error) from error
+                raise call.explained(error) from error
 
 
 def apply_known(steps: Sequence[Any], parts: Structure, device: torch.device | None) -> Any:

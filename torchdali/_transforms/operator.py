@@ -11,7 +11,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from torchdali._core.batch import Batch, volumes
-from torchdali._core.errors import SampleError, require
+from torchdali._core.errors import SampleError, require_alike
 from torchdali._core.workspace import Workspace
 from torchdali._graph.call import Call
 from torchdali._operators.image.view import ImageOperator, ImageView
@@ -114,10 +114,7 @@ class Transform(ImageOperator):
         if view.layout not in ("HWC", "CHW"):
             raise ValueError(f"expected HWC or CHW images, but the layout is {view.layout!r}")
         channels = view.channels
-        require(
-            channels == channels[0],
-            lambda i: f"it has {channels[i]} channels, but the first sample has {channels[0]}",
-        )
+        require_alike(channels, "it has {} channels, but others have {}".format)
         form = Form(torch.Tensor, int(channels[0]), view.dtype)
         if self.as_pillow and form.suits_kernels and view.dtype == torch.uint8:
             form = Form.pillow(form.channels)

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from torchdali._codecs.claims import require_alike
 from torchdali._core.batch import Batch
 from torchdali._core.dtypes import convert, to_torch_type, type_name
 from torchdali._core.enums import DALIDataType
-from torchdali._core.errors import SampleError
+from torchdali._core.errors import SampleError, require_alike
 from torchdali._core.strings import StringTable
 from torchdali._formats import fits
 from torchdali._graph.arguments import DType, Ints, as_tuple

@@ -10,6 +10,7 @@ from torchdali._core.batch import Batch
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace
 from torchdali._formats import storage
+from torchdali._formats.fingerprint import head_of
 from torchdali._formats.records import WholeFiles, has_urls
 from torchdali._formats.unlabelled import find_files, read_names
 from torchdali._graph.arguments import Path, as_tuple
@@ -23,6 +24,9 @@ class ListedFiles(Dataset):
 
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
         return self._files.read(self.names.take(records), workspace, self._has_urls)
+
+    def glimpse(self, record: int, workspace: Workspace) -> bytes:
+        return head_of(storage.join(self.root, self.names[record]))
 
 
 class NamedFilesReader(Reader):

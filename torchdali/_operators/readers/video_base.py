@@ -17,7 +17,9 @@ from torchdali._core.enums import DALIImageType
 from torchdali._core.errors import require
 from torchdali._core.limits import MAX_PIXELS
 from torchdali._core.strings import StringTable
+from torchdali._core.workspace import Workspace
 from torchdali._formats import storage
+from torchdali._formats.fingerprint import head_of
 from torchdali._formats.folders import scan_folders
 from torchdali._formats.video_files import index_files
 from torchdali._formats.video_list import Entry, read_video_list
@@ -137,6 +139,7 @@ class _VideoClips(Clips):
         found = [videos[entry.path] for entry in entries]
         self._videos = {i: video for i, video in enumerate(found) if isinstance(video, Video)}
         self._faults = {i: fault for i, fault in enumerate(found) if isinstance(fault, str)}
+        self._paths = [storage.absolute(entry.path) for entry in entries]
         self._labels = np.array([entry.label for entry in entries], np.int32)
         self._parts = np.array([*map(reader.part, entries, found)], np.int64)
         self.annotations = self._labels, self._parts
@@ -150,6 +153,9 @@ class _VideoClips(Clips):
             )
         counts[[*self._faults]] = 1
         super().__init__(counts, StringTable.of(entry.name for entry in entries))
+
+    def glimpse(self, record: int, workspace: Workspace) -> bytes:
+        return head_of(self._paths[self.locate(np.array([record]))[0][0]])
 
     def _clip(self, part: int, number: int) -> Clip:
         first, length = self._parts[part].tolist()

@@ -1,8 +1,9 @@
 """What all readers share: sharding, shuffling, padding and the cache."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from functools import cached_property
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -39,6 +40,10 @@ class Dataset(ABC):
     @abstractmethod
     def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
         """The reader's outputs, given those bytes. They are then moved to the reader's device."""
+
+    def glimpse(self, record: int, workspace: Workspace) -> bytes:
+        """The first bytes of a record, or more, for checkpoints to compare."""
+        return self.read(np.array([record]), workspace).samples()[0].numpy().tobytes()
 
 
 class Reader(Source):
@@ -107,6 +112,7 @@ class ReaderFeed(Feed):
             reshard_seed=reshard_seed if reader.shuffle_after_epoch else None,
         )
         self._workspace = workspace = setup.workspace
+        self._fingerprint: dict[str, Any] = {}
         self._record_cache: RecordCache | None = None
         self._output_cache: OutputCache | None = None
         on_gpu = reader.cache == "gpu"
@@ -129,9 +135,12 @@ class ReaderFeed(Feed):
         cache = self._output_cache
         return parse(records) if cache is None else cache.fetch(records, parse)
 
-    @cached_property
     def fingerprint(self) -> dict[str, Any]:
-        return fingerprint(self.dataset.names, self.dataset.annotations, self._read)
+        # One that was taken while the storage was away is not kept.
+        if not any(self._fingerprint.get("contents", ())):
+            glimpse = partial(self.dataset.glimpse, workspace=self._workspace)
+            self._fingerprint = fingerprint(self.dataset.names, self.dataset.annotations, glimpse)
+        return copy.deepcopy(self._fingerprint)
 
     def next(self, at: Progress, size: int) -> Portion:
         return self._portion(self.order.take(at.samples, size), at.samples + np.arange(size))

@@ -8,7 +8,7 @@ import torch
 from torchdali._core.batch import Batch, volumes
 from torchdali._core.deferred import Deferred
 from torchdali._core.dtypes import to_torch_type, type_name
-from torchdali._core.errors import require
+from torchdali._core.errors import require, require_alike
 from torchdali._core.workspace import CPU
 from torchdali._graph.arguments import DType, Floats, Ints, as_tuple
 from torchdali._graph.call import Call
@@ -23,10 +23,7 @@ def _integer_rows(batch: Batch, name: str) -> np.ndarray:
     if batch.dtype.is_floating_point:
         raise TypeError(f"{name} must have integers, but is {type_name(batch.dtype)}")
     sizes = batch.sizes
-    require(
-        sizes == sizes[0],
-        lambda i: f"{name} has {sizes[i]} values here but {sizes[0]} in the first sample",
-    )
+    require_alike(sizes, f"{name} has {{}} values here but {{}} in others".format)
     return batch.to(CPU).packed().data.numpy().reshape(len(batch), sizes[0]).astype(np.int64)
 
 
@@ -173,7 +170,7 @@ class Squeeze(Structural, path="Squeeze"):
     def run(self, call: Call, data: Batch | Deferred) -> Batch | Deferred:
         if self.axis_names is None:
             rows = call.vectors("axes", dtype=np.int64)
-            require(rows == rows[0], lambda i: "`axes` must be the same for all samples")
+            require_alike(rows, lambda *_: "`axes` must be the same for all samples")
             axes = numbered_axes(rows[0].tolist(), data.ndim)
         else:
             axes = named_axes(self.axis_names, data.layout)

@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from torchdali._codecs.claims import require_alike, require_bytes
+from torchdali._codecs.claims import require_bytes
 from torchdali._core.batch import Batch, owners_of, starts_of, volumes
 from torchdali._core.dtypes import convert, to_torch_type, type_name
 from torchdali._core.enums import DALIDataType
-from torchdali._core.errors import SampleError, require
+from torchdali._core.errors import SampleError, require, require_alike
 from torchdali._core.extras import import_extra
 from torchdali._core.workspace import CPU, staging
 from torchdali._formats import npy

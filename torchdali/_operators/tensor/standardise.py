@@ -11,7 +11,7 @@ from torchdali._core.batch import Batch, volumes
 from torchdali._core.deferred import Deferred, computed
 from torchdali._core.dtypes import to_torch_type
 from torchdali._core.enums import DALIDataType
-from torchdali._core.errors import require
+from torchdali._core.errors import require, require_alike
 from torchdali._core.interop import as_tensor
 from torchdali._core.tensors import TensorList, as_batch
 from torchdali._graph.arguments import DType
@@ -125,13 +125,10 @@ class Normalize(AlongAxes, path="Normalize"):
         averages = reduce(chain, axes, replace(terms, divisors=divisors)).compute()
         if not self.batch:
             return averages
-        require(
-            averages.shapes == averages.shapes[:1],
-            lambda i: (
-                f"with `batch` the samples must agree on the axes that are not reduced, but this "
-                f"one has the shape {data.shapes[i].tolist()} and the first "
-                f"{data.shapes[0].tolist()}"
-            ),
+        require_alike(
+            averages.shapes,
+            "with `batch` the samples must agree on the axes that are not reduced, but this one's "
+            "are {} and others' {}".format,
         )
         total = averages.dense().sum(0, dtype=torch.float64).to(terms.dtype)
         return _shared(total, len(data))
