@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Changes to these need a new install, which also rebuilds the host helper.
 INSTALL_INPUTS := pyproject.toml setup.py $(wildcard torchdali/_kernels/csrc/*.[ch])
 
-.PHONY: run test lint
+.PHONY: run test lint docs
 
 run: .venv/examples.installed
 	$(BIN)/python examples/train.py $(if $(DATA),--data "$(DATA)")
@@ -15,6 +15,9 @@ lint: .venv/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/docs,lightning.installed
+	$(BIN)/python -m sphinx -q -E -W docs build/docs
 
 .venv/%.installed: $(INSTALL_INPUTS)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
