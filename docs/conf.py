@@ -20,7 +20,7 @@ napoleon_use_ivar = True
 autodoc_typehints = "none"
 autodoc_member_order = "bysource"
 autodoc_inherit_docstrings = False
-toc_object_entries = html_show_copyright = False
+smartquotes = toc_object_entries = html_show_copyright = False
 html_theme_options = {"page_width": "1200px"}
 
 

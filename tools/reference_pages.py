@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ DALI_OPERATORS = (Path(__file__).parents[1] / "docs/dali-operators.txt").read_te
 # A name that several of these export is described under the first.
 _MODULES = """
 torchdali torchdali.plugin.pytorch torchdali.plugin.pytorch.torch_utils torchdali.plugin.lightning
-torchdali.pipeline torchdali.data_node torchdali.tensors torchdali.types torchdali.math
+torchdali.data_node torchdali.pipeline torchdali.tensors torchdali.types torchdali.math
 torchdali.tfrecord torchdali.pickling torchdali.backend torchdali.auto_aug.core
 torchdali.auto_aug.auto_augment torchdali.auto_aug.rand_augment torchdali.auto_aug.trivial_augment
 """
@@ -31,14 +32,16 @@ def _rst(text: str) -> str:
 
 
 def _signature(operator: type[Operator]) -> str:
-    inputs, arguments = [], []
+    lines = []
     for name, parameter in function_signature(operator).parameters.items():
         if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
-            inputs.append(str(parameter))
+            lines.append(str(parameter))
         elif name not in Operator.__annotations__:
-            arguments.append(parameter_stub(parameter))
-    lines = "".join(f"    {line},\n" for line in [*inputs, *arguments])
-    return f"```python\nfn.{function_path(operator.registered_as)}(\n{lines})\n```"
+            if parameter.kind is parameter.KEYWORD_ONLY and not {"*", "*more"} & {*lines}:
+                lines.append("*")
+            lines.append(parameter_stub(parameter))
+    body = "".join(f"    {line},\n" for line in lines)
+    return f"```python\nfn.{function_path(operator.registered_as)}(\n{body})\n```"
 
 
 def _operator(operator: type[Operator]) -> str:
@@ -49,7 +52,7 @@ def _operator(operator: type[Operator]) -> str:
         "Devices": operator.devices,
         "May be nodes": [name for name, field in operator.fields.items() if field.varies],
         "Also named": [f"fn.{function_path(alias)}" for alias in aliases],
-        "Also accepts": [*operator.former_arguments],
+        "Old or unused arguments": [*operator.former_arguments],
     }
     docstring = inspect.cleandoc(operator.__doc__ or "")
     return "\n\n".join(
@@ -89,8 +92,12 @@ def _described(path: str, value: Any) -> str:
     if not inspect.isclass(value):
         return _rst(f".. autofunction:: {path}")
     foreign = [b.__name__ for b in value.__mro__ if not b.__module__.startswith("torchdali")]
-    # autodoc tells bases by name, and torch's loader has the name of ours.
-    options = "" if value.__name__ in foreign else f"\n   :inherited-members: {', '.join(foreign)}"
+    options = f"\n   :inherited-members: {', '.join(foreign)}"
+    if issubclass(value, Enum):
+        options = "\n   :undoc-members:"
+    # autodoc tells bases by name, and torch's loader has ours. An operator inherits only internals.
+    elif value.__name__ in foreign or issubclass(value, Operator):
+        options = ""
     return _rst(f".. autoclass:: {path}\n   :members:{options}")
 
 
