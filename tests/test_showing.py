@@ -4,6 +4,9 @@ import torch
 from PIL import Image, ImageDraw
 from support.images import picture
 from support.pipelines import build
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import v2
+from torchvision.tv_tensors import BoundingBoxes
 
 import torchdali
 from torchdali import fn, types
@@ -89,9 +92,6 @@ def test_sources_are_left_alone():
 
 
 def test_collated_batches(marks):
-    v2 = pytest.importorskip("torchvision.transforms.v2")
-    from torchvision.tv_tensors import BoundingBoxes
-
     steps = v2.Compose([v2.ToImage(), v2.ToDtype(torch.float, True), v2.Normalize([0.4], [0.2])])
     image = steps(IMAGE)
     sheet = preview_collated([image[None], torch.tensor([[0.3, 0.7]])], [steps], ["a", "b"])
@@ -99,3 +99,31 @@ def test_collated_batches(marks):
     boxes = BoundingBoxes([[1, 2, 30, 40]], format="XYWH", canvas_size=(224, 224))
     preview_collated(((image,), ({"boxes": boxes, "labels": torch.tensor([1])},)), steps, "ab")
     assert marks == ["1 b (70%) + 0 a (30%)", [1, 2, 31, 42], "1 b"]
+
+
+@pytest.mark.parametrize("is_fused", [True, False])
+def test_a_loader_draws_its_first_batch_and_keeps_its_order(photo_folder, marks, is_fused):
+    def make():
+        torch.manual_seed(1)
+        steps = [v2.RandomResizedCrop(8), v2.ToImage(), v2.ToDtype(torch.float, True)]
+        folder = ImageFolder(photo_folder, v2.Compose(steps))
+        dataset = torch.utils.data.Subset(folder, range(12)) if is_fused else [*folder]
+        return torchdali.DataLoader(dataset, 4, True, generator=torch.Generator().manual_seed(2))
+
+    def epoch(loader):
+        return [part.tolist() for batch in loader for part in batch], torch.rand(1).item()
+
+    want, loader = epoch(make()), make()
+    loader.preview()
+    assert marks == [f"{label} class{label}" if is_fused else str(label) for label in want[0][1]]
+    assert epoch(loader) == want
+
+
+def test_a_loader_undoes_both_normalisations(tmp_path):
+    (tmp_path / "a").mkdir()
+    Image.fromarray(IMAGE).save(tmp_path / "a/0.png")
+    steps = v2.Compose([v2.ToImage(), v2.ToDtype(torch.float, True), v2.Normalize([0.4], [0.2])])
+    dataset = torch.utils.data.ConcatDataset([ImageFolder(tmp_path, steps)])
+    assert_shows_image(torchdali.DataLoader(dataset, transform=v2.Normalize([1], [3])).preview())
+    with pytest.raises(ValueError, match="no batch"):
+        torchdali.DataLoader([]).preview()

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from PIL.Image import Image
 from torch.utils import data
 
 from torchdali._core.limits import MAX_PIXELS, Limits
@@ -27,6 +28,8 @@ from torchdali._loader.relayed import RelayedEpoch
 from torchdali._loader.samplers import ArrayBatches, draw_seed
 from torchdali._loader.stand_ins import Reserve
 from torchdali._loader.workers import Workers
+from torchdali._showing.collated import descriptions_of, preview_collated
+from torchdali._showing.grid import Destination
 from torchdali._transforms.catalogue import flatten
 
 _Sample = TypeVar("_Sample", covariant=True)
@@ -176,10 +179,28 @@ class DataLoader(data.DataLoader[_Sample]):
         except NotFusable as reason:
             return describe_relayed(self, self._current_runtime(), str(reason))
 
+    def preview(self, path: Destination = None, samples: int = 16) -> Image:
+        """Draw the first batch of an epoch as a labelled grid. It is saved to ``path``.
+
+        The loader's order and the random generators stay as they were.
+        """
+        twin, device = copy.copy(self), self._target()
+        twin._continuation = copy.deepcopy(self._continuation)
+        gpus = [device] if device.type == "cuda" else []
+        with self._randomness().untouched(), torch.random.fork_rng(gpus):
+            batch = next(iter(twin), None)
+        if batch is None:
+            raise ValueError("nothing to draw: the loader gives no batch")
+        own_steps, classes = descriptions_of(self.dataset)
+        return preview_collated(batch, [own_steps, self.transform], classes, path, samples)
+
+    def _randomness(self) -> Randomness:
+        indexed = not isinstance(self.dataset, data.IterableDataset)
+        return Randomness(self.generator, self._index_sampler if indexed else None)
+
     def _new_order(self, source: Any, saved: dict[str, Any] | None) -> Order:
         indexed = not isinstance(self.dataset, data.IterableDataset)
-        randomness = Randomness(self.generator, self._index_sampler if indexed else None)
-        order = Order(source, randomness, saved, indexed)
+        order = Order(source, self._randomness(), saved, indexed)
         if self.on_error == "skip" and not indexed:
             order.reserve = Reserve(lambda batch: [batch] * bool(encoded_rows(batch)), indexed)
         elif self.on_error == "skip":

@@ -109,6 +109,16 @@ class Randomness:
         return {name: _get(owner) for name, owner in self._owners.items()}
 
     @contextmanager
+    def untouched(self) -> Iterator[None]:
+        """Undo all draws afterwards."""
+        before = self.snapshot()
+        try:
+            yield
+        finally:
+            for name, state in before.items():
+                _set(self._owners[name], state)
+
+    @contextmanager
     def replaying(self, snapshot: Snapshot) -> Iterator[None]:
         """Draw as from ``snapshot``. A global generator that was elsewhere is put back after."""
         if set(snapshot) != set(self._owners):

@@ -55,6 +55,23 @@ def _gather(value: Any, key: str, found: list[tuple[str, Any]], is_split: bool =
             found.append((key, [v if torch.is_tensor(v) else np.asarray(v) for v in value]))
 
 
+def descriptions_of(dataset: Any) -> tuple[Any, Sequence[str] | None]:
+    """The transform and the class names of a dataset, or of the one that it wraps."""
+    for name in ("transform", "transforms"):
+        if (transform := getattr(dataset, name, None)) is not None:
+            break
+    classes = getattr(dataset, "classes", None)
+    parts = getattr(dataset, "datasets", None) or [getattr(dataset, "dataset", None)]
+    if isinstance(parts, list) and parts[0] is not None:
+        inner = [descriptions_of(part) for part in parts]
+        transform = [inner[0][0], transform]
+        if classes is None and all(names == inner[0][1] for _, names in inner):
+            classes = inner[0][1]
+    # After a target transform the labels may number something else.
+    is_named = isinstance(classes, list | tuple) and not getattr(dataset, "target_transform", None)
+    return transform, classes if is_named else None
+
+
 def preview_collated(
     batch: Any,
     transforms: Any = (),
