@@ -13,7 +13,7 @@ from support import resumable
 from support.batches import assert_same_batches, take, use_groups
 from torchvision.transforms import v2
 
-from torchdali import ArgumentError, Compose, fn, pipeline_def, types
+from torchdali import ArgumentError, fn, pipeline_def, transforms, types
 from torchdali.plugin.pytorch import DALIGenericIterator, LastBatchPolicy
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*epochs")
@@ -174,7 +174,7 @@ def test_a_loop_over_a_resumed_iterator_ends_with_the_epoch(steps):
         lambda x, n: x[n:],
         lambda x, n: x + np.ones(2, [np.uint8, np.int8][n]),
         lambda x, n: x * types.Constant(2, [types.UINT8, types.FLOAT][n]),
-        lambda x, n: Compose([v2.RandomApply([v2.Resize(4 + n)])])(x),
+        lambda x, n: transforms.Compose([v2.RandomApply([v2.Resize(4 + n)])])(x),
     ],
 )
 def test_all_kinds_of_argument_are_compared(root, step):

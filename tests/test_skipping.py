@@ -241,7 +241,7 @@ def test_the_odd_one_out_is_blamed_but_neither_of_two(tmp_path):
         return fn.normalize(fn.readers.numpy(file_root=tmp_path), axes=[0], batch=True)
 
     four, two = define(batch_size=4), define(batch_size=2)
-    assert four.run()[0].shape() == [(2, 3)] * 4 and [*dict(four.skipped)] == ["0.npy"]
+    assert four.run()[0].shape() == [(2, 3)] * 4 and [*dict(four.skipped)] == ["./0.npy"]
     assert "must agree" in take(two, 1)[0] and not two.skipped
 
 
