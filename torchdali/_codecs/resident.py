@@ -8,11 +8,12 @@ import numpy as np
 import torch
 
 from torchdali._core.batch import Batch
+from torchdali._core.shared import Shared
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import CPU
 
 
-class ResidentFiles(Batch):
+class ResidentFiles(Batch, Shared):
     """To the GPU decoder: addresses and parsed headers. To anything else: a host batch.
 
     The bytes are only downloaded if something asks for ``data``.

@@ -8,6 +8,7 @@ import torch
 
 from torchdali._codecs.media_faults import require_room
 from torchdali._core.batch import Batch
+from torchdali._core.shared import Shared
 from torchdali._core.workspace import Workspace
 from torchdali._kernels import cuda
 from torchdali._kernels.audio.pcm import Pcm, unpack
@@ -16,7 +17,7 @@ from torchdali._kernels.chain import Chain
 from torchdali._kernels.limits import require_int_offsets
 
 
-class Waveforms(Batch):
+class Waveforms(Batch, Shared):
     """A batch whose elements are only computed when something looks at them.
 
     Most pipelines move decoded sound straight to the GPU. Then the files' own bytes are uploaded

@@ -20,6 +20,7 @@ from torchdali._core.callers import users_line
 from torchdali._core.errors import ArgumentError
 from torchdali._core.limits import Limits
 from torchdali._core.reclaim import WORTH_RELEASING, Reclaimer
+from torchdali._core.shared import Shared
 
 CPU = torch.device("cpu")
 _warned: dict[Any, Any] = {}
@@ -32,7 +33,7 @@ def _protect_forked_children() -> None:
         os.register_at_fork(after_in_child=gc.freeze)
 
 
-class Workspace:
+class Workspace(Shared):
     """What all the batches of one pipeline share.
 
     Attributes:

@@ -15,6 +15,7 @@ from torchdali._core import stages, turns
 from torchdali._core.batch import Batch
 from torchdali._core.deferred import Allocate, Deferred, Waves, computed
 from torchdali._core.interop import as_stream
+from torchdali._core.shared import Shared
 from torchdali._core.workspace import CPU, Workspace, empty_output, synchronize
 from torchdali._engine.program import Slot, slot_of
 from torchdali._engine.work import Outcome, Work, without_buffers
@@ -63,7 +64,7 @@ def _own_stream(device: torch.device, role: str) -> Iterator[None]:
         _idle_streams[device, role].append(stream)
 
 
-class Executor:
+class Executor(Shared):
     """Runs work in waves: one or more batches, on a thread and a stream of their own."""
 
     def __init__(self, workspace: Workspace, lanes: int) -> None:

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from torchdali._core.errors import ArgumentError
+from torchdali._core.shared import Shared
 from torchdali._graph.node import DataNode, Node
 from torchdali._operators.sources.reader import Reader
 
@@ -20,7 +21,7 @@ def slot_of(data: DataNode) -> Slot:
 
 
 @dataclass
-class Step:
+class Step(Shared):
     """One node, ready to run.
 
     Attributes:

@@ -11,6 +11,7 @@ from typing import IO
 import numpy as np
 
 from torchdali._core.batch import Batch
+from torchdali._core.shared import Shared
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import CPU, Workspace
 from torchdali._formats import storage, text
@@ -23,7 +24,7 @@ Places = tuple[np.ndarray, np.ndarray]
 Measure = Callable[[IO[bytes], str, int, int], int]
 
 
-class RecordNames(StringTable):
+class RecordNames(StringTable, Shared):
     """Names that are only spelt out when they are asked for, which is rare."""
 
     def __init__(self, describe: Callable[[int], str], records: np.ndarray) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from torchdali._core.batch import volumes
+from torchdali._core.shared import Shared
 
 # As in csrc/sampling_weights.h.
 TableFilter = IntEnum(
@@ -135,7 +136,7 @@ class Normalisation:
 
 
 @dataclass
-class Sampling:
+class Sampling(Shared):
     """Resample, then cut out a window, then normalise, cast and transpose.
 
     Attributes:

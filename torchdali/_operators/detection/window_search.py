@@ -12,6 +12,7 @@ import numpy as np
 
 from torchdali._core.batch import starts_of
 from torchdali._core.errors import SampleError, require
+from torchdali._core.shared import Shared
 from torchdali._kernels.spans import indices_of
 
 NO_CROP = -1.0
@@ -75,7 +76,7 @@ class Windows:
 
 
 @dataclass
-class WindowSearch:
+class WindowSearch(Shared):
     """See ``RandomBBoxCrop`` for the rules.
 
     Attributes:

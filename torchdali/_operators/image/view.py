@@ -12,6 +12,7 @@ import torch
 
 from torchdali._core.batch import Batch, volumes
 from torchdali._core.deferred import Allocate, Deferred, Waves
+from torchdali._core.shared import Shared
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace, empty
 from torchdali._graph.call import Call
@@ -31,7 +32,7 @@ from torchdali._kernels.sampling_plan import (
 Fetch = Callable[[np.ndarray, np.ndarray, int], Raster]
 
 
-class ImageView(Deferred):
+class ImageView(Deferred, Shared):
     """A source of pixels and a plan for them. Its methods change it.
 
     Only the pixels that the final plan depends on are fetched, which for a decoder means decoded.
