@@ -13,7 +13,7 @@ from loaders import Case, steps
 
 # Workers fork from a server that has the slow imports done but has never touched the GPU.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["torch", "torchvision", "torchdali"])
+PROCESSES.set_forkserver_preload(["torch", "torchvision", "torchdali", "nvidia.dali"])
 
 
 class Result(NamedTuple):
