@@ -247,6 +247,8 @@ def test_states_that_do_not_fit_are_refused():
         DataLoader([1, 2, 3]).load_state_dict(state)
     with pytest.raises(ValueError, match="its version is 2"):
         loader.load_state_dict(state | {"version": 2})
+    with pytest.raises(ValueError, match=r"damaged: \['start'\]"):
+        loader.load_state_dict(state | {"start": None})
     loader.load_state_dict(state)
     with pytest.raises(RuntimeError, match="does not repeat its order"):
         next(iter(loader))

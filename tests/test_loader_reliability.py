@@ -10,6 +10,7 @@ import threading
 import time
 from pathlib import Path
 
+import numpy as np
 import PIL.Image
 import pytest
 import torch
@@ -86,7 +87,9 @@ def test_stand_ins(device, files, caplog, monkeypatch, route, size):
     with pytest.raises(RuntimeError, match="more than 4 samples"):
         list(make(route, files, size, max_skipped=4))
     with pytest.raises(RuntimeError, match=r"no good sample.*max_pixels"):
-        list(make(route.replace("own", "fused"), files[3:6] * 4, size, max_pixels=9))
+        list(
+            make(route.replace("own", "fused"), files[3:6] * 4, size, max_pixels=9, max_skipped=12)
+        )
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -143,6 +146,50 @@ def test_resuming(device, files, route):
             assert_same_batches(pool.apply(mixing, (route, files, device, state)), want[3:])
     (other := mixing(route, files)).load_state_dict(state := json.loads(states[3][0]))
     assert len(other.skipped) == len(state["skipped"]) > 0
+
+
+class Draws(list):
+    def __getitem__(self, index):
+        return torch.tensor([index, torch.rand(()), random.random(), np.random.rand()])
+
+
+@pytest.mark.parametrize(("size", "persistent"), [(2, False), (None, True)])
+def test_the_draws_of_workers_resume(size, persistent):
+    def rest(state=None, workers=2):
+        dataset, sampler = Draws(range(6 if size else 3)), data.SubsetRandomSampler
+        settings = {"num_workers": workers, "persistent_workers": persistent, "device": "cpu"}
+        loader = DataLoader(dataset, size, sampler=sampler(range(len(dataset))), **settings)
+        if state:
+            loader.load_state_dict(json.loads(state))
+        for _ in range(3):
+            for batch in loader:
+                yield batch.tolist(), json.dumps(loader.state_dict())
+
+    want, states = zip(*rest(), strict=True)
+    for step in (1, 3, 5):
+        assert [batch for batch, _ in rest(states[step - 1])][: 9 - step] == [*want[step:]]
+    other, _ = next(rest(states[0], workers=1))
+    assert not {*np.reshape(other, (-1, 4))[:, 1:].flat} & {*np.ravel(want[0])}
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_ctrl_c_in_a_sampler_does_not_end_the_epoch_silently(workers):
+    class Sampler(list):
+        def __iter__(self):
+            yield from range(4)
+            if interruptions:
+                raise interruptions.pop()
+            yield 4
+
+    interruptions, seen = [KeyboardInterrupt], []
+    loader = DataLoader(range(5), sampler=Sampler(range(5)), num_workers=workers)
+    batches = iter(loader)
+    with pytest.raises(KeyboardInterrupt):
+        seen.extend(batches)
+    with pytest.raises(RuntimeError, match=r"interrupted.*state_dict"):
+        next(batches)
+    loader.load_state_dict(loader.state_dict())
+    assert torch.cat([*seen, *loader]).tolist() == [*range(5)]
 
 
 def test_refusals(files):

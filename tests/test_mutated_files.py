@@ -14,6 +14,7 @@ from support.pipelines import build
 
 import torchdali
 from torchdali import fn, tfrecord
+from torchdali._core import workspace
 from torchdali._core.errors import SampleError
 
 PIXELS = images.picture(12, 20)
@@ -215,3 +216,15 @@ def test_mutants(write, tmp_path):
     finally:
         tracemalloc.stop()
     assert [error for error in errors if not is_fair(error, root)] == []
+
+
+@pytest.mark.parametrize("write", FORMATS)
+def test_a_checkpoint_does_not_depend_on_memory_that_was_never_written(
+    write, tmp_path, monkeypatch
+):
+    (root := tmp_path / "files").mkdir()
+    graph, states, empty = write(root), [], workspace.empty
+    for filler in (1, 2):
+        monkeypatch.setattr(workspace, "empty", lambda *a, value=filler: empty(*a).fill_(value))
+        states.append(build(torchdali, lambda lib: graph(), batch_size=4, seed=1).state_dict())
+    assert states[0] == states[1]

@@ -11,6 +11,7 @@ from torchvision.tv_tensors import BoundingBoxes
 import torchdali
 from torchdali import fn, types
 from torchdali._showing.collated import preview_collated
+from torchdali.plugin.pytorch import DALIGenericIterator
 
 WAYS = {
     "sample.native": ("one pass of the C", "in the C"),
@@ -119,11 +120,36 @@ def test_a_loader_draws_its_first_batch_and_keeps_its_order(photo_folder, marks,
     assert epoch(loader) == want
 
 
+class Normalised(list):
+    def __init__(self, samples, transform):
+        super().__init__(samples)
+        self.transform = transform
+
+
+def test_noise_does_not_wash_out_and_small_ranges_are_stretched():
+    steps = v2.Compose([v2.ToImage(), v2.ToDtype(torch.float, True), v2.Normalize([0.4], [0.2])])
+    assert_shows_image(
+        preview_collated(torch.stack([steps(IMAGE), torch.randn(3, 224, 224)]), steps)
+    )
+    sheet = preview_collated(torch.full((1, 1, 224, 224), 16.0).triu())
+    assert {*np.array(sheet)[6:230, 6:230].flat} == {0, 255}
+
+
+def test_an_iterator_shows_its_pipeline_and_a_preview_is_no_waiting():
+    pipe = build(torchdali, lambda _, x: fn.flip(x, horizontal=0), [IMAGE], layout="HWC")
+    loader = DALIGenericIterator(pipe, ["x"])
+    assert_shows_image(loader.preview())
+    assert "flip" in loader.explain() and loader.stats().waited == 0
+
+
 def test_a_loader_undoes_both_normalisations(tmp_path):
     (tmp_path / "a").mkdir()
     Image.fromarray(IMAGE).save(tmp_path / "a/0.png")
     steps = v2.Compose([v2.ToImage(), v2.ToDtype(torch.float, True), v2.Normalize([0.4], [0.2])])
     dataset = torch.utils.data.ConcatDataset([ImageFolder(tmp_path, steps)])
     assert_shows_image(torchdali.DataLoader(dataset, transform=v2.Normalize([1], [3])).preview())
+    image = steps(IMAGE)
+    for sample in (image, (image, 3), {"image": image}):
+        assert_shows_image(torchdali.DataLoader(Normalised([sample], steps), None).preview())
     with pytest.raises(ValueError, match="no batch"):
         torchdali.DataLoader([]).preview()

@@ -9,6 +9,7 @@ import pytest
 import torch
 from support import images
 from support.batches import assert_same_batches, take, use_groups
+from support.container_files import write_recordio
 from support.pipelines import arrays, assert_equal, paths
 
 from torchdali import OperatorError, fn, pipeline_def
@@ -217,8 +218,23 @@ def test_a_lost_mount_raises_and_the_default_limit_is_one_percent(files, tmp_pat
     for _ in range(2):
         with pytest.raises(OperatorError, match="more than 15 samples"):
             pipe.run()
+    loader = DALIGenericIterator(decoded(names), ["x", "y"], reader_name="files")
+    with pytest.raises(OperatorError, match="more than 15 samples"):
+        next(loader)
     with pytest.raises(OperatorError, match=r"no good sample .* among 2 others.*No such file"):
         decoded(names[:3]).run()
+
+
+def test_every_sample_of_a_lost_container_counts(tmp_path):
+    paths = [write_recordio(tmp_path / name, [(b"abc", 1)] * 30)["path"][0] for name in "ab"]
+
+    @pipeline_def(batch_size=4, num_threads=1, on_error="skip")
+    def records():
+        return fn.readers.mxnet(path=paths, random_shuffle=True, seed=1)
+
+    (pipe := records()).build()
+    os.truncate(paths[1], 0)
+    assert "more than 10 samples" in take(pipe, 15)[-1]
 
 
 def test_faults_of_the_program_are_not_skipped(files):

@@ -20,11 +20,17 @@ class ArgumentError(ValueError, RuntimeError):
 
 
 class BadSample(NamedTuple):
-    """``position`` counts all the samples that its pipeline made before it."""
+    """A sample that failed.
+
+    Attributes:
+        position: how many samples its pipeline made before it.
+        key: which of the data set it is, if that is known. Many may share a ``source``.
+    """
 
     position: int
     source: str
     reason: str
+    key: int | str | None = None
 
 
 class OperatorError(RuntimeError):

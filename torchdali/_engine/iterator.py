@@ -6,13 +6,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Self
 
+from PIL.Image import Image
+
 from torchdali._core.batch import Batch
 from torchdali._core.callers import users_line
 from torchdali._core.errors import ArgumentError, bad_sample_of
 from torchdali._engine.checkpoints import has_form, parse
 from torchdali._engine.epochs import LastBatchPolicy, ReaderEpochs, SizedEpochs
 from torchdali._engine.pipeline import Pipeline
+from torchdali._engine.skipping import TooManyBad
+from torchdali._engine.statistics import Stats
 from torchdali._engine.trainers import called_by_lightning, lightning_has_ended_the_epoch
+from torchdali._showing.grid import Destination
 
 _AUTO_RESET = {None: False, False: False, "no": False, True: True, "yes": True}
 
@@ -93,7 +98,8 @@ class EpochIterator:
                 error = pipe._wait().outputs
             except StopIteration:
                 raise RuntimeError("the pipeline has no data for its first batch") from None
-            if isinstance(error, Exception) and not bad_sample_of(error):
+            is_of_the_data = bad_sample_of(error) or isinstance(error, TooManyBad)
+            if isinstance(error, Exception) and not is_of_the_data:
                 self._fetch()
 
     def _fetch(self) -> list[list[Batch]]:
@@ -187,6 +193,18 @@ class EpochIterator:
     def skipped(self) -> list[tuple[str, str]]:
         """The bad samples that the pipelines have replaced, as (source, reason)."""
         return [*dict(pair for pipe in self._pipes for pair in pipe.skipped).items()]
+
+    def preview(self, path: Destination = None, samples: int = 16) -> Image:
+        """``Pipeline.preview`` of the first pipeline."""
+        return self._pipes[0].preview(path, samples)
+
+    def explain(self) -> str:
+        """``Pipeline.explain`` of the first pipeline."""
+        return self._pipes[0].explain()
+
+    def stats(self, reset: bool = False) -> Stats:
+        """``Pipeline.stats`` of the first pipeline."""
+        return self._pipes[0].stats(reset)
 
     def checkpoints(self) -> list[bytes]:
         """One for each pipeline. An iterator over pipelines that get them continues from here."""

@@ -8,6 +8,10 @@ from torchdali._core.errors import ArgumentError, BadSample, OperatorError
 _log = logging.getLogger("torchdali")
 
 
+class TooManyBad(OperatorError):
+    """Skipping cannot make up for the bad samples."""
+
+
 class SkipPolicy:
     """Samples are entered when their batch is handed over, so prefetching has no effect on it.
 
@@ -27,13 +31,16 @@ class SkipPolicy:
         self.data_set_size: int | None = None
         self.skipped: dict[str, str] = {}
         self.suspects: set[int] = set()
+        # One file may hold many samples, and each of them counts.
+        self._keys: dict[str, set[int | str]] = {}
+        self._further_samples = 0
 
     def require_few(self, count: int, last: BadSample) -> None:
         limit = self._max_skipped
         if limit is None:
             limit = max((self.data_set_size or last.position) // 100, 10)
         if count > limit:
-            raise OperatorError(
+            raise TooManyBad(
                 f"more than {limit} samples are bad, which is what `max_skipped` allows. "
                 f"The last is {last.source}: {last.reason}"
             )
@@ -41,7 +48,13 @@ class SkipPolicy:
     def enter(self, skips: Sequence[BadSample]) -> None:
         """Log those of a batch that are new, or raise if that would be too many."""
         for skip in skips:
-            if skip.source not in self.skipped:
-                self.require_few(len(self.skipped) + 1, skip)
+            is_new, keys = skip.source not in self.skipped, self._keys.get(skip.source, set())
+            is_further = bool(keys) and skip.key is not None and skip.key not in keys
+            if is_new or is_further:
+                self.require_few(len(self.skipped) + self._further_samples + 1, skip)
+            self._further_samples += is_further
+            if skip.key is not None:
+                self._keys.setdefault(skip.source, keys).add(skip.key)
+            if is_new:
                 self.skipped[skip.source] = skip.reason
                 _log.warning("torchdali skipped %s: %s", skip.source, skip.reason)

@@ -73,6 +73,11 @@ class Meter:
         self._first = self._first or time.perf_counter()
         return stages.Stage(name, self._workspace.stopwatch, is_consumers=True)
 
+    def forget_start(self) -> None:
+        """After a look at the first batch, a long pause may come before the loop."""
+        if not self._batches:
+            self._first = self._workspace.stopwatch.of_consumer = 0.0
+
     def count_batch(self) -> None:
         self._batches, self._last = self._batches + 1, time.perf_counter()
 

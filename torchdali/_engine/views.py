@@ -27,6 +27,7 @@ def preview(pipe: Pipeline, path: Destination = None, samples: int = 16) -> Imag
         batches = pipe._wait().outputs
     except StopIteration:
         raise RuntimeError("nothing to draw: the epoch has ended; call reset()") from None
+    scheduler.meter.forget_start()
     if isinstance(batches, Exception):
         raise batches
     classes = {node: feed.dataset.classes for node, feed in scheduler.readers.items()}

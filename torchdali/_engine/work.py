@@ -15,7 +15,7 @@ from torchdali._core.batch import Batch
 from torchdali._core.deferred import computed
 from torchdali._core.errors import INTERRUPTIONS, BadSample, OperatorError, bad_sample_of
 from torchdali._engine.program import Program
-from torchdali._engine.skipping import SkipPolicy
+from torchdali._engine.skipping import SkipPolicy, TooManyBad
 from torchdali._graph.call import Call
 from torchdali._graph.node import Node
 from torchdali._graph.source import Portion
@@ -26,7 +26,7 @@ _Result = TypeVar("_Result")
 _MOST_STAND_INS = 1000
 
 
-class NoStandIn(OperatorError):
+class NoStandIn(TooManyBad):
     """All the samples that could replace a bad one are bad too."""
 
 
@@ -152,9 +152,12 @@ class Work:
         if self.policy is None or bad is None or not self.portions:
             return False
         source = bad.source or f"sample {bad.position - self.epoch_start} of its epoch"
-        self.skips.append(bad._replace(source=source))
-        if (keys := self.keys) is not None:
-            self.policy.suspects.add(int(keys[bad.position - self.position]))
+        keys = next(iter(self.portions.values())).keys
+        key = None if keys is None else int(keys[bad.position - self.position])
+        is_stand_in = any(skip.position == bad.position for skip in self.skips)
+        self.skips.append(bad._replace(source=source, key=None if is_stand_in else key))
+        if key is not None and self.keys is not None:
+            self.policy.suspects.add(key)
         without_buffers(error)
         return True
 

@@ -3,18 +3,19 @@
 import copy
 from collections import OrderedDict, UserDict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import PIL.Image
 import torch
-from torch.utils.data import default_collate
+from torch.utils.data import default_collate, get_worker_info
 from torch.utils.data._utils import collate as torch_collate
 from torchvision import tv_tensors
 
 from torchdali._loader.batches import is_dense_on_host, leaves_of, map_leaves
-from torchdali._loader.guard import Fetched
+from torchdali._loader.guard import Fetched, Padding
+from torchdali._loader.randomness import Snapshot, global_snapshot
 from torchdali._transforms.encoded import EncodedImage
 from torchdali._transforms.structure import Column, stacked
 
@@ -140,13 +141,23 @@ class Collator:
     transforms: bool
     skips: bool
     pins: bool
+    _reported: Snapshot = field(default_factory=dict, compare=False)
 
     def __call__(self, samples: Any) -> Any:
+        if samples is Padding:
+            return Padding
         if isinstance(samples, Fetched):
-            is_lost = samples.report.failures and not samples.report.indices
-            return Fetched(None if is_lost else self(samples.batch), samples.report)
+            report = samples.report
+            batch = None if report.failures and not report.indices else self(samples.batch)
+            if (worker := get_worker_info()) is not None:
+                report.worker, report.draws = worker.id, self._new_draws()
+            return Fetched(batch, report)
         batch = self._collate(samples)
         return Parcel(batch) if self.pins else batch
+
+    def _new_draws(self) -> Snapshot:
+        before, self._reported = self._reported, global_snapshot()
+        return {name: now for name, now in self._reported.items() if now != before.get(name)}
 
     def _collate(self, samples: Any) -> Any:
         if not self.batches:

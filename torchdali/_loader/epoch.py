@@ -100,11 +100,12 @@ class Epoch(ABC):
         draws = own and own.states and (self._draws or not self._order.delivered)
         try:
             try:
+                self._require_no_loss()
                 with own.drawing() if own and draws else nullcontext():
                     self._due = self._due or self._take()
                     batch = self._make(self._due)
             except Exception as error:
-                if self._due is not None:
+                if self._due is not None and not self._order.loss:
                     self._deliver()
                 elif isinstance(error, StopIteration):
                     self._order.is_over = True
@@ -116,6 +117,10 @@ class Epoch(ABC):
             _release_frames(error)
             del self
             raise
+
+    def _require_no_loss(self) -> None:
+        if self._order.loss:
+            raise RuntimeError(f"{self._order.loss}; resume from the loader's state_dict()")
 
     def _deliver(self) -> None:
         self._due = None

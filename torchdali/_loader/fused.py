@@ -190,7 +190,10 @@ class FusedEpoch(Epoch):
             raise StopIteration
         wave = self._waves[0]
         wave.future = wave.future or wave.start()
-        self._due = due = self._wait(wave.future).pop(0), wave.slots.popleft()
+        outcomes = self._wait(wave.future)
+        # Without a call in between, Ctrl-C cannot come in between.
+        self._due = due = outcomes[0], wave.slots[0]
+        del outcomes[0], wave.slots[0]
         if not wave.slots:
             self._waves.popleft()
             if self._reads_ahead:

@@ -4,7 +4,7 @@ import bisect
 import errno
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -20,11 +20,20 @@ _PILLOWS_MESSAGE = re.compile(r"cannot identify image file [^']*'(.+)'")
 
 @dataclass
 class Report:
-    """``indices`` is empty if all were bad. A failure is a source and a reason."""
+    """What comes with a batch.
+
+    Attributes:
+        indices: of its samples; empty if all were bad.
+        failures: the source, the reason and the index of each bad sample.
+        worker: the process that made it, if any.
+        draws: those of that worker's generators that have moved since its last report.
+    """
 
     indices: list[Any] = field(default_factory=list)
-    failures: list[tuple[str, str]] = field(default_factory=list)
+    failures: list[tuple[str, str, str | None]] = field(default_factory=list)
     size: int = 0
+    worker: int | None = None
+    draws: dict[str, Any] = field(default_factory=dict)
 
 
 class Fetched(NamedTuple):
@@ -76,15 +85,23 @@ def _takes_batches(dataset: Any) -> bool:
     return bool(getattr(dataset, "__getitems__", None))
 
 
+class Padding:
+    """In place of an index or a batch of them, it only uses up a worker's turn."""
+
+
 class Guard(Dataset[Fetched]):
     def __init__(self, dataset: Any, skips: bool) -> None:
         self.dataset, self._skips = dataset, skips
 
-    def __getitem__(self, index: Any) -> Fetched:
+    def __getitem__(self, index: Any) -> Any:
+        if index is Padding:
+            return Padding
         samples, report = self.each([index], self.dataset.__getitem__)
         return Fetched(samples[0] if samples else None, report)
 
-    def __getitems__(self, indices: Sequence[Any]) -> Fetched:
+    def __getitems__(self, indices: Any) -> Any:
+        if indices is Padding:
+            return Padding
         dataset = self.dataset
         if not _takes_batches(dataset):
             return self.each([*indices], dataset.__getitem__)
@@ -116,7 +133,8 @@ class Guard(Dataset[Fetched]):
                         name_source(error, source)
                         raise
                     bad.add(row)
-                    report.failures.append((source, f"{type(error).__name__}: {error}"))
+                    reason = f"{type(error).__name__}: {error}"
+                    report.failures.append((source, reason, str(indices[row])))
                 else:
                     report.indices.append(indices[row])
                     break

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from numbers import Integral
 from typing import Any, TypeVar
 
 import numpy as np
@@ -28,12 +29,17 @@ from torchdali._loader.relayed import RelayedEpoch
 from torchdali._loader.samplers import ArrayBatches, draw_seed
 from torchdali._loader.stand_ins import Reserve
 from torchdali._loader.workers import Workers
-from torchdali._showing.collated import descriptions_of, preview_collated
+from torchdali._showing.collated import descriptions_of, preview_collated, with_batch_axis
 from torchdali._showing.grid import Destination
 from torchdali._transforms.catalogue import flatten
 
 _Sample = TypeVar("_Sample", covariant=True)
 _STATE_VERSION = 1
+_STATE_FORM: dict[str, Any] = {
+    **dict.fromkeys(("batches", "rank"), int),
+    **dict.fromkeys(("samples", "batch_size", "seed", "last_batch"), Integral | None),
+    **{"start": dict, "first_draw": dict | None, "sampler_epochs": list},
+}
 
 
 class _Skipped:
@@ -191,6 +197,8 @@ class DataLoader(data.DataLoader[_Sample]):
             batch = next(iter(twin), None)
         if batch is None:
             raise ValueError("nothing to draw: the loader gives no batch")
+        if self.batch_sampler is None:
+            batch = with_batch_axis(batch)
         own_steps, classes = descriptions_of(self.dataset)
         return preview_collated(batch, [own_steps, self.transform], classes, path, samples)
 
@@ -254,14 +262,16 @@ class DataLoader(data.DataLoader[_Sample]):
         batched, skips = self.batch_sampler is not None, self.on_error == "skip"
         collator = Collator(self.collate_fn, batched, bool(steps), skips, pins)
         workers = self._workers
-        if not (workers and workers.serves(collator)):
-            workers = Workers(self, collator)
+        if saved or not (workers and workers.serves(collator)):
+            workers = Workers(self, collator, saved)
         is_reused = workers is self._workers
         self._workers = workers if self.persistent_workers else None
         is_iterable = isinstance(self.dataset, data.IterableDataset)
         source = workers if is_iterable else self._index_sampler
         self._order = order = self._new_order(source, saved)
         workers.indices.order = None if is_iterable else order
+        workers.indices.padding = 0 if is_reused else workers.draws.padding
+        order.worker_draws = workers.draws.states
         with order.starting():
             batches = iter(order if is_iterable else workers)
         # Persistent workers leave the generators alone, so these may be as in the last epoch.
@@ -309,6 +319,8 @@ class DataLoader(data.DataLoader[_Sample]):
                 progress["first_draw"], seed = progress["start"], (seed or 0) + 1
         else:
             progress = order.state()
+        if self._workers is not None:
+            progress["worker_draws"] = self._workers.draws.states
         return {"seed": seed, **progress}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -318,6 +330,12 @@ class DataLoader(data.DataLoader[_Sample]):
                 f"this is not a DataLoader state of version {_STATE_VERSION}: its version is "
                 f"{state_dict.get('version')!r}"
             )
+        if damaged := [
+            key
+            for key, kind in _STATE_FORM.items()
+            if not isinstance(state_dict.get(key, ...), kind)
+        ]:
+            raise ValueError(f"the DataLoader state is damaged: {damaged} are missing or invalid")
         if state_dict["batches"]:
             for name, value in self._shape().items():
                 if state_dict[name] != value:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from torchdali._loader.randomness import Randomness, Snapshot, global_snapshot, move_on
+from torchdali._loader.randomness import Randomness, Snapshot, global_snapshot, restore_globals
 from torchdali._loader.stand_ins import Reserve
 
 # A sampler may have no end.
@@ -46,6 +46,8 @@ class Order:
     Attributes:
         skipped: how many indices came before the first batch that it gives.
         is_over: the user has seen the epoch end.
+        loss: why the epoch cannot go on, if it cannot.
+        worker_draws: of the processes that make the samples, if any.
         reserve: set if bad samples are replaced.
     """
 
@@ -65,6 +67,8 @@ class Order:
         self._has_drawn = False
         self._iterated: Snapshot | None = None
         self._peeked: deque[Any] = deque()
+        self.loss: str | None = None
+        self.worker_draws: list[Snapshot] = []
         self.reserve: Reserve | None = None
 
     @contextmanager
@@ -73,14 +77,17 @@ class Order:
         if self._saved is None:
             yield
             return
+        before = global_snapshot()
         with self._randomness.replaying(self._start):
             for sampler, epoch in zip(self._randomness.samplers, self._epochs, strict=False):
                 if hasattr(sampler, "set_epoch") and epoch not in (None, _epoch_of(sampler)):
                     sampler.set_epoch(epoch)
             yield
             self._draw_first()
-        if self._saved["first_draw"]:  # A generator that stood just before that draw makes it.
-            move_on(self._saved["first_draw"], self._drawn)
+        if first := self._saved["first_draw"]:  # A generator that stood before that draw makes it.
+            after = global_snapshot()
+            due = (name for name in after if first[name] in (before[name], after[name]))
+            restore_globals({name: self._drawn[name] for name in due})
 
     def __iter__(self) -> Iterator[Any]:
         # Some samplers shuffle here, and how often torch comes here depends on the workers.
@@ -102,7 +109,13 @@ class Order:
         return batch
 
     def _pull(self) -> Any:
-        batch = next(self._iterator)
+        try:
+            batch = next(self._iterator)
+        except (
+            KeyboardInterrupt
+        ):  # That ends a generator, which would pass for the end of the epoch.
+            self.loss = "the epoch was interrupted while it drew a batch"
+            raise
         if self.reserve is not None:
             if self._indexed and (type(batch) is list or isinstance(batch, Iterator)):
                 batch = list(batch)  # A sampler may use its list again.
@@ -195,6 +208,7 @@ class Order:
             "first_draw": (self._first_draw or self._randomness.snapshot()) if has_begun else None,
             "iterated": self._iterated,
             "sampler_epochs": self._epochs if has_begun else [],
+            "worker_draws": self.worker_draws,
             "rank": rank(),
             "last_batch": _fingerprint(self._last),
         }

@@ -53,10 +53,9 @@ def global_snapshot() -> Snapshot:
     return {name: _get(owner) for name, owner in _GLOBAL.items()}
 
 
-def move_on(before: Snapshot, after: Snapshot) -> None:
-    for name, owner in _GLOBAL.items():
-        if _get(owner) == before[name]:
-            _set(owner, after[name])
+def restore_globals(snapshot: Snapshot) -> None:
+    for name, state in snapshot.items():
+        _set(_GLOBAL[name], state)
 
 
 class Continuation:
@@ -76,8 +75,7 @@ class Continuation:
             if now == state or now != self._left.setdefault(name, now):
                 del self.states[name]
         try:
-            for name, state in self.states.items():
-                _set(_GLOBAL[name], state)
+            restore_globals(self.states)
             yield
         finally:
             for name in self.states:
@@ -130,5 +128,4 @@ class Randomness:
                 _set(self._owners[name], state)
             yield
         finally:
-            for name, state in elsewhere.items():
-                _set(_GLOBAL[name], state)
+            restore_globals(elsewhere)

@@ -36,7 +36,7 @@ from torchdali._loader.collating import (
 )
 from torchdali._loader.epoch import ALL_BAD, Epoch, Runtime
 from torchdali._loader.graph import Graph
-from torchdali._loader.guard import Fetched, Report, name_source, source_of
+from torchdali._loader.guard import Fetched, Padding, Report, name_source, source_of
 from torchdali._loader.order import Order
 from torchdali._loader.recipe import Recipe
 from torchdali._loader.stand_ins import next_good
@@ -93,8 +93,6 @@ class RelayedEpoch(Epoch):
         self._ahead: deque[_Started | Exception] = deque()
         self._workers = workers
         self._batches, self._steps, self._seed = batches, steps, seed
-        self._loss: str | None = None
-        self._started = order.delivered
         # Without workers the dataset runs between the user's steps, and draws from the same
         # generators, so reading ahead would change results.
         self._depth = int(loader.num_workers > 0 and runtime.device.type == "cuda")
@@ -107,7 +105,7 @@ class RelayedEpoch(Epoch):
         """For stand-ins. The epoch's own are busy with later batches."""
         count, own = min(self._loader.num_workers, 1), torch.Generator().manual_seed(self._seed)
         settings = {"num_workers": count, "persistent_workers": count > 0, "generator": own}
-        return Workers(self._loader, self._workers.collator, **settings)
+        return Workers(self._loader, self._workers.collator, None, **settings)
 
     @functools.cached_property
     def _decoding(self) -> tuple[Recipe, Graph]:
@@ -117,12 +115,13 @@ class RelayedEpoch(Epoch):
     def _take(self) -> _Started | Exception:
         if self._loader.num_workers or self._runtime.has_decoded:
             self._runtime.workspace.require_own_process()
-        self._loss = self._loss or self._workers.loss()
-        if self._loss:
-            raise RuntimeError(f"{self._loss}; resume from the loader's state_dict()")
+        order = self._order
+        order.loss = self._workers.loss()
+        self._require_no_loss()
         while len(self._ahead) <= self._depth:
             try:
-                self._ahead.append(self._start(next(self._batches), self._started))
+                if (fetched := next(self._batches)) is not Padding:
+                    self._ahead.append(self._start(fetched, order.delivered + len(self._ahead)))
             except StopIteration:
                 if not self._ahead:
                     vars(self).pop("_spare_workers", None)
@@ -132,16 +131,26 @@ class RelayedEpoch(Epoch):
                 if self._loader.num_workers:
                     calls = [frame.name for frame in traceback.extract_tb(error.__traceback__)]
                     traceback.clear_frames(error.__traceback__)  # One of them holds the error.
-                    self._loss = self._workers.loss()
-                    if self._loss or "_get_data" in calls:  # No batch has come.
+                    order.loss = self._workers.loss()
+                    if order.loss or "_get_data" in calls:  # No batch has come.
                         raise
                 self._ahead.append(_detached(error) if self._ahead else error)
             except BaseException:
-                if not self._loader.num_workers:
-                    self._order.take_back(len(self._ahead))
+                if self._loader.num_workers:  # torch may have dropped a batch.
+                    order.loss = "the epoch was interrupted while it took a batch from a worker"
+                    self._workers.stop()
+                else:
+                    order.take_back(len(self._ahead))
                 raise
-            self._started += 1
-        return self._ahead.popleft()
+        self._due = due = self._ahead[0]
+        del self._ahead[0]
+        return due
+
+    def _deliver(self) -> None:
+        due = self._due
+        super()._deliver()
+        if isinstance(due, _Started):
+            self._workers.draws.note(due.report.worker, due.report.draws)
 
     def _start(self, fetched: Any, number: int) -> _Started:
         batch, report = fetched if isinstance(fetched, Fetched) else (fetched, Report())
@@ -216,7 +225,7 @@ class RelayedEpoch(Epoch):
                 if not self._policy.skips:
                     name_source(error, source)
                     raise
-                self._enter([(source, sample.reason)], len(images))
+                self._enter([(source, sample.reason, None)], len(images))
                 without_buffers(error)
             finally:
                 loaders_workspace.reset(token)
@@ -226,8 +235,9 @@ class RelayedEpoch(Epoch):
             rows = next_good(np.arange(len(images)), len(images), bad).tolist()
             started = self._start(take_rows(first.batch, rows), first.number)
 
-    def _enter(self, failures: list[tuple[str, str]], size: int) -> None:
-        self._policy.enter([BadSample(self._started * size, *failure) for failure in failures])
+    def _enter(self, failures: list[tuple[str, str, str | None]], size: int) -> None:
+        position = (self._order.delivered + 1) * size
+        self._policy.enter([BadSample(position, *failure) for failure in failures])
 
     def _complete(self, started: _Started) -> Any:
         if isinstance(started.batch, Uncollated):

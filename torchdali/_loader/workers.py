@@ -10,7 +10,8 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from torchdali._core.threads import exiting
 from torchdali._loader.collating import Collator
-from torchdali._loader.guard import Guard
+from torchdali._loader.guard import Guard, Padding
+from torchdali._loader.worker_draws import WorkerDraws
 
 _SHARED_SETTINGS = (
     *("num_workers", "timeout", "worker_init_fn", "multiprocessing_context", "generator"),
@@ -23,17 +24,26 @@ class _Indices:
     """A sampler that gives the newest epoch's order, so that workers can outlive an epoch."""
 
     order: Any
+    padding = 0
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.order)
+        self._indices, self._turns_to_miss = iter(self.order), self.padding
+        return self
+
+    def __next__(self) -> Any:
+        if not self._turns_to_miss:
+            return next(self._indices)
+        self._turns_to_miss -= 1
+        return Padding
 
 
-def _start_worker(own: Callable[[int], None] | None, number: int) -> None:
+def _start_worker(own: Callable[[int], None] | None, draws: WorkerDraws, number: int) -> None:
     """The user's code expects its own dataset in the worker's info."""
     info: Any = get_worker_info()
     object.__setattr__(info, "dataset", info.dataset.dataset)
     if own is not None:
         own(number)
+    draws.apply(number)
 
 
 class Workers:
@@ -41,10 +51,13 @@ class Workers:
 
     iterator: Any = None
 
-    def __init__(self, model: Any, collator: Collator, **changes: Any) -> None:
+    def __init__(
+        self, model: Any, collator: Collator, saved: dict[str, Any] | None, **changes: Any
+    ) -> None:
         self.indices, self.collator, self._process = _Indices(), collator, os.getpid()
         settings = {name: getattr(model, name) for name in _SHARED_SETTINGS} | changes
         settings["pin_memory"] = model.pin_memory or collator.pins
+        self.draws = WorkerDraws(settings["num_workers"], saved)
         dataset = model.dataset
         if isinstance(dataset, IterableDataset):
             settings.update(batch_size=model.batch_size, drop_last=model.drop_last)
@@ -54,7 +67,8 @@ class Workers:
             settings.update(batch_sampler=self.indices)
         if not isinstance(dataset, IterableDataset):
             dataset = Guard(dataset, collator.skips)
-            settings["worker_init_fn"] = functools.partial(_start_worker, model.worker_init_fn)
+            start = functools.partial(_start_worker, model.worker_init_fn, self.draws)
+            settings["worker_init_fn"] = start
         self.loader = DataLoader(dataset, collate_fn=collator, **settings)
 
     def __iter__(self) -> Iterator[Any]:

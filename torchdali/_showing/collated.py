@@ -55,6 +55,16 @@ def _gather(value: Any, key: str, found: list[tuple[str, Any]], is_split: bool =
             found.append((key, [v if torch.is_tensor(v) else np.asarray(v) for v in value]))
 
 
+def with_batch_axis(item: Any) -> Any:
+    """Without collating, an item is one sample, unless it holds a stack of images."""
+    first = next(iter(item.values())) if isinstance(item, Mapping) else item
+    first = first[0] if isinstance(first, list | tuple) else first
+    shape = getattr(first, "shape", ())
+    if not (len(shape) == 2 or (len(shape) == 3 and min(shape) <= 4)):
+        return item
+    return tuple([part] for part in item) if isinstance(item, list | tuple) else [item]
+
+
 def descriptions_of(dataset: Any) -> tuple[Any, Sequence[str] | None]:
     """The transform and the class names of a dataset, or of the one that it wraps."""
     for name in ("transform", "transforms"):

@@ -17,6 +17,13 @@ Destination = str | os.PathLike[str] | None
 _SIDE, _GAP, _LINE = 224, 6, 15
 
 
+def _font() -> Any:
+    try:
+        return ImageFont.truetype("DejaVuSans.ttf", 11)
+    except OSError:  # Pillow's own has few letters beyond ASCII.
+        return ImageFont.load_default(12)
+
+
 def _tile(pixels: np.ndarray, boxes: list[Box], font: Any) -> Image.Image:
     image, zoom = Image.fromarray(pixels), _SIDE / max(pixels.shape[:2])
     width, height = (max(round(extent * zoom), 1) for extent in image.size)
@@ -57,7 +64,7 @@ def draw(columns: list[Column], path: Destination, samples: int, names: Any = ()
         for own, boxes in zip(target, boxes_of(column, others), strict=True):
             own += boxes
 
-    font = ImageFont.load_default(12)
+    font = _font()
     tiles = [[_tile(shown[i], boxes[i], font) for shown, boxes in panels] for i in range(count)]
     across = math.ceil(math.sqrt(count / len(panels)))
     tallest = max(tile.height for own in tiles for tile in own)

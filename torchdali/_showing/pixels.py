@@ -8,6 +8,8 @@ import numpy as np
 from torchdali._showing.column import Column, on_host
 
 _FROM_YCBCR = np.array([[1.164, 1.164, 1.164], [0, -0.392, 2.017], [1.596, -0.813, 0]])
+# Numbers that stay below this, and are not bytes, have a range of their own.
+_DIM = 32
 
 
 def colour_of(label: Any) -> np.ndarray:
@@ -61,16 +63,20 @@ def pictures(column: Column, is_first: bool) -> list[np.ndarray]:
         column.is_mask |= few and (frames[0].itemsize > 2 or not is_first)
     if column.is_mask:
         return [colour_of(f[..., 0]) * (f[..., :1] != 0) for f in frames]
+    is_bytes = frames[0].dtype == np.uint8
     frames = [_restored(frame, column, layout) for frame in frames]
     if "f" in column.layout:  # Powers only show on a logarithmic scale.
         is_power = min(f.min() for f in frames) >= 0
         frames = [np.log(f + f.max() / 1e8 + 1e-30)[::-1] if is_power else f[::-1] for f in frames]
     finite = [values for f in frames if (values := f[np.isfinite(f)]).size] or [blank]
     low, high = min(v.min() for v in finite), max(v.max() for v in finite)
-    # Noise or ringing may overshoot the range that was normalised.
-    slack = 0.3 if column.undo else 1e-3
+    slack = 1e-3
+    if column.undo:  # Ringing, and the noise of erased parts, overshoot what was normalised.
+        slack, bulk = 0.3, np.percentile(np.concatenate(finite), [5, 95])
+        low, high = bulk if bulk[0] >= -slack * bulk[1] else (low, high)
     if low >= -slack * high and high <= 255 * (1 + slack):
-        low, high = 0, 1 if high <= 1 + slack else 255
+        is_dim = not is_bytes and not column.undo and high <= _DIM
+        low, high = 0, 1 if high <= 1 + slack else high if is_dim else 255
     return [_rgb((f - low) * 255 / (high - low or 1), column.colours) for f in frames]
 
 

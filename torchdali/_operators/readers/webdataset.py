@@ -70,6 +70,12 @@ class _Samples(Dataset):
         totals = padded(lengths).sum(axis=1, keepdims=True)
         return Batch(parts.data, totals, "", None, parts.offsets[::count].copy())
 
+    def glimpse(self, record: int, workspace: Workspace) -> bytes:
+        """Without the padding between the components, which is never written."""
+        padded_bytes = super().glimpse(record, workspace)
+        parts = zip(self._within[record].tolist(), self._sizes[record].tolist(), strict=True)
+        return b"".join(padded_bytes[start : start + size] for start, size in parts)
+
     def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
         outputs = []
         for output, dtype in enumerate(self._dtypes):
