@@ -61,6 +61,8 @@ def test_every_form_of_import_gives_torchdalis_modules(tmp_path, has_nvidia):
     assert fn.__name__ == fn.__spec__.name == "torchdali.fn"
     assert importlib.util.find_spec("nvidia.dali.fn.readers") and dali.__version__ == "2.4.0"
     assert bool(importlib.util.find_spec("nvidia.cublas")) == has_nvidia
+    exec("from nvidia.dali import *", names := {})
+    assert {"fn", "Pipeline", "DataLoader", "transforms"} & {*names} == {"fn", "Pipeline"}
 
 
 @in_a_fork

@@ -9,8 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from support.images import encode, picture
 from support.pipelines import arrays, assert_alike, assert_equal, assert_parity, build, run
+from torchvision.transforms import v2
 
 import torchdali
 from torchdali import Compose, OperatorError, fn, ops
@@ -118,6 +120,14 @@ def test_a_module_in_mid_pipeline_and_eagerly(device):
     assert_alike(run(lambda lib, x: steps(x), files), want)
     assert_alike([tensor.cpu().numpy() for tensor in steps(files)], want)
     assert_alike([steps(files[0]).cpu().numpy()], want[:1])
+
+
+def test_torchvisions_steps_on_channels_last_warn():
+    steps = Compose([v2.CenterCrop(2)])
+    with pytest.warns(UserWarning, match=r"channels first.*transforms\.Compose"):
+        steps(Image.fromarray(IMAGES[0]))
+    with pytest.warns(UserWarning, match="channels first"):
+        build(torchdali, lambda _, images: steps(images), IMAGES, layout="HWC").run()
 
 
 def test_a_module_may_reuse_its_buffer():

@@ -12,6 +12,7 @@ from write_stubs import parameter_stub
 from torchdali._graph.operator import Operator
 from torchdali._graph.registry import function_path, public_operators
 from torchdali._namespaces import function_signature
+from torchdali.auto_aug.core._augmentation import Augmentation
 
 DALI_OPERATORS = (Path(__file__).parents[1] / "docs/dali-operators.txt").read_text().split()
 # A name that several of these export is described under the first.
@@ -19,6 +20,7 @@ _MODULES = """
 torchdali torchdali.plugin.pytorch torchdali.plugin.pytorch.torch_utils torchdali.plugin.lightning
 torchdali.data_node torchdali.pipeline torchdali.tensors torchdali.types torchdali.math
 torchdali.tfrecord torchdali.pickling torchdali.backend torchdali.auto_aug.core
+torchdali.auto_aug.augmentations
 torchdali.auto_aug.auto_augment torchdali.auto_aug.rand_augment torchdali.auto_aug.trivial_augment
 """
 
@@ -93,6 +95,8 @@ def _described(path: str, value: Any) -> str:
         return _rst(f".. autofunction:: {path}")
     foreign = [b.__name__ for b in value.__mro__ if not b.__module__.startswith("torchdali")]
     options = f"\n   :inherited-members: {', '.join(foreign)}"
+    if value.__module__ == "torchdali._core.tensors":  # Most of their names say all.
+        options += "\n   :undoc-members:"
     if issubclass(value, Enum):
         options = "\n   :undoc-members:"
     # autodoc tells bases by name, and torch's loader has ours. An operator inherits only internals.
@@ -108,6 +112,9 @@ def api() -> str:
         # Without `__all__`, a module's imports are among its names.
         exports_imports = hasattr(module, "__all__") or module.__name__ == "torchdali.types"
         home = "torchdali" if exports_imports else module.__name__
+        if augmentations := [n for n, v in vars(module).items() if isinstance(v, Augmentation)]:
+            parts.append(f"The standard augmentations are {_quoted(sorted(augmentations))}.")
+            continue
         for name in getattr(module, "__all__", vars(module)):
             value = getattr(module, name)
             if name.startswith("_") or not (inspect.isclass(value) or inspect.isfunction(value)):

@@ -17,6 +17,8 @@ from typing import Any
 
 DALI_VERSION = "2.4.0"
 _THEIRS, _OURS = "nvidia.dali", "torchdali"
+# `from nvidia.dali import *` must not replace what a program has imported from torch.
+_NOT_DALIS = "Compose", "DataLoader", "loader", "transforms"
 _PACKAGE_FOLDER = os.path.dirname(os.path.abspath(__file__))
 
 
@@ -58,7 +60,9 @@ class _AliasLoader:
             sys.path.append(os.path.dirname(_PACKAGE_FOLDER))  # It is run from a clone.
         # An import gives whatever is in `sys.modules` once this returns.
         sys.modules[module.__name__] = importlib.import_module(self._target)
-        vars(sys.modules[_OURS])["__version__"] = DALI_VERSION
+        package = vars(sys.modules[_OURS])
+        package["__version__"] = DALI_VERSION
+        package["__all__"] = [name for name in package["__all__"] if name not in _NOT_DALIS]
         for name, loaded in [*sys.modules.items()]:
             if name.partition(".")[0] != _OURS or "._" in name:
                 continue

@@ -106,7 +106,7 @@ class MapLevels(_OfBytes, path="_MapLevels"):
     parameter: float | DataNode = 0.0
 
     def title(self) -> str:
-        return "the augmentation"
+        return f"the augmentation `{self.formula.__qualname__.partition('.')[0]}`"
 
     def run(self, call: Call, images: Batch | Deferred) -> Chain:
         chain = self.chain(call, images)

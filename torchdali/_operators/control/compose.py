@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from PIL.Image import Image
 from torch import nn
 
 from torchdali._conditionals.conversion import convert
@@ -10,7 +11,7 @@ from torchdali._core.batch import Batch
 from torchdali._graph import eager, scope
 from torchdali._graph.node import holds_node
 from torchdali._graph.operator import Operator
-from torchdali._operators.control.modules import TorchModule, inherit_layout
+from torchdali._operators.control.modules import TorchModule, inherit_layout, warn_if_channels_first
 
 
 def _uses_operators(step: nn.Module) -> bool:
@@ -52,6 +53,8 @@ class Compose(nn.Module):
                 result, arguments = convert(step)(*values, **arguments), {}
                 values = [*result] if _has_several_outputs(step, result) else [result]
             return result
+        if isinstance(inputs[0], Image) and self._steps:
+            warn_if_channels_first(self._steps[0])
         # Batches keep their layouts from one step to the next, which tensors would not.
         ranks = (step.sample_rank for step in steps if isinstance(step, Operator))
         form = eager.Form.of(inputs[0], next(ranks, 3))

@@ -1,5 +1,6 @@
 """Operators that hand whole stacks of samples to torch code."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -15,6 +16,17 @@ def inherit_layout(output: Batch, source: Batch) -> Batch:
     """Tensors have no layout, so one of the same rank is taken to have kept it."""
     keeps = not output.layout and output.ndim == source.ndim
     return output.with_layout(source.layout) if keeps else output
+
+
+def warn_if_channels_first(step: Any) -> None:
+    """For images with channels last, whose height torchvision would take for the channels."""
+    parts = step.modules() if isinstance(step, torch.nn.Module) else [step]
+    if any(type(part).__module__.startswith("torchvision.transforms") for part in parts):
+        warnings.warn(
+            f"torchvision's {type(step).__name__} expects channels first, but gets them last. "
+            "Transpose the images, or for Pillow's use torchdali.transforms.Compose",
+            stacklevel=2,
+        )
 
 
 class _OfStacks(UserCode):
@@ -61,6 +73,11 @@ class TorchModule(_OfStacks, path="TorchModule"):
 
     def __init__(self, module: Any = None, **arguments: Any) -> None:
         super().__init__(**arguments | {"module": module})
+
+    def outputs(self, call: Call, *inputs: Batch) -> Sequence[Batch]:
+        if inputs[0].layout.endswith("HWC"):
+            warn_if_channels_first(self.module)
+        return super().outputs(call, *inputs)
 
     def process(self, call: Call, rows: Any, *stacks: torch.Tensor) -> Any:
         return self.module(*stacks)
