@@ -153,3 +153,10 @@ def test_mistakes(use, message):
 def test_a_choice_out_of_range_names_the_sample():
     with pytest.raises(OperatorError, match="sample 1: the choice must be a whole number below 2"):
         run(lambda lib, x: select([abs, abs], x, x), BINS)
+
+
+@pytest.mark.parametrize("name", ["posterize", "solarize", "solarize_add", "invert"])
+def test_an_augmentation_by_table_is_explained_by_its_name(name):
+    op = getattr(augmentations, name)
+    pipe = build(torchdali, lambda _, x: op(x, magnitude_bin=1, num_magnitude_bins=3), IMAGES)
+    assert f"the augmentation `{name}`" in pipe.explain()

@@ -126,14 +126,18 @@ def poster_mask_uint8(magnitude: float) -> np.ndarray:
     return np.array(255 << 8 - max(bits, 1) & 255 if 0 <= bits <= 8 else 255, np.uint8)
 
 
+def _map_levels(name: str, data: DataNode, formula: Any, value: float | DataNode = 0.0) -> DataNode:
+    return MapLevels(augmentation=name, formula=formula, parameter=value)(data)
+
+
 @augmentation(mag_range=(0, 4), mag_to_param=poster_mask_uint8)
 def posterize(data: DataNode, mask: DataNode) -> DataNode:
-    return MapLevels(formula=lambda x, masks: x & masks.astype(int), parameter=mask)(data)
+    return _map_levels("posterize", data, lambda x, masks: x & masks.astype(int), mask)
 
 
 @augmentation(mag_range=(256, 0))
 def solarize(data: DataNode, threshold: DataNode) -> DataNode:
-    return MapLevels(formula=lambda x, t: np.where(x < t, x, 255 - x), parameter=threshold)(data)
+    return _map_levels("solarize", data, lambda x, t: np.where(x < t, x, 255 - x), threshold)
 
 
 def solarize_add_shift(shift: float) -> np.uint8:
@@ -145,12 +149,12 @@ def solarize_add_shift(shift: float) -> np.uint8:
 @augmentation(mag_range=(0, 110), mag_to_param=solarize_add_shift)
 def solarize_add(data: DataNode, shift: DataNode) -> DataNode:
     """Brightens the darker half of the levels."""
-    return MapLevels(formula=lambda x, amount: x + (x < 128) * amount, parameter=shift)(data)
+    return _map_levels("solarize_add", data, lambda x, amount: x + (x < 128) * amount, shift)
 
 
 @augmentation
 def invert(data: DataNode, _: None) -> DataNode:
-    return MapLevels(formula=lambda x, unused: 255 - x)(data)
+    return _map_levels("invert", data, lambda x, unused: 255 - x)
 
 
 @augmentation

@@ -102,11 +102,12 @@ class MeanContrast(_ByHistogram, path="_MeanContrast"):
 class MapLevels(_OfBytes, path="_MapLevels"):
     """``formula(levels, parameters)`` gives a table for each sample, from a row and a column."""
 
+    augmentation: str = ""
     formula: Any
     parameter: float | DataNode = 0.0
 
     def title(self) -> str:
-        return f"the augmentation `{self.formula.__qualname__.partition('.')[0]}`"
+        return f"the augmentation `{self.augmentation}`"
 
     def run(self, call: Call, images: Batch | Deferred) -> Chain:
         chain = self.chain(call, images)
