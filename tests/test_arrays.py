@@ -110,6 +110,15 @@ def test_large_windows_are_shared_between_threads(tmp_path):
         assert_equal(read(files, roi_start=start), want)
 
 
+def test_rows_of_bytes_at_every_alignment(tmp_path):
+    big = np.random.default_rng(0).integers(0, 256, (70, 400), np.uint8)
+    files = save(tmp_path, [big])
+    for width in (127, 128, 129, 191, 193, 333):
+        assert_equal(
+            read(files, roi_start=[1, 3], roi_shape=[67, width]), [big[1:68, 3:][:, :width]]
+        )
+
+
 @pytest.mark.parametrize("cut", ["roi", "crop", "slice", "padded slice"])
 def test_only_the_window_is_read(dali, tmp_path, monkeypatch, cut):
     files, sizes, read_windows = save(tmp_path, VOLUMES), [], file_windows.read_windows

@@ -7,10 +7,13 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 // Rows less than a page apart are read in one call, into a buffer that stays in the core's cache.
 // Mapping the file instead would end the process if the file shrank or its server failed.
-enum { MAX_GAP = 4096, SPAN_BYTES = 128 << 10, SPAN_ROWS = 2048 };
+enum { MAX_GAP = 4096, SPAN_BYTES = 128 << 10, SPAN_ROWS = 2048, LINE_BYTES = 64 };
 
 // As `_windows` in file_windows.py.
 typedef struct {
@@ -27,6 +30,23 @@ static int read_at(int file, uint8_t* target, int64_t size, int64_t start) {
     target += got, start += got, size -= got;
   }
   return 0;
+}
+
+// Plain stores would first fetch each line of the output from memory, only to overwrite it.
+static void copy_past_the_cache(uint8_t* target, const uint8_t* source, int64_t size) {
+#ifdef __SSE2__
+  // Only whole lines gain from it.
+  int64_t head = -(uintptr_t)target % LINE_BYTES;
+  if (size >= head + 2 * LINE_BYTES) {
+    int64_t end = size - (size - head) % LINE_BYTES;
+    memcpy(target, source, head);
+    for (int64_t i = head; i < end; i += sizeof(__m128i)) {
+      _mm_stream_si128((__m128i*)(target + i), _mm_loadu_si128((const __m128i*)(source + i)));
+    }
+    target += end, source += end, size -= end;
+  }
+#endif
+  memcpy(target, source, size);
 }
 
 // The bytes from `at` to `end` of the window's packed form.
@@ -50,7 +70,7 @@ static int read_part(int file, const Window* window, int rank, int64_t at, int64
     int error = read_at(file, count > 1 ? span : target + at, span_end - places[0], places[0]);
     if (error) return error;
     for (int i = 0; i < count; at += lengths[i++]) {
-      if (count > 1) memcpy(target + at, span + (places[i] - places[0]), lengths[i]);
+      if (count > 1) copy_past_the_cache(target + at, span + (places[i] - places[0]), lengths[i]);
     }
   }
   return 0;
@@ -72,6 +92,9 @@ void read_windows(const char* names, int64_t* table, uint8_t* output, int64_t co
     if (file >= 0) close(file);
   }
   free(span);
+#ifdef __SSE2__
+  _mm_sfence();  // Locks alone do not order such stores.
+#endif
 }
 
 // The first `length` bytes of each file, as far as it has them, and its size or minus errno.
