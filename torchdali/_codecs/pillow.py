@@ -47,10 +47,15 @@ class Description(NamedTuple):
 def open_image(file: np.ndarray, any_format: bool = False) -> ImageFile.ImageFile:
     if not file.size:
         raise ValueError("the file is empty")
+    head = file[:30].tobytes()
+    if head[:4] == b"RIFF" and head[8:16] == b"WEBPVP8X":
+        # Before version 13, Pillow sets the canvas aside and only then looks at its size.
+        width, height = (int.from_bytes(head[at : at + 3], "little") + 1 for at in (24, 27))
+        pixel_limit.check((width, height))
     try:
         return Image.open(io.BytesIO(file.data), formats=None if any_format else _FORMATS)
     except OSError as error:
-        start = file[:16].tobytes()
+        start = head[:16]
         if start.startswith(b"\xff\xd8\xff"):
             raise ValueError("the JPEG header is cut off, damaged or not 8-bit") from None
         if not isinstance(error, UnidentifiedImageError):
