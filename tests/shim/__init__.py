@@ -11,6 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
+from torchdali._core.workspace import CPU
+from torchdali._engine import pipeline
 from torchdali._kernels import cuda
 
 BUILT = Path(__file__).parents[2] / "build/shim"
@@ -81,5 +83,6 @@ def launch(launches, device):
 def install(patch, sanitize=False):
     """Make the package treat the CPU as a device that has our kernels."""
     patch(cuda, "is_available", lambda device: True)
+    patch(pipeline, "accelerator", lambda device_id: CPU)  # They cannot read a real GPU's memory.
     patch(cuda, "launch", launch)
     patch(cuda, "load", functools.partial(Module, sanitize=sanitize))
