@@ -86,7 +86,9 @@ def test_fifty_epochs_with_a_huge_image_and_bad_files(device, photo_folder, huge
     files = [*sorted(photo_folder.glob("*/*"))[:5], huge / "huge.jpg", tmp_path / "lost.jpg"]
     files.append(tmp_path / "cut.jpg")
     files[-1].write_bytes(files[0].read_bytes()[:2000])
-    pipe = recipe(files, device)
+    pipe = recipe(files, device, prefetch_queue_depth=1)
+    # A wave would hold 32 of these epochs, so the levels would depend on when they are read.
+    pipe._scheduler._groups_batches = False
     take(pipe, 2 * 10)
     before = levels()
     for _ in range(2 * 40):

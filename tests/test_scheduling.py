@@ -13,6 +13,7 @@ from support.batches import assert_same_batches, take, use_groups
 from support.pipelines import arrays, assert_equal, paths
 
 from torchdali import fn, pipeline_def
+from torchdali._core.workspace import Workspace
 from torchdali._engine import executor
 
 
@@ -67,6 +68,28 @@ def test_groups_do_not_change_results_or_spread_errors(
     use_groups(monkeypatch)
     assert_same_batches(take(recipe(mixed_folder, backend, cache=cache), 20), want)
     assert set(groups) == {(18, 3)}
+
+
+def test_a_wave_of_larger_samples_than_foreseen_runs_in_batches(kernels, tmp_path, monkeypatch):
+    for name, side in (("small.jpg", 16), ("large.jpg", 200)):
+        (tmp_path / name).write_bytes(images.encode(images.picture(side, side)))
+
+    @pipeline_def(batch_size=2, num_threads=2)
+    def define():
+        names = ["small.jpg"] * 8 + ["large.jpg"] * 40
+        files, labels = fn.readers.file(file_root=tmp_path, files=names)
+        return fn.resize(fn.decoders.image(files, device=kernels.decoder_device), size=8), labels
+
+    monkeypatch.setattr(executor, "gains_from_groups", lambda workspace: False)
+    want, waves, arena = take(define(), 24), [], Workspace.arena
+    use_groups(monkeypatch, wave=16, group=32)
+    monkeypatch.setattr(executor, "_WAVE_BYTES", 100_000)  # Less than one large image.
+    monkeypatch.setattr(
+        Workspace, "arena", lambda own, size: waves.append(size) or arena(own, size)
+    )
+    assert_same_batches(take(pipe := define(), 24), want)
+    assert paths(pipe)["wave.retried"]
+    assert max(waves) < 4 * 200 * 200 * 6  # Pixels and planes of fewer than four large images.
 
 
 def test_seeds(backend, photo_folder):

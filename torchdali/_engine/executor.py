@@ -202,7 +202,9 @@ class Executor(Shared):
                 deferred[node, 0] = _in_waves(values.pop((node, 0)), waves, call, allocate)
             for slot in step.expired:
                 del values[slot]
-        self._wave_bytes_per_sample = max(wave_bytes // work.size, 1)
+        self._learn_size(wave_bytes, work.size)
+        if 0 < work.batch_length < work.size // waves and wave_bytes // waves > 3 * _WAVE_BYTES:
+            raise MemoryError("the samples are larger than foreseen, so the batches must run alone")
         workspace.end_plan(wave_bytes // waves)
         slots = [slot for slot in work.program.outputs if slot not in deferred]
         ready = iter(separate([values[slot].packed() for slot in slots]))
@@ -210,6 +212,12 @@ class Executor(Shared):
             deferred.get(slot) or next(ready).split(waves).__getitem__
             for slot in work.program.outputs
         ]
+
+    def _learn_size(self, nbytes: int, samples: int) -> None:
+        """Keep a running mean, because one small batch says little about the next wave."""
+        earlier = _WAVE_SAMPLES if self._wave_bytes_per_sample else 0
+        total = earlier * self._wave_bytes_per_sample + nbytes
+        self._wave_bytes_per_sample = max(total // (earlier + samples), 1)
 
 
 def run_node(
