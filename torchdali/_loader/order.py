@@ -111,9 +111,8 @@ class Order:
     def _pull(self) -> Any:
         try:
             batch = next(self._iterator)
-        except (
-            KeyboardInterrupt
-        ):  # That ends a generator, which would pass for the end of the epoch.
+        except KeyboardInterrupt:
+            # That ends a generator, which would pass for the end of the epoch.
             self.loss = "the epoch was interrupted while it drew a batch"
             raise
         if self.reserve is not None:
