@@ -15,6 +15,7 @@ from torchvision import datasets
 from torchvision.transforms import v2
 
 from torchdali import DataLoader
+from torchdali._transforms import geometry
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 COUNT = 22
@@ -254,7 +255,8 @@ def test_states_that_do_not_fit_are_refused():
         next(iter(loader))
 
 
-def test_a_stored_version_1_state_resumes():
+def test_a_stored_version_1_state_resumes(monkeypatch):
+    monkeypatch.setattr(geometry, "_PILLOW_VERSION", (13, 0))  # Its resize made the stored means.
     stored = json.loads((Path(__file__).parent / "data/loader-state-1.json").read_text())
     loader = DataLoader(cifar("fused", training()), 5, shuffle=True, device="cpu")
     loader.load_state_dict(stored["state"])
