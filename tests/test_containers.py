@@ -21,6 +21,7 @@ from support.pipelines import arrays, assert_equal, build, paths
 
 import torchdali
 from torchdali import OperatorError, fn, ops
+from torchdali._engine import executor
 from torchdali._kernels import native, records
 
 FORMATS, INDEXED = ["caffe", "mxnet", "tfrecord"], ["mxnet", "tfrecord"]
@@ -168,7 +169,9 @@ def test_damage_is_reported_with_the_file_and_offset(tmp_path, reader):
     "caching", [{"cache": "host"}, {"cache": "gpu"}, {"cache": "gpu", "cache_bytes": 5100}]
 )
 @pytest.mark.filterwarnings("ignore:no CUDA device")
-def test_a_cache_changes_nothing(tmp_path, reader, caching):
+def test_a_cache_changes_nothing(tmp_path, monkeypatch, reader, caching):
+    # A group would read all of these epochs ahead.
+    monkeypatch.setattr(executor, "gains_from_groups", lambda workspace: False)
     arguments = write(reader, tmp_path) | {"random_shuffle": True, "pad_last_batch": True}
     cached = pipeline(reader, 3, **arguments, **caching)
     plain = pipeline(reader, 3, **arguments)

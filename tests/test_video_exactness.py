@@ -155,11 +155,12 @@ def test_files_that_nvdec_refuses_go_to_the_host(file, fake_nvdec, monkeypatch):
         pipe = reader(file(name), sequence_length=4)
         return arrays(pipe.run()[0]), {path for path in paths(pipe) if path.startswith("video.")}
 
-    want, routes = read("open.mp4", "0")
-    assert routes == {"video.host"}
     assert "video.nvdec" not in read("open.mp4", "")[1]  # So little is not worth a decoder.
     monkeypatch.setattr("torchdali._codecs.video._WORTH_NVDEC", 1000)
     for name, route in ("open.mp4", "video.nvdec"), ("open.mkv", "video.host"):
+        # Each has its own, because x264 does not give the same bytes twice on every processor.
+        want, routes = read(name, "0")
+        assert routes == {"video.host"}
         got, routes = read(name, "")
         assert routes == {route}
         assert_equal(got, want)

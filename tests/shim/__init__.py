@@ -82,7 +82,17 @@ def launch(launches, device):
 
 def install(patch, sanitize=False):
     """Make the package treat the CPU as a device that has our kernels."""
+    real_launch, real_load = cuda.launch, cuda.load
+
+    # An earlier test's pipeline may still be prefetching on a real GPU.
+    def launch_anywhere(launches, device):
+        (real_launch if device.type == "cuda" else launch)(launches, device)
+
+    def load_anywhere(name, defines, device):
+        load = real_load if device.type == "cuda" else functools.partial(Module, sanitize=sanitize)
+        return load(name, defines, device)
+
     patch(cuda, "is_available", lambda device: True)
     patch(pipeline, "accelerator", lambda device_id: CPU)  # They cannot read a real GPU's memory.
-    patch(cuda, "launch", launch)
-    patch(cuda, "load", functools.partial(Module, sanitize=sanitize))
+    patch(cuda, "launch", launch_anywhere)
+    patch(cuda, "load", load_anywhere)
