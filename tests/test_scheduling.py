@@ -13,7 +13,6 @@ from support.batches import assert_same_batches, take, use_groups
 from support.pipelines import arrays, assert_equal, paths
 
 from torchdali import fn, pipeline_def
-from torchdali._core.workspace import Workspace
 from torchdali._engine import executor
 
 
@@ -70,6 +69,14 @@ def test_groups_do_not_change_results_or_spread_errors(
     assert set(groups) == {(18, 3)}
 
 
+def arena_sizes(pipe):
+    """A list that gets the size of each block of scratch memory that the decoder asks for."""
+    sizes, workspace = [], pipe._scheduler.workspace
+    arena = workspace.arena
+    workspace.arena = lambda size: sizes.append(size) or arena(size)
+    return sizes
+
+
 def test_a_wave_of_larger_samples_than_foreseen_runs_in_batches(kernels, tmp_path, monkeypatch):
     for name, side in (("small.jpg", 16), ("large.jpg", 200)):
         (tmp_path / name).write_bytes(images.encode(images.picture(side, side)))
@@ -81,15 +88,37 @@ def test_a_wave_of_larger_samples_than_foreseen_runs_in_batches(kernels, tmp_pat
         return fn.resize(fn.decoders.image(files, device=kernels.decoder_device), size=8), labels
 
     monkeypatch.setattr(executor, "gains_from_groups", lambda workspace: False)
-    want, waves, arena = take(define(), 24), [], Workspace.arena
+    want = take(define(), 24)
     use_groups(monkeypatch, wave=16, group=32)
     monkeypatch.setattr(executor, "_WAVE_BYTES", 100_000)  # Less than one large image.
-    monkeypatch.setattr(
-        Workspace, "arena", lambda own, size: waves.append(size) or arena(own, size)
-    )
-    assert_same_batches(take(pipe := define(), 24), want)
+    monkeypatch.setattr(executor, "_MOST_BYTES", 300_000)
+    sizes = arena_sizes(pipe := define())
+    assert_same_batches(take(pipe, 24), want)
     assert paths(pipe)["wave.retried"]
-    assert max(waves) < 4 * 200 * 200 * 6  # Pixels and planes of fewer than four large images.
+    assert max(sizes) < 4 * 200 * 200 * 6  # Pixels and planes of fewer than four large images.
+
+
+@pytest.mark.parametrize("batch_size", [7, 12])
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+def test_a_batch_that_needs_much_memory_runs_in_parts(
+    kernels, mixed_folder, monkeypatch, batch_size, on_error
+):
+    (mixed_folder / "class2/bad.jpg").write_bytes(images.encode(images.picture(80, 80))[:900])
+
+    @pipeline_def(batch_size=batch_size, num_threads=2, seed=1, on_error=on_error)
+    def define():
+        files, labels = fn.readers.file(file_root=mixed_folder, pad_last_batch=True)
+        decoded = fn.decoders.image(files, device=kernels.decoder_device)
+        return fn.hue(fn.resize(decoded, resize_shorter=8), hue=fn.random.uniform() * 90), labels
+
+    use_groups(monkeypatch, wave=1, group=1)
+    whole = arena_sizes(pipe := define())
+    want = take(pipe, 6)
+    assert not paths(pipe)["wave.in_parts"]
+    monkeypatch.setattr(executor, "_MOST_BYTES", 100_000)
+    largest, parts = max(whole), arena_sizes(pipe := define())
+    assert_same_batches(take(pipe, 6), want)
+    assert paths(pipe)["wave.in_parts"] and max(parts) < largest / 2
 
 
 def test_seeds(backend, photo_folder):
