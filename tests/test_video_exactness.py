@@ -158,8 +158,7 @@ def test_files_that_nvdec_refuses_go_to_the_host(file, fake_nvdec, monkeypatch):
     assert "video.nvdec" not in read("open.mp4", "")[1]  # So little is not worth a decoder.
     monkeypatch.setattr("torchdali._codecs.video._WORTH_NVDEC", 1000)
     for name, route in ("open.mp4", "video.nvdec"), ("open.mkv", "video.host"):
-        # Each has its own, because x264 does not give the same bytes twice on every processor.
-        want, routes = read(name, "0")
+        want, routes = read(name, "0")  # The files are encoded apart, and need not be equal.
         assert routes == {"video.host"}
         got, routes = read(name, "")
         assert routes == {route}
