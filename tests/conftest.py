@@ -11,6 +11,8 @@ from torchdali._kernels import native
 
 
 def pytest_configure():
+    if not torch.cuda.is_available():  # DALI's FITS reader would ask the driver for pinned memory.
+        os.environ["DALI_RESTRICT_PINNED_MEM"] = "1"
     if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker already has a core to itself.
         torch.set_num_threads(1)
         os.environ["OMP_NUM_THREADS"] = "1"

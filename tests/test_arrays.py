@@ -322,6 +322,33 @@ def test_fits_choice_compression_and_scaling(fits, tmp_path):
     assert_equal(*got, [counts.astype("f4")] * 2)
 
 
+@pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i2", "u4", "i4", "i8", "f4", "f8"])
+def test_fits_images_as_in_dali(dali, fits, tmp_path, device, dtype):
+    contents = [fits_file(fits, None, fits.ImageHDU(volume.astype(dtype))) for volume in VOLUMES]
+    save(tmp_path, contents, "fits")
+
+    def graph(lib):
+        where = device if lib is torchdali else "cpu"
+        return lib.fn.experimental.readers.fits(file_root=str(tmp_path), device=where)
+
+    assert_parity(dali, graph, batch_size=4)
+
+
+@pytest.mark.parametrize("kind", ["RICE_1", "GZIP_1", "GZIP_2"])
+@pytest.mark.parametrize("dtype", ["u1", "i2", "u2", "i4", "f4"])
+def test_fits_choice_compression_and_scaling_as_in_dali(dali, fits, tmp_path, kind, dtype):
+    scaled = fits.ImageHDU(numbers((4, 3)) / 2 + 7)
+    scaled.scale("int16", bscale=0.5, bzero=7)
+    packed = fits.CompImageHDU(numbers((30, 40), dtype), compression_type=kind)
+    content = fits_file(fits, numbers((5, 6), "u1"), packed, scaled)
+    files = save(tmp_path, [content], "fits") + save(tmp_path, [gzip.compress(content)], "fits.gz")
+
+    def graph(lib):
+        return lib.fn.experimental.readers.fits(files=files, hdu_indices=[3, 1, 2])
+
+    assert_parity(dali, graph, batch_size=2)
+
+
 def test_a_fits_file_in_several_gzip_members(fits, tmp_path):
     image = numbers((30, 40), "i2")
     content = fits_file(fits, None, fits.ImageHDU(image))
