@@ -11,6 +11,7 @@ import torchdali
 from torchdali._cli import bench, check, info, run
 from torchdali._cli.terminal import CANNOT_WORK, INTERRUPTED, PIPE_CLOSED, CommandError, say
 from torchdali._core.limits import MAX_PIXELS
+from torchdali._core.threads import available_cores
 
 
 def _positive(kind: type) -> Callable[[str], Any]:
@@ -26,7 +27,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("torchdali", description=torchdali.__doc__)
     parser.add_argument("--version", action="version", version=torchdali.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    cores = available_cores()
     count: dict[str, Any] = {"type": _positive(int), "metavar": "N"}
 
     def command(name: str, action: Callable[..., int], summary: str) -> Callable[..., Any]:

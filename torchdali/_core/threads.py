@@ -1,6 +1,7 @@
 """A pool of threads that needs no shutting down, and cannot keep the interpreter from ending."""
 
 import atexit
+import os
 import queue
 import threading
 import time
@@ -15,6 +16,10 @@ _GRACE_SECONDS = 0.5
 
 exiting = threading.Event()
 _pools: weakref.WeakSet["Threads"] = weakref.WeakSet()
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Threads(Executor):

@@ -18,6 +18,7 @@ from torchdali._core.dtypes import to_dali_type
 from torchdali._core.errors import ArgumentError
 from torchdali._core.limits import MAX_PIXELS, MAX_SAMPLE_BYTES, Limits
 from torchdali._core.tensors import wrap_batch
+from torchdali._core.threads import available_cores
 from torchdali._core.workspace import CPU, Workspace, accelerator
 from torchdali._engine import checkpoints, views
 from torchdali._engine.epochs import SizedEpochs
@@ -498,7 +499,3 @@ class Pipeline:
         if classes is None:
             raise ArgumentError(f"the labels of the reader {name!r} do not come from folders")
         return {folder: label for label, folder in enumerate(classes)}
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -12,8 +12,8 @@ from PIL.Image import Image
 from torch.utils import data
 
 from torchdali._core.limits import MAX_PIXELS, Limits
+from torchdali._core.threads import available_cores
 from torchdali._core.workspace import CPU
-from torchdali._engine.pipeline import available_cores
 from torchdali._engine.skipping import SkipPolicy
 from torchdali._engine.trainers import lightning_has_ended_the_epoch
 from torchdali._loader.collating import Collator, encoded_rows
