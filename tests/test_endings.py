@@ -1,14 +1,17 @@
 """However a run ends, it ends soon, with the real error, and leaves nothing behind."""
 
+import ctypes
 import itertools
 import json
 import multiprocessing
+import operator
 import os
 import signal
 import subprocess
 import sys
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +21,7 @@ from support.batches import assert_same_batches, take, use_groups
 from support.waiting import soon
 
 from torchdali import fn, pipeline_def
+from torchdali._core.threads import Threads
 from torchdali._engine.executor import Executor
 from torchdali.plugin.pytorch import DALIGenericIterator
 
@@ -44,6 +48,17 @@ def test_programs_end_without_waiting_for_their_work(device, photo_folder):
 
 def own_threads():
     return [thread for thread in threading.enumerate() if thread.name.startswith("torchdali")]
+
+
+def test_a_thread_that_wakes_late_for_a_task_that_is_gone_still_ends():
+    pool, meeting = Threads(4, "late"), threading.Barrier(4)
+    for future in [pool.submit(meeting.wait) for _ in range(4)]:
+        future.result()
+    time.sleep(0.05)
+    # As a long collection would, this keeps the GIL from the woken thread until after its deadline.
+    keep_the_gil = partial(ctypes.PyDLL(None).usleep, 700_000)
+    list(map(operator.call, [partial(pool._tasks.put, None), keep_the_gil, pool._tasks.get_nowait]))
+    assert soon(lambda: not pool._threads)
 
 
 def test_a_break_leaves_no_thread_and_deleting_no_process_and_no_work(device):

@@ -57,6 +57,10 @@ class Threads(Executor):
                     self._unfinished -= 1
                 elif self._unfinished < len(self._threads | {own}):
                     self._threads.discard(own)
+                    if self._threads and not self._unfinished:
+                        # A timed `get` waits for ever if it wakes past its deadline and finds that
+                        # another thread took the task. So each that leaves wakes the next.
+                        self._tasks.put(None)
                     return
 
     def _run_next(self) -> bool:
