@@ -84,6 +84,12 @@ def dali():
     return pytest.importorskip("nvidia.dali")
 
 
+@pytest.fixture
+def deflate():
+    block = pytest.importorskip("lz4.block")
+    return lambda array: block.compress(array.tobytes(), store_size=False)
+
+
 @pytest.fixture(scope="session")
 def photo_folder(tmp_path_factory):
     """Twelve JPEGs of different sizes and subsamplings, in three classes."""

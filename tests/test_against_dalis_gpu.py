@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.images import picture
-from support.pipelines import arrays, assert_equal, assert_within
+from support.pipelines import arrays, assert_equal, assert_within, build
 
 import torchdali
 
@@ -34,26 +34,21 @@ def test_as_in_dali(dali, name, samples, arguments, tolerance):
 
 def inflated(lib, samples, per_sample, **arguments):
     """The layout and the arrays. ``per_sample`` has the arguments that differ between samples."""
-    with lib.Pipeline(len(samples), 1, device_id=0) as pipe:
-        for name, values in per_sample.items():
-            batch = [np.array(value, np.int32) for value in values]
-            arguments[name] = lib.fn.external_source([batch], cycle=True)
-        batch = [np.frombuffer(sample, np.uint8).copy() for sample in samples]
-        data = lib.fn.external_source([batch], cycle=True).gpu()
-        pipe.set_outputs(lib.fn.decoders.inflate(data, **arguments))
-    (output,) = pipe.run()
+
+    def graph(lib, data, *nodes):
+        named = dict(zip(per_sample, nodes, strict=True))
+        return lib.fn.decoders.inflate(data, **named, **arguments)
+
+    batches = ([np.array(value, np.int32) for value in values] for values in per_sample.values())
+    (output,) = build(lib, graph, samples, *batches, device="gpu", device_id=0).run()
     return output.layout(), arrays(output)
-
-
-def deflated(array):
-    return pytest.importorskip("lz4.block").compress(array.tobytes(), store_size=False)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype, name", [("u1", "UINT8"), ("i2", "INT16"), ("f4", "FLOAT")])
-def test_inflating_whole_samples_as_in_dali(dali, dtype, name):
+def test_inflating_whole_samples_as_in_dali(dali, deflate, dtype, name):
     want = [(image // 16).astype(dtype) for image in IMAGES]
-    samples, shapes = [*map(deflated, want)], {"shape": [array.shape for array in want]}
+    samples, shapes = [*map(deflate, want)], {"shape": [array.shape for array in want]}
     for lib in (torchdali, dali):
         layout, got = inflated(lib, samples, shapes, dtype=getattr(lib.types, name), layout="HWC")
         assert layout == "HWC"
@@ -62,9 +57,9 @@ def test_inflating_whole_samples_as_in_dali(dali, dtype, name):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("given", [["offsets"], ["sizes"], ["offsets", "sizes"]], ids="+".join)
-def test_inflating_chunks_as_in_dali(dali, given):
+def test_inflating_chunks_as_in_dali(dali, deflate, given):
     want = [image[:count, :64] // 16 for image, count in zip(IMAGES, (5, 1), strict=True)]
-    chunks = [[*map(deflated, rows)] for rows in want]
+    chunks = [[*map(deflate, rows)] for rows in want]
     sizes = [np.array([*map(len, sample)]) for sample in chunks]
     places = {"offsets": [size.cumsum() - size for size in sizes], "sizes": sizes}
     samples, places = [*map(b"".join, chunks)], {f"chunk_{name}": places[name] for name in given}

@@ -377,12 +377,6 @@ def test_bad_fits_files_are_named(fits, tmp_path):
             read_fits(tmp_path, [good, content])
 
 
-@pytest.fixture
-def deflate():
-    block = pytest.importorskip("lz4.block")
-    return lambda array: block.compress(array.tobytes(), store_size=False)
-
-
 def test_inflating_whole_samples(deflate, device):
     want = [*VOLUMES, numbers((0, 2, 2))]
 

@@ -10,8 +10,8 @@ def build(library, graph, *inputs, layout=None, device="cpu", batch_size=None, *
     inputs = [
         [np.frombuffer(s, np.uint8) if isinstance(s, bytes) else s for s in i] for i in inputs
     ]
-    settings = {"num_threads": 2, "prefetch_queue_depth": 1, "seed": 1} | settings
-    pipe = library.Pipeline(batch_size or len(inputs[0]), device_id=None, **settings)
+    defaults = {"num_threads": 2, "device_id": None, "prefetch_queue_depth": 1, "seed": 1}
+    pipe = library.Pipeline(batch_size or len(inputs[0]), **defaults | settings)
     with pipe:
         nodes = [
             library.fn.external_source([batch], cycle=True, layout=None if index else layout)
