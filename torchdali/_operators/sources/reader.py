@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from torchdali._core.batch import Batch
+from torchdali._core.errors import SampleError
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace
 from torchdali._formats.cache import RecordCache
@@ -124,7 +125,16 @@ class ReaderFeed(Feed):
             self._record_cache = RecordCache(dataset.names, on_gpu, reader.cache_bytes, workspace)
 
     def _read(self, records: np.ndarray) -> Batch:
-        return self.dataset.read(records, self._workspace)
+        is_repeat = records[1:] == records[:-1]
+        if not (self.dataset.reads_images and is_repeat.any()):
+            return self.dataset.read(records, self._workspace)
+        # The copies that pad a last batch share their bytes.
+        is_first = np.append(True, ~is_repeat)
+        try:
+            return self.dataset.read(records[is_first], self._workspace).take(is_first.cumsum() - 1)
+        except SampleError as error:
+            error.index = int(np.flatnonzero(is_first)[error.index])
+            raise
 
     def _outputs(self, records: np.ndarray, call: Call) -> list[Batch]:
         def parse(some: np.ndarray) -> list[Batch]:
