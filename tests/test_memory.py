@@ -110,6 +110,17 @@ def test_the_memory_of_one_huge_image_goes_back(device, photo_folder, huge, name
     assert_no_growth(before)
 
 
+def test_scratch_memory_keeps_its_size_until_the_need_has_passed():
+    space = workspace.Workspace(workspace.CPU, 1)
+    sizes = [len(space.arena(need * MIB)) // MIB for need in (80, 90, 8, 96, 40, 120, 80)]
+    assert sizes == [100, 100, 8, 100, 100, 150, 150]
+    for _ in range(8):
+        space.end_plan(MIB)
+    assert len(space.arena(80 * MIB)) == 100 * MIB
+    space.expect_arenas(200 * MIB)
+    assert {len(space.arena(need * MIB)) for need in (80, 120, 190)} == {200 * MIB}
+
+
 def test_fifty_pipelines_and_an_output_that_outlives_them(device, photo_folder):
     files = sorted(photo_folder.glob("*/*"))
     kept = recipe(files, device).run()[0]

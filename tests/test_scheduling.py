@@ -4,6 +4,7 @@ import gc
 import shutil
 import threading
 import time
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from support.batches import assert_same_batches, take, use_groups
 from support.pipelines import arrays, assert_equal, paths
 
 from torchdali import fn, pipeline_def
-from torchdali._engine import executor
+from torchdali._engine import executor, parts
 
 
 @pipeline_def(batch_size=3, num_threads=2, seed=7)
@@ -115,10 +116,56 @@ def test_a_batch_that_needs_much_memory_runs_in_parts(
     whole = arena_sizes(pipe := define())
     want = take(pipe, 6)
     assert not paths(pipe)["wave.in_parts"]
-    monkeypatch.setattr(executor, "_MOST_BYTES", 100_000)
-    largest, parts = max(whole), arena_sizes(pipe := define())
+    monkeypatch.setattr(parts, "_PART_BYTES", 40_000)
+    largest, sizes = max(whole), arena_sizes(pipe := define())
     assert_same_batches(take(pipe, 6), want)
-    assert paths(pipe)["wave.in_parts"] and max(parts) < largest / 2
+    assert paths(pipe)["wave.in_parts"] and max(sizes) < largest / 2
+
+
+@pytest.mark.parametrize(
+    ("small", "large", "want"),
+    [(256, 0, 1), (512, 0, 2), (128, 128, 16), (192, 64, 16), (255, 1, 1), (509, 0, 1)],
+)
+def test_the_largest_part_decides_how_many_there_are(small, large, want):
+    needs = np.repeat([1 << 20, 20 << 20 if large > 1 else 2 << 30], [small, large])
+    output = mock.MagicMock(sample_bytes=needs, sizes=needs // 100, dtype=torch.uint8)
+    output.__len__.return_value = len(needs)
+    assert parts.choose(output, int(needs.sum()), 1) == (want, needs[-len(needs) // want :].sum())
+
+
+def test_padding_is_read_once_and_runs_in_small_parts(kernels, tmp_path, monkeypatch):
+    for name, side in (("small.jpg", 16), ("large.jpg", 200)):
+        (tmp_path / name).write_bytes(images.encode(images.picture(side, side)))
+    files = [tmp_path / "small.jpg", tmp_path / "large.jpg"]
+
+    @pipeline_def(batch_size=16, num_threads=2, seed=1, prefetch_queue_depth=1)
+    def define(files):
+        encoded, _ = fn.readers.file(files=files, pad_last_batch=True)
+        shrunk = fn.resize(fn.decoders.image(encoded, device=kernels.decoder_device), size=8)
+        return fn.resize(shrunk, size=4), encoded
+
+    use_groups(monkeypatch, wave=1, group=1)
+    monkeypatch.setattr(parts, "_PART_BYTES", 200_000)
+    sizes = arena_sizes(pipe := define([files[0]] * 11 + [files[1]]))
+    got = [arrays(output) for output in pipe.run()]
+    assert max(sizes) < 3 * 200 * 200 * 6  # Pixels and planes of fewer than three large images.
+    assert paths(pipe)["read.native"] in (12, 24)  # The next batch may have been prefetched.
+    want = [arrays(output) for output in define(files * 8).run()]
+    for own, pair in zip(got, want, strict=True):
+        assert_equal(own, [pair[0]] * 11 + [pair[1]] * 5)
+
+
+def test_each_copy_of_a_bad_last_file_is_replaced(photo_folder, tmp_path):
+    files = [*sorted(photo_folder.glob("*/*"))[:2], tmp_path / "lost.jpg"]
+
+    @pipeline_def(batch_size=6, num_threads=2, seed=1, on_error="skip")
+    def define():
+        return fn.readers.file(files=files, pad_last_batch=True)
+
+    encoded, labels = map(arrays, (pipe := define()).run())
+    assert np.ravel(labels).tolist() == [0, 1, 1, 1, 1, 1]
+    assert [own.tobytes() for own in encoded] == [files[label[0]].read_bytes() for label in labels]
+    assert [source for source, _ in pipe.skipped] == [str(files[2])]
 
 
 def test_seeds(backend, photo_folder):

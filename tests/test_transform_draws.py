@@ -205,7 +205,8 @@ def test_mixing_weights(name):
     torch.manual_seed(0)
     _, mixed = getattr(transforms, name)(alpha=0.4, num_classes=2)(images, labels)
     draws = their_draws(getattr(v2, name)(alpha=0.4, num_classes=2), (20, 30))
-    assert_alike(mixed[range(COUNT), labels], [d.get("lam", d.get("lam_adjusted")) for d in draws])
+    weights = mixed[range(COUNT), labels].tolist()
+    assert_alike(weights, [float(d.get("lam", d.get("lam_adjusted"))) for d in draws])
 
 
 def test_every_sample_of_a_batch_has_its_own_draw():

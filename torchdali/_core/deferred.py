@@ -47,6 +47,11 @@ class Deferred(ABC):
     def sizes(self) -> np.ndarray:
         return volumes(self.shapes)
 
+    @property
+    def sample_bytes(self) -> np.ndarray:
+        """Roughly each sample's share of ``nbytes``."""
+        return np.full(len(self), self.nbytes // len(self))
+
     def compute(self) -> Batch:
         """The whole batch. It is computed once."""
         if self.result is None:
@@ -58,20 +63,3 @@ class Deferred(ABC):
 
 def computed(value: Batch | Deferred) -> Batch:
     return value if isinstance(value, Batch) else value.compute()
-
-
-def prepare_in_parts(value: Deferred, waves: int, least_parts: int, allocate: Allocate) -> Waves:
-    """The same as ``prepare``, but each wave's parts take turns at using the scratch memory."""
-    size, shapes = len(value) // waves, value.shapes
-    parts = next((count for count in range(least_parts, size) if size % count == 0), size)
-    compute_part, workspace = value.prepare(waves * parts, empty), value.workspace
-
-    def compute(wave: int) -> Batch:
-        pieces = [compute_part(wave * parts + part) for part in range(parts)]
-        first = pieces[0]
-        data = allocate(sum(len(piece.data) for piece in pieces), first.dtype, first.device)
-        torch.cat([piece.data for piece in pieces], out=data)
-        workspace.count("wave.in_parts", size)
-        return Batch(data, shapes[wave * size : (wave + 1) * size], first.layout)
-
-    return compute

@@ -8,7 +8,7 @@ import torch
 
 from torchdali._core import threads
 
-WORTH_RELEASING = 64 << 20
+_WORTH_RELEASING = 64 << 20
 _FIRST_PATIENCE = 4
 
 _on_gpu: weakref.WeakSet["Reclaimer"] = weakref.WeakSet()
@@ -33,22 +33,44 @@ class Reclaimer:
     """
 
     def __init__(self, device: torch.device) -> None:
-        self._is_cuda, self._process = device.type == "cuda", os.getpid()
+        self._device, self._is_cuda, self._process = device, device.type == "cuda", os.getpid()
         self._record = self._recent = self._rounds = 0
         self._patience = _FIRST_PATIENCE
+        self._block = 0
+        self._blocks_of_streams: dict[torch.cuda.Stream, int] = {}
         if self._is_cuda:
             _on_gpu.add(self)
 
     def note(self, size: int) -> None:
         self._recent = max(self._recent, size)
 
+    def expect(self, block: int) -> None:
+        self._block = max(self._block, block)
+
+    def usual_block(self, size: int) -> int:
+        """The size of the one large block that each stream keeps, or 0 if ``size`` is far less.
+
+        A smaller need leaves it as it is, or every stream would collect blocks of many sizes.
+        """
+        self.note(size)
+        if size > (block := self._block):
+            self._block = block = size + size // 4
+        if 3 * size < block:
+            return 0
+        if self._is_cuda:
+            stream = torch.cuda.current_stream(self._device)
+            earlier, self._blocks_of_streams[stream] = self._blocks_of_streams.get(stream, 0), block
+            if _WORTH_RELEASING < earlier < block:
+                torch.cuda.empty_cache()  # The stream has no use for its outgrown block.
+        return block
+
     def end_round(self) -> None:
         self._rounds += 1
         if self._rounds < self._patience:
             return
         recent, self._recent, self._rounds = self._recent, 0, 0
-        if self._record > 3 * recent + WORTH_RELEASING:
-            self._record, self._patience = 0, 2 * self._patience
+        if self._record > 3 * recent + _WORTH_RELEASING:
+            self._record, self._block, self._patience = 0, 0, 2 * self._patience
             self._release(self._is_cuda)
         self._record = max(self._record, recent)
 

@@ -19,7 +19,7 @@ from torchdali._core import stages, threads, turns
 from torchdali._core.callers import users_line
 from torchdali._core.errors import ArgumentError
 from torchdali._core.limits import Limits
-from torchdali._core.reclaim import WORTH_RELEASING, Reclaimer
+from torchdali._core.reclaim import Reclaimer
 from torchdali._core.shared import Shared
 
 CPU = torch.device("cpu")
@@ -52,8 +52,6 @@ class Workspace(Shared):
         self.stopwatch = stages.Stopwatch()
         self.fallbacks: Counter[str] = Counter()
         self.bytes_per_sample = {"cpu": 0, "cuda": 0}
-        self._arena_bytes = 0
-        self._largest_arenas: dict[int, int] = {}
         self._paths_lock = threading.Lock()
         self._pools: list[threads.Threads] = []
         self._pool = self.pool(num_threads, "worker")
@@ -111,25 +109,19 @@ class Workspace(Shared):
         other.bytes_per_sample, other._reclaimer = dict(self.bytes_per_sample), None
         return other
 
+    def expect_arenas(self, most_bytes: int) -> None:
+        """Make them that large from now on, so that memory does not creep up to it."""
+        if self._reclaimer is not None:
+            self._reclaimer.expect(most_bytes)
+
     def arena(self, size: int) -> torch.Tensor:
         """At least ``size`` bytes on the device.
 
         It is usually as many as last time, so that the allocator has just that block ready.
         """
-        self.note_need(size)
-        chosen = self._arena_bytes
-        if not size <= chosen <= 3 * size:
-            self._arena_bytes = chosen = size + size // 4
-        if self.device.type == "cuda":
-            stream = torch.cuda.current_stream(self.device).cuda_stream
-            largest = self._largest_arenas.setdefault(stream, chosen)
-            if chosen > largest:
-                self._largest_arenas[stream] = chosen
-                # Otherwise the outgrown block would stay cached for a stream that has no use for
-                # it. This is rare: it takes a new record.
-                if largest > WORTH_RELEASING:
-                    torch.cuda.empty_cache()
-        return empty(chosen, torch.uint8, self.device)
+        if self._reclaimer is not None and (block := self._reclaimer.usual_block(size)):
+            return empty(block, torch.uint8, self.device)
+        return scratch(size, self.device)
 
     def start(self, task: Callable[[Any], None], items: Iterable[Any]) -> list[Future[None]]:
         """Begin ``task(item)`` for every item on the worker threads."""

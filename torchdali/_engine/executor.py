@@ -13,10 +13,11 @@ import torch
 
 from torchdali._core import stages, turns
 from torchdali._core.batch import Batch
-from torchdali._core.deferred import Allocate, Deferred, Waves, computed, prepare_in_parts
+from torchdali._core.deferred import Allocate, Deferred, Waves, computed
 from torchdali._core.interop import as_stream
 from torchdali._core.shared import Shared
 from torchdali._core.workspace import CPU, Workspace, empty_output, synchronize
+from torchdali._engine import parts
 from torchdali._engine.program import Slot, slot_of
 from torchdali._engine.work import Outcome, Work, without_buffers
 from torchdali._graph.call import Call
@@ -32,7 +33,7 @@ _WAVE_SAMPLES, _WAVE_BYTES = 256, 256 << 20
 _GROUP_SAMPLES, _GROUP_BYTES = 2048, {"cpu": 240 << 20, "cuda": 128 << 20}
 # Arrays need no reading or decoding to hide that cost behind, so their waves and groups are larger.
 _SMALL_SAMPLES = 8192, 8192
-# A wave that needs more than this runs batch by batch, and a batch in parts.
+# A wave that needs more than this runs batch by batch.
 _MOST_BYTES = 768 << 20
 # Reading and planning are each hidden behind one earlier group.
 GROUPS_AHEAD = 2
@@ -182,7 +183,7 @@ class Executor(Shared):
         workspace = self._workspace
         values: dict[Slot, Any] = {}
         deferred: dict[Slot, Waves] = {}
-        wave_bytes = 0
+        wave_bytes = held_bytes = 0
         for step in work.program.steps:
             workspace.stop_if_abandoned()
             node = step.node
@@ -201,14 +202,17 @@ class Executor(Shared):
                 workspace.note_need(first.nbytes // waves)
             elif first is not None and step.final:
                 wave_bytes += (nbytes := first.nbytes)
-                output, parts = values.pop((node, 0)), _parts_of(first, nbytes, waves)
-                deferred[node, 0] = _in_waves(output, waves, parts, call, allocate)
+                count, part_bytes = 1, nbytes // waves
+                if gains_from_groups(workspace):
+                    count, part_bytes = parts.choose(first, nbytes, waves)
+                held_bytes += part_bytes
+                deferred[node, 0] = _in_waves(values.pop((node, 0)), waves, count, call, allocate)
             for slot in step.expired:
                 del values[slot]
         self._learn_size(wave_bytes, work.size)
         if 0 < work.batch_length < work.size // waves and wave_bytes // waves > _MOST_BYTES:
             raise MemoryError("the samples are larger than foreseen, so the batches must run alone")
-        workspace.end_plan(wave_bytes // waves)
+        workspace.end_plan(held_bytes)
         slots = [slot for slot in work.program.outputs if slot not in deferred]
         ready = iter(separate([values[slot].packed() for slot in slots]))
         return [
@@ -259,20 +263,9 @@ def run_node(
     return call, results
 
 
-def _parts_of(output: Deferred, nbytes: int, waves: int) -> int:
-    """Parts are copied together, which only pays if the result is the smaller share of memory."""
-    if nbytes <= waves * _MOST_BYTES or not gains_from_groups(output.workspace):
-        return 1
-    is_mostly_scratch = nbytes > 3 * int(output.sizes.sum()) * output.dtype.itemsize
-    return -(-nbytes // (waves * _MOST_BYTES)) if is_mostly_scratch else 1
-
-
-def _in_waves(output: Deferred, waves: int, parts: int, call: Call, allocate: Allocate) -> Waves:
+def _in_waves(output: Deferred, waves: int, count: int, call: Call, allocate: Allocate) -> Waves:
     with stages.Stage(stages.FUSED, call.workspace.stopwatch), call.reporting():
-        if parts > 1:
-            compute = prepare_in_parts(output, waves, parts, allocate)
-        else:
-            compute = output.prepare(waves, allocate)
+        compute = parts.prepare(output, waves, count, allocate)
     sources, size = output.sources, call.batch_size // waves
 
     def compute_wave(wave: int) -> Batch:

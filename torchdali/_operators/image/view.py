@@ -54,6 +54,7 @@ class ImageView(Deferred, Shared):
         self._fetch, self._source_size, self.workspace = fetch, size, workspace
         self._converted = False
         self._retouches: list[retouch.Retouch] = []
+        self._earlier: Deferred | None = None
         self._earlier_bytes = 0
         self.device, self.sources = device, sources
         first, direction = np.zeros_like(size), np.ones_like(size)
@@ -90,7 +91,7 @@ class ImageView(Deferred, Shared):
             batch.sources,
         )
         if isinstance(batch, Deferred):
-            view._earlier_bytes = batch.nbytes
+            view._earlier, view._earlier_bytes = batch, batch.nbytes
         return view
 
     def copy(self) -> ImageView:
@@ -127,12 +128,20 @@ class ImageView(Deferred, Shared):
         """Whether the last step looks values up from bytes."""
         return self._plan.table is not None and not self._retouches
 
-    @property
-    def nbytes(self) -> int:
+    def _own_bytes(self) -> np.ndarray:
         plan = self._plan
         pixels = np.maximum(volumes(self._source_size), volumes(plan.size) * plan.dtype.itemsize)
+        return pixels * plan.frames * plan.channels
+
+    @property
+    def nbytes(self) -> int:
         staged = max((4 * int(step.staged_values.sum()) for step in self._retouches), default=0)
-        return max(int(pixels @ (plan.frames * plan.channels)), staged, self._earlier_bytes)
+        return max(int(self._own_bytes().sum()), staged, self._earlier_bytes)
+
+    @property
+    def sample_bytes(self) -> np.ndarray:
+        own = self._own_bytes()
+        return own if self._earlier is None else np.maximum(own, self._earlier.sample_bytes)
 
     def prepare(self, waves: int, allocate: Allocate) -> Waves:
         start, size = self._plan.footprint(self._source_size)
