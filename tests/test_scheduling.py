@@ -123,14 +123,23 @@ def test_a_batch_that_needs_much_memory_runs_in_parts(
 
 
 @pytest.mark.parametrize(
-    ("small", "large", "want"),
-    [(256, 0, 1), (512, 0, 2), (128, 128, 16), (192, 64, 16), (255, 1, 1), (509, 0, 1)],
+    ("counts", "large", "waves", "want"),
+    [
+        ((256, 0), 0, 1, 1),
+        ((512, 0), 0, 1, 2),
+        ((128, 128), 20, 1, 16),
+        ((192, 64), 20, 1, 16),
+        ((256, 256), 2, 2, 2),  # The mean of the waves would fit.
+        ((255, 1), 2048, 1, 1),  # Parts would not help.
+        ((509, 0), 0, 1, 1),  # They would be single images.
+    ],
 )
-def test_the_largest_part_decides_how_many_there_are(small, large, want):
-    needs = np.repeat([1 << 20, 20 << 20 if large > 1 else 2 << 30], [small, large])
+def test_the_largest_part_decides_how_many_there_are(counts, large, waves, want):
+    needs = np.repeat([1, large], counts) << 20
     output = mock.MagicMock(sample_bytes=needs, sizes=needs // 100, dtype=torch.uint8)
     output.__len__.return_value = len(needs)
-    assert parts.choose(output, int(needs.sum()), 1) == (want, needs[-len(needs) // want :].sum())
+    last_part = needs[-len(needs) // (want * waves) :]
+    assert parts.choose(output, int(needs.sum()), waves) == (want, last_part.sum())
 
 
 def test_padding_is_read_once_and_runs_in_small_parts(kernels, tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import logging
 import os
 import shutil
+import threading
 
 import numpy as np
 import pytest
@@ -119,6 +120,21 @@ def test_results_do_not_depend_on_threads_groups_or_what_is_known(backend, files
     pipe = decoded(files, batch_size=3, num_threads=3, prefetch_queue_depth=3, **options)
     assert_same_batches(take(pipe, 27), want)
     assert pipe.skipped == plain.skipped and pipe._scheduler._planned
+
+
+def test_trying_bad_files_adds_no_streams_for_waves(files, monkeypatch):
+    own_stream, threads = executor._own_stream, {"run": set(), "plan": set()}
+
+    def noting(device, role):
+        threads[role].add(threading.current_thread().name)
+        return own_stream(device, role)
+
+    use_groups(monkeypatch, wave=4, group=8)
+    monkeypatch.setattr(executor, "_own_stream", noting)
+    files[9].unlink()
+    assert 9 not in labels_of_sound(pipe := decoded(files), files, 20)
+    assert paths(pipe)["sample.tried_alone"]
+    assert threads["run"] == {"torchdali-lane"} and "torchdali-planner" in threads["plan"]
 
 
 def test_a_known_bad_file_is_tried_alone_and_used_once_it_is_back(files, monkeypatch):

@@ -162,8 +162,8 @@ class Executor(Shared):
         # Only the batch with the bad sample may fail.
         return [self._run_alone(work.part(index, batches), 1)[0] for index in range(batches)]
 
-    def _run(self, work: Work) -> list[Batch]:
-        with turns.taking(self._turn), _own_stream(self._workspace.device, "run"):
+    def _run(self, work: Work, role: str = "run") -> list[Batch]:
+        with turns.taking(self._turn), _own_stream(self._workspace.device, role):
             return _compute(self.plan_now(work, 1), 0, self._workspace)
 
     def _try_suspects(self, work: Work) -> None:
@@ -173,7 +173,8 @@ class Executor(Shared):
         alone._workspace = self._workspace.unobserved()
         for row in np.flatnonzero(np.isin(keys, [*suspects])).tolist():
             try:
-                alone._run(work.part(row, work.size))
+                # Each further stream for waves would come to keep a wave's scratch memory.
+                alone._run(work.part(row, work.size), "plan")
                 suspects.discard(int(keys[row]))
             except Exception as error:
                 self._workspace.count("sample.tried_alone", work.mend(error))

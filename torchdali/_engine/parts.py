@@ -13,9 +13,9 @@ def choose(output: Deferred, nbytes: int, waves: int) -> tuple[int, int]:
     """How many parts each wave gets, and the bytes that the largest part needs."""
     whole = 1, nbytes // waves
     # Parts are copied together, which only pays if the result is the smaller share of memory.
-    if whole[1] <= _PART_BYTES or nbytes <= 3 * int(output.sizes.sum()) * output.dtype.itemsize:
+    if nbytes <= _PART_BYTES or nbytes <= 3 * int(output.sizes.sum()) * output.dtype.itemsize:
         return whole
-    # Large samples may come in a row, as those that pad a last batch do.
+    # Large samples may crowd into one wave or part, as those that pad a last batch do.
     needs, size = output.sample_bytes, len(output) // waves
     for count in range(1, size + 1):
         if size % count == 0:
