@@ -118,7 +118,7 @@ def test_scratch_memory_keeps_its_size_until_the_need_has_passed():
         space.end_plan(MIB)
     assert len(space.arena(80 * MIB)) == 100 * MIB
     space.expect_arenas(200 * MIB)
-    assert {len(space.arena(need * MIB)) for need in (80, 120, 190)} == {200 * MIB}
+    assert {len(space.arena(need * MIB)) for need in (8, 120, 190)} == {200 * MIB}
 
 
 def test_fifty_pipelines_and_an_output_that_outlives_them(device, photo_folder):

@@ -36,7 +36,7 @@ class Reclaimer:
         self._device, self._is_cuda, self._process = device, device.type == "cuda", os.getpid()
         self._record = self._recent = self._rounds = 0
         self._patience = _FIRST_PATIENCE
-        self._block = 0
+        self._block = self._expected = 0
         self._blocks_of_streams: dict[torch.cuda.Stream, int] = {}
         if self._is_cuda:
             _on_gpu.add(self)
@@ -45,7 +45,11 @@ class Reclaimer:
         self._recent = max(self._recent, size)
 
     def expect(self, block: int) -> None:
-        self._block = max(self._block, block)
+        """Give all needs up to ``block`` the whole of it.
+
+        What outlives a smaller one would be cut from the rest, and the next would not fit.
+        """
+        self._block, self._expected = max(self._block, block), block
 
     def usual_block(self, size: int) -> int:
         """The size of the one large block that each stream keeps, or 0 if ``size`` is far less.
@@ -55,7 +59,7 @@ class Reclaimer:
         self.note(size)
         if size > (block := self._block):
             self._block = block = size + size // 4
-        if 3 * size < block:
+        if 3 * size < block and size > self._expected:
             return 0
         if self._is_cuda:
             stream = torch.cuda.current_stream(self._device)
@@ -70,7 +74,8 @@ class Reclaimer:
             return
         recent, self._recent, self._rounds = self._recent, 0, 0
         if self._record > 3 * recent + _WORTH_RELEASING:
-            self._record, self._block, self._patience = 0, 0, 2 * self._patience
+            self._record = self._block = self._expected = 0
+            self._patience *= 2
             self._release(self._is_cuda)
         self._record = max(self._record, recent)
 
