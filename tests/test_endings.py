@@ -180,3 +180,31 @@ def test_after_a_fork_a_new_pipeline_works_and_an_old_one_says_what_to_do(device
     child.kill()
     assert child.exitcode == 0
     assert_same_batches(got + take(old, 1), want)
+
+
+FORKS_WITH_GARBAGE = """
+import gc, os
+from torchdali._core import forks
+
+class Garbage:
+    def __del__(self, parent=os.getpid()):
+        if os.getpid() != parent:
+            os._exit(1)
+
+os.register_at_fork(after_in_child=lambda: [[] for _ in range(100_000)])
+forks.protect_children()
+for is_collecting in (True, False):
+    gc.collect()
+    (gc.enable if is_collecting else gc.disable)()
+    cycle = Garbage()
+    cycle.own = cycle
+    del cycle
+    if not (child := os.fork()):
+        gc.collect()
+        os._exit(2 * (gc.isenabled() != is_collecting))
+    assert os.waitpid(child, 0)[1] == 0 and gc.isenabled() == is_collecting
+"""
+
+
+def test_no_hook_in_a_forked_child_collects_the_parents_garbage():
+    subprocess.run([sys.executable, "-c", FORKS_WITH_GARBAGE], check=True)

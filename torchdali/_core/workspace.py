@@ -3,7 +3,6 @@
 import copy
 import ctypes
 import functools
-import gc
 import os
 import threading
 import warnings
@@ -15,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchdali._core import stages, threads, turns
+from torchdali._core import forks, stages, threads, turns
 from torchdali._core.callers import users_line
 from torchdali._core.errors import ArgumentError
 from torchdali._core.limits import Limits
@@ -24,13 +23,6 @@ from torchdali._core.shared import Shared
 
 CPU = torch.device("cpu")
 _warned: dict[Any, Any] = {}
-
-
-@functools.cache
-def _protect_forked_children() -> None:
-    """A child, such as a DataLoader's worker, aborts if it collects its parent's CUDA garbage."""
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=gc.freeze)
 
 
 class Workspace(Shared):
@@ -58,7 +50,7 @@ class Workspace(Shared):
         self._process, self._is_abandoned = os.getpid(), False
         self._reclaimer: Reclaimer | None = Reclaimer(device)
         if device.type == "cuda":
-            _protect_forked_children()
+            forks.protect_children()
 
     def pool(self, count: int, name: str) -> threads.Threads:
         self._pools.append(threads.Threads(count, name))
