@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -21,6 +22,16 @@ _ABSENT = -1
 
 # Fetches records by number, laid out as ``_kernels.files`` does it.
 Read = Callable[[np.ndarray], Batch]
+
+
+@contextmanager
+def blaming_rows_of(records: np.ndarray, some: np.ndarray) -> Iterator[None]:
+    """An error about one of ``some`` becomes one about that record's first row in ``records``."""
+    try:
+        yield
+    except SampleError as error:
+        error.index = int(np.argmax(records == some[error.index]))
+        raise
 
 
 def default_budget(device: torch.device) -> int:
@@ -75,11 +86,8 @@ class RecordCache:
         missing = np.flatnonzero(places[:, 0] == _ABSENT)
         if len(missing):
             unique, inverse = np.unique(records[missing], return_inverse=True)
-            try:
+            with blaming_rows_of(records, unique):
                 data, offsets, sizes = self._load(unique, read)
-            except SampleError as error:
-                error.index = int(np.argmax(records == unique[error.index]))
-                raise
             places[missing, 0] = len(buffers)
             places[missing, 1], places[missing, 2] = offsets[inverse], sizes[inverse]
             buffers.append(data)

@@ -8,10 +8,9 @@ import numpy as np
 import torch
 
 from torchdali._core.batch import Batch
-from torchdali._core.errors import SampleError
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import CPU, Workspace
-from torchdali._formats.cache import RecordCache, default_budget
+from torchdali._formats.cache import RecordCache, blaming_rows_of, default_budget
 from torchdali._formats.container import RecordNames
 from torchdali._kernels.files import gather
 
@@ -33,11 +32,8 @@ class OutputCache:
         kept = [column.cache.holds(records) for column in self._columns]
         missing = np.unique(records[~np.all(kept, axis=0)] if kept else records)
         if len(missing):
-            try:
+            with blaming_rows_of(records, missing):
                 outputs = parse(missing)
-            except SampleError as error:
-                error.index = int(np.argmax(records == missing[error.index]))
-                raise
             with self._starting:
                 self._columns = self._columns or self._make_columns(outputs)
             pairs = zip(self._columns, outputs, strict=True)

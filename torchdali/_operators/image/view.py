@@ -55,7 +55,6 @@ class ImageView(Deferred, Shared):
         self._converted = False
         self._retouches: list[retouch.Retouch] = []
         self._earlier: Deferred | None = None
-        self._earlier_bytes = 0
         self.device, self.sources = device, sources
         first, direction = np.zeros_like(size), np.ones_like(size)
         self._plan = Sampling(
@@ -91,7 +90,7 @@ class ImageView(Deferred, Shared):
             batch.sources,
         )
         if isinstance(batch, Deferred):
-            view._earlier, view._earlier_bytes = batch, batch.nbytes
+            view._earlier = batch
         return view
 
     def copy(self) -> ImageView:
@@ -136,7 +135,8 @@ class ImageView(Deferred, Shared):
     @property
     def nbytes(self) -> int:
         staged = max((4 * int(step.staged_values.sum()) for step in self._retouches), default=0)
-        return max(int(self._own_bytes().sum()), staged, self._earlier_bytes)
+        earlier = 0 if self._earlier is None else self._earlier.nbytes
+        return max(int(self._own_bytes().sum()), staged, earlier)
 
     @property
     def sample_bytes(self) -> np.ndarray:

@@ -9,10 +9,9 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from torchdali._core.batch import Batch
-from torchdali._core.errors import SampleError
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace
-from torchdali._formats.cache import RecordCache
+from torchdali._formats.cache import RecordCache, blaming_rows_of
 from torchdali._formats.fingerprint import fingerprint
 from torchdali._formats.output_cache import OutputCache
 from torchdali._formats.sharding import RecordOrder
@@ -130,11 +129,8 @@ class ReaderFeed(Feed):
             return self.dataset.read(records, self._workspace)
         # The copies that pad a last batch share their bytes.
         is_first = np.append(True, ~is_repeat)
-        try:
-            return self.dataset.read(records[is_first], self._workspace).take(is_first.cumsum() - 1)
-        except SampleError as error:
-            error.index = int(np.flatnonzero(is_first)[error.index])
-            raise
+        with blaming_rows_of(records, firsts := records[is_first]):
+            return self.dataset.read(firsts, self._workspace).take(is_first.cumsum() - 1)
 
     def _outputs(self, records: np.ndarray, call: Call) -> list[Batch]:
         def parse(some: np.ndarray) -> list[Batch]:
