@@ -4,6 +4,7 @@ import ctypes
 import gc
 import shutil
 import threading
+import weakref
 
 import numpy as np
 import psutil
@@ -16,7 +17,7 @@ from support.waiting import soon
 
 from torchdali import fn, pipeline_def
 from torchdali._codecs.host import HostDecoding
-from torchdali._core import workspace
+from torchdali._core import reclaim, workspace
 
 MIB = 1 << 20
 # A huge image takes 137 MiB, and fifty leaked epochs or pipelines would take more.
@@ -121,8 +122,12 @@ def test_scratch_memory_keeps_its_size_until_the_need_has_passed():
     assert {len(space.arena(need * MIB)) for need in (8, 120, 190)} == {200 * MIB}
 
 
-def test_fifty_pipelines_and_an_output_that_outlives_them(device, photo_folder):
+@pytest.mark.parametrize("survivors", [0, 1])
+def test_fifty_pipelines_and_an_output_that_outlives_them(device, photo_folder, survivors):
     files = sorted(photo_folder.glob("*/*"))
+    others = [recipe(files, device) for _ in range(survivors)]
+    for other in others:
+        other.run()
     kept = recipe(files, device).run()[0]
     want, before = arrays(kept), levels()
     for index in range(50):
@@ -131,6 +136,17 @@ def test_fifty_pipelines_and_an_output_that_outlives_them(device, photo_folder):
     del pipe
     assert_no_growth(before)
     assert_equal(arrays(kept), want)
+
+
+def test_prefetched_batches_are_dropped_before_the_caches_are_emptied(photo_folder, monkeypatch):
+    pipe = recipe(sorted(photo_folder.glob("*/*")), "cpu")
+    pipe.run()
+    waves = [weakref.ref(wave.future) for wave in pipe._scheduler._pending]
+    levels()
+    held = []
+    monkeypatch.setattr(reclaim, "_release_host_memory", lambda: held.append([w() for w in waves]))
+    del pipe
+    assert held == [[None, None]]
 
 
 def test_a_kept_error_does_not_keep_its_batch(device, huge, tmp_path):

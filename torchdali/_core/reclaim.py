@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import weakref
 
 import torch
 
@@ -10,8 +9,6 @@ from torchdali._core import threads
 
 _WORTH_RELEASING = 64 << 20
 _FIRST_PATIENCE = 4
-
-_on_gpu: weakref.WeakSet["Reclaimer"] = weakref.WeakSet()
 
 
 def _release_host_memory() -> None:
@@ -38,8 +35,6 @@ class Reclaimer:
         self._patience = _FIRST_PATIENCE
         self._block = self._expected = 0
         self._blocks_of_streams: dict[torch.cuda.Stream, int] = {}
-        if self._is_cuda:
-            _on_gpu.add(self)
 
     def note(self, size: int) -> None:
         self._recent = max(self._recent, size)
@@ -76,16 +71,14 @@ class Reclaimer:
         if self._record > 3 * recent + _WORTH_RELEASING:
             self._record = self._block = self._expected = 0
             self._patience *= 2
-            self._release(self._is_cuda)
+            self._release()
         self._record = max(self._record, recent)
 
-    @staticmethod
-    def _release(cuda: bool) -> None:
-        if cuda:
+    def _release(self) -> None:
+        if self._is_cuda:
             _release_cuda_memory()
         _release_host_memory()
 
     def __del__(self) -> None:
         if not threads.exiting.is_set() and self._process == os.getpid():
-            # Other pipelines will use the same blocks.
-            self._release(self._is_cuda and not set(_on_gpu) - {self})
+            self._release()

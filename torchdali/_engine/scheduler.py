@@ -62,6 +62,7 @@ class Scheduler:
         self.feeds: dict[Node, Feed] = {}
         self.readers: dict[Node, ReaderFeed] = {}
         self._leaders: dict[Node, Feed] = {}
+        self._pending: deque[Wave] = deque()
         try:
             for step in program.steps:
                 if isinstance(step.node.operator, Source):
@@ -73,7 +74,6 @@ class Scheduler:
         self._groups_batches = self.is_autonomous and program.is_samplewise
         self._executor = Executor(workspace, self.depth)
         self._direct = DirectRunner(program, self._executor, workspace)
-        self._pending: deque[Wave] = deque()
         self._planned: deque[tuple[Callable[[], Future[list[Outcome]]], Progress]] = deque()
         self.delivered = self._scheduled = settings.start
         # What leaders have given for the next batch. It outlasts a Ctrl-C.
@@ -87,6 +87,7 @@ class Scheduler:
 
     def __del__(self) -> None:
         self.workspace.abandon()
+        self._pending.clear()  # Before the workspace goes, which gives unused memory back.
 
     def open(self, node: Node, seed: int) -> Feed:
         source, settings = node.operator, self._settings

@@ -89,8 +89,8 @@ class RelayedEpoch(Epoch):
         steps: list[Any],
         seed: int,
     ) -> None:
-        super().__init__(loader, runtime, order)
         self._ahead: deque[_Started | Exception] = deque()
+        super().__init__(loader, runtime, order)
         self._workers = workers
         self._batches, self._steps, self._seed = batches, steps, seed
         # Without workers the dataset runs between the user's steps, and draws from the same
@@ -99,6 +99,7 @@ class RelayedEpoch(Epoch):
 
     def __del__(self) -> None:
         self._order.close()
+        self._ahead.clear()  # Before the workspace goes, which gives unused memory back.
 
     @functools.cached_property
     def _spare_workers(self) -> Workers:
