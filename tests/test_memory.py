@@ -11,13 +11,16 @@ import psutil
 import pytest
 import torch
 from PIL import Image
-from support.batches import assert_same_batches, take
+from support.batches import assert_same_batches, take, use_groups
 from support.pipelines import arrays, assert_equal
 from support.waiting import soon
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import v2
 
-from torchdali import fn, pipeline_def
+from torchdali import DataLoader, fn, pipeline_def
 from torchdali._codecs.host import HostDecoding
-from torchdali._core import reclaim, workspace
+from torchdali._core import reclaim, threads, workspace
+from torchdali._engine import executor
 
 MIB = 1 << 20
 # A huge image takes 137 MiB, and fifty leaked epochs or pipelines would take more.
@@ -147,6 +150,30 @@ def test_prefetched_batches_are_dropped_before_the_caches_are_emptied(photo_fold
     monkeypatch.setattr(reclaim, "_release_host_memory", lambda: held.append([w() for w in waves]))
     del pipe
     assert held == [[None, None]]
+
+
+@pytest.mark.parametrize("door", ["pipeline", "loader"])
+def test_a_group_is_kept_until_a_slow_consumer_reaches_its_end(photo_folder, monkeypatch, door):
+    """Otherwise pinned memory for one more would be added whenever it first ran ahead."""
+    use_groups(monkeypatch, wave=4, group=8)
+    plans, alive, plan = weakref.WeakSet(), [], executor.Executor.plan
+
+    def counted(*arguments):
+        plans.add(future := plan(*arguments))
+        alive.append(len(plans))
+        return future
+
+    monkeypatch.setattr(executor.Executor, "plan", counted)
+    monkeypatch.setattr(threads, "_IDLE_SECONDS", 0.01)
+    if door == "pipeline":
+        step = recipe(sorted(photo_folder.glob("*/*")), "cpu", 8).run
+    else:
+        photos = ImageFolder(photo_folder, v2.Compose([v2.Resize((8, 8)), v2.PILToTensor()]))
+        step = iter(DataLoader(photos, 4, sampler=[*range(12)] * 20, device="cpu")).__next__
+    for _ in range(24):
+        step()
+        levels()
+    assert alive[-6:] == [executor.GROUPS_AHEAD + 2] * 6
 
 
 def test_a_kept_error_does_not_keep_its_batch(device, huge, tmp_path):

@@ -24,10 +24,16 @@ from torchdali._operators.sources.reader import ReaderFeed
 
 
 class Wave(NamedTuple):
-    """Batches in the making, and the progress after the last of them."""
+    """Batches in the making, and the progress after the last of them.
+
+    Attributes:
+        group: keeps their group's buffers until the user comes for them, however early they are
+            done. Otherwise memory would grow on the day that a slow user first runs ahead.
+    """
 
     future: Future[list[Outcome]] | Queued
     end: Progress
+    group: object = None
 
 
 @dataclass
@@ -179,7 +185,7 @@ class Scheduler:
 
     def _start_planned(self) -> Wave:
         start, end = self._planned.popleft()
-        return Wave(start(), end)
+        return Wave(start(), end, start)
 
     def _ask_leaders(self) -> tuple[dict[Node, Portion], list[Exception]]:
         # Every source is asked even if one fails, or images and labels would fall out of step.
@@ -221,10 +227,15 @@ class Scheduler:
         if not self._pending:
             raise StopIteration
         with self.meter.stage(stages.WAITING):
-            return self._pending[0].future.result()[0]
+            outcome = self._pending[0].future.result()[0]
+        if self._pending[0].group is not None:
+            # torch reuses pinned memory only after all that its streams held when it was freed,
+            # so this comes before the next wave starts.
+            self._pending[0] = self._pending[0]._replace(group=None)
+        return outcome
 
     def _pop(self) -> Outcome:
-        future, end = self._pending[0]
+        future, end, _ = self._pending[0]
         outcomes = future.result()
         outcome, is_last = outcomes[0], len(outcomes) == 1
         self.delivered = end.after(1 - len(outcomes), self.batch_size)

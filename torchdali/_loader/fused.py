@@ -40,10 +40,12 @@ class _Wave:
 
     Attributes:
         slots: of the batches that the user has not had yet.
+        plan: of their group, if they are in one.
     """
 
     start: Callable[[], Future[list[Outcome]]]
     slots: deque[_Slot]
+    plan: Future[Any] | None = None
     future: Future[list[Outcome]] | None = None
 
 
@@ -74,7 +76,6 @@ class FusedEpoch(Epoch):
         seed: int,
     ) -> None:
         self._waves: deque[_Wave] = deque()
-        self._plans: deque[Future[Any]] = deque(maxlen=2 * GROUPS_AHEAD + 2)
         super().__init__(loader, runtime, order)
         self._index, self._recipe = index, recipe
         self._graph = Graph(recipe, not index.layout, self._layout, seed)
@@ -91,8 +92,8 @@ class FusedEpoch(Epoch):
         )
 
     def __del__(self) -> None:
-        for future in (*(wave.future for wave in self._waves), *self._plans):
-            if future is not None:
+        for wave in self._waves:
+            for future in filter(None, (wave.future, wave.plan)):
                 future.cancel()
 
     def fill(self) -> None:
@@ -171,15 +172,15 @@ class FusedEpoch(Epoch):
         work = self._graph.work(self._index.read, [places, leaves, labels, indices], size, position)
         work.policy = self._policy if self._policy.skips else None
         executor = self._runtime.executor
-        starts = [partial(executor.submit, work, batches)]
+        starts, plan = [partial(executor.submit, work, batches)], None
         if waves > 1:
-            self._plans.append(plan := executor.plan(work, waves))
+            plan = executor.plan(work, waves)
             starts = [
                 partial(executor.submit_planned, plan, work, i, waves, batches)
                 for i in range(waves)
             ]
         slots = ((position + at, targets[at : at + size]) for at in range(0, len(targets), size))
-        return [_Wave(start, deque(itertools.islice(slots, batches))) for start in starts]
+        return [_Wave(start, deque(itertools.islice(slots, batches)), plan) for start in starts]
 
     def _take(self) -> tuple[Outcome, _Slot]:
         self._runtime.workspace.require_own_process()
