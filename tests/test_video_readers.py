@@ -223,6 +223,25 @@ def test_reading_with_resizing_equals_the_two_steps(device, dtype):
 
 
 @pytest.mark.parametrize(
+    "sizing",
+    [{"resize_shorter": 12}, {"size": [50, 70], "interp_type": "types.INTERP_CUBIC"}],
+    ids=str,
+)
+def test_reading_with_resizing_equals_dalis_two_steps(dali, sizing):
+    """DALI's own `video_resize` needs a GPU. Cubic would magnify the decoders' one level."""
+    reading = BOTH | {"sequence_length": 3, "labels": [1, 2]}
+    frames, _ = epoch(torchdali, fn.readers.video, **reading)
+    want_frames, want_labels = epoch(dali, dali.fn.experimental.readers.video, **reading)
+    assert_alike(frames, want_frames)
+    resizing = build(
+        dali, lambda lib, x: lib.fn.resize(x, **resolve(lib, sizing)), frames, layout="FHWC"
+    )
+    got, labels = epoch(torchdali, fn.readers.video_resize, **reading, **sizing)
+    assert_alike(got, arrays(resizing.run()[0]))
+    assert_equal(labels, want_labels)
+
+
+@pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
         ({"sequence_length": 11}, OperatorError, r"the longest, a\.mp4, has 10"),
