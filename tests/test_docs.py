@@ -44,7 +44,7 @@ def test_the_python_blocks_run(page, photo_folder, tmp_path, monkeypatch, capsys
         shutil.copytree(photo_folder, name)
     Path("scraped/class0/empty.jpg").touch()
     yours = {}
-    if page == "formats.md":
+    if page == "containers.md":
         write_formats()
     if "trainer.fit" in PAGES[page]:
         training = pytest.importorskip("support.training")
