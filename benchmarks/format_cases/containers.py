@@ -65,6 +65,12 @@ def _example(number: int, label: int, file: bytes) -> bytes:
     return _field(1, b"".join(_field(1, entry) for entry in entries))
 
 
+def _with_checksum(data: bytes) -> bytes:
+    from tfrecord import TFRecordWriter
+
+    return data + TFRecordWriter.masked_crc(data)
+
+
 def _write_tfrecord(folder: Path, photographs: list[Path], count: int) -> None:
     samples = _samples(photographs, count)
     for shard in range(_SHARDS):
@@ -73,8 +79,8 @@ def _write_tfrecord(folder: Path, photographs: list[Path], count: int) -> None:
             for sample in itertools.islice(samples, len(range(shard, count, _SHARDS))):
                 example = _example(*sample)
                 print(data.tell(), len(example) + 16, file=index)
-                # Neither library verifies the checksums.
-                data.write(struct.pack("<QI", len(example), 0) + example + bytes(4))
+                data.write(_with_checksum(struct.pack("<Q", len(example))))
+                data.write(_with_checksum(example))
 
 
 def _write_webdataset(folder: Path, photographs: list[Path], count: int) -> None:

@@ -1,6 +1,5 @@
 """TFRecord files. Each record is a length, a checksum, the data and another checksum."""
 
-import functools
 from collections.abc import Sequence
 from typing import IO
 
@@ -8,14 +7,16 @@ import numpy as np
 
 from torchdali._core.batch import Batch
 from torchdali._core.errors import require
+from torchdali._core.workspace import Workspace
 from torchdali._formats import container, storage
 from torchdali._formats.container import Places, RecordIndex
 from torchdali._formats.records import regular
+from torchdali._kernels.crc32c import crc32c
 from torchdali._kernels.records import join_ranges
 
 _BEFORE, _FRAMING = 12, 16
 _FRAME = np.dtype([("size", "<i8"), ("checksum", "<u4")])
-_POLYNOMIAL, _CRC_OFFSET = 0x82F63B78, 0xA282EAD8
+_CRC_OFFSET = 0xA282EAD8
 _COMPRESSED = b"\x1f\x8b\x08", b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda"
 
 
@@ -56,41 +57,45 @@ def _places(path: str, index_path: str | None) -> Places:
     return starts, sizes
 
 
-def index_files(paths: Sequence[str], index_paths: Sequence[str]) -> RecordIndex:
-    indexes: list[str | None] = [*index_paths] or [None] * len(paths)
-    return RecordIndex(paths, storage.concurrently(_places, paths, indexes))
+class TFRecordIndex(RecordIndex):
+    def __init__(self, paths: Sequence[str], index_paths: Sequence[str]) -> None:
+        indexes: list[str | None] = [*index_paths] or [None] * len(paths)
+        super().__init__(paths, storage.concurrently(_places, paths, indexes))
+
+    def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
+        """Verified here, so that records from a cache need not be again."""
+        contents = super().read(records, workspace)
+        _verify(contents, workspace.num_threads)
+        return contents
 
 
-@functools.cache
-def _crc_terms() -> np.ndarray:
-    """The CRC-32C of eight bytes is the exclusive or of one of these for each place and value."""
-    terms = np.zeros((8, 256), np.uint32)
-    terms[0] = 0xFFFFFFFF
-    for place in range(8):
-        terms[place] ^= np.arange(256, dtype=np.uint32)
-        for _ in range(8):
-            terms = terms >> 1 ^ (terms & 1) * np.uint32(_POLYNOMIAL)
-    terms[0] ^= 0xFFFFFFFF
-    return terms
-
-
-def _checksums(lengths: np.ndarray) -> np.ndarray:
-    """Of rows of eight bytes, rotated and offset as the format stores them."""
-    crc = np.bitwise_xor.reduce(_crc_terms()[np.arange(8), lengths], axis=1)
+def checksums(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, threads: int) -> np.ndarray:
+    """Of runs of bytes, rotated and offset as the format stores them."""
+    crc = crc32c(data, starts, sizes, threads)
     return (crc >> 15 | crc << 17) + np.uint32(_CRC_OFFSET)
+
+
+def _verify(contents: Batch, threads: int) -> None:
+    reason = "the record is damaged, or the index does not match the file"
+    data, (starts, sizes) = contents.data.numpy(), unframe(contents)
+    require(sizes >= 0, lambda _: reason)
+    frames = join_ranges(data, contents.offsets, _BEFORE).view(_FRAME)
+    require(frames["size"] == sizes, lambda _: reason)
+    of_length, of_data = frames["checksum"], join_ranges(data, starts + sizes, 4).view("<u4")
+    # Some writers leave both at zero, since DALI verifies neither. Damage may zero just one.
+    if (has_none := (of_length | of_data) == 0).all():
+        return
+    require(
+        (of_length == 0)
+        | (of_length == checksums(data, contents.offsets, np.full_like(sizes, 8), 1)),
+        lambda _: "the record is damaged: the checksum of its length is wrong",
+    )
+    require(
+        has_none | (of_data == checksums(data, starts, sizes, threads)),
+        lambda _: "the record is damaged: the checksum of its data is wrong",
+    )
 
 
 def unframe(contents: Batch) -> Places:
     """Where the data of each record is."""
-    reason = "the record is damaged, or the index does not match the file"
-    offsets, room = contents.offsets, contents.sizes - _FRAMING
-    require(room >= 0, lambda _: reason)
-    frames = join_ranges(contents.data.numpy(), offsets, _BEFORE).view(_FRAME)
-    sizes, stored = frames["size"].copy(), frames["checksum"]
-    require(sizes == room, lambda _: reason)
-    # Some writers leave the checksums at zero, since DALI verifies none.
-    require(
-        (stored == _checksums(sizes.view(np.uint8).reshape(-1, 8))) | (stored == 0),
-        lambda _: "the record is damaged: the checksum of its length is wrong",
-    )
-    return offsets + _BEFORE, sizes
+    return contents.offsets + _BEFORE, contents.sizes - _FRAMING

@@ -14,6 +14,7 @@ _SIGNATURES = {
     "split_fields": (_NUMBER, [_POINTER] * 3 + [_NUMBER, _POINTER, _NUMBER]),
     "join_ranges": (None, [_POINTER] * 3 + [_NUMBER, _POINTER]),
     "skim_records": (_NUMBER, [_NUMBER] * 4 + [_POINTER, _NUMBER]),
+    "crc32c_ranges": (_NUMBER, [_POINTER] * 4 + [_NUMBER] * 3),
     "launch_kernels": (_NUMBER, [_POINTER] * 4 + [_NUMBER]),
     "copy_ranges": (None, [_POINTER, _POINTER, _NUMBER, _NUMBER]),
     "parse_jpeg_headers": (None, [_POINTER] * 3 + [_NUMBER, _POINTER]),

@@ -397,8 +397,8 @@ def tfrecord(
     """Reads TensorFlow's Examples. Returns a dict with the keys of ``features``.
 
     Args:
-        path: one or more TFRecord files, not compressed. The checksum of each record's length
-            is verified unless it is zero; that of its data is not.
+        path: one or more TFRecord files, not compressed. Each record's checksums are verified,
+            unless its writer left both at zero.
         index_path: an index file for each. Without them the index is built in memory.
         features: by name, each a ``tfrecord.FixedLenFeature`` or ``tfrecord.VarLenFeature``.
 

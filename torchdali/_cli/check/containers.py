@@ -144,7 +144,7 @@ class Container(Listing):
         if self.kind is Kind.TAR:
             self._expand_archive(report)
         elif self.kind is Kind.TFRECORD:
-            report.add(_Records(path, tfrecord.index_files([path], []), [_example], workspace))
+            report.add(_Records(path, tfrecord.TFRecordIndex([path], []), [_example], workspace))
         elif self.kind is Kind.RECORDIO:
             report.add(_Records(path, RecordIoIndex([path], []), [_recordio], workspace))
         else:

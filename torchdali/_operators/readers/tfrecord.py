@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from torchdali._core.batch import Batch
 from torchdali._formats.features import Feature, parse_examples
-from torchdali._formats.tfrecord import index_files, unframe
+from torchdali._formats.tfrecord import TFRecordIndex, unframe
 from torchdali._graph.arguments import Path
 from torchdali._operators.readers.container import ContainerReader, Records, as_paths
 from torchdali._operators.sources.reader import Dataset
@@ -15,8 +15,8 @@ class TFRecord(ContainerReader, path="readers.TFRecord", aliases=("TFRecordReade
     """Reads TensorFlow's Examples. Returns a dict with the keys of ``features``.
 
     Args:
-        path: one or more TFRecord files, not compressed. The checksum of each record's length
-            is verified unless it is zero; that of its data is not.
+        path: one or more TFRecord files, not compressed. Each record's checksums are verified,
+            unless its writer left both at zero.
         index_path: an index file for each. Without them the index is built in memory.
         features: by name, each a ``tfrecord.FixedLenFeature`` or ``tfrecord.VarLenFeature``.
 
@@ -63,4 +63,4 @@ class TFRecord(ContainerReader, path="readers.TFRecord", aliases=("TFRecordReade
         def parse(contents: Batch) -> list[Batch]:
             return parse_examples(contents.data, *unframe(contents), self.features or {})
 
-        return Records(index_files(as_paths(self.path), as_paths(self.index_path)), parse)
+        return Records(TFRecordIndex(as_paths(self.path), as_paths(self.index_path)), parse)
