@@ -13,6 +13,7 @@ from torchvision.datasets import ImageFolder
 import torchdali
 from torchdali import fn, pipeline_def, types
 from torchdali._codecs import nvjpeg
+from torchdali._core import scratch_pool, streams
 from torchdali._core.workspace import Workspace
 from torchdali._kernels import cuda, native
 from torchdali.plugin.pytorch import DALIGenericIterator, feed_ndarray
@@ -91,13 +92,19 @@ def test_steady_batches_allocate_nothing(photo_folder):
     assert counts[1] - counts[0] <= 2
 
 
-def test_outgrown_scratch_memory_is_released():
-    workspace = Workspace(torch.device("cuda", 0), 1)
-    torch.cuda.empty_cache()
-    before = torch.cuda.memory_reserved()
-    for mebibytes in (80, 160, 320):
-        workspace.arena(mebibytes << 20)
-    assert torch.cuda.memory_reserved() - before < (400 + 100) << 20  # the last, and the first
+def test_scratch_memory_is_shared_by_streams_and_sizes_and_goes_back():
+    device = torch.device("cuda", 0)
+    workspace = Workspace(device, 1)
+    scratch_pool.release_unused()
+    before, torchs = scratch_pool.reserved_bytes(), torch.cuda.memory_reserved()
+    for mebibytes in (80, 160, 320, 240):
+        with torch.cuda.stream(stream := streams.create(device)):
+            assert workspace.arena(mebibytes << 20).fill_(7)[-1] == 7
+        stream.synchronize()
+    assert 320 << 20 <= scratch_pool.reserved_bytes() - before < 400 << 20
+    assert torch.cuda.memory_reserved() - torchs < 80 << 20
+    del workspace
+    assert scratch_pool.reserved_bytes() <= before
 
 
 def decode_with(files, **arguments):

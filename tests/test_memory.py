@@ -11,16 +11,21 @@ import psutil
 import pytest
 import torch
 from PIL import Image
-from support.batches import assert_same_batches, take, use_groups
+from support.batches import assert_same_batches, take, use_groups, use_parts
+from support.images import picture
 from support.pipelines import arrays, assert_equal
 from support.waiting import soon
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
+import torchdali.transforms
 from torchdali import DataLoader, fn, pipeline_def
+from torchdali._codecs import host
 from torchdali._codecs.host import HostDecoding
-from torchdali._core import reclaim, threads, workspace
+from torchdali._codecs.lookahead import Lookahead
+from torchdali._core import reclaim, scratch_pool, threads, workspace
 from torchdali._engine import executor
+from torchdali._graph import eager
 
 MIB = 1 << 20
 # A huge image takes 137 MiB, and fifty leaked epochs or pipelines would take more.
@@ -54,7 +59,7 @@ def levels():
     return {
         "host": host_bytes(),
         "pinned": torch.cuda.host_memory_stats().get("allocated_bytes.current", 0) * on_gpu,
-        "gpu": torch.cuda.memory_reserved() * on_gpu,
+        "gpu": torch.cuda.memory_reserved() * on_gpu + scratch_pool.reserved_bytes(),
         "threads": process.num_threads(),
         "descriptors": process.num_fds(),
     }
@@ -114,15 +119,58 @@ def test_the_memory_of_one_huge_image_goes_back(device, photo_folder, huge, name
     assert_no_growth(before)
 
 
-def test_scratch_memory_keeps_its_size_until_the_need_has_passed():
-    space = workspace.Workspace(workspace.CPU, 1)
-    sizes = [len(space.arena(need * MIB)) // MIB for need in (80, 90, 8, 96, 40, 120, 80)]
-    assert sizes == [100, 100, 8, 100, 100, 150, 150]
-    for _ in range(8):
-        space.end_plan(MIB)
-    assert len(space.arena(80 * MIB)) == 100 * MIB
-    space.expect_arenas(200 * MIB)
-    assert {len(space.arena(need * MIB)) for need in (8, 120, 190)} == {200 * MIB}
+@pytest.mark.parametrize("use", ["output", "used twice", "loader", "eager"])
+def test_the_cpu_decodes_large_photographs_one_for_each_thread(tmp_path, monkeypatch, use):
+    for index in range(13):
+        (tmp_path / "class").mkdir(exist_ok=True)
+        Image.fromarray(picture(200, 300, seed=index)).save(tmp_path / f"class/{index}.jpg")
+    steps = torchdali.transforms.Compose([v2.ColorJitter(0.4), v2.Resize(8), v2.PILToTensor()])
+
+    @pipeline_def(batch_size=13, num_threads=2, seed=1)
+    def define():
+        small = fn.resize(fn.decoders.image(fn.readers.file(file_root=tmp_path)[0]), size=8)
+        return small if use == "output" else small + small
+
+    def first_batch():
+        torch.manual_seed(0)
+        if use == "loader":
+            loader = DataLoader(ImageFolder(tmp_path, steps), 13, num_workers=2, device="cpu")
+            return [*next(iter(loader))[0].numpy()]
+        if use == "eager":
+            files = [*map(torchdali.EncodedImage, sorted(tmp_path.glob("*/*")))]
+            return [image.cpu().numpy() for image in steps(files)]
+        return arrays(define().run()[0])
+
+    want, buffers, held, staging = first_batch(), [], [], host.staging_for_images
+
+    def counted(sizes, device):
+        buffers.append((weakref.ref(buffer := staging(sizes, device)), len(sizes)))
+        held.append(sum(count for reference, count in buffers if reference() is not None))
+        return buffer
+
+    levels()
+    use_parts(monkeypatch, 100_000)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(eager, "_workspace", eager._workspace.__wrapped__)
+    monkeypatch.setattr(host, "staging_for_images", counted)
+    assert_equal(first_batch(), want)
+    assert 1 <= max(held) <= 2
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2, 3, 4, 5], [4, 1, 0, 5, 3, 2]])
+def test_the_host_decodes_ahead_of_a_gpu_within_a_budget(order):
+    sizes, started = [size * MIB for size in (500, 0, 500, 500, 2000, 500)], []
+
+    def start(wave):
+        started.append(wave)
+        return f"wave {wave}"
+
+    (ahead := Lookahead(sizes, torch.device("cuda"))).fill(start)
+    assert started == [0, 2]
+    for count, wave in enumerate(order, 1):
+        assert ahead.take(wave, start) == (f"wave {wave}" if sizes[wave] else None)
+        assert sum(sizes[early] for early in started if early not in order[:count]) <= 1024 * MIB
+    assert sorted(started) == [0, 2, 3, 4, 5]
 
 
 @pytest.mark.parametrize("survivors", [0, 1])
@@ -141,7 +189,7 @@ def test_fifty_pipelines_and_an_output_that_outlives_them(device, photo_folder, 
     assert_equal(arrays(kept), want)
 
 
-def test_prefetched_batches_are_dropped_before_the_caches_are_emptied(photo_folder, monkeypatch):
+def test_prefetched_batches_are_dropped_before_memory_is_given_back(photo_folder, monkeypatch):
     pipe = recipe(sorted(photo_folder.glob("*/*")), "cpu")
     pipe.run()
     waves = [weakref.ref(wave.future) for wave in pipe._scheduler._pending]

@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 import torch
 from support import images
-from support.batches import assert_same_batches, take, use_groups
+from support.batches import assert_same_batches, take, use_groups, use_parts
 from support.pipelines import arrays, assert_equal, paths
 
 from torchdali import fn, pipeline_def
-from torchdali._engine import executor, parts
+from torchdali._core import parts
+from torchdali._engine import executor
 
 
 @pipeline_def(batch_size=3, num_threads=2, seed=7)
@@ -116,7 +117,7 @@ def test_a_batch_that_needs_much_memory_runs_in_parts(
     whole = arena_sizes(pipe := define())
     want = take(pipe, 6)
     assert not paths(pipe)["wave.in_parts"]
-    monkeypatch.setattr(parts, "_PART_BYTES", 40_000)
+    use_parts(monkeypatch, 40_000)
     largest, sizes = max(whole), arena_sizes(pipe := define())
     assert_same_batches(take(pipe, 6), want)
     assert paths(pipe)["wave.in_parts"] and max(sizes) < largest / 2
@@ -137,7 +138,7 @@ def test_a_batch_that_needs_much_memory_runs_in_parts(
 def test_the_largest_part_decides_how_many_there_are(counts, large, waves, want):
     needs = np.repeat([1, large], counts) << 20
     output = mock.MagicMock(sample_bytes=needs, sizes=needs // 100, dtype=torch.uint8)
-    output.__len__.return_value = len(needs)
+    output.device, output.__len__.return_value = torch.device("cuda"), len(needs)
     last_part = needs[-len(needs) // (want * waves) :]
     assert parts.choose(output, int(needs.sum()), waves) == (want, last_part.sum())
 
@@ -154,7 +155,7 @@ def test_padding_is_read_once_and_runs_in_small_parts(kernels, tmp_path, monkeyp
         return fn.resize(shrunk, size=4), encoded
 
     use_groups(monkeypatch, wave=1, group=1)
-    monkeypatch.setattr(parts, "_PART_BYTES", 200_000)
+    use_parts(monkeypatch, 200_000)
     sizes = arena_sizes(pipe := define([files[0]] * 11 + [files[1]]))
     got = [arrays(output) for output in pipe.run()]
     assert max(sizes) < 3 * 200 * 200 * 6  # Pixels and planes of fewer than three large images.

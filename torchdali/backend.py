@@ -2,6 +2,7 @@
 
 import torch
 
+from torchdali._core import scratch_pool
 from torchdali.tensors import TensorCPU, TensorGPU, TensorListCPU, TensorListGPU
 
 __all__ = [
@@ -20,8 +21,11 @@ __all__ = [
 
 
 def ReleaseUnusedMemory() -> None:
-    """Give the unused blocks of torch's GPU allocator back to the driver."""
+    """Give back unused GPU and pinned memory: ours, and all that torch has cached."""
+    scratch_pool.release_unused()
     torch.cuda.empty_cache()
+    if torch.cuda.is_initialized():
+        torch._C._host_emptyCache()  # type: ignore[attr-defined]
 
 
 def _tune_pools(*values: float, **named: float) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 
 import torchdali
 from support.pipelines import arrays, assert_equal
+from torchdali._core import parts
 from torchdali._engine import executor
 
 
@@ -37,3 +38,8 @@ def use_groups(monkeypatch, wave=6, group=18):
     monkeypatch.setattr(executor, "gains_from_groups", lambda workspace: True)
     monkeypatch.setattr(executor, "_WAVE_SAMPLES", wave)
     monkeypatch.setattr(executor, "_GROUP_SAMPLES", group)
+
+
+def use_parts(monkeypatch, most_bytes):
+    """Divide waves that need more than that."""
+    monkeypatch.setattr(parts, "_LIMITS", dict.fromkeys(parts._LIMITS, (most_bytes, most_bytes, 0)))

@@ -10,7 +10,7 @@ from torchdali._codecs.encoded import EncodedImages
 from torchdali._core import stages
 from torchdali._core.batch import starts_of
 from torchdali._core.enums import DALIImageType
-from torchdali._core.workspace import Workspace, staging
+from torchdali._core.workspace import Workspace, staging_for_images
 
 
 def _decode(
@@ -50,7 +50,7 @@ class HostDecoding:
         self._workspace = workspace
         corner, size = corner[indices], size[indices]
         sizes = size[:, 0] * size[:, 1] * pixel_bytes
-        self._buffer = staging(int(sizes.sum()), device)
+        self._buffer = staging_for_images(sizes, device)
         memory, files = self._buffer.numpy(), images.on_host(indices)
         ends = np.minimum(corner + size, images.stored_size[indices])
         boxes = np.hstack([corner[:, ::-1], ends[:, ::-1]]).tolist()

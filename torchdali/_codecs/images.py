@@ -9,6 +9,7 @@ from torchdali._codecs import jpeg_header, nvjpeg
 from torchdali._codecs.encoded import EncodedImages
 from torchdali._codecs.host import HostDecoding
 from torchdali._codecs.jpeg_cuda import CudaDecoder
+from torchdali._codecs.lookahead import Lookahead
 from torchdali._codecs.resident import ResidentFiles
 from torchdali._core.enums import DALIImageType
 from torchdali._core.workspace import CPU, Workspace, synchronize
@@ -108,10 +109,9 @@ class _Decoding:
             windows = self.corner, self.size, self.regions
             self.cuda = CudaDecoder(images, for_cuda, *windows, self.luma_only, waves, workspace)
         self.for_nvjpeg = for_nvjpeg.reshape(waves, -1)
-        self.on_host = {
-            wave: self._start_on_host(np.flatnonzero(for_host[wave]) + wave * self.wave_size)
-            for wave in np.flatnonzero(host_ends[:, -1]).tolist()
-        }
+        self.for_host = for_host
+        self.on_host = Lookahead[HostDecoding](host_ends[:, -1].tolist(), device)
+        self.on_host.fill(self._start_wave_on_host)
 
     def _choose_for_nvjpeg(
         self, baseline: np.ndarray, has_kernels: bool, hardware_share: float | None
@@ -142,7 +142,8 @@ class _Decoding:
 
     def _load(self, wave: int) -> Iterator[torch.Tensor]:
         # Waiting for the host first keeps GPU memory from being held in vain.
-        from_host = self.on_host.pop(wave).result() if wave in self.on_host else None
+        on_host = self.on_host.take(wave, self._start_wave_on_host)
+        from_host = None if on_host is None else on_host.result()
         if self.cuda is not None:
             pixels = self.cuda.launch(wave, self.wave_bytes[wave])
         elif from_host is not None and self.device.type == "cpu":
@@ -168,6 +169,9 @@ class _Decoding:
             pixels[int(self.regions[index]) :][: len(window)].copy_(window, non_blocking=True)
         if retries:
             yield pixels
+
+    def _start_wave_on_host(self, wave: int) -> HostDecoding:
+        return self._start_on_host(np.flatnonzero(self.for_host[wave]) + wave * self.wave_size)
 
     def _start_on_host(self, indices: np.ndarray) -> HostDecoding:
         windows = self.corner, self.size, int(self.pixel_bytes[indices[0]])

@@ -9,6 +9,7 @@ import torch
 from torchdali._codecs import jpeg_header
 from torchdali._codecs.encoded import EncodedImages
 from torchdali._codecs.jpeg_progressive import BLOCK_BYTES, Coefficients
+from torchdali._codecs.lookahead import Lookahead
 from torchdali._codecs.resident import ResidentFiles
 from torchdali._core.workspace import CPU, Workspace, staging, upload
 from torchdali._kernels import cuda
@@ -142,7 +143,13 @@ class CudaDecoder:
             images["file_at"] = (offsets - begins[:, None]).ravel()
             self._uploads = np.stack([begins, ends], axis=1).tolist()
         shares = _describe(encoded.headers, corner, size, images) * chosen
-        self._coefficients = self._start_on_host(encoded, images, shares[-1].reshape(waves, count))
+        self._encoded, self._images = encoded, images
+        self._host_blocks = blocks = shares[-1].reshape(waves, count)
+        workspace.observe(CPU, BLOCK_BYTES * int(blocks.mean()))
+        self._per_task = min(int(np.count_nonzero(blocks)) // (2 * workspace.num_threads) + 1, 8)
+        host_bytes = (BLOCK_BYTES * blocks.sum(axis=1)).tolist()
+        self._on_host = Lookahead[Coefficients](host_bytes, workspace.device)
+        self._on_host.fill(self._start_on_host)
         shares = shares.reshape(-1, waves, count).transpose(1, 0, 2)
         ends = shares.cumsum(axis=2)
         self._totals = ends[:, :, -1].tolist()
@@ -159,20 +166,14 @@ class CudaDecoder:
         self._flags[:] = 0
         self._module = cuda.load("jpeg.cu", (), workspace.device)
 
-    def _start_on_host(
-        self, encoded: EncodedImages, images: np.ndarray, blocks: np.ndarray
-    ) -> dict[int, Coefficients]:
-        self._workspace.observe(CPU, BLOCK_BYTES * int(blocks.mean()))
-        started = {}
-        per_task = min(int(np.count_nonzero(blocks)) // (2 * self._workspace.num_threads) + 1, 8)
-        for wave in np.flatnonzero(blocks.any(axis=1)).tolist():
-            own = np.flatnonzero(blocks[wave])
-            indices = own + wave * self._count
-            windows = np.hstack([images["first_mcu"][indices], images["mcu_count"][indices]])
-            started[wave] = Coefficients(
-                encoded, indices, windows, blocks[wave, own], per_task, self._workspace
-            )
-        return started
+    def _start_on_host(self, wave: int) -> Coefficients:
+        own = np.flatnonzero(self._host_blocks[wave])
+        indices, blocks = own + wave * self._count, self._host_blocks[wave, own]
+        images = self._images[indices]
+        windows = np.hstack([images["first_mcu"], images["mcu_count"]])
+        return Coefficients(
+            self._encoded, indices, windows, blocks, self._per_task, self._workspace
+        )
 
     def launch(self, wave: int, pixel_bytes: int) -> torch.Tensor:
         """Queue one wave. Returns the tensor that will hold its pixels."""
@@ -180,8 +181,8 @@ class CudaDecoder:
         pieces, chunks, segments, clean, starts, idct_tiles, colour_tiles, blocks, host_blocks = (
             totals
         )
-        if host_blocks:
-            from_host, failed = self._coefficients.pop(wave).result()
+        if (on_host := self._on_host.take(wave, self._start_on_host)) is not None:
+            from_host, failed = on_host.result()
             self._flags.reshape(-1)[failed] = 1
         span_bytes = 4 * _CHUNK_SPANS * chunks
         # In the order of the fields of Batch.

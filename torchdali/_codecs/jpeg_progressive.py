@@ -6,7 +6,7 @@ import torch
 from torchdali._codecs.encoded import EncodedImages
 from torchdali._core import stages
 from torchdali._core.batch import starts_of
-from torchdali._core.workspace import Workspace, staging
+from torchdali._core.workspace import Workspace, staging_for_images
 from torchdali._kernels import native
 
 BLOCK_BYTES = 128
@@ -40,7 +40,7 @@ class Coefficients:
         helper = native.library()
         assert helper is not None
         self._indices, self._workspace = indices, workspace
-        self._buffer = staging(BLOCK_BYTES * int(blocks.sum()), workspace.device)
+        self._buffer = staging_for_images(BLOCK_BYTES * blocks, workspace.device)
         self._jobs = jobs = np.zeros(len(indices), JOB)
         jobs["file"] = [file.ctypes.data for file in images.on_host(indices)]
         jobs["size"], jobs["window"] = images.file_sizes[indices], windows

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from torchdali._core import parts
 from torchdali._core.batch import Batch, volumes
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace, empty
@@ -55,9 +56,10 @@ class Deferred(ABC):
     def compute(self) -> Batch:
         """The whole batch. It is computed once."""
         if self.result is None:
-            self.result = self.prepare(1, empty)(0)
+            count, _ = parts.choose(self, nbytes := self.nbytes, 1)
+            self.result = parts.prepare(self, 1, count, empty)(0)
             self.result.sources = self.sources
-            self.workspace.observe(self.device, self.nbytes // len(self))
+            self.workspace.observe(self.device, nbytes // len(self))
         return self.result
 
 

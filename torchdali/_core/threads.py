@@ -22,14 +22,26 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def done_now(function: Callable[..., Any], /, *args: Any) -> Future[Any]:
+    """Like ``submit``, but on this thread, where an error is raised at once."""
+    future: Future[Any] = Future()
+    future.set_result(function(*args))
+    return future
+
+
 class Threads(Executor):
     """Up to ``count`` threads, which end when they have had no work for a moment.
 
     The standard pool's threads last as long as it does, and an exit waits for all of its tasks.
+
+    Args:
+        initializer: is called by each thread before its first task.
     """
 
-    def __init__(self, count: int, name: str) -> None:
-        self._count, self._name = count, f"torchdali-{name}"
+    def __init__(
+        self, count: int, name: str, initializer: Callable[[], None] | None = None
+    ) -> None:
+        self._count, self._name, self._initializer = count, f"torchdali-{name}", initializer
         self._tasks: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
         self._tasks = queue.SimpleQueue()
         self._threads: set[threading.Thread] = set()
@@ -48,8 +60,14 @@ class Threads(Executor):
                 self._threads.add(thread)
         return future
 
+    def has_this_thread(self) -> bool:
+        with self._lock:
+            return threading.current_thread() in self._threads
+
     def _work(self) -> None:
         own = threading.current_thread()
+        if self._initializer is not None:
+            self._initializer()
         while True:
             was_idle = not self._run_next()
             with self._lock:

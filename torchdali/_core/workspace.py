@@ -1,7 +1,6 @@
 """The threads and memory that operators work with."""
 
 import copy
-import ctypes
 import functools
 import os
 import threading
@@ -9,19 +8,23 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError, Future, wait
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
-from torchdali._core import forks, stages, threads, turns
+from torchdali._core import driver, forks, scratch_pool, stages, streams, threads, turns
 from torchdali._core.callers import users_line
 from torchdali._core.errors import ArgumentError
 from torchdali._core.limits import Limits
 from torchdali._core.reclaim import Reclaimer
 from torchdali._core.shared import Shared
 
+_Result = TypeVar("_Result")
 CPU = torch.device("cpu")
+# From this size on, scratch memory comes from our own pool.
+_LARGE_BYTES = 16 << 20
+_MOST_PINNED_IMAGE, _MOST_PINNED_WAVE = 64 << 20, 256 << 20
 _warned: dict[Any, Any] = {}
 
 
@@ -50,10 +53,12 @@ class Workspace(Shared):
         self._process, self._is_abandoned = os.getpid(), False
         self._reclaimer: Reclaimer | None = Reclaimer(device)
         if device.type == "cuda":
+            torch.cuda.init()
             forks.protect_children()
 
     def pool(self, count: int, name: str) -> threads.Threads:
-        self._pools.append(threads.Threads(count, name))
+        begin = driver.ignore_captures if self.device.type == "cuda" else None
+        self._pools.append(threads.Threads(count, name, begin))
         return self._pools[-1]
 
     def abandon(self) -> None:
@@ -101,34 +106,34 @@ class Workspace(Shared):
         other.bytes_per_sample, other._reclaimer = dict(self.bytes_per_sample), None
         return other
 
-    def expect_arenas(self, most_bytes: int) -> None:
-        """Make them that large from now on, so that memory does not creep up to it."""
-        if self._reclaimer is not None:
-            self._reclaimer.expect(most_bytes)
-
     def arena(self, size: int) -> torch.Tensor:
-        """At least ``size`` bytes on the device.
-
-        It is usually as many as last time, so that the allocator has just that block ready.
-        """
-        if self._reclaimer is not None and (block := self._reclaimer.usual_block(size)):
-            return empty(block, torch.uint8, self.device)
+        """Scratch memory for a wave's decoded images."""
+        self.note_need(size)
         return scratch(size, self.device)
 
-    def start(self, task: Callable[[Any], None], items: Iterable[Any]) -> list[Future[None]]:
-        """Begin ``task(item)`` for every item on the worker threads."""
-        return [self._pool.submit(self._unless_abandoned, task, item) for item in items]
+    def start(self, task: Callable[[Any], _Result], items: Iterable[Any]) -> list[Future[_Result]]:
+        """Begin ``task(item)`` for every item on the worker threads.
 
-    def _unless_abandoned(self, task: Callable[[Any], None], item: Any) -> None:
+        A worker does them itself, at once, or all workers might come to wait for each other.
+        """
+        if torch.is_inference_mode_enabled():  # Only in that mode can its tensors be written.
+            task = torch.inference_mode()(task)
+        submit = threads.done_now if self._pool.has_this_thread() else self._pool.submit
+        return [submit(self._unless_abandoned, task, item) for item in items]
+
+    def _unless_abandoned(self, task: Callable[[Any], _Result], item: Any) -> _Result:
         self.stop_if_abandoned()
-        task(item)
+        return task(item)
+
+    def map(self, task: Callable[[Any], _Result], items: Iterable[Any]) -> list[_Result]:
+        return self.finish(self.start(task, items))
 
     def run(self, task: Callable[[Any], None], items: Sequence[Any]) -> None:
         """Do ``task(item)`` for every item, on the worker threads if there are several."""
         if len(items) == 1:
             task(items[0])
         else:
-            self.finish(self.start(task, items))
+            self.map(task, items)
 
     def run_shared(self, task: Callable[[Any], None], items: Sequence[Any], most: int) -> None:
         """The same with one hand-over for each of at most that many threads."""
@@ -141,12 +146,11 @@ class Workspace(Shared):
         self.run(run_share, range(count))
 
     @staticmethod
-    def finish(tasks: list[Future[None]]) -> None:
+    def finish(tasks: list[Future[_Result]]) -> list[_Result]:
         """Wait for all of ``tasks``, which may share buffers, then raise the first failure."""
         with turns.waiting():
             wait(tasks)
-        for task in tasks:
-            task.result()
+        return [task.result() for task in tasks]
 
 
 def accelerator(device_id: int | None) -> torch.device:
@@ -163,11 +167,24 @@ def accelerator(device_id: int | None) -> torch.device:
     return torch.device("cuda", index)
 
 
+def _unfilled(size: int, device: torch.device, pinned: bool = False) -> torch.Tensor:
+    """Bytes from torch's allocator.
+
+    In deterministic mode ``torch.empty`` fills them, on a stream that need not be the one that
+    writes them. A storage is never filled.
+    """
+    tensor = torch.empty(0, dtype=torch.uint8, device=device, pin_memory=pinned)
+    (storage := tensor.untyped_storage()).resize_(size)
+    return tensor.set_(storage)
+
+
 def empty(size: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    if device.type == "cpu" and size:
+    if not size:
+        return torch.empty(0, dtype=dtype, device=device)
+    if device.type == "cpu":
         # NumPy asks for huge pages, which makes first writes to a large batch much cheaper.
         return torch.from_numpy(np.empty(size * dtype.itemsize, np.uint8)).view(dtype)
-    return torch.empty(size, dtype=dtype, device=device)
+    return _unfilled(size * dtype.itemsize, device).view(dtype)
 
 
 def empty_output(size: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
@@ -175,22 +192,19 @@ def empty_output(size: int, dtype: torch.dtype, device: torch.device) -> torch.T
 
     The caller must wait for its stream before it lets go of the tensor.
     """
-    if device.type == "cpu":
+    if device.type == "cpu" or (stream := _output_stream(device)) is None:
         return empty(size, dtype, device)
-    with torch.cuda.stream(_output_stream(device)):
-        return torch.empty(size, dtype=dtype, device=device)
+    with torch.cuda.stream(stream):
+        return empty(size, dtype, device)
 
 
 @functools.cache
-def _output_stream(device: torch.device) -> torch.cuda.Stream:
-    """Nothing runs on it; torch tells its pools apart by stream.
+def _output_stream(device: torch.device) -> torch.cuda.Stream | None:
+    """Nothing runs on it; torch's own allocator tells its pools apart by stream.
 
-    It is not one of torch's own streams, because those are handed out again and again.
+    Any other may hand out memory that is still in use, and make only this stream wait for it.
     """
-    handle = ctypes.c_void_p()
-    with torch.cuda.device(device):
-        torch.cuda.check_error(torch.cuda.cudart().cudaStreamCreate(ctypes.addressof(handle)))
-    return torch.cuda.ExternalStream(handle.value, device)
+    return streams.create(device) if torch.cuda.get_allocator_backend() == "native" else None
 
 
 def scratch(size: int, device: torch.device) -> torch.Tensor:
@@ -198,14 +212,27 @@ def scratch(size: int, device: torch.device) -> torch.Tensor:
     if device.type == "cpu":
         return empty(size, torch.uint8, device)
     step = 1 << max(size.bit_length() - 3, 0)
-    return torch.empty(-(-size // step) * step, dtype=torch.uint8, device=device)
+    size = -(-size // step) * step
+    pooled = scratch_pool.take(size, device) if size >= _LARGE_BYTES else None
+    return empty(size, torch.uint8, device) if pooled is None else pooled
 
 
 def staging(size: int, device: torch.device) -> torch.Tensor:
     """Host bytes that ``device`` can fetch without blocking the host."""
     if device.type == "cpu":
         return empty(size, torch.uint8, device)
-    return torch.empty(size, dtype=torch.uint8, pin_memory=True)
+    return _unfilled(size, CPU, pinned=True)
+
+
+def staging_for_images(sizes: np.ndarray, device: torch.device) -> torch.Tensor:
+    """The same for images of these sizes, which the host is about to decode.
+
+    torch keeps pinned memory for good. So huge images get ordinary memory, whose slower copy is
+    still quick beside their decoding.
+    """
+    size = int(sizes.sum())
+    is_huge = size > _MOST_PINNED_WAVE or sizes.max() > _MOST_PINNED_IMAGE
+    return staging(size, CPU if is_huge else device)
 
 
 def upload(tables: list[np.ndarray], device: torch.device) -> tuple[torch.Tensor, list[int]]:

@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchdali._core import stages, turns
+from torchdali._core import parts, stages, streams, turns
 from torchdali._core.batch import Batch
 from torchdali._core.deferred import Allocate, Deferred, Waves, computed
 from torchdali._core.interop import as_stream
 from torchdali._core.shared import Shared
 from torchdali._core.workspace import CPU, Workspace, empty_output, synchronize
-from torchdali._engine import parts
 from torchdali._engine.program import Slot, slot_of
 from torchdali._engine.work import Outcome, Work, without_buffers
 from torchdali._graph.call import Call
@@ -56,7 +55,7 @@ def _own_stream(device: torch.device, role: str) -> Iterator[None]:
         stream = _idle_streams[device, role].pop()
     except IndexError:
         # High priority keeps our short kernels from queueing behind the model's.
-        stream = torch.cuda.Stream(device, priority=-1)
+        stream = streams.create(device, priority=-1)
     # The thread is ours, so there is nothing to restore. This also selects the device.
     torch.cuda.set_stream(stream)
     stream.query()  # Any runtime call makes torch's context current for our driver calls.
@@ -203,9 +202,7 @@ class Executor(Shared):
                 workspace.note_need(first.nbytes // waves)
             elif first is not None and step.final:
                 wave_bytes += (nbytes := first.nbytes)
-                count, part_bytes = 1, nbytes // waves
-                if gains_from_groups(workspace):
-                    count, part_bytes = parts.choose(first, nbytes, waves)
+                count, part_bytes = parts.choose(first, nbytes, waves)
                 held_bytes += part_bytes
                 deferred[node, 0] = _in_waves(values.pop((node, 0)), waves, count, call, allocate)
             for slot in step.expired:

@@ -1,28 +1,35 @@
-"""Computes a large wave in equal parts, which take turns at using the scratch memory."""
+"""Computes a large wave in equal parts, so that its decoded images are never all in memory."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import torch
 
 from torchdali._core.batch import Batch
-from torchdali._core.deferred import Allocate, Deferred, Waves
 from torchdali._core.workspace import empty
 
-_PART_BYTES = 384 << 20
+if TYPE_CHECKING:
+    from torchdali._core.deferred import Allocate, Deferred, Waves
+
+# By type of device: the most that a wave may need undivided, and the most and least for a part.
+# On the CPU each thread has a part of its own. On a GPU they take turns, and each must fill it.
+_LIMITS = {"cpu": (128 << 20, 8 << 20, 0), "cuda": (384 << 20, 384 << 20, 12 << 20)}
 
 
 def choose(output: Deferred, nbytes: int, waves: int) -> tuple[int, int]:
     """How many parts each wave gets, and the bytes that the largest part needs."""
-    whole = 1, nbytes // waves
+    whole, (undivided, most, least) = (1, nbytes // waves), _LIMITS[output.device.type]
     # Parts are copied together, which only pays if the result is the smaller share of memory.
-    if nbytes <= _PART_BYTES or nbytes <= 3 * int(output.sizes.sum()) * output.dtype.itemsize:
+    if nbytes <= undivided or nbytes <= 3 * int(output.sizes.sum()) * output.dtype.itemsize:
         return whole
     # Large samples may crowd into one wave or part, as those that pad a last batch do.
     needs, size = output.sample_bytes, len(output) // waves
     for count in range(1, size + 1):
         if size % count == 0:
             largest = int(needs.reshape(waves * count, -1).sum(axis=1).max())
-            if largest <= _PART_BYTES + needs.max():
-                # A size without a fitting divisor would leave parts too small to fill the GPU.
-                return (count, largest) if largest > _PART_BYTES // 32 else whole
+            if largest <= most + needs.max():
+                return (count, largest) if largest > least else whole
     return whole
 
 
@@ -32,11 +39,13 @@ def prepare(output: Deferred, waves: int, parts: int, allocate: Allocate) -> Wav
         return output.prepare(waves, allocate)
     size, shapes = len(output) // waves, output.shapes
     compute_part, workspace = output.prepare(waves * parts, empty), output.workspace
-    # Decoding takes up to eight bytes for a pixel of three.
-    workspace.expect_arenas(_PART_BYTES * 8 // 3)
+    on_threads = output.device.type == "cpu"
 
     def compute(wave: int) -> Batch:
-        pieces = [compute_part(wave * parts + part) for part in range(parts)]
+        numbers = range(wave * parts, (wave + 1) * parts)
+        pieces = (
+            workspace.map(compute_part, numbers) if on_threads else [*map(compute_part, numbers)]
+        )
         first = pieces[0]
         data = allocate(sum(len(piece.data) for piece in pieces), first.dtype, first.device)
         torch.cat([piece.data for piece in pieces], out=data)
