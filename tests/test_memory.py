@@ -19,7 +19,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 import torchdali.transforms
-from torchdali import DataLoader, fn, pipeline_def
+from torchdali import DataLoader, backend, fn, pipeline_def
 from torchdali._codecs import host
 from torchdali._codecs.host import HostDecoding
 from torchdali._codecs.lookahead import Lookahead
@@ -65,7 +65,14 @@ def levels():
     }
 
 
-def assert_no_growth(before):
+def levels_without_caches():
+    """What a deleted pipeline had from torch stays in torch's caches, for the next one."""
+    levels()
+    backend.ReleaseUnusedMemory()
+    return levels()
+
+
+def assert_no_growth(before, levels=levels):
     def growth():
         now = levels()
         return {
@@ -180,12 +187,13 @@ def test_fifty_pipelines_and_an_output_that_outlives_them(device, photo_folder, 
     for other in others:
         other.run()
     kept = recipe(files, device).run()[0]
-    want, before = arrays(kept), levels()
+    want, before, scratch = arrays(kept), levels_without_caches(), scratch_pool.reserved_bytes()
     for index in range(50):
         pipe = recipe(files, device, size=300 + 4 * index, batch_size=8)
         pipe.run()
     del pipe
-    assert_no_growth(before)
+    assert soon(lambda: scratch_pool.reserved_bytes() <= scratch)
+    assert_no_growth(before, levels_without_caches)
     assert_equal(arrays(kept), want)
 
 

@@ -25,7 +25,7 @@ def ReleaseUnusedMemory() -> None:
     scratch_pool.release_unused()
     torch.cuda.empty_cache()
     if torch.cuda.is_initialized():
-        torch._C._host_emptyCache()  # type: ignore[attr-defined]
+        torch._C._host_emptyCache()
 
 
 def _tune_pools(*values: float, **named: float) -> None:

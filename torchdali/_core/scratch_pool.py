@@ -77,8 +77,8 @@ def release_unused() -> None:
     for pool in filter(None, [*_pools.values()]):
         with driver.on(pool.device):
             for stream in [*pool.streams]:  # A block is in use until its stream has been awaited.
-                driver.call("cuStreamSynchronize", ctypes.c_void_p(stream))
-            driver.call("cuMemPoolTrimTo", pool.handle, ctypes.c_size_t(0))
+                driver.call("cuStreamSynchronize", ctypes.c_void_p(stream), waits=True)
+            driver.call("cuMemPoolTrimTo", pool.handle, ctypes.c_size_t(0), waits=True)
 
 
 def reserved_bytes() -> int:

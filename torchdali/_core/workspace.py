@@ -167,24 +167,11 @@ def accelerator(device_id: int | None) -> torch.device:
     return torch.device("cuda", index)
 
 
-def _unfilled(size: int, device: torch.device, pinned: bool = False) -> torch.Tensor:
-    """Bytes from torch's allocator.
-
-    In deterministic mode ``torch.empty`` fills them, on a stream that need not be the one that
-    writes them. A storage is never filled.
-    """
-    tensor = torch.empty(0, dtype=torch.uint8, device=device, pin_memory=pinned)
-    (storage := tensor.untyped_storage()).resize_(size)
-    return tensor.set_(storage)
-
-
 def empty(size: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    if not size:
-        return torch.empty(0, dtype=dtype, device=device)
-    if device.type == "cpu":
+    if device.type == "cpu" and size:
         # NumPy asks for huge pages, which makes first writes to a large batch much cheaper.
         return torch.from_numpy(np.empty(size * dtype.itemsize, np.uint8)).view(dtype)
-    return _unfilled(size * dtype.itemsize, device).view(dtype)
+    return torch.empty(size, dtype=dtype, device=device)
 
 
 def empty_output(size: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
@@ -194,8 +181,10 @@ def empty_output(size: int, dtype: torch.dtype, device: torch.device) -> torch.T
     """
     if device.type == "cpu" or (stream := _output_stream(device)) is None:
         return empty(size, dtype, device)
+    # In deterministic mode `torch.empty` would fill it on that stream, maybe after our kernels.
     with torch.cuda.stream(stream):
-        return empty(size, dtype, device)
+        storage = torch.UntypedStorage(size * dtype.itemsize, device=device)
+    return torch.empty(0, dtype=dtype, device=device).set_(storage)
 
 
 @functools.cache
@@ -221,7 +210,12 @@ def staging(size: int, device: torch.device) -> torch.Tensor:
     """Host bytes that ``device`` can fetch without blocking the host."""
     if device.type == "cpu":
         return empty(size, torch.uint8, device)
-    return _unfilled(size, CPU, pinned=True)
+    if not torch.are_deterministic_algorithms_enabled():
+        return torch.empty(size, dtype=torch.uint8, device=CPU, pin_memory=True)
+    # To fill it would take as long as to read the files into it. A storage grows without that.
+    tensor = torch.empty(0, dtype=torch.uint8, device=CPU, pin_memory=True)
+    (storage := tensor.untyped_storage()).resize_(size)
+    return tensor.set_(storage)
 
 
 def staging_for_images(sizes: np.ndarray, device: torch.device) -> torch.Tensor:
