@@ -4,6 +4,8 @@ import sys
 from collections.abc import Sequence
 from typing import TextIO
 
+from torchdali._core.redaction import safe_line
+
 # The last two are what a shell reports for SIGINT and SIGPIPE.
 CANNOT_WORK, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
 
@@ -12,17 +14,12 @@ class CommandError(Exception):
     """The command cannot do its work. The message is shown without a traceback."""
 
 
-def _escaped(character: str) -> str:
-    if "\udc80" <= character <= "\udcff":  # A byte of a name that is not in the locale's encoding.
-        return f"\\x{ord(character) & 0xFF:02x}"
-    return character if character.isprintable() else ascii(character)[1:-1]
-
-
 def say(line: str, stream: TextIO | None = None) -> None:
     """Print exactly one line, whatever the file names in it hold."""
     stream = stream or sys.stdout
     encoding = getattr(stream, "encoding", None) or "utf-8"
-    line = line if line.isprintable() else "".join(map(_escaped, line))
+    # A name with an invisible character would look like another file's.
+    line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in safe_line(line))
     print(line.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 

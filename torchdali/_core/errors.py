@@ -8,11 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from torchdali._core.redaction import redact, safe_line, safe_text
+
 # These are nobody's fault, so they pass through operators as they are.
 INTERRUPTIONS = torch.OutOfMemoryError, MemoryError, CancelledError
 
 
-class ArgumentError(ValueError, RuntimeError):
+class _Redacted(Exception):
+    """Whoever writes the message may put any path or URL in it."""
+
+    def __init__(self, *arguments: object) -> None:
+        super().__init__(*(safe_text(a) if isinstance(a, str) else a for a in arguments))
+
+
+class ArgumentError(_Redacted, ValueError, RuntimeError):
     """An argument has a value that cannot be used.
 
     It is also a ``RuntimeError`` because that is what DALI programs catch.
@@ -33,7 +42,7 @@ class BadSample(NamedTuple):
     key: int | str | None = None
 
 
-class OperatorError(RuntimeError):
+class OperatorError(_Redacted, RuntimeError):
     """An operator failed. The message names it, the user's line and, if known, the sample."""
 
     _bad_sample: BadSample | None = None
@@ -50,6 +59,7 @@ class SampleError(ValueError):
     is_certain = True
 
     def __init__(self, index: int, reason: str, source: str = "") -> None:
+        reason, source = safe_line(reason), redact(source)
         super().__init__(index, reason, source)
         self.index, self.reason, self.source = index, reason, source
 

@@ -5,9 +5,13 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+
+from torchdali._core.redaction import redact
+from torchdali._core.shared import Shared
 
 # Names are encoded this many at a time, which is much faster than one by one.
 _BLOCK = 8192
@@ -65,3 +69,34 @@ class StringTable:
 
     def take(self, indices: np.ndarray | slice) -> StringTable:
         return StringTable(self.blob, self.starts[indices])
+
+
+class _RedactedNames(StringTable, Shared):
+    """Names are seldom looked at, so each is only redacted when it is."""
+
+    def __init__(self, names: StringTable) -> None:
+        self._names = names
+
+    @cached_property
+    def _table(self) -> StringTable:
+        return StringTable.of(self)
+
+    blob = property(lambda self: self._table.blob)  # type: ignore[assignment]
+    starts = property(lambda self: self._table.starts)  # type: ignore[assignment]
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __getitem__(self, index: int) -> str:
+        return redact(self._names[index])
+
+    def take(self, indices: np.ndarray | slice) -> StringTable:
+        return _RedactedNames(self._names.take(indices))
+
+    def __reduce__(self) -> tuple[type, tuple[bytes, np.ndarray]]:
+        return StringTable, (self.blob, self.starts)
+
+
+def redacted(names: StringTable) -> StringTable:
+    """The names without the secrets of their URLs, which is how users get to see them."""
+    return names if isinstance(names, _RedactedNames) else _RedactedNames(names)

@@ -1,9 +1,11 @@
 """What a loader does about bad samples, and its record of those that it has replaced."""
 
+import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from torchdali._core.errors import ArgumentError, BadSample, OperatorError
+from torchdali._core.redaction import MASK, redact, safe_line, safe_text
 
 _log = logging.getLogger("torchdali")
 
@@ -12,12 +14,16 @@ class TooManyBad(OperatorError):
     """Skipping cannot make up for the bad samples."""
 
 
+def _numbered(source: str) -> Iterator[str]:
+    yield source
+    yield from (f"{source} ({number})" for number in itertools.count(2))
+
+
 class SkipPolicy:
     """Samples are entered when their batch is handed over, so prefetching has no effect on it.
 
     Attributes:
         data_set_size: without it, the default limit grows with the samples that have been seen.
-        skipped: the reason, by source.
         suspects: the keys of samples that have failed. Next time each is first tried alone, which
             is much cheaper than a batch that fails. That has no effect on results.
     """
@@ -29,11 +35,35 @@ class SkipPolicy:
             raise ArgumentError(f"`max_skipped` must be a count of samples, but is {max_skipped!r}")
         self.skips, self._max_skipped = on_error == "skip", max_skipped
         self.data_set_size: int | None = None
-        self.skipped: dict[str, str] = {}
+        self._skipped: dict[str, str] = {}
+        self._redacted_entries = 0
         self.suspects: set[int] = set()
         # One file may hold many samples, and each of them counts.
         self._keys: dict[str, set[int | str]] = {}
         self._further_samples = 0
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        """The reason, by source. Entries that are put in from a saved state lose their secrets."""
+        if len(self._skipped) != self._redacted_entries:
+            entries = [*self._skipped.items()]
+            self._skipped.clear()
+            for source, reason in entries:
+                free = (name for name in _numbered(redact(source)) if name not in self._skipped)
+                self._skipped[next(free)] = safe_text(reason)
+            self._redacted_entries = len(self._skipped)
+        return self._skipped
+
+    @skipped.setter
+    def skipped(self, entries: dict[str, str]) -> None:
+        self._skipped, self._redacted_entries = entries, 0
+
+    def _listed_as(self, skip: BadSample) -> str:
+        """Samples whose URLs differ only under the mask get an entry each."""
+        source = redact(skip.source)
+        if MASK not in source or skip.key is None:
+            return source
+        return next(n for n in _numbered(source) if skip.key in self._keys.get(n, [skip.key]))
 
     def require_few(self, count: int, last: BadSample) -> None:
         limit = self._max_skipped
@@ -42,19 +72,21 @@ class SkipPolicy:
         if count > limit:
             raise TooManyBad(
                 f"more than {limit} samples are bad, which is what `max_skipped` allows. "
-                f"The last is {last.source}: {last.reason}"
+                f"The last is {safe_line(last.source)}: {last.reason}"
             )
 
     def enter(self, skips: Sequence[BadSample]) -> None:
         """Log those of a batch that are new, or raise if that would be too many."""
         for skip in skips:
-            is_new, keys = skip.source not in self.skipped, self._keys.get(skip.source, set())
+            source = self._listed_as(skip)
+            is_new, keys = source not in self.skipped, self._keys.get(source, set())
             is_further = bool(keys) and skip.key is not None and skip.key not in keys
             if is_new or is_further:
                 self.require_few(len(self.skipped) + self._further_samples + 1, skip)
             self._further_samples += is_further
             if skip.key is not None:
-                self._keys.setdefault(skip.source, keys).add(skip.key)
+                self._keys.setdefault(source, keys).add(skip.key)
             if is_new:
-                self.skipped[skip.source] = skip.reason
-                _log.warning("torchdali skipped %s: %s", skip.source, skip.reason)
+                self._skipped[source] = safe_text(skip.reason)
+                self._redacted_entries += 1
+                _log.warning("torchdali skipped %s: %s", safe_line(source), safe_line(skip.reason))

@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 
 from torchdali._core.errors import SampleError
+from torchdali._core.redaction import may_hold_secrets, redact, without_login_and_query
 from torchdali._core.strings import StringTable
 from torchdali._formats import storage
 from torchdali._formats.records import regular
 
 _RECORDS_READ, _HEAD_BYTES = 8, 1 << 16
 _NAMES_AT_ONCE = 8192
+# Set beside the checksum of names whose secrets were left out of it.
+_SIGNED = 1 << 32
 
 
 def fingerprint(
@@ -37,7 +40,9 @@ def fingerprint(
 def difference(saved: dict[str, Any], found: dict[str, Any]) -> str | None:
     if saved["samples"] != found["samples"]:
         return f"had {saved['samples']} samples, and now has {found['samples']}"
-    if saved["names"] != found["names"]:
+    # A checksum without that flag may cover signatures, so the other checks have to do.
+    may_be_renewed = found["names"] & ~saved["names"] & _SIGNED
+    if (saved["names"] ^ found["names"]) & ~_SIGNED and not may_be_renewed:
         return "now has other files, or has them in another order"
     if saved["labels"] != found["labels"]:
         return "now has other labels"
@@ -54,11 +59,22 @@ def head_of(path: str) -> bytes:
 
 def _of_names(names: StringTable) -> int:
     """The start that a run of names shares is left out, so that a data set may move."""
-    checksum, remaining = 0, iter(names)
-    while some := [*itertools.islice(remaining, _NAMES_AT_ONCE)]:
+    checksum, flag, remaining = 0, 0, iter(names)
+    while given := [*itertools.islice(remaining, _NAMES_AT_ONCE)]:
+        some = _unsigned(given) if may_hold_secrets(os.fsencode("".join(given))) else given
+        flag |= _SIGNED * (some != given)
         shared = len(os.path.commonprefix(some))  # noqa: RUF071
         checksum = zlib.crc32(os.fsencode("\0".join(name[shared:] for name in some)), checksum)
-    return checksum
+    return checksum | flag
+
+
+def _unsigned(names: list[str]) -> list[str]:
+    """Queries count only where they tell the files apart, for any part of one may be renewed."""
+    bare = [*map(without_login_and_query, names)]
+    if len({*bare}) < len({*names}):
+        masked = [*map(redact, names)]
+        return masked if len({*masked}) > len({*bare}) else bare
+    return bare
 
 
 def _of_record(record: int, glimpse: Callable[[int], bytes]) -> int | None:

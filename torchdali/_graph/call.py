@@ -20,6 +20,7 @@ from torchdali._core.errors import (
     SampleError,
     require_alike,
 )
+from torchdali._core.redaction import safe_line, scrub
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import CPU, Workspace
 
@@ -160,11 +161,12 @@ def explain(
     sources: StringTable | None = None,
 ) -> OperatorError:
     """An error that names the operator, the sample's file and the user's line."""
+    scrub(error)
     subject = ""
     if isinstance(error, SampleError):
         source = _source_of(error, sources)
         subject = f" on sample {error.index}" + (f" ({source})" if source else "")
     elif sources is not None and len(sources) and sources[0]:
         subject = f" on the batch that starts with {sources[0]}"
-    message = f"{operator.title()} failed{subject}: {error}"
+    message = f"{operator.title()} failed{safe_line(subject)}: {error}"
     return OperatorError(message + (f"\n  {line}" if (line := location and location()) else ""))

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from torchdali._core.errors import ArgumentError
+from torchdali._core.redaction import redact
 from torchdali._showing.annotations import Box, boxes_of, caption, holds_boxes
 from torchdali._showing.column import Column
 from torchdali._showing.pixels import colour_of, pictures
@@ -76,9 +77,9 @@ def draw(columns: list[Column], path: Destination, samples: int, names: Any = ()
         for place, tile in enumerate(own_tiles):
             sheet.paste(tile, (x + place * (_SIDE + 2), y + tallest - tile.height))
         labels = ", ".join(filter(None, (caption(column, index) for column in others)))
-        name = os.path.basename(names[index]) if names else ""
+        name = os.path.basename(redact(names[index])) if names else ""
         for row, line in enumerate((labels, name)):
-            text = " ".join(line[:200].split())
+            text = " ".join(redact(line)[:200].split())
             while font.getlength(text) > width - _GAP:
                 text = text[:-4] + "..."
             pen.text((x, y + tallest + row * _LINE), text, ("black", "gray")[row], font)
