@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +23,10 @@ _ABSENT = -1
 
 # Fetches records by number, laid out as ``_kernels.files`` does it.
 Read = Callable[[np.ndarray], Batch]
+# Takes records and the number of the epoch. Gives each a stamp that changes when its file does, or
+# raises if the record cannot be found any more. A record with an unknown stamp is never kept.
+Watch = Callable[[np.ndarray, int, Workspace], np.ndarray]
+UNKNOWN = 0
 
 
 @contextmanager
@@ -40,10 +45,18 @@ def default_budget(device: torch.device) -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 8
 
 
+class _Loaded(NamedTuple):
+    data: torch.Tensor
+    offsets: np.ndarray
+    sizes: np.ndarray
+    headers: np.ndarray
+
+
 class RecordCache:
     """Keeps the records that are read first, until its budget is spent.
 
     Nothing is evicted: every record is wanted once per epoch, so no other choice would hit more.
+    A record whose stamp has changed is read again, and takes new room.
 
     Args:
         budget: in bytes. By default a quarter of the free GPU memory, or an eighth of the host's.
@@ -64,78 +77,109 @@ class RecordCache:
         self._budget = default_budget(self._device) if budget is None else budget
         self._slabs: list[torch.Tensor] = []
         self._slab_used = 0
-        self.is_full = False
+        self._is_spent = False
         self._absent = len(names)
         # For each record: its slab, its offset there, and its size.
         self._places = np.full((len(names), 3), _ABSENT)
         self._headers = np.zeros(len(names) if on_gpu else 0, HEADER)
-        self._filling = threading.Lock()
+        self._stamps = np.full(len(names), UNKNOWN)
+        # The second is only held for a moment, so that a record's rows always belong together.
+        self._filling, self._rows = threading.Lock(), threading.Lock()
+
+    @property
+    def is_full(self) -> bool:
+        return self._is_spent or not self._absent
 
     def holds(self, records: np.ndarray) -> np.ndarray:
         return self._places[records, 0] != _ABSENT
 
-    def fetch(self, records: np.ndarray, read: Read) -> Batch:
-        if self.is_full:
-            return self._fetch(records, read)
+    def fetch(self, records: np.ndarray, read: Read, stamps: np.ndarray) -> Batch:
+        """The ``stamps`` are from before the call, so bytes are never older than theirs."""
+        kept = self._look_up(records, stamps)
+        if self._is_spent or not ((kept[0][:, 0] == _ABSENT) & (stamps != UNKNOWN)).any():
+            return self._fetch(records, read, None, *kept)
         # While the cache fills, batches go one at a time, so that no record is stored twice.
         with turns.waiting(), self._filling:
-            return self._fetch(records, read)
+            return self._fetch(records, read, stamps, *self._look_up(records, stamps))
 
-    def _fetch(self, records: np.ndarray, read: Read) -> Batch:
-        places, buffers = self._places.take(records, axis=0), list(self._slabs)
-        missing = np.flatnonzero(places[:, 0] == _ABSENT)
+    def wants_stamps(self, records: np.ndarray) -> np.ndarray:
+        """Which of the records are kept, or could be."""
+        return self.holds(records) | (not self._is_spent)
+
+    def _look_up(self, records: np.ndarray, stamps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The places and the headers of the records, as far as those are up to date."""
+        with self._rows:
+            places, kept_stamps = self._places.take(records, axis=0), self._stamps.take(records)
+            headers = self._headers.take(records) if self._on_gpu else self._headers
+        places[kept_stamps != stamps] = _ABSENT
+        return places, headers
+
+    def _fetch(
+        self,
+        records: np.ndarray,
+        read: Read,
+        stamps_to_store: np.ndarray | None,
+        places: np.ndarray,
+        headers: np.ndarray,
+    ) -> Batch:
+        buffers, missing = list(self._slabs), np.flatnonzero(places[:, 0] == _ABSENT)
         if len(missing):
-            unique, inverse = np.unique(records[missing], return_inverse=True)
+            unique, firsts, inverse = np.unique(records[missing], True, True)
             with blaming_rows_of(records, unique):
-                data, offsets, sizes = self._load(unique, read)
+                fresh = self._load(unique, read)
             places[missing, 0] = len(buffers)
-            places[missing, 1], places[missing, 2] = offsets[inverse], sizes[inverse]
-            buffers.append(data)
-            if not self.is_full:
-                self._store(unique, data, offsets, sizes)
+            places[missing, 1], places[missing, 2] = fresh.offsets[inverse], fresh.sizes[inverse]
+            if self._on_gpu:
+                headers[missing] = fresh.headers[inverse]
+            buffers.append(fresh.data)
+            if stamps_to_store is not None and not self._is_spent:
+                self._store(unique, stamps_to_store[missing[firsts]], fresh)
         if self._is_counted:
             self._workspace.count("read.cache", len(records) - len(missing))
         names = self._names.take(records)
         if self._on_gpu:
-            return ResidentFiles(buffers, places, self._headers.take(records), names)
+            return ResidentFiles(buffers, places, headers, names)
         addresses = np.array([buffer.data_ptr() for buffer in buffers])[places[:, 0]] + places[:, 1]
         data, offsets = gather(addresses, places[:, 2], self._workspace)
         return Batch(data, places[:, 2:], "", names, offsets)
 
-    def _load(self, records: np.ndarray, read: Read) -> tuple[torch.Tensor, np.ndarray, np.ndarray]:
+    def _load(self, records: np.ndarray, read: Read) -> _Loaded:
         files = read(records)
-        data = files.data
+        data, headers = files.data, self._headers
         if self._on_gpu:
-            self._headers[records] = parse_headers(files)
+            headers = parse_headers(files)
             data = scratch(len(data), self._device)[: len(data)].copy_(data, non_blocking=True)
-        return data, files.offsets, files.sizes
+        return _Loaded(data, files.offsets, files.sizes, headers)
 
-    def _store(
-        self, records: np.ndarray, data: torch.Tensor, offsets: np.ndarray, sizes: np.ndarray
-    ) -> None:
+    def _store(self, records: np.ndarray, stamps: np.ndarray, fresh: _Loaded) -> None:
         """Copy as many of the records as the budget allows into the slabs."""
+        data, offsets, sizes, headers = fresh
         ends, stored = offsets + padded(sizes), 0
         waiting = np.ones(len(records), bool)
         while waiting.any():
             room = len(self._slabs[-1]) - self._slab_used if self._slabs else -1
             fitting = waiting & (ends - stored <= room)
             if not fitting.any():
-                expected = len(data) // len(records) * self._absent
+                expected = len(data) // len(records) * max(self._absent, len(records))
                 if not self._add_slab(int(ends[waiting].min()) - stored, expected):
-                    self.is_full = True
+                    self._is_spent = True
                     return
                 continue
             size = int(ends[fitting].max()) - stored
             self._slabs[-1][self._slab_used :][:size].copy_(data[stored : stored + size])
             # Other batches will read the slab from their own streams.
             synchronize(self._device)
-            kept = records[fitting]
-            self._places[kept, 0], self._places[kept, 2] = len(self._slabs) - 1, sizes[fitting]
-            self._places[kept, 1] = offsets[fitting] - stored + self._slab_used
+            is_kept = fitting & (stamps != UNKNOWN)
+            kept = records[is_kept]
+            self._absent -= np.count_nonzero(~self.holds(kept))
+            with self._rows:
+                self._places[kept, 0], self._places[kept, 2] = len(self._slabs) - 1, sizes[is_kept]
+                self._places[kept, 1] = offsets[is_kept] - stored + self._slab_used
+                self._stamps[kept] = stamps[is_kept]
+                if self._on_gpu:
+                    self._headers[kept] = headers[is_kept]
             self._slab_used, stored = self._slab_used + size, stored + size
-            self._absent -= len(kept)
             waiting &= ~fitting
-        self.is_full = not self._absent
 
     def _add_slab(self, needed: int, expected: int) -> bool:
         if needed > self._budget:

@@ -3,13 +3,13 @@
 import numpy as np
 import torch
 
-from torchdali._core import turns
-from torchdali._core.errors import SampleError
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace
 from torchdali._formats import npy, storage
-from torchdali._formats.records import FileRanges, regular
-from torchdali._kernels import file_windows, native
+from torchdali._formats.records import each_sample, regular
+from torchdali._formats.stores.locating import locate
+from torchdali._formats.stores.resource import Piece
+from torchdali._kernels import file_windows, files, native
 
 # Enough for the header of any array of usual rank.
 _HEAD_BYTES = 256
@@ -21,24 +21,35 @@ def reads_directly(paths: list[str]) -> bool:
 
 
 class NpyFiles:
+    """A file that changes between its header and its values is an error."""
+
     def __init__(self, paths: list[str], workspace: Workspace) -> None:
         self._paths, self._workspace = paths, workspace
         self._local = StringTable.of(paths) if reads_directly(paths) else None
         if self._local is not None:
-            rows, sizes = file_windows.read_heads(self._local, _HEAD_BYTES, workspace)
-            heads = [*zip(map(np.ndarray.tobytes, rows), sizes.tolist(), strict=True)]
+            rows, self._statuses = file_windows.read_heads(self._local, _HEAD_BYTES, workspace)
+            heads = [
+                *zip(map(np.ndarray.tobytes, rows), self._statuses[:, 0].tolist(), strict=True)
+            ]
         else:
-            with turns.waiting():
-                heads = storage.map_over(paths, self._head, range(len(paths)))
+            self._heads = each_sample(self._head, paths, workspace)
+            heads = [(data, version.size) for data, version in self._heads]
         self.arrays = npy.Arrays([self._header(i, *head) for i, head in enumerate(heads)])
 
-    def _head(self, index: int) -> tuple[bytes, int]:
-        path = self._paths[index]
-        try:
-            size = storage.size_of(regular(path))
-            return storage.read_bytes(path, 0, min(size, _HEAD_BYTES)), size
-        except OSError as error:
-            raise SampleError(index, f"cannot read {path}: {error}") from error
+    def _head(self, index: int) -> Piece:
+        file = locate(regular(self._paths[index]))
+        size, version = file.measure()
+        data = file.read_unchanged(0, min(size, _HEAD_BYTES), version) if size else b""
+        return Piece(data, version._replace(size=size))
+
+    def _range(self, index: int, start: int, size: int) -> bytes:
+        file, head = locate(self._paths[index]), self._heads[index]
+        data, version = file.read(start, start + size) if size else Piece(b"", head.version)
+        has_changed = len(data) < size or head.version.contradicts(version)
+        # If the versions cannot tell, the same header will do: the values are then laid out alike.
+        if has_changed or not (head.version.confirms(version) or self._head(index)[0] == head.data):
+            raise file.changed()
+        return data
 
     def _header(self, index: int, head: bytes, size: int) -> npy.Header:
         def first_bytes(count: int) -> bytes:
@@ -54,11 +65,15 @@ class NpyFiles:
         first, itemsize = arrays.places(start), arrays.dtype.itemsize
         if self._local is None:
             sizes = (arrays.places(start + shapes - 1) + itemsize - first) * shapes.all(axis=1)
-            ranges = FileRanges(self._paths).read(np.arange(len(first)), first, sizes, workspace)
+            places = [*zip(first.tolist(), sizes.tolist(), strict=True)]
+            contents = each_sample(lambda i: self._range(i, *places[i]), self._paths, workspace)
+            workspace.count("read.requests", len(contents))
+            ranges = files.staged(contents, workspace)
             return arrays.copy_windows(ranges.data, ranges.offsets, shapes, workspace)
         ones = np.ones_like(first)
         byte_shapes = np.column_stack([arrays.in_stored_order(shapes), ones * itemsize])
         strides = np.column_stack([arrays.in_stored_order(arrays.strides), ones])
-        memory = file_windows.read_windows(self._local, first, byte_shapes, strides, workspace)
+        where = self._local, self._statuses, first, byte_shapes, strides
+        memory = file_windows.read_windows(*where, workspace)
         arrays.to_native_order(data := npy.typed(memory, arrays.dtype), shapes, workspace)
         return data

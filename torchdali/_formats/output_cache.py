@@ -10,7 +10,7 @@ import torch
 from torchdali._core.batch import Batch
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import CPU, Workspace
-from torchdali._formats.cache import RecordCache, blaming_rows_of, default_budget
+from torchdali._formats.cache import UNKNOWN, RecordCache, blaming_rows_of, default_budget
 from torchdali._formats.container import RecordNames
 from torchdali._kernels.files import gather
 
@@ -25,20 +25,34 @@ class OutputCache:
     def __init__(self, names: StringTable, budget: int | None, workspace: Workspace) -> None:
         self._names, self._budget, self._workspace = names, budget, workspace
         self._columns: list[_Column] = []
+        self._stamps = np.full(len(names), UNKNOWN)
         self._starting = threading.Lock()
 
-    def fetch(self, records: np.ndarray, parse: Callable[[np.ndarray], list[Batch]]) -> list[Batch]:
+    def _columns_for(self, records: np.ndarray, stamps: np.ndarray) -> list["_Column"]:
+        """If a container has been touched, everything is dropped and the cache starts again."""
+        with self._starting:
+            earlier = self._stamps.take(records)
+            if ((earlier != stamps) & (earlier != UNKNOWN)).any():
+                self._columns, self._stamps[:] = [], UNKNOWN
+            self._stamps[records] = stamps
+            return self._columns
+
+    def fetch(
+        self, records: np.ndarray, parse: Callable[[np.ndarray], list[Batch]], stamps: np.ndarray
+    ) -> list[Batch]:
         """``parse`` gives the outputs of the records that are not kept."""
-        kept = [column.cache.holds(records) for column in self._columns]
+        columns = self._columns_for(records, stamps)
+        kept = [column.cache.holds(records) for column in columns]
         missing = np.unique(records[~np.all(kept, axis=0)] if kept else records)
         if len(missing):
             with blaming_rows_of(records, missing):
                 outputs = parse(missing)
             with self._starting:
-                self._columns = self._columns or self._make_columns(outputs)
-            pairs = zip(self._columns, outputs, strict=True)
+                # In place, so that what was read before a new start does not get into it.
+                columns[:] = columns or self._make_columns(outputs)
+            pairs = zip(columns, outputs, strict=True)
             return [column.fetch(records, missing, output) for column, output in pairs]
-        return [column.fetch(records, missing, None) for column in self._columns]
+        return [column.fetch(records, missing, None) for column in columns]
 
     def _make_columns(self, outputs: list[Batch]) -> list["_Column"]:
         sizes = [o.sizes.sum() if (o.dtype, o.ndim) == (torch.uint8, 1) else -1 for o in outputs]
@@ -78,7 +92,8 @@ class _Column:
             self._shapes[missing] = parsed.shapes
             if self._sources is not None:
                 self._sources[missing] = list(parsed.sources or [""])
-        batch = self.cache.fetch(records, functools.partial(self._as_bytes, missing, parsed))
+        read = functools.partial(self._as_bytes, missing, parsed)
+        batch = self.cache.fetch(records, read, np.ones(len(records), np.int64))
         if not self._on_gpu:
             data, offsets = batch.data.view(self._dtype), batch.offsets // self._dtype.itemsize
             batch = Batch(data, self._shapes[records], self._layout, batch.sources, offsets)

@@ -14,6 +14,7 @@ from torchdali._core.errors import require
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace, staging
 from torchdali._kernels import native
+from torchdali._kernels.files import statuses_for
 
 _BYTES_PER_TASK, _FILES_PER_TASK = 1 << 20, 32
 
@@ -39,30 +40,37 @@ def _require_no_errors(codes: np.ndarray, paths: StringTable) -> None:
 def read_heads(
     paths: StringTable, length: int, workspace: Workspace
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A row with the first bytes of each file, and the files' sizes."""
+    """A row with the first bytes of each file, and one with its ``Status``."""
     helper = native.library()
     assert helper is not None
-    heads, sizes = np.zeros((len(paths), length), np.uint8), np.empty(len(paths), np.int64)
+    heads, statuses = np.zeros((len(paths), length), np.uint8), statuses_for(paths)
 
     def read(first: int, end: int) -> None:
-        arrays = (array[first:].ctypes.data for array in (paths.starts, heads, sizes))
+        arrays = (array[first:].ctypes.data for array in (paths.starts, heads, statuses))
         helper.read_heads(paths.blob, *arrays, end - first, length)
 
     _in_parts(read, len(paths), len(paths) // _FILES_PER_TASK, workspace)
-    _require_no_errors(-sizes, paths)
-    return heads, sizes
+    _require_no_errors(-statuses[:, 0], paths)
+    return heads, statuses
 
 
 def _windows(
-    paths: StringTable, starts: np.ndarray, shapes: np.ndarray, strides: np.ndarray
+    paths: StringTable,
+    statuses: np.ndarray,
+    starts: np.ndarray,
+    shapes: np.ndarray,
+    strides: np.ndarray,
 ) -> np.ndarray:
     sizes = volumes(shapes)
     axes = np.stack([shapes, strides], axis=2)[:, ::-1].reshape(len(paths), -1)
-    return np.column_stack([paths.starts, starts, starts_of(sizes), sizes, 0 * sizes, axes])
+    return np.column_stack(
+        [paths.starts, starts, starts_of(sizes), sizes, 0 * sizes, statuses, axes]
+    )
 
 
 def read_windows(
     paths: StringTable,
+    statuses: np.ndarray,
     starts: np.ndarray,
     shapes: np.ndarray,
     strides: np.ndarray,
@@ -71,9 +79,11 @@ def read_windows(
     """Arrays of bytes, end to end in memory that the device can fetch directly.
 
     Args:
+        statuses: those from ``read_heads``. A file that has another by now is an error.
         starts, shapes, strides: where each lies in its file. Strides must fall from axis to axis.
     """
-    helper, table = native.library(), np.ascontiguousarray(_windows(paths, starts, shapes, strides))
+    helper = native.library()
+    table = np.ascontiguousarray(_windows(paths, statuses, starts, shapes, strides))
     assert helper is not None
     output = staging(int(table[:, 3].sum()), workspace.device)
     where = paths.blob, table.ctypes.data, output.data_ptr()

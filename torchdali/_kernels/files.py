@@ -1,5 +1,6 @@
 """Reads a batch of files, or gathers them from memory, in one call."""
 
+import contextlib
 import ctypes
 import errno
 import os
@@ -20,8 +21,11 @@ from torchdali._kernels import native
 # Files start on such boundaries and are padded up to one, so that kernels can load whole vectors.
 ALIGNMENT = 16
 # Starting a thread costs about as much as reading this much from the page cache.
-_BYTES_PER_THREAD, _FILES_PER_THREAD = 1 << 20, 16
+_BYTES_PER_THREAD, _FILES_PER_THREAD, _STATS_PER_THREAD = 1 << 20, 16, 64
 _CAUSES = {errno.EINVAL: "it is not a regular file", errno.EAGAIN: "it changed while being read"}
+
+# A file's size, the times of its last write and its last change of any kind, and its inode.
+Status = tuple[int, int, int, int]
 
 _locks: weakref.WeakKeyDictionary[Workspace, Any] = weakref.WeakKeyDictionary()
 
@@ -32,6 +36,17 @@ def _lock_of(workspace: Workspace, helper: ctypes.CDLL) -> Any:
         helper.make_lock(fresh := (ctypes.c_int64 * 16)())
         lock = _locks.setdefault(workspace, fresh)
     return lock
+
+
+def status_of(found: os.stat_result) -> Status:
+    """As in csrc/file_status.h, where the numbers wrap around."""
+    wide = found.st_mtime_ns, found.st_ctime_ns, found.st_ino
+    modified, changed, inode = ((number + 2**63) % 2**64 - 2**63 for number in wide)
+    return found.st_size, modified, changed, inode
+
+
+def statuses_for(names: StringTable) -> np.ndarray:
+    return np.zeros((len(names), 4), np.int64)
 
 
 def padded(sizes: np.ndarray) -> np.ndarray:
@@ -65,6 +80,21 @@ class FileReader:
             if (helper := native.library()) is None:
                 return self._read_in_python(names, workspace)
             return self._read_natively(helper, names, workspace)
+
+    def statuses(self, names: StringTable, workspace: Workspace) -> np.ndarray:
+        """A row with each file's ``Status``, or with zeros if it has none."""
+        statuses, table = statuses_for(names), np.zeros((2, len(names)), np.int64)
+        if (helper := native.library()) is None:
+            for index, name in enumerate(names):
+                with contextlib.suppress(OSError):
+                    statuses[index] = status_of(os.stat(os.path.join(self._root, name)))
+            return statuses
+        where = os.fsencode(self._root), names.blob, names.starts.ctypes.data, table.ctypes.data
+        threads = min(len(names) // _STATS_PER_THREAD, workspace.num_threads)
+        with turns.waiting():
+            lock = _lock_of(workspace, helper)
+            helper.stat_files(*where, statuses.ctypes.data, lock, len(names), threads)
+        return statuses
 
     def _read_natively(
         self, helper: ctypes.CDLL, names: StringTable, workspace: Workspace
@@ -121,17 +151,21 @@ def cut_off(index: int, path: str, start: int, size: int) -> SampleError:
 
 def read_ranges(
     paths: StringTable, starts: np.ndarray, sizes: np.ndarray, workspace: Workspace
-) -> Batch:
-    """Parts of local files with absolute ``paths``. Needs the host helper."""
+) -> tuple[Batch, np.ndarray]:
+    """Parts of local files with absolute ``paths``, and the ``Status`` that each was read under.
+
+    It needs the host helper.
+    """
     helper, table = native.library(), np.zeros((4, len(paths)), np.int64)
     assert helper is not None
     table[0], table[3] = sizes, starts
     buffer, table[2] = _make_room(table[0], workspace)
     threads = max(len(paths) // _FILES_PER_THREAD, len(buffer) // _BYTES_PER_THREAD)
     where = paths.blob, paths.starts.ctypes.data, table.ctypes.data, buffer.data_ptr()
+    statuses, threads = statuses_for(paths), min(threads, workspace.num_threads)
     with turns.waiting():
         lock = _lock_of(workspace, helper)
-        helper.read_ranges(*where, lock, len(paths), min(threads, workspace.num_threads))
+        helper.read_ranges(*where, statuses.ctypes.data, lock, len(paths), threads)
     if table[1].any():
         index = int(np.flatnonzero(table[1])[0])
         size, code, _, start = table[:, index].tolist()
@@ -139,7 +173,7 @@ def read_ranges(
             raise cut_off(index, paths[index], start, size)
         raise SampleError(index, f"cannot read {paths[index]}: {os.strerror(code)}")
     workspace.count("read.native", len(paths))
-    return Batch(buffer, table[0][:, None], "", None, table[2])
+    return Batch(buffer, table[0][:, None], "", None, table[2]), statuses
 
 
 def gather(

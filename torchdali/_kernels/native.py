@@ -7,7 +7,8 @@ from pathlib import Path
 _POINTER, _NUMBER = ctypes.c_void_p, ctypes.c_int64
 _SIGNATURES = {
     "visit_files": (None, [_POINTER] * 6 + [_NUMBER] * 2),
-    "read_ranges": (None, [_POINTER] * 5 + [_NUMBER] * 2),
+    "stat_files": (None, [_POINTER] * 6 + [_NUMBER] * 2),
+    "read_ranges": (None, [_POINTER] * 6 + [_NUMBER] * 2),
     "read_heads": (None, [_POINTER] * 4 + [_NUMBER] * 2),
     "read_windows": (None, [_POINTER] * 3 + [_NUMBER] * 4),
     "make_lock": (None, [_POINTER]),

@@ -18,6 +18,7 @@ _MAY_JOIN_VIEWS = "Slice", "Transpose", "Cast", "_Subscript"
 _TARGETS = "UINT8", "FLOAT16", "FLOAT"
 _WAYS = {
     "decode.cuda": "decode in the CUDA JPEG decoder",
+    "check.requests": "checks whether a file has changed",
     "wave.in_parts": "computed in parts, to save memory",
     "host": "on the threads",
     "cuda": "in a CUDA kernel",

@@ -11,6 +11,8 @@
 #include <emmintrin.h>
 #endif
 
+#include "file_status.h"
+
 // Rows less than a page apart are read in one call, into a buffer that stays in the core's cache.
 // Mapping the file instead would end the process if the file shrank or its server failed.
 enum { MAX_GAP = 4096, SPAN_BYTES = 128 << 10, SPAN_ROWS = 2048, LINE_BYTES = 64 };
@@ -18,6 +20,7 @@ enum { MAX_GAP = 4096, SPAN_BYTES = 128 << 10, SPAN_ROWS = 2048, LINE_BYTES = 64
 // As `_windows` in file_windows.py.
 typedef struct {
   int64_t name, start, target, bytes, error;
+  Status status;  // The file's, when its header was read.
   struct { int64_t size, stride; } axes[];  // The innermost is first. Strides count bytes.
 } Window;
 
@@ -76,6 +79,13 @@ static int read_part(int file, const Window* window, int rank, int64_t at, int64
   return 0;
 }
 
+static int require_status(int file, const Status* expected) {
+  struct stat found;
+  if (fstat(file, &found)) return errno;
+  Status status = status_of(&found);
+  return memcmp(&status, expected, sizeof status) ? EAGAIN : 0;
+}
+
 // Fills the bytes from `from` to `to` of `output`, where the windows lie end to end.
 void read_windows(const char* names, int64_t* table, uint8_t* output, int64_t count, int64_t rank,
                   int64_t from, int64_t to) {
@@ -88,6 +98,7 @@ void read_windows(const char* names, int64_t* table, uint8_t* output, int64_t co
     int file = open(names + window->name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     int error = file < 0 ? errno : span ? 0 : ENOMEM;
     if (!error) error = read_part(file, window, rank, at, end, output + window->target, span);
+    if (!error) error = require_status(file, &window->status);
     if (error) __atomic_store_n(&window->error, error, __ATOMIC_RELAXED);
     if (file >= 0) close(file);
   }
@@ -97,8 +108,9 @@ void read_windows(const char* names, int64_t* table, uint8_t* output, int64_t co
 #endif
 }
 
-// The first `length` bytes of each file, as far as it has them, and its size or minus errno.
-void read_heads(const char* names, const int64_t* name_starts, uint8_t* heads, int64_t* sizes,
+// The first `length` bytes of each file, as far as it has them, and its status, whose size may be
+// minus errno.
+void read_heads(const char* names, const int64_t* name_starts, uint8_t* heads, Status* statuses,
                 int64_t count, int64_t length) {
   for (int64_t i = 0; i < count; i++) {
     struct stat status;
@@ -110,7 +122,7 @@ void read_heads(const char* names, const int64_t* name_starts, uint8_t* heads, i
       int64_t wanted = status.st_size < length ? status.st_size : length;
       error = read_at(file, heads + i * length, wanted, 0);
     }
-    sizes[i] = error ? -error : status.st_size;
+    statuses[i] = error ? (Status){.size = -error} : status_of(&status);
     if (file >= 0) close(file);
   }
 }

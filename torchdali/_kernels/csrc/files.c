@@ -13,6 +13,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "file_status.h"
+
 // Threads that copy from the page cache slow each other down, and a few keep any GPU busy. More
 // are only started when the storage makes them wait.
 enum { BUSY_THREADS = 8, MAX_THREADS = 64 };
@@ -79,6 +81,7 @@ typedef struct {
   const int64_t* offsets;
   uint8_t* buffer;
   const int64_t* starts;  // In each file, if only a part of it is read.
+  Status* statuses;       // Optional.
 } Files;
 
 static int path_of(const Files* files, int64_t i, char* path) {
@@ -96,6 +99,7 @@ static void measure_file(void* context, int64_t i) {
   if (!error && !S_ISREG(status.st_mode)) error = S_ISDIR(status.st_mode) ? EISDIR : EINVAL;
   files->sizes[i] = error ? 0 : status.st_size;
   files->errors[i] = error;
+  if (!error && files->statuses) files->statuses[i] = status_of(&status);
 }
 
 // A file that is too short, or is wanted whole and has changed its size, gives EAGAIN.
@@ -120,6 +124,12 @@ static void read_file(void* context, int64_t i) {
   uint8_t* target = files->buffer + files->offsets[i];
   const int64_t* start = files->starts ? files->starts + i : NULL;
   files->errors[i] = file < 0 ? errno : read_exactly(file, target, files->sizes[i], start);
+  // A write changes the file's times before its bytes, so this has to come last.
+  struct stat status;
+  if (!files->errors[i] && files->statuses) {
+    if (fstat(file, &status)) files->errors[i] = errno;
+    else files->statuses[i] = status_of(&status);
+  }
   if (file >= 0) close(file);
 }
 
@@ -131,11 +141,18 @@ void visit_files(const char* root, const char* names, const int64_t* name_starts
   parallel_for(buffer ? read_file : measure_file, &files, count, lock, threads);
 }
 
-// The same for parts of files. The table has a fourth row, with where each part starts.
+// The status of each file that has no error. `table` has rows for the sizes and the errors.
+void stat_files(const char* root, const char* names, const int64_t* name_starts, int64_t* table,
+                Status* statuses, pthread_mutex_t* lock, int64_t count, int64_t threads) {
+  Files files = {root, names, name_starts, table, table + count, .statuses = statuses};
+  parallel_for(measure_file, &files, count, lock, threads);
+}
+
+// Reads parts of files. The table of `visit_files` has a fourth row, with where each part starts.
 void read_ranges(const char* names, const int64_t* name_starts, int64_t* table, uint8_t* buffer,
-                 pthread_mutex_t* lock, int64_t count, int64_t threads) {
-  int64_t* offsets = table + 2 * count;
-  Files files = {"", names, name_starts, table, table + count, offsets, buffer, offsets + count};
+                 Status* statuses, pthread_mutex_t* lock, int64_t count, int64_t threads) {
+  int64_t *errors = table + count, *offsets = errors + count, *starts = offsets + count;
+  Files files = {"", names, name_starts, table, errors, offsets, buffer, starts, statuses};
   parallel_for(read_file, &files, count, lock, threads);
 }
 

@@ -1,6 +1,7 @@
 """What all readers share: sharding, shuffling, padding and the cache."""
 
 import copy
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import partial
@@ -9,12 +10,15 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from torchdali._core.batch import Batch
-from torchdali._core.strings import StringTable
+from torchdali._core.redaction import may_hold_secrets
+from torchdali._core.strings import StringTable, redacted
 from torchdali._core.workspace import Workspace
-from torchdali._formats.cache import RecordCache, blaming_rows_of
+from torchdali._formats.cache import UNKNOWN, RecordCache, Watch, blaming_rows_of
 from torchdali._formats.fingerprint import fingerprint
 from torchdali._formats.output_cache import OutputCache
 from torchdali._formats.sharding import RecordOrder
+from torchdali._formats.stores.scope import indexing, serving
+from torchdali._graph.arguments import as_tuple, describe
 from torchdali._graph.call import Call
 from torchdali._graph.source import Feed, Portion, Progress, Setup, Source
 
@@ -40,6 +44,10 @@ class Dataset(ABC):
     @abstractmethod
     def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
         """The reader's outputs, given those bytes. They are then moved to the reader's device."""
+
+    def watch(self) -> Watch:
+        """Tells a cache whether the files of records have changed."""
+        return lambda records, epoch, workspace: np.ones(len(records), np.int64)
 
     def glimpse(self, record: int, workspace: Workspace) -> bytes:
         """The first bytes of a record, or more, for checkpoints to compare."""
@@ -96,9 +104,21 @@ class Reader(Source):
         return ReaderFeed(self, setup)
 
 
+def _may_name_secrets(reader: Reader, names: StringTable) -> bool:
+    if type(names) is StringTable:
+        return may_hold_secrets(names.blob)
+    # These are spelt out on demand, from the paths of containers.
+    paths = (name for name, f in reader.fields.items() if "PathLike" in describe(f.annotation))
+    given = (path for name in paths for path in as_tuple(getattr(reader, name) or ()))
+    return any(map(may_hold_secrets, map(os.fsencode, given)))
+
+
 class ReaderFeed(Feed):
     def __init__(self, reader: Reader, setup: Setup) -> None:
-        self.dataset = dataset = reader.index()
+        with indexing(setup.workspace):
+            self.dataset = dataset = reader.index()
+        self._has_secrets = _may_name_secrets(reader, dataset.names)
+        self._epoch_samples = max(len(dataset.names) // reader.num_shards, 1)
         reshard_seed = (reader.shuffle_after_epoch_seed or 0) % 2**64
         self.order = RecordOrder(
             size=len(dataset.names),
@@ -122,6 +142,11 @@ class ReaderFeed(Feed):
             self._output_cache = OutputCache(dataset.names, reader.cache_bytes, workspace)
         elif reader.cache is not None:
             self._record_cache = RecordCache(dataset.names, on_gpu, reader.cache_bytes, workspace)
+        if reader.cache is not None:
+            self._watch = dataset.watch()
+
+    def _shown(self, names: StringTable) -> StringTable:
+        return redacted(names) if self._has_secrets else names
 
     def _read(self, records: np.ndarray) -> Batch:
         is_repeat = records[1:] == records[:-1]
@@ -132,20 +157,30 @@ class ReaderFeed(Feed):
         with blaming_rows_of(records, firsts := records[is_first]):
             return self.dataset.read(firsts, self._workspace).take(is_first.cumsum() - 1)
 
-    def _outputs(self, records: np.ndarray, call: Call) -> list[Batch]:
-        def parse(some: np.ndarray) -> list[Batch]:
-            cache = self._record_cache
-            contents = self._read(some) if cache is None else cache.fetch(some, self._read)
-            return self.dataset.outputs(some, contents, call)
+    def _contents(self, records: np.ndarray, epoch: int) -> Batch:
+        if (cache := self._record_cache) is None:
+            return self._read(records)
+        stamps, is_wanted = np.full(len(records), UNKNOWN), cache.wants_stamps(records)
+        if len(some := records[is_wanted]):
+            with blaming_rows_of(records, some):
+                stamps[is_wanted] = self._watch(some, epoch, self._workspace)
+        return cache.fetch(records, self._read, stamps)
 
-        cache = self._output_cache
-        return parse(records) if cache is None else cache.fetch(records, parse)
+    def _outputs(self, records: np.ndarray, epoch: int, call: Call) -> list[Batch]:
+        def parse(some: np.ndarray) -> list[Batch]:
+            return self.dataset.outputs(some, self._contents(some, epoch), call)
+
+        if (cache := self._output_cache) is None:
+            return parse(records)
+        return cache.fetch(records, parse, self._watch(records, epoch, self._workspace))
 
     def fingerprint(self) -> dict[str, Any]:
         # One that was taken while the storage was away is not kept.
         if not any(self._fingerprint.get("contents", ())):
             glimpse = partial(self.dataset.glimpse, workspace=self._workspace)
-            self._fingerprint = fingerprint(self.dataset.names, self.dataset.annotations, glimpse)
+            with serving(self._workspace):
+                found = fingerprint(self.dataset.names, self.dataset.annotations, glimpse)
+            self._fingerprint = found
         return copy.deepcopy(self._fingerprint)
 
     def next(self, at: Progress, size: int) -> Portion:
@@ -159,11 +194,12 @@ class ReaderFeed(Feed):
             return self._portion(mended, numbers)
 
         def load(call: Call) -> list[Batch]:
-            call.sources = names = self.dataset.names.take(records)
-            outputs = self._outputs(records, call)
+            call.sources = names = self._shown(self.dataset.names.take(records))
+            with serving(self._workspace):
+                outputs = self._outputs(records, int(numbers[-1]) // self._epoch_samples, call)
             outputs = outputs if call.device.type == "cpu" else [b.to(call.device) for b in outputs]
             for batch in outputs:
-                batch.sources = batch.sources or names
+                batch.sources = self._shown(batch.sources or names)
             return outputs
 
         return Portion(

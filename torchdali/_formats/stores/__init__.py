@@ -1,0 +1,1 @@
+"""The kinds of storage, each of which is a ``Resource``."""

@@ -1,0 +1,34 @@
+"""Finds the kind of storage that a path or a URL is in."""
+
+from torchdali._core.extras import import_extra
+from torchdali._formats import urls
+from torchdali._formats.stores import scope as scopes
+from torchdali._formats.stores.archives import ChainedFile, ZipMember
+from torchdali._formats.stores.disk_cache import CachedFile
+from torchdali._formats.stores.filesystems import FsspecFile
+from torchdali._formats.stores.local import LocalFile
+from torchdali._formats.stores.resource import Resource
+from torchdali._formats.stores.s3 import S3Object
+from torchdali._formats.stores.scope import Scope
+from torchdali._formats.stores.web import WebFile
+
+
+def locate(path: str, scope: Scope | None = None) -> Resource:
+    """It makes no request yet."""
+    if (url := urls.parse(path)) is None:
+        return LocalFile(path)
+    scope = scope or scopes.active() or Scope()
+    layer, _, layers = url.layers.partition("::")
+    inner = str(url._replace(layers=layers))
+    if layer in ("simplecache", "filecache"):
+        options = import_extra("fsspec", "remote").config.conf.get(layer, {})
+        if not options.get("compression"):
+            return CachedFile(str(url), locate(inner, scope), options, scope)
+    archive = locate(url.outer, scope) if url.outer and url.protocol in urls.ARCHIVES else None
+    if archive and url.protocol == "zip" and not url.layers:
+        return ZipMember(url, archive, scope)
+    if archive or url.layers:
+        return ChainedFile(url, archive, scope)
+    if url.protocol in urls.WEB:
+        return WebFile(url, scope)
+    return S3Object(url, scope) if url.protocol in ("s3", "s3a") else FsspecFile(url, scope)
