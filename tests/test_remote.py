@@ -12,6 +12,7 @@ import pytest
 from support import container_files
 from support.file_reader import reader, records
 from support.pipelines import build, paths, run
+from support.storage import point_s3_at
 
 import torchdali
 from torchdali import OperatorError, fn
@@ -31,18 +32,7 @@ def bucket():
     server = server_module.ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL_S3"):
-            patch.delenv(name, raising=False)
-        patch.setitem(fsspec.config.conf, "s3", {})
-        for name, value in {
-            "AWS_ENDPOINT_URL": "http://{}:{}".format(*server.get_host_and_port()),
-            "AWS_ACCESS_KEY_ID": "dummy",
-            "AWS_SECRET_ACCESS_KEY": "dummy",
-            "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "no_proxy": "127.0.0.1",
-        }.items():
-            patch.setenv(name, value)
+        point_s3_at("http://{}:{}".format(*server.get_host_and_port()), patch)
         storage.remotely("s3://data", lambda fs, path: fs.mkdir(path))
         # Consoles mark a folder with an empty object.
         for name, contents in (FILES | {"a/": b""}).items():

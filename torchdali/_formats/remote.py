@@ -66,7 +66,8 @@ def run(coroutine: Coroutine[Any, Any, _Result], loop: asyncio.AbstractEventLoop
 
 def _told(error: Exception, url: str, patience: float) -> str:
     text = str(error)
-    if isinstance(error, TimeoutError) and (not text or "timeout" in text.lower()):
+    # Each client has timeouts of its own, which say little.
+    if "Timeout" in type(error).__name__ and (not text or "timeout" in text.lower()):
         return f"timed out, as the server sent nothing for {patience:g} s"
     # A client may quote the login apart from its URL, where nothing shows that it is one.
     for password in _LOGIN.findall(url):

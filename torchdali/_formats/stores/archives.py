@@ -119,8 +119,9 @@ class ZipMember(Resource):
 
     def _read(self, index: _ZipIndex, start: int, end: int | None) -> Piece:
         entry, copies = self._entry(index), self._scope.copies
+        is_whole = not start and end is None
         end = entry.file_size if end is None else min(end, entry.file_size)
-        if end - start == entry.file_size or entry.file_size <= _BUFFER_BYTES:
+        if is_whole or entry.file_size <= _BUFFER_BYTES:
             _, stored = self._after_header(index, entry, entry.compress_size)
             self._extract(entry, io.BytesIO(stored), data := io.BytesIO())
             return Piece(data.getvalue()[start:end], _version_of(entry))

@@ -1,5 +1,7 @@
 """Finds the kind of storage that a path or a URL is in."""
 
+import os
+
 from torchdali._core.extras import import_extra
 from torchdali._formats import urls
 from torchdali._formats.stores import scope as scopes
@@ -24,7 +26,9 @@ def locate(path: str, scope: Scope | None = None) -> Resource:
         options = import_extra("fsspec", "remote").config.conf.get(layer, {})
         if not options.get("compression"):
             return CachedFile(str(url), locate(inner, scope), options, scope)
-    archive = locate(url.outer, scope) if url.outer and url.protocol in urls.ARCHIVES else None
+    archive = None
+    if url.outer and url.protocol in urls.ARCHIVES:
+        archive = locate(url.outer if urls.parse(url.outer) else os.path.abspath(url.outer), scope)
     if archive and url.protocol == "zip" and not url.layers:
         return ZipMember(url, archive, scope)
     if archive or url.layers:

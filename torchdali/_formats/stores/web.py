@@ -10,9 +10,8 @@ import io
 import os
 import re
 import tempfile
-from collections.abc import Callable, Mapping
-from email.utils import mktime_tz, parsedate_tz
-from typing import IO, Any, NamedTuple
+from collections.abc import Callable
+from typing import IO, Any
 from urllib.parse import quote
 
 from torchdali._core.extras import import_extra
@@ -21,10 +20,9 @@ from torchdali._formats.stores import content_encoding
 from torchdali._formats.stores.resource import Listing, Piece, Resource, Version
 from torchdali._formats.stores.scope import Scope
 from torchdali._formats.stores.web_pages import listing_in
+from torchdali._formats.stores.web_replies import Reply
 from torchdali._formats.urls import Url
 
-_WHOLE, _PART, _BEYOND_THE_END = 200, 206, 416
-_CONTENT_RANGE = re.compile(r"bytes[ =](?:(\d+)-\d+|\*)/(?:(\d+)|\*)")
 _LONE_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")
 _SPOOL_BYTES = 16 << 20
 
@@ -32,53 +30,6 @@ _SPOOL_BYTES = 16 << 20
 def _as_sent(text: str) -> str:
     """Only what cannot stand in a URL is encoded, because a signature covers the spelling."""
     return quote(os.fsencode(_LONE_PERCENT.sub("%25", text)), safe="%/:?&=@+,;$!*'()[]")
-
-
-def _seconds(date: str) -> int | None:
-    parts = parsedate_tz(date)
-    return None if parts is None else mktime_tz(parts)
-
-
-class _Reply(NamedTuple):
-    status: int
-    headers: Mapping[str, str]
-    url: str
-
-    @property
-    def encoding(self) -> str:
-        encoding = self.headers.get("Content-Encoding", "").strip().lower()
-        # Some uploaders put the character set there, or the way in which they sent the file.
-        is_none = encoding in ("identity", "none", "binary", "utf-8", "utf8", "aws-chunked")
-        return "" if is_none else encoding
-
-    @property
-    def is_part(self) -> bool:
-        return self.status == _PART or (self.status == _WHOLE and "Content-Range" in self.headers)
-
-    @property
-    def is_whole(self) -> bool:
-        return self.status in (_WHOLE, 203) and not self.is_part
-
-    @property
-    def range(self) -> tuple[int | None, int | None]:
-        """Where the body starts in the file, and the file's size."""
-        match = _CONTENT_RANGE.fullmatch(self.headers.get("Content-Range", ""))
-        first, size = match.groups() if match else (None, None)
-        return None if first is None else int(first), None if size is None else int(size)
-
-    @property
-    def version(self) -> Version:
-        size, length = self.range[1], self.headers.get("Content-Length", "")
-        if self.is_whole and length.isdecimal():
-            size = int(length)
-        modified, now = (_seconds(self.headers.get(key, "")) for key in ("Last-Modified", "Date"))
-        # The time has whole seconds, so the file may be written again within the same one.
-        is_settled = modified is None or now is None or now != modified
-        tag = self.headers.get("ETag", "").removeprefix("W/") or None
-        return Version(None if self.encoding else size, tag, modified, None, is_settled)
-
-    def error(self) -> OSError:
-        return remote.error_for(self.status, retry_after=self.headers.get("Retry-After", ""))
 
 
 class WebFile(Resource):
@@ -91,10 +42,10 @@ class WebFile(Resource):
         self,
         method: str,
         patience: float,
-        sink_for: Callable[[_Reply], IO[bytes] | None] = lambda _: None,
+        sink_for: Callable[[Reply], IO[bytes] | None] = lambda _: None,
         wanted: str = "",
         path: str | None = None,
-    ) -> _Reply:
+    ) -> Reply:
         """One request for the ``wanted`` range. Without a sink, the body is left unread."""
         aiohttp, yarl = import_extra("aiohttp", "remote"), import_extra("yarl", "remote")
         client = import_extra("fsspec", "remote").filesystem(self._url.protocol)
@@ -107,10 +58,10 @@ class WebFile(Resource):
         if "timeout" not in client.kwargs | client.client_kwargs:
             options["timeout"] = aiohttp.ClientTimeout(sock_connect=patience, sock_read=patience)
 
-        async def exchange() -> _Reply:
+        async def exchange() -> Reply:
             session = await client.set_session()
             async with session.request(method, url, **options) as response:
-                reply = _Reply(response.status, response.headers, str(response.url))
+                reply = Reply(response.status, response.headers, str(response.url))
                 if (sink := sink_for(reply)) is not None:
                     async for chunk in response.content.iter_any():
                         sink.write(chunk)
@@ -121,11 +72,11 @@ class WebFile(Resource):
     def _ask(self, attempt: Callable[[float], Any]) -> Any:
         return remote.ask(self.name, attempt, self._scope)
 
-    def _get_whole(self, patience: float, target: IO[bytes], path: str | None = None) -> _Reply:
+    def _get_whole(self, patience: float, target: IO[bytes], path: str | None = None) -> Reply:
         with contextlib.ExitStack() as stack:
             bodies = [target]
 
-            def sink_for(reply: _Reply) -> IO[bytes] | None:
+            def sink_for(reply: Reply) -> IO[bytes] | None:
                 if reply.encoding:
                     bodies[0] = stack.enter_context(tempfile.SpooledTemporaryFile(_SPOOL_BYTES))
                 return bodies[0] if reply.is_whole or reply.is_part else None
@@ -139,7 +90,7 @@ class WebFile(Resource):
             return reply
 
     def _finish(
-        self, reply: _Reply, body: IO[bytes], target: IO[bytes], patience: float | None
+        self, reply: Reply, body: IO[bytes], target: IO[bytes], patience: float | None
     ) -> None:
         """Check that a body which should be the whole file is, and decode it."""
         size, is_framed = reply.range[1], "Content-Length" in reply.headers
@@ -166,7 +117,7 @@ class WebFile(Resource):
                 raise error
             # A signed URL is good for one method only, and some servers know no other than GET.
             reply = self._send("GET", patience, wanted="0-0")
-            if not (reply.is_whole or reply.is_part or reply.status == _BEYOND_THE_END):
+            if not reply.has_found_it:
                 raise reply.error()
             self._scope.refuses_head.add(self._host)
             return reply.version
@@ -221,39 +172,36 @@ class WebFile(Resource):
         return Piece(b"".join(part.data for part in parts), parts[0].version)
 
     def _get_part(self, start: int, end: int | None, patience: float) -> Piece | None:
-        copies, part = self._scope.copies, io.BytesIO()
+        copies, wanted = self._scope.copies, f"{start}-{'' if end is None else end - 1}"
         with contextlib.ExitStack() as stack:
-            files: list[IO[bytes]] = []
+            bodies: list[IO[bytes]] = []
 
-            def sink_for(reply: _Reply) -> IO[bytes] | None:
-                if reply.is_part and not reply.encoding:
-                    return part
-                if reply.is_whole and not reply.encoding:
-                    files.append(stack.enter_context(copies.new_file()))
-                return files[0] if files else None
+            def new_file() -> IO[bytes]:
+                return stack.enter_context(copies.new_file())
 
-            wanted = f"{start}-{'' if end is None else end - 1}"
+            def sink_for(reply: Reply) -> IO[bytes] | None:
+                if reply.is_whole or (reply.is_part and not reply.encoding):
+                    bodies.append(new_file() if reply.is_whole else io.BytesIO())
+                return bodies[0] if bodies else None
+
             reply = self._send("GET", patience, sink_for, wanted)
-            if reply.status == _BEYOND_THE_END and not reply.encoding:
-                return Piece(b"", Version(reply.range[1]))
-            if not (reply.is_whole or reply.is_part or reply.status == _BEYOND_THE_END):
+            if not reply.has_found_it:
                 raise reply.error()
-            if reply.is_whole or reply.encoding:
-                self._scope.serves_ranges.discard(self._host)
-                if files:
-                    self._finish(reply, files[0], files[0], patience)
-                else:  # The range would be one of the compressed bytes.
-                    files.append(stack.enter_context(copies.new_file()))
-                    reply = self._get_whole(patience, files[0])
-                copies.keep(self.name, files[0], reply.version)
-                return None
-        first, size = reply.range
-        skipped, data = 0 if first is None else start - first, part.getvalue()
-        is_too_long = first is None and end is not None and len(data) > end - start
-        if skipped < 0 or is_too_long or (len(data) <= skipped and size and start < size):
-            raise OSError(f"the server answered a request for the bytes {wanted} with others")
-        self._scope.serves_ranges.add(self._host)
-        return Piece(data[skipped:][: None if end is None else end - start], reply.version)
+            if reply.is_whole:
+                copy = new_file() if reply.encoding else bodies[0]
+                self._finish(reply, bodies[0], copy, patience)
+            elif reply.encoding:  # The range is one of the compressed bytes.
+                reply = self._get_whole(patience, copy := new_file())
+            elif reply.is_part:
+                bodies[0].seek(0)
+                piece = reply.cut(bodies[0].read(), start, end)
+                self._scope.serves_ranges.add(self._host)
+                return piece
+            else:
+                return Piece(b"", Version(reply.range[1]))
+            self._scope.serves_ranges.discard(self._host)
+            copies.keep(self.name, copy, reply.version)
+            return None
 
     def listing(self) -> Listing:
         def attempt(patience: float) -> Listing:
