@@ -1,33 +1,21 @@
-"""File lists and image folders as people save them."""
+"""File lists as people save them."""
 
+import csv
 import os
 import subprocess
 import sys
 import threading
-import warnings
+from random import Random
 
 import numpy as np
 import pytest
-from support.file_reader import reader, records
+from support.file_reader import make, samples
 
-import torchdali
 from torchdali import OperatorError
 from torchdali._formats import file_lists
+from torchdali._formats.unlabelled import read_names
 
 LISTED = [("B/é 1.JPG", 7), ("loose.jpg", 0)]
-LITTER = [".DS_Store", "a/._1.jpg", "a/Thumbs.db", "a/.DS_Store", "b/desktop.ini"]
-
-
-def make(root, *names):
-    for name in names:
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(name.encode())
-
-
-def samples(lib=torchdali, **arguments):
-    pipe = reader(lib, 1, **arguments)
-    pipe.build()
-    return [(name, label) for name, _, label in records(pipe, pipe.epoch_size("r"))]
 
 
 def listed(root, contents):
@@ -55,6 +43,19 @@ def listed(root, contents):
         "file name\tclass\nB/é 1.JPG\t7\nloose.jpg\t0\n",
         "label,image\n7,B/é 1.JPG\n0,loose.jpg\n",
         ",filename,split,target\n0,B/é 1.JPG,train,7.0\n1,loose.jpg,,0.0\n",
+        "\tpath\tlabel\n0\tB/é 1.JPG\t7\n1\tloose.jpg\t0\n",
+        'path,note,label\r\nB/é 1.JPG,"two\r\n\r\nlines, a.jpg,3",7\r\nloose.jpg,,0\r\n',
+        '"a\nnote";Class ID;File Name\n"x;y";7;B/é 1.JPG\n;0;loose.jpg\n',
+        "path,label,size (w/h),fold 1\nB/é 1.JPG,7,1.5,2\nloose.jpg,0,1,2\n",
+        "path;label;notes, if any\nB/é 1.JPG;7;a, b\nloose.jpg;0;\n",
+        "name|path|label\ncat|B/é 1.JPG|7\ndog|loose.jpg|0\n",
+        "Export 2024,,\n,,\n# by hand\npath,label,id\nB/é 1.JPG,7,1\nloose.jpg,0,2\n",
+        "# path,label\nB/é 1.JPG,7\nloose.jpg,0\n",
+        "\ufeffpath,label\nB/é 1.JPG,7\n\ufeffpath,label\nloose.jpg,0\n",
+        "\ufeffB/é 1.JPG 7\n\ufeffloose.jpg 0\n",
+        "B/é 1.JPG,7.000000000000000000e+00\nloose.jpg,0E+00\n",
+        "label,Datei\n7,B/é 1.JPG\n0,loose.jpg\n",
+        'label path\n7 "B/é 1.JPG"\n0 loose.jpg\n',
     ],
 )
 def test_every_way_to_save_a_list_gives_the_same_samples(tmp_path, contents):
@@ -132,6 +133,8 @@ def test_file_lists_do_not_depend_on_the_locale(tmp_path):
         ("a.jpg 4294967296\n", ", line 1: expected"),
         ("a.jpg,O\nb.jpg,1\n", ", line 1: expected"),
         ("path,label\na.jpg,cat\n", ", line 2: expected .* integer label"),
+        ("a.jpg,1.2E+05\n", ", line 1: expected"),
+        ("a.jpg,1.5e+00\n", ", line 1: expected"),
         ("a.jpg,1,5\n", ", line 1: expected 2 fields"),
         ("a.jpg,0\nb.jpg 1\n", ", line 2: expected"),
         ('a.jpg,0\n"b.jpg,1\n', ", line 2: expected .* quotes"),
@@ -139,6 +142,10 @@ def test_file_lists_do_not_depend_on_the_locale(tmp_path):
         ("a.jpg 0\n".encode("utf-16-le"), " is not a UTF-8"),
         ("a.jpg 0\n".encode("utf-16")[:-1], " is not a UTF-8"),
         ("\n", " lists no files"),
+        ('path,label,note\na.jpg,0,"x\ny"\nb.jpg,cat,\n', ", line 4: expected"),
+        ('path,label,note\na.jpg,0,"x\nb.jpg,1,y\n', ", line 2: expected .* quotes"),
+        ("a.jpg,0\npath,label\nb.jpg,1\n", ", line 2: expected"),
+        ("é.jpg,0\n".encode("cp1252"), " is not a UTF-8"),
         ("path,label\n", " lists no files"),
     ],
 )
@@ -147,24 +154,50 @@ def test_bad_file_lists(tmp_path, contents, message):
         listed(tmp_path, contents)
 
 
-@pytest.mark.parametrize("filters", [{}, {"file_filters": "*", "dir_filters": "*"}])
-def test_litter_is_neither_a_sample_nor_a_class(dali, tmp_path, filters):
-    make(tmp_path, "a/1.jpg", "b/2.jpg")
-    clean = samples(dali, file_root=str(tmp_path), **filters)
-    make(tmp_path, *LITTER, ".ipynb_checkpoints/1-checkpoint.jpg", "__MACOSX/a/._1.jpg")
-    with pytest.warns(UserWarning, match=r"checkpoints, __MACOSX in .* 3 in place of 1") as caught:
-        assert samples(file_root=tmp_path, **filters) == clean
-    assert len(caught) == 1
-    assert samples(dali, file_root=str(tmp_path))[-1] == ("b/2.jpg", 3)
+def test_random_tables_come_back_as_the_csv_module_wrote_them(tmp_path):
+    random, path = Random(0), tmp_path / "list.csv"
+
+    def cell():
+        return "".join(random.choices('ab1 ,;|\t"\n#é', k=random.randrange(8)))
+
+    for _ in range(300):
+        names = [f"x{cell()}.jpg".replace("\n", "") for _ in range(random.randint(1, 4))]
+        pairs = [(name, random.randrange(-5, 99)) for name in names]
+        titles = random.sample(["path", "label", "note", "id"], 4)
+        delimiter, quoting = random.choice(",;\t|"), random.choice([0, csv.QUOTE_ALL])
+        with path.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.DictWriter(file, titles, delimiter=delimiter, quoting=quoting)
+            writer.writeheader()
+            writer.writerows(
+                {"path": p, "label": n, "note": cell(), "id": cell()} for p, n in pairs
+            )
+        index = file_lists.read_file_list(str(path), None)
+        assert [*zip(index.names, index.labels.tolist(), strict=True)] == pairs, path.read_text()
 
 
-@pytest.mark.parametrize("names", [["A/1.jpg", "B/2.jpg"], ["1.jpg"]])
-def test_litter_that_changes_no_label_gives_no_warning(tmp_path, names):
-    make(tmp_path, *names, "__MACOSX/1.jpg", "._1.jpg")
-    with warnings.catch_warnings(action="error"):
-        assert samples(file_root=tmp_path) == [(name, label) for label, name in enumerate(names)]
+@pytest.mark.parametrize(
+    "contents",
+    [
+        'a, b.npy\n"c.npy"\n',
+        'path\n"a, b.npy"\nc.npy\n',
+        'id;note;filename\n1;"x\ny";a, b.npy\n2;;c.npy\n',
+    ],
+)
+def test_lists_without_labels(tmp_path, contents):
+    (tmp_path / "list").write_text(contents)
+    assert [*read_names(str(tmp_path / "list"), None)[1]] == ["a, b.npy", "c.npy"]
 
 
-def test_a_hidden_folder_can_be_asked_for(tmp_path):
-    make(tmp_path, ".a/1.jpg", "b/2.jpg")
-    assert samples(file_root=tmp_path, dir_filters=[".a", "*"]) == [(".a/1.jpg", 0), ("b/2.jpg", 1)]
+def test_a_file_that_is_named_like_a_title_is_no_header(tmp_path):
+    make(tmp_path, "image")
+    (tmp_path / "list").write_text("image\nmask\n")
+    assert [*read_names(str(tmp_path / "list"), None)[1]] == ["image", "mask"]
+
+
+@pytest.mark.parametrize("argument, pattern", [("file_filters", "*.jpg"), ("dir_filters", "a")])
+def test_a_filter_that_would_shorten_a_list_is_refused(tmp_path, argument, pattern):
+    make(tmp_path, "a/1.jpg", "b/2.png")
+    arguments = {"file_root": tmp_path, argument: pattern}
+    assert samples(files=["a/1.jpg"], **arguments) == [("a/1.jpg", 0)]
+    with pytest.raises(OperatorError, match=f"`{argument}` does not match the listed"):
+        samples(files=["a/1.jpg", "b/2.png"], **arguments)

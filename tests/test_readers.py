@@ -10,9 +10,10 @@ import torchdali
 from torchdali import OperatorError, fn
 
 NAMES = [
-    *("a/10.jpg", "a/9.JPG", "a/.hidden.png", "a/notes.txt", "a/deeper/3.jpg", "B/é 1.jpeg"),
+    *("a/10.jpg", "a/9.JPG", "a/.hidden.png", "a/notes.txt", "a/deeper/1.bin", "B/é 1.jpeg"),
     *("B/2.wav", "c/nothing.txt", "d/[1].jpg", "d/1.jpg", "loose.jpg"),
 ]
+pytestmark = pytest.mark.filterwarnings(r"ignore:1 file\(s\) in")
 read_paths = pytest.mark.parametrize("backend", ["native", "python"], indirect=True)
 
 
@@ -42,7 +43,7 @@ def order(lib, root, size, batch_size, runs, **arguments):
         {"file_filters": [r"\[1\].*", "[!1]*.jpg"]},
         {"dir_filters": ["d", "b"]},
         {"dir_filters": ["d", "b"], "case_sensitive_filter": True},
-        {"files": ["loose.jpg", "a/deeper/3.jpg"]},
+        {"files": ["loose.jpg", "a/deeper/1.bin"]},
         {"files": ["loose.jpg", "a/notes.txt"], "labels": [5, -2]},
         {"files": ["{}/loose.jpg"], "file_root": None},
         {"file_list": "{}/list.txt"},

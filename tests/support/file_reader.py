@@ -2,6 +2,7 @@
 
 import numpy as np
 
+import torchdali
 from support.pipelines import build
 
 
@@ -16,3 +17,17 @@ def records(pipe, runs=1):
         for files, labels in (pipe.run() for _ in range(runs))
         for sample, label in zip(files, labels.as_array().tolist(), strict=True)
     ]
+
+
+def make(root, *names):
+    """Each file holds its own name."""
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(name.encode())
+
+
+def samples(lib=torchdali, **arguments):
+    """The names and labels of one epoch."""
+    pipe = reader(lib, 1, **arguments)
+    pipe.build()
+    return [(name, label) for name, _, label in records(pipe, pipe.epoch_size("r"))]

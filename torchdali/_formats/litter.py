@@ -14,6 +14,11 @@ _FOLDERS = frozenset(
         *("$recycle.bin", "system volume information", "@eadir", "#recycle", ".thumbnails"),
     ]
 )
+_DOCUMENT_ENDINGS = (
+    *(".txt", ".md", ".rst", ".pdf", ".html", ".log", ".py", ".ipynb", ".sh", ".md5", ".cache"),
+    *(".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".xml", ".xmp", ".yaml", ".yml", ".toml", ".ini"),
+    *(".zip", ".tar", ".tgz", ".tar.gz", "readme", "license", "licence"),
+)
 
 
 def is_litter_file(name: str) -> bool:
@@ -29,3 +34,8 @@ def without_litter(files: list[str]) -> list[str]:
 
 def is_litter_folder(name: str) -> bool:
     return name.lower() in _FOLDERS
+
+
+def is_document(name: str) -> bool:
+    """Whether it is named like the notes, labels and archives that come with a data set."""
+    return name.lower().endswith(_DOCUMENT_ENDINGS)

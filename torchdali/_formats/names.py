@@ -7,12 +7,16 @@ import numpy as np
 
 from torchdali._core.batch import starts_of
 from torchdali._core.strings import StringTable
-from torchdali._formats import storage
+from torchdali._formats import urls
+
+_NO_NAMES = StringTable.of([])
 
 
 def prefixed(prefix: str, names: Sequence[str]) -> StringTable:
     """Each name with ``prefix`` before it. None may hold a NUL."""
-    blob = os.fsencode(prefix + f"\0{prefix}".join(names) + "\0") if names else b""
+    if not names:
+        return _NO_NAMES
+    blob = os.fsencode(prefix + f"\0{prefix}".join(names) + "\0")
     ends = np.flatnonzero(np.frombuffer(blob, np.uint8) == 0)
     return StringTable(blob, np.append(0, ends + 1)[:-1])
 
@@ -24,10 +28,10 @@ def joined(tables: Sequence[StringTable]) -> StringTable:
     return StringTable(b"".join(table.blob for table in tables), np.concatenate(starts))
 
 
-def with_slashes(names: StringTable, root: str) -> StringTable:
-    """A backslash parts folders in a list from Windows, but elsewhere it may belong to a name."""
-    if b"\\" not in names.blob:
-        return names
-    if storage.exists(storage.join(root, next(name for name in names if "\\" in name))):
-        return names
-    return StringTable(names.blob.replace(b"\\", b"/"), names.starts)
+def local_path(path: str) -> str | None:
+    """The path from the top of this machine's files, or None if it is a URL of another place."""
+    if url := urls.parse(path):
+        if url.protocol not in ("file", "local") or url.layers or url.outer:
+            return None
+        path = os.path.expanduser(url.path)
+    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)

@@ -11,6 +11,8 @@ import numpy as np
 
 from torchdali._core.strings import StringTable
 from torchdali._formats import storage
+from torchdali._formats.names import joined, local_path
+from torchdali._formats.resolver import Resolver
 from torchdali._formats.text import bad_line, numbered_lines
 
 
@@ -48,13 +50,14 @@ def _parse(line: str) -> tuple[str, float, float, bytes]:
     return name, max(_seconds(entry, "offset", 0), 0), _seconds(entry, "duration", -1), encoded
 
 
-def _root_of(manifest: str, name: str) -> str:
-    """A manifest's paths count from the working folder, as in DALI, or else from its own."""
-    try:
-        storage.size_of(name)
-    except OSError:
-        return storage.parent(storage.absolute(manifest))
-    return os.getcwd()
+def _root_of(manifest: str, names: StringTable) -> str:
+    """A local manifest's paths count from the working folder, as in DALI, or else from its own."""
+    if local_path(manifest) is not None:
+        relative = (name for name in names if not (os.path.isabs(name) or storage.is_url(name)))
+        first = next(relative, "")
+        if os.path.isfile(first) or os.path.isfile(first.replace("\\", "/")):
+            return os.getcwd()
+    return storage.parent(storage.absolute(manifest))
 
 
 class Manifest:
@@ -68,27 +71,27 @@ class Manifest:
 
     def __init__(self, paths: Sequence[str], shortest: float, longest: float) -> None:
         times, ends, firsts, texts = array("d"), array("q", [0]), [0], bytearray()
-        self._roots = [""] * len(paths)
 
-        def names() -> Iterator[str]:
-            for index, path in enumerate(paths):
-                for number, line in numbered_lines(path):
-                    try:
-                        # Files that were joined have a BOM within them.
-                        name, offset, duration, text = _parse(line.lstrip("\ufeff"))
-                    except ValueError as error:
-                        raise bad_line(path, number, str(error), line) from None
-                    if (shortest > 0 and duration < shortest) or 0 < longest < duration:
-                        continue
-                    if not (self._roots[index] or os.path.isabs(name) or storage.is_url(name)):
-                        self._roots[index] = _root_of(path, name)
-                    times.extend((offset, duration))
-                    texts.extend(text)
-                    ends.append(len(texts))
-                    yield name
-                firsts.append(len(ends) - 1)
+        def names_in(path: str) -> Iterator[str]:
+            for number, line in numbered_lines(path):
+                try:
+                    name, offset, duration, text = _parse(line)
+                except ValueError as error:
+                    raise bad_line(path, number, str(error), line) from None
+                if (shortest > 0 and duration < shortest) or 0 < longest < duration:
+                    continue
+                times.extend((offset, duration))
+                texts.extend(text)
+                ends.append(len(texts))
+                yield name
 
-        self.names = StringTable.of(names())
+        tables, self._roots = [], []
+        for path in paths:
+            names = StringTable.of(names_in(path))
+            self._roots.append(root := _root_of(path, names))
+            tables.append(Resolver(path, None, root).resolve(names))
+            firsts.append(len(ends) - 1)
+        self.names = joined(tables)
         self.times, self.text_ends = np.array(times).reshape(-1, 2), np.array(ends)
         self.texts, self._firsts = np.frombuffer(texts, np.uint8), np.array(firsts)
 

@@ -17,7 +17,7 @@ def open_text(path: str) -> io.TextIOWrapper:
     return io.TextIOWrapper(file, "utf-16" if is_utf16 else "utf-8-sig", "surrogateescape")
 
 
-def _not_text(path: str) -> ValueError:
+def not_text(path: str) -> ValueError:
     return ValueError(f"{path} is not a UTF-8 text file; save it as UTF-8")
 
 
@@ -27,15 +27,16 @@ def decoding(path: str) -> Iterator[None]:
     try:
         yield
     except UnicodeError as error:
-        raise _not_text(path) from error
+        raise not_text(path) from error
 
 
 def filled_lines(path: str, lines: Iterable[str], first: int = 1) -> Iterator[tuple[int, str]]:
     """Each of these lines of a file that is not blank, stripped, with its number."""
     for number, line in enumerate(map(str.strip, lines), first):
         if "\0" in line:
-            raise _not_text(path)
-        if line:
+            raise not_text(path)
+        # Files that were joined have a BOM within them.
+        if line := line.lstrip("\ufeff"):
             yield number, line
 
 

@@ -1,41 +1,57 @@
 """Finds the files of a data set that has no labels."""
 
+from collections.abc import Iterator, Sequence
+
 from torchdali._core.strings import StringTable
-from torchdali._formats import storage
-from torchdali._formats.folders import is_no_class, matching, sorted_bytewise
-from torchdali._formats.litter import without_litter
-from torchdali._formats.names import joined, prefixed, with_slashes
-from torchdali._formats.text import numbered_lines
+from torchdali._formats import tables, text
+from torchdali._formats.names import joined
+from torchdali._formats.resolver import Resolver
+from torchdali._formats.walk import Walk, is_no_class, require_no_lost_folders
+
+_SPELLINGS = {"*.fits": ("*.fits", "*.fit", "*.fts", "*.fits.gz", "*.fits.fz")}
 
 
-def find_files(root: str, pattern: str) -> StringTable:
-    """The files in ``root`` as "./name", then those one level below it, in bytewise order."""
+def in_all_spellings(pattern: str) -> tuple[str, ...]:
+    """A reader's default filter, and the other extensions that its format goes by."""
+    return _SPELLINGS.get(pattern, (pattern,))
 
-    def wanted(folder: str, files: list[str]) -> StringTable:
-        names = without_litter(matching(files, (pattern,), case_sensitive=False))
-        return prefixed(f"{folder}/", sorted_bytewise(names))
 
-    def wanted_in(folder: str) -> StringTable:
-        return wanted(folder, storage.files_and_folders(storage.join(root, folder))[0])
-
-    loose, folders = storage.files_and_folders(root)
-    folders = [folder for folder in sorted_bytewise(folders) if not is_no_class(folder)]
-    names = joined([wanted(".", loose), *storage.map_over([root], wanted_in, folders)])
+def find_files(root: str, patterns: Sequence[str]) -> StringTable:
+    """The files in ``root`` as "./name", then those at any depth below it, in bytewise order."""
+    walk = Walk(root, patterns)
+    top = walk.look_at("", "./")
+    require_no_lost_folders(root, top.others)
+    folders = walk.below([name for name in top.subfolders if not is_no_class(name)])
+    names = joined([folder.samples for folder in (top, *folders)])
     if not len(names):
-        raise FileNotFoundError(
-            f"no files found in {root} or one level below it that match {pattern}"
-        )
+        raise walk.nothing_found()
     return names
 
 
-def read_names(path: str, root: str) -> StringTable:
-    """The names in a text file with one on each line, which may be in double quotes."""
+def _names(opening: tables.Opening, resolver: Resolver) -> Iterator[str]:
+    table = opening.titled_table(tables.path_columns)
+    if table is None or resolver.has(opening.line):
+        for _, line in text.filled_lines(opening.path, opening.lines()):
+            yield line[1:-1].replace('""', '"') if line[0] == line[-1] == '"' else line
+        return
+    assert table.header
+    column, width = table.column("path"), len(table.header.cells)
+    for row in table.rows:
+        if not (column < len(row.cells) <= width and row.cells[column]):
+            raise table.bad_row(row, f"{width} field(s), with a file name")
+        yield row.cells[column]
 
-    def name_in(line: str) -> bytes:
-        name = line[1:-1].replace('""', '"') if line[0] == line[-1] == '"' else line
+
+def read_names(path: str, file_root: str | None) -> tuple[str, StringTable]:
+    """The folder that the names count from, and the names.
+
+    The file has a name on each line, perhaps in double quotes, or is a table with a path column.
+    """
+    resolver = Resolver(path, file_root)
+    with text.open_text(path) as file, text.decoding(path):
         # The file's own bytes, whatever encoding the locale gives to paths.
-        return name.encode(errors="surrogateescape")
-
-    if not len(names := StringTable.of(name_in(line) for _, line in numbered_lines(path))):
+        found = _names(tables.Opening(path, file), resolver)
+        names = StringTable.of(name.encode(errors="surrogateescape") for name in found)
+    if not len(names):
         raise ValueError(f"{path} lists no files")
-    return with_slashes(names, root)
+    return resolver.root, resolver.resolve(names)

@@ -2,35 +2,26 @@
 
 import os
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from torchdali._formats import storage
-from torchdali._formats.text import bad_line, numbered_lines
+from torchdali._core.strings import StringTable
+from torchdali._formats import storage, tables, text
+from torchdali._formats.resolver import Resolver
+from torchdali._formats.tables import Opening, Row, Table
+from torchdali._formats.video_columns import Bound, Unit, bounds, require_no_unknown_end
 
 # Runs are possessive (++ and *+), or a long line that does not fit would take hours to refuse.
 _NUMBER = r"[+-]?(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]{1,2})?"
-
-
-def _line(gap: str, bare_name: str, ending: str) -> re.Pattern[str]:
-    name, label = f'("(?:[^"]|"")+"|{bare_name})', r'"?([+-]?[0-9]{1,10})(?:\.0*)?"?'
-    bound = rf'(?:{gap}"?({_NUMBER})"?)?'
-    return re.compile(name + gap + label + bound + bound + ending)
-
-
-# A line keeps to one separator, so that a decimal comma cannot pass for two numbers.
-_LINES = (
-    _line(r"(?<!\s)\s*+,\s*+", "[^,;]+?", ",*"),
-    _line(r"(?<!\s)\s*+;\s*+", "[^;]+?", ";*"),
-    _line(r"(?<!\s)\s++", ".+?", ""),
+_GAP = r"(?<!\s)\s++"
+_BOUND = rf'(?:{_GAP}"?({_NUMBER})"?)?'
+_SPACED_LINE = re.compile(
+    rf'("(?:[^"]|"")+"|.+?){_GAP}"?([+-]?[0-9]{{1,10}}(?:\.0*)?)"?{_BOUND}{_BOUND}'
 )
-# Titles in any other order are refused, because all but the first column hold numbers.
-_TITLES = "", "(?:label|class|target|category)", "(?:start|begin|from)", "(?:end|stop|to)"
-_PATH, _LABEL, _START, _END = (rf'"?(?>\w*{title})[^\W\d]*+"?' for title in _TITLES)
-_GAP = r"[\s,;]++"
-_HEADER = re.compile(
-    f"{_PATH}{_GAP}{_LABEL}(?:{_GAP}{_START}(?:{_GAP}{_END})?)?[,;]*|sep=[,;]", re.IGNORECASE
-)
-_EXPECTED = "a file name, a 32-bit integer label, and perhaps a start and an end, in that order"
+_EMPTY_START = re.compile(r"[^\t]+\t[^\t]+\t\t[^\t]+")
+_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_LABEL_WORD = re.compile("label|class|target|category", re.IGNORECASE)
+_EXPECTED = "a file name, a 32-bit integer label, and perhaps a start and an end"
 
 
 class Entry(NamedTuple):
@@ -39,6 +30,7 @@ class Entry(NamedTuple):
     Attributes:
         name: as the user wrote it.
         place: the list and line that it comes from, as a prefix for messages.
+        unit: that of the start and the end, if the list's header or the reader names one.
     """
 
     name: str
@@ -47,29 +39,96 @@ class Entry(NamedTuple):
     start: float | None = None
     end: float | None = None
     place: str = ""
+    unit: Unit | None = None
 
 
-def _locate(name: str, list_path: str) -> str:
-    """DALI takes names as relative to the working folder. Failing that, we try the list's."""
-    if not storage.is_url(name) and not storage.is_url(list_path) and storage.exists(name):
-        return name
-    return storage.join(storage.parent(list_path), name)
+def _is_header(titles: list[str]) -> bool:
+    if tables.path_columns(titles) and tables.label_columns(titles):
+        return True
+    # In DALI's order of columns, the titles may be freer.
+    return len(titles) > 1 and not tables.is_data(titles) and bool(_LABEL_WORD.search(titles[1]))
 
 
-def read_video_list(path: str) -> list[Entry]:
-    entries: list[Entry] = []
-    for number, line in numbered_lines(path):
-        match = next(filter(None, (pattern.fullmatch(line) for pattern in _LINES)), None)
-        if match is None and (not line.strip(",;") or (not entries and _HEADER.fullmatch(line))):
+def _spaced_rows(opening: Opening, skipped: int) -> Iterator[Row]:
+    """DALI's lines. A name may hold blanks without quotes."""
+    for number, line in text.filled_lines(opening.path, opening.lines(), opening.number):
+        if number < opening.number + skipped:
             continue
-        if match is None or not -(2**31) <= int(match[2]) < 2**31:
-            raise bad_line(path, number, _EXPECTED, line)
-        name = match[1][1:-1].replace('""', '"') if match[1][0] == '"' else match[1]
+        if (match := _SPACED_LINE.fullmatch(line)) is None or _EMPTY_START.fullmatch(line):
+            raise text.bad_line(opening.path, number, _EXPECTED, line)
+        name, *numbers = filter(None, match.groups())
+        is_quoted = name[0] == name[-1] == '"'
+        yield Row(number, [name[1:-1].replace('""', '"') if is_quoted else name, *numbers])
+
+
+def _table(opening: Opening) -> Table:
+    if table := opening.titled_table(_is_header):
+        return table
+    if _is_header(titles := [title.strip('"') for title in opening.line.split()]):
+        table = opening.table_under(Row(opening.number, titles), " ")
+        is_in_order = len(titles) <= 4 and _name_and_label(table) == (0, 1)
+        return table._replace(rows=_spaced_rows(opening, 1)) if is_in_order else table
+    match = _SPACED_LINE.fullmatch(opening.line)
+    is_spaced = match and match[1][-1] not in ",;|"
+    if delimiter := opening.delimiter or (not is_spaced and tables.delimiter_of(opening.line)):
+        return opening.table(delimiter)
+    return Table(opening.path, " ", _spaced_rows(opening, 0))
+
+
+def _name_and_label(table: Table) -> tuple[int, int]:
+    titles = table.header.cells if table.header else []
+    name_at = table.column("path") if tables.path_columns(titles) else 0
+    label_at = table.column("label") if tables.label_columns(titles) else 1
+    return name_at, label_at
+
+
+def _number(table: Table, row: Row, bound: Bound | None, unit: Unit | None) -> float | None:
+    if bound is None or bound.column >= len(row.cells) or not (cell := row.cells[bound.column]):
+        return None
+    # Under a header, a comma that did not part the cells is a decimal one.
+    written = cell.replace(",", ".") if table.header else cell
+    may_be_large = unit == "frames" or bound.scale < 1
+    is_unclear = _THOUSANDS.fullmatch(cell) and (
+        "," in cell or (may_be_large and table.delimiter == ";")
+    )
+    if is_unclear or not re.fullmatch(_NUMBER, written):
+        raise table.bad_row(row, f"a plain number such as 1500 or 1.5 as `{bound.title}`")
+    return float(written) * bound.scale + bound.is_last
+
+
+def _entries(table: Table, asked: Unit | None) -> Iterator[Entry]:
+    name_at, label_at = _name_and_label(table)
+    start_at: Bound | None = Bound(2, "start")
+    end_at: Bound | None = Bound(3, "end")
+    unit, width, rows = asked, 4, [*table.rows]
+    if table.header:
+        (start_at, end_at, unit), width = bounds(table, asked), len(table.header.cells)
+        if end_at is None:
+            require_no_unknown_end(table, rows, start_at)
+    for row in rows:
+        is_whole = max(name_at, label_at) < len(cells := row.cells) <= width and cells[name_at]
+        if not is_whole or (label := tables.cell_label(cells[label_at])) is None:
+            raise table.bad_row(row, _EXPECTED)
+        start, end = (_number(table, row, bound, unit) for bound in (start_at, end_at))
         # The file's own bytes, whatever encoding the locale gives to paths.
-        name = os.fsdecode(name.encode(errors="surrogateescape"))
-        start, end = (None if text is None else float(text) for text in match.group(3, 4))
-        place = f"{path}, line {number}: "
-        entries.append(Entry(name, _locate(name, path), int(match[2]), start, end, place))
+        name = os.fsdecode(cells[name_at].encode(errors="surrogateescape"))
+        start = 0.0 if start is None and end else start
+        yield Entry(name, "", label, start, end, f"{table.path}, line {row.number}: ", unit)
+
+
+def read_video_list(
+    path: str, unit: Unit | None = None, file_root: str | None = None
+) -> list[Entry]:
+    """``unit`` is what the reader's arguments ask for, if they do."""
+    with text.open_text(path) as file, text.decoding(path):
+        entries = [*_entries(_table(Opening(path, file)), unit)]
     if not entries:
         raise ValueError(f"{path} lists no files")
-    return entries
+    resolver, is_local = Resolver(path, file_root), not (file_root or storage.is_url(path))
+
+    def locate(entry: Entry, name: str) -> Entry:
+        """DALI takes names as relative to the working folder. Failing that, we try the list's."""
+        here = (n for n in (entry.name, name) if is_local and os.path.exists(n))
+        return entry._replace(path=next(here, None) or storage.join(resolver.root, name))
+
+    return [*map(locate, entries, resolver.resolve(StringTable.of(e.name for e in entries)))]

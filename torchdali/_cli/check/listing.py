@@ -1,6 +1,5 @@
 """Finds out what a path holds."""
 
-import itertools
 import os
 import re
 from dataclasses import dataclass
@@ -18,14 +17,13 @@ from torchdali._cli.check.kinds import (
 )
 from torchdali._cli.check.sources import Files, Finding, LargeFiles, Listing, Report, Verdict
 from torchdali._core.workspace import Workspace
-from torchdali._formats import storage
+from torchdali._formats import storage, tables, text
 from torchdali._formats.file_lists import read_file_list
-from torchdali._formats.folders import is_no_class, sorted_bytewise
 from torchdali._formats.litter import without_litter
 from torchdali._formats.records import regular
-from torchdali._formats.text import numbered_lines
 from torchdali._formats.unlabelled import read_names
 from torchdali._formats.video_list import read_video_list
+from torchdali._formats.walk import is_lost_folder, is_no_class, leads_back, sorted_bytewise
 
 # A worker is sent a whole source, so long lists are cut up.
 _NAMES_AT_ONCE = 4096
@@ -38,7 +36,7 @@ def folder_contents(folder: str) -> tuple[list[str], list[str]]:
     folders = [storage.join(folder, n) for n in sorted_bytewise(names) if not is_no_class(n)]
     return (
         [storage.join(folder, name) for name in sorted_bytewise(without_litter(files))],
-        [path for path in folders if not _leads_back(path)],
+        [path for path in folders if not leads_back(path)],
     )
 
 
@@ -49,16 +47,6 @@ def _is_folder(path: str) -> bool:
     if path.startswith(("http://", "https://")):
         return "." not in file_name(path) and not is_named_like_a_shard(path)
     return storage.remotely(path, lambda filesystem, inner: filesystem.isdir(inner))
-
-
-def _leads_back(path: str) -> bool:
-    if not os.path.islink(path):
-        return False
-    target, above = os.path.realpath(path), os.path.abspath(path)
-    while above != (above := os.path.dirname(above)):
-        if os.path.realpath(above) == target:
-            return True
-    return False
 
 
 def _add_files(report: Report, paths: list[str]) -> None:
@@ -80,6 +68,8 @@ class Folder(Listing):
         for path in files:
             if is_named_like_a_shard(path):
                 report.add(_Shard(path))
+            elif file_name(path)[0] != "." and is_lost_folder(path):
+                report.findings.append(Finding(Verdict.BAD, path, "it is a broken link"))
             elif kind_by_name(path) is None:
                 report.passed_over += 1
             elif file_name(path) != "lock.mdb":
@@ -101,16 +91,22 @@ class _Shard(Listing):
 
 def _listed_paths(path: str, root: str | None) -> list[str]:
     """Each reader has its own format, and the first lines tell whose list this is."""
-    lines = [line for _, line in itertools.islice(numbered_lines(path), 2)]
-    words = re.split(r'[\s,;"]+', " ".join(lines))
-    folder = root or storage.parent(path)
-    if lines and all(kind_by_name(line.rstrip('"')) for line in lines):
-        names = read_names(path, folder)
-    elif Kind.VIDEO in map(kind_by_name, words):
-        paths = (storage.join(root, e.name) if root else e.path for e in read_video_list(path))
-        return [*dict.fromkeys(paths)]
+    with text.open_text(path) as file, text.decoding(path):
+        opening = tables.Opening(path, file)
+        table = opening.titled_table(tables.path_columns)
+    lines = [*filter(None, map(str.strip, opening.head))]
+    kinds = {*map(kind_by_name, re.split(r'[\s,;|"]+', " ".join(lines)))}
+    if table and table.header:
+        has_labels = bool(tables.label_columns(table.header.cells))
     else:
-        names = read_file_list(path, root).names
+        has_labels = not all(kind_by_name(line.rstrip('"')) for line in lines[:2])
+    if not has_labels:
+        folder, names = read_names(path, root)
+    elif Kind.VIDEO in kinds and Kind.IMAGE not in kinds:
+        return [*dict.fromkeys(entry.path for entry in read_video_list(path, None, root))]
+    else:
+        index = read_file_list(path, root)
+        folder, names = index.root, index.names
     return [*dict.fromkeys(storage.join(folder, name) for name in names)]
 
 

@@ -11,8 +11,9 @@ from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace
 from torchdali._formats import storage
 from torchdali._formats.fingerprint import head_of
+from torchdali._formats.globs import require_all_match
 from torchdali._formats.records import WholeFiles, has_urls
-from torchdali._formats.unlabelled import find_files, read_names
+from torchdali._formats.unlabelled import find_files, in_all_spellings, read_names
 from torchdali._graph.arguments import Path, as_tuple
 from torchdali._operators.sources.reader import Dataset, Reader
 
@@ -53,11 +54,14 @@ class ListedReader(NamedFilesReader):
 
     def listing(self) -> tuple[str, StringTable]:
         """A folder, and the names relative to it."""
-        root = os.fspath(self.file_root or "")
+        root, default = os.fspath(self.file_root or ""), type(self).file_filter
+        own = (self.file_filter,) if self.has("file_filter") and self.file_filter else ()
         if self.files is not None:
-            return root, StringTable.of(map(os.fspath, as_tuple(self.files)))
-        if self.file_list is not None:
-            path = os.fspath(self.file_list)
-            root = root or storage.parent(path)
-            return root, read_names(path, root)
-        return root, find_files(root or ".", self.file_filter or type(self).file_filter)
+            names = StringTable.of(map(os.fspath, as_tuple(self.files)))
+        elif self.file_list is not None:
+            root, names = read_names(os.fspath(self.file_list), root)
+        else:
+            return root, find_files(root or ".", own or in_all_spellings(default))
+        if own:
+            require_all_match("file_filter", map(os.path.basename, names), own, False)
+        return root, names

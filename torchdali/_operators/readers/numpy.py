@@ -37,9 +37,9 @@ class Numpy(ListedReader, path="readers.Numpy", aliases=("NumpyReader",)):
     ``cache="host"`` are as in ``readers.file``.
 
     Args:
-        file_root: alone, a folder whose files and whose subfolders' files are read if they match
-            ``file_filter``. Otherwise what names are relative to.
-        file_list: a text file with a name on each line.
+        file_root: alone, a folder whose files, at any depth, are read if they match
+            ``file_filter``. Otherwise what names are relative to; a list's must lie within it.
+        file_list: a text file with a name on each line, or a CSV file with a ``path`` column.
         roi_start, roi_end, roi_shape: the region of interest, in elements.
         rel_roi_start, rel_roi_end, rel_roi_shape: the same in fractions of the array.
         roi_axes: the axes that those refer to; by default all.

@@ -10,6 +10,7 @@ from torchdali._core.batch import Batch
 from torchdali._core.strings import StringTable
 from torchdali._formats.file_lists import read_file_list
 from torchdali._formats.folders import MEDIA_FILTERS, FileIndex, scan_folders
+from torchdali._formats.globs import require_all_match
 from torchdali._formats.records import WholeFiles, has_urls
 from torchdali._graph.arguments import Ints, Strings, as_tuple
 from torchdali._graph.call import Call
@@ -37,12 +38,14 @@ class File(NamedFilesReader, path="readers.File", aliases=("FileReader",)):
     Any path may be an fsspec URL.
 
     Args:
-        file_root: alone, a folder with one subfolder per class, labelled in bytewise order; a
-            folder that holds the files itself gives label 0. Otherwise what names are relative to.
-            Hidden folders and litter such as ``__MACOSX`` and ``._a.jpg`` are passed over.
-        file_list: a text file with a name and a label on each line, or a CSV file of them.
+        file_root: alone, a folder with one subfolder per class, each read to any depth and
+            labelled in bytewise order; a folder that holds the files itself gives label 0. Hidden
+            folders and litter such as ``__MACOSX`` and ``._a.jpg`` are passed over. With
+            ``file_list`` or ``files``, what names are relative to.
+        file_list: a text file with a name and a label on each line, or a CSV file of them. If
+            there is a ``file_root``, the files must lie within it.
         files, labels: names, and their labels; by default their positions.
-        file_filters, dir_filters: glob patterns for the files and subfolders of ``file_root``.
+        file_filters, dir_filters: glob patterns for the files and class folders of ``file_root``.
         random_shuffle: read each shard in a new random order every time.
         shuffle_after_epoch: deal the whole data set out to the shards anew for every epoch.
         shard_id, num_shards: read one part of the data set, and the next part in the next epoch,
@@ -75,16 +78,23 @@ class File(NamedFilesReader, path="readers.File", aliases=("FileReader",)):
 
     def index(self) -> Dataset:
         root = os.fspath(self.file_root or "")
+        filters, case_sensitive = as_tuple(self.file_filters), self.case_sensitive_filter
+        folders = None if self.dir_filters is None else as_tuple(self.dir_filters)
         if self.files is not None:
             names = StringTable.of(map(os.fspath, as_tuple(self.files)))
             labels = range(len(names)) if self.labels is None else as_tuple(self.labels)
-            return _Files(FileIndex(root, names, np.array(labels, np.int32)))
-        if self.file_list is not None:
-            return _Files(read_file_list(os.fspath(self.file_list), root))
-        folders = None if self.dir_filters is None else as_tuple(self.dir_filters)
-        return _Files(
-            scan_folders(root, as_tuple(self.file_filters), folders, self.case_sensitive_filter)
-        )
+            index = FileIndex(root, names, np.array(labels, np.int32))
+        elif self.file_list is not None:
+            index = read_file_list(os.fspath(self.file_list), root)
+        else:
+            return _Files(scan_folders(root, filters, folders, case_sensitive))
+        if self.has("file_filters"):
+            files = map(os.path.basename, index.names)
+            require_all_match("file_filters", files, filters, case_sensitive)
+        if folders:
+            tops = (os.path.normpath(name).partition("/")[0] for name in index.names)
+            require_all_match("dir_filters", tops, folders, case_sensitive)
+        return _Files(index)
 
 
 class Read(Operator, path="io.file.Read"):
