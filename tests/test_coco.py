@@ -2,6 +2,8 @@
 
 import copy
 import json
+import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from support.pipelines import arrays, assert_equal, assert_parity, build
 
 import torchdali
 from torchdali import fn, ops
+from torchdali._formats.coco_masks import box_of_runs
 from torchdali.plugin.pytorch import DALIRaggedIterator
 
 pytestmark = pytest.mark.filterwarnings("ignore:Use `polygon_masks` instead")
@@ -37,7 +40,6 @@ CONTENT = {
         annotation(7, 11, [2, 2, 5, 3], {"size": [8, 10], "counts": [18, 4, 4, 4, 50]}),
         annotation(7, 20, [0, 0, 3, 3], [SQUARE]),
         annotation(5, 4, [0, 0, 3, 2], [SQUARE]),
-        annotation(99, 4, [0, 0, 3, 3], [SQUARE]),
     ],
 }
 
@@ -60,6 +62,13 @@ def read(folder, library=torchdali, **arguments):
     """All the samples of all the outputs."""
     batches = build(library, reader(folder, **arguments), batch_size=3).run()
     return [sample for batch in batches for sample in arrays(batch)]
+
+
+def changed(folder, change):
+    """The folder, with annotations that `change` has edited."""
+    change(content := copy.deepcopy(CONTENT))
+    (folder / "all.json").write_text(json.dumps(content))
+    return folder
 
 
 def saving(folder):
@@ -166,16 +175,101 @@ def test_annotations_as_editors_save_them(folder, encoding):
     assert_equal(read(folder, annotations_file=folder / "edited.JSON"), read(folder))
 
 
-@pytest.mark.parametrize("least", [0.0, 0.1])
-def test_an_object_without_a_box_has_an_empty_one(folder, least):
-    content, arguments = copy.deepcopy(CONTENT), {"size_threshold": least, "polygon_masks": True}
-    content["annotations"][0]["bbox"] = [0, 0, 0, 0]
-    (folder / "all.json").write_text(json.dumps(content))
-    want = read(folder, **arguments)
-    del content["annotations"][0]["bbox"]
-    content["annotations"].append({"image_id": 7, "caption": "a square"})
-    (folder / "all.json").write_text(json.dumps(content))
-    assert_equal(read(folder, **arguments), want)
+@pytest.mark.parametrize("missing", [None, [], [0, 0, 0, 0]])
+def test_an_object_without_a_box_gets_that_of_its_mask(folder, missing):
+    def drop_boxes(content):
+        content["annotations"] = [content["annotations"][n] | {"bbox": missing} for n in (0, 3)]
+        content["annotations"].append({"image_id": 7, "caption": "a square"})
+
+    boxes = read(changed(folder, drop_boxes))[5]
+    np.testing.assert_allclose(boxes, [[1.2, 1, 8.3, 6.7], [2, 2, 2, 4]], rtol=1e-6)
+
+
+def test_boxes_of_run_lengths_are_those_of_the_pixels():
+    random = np.random.default_rng(0)
+    for _ in range(200):
+        mask = random.random((4, 5)) < random.choice([0.05, 0.3])
+        mask[random.integers(4), random.integers(5)] = True
+        edges = np.flatnonzero(np.diff(mask.T.ravel(), prepend=False))
+        y, x = mask.nonzero()
+        want = [x.min(), y.min(), np.ptp(x) + 1, np.ptp(y) + 1]
+        assert box_of_runs(np.diff([0, *edges, mask.size]), 4) == want
+
+
+def test_an_object_with_neither_box_nor_mask_needs_a_threshold_of_0(folder):
+    changed(folder, lambda c: c.update(annotations=[{"image_id": 3, "category_id": 4}]))
+    assert read(folder, size_threshold=0.0)[3].tolist() == [[0, 0, 0, 0]]
+    with pytest.raises(RuntimeError, match=r"annotations\[0\]: it has no `bbox`"):
+        read(folder)
+
+
+@pytest.mark.parametrize("declared, used", [("frame_{}",) * 2, ("{:04}", "{}"), ("{}", None)])
+def test_ids_may_be_text(folder, declared, used):
+    def respell(content):
+        for entry in content["images"] + content["categories"]:
+            entry["id"] = declared.format(entry["id"])
+        for entry in content["annotations"] if used else []:
+            entry.update({key: used.format(entry[key]) for key in ("image_id", "category_id")})
+
+    want = read(folder, pixelwise_masks=True)
+    assert_equal(read(changed(folder, respell), pixelwise_masks=True), want)
+    if declared.startswith("frame"):
+        with pytest.raises(RuntimeError, match=r"images\[0\]: `id` must be an integer"):
+            read(folder, image_ids=True)
+    else:
+        assert np.ravel(read(folder, image_ids=True)[-3:]).tolist() == [3, 5, 7]
+
+
+def test_sizes_and_boxes_may_be_in_quotes(folder):
+    def quote(content):
+        for image in content["images"]:
+            image.update(width="10", height="8")
+        for entry in content["annotations"]:
+            entry["bbox"] = [*map(str, entry["bbox"])]
+
+    want = read(folder, ratio=True)
+    assert_equal(read(changed(folder, quote), ratio=True), want)
+
+
+def test_an_image_that_is_listed_twice_is_read_once(folder):
+    want = read(folder)
+    assert_equal(read(changed(folder, lambda c: c["images"].append(c["images"][2]))), want)
+
+
+def test_boxes_in_fractions_do_not_fall_below_the_threshold_unseen(folder):
+    boxes = [[0.1, 0.1, 0.5, 0.5], [0.5, 0.5, 0.05, 0.25]]
+    changed(folder, lambda c: c.update(annotations=[annotation(3, 4, b, []) for b in boxes]))
+    with pytest.raises(RuntimeError, match=r"annotations\[1\]: .* fractions"):
+        read(folder)
+    assert_equal(read(folder, size_threshold=0.0)[3:4], [np.float32(boxes)])
+
+
+def test_an_object_is_not_left_without_its_mask(folder):
+    changed(folder, lambda content: content["annotations"][1].update(iscrowd=0))
+    with pytest.raises(RuntimeError, match=r"annotations\[1\]: .*`pixelwise_masks`"):
+        read(folder, polygon_masks=True)
+
+
+@pytest.mark.parametrize("baked", [{"avoid_class_remapping": True}, {"include_iscrowd": False}])
+def test_arguments_must_be_those_that_annotations_were_saved_with(folder, baked):
+    want = read(folder, **baked, **saving(folder / "same"))
+    read(folder, **saving(folder / "other"))
+    with warnings.catch_warnings(action="error"):
+        assert_equal(read(folder, preprocessed_annotations=folder / "same", **baked), want)
+    with pytest.raises(RuntimeError, match=f"other was saved with `{next(iter(baked))}="):
+        read(folder, preprocessed_annotations=folder / "other", **baked)
+    # So DALI leaves a folder that it saves over.
+    (folder / "other/options.json").replace(folder / "same/options.json")
+    with pytest.warns(UserWarning, match="does not record"):
+        assert_equal(read(folder, preprocessed_annotations=folder / "same", **baked), want)
+
+
+def test_the_files_of_an_earlier_saving_are_not_read(folder):
+    options = saving(folder / "saved")
+    read(folder, image_ids=True, **options)
+    read(folder, images=NAMES, **options)
+    with pytest.raises(RuntimeError, match="last saved without `image_ids`"):
+        read(folder, preprocessed_annotations=folder / "saved", image_ids=True)
 
 
 def test_a_crowd_mark_in_quotes_is_not_taken_for_true(folder):
@@ -195,7 +289,13 @@ def test_every_path_may_be_a_url(folder):
 @pytest.mark.parametrize(
     ("section", "change", "message"),
     [
-        ("images", {"id": "five"}, "`id` must be an integer"),
+        ("images", {"id": 5.5}, "`id` must be an integer"),
+        ("images", {"id": "7"}, "`id` 7 is also that of 'a b.jpg'"),
+        ("categories", {"id": 20, "name": "dog"}, "`id` 20 is also that of"),
+        ("annotations", {"image_id": 99}, "`image_id` 99 is the `id` of none"),
+        ("annotations", {"category_id": 0}, "`category_id` 0 is not among"),
+        ("annotations", {"bbox": [9, 9, -4, 2]}, "negative size"),
+        ("annotations", {"segments_info": []}, "panoptic"),
         ("images", {"width": 0}, "must be positive"),
         ("images", {"file_name": None}, "`file_name` must be a name"),
         ("annotations", {"bbox": [1, 2, 3]}, "`bbox` must be four numbers"),
@@ -215,8 +315,8 @@ def test_a_bad_entry_is_reported_with_its_place(folder, section, change, message
 
 
 def test_other_faults_name_their_file(folder):
-    with pytest.warns(UserWarning, match=r"all\.json lacks 1 of the `images`, such as 'x\.jpg'"):
-        read(folder, images=["x.jpg", NAMES[0]])
+    with pytest.raises(RuntimeError, match=r"all\.json lacks 1 of the `images`, such as 'x\.jpg'"):
+        read(folder, images=["x.jpg", Path(NAMES[0])])
     content = copy.deepcopy(CONTENT)
     content["annotations"][0]["segmentation"] = [[0, 0, 1e12, 0, 5, 5]]
     (folder / "all.json").write_text(json.dumps(content))

@@ -1,7 +1,7 @@
 """Reads a COCO annotation file."""
 
 import json
-import warnings
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,10 +11,14 @@ import numpy as np
 
 from torchdali._core.strings import StringTable
 from torchdali._formats.coco_index import CocoIndex, Lists
-from torchdali._formats.coco_masks import decode_run_lengths
+from torchdali._formats.coco_masks import box_of_polygons, box_of_runs, decode_run_lengths
 from torchdali._formats.text import open_text
 
 _Parsed = TypeVar("_Parsed")
+_Id = int | str
+_NUMBERS = frozenset([int, float])
+_DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]*)?")
+_DIGITS = re.compile(r"-?[0-9]{1,100}")
 
 
 @dataclass(frozen=True)
@@ -34,14 +38,15 @@ class Options:
 
 
 class _Image(NamedTuple):
-    id: int
+    id: _Id
     name: str
     size: tuple[int, int]
 
 
 class _Object(NamedTuple):
-    image_id: int
-    category: int
+    place: int
+    image_id: _Id
+    category: _Id
     box: Sequence[float]
     is_unwanted: bool
     polygons: list[np.ndarray]
@@ -54,6 +59,35 @@ def _integer(value: Any, name: str, bits: int = 32) -> int:
     return int(value)
 
 
+def _unquoted(value: Any) -> Any:
+    """Converters from XML leave numbers in quotes."""
+    return float(value) if isinstance(value, str) and _DECIMAL.fullmatch(value) else value
+
+
+def _id(entry: dict[str, Any], name: str, must_be_integer: bool = False) -> _Id:
+    """Tools differ in whether they put numbers in quotes, even within one file."""
+    if isinstance(value := entry[name], str):
+        if _DIGITS.fullmatch(value):
+            value = int(value)
+        elif not must_be_integer:
+            return value
+    return _integer(value, name, 32 if must_be_integer else 384)
+
+
+def _box(value: Any) -> Sequence[float] | None:
+    """None if there is none. Converters write zeros for an object that only has a mask."""
+    if not value:
+        return None
+    box = value if isinstance(value, list) else []
+    if not _NUMBERS.issuperset(map(type, box)):
+        box = [*map(_unquoted, box)]
+    if len(box) != 4 or not all(type(v) in _NUMBERS and abs(v) < 1e38 for v in box):
+        raise ValueError(f"`bbox` must be four numbers, but is {value!r:.80}")
+    if box[2] < 0 or box[3] < 0:
+        raise ValueError(f"`bbox` is [x, y, width, height], so {box} has a negative size")
+    return box if any(box) else None
+
+
 def _joined(parts: list[np.ndarray], dtype: type) -> np.ndarray:
     return np.concatenate([np.empty(0, dtype), *parts], dtype=dtype, casting="unsafe")
 
@@ -62,7 +96,8 @@ class AnnotationFile:
     def __init__(self, path: str, options: Options) -> None:
         self._path, self._options = path, options
         self._has_masks = options.polygon_masks or options.pixelwise_masks
-        self._sizes: dict[int, tuple[int, int]] = {}
+        self._images: dict[_Id, _Image] = {}
+        self._categories: dict[_Id, tuple[int, Any]] = {}
 
     def index(self) -> CocoIndex:
         try:
@@ -72,27 +107,24 @@ class AnnotationFile:
             raise ValueError(f"{self._path} is not valid JSON: {error}") from None
         if not isinstance(content, dict) or "images" not in content:
             raise ValueError(f'{self._path} is not a COCO annotation file: it has no "images"')
-        images = self._parse(content, "images", self._image)
-        self._sizes = {image.id: image.size for image in images}
-        categories = self._parse(content, "categories", lambda c: _integer(c["id"], "id"))
+        self._parse(content, "images", self._add_image)
+        self._parse(content, "categories", self._add_category)
+        found = [*filter(None, self._parse(content, "annotations", self._object))]
         objects = defaultdict(list)
-        least = np.float32(self._options.size_threshold)
-        found = self._parse(content, "annotations", self._object)
-        extents = np.array([item.box for item in found], np.float32).reshape(-1, 4)[:, 2:]
-        for item, is_large in zip(found, extents.min(axis=1) >= least, strict=True):
+        for item, is_large in zip(found, self._are_large(found), strict=True):
             if is_large and not item.is_unwanted:
                 objects[item.image_id].append(item)
-        images = self._selected(images)
+        images = self._selected()
         if self._options.skip_empty:
             images = [image for image in images if objects[image.id]]
         if not images:
             raise ValueError(f"{self._path} has no images to read")
-        return self._arrays(images, [objects[image.id] for image in images], categories)
+        return self._arrays(images, [objects[image.id] for image in images])
 
     def _slim(self, entry: dict[str, Any]) -> dict[str, Any]:
         """Outlines are most of a file, and as Python numbers would take gigabytes."""
         outlines = entry.get("segmentation")
-        if outlines and not self._has_masks:
+        if outlines and not self._has_masks and entry.get("bbox") not in (None, [], [0, 0, 0, 0]):
             del entry["segmentation"]
         elif isinstance(outlines, list):
             try:
@@ -102,7 +134,7 @@ class AnnotationFile:
         return entry
 
     def _parse(
-        self, content: dict[str, Any], section: str, parse: Callable[[Any], _Parsed]
+        self, content: dict[str, Any], section: str, parse: Callable[[int, Any], _Parsed]
     ) -> list[_Parsed]:
         entries, parsed = content.pop(section, None) or [], list[_Parsed]()
         if not isinstance(entries, list):
@@ -111,45 +143,81 @@ class AnnotationFile:
             for entry in entries:
                 if not isinstance(entry, dict):
                     raise TypeError(f"expected an object, but got {entry!r:.80}")
-                parsed.append(parse(entry))
+                parsed.append(parse(len(parsed), entry))
         except (KeyError, TypeError, ValueError, OverflowError) as error:
             reason = f"it has no {error}" if isinstance(error, KeyError) else error
             raise ValueError(f"{self._path}, {section}[{len(parsed)}]: {reason}") from None
         return parsed
 
-    def _image(self, entry: dict[str, Any]) -> _Image:
+    def _add_image(self, place: int, entry: dict[str, Any]) -> None:
         options, name, size = self._options, entry["file_name"], (0, 0)
         if not isinstance(name, str) or not name or "\0" in name:
             raise ValueError(f"`file_name` must be a name, but is {name!r:.80}")
         if options.ratio or options.pixelwise_masks:
-            size = _integer(entry["height"], "height"), _integer(entry["width"], "width")
+            height, width = _unquoted(entry["height"]), _unquoted(entry["width"])
+            size = _integer(height, "height"), _integer(width, "width")
             if min(size) < 1:
                 raise ValueError(f"`height` and `width` must be positive, but are {size}")
-        return _Image(_integer(entry["id"], "id", 32 if options.image_ids else 128), name, size)
+        image = _Image(_id(entry, "id", options.image_ids), name, size)
+        if (first := self._images.setdefault(image.id, image)) != image:
+            raise ValueError(f"its `id` {image.id!r:.80} is also that of {first.name!r:.200}")
 
-    def _object(self, entry: dict[str, Any]) -> _Object:
-        image_id, box = _integer(entry["image_id"], "image_id", 128), entry.get("bbox")
-        if not box and "category_id" not in entry:  # Such as a caption, which is always dropped.
-            return _Object(image_id, 0, (0, 0, -np.inf, -np.inf), False, [], None)
-        box = box or (0, 0, 0, 0)  # `size_threshold=0` keeps an object that only has a mask.
-        if len(box) != 4 or not all(type(v) in (int, float) and abs(v) < 1e38 for v in box):
-            raise ValueError(f"`bbox` must be four numbers, but is {box!r:.80}")
+    def _add_category(self, place: int, entry: dict[str, Any]) -> None:
+        category, name = _id(entry, "id"), entry.get("name")
+        _, first = self._categories.setdefault(category, (place + 1, name))
+        if first != name:
+            raise ValueError(f"its `id` {category!r:.80} is also that of {first!r:.80}")
+
+    def _object(self, place: int, entry: dict[str, Any]) -> _Object | None:
+        options, image_id, box = self._options, _id(entry, "image_id"), _box(entry.get("bbox"))
+        if "caption" in entry and "category_id" not in entry and not box:
+            return None
+        if "segments_info" in entry:
+            raise ValueError("panoptic annotations are not supported; use the file of instances")
+        if image_id not in self._images:
+            raise ValueError(
+                f'its `image_id` {entry["image_id"]!r:.80} is the `id` of none of the "images". To '
+                "read a part of a data set, keep the whole file and give the reader `images`"
+            )
+        category = _id(entry, "category_id", options.avoid_class_remapping)
+        crowd = entry.get("iscrowd") or 0
+        is_unwanted = not options.include_iscrowd and _integer(crowd, "iscrowd") != 0
         outlines, polygons, run_lengths = entry.get("segmentation"), [], None
         if isinstance(outlines, dict):
-            if self._options.pixelwise_masks and image_id in self._sizes:
-                run_lengths = self._run_lengths(outlines, self._sizes[image_id])
+            if options.polygon_masks and crowd in (0, "0"):
+                raise ValueError("its mask has run lengths, not polygons; use `pixelwise_masks`")
+            if options.pixelwise_masks:
+                run_lengths = self._run_lengths(outlines, self._images[image_id].size)
+            if not box:
+                size = tuple(_integer(extent, "size") for extent in outlines["size"])
+                box = box_of_runs(self._run_lengths(outlines, size), size[0])
         elif outlines:
             polygons = outlines
             if not all(isinstance(p, np.ndarray) and p.ndim == 1 and ~len(p) & 1 for p in polygons):
                 raise ValueError("`segmentation` must be lists of x, y, x, y, ..., or run lengths")
-        category = _integer(entry["category_id"], "category_id")
-        crowd = 0 if self._options.include_iscrowd else entry.get("iscrowd") or 0
-        is_unwanted = _integer(crowd, "iscrowd") != 0
-        return _Object(image_id, category, box, is_unwanted, polygons, run_lengths)
+            box = box or _box(box_of_polygons(polygons))
+        elif not entry.get("bbox") and options.size_threshold > 0 and not is_unwanted:
+            raise ValueError(
+                "it has no `bbox` and no `segmentation`; `size_threshold=0` gives it an empty box"
+            )
+        box = box or (0, 0, 0, 0)
+        return _Object(place, image_id, category, box, is_unwanted, polygons, run_lengths)
+
+    def _are_large(self, objects: list[_Object]) -> np.ndarray:
+        boxes = np.array([item.box for item in objects], np.float32).reshape(-1, 4)
+        sides = boxes[:, 2:].min(axis=1)
+        are_large = sides >= np.float32(self._options.size_threshold)
+        if (lost := ~are_large & (sides > 0)).any() and boxes.max() <= 1 and (boxes % 1).any():
+            raise ValueError(
+                f"{self._path}, annotations[{objects[lost.argmax()].place}]: its `bbox` is below "
+                "`size_threshold`, which counts pixels, but all boxes are fractions of the image. "
+                "Save them in pixels, or give `size_threshold=0`"
+            )
+        return are_large
 
     @staticmethod
-    def _run_lengths(mask: dict[str, Any], size: tuple[int, int]) -> np.ndarray:
-        if tuple(mask["size"]) != size:
+    def _run_lengths(mask: dict[str, Any], size: tuple[int, ...]) -> np.ndarray:
+        if tuple(mask["size"]) != size or len(size) != 2 or min(size) < 1:
             raise ValueError(f"its mask has the size {mask['size']}, but its image {list(size)}")
         counts, pixels = mask["counts"], size[0] * size[1]
         lengths = decode_run_lengths(counts) if isinstance(counts, str) else np.array(counts, int)
@@ -157,31 +225,29 @@ class AnnotationFile:
             raise ValueError(f"the `counts` of its mask do not fit the image's {pixels} pixels")
         return lengths.astype(np.uint32)
 
-    def _selected(self, images: list[_Image]) -> list[_Image]:
+    def _selected(self) -> list[_Image]:
         if not (names := self._options.images):
-            return sorted(images, key=lambda image: image.id)
-        by_name = {image.name: image for image in images}
+            return sorted(self._images.values(), key=lambda i: (isinstance(i.id, str), i.id))
+        by_name = defaultdict(list)
+        for image in self._images.values():
+            by_name[image.name].append(image)
         if missing := [name for name in names if name not in by_name]:
-            message = f"{self._path} lacks {len(missing)} of the `images`, such as {missing[0]!r}"
-            if len(missing) == len(names):
-                raise ValueError(message)
-            warnings.warn(f"{message}; they are left out", stacklevel=1)
-        return [by_name[name] for name in names if name in by_name]
-
-    def _labels(self, used: list[int], categories: list[int]) -> list[int]:
-        if self._options.avoid_class_remapping:
-            return used
-        labels = {category: label for label, category in reversed([*enumerate(categories, 1)])}
-        if unknown := sorted(set(used) - set(labels)):
-            message = (
-                f'{self._path}: {unknown[:10]} are not among its "categories", and get label 0'
+            raise ValueError(
+                f"{self._path} lacks {len(missing)} of the `images`, such as {missing[0]!r}"
             )
-            warnings.warn(message, stacklevel=1)
-        return [labels.get(category, 0) for category in used]
+        return [image for name in names for image in by_name[name]]
 
-    def _arrays(
-        self, images: list[_Image], objects: list[list[_Object]], categories: list[int]
-    ) -> CocoIndex:
+    def _label(self, item: _Object) -> _Id:
+        if self._options.avoid_class_remapping:
+            return item.category
+        if item.category not in self._categories:
+            raise ValueError(
+                f"{self._path}, annotations[{item.place}]: its `category_id` {item.category!r:.80} "
+                'is not among the "categories"; list it, or give `avoid_class_remapping=True`'
+            )
+        return self._categories[item.category][0]
+
+    def _arrays(self, images: list[_Image], objects: list[list[_Object]]) -> CocoIndex:
         options, counts = self._options, [*map(len, objects)]
         sizes = np.array([image.size for image in images], np.int32)
         units = sizes[:, ::-1].astype(np.float32)
@@ -190,7 +256,7 @@ class AnnotationFile:
             boxes[:, 2:] += boxes[:, :2]
         if options.ratio:
             boxes /= np.tile(units, 2).repeat(counts, axis=0)
-        labels = self._labels([item.category for own in objects for item in own], categories)
+        labels = [self._label(item) for own in objects for item in own]
         index = CocoIndex(
             StringTable.of(image.name for image in images),
             Lists.of(boxes, counts),

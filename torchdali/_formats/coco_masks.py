@@ -28,6 +28,25 @@ def decode_run_lengths(text: str) -> np.ndarray:
     return lengths
 
 
+def box_of_polygons(polygons: list[np.ndarray]) -> list[float]:
+    """[x, y, width, height] around outlines that are x, y, x, y, ..."""
+    if not len(vertices := np.concatenate(polygons).reshape(-1, 2)):
+        return [0, 0, 0, 0]
+    low, high = vertices.min(axis=0).tolist(), vertices.max(axis=0).tolist()
+    return [*low, high[0] - low[0], high[1] - low[1]]
+
+
+def box_of_runs(lengths: np.ndarray, height: int) -> list[float]:
+    """[x, y, width, height] around a run-length mask."""
+    runs = lengths.cumsum(dtype=np.int64)[: len(lengths) & ~1].reshape(-1, 2)
+    if not len(runs := runs[runs[:, 0] < runs[:, 1]]):
+        return [0, 0, 0, 0]
+    x, y = np.divmod(runs - [0, 1], height)
+    # A run that goes on in the next column touches the bottom and the top.
+    top, bottom = (0, height - 1) if (x[:, 0] != x[:, 1]).any() else (y.min(), y.max())
+    return [*map(float, (x.min(), top, x.max() - x.min() + 1, bottom - top + 1))]
+
+
 def _polygon_runs(
     vertices: np.ndarray, counts: np.ndarray, height: int, width: int
 ) -> tuple[np.ndarray, np.ndarray]:

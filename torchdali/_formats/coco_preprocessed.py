@@ -1,11 +1,15 @@
 """DALI's folder of preprocessed COCO annotations.
 
-Each file but the list of names is a 32-bit count and that many little-endian items.
+Each file but the list of names is a 32-bit count and that many little-endian items. We add
+`options.json`, which DALI does not look at, to tell what the other files were saved with.
 """
 
+import json
 import os
 import struct
 import uuid
+import zlib
+from typing import Any
 
 import numpy as np
 
@@ -35,8 +39,18 @@ _LISTS = {
 _MASK_HEADER = struct.Struct("<3Q")
 
 
+def _path(folder: str, name: str) -> str:
+    return storage.join(folder, "options.json" if name == "options" else f"{name}.dat")
+
+
+def _checksum(index: CocoIndex) -> int:
+    """Tells whether `options.json` is about these files, or DALI has since saved over them."""
+    labels, boxes = index.labels.rows.astype("<i4"), index.boxes.rows.astype("<f4")
+    return zlib.crc32(boxes.tobytes(), zlib.crc32(labels.tobytes()))
+
+
 def _write(folder: str, name: str, data: bytes) -> None:
-    path = storage.join(folder, f"{name}.dat")
+    path = _path(folder, name)
     if storage.is_url(path):
         return storage.remotely(path, lambda filesystem, p: filesystem.pipe_file(p, data))
     os.makedirs(folder, exist_ok=True)
@@ -46,9 +60,10 @@ def _write(folder: str, name: str, data: bytes) -> None:
     return os.replace(draft, path)
 
 
-def save(index: CocoIndex, folder: str) -> None:
+def save(index: CocoIndex, folder: str, options: dict[str, Any]) -> None:
+    """``options`` are the arguments that made the index, as far as they are known."""
     names = [*map(os.fsencode, index.names)]
-    if broken := [name for name in names if b"\n" in name]:
+    if broken := [name for name in names if b"\n" in name or b"\r" in name]:
         raise ValueError(f"the name {broken[0]!r} has a line break, so it cannot be saved")
     arrays = {"boxes": index.boxes.rows.ravel()}
     for field, files in _LISTS.items():
@@ -68,6 +83,7 @@ def save(index: CocoIndex, folder: str) -> None:
         items = values.astype(np.dtype(_ITEMS[name]).base).tobytes()
         _write(folder, name, struct.pack("<I", len(values)) + items)
     _write(folder, "filenames", b"\n".join([*names, b""]))
+    _write(folder, "options", json.dumps(options | {"checksum": _checksum(index)}).encode())
 
 
 class PreprocessedFolder:
@@ -101,8 +117,20 @@ class PreprocessedFolder:
             index.run_lengths = self._run_lengths(sizes.repeat(encoded.counts, axis=0))
         return index
 
+    def options(self, index: CocoIndex) -> dict[str, Any]:
+        """The arguments that the folder's ``index`` was saved with. DALI records none."""
+        if not storage.exists(self._path("options")):
+            return {}
+        try:
+            options = json.loads(self._bytes("options").decode("utf-8-sig", "replace"))
+        except json.JSONDecodeError as error:
+            reason = f"it is not JSON at offset {error.pos}"
+            raise ValueError(f"{self._path('options')} is damaged: {reason}") from None
+        self._require(isinstance(options, dict), "options", "it is no JSON object")
+        return options if options.pop("checksum", None) == _checksum(index) else {}
+
     def _path(self, name: str) -> str:
-        return storage.join(self._folder, f"{name}.dat")
+        return _path(self._folder, name)
 
     def _require(self, condition: bool | np.bool_, name: str, reason: str) -> None:
         if not condition:

@@ -49,7 +49,8 @@ def coco(
     shuffling, shards and the cache.
 
     Args:
-        file_root: what the images' names are relative to.
+        file_root: what the images' names are relative to, and what they must lie within; by
+            default the working folder.
         annotations_file: the JSON file.
         images: read just the images of these names, in this order.
         ltrb: boxes are [left, top, right, bottom], not [x, y, width, height].
@@ -168,12 +169,14 @@ def file(
     Any path may be an fsspec URL.
 
     Args:
-        file_root: alone, a folder with one subfolder per class, labelled in bytewise order; a
-            folder that holds the files itself gives label 0. Otherwise what names are relative to.
-            Hidden folders and litter such as ``__MACOSX`` and ``._a.jpg`` are passed over.
-        file_list: a text file with a name and a label on each line, or a CSV file of them.
+        file_root: alone, a folder with one subfolder per class, each read to any depth and
+            labelled in bytewise order; a folder that holds the files itself gives label 0. Hidden
+            folders and litter such as ``__MACOSX`` and ``._a.jpg`` are passed over. With
+            ``file_list`` or ``files``, what names are relative to.
+        file_list: a text file with a name and a label on each line, or a CSV file of them. If
+            there is a ``file_root``, the files must lie within it.
         files, labels: names, and their labels; by default their positions.
-        file_filters, dir_filters: glob patterns for the files and subfolders of ``file_root``.
+        file_filters, dir_filters: glob patterns for the files and class folders of ``file_root``.
         random_shuffle: read each shard in a new random order every time.
         shuffle_after_epoch: deal the whole data set out to the shards anew for every epoch.
         shard_id, num_shards: read one part of the data set, and the next part in the next epoch,
@@ -327,9 +330,9 @@ def numpy(
     ``cache="host"`` are as in ``readers.file``.
 
     Args:
-        file_root: alone, a folder whose files and whose subfolders' files are read if they match
-            ``file_filter``. Otherwise what names are relative to.
-        file_list: a text file with a name on each line.
+        file_root: alone, a folder whose files, at any depth, are read if they match
+            ``file_filter``. Otherwise what names are relative to; a list's must lie within it.
+        file_list: a text file with a name on each line, or a CSV file with a ``path`` column.
         roi_start, roi_end, roi_shape: the region of interest, in elements.
         rel_roi_start, rel_roi_end, rel_roi_shape: the same in fractions of the array.
         roi_axes: the axes that those refer to; by default all.

@@ -4,7 +4,7 @@ import dataclasses
 import os
 import warnings
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -17,10 +17,15 @@ from torchdali._formats import coco_preprocessed
 from torchdali._formats.coco import AnnotationFile, Options
 from torchdali._formats.coco_index import CocoIndex
 from torchdali._formats.coco_masks import MOST_PIXELS, draw_mask
-from torchdali._formats.records import WholeFiles
+from torchdali._formats.names import local_path
+from torchdali._formats.records import WholeFiles, has_urls
+from torchdali._formats.resolver import Resolver
 from torchdali._graph.arguments import Path, as_tuple
 from torchdali._graph.call import Call
 from torchdali._operators.sources.reader import Dataset, Reader
+
+# DALI takes these with preprocessed annotations, although they only apply when those are saved.
+_BAKED = "avoid_class_remapping", "include_iscrowd"
 
 
 class _Images(Dataset):
@@ -28,7 +33,7 @@ class _Images(Dataset):
 
     def __init__(self, index: CocoIndex, root: str, counts_coordinates: bool) -> None:
         self.names, self._index, self._reader = index.names, index, WholeFiles(root)
-        self._has_urls = b"://" in index.names.blob
+        self._has_urls = has_urls(index.names)
         self._counts_coordinates = counts_coordinates
         self.annotations = index.labels.counts, index.labels.rows, index.boxes.rows
 
@@ -80,7 +85,8 @@ class COCO(Reader, path="readers.COCO", aliases=("COCOReader",)):
     shuffling, shards and the cache.
 
     Args:
-        file_root: what the images' names are relative to.
+        file_root: what the images' names are relative to, and what they must lie within; by
+            default the working folder.
         annotations_file: the JSON file.
         images: read just the images of these names, in this order.
         ltrb: boxes are [left, top, right, bottom], not [x, y, width, height].
@@ -142,20 +148,47 @@ class COCO(Reader, path="readers.COCO", aliases=("COCOReader",)):
         for name in ("images", "ltrb", "ratio", "size_threshold", "skip_empty"):
             if self.has(name):
                 raise ValueError(f"`{name}` {reason}")
-        # DALI lets these pass.
-        for name in ("avoid_class_remapping", "include_iscrowd"):
-            if getattr(self, name) != self.fields[name].default:
-                warnings.warn(f"{self.title()}: `{name}` {reason}", stacklevel=1)
 
     def index(self) -> Dataset:
         has_polygons = self.polygon_masks or self.masks
+        source = os.fspath(self.preprocessed_annotations or self.annotations_file)
         if self.preprocessed_annotations:
-            folder = coco_preprocessed.PreprocessedFolder(os.fspath(self.preprocessed_annotations))
+            folder = coco_preprocessed.PreprocessedFolder(source)
             index = folder.index(self.image_ids, has_polygons, self.pixelwise_masks)
+            self._require_as_saved(options := folder.options(index))
         else:
             given = {field.name: getattr(self, field.name) for field in dataclasses.fields(Options)}
-            given |= {"images": as_tuple(self.images), "polygon_masks": has_polygons}
-            index = AnnotationFile(os.fspath(self.annotations_file), Options(**given)).index()
+            given["images"] = [*map(os.fspath, as_tuple(self.images))]
+            given["polygon_masks"] = has_polygons
+            index = AnnotationFile(source, Options(**given)).index()
+            options = {name: bool(getattr(self, name)) for name in _BAKED}
+        # The working folder is no default for annotations that come from elsewhere.
+        root = os.fspath(self.file_root)
+        resolver = Resolver(source, root or (local_path(source) and os.curdir), root)
+        names = resolver.resolve(index.names)
         if self.save_preprocessed_annotations:
-            coco_preprocessed.save(index, os.fspath(self.save_preprocessed_annotations_dir))
-        return _Images(index, os.fspath(self.file_root), self.masks)
+            options |= {"image_ids": index.ids is not None, "masks": index.polygons is not None}
+            options |= {"pixelwise_masks": index.sizes is not None}
+            target = os.fspath(self.save_preprocessed_annotations_dir)
+            coco_preprocessed.save(index, target, options)
+        return _Images(dataclasses.replace(index, names=names), root, self.masks)
+
+    def _require_as_saved(self, saved: dict[str, Any]) -> None:
+        folder = os.fspath(self.preprocessed_annotations)
+        # A folder that was saved twice may still have the files of the first time.
+        wanted = {"image_ids": self.image_ids, "pixelwise_masks": self.pixelwise_masks}
+        for name, is_wanted in (wanted | {"masks": self.polygon_masks or self.masks}).items():
+            if is_wanted and not saved.get(name, True):
+                raise ValueError(f"{folder} was last saved without `{name}`; save it again")
+        for name in filter(self.has, _BAKED):
+            if saved.get(name, value := getattr(self, name)) != value:
+                raise ValueError(
+                    f"{folder} was saved with `{name}={saved[name]}`, which cannot be changed when "
+                    "it is loaded; save it again"
+                )
+            if name not in saved and value != self.fields[name].default:
+                warnings.warn(
+                    f"{folder} does not record whether it was saved with `{name}={value}`, and "
+                    "is read as it is; save it again to be sure",
+                    stacklevel=1,
+                )
