@@ -323,6 +323,30 @@ def test_bad_settings(settings, outputs, message):
 
 
 @pytest.mark.parametrize(
+    "name, value, kind",
+    [
+        ("batch_size", 0, ValueError),
+        ("batch_size", 2.5, TypeError),
+        ("num_threads", -2, ValueError),
+        ("device_id", "0", TypeError),
+        ("seed", 0.5, TypeError),
+        ("prefetch_queue_depth", 1.5, TypeError),
+        ("py_num_workers", -1, ValueError),
+        ("py_start_method", "thread", ValueError),
+        ("output_ndim", -1, ValueError),
+        ("output_ndim", [1, "2"], TypeError),
+        ("output_dtype", int, TypeError),
+        ("output_dtype", [types.FLOAT, "pixels"], TypeError),
+        ("output_dtype", types.NO_TYPE, ValueError),
+        ("output_layout", [3], TypeError),
+    ],
+)
+def test_impossible_settings_are_refused_at_once(name, value, kind):
+    with pytest.raises(kind, match=f"`{name}` must be"):
+        torchdali.Pipeline(**{name: value})
+
+
+@pytest.mark.parametrize(
     "use, message",
     [
         (torch.sin, "use fn.torch_module"),

@@ -25,6 +25,7 @@ from torchdali._engine.epochs import SizedEpochs
 from torchdali._engine.executor import hand_over
 from torchdali._engine.program import Program
 from torchdali._engine.scheduler import Scheduler, Settings
+from torchdali._engine.settings import as_seed, check_declarations, check_settings, require_count
 from torchdali._engine.skipping import SkipPolicy
 from torchdali._engine.statistics import Stats
 from torchdali._engine.work import Outcome
@@ -125,7 +126,7 @@ class Pipeline:
             "batch_size": batch_size,
             "num_threads": available_cores() if num_threads in (None, -1) else num_threads,
             "device_id": None if device_id in (-1, CPU_ONLY_DEVICE_ID) else device_id,
-            "seed": None if seed is None or seed < 0 else int(seed),
+            "seed": as_seed(seed),
             "prefetch_queue_depth": prefetch_queue_depth,
             "cpu_queue_size": depths["cpu_size"],
             "gpu_queue_size": depths["gpu_size"],
@@ -143,6 +144,7 @@ class Pipeline:
             "concurrency": concurrency,
             "fuse": fuse,
         }
+        check_settings(self._settings)
         self._limits = Limits(max_pixels, max_sample_bytes)
         self._new_policy = partial(SkipPolicy, on_error, max_skipped)
         self._new_policy()
@@ -150,6 +152,7 @@ class Pipeline:
         # Those of the iterator that drives it, which its checkpoints include.
         self._epochs: SizedEpochs | None = None
         self._expected = {"dtype": output_dtype, "ndim": output_ndim, "layout": output_layout}
+        check_declarations(self._expected)
         self._recorded: list[Node] = []
         self._sinks: list[Node] = []
         self._output_nodes: list[DataNode] | None = None
@@ -248,11 +251,7 @@ class Pipeline:
         """Index the data sets and start the workers. Running a pipeline builds it if needed."""
         if self._built is not None:
             return
-        for name in ("batch_size", "num_threads", "cpu_queue_size", "gpu_queue_size"):
-            value = self._settings[name]
-            if not hasattr(value, "__index__") or value < 1:
-                name = "prefetch_queue_depth" if "queue" in name else name
-                raise ArgumentError(f"`{name}` must be a positive integer, but is {value!r}")
+        require_count("batch_size", self.batch_size)
         self._built = self._make_scheduler(self._restored)
 
     def _choose_seed(self) -> int:
