@@ -352,3 +352,46 @@ def test_an_error_after_a_merge_names_the_file(photo_folder):
 
     with pytest.raises(OperatorError, match=r"sample 2 \(class0/02.jpg\)"):
         define().run()
+
+
+def test_what_branches_add_to_lists_and_dicts_is_merged():
+    log = []
+
+    def graph(n):
+        terms, more, options = [n], [], {"factor": 1}
+        if n < 2:
+            terms.append(100)
+            more += [n]
+            options.update(factor=2)
+            log.append("small")
+        else:
+            terms.extend([200])
+            more += [0]
+            log.append("large")
+        return sum(terms + more) * options["factor"]
+
+    assert numbers(graph) == [200, 204, 202, 203, 204, 205]
+    assert log == ["small", "large"]
+
+
+def test_an_item_that_one_branch_adds_cannot_be_used():
+    def graph(n):
+        terms = [n]
+        if n < 2:
+            terms.append(100)
+        return sum(terms)
+
+    with pytest.raises(ArgumentError, match="item 1 of a list was removed or made in a branch"):
+        numbers(graph)
+
+
+@pytest.mark.parametrize("make", [np.ones, torch.ones])
+def test_a_branch_cannot_change_an_array_in_place(make):
+    def graph(n):
+        weights = make(1)
+        if n < 2:
+            weights *= 2
+        return n * weights
+
+    with pytest.raises(ArgumentError, match="changes an array in place"):
+        numbers(graph)

@@ -20,6 +20,11 @@ RESULT = "__torchdali_result__"
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _FRAME_READERS = ("super", "locals", "vars", "dir", "eval", "exec")
+# The methods that change a list, a dict or a NumPy array.
+_MUTATORS = {
+    *("append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse"),
+    *("update", "setdefault", "popitem", "fill", "put"),
+}
 # Each time that the end of a block is repeated in two branches, the code may double.
 _MOST_DOUBLINGS = 5
 
@@ -98,10 +103,20 @@ def _is_path(node: ast.expr) -> bool:
     return all(isinstance(part, harmless) for part in ast.walk(node) if isinstance(part, ast.expr))
 
 
+def _changed_in_place(node: ast.AST) -> ast.expr | None:
+    if isinstance(node, ast.AugAssign):
+        return node.target
+    if isinstance(node, ast.Call) and isinstance(method := node.func, ast.Attribute):
+        is_torchs = method.attr.endswith("_") and not method.attr.startswith("_")
+        return method.value if is_torchs or method.attr in _MUTATORS else None
+    return None
+
+
 def _changes(statement: ast.If) -> str:
-    """Lambdas for the variables that it assigns, and for the items and attributes."""
+    """Lambdas for what it assigns (variables, then items and attributes) or may change in place."""
     names: dict[str, str] = {}
     owners: dict[str, None] = {}
+    changed: dict[str, None] = {}
     for node in _walk([*statement.body, *statement.orelse], _SCOPES + _COMPREHENSIONS):
         if isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
             if isinstance(node, ast.Name):
@@ -109,7 +124,9 @@ def _changes(statement: ast.If) -> str:
             elif isinstance(node, ast.Attribute | ast.Subscript) and _is_path(node.value):
                 name = f"lambda o: o.{node.attr}" if isinstance(node, ast.Attribute) else None
                 owners[f", (lambda: {ast.unparse(node.value)}, {name})"] = None
-    return f"lambda: ({''.join(names.values())}){''.join(owners)}"
+        if (target := _changed_in_place(node)) is not None and _is_path(target):
+            changed[f"lambda: {ast.unparse(target)},"] = None
+    return f"lambda: ({''.join(names.values())}){''.join(owners)}, changed=({''.join(changed)})"
 
 
 def _needs_its_frame(nodes: Sequence[ast.AST]) -> bool:

@@ -67,13 +67,22 @@ class _Attributes(_Named):
 Part = tuple[Callable[[], Any], FunctionType | None]
 
 
-def stores_of(parts: tuple[Part, ...]) -> list[Any]:
-    stores: dict[tuple[int, bool], Any] = {}
+def existing(get: Callable[[], Any]) -> Any:
+    """The object, or ``None`` if it is only made in the branch."""
+    try:
+        return get()
+    except (NameError, AttributeError, LookupError, TypeError):
+        return None
+
+
+def stores_of(parts: tuple[Part, ...], changed: list[Any]) -> list[Any]:
+    """``changed`` are objects that may be changed in place."""
+    stores: dict[tuple[int, bool], Any] = {
+        (id(owner), False): owner for owner in changed if isinstance(owner, list | dict)
+    }
     for get, attribute in parts:
-        try:
-            owner = get()
-        except (NameError, AttributeError, LookupError, TypeError):
-            continue  # It is made in the branch.
+        if (owner := existing(get)) is None:
+            continue
         if attribute is not None:
             store = stores.setdefault((id(owner), True), _Attributes(owner))
             # The code has the name as Python has mangled it.

@@ -9,7 +9,7 @@ import torch
 
 from torchdali._conditionals.conversion import convert as convert
 from torchdali._conditionals.rewriting import RESULT
-from torchdali._conditionals.stores import Part, Variables, read, stores_of, write
+from torchdali._conditionals.stores import Part, Variables, existing, read, stores_of, write
 from torchdali._core.errors import ArgumentError, OperatorError
 from torchdali._graph import branches, scope
 from torchdali._graph.branches import Branch
@@ -48,20 +48,45 @@ def merge_values(ways: Sequence[Branch], values: Sequence[Any], name: str) -> An
     return branches.merge(ways, [as_node(value) for value in values])
 
 
+def _bytes(array: np.ndarray | torch.Tensor) -> bytes:
+    if isinstance(array, torch.Tensor):
+        array = array.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy()
+    return array.tobytes()
+
+
+def _adds_text(before: dict[int, Any], after: dict[int, Any]) -> bool:
+    """Whether a list has only grown, and only by strings."""
+    is_kept = all(after.get(index, _ABSENT) is item for index, item in before.items())
+    return is_kept and all(isinstance(after[index], str) for index in after.keys() - before)
+
+
+def _lone_item(index: int) -> Unusable:
+    reason = (
+        f"item {index} of a list was removed or made in a branch of a conditional and is used "
+        "outside it; all branches must leave the list equally long"
+    )
+    return Unusable(ArgumentError(reason))
+
+
 class If:
     """One run of an ``if`` statement. For a node, both branches run from the same state.
 
     Args:
         variables: mentions those that the statement assigns.
         parts: the items and attributes that it assigns.
+        changed: give the objects that it may change in place.
     """
 
-    def __init__(self, test: Any, variables: FunctionType, *parts: Part) -> None:
+    def __init__(
+        self, test: Any, variables: FunctionType, *parts: Part, changed: Sequence[Callable[[], Any]]
+    ) -> None:
         self._ways = branches.split(test) if isinstance(test, DataNode) else []
         self._holds = bool(self._ways or test)
         if not self._ways:
             return
-        self._stores = [Variables(variables), *stores_of(parts)]
+        objects = [*map(existing, changed)]
+        self._stores = [Variables(variables), *stores_of(parts, objects)]
+        self._arrays = [(a, _bytes(a)) for a in objects if isinstance(a, np.ndarray | torch.Tensor)]
         self._before = [*map(read, self._stores)]
 
     def then(self) -> bool:
@@ -72,7 +97,7 @@ class If:
     def otherwise(self) -> bool:
         if not self._ways:
             return not self._holds
-        scope.require_branch(self._ways[0])
+        self._leave(self._ways[0])
         self._after_first = [*map(read, self._stores)]
         for store, contents in zip(self._stores, self._before, strict=True):
             write(store, contents)
@@ -82,11 +107,28 @@ class If:
     def merge(self) -> None:
         if not self._ways:
             return
-        scope.require_branch(self._ways[1])
+        self._leave(self._ways[1])
         scope.enter_branch(self._ways[1].parent)
-        for store, first in zip(self._stores, self._after_first, strict=True):
+        for store, before, first in zip(self._stores, self._before, self._after_first, strict=True):
             second = read(store)
-            write(store, {key: self._merge_one(key, first, second) for key in first | second})
+            if isinstance(store, list) and _adds_text(before, first) and _adds_text(before, second):
+                # Text cannot differ between samples. It is a log, which keeps all its lines.
+                store[: len(before)] = first.values()
+                continue
+            merged = {key: self._merge_one(key, first, second) for key in first | second}
+            if isinstance(store, list):
+                merged |= {index: _lone_item(index) for index in first.keys() ^ second.keys()}
+            write(store, merged)
+
+    def _leave(self, branch: Branch) -> None:
+        scope.require_branch(branch)
+        for array, contents in self._arrays:
+            if _bytes(array) != contents:
+                raise ArgumentError(
+                    "a branch on a node changes an array in place, which all "
+                    "samples would see; assign a new one, as in `x = x * 2`\n  "
+                    + branch.rows._source.location()
+                )
 
     def _merge_one(self, key: Any, *outcomes: dict[Any, Any]) -> Any:
         name = "the result" if key == RESULT else f"`{key}`"
