@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 import pytest
 from support.images import picture
-from support.pipelines import assert_alike, assert_equal, assert_parity, resolve, run
+from support.pipelines import assert_alike, assert_equal, assert_parity, assert_within, resolve, run
 
-from torchdali import OperatorError
+from torchdali import OperatorError, types
 
 IMAGES = [picture(9 + 7 * seed, 23 - 4 * seed, seed=seed) for seed in range(3)]
 SEQUENCES = [np.stack([image, 255 - image, image // 2][: i + 1]) for i, image in enumerate(IMAGES)]
@@ -110,3 +110,21 @@ def test_lookup_table(dali, engine, source, target):
 
     samples = [np.arange(-5, end).astype(source) for end in (1000, 4, -5)]
     check(dali, engine, "look_up", graph, samples, compare=assert_equal)
+
+
+@pytest.mark.parametrize("space, tolerance", [("BGR", 1), ("YCbCr", 2)])
+def test_a_twist_reads_images_in_their_colour_space(engine, space, tolerance):
+    """YCbCr rounds once more on each side."""
+    twist = {"hue": 40, "saturation": 0.5, "contrast": 0.8, "brightness": 0.9}
+    spaces = {"image_type": types.RGB, "output_type": getattr(types, space)}
+
+    def before(lib, x):
+        converted = lib.fn.color_space_conversion(x, **spaces)
+        return lib.fn.color_twist(converted, image_type=spaces["output_type"], **twist)
+
+    def after(lib, x):
+        return lib.fn.color_space_conversion(lib.fn.color_twist(x, **twist), **spaces)
+
+    muted = [image // 2 + 64 for image in IMAGES]  # So that no result leaves RGB's range.
+    got, want = (run(graph, muted, device=engine.device) for graph in (before, after))
+    assert_within(got, want, tolerance)

@@ -185,3 +185,51 @@ def test_paste(dali, backend, arguments):
 def test_bad_arguments(name, arguments, message):
     with pytest.raises((torchdali.ArgumentError, torchdali.OperatorError), match=message):
         run(lambda lib, images: getattr(lib.fn, name)(images, **arguments), IMAGES)
+
+
+def clips(layout):
+    rng = np.random.default_rng(0)
+    extents = [{"F": 5, "H": 6, "W": 7, "C": 3}, {"F": 4, "H": 8, "W": 5, "C": 3}]
+    return [rng.integers(256, size=[each[a] for a in layout], dtype="u1") for each in extents]
+
+
+@pytest.mark.parametrize("layout", ["FHWC", "FCHW", "CFHW"])
+def test_a_depth_crops_frames(dali, engine, layout):
+    def graph(lib, x, depths):
+        crop, normalize = lib.fn.crop, lib.fn.crop_mirror_normalize
+        last = {"mean": MEAN, "mirror": 1, "output_layout": layout[::-1]}
+        return [
+            crop(x, crop=(2, 4, 3)),
+            crop(x, crop_d=depths, crop_h=4, crop_w=3, crop_pos_z=1.0, dtype=lib.types.FLOAT),
+            crop(x, crop=(7, 4, 9), fill_values=[1, 2, 3], **PAD),
+            crop(x, crop=(7, 4, 3), out_of_bounds_policy="reflect"),
+            crop(x, crop=(7, 4, 9), out_of_bounds_policy="trim_to_shape"),
+            crop(crop(x, crop=(3, 0, 0), crop_pos_z=1.0), crop=(1, 2, 2)),
+            normalize(x, crop=(2, 4, 3), crop_pos_z=0.9, **last),
+            normalize(x, crop=(7, 4, 3), fill_values=9, **last, **PAD),
+        ]
+
+    depths = [np.array(depth, "f4") for depth in (3, 0)]
+    options = {"layout": layout, "device": engine.device, "compare": assert_close}
+    assert_parity(dali, graph, clips(layout), depths, **options)
+
+
+def test_a_run_of_frames_stays_with_the_sampler(dali, engine):
+    arguments = {"crop": (2, 4, 3), "output_layout": "FCHW"}
+    pipe = check(dali, engine, "crop_mirror_normalize", arguments, clips("FHWC"), "FHWC")
+    assert paths(pipe) == {engine.sample_path: 2}
+
+
+def test_a_crop_needs_enough_frames():
+    with pytest.raises(torchdali.OperatorError, match=r"sample 1: the window of size \[5, 2, 2\]"):
+        run(lambda lib, x: lib.fn.crop(x, crop=(5, 2, 2)), clips("FHWC"), layout="FHWC")
+
+
+def test_a_crop_to_integers_drops_fractions(dali, engine):
+    image = np.float32([-3.7, 0.5, 1.99, 254.6, 300, 7]).reshape(1, 6, 1)
+    check(dali, engine, "crop", {"crop": (1, 8), "dtype": "types.UINT8", **PAD}, [image])
+
+
+def test_empty_lists_are_defaults(dali, engine):
+    arguments = {"crop": (41, 9), "mean": [], "std": [], "fill_values": [], **PAD}
+    check(dali, engine, "crop_mirror_normalize", arguments)

@@ -28,8 +28,6 @@ EXAMPLES = {
         "HWC",
         refuses_empty=True,
     ),
-    "Resize/volumes": Example(
-        [VOLUMES], {"size": (4, 9, 12)}, "DHWC", "axis_resampling", 1, refuses_empty=True
-    ),
+    "Resize/volumes": Example([VOLUMES], {"size": (4, 9, 12)}, "DHWC", "axis_resampling", 1),
     "TensorResize": Example([IMAGES], {"scales": (0.5, 1.2, 2)}, None, "axis_resampling", 1),
 }

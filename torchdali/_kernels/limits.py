@@ -24,11 +24,12 @@ def number_type(
     return result
 
 
-def require_channels(shapes: np.ndarray, *allowed: int) -> None:
-    """Of channel-last shapes."""
+def require_channels(shapes: np.ndarray, *allowed: int, empty_too: bool = False) -> None:
+    """Of channel-last shapes. With ``empty_too``, images without values may have any number."""
     channels, names = shapes[:, -1], " or ".join(map(str, allowed))
+    fits = (channels[:, None] == allowed).any(axis=1)
     require(
-        (channels[:, None] == allowed).any(axis=1),
+        fits | ~shapes.all(axis=1) if empty_too else fits,
         lambda i: f"expected {names} channel(s), but the image has {channels[i]}",
     )
 

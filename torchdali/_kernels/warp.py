@@ -96,7 +96,7 @@ def _checked_pixels(frame_shapes: np.ndarray, extents: np.ndarray, border: Borde
             )
         if border != Border.CONSTANT:
             require(
-                sources.all(axis=1) | ~extents.all(axis=1),
+                sources.all(axis=1) | ~extents.all(axis=1) | (channels == 0),
                 lambda i: "the input is empty, so it has no border to extend; give a fill value",
             )
     return extents.prod(axis=1)

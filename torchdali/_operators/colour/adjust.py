@@ -1,14 +1,14 @@
 """Brightness, contrast, hue and saturation. All are affine maps of a pixel."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 
 from torchdali._core.batch import Batch
 from torchdali._core.deferred import Deferred
-from torchdali._core.enums import DALIDataType
-from torchdali._graph.arguments import DType
+from torchdali._core.enums import DALIDataType, DALIImageType
+from torchdali._graph.arguments import DType, Field
 from torchdali._graph.call import Call
 from torchdali._graph.frames import Frames, frames_of
 from torchdali._graph.node import DataNode
@@ -16,6 +16,7 @@ from torchdali._kernels.chain import Chain
 from torchdali._kernels.colour import transform_colours
 from torchdali._kernels.limits import number_type, require_channels
 from torchdali._operators.chained import ChainOperator
+from torchdali._operators.colour.spaces import FROM_RGB
 
 _TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.321], [0.211, -0.523, 0.311]])
 # Turning and scaling the chroma is a weighted sum of these three RGB matrices.
@@ -90,10 +91,12 @@ class BrightnessContrast(Brightness, Contrast, path="BrightnessContrast"):
 
 
 class _Twist(_Adjustment):
+    _space = DALIImageType.RGB
+
     def affine_maps(
         self, frames: Frames, source: torch.dtype, target: torch.dtype
     ) -> tuple[np.ndarray, np.ndarray]:
-        require_channels(frames.shapes, 3)
+        require_channels(frames.shapes, 3, empty_too=True)
         angle = np.radians(self.factor(frames, "hue", 0.0), dtype=np.float64)
         saturation = self.factor(frames, "saturation")
         brightness, contrast = self.factor(frames, "brightness"), self.factor(frames, "contrast")
@@ -103,23 +106,41 @@ class _Twist(_Adjustment):
         middle = 0.5 if source.is_floating_point else 128.0
         offsets = (middle - middle * contrast) * brightness
         # Not a matrix product: BLAS rounds differently for different numbers of rows.
-        return np.einsum("np,pm->nm", weights, _CHROMA_PARTS).reshape(-1, 3, 3), offsets[:, None]
+        matrices = np.einsum("np,pm->nm", weights, _CHROMA_PARTS).reshape(-1, 3, 3)
+        if self._space not in (DALIImageType.BGR, DALIImageType.YCbCr):
+            return matrices, offsets[:, None]
+        from_rgb, black = FROM_RGB[self._space]
+        matrices = np.einsum("ij,njk,kl->nil", from_rgb, matrices, np.linalg.inv(from_rgb))
+        return matrices, offsets[:, None] * from_rgb.sum(axis=1) + black - (matrices * black).sum(2)
 
 
-class Hue(_Twist, path="Hue"):
-    """Turns the colours of RGB images by ``hue`` degrees about the grey axis."""
+class _TwistInSpace(_Twist):
+    """It takes ``image_type``, which is no field because stored checkpoints do not spell it."""
+
+    former_arguments: ClassVar[dict[str, str | None]] = {"image_type": None}
+
+    def _assign(self, arguments: dict[str, Any]) -> None:
+        super()._assign(arguments)
+        if (space := arguments.get("image_type")) is not None:
+            self._space = Field("image_type", DALIImageType, None).accept(space, self.title())
+
+
+class Hue(_TwistInSpace, path="Hue"):
+    """Turns colours by ``hue`` degrees about the grey axis.
+
+    Images are RGB, unless ``image_type`` says that they are BGR or YCbCr.
+    """
 
     hue: float | DataNode = 0.0
 
-    former_arguments: ClassVar[dict[str, str | None]] = {"image_type": None}
 
+class Saturation(_TwistInSpace, path="Saturation"):
+    """Multiplies the distance of colours from grey by ``saturation``.
 
-class Saturation(_Twist, path="Saturation"):
-    """Multiplies the distance of RGB colours from grey by ``saturation``."""
+    Images are RGB, unless ``image_type`` says that they are BGR or YCbCr.
+    """
 
     saturation: float | DataNode = 1.0
-
-    former_arguments: ClassVar[dict[str, str | None]] = {"image_type": None}
 
 
 class ColorTwist(Hue, Saturation, path="ColorTwist"):

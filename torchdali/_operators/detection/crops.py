@@ -245,4 +245,5 @@ class SSDRandomCrop(ImageOperator, path="SSDRandomCrop"):
         start, end = np.floor(corners * view.size + 0.5).astype(np.int64)
         view.crop(start, np.minimum(end, view.size) - start)
         cropped, kept, left = _cropped(search, windows, "xyXY", clips_uncropped=False)
+        cropped = cropped.with_layout(boxes.layout) if boxes.ndim == 2 else cropped
         return view, *deliver(call, cropped, kept_labels(labels, kept, left))

@@ -87,10 +87,10 @@ class Filter(ChainOperator, path="Filter", aliases=("experimental.Filter",)):
     def _filtered(self, call: Call, images: Chain, filters: Batch, fills: Batch | None) -> Chain:
         dtype, border = number_type(images.dtype, self.dtype), _BORDERS[self.border.lower()]
         with grid_of(call, images) as (frames, grid):
-            filters = _filters_of(frames, grid, filters)
+            taps, filters = filters.shapes[:, -grid.rank :], _filters_of(frames, grid, filters)
             anchors = self._anchors(frames, filters.shapes)
             if self.mode.lower() == "valid":
-                shapes = _inner_shapes(images, frames, grid, filters.shapes)
+                shapes = _inner_shapes(images, frames, grid, taps)
                 return correlate(images, grid, filters, 0 * anchors, dtype, inner_shapes=shapes)
             if fills is not None:
                 fills = _fills_of(frames, fills, images.dtype)
@@ -138,14 +138,15 @@ def _fills_of(frames: Frames, fills: Batch, dtype: torch.dtype) -> Batch:
 
 
 def _inner_shapes(images: Chain, frames: Frames, grid: Grid, taps: np.ndarray) -> np.ndarray:
-    extents = grid.extents[:, grid.axes]
+    """``taps`` has a row for each sample."""
+    extents, each = grid.extents[:, grid.axes], taps[frames.owners]
     require(
-        taps <= extents,
+        each <= extents,
         lambda i: (
-            f"in the mode 'valid' the filter {taps[i].tolist()} "
+            f"in the mode 'valid' the filter {each[i].tolist()} "
             f"must fit into the image {extents[i].tolist()}"
         ),
     )
     shapes, spatial = images.shapes.copy(), slice(grid.outer, grid.outer + grid.rank)
-    shapes[frames.owners, spatial] = extents - taps + 1
+    shapes[:, spatial] = np.maximum(shapes[:, spatial] - taps + 1, 0)
     return shapes

@@ -109,6 +109,8 @@ class Rotate(_AffineWarp, path="Rotate"):
             backwards = turns.transpose(0, 2, 1) if is_volume else turns
             if extents is None:
                 extents = sources if self.keep_size else _canvases(backwards, frames, sources)
+                if self.fill_value is None:  # An empty image has no edge to fill a canvas with.
+                    extents = extents * sources.all(axis=1, keepdims=True)
             halves = extents[frames.owners, ::-1] * 0.5, frames.shapes[:, -2::-1] * 0.5
             return self.warped(chain, frames, affine(backwards, *halves), extents)
 
@@ -132,4 +134,4 @@ def _canvases(backwards: np.ndarray, frames: Frames, sources: np.ndarray) -> np.
         np.maximum.at(largest, frames.owners, extents)
         np.add.at(votes, frames.owners, 2 * are_odd - 1)
         extents, are_odd = largest, votes > 0
-    return (extents + ((extents + are_odd) & 1)) * sources.all(axis=1, keepdims=True)
+    return extents + ((extents + are_odd) & 1)

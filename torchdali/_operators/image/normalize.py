@@ -13,7 +13,7 @@ from torchdali._graph.arguments import DType, Floats, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._kernels.sampling_plan import Normalisation
-from torchdali._operators.image.crop import Cropping
+from torchdali._operators.image.crop import Cropping, with_layout
 from torchdali._operators.image.view import ImageView
 
 
@@ -27,7 +27,8 @@ class CropMirrorNormalize(Cropping, path="CropMirrorNormalize"):
         mirror: whether to flip left and right.
         dtype: the output type. Integers are rounded and saturated.
         output_layout: a permutation of the input's layout, or empty to keep it.
-        pad_output: add channels up to a power of two, as some convolutions prefer.
+        pad_output: add channels up to a power of two, as some convolutions prefer. They hold
+            ``fill_values`` if the policy is a border, and 0 otherwise.
     """
 
     mean: Floats | DataNode = 0.0
@@ -39,13 +40,14 @@ class CropMirrorNormalize(Cropping, path="CropMirrorNormalize"):
     output_layout: str = "CHW"
     pad_output: bool = False
 
-    def run(self, call: Call, images: Batch | Deferred) -> ImageView:
+    def run(self, call: Call, images: Batch | Deferred) -> Deferred:
         view = self.view(call, images)
         if self.output_layout and sorted(self.output_layout) != sorted(view.layout):
             raise ValueError(
                 f"`output_layout` is {self.output_layout!r}, which is not a permutation of the "
                 f"input's layout {view.layout!r}"
             )
+        layout, view = self.output_layout or view.layout, self.crop_frames(call, view)
         view.settle()
         dtype, channels = to_torch_type(self.dtype), view.channels
         if self.pad_output and "C" in view.layout:
@@ -58,15 +60,18 @@ class CropMirrorNormalize(Cropping, path="CropMirrorNormalize"):
             axes[:, -1] = call.scalars("mirror", bool)
             view.flip(axes)
         normalisation = Normalisation(mean, self.scale / std, self.shift)
-        view.convert(dtype, normalisation, self.output_layout, channels)
-        return view
+        order = layout if "F" in view.layout else layout.replace("F", "D")
+        view.convert(dtype, normalisation, order, channels)
+        return with_layout(view, layout)
 
     @staticmethod
     def _per_channel(call: Call, name: str, view: ImageView, padded: np.ndarray) -> np.ndarray:
         values = call.vectors(name)
-        if (count := values.shape[1]) != 1:
+        if not (count := values.shape[1]):
+            return np.full((len(values), 1), name == "std", np.float32)
+        if count != 1:
             require(
-                (view.channels == count) | (padded == count),
+                (view.channels == count) | (padded == count) | (padded == 0),
                 lambda i: f"`{name}` has {count} values for {view.channels[i]} channels",
             )
         return values

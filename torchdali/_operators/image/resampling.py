@@ -97,7 +97,6 @@ class Resampler(ImageOperator):
     ) -> Resampling:
         """Map the region from ``low`` to ``high`` of each ``extent`` onto ``size`` pixels."""
         quantise = self.output_type(source) == source
-        require(extent.all(axis=1) | ~size.all(axis=1), lambda i: "the image is empty")
         step = (high - low) / np.maximum(size, 1).astype(np.float32)
         scale = abs(step)
         filters = self._filter(call, "min_filter")
@@ -126,6 +125,7 @@ class Resampler(ImageOperator):
         size: np.ndarray,
     ) -> Deferred:
         """Apply ``resampling`` to ``images``, of which ``view`` is the unchanged view."""
+        view.require_pixels(size, "the image is empty")
         plan = self.resampling(call, view.dtype, view.size, low, high, size)
         if "D" not in view.layout:
             view.resample(plan, size)

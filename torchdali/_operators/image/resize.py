@@ -79,6 +79,8 @@ class RandomResizedCrop(RandomWindow, Resampler, path="RandomResizedCrop"):
 class ResizeCropMirror(FixedWindow, SizedResampler, path="ResizeCropMirror"):
     """``resize``, ``crop`` and ``flip`` in one, with the arguments of the first two.
 
+    As in DALI, a depth applies only to volumes here: a sequence keeps all its frames.
+
     Args:
         mirror: the sum of 1 to flip the width, 2 the height and 4 the depth.
     """

@@ -25,10 +25,11 @@ def complete_size(
     """The output size before rounding. A negative extent asks for a flip.
 
     As in DALI, an extent that is taken from a reversed region has its sign, which undoes the
-    region's flip. Extents of 0 in ``wanted`` and in ``limit`` count as not given.
+    region's flip. Extents of 0 in ``wanted`` and in ``limit`` count as not given, and an axis on
+    which the region is empty stays empty.
     """
     limit = None if limit is None else np.where(limit > 0, limit, np.float32(np.inf))
-    given = wanted != 0
+    given = (wanted != 0) & (region != 0)
     if mode in ("default", "stretch") and given.all():
         return wanted if limit is None else wanted.clip(-limit, limit)
 
@@ -44,11 +45,13 @@ def complete_size(
     if mode == "not_larger":
         scale = np.where(given, scales, np.inf).min(axis=1, keepdims=True)
     else:
-        scale = scales.max(axis=1, keepdims=True)
+        scale = (scales * given).max(axis=1, keepdims=True)
     scale = np.where(any_given, scale, 1)
     signs = np.where(any_given, wanted, region)
     if limit is not None:
-        scale = np.minimum(scale, (limit / divisor).min(axis=1, keepdims=True))
+        scale = np.minimum(
+            scale, np.where(region != 0, limit / divisor, np.inf).min(1, keepdims=True)
+        )
     scaled = np.where(given & (scales == scale), wanted, region * scale)
     return np.copysign(scaled, signs).astype(np.float32)
 
@@ -81,7 +84,7 @@ class RegionResampler(Resampler):
         )
         # A region without extent would make the scale infinite.
         nudge = np.where(abs(high - low) < 1e-3, np.float32(5e-4), np.float32(0))
-        return low - nudge, high + nudge
+        return (low - nudge) * (extent > 0), (high + nudge) * (extent > 0)
 
     def fit(
         self,

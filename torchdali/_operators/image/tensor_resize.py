@@ -86,8 +86,7 @@ class TensorResize(RegionResampler, path="TensorResize", aliases=("experimental.
             (alignment >= 0) & (alignment <= 1),
             lambda i: f"`alignment` must be in [0, 1], but is {alignment[i, axes].tolist()}",
         )
-        low, high, size = self.fit(extent, low, high, wanted, self.size_rounding, alignment)
-        return low, high, size * (extent > 0)
+        return self.fit(extent, low, high, wanted, self.size_rounding, alignment)
 
     def run(self, call: Call, data: Batch | Deferred) -> Deferred:
         extent = data.shapes

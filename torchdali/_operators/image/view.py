@@ -12,6 +12,7 @@ import torch
 
 from torchdali._core.batch import Batch, volumes
 from torchdali._core.deferred import Allocate, Deferred, Waves
+from torchdali._core.errors import require
 from torchdali._core.shared import Shared
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace, empty
@@ -111,6 +112,10 @@ class ImageView(Deferred, Shared):
         return self._plan.size
 
     @property
+    def frames(self) -> np.ndarray:
+        return self._plan.frames
+
+    @property
     def channels(self) -> np.ndarray:
         return self._plan.target_channels
 
@@ -159,6 +164,12 @@ class ImageView(Deferred, Shared):
 
         return compute
 
+    def require_pixels(self, size: np.ndarray, reason: str) -> None:
+        """Refuse an empty image from which values for an image of ``size`` would have to come."""
+        if not self.size.all():
+            has_values = size.all(axis=1) & (self.channels > 0) & (self.frames > 0)
+            require(self.size.all(axis=1) | ~has_values, lambda i: reason)
+
     def _restart(self) -> None:
         vars(self).update(vars(ImageView.of(self.copy(), self.layout, self.workspace)))
 
@@ -206,6 +217,18 @@ class ImageView(Deferred, Shared):
             self._plan.border, self._plan.fill = border, fill
         plan = self._plan
         plan.first, plan.size = plan.first + plan.direction * start, size
+
+    def crop_frames(self, first: np.ndarray, count: np.ndarray) -> None:
+        """Keep a run of the frames of each sequence. It must lie within the sequence."""
+        if self._retouches:
+            self._restart()
+        fetch = self._fetch
+
+        def fetch_from_frame(start: np.ndarray, size: np.ndarray, waves: int) -> Raster:
+            raster = fetch(start, size, waves)
+            return replace(raster, offsets=raster.offsets + first * raster.frame_stride)
+
+        self._fetch, self._plan.frames = fetch_from_frame, count
 
     def flip(self, axes: np.ndarray) -> None:
         """Reverse the axes that are marked true."""

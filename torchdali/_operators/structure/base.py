@@ -68,7 +68,7 @@ def channel_fill(
     if (axis := layout.find("C")) < 0:
         raise ValueError(f"`{name}` has {count} values, but the layout {layout!r} has no axis C")
     require(
-        shapes[:, axis] == count,
+        (shapes[:, axis] == count) | (shapes[:, axis] == 0),
         lambda i: f"`{name}` has {count} values for {shapes[i, axis]} channels",
     )
     return Fill(bits_of(values, dtype), axis)
