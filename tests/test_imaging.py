@@ -181,3 +181,23 @@ def test_the_operators_of_dali_0():
     assert_equal([cropped.numpy()], [image[6:14, :8].transpose(2, 0, 1).astype("f4")])
     kept = ops.CropCastPermute(crop=(20, 5), output_layout=types.NHWC, output_dtype=types.UINT8)
     assert_equal([kept(image).numpy()], [image[:, 14:19]])
+
+
+def test_a_canvas_names_the_files_that_were_pasted(dali, engine, tmp_path):
+    for name in "abcd":
+        np.save(tmp_path / name, np.zeros((2, 2, 1), "u1"))
+
+    def graph(lib, ids):
+        def read(*files):
+            arrays = lib.fn.readers.numpy(file_root=str(tmp_path), files=files)
+            return arrays.gpu() if lib is torchdali and engine.device == "gpu" else arrays
+
+        first, second = read("a.npy", "b.npy"), read("c.npy", "d.npy")
+        return lib.fn.multi_paste(first, in_ids=ids), lib.fn.multi_paste(first, second)
+
+    def names(lib):
+        outputs = build(lib, graph, [np.int32([1, 0, 1]), np.int32([0])]).run()
+        return [[sample.source_info() for sample in output] for output in outputs]
+
+    assert names(torchdali) == names(dali)
+    assert names(torchdali)[0] == ["b.npy;a.npy;b.npy", "a.npy"]

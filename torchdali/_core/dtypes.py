@@ -24,6 +24,8 @@ _NAMES = {
 TORCH_TYPES: dict[DALIDataType, torch.dtype] = {k: getattr(torch, v) for k, v in _NAMES.items()}
 _FROM_TORCH = {dtype: dali for dali, dtype in TORCH_TYPES.items()}
 _FROM_NAME = {name: dali for dali, name in _NAMES.items()}
+# NumPy lacks these names, or means other types by them.
+_DALIS_NAMES = {"float": "float32", "byte": "uint8", "sbyte": "int8", "boolean": "bool"}
 
 
 def to_torch_type(dtype: DALIDataType | torch.dtype) -> torch.dtype:
@@ -46,8 +48,11 @@ def to_dali_type(dtype: Any) -> DALIDataType:
         return dtype
     if isinstance(dtype, torch.dtype):
         found = _FROM_TORCH.get(dtype)
+    elif isinstance(dtype, str) or dtype is float:
+        name = dtype.removeprefix("torch.") if isinstance(dtype, str) else "float"
+        found = _FROM_NAME.get(np.dtype(_DALIS_NAMES.get(name, name)).name)
     else:
-        found = _FROM_NAME.get(np.dtype(dtype).name)
+        found = None if dtype is None else _FROM_NAME.get(np.dtype(dtype).name)
     if found is None:
         raise TypeError(f"{dtype} is not supported; use one of {', '.join(_FROM_NAME)}")
     return found

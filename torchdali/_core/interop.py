@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchdali._core.dtypes import to_dali_type
+from torchdali._core.dtypes import to_dali_type, to_numpy_type
 
 
 def as_tensor(value: Any) -> torch.Tensor:
@@ -27,12 +27,20 @@ def as_tensor(value: Any) -> torch.Tensor:
             raise TypeError(
                 f"expected an array of numbers, but got {type(value).__name__} ({array.dtype})"
             )
-        shareable = array.flags.writeable and array.flags.c_contiguous and array.dtype.isnative
-        if not shareable:
-            array = array.astype(array.dtype.newbyteorder("="), order="C")
-        tensor = torch.from_numpy(array)
+        return _from_numpy(array)
     to_dali_type(tensor.dtype)
     return tensor
+
+
+def _from_numpy(array: np.ndarray) -> torch.Tensor:
+    if array.flags.carray:
+        try:
+            return torch.from_numpy(array)
+        except (TypeError, ValueError):
+            # torch refuses the other byte order, `ulonglong` although it equals uint64, and a
+            # negative stride even on an axis of one element.
+            pass
+    return torch.from_numpy(array.astype(to_numpy_type(to_dali_type(array.dtype)), order="C"))
 
 
 def as_stream(stream: Any, device: torch.device) -> torch.cuda.Stream:

@@ -251,7 +251,10 @@ def as_batch(data: Any, layout: str | None = None) -> Batch:
         described = [sample for sample in data if isinstance(sample, Tensor)]
         batch = Batch.from_samples([as_tensor(sample) for sample in data])
         if len(described) == len(data):
-            batch.layout = described[0].layout()
+            layouts = {sample.layout() for sample in described} - {""}
+            if len(layouts) > 1 and not layout:
+                raise ValueError(f"the samples of a batch need one layout, not {sorted(layouts)}")
+            batch.layout = min(layouts, default="")
             batch.sources = StringTable.of(sample.source_info() for sample in described)
     else:
         batch = Batch.from_dense(as_tensor(data))

@@ -31,6 +31,14 @@ DType = DALIDataType | torch.dtype
 
 REQUIRED = inspect.Parameter.empty
 _MISMATCH = object()
+# DALI's other names for some choices. They hold for every argument that has the choice.
+_SYNONYMS = {
+    **dict.fromkeys(("const", "fill"), "constant"),
+    **dict.fromkeys(("reflect1001", "1001"), "reflect_1001"),
+    **dict.fromkeys(("reflect101", "101"), "reflect_101"),
+    "edge": "clamp",
+    "bilinear_npp": "default_npp",
+}
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:
@@ -66,13 +74,18 @@ def describe(annotation: Any) -> str:
     return {type(None): "None", torch.dtype: "torch.dtype"}.get(annotation, annotation.__name__)
 
 
+def _choice(text: str, choices: tuple[str, ...]) -> Any:
+    spellings = text, text.lower(), _SYNONYMS.get(text.lower())
+    return next((spelling for spelling in spellings if spelling in choices), _MISMATCH)
+
+
 def _fit(value: Any, kind: Any) -> Any:
     """``value`` as a ``kind``, or ``_MISMATCH``."""
     origin = typing.get_origin(kind)
     if kind is Any:
         return value
     if origin is Literal:
-        return value if isinstance(value, str) and value in typing.get_args(kind) else _MISMATCH
+        return _choice(value, typing.get_args(kind)) if isinstance(value, str) else _MISMATCH
     if origin is Sequence:
         if isinstance(value, str | bytes | DataNode) or not isinstance(value, Iterable):
             return _MISMATCH

@@ -4,6 +4,7 @@ import copy
 import inspect
 from typing import Any, ClassVar, Literal, Self, dataclass_transform
 
+import numpy as np
 from torch import nn
 
 from torchdali._core.batch import Batch
@@ -20,6 +21,7 @@ from torchdali._graph.arguments import (
     suggestion,
 )
 from torchdali._graph.call import Call
+from torchdali._graph.constants import ScalarConstant
 from torchdali._graph.node import DataNode, Node, as_node
 from torchdali._graph.registry import OPERATORS, function_path
 
@@ -28,8 +30,8 @@ from torchdali._graph.registry import OPERATORS, function_path
 class Operator(nn.Module):
     """An operator is declared once: annotated attributes are its arguments, ``run`` is its body.
 
-    Called with graph nodes, it adds a node to the graph. Called with tensors, it runs at once.
-    Arguments may be given to the constructor or to the call.
+    Called with graph nodes or constants, it adds a node to the graph. Called with tensors, it runs
+    at once. Arguments may be given to the constructor or to the call.
     """
 
     device: Literal["cpu", "gpu", "mixed"] | None = None
@@ -44,6 +46,8 @@ class Operator(nn.Module):
     variadic: ClassVar[bool] = False
     # How many leading inputs decide the device, if not all. The rest arrive where they are.
     data_inputs: ClassVar[int | None] = None
+    # Whether its inputs only describe what to make, so that NumPy arrays are constants for it.
+    generates: ClassVar[bool] = False
     # Arguments that may be given by position.
     positional: ClassVar[tuple[str, ...]] = ()
     # Old argument names, each with its new name, or None if it no longer has an effect.
@@ -168,11 +172,18 @@ class Operator(nn.Module):
         if sets:
             columns = [i if any(i is s for s in sets) else [i] * len(sets[0]) for i in inputs]
             return [operator.record(*row) for row in zip(*columns, strict=True)]
-        values = (*inputs, *vars(operator).values())
-        if not inputs or scope.current() or any(isinstance(value, DataNode) for value in values):
+        has_node = any(isinstance(value, DataNode) for value in (*inputs, *vars(operator).values()))
+        if has_node or scope.current() or all(map(self._is_constant, inputs)):
             return operator.record(*inputs)
         operator._validate(len(inputs))
         return eager.run(operator, inputs, counter=self)
+
+    def _is_constant(self, value: Any) -> bool:
+        """Whether an input is one value for every sample of a pipeline, not data to run on."""
+        if isinstance(value, list | tuple):
+            return all(map(self._is_constant, value))
+        is_number = isinstance(value, int | float | np.generic | ScalarConstant)
+        return is_number or (self.generates and isinstance(value, np.ndarray))
 
     def record(self, *inputs: Any) -> Any:
         """Add a call of this operator to the graph. Returns its output nodes."""

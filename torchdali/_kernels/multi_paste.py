@@ -8,6 +8,7 @@ import torch
 
 from torchdali._core.batch import Batch, starts_of
 from torchdali._core.dtypes import convert
+from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import Kernel, Stage
@@ -41,6 +42,7 @@ def paste_regions(
     regions: Regions,
     shapes: np.ndarray,
     dtype: torch.dtype,
+    names: StringTable | None,
     workspace: Workspace,
 ) -> Chain:
     """Samples of ``shapes``, which are HWC or FHWC. Each frame is a canvas."""
@@ -70,9 +72,7 @@ def paste_regions(
         return canvas
 
     # The canvases have no one source, so they start as frames without pixels.
-    blank = Batch(
-        first.data[:0], shapes * ([1] * outer + [0] * 3), "FHWC"[1 - outer :], first.sources
-    )
+    blank = Batch(first.data[:0], shapes * ([1] * outer + [0] * 3), "FHWC"[1 - outer :], names)
     return Chain.of(blank, workspace).then(
         _KERNEL, jobs, twin, shapes=shapes, dtype=dtype, outer=outer, table=table, keep=batches
     )

@@ -447,12 +447,13 @@ def crop(
 
     Args:
         crop: the window's (depth,) height and width. An extent of 0 keeps the whole axis.
+            In a sequence of images the depth counts frames.
         crop_d, crop_h, crop_w: the same, one axis at a time.
         crop_pos_x, crop_pos_y, crop_pos_z: the window's position, from 0 (first) to 1 (last).
         rounding: how a position becomes a whole pixel.
         out_of_bounds_policy: what to do when the window is larger than the image.
         fill_values: what "pad" and "constant" write: one value, or one for each channel.
-        dtype: the output type; by default the input's.
+        dtype: the output type; by default the input's. Unlike ``cast``, it drops fractions.
     """
 
 def crop_cast_permute(
@@ -525,7 +526,8 @@ def crop_mirror_normalize(
         mirror: whether to flip left and right.
         dtype: the output type. Integers are rounded and saturated.
         output_layout: a permutation of the input's layout, or empty to keep it.
-        pad_output: add channels up to a power of two, as some convolutions prefer.
+        pad_output: add channels up to a power of two, as some convolutions prefer. They hold
+            ``fill_values`` if the policy is a border, and 0 otherwise.
     """
 
 def dl_tensor_python_function(
@@ -976,7 +978,9 @@ def hue(
     bytes_per_sample_hint: int | Sequence[int] = 0,
     **hints: Any,
 ) -> Any:
-    """Turns the colours of RGB images by ``hue`` degrees about the grey axis.
+    """Turns colours by ``hue`` degrees about the grey axis.
+
+    Images are RGB, unless ``image_type`` says that they are BGR or YCbCr.
     """
 
 from torchdali.fn.decoders import image as _image_decoder
@@ -1180,7 +1184,7 @@ def multi_paste(
 
     With ``in_ids`` the regions come from any samples of one input. Without it each input gives
     one region, from its sample of the same index. Anchors and shapes have one (y, x) row for each
-    region, and may differ between frames.
+    region, and may differ between frames. ``source_info`` lists the regions' files, joined by ";".
 
     Args:
         in_ids: the sample that each region comes from.
@@ -1808,6 +1812,8 @@ def resize_crop_mirror(
 ) -> Any:
     """``resize``, ``crop`` and ``flip`` in one, with the arguments of the first two.
 
+    As in DALI, a depth applies only to volumes here: a sequence keeps all its frames.
+
     Args:
         mirror: the sum of 1 to flip the width, 2 the height and 4 the depth.
     """
@@ -1875,7 +1881,9 @@ def saturation(
     bytes_per_sample_hint: int | Sequence[int] = 0,
     **hints: Any,
 ) -> Any:
-    """Multiplies the distance of RGB colours from grey by ``saturation``.
+    """Multiplies the distance of colours from grey by ``saturation``.
+
+    Images are RGB, unless ``image_type`` says that they are BGR or YCbCr.
     """
 
 from torchdali.fn.readers import sequence as _sequence_reader

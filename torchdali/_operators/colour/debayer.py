@@ -1,6 +1,6 @@
 """Colour images from the mosaics of camera sensors."""
 
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 import torch
@@ -41,14 +41,6 @@ class Debayer(ChainOperator, path="Debayer", aliases=("experimental.Debayer",)):
     ) = None
 
     layouts: ClassVar[tuple[str, ...]] = ("HW", "HWC", "FHW", "FHWC")
-
-    def _assign(self, arguments: dict[str, Any]) -> None:
-        if isinstance(name := arguments.get("algorithm"), str):
-            # DALI ignores the case, and 1.x called its only algorithm "bilinear_npp".
-            arguments = arguments | {
-                "algorithm": name.lower().replace("bilinear_npp", "default_npp")
-            }
-        super()._assign(arguments)
 
     def run(self, call: Call, mosaics: Batch | Deferred) -> Chain:
         chain = self.chain(call, mosaics)

@@ -1,6 +1,7 @@
 """Pasting parts of several images together, as for mosaics and CutMix."""
 
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import ClassVar
 
 import numpy as np
@@ -9,6 +10,8 @@ import torch
 from torchdali._core.batch import Batch, starts_of, unfold, volumes
 from torchdali._core.dtypes import to_torch_type, type_name
 from torchdali._core.errors import SampleError, require
+from torchdali._core.interop import as_tensor
+from torchdali._core.strings import StringTable
 from torchdali._graph.arguments import DType, Ints, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.frames import Frames, frames_of
@@ -32,12 +35,23 @@ def _require_each(valid: np.ndarray, owners: np.ndarray, reason: Callable[[int],
         raise
 
 
+def _joined_names(
+    batches: Sequence[Batch], counts: np.ndarray, sources: np.ndarray
+) -> StringTable | None:
+    """For each canvas, the ``source_info`` of its regions' images."""
+    if all(batch.sources is None for batch in batches):
+        return None
+    names = [batch.source(index) for batch in batches for index in range(len(batch))]
+    pasted = (names[source] for source in sources.tolist())
+    return StringTable.of(";".join(filter(None, islice(pasted, n))) for n in counts.tolist())
+
+
 class MultiPaste(ChainOperator, path="MultiPaste"):
     """Pastes regions of images or sequences onto canvases of zeros, later ones on top.
 
     With ``in_ids`` the regions come from any samples of one input. Without it each input gives
     one region, from its sample of the same index. Anchors and shapes have one (y, x) row for each
-    region, and may differ between frames.
+    region, and may differ between frames. ``source_info`` lists the regions' files, joined by ";".
 
     Args:
         in_ids: the sample that each region comes from.
@@ -84,6 +98,7 @@ class MultiPaste(ChainOperator, path="MultiPaste"):
         all_shapes = np.concatenate([batch.shapes for batch in batches])
         counts, sources = self._sources(call, len(batches))
         shapes = self._output_shapes(call, all_shapes, counts, sources)
+        names = _joined_names(batches, counts, sources)
         with frames_of(call, Batch(first.data, shapes, layout)) as frames:
             require_int_offsets(frames.shapes)
             canvases, places = unfold(counts[frames.owners, None], 1)
@@ -96,7 +111,7 @@ class MultiPaste(ChainOperator, path="MultiPaste"):
             windows = self._windows(frames, counts, canvases, source_shapes[:, :2])
         regions = Regions(counts, sources // len(first), offsets, source_shapes, *windows)
         dtype = first.dtype if self.dtype is None else to_torch_type(self.dtype)
-        return paste_regions(batches, regions, shapes, dtype, call.workspace)
+        return paste_regions(batches, regions, shapes, dtype, names, call.workspace)
 
     def _sources(self, call: Call, inputs: int) -> tuple[np.ndarray, np.ndarray]:
         """Each sample's number of regions, and each region's index among all input samples."""
@@ -151,7 +166,7 @@ class MultiPaste(ChainOperator, path="MultiPaste"):
         if (given := frames.per_sample(name)) is not None:
             shapes, values = given.shapes, given.data.numpy()
         else:
-            constant = np.asarray(torch.as_tensor(getattr(self, name), device="cpu"))
+            constant = as_tensor(getattr(self, name)).cpu().numpy()
             shapes = np.tile(np.array(constant.shape, np.int64), (len(counts), 1))
             values = np.tile(constant.ravel(), len(counts))
         fits = volumes(shapes) == 2 * counts

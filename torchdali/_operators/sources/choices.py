@@ -29,6 +29,7 @@ class Choice(Operator, path="random.Choice"):
 
     inputs: ClassVar[tuple[str, ...]] = ("a",)
     optional_inputs: ClassVar[tuple[str, ...]] = ("shape_like",)
+    generates: ClassVar[bool] = True
     data_inputs: ClassVar[int | None] = 1
     moves_inputs: ClassVar[bool] = False
     is_random: ClassVar[bool] = True

@@ -93,11 +93,11 @@ class ListedConstant(Operator, path="Constant"):
         if self.has("fdata") == self.has("idata"):
             raise ValueError("give either `fdata` or `idata`")
         if self.has("fdata"):
-            given, dtype = torch.tensor(as_tuple(self.fdata), dtype=torch.float64), torch.float32
+            given, dtype = np.array(as_tuple(self.fdata), np.float64), torch.float32
         else:
-            given, dtype = torch.tensor(as_tuple(self.idata), dtype=torch.int64), torch.int32
+            given, dtype = np.array(as_tuple(self.idata), np.int64), torch.int32
         dtype = dtype if self.dtype is None else element_type(self.dtype)
-        self._value = _shaped(convert(given, dtype), self.shape)
+        self._value = _shaped(convert(torch.from_numpy(given), dtype), self.shape)
 
     def run(self, call: Call) -> Batch:
         return _repeated(call, self._value, self.layout)

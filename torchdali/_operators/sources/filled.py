@@ -109,6 +109,7 @@ class Full(Operator, path="Full"):
     layout: str = ""
 
     inputs: ClassVar[tuple[str, ...]] = ("fill_value",)
+    generates: ClassVar[bool] = True
     samplewise: ClassVar[bool] = True
 
     def run(self, call: Call, fill: Batch) -> Batch | Deferred:

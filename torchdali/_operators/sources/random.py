@@ -40,6 +40,7 @@ class Distribution(Operator):
 
     inputs: ClassVar[tuple[str, ...]] = ()
     optional_inputs: ClassVar[tuple[str, ...]] = ("shape_like",)
+    generates: ClassVar[bool] = True
     moves_inputs: ClassVar[bool] = False
     reads_structure_only: ClassVar[bool] = True
     is_random: ClassVar[bool] = True

@@ -43,7 +43,7 @@ class Shapes(Operator, path="Shapes"):
     samplewise: ClassVar[bool] = True
 
     def run(self, call: Call, batch: Batch | Deferred) -> Batch:
-        shapes = convert(torch.tensor(batch.shapes), to_torch_type(self.dtype))
+        shapes = convert(torch.from_numpy(batch.shapes.copy()), to_torch_type(self.dtype))
         return Batch.from_dense(shapes).to(call.device)
 
 

@@ -14,6 +14,7 @@ from torchdali._core.enums import DALIDataType
 from torchdali._core.errors import require, require_alike
 from torchdali._core.interop import as_tensor
 from torchdali._core.tensors import TensorList, as_batch
+from torchdali._core.workspace import CPU
 from torchdali._graph.arguments import DType
 from torchdali._graph.call import Call
 from torchdali._graph.constants import ScalarConstant
@@ -83,13 +84,13 @@ class Normalize(AlongAxes, path="Normalize"):
         function = expression.Function(
             "standardise", C_TYPES[real], to_torch_type(self.dtype), _standardise
         )
-        operands = data, mean, factors, torch.tensor([self.shift], dtype=real)
+        operands = data, mean, factors, torch.tensor([self.shift], dtype=real, device=CPU)
         structure = data.shapes, data.layout, call.device, call.workspace
         return expression.apply(function, operands, *structure)
 
     def _given(self, call: Call, name: str, real: torch.dtype) -> Batch:
         if (batch := call.arguments.get(name)) is None:
-            value = torch.as_tensor(getattr(self, name), dtype=real)
+            value = torch.as_tensor(getattr(self, name), dtype=real, device=CPU)
             return _shared(value, call.batch_size)
         if len(batch) != call.batch_size:
             raise ValueError(f"`{name}` has {len(batch)} samples, but the batch {call.batch_size}")
