@@ -81,8 +81,8 @@ class _RedactedNames(StringTable, Shared):
     def _table(self) -> StringTable:
         return StringTable.of(self)
 
-    blob = property(lambda self: self._table.blob)  # type: ignore[assignment]
-    starts = property(lambda self: self._table.starts)  # type: ignore[assignment]
+    blob = property(lambda self: self._table.blob)
+    starts = property(lambda self: self._table.starts)
 
     def __len__(self) -> int:
         return len(self._names)

@@ -171,7 +171,7 @@ class RecordCache:
             synchronize(self._device)
             is_kept = fitting & (stamps != UNKNOWN)
             kept = records[is_kept]
-            self._absent -= np.count_nonzero(~self.holds(kept))
+            self._absent -= int((~self.holds(kept)).sum())
             with self._rows:
                 self._places[kept, 0], self._places[kept, 2] = len(self._slabs) - 1, sizes[is_kept]
                 self._places[kept, 1] = offsets[is_kept] - stored + self._slab_used

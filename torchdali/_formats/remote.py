@@ -21,9 +21,9 @@ _Result = TypeVar("_Result")
 # A request mostly waits, so these are more than a pipeline's threads.
 REQUESTS_AT_ONCE = 32
 # How many seconds a server may be silent. A download that goes on has no limit.
-PATIENCE = 25.0
+PATIENCE = 20.0
 _PAUSES = 0.2, 0.6, 1.8
-_FURTHER_PAUSES_IF_BUSY = 4.0, 8.0
+_FURTHER_PAUSES_IF_BUSY, _LONGEST_WAIT_IF_BUSY = (4.0, 8.0), 61
 # The engine runs a failed batch again in parts, and other batches follow. So for a while, what has
 # been given up after a long wait gets only this share of the time.
 _SECOND_CHANCE, _MEMORY_SECONDS = 0.2, 120
@@ -110,7 +110,7 @@ def ask(url: str, request: Callable[[float], _Result], scope: Scope) -> _Result:
     host, begun = _HOST.findall(url)[-1], time.monotonic()
     is_suspect = any(begun - scope.given_up.get(k, -1e9) < _MEMORY_SECONDS for k in (url, host))
     patience = PATIENCE * (_SECOND_CHANCE if is_suspect else 1)
-    attempts, deadline = 0, begun + patience if is_suspect else None
+    attempts, first_failure = 0, begun if is_suspect else None
     while True:
         scopes.stop_if_unwanted()
         try:
@@ -120,6 +120,7 @@ def ask(url: str, request: Callable[[float], _Result], scope: Scope) -> _Result:
         except Exception as error:
             attempts += 1
             pause, failure = _pause_after(error, attempts), _final(error, url, patience, attempts)
+            allowed = _LONGEST_WAIT_IF_BUSY if isinstance(error, Busy) else patience
         else:
             scope.answered[host] = time.monotonic()
             scope.given_up.pop(host, None)
@@ -127,8 +128,8 @@ def ask(url: str, request: Callable[[float], _Result], scope: Scope) -> _Result:
             return result
         now = time.monotonic()
         # Counted from the first failure, so that a long download that broke off is tried again.
-        deadline = deadline or now + patience
-        if pause is None or now + pause > deadline:
+        first_failure = first_failure or now
+        if pause is None or now + pause > first_failure + (patience if is_suspect else allowed):
             break
         scopes.pause(pause)
     if not is_suspect and now - begun > PATIENCE / 2:

@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+from typing import Any
 
 from torchdali._formats.stores.resource import Listing, Piece, Resource, Version
 from torchdali._kernels.files import Status, status_of
@@ -13,7 +14,7 @@ def version_of(status: Status) -> Version:
     return Version(size, None, modified, tuple(detail))
 
 
-def status_from(version: Version) -> tuple[int, ...]:
+def status_from(version: Version) -> tuple[Any, ...]:
     return version.size, version.modified, *version.detail
 
 
