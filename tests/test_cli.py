@@ -231,11 +231,11 @@ def states(capsys):
 
 
 def test_info_tries_each_path(capsys, monkeypatch):
-    for module in ("lightning", "astropy", "s3fs", "cv2"):
+    for module in ("lightning", "astropy", "s3fs", "pillow_heif"):
         monkeypatch.setitem(sys.modules, module, None)
     found = states(capsys)
     assert found["C helper"].startswith("yes")
-    assert re.fullmatch("no .*pip install opencv-python-headless", found["extra opencv"])
+    assert re.fullmatch("no .*pip install pillow-heif", found["extra heif"])
     for name in ("CUDA device", "NVRTC kernels", "nvJPEG"):
         assert found[name].startswith("yes") == torch.cuda.is_available(), found[name]
     monkeypatch.setattr(native, "library", lambda: None)

@@ -4,13 +4,13 @@ import re
 
 import numpy as np
 import pytest
-import torch
 from PIL import ImageFile
 from support import images, jpeg_writer, mutations
 from support.pipelines import assert_equal, run
 
 import torchdali
 from torchdali import fn, types
+from torchdali._codecs import png
 from torchdali._codecs.jpeg_ending import with_end_marker
 from torchdali._kernels import jpeg_scans, native
 from torchdali._operators.image.decode import ImageAsPillow
@@ -75,9 +75,14 @@ def test_missing_data_is_an_error_whatever_the_window(backend):
             decode([PLAIN, file], backend.decoder_device, **WINDOWS[1])
 
 
-@pytest.mark.parametrize("kind", ["PNG", "BMP", "TIFF", "WEBP", "GIF", "JPEG2000", "PPM"])
-def test_other_formats_that_lack_data(kind):
+@pytest.mark.parametrize(
+    "kind",
+    ["PNG", "BMP", "TIFF", "WEBP", "GIF", "JPEG2000", "PPM", "AVIF", "TGA", "QOI", "DDS", "SGI"],
+)
+@pytest.mark.parametrize("loads_truncated", [False, True])
+def test_other_formats_that_lack_data(monkeypatch, kind, loads_truncated):
     file = images.encode(PIXELS, kind)
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", loads_truncated)
     for window in WINDOWS:
         with pytest.raises(torchdali.OperatorError, match=r"sample 1.*cannot decode"):
             decode([file, file[:-40]], **window)
@@ -100,8 +105,36 @@ def test_the_twins_agree_on_damaged_files(monkeypatch):
     assert 5 < sum(in_c) < 115
 
 
-def test_rows_that_a_png_lacks_are_black_as_in_pillow():
-    short, tall = (images.encode(PIXELS[:rows], "PNG") for rows in (40, 90))
-    file = tall[:33] + short[33:]
-    got = torchdali.ops.decoders.Image()(torch.frombuffer(bytearray(file), dtype=torch.uint8))
-    assert_equal([got.cpu().numpy()], [images.pillow(file)])
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_a_png_whose_data_ends_in_good_order_but_early(channels):
+    pixels = images.picture(90, 27, channels)
+    short, tall = (images.encode(pixels[:rows], "PNG") for rows in (40, 90))
+    with pytest.raises(torchdali.OperatorError, match="truncated"):
+        decode([tall[:33] + short[33:]], **WINDOWS[0])
+    pixels[-1] = png._UNWRITTEN
+    file = images.encode(pixels, "PNG")
+    assert_equal(decode([file], output_type=types.ANY_DATA, **WINDOWS[0]), [pixels])
+
+
+def test_a_png_needs_no_end_chunk():
+    assert_equal(decode([images.encode(PIXELS, "PNG")[:-12]], **WINDOWS[1]), [PIXELS[:4, 9:18]])
+
+
+def test_a_crop_does_not_hide_a_flipped_bit_in_a_png():
+    file = bytearray(images.encode(PIXELS, "PNG", compress_level=0))
+    file[file.index(b"IDAT") + 50] ^= 1
+    with pytest.raises(torchdali.OperatorError, match="damaged"):
+        decode([bytes(file)], **WINDOWS[1])
+
+
+def test_damage_is_an_error_whatever_pillow_is_told(monkeypatch):
+    gray, cmyk = images.encode(PIXELS[..., :1], "PNG"), JPEGS[6]
+    files = [
+        gray[:60] + b"\xff" * 40 + gray[100:],
+        cmyk.replace(b"\xff\xda\0\x0e\4", b"\xff\xda\0\x0e\5"),
+    ]
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    for file in [*files, gray[:-200], cmyk[:-200], PLAIN[:-200]]:
+        for arguments in [{}, {"output_type": types.GRAY, "dtype": types.UINT16}]:
+            with pytest.raises(torchdali.OperatorError, match=r"truncated|damaged"):
+                decode([file], **arguments, **WINDOWS[0])

@@ -1,3 +1,5 @@
+import struct
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -192,6 +194,26 @@ def test_damaged_pngs_get_pillows_verdict():
                 torchdali.ops.decoders.Image()(damaged)
         else:
             assert_equal([torchdali.ops.decoders.Image()(damaged).numpy()], [want])
+
+
+def test_rarer_formats():
+    files = [encode(RGB, name) for name in ("PCX", "QOI", "DDS", "SGI", "TGA", "ICO")]
+    files += [encode(RGBA, "TGA", rle=True), encode(RGBA, "ICO", bitmap_format="bmp")]
+    files += [encode(Image.fromarray(RGB).convert(mode), "TGA") for mode in ("P", "LA")]
+    files += [encode(Image.fromarray(RGB).convert("1"), "XBM")]
+    files += [
+        encode(RGB, name, save_all=True, append_images=[Image.new("RGB", (121, 90))])
+        for name in ("GIF", "PNG", "WEBP", "MPO")
+    ]
+    planes = RGB.transpose(2, 0, 1).tobytes()
+    files += [b"8BPS" + struct.pack(">H6xHIIHH14x", 1, 3, 90, 121, 8, 3) + planes]
+    got = run(lambda lib, x: lib.fn.decoders.image_slice(x, start=[3, 2]), files)
+    assert_equal(got, [images.pillow(file)[2:, 3:] for file in files])
+
+
+def test_formats_that_run_outside_programs_are_refused():
+    with pytest.raises(torchdali.OperatorError, match=r"supported format.*PS-Adobe"):
+        torchdali.ops.decoders.Image()(encode(RGB, "EPS"))
 
 
 def test_png_suite():

@@ -1,5 +1,6 @@
 """Images with 16 bits, alpha or a palette."""
 
+import io
 import struct
 import sys
 import zlib
@@ -33,21 +34,8 @@ def written_by(cv2, pixels, extension):
     return cv2.imencode(extension, pixels[..., order], lossless)[1].tobytes()
 
 
-def tiff(pixels, orientation=1, planar=False):
-    """Big-endian RGB, with settings that OpenCV does not write."""
-    (height, width, _), data = pixels.shape, pixels.astype(">u2")
-    strips = [plane.tobytes() for plane in (data.transpose(2, 0, 1) if planar else [data])]
-    size, lists = len(strips[0]), struct.Struct(">6I")
-    places, sizes = (8, 20) if planar else (32, size)
-    tags = {256: width, 257: height, 258: 16, 262: 2, 273: places, 274: orientation, 277: 3}
-    tags |= {278: height, 279: sizes, 284: 1 + planar}
-    entries = [
-        struct.pack(">HHII", tag, 4, len(strips) if tag in (273, 279) else 1, value)
-        for tag, value in tags.items()
-    ]
-    head = b"MM\0*" + struct.pack(">I", 32 + data.nbytes)
-    head += lists.pack(*range(32, 32 + 3 * size, size), *[size] * 3)
-    return b"".join([head, *strips, struct.pack(">H", len(tags)), *entries, bytes(4)])
+def tiff(pixels, orientation):
+    return images.tiff(pixels, byteorder=">", extratags=[(274, "H", 1, orientation)])
 
 
 def png(pixels, colour_type):
@@ -72,6 +60,8 @@ def test_a_ramp_alpha_and_a_palette_mask(backend):
 
 @pytest.mark.parametrize("extension", [".png", ".tiff", ".jp2", ".pnm"])
 def test_every_bit_and_channel_is_kept(cv2, extension):
+    if extension == ".jp2":
+        pytest.importorskip("imagecodecs")
     want = [RGBA[..., :count] for count in (1, 3, 4)[: 2 if extension == ".pnm" else 3]]
     files = [written_by(cv2, pixels, extension) for pixels in want]
     assert_equal(run(decoder(**ALL_OF_IT), files), want)
@@ -108,44 +98,118 @@ def upright(pixels, orientation):
 
 
 @pytest.mark.parametrize("kind", ["gray PNG", "gray TIFF", "colour TIFF"])
-def test_orientation(cv2, kind):
+def test_orientation(kind):
     pixels, turns = GRAY if "gray" in kind else RGBA[..., :3], range(1, 9)
     files = [encode(GRAY, kind[5:], o) if "gray" in kind else tiff(pixels, o) for o in turns]
     assert_equal(run(decoder(**ALL_OF_IT), files), [upright(pixels, o) for o in turns])
     assert_equal(run(decoder(adjust_orientation=False, **ALL_OF_IT), files), [pixels] * 8)
 
 
-def test_rarer_forms(cv2):
+def test_rarer_forms():
     ten_bits = np.array([[[0, 341, 1023]]], ">u2")
     files = [png(RGBA[..., :2], 4)]
     files += [header + ten_bits.tobytes() for header in (b"P6 1 1 1023\n", b"P5 3 1 1023\n")]
     stretched = np.array([[[0, 21845, 65535]]], np.uint16)
     gray_alpha, *scaled = run(decoder(**ALL_OF_IT), files)
-    assert_equal([gray_alpha[..., [0, -1]]], [RGBA[..., :2]])
+    assert_equal([gray_alpha], [RGBA[..., :2]])
     assert_equal(scaled, [stretched, stretched.reshape(1, 3, 1)])
 
 
-def test_png_suite_as_in_dali(dali, cv2):
+def test_png_suite_as_in_dali(dali):
     files = [path.read_bytes() for path in images.shared_files("pngsuite/[!x]*16.png")]
     assert_parity(dali, decoder(dtype="types.UINT16"), files)
 
 
-def test_what_cannot_be_kept_is_refused(cv2):
+def test_a_deep_image_that_is_cut_off():
     good = png(RGBA, 6)
-    for file, cause in [
-        (good[: len(good) // 2], "truncated"),
-        (tiff(RGBA[..., :3], planar=True), "a plane for each colour"),
-        (encode(np.array([[-5, 70000]], np.int32), "TIFF"), "32-bit"),
-    ]:
-        with pytest.raises(OperatorError, match=f"sample 1.*{cause}"):
-            run(decoder(**ALL_OF_IT), [good, file])
+    with pytest.raises(OperatorError, match=r"sample 1.*truncated"):
+        run(decoder(**ALL_OF_IT), [good, good[: len(good) // 2]])
 
 
-def test_only_deep_colour_needs_opencv(monkeypatch):
-    monkeypatch.setitem(sys.modules, "cv2", None)
-    assert_equal(run(decoder(**ALL_OF_IT), [png(GRAY, 0)]), [GRAY])
-    with pytest.raises(OperatorError, match=r"torchdali\[opencv\]"):
-        run(decoder(**ALL_OF_IT), [png(RGBA, 6)])
+def test_png_and_tiff_need_no_extra(cv2, monkeypatch):
+    files = [png(RGBA, 6), written_by(cv2, RGBA, ".tiff")]  # OpenCV compresses with LZW.
+    deep = written_by(cv2, RGBA, ".jp2")
+    for module in ("cv2", "imagecodecs"):
+        monkeypatch.setitem(sys.modules, module, None)
+    assert_equal(run(decoder(**ALL_OF_IT), files), [RGBA, RGBA])
+    with pytest.raises(OperatorError, match=r"torchdali\[imagecodecs\]"):
+        run(decoder(**ALL_OF_IT), [deep])
+
+
+@pytest.mark.parametrize("bits", [4, 9, 12, 16])
+def test_jpeg_2000_of_any_depth_reaches_white(bits):
+    imagecodecs, peak = pytest.importorskip("imagecodecs"), 2**bits - 1
+    levels = (np.dstack([RGBA, RGBA])[:8, :8] >> 16 - bits).astype("u2" if bits > 8 else "u1")
+    levels[0] = peak
+    want = [levels[..., :count].copy() for count in (1, 2, 3, 4, 6)]
+    files = [imagecodecs.jpeg2k_encode(pixels, bitspersample=bits, planar=False) for pixels in want]
+    stretched = [np.rint(pixels * (65535 / peak)).astype("u2") for pixels in want]
+    assert_equal(run(decoder(**ALL_OF_IT), files), stretched)
+    assert all((rgb[0] == 255).all() for rgb in run(decoder(), files[:4]))
+
+
+def test_deep_jpegs():
+    imagecodecs = pytest.importorskip("imagecodecs")
+    files = [imagecodecs.jpeg8_encode(RGBA[..., :3] >> 4, bitspersample=12)]
+    files += [imagecodecs.jpeg8_encode(GRAY.copy(), lossless=True, bitspersample=16)]
+    colours = imagecodecs.jpeg8_decode(files[0]) / 4095
+    assert_equal(run(decoder(**ALL_OF_IT), files), [np.rint(colours * 65535).astype("u2"), GRAY])
+    assert_equal(run(decoder(), files[:1]), [np.rint(colours * 255).astype("u1")])
+    with pytest.raises(OperatorError, match="truncated"):
+        run(decoder(), [files[0][:-200]])
+
+
+def test_signed_jpeg_2000():
+    levels = GRAY.view(np.int16)
+    file = pytest.importorskip("imagecodecs").jpeg2k_encode(levels)
+    assert_equal(run(decoder(**ALL_OF_IT | {"dtype": "types.INT16"}), [file]), [levels])
+    with pytest.raises(OperatorError, match=r"types\.INT16"):
+        run(decoder(), [file])
+
+
+def test_pnm_levels_are_rounded_once():
+    files = [b"P5 3 1 100\n\0\x21\x64", b"P2 3 1 100\n0 # none\n33 100\n"]
+    levels = np.array([[[0], [33], [100]]])
+    assert_close(
+        run(decoder(**ALL_OF_IT | {"dtype": "types.FLOAT"}), files), [np.float32(levels / 100)] * 2
+    )
+    assert_equal(run(decoder(palette_indices=True), files), [np.uint8(levels)] * 2)
+    assert_equal(run(decoder(), files), [*map(images.pillow, files)])
+    with pytest.raises(OperatorError, match="outside 0 to 99"):
+        run(decoder(), [files[0].replace(b"100", b"99")])
+
+
+def test_pfm_keeps_its_floats():
+    depth = GRAY.astype(np.float32) / 7
+    file = encode(depth, "PPM")
+    assert_equal(run(decoder(**ALL_OF_IT | {"dtype": "types.FLOAT"}), [file]), [depth])
+    with pytest.raises(OperatorError, match=r"types\.FLOAT"):
+        run(decoder(), [file])
+
+
+def test_a_transparent_colour_is_alpha():
+    gray, colours = Image.fromarray(CLASSES[..., 0]), mask().convert("RGB")
+    key = colours.getpixel((0, 0))
+    files = [encode(mask(), kind, transparency=3) for kind in ("PNG", "GIF")]
+    files += [encode(mask(), "PNG", transparency=bytes(range(9)))]
+    files += [encode(colours, "PNG", transparency=key), encode(gray, "PNG", transparency=3)]
+    modes = ["RGBA"] * 4 + ["LA"]
+    want = [
+        np.asarray(Image.open(io.BytesIO(f)).convert(m)) for f, m in zip(files, modes, strict=True)
+    ]
+    assert all(pixels[..., -1].min() == 0 for pixels in want)
+    assert_equal(run(decoder(output_type="types.ANY_DATA"), files), want)
+    assert_equal(run(decoder(), files), [*map(images.pillow, files)])
+    shapes = run(lambda lib, x: lib.fn.peek_image_shape(x, image_type=lib.types.ANY_DATA), files)
+    assert [tuple(shape) for shape in shapes] == [pixels.shape for pixels in want]
+
+
+def test_png_suite_with_every_channel():
+    imagecodecs = pytest.importorskip("imagecodecs")
+    files = [path.read_bytes() for path in images.shared_files("pngsuite/[!x]*.png")]
+    want = [np.atleast_3d(imagecodecs.png_decode(file)) for file in files]
+    want = [pixels if pixels.itemsize > 1 else pixels * np.uint16(257) for pixels in want]
+    assert_equal(run(decoder(adjust_orientation=False, **ALL_OF_IT), files), want)
 
 
 CLASSES = np.random.default_rng(0).integers(0, 12, (21, 30, 1)).astype(np.uint8)
@@ -161,10 +225,10 @@ def mask():
 def test_palette_indices_are_not_stretched(dtype):
     files = [encode(mask(), "PNG", transparency=0, bits=4), encode(CLASSES, "PNG")]
     files += [encode(mask(), name) for name in ("BMP", "TIFF", "GIF")]
-    files += [encode(CLASSES.astype(np.uint16), "PNG")]
+    files += [encode(CLASSES.astype(np.uint16), "PNG"), encode(CLASSES.astype(np.int32), "TIFF")]
     window = {"start": [3, 2], "end": [20, 9]}
     got = run(decoder("image_slice", palette_indices=True, dtype=f"types.{dtype}", **window), files)
-    assert_equal(got, [CLASSES[2:9, 3:20].astype(dtype.lower().replace("float", "f4"))] * 6)
+    assert_equal(got, [CLASSES[2:9, 3:20].astype(dtype.lower().replace("float", "f4"))] * 7)
 
 
 @pytest.mark.parametrize(

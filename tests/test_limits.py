@@ -11,7 +11,7 @@ import zlib
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageFile
 from support import images
 from support.container_files import pipeline, write_recordio, write_tfrecord
 from support.pipelines import arrays, assert_equal, build, paths, run
@@ -21,14 +21,19 @@ from torchdali import OperatorError, fn, ops, types
 from torchdali._codecs import images as decoding
 from torchdali._codecs import pillow
 from torchdali._core.errors import SampleError
+from torchdali._operators.image.decode import ImageAsPillow
 
 PIXELS = images.picture(30, 50)
 JPEG = images.encode(PIXELS)
-FORMATS = ["JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "JPEG2000", "PPM"]
+FORMATS = ["JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "JPEG2000", "PPM", "AVIF", "TGA"]
 
 
 def decode(lib, files):
     return fn.decoders.image(files)
+
+
+def as_pillow(lib, files):
+    return ImageAsPillow()(files)
 
 
 def claiming(kind, side):
@@ -44,6 +49,8 @@ def claiming(kind, side):
             "WEBP": (w - 1).to_bytes(3, "little") + (h - 1).to_bytes(3, "little"),
             "GIF": struct.pack("<HH", w, h),
             "JPEG2000": struct.pack(">II", h, w),
+            "AVIF": b"ispe" + struct.pack(">4xII", w, h),
+            "TGA": struct.pack("<HH", w, h),
             "PPM": b"%d %d" % (w, h),
         }[kind]
         for h, w in [(30, 50), (side, side)]
@@ -81,7 +88,7 @@ def npy(array):
 def test_a_huge_claim_is_refused_before_any_allocation(kind, monkeypatch):
     files = [JPEG, claiming(kind, 20000)]
     monkeypatch.setattr(Image.core, "new", None)  # tracemalloc does not see Pillow's memory.
-    for graph in (decode, lambda lib, x: fn.peek_image_shape(x)):
+    for graph in (decode, as_pillow, lambda lib, x: fn.peek_image_shape(x)):
         message = r"claims 20000x20000 pixels; the limit is 268435456 \(`max_pixels`\)"
         assert refusal(build(torchdali, graph, files), message).index == 1
 
@@ -96,7 +103,9 @@ def test_the_limit_is_ours_alone_and_pillows_stays_the_users(kind, monkeypatch):
     assert_equal(
         run(lambda lib, x: fn.decoders.image_crop(x, crop=(30, 48)), [file]), [want[:, 1:49]]
     )
-    refusal(build(torchdali, decode, [file], max_pixels=1499), "50x30 pixels; the limit is 1499")
+    assert_equal(run(as_pillow, [file]), [want])
+    for graph in (decode, as_pillow):
+        refusal(build(torchdali, graph, [file], max_pixels=1499), "50x30 pixels; the limit is 1499")
     with pytest.raises(Image.DecompressionBombError):
         images.pillow(file)
 
@@ -106,6 +115,52 @@ def test_the_tiles_of_a_tiff_count_too():
     # Pillow writes no tiles, so these stand in for TileWidth and TileLength.
     file = file.replace(b"\x46\1", b"\x42\1", 1).replace(b"\x47\1", b"\x43\1", 1)
     refusal(build(torchdali, decode, [file]), "claims 20000x20000 pixels")
+
+
+def test_pillow_is_left_as_it_was():
+    def state():
+        spaces = vars(Image), vars(ImageFile), vars(Image.Image), vars(ImageFile.ImageFile)
+        return [value for space in [*spaces, Image.OPEN] for value in space.values()]
+
+    Image.init()
+    files, before = [images.encode(PIXELS, kind) for kind in FORMATS], state()
+    run(decode, files)
+    assert state() == before
+    assert not [value for value in before if "torchdali" in str(getattr(value, "__module__", ""))]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_gifs_first_frame_counts_too(monkeypatch):
+    file = images.encode(PIXELS, "GIF", disposal=2)
+    want, small_canvas = images.pillow(file), file[:6] + b"\1\0\1\0" + file[10:]
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert_equal(run(decode, [file, small_canvas]), [want, want])
+    monkeypatch.setattr(Image.core, "fill", None)
+    huge = small_canvas.replace(struct.pack("<HH", 50, 30), struct.pack("<HH", 20000, 20000))
+    refusal(build(torchdali, decode, [huge]), "claims 20000x20000 pixels")
+
+
+def test_an_icons_image_counts():
+    file = images.encode(PIXELS[:16, :16], "ICO", bitmap_format="bmp")
+    huge = file.replace(struct.pack("<II", 16, 32), struct.pack("<II", 20000, 40000))
+    refusal(build(torchdali, decode, [huge]), "claims 20000x20000 pixels")
+
+
+def test_compressed_text_in_a_png():
+    plain, bomb = images.encode(PIXELS[..., :1], "PNG"), zlib.compress(bytes(40 << 20), 1)
+
+    def with_text(key):
+        body = b"zTXt" + key + b"\0\0" + bomb
+        return (
+            plain[:33]
+            + (len(body) - 4).to_bytes(4)
+            + body
+            + zlib.crc32(body).to_bytes(4)
+            + plain[33:]
+        )
+
+    assert_equal(run(decode, [with_text(b"Comment")]), [images.pillow(plain)])
+    refusal(build(torchdali, decode, [with_text(b"XML:com.adobe.xmp")]), "text is above the limit")
 
 
 def test_an_operators_own_limit_wins():

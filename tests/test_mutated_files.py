@@ -13,7 +13,7 @@ from support.container_files import message, tensors, write_lmdb, write_recordio
 from support.pipelines import build
 
 import torchdali
-from torchdali import fn, tfrecord
+from torchdali import fn, tfrecord, types
 from torchdali._core import workspace
 from torchdali._core.errors import SampleError
 
@@ -67,6 +67,23 @@ def pictures(root):
     kinds = [(PIXELS, "PNG"), (PIXELS[..., :1], "PNG"), (PIXELS, "JPEG")]
     files = [images.encode(*kind, orientation=6) for kind in kinds]
     files.append(images.encode(PIXELS, progressive=True, restart_marker_blocks=1)[:-2])
+    return whole_files(root, files, fn.decoders.image)
+
+
+def deep_pictures(root):
+    bands = np.dstack([PIXELS, PIXELS]).astype(np.uint16)
+    files = [
+        images.tiff(bands, planarconfig="contig", compression="zlib", tile=(16, 16)),
+        images.tiff(bands.transpose(2, 0, 1)),
+        images.encode(PIXELS, "TIFF", 6, compression="tiff_lzw"),
+        b"P2 2 2 300 0 1 20 300",
+    ]
+    everything = {"output_type": types.ANY_DATA, "dtype": types.FLOAT}
+    return whole_files(root, files, lambda data: fn.decoders.image(data, **everything))
+
+
+def other_pictures(root):
+    files = [images.encode(PIXELS, kind, 6) for kind in ("AVIF", "GIF", "JPEG2000", "WEBP")]
     return whole_files(root, files, fn.decoders.image)
 
 
@@ -172,7 +189,7 @@ def table(root):
 
 FORMATS = [pictures, array_files, array_bytes, lz4_blocks, archive, indexed_archive, examples]
 FORMATS += [indexed_examples, recordio, indexed_recordio, caffe, caffe2, coco, preprocessed_coco]
-FORMATS += [file_list, table]
+FORMATS += [file_list, table, deep_pictures, other_pictures]
 
 
 def read(graph):
@@ -207,7 +224,7 @@ def is_fair(error, root):
 @pytest.mark.parametrize("write", FORMATS)
 def test_mutants(write, tmp_path):
     (root := tmp_path / "files").mkdir()
-    mutants = faults(write, root, 60)
+    mutants = faults(write, root, 20 if write in (deep_pictures, other_pictures) else 60)
     errors = [next(mutants)]  # By now everything is imported, which is slow to trace.
     tracemalloc.start()
     try:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image, ImageOps
 
 SHARED = Path(os.environ.get("TORCHDALI_TEST_DATA", Path(__file__).parents[3] / "shared/data"))
@@ -40,6 +41,11 @@ def encode(pixels, format="JPEG", orientation=None, **options):
         options["exif"][274] = orientation
     file = io.BytesIO()
     image.save(file, format, **options)
+    return file.getvalue()
+
+
+def tiff(pixels, **options):
+    tifffile.imwrite(file := io.BytesIO(), pixels, **options)
     return file.getvalue()
 
 

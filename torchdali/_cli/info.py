@@ -26,7 +26,8 @@ _SIDE = 256
 _EXTRAS = {
     "audio": ("soundfile", "soundfile", "FLAC, OGG and NeMo manifests"),
     "video": ("av", "av", "video"),
-    "opencv": ("cv2", "opencv-python-headless", "16-bit colour images"),
+    "heif": ("pillow_heif", "pillow-heif", "HEIC images"),
+    "imagecodecs": ("imagecodecs", "imagecodecs", "rarer TIFFs, deep AVIF and JPEG 2000"),
     "fits": ("astropy", "astropy", "FITS files"),
     "lz4": ("lz4", "lz4", "decoders.inflate"),
     "remote": ("fsspec", "fsspec", "URLs"),

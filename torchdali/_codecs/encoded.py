@@ -6,13 +6,15 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from torchdali._codecs import jpeg_ending, jpeg_header, pillow, pixel_limit
+from torchdali._codecs import jpeg_ending, jpeg_header, pillow
 from torchdali._codecs.claims import require_pixels
+from torchdali._codecs.orientation import BACKWARDS
 from torchdali._codecs.resident import ResidentFiles
 from torchdali._core.batch import Batch
 from torchdali._core.dtypes import type_name
 from torchdali._core.enums import DALIImageType
 from torchdali._core.errors import SampleError
+from torchdali._core.limits import Limits
 from torchdali._core.workspace import CPU
 
 # Pillow counts the bits of a row in an int, and reports a longer one as a lack of memory.
@@ -25,12 +27,12 @@ class EncodedImages:
     Attributes:
         headers: ``jpeg_header.HEADER`` records. Size, components and orientation are also set
             for files that are not JPEGs.
-        deep: which images have more than 8 bits per channel.
+        deep: which images have levels that bytes cannot hold exactly.
         as_pillow: whether rare files are left to Pillow's own rules, in place of DALI's.
     """
 
     def __init__(
-        self, files: Batch, max_pixels: int, adjust_orientation: bool, as_pillow: bool = False
+        self, files: Batch, limits: Limits, adjust_orientation: bool, as_pillow: bool = False
     ) -> None:
         if files.dtype != torch.uint8 or files.ndim != 1:
             raise TypeError(
@@ -38,7 +40,7 @@ class EncodedImages:
                 f"{files.ndim}-D {type_name(files.dtype)}"
             )
         self.files = files = files.to(CPU)
-        self.as_pillow, self._max_pixels = as_pillow, max_pixels
+        self.as_pillow = as_pillow
         self.file_sizes = files.shapes[:, 0]
         self._host_files: dict[int, np.ndarray] = {}
         if isinstance(files, ResidentFiles):
@@ -47,16 +49,17 @@ class EncodedImages:
             self.headers = jpeg_header.parse_headers(files)
         self.deep = np.zeros(len(files), bool)
         others = np.flatnonzero(self.headers["kind"] == jpeg_header.UNKNOWN)
+        describe = pillow.describe_as_pillow if as_pillow else pillow.describe
         for index, file in zip(others.tolist(), self.on_host(others), strict=True):
             with self.blame(index):
-                extent, channels, orientation, self.deep[index] = pillow.describe(file, as_pillow)
+                extent, channels, orientation, self.deep[index] = describe(file, limits)
                 header = self.headers[index]
                 header["size"], header["components"] = extent, channels
                 header["orientation"] = orientation
         if not adjust_orientation:
             self.headers["orientation"] = 1
         self.stored_size = self.headers["size"].astype(np.int64)
-        require_pixels("the image", self.stored_size, max_pixels)
+        require_pixels("the image", self.stored_size, limits.max_pixels)
 
     def __len__(self) -> int:
         return len(self.headers)
@@ -69,6 +72,13 @@ class EncodedImages:
             return self.stored_size
         return np.where(turned[:, None], self.stored_size[:, ::-1], self.stored_size)
 
+    def stored_windows(self, start: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The start and size in each stored image of a window of the upright one."""
+        orientation = self.headers["orientation"]
+        turned = (orientation > 4)[:, None]
+        start, size = (np.where(turned, pair[:, ::-1], pair) for pair in (start, size))
+        return np.where(BACKWARDS[orientation], self.stored_size - start - size, start), size
+
     def channels(self, image_type: DALIImageType) -> np.ndarray:
         if image_type == DALIImageType.ANY_DATA:
             return self.headers["components"].astype(np.int64)
@@ -76,10 +86,9 @@ class EncodedImages:
 
     @contextmanager
     def blame(self, index: int) -> Iterator[None]:
-        """Hold Pillow to our limit, and report what it raises as a fault of one file."""
+        """Report what a library raises as a fault of one file."""
         try:
-            with pixel_limit.limited_to(self._max_pixels):
-                yield
+            yield
         except (ImportError, torch.OutOfMemoryError):
             raise
         except MemoryError:

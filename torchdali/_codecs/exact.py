@@ -1,132 +1,122 @@
-"""Decodes what bytes of colour cannot hold: 16-bit levels, and a palette's indices."""
+"""Decodes what four bytes for each pixel cannot hold: deep levels, many bands, palette indices."""
 
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import torch
-from PIL import ExifTags, ImageFile, TiffImagePlugin
 
-from torchdali._codecs import pillow
+from torchdali._codecs import orientation, pillow
+from torchdali._codecs.claims import require_bytes
 from torchdali._codecs.encoded import EncodedImages
+from torchdali._codecs.levels import Colours, Request
 from torchdali._core.batch import Batch, volumes
-from torchdali._core.dtypes import type_name
+from torchdali._core.dtypes import convert, to_numpy_type
 from torchdali._core.enums import DALIImageType
-from torchdali._core.extras import import_extra
 from torchdali._core.workspace import Workspace, staging
 
-_PEAK = 65535
+# ITU-R BT.601, from full-range RGB to studio-range YCbCr.
+_LUMA = np.array([0.299, 0.587, 0.114])
+_TO_YCBCR = np.stack(
+    [_LUMA * 219, ([0, 0, 1] - _LUMA) * 112 / 0.886, ([1, 0, 0] - _LUMA) * 112 / 0.701]
+)
+_VALUES_AT_ONCE = 1 << 20
+
+# The start and the size of a window of each upright image.
+Windows = tuple[np.ndarray, np.ndarray]
 
 
-def decode_deep(images: EncodedImages, image_type: DALIImageType, workspace: Workspace) -> Batch:
-    """Whole upright images as uint16, stretched over its range. YCbCr is left as RGB."""
+def stretch(
+    values: torch.Tensor, peak: int, dtype: torch.dtype, image_type: DALIImageType
+) -> torch.Tensor:
+    """Levels as ``dtype``, with ``peak`` at its top or at 1.0. RGB becomes YCbCr if asked."""
+    full_scale = 1.0 if dtype.is_floating_point else torch.iinfo(dtype).max
+    if full_scale == peak and values.dtype == dtype and image_type != DALIImageType.YCbCr:
+        return values
+    values = values.to(torch.float64) * (full_scale / peak)
+    if image_type == DALIImageType.YCbCr:
+        span = 1.0 if dtype.is_floating_point else full_scale + 1.0
+        bias = values.new_tensor([1 / 16, 1 / 2, 1 / 2]) * span
+        values = (values.view(-1, 3) @ values.new_tensor(_TO_YCBCR.T / 255) + bias).view(-1)
+    return convert(values, dtype)
+
+
+def decode_levels(
+    images: EncodedImages,
+    windows: Windows,
+    image_type: DALIImageType,
+    dtype: torch.dtype,
+    workspace: Workspace,
+) -> Batch:
+    """An image gives the same result here as in a batch that is decoded to bytes and stretched."""
     channels = images.channels(image_type)
 
-    def decode(index: int, file: np.ndarray) -> np.ndarray:
-        if images.deep[index]:
-            pixels = _deep_pixels(file, image_type)
-        else:
-            height, width = images.stored_size[index].tolist()
-            pixels = pillow.decode(file, image_type, [0, 0, width, height]).astype(np.uint16) * 257
-        pixels = pixels[..., : channels[index]]
-        return pixels[..., ::-1] if image_type == DALIImageType.BGR else pixels
+    def fill(index: int, request: Request, target: np.ndarray, file: np.ndarray) -> np.ndarray:
+        deep = bool(images.deep[index]) and dtype != torch.uint8
+        levels = pillow.read(file, request._replace(image_type=image_type, deep=deep))
+        levels = levels if deep else levels.as_bytes()
+        levels.require_room(target.dtype)
+        pixels = levels.converted(image_type)[..., : channels[index]]
+        pixels = pixels[..., ::-1] if image_type == DALIImageType.BGR else pixels
+        step = max(_VALUES_AT_ONCE // pixels[0].size, 1)
+        for top in range(0, len(pixels), step):
+            # torch knows NumPy's types by one of their names only.
+            rows = pixels[top : top + step].view(pixels.dtype.name)
+            values = stretch(torch.from_numpy(rows.flatten()), levels.peak, dtype, image_type)
+            target[top : top + step] = values.numpy().reshape(rows.shape)
+        return target
 
-    return _decode_all(images, decode, channels, torch.uint16, workspace)
+    return _decode_all(images, windows, fill, channels, dtype, workspace)
 
 
-def decode_indices(images: EncodedImages, dtype: torch.dtype, workspace: Workspace) -> Batch:
-    """Whole upright images with one channel, of palette indices or of gray levels."""
+def decode_indices(
+    images: EncodedImages, windows: Windows, dtype: torch.dtype, workspace: Workspace
+) -> Batch:
+    """One channel, of palette indices or of gray levels."""
+    wanted = np.dtype(to_numpy_type(dtype))
 
-    def decode(index: int, file: np.ndarray) -> np.ndarray:
-        image = pillow.open_image(file)
-        if image.getbands()[0] not in ("P", "L", "I", "1"):
-            raise ValueError(f"`palette_indices` needs a palette or gray image, not {image.mode}")
-        pixels = _stored_pixels(image)[..., :1]
-        if not dtype.is_floating_point:
-            limits, low, high = torch.iinfo(dtype), int(pixels.min()), int(pixels.max())
-            if low < limits.min or high > limits.max:
-                raise ValueError(f"its values {low} to {high} do not fit {type_name(dtype)}")
-        return pixels
+    def fill(index: int, request: Request, target: np.ndarray, file: np.ndarray) -> np.ndarray:
+        levels = pillow.read(file, request)
+        if levels.palette is None and levels.colours is not Colours.GRAY:
+            colours = "several bands" if levels.colours is Colours.UNKNOWN else levels.colours.name
+            raise ValueError(f"`palette_indices` needs a palette or gray image, not {colours}")
+        pixels = levels.pixels[..., :1]
+        with np.errstate(invalid="ignore", over="ignore"):
+            target[...] = pixels
+        if not np.can_cast(pixels.dtype, wanted) and (target != pixels).any():
+            raise ValueError(
+                f"its values {pixels.min()} to {pixels.max()} do not fit {wanted}; "
+                "ask for another `dtype`"
+            )
+        return target
 
-    return _decode_all(images, decode, np.ones(len(images), np.int64), dtype, workspace)
+    return _decode_all(images, windows, fill, np.ones(len(images), np.int64), dtype, workspace)
 
 
 def _decode_all(
     images: EncodedImages,
-    decode: Callable[[int, np.ndarray], np.ndarray],
+    windows: Windows,
+    fill: Callable[[int, Request, np.ndarray, np.ndarray], np.ndarray],
     channels: np.ndarray,
     dtype: torch.dtype,
     workspace: Workspace,
 ) -> Batch:
-    shapes = np.column_stack([images.size, channels])
-    memory = staging(int(volumes(shapes).sum()) * dtype.itemsize, workspace.device)
+    """``fill`` writes the stored window of an image to a view of its place in the batch."""
+    shapes = np.column_stack([windows[1], channels])
+    sizes = volumes(shapes) * dtype.itemsize
+    require_bytes("the image", sizes * (channels > 4), workspace.limits.max_sample_bytes)
+    memory = staging(int(sizes.sum()), workspace.device)
     batch = Batch(memory.view(dtype), shapes, "HWC", images.files.sources)
     files, targets = images.on_host(np.arange(len(images))), batch.samples()
+    starts, extents = images.stored_windows(*windows)
 
-    def fill(index: int) -> None:
-        orientation = int(images.headers["orientation"][index])
-        pixels = images.decoded(index, files[index], partial(decode, index))
-        with images.blame(index):
-            targets[index].numpy()[...] = _upright(pixels, orientation)
+    def decode(index: int) -> None:
+        (top, left), (height, width) = starts[index].tolist(), extents[index].tolist()
+        request = Request(slice(top, top + height), slice(left, left + width))
+        turn = int(images.headers["orientation"][index])
+        target = orientation.as_stored(targets[index].numpy(), turn)
+        images.decoded(index, files[index], partial(fill, index, request, target))
 
-    workspace.run(fill, range(len(images)))
+    workspace.run(decode, range(len(images)))
     workspace.count("decode.host", len(images))
     return batch
-
-
-def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    pixels = pixels[::-1] if orientation in (3, 4, 6, 7) else pixels
-    pixels = pixels[:, ::-1] if orientation in (2, 3, 7, 8) else pixels
-    return pixels.swapaxes(0, 1) if orientation > 4 else pixels
-
-
-def _undoing(image: ImageFile.ImageFile) -> int:
-    """The orientation that turns a TIFF back, which Pillow and OpenCV turn upright unasked."""
-    orientation = pillow.orientation_of(image) if image.format == "TIFF" else 1
-    return {6: 8, 8: 6}.get(orientation, orientation)
-
-
-def _stored_pixels(image: ImageFile.ImageFile) -> np.ndarray:
-    orientation = _undoing(image)
-    image.load()
-    return _upright(np.atleast_3d(np.asarray(image)), orientation)
-
-
-def _deep_pixels(file: np.ndarray, image_type: DALIImageType) -> np.ndarray:
-    """One to four channels. A single one stands for all three colours."""
-    image = pillow.open_image(file)
-    is_gray, peak = len(image.getbands()) == 1, _PEAK
-    if isinstance(image, TiffImagePlugin.TiffImageFile):
-        if image.mode in ("I", "CMYK"):
-            raise ValueError("signed, 32-bit and 16-bit CMYK TIFFs can only be decoded to 8 bits")
-        # OpenCV would take the planes for pixels, without an error.
-        if not is_gray and image.tag_v2.get(ExifTags.Base.PlanarConfiguration) == 2:
-            raise ValueError("16-bit TIFFs with a plane for each colour are not supported")
-        peak = 2 ** pillow.tiff_bits(image) - 1
-    elif image.format == "JPEG2000":
-        bits = min(pillow.jpeg2000_bits(file), 16)
-        peak = (2**bits - 1) << (16 - bits if is_gray else 0)  # Pillow shifts them to the top.
-    elif image.format == "PPM" and not is_gray:
-        peak = image.tile[0].args[-1]  # type: ignore[index, assignment]
-    pixels = _stored_pixels(image) if is_gray else _deep_colours(file, image)
-    if peak != _PEAK:
-        pixels = np.rint(np.minimum(pixels, peak) * (_PEAK / peak)).astype(np.uint16)
-    if image_type == DALIImageType.ANY_DATA:
-        return pixels
-    if pixels.shape[2] < 3:
-        return pixels[..., :1]
-    if image_type == DALIImageType.GRAY:
-        return pillow.to_gray(pixels, image.format or "")[..., None]
-    return pixels
-
-
-def _deep_colours(file: np.ndarray, image: ImageFile.ImageFile) -> np.ndarray:
-    """Pillow would keep only their upper bytes."""
-    cv2 = import_extra("cv2", "opencv")
-    pixels = cv2.imdecode(file, cv2.IMREAD_UNCHANGED)
-    if pixels is None:
-        raise ValueError("the compressed data is truncated or damaged")
-    if pixels.dtype != np.uint16 or pixels.ndim != 3 or pixels.shape[2] < 3:
-        raise ValueError(f"this kind of {image.format} can only be decoded to 8 bits")
-    order = [0, 3] if image.mode == "LA" else [2, 1, 0, 3][: pixels.shape[2]]
-    return _upright(pixels[..., order], _undoing(image))

@@ -41,7 +41,7 @@ def with_end_marker(file: np.ndarray) -> np.ndarray | None:
     return np.frombuffer(data + bytes([0xFF, _EOI]), np.uint8) if is_whole else None
 
 
-def _segments(data: bytes) -> Iterator[tuple[int, bytes, bytes]]:
+def segments(data: bytes) -> Iterator[tuple[int, bytes, bytes]]:
     """Each marker, its segment, and what lies between that and the next marker."""
     found = _MARKER.search(data, 2)
     while found:
@@ -64,8 +64,8 @@ def _tables_in(segment: bytes) -> Iterator[tuple[int, bytes]]:
 def _standard_tables() -> dict[int, bytes]:
     """Frames of Motion JPEG leave their tables out. libjpeg then takes those that it writes."""
     Image.new("RGB", (1, 1)).save(file := io.BytesIO(), "JPEG")
-    segments = _segments(file.getvalue()[:-2])
-    return dict(table for mark, body, _ in segments if mark == _DHT for table in _tables_in(body))
+    found = segments(file.getvalue()[:-2])
+    return dict(table for mark, body, _ in found if mark == _DHT for table in _tables_in(body))
 
 
 def _fill_lookup(lookup: np.ndarray, table: bytes) -> None:
@@ -85,7 +85,7 @@ class _Frame:
         # By component: its blocks in an MCU, and the lowest known bit of each coefficient.
         self._factors: dict[int, tuple[int, int]] = {}
         self._precision: dict[int, np.ndarray] = {}
-        for marker, body, following in _segments(data):
+        for marker, body, following in segments(data):
             if _SOF0 <= marker <= _SOF2:
                 self._note_frame(body, marker == _SOF2)
             elif marker == _DHT:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from torchdali._codecs import orientation
 from torchdali._core.batch import Batch
 from torchdali._kernels import native
 
@@ -24,6 +25,7 @@ HEADER = np.dtype(
 
 _SOF0, _SOF2, _DHT, _SOS, _DQT, _DRI = 0xC0, 0xC2, 0xC4, 0xDA, 0xDB, 0xDD
 _APP0, _APP1, _APP14, _APP15, _COM = 0xE0, 0xE1, 0xEE, 0xEF, 0xFE
+XMP_PREFIX = b"http://ns.adobe.com/xap/1.0/\0"
 _MAX_SIDE = 65500
 _MAX_CUDA_BYTES = (1 << 28) - 4096
 
@@ -48,23 +50,6 @@ def parse_headers(files: Batch) -> np.ndarray:
     return headers
 
 
-def exif_orientation(tiff: bytes) -> int:
-    """The orientation, 1 to 8, in an EXIF block; 1 if it has none or is damaged."""
-    order = {b"II*\0": "<", b"MM\0*": ">"}.get(tiff[:4])
-    if order is None or len(tiff) < 8:
-        return 1
-    (directory,) = struct.unpack_from(order + "I", tiff, 4)
-    if directory + 2 > len(tiff):
-        return 1
-    (entries,) = struct.unpack_from(order + "H", tiff, directory)
-    for at in range(directory + 2, len(tiff) - 11, 12)[:entries]:
-        tag, kind = struct.unpack_from(order + "HH", tiff, at)
-        if tag == 0x0112:
-            (value,) = struct.unpack_from(order + ("I" if kind == 4 else "H"), tiff, at + 8)
-            return value if 1 <= value <= 8 else 1
-    return 1
-
-
 @dataclass
 class _Segments:
     data: bytes
@@ -73,7 +58,8 @@ class _Segments:
     quant: dict[int, tuple[int, int]] = field(default_factory=dict)
     huffman_at: dict[int, int] = field(default_factory=dict)
     restart_interval: int = 0
-    orientation: int = 0
+    exif: bytes = b""
+    xmp: bytes = b""
     adobe_transform: int | None = None
     jfif: bool = False
 
@@ -109,7 +95,9 @@ class _Segments:
         elif marker == _APP0 and len(body) >= 14 and body.startswith(b"JFIF\0"):
             self.jfif = True
         elif marker == _APP1 and body.startswith(b"Exif\0\0"):
-            self.orientation = self.orientation or exif_orientation(body[6:])
+            self.exif = self.exif or body
+        elif marker == _APP1 and body.startswith(XMP_PREFIX):
+            self.xmp = body
         elif marker == _APP14 and len(body) >= 12 and body.startswith(b"Adobe"):
             self.adobe_transform = body[11]
         else:
@@ -143,7 +131,7 @@ def _parse(data: bytes) -> dict[str, object]:
         "kind": HOST,
         "size": (height, width),
         "components": components,
-        "orientation": segments.orientation or 1,
+        "orientation": orientation.from_metadata(segments.exif, segments.xmp),
         "height_at": segments.frame_at + 1,
         **_describe_scan(segments, data[at + 4 : end], end),
     }

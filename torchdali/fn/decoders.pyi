@@ -51,19 +51,19 @@ def image(
     bytes_per_sample_hint: int | Sequence[int] = 0,
     **hints: Any,
 ) -> Any:
-    """Decodes JPEG, PNG, BMP, TIFF, WebP, JPEG 2000, PNM and GIF files to HWC images.
+    """Decodes JPEG, PNG, WebP, TIFF, AVIF, HEIC, JPEG 2000 and other files to HWC images.
 
     The format is found from the bytes. With ``device="mixed"`` the images end up on the GPU, and
     baseline JPEGs are decoded there, to the same pixels as Pillow's. If a crop follows, only the
     part that it keeps is decoded.
 
     Args:
-        output_type: the colour space. Alpha is dropped, except with ``ANY_DATA``.
-        dtype: the output type. Values are stretched over its range; 0 to 1 for float. Types
-            wider than a byte keep all of a 16-bit image, which in colour needs the extra "opencv".
+        output_type: the colour space. ``ANY_DATA`` gives every band, with alpha.
+        dtype: the output type. Values are stretched over its range; 0 to 1 for float. Stored
+            floats are kept as they are. A file whose values would be clipped is an error.
         palette_indices: give the indices of palette images and the levels of gray ones, in one
             channel and not stretched, as masks of classes need. Colour images are then errors.
-        adjust_orientation: turn images upright as their EXIF data says.
+        adjust_orientation: turn images upright as their EXIF or XMP data says.
         hw_decoder_load: the share of each batch to decode on the GPU's JPEG engines. That frees
             CUDA cores, but is slower, and the pixels differ slightly from Pillow's.
         jpeg_fancy_upsampling: insist on Pillow's pixels, whatever ``hw_decoder_load`` says.

@@ -7,8 +7,10 @@ import numpy as np
 
 from torchdali import ops
 from torchdali._cli.check.kinds import HEAD_BYTES, Kind, kind_by_contents
+from torchdali._codecs import jpeg_header, pillow
 from torchdali._codecs.encoded import EncodedImages
 from torchdali._codecs.host import HostDecoding
+from torchdali._codecs.levels import Request
 from torchdali._codecs.video_cursor import Cursor
 from torchdali._codecs.video_index import Origin, explaining, index_video
 from torchdali._core.batch import Batch
@@ -26,10 +28,16 @@ def _decoder(kind: Kind) -> Operator:
 
 def _decode_image(contents: Batch, workspace: Workspace) -> None:
     """The operator's own steps, without its copy to an output, which would take as long again."""
-    images = EncodedImages(contents, workspace.limits.max_pixels, adjust_orientation=False)
+    images = EncodedImages(contents, workspace.limits, adjust_orientation=False)
     require(images.size > 0, lambda _: "the image has no pixels")
-    window = np.zeros_like(images.size), images.size
-    HostDecoding(images, np.arange(1), *window, 4, DALIImageType.RGB, CPU, workspace).result()
+    if images.headers["kind"][0] == jpeg_header.UNKNOWN:
+        # A file is good if some `dtype` and `output_type` decode it.
+        request = Request(slice(None), slice(None), deep=False)
+        (file,) = images.on_host(np.arange(1))
+        images.decoded(0, file, lambda whole: pillow.read(whole, request).pixels)
+    else:
+        window = np.zeros_like(images.size), images.size
+        HostDecoding(images, np.arange(1), *window, 4, DALIImageType.RGB, CPU, workspace).result()
 
 
 def media_kind(contents: Batch) -> Kind | None:

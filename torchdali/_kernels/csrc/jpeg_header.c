@@ -1,5 +1,5 @@
 // Parses JPEG headers. Anything short of a well-formed header is left for libjpeg to judge.
-// _codecs/jpeg_header.py is the twin of this file.
+// _codecs/jpeg_header.py, with orientation.py, is the twin of this file.
 #include "jpeg_header.h"
 
 #include <stdbool.h>
@@ -7,14 +7,17 @@
 #include <string.h>
 
 enum {
+  NOT_STATED = -1,
   MAX_SIDE = 65500,
   MAX_CUDA_BYTES = (1 << 28) - 4096,  // bit positions must fit an int
 };
 
+static const char XMP[] = "http://ns.adobe.com/xap/1.0/";
+
 typedef struct {
   const uint8_t* data;
   int frame_at, frame_marker, quant_at[4], quant_is_wide[4], huffman_at[2][4];
-  int restart_interval, orientation, adobe_transform;
+  int restart_interval, adobe_transform, exif_at, exif_size, xmp_at, xmp_size;
   bool jfif;
 } Segments;
 
@@ -26,19 +29,42 @@ static int64_t tiff_number(const uint8_t* p, int bytes, bool little) {
   return value;
 }
 
-static int exif_orientation(const uint8_t* tiff, int size) {
-  if (size < 8 || (memcmp(tiff, "II*\0", 4) && memcmp(tiff, "MM\0*", 4))) return 1;
+static int64_t exif_orientation(const uint8_t* tiff, int size) {
+  while (size >= 6 && !memcmp(tiff, "Exif\0", 6)) tiff += 6, size -= 6;
+  if (size < 8 || (memcmp(tiff, "II*\0", 4) && memcmp(tiff, "MM\0*", 4))) return NOT_STATED;
   bool little = tiff[0] == 'I';
   int64_t at = tiff_number(tiff + 4, 4, little);
-  if (at + 2 > size) return 1;
+  if (at + 2 > size) return NOT_STATED;
   int64_t entries = tiff_number(tiff + at, 2, little);
   for (at += 2; entries-- && at + 12 <= size; at += 12) {
     if (tiff_number(tiff + at, 2, little) != 0x0112) continue;
-    bool is_long = tiff_number(tiff + at + 2, 2, little) == 4;
-    int64_t value = tiff_number(tiff + at + 8, is_long ? 4 : 2, little);
-    return value >= 1 && value <= 8 ? value : 1;
+    int64_t type = tiff_number(tiff + at + 2, 2, little);
+    return tiff_number(tiff + at + 8, type == 4 || type == 9 ? 4 : 2, little);
   }
-  return 1;
+  return NOT_STATED;
+}
+
+// Finds the first tiff:Orientation="N or tiff:Orientation>N by its O, which is rare in XMP.
+static int xmp_orientation(const uint8_t* text, int size) {
+  static const char NAME[] = "tiff:Orientation";
+  enum { BEFORE = 5, LENGTH = sizeof NAME - 1 };
+  for (int at = BEFORE; at < size; at++) {
+    const uint8_t* found = memchr(text + at, 'O', size - at);
+    if (!found) break;
+    at = found - text;
+    int end = at - BEFORE + LENGTH;
+    if (end + 2 > size || memcmp(found - BEFORE, NAME, LENGTH)) continue;
+    int digit_at = text[end] == '>' ? end + 1 : !memcmp(text + end, "=\"", 2) ? end + 2 : size;
+    if (digit_at >= size || text[digit_at] < '0' || text[digit_at] > '9') continue;
+    return text[digit_at] - '0';
+  }
+  return NOT_STATED;
+}
+
+static int orientation(const Segments* s) {
+  int64_t value = exif_orientation(s->data + s->exif_at, s->exif_size);
+  if (value == NOT_STATED) value = xmp_orientation(s->data + s->xmp_at, s->xmp_size);
+  return value >= 1 && value <= 8 ? value : 1;
 }
 
 static bool note_segment(Segments* s, int marker, int at, int end) {
@@ -71,7 +97,9 @@ static bool note_segment(Segments* s, int marker, int at, int end) {
   } else if (marker == APP0 && size >= 14 && !memcmp(data + at, "JFIF", 5)) {
     s->jfif = true;
   } else if (marker == APP1 && size >= 6 && !memcmp(data + at, "Exif\0", 6)) {
-    if (!s->orientation) s->orientation = exif_orientation(data + at + 6, size - 6);
+    if (!s->exif_at) s->exif_at = at, s->exif_size = size;
+  } else if (marker == APP1 && size >= (int)sizeof XMP && !memcmp(data + at, XMP, sizeof XMP)) {
+    s->xmp_at = at, s->xmp_size = size;
   } else if (marker == APP14 && size >= 12 && !memcmp(data + at, "Adobe", 5)) {
     s->adobe_transform = data[at + 11];
   } else {
@@ -168,7 +196,7 @@ static JpegHeader parse(const uint8_t* data, int64_t size) {
                      .height = be16(frame + 1),
                      .width = be16(frame + 3),
                      .components = frame[5],
-                     .orientation = s.orientation ? s.orientation : 1,
+                     .orientation = orientation(&s),
                      .height_at = s.frame_at + 1};
   if (frame[0] != 8 || (host.components != 1 && host.components != 3)) return unknown;
   if (!host.height || !host.width || host.height > MAX_SIDE || host.width > MAX_SIDE) {

@@ -14,6 +14,7 @@ from torchdali._core.batch import Batch
 from torchdali._core.dtypes import convert, to_torch_type
 from torchdali._core.enums import DALIDataType, DALIImageType
 from torchdali._core.errors import require
+from torchdali._core.limits import Limits
 from torchdali._graph.arguments import DType
 from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
@@ -26,12 +27,8 @@ from torchdali._operators.image.windows import (
     require_inside,
 )
 
-# ITU-R BT.601, from full-range RGB to studio-range YCbCr.
-_LUMA = np.array([0.299, 0.587, 0.114])
-_TO_YCBCR = np.stack(
-    [_LUMA * 219, ([0, 0, 1] - _LUMA) * 112 / 0.886, ([1, 0, 0] - _LUMA) * 112 / 0.701]
-)
-_DECODED_TYPES = ("UINT8", "INT8", "UINT16", "INT16", "UINT32", "INT32", "FLOAT")
+_DECODED_TYPES = [f"{sign}INT{bits}" for bits in (8, 16, 32, 64) for sign in ("U", "")]
+_DECODED_TYPES += ["FLOAT", "FLOAT64"]
 _ONE_CHANNEL = DALIImageType.GRAY, DALIImageType.ANY_DATA
 
 
@@ -43,8 +40,9 @@ class _ReadsHeaders(Operator):
         if self.max_pixels is not None and self.max_pixels < 1:
             raise ValueError(f"`max_pixels` must be positive, but is {self.max_pixels}")
 
-    def pixel_limit(self, call: Call) -> int:
-        return self.max_pixels or call.workspace.limits.max_pixels
+    def limits(self, call: Call) -> Limits:
+        limits = call.workspace.limits
+        return replace(limits, max_pixels=self.max_pixels) if self.max_pixels else limits
 
 
 class Decoder(_ReadsHeaders):
@@ -90,30 +88,30 @@ class Decoder(_ReadsHeaders):
         ):
             raise ValueError("`palette_indices` gives one channel; leave `output_type` out")
 
-    def choose_window(self, call: Call, view: ImageView, *inputs: Batch) -> None:
-        """Crop ``view`` to the part that is wanted."""
+    def choose_windows(self, call: Call, size: np.ndarray, *inputs: Batch) -> exact.Windows | None:
+        """The part that is wanted of each upright image, if not all of it."""
+        return None
 
     def run(self, call: Call, encoded: Batch, *inputs: Batch) -> Batch | ImageView:
-        images = EncodedImages(
-            encoded, self.pixel_limit(call), self.adjust_orientation, self.as_pillow
-        )
-        dtype = to_torch_type(self.dtype)
+        images = EncodedImages(encoded, self.limits(call), self.adjust_orientation, self.as_pillow)
+        dtype, image_type = to_torch_type(self.dtype), self.output_type
+        chosen = self.choose_windows(call, images.size, *inputs)
+        windows = chosen or (np.zeros_like(images.size), images.size)
+        size = windows[1]
+        require(size > 0, lambda i: f"the window is empty: its size is {size[i].tolist()}")
         if self.palette_indices:
-            pixels = exact.decode_indices(images, dtype, call.workspace)
-            view = ImageView.of(pixels.to(call.device), "HWC", call.workspace)
-        elif dtype.itemsize > 1 and images.deep.any():
-            pixels = exact.decode_deep(images, self.output_type, call.workspace)
-            view = ImageView.of(pixels.to(call.device), "HWC", call.workspace)
-        else:
-            view = self._bytes(call, images)
-        self.choose_window(call, view, *inputs)
-        require(
-            view.size > 0, lambda i: f"the window is empty: its size is {view.size[i].tolist()}"
-        )
-        if dtype == view.dtype and self.output_type != DALIImageType.YCbCr:
+            return exact.decode_indices(images, windows, dtype, call.workspace).to(call.device)
+        has_bands = image_type == DALIImageType.ANY_DATA and (images.channels(image_type) > 4).any()
+        if has_bands or (dtype != torch.uint8 and images.deep.any()):
+            pixels = exact.decode_levels(images, windows, image_type, dtype, call.workspace)
+            return pixels.to(call.device)
+        view = self._bytes(call, images)
+        if chosen is not None:
+            view.crop(*chosen)
+        if dtype == torch.uint8 and image_type != DALIImageType.YCbCr:
             return view
         decoded = view.compute()
-        return decoded.with_data(self._convert(decoded.data, dtype))
+        return decoded.with_data(exact.stretch(decoded.data, 255, dtype, image_type))
 
     def _bytes(self, call: Call, images: EncodedImages) -> ImageView:
         """The images with 8 bits per channel. Only what is used of them will be decoded."""
@@ -135,33 +133,23 @@ class Decoder(_ReadsHeaders):
         pixels = images.size, frames, channels, "HWC", torch.uint8, call.device
         return ImageView(decode, *pixels, call.workspace, call.sources)
 
-    def _convert(self, values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-        """Levels as ``dtype``, stretched over its range, in the wanted colour space."""
-        full_scale = 1.0 if dtype.is_floating_point else torch.iinfo(dtype).max
-        values = values.to(torch.float64) * (full_scale / torch.iinfo(values.dtype).max)
-        if self.output_type == DALIImageType.YCbCr:
-            span = 1.0 if dtype.is_floating_point else full_scale + 1
-            bias = values.new_tensor([1 / 16, 1 / 2, 1 / 2]) * span
-            values = (values.view(-1, 3) @ values.new_tensor(_TO_YCBCR.T / 255) + bias).view(-1)
-        return convert(values, dtype)
-
 
 class Image(
     Decoder, path="decoders.Image", aliases=("ImageDecoder", "experimental.decoders.Image")
 ):
-    """Decodes JPEG, PNG, BMP, TIFF, WebP, JPEG 2000, PNM and GIF files to HWC images.
+    """Decodes JPEG, PNG, WebP, TIFF, AVIF, HEIC, JPEG 2000 and other files to HWC images.
 
     The format is found from the bytes. With ``device="mixed"`` the images end up on the GPU, and
     baseline JPEGs are decoded there, to the same pixels as Pillow's. If a crop follows, only the
     part that it keeps is decoded.
 
     Args:
-        output_type: the colour space. Alpha is dropped, except with ``ANY_DATA``.
-        dtype: the output type. Values are stretched over its range; 0 to 1 for float. Types
-            wider than a byte keep all of a 16-bit image, which in colour needs the extra "opencv".
+        output_type: the colour space. ``ANY_DATA`` gives every band, with alpha.
+        dtype: the output type. Values are stretched over its range; 0 to 1 for float. Stored
+            floats are kept as they are. A file whose values would be clipped is an error.
         palette_indices: give the indices of palette images and the levels of gray ones, in one
             channel and not stretched, as masks of classes need. Colour images are then errors.
-        adjust_orientation: turn images upright as their EXIF data says.
+        adjust_orientation: turn images upright as their EXIF or XMP data says.
         hw_decoder_load: the share of each batch to decode on the GPU's JPEG engines. That frees
             CUDA cores, but is slower, and the pixels differ slightly from Pillow's.
         jpeg_fancy_upsampling: insist on Pillow's pixels, whatever ``hw_decoder_load`` says.
@@ -188,10 +176,10 @@ class ImageCrop(
 ):
     """``decoders.image`` followed by ``crop``, with the arguments of both."""
 
-    def choose_window(self, call: Call, view: ImageView, *inputs: Batch) -> None:
-        start, size = self.fixed_windows(call, view.size)
-        require_inside(start, size, view.size)
-        view.crop(start, size)
+    def choose_windows(self, call: Call, size: np.ndarray, *inputs: Batch) -> exact.Windows:
+        windows = self.fixed_windows(call, size)
+        require_inside(*windows, size)
+        return windows
 
 
 class ImageRandomCrop(
@@ -202,8 +190,8 @@ class ImageRandomCrop(
 ):
     """``decoders.image`` of a random window, chosen as in ``random_resized_crop``."""
 
-    def choose_window(self, call: Call, view: ImageView, *inputs: Batch) -> None:
-        view.crop(*self.random_windows(call, view.size))
+    def choose_windows(self, call: Call, size: np.ndarray, *inputs: Batch) -> exact.Windows:
+        return self.random_windows(call, size)
 
 
 class ImageSlice(
@@ -223,10 +211,10 @@ class ImageSlice(
         normalized_anchor, normalized_shape: whether float inputs are fractions.
     """
 
-    def choose_window(self, call: Call, view: ImageView, *inputs: Batch) -> None:
-        start, size = self.slice_windows(call, view.size, "HW", inputs)
-        require_inside(start, size, view.size)
-        view.crop(start, size)
+    def choose_windows(self, call: Call, size: np.ndarray, *inputs: Batch) -> exact.Windows:
+        windows = self.slice_windows(call, size, "HW", inputs)
+        require_inside(*windows, size)
+        return windows
 
 
 class PeekImageShape(
@@ -249,6 +237,6 @@ class PeekImageShape(
     former_arguments: ClassVar[dict[str, str | None]] = {"type": "dtype"}
 
     def run(self, call: Call, encoded: Batch) -> Batch:
-        images = EncodedImages(encoded, self.pixel_limit(call), self.adjust_orientation)
+        images = EncodedImages(encoded, self.limits(call), self.adjust_orientation)
         shapes = torch.from_numpy(np.column_stack([images.size, images.channels(self.image_type)]))
         return Batch.from_dense(convert(shapes, to_torch_type(self.dtype)))
