@@ -209,3 +209,15 @@ def test_bad_arguments():
     for axis, message in [(None, "volumes need an `axis`"), ([0, 0, 0], "finite and not zero")]:
         with pytest.raises(OperatorError, match=message):
             run(lambda lib, x, a=axis: fn.rotate(x, angle=1, axis=a), SEQUENCES, layout="DHWC")
+
+
+def test_a_matrix_for_each_frame_turns_an_image_into_a_sequence(dali, engine):
+    def graph(lib, x, matrices):
+        return [
+            lib.fn.warp_affine(x, lib.fn.per_frame(matrices[:, :2])),
+            lib.fn.experimental.warp_perspective(x, lib.fn.per_frame(matrices)),
+        ]
+
+    shifts = np.float32([[[1, 0, k], [0, 1, -k], [0, 0, 1]] for k in range(3)])
+    inputs = IMAGES[:2], [shifts, shifts[1:]]
+    assert_parity(dali, graph, *inputs, layout="HWC", device=engine.device)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from torchdali._core.batch import Batch, starts_of, unfold, volumes
-from torchdali._core.deferred import Deferred
+from torchdali._core.batch import Batch, owners_of, starts_of, unfold, volumes
+from torchdali._core.deferred import Deferred, computed
 from torchdali._core.errors import SampleError, require
 from torchdali._graph.call import Call
 
@@ -54,6 +54,16 @@ class Frames(Call):
         per_frame = volumes(shapes[:, axis + 1 : self.outer])[self.owners]
         frame = unfold(shapes, self.outer)[1] // per_frame % given[self.owners]
         return batch.frames(1).take(starts_of(given)[self.owners] + frame)
+
+
+def as_sequences(images: Batch | Deferred, values: Batch | None) -> Batch | Deferred:
+    """If only ``values`` have frames, each image is repeated for the frames of its sample."""
+    if values is None or not values.layout.startswith("F") or "F" in images.layout:
+        return images
+    lengths = values.shapes[:, 0]
+    data = computed(images).take(owners_of(lengths)).packed().data
+    layout = "F" + (images.layout or "*" * images.ndim)
+    return Batch(data, np.column_stack([lengths, images.shapes]), layout, images.sources)
 
 
 @contextmanager

@@ -2204,6 +2204,7 @@ def warp_affine(
 
     Matrices act on (x, y, z), with the origin at the first pixel's corner. A second input can take
     the place of ``matrix``. If it is on the GPU it stays there, and its values are not checked.
+    A still image becomes a sequence if that input has a matrix for each frame.
 
     Args:
         matrix: takes points of the output to the input, or the other way without ``inverse_map``.
@@ -2235,6 +2236,7 @@ def warp_perspective(
 
     A second input can take the place of ``matrix``. If it is on the GPU it stays there, and its
     values are not checked.
+    A still image becomes a sequence if that input has a matrix for each frame.
 
     Args:
         matrix: takes points of the output to the input, or the other way without ``inverse_map``.

@@ -5,13 +5,13 @@ from typing import ClassVar
 import numpy as np
 import torch
 
-from torchdali._core.batch import Batch, owners_of
-from torchdali._core.deferred import Deferred, computed
+from torchdali._core.batch import Batch
+from torchdali._core.deferred import Deferred
 from torchdali._core.dtypes import convert
 from torchdali._core.errors import require
 from torchdali._graph.arguments import DType, Ints
 from torchdali._graph.call import Call
-from torchdali._graph.frames import Frames
+from torchdali._graph.frames import Frames, as_sequences
 from torchdali._graph.node import DataNode
 from torchdali._kernels.borders import Border
 from torchdali._kernels.chain import Chain
@@ -72,8 +72,7 @@ class Filter(ChainOperator, path="Filter", aliases=("experimental.Filter",)):
                 continue
             if len(batch) != len(data):
                 raise ValueError(f"`{name}` has {len(batch)} samples, but the batch {len(data)}")
-            if batch.layout.startswith("F") and "F" not in data.layout:
-                data = _repeated(computed(data), batch.shapes[:, 0])
+            data = as_sequences(data, batch)
         if data.layout.startswith("CF"):
             raise ValueError(
                 f"the frames must be the first axis, but the layout is {data.layout!r}"
@@ -105,13 +104,6 @@ class Filter(ChainOperator, path="Filter", aliases=("experimental.Filter",)):
             lambda i: f"`anchor` {anchors[i].tolist()} lies outside the filter {taps[i].tolist()}",
         )
         return np.where(anchors < 0, taps >> 1, anchors)
-
-
-def _repeated(images: Batch, lengths: np.ndarray) -> Batch:
-    """Each image as a sequence of that many copies."""
-    data = images.take(owners_of(lengths)).packed().data
-    layout = "F" + (images.layout or "*" * images.ndim)
-    return Batch(data, np.column_stack([lengths, images.shapes]), layout, images.sources)
 
 
 def _filters_of(frames: Frames, grid: Grid, filters: Batch) -> Batch:

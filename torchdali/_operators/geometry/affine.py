@@ -57,6 +57,7 @@ class WarpAffine(_AffineWarp, MatrixWarp, path="WarpAffine"):
 
     Matrices act on (x, y, z), with the origin at the first pixel's corner. A second input can take
     the place of ``matrix``. If it is on the GPU it stays there, and its values are not checked.
+    A still image becomes a sequence if that input has a matrix for each frame.
 
     Args:
         matrix: takes points of the output to the input, or the other way without ``inverse_map``.
@@ -67,7 +68,7 @@ class WarpAffine(_AffineWarp, MatrixWarp, path="WarpAffine"):
     """
 
     def run(self, call: Call, images: Batch | Deferred, matrices: Batch | None = None) -> Chain:
-        chain = self.chain(call, images)
+        chain = self.frames_to_warp(call, images, matrices)
         sources = _extents(chain)
         axes = sources.shape[1]
         extents = self.given_extents(call, axes)

@@ -27,6 +27,7 @@ class WarpPerspective(
 
     A second input can take the place of ``matrix``. If it is on the GPU it stays there, and its
     values are not checked.
+    A still image becomes a sequence if that input has a matrix for each frame.
 
     Args:
         matrix: takes points of the output to the input, or the other way without ``inverse_map``.
@@ -51,7 +52,7 @@ class WarpPerspective(
             raise ValueError(f"`fill_value` can have up to 4 values, but has {count}")
 
     def run(self, call: Call, images: Batch | Deferred, matrices: Batch | None = None) -> Chain:
-        chain = self.chain(call, images)
+        chain = self.frames_to_warp(call, images, matrices)
         layout, taps = chain.layout, taps_of(self.interp_type)
         if is_planar := not layout.endswith("C"):
             ones = np.ones((len(chain), 1), np.int64)

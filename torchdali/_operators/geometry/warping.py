@@ -6,11 +6,12 @@ import numpy as np
 import torch
 
 from torchdali._core.batch import Batch
+from torchdali._core.deferred import Deferred
 from torchdali._core.enums import DALIInterpType
 from torchdali._core.errors import require
 from torchdali._graph.arguments import Floats
 from torchdali._graph.call import Call
-from torchdali._graph.frames import Frames
+from torchdali._graph.frames import Frames, as_sequences
 from torchdali._graph.node import DataNode
 from torchdali._kernels import cuda
 from torchdali._kernels.chain import Chain
@@ -88,6 +89,9 @@ class MatrixWarp(SizedWarp, TakesMatrices):
 
     optional_inputs: ClassVar[tuple[str, ...]] = ("matrices",)
     data_inputs: ClassVar[int | None] = 1
+
+    def frames_to_warp(self, call: Call, images: Batch | Deferred, matrices: Batch | None) -> Chain:
+        return Chain.of(as_sequences(self.chain(call, images), matrices), call.workspace)
 
     def matrices(
         self, frames: Frames, given: Batch | None, shape: tuple[int, int]
