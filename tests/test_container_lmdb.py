@@ -37,13 +37,24 @@ def test_several_databases_as_in_dali(dali, tmp_path, arguments):
     assert_as_in_dali(dali, "caffe", 4, names, path=path, pad_last_batch=True, **arguments)
 
 
-@pytest.mark.parametrize("flag", [{}, {"encoded": False}, {"encoded": True}])
-def test_raw_datums_as_in_dali(dali, tmp_path, flag):
+@pytest.mark.parametrize(
+    "flag, channels", [({}, 3), ({"encoded": False}, 1), ({"encoded": True}, 3)]
+)
+def test_raw_datums_as_in_dali(dali, tmp_path, flag, channels):
+    flag = flag | {"width": 4, "channels": channels}
     values = [
-        message("Datum", height=h, width=4, channels=3, data=bytes(range(12 * h)), label=h, **flag)
+        message("Datum", height=h, data=bytes(range(4 * channels * h)), label=h, **flag)
         for h in (1, 5, 2)
     ]
     assert_as_in_dali(dali, "caffe", 2, **write_lmdb(tmp_path, values))
+
+
+def test_the_planes_of_a_raw_datum_keep_their_meaning(tmp_path):
+    planes = np.arange(24, dtype=np.uint8).reshape(3, 2, 4)
+    value = message("Datum", channels=3, height=2, width=4, data=planes.tobytes(), encoded=False)
+    images, _ = pipeline("caffe", 1, **write_lmdb(tmp_path, [value])).run()
+    assert images.layout() == "CHW"
+    assert_equal([images.at(0)], [planes])
 
 
 @pytest.mark.parametrize(
@@ -84,6 +95,9 @@ def test_sparse_labels_become_vectors(tmp_path):
         ("caffe", lambda: b"\x22\x05abc", {}, "is not a Caffe Datum"),
         ("caffe", lambda: message("Datum", data=b"a", encoded=False), {}, "has 1 bytes, but the"),
         ("caffe", lambda: message("Datum", float_data=[1]), {}, "`float_data` is not supported"),
+        ("caffe", lambda: tensors(IMAGE, ints(1)), {}, "has no image"),
+        ("caffe", lambda: tensors(IMAGE, ints(1)), {"image_available": False}, "has no label"),
+        ("caffe2", lambda: tensors(IMAGE | {"string_data": [b"a"] * 2}, ints(1)), {}, "2 strings"),
         ("caffe2", lambda: tensors(IMAGE), {}, "none for the label"),
         ("caffe2", lambda: tensors(IMAGE, ints(1, 2)), {}, "has 2 values, not 1"),
         ("caffe2", lambda: tensors(IMAGE, ints(1), ints(1)), {}, "has 3 tensors, but"),

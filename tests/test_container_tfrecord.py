@@ -1,6 +1,5 @@
 """readers.tfrecord and its features."""
 
-import gzip
 import pathlib
 import struct
 import subprocess
@@ -19,7 +18,7 @@ from torchdali.tfrecord import FixedLenFeature, VarLenFeature, float32, int64, s
 def example(n):
     return {
         "image": (bytes(range(n)) * 40, "byte"),
-        "imagf": ([b"first", b"second"], "byte"),
+        "imagf": (b"other", "byte"),
         "étiquette": (n - 2, "int"),
         "matrix": ([n, 0.5, -1e30, 3], "float"),
         "ids": ([2**63 - 1, -(2**63), 127, 128, 0, 2**35][:n], "int"),
@@ -123,11 +122,32 @@ def test_a_feature_that_does_not_fit_names_its_record(tmp_path, feature, cause):
         read("tfrecord", 2, features=lambda t: {"x": feature}, **files)
 
 
-def test_a_compressed_file_is_recognised(tmp_path):
-    write_tfrecord(tmp_path / "a", [example(3)])
-    (tmp_path / "a.gz").write_bytes(gzip.compress((tmp_path / "a").read_bytes()))
-    with pytest.raises(RuntimeError, match=r"a\.gz seems to be compressed"):
-        read("tfrecord", 1, path=tmp_path / "a.gz", features=features)
+def test_no_string_of_a_list_is_dropped(tmp_path):
+    files = write_tfrecord(tmp_path / "a", [{"x": ([b"cat", b"dog"], "byte")}])
+    with pytest.raises(OperatorError, match=r"a at index 0\): the feature 'x' has 2 strings"):
+        read("tfrecord", 1, features=lambda t: {"x": FixedLenFeature((), string, "")}, **files)
+
+
+@pytest.mark.parametrize("name", ["label", "image/class/lable", "image/class/Label", "image"])
+def test_a_misspelt_feature_is_not_taken_for_a_missing_one(tmp_path, name):
+    files = write_tfrecord(tmp_path / "a", [{"image/class/label": (3, "int")}] * 3)
+    with pytest.raises(OperatorError, match=f"no feature '{name}'; did you mean 'image/class/l"):
+        read("tfrecord", 1, features=lambda t: {name: FixedLenFeature([], int64, -1)}, **files)
+
+
+def test_a_rare_feature_may_resemble_another(tmp_path):
+    files = write_tfrecord(tmp_path / "a", [{"label1": (3, "int")}, {"label2": (4, "int")}])
+    wanted = {name: FixedLenFeature([], int64, -1) for name in ("label2", "weight")}
+    assert read("tfrecord", 2, features=lambda t: wanted, **files) == [[-1, 4], [-1, -1]]
+
+
+def test_the_lists_of_a_sequence_example_are_not_taken_for_missing(tmp_path):
+    writer = pytest.importorskip("tfrecord").TFRecordWriter(str(tmp_path / "a"))
+    writer.write({"id": (1, "int")}, {"frames": ([[1], [2]], "int")})
+    writer.close()
+    wanted = {"frames": VarLenFeature(int64, 0)}
+    with pytest.raises(OperatorError, match=r"'frames' of .*a is .* SequenceExample"):
+        read("tfrecord", 1, path=tmp_path / "a", features=lambda t: wanted)
 
 
 @pytest.mark.parametrize(

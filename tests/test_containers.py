@@ -93,7 +93,7 @@ def test_the_helper_finds_all_ordinary_records(tmp_path, reader):
     with open(tmp_path / "data", "rb") as file:
         ends = records.skim_records(file.fileno(), reader == "mxnet", 0, size)
     starts = np.loadtxt(tmp_path / "data.idx", int)[:, int(reader == "mxnet")]
-    assert np.frombuffer(ends, np.int64).tolist() == [*starts[1:], size]
+    assert ends.tolist() == [*starts[1:], size]
 
 
 def test_the_helper_and_its_twin_agree_on_any_bytes(monkeypatch):

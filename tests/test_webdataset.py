@@ -1,4 +1,3 @@
-import gzip
 import io
 import pathlib
 import subprocess
@@ -45,6 +44,8 @@ def wds2idx(archive):
 
 
 def reader(lib, batch_size=3, **arguments):
+    """Most archives here have incomplete samples, which DALI's default accepts."""
+    arguments.setdefault("missing_component_behavior", "empty")
     if "dtypes" in arguments:
         arguments["dtypes"] = [resolve(lib, {"t": t})["t"] for t in arguments["dtypes"]]
     graph = lambda lib: lib.fn.readers.webdataset(name="r", **arguments)  # noqa: E731
@@ -109,7 +110,7 @@ def test_samples_equal_dalis(dali, backend, shards, indexes, arguments):
 
 
 def test_an_index_without_names_as_windows_saves_it(dali, tmp_path):
-    given = {"paths": write(tmp_path / "a.tar", MIXED), "ext": ["jpg", "cls"]}
+    given = {"paths": write(tmp_path / "a.tar", MIXED[:4]), "ext": ["jpg", "cls"]}
     index, lines = tmp_path / "a.idx", "v1.1 2\njpg 512 40 cls 1536 40\ncls 2560 40\ntxt 3584 40\n"
     index.write_text(lines)
     want = described(reader(dali, index_paths=str(index), **given))
@@ -136,7 +137,7 @@ def test_an_index_with_blanks_and_litter_in_its_names(tmp_path):
 def test_an_index_that_overlooks_the_header_of_a_long_name(tmp_path):
     (tmp_path / "a.idx").write_text(f"v1.2 2\njpg 512 952 {LONG}\njpg 3072 40 a.jpg", "utf-8")
     given = {"paths": write(tmp_path / "a.tar", [LONG, "a.jpg"]), "index_paths": tmp_path / "a.idx"}
-    with pytest.raises(OperatorError, match="no file at offset 512; leave `index_paths` out"):
+    with pytest.raises(OperatorError, match="952 bytes at offset 512; leave `index_paths` out"):
         epoch(ext="jpg", **given)
 
 
@@ -166,12 +167,6 @@ def test_joined_archives(tmp_path):
     parts = [pathlib.Path(write(tmp_path / name, [name])).read_bytes() for name in ("a.x", "b.x")]
     (tmp_path / "both.tar").write_bytes(b"".join(parts))
     assert epoch(paths=tmp_path / "both.tar", ext="x") == [[contents("a.x"), contents("b.x")]]
-
-
-def test_the_first_matching_component_is_read(tmp_path):
-    archive = write(tmp_path / "a.tar", ["a.png", "a.jpg"])
-    with pytest.warns(UserWarning, match=r"a\.tar:1536:a\.jpg is not read"):
-        assert epoch(paths=archive, ext="jpg;png") == [[contents("a.png")]]
 
 
 def test_urls(shards, indexes):
@@ -225,7 +220,11 @@ def test_images_decode_as_from_files(kernels, photo_folder, tmp_path, cache):
         (lambda data: data[:1024] + b"x" + data[1025:], "is damaged .* offset 1024"),
         (lambda data: data[:1024] + bytes(512) + data[1536:], "is damaged .* offset 1536"),
         (lambda data: b"text" * 200, "is damaged or is no tar archive: .* offset 0"),
-        (gzip.compress, "is compressed"),
+        (lambda data: b"\x28\xb5\x2f\xfd" + data, "is compressed with zstd"),
+        (lambda data: b"", "is cut off: it has no end marker at offset 0"),
+        (lambda data: data[:2048], "is cut off: it has no end marker at offset 2048"),
+        (lambda data: data[:1024] + bytes(29696), "is damaged or cut off: .* offset 1024 "),
+        (lambda data: data[:1024] + bytes(3072) + data[4096:], "is damaged .* offset 1024 "),
     ],
 )
 def test_damaged_archives(tmp_path, damage, message):
@@ -243,21 +242,19 @@ def test_a_cut_after_an_extra_header_or_in_the_padding(tmp_path, length):
         epoch(paths=path, ext="jpg")
 
 
-def test_a_long_tail_of_zeros_warns(tmp_path):
+@pytest.mark.parametrize("length", [2560, 3072, 10240, 126 * 512, 1 << 20])
+def test_any_writers_padding(tmp_path, length):
     path = pathlib.Path(write(tmp_path / "a.tar", ["a.jpg", "b.jpg"]))
-    path.write_bytes(path.read_bytes()[:1024] + bytes(1 << 18))
-    with pytest.warns(UserWarning, match=r"a\.tar may be cut off: .* zeros from offset 1024 on"):
-        assert epoch(paths=path, ext=["jpg", "cls"]) == [[contents("a.jpg")], [b""]]
+    path.write_bytes(path.read_bytes()[:2048].ljust(length, b"\0"))
+    assert epoch(paths=path, ext="jpg") == [[contents("a.jpg"), contents("b.jpg")]]
 
 
-def test_a_cut_between_members_warns_and_a_later_cut_fails(tmp_path):
+def test_a_cut_after_the_build(tmp_path):
     archive = pathlib.Path(write(tmp_path / "a.tar", MIXED))
-    archive.write_bytes(archive.read_bytes()[:2048])
     pipe = reader(torchdali, 1, paths=archive, ext=["jpg", "cls"])
-    with pytest.warns(UserWarning, match=r"a\.tar may be cut off: .* offset 2048"):
-        pipe.build()
+    pipe.build()
     archive.write_bytes(archive.read_bytes()[:1540])
-    with pytest.raises(OperatorError, match=r"sample 0 .*a\.tar is cut off: .* offset 512"):
+    with pytest.raises(OperatorError, match=r"a\.tar (is cut off|.*changed)"):
         described(pipe, 64)
 
 
@@ -299,7 +296,8 @@ def test_bad_arguments(tmp_path, arguments, message):
 
 
 def test_a_size_that_does_not_suit_the_type(tmp_path):
-    (tmp_path / "a.idx").write_text("v1.2 1\njpg 512 5 a.jpg")
-    given = {"paths": write(tmp_path / "a.tar", MIXED), "index_paths": tmp_path / "a.idx"}
+    with tarfile.open(path := tmp_path / "a.tar", "w") as archive:
+        (member := tarfile.TarInfo("a.jpg")).size = 5
+        archive.addfile(member, io.BytesIO(b"12345"))
     with pytest.raises(OperatorError, match=r"a\.tar:512:a\.jpg has 5 bytes, .* int32"):
-        epoch(ext="jpg", dtypes=["types.INT32"], **given)
+        epoch(ext="jpg", dtypes=["types.INT32"], paths=path)

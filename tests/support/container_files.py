@@ -1,8 +1,11 @@
-"""Writes LMDB, RecordIO and TFRecord files, and reads them in either library."""
+"""Writes LMDB, RecordIO, TFRecord and tar files, and reads them in either library."""
 
 import functools
 import importlib
+import io
+import itertools
 import struct
+import tarfile
 
 import pytest
 
@@ -84,7 +87,61 @@ def write_tfrecord(path, examples):
     return {"path": [str(path)], "index_path": [f"{path}.idx"]}
 
 
-def pipeline(reader, batch_size, library=torchdali, **arguments):
+def write_tar(path, members, form=tarfile.GNU_FORMAT):
+    """Each is a name and its bytes, or a name, a type and a link's target.
+
+    The index lists what wds2idx does: a line for each run of regular files with one stem.
+    """
+    with tarfile.open(path, "w", format=form) as archive:
+        for name, *rest in members:
+            member, data = tarfile.TarInfo(name), b""
+            member.mtime = 0.5
+            if len(rest) == 1:
+                data, member.size = rest[0], len(rest[0])
+            else:
+                member.type, member.linkname = rest
+            archive.addfile(member, io.BytesIO(data))
+    with tarfile.open(path) as archive:
+        files = [(*m.name.rsplit(".", 1), m) for m in archive if m.isreg() and "." in m.name]
+    lines = [
+        " ".join(f"{extension} {m.offset_data} {m.size} {m.name}" for _, extension, m in run)
+        for _, run in itertools.groupby(files, lambda file: file[0])
+    ]
+    with open(f"{path}.idx", "w") as index:
+        print(f"v1.2 {len(lines)}", *lines, sep="\n", file=index)
+    return {"paths": [str(path)], "index_paths": [f"{path}.idx"]}
+
+
+def write_numbers(reader, path, numbers, size=lambda number: 5 + 37 * (number % 7)):
+    """Samples whose first output is ``size`` bytes of their number. Returns the arguments."""
+    samples = [(bytes([number]) * size(number), number) for number in numbers]
+    if reader == "caffe":
+        values = [message("Datum", data=data, label=number) for data, number in samples]
+        return {"path": [write_lmdb(path, values, subdir=False, lock=False)["path"]]}
+    if reader == "mxnet":
+        return write_recordio(path, samples)
+    if reader == "tfrecord":
+        features = {"features": lambda t: {"x": t.FixedLenFeature((), t.string, "")}}
+        return write_tfrecord(path, [{"x": (data, "byte")} for data, _ in samples]) | features
+    members = [(f"{n}.{ext}", data) for data, n in samples for ext in ("jpg", "cls")]
+    return write_tar(path, members) | {"ext": ["jpg", "cls"]}
+
+
+def without_index(arguments):
+    return {name: value for name, value in arguments.items() if not name.startswith("index_")}
+
+
+def epoch(reader, **arguments):
+    """For each sample, the bytes of each output."""
+    pipe = pipeline(reader, 1, **arguments)
+    pipe.build()
+    return [
+        tuple(batch.at(0).tobytes() for batch in pipe.run())
+        for _ in range(pipe.epoch_size("reader"))
+    ]
+
+
+def pipeline(reader, batch_size, library=torchdali, settings=None, **arguments):
     """``features`` is a function of the library's tfrecord module."""
 
     def graph(lib):
@@ -95,7 +152,7 @@ def pipeline(reader, batch_size, library=torchdali, **arguments):
         assert [*outputs] == [*features]
         return [*outputs.values()]
 
-    return build(library, graph, batch_size=batch_size)
+    return build(library, graph, batch_size=batch_size, **settings or {})
 
 
 def read(reader, batch_size, **arguments):

@@ -43,9 +43,18 @@ def _all_or_none(is_raw: np.ndarray) -> bool:
     return bool(is_raw[0])
 
 
+def _as_planes(images: Batch, datums: Messages) -> Batch:
+    """Caffe stores one channel after another. With only one, that is also HWC."""
+    shapes = np.stack([datums.integer(number) for number in (_CHANNELS, _HEIGHT, _WIDTH)], axis=1)
+    pixels, is_grey = _as_pixels(images, shapes), shapes[:, 0] == 1
+    require_alike(is_grey, lambda *_: "a batch cannot hold both grey and coloured raw images")
+    return pixels.reshape(shapes[:, [1, 2, 0]], "") if is_grey[0] else pixels.reshape(shapes, "CHW")
+
+
 def parse_datums(contents: Batch, has_image: bool, has_label: bool) -> list[Batch]:
     datums = Messages(contents.data.numpy(), contents.offsets, contents.sizes, "Caffe Datum")
     outputs = []
+    has_data, labelled = datums.last(_DATA) != ABSENT, datums.last(_LABEL, VARINT) != ABSENT
     if has_image:
         images = _encoded(contents, datums, datums.last(_DATA))
         if not (filled := images.sizes > 0).all():
@@ -53,13 +62,12 @@ def parse_datums(contents: Batch, has_image: bool, has_label: bool) -> list[Batc
                 datums.last(_FLOATS) != ABSENT
             )
             require(filled | ~has_floats, lambda _: "a Datum's `float_data` is not supported")
+            require(has_data, lambda _: "the record has no image, or is not a Caffe Datum")
         # As in DALI, a Datum that does not say whether it is encoded counts as encoded.
-        if _all_or_none(datums.integer(_ENCODED, default=1) == 0):
-            extents = [datums.integer(number) for number in (_HEIGHT, _WIDTH, _CHANNELS)]
-            images = _as_pixels(images, np.stack(extents, axis=1))
-        outputs.append(images)
+        is_raw = _all_or_none(datums.integer(_ENCODED, default=1) == 0)
+        outputs.append(_as_planes(images, datums) if is_raw else images)
     if has_label:
-        labelled = datums.last(_LABEL, VARINT) != ABSENT
+        require(labelled | has_data, lambda _: "the record has no label, or is not a Caffe Datum")
         labels = datums.integer(_LABEL)[labelled].astype(np.int32)
         outputs.append(_vectors(labels, labelled.astype(np.int64)))
     return outputs
@@ -73,7 +81,7 @@ class TensorLists:
         where = contents.data.numpy(), contents.offsets, contents.sizes
         self._lists = Messages(*where, "Caffe2 TensorProtos")
         self._fields = self._lists.every(1)
-        self._counts = np.bincount(self._lists.owners[self._fields], minlength=len(contents))
+        self._counts = self._lists.counts(1)
         self._taken = 0
 
     def _next(self, role: str, *allowed: int) -> tuple[Messages, np.ndarray]:
@@ -94,7 +102,9 @@ class TensorLists:
     def images(self) -> Batch:
         tensors, types = self._next("image", _STRING, _BYTE)
         if not _all_or_none(types == _BYTE):
-            return _encoded(self._contents, tensors, tensors.first(_STRING_DATA))
+            counts = tensors.counts(_STRING_DATA)
+            require(counts == 1, lambda i: f"the image tensor has {counts[i]} strings, not one")
+            return _encoded(self._contents, tensors, tensors.last(_STRING_DATA))
         extents, ranks = tensors.integers(_DIMS)
         require(ranks >> 1 == 1, lambda i: f"a raw image has 2 or 3 dimensions, not {ranks[i]}")
         shapes = np.ones((len(ranks), 3), np.int64)

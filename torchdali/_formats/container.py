@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import array
-import io
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import IO
 
 import numpy as np
 
@@ -14,14 +12,14 @@ from torchdali._core.batch import Batch
 from torchdali._core.shared import Shared
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import CPU, Workspace
-from torchdali._formats import storage, text
-from torchdali._formats.records import FileRanges, regular
+from torchdali._formats.cache import Watch
+from torchdali._formats.contents import ContainerFiles, Contents, Read
 from torchdali._kernels.records import skim_records
 
 # The starts and the sizes of one file's records.
 Places = tuple[np.ndarray, np.ndarray]
-# Gives the size of the record at an offset, from the file, its path and its size, or raises.
-Measure = Callable[[IO[bytes], str, int, int], int]
+# Gives the size of the record at an offset, or raises.
+Measure = Callable[[Contents, Read, int], int]
 
 
 class RecordNames(StringTable, Shared):
@@ -58,71 +56,58 @@ class RecordNames(StringTable, Shared):
 class RecordIndex:
     """The records of several files, numbered through."""
 
-    def __init__(self, paths: Sequence[str], places: Sequence[Places]) -> None:
-        self._paths, self._ranges = paths, FileRanges(paths)
-        self._files = np.arange(len(paths), dtype=np.int32).repeat([len(s) for s, _ in places])
+    def __init__(
+        self, files: ContainerFiles, places: Sequence[Places], index_paths: Sequence[str] = ()
+    ) -> None:
+        """``index_paths`` has one for each file, if the places are from index files."""
+        self.files, self._index_paths = files, index_paths
+        self._files = np.arange(len(places), dtype=np.int32).repeat([len(s) for s, _ in places])
         self._starts, self._sizes = map(np.concatenate, zip(*places, strict=True))
         if not len(self):
-            raise ValueError(f"there are no records in {', '.join(paths):.500}")
+            raise ValueError(f"there are no records in {', '.join(files.paths):.500}")
 
     def __len__(self) -> int:
         return len(self._files)
 
     def describe(self, record: int) -> str:
-        return f"{self._paths[self._files[record]]} at index {self._starts[record]}"
+        return f"{self.files.paths[self._files[record]]} at index {self._starts[record]}"
 
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
         where = self._files[records], self._starts[records], self._sizes[records]
-        contents = self._ranges.read(*where, workspace)
+        contents = self.files.read(*where, workspace)
         # The engine sizes its groups by the first output, which may be just a label.
         workspace.observe(CPU, contents.nbytes // len(records))
         return contents
 
+    def watch(self) -> Watch:
+        return self.files.watch(self._files)
 
-def cut_off(path: str, start: int, file_size: int) -> ValueError:
+    def _misfit(self, record: int) -> str:
+        """Why a record's header is not what the index leads one to expect."""
+        if not self._index_paths:
+            return "the record is damaged"
+        index = self._index_paths[self._files[record]]
+        return f"the record is damaged, or the index {index} does not match the file"
+
+
+def cut_off(contents: Contents, start: int, index_path: str = "") -> ValueError:
     return ValueError(
-        f"{path} is cut off or damaged: the record at offset {start} does not end within the "
-        f"file's {file_size} bytes"
+        f"{contents.path} is cut off or damaged: the record at offset {start} does not end within "
+        f"the file's {contents.size} bytes" + (index_path and f" (index: {index_path})")
     )
 
 
-def empty_index(path: str) -> ValueError:
-    return ValueError(f"the index {path} is empty; without `index_path` it is built in memory")
-
-
-def scan(path: str, measure: Measure, is_recordio: bool) -> Places:
+def scan(contents: Contents, measure: Measure, is_recordio: bool) -> Places:
     """Follow the lengths in a file from its start to its end."""
-    edges, file_size = array.array("q", [0]), storage.size_of(path)
-    with storage.open_file(regular(path)) as file:
-        while edges[-1] < file_size:
-            if not storage.is_url(path):
-                edges.frombytes(skim_records(file.fileno(), is_recordio, edges[-1], file_size))
-            if edges[-1] < file_size:
-                edges.append(edges[-1] + measure(file, path, file_size, edges[-1]))
+    edges, read, origin = array.array("q", [0]), contents.reader(), contents.origin
+    while contents.reaches((start := edges[-1]) + 1):
+        if contents.descriptor is not None:
+            where = origin + start, origin + contents.size
+            if len(ends := skim_records(contents.descriptor, is_recordio, *where) - origin):
+                at = (sizes := np.diff(ends, prepend=start)).argmax()
+                contents.admit(len(ends), sizes[at], ends[at] - sizes[at])
+                edges.frombytes(ends.tobytes())
+                continue
+        contents.admit(1, 0, start)
+        edges.append(start + measure(contents, read, start))
     return np.array(edges[:-1], np.int64), np.diff(edges)
-
-
-def read_index_file(path: str, expected: str) -> np.ndarray:
-    """Two rows with the two whole numbers of each line."""
-    try:
-        with text.open_text(path) as file:
-            lines = file.read()
-    except FileNotFoundError:
-        raise FileNotFoundError(
-            f"the index {path} does not exist; without `index_path` it is built in memory"
-        ) from None
-    if not lines.strip():
-        return np.empty((2, 0), np.int64)
-    try:
-        table = np.loadtxt(io.StringIO(lines), np.int64, comments=None, ndmin=2)
-        if table.shape[1] == 2 and table.min() >= 0:
-            return table.T
-    except ValueError:
-        pass
-    number, line = next(pair for pair in text.numbered_lines(path) if not _is_pair(pair[1]))
-    raise text.bad_line(path, number, expected, line)
-
-
-def _is_pair(line: str) -> bool:
-    words = line.split()
-    return len(words) == 2 and all(w.isascii() and w.isdigit() and len(w) < 19 for w in words)

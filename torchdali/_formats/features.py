@@ -38,22 +38,33 @@ class Feature:
     default: np.ndarray
 
 
+def entries_of(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, field: int = 1) -> Messages:
+    """The pairs of a name and a feature in some Examples. Field 2 has a SequenceExample's lists."""
+    examples = Messages(data, starts, sizes, "tf.train.Example")
+    maps = examples.nested(examples.every(field), expected_fields=32)
+    return maps.nested(maps.every(1), expected_fields=2)
+
+
+def names_of(entries: Messages) -> list[str]:
+    keys = entries.last(1)
+    places = zip(entries.starts[keys].tolist(), entries.sizes[keys].tolist(), strict=True)
+    return [entries.data[at : at + size].tobytes().decode(errors="replace") for at, size in places]
+
+
 def parse_examples(
     data: torch.Tensor, starts: np.ndarray, sizes: np.ndarray, features: Mapping[str, Feature]
 ) -> list[Batch]:
     """A batch for each feature. Strings are views of ``data``."""
-    examples = Messages(data.numpy(), starts, sizes, "tf.train.Example")
-    maps = examples.nested(examples.every(1), expected_fields=32)
-    entries = maps.nested(maps.every(1), expected_fields=2)
+    entries = entries_of(data.numpy(), starts, sizes)
     keys, values = entries.last(1), entries.last(2)
     outputs = []
     for name, feature in features.items():
         named = entries.equal_to(keys, name.encode())
-        fields = np.full(len(examples), ABSENT)
+        fields = np.full(len(starts), ABSENT)
         fields[entries.samples[named]] = values[named]
         lists = _lists(entries.nested(fields), name, feature.dtype)
         if feature.dtype == FeatureType.string:
-            outputs.append(_strings(data, lists, feature.default))
+            outputs.append(_strings(data, lists, name, feature.default))
         else:
             outputs.append(_numbers(lists, name, feature))
     return outputs
@@ -69,8 +80,10 @@ def _lists(stored: Messages, name: str, dtype: FeatureType) -> Messages:
     return stored.nested(fields)
 
 
-def _strings(data: torch.Tensor, lists: Messages, default: np.ndarray) -> Batch:
-    fields = lists.first(1)
+def _strings(data: torch.Tensor, lists: Messages, name: str, default: np.ndarray) -> Batch:
+    counts = lists.counts(1)
+    require(counts <= 1, lambda i: f"the feature {name!r} has {counts[i]} strings, not one")
+    fields = lists.last(1)
     starts, sizes, missing = lists.starts[fields], lists.sizes[fields], fields == ABSENT
     if len(default) and missing.any():
         joined = join_ranges(lists.data, starts, sizes)

@@ -11,9 +11,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from torchdali._core.batch import owners_of, starts_of
+from torchdali._core.limits import Limits
 from torchdali._core.workspace import CPU, Workspace
 from torchdali._formats import storage
 from torchdali._formats.container import RecordIndex
+from torchdali._formats.contents import ContainerFiles, Contents
 from torchdali._formats.records import FileRanges, regular
 from torchdali._kernels.records import join_ranges
 
@@ -30,9 +32,10 @@ _OVERFLOWS, _MAX_DEPTH, _BYTES_AT_ONCE = 1, 32, 4 << 20
 class LmdbIndex(RecordIndex):
     """The values of several databases, each in the order of its keys."""
 
-    def __init__(self, databases: Sequence[str]) -> None:
-        trees = storage.concurrently(_Tree, databases)
-        super().__init__([tree.path for tree in trees], [tree.places for tree in trees])
+    def __init__(self, databases: Sequence[str], limits: Limits) -> None:
+        files = ContainerFiles(storage.concurrently(_data_file, databases), limits)
+        trees = files.index(lambda contents, _: _Tree(contents))
+        super().__init__(files, [tree.places for tree in trees])
         self._databases = databases
         self._keys = b"".join(tree.keys for tree in trees)
         self._key_edges = np.concatenate([[0], *(tree.key_sizes for tree in trees)]).cumsum()
@@ -58,11 +61,12 @@ def _data_file(database: str) -> str:
 
 
 class _Tree:
-    def __init__(self, database: str) -> None:
-        self.path = regular(_data_file(database))
-        self._size = storage.size_of(self.path)
-        self._ranges, self._workspace = FileRanges([self.path]), Workspace(CPU, 8)
+    def __init__(self, contents: Contents) -> None:
+        self.path, self._contents = contents.path, contents
         depth, entries, root = self._read_meta()
+        contents.admit(entries, 0, 0)
+        self._size, self._workspace = contents.finish(), Workspace(CPU, 8)
+        self._ranges = None if contents.copy else FileRanges([self.path])
         pages = np.array([root] if entries else [], np.uint64).view(np.int64)
         for _ in range(depth - 1):
             pages = np.concatenate([pages[:0], *map(self._children, self._in_runs(pages))])
@@ -74,7 +78,7 @@ class _Tree:
             raise ValueError(f"{self.path} is damaged: it has {len(starts)} of {entries} entries")
 
     def _read_meta(self) -> tuple[int, int, int]:
-        head = storage.read_bytes(self.path, 0, 32)
+        head = self._contents.read(0, 32)
         for version, header in _HEADER_BYTES.items():
             if head[header : header + 8] == _MAGIC + struct.pack("<I", version):
                 break
@@ -96,7 +100,7 @@ class _Tree:
         return depth, entries, root
 
     def _meta_at(self, page: int) -> tuple[int, ...]:
-        meta = storage.read_bytes(self.path, page + self._header, page + self._header + _META.size)
+        meta = self._contents.read(page + self._header, _META.size)
         if len(meta) < _META.size:
             raise self._cut_off(page)
         if not meta.startswith(_MAGIC):
@@ -109,7 +113,7 @@ class _Tree:
     def _cut_off(self, offset: int) -> ValueError:
         return ValueError(
             f"{self.path} is cut off or damaged: the data at offset {offset} does not end within "
-            f"the file's {self._size} bytes"
+            f"the file's {self._contents.size} bytes"
         )
 
     def _check(self, valid: np.ndarray, pages: np.ndarray) -> None:
@@ -132,7 +136,11 @@ class _Tree:
     def _nodes(self, pages: np.ndarray, kind: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The bytes of some pages, their nodes, and where in those bytes the nodes' keys are."""
         size, header = self._page_size, self._header
-        where = np.zeros_like(pages), pages * size, np.full_like(pages, size)
+        where = (
+            np.zeros_like(pages),
+            self._contents.origin + pages * size,
+            np.full_like(pages, size),
+        )
         data = self._ranges.read(*where, self._workspace).data.numpy()
         words = data.view("<u2").reshape(len(pages), -1)
         # The newer format counts from the end of the header.

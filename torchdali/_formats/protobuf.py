@@ -67,6 +67,10 @@ class Messages:
     def first(self, number: int) -> np.ndarray:
         return self.one_each(self.every(number)[::-1])
 
+    def counts(self, number: int) -> np.ndarray:
+        """How many strings or messages each message has in a repeated field."""
+        return np.bincount(self.owners[self.every(number)], minlength=len(self))
+
     def integer(self, number: int, default: int = 0) -> np.ndarray:
         fields = self.last(number, VARINT)
         return np.where(fields == ABSENT, default, self._values[fields])

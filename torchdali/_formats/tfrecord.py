@@ -1,97 +1,104 @@
 """TFRecord files. Each record is a length, a checksum, the data and another checksum."""
 
-from collections.abc import Sequence
-from typing import IO
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from torchdali._core.batch import Batch
 from torchdali._core.errors import require
+from torchdali._core.limits import Limits
 from torchdali._core.workspace import Workspace
-from torchdali._formats import container, storage
+from torchdali._formats import container, index_files
 from torchdali._formats.container import Places, RecordIndex
-from torchdali._formats.records import regular
+from torchdali._formats.contents import ContainerFiles, Contents, Read
 from torchdali._kernels.crc32c import crc32c
 from torchdali._kernels.records import join_ranges
 
 _BEFORE, _FRAMING = 12, 16
 _FRAME = np.dtype([("size", "<i8"), ("checksum", "<u4")])
 _CRC_OFFSET = 0xA282EAD8
-_COMPRESSED = b"\x1f\x8b\x08", b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda"
 
 
-def _misfit(path: str, start: int, file_size: int) -> ValueError:
-    head = storage.read_bytes(path, 0, 8)
-    if head.startswith(_COMPRESSED) and int.from_bytes(head, "little") > file_size:
-        return ValueError(f"{path} seems to be compressed with gzip or zlib; decompress it first")
-    return container.cut_off(path, start, file_size)
+def _is_plain(head: bytes) -> bool:
+    """A length of 40,056 bytes begins as zlib does, and one of 559,903 as gzip does."""
+    if len(head) <= _BEFORE:
+        return False
+    (of_length,) = _checksums(np.frombuffer(head, np.uint8), np.array([0]), np.array([8]), 1)
+    # Without checksums, the tag of an Example's first field tells.
+    return int.from_bytes(head[8:12], "little") == of_length or head[8:13] == b"\0\0\0\0\n"
 
 
-def _measure(file: IO[bytes], path: str, file_size: int, start: int) -> int:
-    file.seek(start)
-    size = int.from_bytes(file.read(8), "little") + _FRAMING
-    if start + size > file_size:
-        raise _misfit(path, start, file_size)
-    return size
-
-
-def _scan(path: str) -> Places:
-    starts, sizes = container.scan(path, _measure, False)
+def _measure(contents: Contents, read: Read, start: int) -> int:
+    frame = read(start, _BEFORE)
     # The zeros that an unfinished download leaves look like empty records without checksums.
-    empty = starts[sizes == _FRAMING].tolist()
-    for start in empty[:1] + empty[-1:]:
-        if not any(storage.read_bytes(path, start, start + _FRAMING)):
-            raise ValueError(f"{path} is cut off or damaged: it has only zeros at offset {start}")
-    return starts, sizes
+    if not any(frame):
+        raise ValueError(f"{contents.path} is cut off or damaged: it has zeros at offset {start}")
+    size = int.from_bytes(frame[:8], "little")
+    contents.admit(0, size, start)
+    if not contents.reaches(start + size + _FRAMING):
+        raise container.cut_off(contents, start)
+    return size + _FRAMING
 
 
-def _places(path: str, index_path: str | None) -> Places:
-    if index_path is None:
-        return _scan(path)
-    file_size = storage.size_of(regular(path))
-    starts, sizes = container.read_index_file(index_path, "a record's offset and its size")
-    if file_size and not len(starts):
-        raise container.empty_index(index_path)
-    if (outside := sizes > file_size - starts).any():
-        raise ValueError(f"{_misfit(path, starts[outside][0], file_size)} (index: {index_path})")
+def _listed(contents: Contents, index_path: str, is_partial: bool) -> Places:
+    starts, sizes = index_files.read_pairs(index_path, "a record's offset and its size")
+    if contents.copy is not None:  # A bomb is found by its headers.
+        container.scan(contents, _measure, False)
+    if contents.size and not len(starts):
+        raise index_files.empty(index_path)
+    if (outside := sizes > contents.size - starts).any():
+        raise container.cut_off(contents, starts[outside][0], index_path)
+    if not is_partial:
+        gaps = index_files.gaps(starts, starts + sizes, contents.size)
+        index_files.refuse_lone_gap(index_path, contents.path, gaps)
     return starts, sizes
 
 
 class TFRecordIndex(RecordIndex):
-    def __init__(self, paths: Sequence[str], index_paths: Sequence[str]) -> None:
-        indexes: list[str | None] = [*index_paths] or [None] * len(paths)
-        super().__init__(paths, storage.concurrently(_places, paths, indexes))
+    def __init__(
+        self,
+        paths: Sequence[str],
+        limits: Limits,
+        index_paths: Sequence[str] = (),
+        is_partial: bool = False,
+    ) -> None:
+        def places(contents: Contents, number: int) -> Places:
+            if index_paths:
+                return _listed(contents, index_paths[number], is_partial)
+            return container.scan(contents, _measure, False)
+
+        files = ContainerFiles(paths, limits)
+        super().__init__(files, files.index(places, _is_plain), index_paths)
 
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
         """Verified here, so that records from a cache need not be again."""
         contents = super().read(records, workspace)
-        _verify(contents, workspace.num_threads)
+        _verify(contents, lambda i: self._misfit(records[i]), workspace.num_threads)
         return contents
 
 
-def checksums(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, threads: int) -> np.ndarray:
+def _checksums(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, threads: int) -> np.ndarray:
     """Of runs of bytes, rotated and offset as the format stores them."""
     crc = crc32c(data, starts, sizes, threads)
     return (crc >> 15 | crc << 17) + np.uint32(_CRC_OFFSET)
 
 
-def _verify(contents: Batch, threads: int) -> None:
-    reason = "the record is damaged, or the index does not match the file"
+def _verify(contents: Batch, misfit: Callable[[int], str], threads: int) -> None:
     data, (starts, sizes) = contents.data.numpy(), unframe(contents)
-    require(sizes >= 0, lambda _: reason)
+    require(sizes >= 0, misfit)
     frames = join_ranges(data, contents.offsets, _BEFORE).view(_FRAME)
-    require(frames["size"] == sizes, lambda _: reason)
+    require(frames["size"] == sizes, misfit)
     of_length, of_data = frames["checksum"], join_ranges(data, starts + sizes, 4).view("<u4")
     # Some writers leave both at zero, since DALI verifies neither. Damage may zero just one.
     if (has_none := (of_length | of_data) == 0).all():
         return
     require(
         (of_length == 0)
-        | (of_length == checksums(data, contents.offsets, np.full_like(sizes, 8), 1)),
+        | (of_length == _checksums(data, contents.offsets, np.full_like(sizes, 8), 1)),
         lambda _: "the record is damaged: the checksum of its length is wrong",
     )
     require(
-        has_none | (of_data == checksums(data, starts, sizes, threads)),
+        has_none | (of_data == _checksums(data, starts, sizes, threads)),
         lambda _: "the record is damaged: the checksum of its data is wrong",
     )
 

@@ -1,103 +1,166 @@
-"""Groups the members of a tar archive into WebDataset samples, or reads DALI's index of them."""
+"""Groups the members of a tar archive into WebDataset samples, and picks their components."""
 
 import functools
-import itertools
-import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
-from torchdali._formats import storage, tar, text
+from torchdali._formats import tar
+from torchdali._formats.contents import Contents
 from torchdali._formats.litter import is_litter_file, is_litter_folder
 
-# The extension, the offset and size in the archive, and the name.
+# The extension, the offset and size in the archive, and the name. A broken link's size is negative.
 Component = tuple[str, int, int, str]
+# What the names of a sample's components have in common, and the components.
+Sample = tuple[Hashable, list[Component]]
 
-_HEADING = re.compile(r"(v1\.[12])\s+([0-9]{1,18})")
-_PLACE = r"\s+([0-9]{1,18})\s+([0-9]{1,18})"
-_UNNAMED = re.compile(rf"(\S+){_PLACE}()(?:\s+|\Z)")
-_NAMED = re.compile(rf"(\S+){_PLACE}\s+(\S+)(?:\s+|\Z)")
-# The index has no quotes, but a name ends in its extension.
-_NAMED_WITH_BLANKS = re.compile(rf"(\S.*?){_PLACE}\s+(.*?\1)(?:\s+|\Z)")
-_LONGEST_AMBIGUOUS_LINE = 1 << 14
+MISSING: Component = ("", 0, 0, "")
+_DOCUMENTS = frozenset(["md", "rst", "txt", "pdf", "html", "json", "yaml", "yml", "csv", "tsv"])
 
 
 @functools.lru_cache
-def _is_within_litter(folder: str) -> bool:
-    return any(map(is_litter_folder, folder.split("/")))
+def _data_folder(folder: str) -> str | None:
+    return None if any(map(is_litter_folder, folder.split("/"))) else tar.normalised(folder)
 
 
-def _is_ignored(folder: str, file: str) -> bool:
-    return file[:1] == "." or is_litter_file(file) or _is_within_litter(folder)
+def split_name(name: str) -> tuple[tuple[str, str], str] | None:
+    """The sample's key and the extension, which follows the first dot. None for what is no data."""
+    folder, _, file = name.rpartition("/")
+    stem, _, extension = file.partition(".")
+    if not stem or not extension or is_litter_file(file) or not (place := _data_folder(folder)):
+        return None
+    return (place, stem), extension
 
 
-def scan_archive(path: str) -> Iterator[list[Component]]:
-    """A sample is a run of members whose names agree up to the first dot after the last slash."""
-    sample: list[Component] = []
-    last = None
-    for name, offset, size in tar.members(path):
-        folder, _, file = name.rpartition("/")
-        stem, _, extension = file.partition(".")
-        if not extension or _is_ignored(folder, file):
+def _runs(members: Iterable[tar.Member]) -> Iterator[Sample]:
+    last: Hashable = None
+    components: list[Component] = []
+    for name, offset, size, _ in members:
+        if (parts := split_name(name)) is None:
             continue
-        if (folder, stem) != last and sample:
-            yield sample
-            sample = []
-        last = folder, stem
-        sample.append((extension, offset, size, name))
-    if sample:
-        yield sample
+        if parts[0] != last and components:
+            yield last, components
+            components = []
+        last = parts[0]
+        components.append((parts[1], offset, size, name))
+    if components:
+        yield last, components
 
 
-def _parse(line: str, pattern: re.Pattern[str]) -> list[Component] | None:
-    components, position = [], 0
-    while position < len(line):
-        if (match := pattern.match(line, position)) is None:
-            return None
-        components.append((match[1], int(match[2]), int(match[3]), match[4]))
-        position = match.end()
-    return components
+def joined(runs: list[Sample]) -> list[Sample]:
+    """Runs with one key are one sample, unless an extension repeats: keys may be used again."""
+    if len({key for key, _ in runs}) == len(runs):
+        return runs
+    by_key: dict[Hashable, list[Component]] = defaultdict(list)
+    for key, components in runs:
+        by_key[key] += components
+    reused = {key for key, parts in by_key.items() if len({c[0] for c in parts}) < len(parts)}
+    return [
+        (key, components if key in reused else by_key.pop(key))
+        for key, components in runs
+        if key in by_key
+    ]
 
 
-def _is_data(component: Component) -> bool:
-    folder, _, file = component[3].rpartition("/")
-    # wds2idx gives a name without a dot as its own extension.
-    return component[0] not in (file, component[3]) and not _is_ignored(folder, file)
+def samples_of(members: list[tar.Member]) -> list[Sample]:
+    """In the order of their first components."""
+    return joined([*_runs(tar.with_links_resolved(members))])
 
 
-def read_index(index: str, archive: str) -> Iterator[list[Component]]:
-    """The samples that a file from DALI's ``wds2idx`` lists."""
-    lines, length = text.numbered_lines(index), storage.size_of(archive)
-    number, line = next(lines, (1, ""))
-    if (heading := _HEADING.fullmatch(line)) is None:
-        raise text.bad_line(index, number, "v1.1 or v1.2 and the number of samples", line)
-    has_names, count, found = heading[1] == "v1.2", int(heading[2]), 0
-    offset = first_long = 0
-    for number, line in itertools.islice(lines, count):
-        sample = _parse(line, _NAMED if has_names else _UNNAMED)
-        if sample is None and has_names and len(line) < _LONGEST_AMBIGUOUS_LINE:
-            sample = _parse(line, _NAMED_WITH_BLANKS)
-        if sample is None:
-            fields = "an offset, a size and a name" if has_names else "an offset and a size"
-            raise text.bad_line(index, number, f"an extension, {fields} for each component", line)
-        for _, offset, size, name in sample:
-            if not first_long and len(name.encode(errors="replace")) > tar.LONGEST_PLAIN_NAME:
-                first_long = offset
-            if offset % tar.BLOCK or not offset:
-                raise text.bad_line(index, number, "offsets of 512, 1024, 1536 and so on", line)
-            if offset + size > length:
+def scan_archive(contents: Contents) -> list[Sample]:
+    return samples_of([*tar.members(contents, contents.reader())])
+
+
+def describe(path: str, component: Component) -> str:
+    return f"{path}:{component[1]}:{component[3]}"
+
+
+class Selection:
+    """Which component of a sample each output is.
+
+    Args:
+        wanted: for each output, its extensions with ";" between them.
+        behavior: "empty", "skip" or "error" as in DALI, or "" if the user has not chosen.
+        matches_case: None to let another letter case do where a component would be missing.
+    """
+
+    def __init__(self, wanted: Sequence[str], behavior: str, matches_case: bool | None) -> None:
+        self._wanted, self._behavior = wanted, behavior
+        self._fold = str.lower if matches_case is False else str
+        self._outputs_of = self._by_extension(map(self._fold, wanted))
+        self._in_any_case = self._by_extension(
+            map(str.lower, wanted if matches_case is None else ())
+        )
+
+    @staticmethod
+    def _by_extension(wanted: Iterable[str]) -> dict[str, list[int]]:
+        outputs_of: dict[str, list[int]] = {}
+        for output, extensions in enumerate(wanted):
+            for extension in set(extensions.split(";")):
+                outputs_of.setdefault(extension, []).append(output)
+        return outputs_of
+
+    def wants(self, extension: str) -> bool:
+        return self._fold(extension) in self._outputs_of or extension.lower() in self._in_any_case
+
+    def choose(self, path: str, samples: list[Sample]) -> list[Component]:
+        """For each sample that is read, a component for each output."""
+        chosen: list[Component] = []
+        for sample in samples:
+            row = [MISSING] * len(self._wanted)
+            for component in sample[1]:
+                for output in self._outputs_of.get(self._fold(component[0]), ()):
+                    self._fill(path, row, output, component)
+            if MISSING not in row or self._completes(path, row, sample, samples):
+                chosen += row
+        return chosen
+
+    def _fill(self, path: str, row: list[Component], output: int, component: Component) -> None:
+        if component[2] < 0:
+            if self._behavior not in ("empty", "skip"):
                 raise ValueError(
-                    f"{archive} is cut off: it ends within the {size} bytes at offset {offset} "
-                    f"that line {number} of {index} lists"
+                    f"{describe(path, component)} is a link to a file that is not in the archive; "
+                    "pack it with `tar --dereference`"
                 )
-        found += 1
-        if sample := [*filter(_is_data, sample)]:
-            yield sample
-    if found < count:
-        raise ValueError(f"{index} is cut off: it has {found} of its {count} samples")
-    # Wrong offsets would give wrong bytes without a sign. They come from another archive's index,
-    # and from wds2idx, which overlooks the extra header of a long name.
-    for start in sorted({first_long, offset} - {0}):
-        if not tar.has_file_at(archive, start):
+        elif row[output] is MISSING:
+            row[output] = component
+        elif row[output][1] != component[1]:
+            is_copy = row[output][0] == component[0]
             raise ValueError(
-                f"{index} does not fit {archive}, which has no file at offset {start}; "
-                "leave `index_paths` out"
+                f"{describe(path, row[output])} and {describe(path, component)} both match the "
+                f"`ext` {self._wanted[output]!r}; "
+                + ("remove the duplicate" if is_copy else "give each extension its own output")
             )
+
+    def _completes(
+        self, path: str, row: list[Component], sample: Sample, samples: list[Sample]
+    ) -> bool:
+        """Deal with a row that lacks a component. Returns whether it is read."""
+        key, components = sample
+        lacking = [output for output, component in enumerate(row) if component is MISSING]
+        for component in components:
+            for output in self._in_any_case.get(component[0].lower(), ()):
+                if output in lacking and component[0] not in self._outputs_of:
+                    self._fill(path, row, output, component)
+        if MISSING not in row:
+            return True
+        if self._behavior == "skip" or all(component[2] < 0 for component in components):
+            return False
+        if self._behavior == "empty":
+            return True
+        if not self._behavior and len(lacking) == len(row) and _is_document(components):
+            return False
+        found = ", ".join(repr(component[0]) for component in components)
+        has_duplicate = sum(other == key for other, _ in samples) > 1
+        raise ValueError(
+            f"the sample at {describe(path, components[0])} has no component with the extension "
+            f"{self._wanted[row.index(MISSING)]!r}, only {found:.200}"
+            + ", and a duplicate name elsewhere makes its order ambiguous" * has_duplicate
+            + '. Correct `ext`, or set `missing_component_behavior` to "skip" or "empty"'
+        )
+
+
+def _is_document(components: list[Component]) -> bool:
+    """Such as README.md or labels.csv. The names of samples have numbers in them."""
+    (extension, _, _, name), *others = components
+    file = name.rpartition("/")[2]
+    return not others and extension.lower() in _DOCUMENTS and not any(map(str.isdigit, file))

@@ -80,10 +80,10 @@ def join_ranges(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray | int) -
     return joined
 
 
-def skim_records(descriptor: int, is_recordio: bool, start: int, file_size: int) -> bytes:
-    """Where some ordinary records from ``start`` on end, as int64. Without the helper, none."""
+def skim_records(descriptor: int, is_recordio: bool, start: int, file_size: int) -> np.ndarray:
+    """Where some ordinary records from ``start`` on end. Without the helper, none."""
     if (helper := native.library()) is None:
-        return b""
+        return np.empty(0, np.int64)
     ends = np.empty(_SKIMMED_AT_ONCE, np.int64)
     where = descriptor, is_recordio, start, file_size
-    return ends[: helper.skim_records(*where, ends.ctypes.data, len(ends))].tobytes()
+    return ends[: helper.skim_records(*where, ends.ctypes.data, len(ends))]

@@ -92,8 +92,8 @@ def caffe(
 ) -> Any:
     """Reads Datums. Returns their images, and int32 labels of shape (1,), or (0,) if there is none.
 
-    An image is 1-D bytes. Only if its Datum sets ``encoded`` to false do the bytes get the shape
-    (height, width, channels), in the order in which they are stored.
+    An image is 1-D bytes. If its Datum sets ``encoded`` to false, it is pixels: (height, width, 1)
+    with one channel, and else in the layout "CHW", as Caffe stores them.
 
     Args:
         path: one or more LMDB folders.
@@ -223,6 +223,7 @@ def fits(
 def mxnet(
     *,
     index_path: str | PathLike[str] | Sequence[str | PathLike[str]] | None = None,
+    partial_index: bool = False,
     path: str | PathLike[str] | Sequence[str | PathLike[str]],
     random_shuffle: bool = False,
     shuffle_after_epoch: bool = False,
@@ -243,9 +244,10 @@ def mxnet(
     """Reads RecordIO files. Returns encoded images, and a float32 vector of each one's labels.
 
     Args:
-        path: one or more .rec files.
+        path: one or more .rec files, which may be compressed.
         index_path: one .idx file whose offsets run through all of them, or one for each. Without
             it the index is built in memory. Records come in the order in which they are stored.
+        partial_index: whether an index may leave out one run of records, as a cut-off one does.
 
     Sharding, shuffling and ``cache`` are as for ``readers.file``.
     """
@@ -381,6 +383,7 @@ def tfrecord(
     index_path: str | PathLike[str] | Sequence[str | PathLike[str]] | None = None,
     features: dict[str, Any] | None = None,
     *,
+    partial_index: bool = False,
     random_shuffle: bool = False,
     shuffle_after_epoch: bool = False,
     shuffle_after_epoch_seed: int | None = None,
@@ -400,10 +403,11 @@ def tfrecord(
     """Reads TensorFlow's Examples. Returns a dict with the keys of ``features``.
 
     Args:
-        path: one or more TFRecord files, not compressed. Each record's checksums are verified,
-            unless its writer left both at zero.
+        path: one or more TFRecord files, which may be compressed. Each record's checksums are
+            verified, unless its writer left both at zero.
         index_path: an index file for each. Without them the index is built in memory.
         features: by name, each a ``tfrecord.FixedLenFeature`` or ``tfrecord.VarLenFeature``.
+        partial_index: whether an index may leave out one run of records, as a cut-off one does.
 
     Sharding, shuffling and ``cache`` are as for ``readers.file``.
     """
@@ -530,6 +534,7 @@ def webdataset(
     dtypes: DALIDataType | torch.dtype | Sequence[DALIDataType | torch.dtype] | None = None,
     case_sensitive_extensions: bool = True,
     missing_component_behavior: str = '',
+    partial_index: bool = False,
     random_shuffle: bool = False,
     shuffle_after_epoch: bool = False,
     shuffle_after_epoch_seed: int | None = None,
@@ -548,16 +553,21 @@ def webdataset(
 ) -> Any:
     """Reads tar archives in which the files of a sample differ only in their extensions.
 
-    Returns a 1-D output for each entry of ``ext``. Hidden files, litter, links and files without
-    an extension belong to no sample. Sharding, shuffling and the cache are as in ``readers.file``.
+    Returns a 1-D output for each entry of ``ext``. The files may be in any order. Hidden files,
+    litter and files without an extension belong to no sample. Sharding, shuffling and the cache
+    are as in ``readers.file``.
 
     Args:
-        paths: the archives, which are not compressed.
+        paths: the archives, which may be compressed.
         ext: for each output, its extensions, separated by ";". An extension is all that follows
-            the first dot of a file's name. If a sample has several that match, the first is read.
+            the first dot of a file's name. Only one file of a sample may match.
         index_paths: a file from DALI's ``wds2idx`` for each archive. Without them, the archives'
             headers are read when the pipeline is built.
         dtypes: the type that each output's bytes are taken as; by default uint8.
-        missing_component_behavior: for a sample that lacks an output, "empty" (the default) gives
-            an empty tensor, "skip" leaves the sample out, and "error" refuses the data set.
+        case_sensitive_extensions: unless this or ``missing_component_behavior`` is given, another
+            letter case does for a component that would be missing.
+        missing_component_behavior: for a sample that lacks an output, "empty" gives an empty
+            tensor, "skip" leaves the sample out, and "error" refuses the data set. The default is
+            "error", except that a document such as README.md is left out.
+        partial_index: whether an index may leave out one run of samples, as an outdated one does.
     """

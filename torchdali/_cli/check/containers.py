@@ -14,14 +14,14 @@ from torchdali._core.batch import Batch
 from torchdali._core.errors import SampleError
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace
-from torchdali._formats import storage, tfrecord
+from torchdali._formats import storage, tar, tfrecord
 from torchdali._formats.caffe import TensorLists, parse_datums
 from torchdali._formats.container import RecordIndex
+from torchdali._formats.contents import ContainerFiles, Contents
+from torchdali._formats.features import entries_of, names_of
 from torchdali._formats.lmdb import LmdbIndex
-from torchdali._formats.protobuf import Messages
 from torchdali._formats.recordio import RecordIoIndex, parse_images
-from torchdali._formats.records import FileRanges
-from torchdali._formats.webdataset import Component, scan_archive
+from torchdali._formats.webdataset import Component, samples_of
 
 # Gives the byte strings of one record, by name.
 _Parser = Callable[[Batch], dict[str, Batch]]
@@ -32,9 +32,14 @@ def _member_kind(name: str) -> Kind | None:
     return None if (kind := kind_by_name(name)) in CONTAINERS else kind
 
 
-class _Members(Samples):
-    def __init__(self, path: str, members: list[Component]) -> None:
-        self._path, self._ranges, self.is_remote = path, FileRanges([path]), storage.is_url(path)
+class _Contained(Samples):
+    def __init__(self, files: ContainerFiles) -> None:
+        self.files, self.is_remote = files, storage.is_url(files.paths[0]) and not files.copies
+
+
+class _Members(_Contained):
+    def __init__(self, files: ContainerFiles, members: list[Component]) -> None:
+        super().__init__(files)
         self._names = StringTable.of(name for *_, name in members)
         self._places = np.array([(0, start, size) for _, start, size, _ in members], np.int64)
 
@@ -42,11 +47,13 @@ class _Members(Samples):
         return len(self._names)
 
     def name(self, index: int) -> str:
-        return f"{self._path}:{self._names[index]}"
+        return f"{self.files.paths[0]}:{self._names[index]}"
 
     def read(self, index: int, workspace: Workspace) -> Batch:
         file, start, size = self._places[index, :, None]
-        return self._ranges.read(file, start, size, workspace)
+        if size < 0:
+            raise ValueError("it is a link to a file that is not in the archive")
+        return self.files.read(file, start, size, workspace)
 
     def verify(self, index: int, contents: Batch, workspace: Workspace) -> None:
         if kind := _member_kind(self._names[index]) or media_kind(contents):
@@ -55,20 +62,13 @@ class _Members(Samples):
 
 
 def _example(record: Batch) -> dict[str, Batch]:
-    data = record.data.numpy()
-    example = Messages(data, *tfrecord.unframe(record), "tf.train.Example")
-    features = example.nested(example.every(1), expected_fields=32)
-    entries = features.nested(features.every(1))
+    entries = entries_of(record.data.numpy(), *tfrecord.unframe(record))
     values = entries.nested(entries.last(2))
     lists = values.nested(values.last(1))
-    strings = {}
-    # As in the reader, a feature is the first string of its list.
-    for key, first in zip(entries.last(1), lists.first(1), strict=True):
-        name = data[entries.starts[key] :][: entries.sizes[key]].tobytes().decode(errors="replace")
-        strings[name] = Batch(
-            record.data, lists.sizes[[first], None], "", None, lists.starts[[first]]
-        )
-    return strings
+    return {
+        name: Batch(record.data, lists.sizes[[first], None], "", None, lists.starts[[first]])
+        for name, first in zip(names_of(entries), lists.first(1), strict=True)
+    }
 
 
 def _recordio(record: Batch) -> dict[str, Batch]:
@@ -87,16 +87,15 @@ def _bare(record: Batch) -> dict[str, Batch]:
     return {"image": record}
 
 
-class _Records(Samples):
+class _Records(_Contained):
     """Some records are looked at first, to learn their format and which strings are images.
 
     Otherwise an image that has lost its first bytes would pass for other data.
     """
 
-    def __init__(
-        self, path: str, index: RecordIndex, parsers: list[_Parser], workspace: Workspace
-    ) -> None:
-        self._index, self.is_remote = index, storage.is_url(path)
+    def __init__(self, index: RecordIndex, parsers: list[_Parser], workspace: Workspace) -> None:
+        super().__init__(index.files)
+        self._index = index
         probes = np.unique(np.linspace(0, len(index) - 1, _PROBED_RECORDS, dtype=int)).tolist()
         self._parse, filled = parsers[-1], []
         for parse in parsers:
@@ -140,26 +139,47 @@ class Container(Listing):
     kind: Kind
 
     def expand(self, report: Report, workspace: Workspace) -> None:
-        path = self.path
+        path, limits = self.path, workspace.limits
         if self.kind is Kind.TAR:
-            self._expand_archive(report)
+            self._expand_archive(report, ContainerFiles([path], limits))
         elif self.kind is Kind.TFRECORD:
-            report.add(_Records(path, tfrecord.TFRecordIndex([path], []), [_example], workspace))
+            report.add(_Records(tfrecord.TFRecordIndex([path], limits), [_example], workspace))
         elif self.kind is Kind.RECORDIO:
-            report.add(_Records(path, RecordIoIndex([path], []), [_recordio], workspace))
+            report.add(_Records(RecordIoIndex([path], limits), [_recordio], workspace))
         else:
             is_in_folder = file_name(path) == "data.mdb" and bool(storage.parent(path))
-            index = LmdbIndex([storage.parent(path) if is_in_folder else path])
-            report.add(_Records(path, index, [_datum, _tensor_list, _bare], workspace))
+            index = LmdbIndex([storage.parent(path) if is_in_folder else path], limits)
+            report.add(_Records(index, [_datum, _tensor_list, _bare], workspace))
 
-    def _expand_archive(self, report: Report) -> None:
-        members: list[Component] = []
+    def examine(self, workspace: Workspace) -> Report:
+        """No other process can read a decompressed copy, so its samples are checked here."""
+        report = super().examine(workspace)
+        for samples in [s for s in report.sources if isinstance(s, _Contained) and s.files.copies]:
+            report.sources.remove(samples)
+            for first in range(0, len(samples), samples.most_at_once):
+                part = samples.examine(
+                    workspace, range(len(samples))[first:][: samples.most_at_once]
+                )
+                report.findings += part.findings
+                report.good += part.good
+                report.checked += part.checked
+                report.seconds += part.seconds
+        return report
+
+    def _expand_archive(self, report: Report, files: ContainerFiles) -> None:
+        members: list[tar.Member] = []
+        checked: list[Component] = []
+
+        def scan(contents: Contents, _: int) -> None:
+            members.extend(tar.members(contents, contents.reader()))
+
         try:
-            for sample in scan_archive(self.path):
-                known = [member for member in sample if _member_kind(member[3])]
-                members += known or [max(sample, key=lambda member: member[2])]
+            files.index(scan, tar.is_header, holds_gil=True)
         finally:
-            if members:
-                report.add(_Members(self.path, members))
-        if not members:
+            for _, sample in samples_of(members):
+                known = [member for member in sample if _member_kind(member[3])]
+                checked += known or [max(sample, key=lambda member: member[2])]
+            if checked:
+                report.add(_Members(files, checked))
+        if not checked:
             raise ValueError("the archive has no samples")

@@ -1,8 +1,12 @@
 """Tells what a file is, by its name or by its first bytes."""
 
+import io
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from enum import Enum, auto
 
+from torchdali._formats import compression
 from torchdali._formats.folders import MEDIA_FILTERS
 from torchdali._formats.video_files import VIDEO_ENDINGS
 
@@ -22,7 +26,7 @@ _BY_EXTENSION = {
     **dict.fromkeys(["tfrecord", "tfrecords", "tfrec"], Kind.TFRECORD),
     **dict.fromkeys(["mdb", "lmdb"], Kind.LMDB),
     "npy": Kind.ARRAY,
-    "tar": Kind.TAR,
+    **dict.fromkeys(["tar", "tgz", "tbz2", "txz"], Kind.TAR),
     "rec": Kind.RECORDIO,
 }
 # Each is long enough that raw pixels are not taken for a file.
@@ -40,6 +44,7 @@ _SIGNATURES = {
 }
 _PATTERNS = {kind: re.compile(pattern, re.DOTALL) for kind, pattern in _SIGNATURES.items()}
 _URL_WITH_TAIL = re.compile(r"(https?://[^?]*)\?|([\w:+.-]+?://.*?)::")
+_COMPRESSED = re.compile(r"\.(gz|gzip|z|zz|zlib|bz2|xz)\Z", re.IGNORECASE)
 _SHARD_NAME = re.compile(r"-\d+-of-\d+\Z")
 
 
@@ -51,17 +56,26 @@ def file_name(path: str) -> str:
 
 
 def kind_by_name(path: str) -> Kind | None:
-    _, dot, extension = file_name(path).rpartition(".")
-    return _BY_EXTENSION.get(extension.lower()) if dot else None
+    name, is_compressed = _COMPRESSED.subn("", file_name(path))
+    _, dot, extension = name.rpartition(".")
+    kind = _BY_EXTENSION.get(extension.lower()) if dot else None
+    return kind if not is_compressed or kind in CONTAINERS else None
 
 
 def kind_by_contents(head: bytes) -> Kind | None:
-    return next((kind for kind, pattern in _PATTERNS.items() if pattern.match(head)), None)
+    if (method := compression.method_of(head)) and not _match(head):
+        with suppress(ValueError):  # The head ends within the stream.
+            return _match(next(compression.pieces(io.BytesIO(head), method, ""), b""), CONTAINERS)
+    return _match(head)
+
+
+def _match(head: bytes, kinds: Iterable[Kind] = _PATTERNS) -> Kind | None:
+    return next((kind for kind in kinds if _PATTERNS[kind].match(head)), None)
 
 
 def is_named_like_a_shard(path: str) -> bool:
     """As in train-00001-of-01024, which TensorFlow's tools write."""
-    return bool(_SHARD_NAME.search(file_name(path)))
+    return bool(_SHARD_NAME.search(_COMPRESSED.sub("", file_name(path))))
 
 
 def is_text(head: bytes) -> bool:

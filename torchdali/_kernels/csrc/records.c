@@ -71,7 +71,8 @@ static uint64_t little_endian(const uint8_t* bytes, int count) {
 // The size of a whole record of one part with this header, or 0.
 static uint64_t record_size(const uint8_t* header, bool is_recordio) {
   uint64_t word = little_endian(header, 8), length = word >> 32;
-  if (!is_recordio) return word >> 62 ? 0 : word + 16;
+  // An empty TFRecord is unusual, because a run of zeros looks like many of them.
+  if (!is_recordio) return !word || word >> 62 ? 0 : word + 16;
   return (uint32_t)word != 0xCED7230A || length >> 29 ? 0 : 8 + (length + 3) / 4 * 4;
 }
 

@@ -16,7 +16,7 @@ class _LmdbReader(ContainerReader):
             raise ValueError("without an image and a label there is nothing to read")
 
     def index(self) -> Dataset:
-        return Records(LmdbIndex(as_paths(self.path)), self._parse)
+        return Records(LmdbIndex(as_paths(self.path), self._limits), self._parse)
 
     def _parse(self, contents: Batch) -> list[Batch]:
         raise NotImplementedError
@@ -25,8 +25,8 @@ class _LmdbReader(ContainerReader):
 class Caffe(_LmdbReader, path="readers.Caffe", aliases=("CaffeReader",)):
     """Reads Datums. Returns their images, and int32 labels of shape (1,), or (0,) if there is none.
 
-    An image is 1-D bytes. Only if its Datum sets ``encoded`` to false do the bytes get the shape
-    (height, width, channels), in the order in which they are stored.
+    An image is 1-D bytes. If its Datum sets ``encoded`` to false, it is pixels: (height, width, 1)
+    with one channel, and else in the layout "CHW", as Caffe stores them.
 
     Args:
         path: one or more LMDB folders.

@@ -1,5 +1,6 @@
-"""What the readers of LMDB, RecordIO and TFRecord share."""
+"""What the readers of container files share."""
 
+import copy
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from torchdali._core.batch import Batch
+from torchdali._core.limits import Limits
 from torchdali._core.workspace import Workspace
+from torchdali._formats.cache import Watch
 from torchdali._formats.container import RecordIndex, RecordNames
 from torchdali._graph.arguments import Path, as_tuple
 from torchdali._graph.call import Call
+from torchdali._graph.source import Feed, Setup
 from torchdali._operators.sources.reader import Dataset, Reader
 
 
@@ -24,6 +28,9 @@ class Records(Dataset):
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
         return self._index.read(records, workspace)
 
+    def watch(self) -> Watch:
+        return self._index.watch()
+
     def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
         return self._parse(contents)
 
@@ -32,7 +39,17 @@ def as_paths(value: Any) -> list[str]:
     return [] if value is None else [*map(os.fspath, as_tuple(value))]
 
 
-class ContainerReader(Reader):
+class DecompressingReader(Reader):
+    # The pipeline's, which `index` needs because it already decompresses.
+    _limits = Limits()
+
+    def open(self, setup: Setup) -> Feed:
+        reader = copy.copy(self)
+        reader._limits = setup.workspace.limits
+        return Reader.open(reader, setup)
+
+
+class ContainerReader(DecompressingReader):
     path: Path | Sequence[Path]
 
     def check(self) -> None:

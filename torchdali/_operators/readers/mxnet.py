@@ -13,14 +13,16 @@ class MXNet(ContainerReader, path="readers.MXNet", aliases=("MXNetReader",)):
     """Reads RecordIO files. Returns encoded images, and a float32 vector of each one's labels.
 
     Args:
-        path: one or more .rec files.
+        path: one or more .rec files, which may be compressed.
         index_path: one .idx file whose offsets run through all of them, or one for each. Without
             it the index is built in memory. Records come in the order in which they are stored.
+        partial_index: whether an index may leave out one run of records, as a cut-off one does.
 
     Sharding, shuffling and ``cache`` are as for ``readers.file``.
     """
 
     index_path: Path | Sequence[Path] | None = None
+    partial_index: bool = False
 
     combines_shuffles: ClassVar[bool] = True
 
@@ -34,4 +36,5 @@ class MXNet(ContainerReader, path="readers.MXNet", aliases=("MXNetReader",)):
             raise ValueError(f"there are {indexes} index files for {files} RecordIO files")
 
     def index(self) -> Dataset:
-        return Records(RecordIoIndex(as_paths(self.path), as_paths(self.index_path)), parse_images)
+        listed = as_paths(self.index_path), self.partial_index
+        return Records(RecordIoIndex(as_paths(self.path), self._limits, *listed), parse_images)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from torchdali._core.batch import Batch
+from torchdali._formats.feature_names import check_names
 from torchdali._formats.features import Feature, parse_examples
 from torchdali._formats.tfrecord import TFRecordIndex, unframe
 from torchdali._graph.arguments import Path
@@ -15,10 +16,11 @@ class TFRecord(ContainerReader, path="readers.TFRecord", aliases=("TFRecordReade
     """Reads TensorFlow's Examples. Returns a dict with the keys of ``features``.
 
     Args:
-        path: one or more TFRecord files, not compressed. Each record's checksums are verified,
-            unless its writer left both at zero.
+        path: one or more TFRecord files, which may be compressed. Each record's checksums are
+            verified, unless its writer left both at zero.
         index_path: an index file for each. Without them the index is built in memory.
         features: by name, each a ``tfrecord.FixedLenFeature`` or ``tfrecord.VarLenFeature``.
+        partial_index: whether an index may leave out one run of records, as a cut-off one does.
 
     Sharding, shuffling and ``cache`` are as for ``readers.file``.
     """
@@ -26,6 +28,7 @@ class TFRecord(ContainerReader, path="readers.TFRecord", aliases=("TFRecordReade
     path: Path | Sequence[Path]
     index_path: Path | Sequence[Path] | None = None
     features: dict[str, Any] | None = None
+    partial_index: bool = False
 
     positional: ClassVar[tuple[str, ...]] = ("path", "index_path", "features")
     combines_shuffles: ClassVar[bool] = True
@@ -63,4 +66,7 @@ class TFRecord(ContainerReader, path="readers.TFRecord", aliases=("TFRecordReade
         def parse(contents: Batch) -> list[Batch]:
             return parse_examples(contents.data, *unframe(contents), self.features or {})
 
-        return Records(TFRecordIndex(as_paths(self.path), as_paths(self.index_path)), parse)
+        listed = as_paths(self.index_path), self.partial_index
+        index = TFRecordIndex(as_paths(self.path), self._limits, *listed)
+        check_names(index, list(self.features or {}))
+        return Records(index, parse)

@@ -1,33 +1,43 @@
 """The reader of WebDataset archives."""
 
-import os
-import warnings
-from collections.abc import Iterable, Sequence
-from typing import ClassVar
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
 
 from torchdali._core.batch import Batch
 from torchdali._core.dtypes import to_torch_type, type_name
-from torchdali._core.errors import SampleError
+from torchdali._core.errors import SampleError, require
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import CPU, Workspace
-from torchdali._formats import storage
+from torchdali._formats import tar
+from torchdali._formats.cache import Watch
+from torchdali._formats.contents import ContainerFiles, Contents
 from torchdali._formats.names import joined
-from torchdali._formats.records import FileRanges
-from torchdali._formats.webdataset import Component, read_index, scan_archive
+from torchdali._formats.webdataset import Component, Selection, describe, scan_archive
+from torchdali._formats.webdataset_index import read_index
 from torchdali._graph.arguments import DType, Path, Strings, as_tuple
 from torchdali._graph.call import Call
 from torchdali._kernels.files import padded
-from torchdali._operators.sources.reader import Dataset, Reader
+from torchdali._operators.readers.container import DecompressingReader, as_paths
+from torchdali._operators.sources.reader import Dataset
 
-# For each sample of an archive and each output: a `source_info`, and an offset and a size.
-_Shard = tuple[StringTable, np.ndarray]
-_MISSING: Component = ("", 0, 0, "")
 # Outputs such as labels are copied out, so that they do not hold on to the images' memory.
 _SMALL_BYTES = 256
-_GAP_BYTES = 2048
+_USUAL_GAP_BYTES, _MOST_GAP_BYTES = 2048, 1 << 22
+
+
+class _Shard(NamedTuple):
+    """For each sample of an archive and each output: a `source_info`, and an offset and a size.
+
+    Attributes:
+        index_path: empty unless they are from an index file.
+    """
+
+    sources: StringTable
+    places: np.ndarray
+    index_path: str
 
 
 def _plan_reads(starts: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -35,7 +45,8 @@ def _plan_reads(starts: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.n
     ends = (starts + sizes).max(axis=1, keepdims=True)
     first = np.where(sizes > 0, starts, ends).min(axis=1, keepdims=True)
     # If little but headers lies between the components, one read does. Tar has aligned them.
-    if (ends - first).sum() - sizes.sum() <= _GAP_BYTES * sizes.size:
+    gaps = (ends - first)[:, 0] - sizes.sum(axis=1)
+    if gaps.sum() <= _USUAL_GAP_BYTES * sizes.size and gaps.max() <= _MOST_GAP_BYTES:
         return first, ends - first, np.maximum(starts - first, 0)
     room = padded(sizes)
     return starts, sizes, room.cumsum(axis=1) - room
@@ -46,12 +57,19 @@ class _Samples(Dataset):
 
     holds_images = True
 
-    def __init__(self, paths: list[str], shards: list[_Shard], dtypes: list[torch.dtype]) -> None:
-        self._ranges, self._dtypes = FileRanges(paths), dtypes
-        sources, places = zip(*shards, strict=True)
-        self._archives = np.arange(len(paths), dtype=np.int32).repeat([*map(len, places)])
+    def __init__(
+        self, files: ContainerFiles, shards: list[_Shard], dtypes: list[torch.dtype]
+    ) -> None:
+        self._files, self._dtypes = files, dtypes
+        sources, places, self._index_paths = zip(*shards, strict=True)
+        self._archives = np.arange(len(shards), dtype=np.int32).repeat([*map(len, places)])
         starts, self._sizes = (np.concatenate([p[..., i] for p in places]) for i in (0, 1))
-        self._starts, self._lengths, self._within = _plan_reads(starts, self._sizes)
+        # An index that is out of date would give wrong bytes, so the headers are read too.
+        is_listed = np.array([*map(bool, self._index_paths)])[self._archives, None]
+        self._has_header = is_listed & (starts > 0)
+        headers = self._has_header * tar.BLOCK
+        self._starts, self._lengths, within = _plan_reads(starts - headers, self._sizes + headers)
+        self._within = within + headers
         table, count = joined(sources), len(dtypes)
         self._sources = [table.take(slice(output, None, count)) for output in range(count)]
         self.names = table.take(np.arange(0, len(table), count) + self._sizes.argmax(axis=1))
@@ -61,14 +79,33 @@ class _Samples(Dataset):
         count = starts.shape[1]
         archives = self._archives[records].repeat(count)
         try:
-            parts = self._ranges.read(archives, starts.ravel(), lengths.ravel(), workspace)
+            parts = self._files.read(archives, starts.ravel(), lengths.ravel(), workspace)
         except SampleError as error:
             error.index //= count
             raise
         # The engine sizes its groups by the first output, which may be just a label.
         workspace.observe(CPU, parts.nbytes // len(records))
         totals = padded(lengths).sum(axis=1, keepdims=True)
-        return Batch(parts.data, totals, "", None, parts.offsets[::count].copy())
+        contents = Batch(parts.data, totals, "", None, parts.offsets[::count].copy())
+        self._compare_headers(records, contents)
+        return contents
+
+    def _compare_headers(self, records: np.ndarray, contents: Batch) -> None:
+        if not (has_header := self._has_header[records]).any():
+            return
+        starts = (contents.offsets[:, None] + self._within[records] - tar.BLOCK)[has_header]
+        fits, sizes = ~has_header, self._sizes[records][has_header]
+        fits[has_header] = tar.describe_sizes(contents.data.numpy(), starts, sizes)
+        require(
+            fits,
+            lambda i: (
+                "its tar header is damaged, or the index "
+                f"{self._index_paths[self._archives[records[i]]]} does not match the archive"
+            ),
+        )
+
+    def watch(self) -> Watch:
+        return self._files.watch(self._archives)
 
     def glimpse(self, record: int, workspace: Workspace) -> bytes:
         """Without the padding between the components, which is never written."""
@@ -87,21 +124,26 @@ class _Samples(Dataset):
         return outputs
 
 
-class Webdataset(Reader, path="readers.Webdataset"):
+class Webdataset(DecompressingReader, path="readers.Webdataset"):
     """Reads tar archives in which the files of a sample differ only in their extensions.
 
-    Returns a 1-D output for each entry of ``ext``. Hidden files, litter, links and files without
-    an extension belong to no sample. Sharding, shuffling and the cache are as in ``readers.file``.
+    Returns a 1-D output for each entry of ``ext``. The files may be in any order. Hidden files,
+    litter and files without an extension belong to no sample. Sharding, shuffling and the cache
+    are as in ``readers.file``.
 
     Args:
-        paths: the archives, which are not compressed.
+        paths: the archives, which may be compressed.
         ext: for each output, its extensions, separated by ";". An extension is all that follows
-            the first dot of a file's name. If a sample has several that match, the first is read.
+            the first dot of a file's name. Only one file of a sample may match.
         index_paths: a file from DALI's ``wds2idx`` for each archive. Without them, the archives'
             headers are read when the pipeline is built.
         dtypes: the type that each output's bytes are taken as; by default uint8.
-        missing_component_behavior: for a sample that lacks an output, "empty" (the default) gives
-            an empty tensor, "skip" leaves the sample out, and "error" refuses the data set.
+        case_sensitive_extensions: unless this or ``missing_component_behavior`` is given, another
+            letter case does for a component that would be missing.
+        missing_component_behavior: for a sample that lacks an output, "empty" gives an empty
+            tensor, "skip" leaves the sample out, and "error" refuses the data set. The default is
+            "error", except that a document such as README.md is left out.
+        partial_index: whether an index may leave out one run of samples, as an outdated one does.
     """
 
     paths: Path | Sequence[Path]
@@ -110,6 +152,7 @@ class Webdataset(Reader, path="readers.Webdataset"):
     dtypes: DType | Sequence[DType] | None = None
     case_sensitive_extensions: bool = True
     missing_component_behavior: str = ""
+    partial_index: bool = False
 
     combines_shuffles: ClassVar[bool] = True
 
@@ -138,61 +181,38 @@ class Webdataset(Reader, path="readers.Webdataset"):
                 f"{self.missing_component_behavior!r}"
             )
 
-    def _select(self, path: str, samples: Iterable[list[Component]]) -> tuple[_Shard, str]:
-        """Also returns the first component that lost its output to an earlier one, if any."""
-        fold = str if self.case_sensitive_extensions else str.lower
-        behavior, wanted = self.missing_component_behavior.lower(), as_tuple(self.ext)
-        outputs_of: dict[str, list[int]] = {}
-        for output, extensions in enumerate(wanted):
-            for extension in set(fold(extensions).split(";")):
-                outputs_of.setdefault(extension, []).append(output)
-        chosen: list[Component] = []
-        unread = ""
-        for sample in samples:
-            row = [_MISSING] * len(wanted)
-            for component in sample:
-                for output in outputs_of.get(fold(component[0]), ()):
-                    if row[output] is _MISSING:
-                        row[output] = component
-                    else:
-                        unread = unread or f"{path}:{component[1]}:{component[3]}"
-            if behavior in ("", "empty") or _MISSING not in row:
-                chosen += row
-            elif behavior == "error":
-                raise ValueError(
-                    f"the sample at {path}:{sample[0][1]}:{sample[0][3]} has no component with "
-                    f"the extension {wanted[row.index(_MISSING)]!r}"
-                )
-        sources = StringTable.of([f"{path}:{c[1]}:{c[3]}" if c[1] else "" for c in chosen])
+    def _shard(self, path: str, chosen: list[Component], index_path: str) -> _Shard:
+        sources = StringTable.of([describe(path, c) if c[1] else "" for c in chosen])
         places = np.array([[c[1] for c in chosen], [c[2] for c in chosen]], np.int64).T
-        types, places = self._types(), places.reshape(-1, len(wanted), 2)
+        types, places = self._types(), places.reshape(-1, self.output_count(), 2)
         if (rest := places[..., 1] % [dtype.itemsize for dtype in types]).any():
             index = int(np.flatnonzero(rest)[0])
             raise ValueError(
                 f"{sources[index]} has {chosen[index][2]} bytes, which is not a whole number of "
                 f"{type_name(types[index % len(types)])} values"
             )
-        return (sources, places), unread
+        return _Shard(sources, places, index_path)
 
     def index(self) -> Dataset:
-        paths, indexes = (
-            [*map(os.fspath, as_tuple(p))] for p in (self.paths, self.index_paths or ())
-        )
+        paths, indexes = as_paths(self.paths), as_paths(self.index_paths or None)
+        behavior = self.missing_component_behavior.lower()
+        is_chosen = behavior or self.has("case_sensitive_extensions")
+        matches_case = self.case_sensitive_extensions if is_chosen else None
+        selection = Selection(as_tuple(self.ext), behavior, matches_case)
 
-        def select(number: int) -> tuple[_Shard, str]:
-            path = paths[number]
-            samples = read_index(indexes[number], path) if indexes else scan_archive(path)
-            return self._select(path, samples)
+        def shard(archive: Contents, number: int) -> _Shard:
+            # A compressed archive is scanned in any case, because a bomb is found by its headers.
+            scanned = scan_archive(archive) if archive.copy else None
+            samples, index_path = None, indexes[number] if indexes else ""
+            if index_path:
+                samples = read_index(index_path, archive, selection.wants, self.partial_index)
+            if samples is None:
+                samples, index_path = scanned or scan_archive(archive), ""
+            return self._shard(archive.path, selection.choose(archive.path, samples), index_path)
 
-        shards, unread = zip(
-            *storage.map_over(paths + indexes, select, range(len(paths))), strict=True
-        )
-        if example := next(filter(None, unread), ""):
-            warnings.warn(
-                f"{example} is not read: an earlier file of its sample matches the same `ext`",
-                stacklevel=1,
-            )
-        if not any(len(places) for _, places in shards):
+        files = ContainerFiles(paths, self._limits)
+        shards = files.index(shard, tar.is_header, holds_gil=True)
+        if not any(len(shard.places) for shard in shards):
             others = " or the other archives" if len(paths) > 1 else ""
             raise ValueError(f"no samples with `ext` {self.ext!r} were found in {paths[0]}{others}")
-        return _Samples(paths, [*shards], self._types())
+        return _Samples(files, shards, self._types())

@@ -1,0 +1,55 @@
+"""Temporary files for the decompressed contents of containers."""
+
+import os
+import queue
+import tempfile
+import weakref
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+
+_ZEROS = bytes(1 << 20)
+
+
+class TemporaryFile:
+    """It has no name, so other users cannot open it, and it goes however the process ends."""
+
+    def __init__(self) -> None:
+        file = tempfile.TemporaryFile(buffering=0, prefix="torchdali-")  # noqa: SIM115
+        weakref.finalize(self, file.close).atexit = False
+        self.descriptor, self.path, self.size = file.fileno(), f"/dev/fd/{file.fileno()}", 0
+        self.is_abandoned = False
+
+    def append(self, data: bytes) -> None:
+        if self.is_abandoned:
+            raise CancelledError
+        if _ZEROS.startswith(data):  # A hole takes no room.
+            os.ftruncate(self.descriptor, self.size + len(data))
+        else:
+            done = 0
+            while done < len(data):
+                done += os.pwrite(self.descriptor, data[done:], self.size + done)
+        self.size += len(data)
+
+
+class TemporaryFiles:
+    """Containers take turns to append to a few files, because thousands could not be kept open."""
+
+    def __init__(self) -> None:
+        self._all: list[TemporaryFile] = []
+        self._idle: queue.SimpleQueue[TemporaryFile] = queue.SimpleQueue()
+
+    @contextmanager
+    def borrow(self) -> Iterator[TemporaryFile]:
+        try:
+            file = self._idle.get_nowait()
+        except queue.Empty:
+            self._all.append(file := TemporaryFile())
+        try:
+            yield file
+        finally:
+            self._idle.put(file)
+
+    def stop_writers(self) -> None:
+        for file in self._all:
+            file.is_abandoned = True
