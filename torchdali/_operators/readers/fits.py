@@ -11,6 +11,7 @@ from torchdali._core.enums import DALIDataType
 from torchdali._core.errors import SampleError, require_alike
 from torchdali._core.strings import StringTable
 from torchdali._formats import fits
+from torchdali._formats.compression import too_large_for_memory
 from torchdali._graph.arguments import DType, Ints, as_tuple
 from torchdali._graph.call import Call
 from torchdali._operators.readers.listed import ListedFiles, ListedReader
@@ -61,11 +62,13 @@ class _FitsFiles(ListedFiles):
         def decode(index: int) -> None:
             try:
                 arrays = fits.read_images(files[index].numpy().tobytes(), self._numbers, limits)
-            except (ImportError, MemoryError):
+                tensors = [torch.from_numpy(a.astype(a.dtype.newbyteorder("="))) for a in arrays]
+            except ImportError:
                 raise
+            except MemoryError:
+                raise too_large_for_memory(index) from None
             except Exception as error:
                 raise SampleError(index, f"cannot read the FITS file: {error}") from error
-            tensors = [torch.from_numpy(a.astype(a.dtype.newbyteorder("="))) for a in arrays]
             images[index] = [*map(convert, tensors, self._types)] or tensors
 
         call.workspace.run(decode, range(len(files)))

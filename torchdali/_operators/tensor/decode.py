@@ -15,6 +15,7 @@ from torchdali._core.errors import SampleError, require, require_alike
 from torchdali._core.extras import import_extra
 from torchdali._core.workspace import CPU, staging
 from torchdali._formats import npy
+from torchdali._formats.compression import too_large_for_memory
 from torchdali._graph.arguments import DType, Ints
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
@@ -160,7 +161,10 @@ class Inflate(Operator, path="decoders.Inflate", aliases=("experimental.Inflate"
         require_bytes("`shape`", claimed * counts, limit)
         owners = owners_of(counts)
         room = volumes(shapes)[owners] * dtype.itemsize
-        memory = _inflate(data, owners, offsets, sizes, room, call)
+        try:
+            memory = _inflate(data, owners, offsets, sizes, room, call)
+        except MemoryError:
+            raise too_large_for_memory(int((claimed * counts).argmax())) from None
         if self.has("chunk_offsets", "chunk_sizes"):
             shapes = np.column_stack([counts, shapes])
             layout = layout and self.sequence_axis_name + layout
