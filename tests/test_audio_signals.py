@@ -12,7 +12,7 @@ from support.pipelines import (
     resolve,
     run,
 )
-from support.sounds import sound, wav
+from support.sounds import low_sound, sound, wav
 
 from torchdali import OperatorError, fn
 from torchdali.tensors import TensorListCPU
@@ -49,14 +49,28 @@ def paused(seed, length, begin, end):
 @pytest.mark.parametrize(
     "arguments",
     [
-        {"in_rate": 44100, "out_rate": 16000},
+        {"in_rate": 16000, "out_rate": 44100},
         {"scale": 1.1, "quality": 0},
-        {"scale": 0.004, "quality": 83},
-        {"out_length": 333, "quality": 100},
+        {"out_length": 1333, "quality": 100},
         {"out_length": 0},
     ],
 )
 def test_resampling(dali, engine, sounds, arguments):
+    check(dali, engine, "resampling", call("audio_resample", arguments), sounds)
+
+
+@pytest.mark.parametrize("channels", [None, 2])
+@pytest.mark.parametrize(
+    "arguments, length, highest",
+    [
+        ({"in_rate": 44100, "out_rate": 16000}, 700, 0.06),
+        ({"scale": 0.004, "quality": 83}, 20000, 0.0008),
+        ({"out_length": 333, "quality": 100}, 500, 0.05),
+    ],
+)
+def test_lowering_the_rate_of_what_fits(dali, engine, channels, arguments, length, highest):
+    """DALI would keep anything higher, as other frequencies."""
+    sounds = [low_sound(count, channels, highest) for count in (length, 2 * length + 3)]
     check(dali, engine, "resampling", call("audio_resample", arguments), sounds)
 
 
@@ -72,7 +86,7 @@ def test_resampling_integers_at_a_rate_for_each_sample(dali, engine):
     def graph(lib, x, rates):
         return lib.fn.audio_resample(x, in_rate=rates, out_rate=8000, dtype=lib.types.INT16)
 
-    rates = [*map(np.array, np.float32([8000, 3000, 11025]))]
+    rates = [*map(np.array, np.float32([8000, 3000, 7350]))]
     check(dali, engine, "resampling", graph, integers(SOUNDS, "u1"), rates, layout="t")
 
 

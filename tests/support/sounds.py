@@ -14,6 +14,14 @@ def sound(length, channels=None, seed=0):
     return (0.5 * tone + np.random.default_rng(seed).uniform(-0.3, 0.3, shape)).astype("f4")
 
 
+def low_sound(length, channels=None, highest=0.04):
+    """Tones of up to `highest` cycles a frame that fade in and out, so that none is higher."""
+    pitches = highest / (1 + np.arange(channels or 1))
+    tones = np.cos(2 * np.pi * np.arange(length)[:, None] * pitches + 1)
+    values = (0.7 * tones * np.hanning(length)[:, None] ** 2).astype("f4")
+    return values if channels else values[:, 0]
+
+
 def wav(values, rate=8000):
     """A 16-bit file, without any optional library."""
     buffer = io.BytesIO()

@@ -1,6 +1,11 @@
-"""Changes the rate of sound with a Hann-windowed sinc filter."""
+"""Changes the rate of sound with a Hann-windowed sinc filter.
+
+To lower the rate, the filter is stretched until it cuts off at half the new rate. Otherwise the
+frequencies above that would come back as other ones.
+"""
 
 import functools
+import math
 
 import numpy as np
 import torch
@@ -12,7 +17,9 @@ from torchdali._kernels.kernel import Kernel, Stage
 from torchdali._kernels.limits import require_int_offsets
 
 _KERNEL = Kernel("audio_resampling.cu", (Stage("resample_sound", 2048),))
-_PHASES, _RUN = 32, 256  # As in csrc/audio_resampling.cu.
+_PHASES, _FINE_PHASES, _RUN = 32, 128, 256  # As in csrc/audio_resampling.cu.
+# The few lobes of a low quality can interpolate, but would let much through that does not fit.
+_LOW_PASS_LOBES = 5
 # The twin works on this many products at a time, which stay in the cache.
 _PIECE = 1 << 17
 
@@ -24,12 +31,27 @@ def lobes_of(quality: float) -> int:
     return int(3 + quality * (0.007 * quality - 0.09) + 0.5)
 
 
-@functools.cache
-def _weights(lobes: int) -> np.ndarray:
-    """For each tap, at each phase from 0 to 1. Weights in between are interpolated."""
-    distances = np.arange(1 - lobes, lobes + 1)[:, None] - np.arange(_PHASES + 1) / _PHASES
+def _windowed_sinc(distances: np.ndarray, lobes: int) -> np.ndarray:
     envelope = 0.5 + 0.5 * np.cos(np.pi * distances / (lobes + 0.5 / _PHASES))
-    return (np.sinc(distances) * envelope).astype(np.float32)
+    return np.where(abs(distances) < lobes, np.sinc(distances) * envelope, 0).astype(np.float32)
+
+
+def _weights(lobes: int, reach: int, phases: int = _PHASES, stretch: float = 1) -> np.ndarray:
+    """For each tap, at each phase from 0 to 1. Weights in between are interpolated."""
+    distances = np.arange(1 - reach, reach + 1)[:, None] - np.arange(phases + 1) / phases
+    return _windowed_sinc(distances / stretch, lobes) / np.float32(stretch)
+
+
+@functools.cache
+def _tables(lobes: int) -> tuple[np.ndarray, int]:
+    """The kernel's weights, and the offset of those that lower the rate.
+
+    Each sample may have a step of its own, so these are one side of the filter, not yet stretched.
+    """
+    more = lobes + _LOW_PASS_LOBES
+    side = _windowed_sinc(np.arange(more * _FINE_PHASES + 2) / _FINE_PHASES, more)
+    weights = _weights(lobes, lobes).ravel()
+    return np.concatenate([weights, side]), weights.nbytes
 
 
 def resampled_shapes(shapes: np.ndarray, rates: np.ndarray, new_rates: np.ndarray) -> np.ndarray:
@@ -65,20 +87,29 @@ def _places(count: int, step: float) -> tuple[np.ndarray, np.ndarray]:
 
 def _filter(signal: torch.Tensor, count: int, step: float, lobes: int) -> torch.Tensor:
     """Of float32 with the shape (time, channels)."""
-    wholes, fractions = _places(count, step)
-    firsts = torch.from_numpy(np.minimum(wholes, len(signal) + lobes).astype(np.int64))
-    fine = torch.from_numpy(fractions * _PHASES).to(signal.device)
-    firsts, phases, blends = firsts.to(signal.device), fine.long(), fine.frac()[:, None]
-    table = torch.tensor(_weights(lobes).T.copy(), device=signal.device)
+    reach, phases = lobes, _PHASES
+    if step > 1:
+        reach = min(math.ceil(lobes * step), len(signal) + 1)
+        phases = math.ceil(_FINE_PHASES / step)
+    table = torch.from_numpy(_weights(lobes, reach, phases, max(step, 1)).T.copy()).to(
+        signal.device
+    )
     slopes = table.diff(dim=0)
-    channels = functional.pad(signal.T, (lobes - 1, 2 * lobes + 1)).contiguous()
+    wholes, fractions = _places(count, step)
+    firsts = torch.from_numpy(np.minimum(wholes, len(signal) + reach).astype(np.int64))
+    fine = torch.from_numpy(fractions * phases).to(signal.device)
+    firsts, rows, blends = firsts.to(signal.device), fine.long(), fine.frac()[:, None]
+    # As from 48 to 16 kHz, where all the outputs have the same weights.
+    is_on_inputs = not fractions.any()
+    channels = functional.pad(signal.T, (reach - 1, 2 * reach + 1)).contiguous()
     result = signal.new_empty(len(channels), count)
-    for start in range(0, count, size := _PIECE // (2 * lobes)):
-        piece = slice(start, start + size)
-        weights = table.index_select(0, phases[piece])
-        weights.addcmul_(slopes.index_select(0, phases[piece]), blends[piece])
+    for start in range(0, count, size := max(_PIECE // (2 * reach), 1)):
+        piece, weights = slice(start, start + size), table[0]
+        if not is_on_inputs:
+            weights = table.index_select(0, rows[piece])
+            weights.addcmul_(slopes.index_select(0, rows[piece]), blends[piece])
         for channel, out in zip(channels, result, strict=True):
-            windows = channel.unfold(0, 2 * lobes, 1).index_select(0, firsts[piece])
+            windows = channel.unfold(0, 2 * reach, 1).index_select(0, firsts[piece])
             torch.sum(windows.mul_(weights), 1, out=out[piece])
     return result.T
 
@@ -96,15 +127,17 @@ def resample(
 ) -> Chain:
     """``steps`` separate the outputs, in inputs. Beyond its ends a sound is ``dtype``'s 0."""
     lobes, jobs = lobes_of(quality), _KERNEL.jobs(len(sound))
+    table, low_pass = _tables(lobes)
     # A larger step would leave the input just as well.
-    jobs["step"], jobs["taps"] = np.minimum(steps, 2.0**32), 2 * lobes
+    jobs["step"], lowers = np.minimum(steps, 2.0**32), steps > 1
+    jobs["lobes"], jobs["table"] = lobes + _LOW_PASS_LOBES * lowers, low_pass * lowers
     jobs["length"], jobs["count"] = sound.shapes[:, 0], shapes[:, 0]
     jobs["channels"] = shapes[:, 1] if sound.ndim == 2 else 1
     jobs["bias"], jobs["gain"] = bias, gain = _conversion(sound.dtype, dtype)
 
     def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
         signal = sample.reshape(len(sample), -1).float() + bias
-        result = _filter(signal, int(shapes[index, 0]), float(jobs["step"][index]), lobes)
-        return result.mul_(gain)
+        job = jobs[index]
+        return _filter(signal, int(job["count"]), float(job["step"]), int(job["lobes"])).mul_(gain)
 
-    return sound.then(_KERNEL, jobs, twin, shapes=shapes, dtype=dtype, table=_weights(lobes))
+    return sound.then(_KERNEL, jobs, twin, shapes=shapes, dtype=dtype, table=table)

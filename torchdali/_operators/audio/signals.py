@@ -51,13 +51,14 @@ def _amounts(call: Call, name: str, may_be_zero: bool, dtype: type = np.float32)
 class AudioResample(SignalOperator, path="AudioResample", aliases=("experimental.AudioResample",)):
     """Resamples (time,) or (time, channels) arrays. Lengths are rounded up.
 
-    As in DALI, lowering the rate does not remove the frequencies that no longer fit.
+    Lowering the rate removes the frequencies that no longer fit.
 
     Args:
         in_rate, out_rate: the present and the new rate, in any one unit.
         scale: in their place, the new rate divided by the present one.
         out_length: in their place, the length of the result.
-        quality: from 0 to 100. The sinc filter has 3 lobes at 0, 16 at 50 and 64 at 100.
+        quality: from 0 to 100. The sinc filter has 3 lobes at 0, 16 at 50 and 64 at 100,
+            and 5 more where it lowers the rate.
         dtype: by default the input's. Values are scaled from one type's range to the other's,
             which is [-1, 1] for floats.
     """
