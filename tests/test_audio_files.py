@@ -16,16 +16,15 @@ from support.pipelines import (
     resolve,
     run,
 )
-from support.sounds import encode, sound, wav
+from support.sounds import encode, low_sound, sound, wav
 
 import torchdali
 from torchdali import OperatorError
 
-# A prefetched batch may warn after its test has ended.
-pytestmark = pytest.mark.filterwarnings("ignore:.*short.... is cut off")
-
 SOUNDS = [sound(400, 1), sound(333, 2, seed=1), sound(90, 3, seed=2)]
 FILES = [wav(values, rate) for values, rate in zip(SOUNDS, (8000, 11025, 8000), strict=True)]
+# To compare with DALI at a lower rate, where it would keep the frequencies that no longer fit.
+LOW_FILES = [FILES[0], wav(low_sound(333, 2), 11025), wav(low_sound(290, 3))]
 
 
 def decoder(**arguments):
@@ -69,7 +68,8 @@ def test_other_formats_beside_wav(dali, device, dtype):
     ],
 )
 def test_mixing_and_resampling(dali, engine, arguments):
-    assert_parity(dali, moved(decoder(**arguments), engine.device), FILES, compare=assert_alike)
+    files = LOW_FILES if arguments.get("sample_rate") == 8000 else FILES
+    assert_parity(dali, moved(decoder(**arguments), engine.device), files, compare=assert_alike)
 
 
 def test_a_sample_that_keeps_its_rate_keeps_its_values(dali):
@@ -77,13 +77,13 @@ def test_a_sample_that_keeps_its_rate_keeps_its_values(dali):
         return lib.fn.decoders.audio(files, sample_rate=rates, dtype=lib.types.INT16)
 
     rates = [*map(np.array, np.float32([8000, 9000, 7000]))]
-    assert_parity(dali, graph, FILES, rates, compare=assert_alike)
+    assert_parity(dali, graph, LOW_FILES, rates, compare=assert_alike)
     assert_equal(run(graph, FILES, rates)[:1], [(SOUNDS[0] * 32767).astype("i2")])
 
 
 def test_decoding_is_planned_with_the_operators_that_follow(dali, kernels):
     def graph(lib, files):
-        sound = moved(decoder(sample_rate=8000, downmix=True), kernels.device)(lib, files)[0]
+        sound = moved(decoder(sample_rate=11025, downmix=True), kernels.device)(lib, files)[0]
         return lib.fn.preemphasis_filter(sound), sound
 
     assert paths(assert_parity(dali, graph, FILES, compare=assert_alike))["audio.chained"]
@@ -119,22 +119,6 @@ def read_file(path):
         return lib.fn.decoders.audio(lib.fn.readers.file(files=[str(path)])[0])
 
     return run(graph, batch_size=1)[0]
-
-
-def test_a_cut_off_wav_gives_what_it_has_and_warns(tmp_path):
-    (tmp_path / "short.wav").write_bytes(FILES[1][:-5])
-    with pytest.warns(UserWarning, match=r"short\.wav is cut off at offset 1371"):
-        assert read_file(tmp_path / "short.wav").shape == (331, 2)
-
-
-@pytest.mark.filterwarnings("error:.*whole.ogg")
-def test_a_cut_off_ogg_gives_what_it_has_and_warns(tmp_path):
-    file = encode(sound(60000), "OGG", "VORBIS")
-    (tmp_path / "whole.ogg").write_bytes(file)
-    (tmp_path / "short.ogg").write_bytes(file[:-9])
-    assert len(read_file(tmp_path / "whole.ogg")) == 60000
-    with pytest.warns(UserWarning, match=rf"short\.ogg is cut off at offset {len(file) - 9}"):
-        assert 0 < len(read_file(tmp_path / "short.ogg")) < 60000
 
 
 def claiming(flac, frames):
@@ -194,11 +178,31 @@ def everything(manifest, **arguments):
         ({"min_duration": 0.1, "max_duration": 5, "read_idxs": True}, assert_equal),
         ({"max_duration": 0.1, "read_sample_rate": False, "read_text": False}, assert_equal),
         ({"num_shards": 3, "shard_id": 1, "pad_last_batch": True}, assert_equal),
-        ({"sample_rate": 8000, "quality": 30}, assert_alike),
+        ({"sample_rate": 12000, "quality": 30, "read_sample_rate": False}, assert_alike),
     ],
 )
 def test_manifests(dali, corpus, arguments, compare):
     assert_parity(dali, reader("m.json", "m.json", **arguments), batch_size=9, compare=compare)
+
+
+def test_a_manifests_rates_are_those_of_its_sounds(corpus):
+    def rates(**arguments):
+        return run(lambda lib: reader("m.json", **arguments)(lib)[1], batch_size=2)
+
+    assert (rates(), rates(sample_rate=16000)) == ([8000, 11025], [16000, 16000])
+
+
+@pytest.mark.parametrize(
+    "limits, want", [({"min_duration": 0.1}, "ac"), ({"max_duration": 0.1}, "bd")]
+)
+def test_durations_that_are_not_stated_are_looked_up(corpus, limits, want):
+    entries = [("é.flac", 0, "a"), ("a b.WAV", 0, "b"), ("é.flac", 0.3, "c"), ("é.flac", 0.4, "d")]
+    keys = "audio_filepath", "offset", "text"
+    lines = (json.dumps(dict(zip(keys, entry, strict=True))) for entry in entries)
+    (corpus / "bare.json").write_text("\n".join(lines))
+    pipe = build(torchdali, reader("bare.json", read_idxs=True, **limits), batch_size=4)
+    *_, texts, places = map(arrays, pipe.run())
+    assert (b"".join(texts).decode(), np.ravel(places).tolist()) == (want * 2, [0, 1] * 2)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from torchdali._codecs.media_faults import is_exhaustion
-from torchdali._codecs.sound_file import UNKNOWN_SIZE, nothing_left, read_sound, warn_cut_off
+from torchdali._codecs.sound_file import cut_off, read_sound
 from torchdali._codecs.wav import WavHeaders
 from torchdali._core.batch import Batch
 from torchdali._core.dtypes import type_name
-from torchdali._core.errors import SampleError
+from torchdali._core.errors import SampleError, require
 from torchdali._core.extras import import_extra
 from torchdali._core.workspace import CPU, Workspace
 from torchdali._kernels.audio.pcm import FORMAT, Pcm
@@ -35,19 +35,15 @@ def read_each(
                 raise
             # libsndfile's whole message would describe our file object.
             cause = getattr(error, "error_string", error)
-            raise _undecodable(index, cause) from error
+            raise SampleError(index, _undecodable(cause)) from error
 
     workspace.run(read_one, indices)
     workspace.count("audio.soundfile", len(indices))
     return [results[index] for index in indices]
 
 
-def _undecodable(index: int, cause: object) -> SampleError:
-    return SampleError(index, f"cannot decode the audio: {cause}")
-
-
-def _name(files: Batch, index: int) -> str:
-    return files.source(index) or f"sample {index}"
+def _undecodable(cause: object) -> str:
+    return f"cannot decode the audio: {cause}"
 
 
 def find_pcm(files: Batch, workspace: Workspace) -> Pcm:
@@ -60,11 +56,7 @@ def find_pcm(files: Batch, workspace: Workspace) -> Pcm:
     files = files.to(CPU)
     wav = WavHeaders(files)
     data, offsets, sizes, formats = files.data, files.offsets + wav.starts, wav.sizes, wav.formats
-    is_short = (wav.starts + wav.claimed > files.shapes[:, 0]) & (wav.claimed < UNKNOWN_SIZE)
-    for index in np.flatnonzero(wav.is_plain & is_short).tolist():
-        if not sizes[index]:
-            raise _undecodable(index, nothing_left(files.shapes[index, 0]))
-        warn_cut_off(_name(files, index), files.shapes[index, 0])
+    require(~(wav.is_plain & wav.is_cut_off), lambda i: _undecodable(cut_off(files.shapes[i, 0])))
     others = np.flatnonzero(~wav.is_plain).tolist()
     workspace.count("audio.wav", len(files) - len(others))
     if others:
@@ -72,7 +64,7 @@ def find_pcm(files: Batch, workspace: Workspace) -> Pcm:
 
         def read(index: int) -> np.ndarray:
             file = io.BytesIO(contents[index].numpy().tobytes())
-            return read_sound(file, _name(files, index), workspace.limits)
+            return read_sound(file, workspace.limits)
 
         sounds = read_each(read, others, workspace)
         addresses = data.data_ptr() + offsets

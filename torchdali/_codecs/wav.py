@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from torchdali._codecs.sound_length import is_placeholder
 from torchdali._core.batch import Batch
 from torchdali._kernels.audio.pcm import FORMAT
 
@@ -24,8 +25,8 @@ class WavHeaders:
 
     Attributes:
         is_plain: whether it is a RIFF file of integers or of float32.
-        starts, claimed: the offset of the samples in the file, and their size by the header.
-        sizes: the size of the whole frames that are really there.
+        starts, sizes: the offset of the samples in the file, and the size of their whole frames.
+        is_cut_off: whether the header states more.
     """
 
     def __init__(self, files: Batch) -> None:
@@ -41,20 +42,24 @@ class WavHeaders:
         places, described_at = np.full(len(files), _START.itemsize), np.zeros_like(ends)
         for _ in range(_MOST_CHUNKS):
             chunk = read(places, _CHUNK)
-            self.claimed = chunk["size"].astype(np.int64)
+            claimed = chunk["size"].astype(np.int64)
             self.starts = places + _CHUNK.itemsize
             is_inside, is_data = self.starts <= ends, chunk["name"] == b"data"
             searching &= is_inside & ~is_data
             if not searching.any():
                 break
             described_at = np.where(searching & (chunk["name"] == b"fmt "), places, described_at)
-            places = np.where(searching, self.starts + (self.claimed + 1 & -2), places)
+            places = np.where(searching, self.starts + (claimed + 1 & -2), places)
         self.formats, is_known = _formats(read(described_at, _DESCRIPTION))
-        present = ends - self.starts
-        # A size of 0 before more bytes may be an interrupted writer's; libsndfile decides.
-        is_sized = (self.claimed > 0) | (present == 0)
-        self.is_plain = is_inside & is_data & (described_at > 0) & is_known & is_sized
-        sizes = np.minimum(self.claimed, present)
+        self.is_plain = is_inside & is_data & (described_at > 0) & is_known
+        present, is_open = ends - self.starts, (claimed == 0) | is_placeholder(claimed)
+        if is_open.any():  # The size was never filled in, unless another chunk follows.
+            following = read(self.starts + claimed, _CHUNK)
+            letters = following["name"].copy().view(np.uint8).reshape(-1, 4)
+            is_named = ((letters >= ord(" ")) & (letters <= ord("~"))).all(axis=1)
+            is_open &= ~is_named | (claimed + _CHUNK.itemsize + following["size"] > present)
+        sizes = np.where(is_open, present, claimed)
+        self.is_cut_off = sizes > present
         self.sizes = sizes - sizes % np.maximum(self.formats["width"] * self.formats["channels"], 1)
 
 

@@ -1,5 +1,6 @@
 """Reading speech and its transcripts from NeMo's manifests."""
 
+import math
 import os
 from collections.abc import Sequence
 from typing import ClassVar
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 
 from torchdali._codecs.audio import read_each, split_sounds
-from torchdali._codecs.sound_file import read_sound
+from torchdali._codecs.sound_file import duration_of, read_sound
 from torchdali._core.batch import Batch
 from torchdali._core.extras import import_extra
 from torchdali._core.limits import Limits
@@ -29,11 +30,11 @@ class NemoAsr(DecodesAudio, Reader, path="readers.NemoAsr", aliases=("NemoAsrRea
     "offset" and "duration". Only that part of the file is read.
 
     Args:
-        read_sample_rate: also return the file's own rate, even if the sound is resampled.
+        read_sample_rate: also return the sound's rate, which is ``sample_rate`` if that is set.
         read_text: also return the transcript, as UTF-8 bytes.
         read_idxs: also return the entry's place among those kept of its manifest, as int64 (1,).
-        min_duration, max_duration: if positive, leave out entries that state a duration beyond
-            them. ``min_duration`` also leaves out those that state none.
+        min_duration, max_duration: if positive, leave out entries with a duration beyond them.
+            That of an entry which states none is looked up in its file.
         downmix, dtype, sample_rate, quality: as for ``decoders.audio``.
     """
 
@@ -63,22 +64,48 @@ class NemoAsr(DecodesAudio, Reader, path="readers.NemoAsr", aliases=("NemoAsrRea
         paths = [*map(os.fspath, as_tuple(self.manifest_filepaths))]
         # DALI compares with the limits in float32, which decides for a duration right at one.
         shortest, longest = np.array([self.min_duration, self.max_duration], np.float32).tolist()
-        manifest = Manifest(paths, shortest, longest)
-        if not len(manifest.names):
-            limits = " within `min_duration` and `max_duration`" * (max(shortest, longest) > 0)
+        manifest, has_limits = Manifest(paths, 0, 0), max(shortest, longest) > 0
+        kept = np.arange(len(manifest.names))
+        if has_limits:
+            seconds = _durations(manifest)
+            kept = kept[~((seconds < shortest) | (longest > 0) & (seconds > longest))]
+        if not len(kept):
+            limits = " within `min_duration` and `max_duration`" * has_limits
             raise ValueError(f"there are no entries{limits} in {', '.join(paths)}")
-        return _Utterances(self, manifest)
+        return _Utterances(self, manifest, kept)
+
+
+def _durations(manifest: Manifest) -> np.ndarray:
+    """NaN for a file that cannot be read, which is kept so that it counts as a bad sample."""
+
+    def measure(entry: int) -> float:
+        try:
+            with storage.open_file(manifest.path(entry)) as file:
+                rest = duration_of(file, Limits()) - manifest.times[entry, 0]
+        except (OSError, RuntimeError, ValueError):
+            return math.nan
+        return np.float32(rest).item() if rest >= 0 else math.nan
+
+    seconds = manifest.times[:, 1].copy()
+    unstated = np.flatnonzero(seconds < 0).tolist()
+    seconds[unstated] = storage.map_over(map(manifest.path, unstated), measure, unstated)
+    return seconds
 
 
 class _Utterances(Dataset):
-    def __init__(self, reader: NemoAsr, manifest: Manifest) -> None:
-        self._reader, self._manifest, self.names = reader, manifest, manifest.names
-        self.annotations = manifest.times, manifest.text_ends
+    """Its records are the ``kept`` entries of the manifests."""
+
+    def __init__(self, reader: NemoAsr, manifest: Manifest, kept: np.ndarray) -> None:
+        self._reader, self._manifest, self._kept = reader, manifest, kept
+        self.names = manifest.names.take(kept)
+        text_ends = np.append(0, np.diff(manifest.text_ends)[kept].cumsum())
+        self.annotations = manifest.times[kept], text_ends
 
     def _read_one(self, record: int, limits: Limits) -> np.ndarray:
-        path, times = self._manifest.path(record), self._manifest.times[record].tolist()
+        entry = self._kept[record]
+        path, times = self._manifest.path(entry), self._manifest.times[entry].tolist()
         with storage.open_file(path) as file:
-            return read_sound(file, path, limits, *times)
+            return read_sound(file, limits, *times)
 
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
         sounds = read_each(
@@ -90,15 +117,18 @@ class _Utterances(Dataset):
 
     def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
         reader, manifest, pcm = self._reader, self._manifest, split_sounds(contents)
-        outputs: list[Batch] = [reader.waveforms(call, pcm)[0]]
+        entries = self._kept[records]
+        sounds, rates = reader.waveforms(call, pcm)
+        outputs: list[Batch] = [sounds]
         if reader.read_sample_rate:
-            outputs.append(rates_batch(pcm.formats["rate"]))
+            outputs.append(rates_batch(rates))
         if reader.read_text:
-            starts = manifest.text_ends[records]
-            shapes = (manifest.text_ends[records + 1] - starts)[:, None]
+            starts = manifest.text_ends[entries]
+            shapes = (manifest.text_ends[entries + 1] - starts)[:, None]
             outputs.append(
                 Batch(torch.from_numpy(manifest.texts), shapes, "", None, starts).packed()
             )
         if reader.read_idxs:
-            outputs.append(Batch.from_dense(torch.from_numpy(manifest.places(records)[:, None])))
+            places = records - self._kept.searchsorted(entries - manifest.places(entries))
+            outputs.append(Batch.from_dense(torch.from_numpy(places[:, None])))
         return outputs
