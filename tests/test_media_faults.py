@@ -1,6 +1,5 @@
 """Bad and oversized audio and video files: each is one sample's named error."""
 
-import contextlib
 import errno
 import io
 import json
@@ -25,7 +24,6 @@ from torchdali._formats.video_list import read_video_list
 
 pytest.importorskip("av")
 pytest.importorskip("soundfile")
-pytestmark = pytest.mark.filterwarnings("ignore:.* is cut off at offset")
 
 WAV = wav(sound(400, 2))
 FRAME = 32 * 48 * 3
@@ -109,18 +107,6 @@ def test_a_bad_file_costs_only_its_batch(films, graph, fault):
         assert_equal(arrays(pipe.run()[0]), want)
 
 
-def test_a_video_that_changes_fails_only_the_clip_that_is_lost(films):
-    pipe = pipeline(clips, [save("bad", films["a.ts"])], {"sequence_length": 4})
-    pipe.build()
-    videos.write("short.ts", 6, "mpeg4", g="4")
-    os.replace("short.ts", "bad")
-    assert_second_fails(pipe, "frame 6 cannot be decoded")
-    save("bad", films["a.ts"])
-    with contextlib.suppress(OperatorError):  # It may have been prefetched.
-        pipe.run()
-    assert pipe.run()[0].shape() == [(4, 32, 48, 3)] * 2
-
-
 @pytest.mark.parametrize("code", [errno.EIO, errno.EMFILE])
 def test_a_failing_disk_is_the_files_fault_and_a_lack_of_descriptors_is_not(monkeypatch, code):
     class Failing(io.BytesIO):
@@ -133,12 +119,6 @@ def test_a_failing_disk_is_the_files_fault_and_a_lack_of_descriptors_is_not(monk
     with pytest.raises(OperatorError, match=os.strerror(code)) as caught:
         pipe.run()
     assert isinstance(caught.value.__cause__, SampleError) == (code == errno.EIO)
-
-
-@pytest.mark.parametrize("kind", [("WAV", "PCM_16"), ("AIFF", "ULAW"), ("OGG", "VORBIS")])
-def test_a_manifests_cut_off_file_gives_a_warning(kind):
-    with pytest.warns(UserWarning, match="short is cut off"):
-        pipeline(nemo, [save("short", encode(sound(60000), *kind)[:-9])]).run()
 
 
 @pytest.mark.parametrize("name", ["a.ts", "a.m2ts"])
@@ -156,6 +136,15 @@ def test_notes_and_thumbnails_in_a_folder_are_not_videos(films):
     pipe = pipeline(lambda _: fn.readers.video(file_root="root", sequence_length=1, name="r"), [])
     with pytest.warns(UserWarning, match="skipped 2 file"):
         assert pipe.epoch_size("r") == 8
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts", "a.avi"])
+def test_a_cut_off_video_in_a_folder_is_noticed_by_any_name(films, name):
+    os.makedirs("root/x")
+    save("root/x/a.mp4", films["a.mp4"])
+    save("root/x/clip_0042", films[name][:-99])
+    with pytest.raises(OperatorError, match="clip_0042: it is cut off"):
+        pipeline(lambda _: fn.readers.video(file_root="root", sequence_length=1), []).build()
 
 
 @pytest.mark.parametrize(

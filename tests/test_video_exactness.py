@@ -1,5 +1,8 @@
 """Whatever the file and the order of reading, frames equal those of one pass over the file."""
 
+import os
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -111,7 +114,7 @@ def test_timestamps_follow_a_variable_rate(file):
 
 
 @pytest.mark.parametrize(
-    ("codec", "pixels", "tolerance"), [("libx264rgb", "rgb24", 0), ("libx264", "yuv444p10le", 3)]
+    ("codec", "pixels", "tolerance"), [("libx264rgb", "rgb24", 0), ("libx264", "yuv444p10le", 2)]
 )
 def test_other_pixel_formats(tmp_path, codec, pixels, tolerance):
     path = videos.write(tmp_path / "a.mkv", 3, codec, pixels=pixels, qp="0")
@@ -127,6 +130,35 @@ def test_a_cut_off_file_is_named(file, tmp_path, name, share):
     cause = "cut off at offset" if share else "empty"
     with pytest.raises(OperatorError, match=f"{name}: it is {cause}"):
         reader(str(tmp_path / name), sequence_length=1).build()
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.ts", "a.h264"])
+@pytest.mark.parametrize("change", ["replaced", "overwritten", "cut", "remote"])
+def test_a_video_that_changes_in_mid_run_gives_no_other_frames(tmp_path, name, change):
+    path = source = videos.write(tmp_path / name, 24, **h264())
+    other = videos.write(tmp_path / f"other{name}", 25, **h264())
+    if change == "remote":
+        pytest.importorskip("fsspec")
+        source = f"file://{path}"
+    want = videos.lumas(path)
+    pipe = reader([source] * 40, sequence_length=2, random_shuffle=True)
+    pipe.build()
+    if change == "cut":
+        os.truncate(path, os.path.getsize(path) // 2)
+    else:
+        (shutil.copyfile if change == "overwritten" else os.replace)(other, path)
+    with pytest.raises(OperatorError, match=rf"{name}.*(has changed|is damaged)"):
+        for _ in range(pipe.epoch_size("reader")):
+            clips, numbers = map(arrays, pipe.run())
+            assert_equal([clip[..., 0] for clip in clips], [want[frames] for frames in numbers])
+
+
+def test_a_video_may_be_replaced_by_its_copy(file, tmp_path):
+    path = shutil.copy(file("open.mp4"), tmp_path)
+    pipe = reader(path, sequence_length=4)
+    pipe.build()
+    os.replace(shutil.copy(path, tmp_path / "copy"), path)
+    assert_exact(pipe, path, 8)
 
 
 @pytest.fixture
@@ -165,6 +197,24 @@ def test_files_that_nvdec_refuses_go_to_the_host(file, fake_nvdec, monkeypatch):
         assert_equal(got, want)
     with pytest.raises(OperatorError, match=r"open\.mkv.*NVDEC failed"):
         read("open.mkv", "1")
+
+
+@pytest.mark.parametrize("hardware", ["fake", pytest.param("real", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("colour_range", ["tv", "pc"])
+def test_nvdec_follows_the_files_colours(request, tmp_path, monkeypatch, hardware, colour_range):
+    if hardware == "fake":
+        request.getfixturevalue("fake_nvdec")
+    elif video_nvdec.accelerator(torch.device("cuda", 0)) is None:
+        pytest.skip("needs NVDEC")
+    tags = {"colorspace": "bt709", "color_range": colour_range}
+    path = videos.write(tmp_path / "a.mp4", 2, "libx264", size=(180, 200), **tags)
+    device, results = "cpu" if hardware == "fake" else "gpu", []
+    for setting, route in ("0", "video.host"), ("1", "video.nvdec"):
+        monkeypatch.setenv("TORCHDALI_NVDEC", setting)
+        pipe = reader(path, sequence_length=2, device=device)
+        results.append(arrays(pipe.run()[0]))
+        assert paths(pipe)[route]
+    assert_equal(*results)
 
 
 @pytest.mark.gpu

@@ -133,6 +133,7 @@ def test_sequences_steps_and_padding():
         ("a.mp4 0 0.1 0.22", {}, [3, 4]),
         ("a.mp4 0 0.1 0.22", {"file_list_include_preceding_frame": True}, [2, 3, 4, 5]),
         ("a.mp4 0 0.12 0.2", {}, [3, 4]),
+        ("a.mp4 0 0 0", {}, range(10)),
         ("a.mp4 0 -0.12", {}, [7, 8, 9]),
         ("b.mp4 0 0.1 99", {}, [2, 3, 4, 5, 6]),
         ("a.mp4 0 5.5 -1", {"file_list_frame_num": True}, [6, 7, 8]),
@@ -167,8 +168,26 @@ def test_bad_lists():
         numbers(file_list=listed("a.mp4 0\nb.mp4\n"), sequence_length=1)
     with pytest.raises(OperatorError, match=r"line 2: cannot read c\.mp4: it does not exist"):
         numbers(file_list=listed("a.mp4 0\nc.mp4 1\n"), sequence_length=1)
+
+
+@pytest.mark.parametrize("bounds", ["3 3", "2 8", "2", "0.3 0.1", "-0.1 0.1", "-9 -8"])
+def test_a_range_that_misses_its_video_is_an_error(bounds):
+    with pytest.raises(OperatorError, match=r"line 2: no frame of a\.mp4.* as seconds.* 10 frames"):
+        numbers(file_list=listed(f"b.mp4 1\na.mp4 0 {bounds}\n"), sequence_length=1)
+
+
+@pytest.mark.parametrize("bounds", ["0.2 0.2", "0.13 0.15"])
+def test_a_range_between_two_frames_gives_no_sequence(bounds):
     with pytest.warns(UserWarning, match=r"line 1: no frame of a\.mp4"):
-        assert len(numbers(file_list=listed("a.mp4 0 3 3\nb.mp4 1\n"), sequence_length=1)) == 7
+        assert len(numbers(file_list=listed(f"a.mp4 0 {bounds}\nb.mp4 1"), sequence_length=1)) == 7
+
+
+@pytest.mark.parametrize(("bounds", "want"), [("2 4", [2, 3, 4]), ("3 3", [3]), ("8 10", [8, 9])])
+def test_the_end_may_be_included(bounds, want):
+    arguments = {"file_list_format": "frames", "file_list_include_end": True}
+    arguments |= {"file_list": listed(f"a.mp4 0 {bounds}"), "enable_frame_num": True}
+    got = epoch(torchdali, fn.experimental.readers.video, sequence_length=1, **arguments)[-1]
+    assert np.ravel(got).tolist() == want
 
 
 def test_other_files_in_a_folder(tmp_path):
@@ -263,7 +282,7 @@ def streams(tmp_path):
     for name, count, size in ("b", 7, (9, 12)), ("a", 4, (8, 6)), ("c", 1, (5, 5)):
         (tmp_path / name).mkdir()
         for index, frame in enumerate(videos.moving(count, size)):
-            (tmp_path / name / f"{index + 7}.png").write_bytes(images.encode(frame, "PNG"))
+            (tmp_path / name / f"{index + 7:02}.png").write_bytes(images.encode(frame, "PNG"))
     return tmp_path
 
 
@@ -278,11 +297,25 @@ def test_folders_of_frames_equal_dalis(dali, streams, arguments):
 
 
 @pytest.mark.parametrize(
+    "names",
+    [("9", "10", "100"), ("a2_f9", "a2_f10", "a10_f1"), ("9.5", "10.25", "10.5"), ("A", "B", "a")],
+)
+def test_frames_are_in_the_order_of_their_numbers(tmp_path, names):
+    frames = videos.moving(3, (4, 5))
+    for stream in "2", "10":
+        (tmp_path / stream).mkdir()
+        for name, frame in zip(names, frames, strict=True):
+            (tmp_path / stream / f"{name}.png").write_bytes(images.encode(frame, "PNG"))
+    (got,) = epoch(torchdali, fn.readers.sequence, file_root=tmp_path, sequence_length=3)
+    assert_equal(got, [np.stack(frames)] * 2)
+
+
+@pytest.mark.parametrize(
     ("contents", "message"),
     [(images.encode(images.picture(3, 3), "PNG"), "differs"), (b"text", "")],
     ids=["resized", "damaged"],
 )
 def test_a_bad_frame_is_named(streams, contents, message):
-    (streams / "b" / "8.png").write_bytes(contents)
-    with pytest.raises(OperatorError, match=rf"b/8\.png.*{message}"):
+    (streams / "b" / "08.png").write_bytes(contents)
+    with pytest.raises(OperatorError, match=rf"b/08\.png.*{message}"):
         epoch(torchdali, ops.SequenceReader(file_root=streams, sequence_length=2))

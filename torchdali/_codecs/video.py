@@ -12,6 +12,7 @@ import torch
 
 from torchdali._codecs import video_nvdec
 from torchdali._codecs.video_cursor import Cursor
+from torchdali._codecs.video_display import Coding
 from torchdali._codecs.video_index import Video, explaining
 from torchdali._codecs.video_planes import Planes
 from torchdali._core.batch import Batch, volumes
@@ -39,11 +40,13 @@ class _Run(NamedTuple):
 
     Attributes:
         samples, targets: for each frame the first sample that wants it, and where it goes.
+        codings: of each frame, once it is decoded.
     """
 
     video: Video
     samples: list[int]
     targets: dict[int, list[np.ndarray]]
+    codings: dict[int, Coding]
 
 
 def _runs(clips: Sequence[Clip], memory: list[np.ndarray]) -> Iterator[_Run]:
@@ -62,7 +65,7 @@ def _runs(clips: Sequence[Clip], memory: list[np.ndarray]) -> Iterator[_Run]:
                 targets = {
                     n: [memory[s][slot] for s, slot in wanted[n]] for n in numbers[first:end]
                 }
-                yield _Run(video, [wanted[n][0][0] for n in targets], targets)
+                yield _Run(video, [wanted[n][0][0] for n in targets], targets, {})
                 first = end
 
 
@@ -84,8 +87,10 @@ class ClipDecoder:
         self._refusals, self._nvdec_works = 0, False
         weakref.finalize(self, _close_all, self._idle)
 
-    def decode(self, clips: Sequence[Clip], device: torch.device, workspace: Workspace) -> Batch:
-        """For each clip, a row of bytes for each frame, as ``Planes`` stores it."""
+    def decode(
+        self, clips: Sequence[Clip], device: torch.device, workspace: Workspace
+    ) -> tuple[Batch, list[Coding]]:
+        """For each clip a row for each frame, as ``Planes`` stores it, and the rows' codings."""
         rows = [(len(clip.frames), Planes.of(clip.video).nbytes) for clip in clips]
         shapes = np.array(rows, np.int64)
         planes = Batch(staging(int(volumes(shapes).sum()), device), shapes)
@@ -107,8 +112,11 @@ class ClipDecoder:
             if not (may_use and self._try_nvdec(run, hwaccel, forced, device, workspace)):
                 self._decode_run(run, None, workspace)
 
-        workspace.run(decode_run, [*_runs(clips, [sample.numpy() for sample in planes.samples()])])
-        return planes.with_data(planes.data.to(device, non_blocking=True))
+        runs = [*_runs(clips, [sample.numpy() for sample in planes.samples()])]
+        workspace.run(decode_run, runs)
+        found = {(run.video, n): coding for run in runs for n, coding in run.codings.items()}
+        codings = [found.get((v, n), v.coding) for v, frames in clips for n in frames.tolist()]
+        return planes.with_data(planes.data.to(device, non_blocking=True)), codings
 
     def _try_nvdec(
         self,
@@ -142,7 +150,7 @@ class ClipDecoder:
         try:
             with explaining():
                 for frame, targets in zip(cursor.read(numbers), run.targets.values(), strict=True):
-                    planes.store(frame, targets[0])
+                    run.codings[numbers[done]] = planes.store(frame, targets[0])
                     for repeat in targets[1:]:
                         repeat[:] = targets[0]
                     done += 1

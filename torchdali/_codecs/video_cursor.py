@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from torchdali._codecs.video_index import Video, library, open_stream, packets_of
+from torchdali._codecs.video_index import Video, checksum_of, library, open_stream, packets_of
 
 # FFmpeg's type for a picture that depends on no other.
 _INTRA = 1
+_CHANGED = "it has changed since it was indexed"
 
 
 class Cursor:
@@ -92,11 +93,12 @@ class Cursor:
         if self._stream is None or key <= 0:
             self._open()
         packets = self._seek(key) if key > 0 else packets_of(self._stream)
-        self._frames = self._decode(packets)
+        first = int(self.video.keys[key, 2]) if key > 0 else 0
+        self._frames = self._decode(self._verified(packets, first))
 
     def _seek(self, key: int) -> Iterator[Any]:
         """The packets from that key frame on."""
-        shown_at, decoded_at = self.video.keys[key].tolist()
+        shown_at, decoded_at = self.video.keys[key, :2].tolist()
         # Containers differ in which stamp they seek by, and some only land nearby.
         for target in (shown_at, decoded_at, int(self.video.keys[key - 1, 1]), None):
             if target is None:
@@ -112,17 +114,26 @@ class Cursor:
                     if packet.pts == shown_at:
                         return itertools.chain([packet], packets)
                     break
-        raise ValueError("it has changed since it was indexed")
+        raise ValueError(_CHANGED)
+
+    def _verified(self, packets: Iterator[Any], first: int) -> Iterator[Any]:
+        """The packets that were indexed, from that number on, and then ``None`` for the end."""
+        for checksum in self.video.checksums[first:]:
+            if (packet := next(packets, None)) is None or checksum_of(packet) != checksum:
+                if self._has_sought:  # That can move a packet's bounds, so a second pass decides.
+                    return
+                raise ValueError(_CHANGED)
+            yield packet
+        yield None
 
     def _decode(self, packets: Iterator[Any]) -> Iterator[Any]:
         context = self._stream.codec_context
         # Only in H.264 is a frame that is not marked as a reference certain to be needless.
         may_skip = self.video.codec == "h264" and len(self.video.keys) and self.hwaccel is None
         for packet in packets:
-            if may_skip:
+            if may_skip and packet is not None:
                 stamp = packet.pts
                 is_passed = stamp is not None and stamp < self._last_wanted
                 needless = is_passed and stamp not in self._wanted
                 context.skip_frame = "NONREF" if needless else "DEFAULT"
             yield from context.decode(packet)
-        yield from context.decode(None)

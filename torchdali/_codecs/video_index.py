@@ -3,6 +3,7 @@
 import errno
 import io
 import itertools
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from torchdali._codecs.media_faults import is_exhaustion
+from torchdali._codecs.video_display import RGB, Coding, Orientation, has_luma_and_chroma
 from torchdali._codecs.video_length import require_whole
 from torchdali._core.extras import import_extra
 
@@ -24,7 +26,10 @@ _TEXT_CODECS = "ansi", "bintext", "xbin", "idf"
 # A decoder counts the padding of its frames as pixels too.
 _PADDING_PIXELS = 1 << 23
 _UNKNOWN = np.iinfo(np.int64).min
-_FULL_RANGE = 2
+
+
+class NoVideoError(ValueError):
+    """FFmpeg knows the file's format, and finds only sound or other streams in it."""
 
 
 @dataclass(eq=False)
@@ -32,22 +37,28 @@ class Video:
     """What is known about a file without its pixels.
 
     Attributes:
+        coding, orientation: of the first frame.
+        height, width: of the frames as they are stored.
         stamps: of each frame in the order of showing, in ticks. They increase.
         tick: in seconds.
-        keys: the presentation and decoding stamps of each key frame that can be sought. If there
-            are none the packets' stamps are of no use, and frames are counted from the start.
+        keys: the presentation and decoding stamps of each key frame that can be sought, and the
+            number of its packet. If there are none the packets' stamps are of no use, and frames
+            are counted from the start.
+        checksums: of each packet, which show if the file changes later.
         max_pixels: the limit that it was indexed with. It holds for all its frames.
     """
 
     origin: Origin
     codec: str
     pixel_format: str
-    is_full_range: bool
+    coding: Coding
+    orientation: Orientation
     height: int
     width: int
     stamps: np.ndarray
     tick: float
     keys: np.ndarray
+    checksums: np.ndarray
     max_pixels: int
 
     def __len__(self) -> int:
@@ -90,7 +101,9 @@ def open_stream(
     with ExitStack() as stack:
         file = origin if is_local else stack.enter_context(_as_file(origin))
         stream = stack.enter_context(av.open(file, **settings)).streams.best("video")
-        if stream is None or (context := stream.codec_context) is None:
+        if stream is None:
+            raise NoVideoError("it has no video stream")
+        if (context := stream.codec_context) is None:
             raise ValueError("it has no video stream that FFmpeg can decode")
         if context.name in _TEXT_CODECS:
             raise ValueError("it is text, not a video")
@@ -135,31 +148,63 @@ def packets_of(stream: Any) -> Iterator[Any]:
         yield from (packet for packet in stream.container.demux(stream) if packet.size)
 
 
-def _scan(stream: Any) -> np.ndarray:
-    """For each packet: its two stamps, whether it is a key frame, and whether it is shown."""
-    rows: list[tuple[int, int, bool, bool]] = []
-    is_vp8 = stream.codec_context.name == "vp8"
-    for packet in packets_of(stream):
+def checksum_of(packet: Any) -> int:
+    return zlib.crc32(packet, (packet.pts or 0) & 0xFFFFFFFF)
+
+
+def _scan(stream: Any) -> tuple[np.ndarray, Any]:
+    """A row for each packet, and the first frame that can be decoded, if one can.
+
+    A row has two stamps, the packet's number and checksum, whether it is a key frame, and whether
+    it is shown. Only a decoded frame tells which way up it is.
+    """
+    rows: list[tuple[int, int, int, int, bool, bool]] = []
+    context, frames = stream.codec_context, []
+    context.options = {**context.options, "skip_loop_filter": "all"}  # No pixel is needed.
+    is_vp8 = context.name == "vp8"
+    # A damaged frame only fails the clips that have it.
+    lenient = suppress(library().FFmpegError)
+    for number, packet in enumerate(packets_of(stream)):
         if packet.is_corrupt:
-            place = f"packet {len(rows)}" if packet.pos is None else f"offset {packet.pos}"
+            place = f"packet {number}" if packet.pos is None else f"offset {packet.pos}"
             raise ValueError(f"it is cut off or damaged at {place}")
         shown_at = _UNKNOWN if packet.pts is None else packet.pts
         decoded_at = shown_at if packet.dts is None else packet.dts
         # An edit list hides frames, and VP8 has packets that only serve as references.
-        is_hidden = packet.is_discard or (is_vp8 and not memoryview(packet)[0] & 0x10)
-        rows.append((shown_at, decoded_at, packet.is_keyframe, not is_hidden))
-    return np.array(rows, np.int64).reshape(-1, 4)
+        is_shown = not (packet.is_discard or (is_vp8 and not memoryview(packet)[0] & 0x10))
+        rows.append(
+            (shown_at, decoded_at, number, checksum_of(packet), packet.is_keyframe, is_shown)
+        )
+        if not number:  # Most decoders would take a few more packets before they gave this frame.
+            with lenient:
+                frames = context.decode(packet) or context.decode(None)
+            context.flush_buffers()
+        if not frames:
+            with lenient:
+                frames = context.decode(packet)
+    with lenient:
+        frames = frames or context.decode(None)
+    return np.array(rows, np.int64).reshape(-1, 6), next(iter(frames), None)
+
+
+def _display(frame: Any, pixel_format: str) -> tuple[Coding, Orientation]:
+    coding = Coding() if has_luma_and_chroma(pixel_format) else RGB
+    if frame is None:
+        return coding, Orientation()
+    return RGB if coding == RGB else coding.updated(frame), Orientation.of(frame)
 
 
 def _increases(stamps: np.ndarray) -> bool:
     return bool((stamps[1:] > stamps[:-1]).all() and (stamps != _UNKNOWN).all())
 
 
-def _stamps_identify_frames(stream: Any, shown: np.ndarray, keys: np.ndarray) -> bool:
+def _stamps_identify_frames(
+    stream: Any, reorders: bool, shown: np.ndarray, keys: np.ndarray
+) -> bool:
     if not (_increases(np.sort(shown)) and len(keys) and _increases(keys[:, 0])):
         return False
     containers = stream.container.format.name.split(",")
-    if not stream.codec_context.has_b_frames:
+    if not reorders:
         return "mpeg" not in containers  # Most packets of a program stream have no stamp.
     return not _TIMED_CONTAINERS.isdisjoint(containers)
 
@@ -172,25 +217,30 @@ def _decoded_stamps(origin: Origin, max_pixels: int) -> np.ndarray:
 
 
 def index_video(origin: Origin, max_pixels: int) -> Video:
-    """Reads the packets. Only a file whose packets do not tell its frames is decoded as well."""
+    """Reads the packets. Only a file whose packets do not tell its frames is wholly decoded."""
     with explaining():
         with _as_file(origin) as file:
             require_whole(file)
         with open_stream(origin, max_pixels) as stream:
-            _require_small_frames(origin, stream.codec_context, max_pixels)
-            packets, context = _scan(stream), stream.codec_context
-            shown, keys = packets[packets[:, 3] == 1, 0], packets[packets[:, 2] == 1, :2]
-            if not len(shown):
-                raise ValueError("it has no frames")
-            if context.format is None or not context.width * context.height:
-                raise ValueError(f"its frames are damaged, or beyond `max_pixels` ({max_pixels})")
-            can_seek, stamps = _stamps_identify_frames(stream, shown, keys), np.sort(shown)
-            # A decoder drops the frames that refer to something before the start of the file.
-            starts_cleanly = packets[0, 2] and stamps[0] >= packets[0, 0]
-            # Some tools stamp frames in the order of decoding.
-            is_plausible = not (context.has_b_frames and _increases(shown))
+            _require_small_frames(origin, context := stream.codec_context, max_pixels)
+            # Decoding may change all of these.
+            form, size = context.format, (context.height, context.width)
+            reorders = context.has_b_frames
             # Each of an interlaced frame's two fields may have a packet of its own.
             has_fields = context.name == "h264" and getattr(context, "field_order", 0) > 1
+            packets, first_frame = _scan(stream)
+            is_key, is_shown = packets[:, 4:].T == 1
+            shown, keys = packets[is_shown, 0], packets[is_key, :3]
+            if not len(shown):
+                raise ValueError("it has no frames")
+            if form is None or not all(size):
+                raise ValueError(f"its frames are damaged, or beyond `max_pixels` ({max_pixels})")
+            can_seek = _stamps_identify_frames(stream, reorders, shown, keys)
+            stamps = np.sort(shown)
+            # A decoder drops the frames that refer to something before the start of the file.
+            starts_cleanly = is_key[0] and stamps[0] >= packets[0, 0]
+            # Some tools stamp frames in the order of decoding.
+            is_plausible = not (reorders and _increases(shown))
             if not (can_seek and starts_cleanly and is_plausible) or has_fields:
                 stamps = _decoded_stamps(origin, max_pixels)
             if not len(stamps):
@@ -199,7 +249,6 @@ def index_video(origin: Origin, max_pixels: int) -> Video:
             if not _increases(stamps):
                 rate = stream.guessed_rate or stream.average_rate or 25
                 can_seek, stamps, tick = False, np.arange(len(stamps)), 1 / float(rate)
-            name = context.format.name
-            is_full_range = context.color_range == _FULL_RANGE or name.startswith("yuvj")
-            picture = context.name, name, is_full_range, context.height, context.width
-            return Video(origin, *picture, stamps, tick, keys if can_seek else keys[:0], max_pixels)
+            picture = context.name, form.name, *_display(first_frame, form.name), *size
+            keys, checksums = keys if can_seek else keys[:0], packets[:, 3].astype(np.uint32)
+            return Video(origin, *picture, stamps, tick, keys, checksums, max_pixels)

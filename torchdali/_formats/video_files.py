@@ -1,10 +1,11 @@
 """Indexes the files of a video reader, and tells bad videos from other files."""
 
+import re
 import warnings
 from functools import partial
 from pathlib import Path
 
-from torchdali._codecs.video_index import Video, index_video
+from torchdali._codecs.video_index import NoVideoError, Video, index_video
 from torchdali._core.threads import Threads
 from torchdali._formats import storage
 from torchdali._formats.video_list import Entry
@@ -13,8 +14,22 @@ _INDEXING_THREADS = 8
 # In a folder, a file with one of these endings is a lost sample if it cannot be read.
 VIDEO_ENDINGS = (
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts"),
-    *(".flv", ".wmv", ".ogv", ".3gp", ".h264", ".h265", ".hevc"),
+    *(".flv", ".wmv", ".ogv", ".3gp", ".h264", ".h265", ".hevc", ".264", ".265", ".3g2", ".qt"),
+    *(".mxf", ".vob", ".m2v", ".asf", ".f4v", ".divx", ".dv", ".rmvb", ".y4m", ".ivf", ".mjpeg"),
 )
+# So is one that starts as MP4 (but not as a picture or a song), Matroska, AVI, FLV or MPEG does.
+VIDEO_SIGNATURE = (
+    rb"....ftyp(?!avi|hei|mif|M4A)|\x1a\x45\xdf\xa3|RIFF....AVI |FLV\x01|\0\0\x01\xba"
+    rb"|(G.{187}){2}G.*\0"
+)
+
+
+def _may_be_a_video(path: str) -> bool:
+    try:
+        head = storage.read_bytes(path, 0, 1024)
+    except OSError:
+        return True
+    return bool(re.match(VIDEO_SIGNATURE, head, re.DOTALL))
 
 
 def index_files(
@@ -28,10 +43,12 @@ def index_files(
         may_be_other = skips_others and not entry.path.lower().endswith(VIDEO_ENDINGS)
         try:
             if not storage.is_url(path) and Path(path).is_fifo():
+                if may_be_other:
+                    return None
                 raise ValueError("it is not a regular file")
             video = index_video(origin, max_pixels)
         except ValueError as error:
-            if may_be_other:
+            if may_be_other and (isinstance(error, NoVideoError) or not _may_be_a_video(path)):
                 return None
             fault = f"{entry.place}cannot read {entry.path}: {error}"
             if keeps_faults:

@@ -286,11 +286,11 @@ def nemo_asr(
     "offset" and "duration". Only that part of the file is read.
 
     Args:
-        read_sample_rate: also return the file's own rate, even if the sound is resampled.
+        read_sample_rate: also return the sound's rate, which is ``sample_rate`` if that is set.
         read_text: also return the transcript, as UTF-8 bytes.
         read_idxs: also return the entry's place among those kept of its manifest, as int64 (1,).
-        min_duration, max_duration: if positive, leave out entries that state a duration beyond
-            them. ``min_duration`` also leaves out those that state none.
+        min_duration, max_duration: if positive, leave out entries with a duration beyond them.
+            That of an entry which states none is looked up in its file.
         downmix, dtype, sample_rate, quality: as for ``decoders.audio``.
     """
 
@@ -371,7 +371,8 @@ def sequence(
     ``readers.file``.
 
     Args:
-        file_root: has a subfolder for each stream. Frames are in bytewise order of their names.
+        file_root: has a subfolder for each stream. Frames are in the order of their names, in
+            which numbers count by value, so 9.png comes before 10.png.
         sequence_length: frames in a sequence.
         stride: the distance between them.
         step: the distance between the starts of sequences.
@@ -446,7 +447,7 @@ def video(
     bytes_per_sample_hint: int | Sequence[int] = 0,
     **hints: Any,
 ) -> Any:
-    """Reads FHWC sequences from video files, with a constant or a variable frame rate.
+    """Reads upright FHWC sequences from video files, with a constant or a variable frame rate.
 
     After the frames come int32 labels of shape (1,) unless ``filenames`` is given without
     ``labels``, then frame numbers and timestamps if they are enabled. Sharding and shuffling are as
@@ -466,7 +467,7 @@ def video(
         enable_frame_num: "scalar" or True for the number of each sequence's first frame, and
             "sequence" for those of all.
         enable_timestamps: give each frame's time after the file's first, in float64 seconds.
-        image_type: RGB or YCbCr.
+        image_type: RGB, or YCbCr by BT.601 in studio range, whichever matrix the file has.
         dtype, normalized: uint8 or float32, which goes up to 255 or, if normalized, to 1.
         channels: must be 3.
     """

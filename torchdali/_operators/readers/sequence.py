@@ -1,9 +1,11 @@
 """Reading sequences from folders of frames."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,15 +15,18 @@ from torchdali._core.deferred import computed
 from torchdali._core.enums import DALIImageType
 from torchdali._core.errors import OperatorError, SampleError, require
 from torchdali._core.strings import StringTable
+from torchdali._formats.fingerprint import fingerprint
 from torchdali._formats.folders import MEDIA_FILTERS, FileIndex, scan_folders
 from torchdali._formats.records import WholeFiles
 from torchdali._graph.arguments import Path
 from torchdali._graph.call import Call
+from torchdali._graph.source import Feed, Setup
 from torchdali._operators.image.decode import Decoder
 from torchdali._operators.readers.clips import ClipReader, Clips, whole_clips
-from torchdali._operators.sources.reader import Dataset
+from torchdali._operators.sources.reader import Dataset, ReaderFeed
 
 _IMAGES = [pattern for pattern in MEDIA_FILTERS if pattern not in ("*.flac", "*.ogg", "*.wav")]
+_NUMBER = re.compile(rb"(\d+)(\.\d+)?")
 
 
 class FrameFolders(ClipReader, path="readers.Sequence", aliases=("SequenceReader",)):
@@ -31,7 +36,8 @@ class FrameFolders(ClipReader, path="readers.Sequence", aliases=("SequenceReader
     ``readers.file``.
 
     Args:
-        file_root: has a subfolder for each stream. Frames are in bytewise order of their names.
+        file_root: has a subfolder for each stream. Frames are in the order of their names, in
+            which numbers count by value, so 9.png comes before 10.png.
         sequence_length: frames in a sequence.
         stride: the distance between them.
         step: the distance between the starts of sequences.
@@ -50,6 +56,18 @@ class FrameFolders(ClipReader, path="readers.Sequence", aliases=("SequenceReader
     def index(self) -> Dataset:
         return _Sequences(self, scan_folders(os.fspath(self.file_root), _IMAGES, None, False))
 
+    def open(self, setup: Setup) -> Feed:
+        return _SequenceFeed(self, setup)
+
+
+def _time_order(files: FileIndex) -> np.ndarray:
+    def widened(number: re.Match[bytes]) -> bytes:
+        return number[1].zfill(24) + (number[2] or b"")
+
+    keys = [_NUMBER.sub(widened, os.fsencode(name)) for name in files.names]
+    by_name = np.array(sorted(range(len(keys)), key=keys.__getitem__))
+    return by_name[files.labels[by_name].argsort(kind="stable")]
+
 
 class _Sequences(Clips):
     def __init__(self, reader: FrameFolders, files: FileIndex) -> None:
@@ -60,10 +78,11 @@ class _Sequences(Clips):
                 f"a sequence needs {reader.span} frames, but the fullest folder of {files.root} "
                 f"has {lengths.max()}"
             )
-        self._first_files, self._files = starts_of(lengths), files.names
+        self._first_files, self._files = starts_of(lengths), files.names.take(_time_order(files))
         super().__init__(counts, files.names.take(self._first_files))
         self._step, self._offsets = reader.step, np.arange(0, reader.span, reader.stride)
-        self.names = files.names.take(self._first_frames(np.arange(len(self.names))))
+        firsts = self._first_frames(np.arange(len(self.names)))
+        self.names, self.listed_names = self._files.take(firsts), files.names.take(firsts)
         self._storage, self._decoder = (
             WholeFiles(files.root),
             Decoder(output_type=reader.image_type),
@@ -94,6 +113,13 @@ class _Sequences(Clips):
         )
         with _blaming_sequences(names, length):
             return [Batch(computed(frames).packed().data, sequences, "FHWC")]
+
+
+class _SequenceFeed(ReaderFeed):
+    def fingerprint(self) -> dict[str, Any]:
+        """Checkpoints know the files by their bytewise order."""
+        assert isinstance(self.dataset, _Sequences)
+        return fingerprint(self.dataset.listed_names, (), lambda record: b"")
 
 
 @contextmanager

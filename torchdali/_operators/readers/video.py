@@ -39,7 +39,7 @@ def _timed_frame(video: video_index.Video, time: float, origin: float, rounds_up
 
 
 class Video(VideoReader, path="readers.Video", aliases=("VideoReader",)):
-    """Reads FHWC sequences from video files, with a constant or a variable frame rate.
+    """Reads upright FHWC sequences from video files, with a constant or a variable frame rate.
 
     After the frames come int32 labels of shape (1,) unless ``filenames`` is given without
     ``labels``, then frame numbers and timestamps if they are enabled. Sharding and shuffling are as
@@ -59,7 +59,7 @@ class Video(VideoReader, path="readers.Video", aliases=("VideoReader",)):
         enable_frame_num: "scalar" or True for the number of each sequence's first frame, and
             "sequence" for those of all.
         enable_timestamps: give each frame's time after the file's first, in float64 seconds.
-        image_type: RGB or YCbCr.
+        image_type: RGB, or YCbCr by BT.601 in studio range, whichever matrix the file has.
         dtype, normalized: uint8 or float32, which goes up to 255 or, if normalized, to 1.
         channels: must be 3.
     """
@@ -85,8 +85,12 @@ class Video(VideoReader, path="readers.Video", aliases=("VideoReader",)):
         if self.normalized and to_torch_type(self.dtype) != torch.float32:
             raise ValueError("`normalized` gives values from 0 to 1, so it needs dtype=FLOAT")
 
+    @property
+    def lists_frames(self) -> bool:
+        return self.file_list_frame_num
+
     def frame_at(self, video: video_index.Video, bound: float, is_end: bool) -> int:
-        if self.file_list_frame_num:
+        if self.lists_frames:
             return _numbered_frame(video, bound, not is_end)
         return _timed_frame(video, bound, 0, is_end == self.file_list_include_preceding_frame)
 
@@ -127,8 +131,9 @@ class ExperimentalVideo(VideoReader, path="experimental.readers.Video"):
             the frames that are left over.
         uniform_sample: give one sequence for each file, with frames spread evenly over it.
         file_list_format: whether starts and ends are "frames" or "timestamps", in seconds on the
-            file's own clock. The end is left out.
+            file's own clock.
         file_list_rounding: how starts and ends become whole frames.
+        file_list_include_end: take the frame at the end too.
     """
 
     pad_mode: PadMode | DataNode = "none"
@@ -138,10 +143,15 @@ class ExperimentalVideo(VideoReader, path="experimental.readers.Video"):
     file_list_rounding: Literal["start_down_end_up", "start_up_end_down", "all_up", "all_down"] = (
         "start_down_end_up"
     )
+    file_list_include_end: bool = False
 
-    former_arguments: ClassVar[dict[str, str | None]] = VideoReader.former_arguments | {
-        "file_list_include_end": None
-    }
+    @property
+    def lists_frames(self) -> bool:
+        return self.file_list_format == "frames"
+
+    @property
+    def includes_end(self) -> bool:
+        return self.file_list_include_end
 
     def check(self) -> None:
         super().check()
@@ -150,7 +160,7 @@ class ExperimentalVideo(VideoReader, path="experimental.readers.Video"):
     def frame_at(self, video: video_index.Video, bound: float, is_end: bool) -> int:
         upwards = "all_up", "start_down_end_up" if is_end else "start_up_end_down"
         rounds_up = self.file_list_rounding in upwards
-        if self.file_list_format == "frames":
+        if self.lists_frames:
             return _numbered_frame(video, bound, rounds_up)
         if 0 <= bound < 2**31:  # DALI's roundings decide the times that fall on a frame.
             bound = math.floor(float(np.float32(bound)) / video.tick + 1e-9) * video.tick

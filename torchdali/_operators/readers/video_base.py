@@ -55,6 +55,15 @@ class VideoReader(ClipReader):
         return self.enable_frame_num not in (False, "none")
 
     @property
+    def lists_frames(self) -> bool:
+        """Whether the file list's starts and ends are frame numbers, and not times."""
+        raise NotImplementedError
+
+    @property
+    def includes_end(self) -> bool:
+        return False
+
+    @property
     def clip_step(self) -> int:
         return min(self.step, 2**62) if self.step > 0 else self.sequence_length * self.stride
 
@@ -122,13 +131,25 @@ class VideoReader(ClipReader):
             return 0, 0
         if entry.start is None:
             return 0, len(video)
-        first = max(self.frame_at(video, entry.start, False), 0)
-        end = min(self.frame_at(video, entry.end, True), len(video)) if entry.end else len(video)
-        if entry.start == entry.end or first >= end:
-            message = f"{entry.place}no frame of {entry.name} lies between that start and end"
-            warnings.warn(message, stacklevel=1)
-            return 0, 0
-        return first, end - first
+        first, end = max(self.frame_at(video, entry.start, False), 0), len(video)
+        if entry.end:
+            end = min(self.frame_at(video, entry.end, True) + self.includes_end, end)
+            if entry.start == entry.end and not self.includes_end:
+                end = first
+        if first < end:
+            return first, end - first
+        message = (
+            f"{entry.place}no frame of {entry.name} lies between that start and end, read as "
+            f"{'frame numbers' if self.lists_frames else 'seconds'}; it has {len(video)} frames, "
+            f"the last at {video.times[-1]:g} s"
+        )
+        # A range that falls between two frames loses none. Any other is a mistake in the list.
+        is_inside = max(first - 1, 0) <= end <= first < len(video)
+        is_short = entry.end and entry.start <= entry.end and is_inside
+        if not (is_short or self._keeps_faults):
+            raise ValueError(message)
+        warnings.warn(message, stacklevel=1)
+        return 0, 0
 
 
 class _VideoClips(Clips):

@@ -9,32 +9,17 @@ import torch
 
 from torchdali._codecs.media_faults import require_room
 from torchdali._codecs.video import Clip, ClipDecoder
+from torchdali._codecs.video_display import RGB, Coding, conversion
 from torchdali._codecs.video_index import Video
 from torchdali._codecs.video_planes import Planes
-from torchdali._core.enums import DALIImageType
 from torchdali._graph.arguments import Ints, as_tuple
 from torchdali._graph.call import Call
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.video_colour import interleave_planes
-from torchdali._operators.colour.spaces import FROM_RGB
 
 PadMode = Literal[
     "none", "constant", "edge", "repeat", "reflect_1001", "symmetric", "reflect_101", "reflect"
 ]
-
-
-def _from_ycbcr(is_full_range: bool) -> np.ndarray:
-    """ITU-R BT.601, which DALI applies whatever a file says, as a 4x4 affine map to RGB."""
-    forward = np.eye(4)
-    forward[:3, :3], forward[:3, 3] = FROM_RGB[DALIImageType.YCbCr]
-    if is_full_range:
-        forward[:3, :3] *= 255 / np.array([[219], [224], [224]])
-        forward[0, 3] = 0
-    return np.linalg.inv(forward)
-
-
-_TO_RGB = {"studio": _from_ycbcr(False), "full": _from_ycbcr(True), "rgb": np.eye(4)}
-_TO_YCBCR = {"studio": np.eye(4), "full": np.eye(4), "rgb": np.linalg.inv(_TO_RGB["studio"])}
 
 
 @dataclass(frozen=True)
@@ -42,6 +27,7 @@ class Colours:
     """The pixels that are wanted.
 
     Attributes:
+        is_ycbcr: BT.601 in studio range, which is what every operator means by YCbCr.
         white: the largest value.
         fill: the channels of blank frames.
     """
@@ -84,15 +70,15 @@ def require_clips_fit(
 def decode_clips(
     call: Call, decoder: ClipDecoder, clips: Sequence[Clip], colours: Colours
 ) -> Chain:
-    """The clips as FHWC sequences on the call's device."""
-    stored = decoder.decode(clips, call.device, call.workspace)
+    """The clips as upright FHWC sequences on the call's device."""
+    stored, codings = decoder.decode(clips, call.device, call.workspace)
     stored.sources = call.sources
-    forms = [Planes.of(clip.video) for clip in clips]
-    conversions = _TO_YCBCR if colours.is_ycbcr else _TO_RGB
-    maps = np.stack([conversions[form.colours][:3] for form in forms]) * (colours.white / 255)
-    maps = maps.repeat(stored.shapes[:, 0], axis=0)
+    wanted = Coding() if colours.is_ycbcr else RGB
+    maps = np.array([conversion(coding, wanted) for coding in codings]).reshape(-1, 3, 4)
+    maps *= colours.white / 255
     blank = np.concatenate([clip.frames for clip in clips]) < 0
     maps[blank, :, :3], maps[blank, :, 3] = 0, colours.fill
-    sizes = np.array([form[:4] for form in forms], np.int64)
+    sizes = np.array([Planes.of(clip.video)[:5] for clip in clips], np.int64)
+    orientations = np.array([clip.video.orientation for clip in clips])
     planes = Chain.of(stored, call.workspace)
-    return interleave_planes(planes, sizes, maps, colours.white, colours.dtype)
+    return interleave_planes(planes, sizes, orientations, maps, colours.white, colours.dtype)

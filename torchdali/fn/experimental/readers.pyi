@@ -16,6 +16,7 @@ def video(
     uniform_sample: bool = False,
     file_list_format: Literal["frames", "timestamps"] = 'timestamps',
     file_list_rounding: Literal["start_down_end_up", "start_up_end_down", "all_up", "all_down"] = 'start_down_end_up',
+    file_list_include_end: bool = False,
     filenames: str | PathLike[str] | Sequence[str | PathLike[str]] | None = None,
     labels: int | Sequence[int] | None = None,
     file_root: str | PathLike[str] | None = None,
@@ -51,6 +52,7 @@ def video(
             the frames that are left over.
         uniform_sample: give one sequence for each file, with frames spread evenly over it.
         file_list_format: whether starts and ends are "frames" or "timestamps", in seconds on the
-            file's own clock. The end is left out.
+            file's own clock.
         file_list_rounding: how starts and ends become whole frames.
+        file_list_include_end: take the frame at the end too.
     """
