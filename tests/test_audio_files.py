@@ -220,6 +220,15 @@ def test_paths_may_count_from_the_manifest_and_be_cached(corpus, monkeypatch):
     assert_equal(everything(f"file://{corpus}/m.json"), want)
 
 
+def test_the_cache_serves_no_sound_whose_file_has_changed(corpus):
+    pipe = build(torchdali, reader("m.json", cache="host"), batch_size=4)
+    assert arrays(pipe.run()[0])[3].shape == (320,)
+    (corpus / "new.wav").write_bytes(wav(sound(500)))
+    (corpus / "new.wav").replace(corpus / "a b.WAV")
+    *_, last = (arrays(pipe.run()[0])[3] for _ in range(600))  # Past all that was prefetched.
+    assert last.shape == (420,)
+
+
 def test_the_former_name_of_the_reader(corpus):
     got = run(lambda lib: lib.ops.NemoAsrReader(manifest_filepaths="m.json")()[2], batch_size=1)
     assert got[0].tobytes().decode() == ENTRIES[0]["text"]

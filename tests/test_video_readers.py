@@ -160,10 +160,24 @@ def test_lists_as_people_save_them(text, encoding):
     assert_equal(labels + firsts, [np.int32([7]), np.int32([1])])
 
 
+@pytest.mark.parametrize(
+    ("reader", "in_seconds"),
+    [
+        (fn.readers.video, {"file_list_frame_num": False}),
+        (fn.experimental.readers.video, {"file_list_format": "timestamps"}),
+    ],
+)
+def test_a_header_names_the_unit(reader, in_seconds):
+    arguments = {"sequence_length": 1, "enable_frame_num": True}
+    arguments["file_list"] = listed("path,start_frame,end_frame,label\na.mp4,2,5,1")
+    assert np.ravel(epoch(torchdali, reader, **arguments)[-1]).tolist() == [2, 3, 4]
+    with pytest.raises(OperatorError, match="'start_frame' is in frames, but"):
+        epoch(torchdali, reader, **arguments, **in_seconds)
+
+
 def test_bad_lists():
-    for text in "path,start,end,label\na.mp4,0,5,1", "a.mp4;0;0,1;0,3":
-        with pytest.raises(OperatorError, match=r"list\.txt, line 1: expected"):
-            numbers(file_list=listed(text), sequence_length=1)
+    with pytest.raises(OperatorError, match=r"list\.txt, line 1: expected"):
+        numbers(file_list=listed("a.mp4;0;0,1;0,3"), sequence_length=1)
     with pytest.raises(OperatorError, match=r"list\.txt, line 2: expected a file name"):
         numbers(file_list=listed("a.mp4 0\nb.mp4\n"), sequence_length=1)
     with pytest.raises(OperatorError, match=r"line 2: cannot read c\.mp4: it does not exist"):
@@ -198,6 +212,13 @@ def test_other_files_in_a_folder(tmp_path):
     (root / "x" / "lost.mp4").write_text("a,b")
     with pytest.raises(OperatorError, match=r"lost\.mp4: it is damaged or not a video"):
         numbers(file_root=root, sequence_length=7)
+
+
+def test_notes_in_a_subfolder_do_not_hide_loose_videos(tmp_path):
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes" / "a.txt").write_text("a,b")
+    shutil.copy("a.mp4", tmp_path)
+    assert len(numbers(file_root=tmp_path, sequence_length=5)) == 2
 
 
 def test_urls(folder):
@@ -302,12 +323,12 @@ def test_folders_of_frames_equal_dalis(dali, streams, arguments):
 )
 def test_frames_are_in_the_order_of_their_numbers(tmp_path, names):
     frames = videos.moving(3, (4, 5))
-    for stream in "2", "10":
-        (tmp_path / stream).mkdir()
+    for stream in "2", "10/a", "10/b":
+        (tmp_path / stream).mkdir(parents=True)
         for name, frame in zip(names, frames, strict=True):
             (tmp_path / stream / f"{name}.png").write_bytes(images.encode(frame, "PNG"))
     (got,) = epoch(torchdali, fn.readers.sequence, file_root=tmp_path, sequence_length=3)
-    assert_equal(got, [np.stack(frames)] * 2)
+    assert_equal(got, [np.stack(frames)] * 3)
 
 
 @pytest.mark.parametrize(

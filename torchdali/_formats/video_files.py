@@ -1,11 +1,11 @@
 """Indexes the files of a video reader, and tells bad videos from other files."""
 
 import re
-import warnings
 from functools import partial
 from pathlib import Path
 
 from torchdali._codecs.video_index import NoVideoError, Video, index_video
+from torchdali._core.redaction import warn
 from torchdali._core.threads import Threads
 from torchdali._formats import storage
 from torchdali._formats.video_list import Entry
@@ -66,5 +66,5 @@ def index_files(
         raise ValueError(next(faults, None) or f"none of the files is a video, such as {others[0]}")
     if others:
         message = f"skipped {len(others)} file(s) that are not videos, such as {others[0]}"
-        warnings.warn(message, stacklevel=1)
+        warn(message)
     return {path: video for path, video in found.items() if video is not None}

@@ -371,8 +371,8 @@ def sequence(
     ``readers.file``.
 
     Args:
-        file_root: has a subfolder for each stream. Frames are in the order of their names, in
-            which numbers count by value, so 9.png comes before 10.png.
+        file_root: has a folder for each stream, at any depth. Frames are in the order of their
+            names, in which numbers count by value, so 9.png comes before 10.png.
         sequence_length: frames in a sequence.
         stride: the distance between them.
         step: the distance between the starts of sequences.
@@ -458,7 +458,8 @@ def video(
         file_root: a folder with a subfolder of videos for each class.
         file_list: a text file with a name, a label, and perhaps a start and an end on each line.
             These are seconds after the first frame, or with ``file_list_frame_num`` frame numbers.
-            The end is left out, and negative values count from the end of the video.
+            A header may name the unit too. The end is left out, and negative values count from the
+            end of the video.
         file_list_include_preceding_frame: round those times outwards to frames, not inwards.
         sequence_length, stride: the frames in a sequence, and the distance between them.
         step: the distance between the starts of sequences; by default the product of those two.

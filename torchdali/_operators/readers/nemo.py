@@ -13,9 +13,12 @@ from torchdali._codecs.sound_file import duration_of, read_sound
 from torchdali._core.batch import Batch
 from torchdali._core.extras import import_extra
 from torchdali._core.limits import Limits
+from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace
 from torchdali._formats import storage
+from torchdali._formats.cache import Watch
 from torchdali._formats.nemo import Manifest
+from torchdali._formats.records import WholeFiles
 from torchdali._graph.arguments import Path, as_tuple
 from torchdali._graph.call import Call
 from torchdali._kernels.files import gather
@@ -100,6 +103,9 @@ class _Utterances(Dataset):
         self.names = manifest.names.take(kept)
         text_ends = np.append(0, np.diff(manifest.text_ends)[kept].cumsum())
         self.annotations = manifest.times[kept], text_ends
+
+    def watch(self) -> Watch:
+        return WholeFiles("").watch(StringTable.of(map(self._manifest.path, self._kept.tolist())))
 
     def _read_one(self, record: int, limits: Limits) -> np.ndarray:
         entry = self._kept[record]

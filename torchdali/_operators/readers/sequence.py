@@ -16,7 +16,7 @@ from torchdali._core.enums import DALIImageType
 from torchdali._core.errors import OperatorError, SampleError, require
 from torchdali._core.strings import StringTable
 from torchdali._formats.fingerprint import fingerprint
-from torchdali._formats.folders import MEDIA_FILTERS, FileIndex, scan_folders
+from torchdali._formats.folders import FileIndex, scan_streams
 from torchdali._formats.records import WholeFiles
 from torchdali._graph.arguments import Path
 from torchdali._graph.call import Call
@@ -25,7 +25,6 @@ from torchdali._operators.image.decode import Decoder
 from torchdali._operators.readers.clips import ClipReader, Clips, whole_clips
 from torchdali._operators.sources.reader import Dataset, ReaderFeed
 
-_IMAGES = [pattern for pattern in MEDIA_FILTERS if pattern not in ("*.flac", "*.ogg", "*.wav")]
 _NUMBER = re.compile(rb"(\d+)(\.\d+)?")
 
 
@@ -36,8 +35,8 @@ class FrameFolders(ClipReader, path="readers.Sequence", aliases=("SequenceReader
     ``readers.file``.
 
     Args:
-        file_root: has a subfolder for each stream. Frames are in the order of their names, in
-            which numbers count by value, so 9.png comes before 10.png.
+        file_root: has a folder for each stream, at any depth. Frames are in the order of their
+            names, in which numbers count by value, so 9.png comes before 10.png.
         sequence_length: frames in a sequence.
         stride: the distance between them.
         step: the distance between the starts of sequences.
@@ -54,7 +53,7 @@ class FrameFolders(ClipReader, path="readers.Sequence", aliases=("SequenceReader
             raise ValueError(f"`step` must be positive, but is {self.step}")
 
     def index(self) -> Dataset:
-        return _Sequences(self, scan_folders(os.fspath(self.file_root), _IMAGES, None, False))
+        return _Sequences(self, scan_streams(os.fspath(self.file_root)))
 
     def open(self, setup: Setup) -> Feed:
         return _SequenceFeed(self, setup)

@@ -10,6 +10,7 @@ from torchdali._codecs import video_index
 from torchdali._core.deferred import Deferred
 from torchdali._core.dtypes import to_torch_type
 from torchdali._core.enums import DALIDataType, DALIImageType
+from torchdali._formats.video_columns import Unit
 from torchdali._graph.arguments import DType, Ints
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
@@ -50,7 +51,8 @@ class Video(VideoReader, path="readers.Video", aliases=("VideoReader",)):
         file_root: a folder with a subfolder of videos for each class.
         file_list: a text file with a name, a label, and perhaps a start and an end on each line.
             These are seconds after the first frame, or with ``file_list_frame_num`` frame numbers.
-            The end is left out, and negative values count from the end of the video.
+            A header may name the unit too. The end is left out, and negative values count from the
+            end of the video.
         file_list_include_preceding_frame: round those times outwards to frames, not inwards.
         sequence_length, stride: the frames in a sequence, and the distance between them.
         step: the distance between the starts of sequences; by default the product of those two.
@@ -86,11 +88,13 @@ class Video(VideoReader, path="readers.Video", aliases=("VideoReader",)):
             raise ValueError("`normalized` gives values from 0 to 1, so it needs dtype=FLOAT")
 
     @property
-    def lists_frames(self) -> bool:
-        return self.file_list_frame_num
+    def list_unit(self) -> Unit | None:
+        if not self.has("file_list_frame_num"):
+            return None
+        return "frames" if self.file_list_frame_num else "seconds"
 
-    def frame_at(self, video: video_index.Video, bound: float, is_end: bool) -> int:
-        if self.lists_frames:
+    def frame_at(self, video: video_index.Video, bound: float, unit: Unit, is_end: bool) -> int:
+        if unit == "frames":
             return _numbered_frame(video, bound, not is_end)
         return _timed_frame(video, bound, 0, is_end == self.file_list_include_preceding_frame)
 
@@ -146,8 +150,10 @@ class ExperimentalVideo(VideoReader, path="experimental.readers.Video"):
     file_list_include_end: bool = False
 
     @property
-    def lists_frames(self) -> bool:
-        return self.file_list_format == "frames"
+    def list_unit(self) -> Unit | None:
+        if not self.has("file_list_format"):
+            return None
+        return "frames" if self.file_list_format == "frames" else "seconds"
 
     @property
     def includes_end(self) -> bool:
@@ -157,10 +163,10 @@ class ExperimentalVideo(VideoReader, path="experimental.readers.Video"):
         super().check()
         check_padding(self.pad_mode, self.fill_value)
 
-    def frame_at(self, video: video_index.Video, bound: float, is_end: bool) -> int:
+    def frame_at(self, video: video_index.Video, bound: float, unit: Unit, is_end: bool) -> int:
         upwards = "all_up", "start_down_end_up" if is_end else "start_up_end_down"
         rounds_up = self.file_list_rounding in upwards
-        if self.lists_frames:
+        if unit == "frames":
             return _numbered_frame(video, bound, rounds_up)
         if 0 <= bound < 2**31:  # DALI's roundings decide the times that fall on a frame.
             bound = math.floor(float(np.float32(bound)) / video.tick + 1e-9) * video.tick

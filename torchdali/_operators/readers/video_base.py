@@ -2,7 +2,6 @@
 
 import copy
 import os
-import warnings
 from collections.abc import Sequence
 from typing import Literal
 
@@ -16,12 +15,14 @@ from torchdali._core.deferred import Deferred
 from torchdali._core.enums import DALIImageType
 from torchdali._core.errors import require
 from torchdali._core.limits import MAX_PIXELS
+from torchdali._core.redaction import warn
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace
 from torchdali._formats import storage
 from torchdali._formats.fingerprint import head_of
 from torchdali._formats.folders import scan_folders
-from torchdali._formats.video_files import index_files
+from torchdali._formats.video_columns import Unit
+from torchdali._formats.video_files import VIDEO_ENDINGS, index_files
 from torchdali._formats.video_list import Entry, read_video_list
 from torchdali._graph.arguments import Ints, Path, as_tuple
 from torchdali._graph.call import Call
@@ -55,8 +56,8 @@ class VideoReader(ClipReader):
         return self.enable_frame_num not in (False, "none")
 
     @property
-    def lists_frames(self) -> bool:
-        """Whether the file list's starts and ends are frame numbers, and not times."""
+    def list_unit(self) -> Unit | None:
+        """That of the file list's starts and ends, if the arguments name one."""
         raise NotImplementedError
 
     @property
@@ -82,7 +83,7 @@ class VideoReader(ClipReader):
             if not -(2**31) <= min(labels) <= max(labels) < 2**31:
                 raise ValueError("`labels` must fit int32")
 
-    def frame_at(self, video: Video, bound: float, is_end: bool) -> int:
+    def frame_at(self, video: Video, bound: float, unit: Unit, is_end: bool) -> int:
         """The frame that a start or an end in the file list stands for."""
         raise NotImplementedError
 
@@ -110,10 +111,10 @@ class VideoReader(ClipReader):
     def index(self) -> Dataset:
         classes = None
         if self.file_list:
-            entries = read_video_list(os.fspath(self.file_list))
+            entries = read_video_list(os.fspath(self.file_list), self.list_unit)
         elif self.file_root:
             root = os.fspath(self.file_root)
-            found = scan_folders(root, ["*"], None, False)
+            found = scan_folders(root, ["*"], None, False, VIDEO_ENDINGS)
             paths, classes = [storage.join(root, name) for name in found.names], found.classes
             entries = [*map(Entry, paths, paths, found.labels.tolist())]
         else:
@@ -131,24 +132,24 @@ class VideoReader(ClipReader):
             return 0, 0
         if entry.start is None:
             return 0, len(video)
-        first, end = max(self.frame_at(video, entry.start, False), 0), len(video)
+        unit = entry.unit or "seconds"
+        first, end = max(self.frame_at(video, entry.start, unit, False), 0), len(video)
         if entry.end:
-            end = min(self.frame_at(video, entry.end, True) + self.includes_end, end)
+            end = min(self.frame_at(video, entry.end, unit, True) + self.includes_end, end)
             if entry.start == entry.end and not self.includes_end:
                 end = first
         if first < end:
             return first, end - first
         message = (
             f"{entry.place}no frame of {entry.name} lies between that start and end, read as "
-            f"{'frame numbers' if self.lists_frames else 'seconds'}; it has {len(video)} frames, "
-            f"the last at {video.times[-1]:g} s"
+            f"{unit}; it has {len(video)} frames, the last at {video.times[-1]:g} s"
         )
         # A range that falls between two frames loses none. Any other is a mistake in the list.
         is_inside = max(first - 1, 0) <= end <= first < len(video)
         is_short = entry.end and entry.start <= entry.end and is_inside
         if not (is_short or self._keeps_faults):
             raise ValueError(message)
-        warnings.warn(message, stacklevel=1)
+        warn(message)
         return 0, 0
 
 
