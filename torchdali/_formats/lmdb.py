@@ -133,15 +133,17 @@ class _Tree:
         count = _BYTES_AT_ONCE // self._page_size
         return (pages[first : first + count] for first in range(0, len(pages), count))
 
+    def _read(self, pages: np.ndarray) -> np.ndarray:
+        starts, size = pages * self._page_size, self._page_size
+        if self._ranges is None:  # The copy's file may still grow, which counts as a change.
+            return np.frombuffer(b"".join(self._contents.read(s, size) for s in starts), np.uint8)
+        where = np.zeros_like(pages), starts, np.full_like(pages, size)
+        return self._ranges.read(*where, self._workspace).data.numpy()
+
     def _nodes(self, pages: np.ndarray, kind: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The bytes of some pages, their nodes, and where in those bytes the nodes' keys are."""
         size, header = self._page_size, self._header
-        where = (
-            np.zeros_like(pages),
-            self._contents.origin + pages * size,
-            np.full_like(pages, size),
-        )
-        data = self._ranges.read(*where, self._workspace).data.numpy()
+        data = self._read(pages)
         words = data.view("<u2").reshape(len(pages), -1)
         # The newer format counts from the end of the header.
         origin = header if self._version > 1 else 0
