@@ -24,7 +24,7 @@ SCENARIOS = {
     "mixed-formats": {"data": "mixed"},
     "gpu-cache": {"cache": "gpu"},
     "host-cache": {"cache": "host"},
-    "engines": {"hw_decoder_load": 1.0},
+    "engines": {"nvjpeg_share": 1.0},
     "resnet18": {"model": "resnet18"},
     "resnet50": {"model": "resnet50"},
 }
@@ -66,7 +66,7 @@ class Comparison:
 
     def best_dali(self, case: Case) -> tuple[Case, Result]:
         """Tries each `hw_decoder_load`, then the best one with preallocation and a deeper queue."""
-        best = replace(case, library="dali", cache=None, hw_decoder_load=None)
+        best = replace(case, library="dali", cache=None, nvjpeg_share=0.0)
         if case.gpu:
             loads = [replace(best, hw_decoder_load=load) for load in self.options.dali_loads]
             best = max(loads, key=self.measure)

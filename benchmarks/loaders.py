@@ -26,6 +26,7 @@ class Case:
     threads: int = 16
     gpu: bool = True
     hw_decoder_load: float | None = None
+    nvjpeg_share: float = 0.0
     cache: str | None = None
     prefetch: int = 2
     preallocate: bool = False
@@ -55,6 +56,8 @@ def pipeline_steps(case: Case) -> Iterator[Step]:
     decoding: dict[str, Any] = {"device": "mixed" if case.gpu else "cpu"}
     if case.hw_decoder_load is not None:
         decoding["hw_decoder_load"] = case.hw_decoder_load
+    if case.nvjpeg_share:
+        decoding["nvjpeg_share"] = case.nvjpeg_share
     if case.preallocate:
         decoding.update(preallocate_width_hint=2000, preallocate_height_hint=2000)
 

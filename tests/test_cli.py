@@ -236,7 +236,7 @@ def test_info_tries_each_path(capsys, monkeypatch):
     found = states(capsys)
     assert found["C helper"].startswith("yes")
     assert re.fullmatch("no .*pip install pillow-heif", found["extra heif"])
-    for name in ("CUDA device", "NVRTC kernels", "nvJPEG"):
+    for name in ("CUDA device", "NVRTC kernels", "nvJPEG engines"):
         assert found[name].startswith("yes") == torch.cuda.is_available(), found[name]
     monkeypatch.setattr(native, "library", lambda: None)
     assert re.match("no .*C compiler", states(capsys)["C helper"])

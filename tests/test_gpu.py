@@ -54,7 +54,7 @@ def test_the_gpu_needs_no_host_helper(photo_folder, monkeypatch):
     assert set(paths(pipe)) == {"read.python", "decode.cuda", "sample.cuda"}
 
 
-@pytest.mark.parametrize("decoding", [{}, {"hw_decoder_load": 1.0}], ids=["ours", "engines"])
+@pytest.mark.parametrize("decoding", [{}, {"nvjpeg_share": 1.0}], ids=["ours", "engines"])
 @pytest.mark.parametrize("side_stream", [False, True])
 def test_a_slow_consumer_sees_no_overwrite(photo_folder, decoding, side_stream):
     reference = recipe(photo_folder, "mixed", **decoding)
@@ -71,7 +71,7 @@ def test_a_slow_consumer_sees_no_overwrite(photo_folder, decoding, side_stream):
 
 
 def test_fetching_does_not_overwrite_the_inputs_of_a_slow_kernel(photo_folder):
-    pipe = recipe(photo_folder, "mixed", hw_decoder_load=0.5)
+    pipe = recipe(photo_folder, "mixed", nvjpeg_share=0.5)
     pipe.run()
     values = torch.arange(1 << 18, device="cuda")
     keep_the_stream_busy(200)
@@ -134,48 +134,45 @@ FILES = [
 
 @pytest.mark.parametrize(("load", "on_engines"), [(0.0, 0), (1.0, 7)])
 def test_hardware_engines_take_their_share(load, on_engines):
-    if nvjpeg.open_decoder(torch.device("cuda", 0), hardware=True) is None:
+    if nvjpeg.open_decoder(torch.device("cuda", 0)) is None:
         pytest.skip("this GPU has no JPEG engines")
-    got, taken = decode_with(FILES, hw_decoder_load=load)
+    got, taken = decode_with(FILES, nvjpeg_share=load)
     assert_near_pillow(got, FILES)
-    assert (taken["decode.nvjpeg_hardware"], taken["decode.cuda"]) == (on_engines, 7 - on_engines)
-    gray, exact = (
-        decode_with(FILES, output_type=types.GRAY, hw_decoder_load=s)[0] for s in (load, 0)
-    )
+    assert (taken["decode.nvjpeg"], taken["decode.cuda"]) == (on_engines, 7 - on_engines)
+    gray, exact = (decode_with(FILES, output_type=types.GRAY, nvjpeg_share=s)[0] for s in (load, 0))
     assert abs(np.array(gray, int) - exact).max() <= 2
 
 
 def test_a_share_of_the_files_goes_to_the_engines():
-    if nvjpeg.open_decoder(torch.device("cuda", 0), hardware=True) is None:
+    if nvjpeg.open_decoder(torch.device("cuda", 0)) is None:
         pytest.skip("this GPU has no JPEG engines")
     files = [images.encode(PIXELS, quality=quality) for quality in range(20, 100)]
-    got, taken = decode_with(files, hw_decoder_load=0.25)
+    got, taken = decode_with(files, nvjpeg_share=0.25)
     assert_near_pillow(got, files)
-    assert 8 <= taken["decode.nvjpeg_hardware"] == 80 - taken["decode.cuda"] <= 32
+    assert 8 <= taken["decode.nvjpeg"] == 80 - taken["decode.cuda"] <= 32
 
 
 def test_fancy_upsampling_keeps_files_off_the_engines():
-    assert (
-        decode_with(FILES, hw_decoder_load=1.0, jpeg_fancy_upsampling=True)[1]["decode.cuda"] == 7
-    )
+    assert decode_with(FILES, nvjpeg_share=1.0, jpeg_fancy_upsampling=True)[1]["decode.cuda"] == 7
 
 
 def test_the_engines_do_not_hide_a_truncated_file():
     with pytest.raises(torchdali.OperatorError, match=r"sample 1.*truncated"):
-        decode_with([FILES[0], FILES[0][:2000]], hw_decoder_load=1.0)
+        decode_with([FILES[0], FILES[0][:2000]], nvjpeg_share=1.0)
 
 
-def test_without_nvrtc_and_engines_nvjpeg_uses_its_cuda_back_end(monkeypatch):
-    open_decoder = nvjpeg.open_decoder
+def test_dalis_tuning_hint_leaves_the_decoder_as_it_is():
+    got, taken = decode_with(FILES, hw_decoder_load=1.0)
+    assert_equal(got, decode_with(FILES)[0])
+    assert taken == {"decode.cuda": 7, "decode.host": 1, "sample.cuda": 8}
+
+
+def test_without_nvrtc_the_host_decodes_the_same_pixels(monkeypatch):
+    want = decode_with(FILES)[0]
     monkeypatch.setattr(cuda, "is_available", lambda device: False)
-    monkeypatch.setattr(
-        nvjpeg,
-        "open_decoder",
-        lambda device, hardware: None if hardware else open_decoder(device, False),
-    )
     got, taken = decode_with(FILES)
-    assert_near_pillow(got, FILES)
-    assert taken == {"decode.nvjpeg_cuda": 7, "decode.host": 1, "sample.torch": 8}
+    assert_equal(got, want)
+    assert taken == {"decode.host": 8, "sample.torch": 8}
 
 
 @pytest.mark.parametrize("side_stream", [False, True])

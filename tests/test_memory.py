@@ -19,8 +19,8 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 import torchdali.transforms
-from torchdali import DataLoader, backend, fn, pipeline_def
-from torchdali._codecs import host
+from torchdali import DataLoader, backend, fn, pipeline_def, types
+from torchdali._codecs import exact, host
 from torchdali._codecs.host import HostDecoding
 from torchdali._codecs.lookahead import Lookahead
 from torchdali._core import reclaim, scratch_pool, threads, workspace
@@ -126,17 +126,20 @@ def test_the_memory_of_one_huge_image_goes_back(device, photo_folder, huge, name
     assert_no_growth(before)
 
 
-@pytest.mark.parametrize("use", ["output", "used twice", "loader", "eager"])
+@pytest.mark.parametrize("use", ["output", "used twice", "floats", "masks", "loader", "eager"])
 def test_the_cpu_decodes_large_photographs_one_for_each_thread(tmp_path, monkeypatch, use):
     for index in range(13):
         (tmp_path / "class").mkdir(exist_ok=True)
-        Image.fromarray(picture(200, 300, seed=index)).save(tmp_path / f"class/{index}.jpg")
+        image = Image.fromarray(picture(400, 300, seed=index))
+        image.convert("L" if use == "masks" else "RGB").save(tmp_path / f"class/{index}.jpg")
     steps = torchdali.transforms.Compose([v2.ColorJitter(0.4), v2.Resize(8), v2.PILToTensor()])
 
     @pipeline_def(batch_size=13, num_threads=2, seed=1)
     def define():
-        small = fn.resize(fn.decoders.image(fn.readers.file(file_root=tmp_path)[0]), size=8)
-        return small if use == "output" else small + small
+        decoding = {"floats": {"dtype": types.FLOAT}, "masks": {"palette_indices": True}}
+        files, _ = fn.readers.file(file_root=tmp_path)
+        small = fn.resize(fn.decoders.image(files, **decoding.get(use, {})), size=8)
+        return small + small if use == "used twice" else small
 
     def first_batch():
         torch.manual_seed(0)
@@ -159,7 +162,7 @@ def test_the_cpu_decodes_large_photographs_one_for_each_thread(tmp_path, monkeyp
     use_parts(monkeypatch, 100_000)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     monkeypatch.setattr(eager, "_workspace", eager._workspace.__wrapped__)
-    monkeypatch.setattr(host, "staging_for_images", counted)
+    monkeypatch.setattr(exact if use == "masks" else host, "staging_for_images", counted)
     assert_equal(first_batch(), want)
     assert 1 <= max(held) <= 2
 

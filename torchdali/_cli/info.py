@@ -78,16 +78,16 @@ def _try_kernels() -> str:
     return "decode JPEGs and run the operators on the GPU"
 
 
-def _try_nvjpeg(hardware: bool) -> str:
+def _try_nvjpeg() -> str:
     device, file = _gpu(), _jpeg()
-    if (decoder := nvjpeg.open_decoder(device, hardware)) is None:
-        raise RuntimeError("they do not start" if hardware else "it does not start")
+    if (decoder := nvjpeg.open_decoder(device)) is None:
+        raise RuntimeError("they do not start")
     pixels = torch.empty((_SIDE, _SIDE, 3), dtype=torch.uint8, device=device)
     row = file.ctypes.data, len(file), pixels.data_ptr(), pixels.stride(0)
     files, sizes, targets, pitches = np.array(row, np.int64)[:, None]
     if not decoder.decode(files, sizes, targets, pitches, False, device):
         raise RuntimeError("a JPEG failed to decode")
-    return "used only with `hw_decoder_load`" if hardware else "used only without the kernels"
+    return "used only with `nvjpeg_share`"
 
 
 def _clip() -> bytes:
@@ -140,8 +140,7 @@ def info() -> int:
     ]
     for name, attempt, advice in (
         ("NVRTC kernels", _try_kernels, "torch's CUDA wheels for Linux bring NVRTC"),
-        ("nvJPEG", partial(_try_nvjpeg, False), "pip install nvidia-nvjpeg-cu12"),
-        ("nvJPEG engines", partial(_try_nvjpeg, True), "they need nvJPEG and a GPU like the A100"),
+        ("nvJPEG engines", _try_nvjpeg, "they need nvidia-nvjpeg-cu12 and a GPU like the A100"),
         ("NVDEC", _try_nvdec, "it needs `pip install av` and the driver's libnvcuvid"),
     ):
         has_device = rows[1][1] == "yes"

@@ -11,9 +11,10 @@ from torchdali._codecs.claims import require_bytes
 from torchdali._codecs.encoded import EncodedImages
 from torchdali._codecs.levels import Colours, Request
 from torchdali._core.batch import Batch, volumes
+from torchdali._core.deferred import Deferred, Lazy, Waves
 from torchdali._core.dtypes import convert, to_numpy_type
 from torchdali._core.enums import DALIImageType
-from torchdali._core.workspace import Workspace, staging
+from torchdali._core.workspace import CPU, Workspace, empty, staging_for_images
 
 # ITU-R BT.601, from full-range RGB to studio-range YCbCr.
 _LUMA = np.array([0.299, 0.587, 0.114])
@@ -41,13 +42,31 @@ def stretch(
     return convert(values, dtype)
 
 
+def stretched(images: Deferred, dtype: torch.dtype, image_type: DALIImageType) -> Lazy:
+    """``stretch`` for images of bytes."""
+
+    def stretch_wave(decode: Waves, wave: int) -> Batch:
+        batch = decode(wave)
+        result = empty(len(batch.data), dtype, batch.device)
+        # In pieces of whole pixels, because the arithmetic takes eight bytes for each value.
+        pieces = (data.split(12 * _VALUES_AT_ONCE) for data in (batch.data, result))
+        for levels, target in zip(*pieces, strict=True):
+            target.copy_(stretch(levels, 255, dtype, image_type))
+        return batch.with_data(result)
+
+    def plan(waves: int) -> Waves:
+        return partial(stretch_wave, images.prepare(waves, empty))
+
+    return Lazy(plan, images.shapes, "HWC", dtype, images.device, images.workspace, images.sources)
+
+
 def decode_levels(
     images: EncodedImages,
     windows: Windows,
     image_type: DALIImageType,
     dtype: torch.dtype,
     workspace: Workspace,
-) -> Batch:
+) -> Lazy:
     """An image gives the same result here as in a batch that is decoded to bytes and stretched."""
     channels = images.channels(image_type)
 
@@ -71,7 +90,7 @@ def decode_levels(
 
 def decode_indices(
     images: EncodedImages, windows: Windows, dtype: torch.dtype, workspace: Workspace
-) -> Batch:
+) -> Lazy:
     """One channel, of palette indices or of gray levels."""
     wanted = np.dtype(to_numpy_type(dtype))
 
@@ -100,23 +119,33 @@ def _decode_all(
     channels: np.ndarray,
     dtype: torch.dtype,
     workspace: Workspace,
-) -> Batch:
+) -> Lazy:
     """``fill`` writes the stored window of an image to a view of its place in the batch."""
     shapes = np.column_stack([windows[1], channels])
     sizes = volumes(shapes) * dtype.itemsize
     require_bytes("the image", sizes * (channels > 4), workspace.limits.max_sample_bytes)
-    memory = staging(int(sizes.sum()), workspace.device)
-    batch = Batch(memory.view(dtype), shapes, "HWC", images.files.sources)
-    files, targets = images.on_host(np.arange(len(images))), batch.samples()
-    starts, extents = images.stored_windows(*windows)
+    files, (starts, extents) = (
+        images.on_host(np.arange(len(images))),
+        images.stored_windows(*windows),
+    )
 
-    def decode(index: int) -> None:
+    def decode(job: tuple[int, torch.Tensor]) -> None:
+        index, place = job
         (top, left), (height, width) = starts[index].tolist(), extents[index].tolist()
         request = Request(slice(top, top + height), slice(left, left + width))
-        turn = int(images.headers["orientation"][index])
-        target = orientation.as_stored(targets[index].numpy(), turn)
+        target = orientation.as_stored(place.numpy(), int(images.headers["orientation"][index]))
         images.decoded(index, files[index], partial(fill, index, request, target))
 
-    workspace.run(decode, range(len(images)))
-    workspace.count("decode.host", len(images))
-    return batch
+    def decode_wave(size: int, wave: int) -> Batch:
+        rows = range(wave * size, (wave + 1) * size)
+        batch = Batch(
+            staging_for_images(sizes[rows], workspace.device).view(dtype), shapes[rows], "HWC"
+        )
+        workspace.run(decode, [*zip(rows, batch.samples(), strict=True)])
+        workspace.count("decode.host", size)
+        return batch
+
+    def plan(waves: int) -> Waves:
+        return partial(decode_wave, len(images) // waves)
+
+    return Lazy(plan, shapes, "HWC", dtype, CPU, workspace, images.files.sources)

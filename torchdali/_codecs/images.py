@@ -10,6 +10,7 @@ from torchdali._codecs.encoded import EncodedImages
 from torchdali._codecs.host import HostDecoding
 from torchdali._codecs.jpeg_cuda import CudaDecoder
 from torchdali._codecs.lookahead import Lookahead
+from torchdali._codecs.orientation import BACKWARDS
 from torchdali._codecs.resident import ResidentFiles
 from torchdali._core.enums import DALIImageType
 from torchdali._core.workspace import CPU, Workspace, synchronize
@@ -18,10 +19,6 @@ from torchdali._kernels.sampling_plan import Raster
 
 # The GPU's decoders count in 32 bits.
 _MOST_GPU_PIXELS = 1 << 28
-# By EXIF orientation: whether the stored (y, x) axes run backwards in the upright image.
-_BACKWARDS = np.array(
-    [[0, 0], [0, 0], [0, 1], [1, 1], [1, 0], [0, 0], [1, 0], [1, 1], [0, 1]], bool
-)
 
 
 def decode_windows(
@@ -31,7 +28,7 @@ def decode_windows(
     waves: int,
     image_type: DALIImageType,
     device: torch.device,
-    hardware_share: float | None,
+    nvjpeg_share: float,
     workspace: Workspace,
 ) -> Raster:
     """The pixels of a window of each upright image, as bytes. YCbCr is left as RGB.
@@ -41,10 +38,9 @@ def decode_windows(
     orientation = images.headers["orientation"]
     upright = (orientation == 1).all()
     if not upright:
-        turned, backwards = (orientation > 4)[:, None], _BACKWARDS[orientation]
-        start, size = (np.where(turned, pair[:, ::-1], pair) for pair in (start, size))
-        start = np.where(backwards, images.stored_size - start - size, start)
-    decoding = _Decoding(images, start, size, waves, image_type, device, hardware_share, workspace)
+        turned, backwards = (orientation > 4)[:, None], BACKWARDS[orientation]
+        start, size = images.stored_windows(start, size)
+    decoding = _Decoding(images, start, size, waves, image_type, device, nvjpeg_share, workspace)
     raster = decoding.raster()
     if not upright:
         raster = raster.flipped(backwards, size)
@@ -65,7 +61,7 @@ class _Decoding:
         waves: int,
         image_type: DALIImageType,
         device: torch.device,
-        hardware_share: float | None,
+        nvjpeg_share: float,
         workspace: Workspace,
     ) -> None:
         self.images, self.start, self.image_type = images, start, image_type
@@ -76,7 +72,7 @@ class _Decoding:
         kinds = np.where(fits, images.headers["kind"], jpeg_header.HOST)
         baseline = kinds == jpeg_header.CUDA
         has_kernels = cuda.is_available(device)
-        self.nvjpeg, for_nvjpeg = self._choose_for_nvjpeg(baseline, has_kernels, hardware_share)
+        self.nvjpeg, for_nvjpeg = self._choose_for_nvjpeg(baseline, nvjpeg_share)
         progressive = (kinds == jpeg_header.PROGRESSIVE) & bool(native.library())
         for_cuda = (baseline & ~for_nvjpeg | progressive) & has_kernels
         for_host = ~(for_cuda | for_nvjpeg)
@@ -114,13 +110,11 @@ class _Decoding:
         self.on_host.fill(self._start_wave_on_host)
 
     def _choose_for_nvjpeg(
-        self, baseline: np.ndarray, has_kernels: bool, hardware_share: float | None
+        self, baseline: np.ndarray, share: float
     ) -> tuple[nvjpeg.Decoder | None, np.ndarray]:
         files, headers, decoder = self.images.files, self.images.headers, None
-        if (hardware_share or not has_kernels) and not isinstance(files, ResidentFiles):
-            decoder = nvjpeg.open_decoder(self.device, hardware=True)
-            if decoder is None and not has_kernels:
-                decoder = nvjpeg.open_decoder(self.device, hardware=False)
+        if share and not isinstance(files, ResidentFiles):
+            decoder = nvjpeg.open_decoder(self.device)
         if decoder is None:
             return None, np.zeros_like(baseline)
         # nvJPEG makes up pixels for a file that is cut off, so it only sees whole ones.
@@ -130,8 +124,7 @@ class _Decoding:
         sized = ((headers["size"] >= 16) & (headers["size"] <= 16384)).all(axis=1)
         # Chosen by the file's size and not by its place, a file's pixels do not depend on batching.
         lot = self.images.file_sizes * 0.6180339887498949 % 1
-        wanted = lot < (hardware_share or 0) if has_kernels else True
-        return decoder, baseline & whole & common & sized & wanted
+        return decoder, baseline & whole & common & sized & (lot < share)
 
     def raster(self) -> Raster:
         strides = np.stack([self.pitch, self.pixel_bytes], axis=1)
@@ -194,6 +187,5 @@ class _Decoding:
             self.device,
         ):
             return indices.tolist()
-        path = "decode.nvjpeg_hardware" if self.nvjpeg.hardware else "decode.nvjpeg_cuda"
-        self.workspace.count(path, len(indices))
+        self.workspace.count("decode.nvjpeg", len(indices))
         return []

@@ -1,4 +1,4 @@
-"""Decodes whole JPEGs with nvJPEG: on the GPU's JPEG engines, or on its CUDA back end."""
+"""Decodes whole JPEGs on the GPU's JPEG engines, with nvJPEG."""
 
 import ctypes
 import functools
@@ -11,7 +11,7 @@ import torch
 from torchdali._core import turns
 from torchdali._core.workspace import synchronize
 
-_GPU_HYBRID, _HARDWARE = 2, 3
+_HARDWARE = 3
 _OUTPUT_Y, _OUTPUT_RGB = 2, 5
 _ARCH_MISMATCH = 7
 _DESTINATION = np.dtype([("channel", "u8", 4), ("pitch", "u8", 4)])
@@ -22,9 +22,8 @@ _opening = threading.Lock()
 class Decoder:
     """One nvJPEG handle for the life of the process. Its states are lent to one call at a time."""
 
-    def __init__(self, library: ctypes.CDLL, handle: ctypes.c_void_p, hardware: bool) -> None:
+    def __init__(self, library: ctypes.CDLL, handle: ctypes.c_void_p) -> None:
         self._library, self._handle = library, handle
-        self.hardware = hardware
         self._idle_states: list[ctypes.c_void_p] = []
 
     def decode(
@@ -66,23 +65,23 @@ class Decoder:
         return not failed
 
 
-def open_decoder(device: torch.device, hardware: bool) -> Decoder | None:
-    """A decoder on the JPEG engines or on the CUDA back end, or ``None`` if there is none."""
+def open_decoder(device: torch.device) -> Decoder | None:
+    """``None`` if the device has no JPEG engines."""
     with _opening:
-        return _open_decoder(device, hardware) if device.type == "cuda" else None
+        return _open_decoder(device) if device.type == "cuda" else None
 
 
 @functools.cache
-def _open_decoder(device: torch.device, hardware: bool) -> Decoder | None:
+def _open_decoder(device: torch.device) -> Decoder | None:
     library = _library()
     if library is None:
         return None
-    handle, backend = ctypes.c_void_p(), _HARDWARE if hardware else _GPU_HYBRID
+    handle = ctypes.c_void_p()
     with torch.cuda.device(device):
-        status = library.nvjpegCreateEx(backend, None, None, 0, ctypes.byref(handle))
+        status = library.nvjpegCreateEx(_HARDWARE, None, None, 0, ctypes.byref(handle))
     if status not in (0, _ARCH_MISMATCH):
         warnings.warn(f"nvJPEG failed to start (status {status}) and is not used", stacklevel=1)
-    return None if status else Decoder(library, handle, hardware)
+    return None if status else Decoder(library, handle)
 
 
 @functools.cache

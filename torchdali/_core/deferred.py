@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -61,6 +63,42 @@ class Deferred(ABC):
             self.result.sources = self.sources
             self.workspace.observe(self.device, nbytes // len(self))
         return self.result
+
+
+@dataclass(eq=False, repr=False)
+class Lazy(Deferred):
+    """Samples that no later step can be fused with, but which can be made a few at a time.
+
+    Attributes:
+        plan: is given the number of waves.
+        reporting: a context that turns errors into those of the operator that they belong to.
+    """
+
+    plan: Callable[[int], Waves]
+    shapes: np.ndarray
+    layout: str
+    dtype: torch.dtype
+    device: torch.device
+    workspace: Workspace
+    sources: StringTable | None
+    reporting: Callable[[], AbstractContextManager[None]] = nullcontext
+
+    @property
+    def sample_bytes(self) -> np.ndarray:
+        return self.sizes * self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.sample_bytes.sum())
+
+    def prepare(self, waves: int, allocate: Allocate) -> Waves:
+        make, reporting = self.plan(waves), self.reporting
+
+        def compute(wave: int) -> Batch:
+            with reporting():
+                return make(wave)
+
+        return compute
 
 
 def computed(value: Batch | Deferred) -> Batch:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchdali._core.driver import DeviceMemory
 from torchdali._core.dtypes import to_dali_type, to_numpy_type
 
 
@@ -61,16 +62,6 @@ def as_address(pointer: Any) -> int:
     return (pointer.value or 0) if isinstance(pointer, ctypes.c_void_p) else int(pointer)
 
 
-class _DeviceMemory:
-    def __init__(self, address: int, size: int) -> None:
-        self.__cuda_array_interface__ = {
-            "shape": (size,),
-            "typestr": "|u1",
-            "data": (address, False),
-            "version": 3,
-        }
-
-
 def copy_to_address(tensor: torch.Tensor, pointer: Any, stream: Any, non_blocking: bool) -> None:
     """Copy a contiguous tensor to raw memory on its own device."""
     if not tensor.nbytes:
@@ -80,7 +71,9 @@ def copy_to_address(tensor: torch.Tensor, pointer: Any, stream: Any, non_blockin
         return
     stream = as_stream(stream, tensor.device)
     with torch.cuda.stream(stream):
-        target = torch.as_tensor(_DeviceMemory(as_address(pointer), tensor.nbytes))
+        target = torch.as_tensor(
+            DeviceMemory(as_address(pointer), tensor.nbytes), device=tensor.device
+        )
         target.copy_(tensor.reshape(-1).view(torch.uint8))
     tensor.record_stream(stream)
     if not non_blocking:

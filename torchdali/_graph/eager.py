@@ -67,9 +67,8 @@ class Form(Enum):
 
 def _repeated(value: float | ScalarConstant, count: int) -> Batch:
     constant = value if isinstance(value, ScalarConstant) else ScalarConstant(value)
-    return Batch.from_dense(
-        torch.full((count,), constant.value, dtype=to_torch_type(constant.dtype))
-    )
+    dtype = to_torch_type(constant.dtype)
+    return Batch.from_dense(torch.full((count,), constant.value, dtype=dtype, device=CPU))
 
 
 def run(operator: Operator, inputs: Sequence[Any], counter: Operator) -> Any:

@@ -31,7 +31,10 @@ def transform_colours(
         matrix = torch.tensor(jobs["matrix"][index, :outputs, :inputs].T, device=frame.device)
         offset = torch.tensor(jobs["offset"][index, :outputs], device=frame.device)
         pixels = frame.reshape(-1, inputs).float()
-        return pixels * matrix + offset if inputs == 1 else torch.addmm(offset, pixels, matrix)
+        if inputs == 1:
+            return pixels * matrix + offset
+        # Autocast and the program's matmul precision would coarsen a product of float32.
+        return torch.addmm(offset.double(), pixels.double(), matrix.double()).float()
 
     kernel = _KERNEL.variant(INPUTS=inputs, OUTPUTS=outputs)
     outer = images.ndim - frame_shapes.shape[1]

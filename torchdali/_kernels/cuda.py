@@ -60,8 +60,8 @@ def _has_compiler(device: torch.device) -> bool:
     except (ImportError, OSError, RuntimeError) as error:
         warnings.warn(
             f"NVRTC is not usable ({error}), so torchdali runs much slower torch code on the GPU "
-            "and decodes with nvJPEG, whose pixels differ slightly from Pillow's. NVRTC and "
-            "cuda-bindings come with torch's CUDA wheels for Linux.",
+            "and decodes images on the host. NVRTC and cuda-bindings come with torch's CUDA wheels "
+            "for Linux.",
             stacklevel=1,
         )
         return False

@@ -54,7 +54,7 @@ def _levels(method: Method, counts: torch.Tensor, factor: float) -> torch.Tensor
         return (centre + factor * (levels - centre)).expand(len(counts), -1)
     low = levels.masked_fill(counts == 0, LEVELS).amin(1, keepdim=True)
     high = levels.masked_fill(counts == 0, 0).amax(1, keepdim=True)
-    full = torch.tensor(255.0, device=counts.device)  # A number would be times the reciprocal.
+    full = counts.new_tensor(255, dtype=torch.float32)  # A number would be times the reciprocal.
     if method == Method.STRETCH:
         mapped = (levels - low) * (full / (high - low))
     else:

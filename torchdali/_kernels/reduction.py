@@ -175,4 +175,4 @@ def _finish(totals: np.ndarray, divisors: Any, reduction: Reduction) -> torch.Te
             totals = np.sqrt(totals) if reduction.root else totals
     elif totals.dtype.kind != "f" and not reduction.dtype.is_floating_point:
         totals = totals.astype(to_numpy_type(reduction.dtype))  # Sums of integers wrap.
-    return convert(torch.tensor(totals), reduction.dtype)
+    return convert(torch.tensor(totals, device="cpu"), reduction.dtype)

@@ -114,7 +114,9 @@ def _sample_one(image: torch.Tensor, start: np.ndarray, plan: Sampling, index: i
         if weights is None:
             image = lines[:, 0]
         else:
-            image = torch.einsum("ot,ot...->o...", torch.from_numpy(weights).to(device), lines)
+            # Not a matrix product, which autocast and the program's matmul precision would coarsen.
+            spread = weights.reshape(*weights.shape, *[1] * (lines.ndim - 2))
+            image = lines.mul_(torch.from_numpy(spread).to(device)).sum(1)
         image = image.movedim(0, axis + 1)
 
     if plan.resampling is None:

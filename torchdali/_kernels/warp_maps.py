@@ -126,7 +126,7 @@ class Sphere(Mapping):
 
     def points(self, index: int, pixels: Coordinates, is_nearest: bool) -> Coordinates:
         # Tensors, because CUDA would multiply by the reciprocal of a Python number.
-        centre_x, centre_y, radius = torch.tensor(self.circles[index]).to(pixels[0])
+        centre_x, centre_y, radius = pixels[0].new_tensor(self.circles[index])
         u, v = pixels[0] + 0.5 - centre_x, pixels[1] + 0.5 - centre_y
         # Torch's vectorised root of a float32 can be a bit off.
         scale = (u * u + v * v).double().sqrt_().float().div_(radius)

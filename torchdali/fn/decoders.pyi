@@ -40,6 +40,7 @@ def image(
     dtype: DALIDataType | torch.dtype = DALIDataType.UINT8,
     adjust_orientation: bool = True,
     palette_indices: bool = False,
+    nvjpeg_share: float = 0.0,
     hw_decoder_load: float | None = None,
     jpeg_fancy_upsampling: bool = False,
     use_fast_idct: bool = False,
@@ -64,9 +65,10 @@ def image(
         palette_indices: give the indices of palette images and the levels of gray ones, in one
             channel and not stretched, as masks of classes need. Colour images are then errors.
         adjust_orientation: turn images upright as their EXIF or XMP data says.
-        hw_decoder_load: the share of each batch to decode on the GPU's JPEG engines. That frees
-            CUDA cores, but is slower, and the pixels differ slightly from Pillow's.
-        jpeg_fancy_upsampling: insist on Pillow's pixels, whatever ``hw_decoder_load`` says.
+        nvjpeg_share: the share of the JPEGs to decode on the GPU's JPEG engines. That frees CUDA
+            cores, but is slower, and the pixels differ slightly from Pillow's.
+        hw_decoder_load: tunes DALI's decoder, and has no effect on this one.
+        jpeg_fancy_upsampling: insist on Pillow's pixels, whatever ``nvjpeg_share`` says.
         max_pixels: a file whose header claims more is refused. By default the pipeline's, or 2^28.
     """
 
@@ -86,6 +88,7 @@ def image_crop(
     dtype: DALIDataType | torch.dtype = DALIDataType.UINT8,
     adjust_orientation: bool = True,
     palette_indices: bool = False,
+    nvjpeg_share: float = 0.0,
     hw_decoder_load: float | None = None,
     jpeg_fancy_upsampling: bool = False,
     use_fast_idct: bool = False,
@@ -111,6 +114,7 @@ def image_random_crop(
     dtype: DALIDataType | torch.dtype = DALIDataType.UINT8,
     adjust_orientation: bool = True,
     palette_indices: bool = False,
+    nvjpeg_share: float = 0.0,
     hw_decoder_load: float | None = None,
     jpeg_fancy_upsampling: bool = False,
     use_fast_idct: bool = False,
@@ -145,6 +149,7 @@ def image_slice(
     dtype: DALIDataType | torch.dtype = DALIDataType.UINT8,
     adjust_orientation: bool = True,
     palette_indices: bool = False,
+    nvjpeg_share: float = 0.0,
     hw_decoder_load: float | None = None,
     jpeg_fancy_upsampling: bool = False,
     use_fast_idct: bool = False,

@@ -49,7 +49,9 @@ class _Transform(Operator):
             lambda known, other: np.where(known == 1, other, known),
             [batch.shapes[:, :1] for batch in sequences],
         )
-        with frames_of(call, Batch(torch.empty(0), lengths, "F")) as frames:
+        with frames_of(
+            call, Batch(torch.empty(0, dtype=torch.float32, device="cpu"), lengths, "F")
+        ) as frames:
             spread = [frames.spread(batch, "matrices") for batch in inputs]
             matrices = self._combined(frames, tuple(spread))
         shapes = np.hstack([lengths, np.tile(matrices.shape[1:], (len(lengths), 1))])

@@ -11,6 +11,7 @@ from torchdali._codecs import exact
 from torchdali._codecs.encoded import EncodedImages
 from torchdali._codecs.images import decode_windows
 from torchdali._core.batch import Batch
+from torchdali._core.deferred import Deferred, Lazy
 from torchdali._core.dtypes import convert, to_torch_type
 from torchdali._core.enums import DALIDataType, DALIImageType
 from torchdali._core.errors import require
@@ -45,6 +46,13 @@ class _ReadsHeaders(Operator):
         return replace(limits, max_pixels=self.max_pixels) if self.max_pixels else limits
 
 
+def _placed(pixels: Lazy, call: Call) -> Batch | Lazy:
+    """On the CPU they wait, so that a later resize need not hold all of them at full size."""
+    if call.device.type != "cpu":
+        return pixels.compute().to(call.device)
+    return replace(pixels, reporting=call.reporting)
+
+
 class Decoder(_ReadsHeaders):
     """What the image decoders share. They differ in the window that they choose."""
 
@@ -52,6 +60,7 @@ class Decoder(_ReadsHeaders):
     dtype: DType = DALIDataType.UINT8
     adjust_orientation: bool = True
     palette_indices: bool = False
+    nvjpeg_share: float = 0.0
     hw_decoder_load: float | None = None
     jpeg_fancy_upsampling: bool = False
     use_fast_idct: bool = False
@@ -77,8 +86,8 @@ class Decoder(_ReadsHeaders):
         super().check()
         if self.use_fast_idct:
             raise ValueError("`use_fast_idct` is not supported: only the exact IDCT is implemented")
-        if not 0 <= (self.hw_decoder_load or 0) <= 1:
-            raise ValueError(f"`hw_decoder_load` must be in [0, 1], but is {self.hw_decoder_load}")
+        if not 0 <= self.nvjpeg_share <= 1:
+            raise ValueError(f"`nvjpeg_share` must be in [0, 1], but is {self.nvjpeg_share}")
         if self.dtype not in [DALIDataType[name] for name in _DECODED_TYPES]:
             raise ValueError(f"`dtype` must be one of {_DECODED_TYPES}, but is {self.dtype}")
         if (
@@ -92,7 +101,7 @@ class Decoder(_ReadsHeaders):
         """The part that is wanted of each upright image, if not all of it."""
         return None
 
-    def run(self, call: Call, encoded: Batch, *inputs: Batch) -> Batch | ImageView:
+    def run(self, call: Call, encoded: Batch, *inputs: Batch) -> Batch | Deferred:
         images = EncodedImages(encoded, self.limits(call), self.adjust_orientation, self.as_pillow)
         dtype, image_type = to_torch_type(self.dtype), self.output_type
         chosen = self.choose_windows(call, images.size, *inputs)
@@ -100,22 +109,21 @@ class Decoder(_ReadsHeaders):
         size = windows[1]
         require(size > 0, lambda i: f"the window is empty: its size is {size[i].tolist()}")
         if self.palette_indices:
-            return exact.decode_indices(images, windows, dtype, call.workspace).to(call.device)
+            return _placed(exact.decode_indices(images, windows, dtype, call.workspace), call)
         has_bands = image_type == DALIImageType.ANY_DATA and (images.channels(image_type) > 4).any()
         if has_bands or (dtype != torch.uint8 and images.deep.any()):
-            pixels = exact.decode_levels(images, windows, image_type, dtype, call.workspace)
-            return pixels.to(call.device)
+            levels = exact.decode_levels(images, windows, image_type, dtype, call.workspace)
+            return _placed(levels, call)
         view = self._bytes(call, images)
         if chosen is not None:
             view.crop(*chosen)
         if dtype == torch.uint8 and image_type != DALIImageType.YCbCr:
             return view
-        decoded = view.compute()
-        return decoded.with_data(exact.stretch(decoded.data, 255, dtype, image_type))
+        return _placed(exact.stretched(view, dtype, image_type), call)
 
     def _bytes(self, call: Call, images: EncodedImages) -> ImageView:
         """The images with 8 bits per channel. Only what is used of them will be decoded."""
-        share = None if self.jpeg_fancy_upsampling else self.hw_decoder_load
+        share = 0 if self.jpeg_fancy_upsampling else self.nvjpeg_share
 
         def decode(start: np.ndarray, size: np.ndarray, waves: int) -> Raster:
             # A later operator may be the one that asks for the pixels, but errors are ours.
@@ -150,9 +158,10 @@ class Image(
         palette_indices: give the indices of palette images and the levels of gray ones, in one
             channel and not stretched, as masks of classes need. Colour images are then errors.
         adjust_orientation: turn images upright as their EXIF or XMP data says.
-        hw_decoder_load: the share of each batch to decode on the GPU's JPEG engines. That frees
-            CUDA cores, but is slower, and the pixels differ slightly from Pillow's.
-        jpeg_fancy_upsampling: insist on Pillow's pixels, whatever ``hw_decoder_load`` says.
+        nvjpeg_share: the share of the JPEGs to decode on the GPU's JPEG engines. That frees CUDA
+            cores, but is slower, and the pixels differ slightly from Pillow's.
+        hw_decoder_load: tunes DALI's decoder, and has no effect on this one.
+        jpeg_fancy_upsampling: insist on Pillow's pixels, whatever ``nvjpeg_share`` says.
         max_pixels: a file whose header claims more is refused. By default the pipeline's, or 2^28.
     """
 
