@@ -153,9 +153,9 @@ def test_check_takes_sounds_videos_and_arrays(check, tmp_path):
     write(tmp_path, {"a.flac": sounds.encode(sounds.sound(9000), "FLAC", "PCM_16")})
     write(tmp_path, {"a.wav": sounds.wav(sounds.sound(900))})
     write(tmp_path, {f"cut{p.suffix}": p.read_bytes()[:-200] for p in [*tmp_path.iterdir()]})
-    _, bad, count, errors = check(tmp_path)
-    assert ({*bad}, count) == ({"cut.npy", "cut.webm", "cut.flac"}, "3 bad of 8 samples checked")
-    assert re.search("warning: .*cut.wav is cut off", errors)
+    _, bad, count, _ = check(tmp_path)
+    assert {*bad} == {"cut.npy", "cut.webm", "cut.flac", "cut.wav"}
+    assert count == "4 bad of 8 samples checked"
     assert {*check(tmp_path / "a.webm", "--max-pixels=100")[1]} == {"a.webm"}
     write(tmp_path, {"videos.txt": b"a.webm 0 0 1\ncut.webm 1", "arrays.txt": b"a.npy\ncut.npy"})
     assert [*check(tmp_path / "videos.txt")[1], *check(tmp_path / "arrays.txt")[1]] == [

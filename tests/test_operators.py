@@ -152,7 +152,7 @@ def test_only_hints_have_no_effect():
         *("prefetch_queue_depth", "tensor_init_bytes", "lazy_init", "skip_cached_images"),
         *("cache_header_information", "register_buffers", "check_output_size", "cache_objects"),
         *("additional_decode_surfaces", "skip_vfr_check", "build_index", "no_copy"),
-        *("file_list_include_end", "normalize_text"),  # These change nothing in DALI 2.4 either.
+        "normalize_text",  # It changes nothing in DALI 2.4 either.
         "initial_fill",  # The whole shard is shuffled, which no buffer size could improve on.
     }
 

@@ -26,7 +26,9 @@ class Bands:
         rows = np.stack([firsts, lengths, 3 * len(matrix) + starts], axis=1).astype(np.int32)
         self.outputs = len(matrix)
         self.table = np.append(rows, weights.view(np.int32))
-        self._bags = [torch.tensor(part) for part in (inside.nonzero()[1], starts, weights)]
+        self._bags = [
+            torch.tensor(part, device="cpu") for part in (inside.nonzero()[1], starts, weights)
+        ]
 
     def times(self, columns: torch.Tensor) -> torch.Tensor:
         indices, starts, weights = (part.to(columns.device) for part in self._bags)
