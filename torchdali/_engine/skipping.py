@@ -46,11 +46,13 @@ class SkipPolicy:
     def skipped(self) -> dict[str, str]:
         """The reason, by source. Entries that are put in from a saved state lose their secrets."""
         if len(self._skipped) != self._redacted_entries:
-            entries = [*self._skipped.items()]
-            self._skipped.clear()
-            for source, reason in entries:
-                free = (name for name in _numbered(redact(source)) if name not in self._skipped)
-                self._skipped[next(free)] = safe_text(reason)
+            clean: dict[str, str] = {}
+            for source, reason in self._skipped.items():
+                free = (name for name in _numbered(redact(source)) if name not in clean)
+                clean[next(free)] = safe_text(reason)
+            if clean != self._skipped:  # In place, for a loader shares it between its epochs.
+                self._skipped.clear()
+                self._skipped.update(clean)
             self._redacted_entries = len(self._skipped)
         return self._skipped
 
