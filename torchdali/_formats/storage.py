@@ -49,9 +49,11 @@ def remotely(url: str, request: Callable[[Any, str], _Result]) -> _Result:
     return FsspecFile(parsed, scopes.active() or scopes.Scope()).ask(request)
 
 
-def concurrently(task: Callable[..., _Result], *columns: Iterable[Any]) -> list[_Result]:
+def concurrently(
+    task: Callable[..., _Result], *columns: Iterable[Any], threads: int = remote.REQUESTS_AT_ONCE
+) -> list[_Result]:
     """Like ``map``, for tasks that wait for storage. A failure cancels the others."""
-    with scopes.cancelling_on_failure(), Threads(remote.REQUESTS_AT_ONCE, "request") as pool:
+    with scopes.cancelling_on_failure(), Threads(threads, "request") as pool:
         context = contextvars.copy_context()
         return [*pool.map(lambda *row: context.copy().run(task, *row), *columns)]
 
