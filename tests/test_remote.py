@@ -70,6 +70,9 @@ def flaky(local, monkeypatch):
         protocol, root_marker, cachable = "flaky", "/", False
 
         def _local(self, method, path, **arguments):
+            # An earlier test's pipeline may still be alive, and knows the same protocol.
+            if not path.startswith(str(local)):
+                raise FileNotFoundError(path)
             self.requests[path] += 1
             Flaky.before(path, self.requests[path])
             return getattr(fsspec.filesystem("file"), method)(path, **arguments)
@@ -133,6 +136,15 @@ def test_a_container_in_a_bucket(tmp_path, bucket, format_):
     for index in [{}] if format_ == "caffe" else [{}, {"index_path": f"{root}/data.idx"}]:
         images, *_ = container_files.read(format_, 3, path=f"{root}/data", **arguments, **index)
         assert [image.tobytes() for image in images] == files
+
+
+def test_keys_are_taken_literally(bucket):
+    names = sorted(f"{name}.jpg" for name in ("a b", "a%20b", "a#1", "a?x=1", "a::b::c", "a*"))
+    for name in names:
+        put = {"Bucket": "data", "Key": f"odd/{name}", "Body": name.encode()}
+        storage.remotely(bucket, lambda fs, _, put=put: fs.call_s3("put_object", **put))
+    got = records(reader(torchdali, len(names), file_root="s3://data/odd"))
+    assert [contents.decode() for _, contents, _ in got] == names
 
 
 def test_a_url_survives_pathlib(local, bucket):

@@ -1,12 +1,15 @@
 """Files on web servers of all kinds, and on servers that fail."""
 
 import gzip
+import io
 import random
 import tempfile
 import threading
 import time
+import weakref
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from support.file_reader import reader, records
@@ -18,6 +21,8 @@ from support.waiting import soon
 import torchdali
 from torchdali import OperatorError, fn
 from torchdali._formats import remote, storage
+from torchdali._formats.stores import copies
+from torchdali._formats.stores.resource import Version
 
 fsspec = pytest.importorskip("fsspec")
 
@@ -98,15 +103,34 @@ def test_a_shard_is_read_right_and_not_again_for_each_sample(web, habit):
     assert web.sent < (3 if web.gives_ranges else 1.01) * len(web.files["a.tar"])
 
 
-def test_copies_go_with_their_pipeline(web, tmp_path, monkeypatch):
+def test_copies_have_no_name_and_go_with_their_pipeline(web, tmp_path, monkeypatch):
+    def note(segment):
+        start(segment)
+        segments.add(segment)
+
+    start, segments = copies._Segment.__init__, weakref.WeakSet()
+    monkeypatch.setattr(copies._Segment, "__init__", note)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     vars(web).update(HABITS["nothing"])
     for samples in (SAMPLES, SAMPLES[::-1]):
         web.files["a.tar"] = shard(samples)
         pipe = shard_reader(f"{web.url}/a.tar", 8)
-        assert contents(pipe) == samples and any(tmp_path.iterdir())
+        assert contents(pipe) == samples and segments and not any(tmp_path.iterdir())
     del pipe
-    assert soon(lambda: not any(tmp_path.iterdir()))
+    assert soon(lambda: not segments)
+
+
+def test_the_oldest_copies_make_room(monkeypatch):
+    kept = copies.Copies()
+
+    def usage(folder):
+        return SimpleNamespace(free=1000 - sum(segment.size for segment in kept._segments))
+
+    monkeypatch.setattr(copies.shutil, "disk_usage", usage)
+    for name in "abcd":
+        kept.keep(name, io.BytesIO(name.encode() * 200), Version())
+    found = [kept.read(name, 198, 999) for name in "abcd"]
+    assert [piece and piece.data for piece in found] == [None, None, b"cc", b"dd"]
 
 
 def test_a_url_that_is_signed_for_get_alone(web):

@@ -14,6 +14,7 @@ from typing import IO, Any, TypeVar
 
 from torchdali._formats import remote
 from torchdali._formats.stores import scope as scopes
+from torchdali._formats.stores.copies import spool
 from torchdali._formats.stores.filesystems import FsspecFile
 from torchdali._formats.stores.resource import (
     FileChanged,
@@ -137,7 +138,7 @@ class ZipMember(Resource):
             if _differs(index.version, file.version):
                 raise self._archive.changed()
             archive.seek(self._after_header(index, entry, 0)[0])
-            with copies.new_file() as target:
+            with spool() as target:
                 self._extract(entry, archive, target)
                 copies.keep(self.name, target, _version_of(entry))
 

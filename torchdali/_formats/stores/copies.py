@@ -1,42 +1,51 @@
 """Local copies of files that cannot be read in parts where they are."""
 
-import contextlib
 import os
 import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator
-from pathlib import Path
-from typing import IO, NamedTuple
+from collections import deque
+from typing import IO, NamedTuple, Protocol
 
-from torchdali._formats.stores.local import LocalFile
 from torchdali._formats.stores.resource import Piece, Version
 
+# Thousands of copies could not each keep a file open, so they share at most about this many.
+_SEGMENTS = 64
+_STEP_BYTES = 8 << 20
 
-class Copy(NamedTuple):
-    """The ``original``'s version, and the copy's ``own``, which shows that nobody replaced it."""
 
-    path: str
-    original: Version
-    own: Version
-
-    @classmethod
-    def at(cls, path: str, original: Version) -> "Copy":
-        own = LocalFile(path).version()
-        return cls(path, original._replace(size=own.size), own)
+class Copy(Protocol):
+    @property
+    def original(self) -> Version: ...
 
     def read(self, start: int, end: int | None) -> Piece | None:
-        try:
-            data, own = LocalFile(self.path).read(start, end)
-        except FileNotFoundError:
-            return None
-        return None if own.contradicts(self.own) else Piece(data, self.original)
+        """``None`` if the copy is gone."""
 
 
-def _remove(folder: str, owner: int) -> None:
-    if os.getpid() == owner:  # A forked child must leave its parent's files alone.
-        shutil.rmtree(folder, ignore_errors=True)
+class _Segment:
+    """A file without a name, which goes however the process ends."""
+
+    def __init__(self) -> None:
+        file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        weakref.finalize(self, file.close).atexit = False
+        self.descriptor, self.size = file.fileno(), 0
+        self.urls: list[str] = []
+
+
+class _TemporaryCopy(NamedTuple):
+    segment: _Segment
+    offset: int
+    size: int
+    original: Version
+
+    def read(self, start: int, end: int | None) -> Piece:
+        end = self.size if end is None else min(end, self.size)
+        parts = (
+            os.pread(self.segment.descriptor, min(_STEP_BYTES, end - at), self.offset + at)
+            for at in range(start, end, _STEP_BYTES)
+        )
+        return Piece(b"".join(parts), self.original)
 
 
 class Copies:
@@ -44,46 +53,45 @@ class Copies:
 
     def __init__(self) -> None:
         self._copies: dict[str, Copy] = {}
-        self._temporary: dict[str, int] = {}
-        self._folder, self._used = "", 0
+        self._segments: deque[_Segment] = deque()
         self._lock = threading.Lock()
 
-    def get(self, url: str) -> Copy | None:
-        return self._copies.get(url)
-
     def read(self, url: str, start: int, end: int | None) -> Piece | None:
-        copy = self.get(url)
-        return copy and copy.read(start, end)
+        copy = self._copies.get(url)
+        return None if copy is None else copy.read(start, end)
 
     def add(self, url: str, copy: Copy) -> None:
         self._copies[url] = copy
 
     def forget_unless(self, url: str, current: Version) -> None:
-        if (copy := self.get(url)) and copy.original.contradicts(current):
+        if (copy := self._copies.get(url)) is not None and copy.original.contradicts(current):
             self._copies.pop(url, None)
 
-    @contextlib.contextmanager
-    def new_file(self) -> Iterator[IO[bytes]]:
-        """It is deleted afterwards, unless it was given to ``keep``."""
-        with self._lock:
-            if not self._folder:
-                self._folder = tempfile.mkdtemp(prefix="torchdali-")
-                weakref.finalize(self, _remove, self._folder, os.getpid())
-        with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
-            try:
-                yield file
-            finally:
-                if file.name not in self._temporary:
-                    Path(file.name).unlink(missing_ok=True)
-
     def keep(self, url: str, file: IO[bytes], version: Version) -> None:
-        file.flush()
-        copy = Copy.at(file.name, version)
+        """Make a temporary copy of the ``file``'s contents."""
+        size = file.seek(0, os.SEEK_END)
+        segment, offset = self._reserve(url, size)
+        done = 0
+        while done < size:
+            file.seek(done)
+            done += os.pwrite(segment.descriptor, file.read(_STEP_BYTES), offset + done)
+        self.add(url, _TemporaryCopy(segment, offset, size, version._replace(size=size)))
+
+    def _reserve(self, url: str, size: int) -> tuple[_Segment, int]:
         with self._lock:
-            # They may take half of the room that there would be without them.
-            while self._temporary and self._used > shutil.disk_usage(self._folder).free:
-                self._used -= self._temporary.pop(oldest := next(iter(self._temporary)))
-                Path(oldest).unlink(missing_ok=True)
-            self._temporary[file.name] = size = copy.own.size or 0
-            self._used += size
-            self.add(url, copy)
+            segments, used = self._segments, sum(segment.size for segment in self._segments)
+            budget = (shutil.disk_usage(tempfile.gettempdir()).free + used) // 2
+            while segments and used + size > budget:
+                used -= (oldest := segments.popleft()).size
+                for dropped in oldest.urls:
+                    self._copies.pop(dropped, None)
+            if not segments or segments[-1].size > budget // _SEGMENTS:
+                segments.append(_Segment())
+            segments[-1].urls.append(url)
+            segments[-1].size += size
+            return segments[-1], segments[-1].size - size
+
+
+def spool() -> IO[bytes]:
+    """For a download whose size is not known yet."""
+    return tempfile.SpooledTemporaryFile(_STEP_BYTES)

@@ -9,14 +9,35 @@ import hashlib
 import json
 import os
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from torchdali._formats.stores import scope as scopes
-from torchdali._formats.stores.copies import Copy
+from torchdali._formats.stores.copies import spool
+from torchdali._formats.stores.local import LocalFile
 from torchdali._formats.stores.resource import Listing, Piece, Resource, Version
 from torchdali._formats.stores.scope import Scope
 
 _LOCK_PAUSE = 0.05
+
+
+class _StoredCopy(NamedTuple):
+    """The ``original``'s version, and the copy's ``own``, which shows that nobody replaced it."""
+
+    path: str
+    original: Version
+    own: Version
+
+    @classmethod
+    def at(cls, path: str, original: Version) -> "_StoredCopy":
+        own = LocalFile(path).version()
+        return cls(path, original._replace(size=own.size), own)
+
+    def read(self, start: int, end: int | None) -> Piece | None:
+        try:
+            data, own = LocalFile(self.path).read(start, end)
+        except FileNotFoundError:
+            return None
+        return None if own.contradicts(self.own) else Piece(data, self.original)
 
 
 def _lock(file: IO[str]) -> None:
@@ -27,10 +48,12 @@ def _lock(file: IO[str]) -> None:
             scopes.pause(_LOCK_PAUSE)
 
 
-def _copy_if_current(path: Path, current: Version) -> Copy | None:
+def _copy_if_current(path: Path, current: Version) -> _StoredCopy | None:
     """Beside each copy lies the version that it was made from."""
     try:
-        copy = Copy.at(str(path), Version(*json.loads(path.with_suffix(".version").read_text())))
+        copy = _StoredCopy.at(
+            str(path), Version(*json.loads(path.with_suffix(".version").read_text()))
+        )
     except (OSError, ValueError):
         return None
     return None if copy.original.contradicts(current) else copy
@@ -68,7 +91,7 @@ class CachedFile(Resource):
     def _copy(self) -> None:
         copies, storage = self._scope.copies, self._options.get("cache_storage", "TMP")
         if storage == "TMP":
-            with copies.new_file() as file:
+            with spool() as file:
                 return copies.keep(self.name, file, self._original.download(file))
         # Of several folders, only the last is written to.
         folders = [storage] if isinstance(storage, str | os.PathLike) else storage
@@ -77,7 +100,7 @@ class CachedFile(Resource):
         found = next(filter(None, (_copy_if_current(path, current) for path in paths[:-1])), None)
         copies.add(self.name, found or self._download(paths[-1], current))
 
-    def _download(self, path: Path, current: Version) -> Copy:
+    def _download(self, path: Path, current: Version) -> _StoredCopy:
         path.parent.mkdir(self._options.get("cache_storage_mode") or 0o777, True, exist_ok=True)
         with open(path.with_suffix(".version"), "a") as record:
             _lock(record)  # Against other processes, such as the ranks of a job.
@@ -93,4 +116,4 @@ class CachedFile(Resource):
             finally:
                 path.with_suffix(".part").unlink(missing_ok=True)
             json.dump(version[:3], record)
-            return Copy.at(str(path), version)
+            return _StoredCopy.at(str(path), version)

@@ -9,7 +9,6 @@ import functools
 import io
 import os
 import re
-import tempfile
 from collections.abc import Callable
 from typing import IO, Any
 from urllib.parse import quote
@@ -17,6 +16,7 @@ from urllib.parse import quote
 from torchdali._core.extras import import_extra
 from torchdali._formats import remote
 from torchdali._formats.stores import content_encoding
+from torchdali._formats.stores.copies import spool
 from torchdali._formats.stores.resource import Listing, Piece, Resource, Version
 from torchdali._formats.stores.scope import Scope
 from torchdali._formats.stores.web_pages import listing_in
@@ -24,7 +24,6 @@ from torchdali._formats.stores.web_replies import Reply
 from torchdali._formats.urls import Url
 
 _LONE_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")
-_SPOOL_BYTES = 16 << 20
 
 
 def _as_sent(text: str) -> str:
@@ -78,7 +77,7 @@ class WebFile(Resource):
 
             def sink_for(reply: Reply) -> IO[bytes] | None:
                 if reply.encoding:
-                    bodies[0] = stack.enter_context(tempfile.SpooledTemporaryFile(_SPOOL_BYTES))
+                    bodies[0] = stack.enter_context(spool())
                 return bodies[0] if reply.is_whole or reply.is_part else None
 
             target.seek(0)
@@ -138,7 +137,7 @@ class WebFile(Resource):
         return version.size, version
 
     def _copy(self) -> None:
-        with self._scope.copies.new_file() as file:
+        with spool() as file:
             self._scope.copies.keep(self.name, file, self.download(file))
 
     def read(self, start: int, end: int | None) -> Piece:
@@ -177,7 +176,7 @@ class WebFile(Resource):
             bodies: list[IO[bytes]] = []
 
             def new_file() -> IO[bytes]:
-                return stack.enter_context(copies.new_file())
+                return stack.enter_context(spool())
 
             def sink_for(reply: Reply) -> IO[bytes] | None:
                 if reply.is_whole or (reply.is_part and not reply.encoding):
