@@ -214,9 +214,10 @@ def test_retries_are_bounded(local, flaky, error, requests):
 
 
 def test_folders_are_listed_and_files_are_read_concurrently(local, flaky):
-    # There are four subfolders and four samples, and none is served until all are asked for.
+    # Four subfolders, and then four samples, are only served once all are asked for.
     together = threading.Barrier(4, timeout=30)
-    flaky.before = lambda path, attempt: path == str(local) or together.wait()
+    alone = str(local), str(local / "a/deeper")
+    flaky.before = lambda path, attempt: path in alone or together.wait()
     assert read(file_root=f"flaky://{local}") == read(file_root=local)
 
 

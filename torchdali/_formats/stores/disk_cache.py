@@ -51,9 +51,8 @@ def _lock(file: IO[str]) -> None:
 def _copy_if_current(path: Path, current: Version) -> _StoredCopy | None:
     """Beside each copy lies the version that it was made from."""
     try:
-        copy = _StoredCopy.at(
-            str(path), Version(*json.loads(path.with_suffix(".version").read_text()))
-        )
+        original = Version(*json.loads(path.with_suffix(".version").read_text()))
+        copy = _StoredCopy.at(str(path), original)
     except (OSError, ValueError):
         return None
     return None if copy.original.contradicts(current) else copy
