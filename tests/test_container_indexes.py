@@ -10,7 +10,7 @@ from support.container_files import epoch, pipeline, write_numbers, write_tar
 from support.pipelines import paths
 
 from torchdali import OperatorError
-from torchdali._formats import index_files, storage
+from torchdali._formats import index_files, recordio, storage
 
 READERS = pytest.mark.parametrize("reader", ["tfrecord", "mxnet", "webdataset"])
 
@@ -70,6 +70,16 @@ def test_a_member_that_changed_its_size_within_its_block(tmp_path):
     (tmp_path / "a.idx").write_text(index)
     with pytest.raises(OperatorError, match=r"2\.jpg\): .* index .*a\.idx does not match"):
         numbers("webdataset", **arguments)
+
+
+def test_a_gap_that_no_probe_finds_shows_when_it_is_reached(tmp_path, monkeypatch):
+    monkeypatch.setattr(recordio, "_LOCAL_PROBES", 1)
+    arguments = write_numbers("mxnet", tmp_path / "a", range(6), lambda n: 500 * (n == 0))
+    offsets = np.delete(np.loadtxt(tmp_path / "a.idx", int)[:, 1], 3)
+    (tmp_path / "a.idx").write_text("".join(f"{n} {at}\n" for n, at in enumerate(offsets)))
+    with pytest.raises(OperatorError, match=rf"index {offsets[2]}\): .*a\.idx leaves out what"):
+        epoch("mxnet", **arguments)
+    assert len(epoch("mxnet", partial_index=True, **arguments)) == 5
 
 
 def test_one_index_that_lacks_the_second_recordio_file(tmp_path):

@@ -10,6 +10,7 @@ import pytest
 from support.container_files import epoch, without_index, write_tar
 
 from torchdali import OperatorError
+from torchdali._cli.check import check
 
 HARD, SOFT = tarfile.LNKTYPE, tarfile.SYMTYPE
 PAIRS = [(b"image 0", b"0"), (b"image 1", b"1")]
@@ -92,6 +93,15 @@ def test_a_key_may_be_used_again(read):
 def test_what_is_missing_or_ambiguous_is_refused(read, members, arguments, cause):
     with pytest.raises(OperatorError, match=rf"a\.tar.*{cause}"):
         read(members, **arguments)
+
+
+def test_check_points_out_incomplete_samples_and_broken_links(tmp_path, capsys):
+    members = [(f"{n}.{e}", b"x") for n in range(3) for e in ("bin", "cls")]
+    write_tar(tmp_path / "a.tar", [*members[1:], ("3.jpg", SOFT, "gone"), ("3.cls", b"3")])
+    assert check(str(tmp_path / "a.tar"), None, 1 << 20, 1) == 1
+    output, errors = capsys.readouterr()
+    assert "3.jpg: it is a link to a file that is not in the archive" in output
+    assert "1 of its samples lack a file or have one twice, such as 0.cls" in errors
 
 
 def test_a_chosen_behaviour_is_dalis(read):

@@ -97,7 +97,8 @@ def _read_index(path: str) -> np.ndarray:
 
 def _from_index_files(
     files: ContainerFiles, index_paths: Sequence[str], is_partial: bool
-) -> list[Places]:
+) -> tuple[list[Places], np.ndarray]:
+    """Also returns, for each file, whether its index is taken to list all records."""
     paths, tables = files.paths, storage.concurrently(_read_index, index_paths)
     is_shared = len(tables) < len(paths)
     # For each index, the sizes of its files, and where in all of them its records end.
@@ -118,12 +119,13 @@ def _from_index_files(
         ends[which].append(first + own_ends)
         return starts, sizes
 
-    found = files.index(places, in_turn=is_shared)
+    found, is_complete = files.index(places, in_turn=is_shared), np.zeros(len(tables), bool)
     for which, table in enumerate([] if is_partial else tables):
         gaps = index_files.gaps(table[1], np.concatenate(ends[which]), sum(file_sizes[which]))
         path = f"{paths[0]} and the files after it" if is_shared else paths[which]
         index_files.refuse_lone_gap(index_paths[which], path, gaps)
-    return found
+        is_complete[which] = not len(gaps)
+    return found, np.broadcast_to(is_complete, len(paths))
 
 
 class RecordIoIndex(RecordIndex):
@@ -138,9 +140,10 @@ class RecordIoIndex(RecordIndex):
     ) -> None:
         files = ContainerFiles(paths, limits)
         if index_paths:
-            places = _from_index_files(files, index_paths, is_partial)
+            places, self._is_complete = _from_index_files(files, index_paths, is_partial)
         else:
             places = files.index(lambda contents, _: container.scan(contents, _measure, True))
+            self._is_complete = np.zeros(len(paths), bool)
         for_each = [*index_paths] * len(paths) if len(index_paths) == 1 else index_paths
         super().__init__(files, places, for_each)
 
@@ -151,6 +154,15 @@ class RecordIoIndex(RecordIndex):
         require(room >= _FRAME.size, lambda i: self._misfit(records[i]))
         magic, word = join_ranges(data, offsets, _FRAME.size).view("<u4").reshape(-1, 2).T
         sizes = word.astype(np.int64) + _FRAME.size
+        # What the probes missed shows here: there is more than padding before the next record.
+        precedes_gap = (magic == _MAGIC) & (word >> _LENGTH_BITS == _WHOLE) & (room - sizes >= 4)
+        require(
+            ~(precedes_gap & self._is_complete[self._files[records]]),
+            lambda i: (
+                f"it is damaged, or the index {self._index_paths[self._files[records[i]]]} leaves "
+                "out what follows it; pass `partial_index=True` to read only what it lists"
+            ),
+        )
         for index in np.flatnonzero(
             (magic != _MAGIC) | (word >> _LENGTH_BITS > 0) | (sizes > room)
         ):

@@ -1,5 +1,6 @@
 """Checks the records of WebDataset, TFRecord, RecordIO and LMDB files."""
 
+import warnings
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -176,10 +177,17 @@ class Container(Listing):
         try:
             files.index(scan, tar.is_header, holds_gil=True)
         finally:
-            for _, sample in samples_of(members):
+            for _, sample in (samples := samples_of(members)):
                 known = [member for member in sample if _member_kind(member[3])]
                 checked += known or [max(sample, key=lambda member: member[2])]
             if checked:
                 report.add(_Members(files, checked))
         if not checked:
             raise ValueError("the archive has no samples")
+        # Which components are needed depends on the reader's `ext`.
+        ((usual, _),) = Counter(len(sample) for _, sample in samples).most_common(1)
+        if odd := [s for _, s in samples if len({c[0] for c in s}) < max(usual, len(s))]:
+            warnings.warn(
+                f"{len(odd)} of its samples lack a file or have one twice, such as {odd[0][0][3]}",
+                stacklevel=1,
+            )
