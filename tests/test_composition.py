@@ -122,12 +122,40 @@ def test_a_module_in_mid_pipeline_and_eagerly(device):
     assert_alike([steps(files[0]).cpu().numpy()], want[:1])
 
 
-def test_torchvisions_steps_on_channels_last_warn():
-    steps = Compose([v2.CenterCrop(2)])
-    with pytest.warns(UserWarning, match=r"channels first.*transforms\.Compose"):
-        steps(Image.fromarray(IMAGES[0]))
-    with pytest.warns(UserWarning, match="channels first"):
-        build(torchdali, lambda _, images: steps(images), IMAGES, layout="HWC").run()
+class ToPlanes(torch.nn.Module):
+    def forward(self, images):
+        return images.permute(0, 3, 1, 2)
+
+
+class Cropping(torch.nn.Module):
+    def __init__(self, *steps):
+        super().__init__()
+        self.before, self.crop = torch.nn.Sequential(*steps), v2.CenterCrop(2)
+
+    def forward(self, images):
+        return self.crop(self.before(images))
+
+
+def test_torchvisions_steps_get_channels_first(device):
+    image = np.arange(8 * 6 * 3, dtype=np.uint8).reshape(8, 6, 3)
+    middle, crop = image[3:5, 2:4], v2.CenterCrop(2)
+
+    def piped(*steps):
+        graph = lambda _, images: Compose(steps)(images)  # noqa: E731
+        pipe = build(torchdali, graph, [image], layout="HWC", device=device)
+        return pipe.run()[0].as_cpu().as_array()[0]
+
+    assert np.array_equal(Compose([crop])(Image.fromarray(image)), middle)
+    for step in (crop, v2.Compose([crop]), torch.nn.Sequential(torch.nn.Identity(), crop)):
+        assert np.array_equal(piped(step), middle)
+    for steps in (
+        [ToPlanes(), crop],
+        [torch.nn.Sequential(ToPlanes(), crop)],
+        [Cropping(ToPlanes())],
+    ):
+        assert np.array_equal(piped(*steps), middle.transpose(2, 0, 1))
+    with pytest.raises(OperatorError, match="CenterCrop in Cropping needs channels first"):
+        piped(Cropping())
 
 
 def test_a_module_may_reuse_its_buffer():

@@ -750,7 +750,7 @@ def external_source(
             after one ``StopIteration``.
         layout, dtype, ndim: of the data, for all outputs or for each. The last two are checked.
         parallel: run the source in the pipeline's ``py_num_workers`` processes,
-            ``prefetch_queue_depth`` batches ahead.
+            ``prefetch_queue_depth`` batches ahead. Each seeds the global generators differently.
         no_copy: use the data in place. It must then stay unchanged while it is in the pipeline.
         cuda_stream: the stream on which GPU data is ready; by default torch's current one.
         blocking: wait for another thread to call ``feed_input``.
@@ -2129,7 +2129,8 @@ def torch_module(
     """Calls an ``nn.Module`` with the samples stacked along a first axis, without gradients.
 
     A ragged batch takes one call for each of its shapes. The module runs on a background thread
-    and on the pipeline's stream, and its weights must be on the data's device.
+    and on the pipeline's stream, and its weights must be on the data's device. torchvision's
+    transforms get HWC images as CHW, and their results are HWC again.
 
     Args:
         output_layouts: by default the first input's layout, if the rank is the same.

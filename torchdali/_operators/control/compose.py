@@ -11,7 +11,8 @@ from torchdali._core.batch import Batch
 from torchdali._graph import eager, scope
 from torchdali._graph.node import holds_node
 from torchdali._graph.operator import Operator
-from torchdali._operators.control.modules import TorchModule, inherit_layout, warn_if_channels_first
+from torchdali._operators.control.channels import torchvisions_name
+from torchdali._operators.control.modules import TorchModule, inherit_layout
 
 
 def _uses_operators(step: nn.Module) -> bool:
@@ -39,7 +40,9 @@ class Compose(nn.Module):
         for step in self._steps:
             if isinstance(step, Compose):
                 steps += step._flat_steps()
-            elif isinstance(step, nn.Module) and not _uses_operators(step):
+            elif torchvisions_name(step) or (
+                isinstance(step, nn.Module) and not _uses_operators(step)
+            ):
                 steps.append(TorchModule(step))
             else:
                 steps.append(step)
@@ -53,12 +56,13 @@ class Compose(nn.Module):
                 result, arguments = convert(step)(*values, **arguments), {}
                 values = [*result] if _has_several_outputs(step, result) else [result]
             return result
-        if isinstance(inputs[0], Image) and self._steps:
-            warn_if_channels_first(self._steps[0])
         # Batches keep their layouts from one step to the next, which tensors would not.
         ranks = (step.sample_rank for step in steps if isinstance(step, Operator))
         form = eager.Form.of(inputs[0], next(ranks, 3))
         values = [*map(form.batch, inputs)]
+        first = inputs[0][0] if form is eager.Form.LIST and inputs[0] else inputs[0]
+        if isinstance(first, Image) and values[0].ndim == 3:
+            values[0] = values[0].with_layout("HWC")
         for step in steps:
             if isinstance(step, Operator):
                 result = step(*values, **arguments)

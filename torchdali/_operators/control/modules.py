@@ -1,6 +1,5 @@
 """Operators that hand whole stacks of samples to torch code."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -9,6 +8,7 @@ import torch
 
 from torchdali._core.batch import Batch
 from torchdali._graph.call import Call
+from torchdali._operators.control.channels import call_with_channels_last
 from torchdali._operators.control.functions import UserCode
 
 
@@ -18,26 +18,16 @@ def inherit_layout(output: Batch, source: Batch) -> Batch:
     return output.with_layout(source.layout) if keeps else output
 
 
-def warn_if_channels_first(step: Any) -> None:
-    """For images with channels last, whose height torchvision would take for the channels."""
-    parts = step.modules() if isinstance(step, torch.nn.Module) else [step]
-    if any(type(part).__module__.startswith("torchvision.transforms") for part in parts):
-        warnings.warn(
-            f"torchvision's {type(step).__name__} expects channels first, but gets them last. "
-            "Transpose the images, or for Pillow's use torchdali.transforms.Compose",
-            stacklevel=2,
-        )
-
-
 class _OfStacks(UserCode):
     sample_rank: ClassVar[int | None] = 3
 
-    def process(self, call: Call, rows: Any, *stacks: torch.Tensor) -> Any:
-        """``rows`` indexes the samples that are in the stacks."""
+    def process(self, call: Call, rows: Any, layout: str, *stacks: torch.Tensor) -> Any:
+        """``rows`` indexes the samples that are in the stacks. ``layout`` is the first input's."""
         raise NotImplementedError
 
     def _stack_outputs(self, call: Call, rows: Any, inputs: Sequence[Batch]) -> list[Batch]:
-        stacks = self.each_output(self.process(call, rows, *(batch.dense() for batch in inputs)))
+        given = (batch.dense() for batch in inputs)
+        stacks = self.each_output(self.process(call, rows, inputs[0].layout, *given))
         for stack in stacks:
             if not isinstance(stack, torch.Tensor) or stack.shape[:1] != (len(inputs[0]),):
                 found = list(stack.shape) if isinstance(stack, torch.Tensor) else type(stack)
@@ -63,7 +53,8 @@ class TorchModule(_OfStacks, path="TorchModule"):
     """Calls an ``nn.Module`` with the samples stacked along a first axis, without gradients.
 
     A ragged batch takes one call for each of its shapes. The module runs on a background thread
-    and on the pipeline's stream, and its weights must be on the data's device.
+    and on the pipeline's stream, and its weights must be on the data's device. torchvision's
+    transforms get HWC images as CHW, and their results are HWC again.
 
     Args:
         output_layouts: by default the first input's layout, if the rank is the same.
@@ -74,12 +65,9 @@ class TorchModule(_OfStacks, path="TorchModule"):
     def __init__(self, module: Any = None, **arguments: Any) -> None:
         super().__init__(**arguments | {"module": module})
 
-    def outputs(self, call: Call, *inputs: Batch) -> Sequence[Batch]:
-        if inputs[0].layout.endswith("HWC"):
-            warn_if_channels_first(self.module)
-        return super().outputs(call, *inputs)
-
-    def process(self, call: Call, rows: Any, *stacks: torch.Tensor) -> Any:
+    def process(self, call: Call, rows: Any, layout: str, *stacks: torch.Tensor) -> Any:
+        if layout.endswith("HWC"):
+            return call_with_channels_last(self.module, *stacks)
         return self.module(*stacks)
 
 
@@ -98,7 +86,7 @@ class CustomOperator(_OfStacks):
         """From a stack of samples for each input to one for each output; see ``torch_module``."""
         raise NotImplementedError(f"{self.title()} must define `compute`")
 
-    def process(self, call: Call, rows: Any, *stacks: torch.Tensor) -> Any:
+    def process(self, call: Call, rows: Any, layout: str, *stacks: torch.Tensor) -> Any:
         arguments = {}
         for name, field in self.fields.items():
             if name in call.arguments:
