@@ -90,7 +90,6 @@ def generator():
         (generator, {"cycle": "quiet", "parallel": True}),
     ],
 )
-@pytest.mark.filterwarnings("ignore:to resume, the source is asked again")
 def test_external_sources(root, source, arguments):
     @pipeline_def(batch_size=3, num_threads=2, py_num_workers=2)
     def define():
@@ -103,7 +102,7 @@ def test_external_sources(root, source, arguments):
     assert_resumes_from_every_step(make, 9)
 
 
-def test_a_source_that_has_to_be_repeated_says_so():
+def test_a_one_shot_source_resumes_in_a_new_pipeline():
     def make(source):
         return pipeline_def(lambda: fn.external_source(source), batch_size=3)()
 
@@ -113,8 +112,28 @@ def test_a_source_that_has_to_be_repeated_says_so():
         first.load_state_dict(first.state_dict())
     second = make(generator())
     second.load_state_dict(first.state_dict())
-    with pytest.warns(UserWarning, match="asked again for the 1 batches"):
-        assert_same_batches(take(second, 4), take(first, 4))
+    assert_same_batches(take(second, 4), take(first, 4))
+
+
+@pytest.mark.parametrize("parallel", [False, True])
+@pytest.mark.parametrize("differs_from", [0, 3])
+def test_a_source_that_does_not_repeat_itself_is_refused(parallel, differs_from):
+    def make(order, **settings):
+        batches = iter(np.int32(order)[:, None, None])
+        define = pipeline_def(lambda: fn.external_source(batches, parallel=parallel), batch_size=1)
+        return define(**settings)
+
+    order = [*range(8)]
+    take(first := make(order), 5)
+    assert make(order, checkpoint=first.checkpoint()).run()[0].as_array() == 5
+    order[differs_from:] = reversed(order[differs_from:])
+    resumed = make(order, checkpoint=first.checkpoint())
+    for _ in range(2):
+        with pytest.raises(ArgumentError, match="does not repeat the batches"):
+            resumed.run()
+    unchecked = {key: value for key, value in first.state_dict().items() if key != "sources"}
+    with pytest.warns(UserWarning, match="no record of this source"):
+        make(order, checkpoint=unchecked).run()
 
 
 def steps_of(loader, count):
@@ -269,9 +288,11 @@ def test_ranks_can_share_the_first_ones_checkpoint(root, monkeypatch):
     first, second = make(0, seed=1), make(1, seed=2)
     take(first, 1), take(second, 1)
     monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.distributed, "get_rank", lambda: 0)
     assert_same_batches(take(make(1, seed=2, checkpoint=first.checkpoint()), 4), take(second, 4))
-    with pytest.warns(UserWarning, match="has no `seed`"):
+    with pytest.raises(ArgumentError, match="without a `seed` this rank cannot tell"):
         make(1, checkpoint=first.checkpoint()).build()
+    make(1, checkpoint=make(0).checkpoint()).build()
 
 
 def test_damaged_checkpoints_are_refused_and_nothing_is_lost(root):
@@ -319,6 +340,10 @@ def test_lightning_resumes_an_iterator(root, tmp_path, stop, limit):
         return [seen.pop(0) for _ in range(len(seen))]
 
     seen, saved = [], tmp_path / f"step={stop}.ckpt"
-    assert fit(saves=True)[stop:] == fit(ckpt_path=saved)
-    with pytest.warns(UserWarning, match="starts afresh, because .*another graph"):
-        assert fit(size=9, ckpt_path=saved)
+    assert (rest := fit(saves=True)[stop:]) == fit(ckpt_path=saved)
+    if (stop, limit) == (2, None):
+        with pytest.raises(ArgumentError, match="another graph"):
+            fit(size=9, ckpt_path=saved)
+    else:  # Between epochs the pipeline may change, and the order goes on.
+        with pytest.warns(UserWarning, match="another graph"):
+            assert fit(size=9, ckpt_path=saved) == rest

@@ -1,4 +1,5 @@
 import os
+import random
 import threading
 
 import numpy as np
@@ -270,3 +271,19 @@ def test_bad_sources(source, arguments, message):
 def test_sources_must_agree_on_the_batch_size():
     with pytest.raises(OperatorError, match="differ in batch size"):
         build(torchdali, lambda lib, a, b: [a, b], batch_of(0, 2), batch_of(0, 1)).run()
+
+
+def test_parallel_workers_draw_apart_and_follow_the_programs_seeds():
+    def draw(info):
+        return np.float64([np.random.rand(), torch.rand(1).item(), random.random()])
+
+    def make(**settings):
+        random.seed(0), np.random.seed(0), torch.manual_seed(0)
+        graph = lambda: torchdali.fn.external_source(draw, batch=False, parallel=True)  # noqa: E731
+        return torchdali.pipeline_def(graph, batch_size=4, py_num_workers=2)(**settings)
+
+    first = make()
+    drawn = first.run()[0].as_array()
+    assert np.array_equal(drawn, make().run()[0].as_array())
+    resumed = make(checkpoint=first.checkpoint()).run()[0].as_array()
+    assert len(np.unique([drawn, resumed])) == 24

@@ -3,7 +3,6 @@
 import itertools
 import json
 import os
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from torchdali._formats.fingerprint import difference
 from torchdali._graph.arguments import Field, describe
 from torchdali._graph.node import DataNode, Node
 from torchdali._graph.source import Progress
+from torchdali._operators.sources.external import CalledSource
 from torchdali._operators.sources.reader import Reader
 
 State = dict[str, Any]
@@ -32,6 +32,7 @@ _FORMS: dict[str, Any] = {
     "skipped": [[str]],
     "iterator": dict | None,
 }
+_OPTIONAL_FORMS: dict[str, Any] = {"rank": int, "sources": [[[int]]]}
 # These may differ in the pipeline that resumes, and so may paths. Seeds and shards are kept apart.
 _INCIDENTAL = {
     *("device", "name", "seed", "preserve", "bytes_per_sample_hint", "shard_id", "max_pixels"),
@@ -53,7 +54,31 @@ def save(scheduler: Scheduler, iterator: dict[str, Any] | None) -> State:
         "progress": scheduler.delivered._asdict(),
         "skipped": [[*pair] for pair in scheduler.policy.skipped.items()],
         "iterator": iterator,
+        "rank": rank(),
+        "sources": [] if is_between_epochs(iterator) else checksums_of_sources(scheduler),
     }
+
+
+def rank() -> int:
+    distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+    return torch.distributed.get_rank() if distributed else 0
+
+
+def is_between_epochs(iterator: Any) -> bool:
+    """Whether an iterator's part of a state says that no epoch is partly done."""
+    if not isinstance(iterator, dict) or not has_form(
+        [iterator.get("size"), iterator.get("taken")], [int]
+    ):
+        return False
+    return not iterator.get("has_started") or iterator["taken"] >= iterator["size"]
+
+
+def checksums_of_sources(scheduler: Scheduler) -> list[list[list[int]]]:
+    return [source.checksums(scheduler.delivered) for source in _called_sources(scheduler)]
+
+
+def _called_sources(scheduler: Scheduler) -> list[CalledSource]:
+    return [feed for feed in scheduler.feeds.values() if isinstance(feed, CalledSource)]
 
 
 def write(path: Path, contents: bytes) -> None:
@@ -89,6 +114,9 @@ def parse(checkpoint: bytes | str | State) -> State:
     for name, form in _FORMS.items():
         if name not in state or not has_form(state[name], form):
             raise ArgumentError(f"the checkpoint is damaged: its {name!r} is missing or invalid")
+    for name, form in _OPTIONAL_FORMS.items():
+        if name in state and not has_form(state[name], form):
+            raise ArgumentError(f"the checkpoint is damaged: its {name!r} is invalid")
     return state
 
 
@@ -164,12 +192,22 @@ def restore(state: State, program: Program, settings: Settings, has_seed: bool) 
             f"the checkpoint is from another shard: `shard_id` was {state['shards']}, but is "
             f"{_shards(program)}"
         )
-    elif not has_seed:
-        # All ranks of a job count alike, so they can share the first one's checkpoint.
-        warnings.warn(
-            "this rank resumes from another's checkpoint and has no `seed`, so its order is new",
-            stacklevel=1,
+    # All ranks of a job count alike, so they can share the first one's checkpoint.
+    elif not has_seed and _shuffles_unseeded(program) and _is_in_mid_epoch(state):
+        raise ArgumentError(
+            "the checkpoint is another rank's, and without a `seed` this rank cannot tell which "
+            "samples it has had; let each rank save its own, or give the pipeline a `seed` from "
+            "the start"
         )
+
+
+def _shuffles_unseeded(program: Program) -> bool:
+    readers = (s.node.operator for s in program.steps if isinstance(s.node.operator, Reader))
+    return any(r.random_shuffle and (r.seed is None or r.seed < 0) for r in readers)
+
+
+def _is_in_mid_epoch(state: State) -> bool:
+    return state["progress"]["samples"] > 0 and not is_between_epochs(state["iterator"])
 
 
 def require_same_data(state: State, scheduler: Scheduler) -> None:
@@ -179,3 +217,7 @@ def require_same_data(state: State, scheduler: Scheduler) -> None:
                 f"the checkpoint is from another data set: {node.operator.title()} {reason}\n  "
                 + node.location()
             )
+    if state.get("rank") == rank() and "sources" in state:
+        recorded = iter(state["sources"])
+        for source in _called_sources(scheduler):
+            source.expect(next(recorded, []))

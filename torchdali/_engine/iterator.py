@@ -11,7 +11,7 @@ from PIL.Image import Image
 from torchdali._core.batch import Batch
 from torchdali._core.callers import users_line
 from torchdali._core.errors import ArgumentError, bad_sample_of
-from torchdali._engine.checkpoints import has_form, parse
+from torchdali._engine.checkpoints import has_form, is_between_epochs, parse
 from torchdali._engine.epochs import LastBatchPolicy, ReaderEpochs, SizedEpochs
 from torchdali._engine.pipeline import Pipeline
 from torchdali._engine.skipping import TooManyBad
@@ -20,6 +20,19 @@ from torchdali._engine.trainers import called_by_lightning, lightning_has_ended_
 from torchdali._showing.grid import Destination
 
 _AUTO_RESET = {None: False, False: False, "no": False, True: True, "yes": True}
+_STATE_FORM = {"pipelines": [dict], "epoch_is_left": bool}
+
+
+def _end_of_last_epoch(state_dict: Any) -> int | None:
+    """The position of an iterator's state, unless that is damaged or in the middle of an epoch."""
+    if state_dict == {}:  # of a pipeline in debug mode
+        return 0
+    if not has_form(state_dict, _STATE_FORM):
+        return None
+    first = parse(state_dict["pipelines"][0]) if state_dict["pipelines"] else {}
+    if not (state_dict["epoch_is_left"] or is_between_epochs(first.get("iterator"))):
+        return None
+    return first["progress"]["position"] if first else 0
 
 
 class EpochIterator:
@@ -212,26 +225,37 @@ class EpochIterator:
 
     def state_dict(self) -> dict[str, Any]:
         """The same as plain data, for ``load_state_dict``."""
+        is_left = lightning_has_ended_the_epoch()
         if any(pipe._is_debug for pipe in self._pipes) and called_by_lightning():
-            return {}
+            return {"pipelines": [], "epoch_is_left": is_left or not self._epochs.has_started}
         states = [pipe.state_dict() for pipe in self._pipes]
-        return {"pipelines": states, "epoch_is_left": lightning_has_ended_the_epoch()}
+        for state in states if is_left else ():  # It does not matter what its sources gave in it.
+            state["sources"] = []
+        return {"pipelines": states, "epoch_is_left": is_left}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Continue from there."""
         try:
             self._load(state_dict)
         except ArgumentError as error:
-            if not called_by_lightning():
-                raise
             # Lightning restores any loader unasked, also for a run that has other data on purpose.
-            warnings.warn(f"the iterator starts afresh, because {error}", stacklevel=2)
+            position = _end_of_last_epoch(state_dict) if called_by_lightning() else None
+            if position is None:
+                raise
+            warnings.warn(f"the next epoch is of this pipeline, though {error}", stacklevel=2)
+            # The run has had the first epochs' orders and augmentations.
+            while self._reader_name and self._pipes[0]._scheduler.delivered.position < position:
+                self._skip()
+                self._start_next_epoch()
+            for pipe in self._pipes:
+                pipe.schedule_run()
 
     def _load(self, state_dict: dict[str, Any]) -> None:
-        form = {"pipelines": [dict], "epoch_is_left": bool}
-        if not has_form(state_dict, form):
+        if not has_form(state_dict, _STATE_FORM):
             raise ArgumentError(f"this is not an iterator's state: {state_dict!r:.80}")
         states = [*map(parse, state_dict["pipelines"])]
+        if not states:
+            raise ArgumentError("the state is from debug mode, which has no checkpoints")
         if len(states) != len(self._pipes):
             raise ArgumentError(f"the state has {len(states)} pipelines, not {len(self._pipes)}")
         self._epochs.require_fitting(states[0]["iterator"] or {})

@@ -1,9 +1,10 @@
-"""Recognises Lightning's loops, which end an epoch by counting and never tell the iterator."""
+"""Recognises Lightning's loops, which end an epoch or rebuild a loader and never tell it."""
 
 import sys
 from types import FrameType
+from typing import Any
 
-_PACKAGES = ("lightning.", "pytorch_lightning.")
+_PACKAGES = ("lightning.", "pytorch_lightning.", "lightning_fabric.")
 
 
 def _outside_caller() -> FrameType | None:
@@ -30,3 +31,13 @@ def lightning_has_ended_the_epoch() -> bool:
             return bool(getattr(fetcher, "done", False))
         frame = frame.f_back
     return False
+
+
+def loader_that_lightning_rebuilds() -> Any:
+    """Within a loader's constructors, the loader that Lightning is making a copy of, if any."""
+    frame = _outside_caller()
+    while frame is not None and (frame.f_code.co_name == "__init__" or _is_lightnings(frame)):
+        if frame.f_code.co_name == "_reinstantiate_wrapped_cls":
+            return frame.f_locals.get("orig_object")
+        frame = frame.f_back
+    return None

@@ -1,6 +1,5 @@
 """Gives the many kinds of Python source one way to be asked for data."""
 
-import contextlib
 import inspect
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -60,18 +59,13 @@ class Callback:
         cycle: at the end of an iterable: "no" stays there, "quiet" starts again, and "raise"
             starts again after one ``StopIteration``.
         samples: how many calls make a batch, if it is asked for one sample at a time.
-        batches_done: in the epoch that it resumes. A source that cannot be told what it is asked
-            for has to give them again.
     """
 
-    def __init__(
-        self, source: Any, cycle: str, samples: int | None, batch_info: bool, batches_done: int
-    ) -> None:
+    def __init__(self, source: Any, cycle: str, samples: int | None, batch_info: bool) -> None:
         self._source, self._cycle = source, cycle
         self._samples, self._batch_info = samples, batch_info
         self.is_iterated, self.takes_index = is_iterated(source), takes_index(source)
         self._iterator: Iterator[Any] | None = None
-        self._calls_to_repeat = 0 if self.takes_index else batches_done * (samples or 1)
 
     @property
     def can_start_over(self) -> bool:
@@ -85,13 +79,6 @@ class Callback:
         return [SampleInfo(first + i, i, iteration, epoch) for i in range(self._samples)]
 
     def __call__(self, index: Index) -> Any:
-        while self._calls_to_repeat:
-            self._calls_to_repeat -= 1
-            with contextlib.suppress(Exception):  # The earlier run has reported it.
-                self._call(index)
-        return self._call(index)
-
-    def _call(self, index: Index) -> Any:
         if not self.is_iterated:
             return self._source(index) if self.takes_index else self._source()
         is_fresh = self._iterator is None
@@ -105,4 +92,4 @@ class Callback:
                 self._iterator = None
             if self._cycle != "quiet" or is_fresh:
                 raise
-        return self._call(index)
+        return self(index)

@@ -1,5 +1,6 @@
 """Data from Python."""
 
+import contextlib
 import inspect
 import queue
 import warnings
@@ -11,12 +12,14 @@ import torch
 from torchdali._core.batch import Batch
 from torchdali._core.dtypes import to_dali_type
 from torchdali._core.enums import DALIDataType
+from torchdali._core.errors import ArgumentError
 from torchdali._core.interop import as_stream, as_tensor
 from torchdali._core.tensors import Tensor, as_batch
 from torchdali._graph.arguments import DType, Strings
 from torchdali._graph.call import Call, explain
 from torchdali._graph.source import Feed, Portion, Progress, Setup, Source
 from torchdali._operators.sources.callbacks import Callback, is_iterated, takes_index
+from torchdali._operators.sources.replay import NOT_REPEATED, Trail
 from torchdali._operators.sources.workers import WorkerPool
 
 
@@ -36,7 +39,7 @@ class ExternalSource(Source, path="ExternalSource"):
             after one ``StopIteration``.
         layout, dtype, ndim: of the data, for all outputs or for each. The last two are checked.
         parallel: run the source in the pipeline's ``py_num_workers`` processes,
-            ``prefetch_queue_depth`` batches ahead.
+            ``prefetch_queue_depth`` batches ahead. Each seeds the global generators differently.
         no_copy: use the data in place. It must then stay unchanged while it is in the pipeline.
         cuda_stream: the stream on which GPU data is ready; by default torch's current one.
         blocking: wait for another thread to call ``feed_input``.
@@ -97,7 +100,7 @@ class ExternalSource(Source, path="ExternalSource"):
             raise ValueError("`prefetch_queue_depth` and `num_outputs` must be positive")
 
     def open(self, setup: Setup) -> Feed:
-        return FedInput(self, setup) if self.source is None else _CalledSource(self, setup)
+        return FedInput(self, setup) if self.source is None else CalledSource(self, setup)
 
 
 class _Intake:
@@ -185,7 +188,9 @@ class FedInput(Feed):
         return portion
 
 
-class _CalledSource(Feed):
+class CalledSource(Feed):
+    """An external source with a callback."""
+
     sets_batch_size = True
 
     def __init__(self, operator: ExternalSource, setup: Setup) -> None:
@@ -193,19 +198,39 @@ class _CalledSource(Feed):
         self._location = setup.location
         samples, start = setup.batch_size if operator.per_sample else None, setup.start
         self._callback = Callback(
-            operator.source, operator.cycle_policy, samples, operator.batch_info, start.iteration
+            operator.source, operator.cycle_policy, samples, operator.batch_info
         )
-        if start.position and not self._callback.takes_index:
-            warnings.warn(
-                f"to resume, the source is asked again for the {start.iteration} batches that its "
-                "epoch has had. That is only exact if it repeats them; a callable that takes a "
-                f"SampleInfo or BatchInfo needs no repeating\n  {setup.location()}",
-                stacklevel=1,
-            )
+        self._start, self._trail = start, Trail()
+        # A source that cannot be told what it is asked for has to give its batches again.
+        self._to_repeat = range(0 if self._callback.takes_index else start.iteration)
+        self._expected: list[list[int]] | None = None
         self._workers = None
         if operator.parallel and setup.py_num_workers > 0:
             workers = setup.py_num_workers, setup.py_start_method, operator.prefetch_queue_depth
             self._workers = WorkerPool(self._callback, start, *workers)
+
+    def checksums(self, at: Progress) -> list[list[int]]:
+        """Of some batches that a resumed source must repeat to get there."""
+        return (self._expected or []) if self._to_repeat else self._trail.before(at)
+
+    def expect(self, checksums: list[list[int]]) -> None:
+        self._expected = checksums
+
+    def _repeat(self) -> None:
+        if self._to_repeat and self._expected is None:
+            warnings.warn(
+                "the checkpoint has no record of this source's batches, so it is not checked that "
+                f"the source repeats them\n  {self._location()}",
+                stacklevel=1,
+            )
+        while self._to_repeat:
+            with contextlib.suppress(Exception):  # The earlier run has reported it.
+                self._batch(self._start._replace(iteration=self._to_repeat[0]))
+            self._to_repeat = self._to_repeat[1:]
+        if self._expected:
+            if any(pair not in self._trail.before(self._start) for pair in self._expected):
+                raise ArgumentError(f"{NOT_REPEATED}\n  {self._location()}")
+            self._expected = None
 
     def _split(self, value: Any) -> Sequence[Any]:
         count = self._operator.num_outputs
@@ -220,6 +245,10 @@ class _CalledSource(Feed):
         return [v if isinstance(v, Tensor) else as_tensor(v).clone() for v in self._split(value)]
 
     def next(self, at: Progress, size: int) -> Portion:
+        self._repeat()
+        return self._batch(at)
+
+    def _batch(self, at: Progress) -> Portion:
         # What the user's own code raises passes unchanged; only faults in its data are explained.
         if self._workers is not None:
             values = [self._explained(self._split, value) for value in self._workers.next(at)]
@@ -229,7 +258,10 @@ class _CalledSource(Feed):
             indices = self._callback.indices(at.epoch, at.iteration)
             values = [self._explained(unpack, self._callback(index)) for index in indices]
         outputs = list(zip(*values, strict=True)) if self._operator.per_sample else values[0]
-        return self._explained(self._intake.take, outputs)
+        portion = self._explained(self._intake.take, outputs)
+        if not self._callback.takes_index:
+            self._trail.note(at, portion.batches)
+        return portion
 
     def _explained(self, step: Any, value: Any) -> Any:
         try:

@@ -5,6 +5,7 @@ import gc
 import multiprocessing
 import os
 import pickle
+import random
 import signal
 import threading
 import traceback
@@ -14,6 +15,7 @@ from multiprocessing import connection, util
 from typing import Any
 
 import cloudpickle
+import numpy as np
 import torch
 
 from torchdali._core import threads
@@ -25,11 +27,21 @@ from torchdali._operators.sources.callbacks import Callback
 _POLL_SECONDS = 0.2
 
 
-def _serve(callback: Callback | bytes, pipe: connection.Connection) -> None:
+def _draw_seeds(salt: int) -> list[int]:
+    """For a worker's generators, each from this process's own, so that seeding those repeats it."""
+    drawn = random.getrandbits(32), np.random.randint(2**31), torch.randint(2**31, (), device="cpu")
+    return [int(np.random.SeedSequence([int(n), salt]).generate_state(1)[0]) for n in drawn]
+
+
+def _serve(callback: Callback | bytes, pipe: connection.Connection, seeds: list[int]) -> None:
     # Garbage inherited by a fork, such as CUDA tensors or old pipelines, is the parent's to free.
     gc.freeze()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     torch.set_num_threads(1)
+    # Forked workers would all draw what the parent is about to draw.
+    random.seed(seeds[0])
+    np.random.seed(seeds[1])
+    torch.default_generator.manual_seed(seeds[2])
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
@@ -71,11 +83,11 @@ def _portable(error: BaseException) -> BaseException:
 class _Worker:
     """A process with a pipe of its own. One that dies cannot then leave a shared lock held."""
 
-    def __init__(self, callback: Callback | bytes, start_method: str) -> None:
+    def __init__(self, callback: Callback | bytes, start_method: str, seeds: list[int]) -> None:
         context: Any = multiprocessing.get_context(start_method)
         self._pipe, other_end = context.Pipe()
         self.process = context.Process(
-            target=_serve, args=(callback, other_end), name="torchdali-source"
+            target=_serve, args=(callback, other_end, seeds), name="torchdali-source"
         )
         self.process.start()
         other_end.close()
@@ -126,8 +138,10 @@ class WorkerPool:
         # It has a priority so that it runs before multiprocessing waits for its children.
         self.close = util.Finalize(self, _kill, (self._workers,), exitpriority=0)
         given = callback if start_method == "fork" else cloudpickle.dumps(callback)
+        # A resumed source must not draw again what it began with, unless it has to repeat itself.
+        salt = 0 if callback.is_iterated else start.position
         for _ in range(1 if callback.is_iterated else workers):
-            self._workers.append(_Worker(given, start_method))
+            self._workers.append(_Worker(given, start_method, _draw_seeds(salt)))
         self._request(start, depth)
 
     def _request(self, first: Progress, batches: int) -> None:
