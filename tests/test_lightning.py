@@ -135,6 +135,48 @@ def test_a_pipeline_without_a_reader_resumes():
     assert len(list(second)) == 7
 
 
+@pytest.mark.parametrize("has_reader", [False, True])
+def test_a_source_that_does_not_repeat_itself_is_refused(root, has_reader):
+    def loader(order):
+        @pipeline_def(batch_size=1)
+        def graph():
+            numbers = fn.external_source(iter(np.int32(order)[:, None]))
+            return numbers, *(fn.readers.file(file_root=root, name="files") if has_reader else ())
+
+        return PipelineLoader(graph, share(), 0, LastBatchPolicy.FILL, None, False)
+
+    next(iter(first := loader(EVERY)))
+    (same := loader(EVERY)).load_state_dict(first.state_dict())
+    assert next(iter(same))[0].item() == 1
+    with pytest.raises(ValueError, match="does not repeat the batches"):
+        loader(EVERY[::-1]).load_state_dict(first.state_dict())
+
+
+@pytest.mark.parametrize("policy", LastBatchPolicy)
+@pytest.mark.parametrize("batch_size", [4, 5])
+def test_training_epochs_take_nothing_from_the_next(root, policy, batch_size):
+    shares = (share(rank, 2, batch_size) for rank in range(2))
+    ranks = [PipelineLoader(source("factory", root), s, 0, policy, None, False) for s in shares]
+    for _ in range(3):
+        seen = flat(labels.flatten().tolist() for loader in ranks for _, labels in loader)
+        if policy == LastBatchPolicy.DROP:
+            assert len(set(seen)) == len(seen) == 12 // batch_size * batch_size * 2
+        else:
+            assert sorted(set(seen)) == EVERY
+
+
+def test_a_state_of_an_unpadded_reader_resumes_unpadded(root):
+    def loader():
+        factory = source("factory", root)
+        return PipelineLoader(factory, share(0, 1, 4), 0, LastBatchPolicy.FILL, None, False)
+
+    (first := loader())._open(0, pads=False)
+    list(first), next(rest := iter(first))
+    state = {key: value for key, value in first.state_dict().items() if key != "pads"}
+    (resumed := loader()).load_state_dict(state)
+    assert [y.tolist() for _, y in resumed] == [y.tolist() for _, y in rest]
+
+
 def test_a_stored_version_1_state_resumes(root):
     stored = json.loads((Path(__file__).parent / "data/pipeline-loader-state-1.json").read_text())
     loader = DALIDataModule(source("sharding factory", root), batch_size=4).train_dataloader()
@@ -215,6 +257,6 @@ def test_two_ranks_under_torchrun(root, tmp_path):
             if stage.startswith(("val", "predict")):
                 assert sorted(flat(batches + others)) == EVERY
                 assert all(batches + others) or kind == "iterator"
-            elif stage.startswith("train") and kind != "factory":
+            elif stage.startswith("train"):
                 assert sorted(set(flat(batches + others))) == EVERY
         assert stages.get("train0", 0) != stages.get("train1")

@@ -264,3 +264,23 @@ def test_a_stored_version_1_state_resumes(monkeypatch):
     assert labels_of(batches) == stored["labels"]
     means = torch.cat([images.mean((1, 2, 3)) for images, _ in batches])
     assert means.tolist() == pytest.approx(stored["means"], abs=1e-6)
+
+
+class Shuffled(data.IterableDataset):
+    def __init__(self, seed):
+        self.seed = seed
+
+    def __iter__(self):
+        order = np.random.default_rng(self.seed).permutation(9).tolist()
+        return ((np.random.default_rng().random(2), label) for label in order)
+
+
+def test_an_iterable_dataset_must_repeat_its_order_but_not_its_noise():
+    first, same, other = (DataLoader(Shuffled(seed), 3) for seed in (0, 0, 1))
+    rest = iter(first)
+    next(rest)
+    for loader in (same, other):
+        loader.load_state_dict(first.state_dict())
+    assert [y.tolist() for _, y in same] == [y.tolist() for _, y in rest]
+    with pytest.raises(RuntimeError, match="IterableDataset does not repeat its order"):
+        list(other)

@@ -12,7 +12,7 @@ from torchvision.transforms.v2 import _auto_augment
 
 from torchdali import transforms
 from torchdali._kernels.retouch import Kind
-from torchdali._transforms import catalogue, colour, warps
+from torchdali._transforms import catalogue, colour, mixing, warps
 from torchdali._transforms.form import Form
 from torchdali._transforms.scene import Scene
 
@@ -200,12 +200,10 @@ def test_automatic_augmentations_make_torchvisions_calls(monkeypatch, name, argu
 
 
 @pytest.mark.parametrize("name", ["MixUp", "CutMix"])
-def test_mixing_weights(name):
-    images, labels = torch.zeros(COUNT, 1, 20, 30), torch.arange(COUNT) % 2
-    torch.manual_seed(0)
-    _, mixed = getattr(transforms, name)(alpha=0.4, num_classes=2)(images, labels)
-    draws = their_draws(getattr(v2, name)(alpha=0.4, num_classes=2), (20, 30))
-    weights = mixed[range(COUNT), labels].tolist()
+def test_mixing_weights_in_a_pipeline(name):
+    step, generator = getattr(v2, name)(alpha=0.4, num_classes=2), np.random.default_rng(0)
+    weights = [mixing._draw(step, (20, 30), generator)[0] for _ in range(COUNT)]
+    draws = their_draws(step, (20, 30))
     assert_alike(weights, [float(d.get("lam", d.get("lam_adjusted"))) for d in draws])
 
 

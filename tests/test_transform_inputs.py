@@ -17,7 +17,7 @@ from torchvision.transforms import v2
 import torchdali
 from torchdali import fn, transforms
 
-CLASSES = [name for name in transforms.__all__ if hasattr(getattr(transforms, name), "forward")]
+CLASSES = [name for name in transforms.__all__ if hasattr(getattr(v2, name, None), "forward")]
 
 
 def on(device, value):
@@ -167,7 +167,7 @@ def test_other_steps_run_in_their_place():
     transform = transforms.Compose([transforms.CenterCrop(5), note, transforms.Pad(1)])
     assert transform(stack)[0, 0, 1].tolist() == [0, 1, 1, 1, 1, 1, 0]
     transform([stack[0], stack[1]])
-    assert shapes == [(64, 3, 5, 5), (3, 5, 5), (3, 5, 5)]
+    assert shapes == [(3, 5, 5)] * 66
     torch.manual_seed(0)
     assert transforms.RandomApply([note])(stack).unique().tolist() == [0, 1]
     assert (
@@ -239,7 +239,10 @@ def test_mixing_keeps_images_and_labels_in_step(device, name):
     labels = on(device, torch.arange(8))
     images = torch.eye(8).to(labels.device)[..., None, None].expand(-1, -1, 10, 12)
     ours, theirs = both(name, num_classes=8)
-    mixed = ours({"images": images, "labels": labels})
+    torch.manual_seed(0)
+    mixed = ours({"images": images, "labels": labels.int()})
+    torch.manual_seed(0)
+    assert_same_batches([mixed], [theirs({"images": images, "labels": labels})])
     torch.testing.assert_close(mixed["images"].mean((2, 3)), mixed["labels"])
     partners = (torch.eye(8) + torch.eye(8).roll(1, 0)).bool()
     for result in (mixed["labels"], theirs(images, labels)[1]):
@@ -296,7 +299,8 @@ def test_random_transforms_and_mixing_in_a_pipeline_follow_its_seed(device):
 
     mixed, weights = first(1)
     np.testing.assert_allclose(mixed.mean((1, 2, 3)), weights @ np.arange(8), atol=1e-5)
-    assert first(1)[1].tolist() == weights.tolist() != first(2)[1].tolist()
+    assert first(1)[1].tolist() == weights.tolist() != first(3)[1].tolist()
+    assert len(set(weights.diagonal())) == 1
     with pytest.raises(TypeError, match="<lambda> is not one of torchdali's transforms"):
         transforms.Compose([lambda x: x])(fn.external_source())
 

@@ -10,10 +10,12 @@ from torchvision.transforms.v2 import AutoAugmentPolicy, InterpolationMode
 
 from torchdali._transforms.bases import Mixing as _Mixing
 from torchdali._transforms.bases import PerSample as _PerSample
+from torchdali._transforms.unfused import Batchwise
 
 __all__ = [
     "AutoAugment",
     "AutoAugmentPolicy",
+    "Batchwise",
     "CenterCrop",
     "ColorJitter",
     "Compose",
@@ -193,8 +195,8 @@ class Normalize(_PerSample, v2.Normalize):
 
 
 class MixUp(_Mixing, v2.MixUp):
-    """Blends each sample and its label with the one before, by a weight of its own."""
+    """Blends each sample and its label with the one before, by one weight for the batch."""
 
 
 class CutMix(_Mixing, v2.CutMix):
-    """Pastes into each sample a window of the one before, and blends their labels to match."""
+    """Pastes into each sample the same window of the one before, and blends their labels."""

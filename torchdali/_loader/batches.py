@@ -2,16 +2,16 @@
 
 import copy
 import dataclasses
-import itertools
 from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
 import torch
+from torch.utils.data import default_collate
 from torchvision import tv_tensors
-from torchvision.transforms import v2
 
-from torchdali._transforms import dispatch
-from torchdali._transforms.structure import Column, Structure, map_columns, stacked
+from torchdali._transforms import catalogue
+from torchdali._transforms.structure import Column, map_columns
+from torchdali._transforms.unfused import Batchwise
 
 _RANKS: dict[torch.memory_format | None, int] = {torch.channels_last: 4, torch.channels_last_3d: 5}
 
@@ -67,28 +67,13 @@ def to_device(batch: Any, device: torch.device) -> Any:
     return map_leaves(move, batch)
 
 
-def takes_whole_batch(step: Any) -> bool:
-    return isinstance(step, v2.Transform) or dispatch.is_known(step)
-
-
-def transform_batch(batch: Any, steps: list[Any], device: torch.device) -> Any:
-    """torchvision's kind of transform gets the whole batch, and any other the images alone."""
-    for whole, group in itertools.groupby(steps, takes_whole_batch):
-        if whole:
-            batch = dispatch.call(list(group), batch, device=device)
-        for step in () if whole else group:
-            parts = Structure(batch := dispatch.call([], batch, device=device))
-            for at in parts.images:
-                parts.leaves[at] = _keeping_class(step, parts.leaves[at])
-            batch = map_columns(stacked, parts.rebuild()) if parts.images else step(batch)
-    return batch
-
-
-def _keeping_class(step: Callable[[Any], Any], image: Any) -> Any:
-    if not isinstance(image, tv_tensors.TVTensor):
-        return step(image)
-    result = step(image.as_subclass(torch.Tensor))
-    return result.as_subclass(type(image)) if isinstance(result, torch.Tensor) else result
+def steps_of(transform: Any) -> list[Any]:
+    """The steps of a loader's ``transform``. A function or a network by itself takes a batch."""
+    steps = catalogue.flatten(transform)
+    if transform is None or any(map(catalogue.derives_from_torchvision, [transform, *steps])):
+        return steps
+    is_plain = isinstance(transform, Batchwise) or catalogue.first_unknown(transform) is None
+    return steps if is_plain else [Batchwise(transform)]
 
 
 def as_images(images: Any) -> Any:
@@ -98,18 +83,20 @@ def as_images(images: Any) -> Any:
     return Column(as_images(x) if isinstance(x, torch.Tensor) else x for x in images)
 
 
-def as_collated(batch: Any) -> Any:
-    """Plain tensors, as torch's collating gives. Samples of different sizes stay a list."""
+def collate_column(column: Column) -> Any:
+    """As torch would. Samples of different sizes stay a list."""
+    shapes = {() if type(x) in (int, float) else getattr(x, "shape", None) for x in column}
+    return list(column) if len(shapes) > 1 or None in shapes else default_collate(column)
 
-    def collate(column: Column) -> Any:
-        shapes = {getattr(value, "shape", None) for value in column}
-        return list(column) if len(shapes) > 1 or None in shapes else torch.stack(column)
+
+def as_collated(batch: Any) -> Any:
+    """Plain tensors, as torch's collating gives."""
 
     def plain(leaf: Any) -> Any:
         is_stack = isinstance(leaf, tv_tensors.Image | tv_tensors.Video | tv_tensors.Mask)
         return leaf.as_subclass(torch.Tensor) if is_stack else leaf
 
-    return map_leaves(plain, map_columns(collate, batch))
+    return map_leaves(plain, map_columns(collate_column, batch))
 
 
 def in_memory_format(batch: Any, memory_format: torch.memory_format | None) -> Any:

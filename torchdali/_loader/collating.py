@@ -1,6 +1,7 @@
 """The part of a custom dataset's route that runs in torch's workers."""
 
 import copy
+import io
 from collections import OrderedDict, UserDict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -12,11 +13,12 @@ import torch
 from torch.utils.data import default_collate, get_worker_info
 from torch.utils.data._utils import collate as torch_collate
 from torchvision import tv_tensors
+from torchvision.transforms.functional import pil_to_tensor
 
 from torchdali._loader.batches import is_dense_on_host, leaves_of, map_leaves
 from torchdali._loader.guard import Fetched, Padding
 from torchdali._loader.randomness import Snapshot, global_snapshot
-from torchdali._transforms.encoded import EncodedImage
+from torchdali._transforms.encoded import EncodedImage, dataset_has_decoded
 from torchdali._transforms.structure import Column, stacked
 
 _TYPED = tv_tensors.TVTensor, PIL.Image.Image
@@ -159,7 +161,19 @@ class Collator:
         before, self._reported = self._reported, global_snapshot()
         return {name: now for name, now in self._reported.items() if now != before.get(name)}
 
+    def _like_encoded(self, leaf: Any) -> Any:
+        """What a dataset's transform has made of an ``EncodedImage`` is still treated as one."""
+        if not isinstance(leaf, PIL.Image.Image) or isinstance(leaf, EncodedImage):
+            return leaf
+        if leaf.mode != "RGB":
+            return leaf if self.transforms else pil_to_tensor(leaf)
+        leaf.save(file := io.BytesIO(), "PPM")  # It is the pixels as they are.
+        return EncodedImage(file.getvalue())
+
     def _collate(self, samples: Any) -> Any:
+        if dataset_has_decoded.get():
+            samples = map_leaves(self._like_encoded, samples)
+            dataset_has_decoded.set(False)
         if not self.batches:
             encoded = any(isinstance(leaf, EncodedImage) for leaf in leaves_of(samples))
             return Uncollated([samples]) if encoded else self.collate(samples)
@@ -172,7 +186,8 @@ class Collator:
         if not is_default:
             return Uncollated(samples) if encoded else self.collate(samples)
         functions: dict[Any, Any] = {EncodedImage: EncodedColumn}
-        if self.transforms and any(isinstance(leaf, _TYPED) for leaf in leaves):
+        others = (leaf for leaf in leaves if not isinstance(leaf, EncodedImage))
+        if self.transforms and any(isinstance(leaf, _TYPED) for leaf in others):
             functions = dict.fromkeys([*_TYPED, EncodedImage], TypedColumn)
         elif not encoded:
             return self.collate(samples)

@@ -1,6 +1,8 @@
 """Reads torchvision's datasets a batch at a time, without calling their ``__getitem__``."""
 
+import builtins
 import contextlib
+import io
 import operator
 from abc import ABC, abstractmethod
 from array import array
@@ -8,8 +10,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import PIL.Image
 import torch
 import torchvision
+from PIL import JpegImagePlugin, PngImagePlugin
 from torch.utils.data import ConcatDataset, Subset
 from torchvision import datasets
 
@@ -17,24 +21,36 @@ from torchdali._core.batch import Batch, volumes
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace
 from torchdali._kernels.files import FileReader, gather
+from torchdali._transforms.patches import is_original, patch_of
 
 
 class NotFusable(Exception):
     """torch's loader has to do the work. The message says why."""
 
 
-def _is_original(function: Any, name: str) -> bool:
-    """By name, so that a function which a user has patched in does not pass for the original."""
-    origin = f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', '')}"
-    return origin == name and not hasattr(function, "__wrapped__")
+def require_unpatched(patch: str | None) -> None:
+    if patch:
+        raise NotFusable(f"{patch} has been replaced")
 
 
 def reads_as(dataset: Any, base: type) -> bool:
     """Whether indexing the dataset does what ``base`` does."""
     own = getattr(type(dataset), "__getitem__", None) if isinstance(dataset, base) else None
-    batched = getattr(type(dataset), "__getitems__", None)
-    original = _is_original(own, f"{base.__module__}.{base.__name__}.__getitem__")
-    return original and batched is getattr(base, "__getitems__", None)
+    if not is_original(own, base, "__getitem__"):
+        return False
+    batched = getattr(getattr(dataset, "__getitems__", None), "__func__", None)
+    if not hasattr(dataset, "__getitems__"):
+        return True
+    return base is Subset and is_original(batched, base, "__getitems__")
+
+
+def _is_plain(dataset: Any, base: Any) -> bool:
+    """Whether, besides, what that reads is stored, and not computed anew for each sample."""
+    if not reads_as(dataset, base) or type(dataset).__getattribute__ is not object.__getattribute__:
+        return False
+    require_unpatched(patch_of(base.__getitem__))
+    read = (getattr(type(dataset), name, None) for name in base.__getitem__.__code__.co_names)
+    return not any(isinstance(attribute, property) for attribute in read)
 
 
 def as_labels(targets: Any) -> np.ndarray | None:
@@ -71,17 +87,29 @@ class Leaf(ABC):
         """As the dataset would give them to its ``target_transform``."""
 
 
+def _pillows_readers() -> list[Any]:
+    """The code that Pillow would open a file with. JPEGs never reach it on a GPU."""
+    opener = PIL.Image.OPEN["JPEG"][0]
+    if not is_original(opener, JpegImagePlugin, "jpeg_factory") or "jpeg" in PIL.Image.DECODERS:
+        raise NotFusable("Pillow's reader of JPEGs has been replaced")
+    return [opener, PngImagePlugin.PngImageFile]
+
+
 class Folder(Leaf):
     """Files. Listing them takes a while, so an ``earlier`` epoch's list is used if it is valid."""
 
     def __init__(self, dataset: Any, earlier: Sequence[Leaf]) -> None:
         super().__init__(dataset)
-        loader, module = dataset.loader, datasets.folder.__name__
-        if _is_original(loader, f"{module}.default_loader"):
+        loader, module = dataset.loader, datasets.folder
+        if is_original(loader, module, "default_loader"):
             uses_pillow = torchvision.get_image_backend() == "PIL"
-            loader = datasets.folder.pil_loader if uses_pillow else None
-        if not _is_original(loader, f"{module}.pil_loader"):
+            loader = module.pil_loader if uses_pillow else None
+        if not is_original(loader, module, "pil_loader"):
             raise NotFusable(f"the {type(dataset).__name__} has its own `loader`")
+        require_unpatched(patch_of(loader, *_pillows_readers()))
+        require_unpatched(None if builtins.open is io.open else "open")
+        if type(dataset.samples) not in (list, tuple, np.ndarray):
+            raise NotFusable(f"the `samples` of the {type(dataset).__name__} are not a list")
         for leaf in earlier:
             if isinstance(leaf, Folder) and leaf._lists(dataset.samples):
                 vars(self).update(vars(leaf), dataset=dataset)
@@ -180,12 +208,12 @@ class ImageIndex:
             leaf.lay_out(self.layout)
 
     def _visit(self, dataset: Any, earlier: Sequence[Leaf]) -> _Locator:
-        if reads_as(dataset, Subset):
+        if _is_plain(dataset, Subset):
             inner, chosen = self._visit(dataset.dataset, earlier), np.asarray(dataset.indices)
             if chosen.ndim != 1 or chosen.dtype.kind not in "iu":
                 raise NotFusable("the indices of the Subset are not a list of integers")
             return lambda indices: inner(chosen[indices].astype(np.int64))
-        if reads_as(dataset, ConcatDataset):
+        if _is_plain(dataset, ConcatDataset):
             parts = [self._visit(part, earlier) for part in dataset.datasets]
             return _concatenated(parts, dataset.cumulative_sizes)
         number = len(self.leaves)
@@ -226,10 +254,10 @@ class ImageIndex:
 
 
 def _leaf(dataset: Any, earlier: Sequence[Leaf]) -> Leaf:
-    if reads_as(dataset, datasets.DatasetFolder):
+    if _is_plain(dataset, datasets.DatasetFolder):
         return Folder(dataset, earlier)
     for base, storage in ARRAYS.items():
-        if reads_as(dataset, base):
+        if _is_plain(dataset, base):
             return Array(dataset, *storage)
     raise NotFusable(f"{type(dataset).__name__} has its own way to make a sample")
 

@@ -19,9 +19,10 @@ from torchdali._core.limits import Limits
 from torchdali._core.workspace import CPU, Workspace
 from torchdali._engine.executor import Executor, hand_over
 from torchdali._engine.work import Outcome
-from torchdali._loader.batches import as_collated, in_memory_format, to_device, transform_batch
+from torchdali._loader.batches import as_collated, collate_column, in_memory_format, to_device
 from torchdali._loader.datasets import Leaf
 from torchdali._loader.order import Order
+from torchdali._transforms.dispatch import Chain
 from torchdali._transforms.form import Form
 from torchdali._transforms.structure import map_columns
 
@@ -77,6 +78,8 @@ class Epoch(ABC):
 
     # Whether making a batch may draw from the global generators.
     _draws = True
+    # Whether the loader's steps may get stacks of anything, and not only of images with channels.
+    _has_plain_stacks = False
 
     def __init__(self, loader: Any, runtime: Runtime, order: Order) -> None:
         self._loader: DataLoader[Any] = loader
@@ -86,7 +89,8 @@ class Epoch(ABC):
         self._continuation = loader._continuation
         self._due: Any = None
         self._bad_spares: set[Integral] = set()
-        self._memory_format = loader.memory_format
+        self._chains: dict[tuple[int, ...], Chain] = {}
+        self._memory_format, self._timeout = loader.memory_format, loader.timeout
         self._layout = "HWC" if loader.memory_format == torch.channels_last else "CHW"
 
     def __iter__(self) -> Self:
@@ -147,11 +151,9 @@ class Epoch(ABC):
 
     def _wait(self, wave: Future[list[Outcome]]) -> list[Outcome]:
         try:
-            return wave.result(self._loader.timeout or None)
+            return wave.result(self._timeout or None)
         except TimeoutError:
-            raise RuntimeError(
-                f"DataLoader timed out after {self._loader.timeout} seconds"
-            ) from None
+            raise RuntimeError(f"DataLoader timed out after {self._timeout} seconds") from None
 
     def _images(self, outcome: Outcome, form: Form, stack: bool = True) -> Any:
         """The first output as NCHW, or as a list of CHW if it is ragged or not to be stacked."""
@@ -180,10 +182,15 @@ class Epoch(ABC):
         runtime.collate_is_tried = True
         return batch
 
+    def _transform(self, batch: Any, steps: list[Any]) -> Any:
+        if (key := tuple(map(id, steps))) not in self._chains:
+            self._chains[key] = Chain(steps, images_alone=True, is_collated=self._has_plain_stacks)
+        return self._chains[key](batch, False, self._runtime.workspace.device)
+
     def _finish(self, batch: Any, steps: list[Any], is_marked: bool = False) -> Any:
         """``is_marked`` means that we, and not the user, gave the batch its ``tv_tensors``."""
         if steps:
-            batch = transform_batch(batch, steps, self._runtime.workspace.device)
-            batch = as_collated(batch) if is_marked else map_columns(list, batch)
+            batch = self._transform(batch, steps)
+            batch = as_collated(batch) if is_marked else map_columns(collate_column, batch)
             batch = to_device(batch, self._runtime.device)
         return in_memory_format(batch, self._memory_format)

@@ -5,11 +5,12 @@ from typing import Any
 from torch.utils.data import default_collate
 
 from torchdali._kernels import cuda, native
+from torchdali._loader.batches import steps_of
 from torchdali._loader.datasets import ImageIndex
 from torchdali._loader.epoch import Runtime
 from torchdali._loader.fused import reads_ahead
 from torchdali._loader.recipe import Recipe
-from torchdali._transforms.catalogue import flatten, name_of
+from torchdali._transforms.catalogue import name_of
 
 
 def _table(headline: str, rows: list[tuple[str, str]]) -> str:
@@ -49,14 +50,14 @@ def describe_fused(loader: Any, runtime: Runtime, index: ImageIndex, recipe: Rec
         rows.append(
             ("sampler", "it is your own, so batches are only made ahead if num_workers > 0")
         )
-    if loader.worker_init_fn is not None:
-        rows.append(("workers", "there are no worker processes, so worker_init_fn is not called"))
+    if loader.worker_init_fn is not None and loader.num_workers:
+        rows.append(("workers", "worker_init_fn only seeds, so it needs no processes"))
     return _table(f"One fused pipeline, because torchdali knows {names} and every transform.", rows)
 
 
 def describe_relayed(loader: Any, runtime: Runtime, reason: str) -> str:
     where = f"{loader.num_workers} worker processes" if loader.num_workers else "this process"
-    steps = flatten(loader.transform)
+    steps = steps_of(loader.transform)
     rows = [("samples", f"made by the dataset, in {where}"), ("move", f"to {runtime.device}")]
     if runtime.has_decoded:
         rows += _engine_rows(runtime, Recipe([[]], steps, channels=3), decodes=True)

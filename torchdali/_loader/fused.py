@@ -12,18 +12,20 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import default_collate
+from torch.utils.data import DataLoader, default_collate
 
+from torchdali._core.errors import BadSample
 from torchdali._engine.executor import GROUPS_AHEAD
 from torchdali._engine.work import NoStandIn, Outcome, finished
 from torchdali._loader.batches import as_images, to_device
 from torchdali._loader.datasets import ImageIndex
 from torchdali._loader.epoch import ALL_BAD, Epoch, Runtime
 from torchdali._loader.graph import Graph
+from torchdali._loader.guard import is_the_machines, name_source, source_of
 from torchdali._loader.order import Order
 from torchdali._loader.recipe import Recipe
 from torchdali._loader.samplers import ArrayBatches, follows_the_loop
-from torchdali._loader.stand_ins import after_failures
+from torchdali._loader.stand_ins import after_failures, next_good
 
 # The samples in an epoch's first group, for files and for arrays. Each further group may be twice
 # the one before, so the first batch comes soon.
@@ -81,7 +83,11 @@ class FusedEpoch(Epoch):
         self._graph = Graph(recipe, not index.layout, self._layout, seed)
         self._unplanned: deque[Any] = deque()
         self._planned_samples = 0
+        self._replaced_targets: dict[int, list[BadSample]] = {}
         self._most_samples, self._waves_ahead = _FIRST_GROUP[bool(index.layout)], 0
+        if loader.pin_memory:  # torch warns if it cannot pin.
+            pinning = {"pin_memory": True, "pin_memory_device": loader.pin_memory_device}
+            iter(DataLoader([], generator=torch.Generator(), **pinning))  # type: ignore[arg-type]
         self._torch_reads_ahead = loader.num_workers * (loader.prefetch_factor or 0)
         self._reads_ahead = reads_ahead(loader)
         self._draws = bool(
@@ -161,7 +167,29 @@ class FusedEpoch(Epoch):
         try:
             return self._plan(indices, position, 1, 1)[0]
         except Exception as error:
-            return _failed(error)
+            if is_the_machines(error) or not (bad := self._bad_targets(indices, position)):
+                return _failed(error)
+            if not self._policy.skips:
+                name_source(error, next(iter(bad.values())).source)
+                return _failed(error)
+        self._replaced_targets.setdefault(position, []).extend(bad.values())
+        if len(bad) == len(indices):
+            slot = position, [None] * len(indices)
+            return _Wave(partial(finished, Outcome(NoStandIn())), deque([slot]))
+        rows = next_good(np.arange(len(indices)), len(indices), bad)
+        return self._plan_alone(indices[rows], position)
+
+    def _bad_targets(self, indices: np.ndarray, position: int) -> dict[int, BadSample]:
+        """By row, the samples whose index or ``target_transform`` fails."""
+        bad = {}
+        for row, index in enumerate(indices.tolist()):
+            try:
+                self._index.look_up(indices[row : row + 1], False)
+            except Exception as error:
+                source = source_of(self._loader.dataset, index, error)
+                reason = f"{type(error).__name__}: {error}"
+                bad[row] = BadSample(position + row, source, reason, index)
+        return bad
 
     def _plan(self, indices: np.ndarray, position: int, batches: int, waves: int) -> list[_Wave]:
         if not (size := len(indices) // (batches * waves)):
@@ -215,8 +243,8 @@ class FusedEpoch(Epoch):
 
     def _mended(self, outcome: Outcome, slot: _Slot) -> Any:
         position, targets = slot
-        if outcome.skips:
-            self._policy.enter(outcome.skips)
+        if outcome.skips or position in self._replaced_targets:
+            self._policy.enter([*self._replaced_targets.get(position, ()), *outcome.skips])
             if isinstance(outcome.outputs, NoStandIn):
                 return ALL_BAD
             if isinstance(targets, list):  # The engine sends arrays of them itself.

@@ -2,18 +2,22 @@
 
 import bisect
 import errno
+import operator
 import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
+import PIL.Image
 import torch
-from torch.utils.data import ConcatDataset, Dataset, Subset
+from torch.utils.data import ConcatDataset, Dataset, Subset, TensorDataset
 from torchvision.datasets import DatasetFolder
 
-from torchdali._loader.datasets import reads_as
+from torchdali._core.limits import MAX_PIXELS
+from torchdali._loader.datasets import ARRAYS, reads_as
 
 _PILLOWS_MESSAGE = re.compile(r"cannot identify image file [^']*'(.+)'")
 
@@ -50,6 +54,23 @@ def _file_of(dataset: Any, index: Any) -> str:
     return os.fsdecode(dataset.samples[index][0]) if isinstance(dataset, DatasetFolder) else ""
 
 
+def can_limit_pixels(dataset: Any) -> bool:
+    """Whether the file of each sample is known, or else there are no files."""
+    if reads_as(dataset, Subset):
+        return can_limit_pixels(dataset.dataset)
+    if reads_as(dataset, ConcatDataset):
+        return all(map(can_limit_pixels, dataset.datasets))
+    return any(reads_as(dataset, base) for base in (DatasetFolder, TensorDataset, *ARRAYS))
+
+
+def _require_few_pixels(path: str, limit: int) -> None:
+    width = height = 0
+    with suppress(OSError), PIL.Image.open(path) as image:  # The dataset reports a bad file.
+        width, height = image.size
+    if width * height > limit:
+        raise ValueError(f"the image has {width} x {height} pixels, but `max_pixels` is {limit}")
+
+
 def source_of(dataset: Any, index: Any, error: Exception | None = None) -> str:
     if isinstance(error, OSError):
         if isinstance(error.filename, str | bytes | os.PathLike):
@@ -72,7 +93,7 @@ def name_source(error: Exception, source: str) -> None:
         error.add_note(f"The sample is {source}.")
 
 
-def _is_the_machines(error: Exception) -> bool:
+def is_the_machines(error: Exception) -> bool:
     if isinstance(error, OSError):
         return error.errno in (errno.ENOMEM, errno.EMFILE, errno.ENFILE)
     lacking = MemoryError, torch.OutOfMemoryError, ImportError
@@ -90,13 +111,15 @@ class Padding:
 
 
 class Guard(Dataset[Fetched]):
-    def __init__(self, dataset: Any, skips: bool) -> None:
+    def __init__(self, dataset: Any, skips: bool, max_pixels: int) -> None:
         self.dataset, self._skips = dataset, skips
+        is_limited = max_pixels < MAX_PIXELS and can_limit_pixels(dataset)
+        self._max_pixels = max_pixels if is_limited else None
 
     def __getitem__(self, index: Any) -> Any:
         if index is Padding:
             return Padding
-        samples, report = self.each([index], self.dataset.__getitem__)
+        samples, report = self.each([index], partial(operator.getitem, self.dataset))
         return Fetched(samples[0] if samples else None, report)
 
     def __getitems__(self, indices: Any) -> Any:
@@ -104,11 +127,11 @@ class Guard(Dataset[Fetched]):
             return Padding
         dataset = self.dataset
         if not _takes_batches(dataset):
-            return self.each([*indices], dataset.__getitem__)
+            return self.each([*indices], partial(operator.getitem, dataset))
         try:
             return Fetched(dataset.__getitems__(indices), Report([*indices], [], len(indices)))
         except Exception as error:
-            if _is_the_machines(error):
+            if is_the_machines(error):
                 raise
             _, report = self.each([*indices], lambda index: dataset.__getitems__([index]))
             if not report.failures:
@@ -124,9 +147,11 @@ class Guard(Dataset[Fetched]):
                 if (row := (place + step) % size) in bad:
                     continue
                 try:
+                    if self._max_pixels and (path := _file_of(self.dataset, indices[row])):
+                        _require_few_pixels(path, self._max_pixels)
                     samples.append(fetch(indices[row]))
                 except Exception as error:
-                    if _is_the_machines(error):
+                    if is_the_machines(error):
                         raise
                     source = source_of(self.dataset, indices[row], error)
                     if not self._skips:

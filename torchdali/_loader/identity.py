@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import torch
 from torch.utils.data import ConcatDataset, Subset, TensorDataset
 from torchvision.datasets import DatasetFolder
 
@@ -14,13 +15,33 @@ from torchdali._core.strings import StringTable
 from torchdali._engine.spelling import settings_of, spelt
 from torchdali._engine.trainers import called_by_lightning
 from torchdali._formats.fingerprint import difference, fingerprint, head_of
+from torchdali._loader.batches import leaves_of
+from torchdali._loader.collating import Parcel, encoded_rows
 from torchdali._loader.datasets import ARRAYS, as_labels
+from torchdali._operators.sources.replay import checksum, excerpt
 from torchdali._transforms import catalogue
 
 
 def _checksum(values: Any) -> int:
     labels = as_labels(values)
     return zlib.crc32(spelt(values).encode() if labels is None else labels.tobytes())
+
+
+def checksum_of_batch(batch: Any) -> int:
+    """Of its labels, names and files if it has any, since its other values may be augmented."""
+    leaves = leaves_of(batch.batch if isinstance(batch, Parcel) else batch)
+    files = (getattr(image, "source", image) for row in encoded_rows(batch) for image in row)
+    leaves += [file if isinstance(file, str) else zlib.crc32(file) for file in files]
+    arrays = (torch.tensor(x) if _is_numeric(x) else x for x in leaves)
+    tensors = [x for x in arrays if isinstance(x, torch.Tensor) and x.layout == torch.strided]
+    names = [leaf for leaf in leaves if isinstance(leaf, str | bytes | int)]
+    labels = [t for t in tensors if t.ndim < 3 and t.dtype in (torch.int32, torch.int64)]
+    chosen = labels if labels or names else tensors
+    return zlib.crc32(repr(names).encode(), checksum([*map(excerpt, chosen)]))
+
+
+def _is_numeric(leaf: Any) -> bool:
+    return isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biuf" and leaf.flags.c_contiguous
 
 
 def _parts(dataset: Any) -> Iterator[Any]:

@@ -1,6 +1,8 @@
 """The loader that users hold: its arguments, its routes and its saved state."""
 
 import copy
+import pickle
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from numbers import Integral
@@ -14,26 +16,31 @@ from torch.utils import data
 from torchdali._core.limits import MAX_PIXELS, Limits
 from torchdali._core.threads import available_cores
 from torchdali._core.workspace import CPU
+from torchdali._engine.checkpoints import rank
 from torchdali._engine.skipping import SkipPolicy
-from torchdali._engine.trainers import lightning_has_ended_the_epoch
+from torchdali._engine.trainers import lightning_has_ended_the_epoch, loader_that_lightning_rebuilds
+from torchdali._loader.accelerate import Timeout
+from torchdali._loader.batches import steps_of
 from torchdali._loader.collating import Collator, encoded_rows
 from torchdali._loader.datasets import ImageIndex, NotFusable
 from torchdali._loader.epoch import Epoch, Runtime
 from torchdali._loader.explanation import describe_fused, describe_relayed
 from torchdali._loader.fused import FusedEpoch
+from torchdali._loader.fusion import plan_fusion
 from torchdali._loader.identity import has_same_data, identity_of
-from torchdali._loader.order import Order, rank
+from torchdali._loader.order import Order
 from torchdali._loader.randomness import Continuation, Randomness, global_snapshot
 from torchdali._loader.recipe import Recipe
 from torchdali._loader.relayed import RelayedEpoch
 from torchdali._loader.samplers import ArrayBatches, draw_seed
 from torchdali._loader.stand_ins import Reserve
+from torchdali._loader.worker_init import fixed_seed
 from torchdali._loader.workers import Workers
 from torchdali._showing.collated import descriptions_of, preview_collated, with_batch_axis
 from torchdali._showing.grid import Destination
-from torchdali._transforms.catalogue import flatten
 
 _Sample = TypeVar("_Sample", covariant=True)
+_OWN_SETTINGS = "device", "transform", "memory_format", "on_error", "max_skipped", "max_pixels"
 _STATE_VERSION = 1
 _STATE_FORM: dict[str, Any] = {
     **dict.fromkeys(("batches", "rank"), int),
@@ -59,8 +66,8 @@ class DataLoader(data.DataLoader[_Sample]):
     Args:
         num_workers: for a fused pipeline, its threads; 0 means one for each core.
         device: where batches go; by default the current CUDA device, or else the CPU.
-        transform: runs on the device, after the dataset's own. Transforms of torchvision's kind
-            get the whole batch, so MixUp works; any other callable gets the images alone.
+        transform: runs on the device, after the dataset's own. Each step of a ``Compose`` gets
+            one sample, except MixUp and CutMix. A function or module by itself gets all the images.
         memory_format: of the images, such as ``torch.channels_last``.
         on_error: "skip" replaces bad samples, and lists them in ``skipped`` as (source, reason).
         max_skipped: by default 1% of the dataset, and at least 10.
@@ -68,12 +75,16 @@ class DataLoader(data.DataLoader[_Sample]):
     """
 
     skipped = _Skipped()
+    timeout = Timeout()
     # A stored loader may lack these.
     on_error: str = "raise"
     max_skipped: int | None = None
     max_pixels: int = MAX_PIXELS
     _continuation: Continuation | None = None
     _fingerprint: dict[str, Any] | None = None
+    # If a trainer has rebuilt a loader, these lead from one to the other.
+    _original: "DataLoader[Any] | None" = None
+    _successor: Callable[[], Any] | None = None
 
     def __init__(
         self,
@@ -128,9 +139,35 @@ class DataLoader(data.DataLoader[_Sample]):
         self._order: Order | None = None
         self._resumed: dict[str, Any] | None = None
         self._seed: int | None = None
+        # Lightning passes on only torch's arguments to a subclass that takes `**kwargs`.
+        if type(original := loader_that_lightning_rebuilds()) is type(self):
+            self._take_over(original)
+            original._hand_over_to(self)
+
+    def _take_over(self, original: Any) -> None:
+        """Stand in for a loader that a trainer rebuilds."""
+        for name in _OWN_SETTINGS:
+            setattr(self, name, getattr(original, name))
+        self._original = original
+        if original._resumed is not None:
+            self._resume_from(original._resumed)
+        vars(self)["_skip_reasons"] = original._skip_policy().skipped
+
+    def _rebuilt(self, *args: Any, **settings: Any) -> "DataLoader[Any]":
+        loader: DataLoader[Any] = DataLoader(*args, **settings)
+        loader._take_over(self)
+        return loader
+
+    def _hand_over_to(self, successor: Any) -> None:
+        """Its state is this loader's too, until this one is iterated again."""
+        self._successor = weakref.ref(successor)
 
     def __getstate__(self) -> dict[str, Any]:
-        own = {"_skip_reasons": dict(self._skip_policy().skipped)}
+        own = {
+            "_skip_reasons": dict(self._skip_policy().skipped),
+            "_original": None,
+            "_successor": None,
+        }
         return vars(self) | own | {"_runtime": None, "_workers": None, "_order": None}
 
     def _skip_policy(self) -> SkipPolicy:
@@ -162,28 +199,13 @@ class DataLoader(data.DataLoader[_Sample]):
             self._workers = None
         return runtime
 
-    def _fusion(self) -> tuple[ImageIndex, Recipe]:
-        if isinstance(self.dataset, data.IterableDataset):
-            raise NotFusable("it is an IterableDataset")
-        if self.batch_sampler is None:
-            raise NotFusable("`batch_size` is None")
-        runtime = self._current_runtime()
-        index = ImageIndex(self.dataset, runtime.leaves)
-        runtime.leaves = index.leaves
-        if self.num_workers and _mentions_the_dataset(self.worker_init_fn):
-            raise NotFusable("`worker_init_fn` uses the dataset")
-        if self.collate_fn is data.default_collate:
-            return index, Recipe.of(index, flatten(self.transform))
-        recipe = Recipe.of(index, [])
-        recipe.remaining = flatten(self.transform)  # It comes after the user's collating.
-        return index, recipe
-
     def explain(self) -> str:
         """Say what runs where, and why, for the next epoch."""
+        runtime = self._current_runtime()
         try:
-            return describe_fused(self, self._current_runtime(), *self._fusion())
+            return describe_fused(self, runtime, *plan_fusion(self, runtime))
         except NotFusable as reason:
-            return describe_relayed(self, self._current_runtime(), str(reason))
+            return describe_relayed(self, runtime, str(reason))
 
     def preview(self, path: Destination = None, samples: int = 16) -> Image:
         """Draw the first batch of an epoch as a labelled grid. It is saved to ``path``.
@@ -219,7 +241,9 @@ class DataLoader(data.DataLoader[_Sample]):
         """Start an epoch, with the dataset and the transforms as they are now."""
         runtime = self._current_runtime()
         saved = self._resumed or (self._order.unused_state if self._order is not None else None)
-        self._resumed = self._fingerprint = None
+        self._resumed = self._fingerprint = self._successor = None
+        if self._original is not None:
+            self._original._resumed = None
         if saved is not None:
             draws = saved.get("draws", {}) if saved["rank"] == rank() else {}
             self._continuation = Continuation(draws)
@@ -228,7 +252,7 @@ class DataLoader(data.DataLoader[_Sample]):
 
     def _start_route(self, runtime: Runtime, saved: dict[str, Any] | None) -> Epoch:
         try:
-            index, recipe = self._fusion()
+            index, recipe = plan_fusion(self, runtime)
         except NotFusable:
             pass  # The epoch starts outside this block, so that its errors do not mention this one.
         else:
@@ -245,7 +269,9 @@ class DataLoader(data.DataLoader[_Sample]):
         with order.starting():
             iter(order)
             if not (self.persistent_workers and self._seed is not None):
-                self._seed = draw_seed(self.generator)
+                drawn = draw_seed(self.generator)
+                fixed = fixed_seed(self.worker_init_fn, self.num_workers)
+                self._seed = drawn if fixed is None else fixed
                 if self.num_workers:
                     iter(order)
             else:
@@ -256,7 +282,7 @@ class DataLoader(data.DataLoader[_Sample]):
         return epoch
 
     def _relay(self, runtime: Runtime, saved: dict[str, Any] | None) -> Epoch:
-        steps = flatten(self.transform)
+        steps = steps_of(self.transform)
         # Without workers the user's thread would do the pinning, which costs more than it saves.
         pins = runtime.device.type == "cuda" and self.num_workers > 0 and not self.pin_memory
         batched, skips = self.batch_sampler is not None, self.on_error == "skip"
@@ -271,6 +297,7 @@ class DataLoader(data.DataLoader[_Sample]):
         self._order = order = self._new_order(source, saved)
         workers.indices.order = None if is_iterable else order
         workers.indices.padding = 0 if is_reused else workers.draws.padding
+        workers.loader._IterableDataset_len_called = self._IterableDataset_len_called  # It warns.
         order.worker_draws = workers.draws.states
         with order.starting():
             batches = iter(order if is_iterable else workers)
@@ -295,6 +322,8 @@ class DataLoader(data.DataLoader[_Sample]):
 
     def state_dict(self) -> dict[str, Any]:
         """Where the newest epoch stands, as plain data. After its end, the start of the next."""
+        if self._successor and (successor := self._successor()) is not None:
+            return successor.state_dict()
         if self._resumed is not None:
             return copy.deepcopy(self._resumed)
         with self._drawing():
@@ -304,7 +333,7 @@ class DataLoader(data.DataLoader[_Sample]):
             self._fingerprint = identity_of(self.dataset, self.transform)
         skipped = [[*pair] for pair in self._skip_policy().skipped.items()]
         state = {**self._shape(), **progress, **self._fingerprint, "skipped": skipped}
-        return {"version": _STATE_VERSION, **copy.deepcopy(state)}
+        return {"version": _STATE_VERSION, **_copied(state)}
 
     def _order_state(self) -> dict[str, Any]:
         order, seed = self._order, self._seed
@@ -325,6 +354,9 @@ class DataLoader(data.DataLoader[_Sample]):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Make the next ``iter()`` continue from there."""
+        if self._successor and (successor := self._successor()) is not None:
+            successor.load_state_dict(state_dict)
+            return self._resume_from(state_dict)
         if state_dict.get("version") != _STATE_VERSION:
             raise ValueError(
                 f"this is not a DataLoader state of version {_STATE_VERSION}: its version is "
@@ -349,13 +381,15 @@ class DataLoader(data.DataLoader[_Sample]):
         if state_dict["rank"] == rank() and "data" in state_dict:
             found = identity_of(self.dataset, self.transform)
             if has_same_data(state_dict, found, state_dict["batches"] > 0):
-                vars(self)["_skip_reasons"] = dict(state_dict["skipped"])
-        self._resumed = copy.deepcopy(state_dict)
-        self._seed, self._workers = state_dict["seed"], None
+                skipped = self._skip_policy().skipped  # A rebuilt loader shares it.
+                skipped.clear()
+                skipped.update(state_dict["skipped"])
+        self._resume_from(state_dict)
+
+    def _resume_from(self, state: dict[str, Any]) -> None:
+        self._resumed, self._seed, self._workers = _copied(state), state["seed"], None
 
 
-def _mentions_the_dataset(function: Any) -> bool:
-    """Most such functions only seed a worker, which a fused pipeline does not need."""
-    function = getattr(function, "func", function)  # of a partial
-    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
-    return code is not None and "dataset" in code.co_names
+def _copied(state: dict[str, Any]) -> dict[str, Any]:
+    """accelerate asks for a state with every batch, and ``deepcopy`` would take milliseconds."""
+    return pickle.loads(pickle.dumps(state))

@@ -7,18 +7,13 @@ from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-import torch
-
+from torchdali._engine.checkpoints import rank
+from torchdali._loader.identity import checksum_of_batch
 from torchdali._loader.randomness import Randomness, Snapshot, global_snapshot, restore_globals
 from torchdali._loader.stand_ins import Reserve
 
 # A sampler may have no end.
 _MOST_BATCHES_SEARCHED = 10_000
-
-
-def rank() -> int:
-    distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-    return torch.distributed.get_rank() if distributed else 0
 
 
 def _epoch_of(sampler: Any) -> int | None:
@@ -62,6 +57,7 @@ class Order:
         self.delivered: int = saved["batches"] if saved else 0
         self.skipped, self.is_over = 0, False
         self._last: Any = None
+        self._first_batch: int | None = None
         self._given: deque[Any] = deque()
         self._iterator: Iterator[Any] = iter(())
         self._has_drawn = False
@@ -115,6 +111,8 @@ class Order:
             # That ends a generator, which would pass for the end of the epoch.
             self.loss = "the epoch was interrupted while it drew a batch"
             raise
+        if not self._indexed and self._first_batch is None:
+            self._first_batch = checksum_of_batch(batch)
         if self.reserve is not None:
             if self._indexed and (type(batch) is list or isinstance(batch, Iterator)):
                 batch = list(batch)  # A sampler may use its list again.
@@ -177,7 +175,12 @@ class Order:
                 self._peek()
             self._drawn = global_snapshot()
         # Lightning gives every rank the state of the first.
-        comparable = self._indexed and self._saved["rank"] == rank()
+        comparable = self._saved["rank"] == rank() and self.delivered > 0
+        if comparable and self._saved.get("first_batch") not in (None, self._first_batch):
+            raise RuntimeError(
+                "the epoch cannot be resumed, because the IterableDataset does not repeat its "
+                "order; shuffle it with a seed, or with torch's, NumPy's or Python's generator"
+            )
         differs = comparable and _fingerprint(self._last) != self._saved["last_batch"]
         if differs or count < self.delivered:
             raise RuntimeError(
@@ -210,4 +213,5 @@ class Order:
             "worker_draws": self.worker_draws,
             "rank": rank(),
             "last_batch": _fingerprint(self._last),
+            "first_batch": self._first_batch,
         }

@@ -1,5 +1,6 @@
 """One rank's share of a pipeline, for a trainer whose ranks must stay in step."""
 
+import copy
 import inspect
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from torchdali._core.errors import ArgumentError
+from torchdali._engine.checkpoints import checksums_of_sources
 from torchdali._engine.epochs import LastBatchPolicy
 from torchdali._engine.iterator import EpochIterator
 from torchdali._engine.pipeline import Pipeline
@@ -16,12 +18,13 @@ from torchdali._engine.work import without_buffers
 from torchdali._loader.identity import has_same_data
 from torchdali._loader.shards import Share
 from torchdali._operators.sources.reader import Reader
+from torchdali._operators.sources.replay import NOT_REPEATED
 
 _STATE_VERSION = 1
 
 
 def _make_pipeline(
-    factory: Callable[..., Pipeline], share: Share, seed: int, pads: bool
+    factory: Callable[..., Pipeline], share: Share, seed: int, evaluates: bool, pads: bool
 ) -> Pipeline:
     settings = {"batch_size": share.batch_size, "num_threads": share.num_threads}
     settings = {name: value for name, value in settings.items() if value is not None}
@@ -44,7 +47,8 @@ def _make_pipeline(
             if isinstance(reader := node.operator, Reader):
                 if not reader.has("shard_id", "num_shards"):
                     vars(reader).update(shard)
-                if pads:  # The padding is cut off again. Without it, passes would overlap.
+                # Without padding an epoch would take samples from the next.
+                if evaluates or (pads and not reader.has("pad_last_batch")):
                     vars(reader)["pad_last_batch"] = True
     shards = {meta["number_of_shards"] for meta in pipe.reader_meta().values()}
     if share.ranks > 1 and (shards or {share.ranks * ("shard_id" in given)}) != {share.ranks}:
@@ -72,22 +76,29 @@ class PipelineLoader:
     ) -> None:
         self._factory, self._share, self._policy = factory, share, policy
         self._output_map, self._evaluates = output_map, evaluates
-        self._open(seed)
+        self._open(seed, pads=True)
 
-    def _open(self, seed: int) -> None:
-        self._seed = seed
+    def _open(self, seed: int, pads: bool) -> None:
+        self._seed, self._pads = seed, pads
         own_seed = int(np.random.SeedSequence([seed, self._share.rank]).generate_state(1)[0])
-        pipe = _make_pipeline(self._factory, self._share, own_seed, self._evaluates)
+        pipe = _make_pipeline(self._factory, self._share, own_seed, self._evaluates, pads)
         if self._output_map is not None and len(self._output_map) != pipe.num_outputs:
             raise ArgumentError(
                 f"`output_map` is {self._output_map}, but there are {pipe.num_outputs} outputs"
             )
         self._pipe = pipe
-        reader = next(iter(pipe.reader_meta()), None)
+        reader, meta = next(iter(pipe.reader_meta().items()), (None, None))
+        is_padded = pads and meta is not None and meta["pad_last_batch"]
+        drops_padding = is_padded and self._policy == LastBatchPolicy.DROP
         with warnings.catch_warnings():
             if self._evaluates:
                 warnings.filterwarnings("ignore", "some epochs end with an empty batch")
+            if drops_padding:
+                warnings.filterwarnings("ignore", "epochs will drift")
             self._steps = EpochIterator(pipe, -1, reader, True, None, False, self._policy, False)
+        # If only the larger shards begin another batch, all ranks must drop that batch.
+        if meta and drops_padding and self._steps.size % self._steps.batch_size == 0:
+            self._steps._size = -(-meta["epoch_size"] // meta["number_of_shards"])
 
     @property
     def has_epochs(self) -> bool:
@@ -119,7 +130,7 @@ class PipelineLoader:
 
     def _identity(self) -> dict[str, Any]:
         state = {} if self._pipe._is_debug else self._pipe.state_dict()
-        found = {name: state.get(name, []) for name in ("data", "skipped")}
+        found = {name: state.get(name, []) for name in ("data", "skipped", "sources")}
         return found | {"transforms": [[line, {}] for line in state.get("graph", ())]}
 
     def state_dict(self) -> dict[str, Any]:
@@ -127,7 +138,8 @@ class PipelineLoader:
         if steps and self.has_epochs and lightning_has_ended_the_epoch():
             epochs, steps = epochs + 1, 0
         position = {"epochs": epochs, "steps": steps, "seed": self._seed, "rank": self._share.rank}
-        return {"version": _STATE_VERSION, **self._shape(), **position, **self._identity()}
+        settings = {"version": _STATE_VERSION, "pads": self._pads, **self._shape()}
+        return settings | position | self._identity()
 
     def _shape(self) -> dict[str, Any]:
         sizes = self._pipe.reader_meta().values()
@@ -144,11 +156,19 @@ class PipelineLoader:
         shape = {name: state[name] for name in self._shape()}
         if state["steps"] and shape != self._shape():
             raise ValueError(f"an epoch saved with {shape} cannot go on with {self._shape()}")
+        resumed = copy.copy(self)  # A state that is refused must leave this one as it is.
+        resumed._resume(state)
+        vars(self).update(vars(resumed))
+
+    def _resume(self, state: dict[str, Any]) -> None:
+        self._open(state["seed"], state.get("pads", False))
         # Lightning gives every rank the state of the first.
         is_own = state.get("rank") == self._share.rank
         is_own = is_own and has_same_data(state, self._identity(), state["steps"] > 0)
-        self._open(state["seed"])
         self.skip(state["epochs"], state["steps"])
+        recorded = state.get("sources") if is_own and state["steps"] else None
+        if recorded and recorded != checksums_of_sources(self._pipe._scheduler):
+            raise ValueError(NOT_REPEATED)
         if is_own and state["skipped"]:
             self._pipe._scheduler.policy.skipped.update(state["skipped"])
 

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchdali._loader.samplers import is_accelerates
+
 _GENERATORS = torch.Generator, random.Random, np.random.Generator, np.random.RandomState
 _GLOBAL = {"torch": torch.default_generator, "random": random, "numpy": np.random}
 
@@ -101,7 +103,9 @@ class Randomness:
                     self._owners[prefix + name] = value
             if hasattr(sampler, "state_dict") and hasattr(sampler, "load_state_dict"):
                 self._owners[prefix + "state_dict"] = sampler
-            sampler = getattr(sampler, "sampler", None)
+            sampler = getattr(
+                sampler, "batch_sampler" if is_accelerates(sampler) else "sampler", None
+            )
 
     def snapshot(self) -> Snapshot:
         return {name: _get(owner) for name, owner in self._owners.items()}

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torchvision.transforms import v2
 
-from torchdali._loader.datasets import ImageIndex, NotFusable
+from torchdali._loader.datasets import ImageIndex, NotFusable, require_unpatched
 from torchdali._transforms import catalogue
 from torchdali._transforms.dispatch import is_known
 from torchdali._transforms.form import Form
@@ -76,6 +76,7 @@ class Recipe:
     @classmethod
     def of(cls, index: ImageIndex, batch_steps: list[Any]) -> "Recipe":
         lists = [catalogue.flatten(leaf.dataset.transform) for leaf in index.leaves]
+        require_unpatched(catalogue.patch_in(leaf.dataset.transform for leaf in index.leaves))
         for step in itertools.chain(*lists):
             if (unknown := catalogue.first_unknown(step)) is not None:
                 raise NotFusable(

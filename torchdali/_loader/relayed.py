@@ -3,7 +3,6 @@
 import functools
 import itertools
 import traceback
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -12,10 +11,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import IterableDataset
-from torchvision.transforms import v2
+from torch.utils.data import IterableDataset, default_collate
 
-from torchdali._core.errors import BadSample, OperatorError
+from torchdali._core.errors import ArgumentError, BadSample, OperatorError
 from torchdali._core.limits import MAX_PIXELS
 from torchdali._engine.work import Outcome, without_buffers
 from torchdali._loader.batches import (
@@ -24,7 +22,6 @@ from torchdali._loader.batches import (
     leaves_of,
     map_leaves,
     to_device,
-    transform_batch,
 )
 from torchdali._loader.collating import (
     EncodedColumn,
@@ -36,13 +33,21 @@ from torchdali._loader.collating import (
 )
 from torchdali._loader.epoch import ALL_BAD, Epoch, Runtime
 from torchdali._loader.graph import Graph
-from torchdali._loader.guard import Fetched, Padding, Report, name_source, source_of
+from torchdali._loader.guard import (
+    Fetched,
+    Padding,
+    Report,
+    can_limit_pixels,
+    name_source,
+    source_of,
+)
 from torchdali._loader.order import Order
 from torchdali._loader.recipe import Recipe
 from torchdali._loader.stand_ins import next_good
 from torchdali._loader.workers import Workers
 from torchdali._transforms.encoded import loaders_workspace, read_files
 from torchdali._transforms.mixing import mixes_samples
+from torchdali._transforms.structure import Samples
 
 
 @functools.cache
@@ -93,6 +98,9 @@ class RelayedEpoch(Epoch):
         super().__init__(loader, runtime, order)
         self._workers = workers
         self._batches, self._steps, self._seed = batches, steps, seed
+        self._has_plain_stacks = workers.collator.batches and loader.collate_fn is default_collate
+        is_limited = runtime.limits.max_pixels < MAX_PIXELS
+        self._needs_encoded_images = is_limited and not can_limit_pixels(loader.dataset)
         # Without workers the dataset runs between the user's steps, and draws from the same
         # generators, so reading ahead would change results.
         self._depth = int(loader.num_workers > 0 and runtime.device.type == "cuda")
@@ -157,9 +165,13 @@ class RelayedEpoch(Epoch):
         batch, report = fetched if isinstance(fetched, Fetched) else (fetched, Report())
         batch = batch.batch if isinstance(batch, Parcel) else batch
         started = _Started(batch, report, number)
-        is_limited = self._runtime.limits.max_pixels != MAX_PIXELS
-        if is_limited and not (number or batch is None or encoded_rows(batch)):
-            warnings.warn("`max_pixels` has no effect: the dataset decodes", stacklevel=4)
+        if self._needs_encoded_images and batch is not None:
+            if not encoded_rows(batch):
+                raise ArgumentError(
+                    "`max_pixels` cannot limit the images that a dataset decodes itself; return "
+                    "torchdali.EncodedImage, or leave it out and set PIL.Image.MAX_IMAGE_PIXELS"
+                )
+            self._needs_encoded_images = False
         if isinstance(batch, Uncollated):
             return started
         leaves = leaves_of(batch)
@@ -285,10 +297,6 @@ class RelayedEpoch(Epoch):
     def _from_samples(self, samples: list[Any]) -> Any:
         """The user's ``collate_fn`` needs tensors, so the steps for one sample come before it."""
         early = [*itertools.takewhile(lambda step: not mixes_samples(step), self._steps)]
-        wrapped = [(sample,) for sample in samples]  # so that no sample passes for a batch
-        wrapped = transform_batch(
-            wrapped, early or [v2.PILToTensor()], self._runtime.workspace.device
-        )
-        samples = [sample for (sample,) in wrapped]
+        samples = [*self._transform(Samples(samples), early)]
         batch = self._collate(samples[0] if self._loader.batch_sampler is None else samples)
         return self._finish(to_device(batch, self._runtime.device), self._steps[len(early) :])

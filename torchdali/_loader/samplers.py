@@ -8,6 +8,7 @@ import torch
 from torch.utils.data import BatchSampler, DistributedSampler, RandomSampler, SequentialSampler
 
 from torchdali._core.workspace import CPU
+from torchdali._transforms.patches import patch_of
 
 
 def draw_seed(generator: torch.Generator | None) -> int:
@@ -15,13 +16,20 @@ def draw_seed(generator: torch.Generator | None) -> int:
     return int(torch.empty((), dtype=torch.int64, device=CPU).random_(generator=generator))
 
 
+def is_accelerates(batches: Any) -> bool:
+    """Whether it is one of accelerate's wrappers of a batch sampler."""
+    return type(batches).__module__.startswith("accelerate.") and hasattr(batches, "batch_sampler")
+
+
 def follows_the_loop(batches: Any) -> bool:
     """Whether a user's code chooses the indices, which may then depend on the steps before."""
+    while is_accelerates(batches):
+        batches = batches.batch_sampler
     source = batches.sampler if type(batches) is BatchSampler else batches
     if isinstance(source, list | tuple | range | np.ndarray | torch.Tensor):
         return False
     module = getattr(getattr(type(source), "__iter__", None), "__module__", "")
-    return not module.startswith(("torch.", "lightning.", "lightning_fabric."))
+    return not module.startswith(("torch.", "lightning.", "lightning_fabric.", "accelerate."))
 
 
 class ArrayBatches:
@@ -39,6 +47,8 @@ class ArrayBatches:
     @staticmethod
     def suits(batches: Any) -> bool:
         sampler: Any = batches.sampler if type(batches) is BatchSampler else None
+        if patch_of(BatchSampler, RandomSampler):
+            return False
         if type(sampler) is RandomSampler:
             return not sampler.replacement and len(sampler) == len(sampler.data_source)
         return type(sampler) in (SequentialSampler, DistributedSampler)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchdali._loader.order import rank
+from torchdali._engine.checkpoints import rank
 from torchdali._loader.randomness import Snapshot, restore_globals
 
 

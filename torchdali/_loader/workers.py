@@ -66,7 +66,7 @@ class Workers:
         else:
             settings.update(batch_sampler=self.indices)
         if not isinstance(dataset, IterableDataset):
-            dataset = Guard(dataset, collator.skips)
+            dataset = Guard(dataset, collator.skips, model.max_pixels)
             start = functools.partial(_start_worker, model.worker_init_fn, self.draws)
             settings["worker_init_fn"] = start
         self.loader = DataLoader(dataset, collate_fn=collator, **settings)

@@ -3,11 +3,9 @@
 from typing import Any
 
 from torch.utils._pytree import tree_leaves
-from torchvision.transforms import v2
 
 from torchdali._graph.node import DataNode
 from torchdali._transforms import catalogue, dispatch
-from torchdali._transforms.mixing import Mixture
 from torchdali._transforms.structure import map_columns
 
 
@@ -20,19 +18,14 @@ class PerSample(catalogue.Batched):
 
 
 class Mixing(catalogue.Batched):
-    """torchvision's ``forward`` finds and checks the labels, and calls these two hooks."""
+    """It is torchvision's own, except in a pipeline."""
 
     def forward(self, *inputs: Any) -> Any:
         if any(isinstance(leaf, DataNode) for leaf in tree_leaves(inputs)):
             return dispatch.call([self], inputs if len(inputs) > 1 else inputs[0])
         return catalogue.with_torchvision(self, *inputs)
 
-    def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
-        return {"size": v2.query_size(flat_inputs)}
-
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
-        if "mixture" not in params:
-            params["mixture"] = Mixture(self, params["batch_size"], params["size"])
-        if inpt is params["labels"]:
-            return params["mixture"].labels(inpt)
-        return params["mixture"].images(inpt)
+        if inpt is params["labels"] and inpt.ndim == 1:  # torchvision refuses DALI's int32.
+            params = params | {"labels": (inpt := inpt.long())}
+        return super().transform(inpt, params)  # type: ignore[misc]

@@ -2,13 +2,14 @@
 
 import copy
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from torch import nn
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
+from torchdali._transforms.patches import patch_of
 from torchdali._transforms.scene import NotBatchable, Scene
 
 Drawer = Callable[[Any, Scene], None]
@@ -30,11 +31,26 @@ def draws(*known: str | type) -> Callable[[Drawer], Drawer]:
 
     def register(drawer: Drawer) -> Drawer:
         for name in known:
-            classes = [name] if isinstance(name, type) else [vars(m).get(name) for m in (v1, v2)]
-            _DRAWERS.update({cls: drawer for cls in classes if cls is not None})
+            classes = [name] if isinstance(name, type) else _torchvisions(name)
+            _DRAWERS.update(dict.fromkeys(classes, drawer))
         return drawer
 
     return register
+
+
+def _torchvisions(name: str) -> list[type]:
+    """A program may have put a class of its own under that name."""
+    found = (cls for m in (v1, v2) for cls in getattr(vars(m).get(name), "__mro__", ()))
+    return [cls for cls in found if cls.__name__ == name and _is_torchvisions(cls)]
+
+
+def _is_torchvisions(cls: type) -> bool:
+    """Its presets, such as ``weights.transforms()``, are made for batches like its models."""
+    return cls.__module__.startswith("torchvision.transforms.") and "_presets" not in cls.__module__
+
+
+def derives_from_torchvision(transform: Any) -> bool:
+    return any(map(_is_torchvisions, type(transform).__mro__))
 
 
 def is_v1(transform: Any) -> bool:
@@ -42,14 +58,17 @@ def is_v1(transform: Any) -> bool:
 
 
 def _known_base(transform: Any, ignored: set[str]) -> type | None:
-    classes = type(transform).__mro__
-    if (base := next((cls for cls in classes if cls in _DRAWERS), None)) is None:
-        return None
-    subclasses = (cls for cls in classes if cls not in base.__mro__)
+    base = next((cls for cls in type(transform).__mro__ if cls in _DRAWERS), None)
+    return None if base is None or overrides(transform, base, ignored) else base
+
+
+def overrides(transform: Any, base: type, ignored: set[str] = _HARMLESS) -> bool:
+    """Whether an instance, or the user's subclass, replaces something of ``base``."""
+    subclasses = (cls for cls in type(transform).__mro__ if cls not in base.__mro__)
     layers = [transform, *(c for c in subclasses if not c.__module__.startswith("torchdali."))]
     names = {name for layer in layers for name in vars(layer)} - ignored
     replaced = names & _attributes(base)
-    return None if any(name[:2] != "__" or name == "__call__" for name in replaced) else base
+    return any(name[:2] != "__" or name == "__call__" for name in replaced)
 
 
 @functools.cache
@@ -94,11 +113,22 @@ def first_unknown(transform: Any) -> Any:
     return next((inner for inner in walk(transform) if _drawer(inner) is None), None)
 
 
+def patch_in(transforms: Iterable[Any]) -> str | None:
+    """The name of something in torchvision or Pillow that they use and a program has replaced."""
+    libraries = "torchvision.", "torchdali."
+    classes = (type(inner).__mro__ for transform in transforms for inner in walk(transform))
+    nearest = (
+        next((c for c in mro if c.__module__.startswith(libraries)), object) for mro in classes
+    )
+    return patch_of(*dict.fromkeys(nearest))
+
+
 def flatten(transform: Any) -> list[Any]:
     """The steps of nested lists of transforms, in order."""
     if transform is None:
         return []
-    if isinstance(transform, v1.Compose | v2.Compose | nn.Sequential) and _drawer(transform):
+    is_list = isinstance(transform, v1.Compose | v2.Compose | nn.Sequential) and _drawer(transform)
+    if is_list and not patch_of(_known_base(transform, _HARMLESS)):
         return [step for member in members(transform) for step in flatten(member)]
     return [transform]
 
@@ -118,6 +148,5 @@ def with_torchvision(transform: Any, *inputs: Any) -> Any:
     """Call a transform as torchvision would, with one draw for all of ``inputs``."""
     if not isinstance(transform, Batched):
         return transform(*inputs)
-    classes = type(transform).__mro__
-    base: Any = next(cls for cls in classes if cls.__module__.startswith("torchvision."))
+    base: Any = next(filter(_is_torchvisions, type(transform).__mro__))
     return base.forward(transform, *inputs)

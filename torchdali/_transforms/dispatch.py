@@ -1,7 +1,8 @@
-"""Calls a list of transforms: known ones together, and the others as well as they allow."""
+"""Calls a list of transforms: known ones together, and the others on one sample at a time."""
 
 import copy
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,49 +18,128 @@ from torchdali._transforms.encoded import EncodedImage
 from torchdali._transforms.mixing import Mix, mixes_samples
 from torchdali._transforms.operator import Transform, expects_pillow
 from torchdali._transforms.scene import NotBatchable
-from torchdali._transforms.structure import Structure, is_stack, map_columns, stacked
+from torchdali._transforms.structure import (
+    Column,
+    Structure,
+    collated,
+    map_columns,
+    map_images,
+    stacked,
+)
+from torchdali._transforms.unfused import (
+    call_on_images,
+    call_on_samples,
+    may_mix,
+    needs_a_batch,
+    takes_image_alone,
+)
 
 
 def is_known(step: Any) -> bool:
-    return catalogue.first_unknown(step) is None
+    return catalogue.first_unknown(step) is None and not catalogue.patch_in([step])
 
 
-def call(
-    steps: Sequence[Any],
-    inputs: Any,
-    unpack: bool = False,
-    device: torch.device | None = None,
-    caller: Any = None,
-) -> Any:
-    """Apply ``steps`` in order.
+def _runs(steps: Sequence[Any]) -> list[tuple[bool, list[Any]]]:
+    """Neighbouring steps, and whether they are known."""
+    known = [catalogue.first_unknown(step) is None for step in steps]
+    # One search for patches is much quicker than one for each step.
+    if any(known) and catalogue.patch_in(itertools.compress(steps, known)):
+        known = [*map(is_known, steps)]
+    runs = itertools.groupby(zip(known, steps, strict=True), operator.itemgetter(0))
+    return [(flag, [step for _, step in run]) for flag, run in runs]
+
+
+class Chain:
+    """Steps in order. Which of them are known is decided once.
 
     Args:
-        unpack: whether ``inputs`` is a tuple of several arguments.
-        device: where to decode and transform images; by default where they are.
+        images_alone: whether a plain function gets an image, and not the whole sample.
+        is_collated: whether the first axis of every tensor counts samples.
         caller: the transform whose ``forward`` this is, which must not be called again.
     """
-    leaves = tree_leaves(inputs)
-    if any(isinstance(leaf, DataNode) for leaf in leaves):
-        return _record(steps, inputs)
-    if any(isinstance(leaf, EncodedImage) for leaf in leaves) and not expects_pillow(steps):
-        steps = [v2.PILToTensor(), *steps]
-    for known, run in itertools.groupby(steps, is_known):
-        if known:
-            inputs = map_columns(stacked, _call_known(list(run), inputs, unpack, device))
-        for step in () if known else run:
-            inputs = _decode(inputs, device)
-            if isinstance(step, catalogue.Batched) and step is not caller:
-                inputs = step(*inputs) if unpack else step(inputs)
+
+    def __init__(
+        self,
+        steps: Sequence[Any],
+        images_alone: bool = False,
+        is_collated: bool = False,
+        caller: Any = None,
+    ) -> None:
+        self._runs, self._expects_pillow = _runs(steps), expects_pillow(steps)
+        self._images_alone, self._is_collated, self._caller = images_alone, is_collated, caller
+
+    def __call__(self, inputs: Any, unpack: bool, device: torch.device | None) -> Any:
+        """``unpack`` makes several arguments of ``inputs``. Without a device, images stay put."""
+        runs = self._runs
+        if not self._expects_pillow and _holds_encoded(inputs):
+            joins = bool(runs) and runs[0][0]
+            runs = [(True, [v2.PILToTensor(), *(runs[0][1] if joins else [])]), *runs[joins:]]
+        for known, steps in runs:
+            if not known:
+                inputs = self._call_unknown(steps, _decode(inputs, device), unpack)
+            elif self._lacks_channels(inputs):
+                inputs = map_images(lambda stack: stack.unsqueeze(1), inputs)
+                inputs = map_columns(stacked, _call_known(steps, inputs, unpack, device))
+                inputs = map_images(lambda images: images.squeeze(-3), inputs)
             else:
-                inputs = map_columns(stacked, _call_other(step, inputs, unpack))
-    return inputs
+                inputs = map_columns(stacked, _call_known(steps, inputs, unpack, device))
+        return inputs
+
+    def _lacks_channels(self, inputs: Any) -> bool:
+        """Whether the images are a stack of shape NHW, which would pass for one image."""
+        if not self._is_collated or (parts := Structure(inputs)).is_batch:
+            return False
+        return {getattr(parts.leaves[at], "ndim", 0) for at in parts.images} == {3}
+
+    def _call_unknown(self, steps: list[Any], inputs: Any, unpack: bool) -> Any:
+        while steps:
+            step, count = steps[0], 1
+            if needs_a_batch(step):
+                inputs = self._call_whole(step, inputs, unpack)
+            elif alone := self._for_images_alone(steps, parts := Structure(inputs)):
+                all_stacks = self._is_collated and not parts.is_batch
+                inputs, count = call_on_images(alone, parts, all_stacks), len(alone)
+            elif self._splits_by_itself(step) or may_mix(step, parts):
+                inputs = self._call_whole(step, inputs, unpack)
+            else:
+                if self._lacks_channels(inputs):
+                    parts = Structure(map_images(lambda stack: Column(stack.unbind()), inputs))
+                inputs = call_on_samples(step, parts, unpack)
+            inputs, steps = map_columns(collated, inputs), steps[count:]
+        return inputs
+
+    def _splits_by_itself(self, step: Any) -> bool:
+        return isinstance(step, catalogue.Batched) and step is not self._caller
+
+    def _call_whole(self, step: Any, inputs: Any, unpack: bool) -> Any:
+        arguments = inputs if unpack else [inputs]
+        if self._splits_by_itself(step):
+            return step(*arguments)
+        return catalogue.with_torchvision(step, *arguments)
+
+    def _for_images_alone(self, steps: list[Any], parts: Structure) -> list[Any]:
+        def suits(step: Any) -> bool:
+            return step is not self._caller and takes_image_alone(step, parts)
+
+        is_bare_stack = parts.is_batch and len(parts.leaves) == 1
+        may = parts.images and (self._images_alone or is_bare_stack)
+        return [*itertools.takewhile(suits, steps)] if may else []
+
+
+def call(steps: Sequence[Any], inputs: Any, unpack: bool = False, caller: Any = None) -> Any:
+    """Apply ``steps`` to images, or add them to the graph of a node."""
+    if any(isinstance(leaf, DataNode) for leaf in tree_leaves(inputs)):
+        return _record(steps, inputs)
+    return Chain(steps, caller=caller)(inputs, unpack, None)
+
+
+def _holds_encoded(inputs: Any) -> bool:
+    return any(isinstance(leaf, EncodedImage) for leaf in tree_leaves(inputs))
 
 
 def _decode(inputs: Any, device: torch.device | None) -> Any:
     """Replace every ``EncodedImage`` by Pillow's image."""
-    if not any(isinstance(leaf, EncodedImage) for leaf in tree_leaves(inputs)):
-        return inputs
-    return apply_known([], Structure(inputs), device)
+    return apply_known([], Structure(inputs), device) if _holds_encoded(inputs) else inputs
 
 
 def _fusable_count(steps: list[Any], parts: Structure) -> int:
@@ -87,41 +167,28 @@ def _call_known(steps: list[Any], inputs: Any, unpack: bool, device: torch.devic
         except NotBatchable:
             count = 0
         if not count:
-            inputs = _call_other(steps[0], _decode(inputs, device), unpack, by_sample=True)
+            parts = Structure(_decode(inputs, device))
+            if catalogue.is_v1(steps[0]) and parts.images:
+                inputs = call_on_images(steps[:1], parts)
+            else:
+                inputs = call_on_samples(steps[0], parts, unpack)
         steps = steps[count or 1 :]
     return inputs
-
-
-def _draws_like_torchvision(step: Any) -> bool:
-    """Whether it is built to make one draw, and to change images and annotations alone."""
-    if not isinstance(step, v2.Transform) or isinstance(step, v2.Lambda):
-        return False
-    return isinstance(step, catalogue.Batched) or step.forward.__module__.startswith("torchvision.")
-
-
-def _call_other(step: Any, inputs: Any, unpack: bool, by_sample: bool = False) -> Any:
-    def call_step(arguments: Any) -> Any:
-        return catalogue.with_torchvision(step, *(arguments if unpack else [arguments]))
-
-    parts = Structure(inputs)
-    if not parts.is_batch or mixes_samples(step):
-        return call_step(inputs)
-    # A user's function or module takes a stack whole, which is what makes it fast.
-    if not (by_sample or _draws_like_torchvision(step)) and is_stack(parts.leaves[parts.images[0]]):
-        return call_step(inputs)
-    return parts.merged([call_step(parts.sample(index)) for index in range(parts.count)])
 
 
 def _record(steps: Sequence[Any], inputs: Any) -> Any:
     """Add the steps to a pipeline's graph. The first node is the images, the second the labels."""
     leaves, spec = tree_flatten(inputs)
     nodes = [at for at, leaf in enumerate(leaves) if isinstance(leaf, DataNode)]
-    for known, group in itertools.groupby(copy.deepcopy(steps), is_known):
-        run = list(group)
+    for known, run in _runs(copy.deepcopy(steps)):
         if known:
-            operator = Transform(steps=run, as_pillow=expects_pillow(run))
-            leaves[nodes[0]] = operator.record(leaves[nodes[0]])
+            fused = Transform(steps=run, as_pillow=expects_pillow(run))
+            leaves[nodes[0]] = fused.record(leaves[nodes[0]])
         for step in () if known else run:
+            if patch := catalogue.patch_in([step]):
+                raise TypeError(
+                    f"{patch} has been replaced, so a pipeline cannot run the transform"
+                )
             if not mixes_samples(step):
                 name = catalogue.name_of(catalogue.first_unknown(step))
                 raise TypeError(

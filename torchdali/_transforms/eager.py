@@ -21,7 +21,7 @@ from torchdali._transforms import catalogue
 from torchdali._transforms.encoded import EncodedImage, loaders_workspace, read_files
 from torchdali._transforms.form import Form, is_annotation, planes_of
 from torchdali._transforms.operator import carry_out
-from torchdali._transforms.scene import Scene
+from torchdali._transforms.scene import NotBatchable, Scene
 from torchdali._transforms.structure import Column, Structure, stacked
 
 
@@ -37,6 +37,11 @@ def _suits_engine(image: Any, rank: int) -> bool:
         if not plain or image.requires_grad or image.device.type not in ("cpu", "cuda"):
             return False
     return Form.of(image).suits_kernels
+
+
+def _has_own_kernels(value: Any) -> bool:
+    is_typed = isinstance(value, tv_tensors.TVTensor)
+    return is_typed and not type(value).__module__.startswith("torchvision.")
 
 
 def _follow(scene: Scene, index: int, value: Any) -> Any:
@@ -172,4 +177,6 @@ class _Application:
 
 def apply_known(steps: Sequence[Any], parts: Structure, device: torch.device | None) -> Any:
     """Images stay on their devices unless there is a ``device``. Raises ``NotBatchable``."""
+    if steps and any(map(_has_own_kernels, parts.leaves)):
+        raise NotBatchable("a class of the user's own may have its own kernels")
     return _Application(steps, parts, device).run()

@@ -1,78 +1,34 @@
-"""MixUp and CutMix, which blend each sample with the one before it."""
+"""MixUp and CutMix, which blend each sample with the one before it, by one draw for a batch."""
 
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from torchdali._core.batch import Batch
 from torchdali._graph.call import Call
-from torchdali._graph.eager import seed_from_torch
 from torchdali._graph.operator import Operator
-from torchdali._transforms.catalogue import members, name_of, walk
+from torchdali._transforms.catalogue import members, name_of, overrides, walk
 
 
 def mixes_samples(transform: Any) -> bool:
     return any(isinstance(inner, v2.MixUp | v2.CutMix) for inner in walk(transform))
 
 
-def _send(values: np.ndarray, device: torch.device) -> torch.Tensor:
-    return Batch.from_dense(torch.from_numpy(values)).to(device).dense()
+def _draw(step: Any, size: Any, generator: np.random.Generator) -> tuple[float, Any]:
+    """The share of each sample that stays its own, and for CutMix the window that does not."""
+    kept = generator.beta(step.alpha, step.alpha)
+    if not isinstance(step, v2.CutMix):
+        return kept, None
+    centre = generator.integers(0, size)
+    reach = (np.sqrt(1 - kept) / 2 * np.array(size)).astype(np.int64)
+    start, end = np.maximum(centre - reach, 0), np.minimum(centre + reach, size)
+    return 1 - (end - start).prod() / np.prod(size), (..., *map(slice, start, end))
 
 
-class Mixture:
-    """One draw for each sample of a batch.
-
-    Attributes:
-        kept: the share of each sample that stays its own.
-    """
-
-    def __init__(
-        self, transform: Any, count: int, size: Any, generator: np.random.Generator | None = None
-    ) -> None:
-        generator = generator or np.random.default_rng(seed_from_torch())
-        self._classes = transform.num_classes
-        self.kept, self._boxes = generator.beta(transform.alpha, transform.alpha, count), None
-        if isinstance(transform, v2.CutMix):
-            centre = generator.integers(0, size, (count, 2))
-            reach = (np.sqrt(1 - self.kept)[:, None] / 2 * size).astype(np.int64)
-            start, end = np.maximum(centre - reach, 0), np.minimum(centre + reach, size)
-            self._boxes = np.stack([start, end], axis=1)
-            self.kept = 1 - (end - start).prod(axis=1) / np.prod(size)
-
-    def _blend(self, values: torch.Tensor) -> torch.Tensor:
-        kept = _send(self.kept.astype(np.float32), values.device).to(values.dtype)
-        return torch.lerp(values.roll(1, 0), values, kept.view(-1, *[1] * (values.ndim - 1)))
-
-    def labels(self, labels: torch.Tensor) -> torch.Tensor:
-        if labels.ndim == 1:
-            labels = torch.nn.functional.one_hot(labels.long(), self._classes)
-        return self._blend(labels if labels.is_floating_point() else labels.float())
-
-    def images(self, given: torch.Tensor) -> torch.Tensor:
-        images = given.as_subclass(torch.Tensor)
-        if images.ndim != 4 + isinstance(given, tv_tensors.Video) or len(images) != len(self.kept):
-            raise ValueError(
-                f"expected a batch of {len(self.kept)} images, one for each label, but its shape "
-                f"is {list(images.shape)}"
-            )
-        if self._boxes is None:
-            if not images.is_floating_point():
-                raise TypeError(f"MixUp needs floating-point images, but these are {images.dtype}")
-            return self._blend(images).as_subclass(type(given))
-        start, end = _send(self._boxes, images.device).unbind(1)
-        rows, columns = (
-            (torch.arange(extent, device=images.device) - start[:, axis, None]).remainder(extent)
-            < (end - start)[:, axis, None]
-            for axis, extent in enumerate(images.shape[-2:])
-        )
-        inside = (rows[:, :, None] & columns[:, None]).view(
-            -1, *[1] * (images.ndim - 3), *images.shape[-2:]
-        )
-        mixed = torch.empty_like(images)
-        return torch.where(inside, images.roll(1, 0), images, out=mixed).as_subclass(type(given))
+def _blend(values: torch.Tensor, kept: float) -> torch.Tensor:
+    return torch.lerp(values.roll(1, 0), values, kept)
 
 
 class Mix(Operator):
@@ -93,17 +49,31 @@ class Mix(Operator):
         choices = members(self.step) if isinstance(self.step, v2.RandomChoice) else [self.step]
         if not all(isinstance(choice, v2.MixUp | v2.CutMix) for choice in choices):
             raise ValueError("in a pipeline, MixUp and CutMix can only be a choice of each other")
+        for choice in choices:
+            if overrides(choice, v2.CutMix if isinstance(choice, v2.CutMix) else v2.MixUp):
+                raise ValueError(f"a pipeline cannot run the methods that {name_of(choice)} adds")
 
     def run(self, call: Call, images: Batch, labels: Batch) -> tuple[Batch, Batch]:
         generator, step = call.generator(), self.step
         if isinstance(step, v2.RandomChoice):
             step = step.transforms[generator.choice(len(step.p), p=step.p)]
         interleaved = images.layout != "CHW"
+        if images.ndim != 3:
+            raise ValueError(f"expected HWC or CHW images, but they have {images.ndim} axes")
         stack = images.dense().permute(0, 3, 1, 2) if interleaved else images.dense()
         targets = labels.dense().view(len(labels), -1).squeeze(1)
         if targets.ndim == 1 and step.num_classes is None:
             raise ValueError("labels that are class numbers need `num_classes`")
-        mixture = Mixture(step, len(stack), stack.shape[-2:], generator)
-        stack = mixture.images(stack)
+        if targets.ndim == 1:
+            targets = torch.nn.functional.one_hot(targets.long(), step.num_classes)
+        kept, window = _draw(step, stack.shape[-2:], generator)
+        if window is not None:
+            stack, pasted = stack.clone(), stack[window].roll(1, 0)
+            stack[window] = pasted
+        elif stack.is_floating_point():
+            stack = _blend(stack, kept)
+        else:
+            raise TypeError(f"MixUp needs floating-point images, but these are {stack.dtype}")
         mixed = Batch.from_dense(stack.permute(0, 2, 3, 1) if interleaved else stack, images.layout)
-        return mixed, Batch.from_dense(mixture.labels(targets))
+        targets = targets if targets.is_floating_point() else targets.float()
+        return mixed, Batch.from_dense(_blend(targets, kept))

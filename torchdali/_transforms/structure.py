@@ -34,7 +34,12 @@ class Column(list[Any]):
     """What would be a stack, if its samples were tensors of one size."""
 
 
+class Samples(list[Any]):
+    """A batch that is not collated yet. Its items are samples, whatever they look like."""
+
+
 register_pytree_node(Column, lambda column: (list(column), None), lambda items, _: Column(items))
+register_pytree_node(Samples, lambda batch: (list(batch), None), lambda items, _: Samples(items))
 
 
 def stacked(samples: list[Any]) -> Any:
@@ -43,6 +48,14 @@ def stacked(samples: list[Any]) -> Any:
     if len(kinds) != 1 or type(samples[0]) not in _STACKABLE:
         return Column(samples)
     return torch.stack(samples).as_subclass(type(samples[0]))
+
+
+def collated(results: list[Any]) -> Any:
+    """``stacked``, but within any tuples, lists and dicts that all the results have."""
+    leaves, specs = zip(*map(tree_flatten, results), strict=True)
+    if any(spec != specs[0] for spec in specs):
+        return Column(results)
+    return tree_unflatten([stacked([*column]) for column in zip(*leaves, strict=True)], specs[0])
 
 
 def map_columns(change: Callable[[Column], Any], value: Any) -> Any:
@@ -115,6 +128,8 @@ class Structure:
         return stack and len(leaf) == self.count
 
     def _find_batch(self, value: Any) -> Any:
+        if isinstance(value, Samples):
+            return value
         if (split := _children(value)) is None:
             return value if is_stack(value) and self._may_be_image(value) else None
         images = [self._first_image(child) for child in split[0]]
@@ -156,10 +171,18 @@ class Structure:
         return pick(self._inputs)
 
     def _stacks(self) -> list[int]:
-        return [at for at in self.images + self.annotations if self.owners[at] is None]
+        """With annotations come their labels, which a step may have to filter too."""
+        labels = [
+            at
+            for at, leaf in enumerate(self.leaves if self.annotations else ())
+            if _is_plain(leaf) and leaf.shape[:1] == (self.count,)
+        ]
+        return [at for at in {*self.images, *self.annotations, *labels} if self.owners[at] is None]
 
     def merged(self, samples: list[Any]) -> Any:
         """The batch made of changed results of ``sample``."""
+        if self._is_column(self._inputs) and type(self._inputs) in (list, Samples):
+            return type(self._inputs)(samples)
         stacks: dict[int, list[Any]] = {at: [] for at in self._stacks()}
         for index, sample in enumerate(samples):
             positions = [at for at, owner in enumerate(self.owners) if owner in (index, None)]
@@ -173,8 +196,16 @@ class Structure:
                 elif leaf is not self.leaves[at]:
                     raise TypeError(
                         "a transform that runs on each sample changed something that belongs to "
-                        "the whole batch; give it as a list with one item for each sample"
+                        "the whole batch; give it as a list with one item for each sample, or give "
+                        "the batch to a v2.Transform with a `forward` of its own"
                     )
         for at, results in stacks.items():
             self.leaves[at] = stacked(results) if results else self.leaves[at]
         return self.rebuild()
+
+
+def map_images(change: Callable[[Any], Any], value: Any) -> Any:
+    parts = Structure(value)
+    for at in parts.images:
+        parts.leaves[at] = change(parts.leaves[at])
+    return parts.rebuild()

@@ -1,5 +1,7 @@
 """A Lightning data module for pipelines and datasets."""
 
+import contextlib
+import importlib
 import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -15,24 +17,52 @@ from torchdali._loader.pipelines import PipelineLoader
 from torchdali._loader.shards import EpochSampler, ExactShard, Share
 from torchdali._transforms.mixing import mixes_samples
 
-# Lightning comes under two names, and a trainer only accepts classes from its own.
-if not TYPE_CHECKING and "pytorch_lightning" in sys.modules and "lightning" not in sys.modules:
-    from pytorch_lightning import LightningDataModule
-else:
-    try:
-        from lightning.pytorch import LightningDataModule
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            "torchdali.plugin.lightning needs Lightning: pip install lightning"
-        ) from error
-
 __all__ = ["DALIDataModule", "LastBatchPolicy"]
 
 _Source = Callable[..., Pipeline] | Dataset[Any]
 _STAGES = ("train", "val", "test", "predict")
 
 
-class DALIDataModule(LightningDataModule):
+def _bases() -> list[type]:
+    """Lightning comes under two names, and a trainer only accepts classes from its own."""
+    bases = []
+    for name in sorted(
+        ("lightning.pytorch", "pytorch_lightning"), key=lambda n: n not in sys.modules
+    ):
+        with contextlib.suppress(ImportError):
+            bases.append(importlib.import_module(name).LightningDataModule)
+    if not bases:
+        raise ModuleNotFoundError(
+            "torchdali.plugin.lightning needs Lightning: pip install lightning"
+        )
+    return bases
+
+
+class _TrainersOwn:
+    """A hook as the trainer's package has it. The other's would pass for one of the user's."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._bases, self._name = owner.__bases__, name
+
+    def __get__(self, module: Any, owner: type) -> Any:
+        trainers = type(getattr(module, "trainer", None)).__mro__
+        packages = {cls.__module__.partition(".")[0] for cls in trainers}
+        own = (base for base in self._bases if base.__module__.partition(".")[0] in packages)
+        return getattr(next(own, self._bases[0]), self._name).__get__(module, owner)
+
+
+if TYPE_CHECKING:
+    from lightning.pytorch import LightningDataModule as _EitherDataModule
+else:
+
+    class _EitherDataModule(*_bases()):
+        prepare_data = _TrainersOwn()
+        transfer_batch_to_device = _TrainersOwn()
+        on_before_batch_transfer = _TrainersOwn()
+        on_after_batch_transfer = _TrainersOwn()
+
+
+class DALIDataModule(_EitherDataModule):
     """Gives each rank its shard, on its device, and resumes from the trainer's checkpoints.
 
     All ranks take the same number of steps. In validation, testing and prediction every sample is
