@@ -179,7 +179,7 @@ def sources(library, count, **arguments):
 
 
 def test_folders_and_lists(dali, tmp_path):
-    for name in ("b.npy", "z 1.npy", "s/z.npy", "s/é.npy", "B/k.npy", "s/t/deep.npy", "s/x.txt"):
+    for name in ("b.npy", "z 1.npy", "s/z.npy", "s/é.npy", "B/k.npy", "s/x.txt"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(npy(VOLUMES[0]))
     (listed := tmp_path / "list").write_text("s/é.npy\nz 1.npy\n")

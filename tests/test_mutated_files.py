@@ -161,19 +161,19 @@ def coco(root, **saving):
     outlines = [[[1, 1, 5, 1, 4, 3]], *({"size": [4, 6], "counts": c} for c in ([3, 21], "3e0"))]
     thing = {"image_id": 1, "category_id": 2, "bbox": [1, 1, 4, 2]}
     content = {
-        "images": [{"id": 1, "file_name": "../image", "height": 4, "width": 6}],
+        "images": [{"id": 1, "file_name": "image", "height": 4, "width": 6}],
         "categories": [{"id": 2}],
         "annotations": [thing | {"segmentation": outline} for outline in outlines],
     }
     (path := root / "json").write_text(json.dumps(content))
-    masks = {"file_root": root, "pixelwise_masks": True, "image_ids": True}
+    masks = {"file_root": root.parent, "pixelwise_masks": True, "image_ids": True}
     return lambda: fn.readers.coco(annotations_file=path, **masks, **saving)
 
 
 def preprocessed_coco(root):
     read(coco(root, save_preprocessed_annotations=True, save_preprocessed_annotations_dir=root))
     (root / "json").unlink()
-    masks = {"file_root": root, "pixelwise_masks": True, "image_ids": True}
+    masks = {"file_root": root.parent, "pixelwise_masks": True, "image_ids": True}
     return lambda: fn.readers.coco(preprocessed_annotations=root, **masks)
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from enum import Enum, auto
 
 from torchdali._formats import compression
-from torchdali._formats.folders import MEDIA_FILTERS
+from torchdali._formats.folders import AUDIO_FILTERS, IMAGE_FILTERS
 from torchdali._formats.video_files import VIDEO_ENDINGS
 
 HEAD_BYTES = 512
@@ -20,8 +20,8 @@ class Kind(Enum):
 
 CONTAINERS = Kind.TAR, Kind.TFRECORD, Kind.RECORDIO, Kind.LMDB
 _BY_EXTENSION = {
-    **dict.fromkeys([pattern[2:] for pattern in MEDIA_FILTERS] + ["gif"], Kind.IMAGE),
-    **dict.fromkeys(["wav", "flac", "ogg", "opus", "mp3"], Kind.AUDIO),
+    **dict.fromkeys([pattern[2:] for pattern in IMAGE_FILTERS], Kind.IMAGE),
+    **dict.fromkeys([pattern[2:] for pattern in AUDIO_FILTERS], Kind.AUDIO),
     **dict.fromkeys([ending[1:] for ending in VIDEO_ENDINGS], Kind.VIDEO),
     **dict.fromkeys(["tfrecord", "tfrecords", "tfrec"], Kind.TFRECORD),
     **dict.fromkeys(["mdb", "lmdb"], Kind.LMDB),
