@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from torchdali._core.errors import ArgumentError, BadSample, OperatorError
 from torchdali._core.redaction import MASK, redact, safe_line, safe_text
@@ -17,6 +17,15 @@ class TooManyBad(OperatorError):
 def _numbered(source: str) -> Iterator[str]:
     yield source
     yield from (f"{source} ({number})" for number in itertools.count(2))
+
+
+def without_secrets(entries: Iterable[Sequence[str]]) -> dict[str, str]:
+    """The reason by source, for pairs of them that a saved state may hold in the open."""
+    clean: dict[str, str] = {}
+    for source, reason in entries:
+        free = (name for name in _numbered(redact(source)) if name not in clean)
+        clean[next(free)] = safe_text(reason)
+    return clean
 
 
 class SkipPolicy:
@@ -46,10 +55,7 @@ class SkipPolicy:
     def skipped(self) -> dict[str, str]:
         """The reason, by source. Entries that are put in from a saved state lose their secrets."""
         if len(self._skipped) != self._redacted_entries:
-            clean: dict[str, str] = {}
-            for source, reason in self._skipped.items():
-                free = (name for name in _numbered(redact(source)) if name not in clean)
-                clean[next(free)] = safe_text(reason)
+            clean = without_secrets(self._skipped.items())
             if clean != self._skipped:  # In place, for a loader shares it between its epochs.
                 self._skipped.clear()
                 self._skipped.update(clean)
