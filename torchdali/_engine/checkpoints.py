@@ -2,8 +2,7 @@
 
 import itertools
 import json
-import os
-from pathlib import Path
+import re
 from typing import Any
 
 import torch
@@ -37,8 +36,12 @@ _OPTIONAL_FORMS: dict[str, Any] = {"rank": int, "sources": [[[int]]]}
 _INCIDENTAL = {
     *("device", "name", "seed", "preserve", "bytes_per_sample_hint", "shard_id", "max_pixels"),
     *("cache", "cache_bytes", "parallel", "prefetch_queue_depth", "no_copy", "blocking"),
-    "cuda_stream",
+    *("cuda_stream", "hw_decoder_load", "nvjpeg_share"),
+    # What these do to the samples shows in the data's fingerprint.
+    *("file_list_include_end", "missing_component_behavior", "partial_index"),
 }
+# Release 0.1.0 stored these too.
+_NOW_INCIDENTAL = re.compile(r", (hw_decoder_load|missing_component_behavior)=[^,)]*")
 
 
 def save(scheduler: Scheduler, iterator: dict[str, Any] | None) -> State:
@@ -79,19 +82,6 @@ def checksums_of_sources(scheduler: Scheduler) -> list[list[list[int]]]:
 
 def _called_sources(scheduler: Scheduler) -> list[CalledSource]:
     return [feed for feed in scheduler.feeds.values() if isinstance(feed, CalledSource)]
-
-
-def write(path: Path, contents: bytes) -> None:
-    path = Path(os.path.realpath(path))
-    unfinished = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with open(unfinished, "wb") as file:
-            file.write(contents)
-            file.flush()
-            os.fsync(file.fileno())
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
 
 
 def parse(checkpoint: bytes | str | State) -> State:
@@ -158,6 +148,11 @@ def _describe_graph(program: Program) -> list[str]:
     return [*lines, f"return {', '.join(outputs)}"]
 
 
+def migrated(line: str) -> str:
+    """A stored line of a graph, as it is spelt now."""
+    return _NOW_INCIDENTAL.sub("", line)
+
+
 def _is_incidental(field: Field) -> bool:
     return field.name in _INCIDENTAL or "PathLike" in describe(field.annotation)
 
@@ -174,7 +169,7 @@ def restore(state: State, program: Program, settings: Settings, has_seed: bool) 
             f"the checkpoint is from another pipeline: its batch size was {state['batch_size']}, "
             f"but this one's is {settings.batch_size}"
         )
-    for was, now in itertools.zip_longest(state["graph"], _describe_graph(program)):
+    for was, now in itertools.zip_longest(map(migrated, state["graph"]), _describe_graph(program)):
         if was != now:
             raise ArgumentError(
                 f"the checkpoint is from another graph: it had `{was}` where this one has `{now}`"

@@ -8,7 +8,6 @@ import secrets
 from collections.abc import Sequence
 from enum import Enum
 from functools import partial
-from pathlib import Path
 from typing import Any, Literal, NoReturn, Self
 
 from PIL.Image import Image
@@ -17,6 +16,7 @@ from torchdali._core.batch import Batch
 from torchdali._core.dtypes import to_dali_type
 from torchdali._core.errors import ArgumentError
 from torchdali._core.limits import MAX_PIXELS, MAX_SAMPLE_BYTES, Limits
+from torchdali._core.saving import replace_file
 from torchdali._core.tensors import wrap_batch
 from torchdali._core.threads import available_cores
 from torchdali._core.workspace import CPU, Workspace, accelerator
@@ -448,7 +448,7 @@ class Pipeline:
         """
         contents = json.dumps(self.state_dict()).encode()
         if filename is not None:
-            checkpoints.write(Path(filename), contents)
+            replace_file(os.fspath(filename), contents)
         return contents
 
     @property

@@ -7,12 +7,12 @@ Each file but the list of names is a 32-bit count and that many little-endian it
 import json
 import os
 import struct
-import uuid
 import zlib
 from typing import Any
 
 import numpy as np
 
+from torchdali._core.saving import replace_file
 from torchdali._core.strings import StringTable
 from torchdali._formats import storage
 from torchdali._formats.coco_index import CocoIndex, Lists
@@ -54,10 +54,7 @@ def _write(folder: str, name: str, data: bytes) -> None:
     if storage.is_url(path):
         return storage.remotely(path, lambda filesystem, p: filesystem.pipe_file(p, data))
     os.makedirs(folder, exist_ok=True)
-    # The readers of all shards may be saving at once.
-    with open(draft := f"{path}.{uuid.uuid4().hex}", "wb") as file:
-        file.write(data)
-    return os.replace(draft, path)
+    return replace_file(path, data)  # The readers of all shards may be saving at once.
 
 
 def save(index: CocoIndex, folder: str, options: dict[str, Any]) -> None:

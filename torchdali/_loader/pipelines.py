@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from torchdali._core.errors import ArgumentError
-from torchdali._engine.checkpoints import checksums_of_sources
+from torchdali._engine.checkpoints import checksums_of_sources, migrated
 from torchdali._engine.epochs import LastBatchPolicy
 from torchdali._engine.iterator import EpochIterator
 from torchdali._engine.pipeline import Pipeline
@@ -164,7 +164,10 @@ class PipelineLoader:
         self._open(state["seed"], state.get("pads", False))
         # Lightning gives every rank the state of the first.
         is_own = state.get("rank") == self._share.rank
-        is_own = is_own and has_same_data(state, self._identity(), state["steps"] > 0)
+        if is_own:
+            graph = [[migrated(line), {}] for line, _ in state["transforms"]]
+            saved = state | {"transforms": graph}
+            is_own = has_same_data(saved, self._identity(), state["steps"] > 0)
         self.skip(state["epochs"], state["steps"])
         recorded = state.get("sources") if is_own and state["steps"] else None
         if recorded and recorded != checksums_of_sources(self._pipe._scheduler):
