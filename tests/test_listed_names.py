@@ -109,7 +109,7 @@ def test_what_comes_from_a_url_names_no_local_file_or_other_host(tmp_path, name)
         f"{name} 0": lambda: first(lambda: fn.readers.file(file_list=url)),
         f"{name} 1": lambda: read_video_list(url),
         name: lambda: read_names(url, None),
-        json.dumps({"audio_filepath": name}): lambda: Manifest([url], 0, 0),
+        json.dumps({"audio_filepath": name}): lambda: Manifest([url]),
         json.dumps({"images": [{"id": 1, "file_name": "private"}]}): lambda: first(
             lambda: fn.readers.coco(annotations_file=url)
         ),
@@ -122,7 +122,7 @@ def test_what_comes_from_a_url_names_no_local_file_or_other_host(tmp_path, name)
 def test_a_remote_manifest_does_not_look_in_the_working_folder(tmp_path):
     folder = f"memory://{tmp_path.name}"
     fsspec.filesystem("memory").pipe(f"{folder}/m.json", b'{"audio_filepath": "private"}')
-    assert Manifest([f"{folder}/m.json"], 0, 0).path(0) == f"{folder}/private"
+    assert Manifest([f"{folder}/m.json"]).path(0) == f"{folder}/private"
 
 
 @pytest.mark.parametrize(

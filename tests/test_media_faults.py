@@ -260,7 +260,7 @@ def test_mutated_lists_and_manifests():
     lists = b"a.mp4 0 1.5 2\nb c.mp4 1\n", b'path,label,start\n"a.mp4",0,1e1\n'
     assert_read_or_named(read_video_list, lists, 400)
     line = b'{"audio_filepath": "a.wav", "text": "\\u00e9", "offset": 0.5, "duration": 2}\n'
-    assert_read_or_named(lambda name: Manifest([name], 0, 0), [line, line * 2], 400)
+    assert_read_or_named(lambda name: Manifest([name]), [line, line * 2], 400)
 
 
 @pytest.mark.parametrize("run", [" ", "1", "a", "label"])

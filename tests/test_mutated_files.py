@@ -112,7 +112,8 @@ def archive(root, **index):
 
 
 def indexed_archive(root):
-    (root / "index").write_text("v1.2 2\ncls 512 3 a.cls\ncls 1536 3 b.cls\n")
+    lines = "v1.2 3", "cls 512 3 a.cls", "cls 1536 3 b.cls", f"cls 3584 3 {'c' * 120}.cls"
+    (root / "index").write_text("".join(f"{line}\n" for line in lines))
     return archive(root, index_paths=root / "index")
 
 

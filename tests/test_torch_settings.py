@@ -106,7 +106,7 @@ def recipe(root, device="gpu"):
     return images, labels.gpu() if device == "gpu" else labels
 
 
-DOORS = ["pipeline", "folder", "arrays", "tensors", "encoded"]
+DOORS = ["pipeline", "folder", "arrays", "tensors", "pinned", "encoded"]
 
 
 def batches(door, root, device="gpu", repeats=2):
@@ -118,7 +118,8 @@ def batches(door, root, device="gpu", repeats=2):
     if door == "arrays":
         with torch.device("cpu"):
             dataset = in_memory(datasets.CIFAR10, 12, evaluation())
-    elif door == "tensors":
+    elif door in ("tensors", "pinned"):
+        settings["pin_memory"] = door == "pinned"
         dataset = [(torch.full((3, 64, 64), n, device="cpu"), n) for n in range(12)]
     elif door == "encoded":
         dataset = [(torchdali.EncodedImage(path), label) for path, label in dataset.samples]
@@ -130,7 +131,7 @@ def batches(door, root, device="gpu", repeats=2):
         device="cuda" if device == "gpu" else "cpu",
         **settings,
     )
-    assert ("fused" in str(loader.explain())) or door in ("tensors", "encoded")
+    assert ("fused" in str(loader.explain())) or door in ("tensors", "pinned", "encoded")
     return iter(loader)
 
 

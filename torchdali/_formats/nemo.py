@@ -61,7 +61,7 @@ def _root_of(manifest: str, names: StringTable) -> str:
 
 
 class Manifest:
-    """The entries of some manifests whose stated durations are within the limits, if those are set.
+    """The entries of some manifests.
 
     Attributes:
         names: the paths as they are written.
@@ -69,7 +69,7 @@ class Manifest:
         texts, text_ends: the UTF-8 of all transcripts, and where each ends in that, after a 0.
     """
 
-    def __init__(self, paths: Sequence[str], shortest: float, longest: float) -> None:
+    def __init__(self, paths: Sequence[str]) -> None:
         times, ends, firsts, texts = array("d"), array("q", [0]), [0], bytearray()
 
         def names_in(path: str) -> Iterator[str]:
@@ -78,8 +78,6 @@ class Manifest:
                     name, offset, duration, text = _parse(line)
                 except ValueError as error:
                     raise bad_line(path, number, str(error), line) from None
-                if (shortest > 0 and duration < shortest) or 0 < longest < duration:
-                    continue
                 times.extend((offset, duration))
                 texts.extend(text)
                 ends.append(len(texts))

@@ -12,9 +12,11 @@ import PIL.Image
 import torch
 from torch.utils.data import default_collate, get_worker_info
 from torch.utils.data._utils import collate as torch_collate
+from torch.utils.data._utils.pin_memory import pin_memory
 from torchvision import tv_tensors
 from torchvision.transforms.functional import pil_to_tensor
 
+from torchdali._core import driver
 from torchdali._loader.batches import is_dense_on_host, leaves_of, map_leaves
 from torchdali._loader.guard import Fetched, Padding
 from torchdali._loader.randomness import Snapshot, global_snapshot
@@ -74,12 +76,20 @@ class Uncollated:
 
 
 class Parcel:
-    """A batch for torch's pinning thread, which by itself would turn its tuples into lists."""
+    """A batch for torch's pinning thread, which by itself would break the capture of a CUDA graph.
 
-    def __init__(self, batch: Any) -> None:
-        self.batch = batch
+    Args:
+        as_torch: whether the user has asked for torch's pinning, which turns tuples into lists.
+    """
+
+    def __init__(self, batch: Any, as_torch: bool = False) -> None:
+        self.batch, self._as_torch = batch, as_torch
 
     def pin_memory(self) -> "Parcel":
+        driver.ignore_captures()
+        if self._as_torch:
+            return Parcel(pin_memory(self.batch))
+
         def pin(leaf: Any) -> Any:
             pins = isinstance(leaf, TypedColumn) or is_dense_on_host(leaf)
             return leaf.pin_memory() if pins else leaf
@@ -135,7 +145,8 @@ class Collator:
         batches: whether it gets lists of samples, and not single ones.
         transforms: whether the loader has a ``transform``.
         skips: whether bad samples are replaced.
-        pins: whether batches are pinned although the user has not asked for that.
+        pins: whether a thread pins the batches.
+        pins_as_torch: whether the user has asked for that.
     """
 
     collate: Callable[[Any], Any]
@@ -143,6 +154,7 @@ class Collator:
     transforms: bool
     skips: bool
     pins: bool
+    pins_as_torch: bool
     _reported: Snapshot = field(default_factory=dict, compare=False)
 
     def __call__(self, samples: Any) -> Any:
@@ -155,7 +167,7 @@ class Collator:
                 report.worker, report.draws = worker.id, self._new_draws()
             return Fetched(batch, report)
         batch = self._collate(samples)
-        return Parcel(batch) if self.pins else batch
+        return Parcel(batch, self.pins_as_torch) if self.pins else batch
 
     def _new_draws(self) -> Snapshot:
         before, self._reported = self._reported, global_snapshot()

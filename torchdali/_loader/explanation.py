@@ -26,7 +26,7 @@ def _engine_rows(runtime: Runtime, recipe: Recipe, decodes: bool) -> list[tuple[
     if cuda.is_available(device):
         decoding, how = f"JPEGs on {device}, other formats on the threads", f"fused, on {device}"
     else:
-        decoding = "with Pillow, on the threads" if device.type == "cpu" else "with nvJPEG"
+        decoding = "with Pillow, on the threads"
         fused = device.type == "cpu" and native.library() is not None
         missing = "the C helper" if device.type == "cpu" else "NVRTC"
         how = "fused, on the threads" if fused else f"one image at a time, as {missing} is missing"

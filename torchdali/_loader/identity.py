@@ -32,7 +32,7 @@ def checksum_of_batch(batch: Any) -> int:
     leaves = leaves_of(batch.batch if isinstance(batch, Parcel) else batch)
     files = (getattr(image, "source", image) for row in encoded_rows(batch) for image in row)
     leaves += [file if isinstance(file, str) else zlib.crc32(file) for file in files]
-    arrays = (torch.tensor(x) if _is_numeric(x) else x for x in leaves)
+    arrays = (torch.tensor(x, device="cpu") if _is_numeric(x) else x for x in leaves)
     tensors = [x for x in arrays if isinstance(x, torch.Tensor) and x.layout == torch.strided]
     names = [leaf for leaf in leaves if isinstance(leaf, str | bytes | int)]
     labels = [t for t in tensors if t.ndim < 3 and t.dtype in (torch.int32, torch.int64)]

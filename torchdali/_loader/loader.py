@@ -284,9 +284,9 @@ class DataLoader(data.DataLoader[_Sample]):
     def _relay(self, runtime: Runtime, saved: dict[str, Any] | None) -> Epoch:
         steps = steps_of(self.transform)
         # Without workers the user's thread would do the pinning, which costs more than it saves.
-        pins = runtime.device.type == "cuda" and self.num_workers > 0 and not self.pin_memory
+        pins = runtime.device.type == "cuda" and self.num_workers > 0
         batched, skips = self.batch_sampler is not None, self.on_error == "skip"
-        collator = Collator(self.collate_fn, batched, bool(steps), skips, pins)
+        collator = Collator(self.collate_fn, batched, bool(steps), skips, pins, self.pin_memory)
         workers = self._workers
         if saved or not (workers and workers.serves(collator)):
             workers = Workers(self, collator, saved)

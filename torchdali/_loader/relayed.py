@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch.utils.data import IterableDataset, default_collate
 
+from torchdali._core import streams
 from torchdali._core.errors import ArgumentError, BadSample, OperatorError
 from torchdali._core.limits import MAX_PIXELS
 from torchdali._engine.work import Outcome, without_buffers
@@ -52,7 +53,7 @@ from torchdali._transforms.structure import Samples
 
 @functools.cache
 def _copy_stream(device: torch.device) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device)
+    return streams.create(device)
 
 
 @dataclass

@@ -61,8 +61,7 @@ def _image_path(group: list[Node], device: torch.device) -> str:
     steps = [node for node in group if isinstance(node.operator, ImageOperator)]
     has_kernels, parts = cuda.is_available(device), []
     if isinstance(group[0].operator, Decoder):
-        jpegs = "the CUDA JPEG decoder" if has_kernels else "nvJPEG if it is there"
-        parts.append(f"{jpegs}, else " * (has_kernels or device != CPU) + "Pillow on the threads")
+        parts.append("the CUDA JPEG decoder, else " * has_kernels + "Pillow on the threads")
     if steps and not has_kernels and (device != CPU or native.library() is None):
         missing = "the C helper" if device == CPU else "NVRTC"
         parts.append(f"torch operations, as {missing} is missing")

@@ -92,6 +92,8 @@ class CustomOperator(_OfStacks):
             if name in call.arguments:
                 arguments[name] = call.arguments[name].take(rows).to(call.device).dense()
             elif field.varies and (value := getattr(self, name)) is not None:
-                constant = Batch.from_dense(torch.tensor([value])).to(call.device).dense()
+                dtype = torch.float32 if np.asarray(value).dtype.kind == "f" else None
+                constant = torch.tensor([value], dtype=dtype, device="cpu")
+                constant = Batch.from_dense(constant).to(call.device).dense()
                 arguments[name] = constant.expand(len(stacks[0]), *constant.shape[1:])
         return self.compute(*stacks, **arguments)

@@ -67,7 +67,7 @@ class NemoAsr(DecodesAudio, Reader, path="readers.NemoAsr", aliases=("NemoAsrRea
         paths = [*map(os.fspath, as_tuple(self.manifest_filepaths))]
         # DALI compares with the limits in float32, which decides for a duration right at one.
         shortest, longest = np.array([self.min_duration, self.max_duration], np.float32).tolist()
-        manifest, has_limits = Manifest(paths, 0, 0), max(shortest, longest) > 0
+        manifest, has_limits = Manifest(paths), max(shortest, longest) > 0
         kept = np.arange(len(manifest.names))
         if has_limits:
             seconds = _durations(manifest)

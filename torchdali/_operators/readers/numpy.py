@@ -102,7 +102,9 @@ class Numpy(ListedReader, path="readers.Numpy", aliases=("NumpyReader",)):
                 f"for the shape {extents[i].tolist()}; see `out_of_bounds_policy`"
             ),
         )
-        value = convert(torch.tensor([[self.fill_value]], dtype=torch.float32), arrays.dtype)
+        value = convert(
+            torch.tensor([[self.fill_value]], dtype=torch.float32, device="cpu"), arrays.dtype
+        )
         chain = Chain.of(arrays, call.workspace)
         return copy_window(chain, start, size, Fill(bits(value).numpy())).compute()
 
@@ -117,7 +119,10 @@ class _NumpyFiles(ListedFiles):
 
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
         if self._reads_late:
-            return Batch(torch.empty(0, dtype=torch.uint8), np.zeros((len(records), 1), np.int64))
+            return Batch(
+                torch.empty(0, dtype=torch.uint8, device="cpu"),
+                np.zeros((len(records), 1), np.int64),
+            )
         return super().read(records, workspace)
 
     def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Any]:

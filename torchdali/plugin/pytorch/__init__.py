@@ -210,7 +210,7 @@ class DALIRaggedIterator(DALIGenericIterator):
             return batch.samples()[:count]
         shapes = batch.shapes[:count]
         extents = shapes.max(axis=0, initial=0).tolist()
-        present = torch.zeros(len(shapes), *extents, dtype=torch.bool)
+        present = torch.zeros(len(shapes), *extents, dtype=torch.bool, device="cpu")
         for sample, shape in zip(present, shapes.tolist(), strict=True):
             sample[tuple(map(slice, shape))] = True
         indices = present.nonzero().T.to(batch.device)
