@@ -133,9 +133,10 @@ def test_the_oldest_copies_make_room(monkeypatch):
     assert [piece and piece.data for piece in found] == [None, None, b"cc", b"dd"]
 
 
-def test_a_url_that_is_signed_for_get_alone(web):
+@pytest.mark.parametrize("status", [403, 501, 200])
+def test_a_server_whose_answer_to_head_is_of_no_use(web, status):
     web.files["a.tar"] = shard(SAMPLES)
-    web.intercept = lambda handler: handler.command == "HEAD" and not handler.answer(403)
+    web.intercept = lambda handler: handler.command == "HEAD" and not handler.answer(status)
     assert contents(shard_reader(f"{web.url}/a.tar", 8)) == SAMPLES
 
 

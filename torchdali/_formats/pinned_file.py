@@ -3,16 +3,21 @@
 import contextlib
 import zlib
 
+from torchdali._formats.stores.local import LocalFile
 from torchdali._formats.stores.locating import locate
 from torchdali._formats.stores.resource import FileChanged, Resource, Version
 from torchdali._formats.stores.scope import first_version
 
-_SAMPLE_BYTES, _SAMPLED_EIGHTHS = 1024, (0, 4, 7)
+# A remote file may be sampled for every batch.
+_LOCAL_SAMPLE_BYTES, _REMOTE_SAMPLE_BYTES = 64 << 10, 1 << 10
+# The very end of a file is often padding.
+_SAMPLED_EIGHTHS = 0, 4, 7
 
 
 def _sample(file: Resource, size: int | None) -> int:
+    length = _LOCAL_SAMPLE_BYTES if isinstance(file, LocalFile) else _REMOTE_SAMPLE_BYTES
     starts = sorted({(size or 0) * eighth // 8 for eighth in _SAMPLED_EIGHTHS})
-    return zlib.crc32(b"".join(file.read(start, start + _SAMPLE_BYTES).data for start in starts))
+    return zlib.crc32(b"".join(file.read(start, start + length).data for start in starts))
 
 
 class PinnedFile:

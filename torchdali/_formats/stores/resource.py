@@ -4,6 +4,8 @@ import io
 from abc import ABC, abstractmethod
 from typing import IO, Any, NamedTuple
 
+from torchdali._core.redaction import redact
+
 _DOWNLOAD_STEP = 32 << 20
 
 
@@ -101,7 +103,8 @@ class RangeFile(io.RawIOBase):
     """Reads a resource as a file. It fails rather than mix two versions."""
 
     def __init__(self, resource: Resource) -> None:
-        self._resource, self.name, self._position = resource, resource.name, 0
+        # Libraries quote a file's name in their errors and logs.
+        self._resource, self.name, self._position = resource, redact(resource.name), 0
         self._size, self.version = resource.measure()
 
     def readable(self) -> bool:

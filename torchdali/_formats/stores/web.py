@@ -110,15 +110,18 @@ class WebFile(Resource):
     def version(self) -> Version:
         def attempt(patience: float) -> Version:
             tries_head = self._host not in self._scope.refuses_head
-            if tries_head and (reply := self._send("HEAD", patience)).is_whole:
-                return reply.version
-            if tries_head and isinstance(error := reply.error(), remote.Busy):
+            head = self._send("HEAD", patience) if tries_head else None
+            # Some servers give the length of the answer's own body, which HEAD leaves empty.
+            if head and head.is_whole and head.version.size != 0:
+                return head.version
+            if head and isinstance(error := head.error(), remote.Busy):
                 raise error
             # A signed URL is good for one method only, and some servers know no other than GET.
             reply = self._send("GET", patience, wanted="0-0")
             if not reply.has_found_it:
                 raise reply.error()
-            self._scope.refuses_head.add(self._host)
+            if reply.version.size != 0:
+                self._scope.refuses_head.add(self._host)
             return reply.version
 
         version = self._ask(attempt)
