@@ -48,8 +48,15 @@ def root(request, web, monkeypatch):
     return "s3://set"
 
 
+@pytest.fixture
 def requests_have_ended():
-    return soon(lambda: not any(t.name == "torchdali-request" for t in threading.enumerate()))
+    """Of those that this test makes."""
+    earlier = {*threading.enumerate()}
+
+    def have_ended():
+        return all(t.name != "torchdali-request" for t in {*threading.enumerate()} - earlier)
+
+    return lambda: soon(have_ended)
 
 
 @pytest.mark.parametrize("query", ["", "?token=a%2Fb/c%3D"])
@@ -202,10 +209,11 @@ def test_a_busy_bucket_is_waited_out(web, monkeypatch):
 
 
 def test_retry_after_is_obeyed(web, monkeypatch):
-    monkeypatch.setattr(remote.scopes, "pause", (pauses := []).append)
+    pauses = {}
+    monkeypatch.setattr(remote.scopes, "pause", lambda s: pauses.update({threading.get_ident(): s}))
     web.files["a"] = b"1"
     web.refuse(429, 1, {"Retry-After": 7})
-    assert (storage.read_bytes(f"{web.url}/a"), pauses) == (b"1", [7])
+    assert (storage.read_bytes(f"{web.url}/a"), pauses[threading.get_ident()]) == (b"1", 7)
 
 
 @pytest.mark.parametrize("status, words", [(401, "denied"), (403, "denied"), (500, "failed")])
@@ -246,7 +254,9 @@ def test_a_download_may_be_slow_but_not_stall(web, root, monkeypatch, stalls):
 
 
 @pytest.mark.parametrize("failure", ["busy", "silent"])
-def test_a_pipeline_that_is_gone_makes_no_more_requests(web, root, monkeypatch, failure):
+def test_a_pipeline_that_is_gone_makes_no_more_requests(
+    web, root, monkeypatch, requests_have_ended, failure
+):
     monkeypatch.setattr(remote, "_PAUSES", [20] * 3)
     web.refuse(503) if failure == "busy" else web.fall_silent()
     pipe = reader(torchdali, 40, files=[f"{root}/{number}" for number in range(40)])
@@ -256,7 +266,7 @@ def test_a_pipeline_that_is_gone_makes_no_more_requests(web, root, monkeypatch, 
     assert requests_have_ended() and len(web.requests) == remote.REQUESTS_AT_ONCE
 
 
-def test_a_failure_ends_the_retries_of_its_batch(web, monkeypatch):
+def test_a_failure_ends_the_retries_of_its_batch(web, monkeypatch, requests_have_ended):
     def answer(handler):
         soon(lambda: len(web.requests) == 2)
         handler.answer(404 if handler.path == "/a" else 503)

@@ -10,6 +10,7 @@ from support.pipelines import arrays, build
 from support.web import Web
 from torchdali import fn
 from torchdali._formats import remote
+from torchdali._formats.stores import scope
 
 
 @pytest.fixture
@@ -17,8 +18,12 @@ def web(monkeypatch):
     pytest.importorskip("fsspec"), pytest.importorskip("aiohttp")
     monkeypatch.setattr(remote, "_PAUSES", [0] * len(remote._PAUSES))
     monkeypatch.setattr(remote, "_FURTHER_PAUSES_IF_BUSY", [0, 0])
+    earlier = {*scope._scopes}
     with Web() as server:
         yield server
+        # An error's traceback may keep a pipeline alive, and it would go on prefetching.
+        for workspace in {*scope._scopes} - earlier:
+            workspace.abandon()
 
 
 def point_s3_at(endpoint, patch):
