@@ -5,15 +5,17 @@ import random
 import string
 import traceback
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
 from support.pipelines import build
 from support.storage import contents, shard, shard_reader
 from support.storage import web as web
+from torchvision import datasets, transforms
 
 import torchdali
-from torchdali import ArgumentError, OperatorError, fn
+from torchdali import ArgumentError, OperatorError, fn, ops
 from torchdali._cli import main
 from torchdali._core.redaction import redact, safe_line, warn
 
@@ -204,6 +206,38 @@ def test_names_are_escaped_in_messages_but_exact_as_data(tmp_path, caplog):
     for text in (*errors, str(caught.value.__cause__), *caplog.messages, str(warned[0].message)):
         assert shown in text and text.isprintable()
     assert [source for source, _ in pipe.skipped] == files[:1]
+
+
+def test_reprs_and_complaints_about_arguments_keep_secrets(capsys):
+    url = f"https://{'SECRET' * 50}@host/a?k=SECRET"
+    with pytest.raises(TypeError) as caught:
+        fn.readers.file(files=[url, 1])
+    with pytest.raises(SystemExit):
+        main(["check", "a", url, HOSTILE])
+    shown = f"{caught.value} {ops.readers.File(files=[url])!r} {capsys.readouterr().err}"
+    assert shown.count("@host/a") == 3 and "SECRET" not in shown and "\x1b" not in shown
+
+
+def test_no_reader_warns_past_the_redaction():
+    package = Path(torchdali.__file__).parent
+    folders = "_formats", "_codecs", "_operators/readers", "_operators/audio", "_operators/video"
+    sources = [path for folder in folders for path in (package / folder).rglob("*.py")]
+    assert sources and [p.name for p in sources if "warnings.warn(" in p.read_text()] == []
+
+
+def test_a_loader_escapes_names_and_drops_the_secrets_of_a_stored_state(tmp_path):
+    (tmp_path / "class").mkdir()
+    (tmp_path / "class" / f"{HOSTILE}.jpg").touch()
+    dataset = datasets.ImageFolder(tmp_path, transforms.ToTensor())
+    for data in (dataset, datasets.ImageFolder(tmp_path, lambda image: 0)):
+        with pytest.raises(Exception, match=r"\\x1b\[2J\\n") as caught:
+            next(iter(torchdali.DataLoader(data, device="cpu")))
+        assert not {"\x1b", "\x9b", "\u202e"} & {*all_that_shows(caught.value)}
+    loader = torchdali.DataLoader(dataset, device="cpu")
+    skipped = [["index 0", "403 for https://host/a?sig=SECRET"]]
+    loader.load_state_dict(loader.state_dict() | {"skipped": skipped})
+    assert loader.skipped == [("index 0", "403 for https://host/a?sig=***")]
+    assert "SECRET" not in str(loader.state_dict())
 
 
 def test_ordinary_text_of_any_script_is_not_escaped():

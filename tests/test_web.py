@@ -8,7 +8,7 @@ import threading
 import time
 import weakref
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -20,8 +20,9 @@ from support.waiting import soon
 
 import torchdali
 from torchdali import OperatorError, fn
+from torchdali._core.workspace import CPU, Workspace
 from torchdali._formats import remote, storage
-from torchdali._formats.stores import copies
+from torchdali._formats.stores import copies, scope
 from torchdali._formats.stores.resource import Version
 
 fsspec = pytest.importorskip("fsspec")
@@ -264,6 +265,16 @@ def test_a_pipeline_that_is_gone_makes_no_more_requests(
     assert soon(lambda: len(web.requests) == remote.REQUESTS_AT_ONCE)
     del pipe
     assert requests_have_ended() and len(web.requests) == remote.REQUESTS_AT_ONCE
+
+
+def test_the_workers_of_a_pipeline_stop_their_requests_too(web, monkeypatch):
+    monkeypatch.setattr(remote, "_PAUSES", [20] * 3)
+    web.refuse(503)
+    with scope.serving(workspace := Workspace(CPU, 2)):
+        tasks = workspace.start(storage.read_bytes, [f"{web.url}/a", f"{web.url}/b"])
+    assert soon(lambda: len(web.requests) == 2)
+    workspace.abandon()
+    assert [type(task.exception(15)) for task in tasks] == [CancelledError] * 2
 
 
 def test_a_failure_ends_the_retries_of_its_batch(web, monkeypatch, requests_have_ended):

@@ -5,12 +5,13 @@ import math
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torchdali
 from torchdali._cli import bench, check, info, run
 from torchdali._cli.terminal import CANNOT_WORK, INTERRUPTED, PIPE_CLOSED, CommandError, say
 from torchdali._core.limits import MAX_PIXELS
+from torchdali._core.redaction import safe_line
 from torchdali._core.threads import available_cores
 
 
@@ -23,8 +24,14 @@ def _positive(kind: type) -> Callable[[str], Any]:
     return number
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """It may quote a URL, or the names that the shell has put in a pattern's place."""
+        super().error(safe_line(message))
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("torchdali", description=torchdali.__doc__)
+    parser = _Parser("torchdali", description=torchdali.__doc__)
     parser.add_argument("--version", action="version", version=torchdali.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     cores = available_cores()

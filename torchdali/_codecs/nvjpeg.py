@@ -3,12 +3,12 @@
 import ctypes
 import functools
 import threading
-import warnings
 
 import numpy as np
 import torch
 
 from torchdali._core import turns
+from torchdali._core.redaction import warn
 from torchdali._core.workspace import synchronize
 
 _HARDWARE = 3
@@ -80,7 +80,7 @@ def _open_decoder(device: torch.device) -> Decoder | None:
     with torch.cuda.device(device):
         status = library.nvjpegCreateEx(_HARDWARE, None, None, 0, ctypes.byref(handle))
     if status not in (0, _ARCH_MISMATCH):
-        warnings.warn(f"nvJPEG failed to start (status {status}) and is not used", stacklevel=1)
+        warn(f"nvJPEG failed to start (status {status}) and is not used")
     return None if status else Decoder(library, handle)
 
 
@@ -92,8 +92,5 @@ def _library() -> ctypes.CDLL | None:
         return ctypes.CDLL(load_nvidia_dynamic_lib("nvjpeg").abs_path)
     except (ImportError, OSError, RuntimeError) as error:
         cause = str(error).partition("\n")[0]
-        warnings.warn(
-            f"nvJPEG cannot be loaded ({cause}) and is not used; install nvidia-nvjpeg-cu12",
-            stacklevel=1,
-        )
+        warn(f"nvJPEG cannot be loaded ({cause}) and is not used; install nvidia-nvjpeg-cu12")
         return None

@@ -8,6 +8,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError, Future, wait
+from contextvars import copy_context
 from typing import Any, TypeVar
 
 import numpy as np
@@ -119,7 +120,8 @@ class Workspace(Shared):
         if torch.is_inference_mode_enabled():  # Only in that mode can its tensors be written.
             task = torch.inference_mode()(task)
         submit = threads.done_now if self._pool.has_this_thread() else self._pool.submit
-        return [submit(self._unless_abandoned, task, item) for item in items]
+        # The context tells a task's requests to storage which pipeline they are for.
+        return [submit(copy_context().run, self._unless_abandoned, task, item) for item in items]
 
     def _unless_abandoned(self, task: Callable[[Any], _Result], item: Any) -> _Result:
         self.stop_if_abandoned()

@@ -2,12 +2,12 @@
 
 import itertools
 import posixpath
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from torchdali._core.redaction import warn
 from torchdali._core.strings import StringTable
 from torchdali._formats.globs import matching
 from torchdali._formats.litter import is_document
@@ -134,10 +134,9 @@ def _is_flat(
             f"subfolders, such as {nested[0]!r}, so it is unclear which are the data set. Move one "
             "kind away, or name the files in `file_list` or the classes in `dir_filters`"
         )
-    warnings.warn(
+    warn(
         f"{len(loose)} file(s) in {root}, such as {loose[0]!r}, lie in no subfolder, so they "
-        "belong to no class and are not read",
-        stacklevel=1,
+        "belong to no class and are not read"
     )
     return False
 
@@ -187,18 +186,16 @@ def _warn_of_other_kinds(root: str, folders: list[Folder]) -> None:
             companions = _stems(folder.samples)
             lost += [n for n in folder.others if posixpath.splitext(n)[0] not in companions]
     if lost:
-        warnings.warn(
+        warn(
             f"{len(lost)} file(s) in {root}, such as {lost[0]!r}, are not read, because their "
-            "extension is not that of a known format",
-            stacklevel=1,
+            "extension is not that of a known format"
         )
 
 
 def _warn_of_renumbering(root: str, folders: list[str], classes: list[str], last: str) -> None:
     """DALI gives a label to each of ``folders``. ``last`` is the last class that has files."""
     if litter := sorted({*folders[: folders.index(last)]} - {*classes}):
-        warnings.warn(
+        warn(
             f"{', '.join(litter)} in {root} is not taken as a class. DALI would count it, and "
-            f"give {last!r} the label {folders.index(last)} in place of {classes.index(last)}",
-            stacklevel=1,
+            f"give {last!r} the label {folders.index(last)} in place of {classes.index(last)}"
         )

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from torchdali._codecs.video_index import NoVideoError, Video, index_video
 from torchdali._core.redaction import warn
-from torchdali._core.threads import Threads
 from torchdali._formats import storage
 from torchdali._formats.video_list import Entry
 
@@ -58,8 +57,8 @@ def index_files(
         return None if may_be_other and len(video) == 1 else video
 
     distinct = {entry.path: entry for entry in entries}
-    with Threads(_INDEXING_THREADS, "index") as pool:
-        found = dict(zip(distinct, pool.map(index, distinct.values()), strict=True))
+    videos = storage.concurrently(index, distinct.values(), threads=_INDEXING_THREADS)
+    found = dict(zip(distinct, videos, strict=True))
     others = [path for path, video in found.items() if video is None]
     if not any(isinstance(video, Video) for video in found.values()):
         faults = (fault for fault in found.values() if isinstance(fault, str))

@@ -19,6 +19,7 @@ from torchdali._core.dtypes import to_dali_type
 from torchdali._core.enums import DALIDataType
 from torchdali._core.errors import ArgumentError
 from torchdali._core.interop import as_tensor
+from torchdali._core.redaction import redact
 from torchdali._core.tensors import TensorList, as_batch
 from torchdali._graph.constants import ScalarConstant
 from torchdali._graph.node import DataNode, ShapeList, Unusable, as_node
@@ -158,9 +159,8 @@ class Field:
             raise ArgumentError(
                 f"{owner}: `{self.name}` must be one of {choices}, but is {value!r}"
             )
-        raise TypeError(
-            f"{owner}: `{self.name}` must be {describe(self.annotation)}, but is {value!r:.200}"
-        )
+        expected, shown = describe(self.annotation), redact(f"{value!r:.2000}")
+        raise TypeError(f"{owner}: `{self.name}` must be {expected}, but is {shown:.200}")
 
 
 def collect_fields(cls: type) -> dict[str, Field]:

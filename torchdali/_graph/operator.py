@@ -11,6 +11,7 @@ from torchdali._core.batch import Batch
 from torchdali._core.callers import users_line
 from torchdali._core.enums import DALIDataType
 from torchdali._core.errors import ArgumentError
+from torchdali._core.redaction import redact
 from torchdali._graph import branches, eager, scope
 from torchdali._graph.arguments import (
     REQUIRED,
@@ -134,7 +135,8 @@ class Operator(nn.Module):
         return not vars(self).keys().isdisjoint(names)
 
     def extra_repr(self) -> str:
-        return ", ".join(f"{n}={getattr(self, n)!r:.80}" for n in self.fields if self.has(n))
+        given = ((name, repr(getattr(self, name))) for name in self.fields if self.has(name))
+        return ", ".join(f"{name}={redact(text[:2000]):.80}" for name, text in given)
 
     def check(self) -> None:
         """Raise ``ValueError`` if the arguments do not go together."""

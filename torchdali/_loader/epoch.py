@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader, default_collate
 
 from torchdali._core.errors import OperatorError
 from torchdali._core.limits import Limits
+from torchdali._core.redaction import safe_line
 from torchdali._core.workspace import CPU, Workspace
 from torchdali._engine.executor import Executor, hand_over
 from torchdali._engine.work import Outcome
@@ -146,7 +147,8 @@ class Epoch(ABC):
                 self._bad_spares |= keys
         source, reason = next(reversed(self._policy.skipped.items()))
         raise OperatorError(
-            f"no good sample was found to replace a bad one. The last is {source}: {reason}"
+            "no good sample was found to replace a bad one. "
+            f"The last is {safe_line(source)}: {reason}"
         )
 
     def _wait(self, wave: Future[list[Outcome]]) -> list[Outcome]:

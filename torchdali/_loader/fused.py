@@ -15,6 +15,7 @@ import torch
 from torch.utils.data import DataLoader, default_collate
 
 from torchdali._core.errors import BadSample
+from torchdali._core.redaction import safe_line
 from torchdali._engine.executor import GROUPS_AHEAD
 from torchdali._engine.work import NoStandIn, Outcome, finished
 from torchdali._loader.batches import as_images, to_device
@@ -280,7 +281,7 @@ class FusedEpoch(Epoch):
 def _unequal_sizes(images: list[torch.Tensor], outputs: Any) -> str:
     other = next(at for at, image in enumerate(images) if image.shape != images[0].shape)
     found = (
-        f"{list(images[at].shape)} for {outputs[0].source(at) or f'sample {at}'}"
+        f"{list(images[at].shape)} for {safe_line(outputs[0].source(at)) or f'sample {at}'}"
         for at in (0, other)
     )
     return f"a batch needs images of equal size, but got {' and '.join(found)}; resize or crop them"

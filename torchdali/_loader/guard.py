@@ -17,6 +17,7 @@ from torch.utils.data import ConcatDataset, Dataset, Subset, TensorDataset
 from torchvision.datasets import DatasetFolder
 
 from torchdali._core.limits import MAX_PIXELS
+from torchdali._core.redaction import safe_line
 from torchdali._loader.datasets import ARRAYS, reads_as
 
 _PILLOWS_MESSAGE = re.compile(r"cannot identify image file [^']*'(.+)'")
@@ -85,7 +86,7 @@ def source_of(dataset: Any, index: Any, error: Exception | None = None) -> str:
 
 def name_source(error: Exception, source: str) -> None:
     """The error keeps its class, for those who catch it."""
-    if source in str(error):
+    if (source := safe_line(source)) in str(error):
         return
     if error.args == (str(error),):
         error.args = (f"{error} (in {source})",)

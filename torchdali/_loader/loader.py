@@ -17,7 +17,7 @@ from torchdali._core.limits import MAX_PIXELS, Limits
 from torchdali._core.threads import available_cores
 from torchdali._core.workspace import CPU
 from torchdali._engine.checkpoints import rank
-from torchdali._engine.skipping import SkipPolicy
+from torchdali._engine.skipping import SkipPolicy, without_secrets
 from torchdali._engine.trainers import lightning_has_ended_the_epoch, loader_that_lightning_rebuilds
 from torchdali._loader.accelerate import Timeout
 from torchdali._loader.batches import steps_of
@@ -368,6 +368,8 @@ class DataLoader(data.DataLoader[_Sample]):
             if not isinstance(state_dict.get(key, ...), kind)
         ]:
             raise ValueError(f"the DataLoader state is damaged: {damaged} are missing or invalid")
+        entries = without_secrets(state_dict.get("skipped", ())).items()
+        state_dict = state_dict | {"skipped": [[*entry] for entry in entries]}
         if state_dict["batches"]:
             for name, value in self._shape().items():
                 if state_dict[name] != value:

@@ -17,7 +17,7 @@ from torchdali._cli.check.kinds import (
 )
 from torchdali._cli.check.sources import Files, Finding, LargeFiles, Listing, Report, Verdict
 from torchdali._core.workspace import Workspace
-from torchdali._formats import storage, tables, text
+from torchdali._formats import storage, tables, text, urls
 from torchdali._formats.file_lists import read_file_list
 from torchdali._formats.litter import without_litter
 from torchdali._formats.records import regular
@@ -44,9 +44,9 @@ def _is_folder(path: str) -> bool:
     if not storage.is_url(path):
         return os.path.isdir(path)
     # To fsspec, whatever a web server answers for is a folder.
-    if path.startswith(("http://", "https://")):
+    if (url := urls.parse(path)) and url.protocol in urls.WEB:
         return "." not in file_name(path) and not is_named_like_a_shard(path)
-    return storage.remotely(path, lambda filesystem, inner: filesystem.isdir(inner))
+    return storage.is_folder(path)
 
 
 def _add_files(report: Report, paths: list[str]) -> None:

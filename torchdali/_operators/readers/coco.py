@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import warnings
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -12,8 +11,10 @@ import torch
 from torchdali._codecs.claims import require_pixels
 from torchdali._core.batch import Batch, volumes
 from torchdali._core.errors import SampleError, require
+from torchdali._core.redaction import warn
 from torchdali._core.workspace import Workspace
 from torchdali._formats import coco_preprocessed
+from torchdali._formats.cache import Watch
 from torchdali._formats.coco import AnnotationFile, Options
 from torchdali._formats.coco_index import CocoIndex
 from torchdali._formats.coco_masks import MOST_PIXELS, draw_mask
@@ -36,6 +37,9 @@ class _Images(Dataset):
         self._has_urls = has_urls(index.names)
         self._counts_coordinates = counts_coordinates
         self.annotations = index.labels.counts, index.labels.rows, index.boxes.rows
+
+    def watch(self) -> Watch:
+        return self._reader.watch(self.names)
 
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
         return self._reader.read(self.names.take(records), workspace, self._has_urls)
@@ -187,8 +191,7 @@ class COCO(Reader, path="readers.COCO", aliases=("COCOReader",)):
                     "it is loaded; save it again"
                 )
             if name not in saved and value != self.fields[name].default:
-                warnings.warn(
+                warn(
                     f"{folder} does not record whether it was saved with `{name}={value}`, and "
-                    "is read as it is; save it again to be sure",
-                    stacklevel=1,
+                    "is read as it is; save it again to be sure"
                 )

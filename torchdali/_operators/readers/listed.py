@@ -10,6 +10,7 @@ from torchdali._core.batch import Batch
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace
 from torchdali._formats import storage
+from torchdali._formats.cache import Watch
 from torchdali._formats.fingerprint import head_of
 from torchdali._formats.globs import require_all_match
 from torchdali._formats.records import WholeFiles, has_urls
@@ -22,6 +23,9 @@ class ListedFiles(Dataset):
     def __init__(self, root: str, names: StringTable) -> None:
         self.root, self.names = storage.absolute(root), names
         self._files, self._has_urls = WholeFiles(root), has_urls(names)
+
+    def watch(self) -> Watch:
+        return self._files.watch(self.names)
 
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
         return self._files.read(self.names.take(records), workspace, self._has_urls)

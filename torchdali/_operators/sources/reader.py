@@ -47,7 +47,7 @@ class Dataset(ABC):
 
     def watch(self) -> Watch:
         """Tells a cache whether the files of records have changed."""
-        return lambda records, epoch, workspace: np.ones(len(records), np.int64)
+        raise NotImplementedError  # Only readers without a cache may leave it out.
 
     def glimpse(self, record: int, workspace: Workspace) -> bytes:
         """The first bytes of a record, or more, for checkpoints to compare."""
