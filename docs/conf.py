@@ -27,8 +27,9 @@ html_theme_options = {"page_width": "1200px"}
 def front_page() -> str:
     readme = (ROOT / "README.md").read_text()
     pages = re.findall(r"\(docs/([\w-]+)\.md\)", readme.partition("## Documentation")[2])
-    contents = "\n".join(["```{toctree}", ":hidden:", *pages, "```"])
-    return readme.replace("(docs/", "(").replace("(LICENSE)", "(../LICENSE)") + f"\n{contents}\n"
+    contents = "\n".join(["```{toctree}", ":hidden:", *pages, "changelog", "```"])
+    readme = readme.replace("(docs/", "(").replace("(LICENSE)", "(../LICENSE)")
+    return readme.replace("(CHANGELOG.md)", "(changelog.md)") + f"\n{contents}\n"
 
 
 def fill_in(app: Sphinx, page: str, source: list[str]) -> None:

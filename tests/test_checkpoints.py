@@ -340,7 +340,8 @@ def test_lightning_resumes_an_iterator(root, tmp_path, stop, limit):
         return [seen.pop(0) for _ in range(len(seen))]
 
     seen, saved = [], tmp_path / f"step={stop}.ckpt"
-    assert (rest := fit(saves=True)[stop:]) == fit(ckpt_path=saved)
+    rest = fit(saves=True)[stop:]
+    assert fit(ckpt_path=saved) == rest
     if (stop, limit) == (2, None):
         with pytest.raises(ArgumentError, match="another graph"):
             fit(size=9, ckpt_path=saved)

@@ -92,17 +92,20 @@ def test_steady_batches_allocate_nothing(photo_folder):
     assert counts[1] - counts[0] <= 2
 
 
-def test_scratch_memory_is_shared_by_streams_and_sizes_and_goes_back():
+def test_scratch_memory_is_reused_and_goes_back_when_it_is_outgrown():
     device = torch.device("cuda", 0)
-    workspace = Workspace(device, 1)
+    workspace, stream = Workspace(device, 1), streams.create(device)
     scratch_pool.release_unused()
-    before, torchs = scratch_pool.reserved_bytes(), torch.cuda.memory_reserved()
-    for mebibytes in (80, 160, 320, 240):
-        with torch.cuda.stream(stream := streams.create(device)):
-            assert workspace.arena(mebibytes << 20).fill_(7)[-1] == 7
-        stream.synchronize()
-    assert 320 << 20 <= scratch_pool.reserved_bytes() - before < 400 << 20
-    assert torch.cuda.memory_reserved() - torchs < 80 << 20
+    before, sizes = scratch_pool.reserved_bytes(), []
+    with torch.cuda.stream(stream):
+        for mebibytes in (80, 90, 160, 320, 240, 20):
+            sizes.append(len(workspace.arena(mebibytes << 20).fill_(7)) >> 20)
+        first, second = workspace.arena(320 << 20).fill_(1), workspace.arena(20 << 20).fill_(2)
+        assert (first == 1).all() and (second == 2).all()
+        del first, second
+    stream.synchronize()
+    assert sizes == [100, 100, 200, 400, 400, 25]
+    assert 425 << 20 <= scratch_pool.reserved_bytes() - before < 525 << 20
     del workspace
     assert scratch_pool.reserved_bytes() <= before
 

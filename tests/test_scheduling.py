@@ -211,12 +211,12 @@ def test_later_epochs_skip_the_disk(backend, mixed_folder, cache):
 
     pipe = graph()
     pipe.run(), pipe.run()
-    shutil.rmtree(mixed_folder)
     for _ in range(6):
         files, decoded = pipe.run()
         want = [contents[sample.source_info()] for sample in files]
         assert [file.tobytes() for file in arrays(files)] == want
         assert_equal(arrays(decoded), list(map(images.pillow, want)))
+    assert paths(pipe)["read.native"] + paths(pipe)["read.python"] == len(contents)
 
 
 def test_outputs_outlive_the_pipeline_and_its_threads_end(backend, photo_folder):

@@ -10,8 +10,9 @@ import torch
 
 import torchdali
 from torchdali._core.shared import Shared
+from torchdali._loader import pipelines
 
-ON_THE_USERS_THREAD = {"TensorList", "RelayedEpoch", "_Application", "DataLoader"}
+ON_THE_USERS_THREAD = {"TensorList", "RelayedEpoch", "_Application", "DataLoader", "PipelineLoader"}
 
 
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason="collections no longer come mid-way")
@@ -22,7 +23,7 @@ def test_the_dict_is_there_from_the_start():
 
 
 def test_classes_that_ask_for_it_late_are_guarded():
-    assert torchdali.DataLoader  # Its modules are imported on use.
+    assert torchdali.DataLoader and pipelines  # Their modules are imported on use.
     late = set()
     for name, module in [*sys.modules.items()]:
         if name.startswith("torchdali._"):

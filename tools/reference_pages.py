@@ -93,7 +93,12 @@ def coverage() -> str:
 def _described(path: str, value: Any) -> str:
     if not inspect.isclass(value):
         return _rst(f".. autofunction:: {path}")
-    foreign = [b.__name__ for b in value.__mro__ if not b.__module__.startswith("torchdali")]
+    # The data module's private base only passes Lightning's own hooks on.
+    foreign = [
+        base.__name__
+        for base in value.__mro__
+        if not base.__module__.startswith("torchdali") or base.__name__ == "_EitherDataModule"
+    ]
     options = f"\n   :inherited-members: {', '.join(foreign)}"
     if value.__module__ == "torchdali._core.tensors":  # Most of their names say all.
         options += "\n   :undoc-members:"

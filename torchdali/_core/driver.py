@@ -28,19 +28,16 @@ class DeviceMemory:
 
 
 @functools.cache
-def library(waits: bool = False) -> ctypes.CDLL | None:
-    """``None`` if torch's "cuda" device is not NVIDIA's on Linux.
-
-    Only calls that wait release the GIL. To get it back takes longer than any of the others.
-    """
+def library() -> ctypes.CDLL | None:
+    """``None`` if torch's "cuda" device is not NVIDIA's on Linux."""
     try:
-        return (ctypes.CDLL if waits else ctypes.PyDLL)("libcuda.so.1")
+        return ctypes.CDLL("libcuda.so.1")
     except OSError:
         return None
 
 
-def call(name: str, *arguments: Any, waits: bool = False) -> None:
-    if status := getattr(library(waits), name)(*arguments):
+def call(name: str, *arguments: Any) -> None:
+    if status := getattr(library(), name)(*arguments):
         raise DriverError(f"{name} failed with CUDA error {status}")
 
 

@@ -202,10 +202,10 @@ def scratch(size: int, device: torch.device) -> torch.Tensor:
     """At least ``size`` bytes, in a few size classes so that the allocator can reuse its blocks."""
     if device.type == "cpu":
         return empty(size, torch.uint8, device)
+    if size >= _LARGE_BYTES and (pooled := scratch_pool.take(size, device)) is not None:
+        return pooled
     step = 1 << max(size.bit_length() - 3, 0)
-    size = -(-size // step) * step
-    pooled = scratch_pool.take(size, device) if size >= _LARGE_BYTES else None
-    return empty(size, torch.uint8, device) if pooled is None else pooled
+    return empty(-(-size // step) * step, torch.uint8, device)
 
 
 def staging(size: int, device: torch.device) -> torch.Tensor:

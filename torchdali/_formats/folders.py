@@ -24,7 +24,7 @@ _FRAME_FILTERS = _filters(
     "jpg jpeg jpe jfif png bmp tif tiff pnm ppm pgm pbm jp2 j2k webp avif heic heif"
 )
 IMAGE_FILTERS = (*_FRAME_FILTERS, "*.gif")
-AUDIO_FILTERS = _filters("flac ogg oga opus wav mp3 aif aiff aifc au")
+AUDIO_FILTERS = _filters("flac ogg oga opus wav mp3 aif aiff aifc au caf w64 rf64 sph")
 MEDIA_FILTERS = IMAGE_FILTERS + AUDIO_FILTERS
 
 
