@@ -204,6 +204,14 @@ def test_the_end_may_be_included(bounds, want):
     assert np.ravel(got).tolist() == want
 
 
+@pytest.mark.parametrize("includes_end", [False, True])
+def test_a_last_frame_is_the_last_either_way(includes_end):
+    path = listed("path,label,first_frame,last_frame\na.mp4,0,2,4")
+    arguments = {"file_list": path, "file_list_include_end": includes_end, "enable_frame_num": True}
+    got = epoch(torchdali, fn.experimental.readers.video, sequence_length=1, **arguments)[-1]
+    assert np.ravel(got).tolist() == [2, 3, 4]
+
+
 def test_other_files_in_a_folder(tmp_path):
     root = shutil.copytree("classes", tmp_path / "classes")
     (root / "x" / "notes.csv").write_text("a,b")

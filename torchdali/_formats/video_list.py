@@ -31,6 +31,7 @@ class Entry(NamedTuple):
         name: as the user wrote it.
         place: the list and line that it comes from, as a prefix for messages.
         unit: that of the start and the end, if the list's header or the reader names one.
+        is_past_last: the list gives the last frame, and ``end`` is the one after it.
     """
 
     name: str
@@ -40,6 +41,7 @@ class Entry(NamedTuple):
     end: float | None = None
     place: str = ""
     unit: Unit | None = None
+    is_past_last: bool = False
 
 
 def _is_header(titles: list[str]) -> bool:
@@ -113,7 +115,8 @@ def _entries(table: Table, asked: Unit | None) -> Iterator[Entry]:
         # The file's own bytes, whatever encoding the locale gives to paths.
         name = os.fsdecode(cells[name_at].encode(errors="surrogateescape"))
         start = 0.0 if start is None and end else start
-        yield Entry(name, "", label, start, end, f"{table.path}, line {row.number}: ", unit)
+        place = f"{table.path}, line {row.number}: "
+        yield Entry(name, "", label, start, end, place, unit, bool(end_at and end_at.is_last))
 
 
 def read_video_list(

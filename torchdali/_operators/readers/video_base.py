@@ -135,8 +135,9 @@ class VideoReader(ClipReader):
         unit = entry.unit or "seconds"
         first, end = max(self.frame_at(video, entry.start, unit, False), 0), len(video)
         if entry.end:
-            end = min(self.frame_at(video, entry.end, unit, True) + self.includes_end, end)
-            if entry.start == entry.end and not self.includes_end:
+            takes_end = self.includes_end and not entry.is_past_last
+            end = min(self.frame_at(video, entry.end, unit, True) + takes_end, end)
+            if entry.start == entry.end and not takes_end:
                 end = first
         if first < end:
             return first, end - first
