@@ -57,6 +57,10 @@ def all_that_shows(error):
             "zip://a?b::https://h/z?token=x at index 3",
             "zip://a?b::https://h/z?token=*** at index 3",
         ),
+        (
+            "http://h/a?token=x y z&sig=1#code=2 is no http://h/b?id=1&id=2",
+            "http://h/a?token=***&sig=*** is no http://h/b?id=1&id=2",
+        ),
         ("abfs://c@account/a?sig=x", "abfs://c@account/a?sig=***"),
         ("http://h/a#access_token=x", "http://h/a#access_token=***"),
         ("exceeded with url: /a?api_key=x", "exceeded with url: /a?api_key=***"),

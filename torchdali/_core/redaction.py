@@ -20,7 +20,10 @@ _LOGIN = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 # Only on the web does a question mark start a query. Elsewhere it may belong to a name.
-_WEB_QUERY = re.compile(r"(\bhttps?:/[^?\n]{0,2000})\?(\S+)", re.IGNORECASE)
+# A blank ends it, unless a further parameter follows within a few words.
+_WEB_QUERY = re.compile(
+    r"(\bhttps?:/[^?\n]{0,2000})\?(\S+(?:(?: [^\s&?]*){1,8}&[\w.-]+=\S*)*)", re.IGNORECASE
+)
 _PARAMETER = re.compile(r"([?&#;])([\w.-]{1,40})=([^&\s]+)")
 _SIGNING_NAME = re.compile(
     r"^x-(amz|goog|oss)-|sig|token|secret|pass|auth|credential|expir|hmac|policy|session"
