@@ -110,6 +110,12 @@ def test_files_of_unknown_kinds_are_named(tmp_path):
         assert samples(file_root=tmp_path) == [("a/1.jpg", 0)]
 
 
+def test_ground_truth_beside_the_images_is_no_class(tmp_path):
+    make(tmp_path, "ground_truth/GT_1.mat", "images/1.jpg", "velodyne/1.bin")
+    with pytest.warns(UserWarning, match=r"^2 file.*GT_1\.mat"):
+        assert samples(file_root=tmp_path) == [("images/1.jpg", 1)]
+
+
 def test_what_can_be_decoded_is_taken(tmp_path):
     names = [f"a/1.{extension}" for extension in ("HEIC", "avif", "gif", "jfif", "mp3", "opus")]
     make(tmp_path, *names)

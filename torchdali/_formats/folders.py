@@ -26,6 +26,8 @@ _FRAME_FILTERS = _filters(
 IMAGE_FILTERS = (*_FRAME_FILTERS, "*.gif")
 AUDIO_FILTERS = _filters("flac ogg oga opus wav mp3 aif aiff aifc au caf w64 rf64 sph")
 MEDIA_FILTERS = IMAGE_FILTERS + AUDIO_FILTERS
+# A folder of these beside the classes holds ground truth, features or weights, and is no class.
+_ARRAY_FILTERS = _filters("mat npy npz pkl pickle h5 parquet bin pt pth ckpt")
 
 
 @dataclass
@@ -171,10 +173,11 @@ def _parts(names: list[str]) -> set[str]:
 def _require_no_unread_class(root: str, folders: list[Folder]) -> None:
     read = {folder.top for folder in folders if len(folder.samples)}
     for folder in folders:
-        if len(folder.others) and folder.top not in read:
+        others = [] if folder.top in read else [*folder.others]
+        if unknown := {*others}.difference(matching(others, _ARRAY_FILTERS, False)):
             raise ValueError(
                 f"no file of the class {folder.top!r} in {root} has the extension of a known "
-                f"format, such as {folder.others[0]!r}. Take them with `file_filters`, or name the "
+                f"format, such as {min(unknown)!r}. Take them with `file_filters`, or name the "
                 "classes in `dir_filters`"
             )
 
