@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 import random
 import tempfile
 import threading
@@ -190,6 +191,34 @@ def test_a_bomb_is_refused(web, tmp_path, way):
     graph = lambda lib: fn.readers.file(files=[url])  # noqa: E731
     with pytest.raises(OperatorError, match="max_sample_bytes"):
         build(torchdali, graph, batch_size=1, max_sample_bytes=99_999).run()
+
+
+def test_an_answer_that_grows_like_a_bomb_is_refused_early(web, monkeypatch):
+    monkeypatch.setattr("torchdali._formats.stores.content_encoding._ANY_GROWTH_BYTES", 0)
+    web.files["noise"], web.files["zeros"] = os.urandom(1 << 20), bytes(1 << 20)
+    web.compresses = True
+
+    def read(name):
+        graph = lambda lib: fn.readers.file(files=[f"{web.url}/{name}"])  # noqa: E731
+        return build(torchdali, graph, batch_size=1, max_sample_bytes=4 << 20).run()[0].at(0)
+
+    assert read("noise").tobytes() == web.files["noise"]
+    with pytest.raises(OperatorError, match=f"/zeros.* more than the {1 << 19} bytes"):
+        read("zeros")
+
+
+@pytest.mark.parametrize("step", ["shutil.copyfileobj", "torchdali._kernels.files.staged"])
+def test_a_member_that_exceeds_the_memory_is_named(tmp_path, monkeypatch, step):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("bomb", bytes(1000))
+
+    def fail(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(step, fail)
+    graph = lambda lib: fn.readers.file(files=[f"zip://bomb::{tmp_path}/a.zip"])  # noqa: E731
+    with pytest.raises(OperatorError, match=r"zip://bomb.* more than fits in memory"):
+        build(torchdali, graph, batch_size=1, on_error="skip").run()
 
 
 @pytest.mark.parametrize("status, times", [(429, 5), (500, 3), (503, 5)])

@@ -31,7 +31,7 @@ def method_of(head: bytes) -> str | None:
     return "zlib" if word & 0x8F20 == 0x0800 and word % 31 == 0 else None
 
 
-def _inflated(file: IO[bytes]) -> Iterator[bytes]:
+def inflated(file: IO[bytes]) -> Iterator[bytes]:
     """``gzip.open`` cannot read zlib streams, and needs the GIL for every 8 KiB."""
     stream = None
     while data := file.read(_INPUT_BYTES):
@@ -52,8 +52,8 @@ def _through(opener: Callable[[IO[bytes]], IO[bytes]], file: IO[bytes]) -> Itera
 
 
 _DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Iterator[bytes]]] = {
-    "gzip": _inflated,
-    "zlib": _inflated,
+    "gzip": inflated,
+    "zlib": inflated,
     "bzip2": functools.partial(_through, bz2.BZ2File),
     "xz": functools.partial(_through, lzma.LZMAFile),
 }
@@ -90,6 +90,6 @@ def too_large_for_memory(index: int) -> SampleError:
 
     Whether a sample fits depends on what else is in memory, so it is never skipped for that.
     """
-    error = SampleError(index, "it decompresses to more than fits in memory")
+    error = SampleError(index, "it holds more than fits in memory")
     error.is_certain = False
     return error

@@ -13,7 +13,7 @@ from torchdali._core.errors import INTERRUPTIONS, SampleError
 from torchdali._core.redaction import redact
 from torchdali._core.strings import StringTable, redacted
 from torchdali._core.workspace import Workspace
-from torchdali._formats import storage
+from torchdali._formats import compression, storage
 from torchdali._formats.cache import UNKNOWN, Watch, blaming_rows_of
 from torchdali._formats.pinned_file import PinnedFile
 from torchdali._formats.stores.local import status_from, version_of
@@ -44,6 +44,8 @@ def each_sample(
     def run(index: int) -> _Result:
         try:
             return task(index)
+        except MemoryError:
+            raise compression.too_large_for_memory(index) from None
         except (ImportError, SampleError, *INTERRUPTIONS):
             raise
         except Exception as error:
@@ -62,7 +64,10 @@ def _unreadable(index: int, path: str, error: Exception) -> SampleError:
 
 def _staged(contents: list[bytes], workspace: Workspace) -> Batch:
     workspace.count("read.requests", len(contents))
-    return files.staged(contents, workspace)
+    try:
+        return files.staged(contents, workspace)
+    except MemoryError:
+        raise compression.too_large_for_memory(int(np.argmax([*map(len, contents)]))) from None
 
 
 def _stamps(statuses: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import IO, Any, TypeVar
 
-from torchdali._formats import remote
+from torchdali._formats import compression, remote
 from torchdali._formats.stores import scope as scopes
 from torchdali._formats.stores.copies import spool
 from torchdali._formats.stores.filesystems import FsspecFile
@@ -167,10 +167,9 @@ class ZipMember(Resource):
 
     def _extract(self, entry: zipfile.ZipInfo, stored: IO[bytes], target: IO[bytes]) -> None:
         limit = self._scope.limits.max_sample_bytes
-        if entry.compress_type != zipfile.ZIP_STORED and entry.file_size > limit:
-            raise OSError(
-                f"{self.name} claims {entry.file_size} bytes, but `max_sample_bytes` is {limit}"
-            )
+        is_compressed = entry.compress_type != zipfile.ZIP_STORED
+        if is_compressed and (reason := compression.refusal(entry.file_size, limit)):
+            raise OSError(f"cannot unpack {self.name}: {reason}")
         try:
             shutil.copyfileobj(zipfile.ZipExtFile(stored, "r", entry), target, _BUFFER_BYTES)
         except (zipfile.BadZipFile, EOFError, zlib.error) as error:
