@@ -3,6 +3,7 @@
 import json
 import random
 import string
+import tarfile
 import traceback
 import zlib
 from pathlib import Path
@@ -246,3 +247,12 @@ def test_a_loader_escapes_names_and_drops_the_secrets_of_a_stored_state(tmp_path
 
 def test_ordinary_text_of_any_script_is_not_escaped():
     assert safe_line(text := "猫\u3000é می\u200cشود 👩\u200d🔬") == text
+
+
+def test_check_names_the_member_of_a_signed_archive(web, tmp_path, capsys):
+    (tmp_path / "7.jpg").write_bytes(b"junk")
+    with tarfile.open(tmp_path / "a.tar", "w", format=tarfile.GNU_FORMAT) as archive:
+        archive.add(tmp_path / "7.jpg", "7.jpg")
+    web.files["a.tar"] = (tmp_path / "a.tar").read_bytes()
+    assert main(["check", f"{web.url}/a.tar?sig=SECRET", "--workers=1"]) == 1
+    assert "a.tar?sig=***:512:7.jpg: " in capsys.readouterr().out

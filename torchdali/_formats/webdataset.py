@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from torchdali._formats import tar
 from torchdali._formats.contents import Contents
-from torchdali._formats.litter import is_litter_file, is_litter_folder
+from torchdali._formats.litter import is_document, is_litter_file, is_litter_folder
 
 # The extension, the offset and size in the archive, and the name. A broken link's size is negative.
 Component = tuple[str, int, int, str]
@@ -14,7 +14,6 @@ Component = tuple[str, int, int, str]
 Sample = tuple[Hashable, list[Component]]
 
 MISSING: Component = ("", 0, 0, "")
-_DOCUMENTS = frozenset(["md", "rst", "txt", "pdf", "html", "json", "yaml", "yml", "csv", "tsv"])
 
 
 @functools.lru_cache
@@ -161,6 +160,5 @@ class Selection:
 
 def _is_document(components: list[Component]) -> bool:
     """Such as README.md or labels.csv. The names of samples have numbers in them."""
-    (extension, _, _, name), *others = components
-    file = name.rpartition("/")[2]
-    return not others and extension.lower() in _DOCUMENTS and not any(map(str.isdigit, file))
+    file = components[0][3].rpartition("/")[2]
+    return len(components) == 1 and is_document(file) and not any(map(str.isdigit, file))

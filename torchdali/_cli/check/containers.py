@@ -48,7 +48,9 @@ class _Members(_Contained):
         return len(self._names)
 
     def name(self, index: int) -> str:
-        return f"{self.files.paths[0]}:{self._names[index]}"
+        # Without an offset between them, the name would be masked as a part of the URL's query.
+        offset = f":{self._places[index, 1]}" * ("?" in (path := self.files.paths[0]))
+        return f"{path}{offset}:{self._names[index]}"
 
     def read(self, index: int, workspace: Workspace) -> Batch:
         file, start, size = self._places[index, :, None]
