@@ -3,12 +3,14 @@
 import copy
 import pickle
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import PIL.ImageFile
 import pytest
 import torch
 from support import images
+from support.batches import use_parts
 from support.datasets import (
     MEAN,
     STD,
@@ -30,6 +32,7 @@ from torchvision.transforms import v2
 import torchdali
 from torchdali import DataLoader, transforms
 from torchdali._engine import executor
+from torchdali._transforms import operator
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -275,3 +278,33 @@ def test_a_used_loader_can_be_copied(photo_folder, tmp_path):
     loader = DataLoader(datasets.ImageFolder(tmp_path, evaluation()), 2, device="cpu")
     next(iter(loader))
     assert_same_batches(pickle.loads(pickle.dumps(loader)), copy.deepcopy(loader))
+
+
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+def test_torchvisions_steps_get_large_images_a_few_at_a_time(tmp_path, monkeypatch, on_error):
+    (tmp_path / "class").mkdir()
+    for number in range(7):
+        side = (
+            20 if on_error == "skip" and number == 4 else 60 + number
+        )  # too small to be reflected
+        (tmp_path / f"class/{number}.jpg").write_bytes(images.encode(images.picture(side, 80)))
+    blur = v2.RandomApply([v2.GaussianBlur(3)])
+    steps = [v1.ToTensor(), blur, v2.Pad(30, padding_mode="reflect"), v2.RandomResizedCrop(4)]
+    dataset = datasets.ImageFolder(tmp_path, v2.Compose([*steps, v2.Normalize(MEAN, STD)]))
+
+    def epoch():
+        torch.manual_seed(0)
+        loader = DataLoader(dataset, 7, device="cpu", on_error=on_error)
+        return list(loader), loader
+
+    want, whole = epoch()
+    assert len(whole.skipped) == (on_error == "skip")
+    use_parts(monkeypatch, 1000)
+    monkeypatch.setattr(operator, "_EAGER_BYTES", 1000)
+    monkeypatch.setattr(
+        operator, "_with_torchvision", spy := Mock(wraps=operator._with_torchvision)
+    )
+    got, divided = epoch()
+    assert_same_batches(got, want)
+    assert divided.skipped == whole.skipped
+    assert max(len(call.args[1]) for call in spy.call_args_list) == 1

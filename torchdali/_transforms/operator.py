@@ -11,8 +11,9 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from torchdali._core.batch import Batch, volumes
+from torchdali._core.deferred import Allocate, Deferred, Waves
 from torchdali._core.errors import SampleError, require_alike
-from torchdali._core.workspace import Workspace
+from torchdali._core.workspace import Workspace, empty
 from torchdali._graph.call import Call
 from torchdali._operators.image.view import ImageOperator, ImageView
 from torchdali._transforms import catalogue
@@ -22,6 +23,8 @@ from torchdali._transforms.scene import Edit, Scene
 _PILLOW_TO_TENSOR = v1.ToTensor, v1.PILToTensor, v2.ToTensor, v2.PILToTensor, v2.ToImage
 # The kernels count in 32 bits. Larger images, which `max_pixels` may let in, go to torchvision.
 _KERNEL_PIXELS = 1 << 28
+# Up to this size, a batch goes through torchvision at once, which saves a copy.
+_EAGER_BYTES = 128 << 20
 
 
 def expects_pillow(steps: Sequence[Any]) -> bool:
@@ -36,46 +39,72 @@ def streams(call: Call) -> Callable[[int], np.ndarray]:
 
 
 def carry_out(scene: Scene, view: ImageView, workspace: Workspace) -> ImageView:
-    """Add the scene's edits to the view. torchvision does at once what the kernels cannot."""
-    for edit in scene.edits:
+    """Add the scene's edits to the view. torchvision does what the kernels cannot."""
+    results = [*((edit.extent, edit.form) for edit in scene.edits), (scene.size, scene.form)]
+    for edit, (size, form) in zip(scene.edits, results[1:], strict=True):
         if edit.active.any():
             pixels = volumes(edit.extent)
             suits = edit.form.suits_kernels and 0 < pixels.min() <= pixels.max() <= _KERNEL_PIXELS
             if not (suits and edit.extend(view)):
-                view = _with_torchvision(edit, view, workspace)
+                layout = view.layout
+                view.transpose("CHW")
+                if view.device.type == "cpu" and view.nbytes > _EAGER_BYTES and (size > 0).all():
+                    view = ImageView.of(_Edited(edit, view, size, form), "CHW", workspace)
+                else:
+                    edited = _with_torchvision(edit, view.compute(), 0, workspace)
+                    view = ImageView.of(edited, "CHW", workspace)
+                view.transpose(layout)
     return view
 
 
-def _with_torchvision(edit: Edit, view: ImageView, workspace: Workspace) -> ImageView:
-    layout = view.layout
-    view.transpose("CHW")
-    batch = view.compute()
+class _Edited(Deferred):
+    """Large images after one of torchvision's steps, which can be made a few at a time."""
+
+    def __init__(self, edit: Edit, view: ImageView, size: np.ndarray, form: Form) -> None:
+        self._edit, self._view = edit, view
+        self.shapes, self.layout = np.insert(size, 0, form.channels, axis=1), "CHW"
+        self.dtype, self.device = form.dtype, view.device
+        self.workspace, self.sources = view.workspace, view.sources
+
+    @property
+    def sample_bytes(self) -> np.ndarray:
+        return np.maximum(self._view.sample_bytes, self.sizes * self.dtype.itemsize)
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.sample_bytes.sum())
+
+    def prepare(self, waves: int, allocate: Allocate) -> Waves:
+        compute, size = self._view.prepare(waves, empty), len(self) // waves
+        return lambda wave: _with_torchvision(
+            self._edit, compute(wave), wave * size, self.workspace
+        )
+
+
+def _with_torchvision(edit: Edit, batch: Batch, first: int, workspace: Workspace) -> Batch:
+    """The batch holds the edit's samples from number ``first`` on."""
     if batch.is_uniform and (stack := edit.on_stack(batch.dense())) is not None:
-        result = Batch.from_dense(stack, "CHW", batch.sources)
+        return Batch.from_dense(stack, "CHW", batch.sources)
+    samples = batch.samples()
+
+    def edit_sample(index: int) -> None:
+        try:
+            edited = edit.on_sample(first + index, edit.form.wrap(samples[index]))
+        except (ValueError, RuntimeError) as error:
+            # The host's allocator raises a plain RuntimeError.
+            if isinstance(error, torch.OutOfMemoryError) or "allocate memory" in str(error):
+                raise
+            raise SampleError(first + index, str(error)) from error
+        samples[index] = planes_of(edited).to(batch.device)
+
+    chosen = np.flatnonzero(edit.active[first : first + len(batch)]).tolist()
+    if batch.data.is_cuda:  # Other threads would use another stream.
+        for index in chosen:
+            edit_sample(index)
     else:
-        samples = batch.samples()
-
-        def edit_sample(index: int) -> None:
-            try:
-                edited = edit.on_sample(index, edit.form.wrap(samples[index]))
-            except (ValueError, RuntimeError) as error:
-                # The host's allocator raises a plain RuntimeError.
-                if isinstance(error, torch.OutOfMemoryError) or "allocate memory" in str(error):
-                    raise
-                raise SampleError(index, str(error)) from error
-            samples[index] = planes_of(edited).to(batch.device)
-
-        chosen = np.flatnonzero(edit.active).tolist()
-        if batch.data.is_cuda:  # Other threads would use another stream.
-            for index in chosen:
-                edit_sample(index)
-        else:
-            workspace.run(edit_sample, chosen)
-        result = Batch.from_samples(samples, "CHW", batch.sources)
-        workspace.count("transform.torchvision", len(chosen))
-    view = ImageView.of(result, "CHW", workspace)
-    view.transpose(layout)
-    return view
+        workspace.run(edit_sample, chosen)
+    workspace.count("transform.torchvision", len(chosen))
+    return Batch.from_samples(samples, "CHW", batch.sources)
 
 
 class Transform(ImageOperator):
