@@ -216,6 +216,8 @@ def seed_all(seed):
     random.seed(seed)
     numpy.random.seed(seed % 2**32)
     torch.manual_seed(seed)
+    torch.backends.cudnn.deterministic = True
+    torch.set_num_threads(1)
     if torch.cuda.is_available():
         torch.cuda.manual_seed_all(seed)
 
@@ -241,6 +243,8 @@ SEEDERS = {
     "numpy's state": lambda: lambda worker: np.random.seed(np.random.get_state()[1][0] + worker),
     "settings": lambda: lambda worker: random.seed(SETTINGS.seed + TABLE["seed"] + worker),
     "NumPy's limits": lambda: lambda _: random.seed(torch.initial_seed() % np.iinfo(np.int32).max),
+    "defaults": lambda: lambda _: random.seed(TABLE.get("seed") + int(os.environ.get("SEED", 0))),
+    "OpenCV": lambda: pytest.importorskip("cv2").setNumThreads,
     "seeder itself": lambda: np.random.seed,
     "timm": lambda: of_a_library("timm.data.loader", "_worker_init", worker_seeding="all"),
     "Lightning": lambda: of_a_library("lightning.fabric.utilities.seed", "pl_worker_init_function"),
@@ -268,6 +272,14 @@ def test_a_fixed_seed_in_the_workers_fixes_the_augmentations(photo_folder):
 
     assert torch.equal(epoch(1), epoch(1))
     assert not torch.equal(epoch(1), epoch(5))
+
+
+@pytest.mark.parametrize("seed", [os.getpid, lambda: int(np.random.get_state()[1][0])])
+def test_a_seed_that_is_new_in_each_worker_gives_new_augmentations(photo_folder, seed):
+    dataset = datasets.ImageFolder(photo_folder, training())
+    loader = DataLoader(dataset, 12, num_workers=1, worker_init_fn=lambda _: seed_all(seed()))
+    assert is_fused(loader)
+    assert not torch.equal(next(iter(loader))[0], next(iter(loader))[0])
 
 
 def count(worker):
@@ -299,7 +311,7 @@ def relabel():
         lambda worker, calls=CALLS: calls.append(worker),
         lambda worker: os.environ.__setitem__("TORCHDALI_TEST", "1"),
         lambda worker: setattr(PIL.ImageFile, "LOAD_TRUNCATED_IMAGES", True),
-        lambda worker: torch.set_num_threads(3),
+        lambda worker: torch.set_default_dtype(torch.float64),
         lambda worker: 1 / worker,
     ],
 )

@@ -14,7 +14,7 @@ import random
 import sys
 import time
 from collections.abc import Callable
-from types import CellType, FunctionType, MethodType, SimpleNamespace
+from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -27,17 +27,16 @@ _HARMLESS = (
     *(abs, bool, callable, divmod, enumerate, float, getattr, hasattr, hash, int, len, list),
     *(max, min, pow, range, round, str, sum, tuple, zip),
     *(np.int32, np.int64, np.uint32, np.uint64, np.random.SeedSequence),
-    *(np.random.get_state, os.getpid, os.urandom, time.time, time.time_ns, torch.cuda.is_available),
+    *(os.getenv, os.urandom, time.time, time.time_ns, torch.cuda.is_available),
     *(getattr(torch.distributed, name, None) for name in ("get_rank", "get_world_size")),
     *(getattr(torch.distributed, name, None) for name in ("is_available", "is_initialized")),
 )
-_OTHER_SEEDERS = (
-    random.seed,
-    np.random.seed,
-    torch.seed,
-    torch.cuda.manual_seed,
-    torch.cuda.manual_seed_all,
+# Seeding functions call these too, but they have no effect on what a fused pipeline gives.
+_IGNORED = (
+    *(random.seed, np.random.seed, torch.cuda.manual_seed, torch.cuda.manual_seed_all),
+    *(torch.set_num_threads, torch.use_deterministic_algorithms, logging.Logger.debug),
 )
+_IGNORED_OF_OPENCV = "setNumThreads", "setRNGSeed"
 # These seed every generator, but ask about devices in ways that a rehearsal cannot follow.
 _LIBRARY_SEEDERS = {
     ("transformers.trainer_utils", "set_seed"),
@@ -49,6 +48,16 @@ _LIBRARY_SEEDERS = {
 
 class _Refused(BaseException):
     """Unlike an ``Exception``, it passes the function's own handlers."""
+
+
+@functools.cache
+def _rebinds_outer_names(code: CodeType) -> bool:
+    return any(
+        step.opname.endswith("GLOBAL") or step.argval in code.co_freevars
+        for inner in codes_in(code)
+        for step in dis.get_instructions(inner)
+        if step.opname.startswith(("STORE_", "DELETE_"))
+    )
 
 
 class _Rehearsal:
@@ -92,8 +101,20 @@ class _Rehearsal:
         if is_any(torch.manual_seed, torch.random.manual_seed) or name in _LIBRARY_SEEDERS:
             self.seed = int(args[0] if args else kwargs["seed"])
             return None
-        if is_any(*_OTHER_SEEDERS, logging.Logger.debug):
+        # torch's workers are new processes with new seeds, so these differ in every epoch.
+        if is_any(os.getpid):
+            return self._info.seed % 2**22
+        if is_any(np.random.get_state):
+            return np.random.RandomState(self._info.seed % 2**32).get_state()
+        if is_any(torch.seed):
+            self.seed = self._info.seed
+            return self.seed
+        opencv = (getattr(sys.modules.get("cv2"), n, _Refused) for n in _IGNORED_OF_OPENCV)
+        if is_any(*_IGNORED, *opencv):
             return None
+        table = getattr(function, "__self__", None)
+        if name[1] == "get" and (type(table) is dict or table is os.environ):
+            return self.view(function(*args))
         if isinstance(function, functools.partial):
             given = {key: self.view(value) for key, value in function.keywords.items()}
             return self.call(function.func, *self.view(function.args), *args, **given | kwargs)
@@ -113,10 +134,8 @@ class _Rehearsal:
     def _confined(self, function: FunctionType) -> FunctionType:
         """The same code, with views in place of its globals, closure and defaults."""
         code, scope = function.__code__, vars(builtins) | function.__globals__
-        for step in (step for inner in codes_in(code) for step in dis.get_instructions(inner)):
-            rebinds = step.opname.startswith(("STORE_", "DELETE_"))
-            if rebinds and (step.opname.endswith("GLOBAL") or step.argval in code.co_freevars):
-                self.refuse()
+        if _rebinds_outer_names(code):
+            self.refuse()
         names = {name for inner in codes_in(code) for name in inner.co_names} & scope.keys()
         views = {name: self.view(scope[name]) for name in names}
         views["__builtins__"] = {"__import__": self._import}
@@ -163,10 +182,14 @@ class _View:
         if _behind(self) is not os.environ or key != "PYTHONHASHSEED":
             _parts(self)[1].refuse()
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if _behind(self) is not torch.backends.cudnn:  # Its flags concern the model alone.
+            _parts(self)[1].refuse()
+
     def _refuse(self, *args: Any) -> NoReturn:
         _parts(self)[1].refuse()
 
-    __setattr__ = __delattr__ = __delitem__ = __eq__ = __ne__ = __iter__ = _refuse
+    __delattr__ = __delitem__ = __eq__ = __ne__ = __iter__ = _refuse
     __str__ = __repr__ = __format__ = _refuse
 
 
