@@ -267,3 +267,12 @@ def test_torchs_warnings_are_kept():
     )
     with pytest.warns(UserWarning, match="pin_memory"):
         list(loader)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_looking_at_an_encoded_image_leaves_other_datasets_alone(photo_folder, workers):
+    image = EncodedImage(files(photo_folder)[0])
+    np.array(image)
+    for batch in DataLoader(Files(photo_folder, opened), 4, num_workers=workers, collate_fn=list):
+        assert {type(sample) for sample in batch} == {PIL.Image.Image}
+        np.array(image)

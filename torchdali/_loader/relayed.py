@@ -46,7 +46,7 @@ from torchdali._loader.order import Order
 from torchdali._loader.recipe import Recipe
 from torchdali._loader.stand_ins import next_good
 from torchdali._loader.workers import Workers
-from torchdali._transforms.encoded import loaders_workspace, read_files
+from torchdali._transforms.encoded import dataset_has_decoded, loaders_workspace, read_files
 from torchdali._transforms.mixing import mixes_samples
 from torchdali._transforms.structure import Samples
 
@@ -128,6 +128,7 @@ class RelayedEpoch(Epoch):
         order = self._order
         order.loss = self._workers.loss()
         self._require_no_loss()
+        dataset_has_decoded.set(False)  # The user's loop may have looked at an image.
         while len(self._ahead) <= self._depth:
             try:
                 if (fetched := next(self._batches)) is not Padding:

@@ -12,6 +12,7 @@ from torchdali._core.threads import exiting
 from torchdali._loader.collating import Collator
 from torchdali._loader.guard import Guard, Padding
 from torchdali._loader.worker_draws import WorkerDraws
+from torchdali._transforms.encoded import dataset_has_decoded
 
 _SHARED_SETTINGS = (
     *("num_workers", "timeout", "worker_init_fn", "multiprocessing_context", "generator"),
@@ -72,6 +73,7 @@ class Workers:
         self.loader = DataLoader(dataset, collate_fn=collator, **settings)
 
     def __iter__(self) -> Iterator[Any]:
+        dataset_has_decoded.set(False)  # Forked workers would inherit it.
         self.iterator = iter(self.loader)
         return self.iterator
 
