@@ -13,7 +13,13 @@ from torchdali._transforms.patches import patch_of
 
 def draw_seed(generator: torch.Generator | None) -> int:
     """The draw that torch's iterators and samplers make to seed themselves."""
-    return int(torch.empty((), dtype=torch.int64, device=CPU).random_(generator=generator))
+    device = CPU if generator is None else generator.device
+    return int(torch.empty((), dtype=torch.int64, device=device).random_(generator=generator))
+
+
+def _permutation(count: int, generator: torch.Generator) -> np.ndarray:
+    """Where CUDA is the default device, torch's loader needs a generator on that device."""
+    return torch.randperm(count, generator=generator, device=generator.device).numpy(force=True)
 
 
 def is_accelerates(batches: Any) -> bool:
@@ -59,7 +65,7 @@ class ArrayBatches:
             return np.fromiter(sampler, np.int64, len(sampler))
         self._owed_draw = sampler.generator
         generator = sampler.generator or torch.Generator().manual_seed(draw_seed(None))
-        return torch.randperm(len(sampler), generator=generator, device=CPU).numpy()
+        return _permutation(len(sampler), generator)
 
     def __iter__(self) -> Iterator[np.ndarray]:
         indices = self._indices()
@@ -70,5 +76,5 @@ class ArrayBatches:
     def catch_up(self, requested: int) -> None:
         """Leave a user's generator as torch's loader would after asking for that many batches."""
         if self._owed_draw is not None and requested > len(self._sampler) // self._size:
-            torch.randperm(len(self._sampler), generator=self._owed_draw, device=CPU)
+            _permutation(len(self._sampler), self._owed_draw)
             self._owed_draw = None
