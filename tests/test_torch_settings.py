@@ -249,3 +249,15 @@ def test_files_are_read_into_pinned_memory_in_deterministic_mode():
     with deterministic():
         memory = staging(1000, torch.device("cuda", 0))
     assert memory.is_pinned() and (memory.shape, memory.dtype) == ((1000,), torch.uint8)
+
+
+@pytest.mark.gpu
+def test_a_generator_on_the_default_device_gives_torchs_order(photo_folder):
+    dataset = datasets.ImageFolder(photo_folder, evaluation())
+    with changed(torch.set_default_device, "cuda", None):
+        ours, theirs = (
+            kind(dataset, 5, shuffle=True, generator=torch.Generator("cuda").manual_seed(1))
+            for kind in (torchdali.DataLoader, torch.utils.data.DataLoader)
+        )
+        assert_same_batches([*ours, *ours], [*theirs, *theirs])
+        assert "fused" in str(ours.explain())
