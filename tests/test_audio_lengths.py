@@ -112,6 +112,20 @@ def test_an_ogg_file_is_not_cut_between_pages_or_joined():
     assert_equal(decode(file + b"TAG" + bytes(125)), decode(file))
 
 
+@pytest.mark.parametrize("sizes", ["stated", "open"])
+def test_mp3_within_wav_gives_all_its_frames(sizes):
+    # After a loud start, the first packet's size says little about the number of packets.
+    file = piped("wav", "libmp3lame", values := np.concatenate([SOUND[:4000], SOUND * 0]))
+    start = file.index(b"data") + 8
+    if sizes == "stated":
+        file = with_sizes(file, len(file) - 8, len(file) - start)
+    (got,) = decode(file)
+    assert len(got) >= len(values)
+    assert_equal([got], decode(file[start:]))
+    with pytest.raises(OperatorError, match="cut off"):
+        decode(file[:-5])
+
+
 def with_sizes(file, whole, data):
     at = file.index(b"data") + 4
     return (

@@ -13,6 +13,7 @@ from torchdali._codecs import mp3
 _MOST_CHUNKS = 1024
 _OGG_PAGE = struct.Struct("<5sB20xB")
 _FIRST_PAGE, _LAST_PAGE = 2, 4
+_HOLDS_MP3 = re.compile(rb"^RIFF.*fmt .{4}\x55\0", re.DOTALL)
 
 
 class Verdict(NamedTuple):
@@ -109,7 +110,10 @@ def _judge_chunks(file: IO[bytes], origin: int, end: int, head: bytes) -> Verdic
     if is_empty and _read(file, body + chunks.preamble, 4) == magic:
         raise ValueError("its header is repeated within it, as it was written to a pipe")
     is_doubtful = is_empty or (is_placeholder(size) if number.size == 4 else size >= 1 << 62)
-    if not is_doubtful or _is_chunk(file, min(body + size, end), end, chunks):
+    is_stated = not is_doubtful or _is_chunk(file, min(body + size, end), end, chunks)
+    if _HOLDS_MP3.search(head) and not (is_stated and body + size > end):
+        return _judge_mp3(file, body, body + size if is_stated else end)
+    if is_stated:
         return Verdict(body + size > end)
     if body + chunks.preamble > end:
         return Verdict(is_cut_off=True)
