@@ -43,6 +43,7 @@ def test_colours_equal_dalis(dali, engine, tmp_path):
         {"start_frame": 3, "stride": 3},
         {"start_frame": -2, "end_frame": 12, "fill_value": [9, 99, 200]},
         {"start_frame": 1, "sequence_length": 9, "stride": 2, "pad_mode": "none"},
+        {"start_frame": 1, "sequence_length": 99, "pad_mode": ""},
         *(
             {"frames": [5, 0, 25, -3, 5, 10], "pad_mode": mode, "fill_value": 7}
             for mode in ("constant", "repeat", "reflect_1001", "reflect")

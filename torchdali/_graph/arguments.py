@@ -38,6 +38,7 @@ _SYNONYMS = {
     **dict.fromkeys(("reflect1001", "1001"), "reflect_1001"),
     **dict.fromkeys(("reflect101", "101"), "reflect_101"),
     "edge": "clamp",
+    "": "none",
     "bilinear_npp": "default_npp",
 }
 
