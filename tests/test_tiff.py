@@ -101,10 +101,12 @@ def test_what_pillow_writes_needs_no_extra(monkeypatch):
     files += [encode(image.convert(m), "TIFF", compression="jpeg") for m in ("RGB", "YCbCr", "L")]
     modes = "1", "L", "LA", "P", "PA", "RGB", "RGBA", "RGBX", "CMYK", "LAB", "YCbCr"
     for mode, compression in itertools.product(modes, ["raw", "tiff_lzw", "packbits"]):
-        # Before version 13, Pillow cannot read its own uncompressed YCbCr.
-        if (mode, compression) != ("YCbCr", "raw") or int(Image.__version__.split(".")[0]) >= 13:
+        if (mode, compression) != ("YCbCr", "raw"):
             files.append(encode(image.convert(mode), "TIFF", compression=compression))
     monkeypatch.setitem(sys.modules, "imagecodecs", None)
+    # Before version 13, Pillow cannot read its own uncompressed YCbCr.
+    plain = image.convert("YCbCr")
+    assert_equal(decode([encode(plain, "TIFF")]), [np.asarray(plain.convert("RGB"))])
     assert_equal(decode(files), [*map(images.pillow, files)])
     with pytest.raises(OperatorError, match=r"torchdali\[imagecodecs\]"):
         decode([by_hand(bytes(7), 4, 1, 14)])

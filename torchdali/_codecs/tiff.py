@@ -14,10 +14,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from PIL import ImageFile
+from PIL import Image, ImageFile
 
 from torchdali._codecs import plugins, tiff_header
-from torchdali._codecs.levels import Colours, Description, Levels, Request
+from torchdali._codecs.levels import Colours, Description, Levels, Request, padded_rgb
 from torchdali._codecs.tiff_header import Tiff
 from torchdali._core.enums import DALIImageType
 from torchdali._core.extras import import_extra
@@ -83,9 +83,9 @@ def _suits_pillow(tiff: Tiff) -> bool:
     page, is_big_endian = tiff.page, tiff.page.parent.byteorder == ">"
     if tiff.depth > 1 or tiff.bands > 6 or _is_sparse(page) or page.compression not in _IN_PILLOW:
         return False
-    if (is_big_endian and page.parent.is_bigtiff) or (
-        page.is_subsampled and page.compression == _NONE
-    ):
+    # Before version 13, it takes plain YCbCr to have four bytes for each pixel.
+    is_plain_ycbcr = tiff.photometric == tiff_header.YCBCR and page.compression == _NONE
+    if (is_big_endian and page.parent.is_bigtiff) or (is_plain_ycbcr and tiff.bands > 1):
         return False
     if tiff.bands == 1:  # libtiff and Pillow would both swap the bytes of other numbers.
         return not is_big_endian or tiff.dtype in (np.uint8, np.uint16)
@@ -146,6 +146,9 @@ def _read_with_tifffile(tiff: Tiff, pages: list[Any], request: Request) -> Level
     if tiff.photometric == tiff_header.YCBCR and tiff.page.compression == _JPEG:
         colours = Colours.RGB if tiff.page.planarconfig == 1 else Colours.UNKNOWN
         return Levels(pixels, tiff.peak, colours, "TIFF")
+    if tiff.photometric == tiff_header.YCBCR and (tiff.bands, tiff.peak) == (3, 255):
+        image = Image.frombytes("YCbCr", pixels.shape[1::-1], pixels.tobytes())
+        return Levels(padded_rgb(image.convert("RGB")), 255, Colours.RGB, "TIFF")
     return _interpreted(tiff, pixels)
 
 
