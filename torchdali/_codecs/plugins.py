@@ -172,6 +172,8 @@ def read_image(image: ImageFile.ImageFile, request: Request) -> Levels:
     window = _cropped(_loaded(image), request)
     if window.mode in _CONVERTED_MODES:
         window = window.convert(_CONVERTED_MODES[window.mode])
+    if window.mode == "CMYK" and request.image_type != DALIImageType.ANY_DATA and not request.deep:
+        window = window.convert("RGB")  # `Levels` would copy it twice more to do the same.
     if window.mode in ("P", "PA"):
         return Levels(np.atleast_3d(np.asarray(window)), 255, Colours.RGB, name, _palette(window))
     pixels = padded_rgb(window) if window.mode == "RGB" else np.atleast_3d(np.asarray(window))
