@@ -39,16 +39,7 @@ def sample(
     if taps == 1:
         return pixels.at(functools.reduce(torch.add, [own[0] for own in offsets]))
 
-    def blend(axis: int, start: torch.Tensor | int) -> torch.Tensor:
-        if axis:
-            values = [blend(axis - 1, own + start) for own in offsets[axis]]
-        else:
-            values = [pixels.planes_at(own + start) for own in offsets[0]]
-        if taps == 4:
-            return _cubic(values, shares[axis])
-        return values[0].addcmul_(values[1].sub_(values[0]), shares[axis])
-
-    planes = blend(len(points) - 1, 0)
+    planes = _blend(pixels, offsets, shares, 0)
     if is_bytes and taps == 2:  # Nothing is out of range, so this is all that `convert` would do.
         planes = planes.add_(0.5).to(torch.uint8)
     return torch.stack(planes.unbind(), dim=1)
@@ -80,6 +71,22 @@ class _Pixels:
         """As float32, with the channels first."""
         found = self.at(indices).T
         return found.new_empty(found.shape, dtype=torch.float32).copy_(found)
+
+
+def _blend(
+    pixels: _Pixels,
+    offsets: list[list[torch.Tensor]],
+    shares: list[torch.Tensor],
+    start: torch.Tensor | int,
+) -> torch.Tensor:
+    """Interpolates along the last of the axes that it is given, after all the others."""
+    if len(offsets) > 1:
+        values = [_blend(pixels, offsets[:-1], shares[:-1], own + start) for own in offsets[-1]]
+    else:
+        values = [pixels.planes_at(own + start) for own in offsets[0]]
+    if len(values) == 4:
+        return _cubic(values, shares[-1])
+    return values[0].addcmul_(values[1].sub_(values[0]), shares[-1])
 
 
 def _cubic(values: list[torch.Tensor], t: torch.Tensor) -> torch.Tensor:
