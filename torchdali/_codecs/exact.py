@@ -49,7 +49,8 @@ def stretched(images: Deferred, dtype: torch.dtype, image_type: DALIImageType) -
         batch = decode(wave)
         result = empty(len(batch.data), dtype, batch.device)
         # In pieces of whole pixels, because the arithmetic takes eight bytes for each value.
-        pieces = (data.split(12 * _VALUES_AT_ONCE) for data in (batch.data, result))
+        step = 3 << (22 if batch.device.type == "cuda" else 16)
+        pieces = (data.split(step) for data in (batch.data, result))
         for levels, target in zip(*pieces, strict=True):
             target.copy_(stretch(levels, 255, dtype, image_type))
         return batch.with_data(result)
