@@ -167,6 +167,52 @@ def test_the_cpu_decodes_large_photographs_one_for_each_thread(tmp_path, monkeyp
     assert 1 <= max(held) <= 2
 
 
+def turned(images):
+    return fn.rotate(images, angle=fn.random.uniform(range=(0, 90)))
+
+
+def sometimes_turned(images):
+    if fn.random.coin_flip(probability=0.8):
+        images = turned(images)
+    return images
+
+
+@pytest.mark.parametrize("step", [turned, sometimes_turned, lambda images: images / 255])
+def test_steps_before_the_resize_keep_few_photographs_in_memory(tmp_path, monkeypatch, step):
+    for index in range(13):
+        Image.fromarray(picture(400, 300, seed=index)).save(tmp_path / f"{index:02}.jpg")
+    (tmp_path / "05 cut.jpg").write_bytes((tmp_path / "05.jpg").read_bytes()[:2000])
+
+    @pipeline_def(batch_size=13, num_threads=2, seed=1, enable_conditionals=True, on_error="skip")
+    def define():
+        files, labels = fn.readers.file(file_root=tmp_path)
+        return fn.resize(step(fn.decoders.image(files)), size=8), labels
+
+    want, sizes, staging = define().run()[0], [], host.staging_for_images
+
+    def counted(own, device):
+        sizes.append(len(own))
+        return staging(own, device)
+
+    levels()
+    use_parts(monkeypatch, 100_000)
+    monkeypatch.setattr(host, "staging_for_images", counted)
+    got = (pipe := define()).run()[0]
+    assert_equal(arrays(got), arrays(want))
+    assert [image.source_info() for image in got] == [image.source_info() for image in want]
+    assert [source for source, _ in pipe.skipped] == ["05 cut.jpg"]
+    assert max(sizes) == 1
+
+
+def test_a_warp_on_the_cpu_leaves_nothing_for_the_collector():
+    image = torch.zeros(500, 500, 3, dtype=torch.uint8)
+    fn.rotate(image, angle=10)
+    before = host_bytes()
+    for _ in range(5):
+        fn.rotate(image, angle=10)
+    assert host_bytes() < before + SLACK["host"]
+
+
 @pytest.mark.parametrize("order", [[0, 1, 2, 3, 4, 5], [4, 1, 0, 5, 3, 2]])
 def test_the_host_decodes_ahead_of_a_gpu_within_a_budget(order):
     sizes, started = [size * MIB for size in (500, 0, 500, 500, 2000, 500)], []

@@ -1,7 +1,7 @@
 """Batches that are described but not yet computed."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
@@ -72,6 +72,7 @@ class Lazy(Deferred):
     Attributes:
         plan: is given the number of waves.
         reporting: a context that turns errors into those of the operator that they belong to.
+        source_bytes: what it takes to compute the inputs of each sample.
     """
 
     plan: Callable[[int], Waves]
@@ -82,10 +83,11 @@ class Lazy(Deferred):
     workspace: Workspace
     sources: StringTable | None
     reporting: Callable[[], AbstractContextManager[None]] = nullcontext
+    source_bytes: np.ndarray | int = 0
 
     @property
     def sample_bytes(self) -> np.ndarray:
-        return self.sizes * self.dtype.itemsize
+        return np.maximum(self.sizes * self.dtype.itemsize, self.source_bytes)
 
     @property
     def nbytes(self) -> int:
@@ -103,3 +105,24 @@ class Lazy(Deferred):
 
 def computed(value: Batch | Deferred) -> Batch:
     return value if isinstance(value, Batch) else value.compute()
+
+
+def picked(values: Sequence[Deferred], rows: np.ndarray) -> Lazy:
+    """Some samples of batches that are laid end to end, each computed only when it is due."""
+    first, workspace = values[0], values[0].workspace
+
+    def plan(waves: int) -> Waves:
+        singles = [value.prepare(len(value), empty) for value in values]
+        places = [(number, row) for number, value in enumerate(values) for row in range(len(value))]
+
+        def compute_sample(row: int) -> Batch:
+            number, own_row = places[row]
+            return singles[number](own_row)
+
+        runs = rows.reshape(waves, -1).tolist()
+        return lambda wave: Batch.concatenate(workspace.map(compute_sample, runs[wave]))
+
+    shapes = np.concatenate([value.shapes for value in values])[rows]
+    needs = np.concatenate([value.sample_bytes for value in values])[rows]
+    structure = shapes, first.layout, first.dtype, first.device
+    return Lazy(plan, *structure, workspace, None, source_bytes=needs)

@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 _LIMITS = {"cpu": (128 << 20, 8 << 20, 0), "cuda": (384 << 20, 384 << 20, 12 << 20)}
 
 
+def is_large(nbytes: int, device: torch.device) -> bool:
+    """Whether a batch on the CPU is worth keeping uncomputed, in case a later step shrinks it."""
+    return device.type == "cpu" and nbytes > _LIMITS["cpu"][0]
+
+
 def choose(output: Deferred, nbytes: int, waves: int) -> tuple[int, int]:
     """How many parts each wave gets, and the bytes that the largest part needs."""
     whole, (undivided, most, least) = (1, nbytes // waves), _LIMITS[output.device.type]

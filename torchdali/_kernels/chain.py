@@ -10,8 +10,9 @@ import numpy as np
 import torch
 
 from torchdali._core.batch import Batch, unfold, volumes
-from torchdali._core.deferred import Allocate, Deferred, Waves
+from torchdali._core.deferred import Allocate, Deferred, Lazy, Waves
 from torchdali._core.dtypes import convert
+from torchdali._core.parts import is_large
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import Workspace, empty
 from torchdali._kernels import cuda, rounds
@@ -101,7 +102,7 @@ class Chain(Deferred):
         table: np.ndarray | None = None,
         keep: Any = None,
     ) -> Chain:
-        """Add a kernel that makes new samples, or run ``twin`` now if it cannot or is ``None``.
+        """Add a kernel that makes new samples, or run ``twin`` if it cannot or is ``None``.
 
         The kernel gets ``SOURCE`` and ``TARGET`` as macros, unless it has a ``SOURCE`` already.
 
@@ -135,18 +136,37 @@ class Chain(Deferred):
 
     def _run_twin(
         self, twin: Twin, shapes: np.ndarray, dtype: torch.dtype, layout: str, outer: int
-    ) -> Batch:
-        data = empty(int(volumes(shapes).sum()), dtype, self.device)
-        result = Batch(data, shapes, layout, self.sources)
-        sources, targets = self.compute().frames(outer).samples(), result.frames(outer).samples()
+    ) -> Batch | Lazy:
+        def run_rows(batch: Batch, start: int) -> Batch:
+            own, first_job = (
+                shapes[start:][: len(batch)],
+                int(volumes(shapes[:start, :outer]).sum()),
+            )
+            data = empty(int(volumes(own).sum()), dtype, self.device)
+            result = Batch(data, own, layout)
+            sources, targets = batch.frames(outer).samples(), result.frames(outer).samples()
 
-        def run(index: int) -> None:
-            if (target := targets[index]).numel():
-                target.copy_(convert(twin(index, sources[index]), dtype).reshape(target.shape))
+            def run(index: int) -> None:
+                if (target := targets[index]).numel():
+                    values = twin(first_job + index, sources[index])
+                    target.copy_(convert(values, dtype).reshape(target.shape))
 
-        # Only this thread is on the right stream, and small tensors would just fight for the GIL.
-        is_worth_threads = self.device.type == "cpu" and len(data) > 4096 * len(targets)
-        self.workspace.run_shared(run, range(len(targets)), len(targets) * is_worth_threads)
+            # Only this thread is on the right stream, and small tensors would fight for the GIL.
+            is_worth_threads = self.device.type == "cpu" and len(data) > 4096 * len(targets)
+            self.workspace.run_shared(run, range(len(targets)), len(targets) * is_worth_threads)
+            return result
+
+        def plan(waves: int) -> Waves:
+            source, size = self.prepare(waves, empty), len(self) // waves
+            return lambda wave: run_rows(source(wave), wave * size)
+
+        if self.result is None and is_large(self.nbytes, self.device):
+            structure = shapes, layout, dtype, self.device
+            return Lazy(
+                plan, *structure, self.workspace, self.sources, source_bytes=self.sample_bytes
+            )
+        result = run_rows(self.compute(), 0)
+        result.sources = self.sources
         return result
 
     def copy(self) -> Chain:

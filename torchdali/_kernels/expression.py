@@ -10,6 +10,7 @@ import torch
 from torchdali._core.batch import Batch, volumes
 from torchdali._core.deferred import Deferred, computed
 from torchdali._core.dtypes import convert
+from torchdali._core.parts import is_large
 from torchdali._core.workspace import Workspace
 from torchdali._kernels import cuda
 from torchdali._kernels.broadcasting import (
@@ -65,7 +66,8 @@ def apply(
     """
     sizes = volumes(shapes)
     is_small = is_small_on_host(device, sizes)
-    if is_small or not cuda.is_available(device):
+    is_pending = any(isinstance(x, Deferred) and is_large(x.nbytes, x.device) for x in operands)
+    if is_small or not (cuda.is_available(device) or is_pending):
         operands = [
             x.to(device) if isinstance(x, torch.Tensor) else computed(x).to(device)
             for x in operands

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 
 from torchdali._core.batch import Batch
-from torchdali._core.deferred import Deferred, computed
+from torchdali._core.deferred import Deferred, computed, picked
 from torchdali._core.dtypes import type_name
 from torchdali._core.errors import require
+from torchdali._core.parts import is_large
 from torchdali._core.strings import StringTable
 from torchdali._core.workspace import CPU
 from torchdali._graph.call import Call
@@ -92,6 +93,9 @@ class Take(_Routing, path="_Take"):
     def run(self, call: Call, whole: Batch | Deferred, rows: Batch) -> Batch | Deferred:
         if isinstance(whole, Deferred) and cuda.is_available(whole.device):
             return Chain.of(whole, call.workspace).take(_places(rows))
+        if isinstance(whole, Deferred) and is_large(whole.nbytes, whole.device):
+            call.sources = whole.sources and whole.sources.take(_places(rows))
+            return picked([whole], _places(rows))
         return computed(whole).take(_places(rows))
 
 
@@ -118,4 +122,6 @@ class Merge(_Routing, path="_Merge"):
         call.sources = call.sources and call.sources.take(order)
         if cuda.is_available(call.device):
             return Chain.concatenate([Chain.of(p, call.workspace) for p in parts]).take(order)
+        if is_large(sum(p.nbytes for p in parts if isinstance(p, Deferred)), call.device):
+            return picked([Chain.of(p, call.workspace) for p in parts], order)
         return Batch.concatenate([*map(computed, parts)]).take(order)
