@@ -158,17 +158,15 @@ class Structure:
 
     def sample(self, index: int) -> Any:
         """The arguments as they would be for one sample of the batch."""
-        stacks = [self.leaves[at] for at in self._stacks()]
+        return self._pick(self._inputs, index, [self.leaves[at] for at in self._stacks()])
 
-        def pick(value: Any) -> Any:
-            if (split := _children(value)) is None:
-                is_split = any(value is stack for stack in stacks)
-                return value[index].as_subclass(type(value)) if is_split else value
-            if self._is_column(value):
-                return value[index]
-            return tree_unflatten([pick(child) for child in split[0]], split[1])
-
-        return pick(self._inputs)
+    def _pick(self, value: Any, index: int, stacks: list[Any]) -> Any:
+        if (split := _children(value)) is None:
+            is_split = any(value is stack for stack in stacks)
+            return value[index].as_subclass(type(value)) if is_split else value
+        if self._is_column(value):
+            return value[index]
+        return tree_unflatten([self._pick(child, index, stacks) for child in split[0]], split[1])
 
     def _stacks(self) -> list[int]:
         """With annotations come their labels, which a step may have to filter too."""
