@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Changes to these need a new install, which also rebuilds the host helper.
-INSTALL_INPUTS := pyproject.toml setup.py $(wildcard torchdali/_kernels/csrc/*.[ch])
+INSTALL_INPUTS := pyproject.toml setup.py $(shell find torchdali -name '*.[ch]')
 
 .PHONY: run test lint docs
 

@@ -1,15 +1,19 @@
 """Builds the host helper. It is optional: without a C compiler its Python twins run."""
 
 from glob import glob
+from os.path import dirname
 
 from setuptools import Extension, setup
+
+HEADERS = sorted(glob("torchdali/**/*.h", recursive=True))
 
 setup(
     ext_modules=[
         Extension(
             "torchdali._kernels._host",
-            sources=sorted(glob("torchdali/_kernels/csrc/*.c")),
-            depends=sorted(glob("torchdali/_kernels/csrc/*.h")),
+            sources=sorted(glob("torchdali/**/*.c", recursive=True)),
+            depends=HEADERS,
+            include_dirs=sorted({*map(dirname, HEADERS)}),
             extra_compile_args=[
                 *("-O3", "-g0", "-pthread", "-fno-math-errno", "-fno-trapping-math"),
                 "-ffp-contract=off",  # Results must not depend on which products are fused.

@@ -36,7 +36,7 @@ class Backend:
     sample_path: str
 
     def assert_ran(self, pipe, kernel):
-        """That the kernel of that file of csrc ran, or on the plain CPU its twin."""
+        """That the kernel of that .cu file ran, or on the plain CPU its twin."""
         assert paths(pipe)[f"{kernel}.{'cuda' if self.name in ('shim', 'gpu') else 'torch'}"]
 
 

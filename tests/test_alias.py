@@ -13,6 +13,7 @@ from types import ModuleType
 import cloudpickle
 import numpy as np
 import pytest
+from support import ROOT
 
 import torchdali
 from torchdali._cli import main
@@ -126,7 +127,7 @@ elif __name__ == "__main__":
 def test_run_keeps_the_process_and_its_children_have_the_alias(tmp_path):
     (tmp_path / "train.py").write_text(PROGRAM)
     command = [sys.executable, "-u", "-m", "torchdali", "run", tmp_path / "train.py"]
-    with subprocess.Popen(command, stdout=-1, text=True, cwd=Path(__file__).parents[1]) as process:
+    with subprocess.Popen(command, stdout=-1, text=True, cwd=ROOT) as process:
         lines = process.stdout.read().splitlines()
     children = ["spawn _AliasLoader", "forkserver _AliasLoader", "torchdali.fn"]
     assert (process.returncode, lines) == (7, [f"{process.pid} True", *children])

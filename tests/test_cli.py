@@ -21,9 +21,9 @@ from support.pipelines import build
 import torchdali
 from torchdali._cli import bench, info, main
 from torchdali._cli.check import sources
-from torchdali._codecs import video_nvdec
-from torchdali._codecs.video_index import index_video
 from torchdali._kernels import native
+from torchdali._ops.video import video_nvdec
+from torchdali._ops.video.video_index import index_video
 
 GOOD, PNG = encode(picture(40, 50)), encode(picture(20, 30), "PNG")
 CUT = GOOD[: len(GOOD) * 3 // 4]

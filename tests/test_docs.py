@@ -12,12 +12,11 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from support import container_files
+from support import ROOT, container_files
 
 from torchdali import _cli
 from torchdali._graph.registry import OPERATORS, function_path, public_operators
 
-ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 DALI_OPERATORS = (ROOT / "docs/dali-operators.txt").read_text().split()
 

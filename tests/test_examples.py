@@ -11,10 +11,10 @@ import pytest
 import torch
 import torchvision
 from PIL import Image, ImageColor
+from support import ROOT
 
 import torchdali
 
-ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

@@ -6,11 +6,11 @@ import shutil
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
+from support import ROOT
 
-ROOT = Path(__file__).parents[1]
+from torchdali._kernels import sources
 
 
 def python(*arguments, cwd, **variables):
@@ -39,9 +39,7 @@ def test_the_readme_examples_run_from_a_wheel(tmp_path, photo_folder, has_compil
     site = install(tmp_path, **({} if has_compiler else {"CC": "false"}))
     kernels = site / "torchdali/_kernels"
     assert bool(list(kernels.glob("_host.*"))) == has_compiler
-    assert {p.name for p in kernels.glob("csrc/*")} == {
-        p.name for p in ROOT.glob("torchdali/_kernels/csrc/*")
-    }
+    assert all((site / path.relative_to(ROOT)).exists() for path in sources.paths().values())
     assert (site / "torchdali/fn/readers.pyi").exists()
 
     shutil.copytree(photo_folder, tmp_path / "train")

@@ -100,7 +100,7 @@ def _described(path: str, value: Any) -> str:
         if not base.__module__.startswith("torchdali") or base.__name__ == "_EitherDataModule"
     ]
     options = f"\n   :inherited-members: {', '.join(foreign)}"
-    if value.__module__ == "torchdali._core.tensors":  # Most of their names say all.
+    if value.__module__ == "torchdali._runtime.tensors":  # Most of their names say all.
         options += "\n   :undoc-members:"
     if issubclass(value, Enum):
         options = "\n   :undoc-members:"

@@ -19,10 +19,10 @@ from torchdali import (
     types,
 )
 from torchdali._alias import alias_nvidia_dali
-from torchdali._core.errors import ArgumentError, OperatorError
-from torchdali._operators.control.compose import Compose
-from torchdali._operators.control.modules import CustomOperator
-from torchdali._operators.structure.subscript import newaxis
+from torchdali._ops.control.compose import Compose
+from torchdali._ops.control.modules import CustomOperator
+from torchdali._ops.structure.subscript import newaxis
+from torchdali._runtime.errors import ArgumentError, OperatorError
 from torchdali.pipeline import OperatorConcurrency, Pipeline, StreamPolicy, pipeline_def
 
 if TYPE_CHECKING:

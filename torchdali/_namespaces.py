@@ -1,19 +1,26 @@
 """Fills ``fn`` and ``ops`` from the registry. ``tools/write_stubs.py`` tells editors the same."""
 
 import functools
+import importlib
 import inspect
+import pkgutil
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn
 
-import torchdali._operators  # noqa: F401
+from torchdali import _data, _ops
 from torchdali._graph.arguments import suggestion
 from torchdali._graph.operator import Operator
 from torchdali._graph.registry import function_path, public_operators
 
 _LACKING = "optical_flow", "OpticalFlow"
+
+# An operator registers itself when its module is imported.
+for _package in _ops, _data:
+    for _module in pkgutil.walk_packages(_package.__path__, f"{_package.__name__}."):
+        importlib.import_module(_module.name)
 
 
 def function_signature(operator: type[Operator]) -> inspect.Signature:

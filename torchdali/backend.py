@@ -2,7 +2,7 @@
 
 import torch
 
-from torchdali._core import scratch_pool
+from torchdali._runtime.cuda import scratch_pool
 from torchdali.tensors import TensorCPU, TensorGPU, TensorListCPU, TensorListGPU
 
 __all__ = [

@@ -1,6 +1,6 @@
 """Graph nodes."""
 
 from torchdali._graph.node import DataNode
-from torchdali._operators.structure.subscript import newaxis
+from torchdali._ops.structure.subscript import newaxis
 
 __all__ = ["DataNode", "newaxis"]

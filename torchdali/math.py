@@ -7,7 +7,7 @@ Like the functions in ``fn``, they run at once if they are given tensors outside
 
 from typing import Any
 
-from torchdali._operators.tensor.arithmetic import apply as _apply
+from torchdali._ops.tensor.arithmetic import apply as _apply
 
 
 def abs(input: Any) -> Any:

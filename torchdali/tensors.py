@@ -1,5 +1,5 @@
 """The batches that pipelines return, and their samples."""
 
-from torchdali._core.tensors import TensorCPU, TensorGPU, TensorListCPU, TensorListGPU
+from torchdali._runtime.tensors import TensorCPU, TensorGPU, TensorListCPU, TensorListGPU
 
 __all__ = ["TensorCPU", "TensorGPU", "TensorListCPU", "TensorListGPU"]

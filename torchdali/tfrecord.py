@@ -7,8 +7,8 @@ from typing import Any, overload
 
 import numpy as np
 
-from torchdali._core.errors import ArgumentError
-from torchdali._formats.features import Feature, FeatureType
+from torchdali._data.tfrecord.features import Feature, FeatureType
+from torchdali._runtime.errors import ArgumentError
 
 __all__ = ["Feature", "FixedLenFeature", "VarLenFeature", "float32", "int64", "string"]
 

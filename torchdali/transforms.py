@@ -8,9 +8,9 @@ key points that are given as ``tv_tensors`` follow the geometry.
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import AutoAugmentPolicy, InterpolationMode
 
-from torchdali._transforms.bases import Mixing as _Mixing
-from torchdali._transforms.bases import PerSample as _PerSample
-from torchdali._transforms.unfused import Batchwise
+from torchdali._torch.transforms.bases import Mixing as _Mixing
+from torchdali._torch.transforms.bases import PerSample as _PerSample
+from torchdali._torch.transforms.unfused import Batchwise
 
 __all__ = [
     "AutoAugment",

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from torchdali._core.dtypes import to_dali_type as to_dali_type
-from torchdali._core.dtypes import to_numpy_type as to_numpy_type
-from torchdali._core.enums import DALIDataType, DALIImageType, DALIInterpType
 from torchdali._engine.pipeline import CPU_ONLY_DEVICE_ID as CPU_ONLY_DEVICE_ID
 from torchdali._graph.constants import ScalarConstant
 from torchdali._graph.node import constant_node as _constant_node
-from torchdali._operators.sources.callbacks import BatchInfo as BatchInfo
-from torchdali._operators.sources.callbacks import SampleInfo as SampleInfo
+from torchdali._ops.sources.callbacks import BatchInfo as BatchInfo
+from torchdali._ops.sources.callbacks import SampleInfo as SampleInfo
+from torchdali._runtime.dtypes import to_dali_type as to_dali_type
+from torchdali._runtime.dtypes import to_numpy_type as to_numpy_type
+from torchdali._runtime.enums import DALIDataType, DALIImageType, DALIInterpType
 
 NO_TYPE = DALIDataType.NO_TYPE
 UINT8 = DALIDataType.UINT8

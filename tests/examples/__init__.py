@@ -19,7 +19,7 @@ class Example:
         inputs: for each input three samples, of different shapes if the operator allows it.
         arguments: with a `seed` if the operator is random.
         layout: of the first input.
-        kernel: the name of the file in csrc that must run on a GPU, if any.
+        kernel: the name of the .cu file that must run on a GPU, if any.
         tolerance: between the kernels and the torch code: in levels, or for floats as a share of
             the largest value.
         refuses_empty: whether an empty first input is an error, which must then name the sample.

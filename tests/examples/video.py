@@ -1,11 +1,10 @@
-from pathlib import Path
-
 import numpy as np
+from support import FIXTURES
 
 from examples import Example
 
 # Ten VP9 frames of 16x24 pixels.
-_CLIP = np.fromfile(Path(__file__).parents[1] / "data" / "clip.webm", np.uint8)
+_CLIP = np.fromfile(FIXTURES / "clip.webm", np.uint8)
 
 EXAMPLES = {
     "decoders.Video": Example(

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from torchdali._core.workspace import CPU
 from torchdali._engine import pipeline
-from torchdali._kernels import cuda
+from torchdali._kernels import cuda, sources
+from torchdali._runtime.workspace import CPU
 
 BUILT = Path(__file__).parents[2] / "build/shim"
 SANITIZERS = ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
@@ -24,7 +24,7 @@ def build(compiler, arguments, names, source=""):
     """Compiles once for all the test processes, and again only if a source changes."""
     key = hashlib.sha256(repr((compiler, arguments, source)).encode())
     key.update(Path(__file__).with_name("cuda_shim.h").read_bytes())
-    key.update("".join(map(cuda.text_with_headers, names)).encode())
+    key.update("".join(map(sources.text_with_headers, names)).encode())
     library = BUILT / f"{key.hexdigest()[:32]}.so"
     if not library.exists():
         BUILT.mkdir(parents=True, exist_ok=True)
@@ -36,13 +36,13 @@ def build(compiler, arguments, names, source=""):
 
 
 def _compile_for_a_gpu(name, defines):
-    if "jobs.cuh" in cuda.text_with_headers(name):
+    if "jobs.cuh" in sources.text_with_headers(name):
         cuda.cached_code(name, defines, 90)
 
 
 @functools.cache
 def _compile(name, defines, sanitize):
-    kernels = set(re.findall(r"\nKERNEL\(\w+\) (\w+)", cuda.text_with_headers(name)))
+    kernels = set(re.findall(r"\nKERNEL\(\w+\) (\w+)", sources.text_with_headers(name)))
     exports = " ".join(f"EXPORT({kernel})" for kernel in sorted(kernels))
     if not sanitize:  # Whatever the tests run must also compile for a GPU.
         _compile_for_a_gpu(name, defines)
@@ -55,7 +55,7 @@ def _compile(name, defines, sanitize):
         "-ffp-contract=off",
         *SANITIZERS * sanitize,
     ]
-    arguments += [f"-I{cuda.SOURCES}", f"-I{Path(__file__).parent}", "-xc++", "-"]
+    arguments += [*sources.include_options(), f"-I{Path(__file__).parent}", "-xc++", "-"]
     arguments += [f"-D{key}={value}" for key, value in defines]
     return build(
         "g++", arguments, [name], f'#include "cuda_shim.h"\n#include "{name}"\n{exports}\n'

@@ -4,8 +4,8 @@ import numpy as np
 
 import torchdali
 from support.pipelines import arrays, assert_equal
-from torchdali._core import parts
 from torchdali._engine import executor
+from torchdali._runtime import parts
 
 
 def take(pipe, count):

@@ -10,7 +10,7 @@ from support.transforms import in_form, tensors
 from torchdali import transforms as t
 from torchdali._graph.eager import shared_workspace
 from torchdali._kernels import native
-from torchdali._transforms import dispatch
+from torchdali._torch.transforms import dispatch
 
 SIZES = [(1, 1), (1, 40), (37, 1), (2, 3), (33, 35), (150, 4)]
 

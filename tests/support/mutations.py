@@ -13,8 +13,8 @@ import torch
 import torchdali
 from support import images, jpeg_writer
 from support.pipelines import arrays, assert_equal, build, paths
-from torchdali._codecs import jpeg_cuda, jpeg_header, jpeg_progressive
-from torchdali._kernels import cuda, native
+from torchdali._image.decode.jpeg import jpeg_cuda, jpeg_header, jpeg_progressive
+from torchdali._kernels import cuda, native, sources
 
 
 def originals():
@@ -100,8 +100,9 @@ def _allocate_separately(pixel_bytes, early, plane_bytes, workspace):
 
 
 def sanitized_helper():
-    sources = sorted(cuda.SOURCES.glob("*.c"))
-    helper = shim.build("gcc", [*shim.SANITIZERS, *sources, "-lm", "-pthread"], sources)
+    files = {name: path for name, path in sources.paths().items() if path.suffix == ".c"}
+    options = [*shim.SANITIZERS, *sources.include_options(), *files.values(), "-lm", "-pthread"]
+    helper = shim.build("gcc", options, files)
     for name, (result, arguments) in native._SIGNATURES.items():
         getattr(helper, name).restype, getattr(helper, name).argtypes = result, arguments
     return helper

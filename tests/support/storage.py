@@ -9,8 +9,8 @@ import torchdali
 from support.pipelines import arrays, build
 from support.web import Web
 from torchdali import fn
-from torchdali._formats import remote
-from torchdali._formats.stores import scope
+from torchdali._storage import remote
+from torchdali._storage.stores import scope
 
 
 @pytest.fixture

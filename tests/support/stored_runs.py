@@ -1,7 +1,7 @@
 """Runs whose states a release has stored, with the batches that followed.
 
 It uses only public names, so that a checkout of that release can write the file:
-`python tests/support/stored_runs.py tests/data/release-states.json.gz`.
+`python tests/support/stored_runs.py tests/fixtures/release-states.json.gz`.
 """
 
 import contextlib

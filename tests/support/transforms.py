@@ -7,9 +7,9 @@ from torchvision.transforms import v2
 
 from support.images import picture
 from torchdali import transforms
-from torchdali._core.workspace import CPU
 from torchdali._graph.eager import shared_workspace
-from torchdali._transforms import dispatch
+from torchdali._runtime.workspace import CPU
+from torchdali._torch.transforms import dispatch
 
 SIZES = [(48, 64), (37, 29), (20, 75), (64, 64)]
 

@@ -10,9 +10,9 @@ from typing import Any, NoReturn
 import torchdali
 from torchdali._cli import bench, check, info, run
 from torchdali._cli.terminal import CANNOT_WORK, INTERRUPTED, PIPE_CLOSED, CommandError, say
-from torchdali._core.limits import MAX_PIXELS
-from torchdali._core.redaction import safe_line
-from torchdali._core.threads import available_cores
+from torchdali._runtime.concurrency.threads import available_cores
+from torchdali._runtime.limits import MAX_PIXELS
+from torchdali._runtime.redaction import safe_line
 
 
 def _positive(kind: type) -> Callable[[str], Any]:

@@ -21,7 +21,7 @@ from torchdali._cli.check.listing import folder_contents
 from torchdali._cli.check.sources import Files
 from torchdali._cli.check.workers import examine
 from torchdali._cli.terminal import CommandError, counted, say, say_table
-from torchdali._core.limits import Limits
+from torchdali._runtime.limits import Limits
 
 _LIBRARIES = {"torchdali": "torchdali", "DataLoader + Pillow": "torch", "DALI": "nvidia.dali"}
 _MOST_LISTED, _MOST_USED, _SECONDS_TO_CHOOSE = 100_000, 4096, 3

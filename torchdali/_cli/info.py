@@ -15,11 +15,12 @@ from PIL import Image
 
 import torchdali
 from torchdali._cli.terminal import first_line, say, say_table
-from torchdali._codecs import nvjpeg, video_nvdec
-from torchdali._codecs.video_cursor import Cursor
-from torchdali._codecs.video_index import index_video, library
-from torchdali._core.workspace import CPU
 from torchdali._graph.eager import shared_workspace
+from torchdali._image.decode.jpeg import nvjpeg
+from torchdali._ops.video import video_nvdec
+from torchdali._ops.video.video_cursor import Cursor
+from torchdali._ops.video.video_index import index_video, library
+from torchdali._runtime.workspace import CPU
 
 _SIDE = 256
 # For each extra: its module, the package that has it, and its use.

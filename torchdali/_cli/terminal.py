@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from typing import TextIO
 
-from torchdali._core.redaction import safe_line
+from torchdali._runtime.redaction import safe_line
 
 # The last two are what a shell reports for SIGINT and SIGPIPE.
 CANNOT_WORK, INTERRUPTED, PIPE_CLOSED = 2, 130, 141

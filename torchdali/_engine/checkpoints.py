@@ -7,16 +7,16 @@ from typing import Any
 
 import torch
 
-from torchdali._core.errors import ArgumentError
+from torchdali._data.fingerprint import difference
+from torchdali._data.reader import Reader
 from torchdali._engine.program import Program
 from torchdali._engine.scheduler import Scheduler, Settings
 from torchdali._engine.spelling import spelt
-from torchdali._formats.fingerprint import difference
 from torchdali._graph.arguments import Field, describe
 from torchdali._graph.node import DataNode, Node
 from torchdali._graph.source import Progress
-from torchdali._operators.sources.external import CalledSource
-from torchdali._operators.sources.reader import Reader
+from torchdali._ops.sources.external import CalledSource
+from torchdali._runtime.errors import ArgumentError
 
 State = dict[str, Any]
 

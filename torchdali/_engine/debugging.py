@@ -7,9 +7,7 @@ from typing import Any
 
 import torch
 
-from torchdali._core.batch import Batch
-from torchdali._core.errors import ArgumentError, OperatorError
-from torchdali._core.workspace import CPU, Workspace, accelerator, synchronize
+from torchdali._data.reader import ReaderFeed
 from torchdali._engine.checkpoints import State
 from torchdali._engine.executor import run_node, separate
 from torchdali._engine.pipeline import Pipeline
@@ -18,8 +16,10 @@ from torchdali._engine.scheduler import Scheduler, Wave
 from torchdali._engine.work import Work, finished
 from torchdali._graph.node import DataNode, Node
 from torchdali._graph.source import Source
-from torchdali._operators.sources.external import FedInput
-from torchdali._operators.sources.reader import ReaderFeed
+from torchdali._ops.sources.external import FedInput
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.errors import ArgumentError, OperatorError
+from torchdali._runtime.workspace import CPU, Workspace, accelerator, synchronize
 
 _NO_CHECKPOINTS = "a pipeline with debug=True has no fixed graph, and so no checkpoints"
 

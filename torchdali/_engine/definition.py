@@ -5,11 +5,11 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
-from torchdali._conditionals.conversion import convert
 from torchdali._engine.debugging import DebugPipeline
 from torchdali._engine.pipeline import Pipeline
 from torchdali._graph import scope
 from torchdali._graph.arguments import suggestion
+from torchdali._graph.conditionals.conversion import convert
 
 _Factory = Callable[..., Pipeline]
 

@@ -10,16 +10,16 @@ from functools import partial
 import numpy as np
 import torch
 
-from torchdali._core.batch import Batch
-from torchdali._core.deferred import Allocate, Deferred, Waves
-from torchdali._core.strings import StringTable
-from torchdali._core.workspace import Workspace, empty
 from torchdali._engine import executor
 from torchdali._engine.executor import Executor
 from torchdali._engine.program import Program
 from torchdali._engine.work import Outcome, Work, without_buffers
 from torchdali._graph.call import Call
 from torchdali._graph.source import Portion, Source
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.deferred import Allocate, Deferred, Waves
+from torchdali._runtime.strings import StringTable
+from torchdali._runtime.workspace import Workspace, empty
 
 _MOST_HOST_BYTES = 256 << 10
 

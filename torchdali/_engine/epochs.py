@@ -7,8 +7,8 @@ import copy
 from enum import Enum
 from typing import Any, ClassVar
 
-from torchdali._core.errors import ArgumentError
-from torchdali._formats.sharding import ReaderMeta
+from torchdali._data.sharding import ReaderMeta
+from torchdali._runtime.errors import ArgumentError
 
 
 class LastBatchPolicy(Enum):

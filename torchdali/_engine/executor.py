@@ -11,16 +11,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchdali._core import parts, stages, streams, turns
-from torchdali._core.batch import Batch
-from torchdali._core.deferred import Allocate, Deferred, Waves, computed
-from torchdali._core.interop import as_stream
-from torchdali._core.shared import Shared
-from torchdali._core.workspace import CPU, Workspace, empty_output, synchronize
 from torchdali._engine.program import Slot, slot_of
 from torchdali._engine.work import Outcome, Work, without_buffers
 from torchdali._graph.call import Call
 from torchdali._graph.node import Node
+from torchdali._runtime import parts, stages
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.concurrency import turns
+from torchdali._runtime.concurrency.shared import Shared
+from torchdali._runtime.cuda import streams
+from torchdali._runtime.deferred import Allocate, Deferred, Waves, computed
+from torchdali._runtime.interop import as_stream
+from torchdali._runtime.workspace import CPU, Workspace, empty_output, synchronize
 
 # For each output, a function that gives one wave of it.
 Plan = list[Waves]

@@ -8,15 +8,15 @@ from typing import Any, Self
 
 from PIL.Image import Image
 
-from torchdali._core.batch import Batch
-from torchdali._core.callers import users_line
-from torchdali._core.errors import ArgumentError, bad_sample_of
 from torchdali._engine.checkpoints import has_form, is_between_epochs, parse
 from torchdali._engine.epochs import LastBatchPolicy, ReaderEpochs, SizedEpochs
 from torchdali._engine.pipeline import Pipeline
 from torchdali._engine.skipping import TooManyBad
 from torchdali._engine.statistics import Stats
 from torchdali._engine.trainers import called_by_lightning, lightning_has_ended_the_epoch
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.callers import users_line
+from torchdali._runtime.errors import ArgumentError, bad_sample_of
 from torchdali._showing.grid import Destination
 
 _AUTO_RESET = {None: False, False: False, "no": False, True: True, "yes": True}

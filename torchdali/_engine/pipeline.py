@@ -12,14 +12,7 @@ from typing import Any, Literal, NoReturn, Self
 
 from PIL.Image import Image
 
-from torchdali._core.batch import Batch
-from torchdali._core.dtypes import to_dali_type
-from torchdali._core.errors import ArgumentError
-from torchdali._core.limits import MAX_PIXELS, MAX_SAMPLE_BYTES, Limits
-from torchdali._core.saving import replace_file
-from torchdali._core.tensors import wrap_batch
-from torchdali._core.threads import available_cores
-from torchdali._core.workspace import CPU, Workspace, accelerator
+from torchdali._data.reader import ReaderFeed
 from torchdali._engine import checkpoints, views
 from torchdali._engine.epochs import SizedEpochs
 from torchdali._engine.executor import hand_over
@@ -34,9 +27,16 @@ from torchdali._graph.arguments import suggestion
 from torchdali._graph.call import explain
 from torchdali._graph.node import DataNode, Node, as_node
 from torchdali._graph.source import Progress
-from torchdali._operators.sources.external import ExternalSource, FedInput
-from torchdali._operators.sources.reader import ReaderFeed
-from torchdali._operators.video.streaming import VideoInput
+from torchdali._ops.sources.external import ExternalSource, FedInput
+from torchdali._ops.video.streaming import VideoInput
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.concurrency.threads import available_cores
+from torchdali._runtime.dtypes import to_dali_type
+from torchdali._runtime.errors import ArgumentError
+from torchdali._runtime.limits import MAX_PIXELS, MAX_SAMPLE_BYTES, Limits
+from torchdali._runtime.saving import replace_file
+from torchdali._runtime.tensors import wrap_batch
+from torchdali._runtime.workspace import CPU, Workspace, accelerator
 
 CPU_ONLY_DEVICE_ID = -99999
 

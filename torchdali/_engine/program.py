@@ -7,10 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from torchdali._core.errors import ArgumentError
-from torchdali._core.shared import Shared
+from torchdali._data.reader import Reader
 from torchdali._graph.node import DataNode, Node
-from torchdali._operators.sources.reader import Reader
+from torchdali._runtime.concurrency.shared import Shared
+from torchdali._runtime.errors import ArgumentError
 
 # One output of one node.
 Slot = tuple[Node, int]

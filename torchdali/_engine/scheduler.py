@@ -7,10 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from torchdali._core import stages
-from torchdali._core.batch import Batch
-from torchdali._core.errors import OperatorError
-from torchdali._core.workspace import Workspace
+from torchdali._data.reader import ReaderFeed
 from torchdali._engine.direct import DirectRunner, Queued
 from torchdali._engine.executor import GROUPS_AHEAD, Executor
 from torchdali._engine.program import Program
@@ -20,7 +17,10 @@ from torchdali._engine.work import Outcome, Work, finished
 from torchdali._graph.call import explain
 from torchdali._graph.node import Node
 from torchdali._graph.source import Feed, Portion, Progress, Setup, Source
-from torchdali._operators.sources.reader import ReaderFeed
+from torchdali._runtime import stages
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.errors import OperatorError
+from torchdali._runtime.workspace import Workspace
 
 
 class Wave(NamedTuple):

@@ -4,8 +4,8 @@ import multiprocessing
 import numbers
 from typing import Any
 
-from torchdali._core.dtypes import TORCH_TYPES, to_dali_type
-from torchdali._core.errors import ArgumentError
+from torchdali._runtime.dtypes import TORCH_TYPES, to_dali_type
+from torchdali._runtime.errors import ArgumentError
 
 
 class _WrongType(ArgumentError, TypeError):

@@ -4,8 +4,8 @@ import itertools
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 
-from torchdali._core.errors import ArgumentError, BadSample, OperatorError
-from torchdali._core.redaction import MASK, redact, safe_line, safe_text
+from torchdali._runtime.errors import ArgumentError, BadSample, OperatorError
+from torchdali._runtime.redaction import MASK, redact, safe_line, safe_text
 
 _log = logging.getLogger("torchdali")
 

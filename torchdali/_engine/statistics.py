@@ -4,8 +4,8 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 
-from torchdali._core import stages
-from torchdali._core.workspace import Workspace
+from torchdali._runtime import stages
+from torchdali._runtime.workspace import Workspace
 
 # A loop that spends less of its time in the pipeline would gain nothing from a faster one.
 _NOTICEABLE_SHARE = 0.05

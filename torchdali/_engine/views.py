@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from PIL import Image
 
 from torchdali._engine import executor
-from torchdali._operators.sources.external import FedInput
+from torchdali._ops.sources.external import FedInput
 from torchdali._showing.explanation import describe_counts, describe_steps, title
 from torchdali._showing.grid import Destination, draw
 from torchdali._showing.meanings import meanings

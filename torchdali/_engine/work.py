@@ -11,15 +11,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from torchdali._core.batch import Batch
-from torchdali._core.deferred import computed
-from torchdali._core.errors import INTERRUPTIONS, BadSample, OperatorError, bad_sample_of
 from torchdali._engine.program import Program
 from torchdali._engine.skipping import SkipPolicy, TooManyBad
 from torchdali._graph.call import Call
 from torchdali._graph.node import Node
 from torchdali._graph.source import Portion
-from torchdali._operators.control import functions
+from torchdali._ops.control import functions
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.deferred import computed
+from torchdali._runtime.errors import INTERRUPTIONS, BadSample, OperatorError, bad_sample_of
 
 _Result = TypeVar("_Result")
 # A fault that lies in the pipeline and not in its data must not try a whole data set.

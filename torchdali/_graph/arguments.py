@@ -14,15 +14,15 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 import torch
 
-from torchdali._core.batch import Batch
-from torchdali._core.dtypes import to_dali_type
-from torchdali._core.enums import DALIDataType
-from torchdali._core.errors import ArgumentError
-from torchdali._core.interop import as_tensor
-from torchdali._core.redaction import redact
-from torchdali._core.tensors import TensorList, as_batch
 from torchdali._graph.constants import ScalarConstant
 from torchdali._graph.node import DataNode, ShapeList, Unusable, as_node
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.dtypes import to_dali_type
+from torchdali._runtime.enums import DALIDataType
+from torchdali._runtime.errors import ArgumentError
+from torchdali._runtime.interop import as_tensor
+from torchdali._runtime.redaction import redact
+from torchdali._runtime.tensors import TensorList, as_batch
 
 Floats = float | Sequence[float]
 Ints = int | Sequence[int]

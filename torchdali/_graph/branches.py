@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from torchdali._core.errors import ArgumentError
 from torchdali._graph import scope
 from torchdali._graph.node import DataNode
 from torchdali._graph.registry import OPERATORS
+from torchdali._runtime.errors import ArgumentError
 
 
 @dataclass(eq=False)

@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from torchdali._core.batch import Batch
-from torchdali._core.deferred import Deferred
-from torchdali._core.errors import (
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.deferred import Deferred
+from torchdali._runtime.errors import (
     INTERRUPTIONS,
     BadSample,
     OperatorError,
     SampleError,
     require_alike,
 )
-from torchdali._core.redaction import safe_line, scrub
-from torchdali._core.strings import StringTable
-from torchdali._core.workspace import CPU, Workspace
+from torchdali._runtime.redaction import safe_line, scrub
+from torchdali._runtime.strings import StringTable
+from torchdali._runtime.workspace import CPU, Workspace
 
 if TYPE_CHECKING:
     from torchdali._graph.operator import Operator

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from torchdali._core.dtypes import to_dali_type
-from torchdali._core.enums import DALIDataType
+from torchdali._runtime.dtypes import to_dali_type
+from torchdali._runtime.enums import DALIDataType
 
 _bool = bool
 

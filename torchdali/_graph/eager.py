@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from torchdali._core.batch import Batch
-from torchdali._core.dtypes import to_torch_type
-from torchdali._core.errors import ArgumentError
-from torchdali._core.interop import as_tensor
-from torchdali._core.tensors import Tensor, TensorList, as_batch, wrap_batch
-from torchdali._core.workspace import CPU, Workspace, accelerator
 from torchdali._graph.call import Call
 from torchdali._graph.constants import ScalarConstant
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.dtypes import to_torch_type
+from torchdali._runtime.errors import ArgumentError
+from torchdali._runtime.interop import as_tensor
+from torchdali._runtime.tensors import Tensor, TensorList, as_batch, wrap_batch
+from torchdali._runtime.workspace import CPU, Workspace, accelerator
 
 if TYPE_CHECKING:
     from torchdali._graph.operator import Operator

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from torchdali._core.batch import Batch, owners_of, starts_of, unfold, volumes
-from torchdali._core.deferred import Deferred, computed
-from torchdali._core.errors import SampleError, require
 from torchdali._graph.call import Call
+from torchdali._runtime.batch import Batch, owners_of, starts_of, unfold, volumes
+from torchdali._runtime.deferred import Deferred, computed
+from torchdali._runtime.errors import SampleError, require
 
 
 @dataclass(kw_only=True)

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from torchdali._core.batch import Batch
-from torchdali._core.enums import DALIDataType
-from torchdali._core.tensors import TensorList, as_batch, wrap_batch
 from torchdali._graph import scope
 from torchdali._graph.constants import ScalarConstant
 from torchdali._graph.registry import OPERATORS
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.enums import DALIDataType
+from torchdali._runtime.tensors import TensorList, as_batch, wrap_batch
 
 if TYPE_CHECKING:
     from torchdali._graph.branches import Branch

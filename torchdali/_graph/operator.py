@@ -7,11 +7,6 @@ from typing import Any, ClassVar, Literal, Self, dataclass_transform
 import numpy as np
 from torch import nn
 
-from torchdali._core.batch import Batch
-from torchdali._core.callers import users_line
-from torchdali._core.enums import DALIDataType
-from torchdali._core.errors import ArgumentError
-from torchdali._core.redaction import redact
 from torchdali._graph import branches, eager, scope
 from torchdali._graph.arguments import (
     REQUIRED,
@@ -25,6 +20,11 @@ from torchdali._graph.call import Call
 from torchdali._graph.constants import ScalarConstant
 from torchdali._graph.node import DataNode, Node, as_node
 from torchdali._graph.registry import OPERATORS, function_path
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.callers import users_line
+from torchdali._runtime.enums import DALIDataType
+from torchdali._runtime.errors import ArgumentError
+from torchdali._runtime.redaction import redact
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)

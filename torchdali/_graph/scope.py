@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from torchdali._core.errors import ArgumentError
+from torchdali._runtime.errors import ArgumentError
 
 
 class _Scopes(threading.local):

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from torchdali._core.batch import Batch
-from torchdali._core.workspace import Workspace
 from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.workspace import Workspace
 
 
 class Progress(NamedTuple):

@@ -1,1 +1,1 @@
-"""CUDA kernels and the native host helper, each beside a twin in plain Python."""
+"""Compiles, loads and launches kernels, and chains those that take one job for each sample."""

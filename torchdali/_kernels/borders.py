@@ -1,4 +1,4 @@
-"""How filters and warps go on beyond the edges of an image; see csrc/borders.cuh."""
+"""How filters and warps go on beyond the edges of an image; see borders.cuh."""
 
 from enum import IntEnum
 

@@ -3,9 +3,8 @@
 import numpy as np
 import torch
 
-from torchdali._core.batch import unfold
-from torchdali._core.errors import require
-from torchdali._kernels.sampling_plan import dense_strides
+from torchdali._runtime.batch import dense_strides, unfold
+from torchdali._runtime.errors import require
 
 # Up to this many elements a sample, indexing each element costs less than a call for each sample.
 _SMALL_SAMPLE = 512

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchdali._core.batch import Batch, unfold, volumes
-from torchdali._core.deferred import Allocate, Deferred, Lazy, Waves
-from torchdali._core.dtypes import convert
-from torchdali._core.parts import is_large
-from torchdali._core.strings import StringTable
-from torchdali._core.workspace import Workspace, empty
 from torchdali._kernels import cuda, rounds
 from torchdali._kernels.kernel import C_TYPES, Kernel, Stage
 from torchdali._kernels.rounds import Pass, Root, Step
+from torchdali._runtime.batch import Batch, unfold, volumes
+from torchdali._runtime.deferred import Allocate, Deferred, Lazy, Waves
+from torchdali._runtime.dtypes import convert
+from torchdali._runtime.parts import is_large
+from torchdali._runtime.strings import StringTable
+from torchdali._runtime.workspace import Workspace, empty
 
 # What a kernel does, in torch: from a job's index and its source to its target, of any type.
 Twin = Callable[[int, torch.Tensor], torch.Tensor]

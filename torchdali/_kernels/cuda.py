@@ -6,7 +6,6 @@ import functools
 import hashlib
 import itertools
 import os
-import re
 import tempfile
 import threading
 import warnings
@@ -17,9 +16,7 @@ from typing import Any
 
 import torch
 
-from torchdali._kernels import native
-
-SOURCES = Path(__file__).parent / "csrc"
+from torchdali._kernels import native, sources
 
 Defines = tuple[tuple[str, str | int], ...]
 
@@ -69,13 +66,14 @@ def _has_compiler(device: torch.device) -> bool:
 
 
 def compile_source(name: str, defines: Defines, architecture: int) -> bytes:
-    """Machine code for one file of ``csrc``. Needs no GPU."""
+    """Machine code for one source file. Needs no GPU."""
     from cuda.bindings import nvrtc
 
-    options = [f"--gpu-architecture=sm_{architecture}", "--std=c++17", "-lineinfo", f"-I{SOURCES}"]
+    options = [f"--gpu-architecture=sm_{architecture}", "--std=c++17", "-lineinfo"]
+    options += sources.include_options()
     options += ["--fmad=false"]  # Results must not depend on which products are fused.
     options += [f"-D{key}={value}" for key, value in defines]
-    source = (SOURCES / name).read_bytes()
+    source = sources.text(name).encode()
     program = _unwrap(nvrtc.nvrtcCreateProgram(source, name.encode(), 0, [], []))
     try:
         if nvrtc.nvrtcCompileProgram(program, len(options), [*map(os.fsencode, options)])[0]:
@@ -89,18 +87,12 @@ def compile_source(name: str, defines: Defines, architecture: int) -> bytes:
         nvrtc.nvrtcDestroyProgram(program)
 
 
-def text_with_headers(name: str) -> str:
-    """All that a file of ``csrc`` is compiled from, in no useful order."""
-    text = (SOURCES / name).read_text()
-    return text + "".join(map(text_with_headers, re.findall(r'#include "(.*)"', text)))
-
-
 def cached_code(name: str, defines: Defines, architecture: int) -> bytes:
     """``compile_source`` behind a disk cache that may be shared, damaged or read-only."""
     from cuda.bindings import nvrtc
 
     key = hashlib.sha256(repr((name, defines, architecture, nvrtc.nvrtcVersion())).encode())
-    key.update(text_with_headers(name).encode())
+    key.update(sources.text_with_headers(name).encode())
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     folder = Path(os.environ.get("TORCHDALI_CACHE_DIR") or Path(home, "torchdali"))
     path = folder / f"{Path(name).stem}-{key.hexdigest()[:32]}.bin"

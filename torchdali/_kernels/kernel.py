@@ -1,4 +1,4 @@
-"""Describes kernels that take one job for each sample or frame; see csrc/jobs.cuh."""
+"""Describes kernels that take one job for each sample or frame; see jobs.cuh."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from torchdali._kernels import cuda
+from torchdali._kernels import cuda, sources
 
 THREADS = 256
 C_TYPES = {
@@ -33,7 +33,7 @@ HEADER = ("source", "target", "table", "scratch")
 @functools.cache
 def _job_type(source: str) -> np.dtype:
     """The file's ``struct Job``, so that it is declared once. Its extents must be numbers."""
-    text = re.sub(r"//.*", "", (cuda.SOURCES / source).read_text())
+    text = re.sub(r"//.*", "", sources.text(source))
     (body,) = re.findall(r"struct Job : JobHeader \{(.*?)\};", text, re.DOTALL)
     fields: list[tuple[str, str, tuple[int, ...]]] = [(name, "i8", ()) for name in HEADER]
     for kind, declarators in re.findall(r"(\w+)\s+([^;]+);", body):
@@ -58,7 +58,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class Kernel:
-    """A file of ``csrc`` and the stages to run from it. Equal kernels share their launches."""
+    """A ``.cu`` file and the stages to run from it. Equal kernels share their launches."""
 
     source: str
     stages: tuple[Stage, ...]

@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
-from torchdali._core.dtypes import to_torch_type, type_name
-from torchdali._core.enums import DALIDataType
-from torchdali._core.errors import require
+from torchdali._runtime.dtypes import to_torch_type, type_name
+from torchdali._runtime.enums import DALIDataType
+from torchdali._runtime.errors import require
 
 
 def require_type(dtype: torch.dtype, *allowed: torch.dtype) -> None:

@@ -1,4 +1,4 @@
-"""Random numbers that depend only on a key and an index, as in csrc/random.cuh."""
+"""Random numbers that depend only on a key and an index, as in random.cuh."""
 
 import math
 

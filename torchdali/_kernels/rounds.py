@@ -9,17 +9,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchdali._core.batch import Batch, starts_of
-from torchdali._core.deferred import Deferred, Waves, computed
-from torchdali._core.workspace import Workspace, empty, scratch, upload
 from torchdali._kernels import cuda
 from torchdali._kernels.kernel import THREADS, Kernel
-from torchdali._kernels.sampling_plan import wave_offsets
+from torchdali._runtime.batch import Batch, starts_of, wave_offsets
+from torchdali._runtime.deferred import Deferred, Waves, computed
+from torchdali._runtime.workspace import Workspace, empty, scratch, upload
 
 # A value's name is its step's serial number, and below that its place among the step's outputs.
 _PLACE_BITS = 24
 _serial_numbers = itertools.count()
-# An address is absolute, or counts from memory that only exists later. As in csrc/jobs.cuh.
+# An address is absolute, or counts from memory that only exists later. As in jobs.cuh.
 _ROOT, _ARENA, _OUTPUT, _TABLES = (base << 60 for base in range(1, 5))
 _SOURCE, _TARGET, _TABLE, _SCRATCH = range(4)
 

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from torchdali._core.batch import Batch, starts_of
+from torchdali._runtime.batch import Batch, starts_of
 
 
 def indices_of(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:

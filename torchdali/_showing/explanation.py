@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 
-from torchdali._core.workspace import CPU
 from torchdali._graph.node import Node
 from torchdali._graph.source import Source
+from torchdali._image.view import ImageOperator
 from torchdali._kernels import cuda, native
-from torchdali._operators.control.functions import UserCode
-from torchdali._operators.image.decode import Decoder
-from torchdali._operators.image.view import ImageOperator
+from torchdali._ops.control.functions import UserCode
+from torchdali._ops.image.decode import Decoder
+from torchdali._runtime.workspace import CPU
 
 _PLUMBING = "_Take", "_Merge", "_Route", "_Truth", "_Constant", "_Pick"
 _MAY_JOIN_VIEWS = "Slice", "Transpose", "Cast", "_Subscript"

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from torchdali._core.errors import ArgumentError
-from torchdali._core.redaction import redact
+from torchdali._runtime.errors import ArgumentError
+from torchdali._runtime.redaction import redact
 from torchdali._showing.annotations import Box, boxes_of, caption, holds_boxes
 from torchdali._showing.column import Column
 from torchdali._showing.pixels import colour_of, pictures

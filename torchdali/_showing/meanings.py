@@ -9,7 +9,7 @@ import numpy as np
 
 from torchdali._graph.node import Node
 from torchdali._graph.source import Source
-from torchdali._operators.control.functions import UserCode
+from torchdali._ops.control.functions import UserCode
 from torchdali._showing.column import Column
 
 _MOVE_BOXES = {"RandomBBoxCrop": 2, "BbFlip": 0, "BBoxPaste": 0, "BBoxRotate": 0}

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from torchdali._core.errors import ArgumentError
 from torchdali._graph.arguments import suggestion
+from torchdali._runtime.errors import ArgumentError
 from torchdali.auto_aug import augmentations as a
 from torchdali.auto_aug.core._augmentation import Augmentation
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from torchdali import fn, types
-from torchdali._core.errors import ArgumentError
 from torchdali._graph.node import DataNode, ShapeList
-from torchdali._operators.colour.levels import AutoContrast, MapLevels, MeanContrast
+from torchdali._ops.colour.levels import AutoContrast, MapLevels, MeanContrast
+from torchdali._runtime.errors import ArgumentError
 from torchdali.auto_aug.core import augmentation
 
 _Fill = float | None

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from torchdali import fn, types
-from torchdali._core.errors import ArgumentError
 from torchdali._graph.arguments import suggestion
 from torchdali._graph.node import DataNode
-from torchdali._operators.sources.parameters import Pick
+from torchdali._ops.sources.parameters import Pick
+from torchdali._runtime.errors import ArgumentError
 from torchdali.auto_aug import _published, _suites, augmentations
 from torchdali.auto_aug._suites import Limit
 from torchdali.auto_aug.core import Policy, _selection, select

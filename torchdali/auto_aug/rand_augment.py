@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from torchdali import types
-from torchdali._core.errors import ArgumentError
 from torchdali._graph.node import DataNode
+from torchdali._runtime.errors import ArgumentError
 from torchdali.auto_aug import _suites
 from torchdali.auto_aug._suites import Limit
 from torchdali.auto_aug.core import _Augmentation, _selection, select

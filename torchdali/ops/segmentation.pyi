@@ -1,9 +1,9 @@
 # Written by tools/write_stubs.py.
-from torchdali._operators.detection.masks import RandomMaskPixel as _RandomMaskPixel
+from torchdali._ops.detection.masks import RandomMaskPixel as _RandomMaskPixel
 RandomMaskPixel = _RandomMaskPixel
 
-from torchdali._operators.detection.masks import RandomObjectBBox as _RandomObjectBBox
+from torchdali._ops.detection.masks import RandomObjectBBox as _RandomObjectBBox
 RandomObjectBBox = _RandomObjectBBox
 
-from torchdali._operators.detection.polygons import SelectMasks as _SelectMasks
+from torchdali._ops.detection.polygons import SelectMasks as _SelectMasks
 SelectMasks = _SelectMasks

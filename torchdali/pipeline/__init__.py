@@ -1,8 +1,8 @@
 """Pipelines."""
 
-from torchdali._conditionals.conversion import do_not_convert
 from torchdali._engine.definition import pipeline_def
 from torchdali._engine.pipeline import OperatorConcurrency, Pipeline, StreamPolicy
+from torchdali._graph.conditionals.conversion import do_not_convert
 from torchdali._graph.node import DataNode
 from torchdali.pipeline import experimental
 

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.utils.data import Dataset, IterableDataset
 
-from torchdali._core.errors import ArgumentError
 from torchdali._engine.epochs import LastBatchPolicy
 from torchdali._engine.pipeline import Pipeline
-from torchdali._loader.loader import DataLoader
-from torchdali._loader.pipelines import PipelineLoader
-from torchdali._loader.shards import EpochSampler, ExactShard, Share
-from torchdali._transforms.mixing import mixes_samples
+from torchdali._runtime.errors import ArgumentError
+from torchdali._torch.lightning.pipelines import PipelineLoader
+from torchdali._torch.lightning.shards import EpochSampler, ExactShard, Share
+from torchdali._torch.loader.loader import DataLoader
+from torchdali._torch.transforms.mixing import mixes_samples
 
 __all__ = ["DALIDataModule", "LastBatchPolicy"]
 

@@ -10,7 +10,7 @@ from torchdali._cli.check.listing import Given
 from torchdali._cli.check.sources import Finding, Verdict
 from torchdali._cli.check.workers import examine
 from torchdali._cli.terminal import CANNOT_WORK, INTERRUPTED, CommandError, counted, say
-from torchdali._core.limits import Limits
+from torchdali._runtime.limits import Limits
 
 
 def _show(findings: list[Finding], bar: tqdm, shown_obstacles: set[str]) -> None:

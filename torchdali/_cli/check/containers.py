@@ -11,18 +11,20 @@ import numpy as np
 from torchdali._cli.check.decoding import decode, media_kind
 from torchdali._cli.check.kinds import CONTAINERS, Kind, file_name, kind_by_name
 from torchdali._cli.check.sources import Listing, Report, Samples
-from torchdali._core.batch import Batch
-from torchdali._core.errors import SampleError
-from torchdali._core.strings import StringTable
-from torchdali._core.workspace import Workspace
-from torchdali._formats import storage, tar, tfrecord
-from torchdali._formats.caffe import TensorLists, parse_datums
-from torchdali._formats.container import RecordIndex
-from torchdali._formats.contents import ContainerFiles, Contents
-from torchdali._formats.features import entries_of, names_of
-from torchdali._formats.lmdb import LmdbIndex
-from torchdali._formats.recordio import RecordIoIndex, parse_images
-from torchdali._formats.webdataset import Component, samples_of
+from torchdali._data.containers.container import RecordIndex
+from torchdali._data.lmdb.caffe import TensorLists, parse_datums
+from torchdali._data.lmdb.lmdb import LmdbIndex
+from torchdali._data.recordio.recordio import RecordIoIndex, parse_images
+from torchdali._data.tfrecord import tfrecord
+from torchdali._data.tfrecord.features import entries_of, names_of
+from torchdali._data.webdataset import tar
+from torchdali._data.webdataset.webdataset import Component, samples_of
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.errors import SampleError
+from torchdali._runtime.strings import StringTable
+from torchdali._runtime.workspace import Workspace
+from torchdali._storage import storage
+from torchdali._storage.contents import ContainerFiles, Contents
 
 # Gives the byte strings of one record, by name.
 _Parser = Callable[[Batch], dict[str, Batch]]

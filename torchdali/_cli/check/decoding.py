@@ -7,18 +7,19 @@ import numpy as np
 
 from torchdali import ops
 from torchdali._cli.check.kinds import HEAD_BYTES, Kind, kind_by_contents
-from torchdali._codecs import jpeg_header, pillow
-from torchdali._codecs.encoded import EncodedImages
-from torchdali._codecs.host import HostDecoding
-from torchdali._codecs.levels import Request
-from torchdali._codecs.video_cursor import Cursor
-from torchdali._codecs.video_index import Origin, explaining, index_video
-from torchdali._core.batch import Batch
-from torchdali._core.enums import DALIImageType
-from torchdali._core.errors import require
-from torchdali._core.workspace import CPU, Workspace
 from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
+from torchdali._image.decode import router
+from torchdali._image.decode.encoded import EncodedImages
+from torchdali._image.decode.host import HostDecoding
+from torchdali._image.decode.jpeg import jpeg_header
+from torchdali._image.decode.levels import Request
+from torchdali._ops.video.video_cursor import Cursor
+from torchdali._ops.video.video_index import Origin, explaining, index_video
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.enums import DALIImageType
+from torchdali._runtime.errors import require
+from torchdali._runtime.workspace import CPU, Workspace
 
 
 @functools.cache
@@ -34,7 +35,7 @@ def _decode_image(contents: Batch, workspace: Workspace) -> None:
         # A file is good if some `dtype` and `output_type` decode it.
         request = Request(slice(None), slice(None), deep=False)
         (file,) = images.on_host(np.arange(1))
-        images.decoded(0, file, lambda whole: pillow.read(whole, request).pixels)
+        images.decoded(0, file, lambda whole: router.read(whole, request).pixels)
     else:
         window = np.zeros_like(images.size), images.size
         HostDecoding(images, np.arange(1), *window, 4, DALIImageType.RGB, CPU, workspace).result()

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from enum import Enum, auto
 
-from torchdali._formats import compression
-from torchdali._formats.folders import AUDIO_FILTERS, IMAGE_FILTERS
-from torchdali._formats.video_files import VIDEO_ENDINGS
+from torchdali._data.files.folders import AUDIO_FILTERS, IMAGE_FILTERS
+from torchdali._data.video.video_files import VIDEO_ENDINGS
+from torchdali._storage import compression
 
 HEAD_BYTES = 512
 

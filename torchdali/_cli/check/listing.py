@@ -16,14 +16,15 @@ from torchdali._cli.check.kinds import (
     kind_by_name,
 )
 from torchdali._cli.check.sources import Files, Finding, LargeFiles, Listing, Report, Verdict
-from torchdali._core.workspace import Workspace
-from torchdali._formats import storage, tables, text, urls
-from torchdali._formats.file_lists import read_file_list
-from torchdali._formats.litter import without_litter
-from torchdali._formats.records import regular
-from torchdali._formats.unlabelled import read_names
-from torchdali._formats.video_list import read_video_list
-from torchdali._formats.walk import is_lost_folder, is_no_class, leads_back, sorted_bytewise
+from torchdali._data.files import tables
+from torchdali._data.files.file_lists import read_file_list
+from torchdali._data.files.litter import without_litter
+from torchdali._data.files.unlabelled import read_names
+from torchdali._data.files.walk import is_lost_folder, is_no_class, leads_back, sorted_bytewise
+from torchdali._data.video.video_list import read_video_list
+from torchdali._runtime.workspace import Workspace
+from torchdali._storage import storage, text, urls
+from torchdali._storage.records import regular
 
 # A worker is sent a whole source, so long lists are cut up.
 _NAMES_AT_ONCE = 4096

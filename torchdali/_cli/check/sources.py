@@ -14,13 +14,13 @@ from typing import NamedTuple
 from torchdali._cli.check.decoding import decode, decode_video, media_kind
 from torchdali._cli.check.kinds import Kind, kind_by_name
 from torchdali._cli.terminal import first_line
-from torchdali._core.batch import Batch
-from torchdali._core.errors import OperatorError
-from torchdali._core.strings import StringTable
-from torchdali._core.workspace import Workspace
-from torchdali._formats import storage
-from torchdali._formats.npy_files import NpyFiles
-from torchdali._formats.records import WholeFiles, regular
+from torchdali._data.npy.npy_files import NpyFiles
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.errors import OperatorError
+from torchdali._runtime.strings import StringTable
+from torchdali._runtime.workspace import Workspace
+from torchdali._storage import storage
+from torchdali._storage.records import WholeFiles, regular
 
 
 class Verdict(Enum):

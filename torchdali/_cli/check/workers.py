@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from torchdali._cli.check.sources import Finding, Listing, Report, Samples, Verdict
-from torchdali._core.limits import Limits
-from torchdali._core.workspace import CPU, Workspace
+from torchdali._runtime.limits import Limits
+from torchdali._runtime.workspace import CPU, Workspace
 
 _Job = tuple[Listing | Samples, range]
 # Each new interpreter would take seconds to import torch.

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from torchdali import fn, types
-from torchdali._conditionals.conversion import convert
-from torchdali._core.errors import ArgumentError
+from torchdali._graph.conditionals.conversion import convert
 from torchdali._graph.node import DataNode
-from torchdali._operators.sources.constant import Constant
-from torchdali._operators.sources.parameters import Pick
+from torchdali._ops.sources.constant import Constant
+from torchdali._ops.sources.parameters import Pick
+from torchdali._runtime.errors import ArgumentError
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from torchdali import fn, types
-from torchdali._conditionals.conversion import convert
-from torchdali._conditionals.tracing import choose
-from torchdali._core.errors import ArgumentError
+from torchdali._graph.conditionals.conversion import convert
+from torchdali._graph.conditionals.tracing import choose
 from torchdali._graph.node import DataNode
+from torchdali._runtime.errors import ArgumentError
 from torchdali.auto_aug.core._augmentation import Augmentation, signed_bin
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from torchdali._core.errors import ArgumentError
+from torchdali._runtime.errors import ArgumentError
 from torchdali.auto_aug.core._augmentation import Augmentation
 
 # An augmentation, the probability that it is applied, and its magnitude bin.

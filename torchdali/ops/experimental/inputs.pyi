@@ -1,3 +1,3 @@
 # Written by tools/write_stubs.py.
-from torchdali._operators.video.streaming import VideoInput as _Video
+from torchdali._ops.video.streaming import VideoInput as _Video
 Video = _Video

@@ -1,6 +1,6 @@
 # Written by tools/write_stubs.py.
-from torchdali._operators.readers.fits import Fits as _Fits
+from torchdali._data.fits.reader import Fits as _Fits
 Fits = _Fits
 
-from torchdali._operators.readers.video import ExperimentalVideo as _Video
+from torchdali._data.video.reader import ExperimentalVideo as _Video
 Video = _Video

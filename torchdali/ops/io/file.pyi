@@ -1,3 +1,3 @@
 # Written by tools/write_stubs.py.
-from torchdali._operators.sources.files import Read as _Read
+from torchdali._data.files.reader import Read as _Read
 Read = _Read

@@ -5,15 +5,15 @@ from typing import Any
 
 import torch
 
-from torchdali._core.batch import Batch
-from torchdali._core.dtypes import TORCH_TYPES
-from torchdali._core.errors import ArgumentError
-from torchdali._core.interop import as_stream, as_tensor
-from torchdali._core.tensors import Tensor, TensorList
 from torchdali._engine.epochs import LastBatchPolicy
 from torchdali._engine.iterator import EpochIterator
 from torchdali._engine.pipeline import Pipeline
-from torchdali._operators.control.functions import TorchPythonFunction
+from torchdali._ops.control.functions import TorchPythonFunction
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.dtypes import TORCH_TYPES
+from torchdali._runtime.errors import ArgumentError
+from torchdali._runtime.interop import as_stream, as_tensor
+from torchdali._runtime.tensors import Tensor, TensorList
 from torchdali.plugin.pytorch import fn
 
 __all__ = [

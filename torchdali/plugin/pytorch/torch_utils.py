@@ -2,8 +2,8 @@
 
 import torch
 
-from torchdali._core.interop import as_tensor
-from torchdali._core.tensors import Tensor, TensorList
+from torchdali._runtime.interop import as_tensor
+from torchdali._runtime.tensors import Tensor, TensorList
 from torchdali.plugin.pytorch import feed_ndarray, to_torch_type
 
 __all__ = ["feed_ndarray", "to_torch_tensor", "to_torch_type"]

@@ -1,0 +1,77 @@
+"""CRC-32C, and the checksums of TFRecord files."""
+
+import platform
+
+import numpy as np
+import pytest
+from support.container_files import read, write_tfrecord
+from support.pipelines import arrays, build
+
+import torchdali
+from torchdali import OperatorError, tfrecord
+from torchdali._data.tfrecord.crc32c import crc32c
+from torchdali._kernels import native
+
+FEATURES = {"text": tfrecord.FixedLenFeature((), tfrecord.string, "")}
+
+
+@pytest.fixture(scope="module")
+def runs():
+    """Of every short length, and around each length at which the streams change."""
+    rng, reference = np.random.default_rng(0), pytest.importorskip("crc32c").crc32c
+    sizes = np.array([*range(70), *((3 << bits) + d for bits in range(7, 22) for d in (-1, 0, 9))])
+    data, starts = np.frombuffer(rng.bytes(7 << 20), np.uint8), rng.integers(99, size=len(sizes))
+    return (
+        data,
+        starts,
+        sizes,
+        [reference(data[a:][:n]) for a, n in zip(starts, sizes, strict=True)],
+    )
+
+
+@pytest.mark.parametrize("backend", ["native", "python"], indirect=True)
+def test_crc32c(backend, runs):
+    *where, want = runs
+    assert crc32c(*where, threads=3).tolist() == want
+
+
+@pytest.mark.parametrize("portably", [False, True])
+def test_with_and_without_the_processors_instruction(runs, portably):
+    *where, want = runs
+    got = np.empty(len(want), np.uint32)
+    addresses = [array.ctypes.data for array in (*where, got)]
+    by_instruction = native.library().crc32c_ranges(*addresses, len(got), 1, portably)
+    assert got.tolist() == want
+    assert by_instruction == (not portably and platform.machine() in ("x86_64", "aarch64", "arm64"))
+
+
+@pytest.mark.parametrize("backend", ["native", "python"], indirect=True)
+@pytest.mark.parametrize(
+    "damage, part",
+    [
+        (lambda record: record.replace(b"1111", b"1311"), "data"),
+        (lambda record: record[:-6] + bytes(6), "data"),
+        (lambda record: record[:8] + b"1234" + record[12:], "length"),
+    ],
+)
+def test_a_damaged_record_names_its_file(backend, tmp_path, damage, part):
+    files = write_tfrecord(tmp_path / "a", [{"text": (b"%d" % n * 4, "byte")} for n in range(3)])
+    whole = (tmp_path / "a").read_bytes()
+    size = len(whole) // 3
+    (tmp_path / "a").write_bytes(whole[:size] + damage(whole[size:-size]) + whole[-size:])
+    with pytest.raises(OperatorError, match=rf"a at index {size}\): .* checksum of its {part}"):
+        read("tfrecord", 3, features=lambda t: FEATURES, **files)
+
+
+@pytest.mark.parametrize("cache", [None, "host"])
+def test_a_damaged_record_is_skipped_in_every_epoch(tmp_path, cache):
+    files = write_tfrecord(tmp_path / "a", [{"text": (b"%d" % n * 4, "byte")} for n in range(3)])
+    (tmp_path / "a").write_bytes((tmp_path / "a").read_bytes().replace(b"1111", b"1311"))
+
+    def graph(lib):
+        return lib.fn.readers.tfrecord(features=FEATURES, cache=cache, **files)["text"]
+
+    pipe = build(torchdali, graph, batch_size=3, on_error="skip")
+    texts = {text.tobytes() for _ in range(3) for text in arrays(pipe.run()[0])}
+    assert texts == {b"0000", b"2222"}
+    assert ["checksum" in reason for _, reason in pipe.skipped] == [True]

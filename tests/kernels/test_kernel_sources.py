@@ -1,0 +1,71 @@
+"""NVRTC needs no GPU, so every kernel is compiled here as users will compile it."""
+
+import pytest
+import torch
+from support import ROOT
+
+from torchdali._image.retouch import retouch
+from torchdali._image.sampler import sampling
+from torchdali._kernels import cuda, native, sources
+
+pytest.importorskip("cuda.bindings.nvrtc")
+
+
+@pytest.mark.parametrize("architecture", [75, 80, 90, 100])
+def test_the_jpeg_decoder_compiles(architecture):
+    assert cuda.compile_source("jpeg.cu", (), architecture).startswith(b"\x7fELF")
+
+
+def sampler_variants():
+    for name in sampling._MOVABLE_TYPES.values():
+        yield name, name, 3, 0, 0, 0, 0, 0, 1
+    for name in sampling._TYPES_BY_SIZE.values():
+        yield "u8", name, 3, 3, 1, 1, 1, 1, 0
+    for name in ("Half", "float"):
+        yield name, name, 3, 3, 0, 0, 0, 0, 1
+    for dtype, name in sampling._EXACT_TYPES.items():
+        yield name, "float", 1, 2, int(not dtype.is_floating_point), 1, 0, 0, 0
+        yield "u8", name, 4, 1, 1, 1, 1, 0, 0
+
+
+@pytest.mark.parametrize("values", list(sampler_variants()), ids=str)
+def test_the_sampler_compiles(values):
+    names = "SOURCE", "TARGET", "CHANNELS", "RESAMPLE", "QUANTISE", "CONVERT", "WORD_PIXELS"
+    defines = tuple(zip((*names, "LOOK_UP", "MAY_FOLD"), values, strict=True))
+    assert cuda.compile_source("sampling.cu", defines, 90).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("element", retouch._CUDA_TYPES.values())
+def test_the_retouches_compile(element):
+    assert cuda.compile_source("retouch.cu", (("ELEMENT", element),), 75).startswith(b"\x7fELF")
+
+
+def test_the_disk_cache_is_used_and_survives_damage(tmp_path, monkeypatch):
+    compiled = []
+    monkeypatch.setenv("TORCHDALI_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cuda, "compile_source", lambda *key: compiled.append(key) or b"code" * 20)
+    for _ in range(2):
+        assert cuda.cached_code("jpeg.cu", (), 90) == b"code" * 20
+    assert len(compiled) == 1
+    (entry,) = tmp_path.iterdir()
+    entry.write_bytes(entry.read_bytes()[:-3])
+    assert cuda.cached_code("jpeg.cu", (), 90) == b"code" * 20
+    monkeypatch.setenv("TORCHDALI_CACHE_DIR", str(entry / "not a folder"))
+    assert cuda.cached_code("jpeg.cu", (), 90) == b"code" * 20
+
+
+def test_a_gpu_that_nvrtc_does_not_know_warns_once(monkeypatch, recwarn):
+    monkeypatch.setattr(cuda, "_architecture", lambda device: 10)
+    assert not any(cuda.is_available(torch.device("cuda", 99)) for _ in range(2))
+    assert ["NVRTC is not usable" in str(warning.message) for warning in recwarn] == [True]
+
+
+def test_no_two_sources_have_one_name():
+    found = [
+        path for kind in ("c", "h", "cu", "cuh") for path in ROOT.glob(f"torchdali/**/*.{kind}")
+    ]
+    assert sorted(found) == sorted(sources.paths().values())
+
+
+def test_the_host_helper_was_built():
+    assert native.library() is not None

@@ -1,0 +1,44 @@
+"""Runs the calls in examples/, in a pipeline or at once."""
+
+import functools
+
+import examples
+import torchdali
+from support.pipelines import arrays, build
+from torchdali import fn, ops
+from torchdali._graph.registry import function_path
+from torchdali.tensors import TensorListCPU
+
+EXAMPLES = examples.collect()
+
+
+class Case:
+    def __init__(self, name, device="cpu"):
+        self.example, path = EXAMPLES[name], name.partition("/")[0]
+        self.operator = functools.reduce(getattr, path.split("."), ops)
+        self.function = functools.reduce(getattr, function_path(path).split("."), fn)
+        self.arguments = dict(self.example.arguments)
+        if device == "gpu" and self.operator.devices != ("cpu",):
+            self.arguments["device"] = self.operator.devices[-1]
+        self.input_device = "gpu" if self.arguments.get("device") == "gpu" else "cpu"
+
+    def pipeline(self, inputs=None, before=lambda first: first):
+        def graph(lib, *nodes):
+            return self.function(*map(before, nodes[:1]), *nodes[1:], **self.arguments)
+
+        inputs = self.example.inputs if inputs is None else inputs
+        device = self.input_device if inputs else "cpu"
+        return build(
+            torchdali, graph, *inputs, layout=self.example.layout, device=device, batch_size=3
+        )
+
+    def run(self, inputs=None, **options):
+        return arrays(self.pipeline(inputs, **options).run()[0])
+
+    def tensor_lists(self, rows=slice(None)):
+        first, *others = (samples[rows] for samples in self.example.inputs)
+        return [TensorListCPU(first, self.example.layout or ""), *map(TensorListCPU, others)]
+
+
+def first_output(result):
+    return result[0] if isinstance(result, list) else result

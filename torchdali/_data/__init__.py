@@ -1,0 +1,1 @@
+"""Readers. Each format has a folder, with its parser and its reader."""

@@ -1,0 +1,176 @@
+"""Keeps the bytes of records, still compressed, in host or GPU memory."""
+
+import os
+import threading
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from torchdali._image.decode.jpeg.jpeg_header import HEADER, parse_headers
+from torchdali._image.decode.resident import ResidentFiles
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.concurrency import turns
+from torchdali._runtime.errors import blaming_rows_of
+from torchdali._runtime.strings import StringTable
+from torchdali._runtime.workspace import CPU, Workspace, empty, scratch, synchronize
+from torchdali._storage.files import gather, padded
+from torchdali._storage.records import UNKNOWN
+
+_SLAB_BYTES = 256 << 20
+_ABSENT = -1
+
+# Fetches records by number, laid out as ``_kernels.files`` does it.
+Read = Callable[[np.ndarray], Batch]
+
+
+def default_budget(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0] // 4
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 8
+
+
+class _Loaded(NamedTuple):
+    data: torch.Tensor
+    offsets: np.ndarray
+    sizes: np.ndarray
+    headers: np.ndarray
+
+
+class RecordCache:
+    """Keeps the records that are read first, until its budget is spent.
+
+    Nothing is evicted: every record is wanted once per epoch, so no other choice would hit more.
+    A record whose stamp has changed is read again, and takes new room.
+
+    Args:
+        budget: in bytes. By default a quarter of the free GPU memory, or an eighth of the host's.
+        is_counted: whether its hits count as the path "read.cache".
+    """
+
+    def __init__(
+        self,
+        names: StringTable,
+        on_gpu: bool,
+        budget: int | None,
+        workspace: Workspace,
+        is_counted: bool = True,
+    ) -> None:
+        self._names, self._workspace = names, workspace
+        self._on_gpu, self._is_counted = on_gpu, is_counted
+        self._device = workspace.device if on_gpu else CPU
+        self._budget = default_budget(self._device) if budget is None else budget
+        self._slabs: list[torch.Tensor] = []
+        self._slab_used = 0
+        self._is_spent = False
+        self._absent = len(names)
+        # For each record: its slab, its offset there, and its size.
+        self._places = np.full((len(names), 3), _ABSENT)
+        self._headers = np.zeros(len(names) if on_gpu else 0, HEADER)
+        self._stamps = np.full(len(names), UNKNOWN)
+        # The second is only held for a moment, so that a record's rows always belong together.
+        self._filling, self._rows = threading.Lock(), threading.Lock()
+
+    @property
+    def is_full(self) -> bool:
+        return self._is_spent or not self._absent
+
+    def holds(self, records: np.ndarray) -> np.ndarray:
+        return self._places[records, 0] != _ABSENT
+
+    def fetch(self, records: np.ndarray, read: Read, stamps: np.ndarray) -> Batch:
+        """The ``stamps`` are from before the call, so bytes are never older than theirs."""
+        kept = self._look_up(records, stamps)
+        if self._is_spent or not ((kept[0][:, 0] == _ABSENT) & (stamps != UNKNOWN)).any():
+            return self._fetch(records, read, None, *kept)
+        # While the cache fills, batches go one at a time, so that no record is stored twice.
+        with turns.waiting(), self._filling:
+            return self._fetch(records, read, stamps, *self._look_up(records, stamps))
+
+    def wants_stamps(self, records: np.ndarray) -> np.ndarray:
+        """Which of the records are kept, or could be."""
+        return self.holds(records) | (not self._is_spent)
+
+    def _look_up(self, records: np.ndarray, stamps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The places and the headers of the records, as far as those are up to date."""
+        with self._rows:
+            places, kept_stamps = self._places.take(records, axis=0), self._stamps.take(records)
+            headers = self._headers.take(records) if self._on_gpu else self._headers
+        places[kept_stamps != stamps] = _ABSENT
+        return places, headers
+
+    def _fetch(
+        self,
+        records: np.ndarray,
+        read: Read,
+        stamps_to_store: np.ndarray | None,
+        places: np.ndarray,
+        headers: np.ndarray,
+    ) -> Batch:
+        buffers, missing = list(self._slabs), np.flatnonzero(places[:, 0] == _ABSENT)
+        if len(missing):
+            unique, firsts, inverse = np.unique(records[missing], True, True)
+            with blaming_rows_of(records, unique):
+                fresh = self._load(unique, read)
+            places[missing, 0] = len(buffers)
+            places[missing, 1], places[missing, 2] = fresh.offsets[inverse], fresh.sizes[inverse]
+            if self._on_gpu:
+                headers[missing] = fresh.headers[inverse]
+            buffers.append(fresh.data)
+            if stamps_to_store is not None and not self._is_spent:
+                self._store(unique, stamps_to_store[missing[firsts]], fresh)
+        if self._is_counted:
+            self._workspace.count("read.cache", len(records) - len(missing))
+        names = self._names.take(records)
+        if self._on_gpu:
+            return ResidentFiles(buffers, places, headers, names)
+        addresses = np.array([buffer.data_ptr() for buffer in buffers])[places[:, 0]] + places[:, 1]
+        data, offsets = gather(addresses, places[:, 2], self._workspace)
+        return Batch(data, places[:, 2:], "", names, offsets)
+
+    def _load(self, records: np.ndarray, read: Read) -> _Loaded:
+        files = read(records)
+        data, headers = files.data, self._headers
+        if self._on_gpu:
+            headers = parse_headers(files)
+            data = scratch(len(data), self._device)[: len(data)].copy_(data, non_blocking=True)
+        return _Loaded(data, files.offsets, files.sizes, headers)
+
+    def _store(self, records: np.ndarray, stamps: np.ndarray, fresh: _Loaded) -> None:
+        """Copy as many of the records as the budget allows into the slabs."""
+        data, offsets, sizes, headers = fresh
+        ends, stored = offsets + padded(sizes), 0
+        waiting = np.ones(len(records), bool)
+        while waiting.any():
+            room = len(self._slabs[-1]) - self._slab_used if self._slabs else -1
+            fitting = waiting & (ends - stored <= room)
+            if not fitting.any():
+                expected = len(data) // len(records) * max(self._absent, len(records))
+                if not self._add_slab(int(ends[waiting].min()) - stored, expected):
+                    self._is_spent = True
+                    return
+                continue
+            size = int(ends[fitting].max()) - stored
+            self._slabs[-1][self._slab_used :][:size].copy_(data[stored : stored + size])
+            # Other batches will read the slab from their own streams.
+            synchronize(self._device)
+            is_kept = fitting & (stamps != UNKNOWN)
+            kept = records[is_kept]
+            self._absent -= int((~self.holds(kept)).sum())
+            with self._rows:
+                self._places[kept, 0], self._places[kept, 2] = len(self._slabs) - 1, sizes[is_kept]
+                self._places[kept, 1] = offsets[is_kept] - stored + self._slab_used
+                self._stamps[kept] = stamps[is_kept]
+                if self._on_gpu:
+                    self._headers[kept] = headers[is_kept]
+            self._slab_used, stored = self._slab_used + size, stored + size
+            waiting &= ~fitting
+
+    def _add_slab(self, needed: int, expected: int) -> bool:
+        if needed > self._budget:
+            return False
+        size = min(self._budget, max(needed, min(_SLAB_BYTES, expected)))
+        self._slabs.append(empty(size, torch.uint8, self._device))
+        self._budget, self._slab_used = self._budget - size, 0
+        return True

@@ -1,0 +1,1 @@
+"""What the formats share that keep many records in one file."""

@@ -1,0 +1,58 @@
+"""What the readers of container files share."""
+
+import copy
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from torchdali._data.containers.container import RecordIndex, RecordNames
+from torchdali._data.reader import Dataset, Reader
+from torchdali._graph.arguments import Path, as_tuple
+from torchdali._graph.call import Call
+from torchdali._graph.source import Feed, Setup
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.limits import Limits
+from torchdali._runtime.workspace import Workspace
+from torchdali._storage.records import Watch
+
+
+class Records(Dataset):
+    holds_images = True
+
+    def __init__(self, index: RecordIndex, parse: Callable[[Batch], list[Batch]]) -> None:
+        self.names = RecordNames(index.describe, np.arange(len(index)))
+        self._index, self._parse = index, parse
+
+    def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
+        return self._index.read(records, workspace)
+
+    def watch(self) -> Watch:
+        return self._index.watch()
+
+    def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
+        return self._parse(contents)
+
+
+def as_paths(value: Any) -> list[str]:
+    return [] if value is None else [*map(os.fspath, as_tuple(value))]
+
+
+class DecompressingReader(Reader):
+    # The pipeline's, which `index` needs because it already decompresses.
+    _limits = Limits()
+
+    def open(self, setup: Setup) -> Feed:
+        reader = copy.copy(self)
+        reader._limits = setup.workspace.limits
+        return Reader.open(reader, setup)
+
+
+class ContainerReader(DecompressingReader):
+    path: Path | Sequence[Path]
+
+    def check(self) -> None:
+        super().check()
+        if not as_paths(self.path):
+            raise ValueError("`path` is empty")

@@ -1,0 +1,70 @@
+"""The bases of readers that have one file for each sample."""
+
+import os
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from torchdali._data.files.globs import require_all_match
+from torchdali._data.files.unlabelled import find_files, in_all_spellings, read_names
+from torchdali._data.fingerprint import head_of
+from torchdali._data.reader import Dataset, Reader
+from torchdali._graph.arguments import Path, as_tuple
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.strings import StringTable
+from torchdali._runtime.workspace import Workspace
+from torchdali._storage import storage
+from torchdali._storage.records import Watch, WholeFiles, has_urls
+
+
+class ListedFiles(Dataset):
+    def __init__(self, root: str, names: StringTable) -> None:
+        self.root, self.names = storage.absolute(root), names
+        self._files, self._has_urls = WholeFiles(root), has_urls(names)
+
+    def watch(self) -> Watch:
+        return self._files.watch(self.names)
+
+    def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
+        return self._files.read(self.names.take(records), workspace, self._has_urls)
+
+    def glimpse(self, record: int, workspace: Workspace) -> bytes:
+        return head_of(storage.join(self.root, self.names[record]))
+
+
+class NamedFilesReader(Reader):
+    file_root: Path | None = None
+    file_list: Path | None = None
+    files: Path | Sequence[Path] | None = None
+
+    def check(self) -> None:
+        super().check()
+        if not self.has("file_root", "file_list", "files"):
+            raise ValueError("give `file_root`, `file_list` or `files`")
+        if self.has("file_list") and self.has("files"):
+            raise ValueError("give either `file_list` or `files`, not both")
+        if self.files is not None and not as_tuple(self.files):
+            raise ValueError("`files` is empty")
+
+
+class ListedReader(NamedFilesReader):
+    """One whose files have no labels."""
+
+    file_filter: str = "*"
+
+    devices: ClassVar[tuple[str, ...]] = ("cpu", "gpu")
+
+    def listing(self) -> tuple[str, StringTable]:
+        """A folder, and the names relative to it."""
+        root, default = os.fspath(self.file_root or ""), type(self).file_filter
+        own = (self.file_filter,) if self.has("file_filter") and self.file_filter else ()
+        if self.files is not None:
+            names = StringTable.of(map(os.fspath, as_tuple(self.files)))
+        elif self.file_list is not None:
+            root, names = read_names(os.fspath(self.file_list), root)
+        else:
+            return root, find_files(root or ".", own or in_all_spellings(default))
+        if own:
+            require_all_match("file_filter", map(os.path.basename, names), own, False)
+        return root, names

@@ -1,0 +1,121 @@
+"""The images in a FITS file, through astropy."""
+
+import io
+import itertools
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from torchdali._runtime.claims import too_many_bytes, too_many_pixels
+from torchdali._runtime.extras import import_extra
+from torchdali._runtime.limits import Limits
+from torchdali._storage import compression
+
+_BLOCK, _CARD = 2880, 80
+_LAST_OF_HEADER = re.compile(rb"(?:.{80})*?END[ \0]", re.DOTALL)
+# Of a compressed file: the most that may be in one header, or follow what its headers describe.
+_MOST_UNCLAIMED_BYTES = 1 << 24
+# A gzipped tile grows a thousandfold at most, so a smaller one is harmless.
+_SMALL_TILE_BYTES = 1 << 16
+
+
+def library() -> Any:
+    return import_extra("astropy.io.fits", "fits")
+
+
+def _require_fits(head: bytes) -> None:
+    if not head.startswith(b"SIMPLE"):
+        found = f"it starts with {head[:16]!r}" if head else "it is empty"
+        raise ValueError(f"it is not a FITS file: {found}")
+
+
+def _data_bytes(header: bytes) -> int | None:
+    try:
+        return max(int(library().Header.fromstring(header).data_size_padded), 0)
+    except Exception:  # astropy says what is wrong when it opens the file.
+        return None
+
+
+def _decompressed(pieces: Iterator[bytes], limit: int) -> bytes:
+    """Follows the headers, so that a bomb is refused before it takes memory."""
+    file = io.BytesIO()
+
+    def read(start: int, size: int) -> bytes:
+        while file.tell() < start + size and (piece := next(pieces, None)) is not None:
+            file.write(piece)
+        return bytes(file.getbuffer()[start : start + size])
+
+    _require_fits(read(0, _CARD))
+    start = end = 0
+    while end - start < _MOST_UNCLAIMED_BYTES and (block := read(end, _BLOCK)):
+        end += _BLOCK
+        if _LAST_OF_HEADER.match(block):
+            if (size := _data_bytes(read(start, end - start))) is None:
+                break
+            start = end = end + size
+            if reason := compression.refusal(end, limit):
+                raise ValueError(reason)
+    if read(start + _MOST_UNCLAIMED_BYTES, 1):
+        raise ValueError(f"it decompresses to data that no header describes, from offset {start}")
+    return file.getvalue()
+
+
+def read_images(content: bytes, numbers: Sequence[int], limits: Limits) -> list[np.ndarray]:
+    """The HDUs with these numbers, counted from 1, scaled as their headers say."""
+    if method := compression.method_of(content[:_CARD]):
+        pieces = compression.pieces(io.BytesIO(content), method, "the file")
+        content = _decompressed(pieces, limits.max_sample_bytes)
+    _require_fits(content)
+    with library().open(io.BytesIO(content), memmap=False) as units:
+        return [_image(units, number, content, limits) for number in numbers]
+
+
+def _require_bounded_tiles(unit: Any, number: int, content: bytes) -> None:
+    """astropy inflates a gzipped tile whole, whatever size it should have."""
+    table, place = np.asarray(unit.compressed_data), unit.fileinfo()
+    columns = {"GZIP_COMPRESSED_DATA"}
+    if unit.compression_type.startswith("GZIP"):
+        columns.add("COMPRESSED_DATA")
+    # Each cell is a tile's size and its offset in the heap.
+    cells = [table[column] for column in columns.intersection(table.dtype.names or ())]
+    large = [cell for column in cells for cell in column[column[:, 0] > _SMALL_TILE_BYTES].tolist()]
+    if not large:
+        return
+    header = library().Header.fromstring(content[place["hdrLoc"] : place["datLoc"]])
+    heap = place["datLoc"] + header.get("THEAP", table.nbytes)
+    most = 8 * math.prod(np.minimum(unit.tile_shape, unit.shape).tolist())
+    for size, offset in large:
+        tile = io.BytesIO(content[heap + offset : heap + offset + size])
+        sizes = map(len, compression.pieces(tile, "gzip", f"a tile of HDU {number}"))
+        if any(total > most for total in itertools.accumulate(sizes)):
+            raise ValueError(f"a tile of HDU {number} inflates to more than its pixels")
+
+
+def _image(units: Any, number: int, content: bytes, limits: Limits) -> np.ndarray:
+    file_size = len(content)
+    try:
+        unit = units[number - 1]
+    except IndexError:
+        raise ValueError(
+            f"there is no HDU {number}: the file ends at offset {file_size}, after {len(units)}; "
+            "`hdu_indices` count from 1, which is the primary HDU"
+        ) from None
+    if not unit.is_image or not unit.shape:
+        raise ValueError(f"HDU {number} has no image; `hdu_indices` count from 1, the primary HDU")
+    size, place = math.prod(unit.shape) * abs(unit.header["BITPIX"]) // 8, unit.fileinfo()
+    if isinstance(unit, library().CompImageHDU):
+        height, width = (1, *unit.shape)[-2:]
+        if len(unit.shape) > 1 and height * width > limits.max_pixels:
+            raise ValueError(too_many_pixels(f"HDU {number}", height, width, limits.max_pixels))
+        if size > (limit := limits.max_sample_bytes):
+            raise ValueError(too_many_bytes(f"HDU {number}", size, limit))
+        # Only the padding of its last block may be missing.
+        size = place["datSpan"] - 2879
+    if place["datLoc"] + size > file_size:
+        raise ValueError(f"the file is cut off at offset {file_size}, within HDU {number}")
+    if isinstance(unit, library().CompImageHDU):
+        _require_bounded_tiles(unit, number, content)
+    return np.asarray(unit.data)

@@ -1,0 +1,1 @@
+"""LMDB databases of Caffe's and Caffe2's records."""

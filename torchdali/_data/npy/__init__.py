@@ -1,0 +1,1 @@
+"""NumPy's arrays, and arrays in LZ4 blocks."""

@@ -1,0 +1,98 @@
+"""Reads strided windows of local files straight into one buffer. Needs the host helper."""
+
+import errno
+import itertools
+import os
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from torchdali._kernels import native
+from torchdali._runtime.batch import starts_of, volumes
+from torchdali._runtime.concurrency import turns
+from torchdali._runtime.errors import require
+from torchdali._runtime.strings import StringTable
+from torchdali._runtime.workspace import Workspace, staging
+from torchdali._storage.files import statuses_for
+
+_BYTES_PER_TASK, _FILES_PER_TASK = 1 << 20, 32
+
+
+def _in_parts(
+    task: Callable[[int, int], None], total: int, parts: int, workspace: Workspace
+) -> None:
+    parts = max(min(parts, workspace.num_threads), 1)
+    bounds = [total * part // parts for part in range(parts + 1)]
+    with turns.waiting():
+        workspace.run(lambda ends: task(*ends), [*itertools.pairwise(bounds)])
+
+
+def _require_no_errors(codes: np.ndarray, paths: StringTable) -> None:
+    def reason(index: int) -> str:
+        code = int(codes[index])
+        cause = "it changed while being read" if code == errno.EAGAIN else os.strerror(code)
+        return f"cannot read {paths[index]}: {cause}"
+
+    require(codes <= 0, reason)
+
+
+def read_heads(
+    paths: StringTable, length: int, workspace: Workspace
+) -> tuple[np.ndarray, np.ndarray]:
+    """A row with the first bytes of each file, and one with its ``Status``."""
+    helper = native.library()
+    assert helper is not None
+    heads, statuses = np.zeros((len(paths), length), np.uint8), statuses_for(paths)
+
+    def read(first: int, end: int) -> None:
+        arrays = (array[first:].ctypes.data for array in (paths.starts, heads, statuses))
+        helper.read_heads(paths.blob, *arrays, end - first, length)
+
+    _in_parts(read, len(paths), len(paths) // _FILES_PER_TASK, workspace)
+    _require_no_errors(-statuses[:, 0], paths)
+    return heads, statuses
+
+
+def _windows(
+    paths: StringTable,
+    statuses: np.ndarray,
+    starts: np.ndarray,
+    shapes: np.ndarray,
+    strides: np.ndarray,
+) -> np.ndarray:
+    sizes = volumes(shapes)
+    axes = np.stack([shapes, strides], axis=2)[:, ::-1].reshape(len(paths), -1)
+    return np.column_stack(
+        [paths.starts, starts, starts_of(sizes), sizes, 0 * sizes, statuses, axes]
+    )
+
+
+def read_windows(
+    paths: StringTable,
+    statuses: np.ndarray,
+    starts: np.ndarray,
+    shapes: np.ndarray,
+    strides: np.ndarray,
+    workspace: Workspace,
+) -> torch.Tensor:
+    """Arrays of bytes, end to end in memory that the device can fetch directly.
+
+    Args:
+        statuses: those from ``read_heads``. A file that has another by now is an error.
+        starts, shapes, strides: where each lies in its file. Strides must fall from axis to axis.
+    """
+    helper = native.library()
+    table = np.ascontiguousarray(_windows(paths, statuses, starts, shapes, strides))
+    assert helper is not None
+    output = staging(int(table[:, 3].sum()), workspace.device)
+    where = paths.blob, table.ctypes.data, output.data_ptr()
+
+    def read(first: int, end: int) -> None:
+        helper.read_windows(*where, *shapes.shape, first, end)
+
+    parts = max(len(output) // _BYTES_PER_TASK, len(paths) // _FILES_PER_TASK)
+    _in_parts(read, len(output), parts, workspace)
+    _require_no_errors(table[:, 4], paths)
+    workspace.count("read.windows", len(paths))
+    return output

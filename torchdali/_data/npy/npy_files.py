@@ -1,0 +1,80 @@
+"""A batch of .npy files, of which only the headers have been read."""
+
+import numpy as np
+import torch
+
+from torchdali._data.npy import file_windows, npy
+from torchdali._kernels import native
+from torchdali._runtime.strings import StringTable
+from torchdali._runtime.workspace import Workspace
+from torchdali._storage import files, storage
+from torchdali._storage.records import each_sample, regular
+from torchdali._storage.stores.locating import locate
+from torchdali._storage.stores.resource import Piece
+
+# Enough for the header of any array of usual rank.
+_HEAD_BYTES = 256
+
+
+def reads_directly(paths: list[str]) -> bool:
+    """Whether windows can be read row by row. Else each is one range, with its rows' gaps."""
+    return native.library() is not None and not any(map(storage.is_url, paths))
+
+
+class NpyFiles:
+    """A file that changes between its header and its values is an error."""
+
+    def __init__(self, paths: list[str], workspace: Workspace) -> None:
+        self._paths, self._workspace = paths, workspace
+        self._local = StringTable.of(paths) if reads_directly(paths) else None
+        if self._local is not None:
+            rows, self._statuses = file_windows.read_heads(self._local, _HEAD_BYTES, workspace)
+            heads = [
+                *zip(map(np.ndarray.tobytes, rows), self._statuses[:, 0].tolist(), strict=True)
+            ]
+        else:
+            self._heads = each_sample(self._head, paths, workspace)
+            heads = [(data, version.size) for data, version in self._heads]
+        self.arrays = npy.Arrays([self._header(i, *head) for i, head in enumerate(heads)])
+
+    def _head(self, index: int) -> Piece:
+        file = locate(regular(self._paths[index]))
+        size, version = file.measure()
+        data = file.read_unchanged(0, min(size, _HEAD_BYTES), version) if size else b""
+        return Piece(data, version._replace(size=size))
+
+    def _range(self, index: int, start: int, size: int) -> bytes:
+        file, head = locate(self._paths[index]), self._heads[index]
+        data, version = file.read(start, start + size) if size else Piece(b"", head.version)
+        has_changed = len(data) < size or head.version.contradicts(version)
+        # If the versions cannot tell, the same header will do: the values are then laid out alike.
+        if has_changed or not (head.version.confirms(version) or self._head(index)[0] == head.data):
+            raise file.changed()
+        return data
+
+    def _header(self, index: int, head: bytes, size: int) -> npy.Header:
+        def first_bytes(count: int) -> bytes:
+            if count <= len(head):
+                return head[:count]
+            return storage.read_bytes(self._paths[index], 0, count)
+
+        return npy.checked_header(index, first_bytes, size)
+
+    def read(self, start: np.ndarray, shapes: np.ndarray) -> torch.Tensor:
+        """A window within each array, end to end."""
+        arrays, workspace = self.arrays, self._workspace
+        first, itemsize = arrays.places(start), arrays.dtype.itemsize
+        if self._local is None:
+            sizes = (arrays.places(start + shapes - 1) + itemsize - first) * shapes.all(axis=1)
+            places = [*zip(first.tolist(), sizes.tolist(), strict=True)]
+            contents = each_sample(lambda i: self._range(i, *places[i]), self._paths, workspace)
+            workspace.count("read.requests", len(contents))
+            ranges = files.staged(contents, workspace)
+            return arrays.copy_windows(ranges.data, ranges.offsets, shapes, workspace)
+        ones = np.ones_like(first)
+        byte_shapes = np.column_stack([arrays.in_stored_order(shapes), ones * itemsize])
+        strides = np.column_stack([arrays.in_stored_order(arrays.strides), ones])
+        where = self._local, self._statuses, first, byte_shapes, strides
+        memory = file_windows.read_windows(*where, workspace)
+        arrays.to_native_order(data := npy.typed(memory, arrays.dtype), shapes, workspace)
+        return data

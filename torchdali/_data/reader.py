@@ -1,0 +1,214 @@
+"""What all readers share: sharding, shuffling, padding and the cache."""
+
+import copy
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from torchdali._data.cache import RecordCache
+from torchdali._data.fingerprint import fingerprint
+from torchdali._data.output_cache import OutputCache
+from torchdali._data.sharding import RecordOrder
+from torchdali._graph.arguments import as_tuple, describe
+from torchdali._graph.call import Call
+from torchdali._graph.source import Feed, Portion, Progress, Setup, Source
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.errors import blaming_rows_of
+from torchdali._runtime.redaction import may_hold_secrets
+from torchdali._runtime.strings import StringTable, redacted
+from torchdali._runtime.workspace import Workspace
+from torchdali._storage.records import UNKNOWN, Watch
+from torchdali._storage.stores.scope import indexing, serving
+
+
+class Dataset(ABC):
+    """A format's index of its records."""
+
+    # The `source_info` of each record.
+    names: StringTable
+    classes: list[str] | None = None
+    # What the index says about the records besides their names, for checkpoints to compare.
+    annotations: tuple[np.ndarray, ...] = ()
+    # Whether `read` gives encoded images and `outputs` passes them on unseen.
+    reads_images = False
+    # Whether an output may be encoded images, and the outputs depend on nothing but the record.
+    # cache="gpu" needs one of these two.
+    holds_images = False
+
+    @abstractmethod
+    def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
+        """The bytes of some records. Several threads may call it at once."""
+
+    @abstractmethod
+    def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
+        """The reader's outputs, given those bytes. They are then moved to the reader's device."""
+
+    def watch(self) -> Watch:
+        """Tells a cache whether the files of records have changed."""
+        raise NotImplementedError  # Only readers without a cache may leave it out.
+
+    def glimpse(self, record: int, workspace: Workspace) -> bytes:
+        """The first bytes of a record, or more, for checkpoints to compare."""
+        return self.read(np.array([record]), workspace).samples()[0].numpy().tobytes()
+
+
+class Reader(Source):
+    """A source that reads a data set over and over."""
+
+    random_shuffle: bool = False
+    shuffle_after_epoch: bool = False
+    shuffle_after_epoch_seed: int | None = None
+    shard_id: int = 0
+    num_shards: int = 1
+    stick_to_shard: bool = False
+    pad_last_batch: bool = False
+    cache: Literal["gpu", "host"] | None = None
+    cache_bytes: int | None = None
+
+    devices: ClassVar[tuple[str, ...]] = ("cpu",)
+    is_random: ClassVar[bool] = True
+    samplewise: ClassVar[bool] = True
+    # Whether `random_shuffle` may be given together with `shuffle_after_epoch`.
+    combines_shuffles: ClassVar[bool] = False
+    # These tune DALI's buffers and its way of reading, not which data it reads.
+    former_arguments: ClassVar[dict[str, str | None]] = dict.fromkeys(
+        [
+            *("initial_fill", "prefetch_queue_depth", "tensor_init_bytes", "lazy_init"),
+            *("read_ahead", "dont_use_mmap", "skip_cached_images"),
+        ]
+    )
+
+    def check(self) -> None:
+        if not 0 <= self.shard_id < self.num_shards:
+            raise ValueError(
+                f"`shard_id` must be at least 0 and below `num_shards` ({self.num_shards}), "
+                f"but is {self.shard_id}"
+            )
+        excluded = (
+            ["stick_to_shard"] if self.combines_shuffles else ["random_shuffle", "stick_to_shard"]
+        )
+        if self.shuffle_after_epoch and any(getattr(self, name) for name in excluded):
+            raise ValueError(f"`shuffle_after_epoch` excludes `{'` and `'.join(excluded)}`")
+        if self.cache_bytes is not None and (self.cache is None or self.cache_bytes < 0):
+            raise ValueError("`cache_bytes` must not be negative, and needs `cache`")
+
+    def index(self) -> Dataset:
+        raise NotImplementedError
+
+    def wants_gpu(self) -> bool:
+        return self.cache == "gpu"
+
+    def open(self, setup: Setup) -> Feed:
+        return ReaderFeed(self, setup)
+
+
+def _may_name_secrets(reader: Reader, names: StringTable) -> bool:
+    if type(names) is StringTable:
+        return may_hold_secrets(names.blob)
+    # These are spelt out on demand, from the paths of containers.
+    paths = (name for name, f in reader.fields.items() if "PathLike" in describe(f.annotation))
+    given = (path for name in paths for path in as_tuple(getattr(reader, name) or ()))
+    return any(map(may_hold_secrets, map(os.fsencode, given)))
+
+
+class ReaderFeed(Feed):
+    def __init__(self, reader: Reader, setup: Setup) -> None:
+        with indexing(setup.workspace):
+            self.dataset = dataset = reader.index()
+        self._has_secrets = _may_name_secrets(reader, dataset.names)
+        self._epoch_samples = max(len(dataset.names) // reader.num_shards, 1)
+        reshard_seed = (reader.shuffle_after_epoch_seed or 0) % 2**64
+        self.order = RecordOrder(
+            size=len(dataset.names),
+            batch_size=setup.batch_size,
+            shard_id=reader.shard_id,
+            num_shards=reader.num_shards,
+            stick_to_shard=reader.stick_to_shard or reader.shuffle_after_epoch,
+            pad_last_batch=reader.pad_last_batch,
+            shuffle=reader.random_shuffle,
+            seed=setup.seed,
+            reshard_seed=reshard_seed if reader.shuffle_after_epoch else None,
+        )
+        self._workspace = workspace = setup.workspace
+        self._fingerprint: dict[str, Any] = {}
+        self._record_cache: RecordCache | None = None
+        self._output_cache: OutputCache | None = None
+        on_gpu = reader.cache == "gpu"
+        if on_gpu and not dataset.reads_images:
+            if not dataset.holds_images:
+                raise ValueError('cache="gpu" is for encoded images; use cache="host"')
+            self._output_cache = OutputCache(dataset.names, reader.cache_bytes, workspace)
+        elif reader.cache is not None:
+            self._record_cache = RecordCache(dataset.names, on_gpu, reader.cache_bytes, workspace)
+        if reader.cache is not None:
+            self._watch = dataset.watch()
+
+    def _shown(self, names: StringTable) -> StringTable:
+        return redacted(names) if self._has_secrets else names
+
+    def _read(self, records: np.ndarray) -> Batch:
+        is_repeat = records[1:] == records[:-1]
+        if not (self.dataset.reads_images and is_repeat.any()):
+            return self.dataset.read(records, self._workspace)
+        # The copies that pad a last batch share their bytes.
+        is_first = np.append(True, ~is_repeat)
+        with blaming_rows_of(records, firsts := records[is_first]):
+            return self.dataset.read(firsts, self._workspace).take(is_first.cumsum() - 1)
+
+    def _contents(self, records: np.ndarray, epoch: int) -> Batch:
+        if (cache := self._record_cache) is None:
+            return self._read(records)
+        stamps, is_wanted = np.full(len(records), UNKNOWN), cache.wants_stamps(records)
+        if len(some := records[is_wanted]):
+            with blaming_rows_of(records, some):
+                stamps[is_wanted] = self._watch(some, epoch, self._workspace)
+        return cache.fetch(records, self._read, stamps)
+
+    def _outputs(self, records: np.ndarray, epoch: int, call: Call) -> list[Batch]:
+        def parse(some: np.ndarray) -> list[Batch]:
+            return self.dataset.outputs(some, self._contents(some, epoch), call)
+
+        if (cache := self._output_cache) is None:
+            return parse(records)
+        return cache.fetch(records, parse, self._watch(records, epoch, self._workspace))
+
+    def fingerprint(self) -> dict[str, Any]:
+        # One that was taken while the storage was away is not kept.
+        if not any(self._fingerprint.get("contents", ())):
+            glimpse = partial(self.dataset.glimpse, workspace=self._workspace)
+            with serving(self._workspace):
+                found = fingerprint(self.dataset.names, self.dataset.annotations, glimpse)
+            self._fingerprint = found
+        return copy.deepcopy(self._fingerprint)
+
+    def next(self, at: Progress, size: int) -> Portion:
+        return self._portion(self.order.take(at.samples, size), at.samples + np.arange(size))
+
+    def _portion(self, records: np.ndarray, numbers: np.ndarray) -> Portion:
+        def with_stand_ins(attempts: Mapping[int, int]) -> Portion:
+            mended = records.copy()
+            for row, attempt in attempts.items():
+                mended[row] = self.order.stand_in(int(numbers[row]), attempt)
+            return self._portion(mended, numbers)
+
+        def load(call: Call) -> list[Batch]:
+            call.sources = names = self._shown(self.dataset.names.take(records))
+            with serving(self._workspace):
+                outputs = self._outputs(records, int(numbers[-1]) // self._epoch_samples, call)
+            outputs = outputs if call.device.type == "cpu" else [b.to(call.device) for b in outputs]
+            for batch in outputs:
+                batch.sources = self._shown(batch.sources or names)
+            return outputs
+
+        return Portion(
+            len(records),
+            load,
+            take=lambda rows: self._portion(records[rows], numbers[rows]),
+            with_stand_ins=with_stand_ins,
+            spares=self.order.spares,
+            keys=records,
+        )

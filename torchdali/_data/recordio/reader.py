@@ -1,0 +1,40 @@
+"""The reader of MXNet's RecordIO files."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from torchdali._data.containers.reader import ContainerReader, Records, as_paths
+from torchdali._data.reader import Dataset
+from torchdali._data.recordio.recordio import RecordIoIndex, parse_images
+from torchdali._graph.arguments import Path
+
+
+class MXNet(ContainerReader, path="readers.MXNet", aliases=("MXNetReader",)):
+    """Reads RecordIO files. Returns encoded images, and a float32 vector of each one's labels.
+
+    Args:
+        path: one or more .rec files, which may be compressed.
+        index_path: one .idx file whose offsets run through all of them, or one for each. Without
+            it the index is built in memory. Records come in the order in which they are stored.
+        partial_index: whether an index may leave out one run of records, as a cut-off one does.
+
+    Sharding, shuffling and ``cache`` are as for ``readers.file``.
+    """
+
+    index_path: Path | Sequence[Path] | None = None
+    partial_index: bool = False
+
+    combines_shuffles: ClassVar[bool] = True
+
+    def output_count(self) -> int:
+        return 2
+
+    def check(self) -> None:
+        super().check()
+        files, indexes = len(as_paths(self.path)), len(as_paths(self.index_path))
+        if indexes not in (0, 1, files):
+            raise ValueError(f"there are {indexes} index files for {files} RecordIO files")
+
+    def index(self) -> Dataset:
+        listed = as_paths(self.index_path), self.partial_index
+        return Records(RecordIoIndex(as_paths(self.path), self._limits, *listed), parse_images)

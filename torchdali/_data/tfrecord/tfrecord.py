@@ -1,0 +1,108 @@
+"""TFRecord files. Each record is a length, a checksum, the data and another checksum."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from torchdali._data.containers import container, index_files
+from torchdali._data.containers.container import Places, RecordIndex
+from torchdali._data.containers.record_fields import join_ranges
+from torchdali._data.tfrecord.crc32c import crc32c
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.errors import require
+from torchdali._runtime.limits import Limits
+from torchdali._runtime.workspace import Workspace
+from torchdali._storage.contents import ContainerFiles, Contents, Read
+
+_BEFORE, _FRAMING = 12, 16
+_FRAME = np.dtype([("size", "<i8"), ("checksum", "<u4")])
+_CRC_OFFSET = 0xA282EAD8
+
+
+def _is_plain(head: bytes) -> bool:
+    """A length of 40,056 bytes begins as zlib does, and one of 559,903 as gzip does."""
+    if len(head) <= _BEFORE:
+        return False
+    (of_length,) = _checksums(np.frombuffer(head, np.uint8), np.array([0]), np.array([8]), 1)
+    # Without checksums, the tag of an Example's first field tells.
+    return int.from_bytes(head[8:12], "little") == of_length or head[8:13] == b"\0\0\0\0\n"
+
+
+def _measure(contents: Contents, read: Read, start: int) -> int:
+    frame = read(start, _BEFORE)
+    # The zeros that an unfinished download leaves look like empty records without checksums.
+    if not any(frame):
+        raise ValueError(f"{contents.path} is cut off or damaged: it has zeros at offset {start}")
+    size = int.from_bytes(frame[:8], "little")
+    contents.admit(0, size, start)
+    if not contents.reaches(start + size + _FRAMING):
+        raise container.cut_off(contents, start)
+    return size + _FRAMING
+
+
+def _listed(contents: Contents, index_path: str, is_partial: bool) -> Places:
+    starts, sizes = index_files.read_pairs(index_path, "a record's offset and its size")
+    if contents.copy is not None:  # A bomb is found by its headers.
+        container.scan(contents, _measure, False)
+    if contents.size and not len(starts):
+        raise index_files.empty(index_path)
+    if (outside := sizes > contents.size - starts).any():
+        raise container.cut_off(contents, starts[outside][0], index_path)
+    if not is_partial:
+        gaps = index_files.gaps(starts, starts + sizes, contents.size)
+        index_files.refuse_lone_gap(index_path, contents.path, gaps)
+    return starts, sizes
+
+
+class TFRecordIndex(RecordIndex):
+    def __init__(
+        self,
+        paths: Sequence[str],
+        limits: Limits,
+        index_paths: Sequence[str] = (),
+        is_partial: bool = False,
+    ) -> None:
+        def places(contents: Contents, number: int) -> Places:
+            if index_paths:
+                return _listed(contents, index_paths[number], is_partial)
+            return container.scan(contents, _measure, False)
+
+        files = ContainerFiles(paths, limits)
+        super().__init__(files, files.index(places, _is_plain), index_paths)
+
+    def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
+        """Verified here, so that records from a cache need not be again."""
+        contents = super().read(records, workspace)
+        _verify(contents, lambda i: self._misfit(records[i]), workspace.num_threads)
+        return contents
+
+
+def _checksums(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, threads: int) -> np.ndarray:
+    """Of runs of bytes, rotated and offset as the format stores them."""
+    crc = crc32c(data, starts, sizes, threads)
+    return (crc >> 15 | crc << 17) + np.uint32(_CRC_OFFSET)
+
+
+def _verify(contents: Batch, misfit: Callable[[int], str], threads: int) -> None:
+    data, (starts, sizes) = contents.data.numpy(), unframe(contents)
+    require(sizes >= 0, misfit)
+    frames = join_ranges(data, contents.offsets, _BEFORE).view(_FRAME)
+    require(frames["size"] == sizes, misfit)
+    of_length, of_data = frames["checksum"], join_ranges(data, starts + sizes, 4).view("<u4")
+    # Some writers leave both at zero, since DALI verifies neither. Damage may zero just one.
+    if (has_none := (of_length | of_data) == 0).all():
+        return
+    require(
+        (of_length == 0)
+        | (of_length == _checksums(data, contents.offsets, np.full_like(sizes, 8), 1)),
+        lambda _: "the record is damaged: the checksum of its length is wrong",
+    )
+    require(
+        has_none | (of_data == _checksums(data, starts, sizes, threads)),
+        lambda _: "the record is damaged: the checksum of its data is wrong",
+    )
+
+
+def unframe(contents: Batch) -> Places:
+    """Where the data of each record is."""
+    return contents.offsets + _BEFORE, contents.sizes - _FRAMING

@@ -1,0 +1,1 @@
+"""Clips from video files and from folders of frames."""

@@ -1,0 +1,55 @@
+"""What the readers of videos and of folders of frames share."""
+
+from typing import ClassVar
+
+import numpy as np
+import torch
+
+from torchdali._data.reader import Dataset, Reader
+from torchdali._runtime.batch import Batch, starts_of
+from torchdali._runtime.strings import StringTable
+from torchdali._runtime.workspace import Workspace
+
+
+class ClipReader(Reader):
+    """A reader whose samples are sequences of frames, cut from longer streams."""
+
+    sequence_length: int
+    stride: int = 1
+
+    devices: ClassVar[tuple[str, ...]] = ("cpu", "gpu")
+
+    def check(self) -> None:
+        super().check()
+        for name in ("sequence_length", "stride"):
+            if not 0 < getattr(self, name) < 2**31:
+                raise ValueError(f"`{name}` must be positive, but is {getattr(self, name)}")
+        if self.cache is not None:
+            raise ValueError("`cache` is not supported, because this reader gives decoded frames")
+
+    @property
+    def span(self) -> int:
+        """How many frames a sequence covers from its first to its last."""
+        return (self.sequence_length - 1) * self.stride + 1
+
+
+def whole_clips(lengths: np.ndarray, span: int, step: int) -> np.ndarray:
+    """How many clips that need ``span`` frames fit into streams of these lengths."""
+    return np.maximum((lengths - span) // step + 1, 0)
+
+
+class Clips(Dataset):
+    """Records that are numbered through streams, of which each has ``counts`` clips."""
+
+    def __init__(self, counts: np.ndarray, stream_names: StringTable) -> None:
+        self._firsts = starts_of(counts)
+        self.names = StringTable(stream_names.blob, stream_names.starts.repeat(counts))
+
+    def locate(self, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The stream of each record, and which of its clips it is."""
+        streams = self._firsts.searchsorted(records, "right") - 1
+        return streams, records - self._firsts[streams]
+
+    def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
+        """Nothing: a clip is not a run of bytes, so ``outputs`` fetches it."""
+        return Batch.from_dense(torch.empty((len(records), 0), dtype=torch.uint8, device="cpu"))

@@ -1,0 +1,133 @@
+"""Reading sequences from folders of frames."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from torchdali._data.files.folders import FileIndex, scan_streams
+from torchdali._data.fingerprint import fingerprint
+from torchdali._data.reader import Dataset, ReaderFeed
+from torchdali._data.video.clips import ClipReader, Clips, whole_clips
+from torchdali._graph.arguments import Path
+from torchdali._graph.call import Call
+from torchdali._graph.source import Feed, Setup
+from torchdali._ops.image.decode import Decoder
+from torchdali._runtime.batch import Batch, starts_of
+from torchdali._runtime.claims import require_bytes
+from torchdali._runtime.deferred import computed
+from torchdali._runtime.enums import DALIImageType
+from torchdali._runtime.errors import OperatorError, SampleError, require
+from torchdali._runtime.strings import StringTable
+from torchdali._storage.records import WholeFiles
+
+_NUMBER = re.compile(rb"(\d+)(\.\d+)?")
+
+
+class FrameFolders(ClipReader, path="readers.Sequence", aliases=("SequenceReader",)):
+    """Reads FHWC sequences of bytes from folders that hold an image for each frame.
+
+    Sequences are complete and never span two folders. Sharding and shuffling are as in
+    ``readers.file``.
+
+    Args:
+        file_root: has a folder for each stream, at any depth. Frames are in the order of their
+            names, in which numbers count by value, so 9.png comes before 10.png.
+        sequence_length: frames in a sequence.
+        stride: the distance between them.
+        step: the distance between the starts of sequences.
+        image_type: the colour space to decode to.
+    """
+
+    file_root: Path
+    step: int = 1
+    image_type: DALIImageType = DALIImageType.RGB
+
+    def check(self) -> None:
+        super().check()
+        if self.step < 1:
+            raise ValueError(f"`step` must be positive, but is {self.step}")
+
+    def index(self) -> Dataset:
+        return _Sequences(self, scan_streams(os.fspath(self.file_root)))
+
+    def open(self, setup: Setup) -> Feed:
+        return _SequenceFeed(self, setup)
+
+
+def _time_order(files: FileIndex) -> np.ndarray:
+    def widened(number: re.Match[bytes]) -> bytes:
+        return number[1].zfill(24) + (number[2] or b"")
+
+    keys = [_NUMBER.sub(widened, os.fsencode(name)) for name in files.names]
+    by_name = np.array(sorted(range(len(keys)), key=keys.__getitem__))
+    return by_name[files.labels[by_name].argsort(kind="stable")]
+
+
+class _Sequences(Clips):
+    def __init__(self, reader: FrameFolders, files: FileIndex) -> None:
+        lengths = np.unique(files.labels, return_counts=True)[1]
+        counts = whole_clips(lengths, reader.span, reader.step)
+        if not counts.any():
+            raise ValueError(
+                f"a sequence needs {reader.span} frames, but the fullest folder of {files.root} "
+                f"has {lengths.max()}"
+            )
+        self._first_files, self._files = starts_of(lengths), files.names.take(_time_order(files))
+        super().__init__(counts, files.names.take(self._first_files))
+        self._step, self._offsets = reader.step, np.arange(0, reader.span, reader.stride)
+        firsts = self._first_frames(np.arange(len(self.names)))
+        self.names, self.listed_names = self._files.take(firsts), files.names.take(firsts)
+        self._storage, self._decoder = (
+            WholeFiles(files.root),
+            Decoder(output_type=reader.image_type),
+        )
+
+    def _first_frames(self, records: np.ndarray) -> np.ndarray:
+        streams, clips = self.locate(records)
+        return self._first_files[streams] + clips * self._step
+
+    def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
+        length = len(self._offsets)
+        numbers = (self._first_frames(records)[:, None] + self._offsets).ravel()
+        names = self._files.take(numbers)
+        per_frame = replace(call, batch_size=len(names), sources=names)
+        with _blaming_sequences(names, length):
+            frames = self._decoder.run(per_frame, self._storage.read(names, call.workspace))
+        shapes = frames.shapes.reshape(len(records), length, 3)
+        differs = (shapes != shapes[:, :1]).any(axis=2)
+        require(
+            ~differs,
+            lambda i: (
+                f"{names[i * length + differs[i].argmax()]} differs from it in size or channels"
+            ),
+        )
+        sequences = np.column_stack([np.full(len(records), length), shapes[:, 0]])
+        require_bytes(
+            "the sequence", sequences.prod(axis=1), call.workspace.limits.max_sample_bytes
+        )
+        with _blaming_sequences(names, length):
+            return [Batch(computed(frames).packed().data, sequences, "FHWC")]
+
+
+class _SequenceFeed(ReaderFeed):
+    def fingerprint(self) -> dict[str, Any]:
+        """Checkpoints know the files by their bytewise order."""
+        assert isinstance(self.dataset, _Sequences)
+        return fingerprint(self.dataset.listed_names, (), lambda record: b"")
+
+
+@contextmanager
+def _blaming_sequences(frames: StringTable, length: int) -> Iterator[None]:
+    try:
+        yield
+    except (SampleError, OperatorError) as error:
+        # The decoder has already reported what it finds while it decodes, by the frame's place.
+        fault = error if isinstance(error, SampleError) else error.__cause__
+        if not isinstance(fault, SampleError):
+            raise
+        raise SampleError(fault.index // length, fault.reason, frames[fault.index]) from fault

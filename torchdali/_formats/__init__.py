@@ -1,1 +1,0 @@
-"""Data set indexes, the order in which records are read, and the cache."""

@@ -1,0 +1,1 @@
+"""Plans for images, and the decoders and kernels that carry them out."""

@@ -1,0 +1,1 @@
+"""Decodes windows of images. `router.py` finds the decoder for a file."""

@@ -1,0 +1,1 @@
+"""JPEG: its headers, the CUDA decoder, and nvJPEG."""

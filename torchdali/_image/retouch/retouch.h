@@ -1,0 +1,159 @@
+// Changes to an image that keep its place in memory. Shared by the CPU and CUDA back ends.
+//
+// A job has three phases: `measure` fills its table, `stage` copies the pixels that it cannot
+// change in place, and `write` makes the new ones. Each follows torchvision's arithmetic for
+// tensors, or Pillow's if the job says so, including where they truncate instead of rounding.
+//
+// The includer defines read_value and write_value for an element type, and COUNT for histograms.
+#pragma once
+
+enum { Y, X };
+enum { LEVELS = 256, COLOURS = 3 };
+enum Element { BYTES, REALS };
+// Mirrored, with the job, in _image/retouch/retouch.py. The order groups them by the phases they need.
+enum Kind {
+  ERASE, NOISE, GRAY, SATURATION, HUE,
+  BRIGHTNESS, SOLARIZE, POSTERIZE, INVERT, CONTRAST, AUTOCONTRAST, EQUALIZE,
+  BLUR, SHARPNESS, AFFINE, PERSPECTIVE,
+};
+enum Interpolation { NEAREST, BILINEAR, BICUBIC };
+
+// Pairs are (y, x); offsets and strides count elements. A warp reads `source_size` pixels.
+typedef struct {
+  long long image, stride[2], channel_stride, staged;
+  unsigned long long seed;
+  double value, matrix[8];
+  int kind, pillow, channels, interpolation, size[2], source_size[2], radius[2];
+  float fill[COLOURS];
+  short fades, fixed_point;  // see retouch_warp.h
+} RetouchJob;
+
+typedef float Table[COLOURS][LEVELS];
+typedef struct { double gray; float low[COLOURS], high[COLOURS]; } Totals;
+
+DEVICE int maps_values(int kind) { return kind >= BRIGHTNESS && kind <= EQUALIZE; }
+DEVICE int needs_totals(int kind) { return kind >= CONTRAST && kind <= EQUALIZE; }
+DEVICE int needs_staging(int kind) { return kind >= BLUR; }
+
+DEVICE float bounded(float value, float high) {
+  return value < 0 ? 0 : value > high ? high : value;
+}
+
+// Offsets within one image fit 32 bits; the launcher makes sure of that.
+DEVICE int offset_of(const RetouchJob* job, int y, int x, int c) {
+  return y * (int)job->stride[Y] + x * (int)job->stride[X] + c * (int)job->channel_stride;
+}
+
+#include "retouch_colour.h"
+#include "retouch_warp.h"
+
+DEVICE void read_pixel(const RetouchJob* job, int type, const void* image, int y, int x,
+                       float* pixel) {
+  for (int c = 0; c < COLOURS; c++) {
+    pixel[c] = read_value(image, type, offset_of(job, y, x, c < job->channels ? c : 0));
+  }
+}
+
+DEVICE Totals no_totals(void) {
+  Totals totals = {0, {3e38f, 3e38f, 3e38f}, {-3e38f, -3e38f, -3e38f}};
+  return totals;
+}
+
+DEVICE void tally(const RetouchJob* job, int kind, int type, const void* image, int y, int x,
+                  Totals* totals, int (*histogram)[LEVELS]) {
+  float pixel[COLOURS];
+  read_pixel(job, type, image, y, x, pixel);
+  if (kind == CONTRAST) totals->gray += job->channels == 1 ? pixel[0] : gray_of(job, type, pixel);
+  for (int c = 0; c < COLOURS; c++) {
+    if (kind == EQUALIZE) COUNT(histogram[c][byte_of(type, pixel[c])]);
+    if (kind == AUTOCONTRAST && pixel[c] < totals->low[c]) totals->low[c] = pixel[c];
+    if (kind == AUTOCONTRAST && pixel[c] > totals->high[c]) totals->high[c] = pixel[c];
+  }
+}
+
+// Fills row c of the table: what `map_value` needs of that channel, or a blur's taps on that axis.
+DEVICE void summarise(const RetouchJob* job, int c, const Totals* totals, const int* histogram,
+                      float* row) {
+  int pixels = job->size[Y] * job->size[X];
+  if (job->kind == CONTRAST) {
+    row[0] = job->pillow ? (int)(totals->gray / pixels + 0.5) : totals->gray / pixels;
+  }
+  if (job->kind == AUTOCONTRAST) row[0] = totals->low[c], row[1] = totals->high[c];
+  if (job->kind == EQUALIZE) equalising_levels(histogram, pixels, row);
+  if (job->kind == BLUR && c <= X) {
+    float sum = 0;
+    for (int k = 0; k <= 2 * job->radius[c]; k++) {
+      float distance = (k - job->radius[c]) / (float)job->value;
+      sum += row[k] = expf(-0.5f * distance * distance);
+    }
+    for (int k = 0; k <= 2 * job->radius[c]; k++) row[k] /= sum;
+  }
+}
+
+// For an index that is less than `extent` outside.
+DEVICE int reflected(int index, int extent) {
+  return index < 0 ? -index : index < extent ? index : 2 * extent - 2 - index;
+}
+
+// Staged pixels are planes of floats. Those of a blur are already blurred along x.
+DEVICE void stage_pixel(const RetouchJob* job, int kind, int type, const void* image,
+                        const Table table, int y, int x, float* staged) {
+  int height = job->source_size[Y], width = job->source_size[X], radius = job->radius[X];
+  for (int c = 0; c < job->channels; c++) {
+    float value = kind == BLUR ? 0 : read_value(image, type, offset_of(job, y, x, c));
+    for (int k = 0; kind == BLUR && k <= 2 * radius; k++) {
+      int column = reflected(x + k - radius, width);
+      value += table[X][k] * read_value(image, type, offset_of(job, y, column, c));
+    }
+    staged[(c * height + y) * width + x] = value;
+  }
+}
+
+DEVICE float blurred(const RetouchJob* job, int type, const Table table, const float* plane, int y,
+                     int x) {
+  float sum = 0;
+  for (int k = 0, radius = job->radius[Y]; k <= 2 * radius; k++) {
+    sum += table[Y][k] * plane[reflected(y + k - radius, job->size[Y]) * job->size[X] + x];
+  }
+  return type == BYTES ? rintf(sum) : sum;
+}
+
+DEVICE float sharpened(const RetouchJob* job, int type, const float* plane, int y, int x) {
+  int width = job->size[X];
+  const float* at = plane + y * width + x;
+  if (job->size[Y] <= 2 || width <= 2) return *at;
+  if (!y || !x || y == job->size[Y] - 1 || x == width - 1) return bounded(*at, full_scale(type));
+  float smooth = 4 * *at;
+  for (int row = -width; row <= width; row += width) smooth += at[row - 1] + at[row] + at[row + 1];
+  smooth = type == BYTES ? rintf(smooth / 13) : smooth / 13;
+  if (job->pillow) return blended(job, type, *at, smooth);
+  return bounded(fmaf(smooth - *at, (float)(1 - job->value), *at), full_scale(type));
+}
+
+// A standard normal number that depends on its arguments alone.
+DEVICE float noise_at(unsigned long long seed, int index) {
+  unsigned long long bits = seed + 0x9E3779B97F4A7C15ull * (index + 1ll);
+  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9ull;
+  bits = (bits ^ bits >> 27) * 0x94D049BB133111EBull;
+  bits ^= bits >> 31;
+  float radius = sqrtf(-2 * logf(((int)(bits >> 40) + 1) / 16777216.f));
+  return radius * cosf((int)(bits & 0xFFFFFF) * (6.2831853f / 16777216.f));
+}
+
+DEVICE void write_pixel(const RetouchJob* job, int kind, int type, void* image, const Table table,
+                        const float* staged, int y, int x) {
+  float pixel[COLOURS] = {0, 0, 0};
+  if (kind > NOISE && !needs_staging(kind)) read_pixel(job, type, image, y, x, pixel);
+  if (kind == GRAY || kind == SATURATION || kind == HUE) map_colour(job, kind, type, pixel);
+  if (kind >= AFFINE) warp(job, kind, type, staged, y, x, pixel);
+  for (int c = 0; c < COLOURS; c++) {
+    if (c >= job->channels) break;
+    int plane = c * job->size[Y] * job->size[X];
+    if (kind == ERASE) pixel[c] = job->fill[c];
+    if (kind == NOISE) pixel[c] = noise_at(job->seed, plane + y * job->size[X] + x);
+    if (maps_values(kind)) pixel[c] = map_value(job, kind, type, table[c], pixel[c]);
+    if (kind == BLUR) pixel[c] = blurred(job, type, table, staged + plane, y, x);
+    if (kind == SHARPNESS) pixel[c] = sharpened(job, type, staged + plane, y, x);
+    write_value(image, type, offset_of(job, y, x, c), pixel[c]);
+  }
+}

@@ -1,0 +1,1 @@
+"""Crops, resizes, flips and normalises in one pass."""

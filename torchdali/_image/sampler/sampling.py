@@ -1,0 +1,268 @@
+"""Runs a sampling plan on the fastest back end that can take it."""
+
+from array import array
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from torchdali._image.sampler import sampling_reference
+from torchdali._image.sampler.sampling_plan import Raster, Sampling, column, spatial_axes
+from torchdali._kernels import cuda, native
+from torchdali._runtime.batch import Batch, dense_strides, starts_of, volumes, wave_offsets
+from torchdali._runtime.dtypes import to_dali_type
+from torchdali._runtime.enums import DALIInterpType
+from torchdali._runtime.workspace import Workspace, scratch, upload
+
+_MAX_CHANNELS = 4
+_TILE_ROWS, _TILE_COLUMNS, _THREADS = 16, 32, 128
+# As in sampling.h.
+_BORDERS = {"none": 0, "constant": 0, "clamp": 1, "reflect_1001": 2, "reflect_101": 3, "wrap": 4}
+
+# SamplingJob in sampling.h.
+JOB = np.dtype(
+    [
+        *[("source", "i8"), ("source_stride", "i8", 2), ("source_channel_stride", "i8")],
+        *[("target", "i8"), ("target_stride", "i8", 2), ("target_channel_stride", "i8")],
+        ("tables", "i8", 2),
+        *[(name, "i4", 2) for name in ("size", "first", "direction", "extent")],
+        *[(name, "i4", 2) for name in ("stored_from", "stored", "filter", "source_extent", "taps")],
+        *[(name, "i4") for name in ("channels", "target_channels", "border")],
+        *[("y_first", "i4"), ("short_weights", "i4")],
+        *[(name, "f4", 2) for name in ("origin", "step", "radius")],
+        *[(name, "f4", _MAX_CHANNELS) for name in ("mean", "gain", "fill")],
+        ("shift", "f4"),
+    ]
+)
+
+# The kernels compute in float32, which holds every value of these types.
+_EXACT_TYPES = {
+    torch.uint8: "u8",
+    torch.int8: "signed char",
+    torch.uint16: "u16",
+    torch.int16: "short",
+    torch.float16: "Half",
+    torch.float32: "float",
+}
+_MOVABLE_TYPES = _EXACT_TYPES | {torch.int32: "int", torch.int64: "i64"}
+_TYPES_BY_SIZE = {1: "u8", 2: "u16", 4: "int", 8: "i64"}
+_NATIVE_TARGETS = (torch.uint8, torch.float16, torch.float32)
+
+
+# Runs one wave's jobs, from a source tensor into a target.
+_Runner = Callable[[int, torch.Tensor, torch.Tensor], None]
+
+
+def prepare(
+    raster: Raster,
+    start: np.ndarray,
+    stored: np.ndarray,
+    plan: Sampling,
+    waves: int,
+    allocate: Callable[[int, torch.dtype, torch.device], torch.Tensor],
+    workspace: Workspace,
+) -> Callable[[int], Batch]:
+    """Get ready to carry out ``plan`` on a raster of ``stored`` source pixels from ``start`` on.
+
+    Returns a function that computes one of ``waves`` equal runs of the samples.
+    """
+    count, path = len(start) // waves, _choose_path(raster, stored, plan)
+    if plan.resampling is not None:
+        start = start - plan.resampling.anchor
+    if path == "torch":
+        if plan.needs_kernels:
+            raise ValueError("the images are empty, or too large for these transforms")
+
+        def compute_with_torch(wave: int) -> Batch:
+            indices = range(wave * count, (wave + 1) * count)
+            for data in raster.load(wave):
+                batch = sampling_reference.sample(data, raster, start, stored, plan, indices)
+            workspace.count("sample.torch", count)
+            return batch
+
+        return compute_with_torch
+
+    shapes = plan.shapes
+    offsets = wave_offsets(shapes, waves)
+    last = slice(count - 1, None, count)
+    totals = (offsets[last] + volumes(shapes[last])).tolist()
+    jobs = _describe(raster, start, stored, plan, shapes, offsets)
+    bounds = [0, *plan.frames.cumsum()[count - 1 :: count].tolist()]
+    run = (_cuda_runner if path == "cuda" else _native_runner)(
+        jobs, bounds, raster, plan, workspace
+    )
+
+    def compute(wave: int) -> Batch:
+        target = None
+        for data in raster.load(wave):
+            target = allocate(totals[wave], plan.dtype, raster.device) if target is None else target
+            run(wave, data, target)
+        assert target is not None
+        workspace.count(f"sample.{path}", count)
+        return Batch(target, shapes[wave * count : (wave + 1) * count], plan.layout)
+
+    return compute
+
+
+def has_kernels(dtype: torch.dtype, device: torch.device) -> bool:
+    """Whether plans that need the kernels can run on such images."""
+    if cuda.is_available(device):
+        return dtype in (torch.uint8, torch.float16, torch.float32)
+    return dtype == torch.uint8 and device.type == "cpu" and native.library() is not None
+
+
+def _choose_path(raster: Raster, stored: np.ndarray, plan: Sampling) -> str:
+    fits_a_job = (
+        plan.size.shape[1] == 2
+        and plan.target_channels.max() <= _MAX_CHANNELS
+        and min(stored.min(), plan.size.min(), plan.channels.min(), plan.frames.min()) > 0
+        and _fits_32_bits(raster, stored, plan)
+    )
+    if not fits_a_job:
+        return "torch"
+    if plan.table is not None:
+        return "cuda" if cuda.is_available(raster.device) else "native"
+    moves_only = plan.resampling is None and plan.normalisation is None
+    moves_only = moves_only and plan.dtype == raster.dtype and max(map(abs, plan.fill)) < 2**24
+    types = _MOVABLE_TYPES if moves_only else _EXACT_TYPES
+    if raster.dtype in types and plan.dtype in types and cuda.is_available(raster.device):
+        return "cuda"
+    typed = raster.dtype == torch.uint8 and plan.dtype in _NATIVE_TARGETS
+    return "native" if typed and raster.device.type == "cpu" and native.library() else "torch"
+
+
+def _fits_32_bits(raster: Raster, stored: np.ndarray, plan: Sampling) -> bool:
+    """Whether offsets within each image, in the source and in the output, fit an int."""
+    small_source = abs(stored * raster.strides).max() < 2**31 - 2**20
+    return bool(small_source and (volumes(plan.size) * plan.frames).max() < 2**31 // _MAX_CHANNELS)
+
+
+def _describe(
+    raster: Raster,
+    start: np.ndarray,
+    stored: np.ndarray,
+    plan: Sampling,
+    shapes: np.ndarray,
+    offsets: np.ndarray,
+) -> np.ndarray:
+    """One job for each image, or for each frame of a sequence."""
+    strides = dense_strides(shapes)
+    jobs = np.zeros(len(shapes), JOB)
+    jobs["source"] = raster.offsets
+    jobs["source_stride"] = raster.strides
+    jobs["source_channel_stride"] = raster.channel_stride
+    jobs["target"] = offsets
+    jobs["target_stride"] = strides[:, spatial_axes(plan.layout)]
+    jobs["target_channel_stride"] = column(strides, plan.layout, "C", 0)
+    jobs["stored_from"], jobs["stored"] = start, stored
+    for name in ("size", "first", "direction", "extent", "channels", "target_channels"):
+        jobs[name] = getattr(plan, name)
+    if plan.resampling is None:
+        jobs["step"] = jobs["radius"] = 1
+    else:
+        for name in ("origin", "step", "radius", "filter"):
+            jobs[name] = getattr(plan.resampling, name)
+        if plan.resampling.source_extent is not None:
+            jobs["source_extent"] = extent = plan.resampling.source_extent
+            jobs["taps"] = np.minimum(2 * plan.resampling.radius + 2, extent)
+            jobs["y_first"] = plan.resampling.y_first
+            jobs["short_weights"] = plan.resampling.short_weights
+    jobs["border"] = _BORDERS[plan.border]
+    if plan.normalisation is None:
+        jobs["gain"] = 1
+    else:
+        for name in ("mean", "gain"):
+            table = getattr(plan.normalisation, name)[:, :_MAX_CHANNELS]
+            jobs[name][:, : table.shape[1] if table.shape[1] > 1 else None] = table
+        jobs["shift"] = plan.normalisation.shift
+    if any(plan.fill):
+        jobs["fill"] = plan.fill_values(_MAX_CHANNELS)
+    if "F" in plan.layout:
+        owner = np.repeat(np.arange(len(jobs)), plan.frames)
+        frame = np.arange(len(owner)) - starts_of(plan.frames)[owner]
+        jobs = jobs[owner]
+        jobs["source"] += frame * np.broadcast_to(raster.frame_stride, len(shapes))[owner]
+        jobs["target"] += frame * column(strides, plan.layout, "F", 0)[owner]
+    return jobs
+
+
+def _cuda_runner(
+    jobs: np.ndarray, bounds: list[int], raster: Raster, plan: Sampling, workspace: Workspace
+) -> _Runner:
+    resampling = plan.resampling
+    quantise = resampling is not None and resampling.quantise
+    if resampling is None:
+        filters = 0
+    elif plan.resamples_with_tables:
+        filters = 3
+    else:
+        filters = 1 if (resampling.filter == DALIInterpType.INTERP_LINEAR.value).all() else 2
+    table = plan.table
+    converts = plan.normalisation is not None or plan.dtype != raster.dtype or table is not None
+    defines = (
+        ("SOURCE", _MOVABLE_TYPES[raster.dtype]),
+        ("TARGET", _MOVABLE_TYPES[plan.dtype] if table is None else _TYPES_BY_SIZE[table.itemsize]),
+        ("CHANNELS", int(plan.target_channels.max())),
+        ("RESAMPLE", filters),
+        ("QUANTISE", int(quantise and not raster.dtype.is_floating_point)),
+        ("CONVERT", int(converts)),
+        ("WORD_PIXELS", int(raster.word_pixels)),
+        ("LOOK_UP", int(table is not None)),
+        ("MAY_FOLD", int(_BORDERS[plan.border] > 0)),
+    )
+    module = cuda.load("sampling.cu", defines, raster.device)
+    tiles = ((jobs["size"][:, 0] - 1) // _TILE_ROWS + 1) * (
+        (jobs["size"][:, 1] - 1) // _TILE_COLUMNS + 1
+    )
+    first_tiles = np.concatenate([[0], tiles.cumsum()])
+    wave_tiles = first_tiles[bounds].tolist()
+    weight_counts = _place_weights(jobs, bounds) if plan.resamples_with_tables else None
+    levels = np.zeros(0) if table is None else table.view(torch.uint8).numpy()
+    tables = upload([jobs, first_tiles, levels], raster.device)
+
+    def run(wave: int, source: torch.Tensor, target: torch.Tensor) -> None:
+        _memory, (jobs_at, first_tiles_at, levels_at) = tables
+        first, count = bounds[wave], bounds[wave + 1] - bounds[wave]
+        launches = [("sample", wave_tiles[wave + 1] - wave_tiles[wave], _THREADS, 0)]
+        weights = target
+        if weight_counts is not None:
+            weights = scratch(4 * weight_counts[wave], raster.device)
+            launches.insert(0, ("tabulate_weights", 2 * count, _THREADS, 0))
+        fields = [jobs_at + first * JOB.itemsize, first_tiles_at + 8 * first, wave_tiles[wave]]
+        fields += [count, source.data_ptr(), target.data_ptr(), levels_at, weights.data_ptr()]
+        module.launch(launches, fields)
+
+    return run
+
+
+def _place_weights(jobs: np.ndarray, bounds: list[int]) -> list[int]:
+    """Give each axis of each job room for its table. Returns the room that each wave needs."""
+    sizes = (jobs["size"] * (jobs["taps"] + np.int64(2))).ravel()
+    starts = starts_of(np.append(sizes, 0))
+    wave_starts = starts[::2][bounds]
+    jobs["tables"] = starts[:-1].reshape(-1, 2) - wave_starts[:-1].repeat(np.diff(bounds))[:, None]
+    return np.diff(wave_starts).tolist()
+
+
+def _native_runner(
+    jobs: np.ndarray, bounds: list[int], raster: Raster, plan: Sampling, workspace: Workspace
+) -> _Runner:
+    helper, table = native.library(), plan.table
+    assert helper is not None
+    method = (plan.resampling is not None) + plan.resamples_with_tables
+    quantise = plan.resampling is None or plan.resampling.quantise
+    target_type = to_dali_type(plan.dtype) if table is None else -1
+
+    def run(wave: int, source: torch.Tensor, target: torch.Tensor) -> None:
+        # Settings in sampling.c.
+        buffers = [source.data_ptr(), target.data_ptr(), 0 if table is None else table.data_ptr()]
+        settings = array("q", [*buffers, method, quantise, target_type, target.itemsize])
+
+        def run_part(part: np.ndarray) -> None:
+            if not helper.sample_images(part.ctypes.data, len(part), settings.buffer_info()[0]):
+                raise MemoryError("out of memory while resampling")
+
+        own = jobs[bounds[wave] : bounds[wave + 1]]
+        workspace.run(run_part, np.array_split(own, min(len(own), 2 * workspace.num_threads)))
+
+    return run

@@ -1,0 +1,310 @@
+"""Images with work pending. Operators add their steps, and one kernel does them all."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+import torch
+
+from torchdali._graph.call import Call
+from torchdali._graph.operator import Operator
+from torchdali._image.retouch import retouch
+from torchdali._image.sampler import sampling
+from torchdali._image.sampler.sampling_plan import (
+    Normalisation,
+    Raster,
+    Resampling,
+    Sampling,
+    column,
+    spatial_axes,
+)
+from torchdali._runtime.batch import Batch, volumes, wave_offsets
+from torchdali._runtime.concurrency.shared import Shared
+from torchdali._runtime.deferred import Allocate, Deferred, Waves
+from torchdali._runtime.errors import require
+from torchdali._runtime.strings import StringTable
+from torchdali._runtime.workspace import Workspace, empty
+
+# Produces the source pixels of a window of each image, given its start and size, in waves.
+Fetch = Callable[[np.ndarray, np.ndarray, int], Raster]
+
+
+class ImageView(Deferred, Shared):
+    """A source of pixels and a plan for them. Its methods change it.
+
+    Only the pixels that the final plan depends on are fetched, which for a decoder means decoded.
+    A step that does not fit the plan makes the plan so far the source of a new one.
+    """
+
+    def __init__(
+        self,
+        fetch: Fetch,
+        size: np.ndarray,
+        frames: np.ndarray,
+        channels: np.ndarray,
+        layout: str,
+        dtype: torch.dtype,
+        device: torch.device,
+        workspace: Workspace,
+        sources: StringTable | None,
+    ) -> None:
+        self._fetch, self._source_size, self.workspace = fetch, size, workspace
+        self._converted = False
+        self._retouches: list[retouch.Retouch] = []
+        self._earlier: Deferred | None = None
+        self.device, self.sources = device, sources
+        first, direction = np.zeros_like(size), np.ones_like(size)
+        self._plan = Sampling(
+            size, first, direction, size, frames, channels, channels, layout, dtype
+        )
+
+    @classmethod
+    def of(cls, batch: Batch | Deferred, layout: str, workspace: Workspace) -> ImageView:
+        letters = set(layout)
+        if len(letters) < len(layout) or not {"H", "W"} <= letters <= set("FDHWC"):
+            raise ValueError(
+                "expected images with a layout made of H, W and any of F, D and C, but got "
+                + (f"the layout {layout!r}" if layout else f"{batch.ndim}-D samples")
+            )
+        shapes = batch.shapes
+
+        def fetch(start: np.ndarray, size: np.ndarray, waves: int) -> Raster:
+            kind = batch.dtype, batch.device, shapes
+            if isinstance(batch, Batch):
+                return Raster.packed(lambda wave: [batch.data], *kind, batch.offsets, layout, start)
+            compute, offsets = batch.prepare(waves, empty), wave_offsets(shapes, waves)
+            return Raster.packed(lambda wave: [compute(wave).data], *kind, offsets, layout, start)
+
+        view = cls(
+            fetch,
+            shapes[:, spatial_axes(layout)],
+            column(shapes, layout, "F", 1),
+            column(shapes, layout, "C", 1),
+            layout,
+            batch.dtype,
+            batch.device,
+            workspace,
+            batch.sources,
+        )
+        if isinstance(batch, Deferred):
+            view._earlier = batch
+        return view
+
+    def copy(self) -> ImageView:
+        view = copy.copy(self)
+        view._plan, view._retouches, view.result = copy.copy(self._plan), [*self._retouches], None
+        return view
+
+    def __len__(self) -> int:
+        return len(self.size)
+
+    @property
+    def shapes(self) -> np.ndarray:  # type: ignore[override]
+        return self._plan.shapes
+
+    @property
+    def size(self) -> np.ndarray:
+        """The (depth,) height and width of each image."""
+        return self._plan.size
+
+    @property
+    def frames(self) -> np.ndarray:
+        return self._plan.frames
+
+    @property
+    def channels(self) -> np.ndarray:
+        return self._plan.target_channels
+
+    @property
+    def layout(self) -> str:  # type: ignore[override]
+        return self._plan.layout
+
+    @property
+    def dtype(self) -> torch.dtype:  # type: ignore[override]
+        return self._plan.dtype
+
+    @property
+    def ends_in_table(self) -> bool:
+        """Whether the last step looks values up from bytes."""
+        return self._plan.table is not None and not self._retouches
+
+    def _own_bytes(self) -> np.ndarray:
+        plan = self._plan
+        pixels = np.maximum(volumes(self._source_size), volumes(plan.size) * plan.dtype.itemsize)
+        return pixels * plan.frames * plan.channels
+
+    @property
+    def nbytes(self) -> int:
+        staged = max((4 * int(step.staged_values.sum()) for step in self._retouches), default=0)
+        earlier = 0 if self._earlier is None else self._earlier.nbytes
+        return max(int(self._own_bytes().sum()), staged, earlier)
+
+    @property
+    def sample_bytes(self) -> np.ndarray:
+        own = self._own_bytes()
+        return own if self._earlier is None else np.maximum(own, self._earlier.sample_bytes)
+
+    def prepare(self, waves: int, allocate: Allocate) -> Waves:
+        start, size = self._plan.footprint(self._source_size)
+        raster = self._fetch(start, size, waves)
+        plan, workspace = self._plan, self.workspace
+        sample = sampling.prepare(raster, start, size, plan, waves, allocate, workspace)
+        if not self._retouches:
+            return sample
+        finish = retouch.prepare(self._retouches, plan, waves, self.device, workspace)
+
+        def compute(wave: int) -> Batch:
+            batch = sample(wave)
+            finish(wave, batch.data)
+            return batch
+
+        return compute
+
+    def require_pixels(self, size: np.ndarray, reason: str) -> None:
+        """Refuse an empty image from which values for an image of ``size`` would have to come."""
+        if not self.size.all():
+            has_values = size.all(axis=1) & (self.channels > 0) & (self.frames > 0)
+            require(self.size.all(axis=1) | ~has_values, lambda i: reason)
+
+    def _restart(self) -> None:
+        vars(self).update(vars(ImageView.of(self.copy(), self.layout, self.workspace)))
+
+    def settle(self) -> None:
+        """Make the plan fit for any conversion: without one, or fill values, which come last."""
+        if self._plan.resamples_with_tables:
+            self._restart()
+        self._drop_last_steps()
+
+    def _drop_last_steps(self) -> None:
+        if self._converted or self._retouches or self._plan.border != "none":
+            self._restart()
+
+    def _make_window_the_source(self) -> None:
+        plan = self._plan
+        if plan.resampling is not None:
+            return self._restart()
+        fetch, first, backwards = self._fetch, plan.first, plan.direction < 0
+
+        def fetch_from_window(start: np.ndarray, size: np.ndarray, waves: int) -> Raster:
+            if not backwards.any():
+                return fetch(first + start, size, waves)
+            corner = np.where(backwards, first - start - size + 1, first + start)
+            return fetch(corner, size, waves).flipped(backwards, size)
+
+        if self._source_size is not plan.size or backwards.any():
+            self._fetch = fetch_from_window
+            self._source_size = plan.extent = plan.size
+            plan.first, plan.direction = np.zeros_like(first), np.ones_like(first)
+
+    def crop(
+        self,
+        start: np.ndarray,
+        size: np.ndarray,
+        border: str = "none",
+        fill: tuple[float, ...] = (0.0,),
+    ) -> None:
+        """Keep a window. It may reach outside the image only if there is a ``border``."""
+        if self._retouches:
+            self._restart()
+        if border != "none":
+            self._drop_last_steps()
+            if (self._plan.size != self._plan.extent).any():
+                self._make_window_the_source()
+            self._plan.border, self._plan.fill = border, fill
+        plan = self._plan
+        plan.first, plan.size = plan.first + plan.direction * start, size
+
+    def crop_frames(self, first: np.ndarray, count: np.ndarray) -> None:
+        """Keep a run of the frames of each sequence. It must lie within the sequence."""
+        if self._retouches:
+            self._restart()
+        fetch = self._fetch
+
+        def fetch_from_frame(start: np.ndarray, size: np.ndarray, waves: int) -> Raster:
+            raster = fetch(start, size, waves)
+            return replace(raster, offsets=raster.offsets + first * raster.frame_stride)
+
+        self._fetch, self._plan.frames = fetch_from_frame, count
+
+    def flip(self, axes: np.ndarray) -> None:
+        """Reverse the axes that are marked true."""
+        if self._retouches:
+            self._restart()
+        plan = self._plan
+        plan.first = plan.first + axes * plan.direction * (plan.size - 1)
+        plan.direction = np.where(axes, -plan.direction, plan.direction)
+
+    def resample(self, resampling: Resampling, size: np.ndarray) -> None:
+        self.settle()
+        self._make_window_the_source()
+        plan = self._plan
+        plan.resampling, plan.extent, plan.size = resampling, size, size
+        plan.dtype = plan.dtype if resampling.quantise else torch.float32
+
+    def convert(
+        self,
+        dtype: torch.dtype,
+        normalisation: Normalisation | None = None,
+        layout: str = "",
+        channels: np.ndarray | None = None,
+    ) -> None:
+        """Set the last steps. Call ``settle`` first; a border added since is not normalised."""
+        plan = self._plan
+        plan.dtype, plan.normalisation, plan.layout = dtype, normalisation, layout or plan.layout
+        plan.target_channels = plan.channels if channels is None else channels
+        self._converted = True
+
+    def cast_to_float(self, dtype: torch.dtype) -> None:
+        if self.dtype != torch.float32 or self._retouches or self._plan.needs_kernels:
+            self.settle()
+        self._plan.dtype, self._converted = dtype, True
+
+    def look_up(self, convert: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        """Convert each value alone. The values must be bytes, or the view end in a table.
+
+        Args:
+            convert: maps a host tensor that has one row for each channel.
+        """
+        if not self.ends_in_table and (self._converted or self._retouches):
+            self._restart()
+        plan, table = self._plan, self._plan.table
+        if table is None:
+            table = torch.arange(256, dtype=torch.uint8, device="cpu")
+            table = table.repeat(int(plan.channels.max()), 1)
+        plan.table = convert(table).contiguous()
+        plan.dtype, self._converted = plan.table.dtype, True
+
+    def transpose(self, layout: str) -> None:
+        self._plan.layout = layout
+
+    def spread_first_channel(self, count: int) -> None:
+        """Replace the channels by ``count`` copies of the first."""
+        self._drop_last_steps()
+        fetch, plan = self._fetch, self._plan
+        self._fetch = lambda *window: replace(fetch(*window), channel_stride=0, word_pixels=False)
+        plan.channels = plan.target_channels = np.full_like(plan.channels, count)
+
+    def retouch(self, step: retouch.Retouch) -> None:
+        """Change the result in place. Needs ``retouch.is_available``."""
+        self._retouches.append(step)
+
+
+class ImageOperator(Operator):
+    """An operator that only adds steps to a view, and so fuses with its neighbours."""
+
+    inputs: ClassVar[tuple[str, ...]] = ("images",)
+    extends_deferred: ClassVar[bool] = True
+    samplewise: ClassVar[bool] = True
+    sample_rank: ClassVar[int | None] = 3
+    # What samples without a layout are taken to be, by rank.
+    default_layouts: ClassVar[dict[int, str]] = {2: "HW", 3: "HWC", 4: "FHWC", 5: "FDHWC"}
+
+    def view(self, call: Call, images: Batch | Deferred) -> ImageView:
+        if isinstance(images, ImageView):
+            return images.copy()
+        layout = images.layout or self.default_layouts.get(images.ndim, "")
+        return ImageView.of(images, layout, call.workspace)

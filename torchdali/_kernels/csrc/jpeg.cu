@@ -1,6 +1,0 @@
-// A JPEG decoder on CUDA cores whose pixels equal libjpeg-turbo's. docs/architecture.md has the
-// outline; _codecs/jpeg_cuda.py launches the kernels in the order of these files.
-#include "jpeg_markers.cuh"
-#include "jpeg_huffman.cuh"
-#include "jpeg_idct.cuh"
-#include "jpeg_colour.cuh"

@@ -1,0 +1,31 @@
+"""Finds the CUDA and C sources, which lie beside the Python code that uses them.
+
+No two have the same name, so a launcher or an ``#include`` gives only the name.
+"""
+
+import functools
+import re
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parents[1]
+_SUFFIXES = ".cu", ".cuh", ".c", ".h"
+
+
+@functools.cache
+def paths() -> dict[str, Path]:
+    return {path.name: path for path in sorted(_PACKAGE.rglob("*")) if path.suffix in _SUFFIXES}
+
+
+def include_options() -> list[str]:
+    """For a compiler."""
+    return [f"-I{folder}" for folder in sorted({path.parent for path in paths().values()})]
+
+
+def text(name: str) -> str:
+    return paths()[name].read_text()
+
+
+def text_with_headers(name: str) -> str:
+    """All that a file is compiled from, in no useful order."""
+    own = text(name)
+    return own + "".join(map(text_with_headers, re.findall(r'#include "(.*)"', own)))

@@ -1,0 +1,1 @@
+"""The operators, by family. Each has its launcher, kernel and reference beside it."""

@@ -1,0 +1,77 @@
+"""Decoding audio files."""
+
+from typing import ClassVar
+
+import numpy as np
+import torch
+
+from torchdali._graph.arguments import DType
+from torchdali._graph.call import Call
+from torchdali._graph.node import DataNode
+from torchdali._graph.operator import Operator
+from torchdali._ops.audio.decode.audio import find_pcm
+from torchdali._ops.audio.decode.pcm_kernel import Pcm
+from torchdali._ops.audio.decode.waveforms import Waveforms
+from torchdali._ops.audio.resampling_kernel import lobes_of
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.dtypes import to_torch_type, type_name
+from torchdali._runtime.enums import DALIDataType
+from torchdali._runtime.errors import require
+
+
+class DecodesAudio(Operator):
+    """What the decoder and the readers of audio share."""
+
+    downmix: bool = False
+    dtype: DType = DALIDataType.FLOAT
+    quality: float = 50.0
+
+    def check(self) -> None:
+        super().check()
+        lobes_of(self.quality)
+        if (dtype := to_torch_type(self.dtype)) not in (torch.int16, torch.int32, torch.float32):
+            raise ValueError(f"`dtype` must be int16, int32 or float32, but is {type_name(dtype)}")
+
+    def waveforms(self, call: Call, pcm: Pcm) -> tuple[Waveforms, np.ndarray]:
+        """Also returns their rates. A ``sample_rate`` that is not positive keeps the file's."""
+        rates = pcm.formats["rate"]
+        if self.has("sample_rate"):
+            wanted = call.scalars("sample_rate")
+            require(np.isfinite(wanted), lambda i: f"`sample_rate` is {wanted[i]}")
+            rates = np.where(wanted > 0, wanted, rates)
+        dtype = to_torch_type(self.dtype)
+        return Waveforms(pcm, dtype, self.downmix, rates, self.quality, call.workspace), rates
+
+
+def rates_batch(rates: np.ndarray) -> Batch:
+    return Batch.from_dense(torch.from_numpy(rates.astype(np.float32)))
+
+
+class Audio(DecodesAudio, path="decoders.Audio", aliases=("AudioDecoder",)):
+    """Decodes WAV, FLAC and OGG. Returns (time, channels) arrays, and their rates as float32.
+
+    All but plain WAV needs the ``audio`` extra. If only the GPU uses the sound, it is converted,
+    mixed and resampled there.
+
+    Args:
+        downmix: give the mean of the channels, as a 1-D array.
+        dtype: float32 in [-1, 1], or int16 or int32 over their whole range.
+        sample_rate: resample to this rate, as ``audio_resample`` does with that ``quality``.
+    """
+
+    sample_rate: float | DataNode = 0.0
+
+    inputs: ClassVar[tuple[str, ...]] = ("encoded",)
+    moves_inputs: ClassVar[bool] = False
+    samplewise: ClassVar[bool] = True
+    sample_rank: ClassVar[int | None] = 1
+
+    def output_count(self) -> int:
+        return 2
+
+    def run(self, call: Call, encoded: Batch) -> tuple[Batch, Batch]:
+        sound, rates = self.waveforms(call, find_pcm(encoded, call.workspace))
+        result = sound.to(call.device)
+        if call.is_eager:  # Afterwards the user is free to change the input.
+            result = result.packed()
+        return result, rates_batch(rates).to(call.device)

@@ -1,0 +1,49 @@
+"""Conversion between colour spaces."""
+
+from typing import ClassVar
+
+import numpy as np
+import torch
+
+from torchdali._graph.call import Call
+from torchdali._kernels.chain import Chain
+from torchdali._kernels.limits import require_channels, require_type
+from torchdali._ops.chained import ChainOperator
+from torchdali._ops.colour.colour_kernel import transform_colours
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.deferred import Deferred
+from torchdali._runtime.enums import DALIImageType
+
+_LUMA = np.array([0.299, 0.587, 0.114])
+_CHROMA = (np.eye(3)[[2, 0]] - _LUMA) / (2 - 2 * _LUMA[[2, 0], None])
+# Each space's matrix and offset from RGB.
+FROM_RGB = {
+    DALIImageType.RGB: (np.eye(3), np.zeros(3)),
+    DALIImageType.BGR: (np.eye(3)[::-1], np.zeros(3)),
+    DALIImageType.GRAY: (_LUMA[None], np.zeros(1)),
+    DALIImageType.YCbCr: (np.vstack([219 * _LUMA, 224 * _CHROMA]) / 255, np.array([16, 128, 128])),
+}
+
+
+class ColorSpaceConversion(ChainOperator, path="ColorSpaceConversion"):
+    """Converts uint8 images between RGB, BGR, YCbCr (BT.601, studio range) and GRAY."""
+
+    image_type: DALIImageType
+    output_type: DALIImageType
+
+    layouts: ClassVar[tuple[str, ...]] = ("HWC", "FHWC", "DHWC", "FDHWC")
+
+    def check(self) -> None:
+        if DALIImageType.ANY_DATA in (self.image_type, self.output_type):
+            raise ValueError("ANY_DATA is not a colour space")
+
+    def run(self, call: Call, images: Batch | Deferred) -> Chain:
+        chain = self.chain(call, images)
+        require_type(chain.dtype, torch.uint8)
+        source, source_offset = FROM_RGB[self.image_type]
+        target, target_offset = FROM_RGB[self.output_type]
+        require_channels(chain.shapes, len(source))
+        matrix = target @ (np.linalg.inv(source) if len(source) == 3 else np.ones((3, 1)))
+        matrices = np.broadcast_to(matrix, (len(chain), *matrix.shape))
+        offset = target_offset - matrix @ source_offset
+        return transform_colours(chain, chain.shapes, matrices, offset, torch.uint8)

@@ -1,0 +1,127 @@
+"""What conditionals are made of. The rows of a branch are described in ``Route``."""
+
+from typing import ClassVar
+
+import numpy as np
+import torch
+
+from torchdali._graph.call import Call
+from torchdali._graph.operator import Operator
+from torchdali._kernels import cuda
+from torchdali._kernels.chain import Chain
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.deferred import Deferred, computed, picked
+from torchdali._runtime.dtypes import type_name
+from torchdali._runtime.errors import require
+from torchdali._runtime.parts import is_large
+from torchdali._runtime.strings import StringTable
+from torchdali._runtime.workspace import CPU
+
+
+def _places(rows: Batch) -> np.ndarray:
+    return rows.data.numpy()[::2]
+
+
+def _scalars(batch: Batch) -> np.ndarray:
+    require(
+        batch.sizes == 1,
+        lambda i: f"a condition must be a scalar, but has the shape {batch.shapes[i].tolist()}",
+    )
+    return batch.to(CPU).packed().data.numpy()
+
+
+class _Routing(Operator):
+    moves_inputs: ClassVar[bool] = False
+    samplewise: ClassVar[bool] = True
+
+    def title(self) -> str:
+        return "the conditional"
+
+
+class Truth(_Routing, path="_Truth"):
+    """Whether a scalar is not zero, or with ``negate`` whether it is."""
+
+    negate: bool = False
+
+    devices: ClassVar[tuple[str, ...]] = ("cpu",)
+
+    def run(self, call: Call, batch: Batch) -> Batch:
+        return Batch.from_dense(torch.from_numpy((_scalars(batch) != 0) ^ self.negate))
+
+
+class Route(_Routing, path="_Route"):
+    """For each way, its samples' places in this batch and in the pipeline's whole batch.
+
+    Args:
+        ways: how many numbers the selector may have. Without it, the ways are true and false.
+    """
+
+    ways: int | None = None
+
+    devices: ClassVar[tuple[str, ...]] = ("cpu",)
+
+    def output_count(self) -> int:
+        return self.ways or 2
+
+    def returns_list(self) -> bool:
+        return True
+
+    def run(self, call: Call, selector: Batch) -> tuple[Batch, ...]:
+        chosen, count = _scalars(selector), self.output_count()
+        if self.ways is None:
+            chosen = chosen == 0
+        require(
+            (chosen >= 0) & (chosen < count) & (chosen % 1 == 0),
+            lambda i: f"the choice must be a whole number below {count}, but is {chosen[i]}",
+        )
+        chosen = chosen.astype(np.int16)
+        order = chosen.argsort(kind="stable")
+        rows = np.stack([order, order if call.rows is None else call.rows[order]], axis=1)
+        shapes, ends = np.full((len(order), 1), 2), np.bincount(chosen, minlength=count).cumsum()
+        return tuple(
+            Batch(torch.from_numpy(own.ravel()), shapes[: len(own)])
+            for own in np.split(rows, ends[:-1])
+        )
+
+
+class Take(_Routing, path="_Take"):
+    """The samples that are in a branch. It copies nothing."""
+
+    extends_deferred: ClassVar[bool] = True
+    shares_input: ClassVar[bool] = True
+
+    def run(self, call: Call, whole: Batch | Deferred, rows: Batch) -> Batch | Deferred:
+        if isinstance(whole, Deferred) and cuda.is_available(whole.device):
+            return Chain.of(whole, call.workspace).take(_places(rows))
+        if isinstance(whole, Deferred) and is_large(whole.nbytes, whole.device):
+            call.sources = whole.sources and whole.sources.take(_places(rows))
+            return picked([whole], _places(rows))
+        return computed(whole).take(_places(rows))
+
+
+class Merge(_Routing, path="_Merge"):
+    """Takes each branch's value, or ``None`` if it has no samples, and then each one's rows."""
+
+    def extends(self, position: int) -> bool:
+        return True
+
+    def run(self, call: Call, *inputs: Batch | Deferred | None) -> Batch | Deferred:
+        count = len(inputs) // 2
+        pairs = zip(inputs[:count], inputs[count:], strict=True)
+        used = [(p, r) for p, r in pairs if p is not None and isinstance(r, Batch)]
+        parts = [p if p.device == call.device else computed(p).to(call.device) for p, _ in used]
+        kinds = {(part.ndim, type_name(part.dtype), part.layout) for part in parts}
+        if len(kinds) > 1:
+            found = " and ".join("{}-D {} with the layout {!r}".format(*k) for k in sorted(kinds))
+            raise TypeError(f"the branches must give the same kind of data, but give {found}")
+        if len(parts) == 1:
+            return parts[0]
+        order = np.empty(call.batch_size, np.int64)
+        order[np.concatenate([_places(rows) for _, rows in used])] = np.arange(call.batch_size)
+        call.sources = StringTable.concatenate([(p.sources, len(p)) for p in parts])
+        call.sources = call.sources and call.sources.take(order)
+        if cuda.is_available(call.device):
+            return Chain.concatenate([Chain.of(p, call.workspace) for p in parts]).take(order)
+        if is_large(sum(p.nbytes for p in parts if isinstance(p, Deferred)), call.device):
+            return picked([Chain.of(p, call.workspace) for p in parts], order)
+        return Batch.concatenate([*map(computed, parts)]).take(order)

@@ -1,0 +1,123 @@
+"""Filters that pick the least, the middle or the greatest value of a rectangle."""
+
+from typing import ClassVar
+
+import numpy as np
+import torch
+
+from torchdali._graph.arguments import Ints
+from torchdali._graph.call import Call
+from torchdali._graph.frames import Frames
+from torchdali._graph.node import DataNode
+from torchdali._kernels.borders import OPENCV_BORDERS, Border
+from torchdali._kernels.chain import Chain
+from torchdali._kernels.limits import require_type
+from torchdali._ops.chained import ChainOperator
+from torchdali._ops.filters.base import grid_of, per_axis
+from torchdali._ops.filters.median_kernel import medians
+from torchdali._ops.filters.separable_kernel import Windows, slide_windows
+from torchdali._ops.filters.sliding import Fold
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.deferred import Deferred
+from torchdali._runtime.errors import require
+
+_EXACT_IN_FLOAT32 = torch.uint8, torch.int8, torch.uint16, torch.int16, torch.float16, torch.float32
+_WIDEST_MEDIAN = 255
+# A window holds its own pixel, so repeats of the edge change no extreme.
+_BORDERS = OPENCV_BORDERS | {"constant": Border.CLAMP}
+
+
+class _RankFilter(ChainOperator):
+    layouts: ClassVar[tuple[str, ...]] = ("HWC", "CHW", "FHWC", "FCHW", "HW", "FHW")
+
+    def chain(self, call: Call, data: Batch | Deferred) -> Chain:
+        require_type(data.dtype, *_EXACT_IN_FLOAT32)
+        return super().chain(call, data)
+
+
+def _rows_and_columns(frames: Frames, name: str) -> np.ndarray:
+    """An argument that is given as (x, y)."""
+    return per_axis(frames, name, 2)[:, ::-1]
+
+
+class MedianBlur(_RankFilter, path="MedianBlur", aliases=("experimental.MedianBlur",)):
+    """Replaces each value by the median of a window in its channel. Edge pixels are repeated.
+
+    Args:
+        window_size: (width, height), or one number for both; odd, and at most 255.
+    """
+
+    window_size: Ints | DataNode = (3, 3)
+
+    def run(self, call: Call, images: Batch | Deferred) -> Chain:
+        chain = self.chain(call, images)
+        with grid_of(call, chain) as (frames, grid):
+            taps = _rows_and_columns(frames, "window_size")
+            require(
+                (taps > 0) & (taps <= _WIDEST_MEDIAN) & (taps % 2 == 1),
+                lambda i: (
+                    f"`window_size` must be odd and from 1 to {_WIDEST_MEDIAN}, "
+                    f"but is {taps[i, ::-1].tolist()}"
+                ),
+            )
+            return medians(chain, grid, taps)
+
+
+class _Morphology(_RankFilter):
+    mask_size: Ints | DataNode = (3, 3)
+    anchor: Ints | DataNode = (-1, -1)
+    iterations: int = 1
+    border_mode: str = "constant"
+
+    fold: ClassVar[Fold]
+
+    def check(self) -> None:
+        if self.border_mode not in _BORDERS:
+            raise ValueError(
+                f"`border_mode` must be one of {list(_BORDERS)}, but is {self.border_mode!r}"
+            )
+        if not 0 <= self.iterations < 2**31:
+            raise ValueError(f"`iterations` must be from 0 to 2**31 - 1, but is {self.iterations}")
+
+    def run(self, call: Call, images: Batch | Deferred) -> Chain:
+        chain = self.chain(call, images)
+        with grid_of(call, chain) as (frames, grid):
+            sizes, anchors = (_rows_and_columns(frames, name) for name in ("mask_size", "anchor"))
+            require(
+                (sizes > 0) & (sizes < 2**31),
+                lambda i: f"`mask_size` must be positive, but is {sizes[i, ::-1].tolist()}",
+            )
+            require(
+                (anchors >= -1) & (anchors < sizes),
+                lambda i: (
+                    f"`anchor` {anchors[i, ::-1].tolist()} lies outside "
+                    f"the mask {sizes[i, ::-1].tolist()}"
+                ),
+            )
+            anchors = np.where(anchors < 0, sizes >> 1, anchors)
+            # Under any border, reaching further finds no new values.
+            furthest = 2 * grid.extents[:, 1:3]
+            before = np.minimum(anchors * self.iterations, furthest)
+            after = np.minimum((sizes - 1 - anchors) * self.iterations, furthest)
+            windows = Windows(before + after + 1, before, self.fold, _BORDERS[self.border_mode])
+            return slide_windows(chain, grid, windows, chain.dtype)
+
+
+class Dilate(_Morphology, path="Dilate", aliases=("experimental.Dilate",)):
+    """Replaces each value by the greatest in a rectangle of its channel.
+
+    Args:
+        mask_size: (width, height), or one number for both.
+        anchor: the (x, y) in the rectangle that lies on the pixel; -1 means ``size // 2``.
+        iterations: the rectangle reaches this many times as far in each direction.
+        border_mode: what lies beyond ``abcd``: ``"constant"`` (nothing that counts),
+            ``"replicate"`` (ddd), ``"reflect"`` (dcb), ``"reflect_101"`` (cba) or ``"wrap"`` (abc).
+    """
+
+    fold: ClassVar[Fold] = Fold.GREATEST
+
+
+class Erode(_Morphology, path="Erode", aliases=("experimental.Erode",)):
+    """Replaces each value by the least in a rectangle. The arguments are those of ``dilate``."""
+
+    fold: ClassVar[Fold] = Fold.LEAST

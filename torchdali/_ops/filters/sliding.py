@@ -1,0 +1,102 @@
+"""What the kernels with sliding windows share; see sliding.cuh."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+import torch
+
+from torchdali._kernels.borders import Border, brought_inside
+from torchdali._runtime.batch import volumes
+from torchdali._runtime.errors import require
+
+
+class Fold(Enum):
+    """How the values in a window become one."""
+
+    WEIGHTED_SUM = auto()
+    # Rounds each product, and takes the innermost axis first. It is slower, and DALI's to the bit.
+    UNFUSED_SUM = auto()
+    LEAST = auto()
+    GREATEST = auto()
+
+    @property
+    def is_sum(self) -> bool:
+        return self in (Fold.WEIGHTED_SUM, Fold.UNFUSED_SUM)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The frames of a batch, each seen as a volume with channels.
+
+    Attributes:
+        outer: how many leading axes of a sample number its frames.
+        shapes: of each frame.
+        extents: the depth, height, width and channels of each frame.
+        axes: those of the first three columns of ``extents`` that the samples have.
+    """
+
+    outer: int
+    shapes: np.ndarray
+    extents: np.ndarray
+    axes: slice
+
+    @classmethod
+    def of(cls, frame_shapes: np.ndarray, outer: int, rank: int) -> "Grid":
+        """The first ``rank`` axes of a frame are spatial. Any other holds channels."""
+        # The kernels' threads run down the height, so that is where a single axis goes.
+        axes = slice(1, 2) if rank == 1 else slice(3 - rank, 3)
+        extents = np.ones((len(frame_shapes), 4), np.int64)
+        extents[:, axes] = frame_shapes[:, :rank]
+        if frame_shapes.shape[1] > rank:
+            extents[:, 3] = frame_shapes[:, rank]
+        # The kernels count in 32 bits, up to a few times an extent.
+        require(
+            (extents <= 2**28) & (volumes(extents) < 2**31)[:, None],
+            lambda i: f"a frame of the shape {frame_shapes[i].tolist()} is too large to filter",
+        )
+        return cls(outer, frame_shapes, extents, axes)
+
+    @property
+    def rank(self) -> int:
+        return self.axes.stop - self.axes.start
+
+
+def padded(
+    frame: torch.Tensor, axis: int, taps: int, anchor: int, border: Border, fill: float = 0
+) -> torch.Tensor:
+    """The frame with all that windows of ``taps`` values read along an axis."""
+    if taps == 1:
+        return frame
+    extent = frame.shape[axis]
+
+    def margin(start: int, end: int) -> torch.Tensor:
+        if border is Border.CONSTANT:
+            shape = *frame.shape[:axis], end - start, *frame.shape[axis + 1 :]
+            return frame.new_full(shape, fill)
+        indices = torch.arange(start, end, device=frame.device)
+        return frame.index_select(axis, brought_inside(indices, extent, border))
+
+    return torch.cat([margin(-anchor, 0), frame, margin(extent, extent + taps - 1 - anchor)], axis)
+
+
+def folded(shifted: Iterable[torch.Tensor], fold: Fold, weights: Sequence[float]) -> torch.Tensor:
+    """Combines views of a frame, one for each place in the window."""
+    views = iter(shifted)
+    if fold.is_sum:
+        result = next(views) * weights[0]
+        for view, weight in zip(views, weights[1:], strict=True):
+            if fold is Fold.UNFUSED_SUM:
+                result.add_(view * weight)
+            else:
+                result.add_(view, alpha=weight)
+        return result
+    result = next(views).clone()
+    # The first pair passes over NaN as the kernels do, but is much slower.
+    least, greatest = (
+        (torch.fmin, torch.fmax) if result.is_floating_point() else (torch.minimum, torch.maximum)
+    )
+    for view in views:
+        (least if fold is Fold.LEAST else greatest)(result, view, out=result)
+    return result

@@ -1,0 +1,102 @@
+"""Resamples images and volumes at the points that a mapping gives."""
+
+import numpy as np
+import torch
+
+from torchdali._kernels.borders import Border
+from torchdali._kernels.chain import Chain
+from torchdali._kernels.kernel import Kernel, Stage
+from torchdali._ops.geometry.warp_maps import Mapping
+from torchdali._ops.geometry.warp_sampler import sample
+from torchdali._runtime.dtypes import type_name
+from torchdali._runtime.errors import require
+
+# The work is in pixels.
+_KERNEL = Kernel("warp.cu", (Stage("warp", 8192),))
+# Beyond this a float32 cannot name the centre of a pixel.
+LARGEST_EXTENT = 1 << 23
+
+
+def warp(
+    images: Chain,
+    mapping: Mapping,
+    frame_shapes: np.ndarray,
+    extents: np.ndarray,
+    shapes: np.ndarray,
+    *,
+    taps: int,
+    border: Border = Border.CONSTANT,
+    fill: np.ndarray | float = 0.0,
+    dtype: torch.dtype | None = None,
+    copied: np.ndarray | bool = False,
+) -> Chain:
+    """Errors name the frame.
+
+    Args:
+        images, frame_shapes: channel-last samples, and the shape of each of their frames.
+        extents, shapes: of each frame of the result without its channels, and of each sample.
+        taps: the filter's width: 1 for nearest, 2 for linear, 4 for cubic.
+        fill: broadcasts to 4 channels for each frame. Any further channels are like the fourth.
+        copied: the frames that stay as they are, which needs the same extents and type.
+    """
+    dtype, axes = dtype or images.dtype, extents.shape[1]
+    if taps > 1 and (images.dtype == torch.bool or images.dtype.itemsize == 8):
+        raise TypeError(f"cannot interpolate {type_name(images.dtype)}; cast it or use INTERP_NN")
+    channels = frame_shapes[:, -1]
+    jobs = _KERNEL.jobs(len(extents))
+    jobs["source_extents"] = jobs["target_extents"] = 1
+    jobs["source_extents"][:, :axes] = frame_shapes[:, -2::-1]
+    jobs["target_extents"][:, :axes] = extents[:, ::-1]
+    jobs["channels"], jobs["border"], jobs["fill"] = channels, border, fill
+    jobs["is_copied"] = copied
+    pixels = _checked_pixels(frame_shapes, extents, border)
+    table = mapping.describe(jobs)
+
+    def twin(index: int, frame: torch.Tensor) -> torch.Tensor:
+        if jobs["is_copied"][index]:
+            return frame
+        numbers = [
+            torch.arange(extent, dtype=torch.float32, device=frame.device).view(-1, *[1] * axis)
+            for axis, extent in enumerate(extents[index, ::-1].tolist())
+        ]
+        fills = jobs["fill"][index, np.minimum(np.arange(frame.shape[-1]), 3)]
+        points = mapping.points(index, numbers, taps == 1)
+        return sample(frame, points, taps, border, torch.tensor(fills, device=frame.device), dtype)
+
+    fixed = next((count for count in (3, 1) if (channels == count).all()), 0)
+    kernel = _KERNEL.variant(MAPPING=type(mapping).__name__, AXES=axes, TAPS=taps, CHANNELS=fixed)
+    return images.then(
+        kernel,
+        jobs,
+        twin,
+        shapes=shapes,
+        dtype=dtype,
+        outer=images.ndim - axes - 1,
+        work=pixels,
+        table=table,
+        keep=mapping,
+    )
+
+
+def _checked_pixels(frame_shapes: np.ndarray, extents: np.ndarray, border: Border) -> np.ndarray:
+    """The number of pixels in each target."""
+    sources, channels = frame_shapes[:, :-1], frame_shapes[:, -1]
+    bounds = np.maximum(sources, extents)
+    # Only frames that are empty or huge need a closer look.
+    largest = (int(bounds.max(initial=0)) + 2) ** bounds.shape[1] * int(channels.max(initial=1))
+    if largest >= 2**31 or not sources.all():
+        for sizes in (sources, extents):
+            fits = (sizes + 2.0).prod(axis=1) * channels < 2**31
+            require(
+                fits & (sizes.max(axis=1) <= LARGEST_EXTENT),
+                lambda i: (
+                    f"a warp from {sources[i].tolist()} to {extents[i].tolist()} is too large: "
+                    "the limits are 2^31 elements in a frame and 2^23 along an axis"
+                ),
+            )
+        if border != Border.CONSTANT:
+            require(
+                sources.all(axis=1) | ~extents.all(axis=1) | (channels == 0),
+                lambda i: "the input is empty, so it has no border to extend; give a fill value",
+            )
+    return extents.prod(axis=1)

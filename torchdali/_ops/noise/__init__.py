@@ -1,0 +1,1 @@
+"""Noise, and the artefacts of JPEG compression."""

@@ -1,0 +1,103 @@
+"""Constants as graph nodes."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+
+from torchdali._graph.arguments import DType, Floats, Ints, as_tuple
+from torchdali._graph.call import Call
+from torchdali._graph.constants import ScalarConstant
+from torchdali._graph.operator import Operator
+from torchdali._ops.tensor.cast import element_type
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.dtypes import convert
+from torchdali._runtime.interop import as_tensor
+
+_NARROW_INTEGERS = {torch.int64: torch.int32, torch.uint64: torch.uint32}
+
+
+def _default_type(value: Any, given: torch.dtype) -> torch.dtype:
+    """DALI narrows 64-bit numbers, except the integers of torch tensors."""
+    if given == torch.float64:
+        return torch.float32
+    return given if isinstance(value, torch.Tensor) else _NARROW_INTEGERS.get(given, given)
+
+
+def _shaped(tensor: torch.Tensor, shape: Ints | None) -> torch.Tensor:
+    if shape is None:
+        return tensor
+    shape = as_tuple(shape)
+    if min(shape, default=0) < 0 or tensor.numel() not in (1, np.prod(shape)):
+        raise ValueError(f"{tensor.numel()} values do not fill the shape {shape}")
+    return tensor.reshape(()).expand(shape) if tensor.numel() == 1 else tensor.reshape(shape)
+
+
+def _repeated(call: Call, value: torch.Tensor, layout: str) -> Batch:
+    one = Batch.from_dense(value[None], layout).to(call.device)
+    stack = one.data.expand(call.batch_size, -1).clone(memory_format=torch.contiguous_format)
+    return Batch(stack.view(-1), one.shapes.repeat(call.batch_size, axis=0), layout)
+
+
+class Constant(Operator, path="_Constant"):
+    """The same value for every sample."""
+
+    value: Any
+    dtype: DType | None = None
+    shape: Ints | None = None
+    layout: str = ""
+
+    inputs: ClassVar[tuple[str, ...]] = ()
+    samplewise: ClassVar[bool] = True
+
+    def title(self) -> str:
+        return "types.Constant"
+
+    def check(self) -> None:
+        value, dtype = self.value, self.dtype
+        if isinstance(value, ScalarConstant):
+            dtype = value.dtype if dtype is None else dtype
+            value = value.value
+        given = as_tensor(value).cpu()
+        wanted = _default_type(value, given.dtype) if dtype is None else dtype
+        tensor = convert(given, element_type(wanted))
+        is_narrowed = dtype is None and given.dtype in _NARROW_INTEGERS
+        if is_narrowed and (tensor.numpy() != given.numpy()).any():
+            raise ValueError("the value does not fit 32 bits; give it a wider `dtype`")
+        # A copy, so that later changes to the user's array do not reach the graph.
+        self.value = _shaped(tensor, self.shape).clone()
+
+    def run(self, call: Call) -> Batch:
+        return _repeated(call, self.value, self.layout)
+
+
+class ListedConstant(Operator, path="Constant"):
+    """The same tensor for every sample. ``types.Constant`` also takes arrays.
+
+    Args:
+        fdata, idata: the elements, as floats or as integers. One element fills any ``shape``.
+        shape: by default the result is 1-D.
+        dtype: by default float32 for ``fdata`` and int32 for ``idata``. Values saturate.
+    """
+
+    fdata: Floats | None = None
+    idata: Ints | None = None
+    shape: Ints | None = None
+    dtype: DType | None = None
+    layout: str = ""
+
+    inputs: ClassVar[tuple[str, ...]] = ()
+    samplewise: ClassVar[bool] = True
+
+    def check(self) -> None:
+        if self.has("fdata") == self.has("idata"):
+            raise ValueError("give either `fdata` or `idata`")
+        if self.has("fdata"):
+            given, dtype = np.array(as_tuple(self.fdata), np.float64), torch.float32
+        else:
+            given, dtype = np.array(as_tuple(self.idata), np.int64), torch.int32
+        dtype = dtype if self.dtype is None else element_type(self.dtype)
+        self._value = _shaped(convert(torch.from_numpy(given), dtype), self.shape)
+
+    def run(self, call: Call) -> Batch:
+        return _repeated(call, self._value, self.layout)

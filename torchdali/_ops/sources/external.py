@@ -1,0 +1,274 @@
+"""Data from Python."""
+
+import contextlib
+import inspect
+import queue
+import warnings
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal
+
+import torch
+
+from torchdali._graph.arguments import DType, Strings
+from torchdali._graph.call import Call, explain
+from torchdali._graph.source import Feed, Portion, Progress, Setup, Source
+from torchdali._ops.sources.callbacks import Callback, is_iterated, takes_index
+from torchdali._ops.sources.replay import NOT_REPEATED, Trail
+from torchdali._ops.sources.workers import WorkerPool
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.dtypes import to_dali_type
+from torchdali._runtime.enums import DALIDataType
+from torchdali._runtime.errors import ArgumentError
+from torchdali._runtime.interop import as_stream, as_tensor
+from torchdali._runtime.tensors import Tensor, as_batch
+
+
+class ExternalSource(Source, path="ExternalSource"):
+    """Brings NumPy, torch or CuPy data into the pipeline, from ``source`` or from ``feed_input``.
+
+    A batch is a list of samples, or an array with the sample as its first axis. It may be smaller
+    than the pipeline's batch size. ``StopIteration`` ends the epoch.
+
+    Args:
+        source: a callable, an iterable or a generator function. A callable may take one argument:
+            the batch's number, a ``BatchInfo`` with ``batch_info``, or else a ``SampleInfo``.
+        num_outputs: if set, the source gives that many batches or samples at a time.
+        batch: whether the source gives batches or samples. ``None`` means batches, unless
+            ``parallel`` is set.
+        cycle: what an iterable does at its end: "quiet" or True starts again, and "raise" does so
+            after one ``StopIteration``.
+        layout, dtype, ndim: of the data, for all outputs or for each. The last two are checked.
+        parallel: run the source in the pipeline's ``py_num_workers`` processes,
+            ``prefetch_queue_depth`` batches ahead. Each seeds the global generators differently.
+        no_copy: use the data in place. It must then stay unchanged while it is in the pipeline.
+        cuda_stream: the stream on which GPU data is ready; by default torch's current one.
+        blocking: wait for another thread to call ``feed_input``.
+        repeat_last: when nothing was fed, use the last batch again.
+    """
+
+    source: Any = None
+    num_outputs: int | None = None
+    batch: bool | None = None
+    batch_info: bool = False
+    cycle: bool | Literal["no", "quiet", "raise"] = False
+    layout: Strings | Sequence[str | None] | None = None
+    dtype: DType | Sequence[DType | None] | None = None
+    ndim: int | Sequence[int | None] | None = None
+    parallel: bool = False
+    prefetch_queue_depth: int = 1
+    no_copy: bool = False
+    cuda_stream: Any = None
+    blocking: bool = False
+    repeat_last: bool = False
+
+    positional: ClassVar[tuple[str, ...]] = ("source", "num_outputs")
+    samplewise: ClassVar[bool] = True
+    function_defaults: ClassVar[dict[str, Any]] = {"batch": True}
+    former_arguments: ClassVar[dict[str, str | None]] = {"use_copy_kernel": None}
+
+    def output_count(self) -> int:
+        return self.num_outputs or 1
+
+    def returns_list(self) -> bool:
+        return self.num_outputs is not None
+
+    @property
+    def cycle_policy(self) -> str:
+        return {False: "no", True: "quiet"}.get(self.cycle, self.cycle)  # type: ignore[arg-type]
+
+    @property
+    def per_sample(self) -> bool:
+        return self.parallel if self.batch is None else not self.batch
+
+    def check(self) -> None:
+        source, iterated = self.source, is_iterated(self.source)
+        if source is None and (self.parallel or self.has("num_outputs")):
+            raise ValueError("`parallel` and `num_outputs` need a `source`")
+        if source is not None and not (iterated or callable(source)):
+            raise ValueError(f"`source` must be callable or iterable, but is {source!r:.80}")
+        if source is not None and self.repeat_last:
+            raise ValueError("`repeat_last` is for fed data and excludes `source`")
+        if self.cycle_policy != "no" and (not iterated or inspect.isgenerator(source)):
+            raise ValueError("`cycle` needs a collection or a generator function as `source`")
+        indexed = source is not None and takes_index(source)
+        if self.parallel and not indexed and (self.per_sample or not iterated):
+            raise ValueError(
+                "a parallel `source` must be a callable that takes one argument or, with "
+                "batch=True, an iterable or a generator function"
+            )
+        if self.prefetch_queue_depth < 1 or (self.num_outputs is not None and self.num_outputs < 1):
+            raise ValueError("`prefetch_queue_depth` and `num_outputs` must be positive")
+
+    def open(self, setup: Setup) -> Feed:
+        return FedInput(self, setup) if self.source is None else CalledSource(self, setup)
+
+
+class _Intake:
+    """Checks the user's data, and takes it over so that the user may reuse its memory."""
+
+    def __init__(self, operator: ExternalSource, setup: Setup) -> None:
+        self._operator, self._batch_size = operator, setup.batch_size
+        self._first_seen: dict[int, dict[str, Any]] = {}
+
+    def _declared(self, name: str, output: int) -> Any:
+        value = getattr(self._operator, name)
+        if isinstance(value, tuple):
+            value = value[output] if output < len(value) else None
+        return None if value is DALIDataType.NO_TYPE or value == "" else value
+
+    def _check(self, batch: Batch, output: int) -> None:
+        if not 0 < len(batch) <= self._batch_size:
+            raise ValueError(f"a batch must have 1 to {self._batch_size} samples, not {len(batch)}")
+        seen = {"dtype": to_dali_type(batch.dtype), "ndim": batch.ndim, "layout": batch.layout}
+        first = self._first_seen.get(output, seen)
+        for name, value in seen.items():
+            declared = self._declared(name, output)
+            if declared is not None and value != declared:
+                raise TypeError(f"the data's {name} is {value}, but `{name}` says {declared}")
+            if value != first[name]:
+                raise TypeError(f"the data's {name} changed from {first[name]!s} to {value!s}")
+        self._first_seen[output] = seen
+
+    def take(
+        self, outputs: Sequence[Any], layout: str | None = None, stream: Any = None
+    ) -> Portion:
+        stream = self._operator.cuda_stream if stream is None else stream
+        batches, ready = [], []
+        for output, data in enumerate(outputs):
+            is_list = isinstance(data, list | tuple)
+            first = data[0] if is_list and data else data
+            if stream is not None and hasattr(first, "__cuda_array_interface__"):
+                device = as_tensor(first).device
+                torch.cuda.current_stream(device).wait_stream(as_stream(stream, device))
+            batch = as_batch(data, layout or self._declared("layout", output))
+            self._check(batch, output)
+            if not is_list and not self._operator.no_copy:
+                batch = batch.with_data(batch.data.clone())
+            if batch.data.is_cuda:
+                event = torch.cuda.current_stream(batch.device).record_event()
+                ready.append((batch.device, event))
+                if stream is not None:  # Its next writes must wait for our copy.
+                    as_stream(stream, batch.device).wait_event(event)
+            batches.append(batch)
+        if len({len(batch) for batch in batches}) > 1:
+            raise ValueError(f"the outputs differ in batch size: {[len(b) for b in batches]}")
+        shared = self._operator.repeat_last
+
+        def load(call: Call) -> list[Batch]:
+            for device, event in ready:
+                torch.cuda.current_stream(device).wait_event(event)
+            owned = [b.with_data(b.data.clone()) for b in batches] if shared else batches
+            return [batch.to(call.device) for batch in owned]
+
+        return Portion(len(batches[0]), load, batches=batches)
+
+
+class FedInput(Feed):
+    """An external source without a callback: a queue for ``feed_input``."""
+
+    sets_batch_size = True
+
+    def __init__(self, operator: ExternalSource, setup: Setup) -> None:
+        self._operator, self._intake = operator, _Intake(operator, setup)
+        self._queue: queue.Queue[Portion] = queue.Queue()
+        self._last: Portion | None = None
+
+    def put(self, data: Any, layout: str | None, stream: Any) -> None:
+        self._queue.put(self._intake.take([data], layout, stream))
+
+    def is_ready(self, urgent: bool) -> bool:
+        can_wait = self._operator.blocking or self._last is not None
+        return not self._queue.empty() or (urgent and can_wait)
+
+    def next(self, at: Progress, size: int) -> Portion:
+        if self._last is not None and self._queue.empty():
+            return self._last
+        portion = self._queue.get()
+        self._last = portion if self._operator.repeat_last else None
+        return portion
+
+
+class CalledSource(Feed):
+    """An external source with a callback."""
+
+    sets_batch_size = True
+
+    def __init__(self, operator: ExternalSource, setup: Setup) -> None:
+        self._operator, self._intake = operator, _Intake(operator, setup)
+        self._location = setup.location
+        samples, start = setup.batch_size if operator.per_sample else None, setup.start
+        self._callback = Callback(
+            operator.source, operator.cycle_policy, samples, operator.batch_info
+        )
+        self._start, self._trail = start, Trail()
+        # A source that cannot be told what it is asked for has to give its batches again.
+        self._to_repeat = range(0 if self._callback.takes_index else start.iteration)
+        self._expected: list[list[int]] | None = None
+        self._workers = None
+        if operator.parallel and setup.py_num_workers > 0:
+            workers = setup.py_num_workers, setup.py_start_method, operator.prefetch_queue_depth
+            self._workers = WorkerPool(self._callback, start, *workers)
+
+    def checksums(self, at: Progress) -> list[list[int]]:
+        """Of some batches that a resumed source must repeat to get there."""
+        return (self._expected or []) if self._to_repeat else self._trail.before(at)
+
+    def expect(self, checksums: list[list[int]]) -> None:
+        self._expected = checksums
+
+    def _repeat(self) -> None:
+        if self._to_repeat and self._expected is None:
+            warnings.warn(
+                "the checkpoint has no record of this source's batches, so it is not checked that "
+                f"the source repeats them\n  {self._location()}",
+                stacklevel=1,
+            )
+        while self._to_repeat:
+            with contextlib.suppress(Exception):  # The earlier run has reported it.
+                self._batch(self._start._replace(iteration=self._to_repeat[0]))
+            self._to_repeat = self._to_repeat[1:]
+        if self._expected:
+            if any(pair not in self._trail.before(self._start) for pair in self._expected):
+                raise ArgumentError(f"{NOT_REPEATED}\n  {self._location()}")
+            self._expected = None
+
+    def _split(self, value: Any) -> Sequence[Any]:
+        count = self._operator.num_outputs
+        if count is None:
+            return [value]
+        if not hasattr(value, "__len__") or len(value) != count:
+            raise ValueError(f"`num_outputs` is {count}, but the source gave {value!r:.80}")
+        return value
+
+    def _snapshot(self, value: Any) -> Sequence[Any]:
+        """The outputs for one sample, copied before the source can reuse their memory."""
+        return [v if isinstance(v, Tensor) else as_tensor(v).clone() for v in self._split(value)]
+
+    def next(self, at: Progress, size: int) -> Portion:
+        self._repeat()
+        return self._batch(at)
+
+    def _batch(self, at: Progress) -> Portion:
+        # What the user's own code raises passes unchanged; only faults in its data are explained.
+        if self._workers is not None:
+            values = [self._explained(self._split, value) for value in self._workers.next(at)]
+        else:
+            unpack = self._snapshot if self._operator.per_sample else self._split
+            self.is_spent = not self._callback.can_start_over
+            indices = self._callback.indices(at.epoch, at.iteration)
+            values = [self._explained(unpack, self._callback(index)) for index in indices]
+        outputs = list(zip(*values, strict=True)) if self._operator.per_sample else values[0]
+        portion = self._explained(self._intake.take, outputs)
+        if not self._callback.takes_index:
+            self._trail.note(at, portion.batches)
+        return portion
+
+    def _explained(self, step: Any, value: Any) -> Any:
+        try:
+            return step(value)
+        except (TypeError, ValueError) as error:
+            raise explain(error, self._operator, self._location) from error
+
+    def close(self) -> None:
+        if self._workers is not None:
+            self._workers.close()

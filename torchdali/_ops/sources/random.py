@@ -1,0 +1,181 @@
+"""Random numbers. They are drawn on the host, so the CPU and the GPU get the same ones."""
+
+from collections.abc import Callable
+from typing import ClassVar
+
+import numpy as np
+import torch
+
+from torchdali._graph.arguments import DType, Floats, Ints, as_tuple
+from torchdali._graph.call import Call
+from torchdali._graph.node import DataNode
+from torchdali._graph.operator import Operator
+from torchdali._ops.sources.filled import requested_shapes
+from torchdali._runtime.batch import Batch, volumes
+from torchdali._runtime.deferred import Deferred
+from torchdali._runtime.dtypes import convert, to_torch_type
+from torchdali._runtime.enums import DALIDataType
+from torchdali._runtime.errors import require
+
+# Turns one value per sample into one per element.
+Spread = Callable[[np.ndarray], np.ndarray]
+
+# Over 95% of the attempts succeed, so all of these fail less than once in a million draws.
+_GAMMA_ATTEMPTS = 5
+
+
+def shapes_to_draw(call: Call, shape_like: Batch | Deferred | None) -> np.ndarray:
+    if shape_like is None:
+        return requested_shapes(call)
+    if call.operator.has("shape"):
+        raise ValueError("give either `shape` or an input to take the shape from, not both")
+    return shape_like.shapes
+
+
+class Distribution(Operator):
+    """Draws one number per sample, or a tensor of ``shape`` or of the input's shape."""
+
+    shape: Ints | DataNode | None = None
+    dtype: DType = DALIDataType.FLOAT
+
+    inputs: ClassVar[tuple[str, ...]] = ()
+    optional_inputs: ClassVar[tuple[str, ...]] = ("shape_like",)
+    generates: ClassVar[bool] = True
+    moves_inputs: ClassVar[bool] = False
+    reads_structure_only: ClassVar[bool] = True
+    is_random: ClassVar[bool] = True
+
+    # How many uniform numbers one draw takes.
+    fractions_per_draw: ClassVar[int] = 1
+
+    def is_samplewise(self, input_count: int) -> bool:
+        return not input_count and not self.has("shape")
+
+    def draw(self, call: Call, fractions: np.ndarray, spread: Spread) -> np.ndarray:
+        """Turn rows of numbers in [0, 1) into one row of this distribution."""
+        raise NotImplementedError
+
+    def run(self, call: Call, shape_like: Batch | Deferred | None = None) -> Batch:
+        shapes = shapes_to_draw(call, shape_like)
+        sizes = volumes(shapes)
+        if self.is_samplewise(input_count=int(shape_like is not None)):
+            fractions = call.uniform(self.fractions_per_draw).T
+        else:
+            fractions = call.generator().random((sizes.sum(), self.fractions_per_draw)).T
+        values = self.draw(call, fractions, lambda per_sample: per_sample.repeat(sizes))
+        data = convert(torch.from_numpy(values), to_torch_type(self.dtype))
+        return Batch(data, shapes).to(call.device)
+
+
+class Uniform(Distribution, path="random.Uniform", aliases=("Uniform",)):
+    """Draws evenly from ``range`` or from ``values``: one number per sample, or ``shape`` of them.
+
+    With an integer ``dtype`` the ends of ``range`` are truncated and the numbers are rounded, so
+    both ends occur, each half as often as the other values.
+    """
+
+    range: Floats | DataNode = (-1.0, 1.0)
+    values: Floats | DataNode | None = None
+
+    def check(self) -> None:
+        if self.has("range") and self.has("values"):
+            raise ValueError("give either `range` or `values`, not both")
+
+    def draw(self, call: Call, fractions: np.ndarray, spread: Spread) -> np.ndarray:
+        fractions = fractions[0]
+        if self.has("values"):
+            batch = call.per_sample("values")
+            if batch is None:
+                choices = np.array(as_tuple(self.values), np.float32)
+                sizes = np.full(call.batch_size, len(choices))
+                offsets = np.zeros_like(sizes)
+            else:
+                choices, sizes, offsets = batch.data.numpy(), batch.sizes, batch.offsets
+            require(sizes > 0, lambda i: "`values` is empty")
+            return choices[spread(offsets) + (fractions * spread(sizes)).astype(np.int64)]
+        bounds = call.vectors("range", 2)
+        low, high = bounds.T
+        require(low < high, lambda i: f"`range` must be (low, high), but is {bounds[i].tolist()}")
+        if not to_torch_type(self.dtype).is_floating_point:
+            low, high = np.trunc(low), np.trunc(high)
+        values = spread(low) + fractions * spread(high - low.astype(np.float64))
+        if self.dtype != DALIDataType.FLOAT:
+            return values
+        # Rounding to float32 must not reach the open end.
+        return np.minimum(values.astype(np.float32), spread(np.nextafter(high, low)))
+
+
+def _standard_normal(radius: np.ndarray, angle: np.ndarray) -> np.ndarray:
+    """The Box-Muller transform of two sets of fractions."""
+    return np.sqrt(-2 * np.log1p(-radius)) * np.cos(2 * np.pi * angle)
+
+
+class Normal(Distribution, path="random.Normal", aliases=("NormalDistribution",)):
+    """Draws from a normal distribution: one number per sample, or ``shape`` of them."""
+
+    mean: float | DataNode = 0.0
+    stddev: float | DataNode = 1.0
+
+    fractions_per_draw: ClassVar[int] = 2
+
+    def draw(self, call: Call, fractions: np.ndarray, spread: Spread) -> np.ndarray:
+        mean, stddev = spread(call.scalars("mean")), spread(call.scalars("stddev"))
+        return _standard_normal(fractions[0], fractions[1]) * stddev + mean
+
+
+class CoinFlip(Distribution, path="random.CoinFlip", aliases=("CoinFlip",)):
+    """Draws 1 with ``probability``, else 0: one number per sample, or ``shape`` of them."""
+
+    probability: float | DataNode = 0.5
+    dtype: DType = DALIDataType.INT32
+
+    def draw(self, call: Call, fractions: np.ndarray, spread: Spread) -> np.ndarray:
+        return (fractions[0] < spread(call.scalars("probability"))).astype(np.int32)
+
+
+class Beta(Distribution, path="random.Beta"):
+    """Draws from a beta distribution on [0, 1]: one number per sample, or ``shape`` of them."""
+
+    alpha: float | DataNode = 1.0
+    beta: float | DataNode = 1.0
+
+    fractions_per_draw: ClassVar[int] = 2 * (1 + 3 * _GAMMA_ATTEMPTS)
+
+    def check(self) -> None:
+        if not to_torch_type(self.dtype).is_floating_point:
+            raise ValueError(f"`dtype` must be a floating-point type, but is {self.dtype}")
+
+    def _parameters_of(self, call: Call) -> np.ndarray:
+        both = np.stack([call.scalars("alpha"), call.scalars("beta")]).astype(np.float64)
+        require(
+            ((both > 0) & np.isfinite(both)).T,
+            lambda i: f"`alpha` and `beta` must be positive, but are {both[:, i].tolist()}",
+        )
+        return both
+
+    def draw(self, call: Call, fractions: np.ndarray, spread: Spread) -> np.ndarray:
+        # The share of the first in a sum of two gamma variates.
+        a, b = map(_log_gamma_variates, self._parameters_of(call), np.split(fractions, 2))
+        return np.exp(-np.logaddexp(0, b - a))
+
+    def run(self, call: Call, shape_like: Batch | Deferred | None = None) -> Batch:
+        if self.is_samplewise(input_count=int(shape_like is not None)):
+            return super().run(call)
+        # Whole tensors need no fixed number of fractions, and so many would fill the memory.
+        shapes = shapes_to_draw(call, shape_like)
+        alpha, beta = self._parameters_of(call).repeat(volumes(shapes), axis=1)
+        values = torch.from_numpy(call.generator().beta(alpha, beta))
+        return Batch(convert(values, to_torch_type(self.dtype)), shapes).to(call.device)
+
+
+def _log_gamma_variates(shape: np.ndarray, fractions: np.ndarray) -> np.ndarray:
+    """Marsaglia and Tsang's method for ``shape + 1``, scaled down to ``shape``.
+
+    These are logarithms, because for a small ``shape`` the variates themselves would all be 0.
+    """
+    radius, angle, threshold = np.split(fractions[1:], 3)
+    normal, base = _standard_normal(radius, angle), shape + 2 / 3
+    cube = np.maximum(1 + normal / np.sqrt(9 * base), 1e-30) ** 3
+    accepted = np.log1p(-threshold) < normal**2 / 2 + base * (1 - cube + np.log(cube))
+    chosen = cube[accepted.argmax(axis=0), np.arange(len(shape))]
+    return np.log(base * chosen) + np.log1p(-fractions[0]) / shape

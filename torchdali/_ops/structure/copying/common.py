@@ -1,0 +1,68 @@
+"""What the copies share: their limits, their element types, and the route for small samples."""
+
+import numpy as np
+import torch
+
+from torchdali._kernels.broadcasting import is_small_on_host
+from torchdali._kernels.chain import Chain
+from torchdali._kernels.kernel import Kernel
+from torchdali._runtime.batch import Batch, unfold, volumes
+from torchdali._runtime.workspace import empty
+
+MAX_RANK = 6
+# The kernels count in 32 bits, and add two such numbers. Larger samples take the torch code.
+MAX_BYTES = 1 << 30
+BITS_TYPES = {1: "u8", 2: "u16", 4: "u32", 8: "u64"}
+_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def bits(tensor: torch.Tensor) -> torch.Tensor:
+    """A view that all of torch's functions support, whatever the type."""
+    return tensor.view(_INTEGERS[tensor.itemsize])
+
+
+def of_size(kernel: Kernel, itemsize: int, **defines: str | int) -> Kernel:
+    return kernel.variant(SOURCE=BITS_TYPES[itemsize], TARGET=BITS_TYPES[itemsize], **defines)
+
+
+def fits_kernels(itemsize: int, *sizes: np.ndarray) -> bool:
+    return all(int(size.max(initial=0)) * itemsize < MAX_BYTES for size in sizes)
+
+
+def is_uniform(rows: np.ndarray) -> bool:
+    return rows.tobytes() == rows[:1].tobytes() * len(rows)
+
+
+def is_on_host(chain: Chain) -> bool:
+    return chain.device.type == "cpu" and not chain.has_kernels
+
+
+def is_made_at_once(chain: Chain, sizes: np.ndarray) -> bool:
+    """Whether to make samples of these sizes with NumPy, instead of one by one or by a kernel."""
+    return not chain.has_kernels and is_small_on_host(chain.device, sizes)
+
+
+def grid(shapes: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The sample and the coordinates of every element, in order, as arrays that broadcast."""
+    if len(shapes) and is_uniform(shapes):
+        owners, *coordinates = np.indices((len(shapes), *shapes[0].tolist()), sparse=True)
+        return owners, coordinates
+    owners, rest = unfold(shapes, shapes.shape[1])
+    coordinates = []
+    for extents in shapes.T[:0:-1]:
+        rest, coordinate = np.divmod(rest, extents[owners])
+        coordinates.append(coordinate)
+    return owners, [rest, *coordinates[::-1]]
+
+
+def host_output(chain: Chain, shapes: np.ndarray, dtype: torch.dtype) -> tuple[Chain, np.ndarray]:
+    """New samples for those of ``chain``, and the array to write their bits to."""
+    chain.workspace.count("structure.batched", len(chain))
+    data = empty(int(volumes(shapes).sum()), dtype, chain.device)
+    return Chain.of(Batch(data, shapes, "", chain.sources), chain.workspace), bits(data).numpy()
+
+
+def whole_groups(is_whole: list[bool]) -> list[range]:
+    """Joins each axis that is taken whole to the one before it. The innermost group is first."""
+    starts = [axis for axis, whole in enumerate(is_whole) if not axis or not whole]
+    return [range(*ends) for ends in zip(starts, [*starts[1:], len(is_whole)], strict=True)][::-1]

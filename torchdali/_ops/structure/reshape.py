@@ -1,0 +1,210 @@
+"""Operators that change how samples are described, and copy nothing."""
+
+from typing import ClassVar
+
+import numpy as np
+import torch
+
+from torchdali._graph.arguments import DType, Floats, Ints, as_tuple
+from torchdali._graph.call import Call
+from torchdali._graph.node import DataNode
+from torchdali._ops.image.windows import round_half_away
+from torchdali._ops.structure.axes import named_axes, numbered_axes
+from torchdali._ops.structure.base import Structural, relabel, with_new_axes
+from torchdali._ops.structure.copying.memory import retyped
+from torchdali._runtime.batch import Batch, volumes
+from torchdali._runtime.deferred import Deferred
+from torchdali._runtime.dtypes import to_torch_type, type_name
+from torchdali._runtime.errors import require, require_alike
+from torchdali._runtime.workspace import CPU
+
+
+def _integer_rows(batch: Batch, name: str) -> np.ndarray:
+    if batch.dtype.is_floating_point:
+        raise TypeError(f"{name} must have integers, but is {type_name(batch.dtype)}")
+    sizes = batch.sizes
+    require_alike(sizes, f"{name} has {{}} values here but {{}} in others".format)
+    return batch.to(CPU).packed().data.numpy().reshape(len(batch), sizes[0]).astype(np.int64)
+
+
+class Reshape(Structural, path="Reshape"):
+    """Gives the same elements, in the same order, another shape or layout.
+
+    Args:
+        shape: the new shape, which may also be a second input. One extent may be negative, to
+            take what the others leave.
+        rel_shape: the same in multiples of the input's extents, rounded to the nearest.
+        src_dims: for each new axis, the old one whose extent it takes, or -1 for an extent of 1.
+            ``rel_shape`` then refers to these extents.
+        layout: by default the input's, if the number of dimensions stays.
+    """
+
+    shape: Ints | DataNode | None = None
+    rel_shape: Floats | DataNode | None = None
+    src_dims: Ints | DataNode | None = None
+    layout: str | None = None
+
+    inputs: ClassVar[tuple[str, ...]] = ("data",)
+    optional_inputs: ClassVar[tuple[str, ...]] = ("shape_input",)
+    data_inputs: ClassVar[int | None] = 1
+
+    def check(self) -> None:
+        if self.has("shape") and self.has("rel_shape"):
+            raise ValueError("give either `shape` or `rel_shape`, not both")
+
+    def _integers(self, call: Call, name: str) -> np.ndarray:
+        if (batch := call.per_sample(name)) is None:
+            return call.vectors(name, dtype=np.int64)
+        return _integer_rows(batch, f"`{name}`")
+
+    def _source_extents(self, call: Call, shapes: np.ndarray) -> np.ndarray:
+        if not self.has("src_dims"):
+            return shapes
+        axes, rank = self._integers(call, "src_dims"), shapes.shape[1]
+        require(
+            (axes >= -1) & (axes < rank),
+            lambda i: f"`src_dims` {axes[i].tolist()} is out of range for {rank}-D samples",
+        )
+        return np.take_along_axis(np.insert(shapes, rank, 1, axis=1), axes, axis=1)
+
+    def _scaled(self, call: Call, extents: np.ndarray) -> np.ndarray:
+        factors = call.vectors("rel_shape")
+        require(abs(factors) < 2.0**31, lambda i: f"`rel_shape` {factors[i].tolist()} is invalid")
+        count, rank = factors.shape[1], extents.shape[1]
+        if self.has("src_dims") and count != rank:
+            raise ValueError(f"`rel_shape` has {count} values, but `src_dims` has {rank}")
+        if count == rank + 1 and (factors[:, -1] < 0).all():
+            extents = np.insert(extents, rank, 1, axis=1)
+        elif count > rank or not count:
+            raise ValueError(
+                f"`rel_shape` has {count} values for {rank}-D samples; see `src_dims` to add axes"
+            )
+        scaled = round_half_away(factors * extents[:, :count].astype(np.float64))
+        return np.where(factors < 0, -1, scaled)
+
+    def _requested(
+        self, call: Call, data: Batch | Deferred, given: Batch | None, itemsize: int
+    ) -> np.ndarray:
+        """The new shapes, which may have negative extents."""
+        if given is not None:
+            if self.has("shape", "rel_shape"):
+                raise ValueError("give the shape either as an input or as an argument, not both")
+            return _integer_rows(given, "the shape")
+        if self.has("shape"):
+            return self._integers(call, "shape")
+        if not self.has("rel_shape", "src_dims", "layout", "dtype"):
+            raise ValueError("nothing is to change: give a shape or a layout")
+        extents = self._source_extents(call, data.shapes)
+        if self.has("rel_shape"):
+            return self._scaled(call, extents)
+        if itemsize == data.dtype.itemsize or not extents.shape[1]:
+            return extents
+        row_bytes = extents[:, -1] * data.dtype.itemsize
+        require(
+            row_bytes % itemsize == 0,
+            lambda i: f"the {row_bytes[i]} bytes of the last axis are no multiple of {itemsize}",
+        )
+        return np.column_stack([extents[:, :-1], row_bytes // itemsize])
+
+    def output_type(self, dtype: torch.dtype) -> torch.dtype:
+        return dtype
+
+    def run(
+        self, call: Call, data: Batch | Deferred, given: Batch | None = None
+    ) -> Batch | Deferred:
+        dtype = self.output_type(data.dtype)
+        shapes = requested = self._requested(call, data, given, dtype.itemsize)
+        if requested is not data.shapes or dtype != data.dtype:
+            nbytes = data.sizes * data.dtype.itemsize
+            if (is_free := requested < 0).any():
+                require(
+                    is_free.sum(axis=1) <= 1,
+                    lambda i: f"the shape {requested[i].tolist()} has several negative extents",
+                )
+                fixed = volumes(np.where(is_free, 1, requested)) * dtype.itemsize
+                shapes = np.where(is_free, (nbytes // np.maximum(fixed, 1))[:, None], requested)
+            # In floats, because a product of huge extents could wrap round to the right number.
+            require(
+                shapes.prod(axis=1, dtype=np.float64) * dtype.itemsize == nbytes,
+                lambda i: (
+                    f"a sample of shape {data.shapes[i].tolist()} and {nbytes[i]} bytes cannot "
+                    f"have the shape {requested[i].tolist()} in {type_name(dtype)}"
+                ),
+            )
+        kept = data.layout if shapes.shape[1] == data.ndim else ""
+        layout = kept if self.layout is None else self.layout
+        if dtype != data.dtype:
+            data = retyped(data, shapes, dtype, call.workspace)
+        return relabel(data, shapes, layout, call.workspace)
+
+
+class Reinterpret(Reshape, path="Reinterpret"):
+    """``reshape`` that can also read the same bytes as another type.
+
+    Args:
+        dtype: the new type. Without a new shape, the last axis makes up for the change of size.
+    """
+
+    dtype: DType | None = None
+
+    def output_type(self, dtype: torch.dtype) -> torch.dtype:
+        return dtype if self.dtype is None else to_torch_type(self.dtype)
+
+
+class Squeeze(Structural, path="Squeeze"):
+    """Removes axes of extent 1. An empty sample may lose any axis, as long as it stays empty.
+
+    Args:
+        axes, axis_names: the axes, by their indices or by their letters in the layout.
+    """
+
+    axes: Ints | DataNode | None = None
+    axis_names: str | None = None
+
+    inputs: ClassVar[tuple[str, ...]] = ("data",)
+
+    def check(self) -> None:
+        if self.has("axes") == self.has("axis_names"):
+            raise ValueError("give either `axes` or `axis_names`")
+
+    def run(self, call: Call, data: Batch | Deferred) -> Batch | Deferred:
+        if self.axis_names is None:
+            rows = call.vectors("axes", dtype=np.int64)
+            require_alike(rows, lambda *_: "`axes` must be the same for all samples")
+            axes = numbered_axes(rows[0].tolist(), data.ndim)
+        else:
+            axes = named_axes(self.axis_names, data.layout)
+        shapes = np.delete(data.shapes, axes, axis=1)
+        require(
+            volumes(shapes) == data.sizes,
+            lambda i: f"the axes {axes} of the shape {data.shapes[i].tolist()} are not of extent 1",
+        )
+        layout = "".join(name for axis, name in enumerate(data.layout) if axis not in axes)
+        return relabel(data, shapes, layout, call.workspace)
+
+
+class ExpandDims(Structural, path="ExpandDims"):
+    """Inserts axes of extent 1.
+
+    Args:
+        axes: their indices in the output.
+        new_axis_names: a letter for each. Without them the output has no layout.
+    """
+
+    axes: Ints
+    new_axis_names: str = ""
+
+    inputs: ClassVar[tuple[str, ...]] = ("data",)
+
+    def check(self) -> None:
+        count = len(as_tuple(self.axes))
+        if len(self.new_axis_names) not in (0, count):
+            raise ValueError(f"`new_axis_names` {self.new_axis_names!r} must name {count} axes")
+
+    def run(self, call: Call, data: Batch | Deferred) -> Batch | Deferred:
+        rank = data.ndim + len(as_tuple(self.axes))
+        axes = numbered_axes(as_tuple(self.axes), rank)
+        shapes = np.ones((len(data), rank), np.int64)
+        shapes[:, [axis for axis in range(rank) if axis not in axes]] = data.shapes
+        layout = with_new_axes(data.layout, data.ndim, axes, self.new_axis_names)
+        return relabel(data, shapes, layout, call.workspace)

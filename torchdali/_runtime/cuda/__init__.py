@@ -1,0 +1,1 @@
+"""What we use of CUDA's driver: our own streams and scratch memory."""

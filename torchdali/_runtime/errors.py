@@ -1,0 +1,99 @@
+"""The library's exceptions."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from torchdali._runtime.redaction import redact, safe_line, safe_text
+
+# These are nobody's fault, so they pass through operators as they are.
+INTERRUPTIONS = torch.OutOfMemoryError, MemoryError, CancelledError
+
+
+class _Redacted(Exception):
+    """Whoever writes the message may put any path or URL in it."""
+
+    def __init__(self, *arguments: object) -> None:
+        super().__init__(*(safe_text(a) if isinstance(a, str) else a for a in arguments))
+
+
+class ArgumentError(_Redacted, ValueError, RuntimeError):
+    """An argument has a value that cannot be used.
+
+    It is also a ``RuntimeError`` because that is what DALI programs catch.
+    """
+
+
+class BadSample(NamedTuple):
+    """A sample that failed.
+
+    Attributes:
+        position: how many samples its pipeline made before it.
+        key: which of the data set it is, if that is known. Many may share a ``source``.
+    """
+
+    position: int
+    source: str
+    reason: str
+    key: int | str | None = None
+
+
+class OperatorError(_Redacted, RuntimeError):
+    """An operator failed. The message names it, the user's line and, if known, the sample."""
+
+    _bad_sample: BadSample | None = None
+
+
+def bad_sample_of(error: object) -> BadSample | None:
+    return error._bad_sample if isinstance(error, OperatorError) else None
+
+
+class SampleError(ValueError):
+    """One sample of a batch cannot be processed. The graph layer adds where it came from."""
+
+    # Whether the fault is this sample's, and not just as well another's. Only then is it skipped.
+    is_certain = True
+
+    def __init__(self, index: int, reason: str, source: str = "") -> None:
+        reason, source = safe_line(reason), redact(source)
+        super().__init__(index, reason, source)
+        self.index, self.reason, self.source = index, reason, source
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+def require(valid: np.ndarray | np.bool_, reason: Callable[[int], str]) -> None:
+    """Raise for the first sample that has a false entry in its row of ``valid``."""
+    if not valid.all():
+        index = int(np.argmin(valid.reshape(np.shape(valid)[0], -1).all(axis=1)))
+        raise SampleError(index, reason(index))
+
+
+def require_alike(kinds: Sequence[Any] | np.ndarray, reason: Callable[[Any, Any], str]) -> None:
+    """Blame a sample that differs from most others. ``reason`` gets its kind and theirs."""
+    if isinstance(kinds, np.ndarray):
+        if (kinds == kinds[:1]).all():
+            return
+        kinds = kinds.tolist() if kinds.ndim == 1 else [*map(tuple, kinds.tolist())]
+    if len(counts := Counter(kinds).most_common(2)) > 1:
+        (usual, most), (_, fewer) = counts
+        index = next(index for index, kind in enumerate(kinds) if kind != usual)
+        error = SampleError(index, reason(kinds[index], usual))
+        error.is_certain = most > fewer
+        raise error
+
+
+@contextmanager
+def blaming_rows_of(records: np.ndarray, some: np.ndarray) -> Iterator[None]:
+    """An error about one of ``some`` becomes one about that record's first row in ``records``."""
+    try:
+        yield
+    except SampleError as error:
+        error.index = int(np.argmax(records == some[error.index]))
+        raise

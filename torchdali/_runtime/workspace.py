@@ -1,0 +1,257 @@
+"""The threads and memory that operators work with."""
+
+import copy
+import functools
+import os
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import CancelledError, Future, wait
+from contextvars import copy_context
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from torchdali._runtime import stages
+from torchdali._runtime.callers import users_line
+from torchdali._runtime.concurrency import forks, threads, turns
+from torchdali._runtime.concurrency.shared import Shared
+from torchdali._runtime.cuda import driver, scratch_pool, streams
+from torchdali._runtime.errors import ArgumentError
+from torchdali._runtime.limits import Limits
+from torchdali._runtime.reclaim import Reclaimer
+
+_Result = TypeVar("_Result")
+CPU = torch.device("cpu")
+# From this size on, scratch memory comes from our own pool.
+_LARGE_BYTES = 16 << 20
+_MOST_PINNED_IMAGE, _MOST_PINNED_WAVE = 64 << 20, 256 << 20
+_warned: dict[Any, Any] = {}
+
+
+class Workspace(Shared):
+    """What all the batches of one pipeline share.
+
+    Attributes:
+        device: where ``gpu`` and ``mixed`` operators run; the CPU if there is no CUDA device.
+        paths: how many samples took each code path, such as ``"decode.cuda"``.
+        fallbacks: by cause, the images that were meant for the GPU's decoder and needed the host.
+        bytes_per_sample: by type of device, the most that one step has lately needed.
+    """
+
+    def __init__(
+        self, device: torch.device, num_threads: int, limits: Limits | None = None
+    ) -> None:
+        self.device, self.limits = device, limits or Limits()
+        self.num_threads = num_threads
+        self.paths: Counter[str] = Counter()
+        self.stopwatch = stages.Stopwatch()
+        self.fallbacks: Counter[str] = Counter()
+        self.bytes_per_sample = {"cpu": 0, "cuda": 0}
+        self._paths_lock = threading.Lock()
+        self._pools: list[threads.Threads] = []
+        self._pool = self.pool(num_threads, "worker")
+        self._process, self._is_abandoned = os.getpid(), False
+        self._reclaimer: Reclaimer | None = Reclaimer(device)
+        if device.type == "cuda":
+            torch.cuda.init()
+            forks.protect_children()
+
+    def pool(self, count: int, name: str) -> threads.Threads:
+        begin = driver.ignore_captures if self.device.type == "cuda" else None
+        self._pools.append(threads.Threads(count, name, begin))
+        return self._pools[-1]
+
+    def abandon(self) -> None:
+        """Nobody will ask for its batches. It takes no lock, so the collector may call it."""
+        self._is_abandoned = True
+        for pool in self._pools:
+            pool.shutdown()
+
+    def stop_if_abandoned(self) -> None:
+        if self._is_abandoned or threads.exiting.is_set():
+            raise CancelledError
+
+    def require_own_process(self) -> None:
+        if self._process != os.getpid():
+            raise RuntimeError(
+                "this pipeline or iterator was started before the process forked, and its threads "
+                "stayed with the parent. Make it in the process that uses it; if CUDA is already "
+                'in use, start that process with the "spawn" method'
+            )
+
+    def count(self, path: str, samples: int) -> None:
+        with self._paths_lock:
+            self.paths[path] += samples
+
+    def count_fallback(self, cause: str, samples: int) -> None:
+        with self._paths_lock:
+            self.fallbacks[cause] += samples
+
+    def observe(self, device: torch.device, bytes_per_sample: int) -> None:
+        peaks = self.bytes_per_sample
+        peaks[device.type] = max(peaks[device.type], bytes_per_sample)
+
+    def note_need(self, size: int) -> None:
+        if self._reclaimer is not None:
+            self._reclaimer.note(size)
+
+    def end_plan(self, wave_bytes: int) -> None:
+        if self._reclaimer is not None:
+            self._reclaimer.note(wave_bytes)
+            self._reclaimer.end_round()
+
+    def unobserved(self) -> "Workspace":
+        """For work whose sizes say nothing about what batches need."""
+        other = copy.copy(self)
+        other.bytes_per_sample, other._reclaimer = dict(self.bytes_per_sample), None
+        return other
+
+    def arena(self, size: int) -> torch.Tensor:
+        """Scratch memory for a wave's decoded images."""
+        self.note_need(size)
+        return scratch(size, self.device)
+
+    def start(self, task: Callable[[Any], _Result], items: Iterable[Any]) -> list[Future[_Result]]:
+        """Begin ``task(item)`` for every item on the worker threads.
+
+        A worker does them itself, at once, or all workers might come to wait for each other.
+        """
+        if torch.is_inference_mode_enabled():  # Only in that mode can its tensors be written.
+            task = torch.inference_mode()(task)
+        submit = threads.done_now if self._pool.has_this_thread() else self._pool.submit
+        # The context tells a task's requests to storage which pipeline they are for.
+        return [submit(copy_context().run, self._unless_abandoned, task, item) for item in items]
+
+    def _unless_abandoned(self, task: Callable[[Any], _Result], item: Any) -> _Result:
+        self.stop_if_abandoned()
+        return task(item)
+
+    def map(self, task: Callable[[Any], _Result], items: Iterable[Any]) -> list[_Result]:
+        return self.finish(self.start(task, items))
+
+    def run(self, task: Callable[[Any], None], items: Sequence[Any]) -> None:
+        """Do ``task(item)`` for every item, on the worker threads if there are several."""
+        if len(items) == 1:
+            task(items[0])
+        else:
+            self.map(task, items)
+
+    def run_shared(self, task: Callable[[Any], None], items: Sequence[Any], most: int) -> None:
+        """The same with one hand-over for each of at most that many threads."""
+
+        def run_share(first: int) -> None:
+            for item in items[first::count]:
+                task(item)
+
+        count = max(min(most, self.num_threads, len(items)), 1)
+        self.run(run_share, range(count))
+
+    @staticmethod
+    def finish(tasks: list[Future[_Result]]) -> list[_Result]:
+        """Wait for all of ``tasks``, which may share buffers, then raise the first failure."""
+        with turns.waiting():
+            wait(tasks)
+        return [task.result() for task in tasks]
+
+
+def accelerator(device_id: int | None) -> torch.device:
+    """The device for ``gpu`` and ``mixed`` operators: a GPU, or with a warning the CPU."""
+    if not torch.cuda.is_available():
+        message = "no CUDA device is available, so the 'gpu' and 'mixed' operators run on the CPU"
+        warnings.warn_explicit(message, UserWarning, *users_line(), registry=_warned)
+        return CPU
+    index = torch.cuda.current_device() if device_id is None else device_id
+    if not 0 <= index < torch.cuda.device_count():
+        raise ArgumentError(
+            f"device_id is {index}, but {torch.cuda.device_count()} GPUs are visible"
+        )
+    return torch.device("cuda", index)
+
+
+def empty(size: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    if device.type == "cpu" and size:
+        # NumPy asks for huge pages, which makes first writes to a large batch much cheaper.
+        return torch.from_numpy(np.empty(size * dtype.itemsize, np.uint8)).view(dtype)
+    return torch.empty(size, dtype=dtype, device=device)
+
+
+def empty_output(size: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """Memory from a pool that all streams share, so that each need not keep spares of its own.
+
+    The caller must wait for its stream before it lets go of the tensor.
+    """
+    if device.type == "cpu" or (stream := _output_stream(device)) is None:
+        return empty(size, dtype, device)
+    # In deterministic mode `torch.empty` would fill it on that stream, maybe after our kernels.
+    with torch.cuda.stream(stream):
+        storage = torch.UntypedStorage(size * dtype.itemsize, device=device)
+    return torch.empty(0, dtype=dtype, device=device).set_(storage)
+
+
+@functools.cache
+def _output_stream(device: torch.device) -> torch.cuda.Stream | None:
+    """Nothing runs on it; torch's own allocator tells its pools apart by stream.
+
+    Any other may hand out memory that is still in use, and make only this stream wait for it.
+    """
+    return streams.create(device) if torch.cuda.get_allocator_backend() == "native" else None
+
+
+def scratch(size: int, device: torch.device) -> torch.Tensor:
+    """At least ``size`` bytes, in a few size classes so that the allocator can reuse its blocks."""
+    if device.type == "cpu":
+        return empty(size, torch.uint8, device)
+    if size >= _LARGE_BYTES and (pooled := scratch_pool.take(size, device)) is not None:
+        return pooled
+    step = 1 << max(size.bit_length() - 3, 0)
+    return empty(-(-size // step) * step, torch.uint8, device)
+
+
+def staging(size: int, device: torch.device) -> torch.Tensor:
+    """Host bytes that ``device`` can fetch without blocking the host."""
+    if device.type == "cpu":
+        return empty(size, torch.uint8, device)
+    if not torch.are_deterministic_algorithms_enabled():
+        return torch.empty(size, dtype=torch.uint8, device=CPU, pin_memory=True)
+    # To fill it would take as long as to read the files into it. A storage grows without that.
+    tensor = torch.empty(0, dtype=torch.uint8, device=CPU, pin_memory=True)
+    (storage := tensor.untyped_storage()).resize_(size)
+    return tensor.set_(storage)
+
+
+def staging_for_images(sizes: np.ndarray, device: torch.device) -> torch.Tensor:
+    """The same for images of these sizes, which the host is about to decode.
+
+    torch keeps pinned memory for good. So huge images get ordinary memory, whose slower copy is
+    still quick beside their decoding.
+    """
+    size = int(sizes.sum())
+    is_huge = size > _MOST_PINNED_WAVE or sizes.max() > _MOST_PINNED_IMAGE
+    return staging(size, CPU if is_huge else device)
+
+
+def upload(tables: list[np.ndarray], device: torch.device) -> tuple[torch.Tensor, list[int]]:
+    """Send small contiguous arrays in one copy. Returns their memory and the address of each."""
+    starts, size = [], 0
+    for table in tables:
+        starts.append(size)
+        size += -(-table.nbytes // 16) * 16
+    host = staging(size, device)
+    memory = host.numpy().data
+    for start, table in zip(starts, tables, strict=True):
+        memory[start : start + table.nbytes] = table.reshape(-1).view(np.uint8).data
+    sent = host.to(device, non_blocking=True)
+    base = sent.data_ptr()
+    return sent, [base + start for start in starts]
+
+
+def synchronize(device: torch.device) -> None:
+    """Wait for the current stream, asleep: CUDA's default wait would burn a core."""
+    if device.type == "cuda" and not (stream := torch.cuda.current_stream(device)).query():
+        done = torch.cuda.Event(blocking=True)
+        done.record(stream)
+        with turns.waiting(), stages.Stage(stages.GPU):
+            done.synchronize()

@@ -1,0 +1,1 @@
+"""Reads bytes and text from local files and from URLs."""

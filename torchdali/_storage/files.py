@@ -1,0 +1,195 @@
+"""Reads a batch of files, or gathers them from memory, in one call."""
+
+import contextlib
+import ctypes
+import errno
+import os
+import stat
+import weakref
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchdali._kernels import native
+from torchdali._runtime.batch import Batch, starts_of
+from torchdali._runtime.concurrency import turns
+from torchdali._runtime.errors import SampleError
+from torchdali._runtime.strings import StringTable
+from torchdali._runtime.workspace import Workspace, staging
+
+# Files start on such boundaries and are padded up to one, so that kernels can load whole vectors.
+ALIGNMENT = 16
+# Starting a thread costs about as much as reading this much from the page cache.
+_BYTES_PER_THREAD, _FILES_PER_THREAD, _STATS_PER_THREAD = 1 << 20, 16, 64
+_CAUSES = {errno.EINVAL: "it is not a regular file", errno.EAGAIN: "it changed while being read"}
+
+# A file's size, the times of its last write and its last change of any kind, and its inode.
+Status = tuple[int, int, int, int]
+
+_locks: weakref.WeakKeyDictionary[Workspace, Any] = weakref.WeakKeyDictionary()
+
+
+def _lock_of(workspace: Workspace, helper: ctypes.CDLL) -> Any:
+    """See ``make_lock`` in files.c."""
+    if (lock := _locks.get(workspace)) is None:
+        helper.make_lock(fresh := (ctypes.c_int64 * 16)())
+        lock = _locks.setdefault(workspace, fresh)
+    return lock
+
+
+def status_of(found: os.stat_result) -> Status:
+    """As in file_status.h, where the numbers wrap around."""
+    wide = found.st_mtime_ns, found.st_ctime_ns, found.st_ino
+    modified, changed, inode = ((number + 2**63) % 2**64 - 2**63 for number in wide)
+    return found.st_size, modified, changed, inode
+
+
+def statuses_for(names: StringTable) -> np.ndarray:
+    return np.zeros((len(names), 4), np.int64)
+
+
+def padded(sizes: np.ndarray) -> np.ndarray:
+    return (sizes + (ALIGNMENT - 1)) & -ALIGNMENT
+
+
+def _make_room(sizes: np.ndarray, workspace: Workspace) -> tuple[torch.Tensor, np.ndarray]:
+    """A staging buffer for files of these sizes, and where each of them goes."""
+    room = padded(sizes)
+    return staging(int(room.sum()), workspace.device), starts_of(room)
+
+
+def staged(contents: list[bytes], workspace: Workspace) -> Batch:
+    """Byte strings, laid out as files that were read."""
+    sizes = np.array([len(content) for content in contents], np.int64)
+    buffer, offsets = _make_room(sizes, workspace)
+    memory = buffer.numpy().data
+    for offset, content in zip(offsets.tolist(), contents, strict=True):
+        memory[offset : offset + len(content)] = content
+    return Batch(buffer, sizes[:, None], "", None, offsets)
+
+
+class FileReader:
+    """Reads whole files into host memory that the workspace's device can fetch directly."""
+
+    def __init__(self, root: str) -> None:
+        self._root = os.path.join(os.path.abspath(root), "")
+
+    def read(self, names: StringTable, workspace: Workspace) -> Batch:
+        with turns.waiting():
+            if (helper := native.library()) is None:
+                return self._read_in_python(names, workspace)
+            return self._read_natively(helper, names, workspace)
+
+    def statuses(self, names: StringTable, workspace: Workspace) -> np.ndarray:
+        """A row with each file's ``Status``, or with zeros if it has none."""
+        statuses, table = statuses_for(names), np.zeros((2, len(names)), np.int64)
+        if (helper := native.library()) is None:
+            for index, name in enumerate(names):
+                with contextlib.suppress(OSError):
+                    statuses[index] = status_of(os.stat(os.path.join(self._root, name)))
+            return statuses
+        where = os.fsencode(self._root), names.blob, names.starts.ctypes.data, table.ctypes.data
+        threads = min(len(names) // _STATS_PER_THREAD, workspace.num_threads)
+        with turns.waiting():
+            lock = _lock_of(workspace, helper)
+            helper.stat_files(*where, statuses.ctypes.data, lock, len(names), threads)
+        return statuses
+
+    def _read_natively(
+        self, helper: ctypes.CDLL, names: StringTable, workspace: Workspace
+    ) -> Batch:
+        table = np.zeros((3, len(names)), np.int64)
+        sizes, errors, offsets = table
+        where = os.fsencode(self._root), names.blob, names.starts.ctypes.data, table.ctypes.data
+
+        def visit(buffer: int | None, threads: int) -> None:
+            threads = min(threads, workspace.num_threads)
+            helper.visit_files(*where, buffer, _lock_of(workspace, helper), len(names), threads)
+            if errors.any():
+                index = int(np.flatnonzero(errors)[0])
+                raise self._failure(names, index, int(errors[index]))
+
+        visit(None, len(names) // _FILES_PER_THREAD)
+        buffer, offsets[:] = _make_room(sizes, workspace)
+        if len(buffer):
+            threads = max(len(names) // _FILES_PER_THREAD, len(buffer) // _BYTES_PER_THREAD)
+            visit(buffer.data_ptr(), threads)
+        workspace.count("read.native", len(names))
+        return Batch(buffer, sizes[:, None], "", names, offsets)
+
+    def _read_in_python(self, names: StringTable, workspace: Workspace) -> Batch:
+        contents = [b""] * len(names)
+
+        def read_one(index: int) -> None:
+            path = os.path.join(self._root, names[index])
+            try:
+                mode = os.stat(path).st_mode
+                if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+                    raise self._failure(names, index, errno.EINVAL)
+                with open(path, "rb") as file:
+                    contents[index] = file.read()
+            except OSError as error:
+                raise self._failure(names, index, error.errno or errno.EIO) from error
+
+        workspace.finish(workspace.start(read_one, range(len(names))))
+        workspace.count("read.python", len(names))
+        batch = staged(contents, workspace)
+        batch.sources = names
+        return batch
+
+    def _failure(self, names: StringTable, index: int, code: int) -> SampleError:
+        path = os.path.join(self._root, names[index])
+        cause = _CAUSES.get(code) or os.strerror(code)
+        return SampleError(index, f"cannot read {path}: {cause}", names[index])
+
+
+def cut_off(index: int, path: str, start: int, size: int) -> SampleError:
+    reason = f"{path} is cut off: it ends within the {size} bytes at offset {start}"
+    return SampleError(index, reason)
+
+
+def read_ranges(
+    paths: StringTable, starts: np.ndarray, sizes: np.ndarray, workspace: Workspace
+) -> tuple[Batch, np.ndarray]:
+    """Parts of local files with absolute ``paths``, and the ``Status`` that each was read under.
+
+    It needs the host helper.
+    """
+    helper, table = native.library(), np.zeros((4, len(paths)), np.int64)
+    assert helper is not None
+    table[0], table[3] = sizes, starts
+    buffer, table[2] = _make_room(table[0], workspace)
+    threads = max(len(paths) // _FILES_PER_THREAD, len(buffer) // _BYTES_PER_THREAD)
+    where = paths.blob, paths.starts.ctypes.data, table.ctypes.data, buffer.data_ptr()
+    statuses, threads = statuses_for(paths), min(threads, workspace.num_threads)
+    with turns.waiting():
+        lock = _lock_of(workspace, helper)
+        helper.read_ranges(*where, statuses.ctypes.data, lock, len(paths), threads)
+    if table[1].any():
+        index = int(np.flatnonzero(table[1])[0])
+        size, code, _, start = table[:, index].tolist()
+        if code == errno.EAGAIN:
+            raise cut_off(index, paths[index], start, size)
+        raise SampleError(index, f"cannot read {paths[index]}: {os.strerror(code)}")
+    workspace.count("read.native", len(paths))
+    return Batch(buffer, table[0][:, None], "", None, table[2]), statuses
+
+
+def gather(
+    addresses: np.ndarray, sizes: np.ndarray, workspace: Workspace
+) -> tuple[torch.Tensor, np.ndarray]:
+    """Copy ranges of host memory into one staging buffer. Returns it and each range's offset."""
+    buffer, offsets = _make_room(sizes, workspace)
+    ranges = np.stack([addresses, offsets + buffer.data_ptr(), sizes], axis=1)
+    helper = native.library()
+    if helper is None:
+        for source, target, size in ranges.tolist():
+            ctypes.memmove(target, source, size)
+    else:
+        threads = min(workspace.num_threads, len(buffer) // (2 * _BYTES_PER_THREAD))
+        with turns.waiting():
+            helper.copy_ranges(
+                ranges.ctypes.data, _lock_of(workspace, helper), len(ranges), threads
+            )
+    return buffer, offsets

@@ -1,0 +1,97 @@
+"""Local copies of files that cannot be read in parts where they are."""
+
+import os
+import shutil
+import tempfile
+import threading
+import weakref
+from collections import deque
+from typing import IO, NamedTuple, Protocol
+
+from torchdali._storage.stores.resource import Piece, Version
+
+# Thousands of copies could not each keep a file open, so they share at most about this many.
+_SEGMENTS = 64
+_STEP_BYTES = 8 << 20
+
+
+class Copy(Protocol):
+    @property
+    def original(self) -> Version: ...
+
+    def read(self, start: int, end: int | None) -> Piece | None:
+        """``None`` if the copy is gone."""
+
+
+class _Segment:
+    """A file without a name, which goes however the process ends."""
+
+    def __init__(self) -> None:
+        file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        weakref.finalize(self, file.close).atexit = False
+        self.descriptor, self.size = file.fileno(), 0
+        self.urls: list[str] = []
+
+
+class _TemporaryCopy(NamedTuple):
+    segment: _Segment
+    offset: int
+    size: int
+    original: Version
+
+    def read(self, start: int, end: int | None) -> Piece:
+        end = self.size if end is None else min(end, self.size)
+        parts = (
+            os.pread(self.segment.descriptor, min(_STEP_BYTES, end - at), self.offset + at)
+            for at in range(start, end, _STEP_BYTES)
+        )
+        return Piece(b"".join(parts), self.original)
+
+
+class Copies:
+    """Copies by URL. Temporary ones go with this object, or oldest first when the disk fills."""
+
+    def __init__(self) -> None:
+        self._copies: dict[str, Copy] = {}
+        self._segments: deque[_Segment] = deque()
+        self._lock = threading.Lock()
+
+    def read(self, url: str, start: int, end: int | None) -> Piece | None:
+        copy = self._copies.get(url)
+        return None if copy is None else copy.read(start, end)
+
+    def add(self, url: str, copy: Copy) -> None:
+        self._copies[url] = copy
+
+    def forget_unless(self, url: str, current: Version) -> None:
+        if (copy := self._copies.get(url)) is not None and copy.original.contradicts(current):
+            self._copies.pop(url, None)
+
+    def keep(self, url: str, file: IO[bytes], version: Version) -> None:
+        """Make a temporary copy of the ``file``'s contents."""
+        size = file.seek(0, os.SEEK_END)
+        segment, offset = self._reserve(url, size)
+        done = 0
+        while done < size:
+            file.seek(done)
+            done += os.pwrite(segment.descriptor, file.read(_STEP_BYTES), offset + done)
+        self.add(url, _TemporaryCopy(segment, offset, size, version._replace(size=size)))
+
+    def _reserve(self, url: str, size: int) -> tuple[_Segment, int]:
+        with self._lock:
+            segments, used = self._segments, sum(segment.size for segment in self._segments)
+            budget = (shutil.disk_usage(tempfile.gettempdir()).free + used) // 2
+            while segments and used + size > budget:
+                used -= (oldest := segments.popleft()).size
+                for dropped in oldest.urls:
+                    self._copies.pop(dropped, None)
+            if not segments or segments[-1].size > budget // _SEGMENTS:
+                segments.append(_Segment())
+            segments[-1].urls.append(url)
+            segments[-1].size += size
+            return segments[-1], segments[-1].size - size
+
+
+def spool() -> IO[bytes]:
+    """For a download whose size is not known yet."""
+    return tempfile.SpooledTemporaryFile(_STEP_BYTES)

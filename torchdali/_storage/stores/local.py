@@ -1,0 +1,41 @@
+"""Files of this machine."""
+
+import errno
+import os
+import stat
+from typing import Any
+
+from torchdali._storage.files import Status, status_of
+from torchdali._storage.stores.resource import Listing, Piece, Resource, Version
+
+
+def version_of(status: Status) -> Version:
+    size, modified, *detail = status
+    return Version(size, None, modified, tuple(detail))
+
+
+def status_from(version: Version) -> tuple[Any, ...]:
+    return version.size, version.modified, *version.detail
+
+
+class LocalFile(Resource):
+    def version(self) -> Version:
+        if stat.S_ISDIR((found := os.stat(self.name)).st_mode):
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), self.name)
+        return version_of(status_of(found))
+
+    def read(self, start: int, end: int | None) -> Piece:
+        with open(self.name, "rb") as file:
+            file.seek(start)
+            data = file.read(-1 if end is None else end - start)
+            # A write changes the file's times before its bytes, so this has to come last.
+            return Piece(data, version_of(status_of(os.fstat(file.fileno()))))
+
+    def listing(self) -> Listing:
+        """A broken link counts as a file."""
+        files: list[str] = []
+        folders: list[str] = []
+        with os.scandir(self.name) as entries:
+            for entry in entries:
+                (folders if entry.is_dir() else files).append(entry.name)
+        return files, folders

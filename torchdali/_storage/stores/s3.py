@@ -1,0 +1,84 @@
+"""Objects in S3. s3fs's own reads do not say which version they gave, and cannot be cancelled."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from torchdali._storage import remote
+from torchdali._storage.stores.filesystems import FsspecFile, listing_of, version_in
+from torchdali._storage.stores.resource import Listing, Piece, Version
+
+_Result = TypeVar("_Result")
+_CHUNK_BYTES, _BEYOND_THE_END = 8 << 20, 416
+
+
+def _status_of(error: Exception) -> int | None:
+    """s3fs turns the client's error into an OSError, and keeps it as the cause."""
+    response = getattr(error.__cause__, "response", None)
+    return response["ResponseMetadata"].get("HTTPStatusCode") if response else None
+
+
+class S3Object(FsspecFile):
+    def _run(self, request: Callable[[Any, str, float | None], Awaitable[_Result]]) -> _Result:
+        async def answer(filesystem: Any, path: str, patience: float) -> _Result:
+            # Usually the client's own timeout applies, which the user may have set.
+            limit = patience if patience < remote.PATIENCE else None
+            try:
+                return await request(filesystem, path, limit)
+            except Exception as error:
+                if (status := _status_of(error)) is not None:
+                    raise remote.error_for(status, str(error)) from None
+                if type(error).__name__ in ("NoCredentialsError", "PartialCredentialsError"):
+                    raise PermissionError(str(error)) from None
+                raise
+
+        def attempt(patience: float) -> _Result:
+            filesystem, path = self.locate()
+            filesystem.retries = 1  # Its options are ours, and so is this instance.
+            return remote.run(answer(filesystem, path, patience), filesystem.loop)
+
+        return remote.ask(self.name, attempt, self._scope)
+
+    def version(self) -> Version:
+        async def request(filesystem: Any, path: str, limit: float | None) -> Version:
+            return version_in(await asyncio.wait_for(filesystem._info(path, refresh=True), limit))
+
+        return self._run(request)
+
+    def read(self, start: int, end: int | None) -> Piece:
+        async def request(filesystem: Any, path: str, limit: float | None) -> Piece:
+            bucket, key, version_id = filesystem.split_path(path)
+            arguments = {"Bucket": bucket, "Key": key, **filesystem.req_kw}
+            if version_id:
+                arguments["VersionId"] = version_id
+            if is_part := start or end is not None:
+                arguments["Range"] = f"bytes={start}-{'' if end is None else end - 1}"
+            try:
+                reply = await asyncio.wait_for(
+                    filesystem._call_s3("get_object", **arguments), limit
+                )
+            except OSError as error:
+                if _status_of(error) == _BEYOND_THE_END:
+                    return Piece(b"", Version())
+                raise
+            chunks = []
+            try:
+                while chunk := await asyncio.wait_for(reply["Body"].read(_CHUNK_BYTES), limit):
+                    chunks.append(chunk)
+            finally:
+                reply["Body"].close()
+            data, total = b"".join(chunks), reply.get("ContentRange", "").rpartition("/")[2]
+            version = version_in(reply | {"size": int(total) if total.isdecimal() else None})
+            if "ContentRange" in reply:
+                return Piece(data, version)
+            return Piece(data[start:end] if is_part else data, version._replace(size=len(data)))
+
+        return self._run(request)
+
+    def listing(self) -> Listing:
+        async def request(filesystem: Any, folder: str, _: float | None) -> Listing:
+            entries = await filesystem._ls(folder, detail=True, refresh=True)
+            filesystem.invalidate_cache(folder)  # It takes about a kilobyte for each file.
+            return listing_of(entries, folder, filesystem)
+
+        return self._run(request)

@@ -1,0 +1,219 @@
+"""Files on web servers.
+
+Requests go through the client that fsspec has been configured with, but not through its methods.
+Those report any failure as a missing file, and hide which bytes of which version came back.
+"""
+
+import contextlib
+import functools
+import io
+import os
+import re
+from collections.abc import Callable
+from typing import IO, Any
+from urllib.parse import quote
+
+from torchdali._runtime.extras import import_extra
+from torchdali._storage import remote
+from torchdali._storage.stores import content_encoding
+from torchdali._storage.stores.copies import spool
+from torchdali._storage.stores.resource import Listing, Piece, Resource, Version
+from torchdali._storage.stores.scope import Scope
+from torchdali._storage.stores.web_pages import listing_in
+from torchdali._storage.stores.web_replies import Reply
+from torchdali._storage.urls import Url
+
+_LONE_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")
+
+
+def _as_sent(text: str) -> str:
+    """Only what cannot stand in a URL is encoded, because a signature covers the spelling."""
+    return quote(os.fsencode(_LONE_PERCENT.sub("%25", text)), safe="%/:?&=@+,;$!*'()[]")
+
+
+class WebFile(Resource):
+    def __init__(self, url: Url, scope: Scope) -> None:
+        super().__init__(str(url))
+        self._url, self._scope = url, scope
+        self._host, self._path, self._query = url.web_parts()
+
+    def _send(
+        self,
+        method: str,
+        patience: float,
+        sink_for: Callable[[Reply], IO[bytes] | None] = lambda _: None,
+        wanted: str = "",
+        path: str | None = None,
+    ) -> Reply:
+        """One request for the ``wanted`` range. Without a sink, the body is left unread."""
+        aiohttp, yarl = import_extra("aiohttp", "remote"), import_extra("yarl", "remote")
+        client = import_extra("fsspec", "remote").filesystem(self._url.protocol)
+        origin = str(yarl.URL(f"{self._url.protocol}://{self._host}")).rstrip("/")
+        path = self._path if path is None else path
+        url = yarl.URL(origin + _as_sent((path or "/") + self._query), encoded=True)
+        headers = {**client.kwargs.get("headers", {}), "Accept-Encoding": "identity"}
+        headers |= {"Range": f"bytes={wanted}"} if wanted else {}
+        options = client.kwargs | {"headers": headers, "auto_decompress": False}
+        if "timeout" not in client.kwargs | client.client_kwargs:
+            options["timeout"] = aiohttp.ClientTimeout(sock_connect=patience, sock_read=patience)
+
+        async def exchange() -> Reply:
+            session = await client.set_session()
+            async with session.request(method, url, **options) as response:
+                reply = Reply(response.status, response.headers, str(response.url))
+                if (sink := sink_for(reply)) is not None:
+                    async for chunk in response.content.iter_any():
+                        sink.write(chunk)
+                return reply
+
+        return remote.run(exchange(), client.loop)
+
+    def _ask(self, attempt: Callable[[float], Any]) -> Any:
+        return remote.ask(self.name, attempt, self._scope)
+
+    def _get_whole(self, patience: float, target: IO[bytes], path: str | None = None) -> Reply:
+        with contextlib.ExitStack() as stack:
+            bodies = [target]
+
+            def sink_for(reply: Reply) -> IO[bytes] | None:
+                if reply.encoding:
+                    bodies[0] = stack.enter_context(spool())
+                return bodies[0] if reply.is_whole or reply.is_part else None
+
+            target.seek(0)
+            target.truncate()
+            reply = self._send("GET", patience, sink_for, path=path)
+            if not (reply.is_whole or reply.is_part):
+                raise reply.error()
+            self._finish(reply, bodies[0], target, patience if path is None else None)
+            return reply
+
+    def _finish(
+        self, reply: Reply, body: IO[bytes], target: IO[bytes], patience: float | None
+    ) -> None:
+        """Check that a body which should be the whole file is, and decode it."""
+        size, is_framed = reply.range[1], "Content-Length" in reply.headers
+        if reply.encoding:
+            limit = self._scope.limits.max_sample_bytes
+            return content_encoding.decode(body, reply.encoding, target, limit)
+        # Such a body ends when the connection does, which a broken connection does too.
+        if patience and not is_framed and "Transfer-Encoding" not in reply.headers:
+            head = self._send("HEAD", patience)
+            size = head.version.size if head.is_whole else size
+        if size and body.tell() < size:
+            raise OSError(f"the server sent only {body.tell()} of {size} bytes")
+
+    def download(self, target: IO[bytes]) -> Version:
+        reply = self._ask(lambda patience: self._get_whole(patience, target))
+        return reply.version._replace(size=target.tell())
+
+    def version(self) -> Version:
+        def attempt(patience: float) -> Version:
+            tries_head = self._host not in self._scope.refuses_head
+            head = self._send("HEAD", patience) if tries_head else None
+            # Some servers give the length of the answer's own body, which HEAD leaves empty.
+            if head and head.is_whole and head.version.size != 0:
+                return head.version
+            if head and isinstance(error := head.error(), remote.Busy):
+                raise error
+            # A signed URL is good for one method only, and some servers know no other than GET.
+            reply = self._send("GET", patience, wanted="0-0")
+            if not reply.has_found_it:
+                raise reply.error()
+            if reply.version.size != 0:
+                self._scope.refuses_head.add(self._host)
+            return reply.version
+
+        version = self._ask(attempt)
+        self._scope.copies.forget_unless(self.name, version)
+        return version
+
+    def measure(self) -> tuple[int, Version]:
+        if (version := self.version()).size is None:
+            version = self.read(0, 1).version
+        if version.size is None:
+            copies = self._scope.copies
+            version = self._scope.once(self.name, lambda: copies.read(self.name, 0, 0), self._copy)[
+                1
+            ]
+        assert version.size is not None
+        return version.size, version
+
+    def _copy(self) -> None:
+        with spool() as file:
+            self._scope.copies.keep(self.name, file, self.download(file))
+
+    def read(self, start: int, end: int | None) -> Piece:
+        if not start and end is None:
+            version = self.download(buffer := io.BytesIO())
+            return Piece(buffer.getvalue(), version)
+        scope = self._scope
+
+        def look_up() -> Piece | None:
+            piece = scope.copies.read(self.name, start, end)
+            if piece is None and self._host in scope.serves_ranges:
+                return self._read_part(start, end)
+            return piece
+
+        # The answer may be the whole file, so requests go one at a time until ranges have worked.
+        return scope.once(self.name, look_up, lambda: self._read_part(start, end))
+
+    def _read_part(self, start: int, end: int | None) -> Piece | None:
+        """``None`` if the server gives no ranges of this file. There is then a copy of it."""
+        parts: list[Piece] = []
+        # A server may send less than it was asked for.
+        while end is None or start < end:
+            if (part := self._ask(functools.partial(self._get_part, start, end))) is None:
+                return None
+            if parts and parts[0].version.contradicts(part.version):
+                raise self.changed()
+            parts.append(part)
+            start += len(part.data)
+            if not part.data or (part.version.size is not None and start >= part.version.size):
+                break
+        return Piece(b"".join(part.data for part in parts), parts[0].version)
+
+    def _get_part(self, start: int, end: int | None, patience: float) -> Piece | None:
+        copies, wanted = self._scope.copies, f"{start}-{'' if end is None else end - 1}"
+        with contextlib.ExitStack() as stack:
+            bodies: list[IO[bytes]] = []
+
+            def new_file() -> IO[bytes]:
+                return stack.enter_context(spool())
+
+            def sink_for(reply: Reply) -> IO[bytes] | None:
+                if reply.is_whole or (reply.is_part and not reply.encoding):
+                    bodies.append(new_file() if reply.is_whole else io.BytesIO())
+                return bodies[0] if bodies else None
+
+            reply = self._send("GET", patience, sink_for, wanted)
+            if not reply.has_found_it:
+                raise reply.error()
+            if reply.is_whole:
+                copy = new_file() if reply.encoding else bodies[0]
+                self._finish(reply, bodies[0], copy, patience)
+            elif reply.encoding:  # The range is one of the compressed bytes.
+                reply = self._get_whole(patience, copy := new_file())
+            elif reply.is_part:
+                bodies[0].seek(0)
+                piece = reply.cut(bodies[0].read(), start, end)
+                self._scope.serves_ranges.add(self._host)
+                return piece
+            else:
+                return Piece(b"", Version(reply.range[1]))
+            self._scope.serves_ranges.discard(self._host)
+            copies.keep(self.name, copy, reply.version)
+            return None
+
+    def listing(self) -> Listing:
+        def attempt(patience: float) -> Listing:
+            page, path = io.BytesIO(), self._path.rstrip("/")
+            try:
+                reply = self._get_whole(patience, page, f"{path}/")
+            except FileNotFoundError:
+                reply = self._get_whole(patience, page, path)
+            if "html" not in reply.headers.get("Content-Type", "html"):
+                raise NotADirectoryError
+            return listing_in(page.getvalue().decode(errors="surrogateescape"), reply.url)
+
+        return self._ask(attempt)

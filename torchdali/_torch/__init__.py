@@ -1,0 +1,1 @@
+"""What stands in for torch's loader and torchvision's transforms."""

@@ -1,0 +1,1 @@
+"""The loaders that the Lightning data module gives each rank."""

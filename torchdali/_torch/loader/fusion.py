@@ -1,0 +1,59 @@
+"""Decides whether a fused pipeline gives what torch's loader would."""
+
+from typing import Any
+
+import torch
+from torch.utils.data import IterableDataset, default_collate
+from torch.utils.data._utils import collate as torch_collate
+from torchvision import tv_tensors
+
+from torchdali._torch.loader.batches import steps_of
+from torchdali._torch.loader.datasets import ImageIndex, NotFusable, require_unpatched
+from torchdali._torch.loader.epoch import Runtime
+from torchdali._torch.loader.recipe import Recipe
+from torchdali._torch.loader.worker_init import names_in, seeds_after
+from torchdali._torch.transforms.patches import is_original, patch_of
+
+
+def plan_fusion(loader: Any, runtime: Runtime) -> tuple[ImageIndex, Recipe]:
+    """Raises ``NotFusable`` if torch's loader has to run the dataset."""
+    if isinstance(loader.dataset, IterableDataset):
+        raise NotFusable("it is an IterableDataset")
+    if loader.batch_sampler is None:
+        raise NotFusable("`batch_size` is None")
+    index = ImageIndex(loader.dataset, runtime.leaves)
+    runtime.leaves = index.leaves
+    if loader.num_workers:
+        _require_no_need_of_workers(loader, index)
+    if loader.collate_fn is default_collate:
+        _require_usual_collating()
+        return index, Recipe.of(index, steps_of(loader.transform))
+    recipe = Recipe.of(index, [])
+    recipe.remaining = steps_of(loader.transform)  # It comes after the user's collating.
+    return index, recipe
+
+
+def _require_no_need_of_workers(loader: Any, index: ImageIndex) -> None:
+    functions = [loader.collate_fn, *(leaf.dataset.target_transform for leaf in index.leaves)]
+    names = {name for function in filter(None, functions) for name in names_in(function)}
+    if "get_worker_info" in names:
+        raise NotFusable("`collate_fn` or `target_transform` asks for its worker")
+    if loader.worker_init_fn is None:
+        return
+    if seeds_after(loader.worker_init_fn, loader.num_workers, 0) is None:
+        raise NotFusable("`worker_init_fn` does more than seed")
+    if any(name.startswith("rand") for name in names):
+        raise NotFusable("`collate_fn` or `target_transform` draws what `worker_init_fn` seeds")
+
+
+def _require_usual_collating() -> None:
+    """torch invites programs to change its table of functions."""
+    require_unpatched(patch_of(default_collate))
+    table = torch_collate.default_collate_fn_map
+    usual = {torch.Tensor: "collate_tensor_fn", int: "collate_int_fn"}
+    is_usual = all(is_original(table.get(kind), torch_collate, usual[kind]) for kind in usual)
+    if not is_usual or any(
+        issubclass(tv_tensors.Image, kind) or issubclass(tuple, kind)
+        for kind in table.keys() - usual
+    ):
+        raise NotFusable("`default_collate_fn_map` has been changed")

@@ -1,0 +1,397 @@
+"""The loader that users hold: its arguments, its routes and its saved state."""
+
+import copy
+import pickle
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from numbers import Integral
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from PIL.Image import Image
+from torch.utils import data
+
+from torchdali._engine.checkpoints import rank
+from torchdali._engine.skipping import SkipPolicy, without_secrets
+from torchdali._engine.trainers import lightning_has_ended_the_epoch, loader_that_lightning_rebuilds
+from torchdali._runtime.concurrency.threads import available_cores
+from torchdali._runtime.limits import MAX_PIXELS, Limits
+from torchdali._runtime.workspace import CPU
+from torchdali._showing.collated import descriptions_of, preview_collated, with_batch_axis
+from torchdali._showing.grid import Destination
+from torchdali._torch.loader.accelerate import Timeout
+from torchdali._torch.loader.batches import steps_of
+from torchdali._torch.loader.collating import Collator, encoded_rows
+from torchdali._torch.loader.datasets import ImageIndex, NotFusable
+from torchdali._torch.loader.epoch import Epoch, Runtime
+from torchdali._torch.loader.explanation import describe_fused, describe_relayed
+from torchdali._torch.loader.fused import FusedEpoch
+from torchdali._torch.loader.fusion import plan_fusion
+from torchdali._torch.loader.recipe import Recipe
+from torchdali._torch.loader.relayed import RelayedEpoch
+from torchdali._torch.loader.samplers import ArrayBatches, draw_seed
+from torchdali._torch.loader.stand_ins import Reserve
+from torchdali._torch.loader.state.identity import has_same_data, identity_of
+from torchdali._torch.loader.state.order import Order
+from torchdali._torch.loader.state.randomness import Continuation, Randomness, global_snapshot
+from torchdali._torch.loader.worker_init import fixed_seed
+from torchdali._torch.loader.workers import Workers
+
+_Sample = TypeVar("_Sample", covariant=True)
+_OWN_SETTINGS = "device", "transform", "memory_format", "on_error", "max_skipped", "max_pixels"
+_STATE_VERSION = 1
+_STATE_FORM: dict[str, Any] = {
+    **dict.fromkeys(("batches", "rank"), int),
+    **dict.fromkeys(("samples", "batch_size", "seed", "last_batch"), Integral | None),
+    **{"start": dict, "first_draw": dict | None, "sampler_epochs": list},
+}
+
+
+class _Skipped:
+    """Unlike a property, it lets a subclass have an attribute of the same name."""
+
+    def __get__(self, loader: Any, owner: type) -> list[tuple[str, str]]:
+        return [] if loader is None else [*vars(loader).get("_skip_reasons", {}).items()]
+
+
+class DataLoader(data.DataLoader[_Sample]):
+    """torch's ``DataLoader``, with batches that are made on the device.
+
+    torchvision's image folders and array datasets run as one fused pipeline, on threads. Any other
+    dataset runs in torch's loader, and its batches are prefetched to the device. ``explain`` says
+    which it is. The batches, their order and their number are torch's either way.
+
+    Args:
+        num_workers: for a fused pipeline, its threads; 0 means one for each core.
+        device: where batches go; by default the current CUDA device, or else the CPU.
+        transform: runs on the device, after the dataset's own. Each step of a ``Compose`` gets
+            one sample, except MixUp and CutMix. A function or module by itself gets all the images.
+        memory_format: of the images, such as ``torch.channels_last``.
+        on_error: "skip" replaces bad samples, and lists them in ``skipped`` as (source, reason).
+        max_skipped: by default 1% of the dataset, and at least 10.
+        max_pixels: in an image that the loader decodes.
+    """
+
+    skipped = _Skipped()
+    timeout = Timeout()
+    # A stored loader may lack these.
+    on_error: str = "raise"
+    max_skipped: int | None = None
+    max_pixels: int = MAX_PIXELS
+    _continuation: Continuation | None = None
+    _fingerprint: dict[str, Any] | None = None
+    # If a trainer has rebuilt a loader, these lead from one to the other.
+    _original: "DataLoader[Any] | None" = None
+    _successor: Callable[[], Any] | None = None
+
+    def __init__(
+        self,
+        dataset: data.Dataset[_Sample],
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: data.Sampler[Any] | Iterable[Any] | None = None,
+        batch_sampler: data.Sampler[list[Any]] | Iterable[list[Any]] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None,
+        multiprocessing_context: Any = None,
+        generator: torch.Generator | None = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+        device: torch.device | str | int | None = None,
+        transform: Callable[..., Any] | None = None,
+        memory_format: torch.memory_format | None = None,
+        on_error: str = "raise",
+        max_skipped: int | None = None,
+        max_pixels: int = MAX_PIXELS,
+    ) -> None:
+        batching = batch_size, shuffle, sampler, batch_sampler, num_workers, collate_fn
+        working = timeout, worker_init_fn, multiprocessing_context, generator
+        super().__init__(
+            dataset,
+            *batching,
+            pin_memory,
+            drop_last,
+            *working,
+            prefetch_factor=prefetch_factor,
+            persistent_workers=persistent_workers,
+            pin_memory_device=pin_memory_device,
+            in_order=in_order,
+        )
+        if transform is not None and not callable(transform):
+            raise TypeError(f"`transform` must be callable, but is {transform!r:.200}")
+        if not isinstance(memory_format, torch.memory_format | None):
+            raise TypeError(f"`memory_format` must be one of torch's, but is {memory_format!r}")
+        self.device = None if device is None else torch.device(device)
+        self.transform, self.memory_format = transform, memory_format
+        SkipPolicy(on_error, max_skipped), Limits(max_pixels)  # These check the arguments.
+        self.on_error, self.max_skipped, self.max_pixels = on_error, max_skipped, max_pixels
+        self._runtime: Runtime | None = None
+        self._workers: Workers | None = None
+        self._order: Order | None = None
+        self._resumed: dict[str, Any] | None = None
+        self._seed: int | None = None
+        # Lightning passes on only torch's arguments to a subclass that takes `**kwargs`.
+        if type(original := loader_that_lightning_rebuilds()) is type(self):
+            self._take_over(original)
+            original._hand_over_to(self)
+
+    def _take_over(self, original: Any) -> None:
+        """Stand in for a loader that a trainer rebuilds."""
+        for name in _OWN_SETTINGS:
+            setattr(self, name, getattr(original, name))
+        self._original = original
+        if original._resumed is not None:
+            self._resume_from(original._resumed)
+        vars(self)["_skip_reasons"] = original._skip_policy().skipped
+
+    def _rebuilt(self, *args: Any, **settings: Any) -> "DataLoader[Any]":
+        loader: DataLoader[Any] = DataLoader(*args, **settings)
+        loader._take_over(self)
+        return loader
+
+    def _hand_over_to(self, successor: Any) -> None:
+        """Its state is this loader's too, until this one is iterated again."""
+        self._successor = weakref.ref(successor)
+
+    def __getstate__(self) -> dict[str, Any]:
+        own = {
+            "_skip_reasons": dict(self._skip_policy().skipped),
+            "_original": None,
+            "_successor": None,
+        }
+        return vars(self) | own | {"_runtime": None, "_workers": None, "_order": None}
+
+    def _skip_policy(self) -> SkipPolicy:
+        policy = SkipPolicy(self.on_error, self.max_skipped)
+        policy.skipped = vars(self).setdefault("_skip_reasons", {})
+        policy.data_set_size = self._shape()["samples"] if policy.skips else None
+        return policy
+
+    def _drawing(self) -> AbstractContextManager[None]:
+        return self._continuation.drawing() if self._continuation else nullcontext()
+
+    def _target(self) -> torch.device:
+        """It is chosen late, because trainers select their GPU after loaders are made."""
+        device = self.device or (torch.device("cuda") if torch.cuda.is_available() else CPU)
+        device = torch.device(device)
+        if device.type != "cuda":
+            return CPU if device.type == "cpu" else device
+        if not torch.cuda.is_available():
+            raise RuntimeError(f"the loader's device is {device}, but CUDA is not available")
+        index = torch.cuda.current_device() if device.index is None else device.index
+        return torch.device("cuda", index)
+
+    def _current_runtime(self) -> Runtime:
+        threads, depth = self.num_workers or available_cores(), self.prefetch_factor or 2
+        wanted = self._target(), threads, depth, Limits(self.max_pixels)
+        runtime = self._runtime
+        if runtime is None or not runtime.serves(*wanted):
+            self._runtime = runtime = Runtime(*wanted)
+            self._workers = None
+        return runtime
+
+    def explain(self) -> str:
+        """Say what runs where, and why, for the next epoch."""
+        runtime = self._current_runtime()
+        try:
+            return describe_fused(self, runtime, *plan_fusion(self, runtime))
+        except NotFusable as reason:
+            return describe_relayed(self, runtime, str(reason))
+
+    def preview(self, path: Destination = None, samples: int = 16) -> Image:
+        """Draw the first batch of an epoch as a labelled grid. It is saved to ``path``.
+
+        The loader's order and the random generators stay as they were.
+        """
+        twin, device = copy.copy(self), self._target()
+        twin._continuation = copy.deepcopy(self._continuation)
+        gpus = [device] if device.type == "cuda" else []
+        with self._randomness().untouched(), torch.random.fork_rng(gpus):
+            batch = next(iter(twin), None)
+        if batch is None:
+            raise ValueError("nothing to draw: the loader gives no batch")
+        if self.batch_sampler is None:
+            batch = with_batch_axis(batch)
+        own_steps, classes = descriptions_of(self.dataset)
+        return preview_collated(batch, [own_steps, self.transform], classes, path, samples)
+
+    def _randomness(self) -> Randomness:
+        indexed = not isinstance(self.dataset, data.IterableDataset)
+        return Randomness(self.generator, self._index_sampler if indexed else None)
+
+    def _new_order(self, source: Any, saved: dict[str, Any] | None) -> Order:
+        indexed = not isinstance(self.dataset, data.IterableDataset)
+        order = Order(source, self._randomness(), saved, indexed)
+        if self.on_error == "skip" and not indexed:
+            order.reserve = Reserve(lambda batch: [batch] * bool(encoded_rows(batch)), indexed)
+        elif self.on_error == "skip":
+            order.reserve = Reserve((lambda i: [i]) if self.batch_sampler is None else list, True)
+        return order
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        """Start an epoch, with the dataset and the transforms as they are now."""
+        runtime = self._current_runtime()
+        saved = self._resumed or (self._order.unused_state if self._order is not None else None)
+        self._resumed = self._fingerprint = self._successor = None
+        if self._original is not None:
+            self._original._resumed = None
+        if saved is not None:
+            draws = saved.get("draws", {}) if saved["rank"] == rank() else {}
+            self._continuation = Continuation(draws)
+        with self._drawing():
+            return self._start_route(runtime, saved)
+
+    def _start_route(self, runtime: Runtime, saved: dict[str, Any] | None) -> Epoch:
+        try:
+            index, recipe = plan_fusion(self, runtime)
+        except NotFusable:
+            pass  # The epoch starts outside this block, so that its errors do not mention this one.
+        else:
+            return self._fuse(runtime, saved, index, recipe)
+        return self._relay(runtime, saved)
+
+    def _fuse(
+        self, runtime: Runtime, saved: dict[str, Any] | None, index: ImageIndex, recipe: Recipe
+    ) -> Epoch:
+        batches: Any = self.batch_sampler
+        source = ArrayBatches(batches) if ArrayBatches.suits(batches) else batches
+        self._order = order = self._new_order(source, saved)
+        # These calls draw random numbers exactly as torch's iterators do, to keep their order.
+        with order.starting():
+            iter(order)
+            if not (self.persistent_workers and self._seed is not None):
+                drawn = draw_seed(self.generator)
+                fixed = fixed_seed(self.worker_init_fn, self.num_workers)
+                self._seed = drawn if fixed is None else fixed
+                if self.num_workers:
+                    iter(order)
+            else:
+                self._seed += 1
+        epoch = FusedEpoch(self, runtime, order, index, recipe, self._seed_of_rank(saved))
+        if self.num_workers:
+            epoch.fill()
+        return epoch
+
+    def _relay(self, runtime: Runtime, saved: dict[str, Any] | None) -> Epoch:
+        steps = steps_of(self.transform)
+        # Without workers the user's thread would do the pinning, which costs more than it saves.
+        pins = runtime.device.type == "cuda" and self.num_workers > 0
+        batched, skips = self.batch_sampler is not None, self.on_error == "skip"
+        collator = Collator(self.collate_fn, batched, bool(steps), skips, pins, self.pin_memory)
+        workers = self._workers
+        if saved or not (workers and workers.serves(collator)):
+            workers = Workers(self, collator, saved)
+        is_reused = workers is self._workers
+        self._workers = workers if self.persistent_workers else None
+        is_iterable = isinstance(self.dataset, data.IterableDataset)
+        source = workers if is_iterable else self._index_sampler
+        self._order = order = self._new_order(source, saved)
+        workers.indices.order = None if is_iterable else order
+        workers.indices.padding = 0 if is_reused else workers.draws.padding
+        workers.loader._IterableDataset_len_called = self._IterableDataset_len_called  # It warns.
+        order.worker_draws = workers.draws.states
+        with order.starting():
+            batches = iter(order if is_iterable else workers)
+        # Persistent workers leave the generators alone, so these may be as in the last epoch.
+        self._seed = (self._seed or 0) + 1 if is_reused else order.entropy()
+        seed = self._seed_of_rank(saved)
+        return RelayedEpoch(self, runtime, order, workers, batches, steps, seed)
+
+    def _seed_of_rank(self, saved: dict[str, Any] | None) -> int:
+        """Ranks that share ``torch.manual_seed`` should still augment differently."""
+        if saved is not None and saved["first_draw"] is not None:
+            self._seed = saved["seed"]
+        sequence = np.random.SeedSequence([self._seed or 0, rank()])
+        return int(sequence.generate_state(1, np.uint64)[0])
+
+    def _shape(self) -> dict[str, Any]:
+        sized = not isinstance(self.dataset, data.IterableDataset) and hasattr(
+            self.dataset, "__len__"
+        )
+        samples = len(self.dataset) if sized else None  # type: ignore[arg-type]
+        return {"samples": samples, "batch_size": getattr(self.batch_sampler, "batch_size", None)}
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the newest epoch stands, as plain data. After its end, the start of the next."""
+        if self._successor and (successor := self._successor()) is not None:
+            return successor.state_dict()
+        if self._resumed is not None:
+            return copy.deepcopy(self._resumed)
+        with self._drawing():
+            progress = self._order_state() | {"draws": global_snapshot()}
+        # Listing a large data set takes a while, so it is done once in an epoch.
+        if self._fingerprint is None or not progress["batches"]:
+            self._fingerprint = identity_of(self.dataset, self.transform)
+        skipped = [[*pair] for pair in self._skip_policy().skipped.items()]
+        state = {**self._shape(), **progress, **self._fingerprint, "skipped": skipped}
+        return {"version": _STATE_VERSION, **_copied(state)}
+
+    def _order_state(self) -> dict[str, Any]:
+        order, seed = self._order, self._seed
+        if lightning_has_ended_the_epoch() and order is not None:
+            # After a restart, Lightning only calls set_epoch once the epoch has begun.
+            progress = self._new_order(None, None).state(has_begun=False)
+            epochs = order.state()["sampler_epochs"]
+            progress["sampler_epochs"] = [None if epoch is None else epoch + 1 for epoch in epochs]
+        elif order is None or order.is_over:
+            progress = self._new_order(None, None).state(has_begun=False)
+            if self._workers is not None:  # Unlike new ones, these will not draw a seed first.
+                progress["first_draw"], seed = progress["start"], (seed or 0) + 1
+        else:
+            progress = order.state()
+        if self._workers is not None:
+            progress["worker_draws"] = self._workers.draws.states
+        return {"seed": seed, **progress}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Make the next ``iter()`` continue from there."""
+        if self._successor and (successor := self._successor()) is not None:
+            successor.load_state_dict(state_dict)
+            return self._resume_from(state_dict)
+        if state_dict.get("version") != _STATE_VERSION:
+            raise ValueError(
+                f"this is not a DataLoader state of version {_STATE_VERSION}: its version is "
+                f"{state_dict.get('version')!r}"
+            )
+        if damaged := [
+            key
+            for key, kind in _STATE_FORM.items()
+            if not isinstance(state_dict.get(key, ...), kind)
+        ]:
+            raise ValueError(f"the DataLoader state is damaged: {damaged} are missing or invalid")
+        entries = without_secrets(state_dict.get("skipped", ())).items()
+        state_dict = state_dict | {"skipped": [[*entry] for entry in entries]}
+        if state_dict["batches"]:
+            for name, value in self._shape().items():
+                if state_dict[name] != value:
+                    raise ValueError(
+                        f"the state is from another loader: `{name}` was {state_dict[name]}, "
+                        f"but is {value}"
+                    )
+            if not self.in_order and self.num_workers:
+                raise ValueError("an epoch cannot be resumed with in_order=False")
+        # Lightning gives every rank the state of the first, whose data may be its own.
+        if state_dict["rank"] == rank() and "data" in state_dict:
+            found = identity_of(self.dataset, self.transform)
+            if has_same_data(state_dict, found, state_dict["batches"] > 0):
+                skipped = self._skip_policy().skipped  # A rebuilt loader shares it.
+                skipped.clear()
+                skipped.update(state_dict["skipped"])
+        self._resume_from(state_dict)
+
+    def _resume_from(self, state: dict[str, Any]) -> None:
+        self._resumed, self._seed, self._workers = _copied(state), state["seed"], None
+
+
+def _copied(state: dict[str, Any]) -> dict[str, Any]:
+    """accelerate asks for a state with every batch, and ``deepcopy`` would take milliseconds."""
+    return pickle.loads(pickle.dumps(state))

@@ -1,0 +1,1 @@
+"""What a loader saves in order to resume."""

@@ -1,0 +1,108 @@
+"""torch's loader and its worker processes, which must end promptly."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+from torchdali._runtime.concurrency.threads import exiting
+from torchdali._torch.loader.collating import Collator
+from torchdali._torch.loader.guard import Guard, Padding
+from torchdali._torch.loader.state.worker_draws import WorkerDraws
+from torchdali._torch.transforms.encoded import dataset_has_decoded
+
+_SHARED_SETTINGS = (
+    *("num_workers", "timeout", "worker_init_fn", "multiprocessing_context", "generator"),
+    *("prefetch_factor", "persistent_workers", "pin_memory_device", "in_order"),
+)
+_GRACE_SECONDS = 0.5
+
+
+class _Indices:
+    """A sampler that gives the newest epoch's order, so that workers can outlive an epoch."""
+
+    order: Any
+    padding = 0
+
+    def __iter__(self) -> Iterator[Any]:
+        self._indices, self._turns_to_miss = iter(self.order), self.padding
+        return self
+
+    def __next__(self) -> Any:
+        if not self._turns_to_miss:
+            return next(self._indices)
+        self._turns_to_miss -= 1
+        return Padding
+
+
+def _start_worker(own: Callable[[int], None] | None, draws: WorkerDraws, number: int) -> None:
+    """The user's code expects its own dataset in the worker's info."""
+    info: Any = get_worker_info()
+    object.__setattr__(info, "dataset", info.dataset.dataset)
+    if own is not None:
+        own(number)
+    draws.apply(number)
+
+
+class Workers:
+    """A loader of torch's own, with the arguments of one of ours."""
+
+    iterator: Any = None
+
+    def __init__(
+        self, model: Any, collator: Collator, saved: dict[str, Any] | None, **changes: Any
+    ) -> None:
+        self.indices, self.collator, self._process = _Indices(), collator, os.getpid()
+        settings = {name: getattr(model, name) for name in _SHARED_SETTINGS} | changes
+        settings["pin_memory"] = model.pin_memory or collator.pins
+        self.draws = WorkerDraws(settings["num_workers"], saved)
+        dataset = model.dataset
+        if isinstance(dataset, IterableDataset):
+            settings.update(batch_size=model.batch_size, drop_last=model.drop_last)
+        elif model.batch_sampler is None:
+            settings.update(batch_size=None, sampler=self.indices)
+        else:
+            settings.update(batch_sampler=self.indices)
+        if not isinstance(dataset, IterableDataset):
+            dataset = Guard(dataset, collator.skips, model.max_pixels)
+            start = functools.partial(_start_worker, model.worker_init_fn, self.draws)
+            settings["worker_init_fn"] = start
+        self.loader = DataLoader(dataset, collate_fn=collator, **settings)
+
+    def __iter__(self) -> Iterator[Any]:
+        dataset_has_decoded.set(False)  # Forked workers would inherit it.
+        self.iterator = iter(self.loader)
+        return self.iterator
+
+    def serves(self, collator: Collator) -> bool:
+        return self.collator == collator and not self.loss() and self.iterator is not None
+
+    def loss(self) -> str | None:
+        """If a process has died, end the others. torch would go on without its batches."""
+        iterator = self.iterator
+        if not getattr(iterator, "_shutdown", True):
+            for process, is_due in zip(iterator._workers, iterator._workers_status, strict=True):
+                if process.exitcode or (is_due and process.exitcode == 0):
+                    self.stop()
+                    return f"DataLoader worker (pid {process.pid}) exited with {process.exitcode}"
+        return None
+
+    def stop(self) -> None:
+        """torch would wait five seconds for each process that is still at work."""
+        iterator, self.iterator = self.iterator, None
+        if getattr(iterator, "_shutdown", True) or exiting.is_set():
+            return
+        if self._process != os.getpid():
+            iterator._shutdown = True  # They are the parent's, and must go on.
+            return
+        timer = threading.Timer(_GRACE_SECONDS, lambda: [w.terminate() for w in iterator._workers])
+        timer.start()
+        try:
+            iterator._shutdown_workers()
+        finally:
+            timer.cancel()
+
+    __del__ = stop

@@ -1,0 +1,182 @@
+"""Applies known transforms at once, to images and the annotations that come with them."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import PIL.Image
+import torch
+from torchvision import tv_tensors
+
+from torchdali._graph.call import Call
+from torchdali._graph.eager import seed_from_torch, shared_workspace
+from torchdali._image.view import ImageView
+from torchdali._ops.image.decode import ImageAsPillow
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.errors import OperatorError, SampleError
+from torchdali._runtime.workspace import CPU
+from torchdali._torch.transforms import catalogue
+from torchdali._torch.transforms.encoded import EncodedImage, loaders_workspace, read_files
+from torchdali._torch.transforms.form import Form, is_annotation, planes_of
+from torchdali._torch.transforms.operator import carry_out
+from torchdali._torch.transforms.scene import NotBatchable, Scene
+from torchdali._torch.transforms.structure import Column, Structure, stacked
+
+
+def _size_of(image: Any) -> tuple[int, ...]:
+    return image.size[::-1] if isinstance(image, PIL.Image.Image) else tuple(image.shape[-2:])
+
+
+def _suits_engine(image: Any, rank: int) -> bool:
+    if isinstance(image, EncodedImage):
+        return True
+    if isinstance(image, torch.Tensor):
+        plain = image.ndim == rank and not isinstance(image, tv_tensors.Video)
+        if not plain or image.requires_grad or image.device.type not in ("cpu", "cuda"):
+            return False
+    return Form.of(image).suits_kernels
+
+
+def _has_own_kernels(value: Any) -> bool:
+    is_typed = isinstance(value, tv_tensors.TVTensor)
+    return is_typed and not type(value).__module__.startswith("torchvision.")
+
+
+def _follow(scene: Scene, index: int, value: Any) -> Any:
+    """One sample's image or annotation after the edits, made by torchvision."""
+    annotation = is_annotation(value)
+    for edit in scene.edits:
+        applies = not annotation or (edit.moves_annotations and is_annotation(value))
+        if applies and edit.active[index]:
+            value = edit.on_sample(index, value)
+    return value
+
+
+class _Application:
+    """One call of some steps. All the parts of a sample get the same random numbers."""
+
+    def __init__(self, steps: Sequence[Any], parts: Structure, device: torch.device | None) -> None:
+        self._steps, self._parts, self._device = steps, parts, device
+        # The scene of each sample's first image, and the sample's index in it.
+        self._leaders: dict[int, tuple[Scene, int]] = {}
+
+    @functools.cached_property
+    def _seed(self) -> int:
+        """Only random transforms advance torch's generator."""
+        return seed_from_torch()
+
+    def _numbers(self, samples: list[int]) -> Callable[[int], np.ndarray]:
+        stream = functools.cache(lambda: np.random.default_rng(self._seed))
+        return lambda count: stream().random((self._parts.count, count))[samples]
+
+    def _draw(self, samples: list[int], size: np.ndarray, form: Form) -> Scene:
+        scene = Scene(size, form, self._numbers(samples), bool(self._parts.annotations))
+        for step in self._steps:
+            catalogue.draw(step, scene)
+        for index, sample in enumerate(samples):
+            self._leaders.setdefault(sample, (scene, index))
+        return scene
+
+    def run(self) -> Any:
+        parts, results = self._parts, {}
+        groups: defaultdict[Any, list[int]] = defaultdict(list)
+        for at in parts.images:
+            image = parts.leaves[at]
+            form = None if isinstance(image, EncodedImage) else Form.of(image)
+            place = at if parts.owners[at] is None else getattr(image, "device", None)
+            groups[form, place, _suits_engine(image, 3 + (parts.owners[at] is None))].append(at)
+        for (_, _, suits), positions in groups.items():
+            if parts.owners[positions[0]] is None:
+                results[positions[0]] = self._stack(parts.leaves[positions[0]], suits)
+            else:
+                images = [parts.leaves[at] for at in positions]
+                samples = [parts.owners[at] or 0 for at in positions]
+                results.update(zip(positions, self._list(images, samples, suits), strict=True))
+        for at in parts.annotations:
+            value, owner = parts.leaves[at], parts.owners[at]
+            if owner is not None:
+                results[at] = _follow(*self._leaders[owner], value)
+            elif len(value):
+                masks = enumerate(mask.as_subclass(type(value)) for mask in value)
+                results[at] = stacked([_follow(*self._leaders[i], mask) for i, mask in masks])
+        for at, result in results.items():
+            parts.leaves[at] = result
+        return parts.rebuild()
+
+    def _stack(self, stack: torch.Tensor, suits: bool) -> Any:
+        form, samples = Form.of(stack), list(range(len(stack)))
+        if not samples:  # torchvision knows the size and the type that the results would have.
+            for step in self._steps:
+                stack = catalogue.with_torchvision(step, stack)
+            return stack
+        if not suits:
+            return stacked(self._list([form.wrap(image) for image in stack], samples, False))
+        values = planes_of(stack)
+        interleaved = not values.is_contiguous() and values.permute(0, 2, 3, 1).is_contiguous()
+        layout = "HWC" if interleaved else "CHW"
+        batch = Batch.from_dense(values.permute(0, 2, 3, 1) if interleaved else values, layout)
+        batch, form = self._on_engine(batch, samples, form, layout)
+        if not batch.is_uniform:
+            return Column(
+                form.wrap(s.permute(2, 0, 1) if interleaved else s) for s in batch.samples()
+            )
+        return form.wrap(batch.dense().permute(0, 3, 1, 2) if interleaved else batch.dense())
+
+    def _list(self, images: list[Any], samples: list[int], suits: bool) -> list[Any]:
+        if isinstance(images[0], EncodedImage):
+            try:
+                batch, form = self._on_engine([image.source for image in images], samples, None)
+            except OperatorError as error:
+                if error._bad_sample:  # A loader finds the sample by it.
+                    vars(error)["_image"] = images[error._bad_sample.position]
+                raise
+        else:
+            form = Form.of(images[0])
+            # For one image Pillow is quicker to start, and its results are the same.
+            if not suits or (form.is_pillow and len(images) == 1):
+                scene = self._draw(samples, np.array([*map(_size_of, images)]), form)
+                return [_follow(scene, index, image) for index, image in enumerate(images)]
+            order, layout = ((1, 2, 0), "HWC") if form.is_pillow else ((0, 1, 2), "CHW")
+            batch = Batch.from_samples(
+                [planes_of(image).permute(order) for image in images], layout
+            )
+            batch, form = self._on_engine(batch, samples, form)
+        return [form.wrap(s.permute(2, 0, 1) if form.is_pillow else s) for s in batch.samples()]
+
+    def _on_engine(
+        self,
+        images: Batch | list[str | bytes],
+        samples: list[int],
+        form: Form | None,
+        layout: str = "",
+    ) -> tuple[Batch, Form]:
+        device = self._device or (images.device if isinstance(images, Batch) else CPU)
+        workspace = loaders_workspace.get()
+        if isinstance(images, Batch) or workspace is None or workspace.device != device:
+            workspace = shared_workspace(device)
+        with torch.cuda.device(device if device.type == "cuda" else -1):
+            if isinstance(images, Batch):
+                view = ImageView.of(images.to(device), images.layout, workspace)
+            else:
+                call = Call(ImageAsPillow(), len(images), device, workspace, {}, (0, 0))
+                with call.reporting():
+                    files = read_files(images, workspace)
+                (view,) = call.execute([files], defer=True)
+            scene = self._draw(samples, view.size, form or Form.pillow(3))
+            try:
+                view = carry_out(scene, view, workspace)
+                view.transpose(layout or ("HWC" if scene.form.is_pillow else "CHW"))
+                return view.compute(), scene.form
+            except SampleError as error:  # Some damage shows only in the pixels.
+                if isinstance(images, Batch):
+                    raise
+                raise call.explained(error) from error
+
+
+def apply_known(steps: Sequence[Any], parts: Structure, device: torch.device | None) -> Any:
+    """Images stay on their devices unless there is a ``device``. Raises ``NotBatchable``."""
+    if steps and any(map(_has_own_kernels, parts.leaves)):
+        raise NotBatchable("a class of the user's own may have its own kernels")
+    return _Application(steps, parts, device).run()

@@ -1,0 +1,154 @@
+"""Carries out transforms on the engine's image views, so that they fuse like any operator."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torchvision import transforms as v1
+from torchvision.transforms import v2
+
+from torchdali._graph.call import Call
+from torchdali._image.view import ImageOperator, ImageView
+from torchdali._runtime.batch import Batch, volumes
+from torchdali._runtime.deferred import Allocate, Deferred, Waves
+from torchdali._runtime.errors import SampleError, require_alike
+from torchdali._runtime.workspace import Workspace, empty
+from torchdali._torch.transforms import catalogue
+from torchdali._torch.transforms.form import Form, planes_of
+from torchdali._torch.transforms.scene import Edit, Scene
+
+_PILLOW_TO_TENSOR = v1.ToTensor, v1.PILToTensor, v2.ToTensor, v2.PILToTensor, v2.ToImage
+# The kernels count in 32 bits. Larger images, which `max_pixels` may let in, go to torchvision.
+_KERNEL_PIXELS = 1 << 28
+# Up to this size, a batch goes through torchvision at once, which saves a copy.
+_EAGER_BYTES = 128 << 20
+
+
+def expects_pillow(steps: Sequence[Any]) -> bool:
+    """Whether a list turns Pillow's images into tensors, and so was written for them."""
+    return any(isinstance(step, _PILLOW_TO_TENSOR) for step in steps)
+
+
+def streams(call: Call) -> Callable[[int], np.ndarray]:
+    """``call.uniform``, with a new stream of random numbers for each use."""
+    seeds = itertools.count(call.key[0] << 32)
+    return lambda count: replace(call, key=(next(seeds), call.key[1])).uniform(count)
+
+
+def carry_out(scene: Scene, view: ImageView, workspace: Workspace) -> ImageView:
+    """Add the scene's edits to the view. torchvision does what the kernels cannot."""
+    results = [*((edit.extent, edit.form) for edit in scene.edits), (scene.size, scene.form)]
+    for edit, (size, form) in zip(scene.edits, results[1:], strict=True):
+        if edit.active.any():
+            pixels = volumes(edit.extent)
+            suits = edit.form.suits_kernels and 0 < pixels.min() <= pixels.max() <= _KERNEL_PIXELS
+            if not (suits and edit.extend(view)):
+                layout = view.layout
+                view.transpose("CHW")
+                if view.device.type == "cpu" and view.nbytes > _EAGER_BYTES and (size > 0).all():
+                    view = ImageView.of(_Edited(edit, view, size, form), "CHW", workspace)
+                else:
+                    edited = _with_torchvision(edit, view.compute(), 0, workspace)
+                    view = ImageView.of(edited, "CHW", workspace)
+                view.transpose(layout)
+    return view
+
+
+class _Edited(Deferred):
+    """Large images after one of torchvision's steps, which can be made a few at a time."""
+
+    def __init__(self, edit: Edit, view: ImageView, size: np.ndarray, form: Form) -> None:
+        self._edit, self._view = edit, view
+        self.shapes, self.layout = np.insert(size, 0, form.channels, axis=1), "CHW"
+        self.dtype, self.device = form.dtype, view.device
+        self.workspace, self.sources = view.workspace, view.sources
+
+    @property
+    def sample_bytes(self) -> np.ndarray:
+        return np.maximum(self._view.sample_bytes, self.sizes * self.dtype.itemsize)
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.sample_bytes.sum())
+
+    def prepare(self, waves: int, allocate: Allocate) -> Waves:
+        compute, size = self._view.prepare(waves, empty), len(self) // waves
+        return lambda wave: _with_torchvision(
+            self._edit, compute(wave), wave * size, self.workspace
+        )
+
+
+def _with_torchvision(edit: Edit, batch: Batch, first: int, workspace: Workspace) -> Batch:
+    """The batch holds the edit's samples from number ``first`` on."""
+    if batch.is_uniform and (stack := edit.on_stack(batch.dense())) is not None:
+        return Batch.from_dense(stack, "CHW", batch.sources)
+    samples = batch.samples()
+
+    def edit_sample(index: int) -> None:
+        try:
+            edited = edit.on_sample(first + index, edit.form.wrap(samples[index]))
+        except (ValueError, RuntimeError) as error:
+            # The host's allocator raises a plain RuntimeError.
+            if isinstance(error, torch.OutOfMemoryError) or "allocate memory" in str(error):
+                raise
+            raise SampleError(first + index, str(error)) from error
+        samples[index] = planes_of(edited).to(batch.device)
+
+    chosen = np.flatnonzero(edit.active[first : first + len(batch)]).tolist()
+    if batch.data.is_cuda:  # Other threads would use another stream.
+        for index in chosen:
+            edit_sample(index)
+    else:
+        workspace.run(edit_sample, chosen)
+    workspace.count("transform.torchvision", len(chosen))
+    return Batch.from_samples(samples, "CHW", batch.sources)
+
+
+class Transform(ImageOperator):
+    """Applies a list of transforms.
+
+    Args:
+        as_pillow: whether images of bytes stand for Pillow's.
+        output_layout: by default the input's, or CHW if the steps make tensors of Pillow's images.
+        parts: for each of some lists, the transforms that come first for the samples whose
+            ``part`` is its position.
+    """
+
+    steps: Any = ()
+    as_pillow: bool
+    output_layout: str = ""
+    parts: Any = ()
+
+    optional_inputs: ClassVar[tuple[str, ...]] = ("part",)
+    moves_inputs: ClassVar[bool] = False
+    is_random: ClassVar[bool] = True
+
+    def title(self) -> str:
+        steps = [*itertools.chain(*self.parts), *self.steps]
+        return f"the transforms [{', '.join(map(catalogue.name_of, steps))}]"
+
+    def draw(self, scene: Scene, part: np.ndarray) -> None:
+        for index, steps in enumerate(self.parts):
+            with scene.only(part == index):
+                for step in steps:
+                    catalogue.draw(step, scene)
+        for step in self.steps:
+            catalogue.draw(step, scene)
+
+    def run(self, call: Call, images: Batch | ImageView, part: Batch | None = None) -> ImageView:
+        view = self.view(call, images.to(call.device) if isinstance(images, Batch) else images)
+        if view.layout not in ("HWC", "CHW"):
+            raise ValueError(f"expected HWC or CHW images, but the layout is {view.layout!r}")
+        channels = view.channels
+        require_alike(channels, "it has {} channels, but others have {}".format)
+        form = Form(torch.Tensor, int(channels[0]), view.dtype)
+        if self.as_pillow and form.suits_kernels and view.dtype == torch.uint8:
+            form = Form.pillow(form.channels)
+        scene = Scene(view.size, form, streams(call), memo=vars(self).setdefault("_memo", {}))
+        self.draw(scene, np.zeros(len(scene)) if part is None else part.data.numpy())
+        view = carry_out(scene, view, call.workspace)
+        view.transpose(self.output_layout or ("CHW" if self.as_pillow else view.layout))
+        return view

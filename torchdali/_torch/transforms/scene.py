@@ -1,0 +1,119 @@
+"""What transforms know about a batch while they draw, and the edits that they decide on."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+
+from torchdali._image.retouch import retouch
+from torchdali._image.view import ImageView
+from torchdali._torch.transforms.form import Form
+
+
+class NotBatchable(Exception):
+    """The transforms must run on each sample alone. The message says why."""
+
+
+class Edit(ABC):
+    """One deterministic step, with parameters for each sample.
+
+    Attributes:
+        active: the samples that it applies to.
+        form, extent: the type and the sizes of the images that it gets.
+    """
+
+    # Whether masks, boxes and key points go through `on_sample` too.
+    moves_annotations: ClassVar[bool] = False
+    active: np.ndarray
+    form: Form
+    extent: np.ndarray
+
+    @abstractmethod
+    def extend(self, view: ImageView) -> bool:
+        """Add the step to ``view``, or return false if the kernels cannot do it."""
+
+    @abstractmethod
+    def on_sample(self, index: int, value: Any) -> Any:
+        """Do the step with torchvision. It is the reference, and what rejects bad arguments."""
+
+    def on_stack(self, images: torch.Tensor) -> torch.Tensor | None:
+        """Do the step on a whole NCHW batch, if it is the same for all samples."""
+        return None
+
+    def start_retouch(self, kind: Any, chosen: np.ndarray | None = None) -> retouch.Retouch:
+        """A step for the whole of the active images, or of the ``chosen`` ones."""
+        images = np.flatnonzero(self.active if chosen is None else chosen)
+        jobs = np.zeros(len(images), retouch.JOB)
+        jobs["kind"] = kind
+        jobs["channels"], jobs["pillow"] = self.form.channels, self.form.is_pillow
+        jobs["size"] = jobs["source_size"] = self.extent[images]
+        return retouch.Retouch(images, jobs)
+
+
+class Scene:
+    """A batch as it will be after the edits so far.
+
+    Args:
+        size: the height and width of each image.
+        uniform: gives that many new numbers in [0, 1) for each sample.
+        annotated: whether masks, boxes or key points come with the images.
+        memo: lives as long as the transforms stay as they are, for what does not depend on draws.
+    """
+
+    def __init__(
+        self,
+        size: np.ndarray,
+        form: Form,
+        uniform: Callable[[int], np.ndarray],
+        annotated: bool = False,
+        memo: dict[Any, Any] | None = None,
+    ) -> None:
+        self.size, self.form, self.uniform, self.annotated = size, form, uniform, annotated
+        self.memo = {} if memo is None else memo
+        self.edits: list[Edit] = []
+        self.active = np.ones(len(size), bool)
+        self._is_conditional = False
+
+    def __len__(self) -> int:
+        return len(self.size)
+
+    def between(self, bounds: Any) -> np.ndarray:
+        """One number for each sample, drawn uniformly. Like torchvision's, it is a float32."""
+        drawn = bounds[0] + (bounds[1] - bounds[0]) * self.uniform(1)[:, 0]
+        return drawn.astype(np.float32).astype(np.float64)
+
+    def below(self, limits: np.ndarray) -> np.ndarray:
+        """Whole numbers from 0 up to, but without, each of ``limits``."""
+        return (self.uniform(limits.shape[1]) * limits).astype(np.int64)
+
+    @contextmanager
+    def only(self, chosen: np.ndarray) -> Iterator[None]:
+        """Edits that are added in here apply to the ``chosen`` samples alone."""
+        outer = self.active, self._is_conditional
+        self.active, self._is_conditional = self.active & chosen, True
+        yield
+        self.active, self._is_conditional = outer
+
+    def with_chance(self, probability: float) -> Any:
+        return self.only(self.uniform(1)[:, 0] < probability)
+
+    def add(self, edit: Edit, size: np.ndarray | None = None, form: Form | None = None) -> None:
+        """Append an edit that gives images of ``size`` and ``form``."""
+        edit.active, edit.form, edit.extent = self.active, self.form, self.size
+        if size is not None and self.active.all():
+            self.size = size
+        elif size is not None:
+            self.size = np.where(self.active[:, None], size, self.size)
+        if form not in (None, self.form) and self._is_conditional:
+            raise NotBatchable("only some samples would change their type or number of channels")
+        self.form = form or self.form
+        self.edits.append(edit)
+
+    def rows(self, values: Any) -> np.ndarray:
+        """The same numbers for each sample."""
+        return np.tile(np.array(values, np.int64), (len(self), 1))

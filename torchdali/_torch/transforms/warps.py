@@ -1,0 +1,221 @@
+"""Rotations, affine and perspective transforms.
+
+Matrices map an output's (x, y, 1) to the source, and have one row of eight numbers per sample.
+Pillow measures from the image's corner, and torchvision's affine grid from its centre.
+"""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from torchvision.transforms import InterpolationMode
+from torchvision.transforms.v2 import functional
+
+from torchdali._image.retouch import retouch
+from torchdali._image.view import ImageView
+from torchdali._torch.transforms.catalogue import draws, is_v1
+from torchdali._torch.transforms.form import fill_for, fill_values, interpolation_of
+from torchdali._torch.transforms.scene import Edit, NotBatchable, Scene
+
+_FIXED_POINT_LIMIT = 32768
+_CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
+
+
+@dataclass
+class _Warp(Edit):
+    interpolation: InterpolationMode
+    fill: Any
+
+    moves_annotations: ClassVar[bool] = True
+    kind: ClassVar[retouch.Kind] = retouch.Kind.AFFINE
+
+    @abstractmethod
+    def geometry(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The matrices and the output sizes of some images."""
+
+    def settings(self, value: Any) -> dict[str, Any]:
+        return {"interpolation": self.interpolation, "fill": fill_for(self.fill, type(value))}
+
+    def extend(self, view: ImageView) -> bool:
+        name, fill = self.interpolation.value, fill_values(self.fill, self.form)
+        known = retouch.INTERPOLATIONS[: 2 + self.form.is_pillow]
+        if fill is None or name not in known or not retouch.is_available(view.dtype, view.device):
+            return False
+        step = self.start_retouch(self.kind)
+        jobs, extent = step.jobs, self.extent[step.images]
+        matrix, size = self.geometry(step.images)
+        if self.form.is_pillow:
+            corners = _apply(matrix, _CORNERS * size[:, None, ::-1])
+            jobs["fixed_point"] = abs(corners).max(axis=(1, 2)) < _FIXED_POINT_LIMIT
+        else:
+            matrix = matrix.astype(np.float32)
+            matrix[:, :6] /= (extent[:, ::-1] / 2).astype(np.float32).repeat(3, axis=1)
+            jobs["fades"] = fill_for(self.fill, self.form.kind) is not None
+        jobs["matrix"], jobs["size"], jobs["interpolation"] = matrix, size, known.index(name)
+        jobs["fill"][:, : len(fill)] = fill
+        if (size == extent).all():
+            view.retouch(step)
+            return True
+        # The warp works in place, on a canvas that holds both its source and its result.
+        sizes, corner = self.extent.copy(), np.zeros_like(self.extent)
+        sizes[step.images] = size
+        view.crop(corner, np.maximum(sizes, self.extent), "constant")
+        view.retouch(step)
+        view.crop(corner, sizes)
+        return True
+
+
+def _apply(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The affine part of each matrix, on that sample's (x, y) points."""
+    rows = matrix[:, :6].reshape(-1, 1, 2, 3)
+    return rows[..., 0] * points[..., :1] + rows[..., 1] * points[..., 1:] + rows[..., 2]
+
+
+def _about(linear: list[np.ndarray], centre: np.ndarray, moved_centre: np.ndarray) -> np.ndarray:
+    """Matrices with a given 2x2 part that take ``moved_centre`` back to ``centre``."""
+    matrix = np.zeros((len(centre), 8))
+    matrix[:, [0, 1, 3, 4]] = np.stack(linear, axis=1)
+    matrix[:, [2, 5]] = (
+        centre - matrix[:, [0, 3]] * moved_centre[:, :1] - matrix[:, [1, 4]] * moved_centre[:, 1:]
+    )
+    return matrix
+
+
+def _centres(centre: Any, extent: np.ndarray, from_corner: bool) -> np.ndarray:
+    middle = extent[:, ::-1] / 2
+    return (middle if centre is None else middle * 0 + centre) - (0 if from_corner else middle)
+
+
+@dataclass
+class Affine(_Warp):
+    """Angles are in degrees, and pairs are (x, y)."""
+
+    angle: np.ndarray
+    shift: np.ndarray
+    scale: np.ndarray
+    shear: np.ndarray
+    centre: Any
+
+    def geometry(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        turn, (slant_x, slant_y) = np.radians(self.angle[images]), np.radians(self.shear[images]).T
+        # The forward matrix is a rotation times two shears, so its determinant is 1.
+        first_column = np.stack([np.cos(turn - slant_y), np.sin(turn - slant_y)]) / np.cos(slant_y)
+        second_column = np.stack([-np.sin(turn), np.cos(turn)]) - first_column * np.tan(slant_x)
+        inverse = [second_column[1], -second_column[0], -first_column[1], first_column[0]]
+        extent = self.extent[images]
+        centre = _centres(self.centre, extent, self.form.is_pillow)
+        linear = [entry / self.scale[images] for entry in inverse]
+        return _about(linear, centre, centre + self.shift[images]), extent
+
+    def on_sample(self, index: int, value: Any) -> Any:
+        drawn = (v[index].tolist() for v in (self.angle, self.shift, self.scale, self.shear))
+        return functional.affine(value, *drawn, center=self.centre, **self.settings(value))
+
+
+def _rotation(
+    angle: np.ndarray, extent: np.ndarray, centre: Any, expand: bool, as_pillow: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    cosine, sine = (f(np.radians(angle % 360)) for f in (np.cos, np.sin))
+    if as_pillow:  # Its roundings decide the pixels that fall exactly on others.
+        cosine, sine = (np.array([round(v, 15) for v in a.tolist()]) for a in (cosine, sine))
+    centres = _centres(centre, extent, as_pillow)
+    matrix = _about([cosine, -sine, sine, cosine], centres, centres)
+    if as_pillow:
+        matrix[:, [2, 5]] = 0
+        matrix[:, [2, 5]] = _apply(matrix, -centres[:, None])[:, 0] + centres
+    if not expand:
+        return matrix, extent
+    sides = extent[:, None, ::-1]
+    if as_pillow:
+        corners = _apply(matrix, _CORNERS * sides)
+    else:
+        corners = _apply(matrix, (_CORNERS - 0.5) * sides) + sides / 2
+        corners = np.trunc(corners * 1e4 + np.copysign(1e-3, corners)) / 1e4
+    size = (np.ceil(corners.max(axis=1)) - np.floor(corners.min(axis=1)))[:, ::-1].astype(np.int64)
+    if centre is None:
+        size = np.where((angle % 180 == 90)[:, None], extent[:, ::-1], size)
+    if as_pillow:
+        matrix[:, [2, 5]] = _apply(matrix, (extent - size)[:, None, ::-1] / 2)[:, 0]
+    return matrix, size
+
+
+@dataclass
+class Rotate(_Warp):
+    angle: np.ndarray
+    expand: bool = False
+    centre: Any = None
+
+    def geometry(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        settings = self.centre, self.expand, self.form.is_pillow
+        return _rotation(self.angle[images], self.extent[images], *settings)
+
+    def on_sample(self, index: int, value: Any) -> Any:
+        settings = self.settings(value) | {"expand": self.expand, "center": self.centre}
+        return functional.rotate(value, float(self.angle[index]), **settings)
+
+
+@dataclass
+class Perspective(_Warp):
+    """``corners`` has where the image's corners go, clockwise from the top left, as (x, y)."""
+
+    corners: np.ndarray
+
+    kind: ClassVar[retouch.Kind] = retouch.Kind.PERSPECTIVE
+
+    def geometry(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        extent, moved = self.extent[images], self.corners[images]
+        source = _CORNERS * (extent[:, None, ::-1] - 1.0)
+        # Each corner gives one linear equation for each axis.
+        system = np.zeros((len(images), 4, 2, 8))
+        system[:, :, 0, :2] = system[:, :, 1, 3:5] = moved
+        system[:, :, 0, 2] = system[:, :, 1, 5] = 1
+        system[..., 6:] = -source[..., None] * moved[:, :, None]
+        square, wanted = system.reshape(-1, 8, 8), source.reshape(-1, 8, 1)
+        try:
+            solution = np.linalg.solve(square, wanted)
+        except np.linalg.LinAlgError:  # Three corners of some image are in a line.
+            solution = np.linalg.pinv(square) @ wanted
+        return solution[..., 0].astype(np.float32).astype(np.float64), extent
+
+    def on_sample(self, index: int, value: Any) -> Any:
+        matrix = self.geometry(np.array([index]))[0][0].tolist()
+        return functional.perspective(
+            value, None, None, coefficients=matrix, **self.settings(value)
+        )
+
+
+def _centre_of(transform: Any) -> list[float] | None:
+    return None if transform.center is None else [float(value) for value in transform.center]
+
+
+@draws("RandomRotation")
+def _random_rotation(transform: Any, scene: Scene) -> None:
+    angle, centre, size = scene.between(transform.degrees), _centre_of(transform), None
+    if transform.expand and is_v1(transform) and not scene.form.is_pillow:
+        raise NotBatchable("v1 sizes an expanded tensor in its own way")
+    if transform.expand:
+        size = _rotation(angle, scene.size, centre, True, scene.form.is_pillow)[1]
+    edit = Rotate(interpolation_of(transform), transform.fill, angle, transform.expand, centre)
+    scene.add(edit, size)
+
+
+@draws("RandomAffine")
+def _random_affine(transform: Any, scene: Scene) -> None:
+    angle, scale = scene.between(transform.degrees), scene.between(transform.scale or (1, 1))
+    reach = scene.size[:, ::-1] * np.array(transform.translate or 0, np.float64)
+    shift = np.rint((2 * scene.uniform(2) - 1) * reach)
+    slants = [*(transform.shear or ()), 0, 0, 0, 0]
+    shear = np.stack([scene.between(slants[:2]), scene.between(slants[2:4])], axis=1)
+    drawn = angle, shift, scale, shear
+    scene.add(Affine(interpolation_of(transform), transform.fill, *drawn, _centre_of(transform)))
+
+
+@draws("RandomPerspective")
+def _random_perspective(transform: Any, scene: Scene) -> None:
+    sides = scene.size[:, ::-1]
+    limits = (transform.distortion_scale * (sides // 2)).astype(np.int64) + 1
+    inwards = scene.below(np.tile(limits, 4)).reshape(-1, 4, 2)
+    corners = np.where(_CORNERS, sides[:, None] - 1 - inwards, inwards)
+    with scene.with_chance(transform.p):
+        scene.add(Perspective(interpolation_of(transform), transform.fill, corners))
