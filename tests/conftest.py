@@ -7,8 +7,6 @@ import torch
 from support import images
 from support.pipelines import paths
 
-from torchdali._kernels import native
-
 
 def pytest_configure():
     if not torch.cuda.is_available():  # DALI's FITS reader would ask the driver for pinned memory.
@@ -42,7 +40,6 @@ class Backend:
 
 BACKENDS = {
     "native": Backend("native", "cpu", "cpu", "decode.host", "sample.native"),
-    "python": Backend("python", "cpu", "cpu", "decode.host", "sample.torch"),
     "shim": Backend("shim", "cpu", "cpu", "decode.cuda", "sample.cuda"),
     "gpu": Backend("gpu", "gpu", "mixed", "decode.cuda", "sample.cuda"),
 }
@@ -50,14 +47,12 @@ GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 
 
 def _activate(name, monkeypatch):
-    if name == "python":
-        monkeypatch.setattr(native, "library", lambda: None)
     if name == "shim":
         shim.install(monkeypatch.setattr)
     return BACKENDS[name]
 
 
-@pytest.fixture(params=["native", "python", "shim", GPU])
+@pytest.fixture(params=["native", "shim", GPU])
 def backend(request, monkeypatch):
     return _activate(request.param, monkeypatch)
 

@@ -67,5 +67,11 @@ def test_no_two_sources_have_one_name():
     assert sorted(found) == sorted(sources.paths().values())
 
 
-def test_the_host_helper_was_built():
-    assert native.library() is not None
+@pytest.mark.parametrize("fault", ["missing", "lacks a function"])
+def test_a_helper_that_cannot_be_used_says_how_to_build_it(fault, tmp_path, monkeypatch):
+    if fault == "missing":
+        monkeypatch.setattr(native, "_PATH", tmp_path / "absent.so")
+    else:
+        monkeypatch.setitem(native._SIGNATURES, "added_since_the_build", (None, []))
+    with pytest.raises(RuntimeError, match=r"C helper is missing or out of date.*pip install -e"):
+        native.library.__wrapped__()

@@ -153,17 +153,10 @@ def launch(launches: Sequence[tuple[Module, Launch, Sequence[int]]], device: tor
             function = module.function(name, shared > _USUAL_SHARED_BYTES)
             rows.append((function, blocks, threads, shared, len(arguments)))
             arguments.extend(fields)
-    address = arguments.buffer_info()[0]
+    table = array("q", itertools.chain(*rows))
     stream = torch.cuda.current_stream(device).cuda_stream
-    if (helper := native.library()) is not None:
-        table = array("q", itertools.chain(*rows))
-        where = _launch_function(), table.buffer_info()[0], address, stream
-        _unwrap((driver.CUresult(helper.launch_kernels(*where, len(rows))), None))
-        return
-    for function, blocks, threads, shared, first_field in rows:
-        addresses = array("q", [address + 8 * first_field])
-        grid = (blocks, 1, 1, threads, 1, 1, shared)
-        _unwrap(driver.cuLaunchKernel(function, *grid, stream, addresses.buffer_info()[0], 0))
+    where = _launch_function(), table.buffer_info()[0], arguments.buffer_info()[0], stream
+    _unwrap((driver.CUresult(native.library().launch_kernels(*where, len(rows))), None))
 
 
 @functools.cache

@@ -4,6 +4,7 @@ import ctypes
 import functools
 from pathlib import Path
 
+_PATH = Path(__file__).with_name("_host.abi3.so")
 _POINTER, _NUMBER = ctypes.c_void_p, ctypes.c_int64
 _SIGNATURES = {
     "visit_files": (None, [_POINTER] * 6 + [_NUMBER] * 2),
@@ -27,14 +28,16 @@ _SIGNATURES = {
 
 
 @functools.cache
-def library() -> ctypes.CDLL | None:
-    """The helper, or ``None`` if the package was installed without a C compiler."""
-    path = next(Path(__file__).parent.glob("_host.*so"), None)
-    if path is None:
-        return None
-    helper = ctypes.CDLL(str(path))
-    for name, (result, arguments) in _SIGNATURES.items():
-        # In a checkout, the build may be older than the sources.
-        if (function := getattr(helper, name, None)) is not None:
+def library() -> ctypes.CDLL:
+    """The helper. Every installation has it; only a checkout can lack it or have an old one."""
+    try:
+        helper = ctypes.CDLL(str(_PATH))
+        for name, (result, arguments) in _SIGNATURES.items():
+            function = getattr(helper, name)
             function.restype, function.argtypes = result, arguments
+    except (OSError, AttributeError) as error:
+        raise RuntimeError(
+            f"torchdali's C helper is missing or out of date ({error}). To build it, run "
+            "`pip install -e .` in the checkout, or install torchdali again."
+        ) from error
     return helper

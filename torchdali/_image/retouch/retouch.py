@@ -65,8 +65,7 @@ class Retouch:
 def is_available(dtype: torch.dtype, device: torch.device) -> bool:
     if cuda.is_available(device):
         return dtype in _CUDA_TYPES
-    typed = dtype in (torch.uint8, torch.float32)
-    return typed and device.type == "cpu" and native.library() is not None
+    return dtype in (torch.uint8, torch.float32) and device.type == "cpu"
 
 
 def prepare(
@@ -143,7 +142,6 @@ def _native_runner(
     jobs: np.ndarray, bounds: np.ndarray, per_wave: int, workspace: Workspace
 ) -> Runner:
     helper = native.library()
-    assert helper is not None
 
     def run(wave: int, images: torch.Tensor) -> None:
         def run_part(part: np.ndarray) -> None:

@@ -108,7 +108,7 @@ def has_kernels(dtype: torch.dtype, device: torch.device) -> bool:
     """Whether plans that need the kernels can run on such images."""
     if cuda.is_available(device):
         return dtype in (torch.uint8, torch.float16, torch.float32)
-    return dtype == torch.uint8 and device.type == "cpu" and native.library() is not None
+    return dtype == torch.uint8 and device.type == "cpu"
 
 
 def _choose_path(raster: Raster, stored: np.ndarray, plan: Sampling) -> str:
@@ -128,7 +128,7 @@ def _choose_path(raster: Raster, stored: np.ndarray, plan: Sampling) -> str:
     if raster.dtype in types and plan.dtype in types and cuda.is_available(raster.device):
         return "cuda"
     typed = raster.dtype == torch.uint8 and plan.dtype in _NATIVE_TARGETS
-    return "native" if typed and raster.device.type == "cpu" and native.library() else "torch"
+    return "native" if typed and raster.device.type == "cpu" else "torch"
 
 
 def _fits_32_bits(raster: Raster, stored: np.ndarray, plan: Sampling) -> bool:
@@ -248,7 +248,6 @@ def _native_runner(
     jobs: np.ndarray, bounds: list[int], raster: Raster, plan: Sampling, workspace: Workspace
 ) -> _Runner:
     helper, table = native.library(), plan.table
-    assert helper is not None
     method = (plan.resampling is not None) + plan.resamples_with_tables
     quantise = plan.resampling is None or plan.resampling.quantise
     target_type = to_dali_type(plan.dtype) if table is None else -1
