@@ -10,6 +10,7 @@ import torch
 from support.cases import EXAMPLES, Case, first_output
 from support.datasets import assert_same_batches, evaluation, in_memory, to_float
 from support.pipelines import arrays, assert_equal
+from support.profiles import tune
 from support.waiting import soon
 from torchvision import datasets
 from torchvision.transforms import v2
@@ -174,7 +175,7 @@ def test_a_graph_is_captured_beside_a_running_loader(door, photo_folder):
 @pytest.mark.gpu
 @pytest.mark.parametrize("door", DOORS)
 def test_a_loader_is_deleted_during_a_capture(door, photo_folder, monkeypatch):
-    monkeypatch.setattr("torchdali._runtime.workspace._LARGE_BYTES", 1)
+    tune(monkeypatch, pooled_bytes=1)
     images = next(source := batches(door, photo_folder, repeats=40))[0].clone()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         del source
@@ -208,7 +209,7 @@ def test_a_model_that_is_compiled_to_graphs(photo_folder):
 @pytest.mark.gpu
 @pytest.mark.parametrize("door", DOORS)
 def test_deleting_a_loader_leaves_the_models_cache(door, photo_folder, monkeypatch):
-    monkeypatch.setattr("torchdali._runtime.workspace._LARGE_BYTES", 1)
+    tune(monkeypatch, pooled_bytes=1)
     torch.empty(256 << 20, dtype=torch.uint8, device="cuda")
     torch.empty(64 << 20, dtype=torch.uint8, pin_memory=True)
 

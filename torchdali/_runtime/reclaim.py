@@ -5,10 +5,10 @@ import os
 
 import torch
 
+from torchdali._runtime import profile
 from torchdali._runtime.concurrency import threads
 from torchdali._runtime.cuda import scratch_pool
 
-_WORTH_RELEASING = 64 << 20
 _FIRST_PATIENCE = 4
 
 
@@ -27,7 +27,7 @@ class Reclaimer:
     def __init__(self, device: torch.device) -> None:
         self._is_cuda, self._process = device.type == "cuda", os.getpid()
         self._record = self._recent = self._rounds = 0
-        self._patience = _FIRST_PATIENCE
+        self._patience, self._spare_bytes = _FIRST_PATIENCE, profile.of(device).spare_bytes
 
     def note(self, size: int) -> None:
         self._recent = max(self._recent, size)
@@ -37,7 +37,7 @@ class Reclaimer:
         if self._rounds < self._patience:
             return
         recent, self._recent, self._rounds = self._recent, 0, 0
-        if self._record > 3 * recent + _WORTH_RELEASING:
+        if self._record > 3 * recent + self._spare_bytes:
             self._record = 0
             self._patience *= 2
             self._release()

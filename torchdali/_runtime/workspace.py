@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from torchdali._runtime import stages
+from torchdali._runtime import profile, stages
 from torchdali._runtime.callers import users_line
 from torchdali._runtime.concurrency import forks, threads, turns
 from torchdali._runtime.concurrency.shared import Shared
@@ -25,9 +25,6 @@ from torchdali._runtime.reclaim import Reclaimer
 
 _Result = TypeVar("_Result")
 CPU = torch.device("cpu")
-# From this size on, scratch memory comes from our own pool.
-_LARGE_BYTES = 16 << 20
-_MOST_PINNED_IMAGE, _MOST_PINNED_WAVE = 64 << 20, 256 << 20
 _warned: dict[Any, Any] = {}
 
 
@@ -204,7 +201,8 @@ def scratch(size: int, device: torch.device) -> torch.Tensor:
     """At least ``size`` bytes, in a few size classes so that the allocator can reuse its blocks."""
     if device.type == "cpu":
         return empty(size, torch.uint8, device)
-    if size >= _LARGE_BYTES and (pooled := scratch_pool.take(size, device)) is not None:
+    is_large = size >= profile.of(device).pooled_bytes
+    if is_large and (pooled := scratch_pool.take(size, device)) is not None:
         return pooled
     step = 1 << max(size.bit_length() - 3, 0)
     return empty(-(-size // step) * step, torch.uint8, device)
@@ -228,8 +226,8 @@ def staging_for_images(sizes: np.ndarray, device: torch.device) -> torch.Tensor:
     torch keeps pinned memory for good. So huge images get ordinary memory, whose slower copy is
     still quick beside their decoding.
     """
-    size = int(sizes.sum())
-    is_huge = size > _MOST_PINNED_WAVE or sizes.max() > _MOST_PINNED_IMAGE
+    size, most = int(sizes.sum()), profile.of(device)
+    is_huge = size > most.pinned_wave_bytes or sizes.max() > most.pinned_image_bytes
     return staging(size, CPU if is_huge else device)
 
 

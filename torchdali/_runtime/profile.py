@@ -1,0 +1,74 @@
+"""Sizes and memory budgets that suit a device. They change speed and memory, never a result."""
+
+import functools
+from dataclasses import dataclass
+
+import torch
+
+_MIB = 1 << 20
+# A GPU with less memory than this gets smaller budgets, in proportion.
+_AMPLE_MEMORY = 16 << 30
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The defaults suit the CPU.
+
+    On a GPU the host is the limit, and its cost per call hardly depends on the number of samples.
+    So small batches run together as a wave, and waves are planned together as a group.
+    """
+
+    wave_samples: int = 256
+    group_samples: int = 2048
+    # For both, if the samples are arrays, which have no reading or decoding to hide that cost.
+    array_samples: int = 8192
+
+    # What the fused steps of a wave are meant to need, and beyond which its batches run alone.
+    wave_bytes: int = 256 * _MIB
+    most_wave_bytes: int = 768 * _MIB
+    # The result of one step that cannot be fused: for a group, or on a GPU for a wave.
+    group_host_bytes: int = 240 * _MIB
+    group_gpu_bytes: int = 128 * _MIB
+    wave_gpu_bytes: int = 128 * _MIB
+
+    # A wave that needs more than the first is computed in parts, whose size is between the others.
+    # On the CPU each thread has a part of its own. On a GPU they take turns, and each must fill it.
+    undivided_bytes: int = 128 * _MIB
+    most_part_bytes: int = 8 * _MIB
+    least_part_bytes: int = 0
+
+    # What the host decodes before it is due. Without a GPU, the same threads do all the work.
+    lookahead_bytes: int = 0
+    # torch keeps pinned memory for good, so larger images and waves get ordinary memory.
+    pinned_image_bytes: int = 64 * _MIB
+    pinned_wave_bytes: int = 256 * _MIB
+    # From this size on, scratch memory comes from our own pool.
+    pooled_bytes: int = 16 * _MIB
+    # Less spare memory than this is not worth giving back.
+    spare_bytes: int = 64 * _MIB
+
+
+def for_gpu(memory: int, multiprocessors: int) -> Profile:
+    def budget(mebibytes: int) -> int:
+        return mebibytes * _MIB * min(memory, _AMPLE_MEMORY) // _AMPLE_MEMORY
+
+    return Profile(
+        wave_bytes=budget(256),
+        most_wave_bytes=budget(768),
+        group_gpu_bytes=budget(128),
+        # Fewer waves than groups are in the making at once, so a large GPU can give them more.
+        wave_gpu_bytes=max(budget(128), memory // 128),
+        undivided_bytes=budget(384),
+        most_part_bytes=budget(384),
+        least_part_bytes=min(multiprocessors * _MIB // 8, 12 * _MIB),
+        lookahead_bytes=1024 * _MIB,
+        spare_bytes=budget(64),
+    )
+
+
+@functools.cache
+def of(device: torch.device) -> Profile:
+    if device.type != "cuda":
+        return Profile()
+    properties = torch.cuda.get_device_properties(device)
+    return for_gpu(properties.total_memory, properties.multi_processor_count)
