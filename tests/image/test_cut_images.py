@@ -10,9 +10,9 @@ from support.pipelines import assert_equal, run
 
 import torchdali
 from torchdali import fn, types
-from torchdali._image.decode.formats import png
-from torchdali._image.decode.jpeg import jpeg_scans
-from torchdali._image.decode.jpeg.jpeg_ending import with_end_marker
+from torchdali._image.decode.jpeg import scans as jpeg_scans
+from torchdali._image.decode.jpeg.ending import with_end_marker
+from torchdali._image.decode.png import format as png
 from torchdali._kernels import native
 from torchdali._ops.image.decode import ImageAsPillow
 

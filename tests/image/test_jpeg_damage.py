@@ -1,7 +1,7 @@
 import numpy as np
 from support import mutations
 
-from torchdali._image.decode.jpeg.jpeg_header import CUDA, HOST, PROGRESSIVE, UNKNOWN, parse_headers
+from torchdali._image.decode.jpeg.header import CUDA, HOST, PROGRESSIVE, UNKNOWN, parse_headers
 from torchdali._kernels import native
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.interop import as_tensor

@@ -12,7 +12,7 @@ from support.pipelines import arrays, assert_equal, build, paths, run
 
 import torchdali
 from torchdali import fn, types
-from torchdali._image.decode.jpeg.jpeg_header import parse_headers
+from torchdali._image.decode.jpeg.header import parse_headers
 from torchdali._kernels import native
 from torchdali._ops.image.decode import ImageAsPillow
 from torchdali._runtime.batch import Batch

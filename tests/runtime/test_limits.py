@@ -19,7 +19,7 @@ from support.pipelines import arrays, assert_equal, build, paths, run
 import torchdali
 from torchdali import OperatorError, fn, ops, types
 from torchdali._image.decode import images as decoding
-from torchdali._image.decode import router
+from torchdali._image.decode.jpeg import format as router
 from torchdali._ops.image.decode import ImageAsPillow
 from torchdali._runtime.errors import SampleError
 

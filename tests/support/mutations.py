@@ -13,7 +13,9 @@ import torch
 import torchdali
 from support import images, jpeg_writer
 from support.pipelines import arrays, assert_equal, build, paths
-from torchdali._image.decode.jpeg import jpeg_cuda, jpeg_header, jpeg_progressive
+from torchdali._image.decode.jpeg import header as jpeg_header
+from torchdali._image.decode.jpeg import kernels as jpeg_cuda
+from torchdali._image.decode.jpeg import progressive as jpeg_progressive
 from torchdali._kernels import cuda, native, sources
 
 

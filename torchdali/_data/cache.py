@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from torchdali._image.decode.jpeg.jpeg_header import HEADER, parse_headers
 from torchdali._image.decode.resident import ResidentFiles
+from torchdali._image.decode.router import HEADER, parse_headers
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.concurrency import turns
 from torchdali._runtime.errors import blaming_rows_of

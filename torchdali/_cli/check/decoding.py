@@ -12,7 +12,7 @@ from torchdali._graph.operator import Operator
 from torchdali._image.decode import router
 from torchdali._image.decode.encoded import EncodedImages
 from torchdali._image.decode.host import HostDecoding
-from torchdali._image.decode.jpeg import jpeg_header
+from torchdali._image.decode.jpeg import header as jpeg_header
 from torchdali._image.decode.levels import Request
 from torchdali._ops.video.video_cursor import Cursor
 from torchdali._ops.video.video_index import Origin, explaining, index_video

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from torchdali._image.decode import router
-from torchdali._image.decode.jpeg import jpeg_ending, jpeg_header
+from torchdali._image.decode.jpeg import ending as jpeg_ending
+from torchdali._image.decode.jpeg import header as jpeg_header
 from torchdali._image.decode.orientation import BACKWARDS
 from torchdali._image.decode.resident import ResidentFiles
 from torchdali._runtime.batch import Batch

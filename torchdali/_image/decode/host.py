@@ -7,8 +7,9 @@ import torch
 
 from torchdali._image.decode import router
 from torchdali._image.decode.encoded import EncodedImages
-from torchdali._image.decode.formats import png
-from torchdali._image.decode.jpeg import jpeg_header
+from torchdali._image.decode.jpeg import format as jpeg
+from torchdali._image.decode.jpeg import header as jpeg_header
+from torchdali._image.decode.png import format as png
 from torchdali._runtime import stages
 from torchdali._runtime.batch import starts_of
 from torchdali._runtime.enums import DALIImageType
@@ -21,7 +22,7 @@ def _decode(
     header = images.headers[index]
     try:
         if header["kind"] != jpeg_header.UNKNOWN:
-            return router.decode_jpeg(file, header, image_type == DALIImageType.GRAY, box)
+            return jpeg.decode_jpeg(file, header, image_type == DALIImageType.GRAY, box)
         if not images.as_pillow or png.parse(file) is not None:
             return router.decode(file, image_type, box)
     except ValueError:

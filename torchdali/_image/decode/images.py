@@ -7,8 +7,9 @@ import torch
 
 from torchdali._image.decode.encoded import EncodedImages
 from torchdali._image.decode.host import HostDecoding
-from torchdali._image.decode.jpeg import jpeg_header, nvjpeg
-from torchdali._image.decode.jpeg.jpeg_cuda import CudaDecoder
+from torchdali._image.decode.jpeg import header as jpeg_header
+from torchdali._image.decode.jpeg import nvjpeg
+from torchdali._image.decode.jpeg.kernels import CudaDecoder
 from torchdali._image.decode.lookahead import Lookahead
 from torchdali._image.decode.orientation import BACKWARDS
 from torchdali._image.decode.resident import ResidentFiles

@@ -7,17 +7,22 @@ from typing import Protocol
 import numpy as np
 from PIL import ExifTags, Image, ImageFile
 
-from torchdali._image.decode import plugins
-from torchdali._image.decode.formats import heif, jpeg2000, png, pnm, tiff, tiff_header
-from torchdali._image.decode.jpeg import deep_jpeg
+from torchdali._image.decode.heif import format as heif
+from torchdali._image.decode.jpeg import deep as deep_jpeg
+from torchdali._image.decode.jpeg import header
+from torchdali._image.decode.jpeg2000 import format as jpeg2000
 from torchdali._image.decode.levels import Description, Levels, Request
+from torchdali._image.decode.pillow import plugins
+from torchdali._image.decode.png import format as png
+from torchdali._image.decode.pnm import format as pnm
+from torchdali._image.decode.tiff import format as tiff
+from torchdali._image.decode.tiff import header as tiff_header
 from torchdali._runtime.claims import require_size
 from torchdali._runtime.enums import DALIImageType
 from torchdali._runtime.limits import Limits
 
 _TILE_TAGS = ExifTags.Base.TileLength, ExifTags.Base.TileWidth
-# Rows below a window that can still change it, through upsampling and progressive smoothing.
-_JPEG_CONTEXT_ROWS = 48
+HEADER, parse_headers = header.HEADER, header.parse_headers
 
 
 class _Format(Protocol):
@@ -70,21 +75,6 @@ def decode(file: np.ndarray, image_type: DALIImageType, box: list[int]) -> np.nd
     left, top, right, bottom = box
     request = Request(slice(top, bottom), slice(left, right), image_type, deep=False)
     return read(file, request).as_bytes().converted(image_type)
-
-
-def decode_jpeg(file: np.ndarray, header: np.void, luma_only: bool, box: list[int]) -> np.ndarray:
-    """Like ``decode`` for a JPEG whose header we know, but all in one call without the GIL."""
-    left, top, right, bottom = box
-    height, width = header["size"].tolist()
-    data = file.data
-    if bottom + _JPEG_CONTEXT_ROWS < height and data[-2:] == b"\xff\xd9":
-        # Told that the image ends sooner, libjpeg skips the rest of each scan.
-        height, at = bottom + _JPEG_CONTEXT_ROWS, int(header["height_at"])
-        data = memoryview(bytearray(data))
-        data[at : at + 2] = height.to_bytes(2)
-    mode, raw_mode = ("L", "L") if luma_only else ("RGBX", "RGB")
-    pixels = np.empty((height, width, len(mode)), np.uint8)
-    return plugins.decode_rows(data, pixels, mode, "jpeg", raw_mode, "")[top:bottom, left:right]
 
 
 def _open_as_pillow(file: np.ndarray) -> ImageFile.ImageFile:

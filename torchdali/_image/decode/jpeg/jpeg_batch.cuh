@@ -1,4 +1,4 @@
-// The data that the JPEG kernels share. Mirrored by _image/decode/jpeg/jpeg_cuda.py.
+// The data that the JPEG kernels share. Mirrored by _image/decode/jpeg/kernels.py.
 #pragma once
 #include "common.cuh"
 #include "jpeg_header.h"

@@ -1,4 +1,4 @@
-// What the host learns from a JPEG header. Mirrored by HEADER in _image/decode/jpeg/jpeg_header.py.
+// What the host learns from a JPEG header. Mirrored by HEADER in _image/decode/jpeg/header.py.
 #pragma once
 
 enum JpegMarker {

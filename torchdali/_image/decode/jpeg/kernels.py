@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from torchdali._image.decode.encoded import EncodedImages
-from torchdali._image.decode.jpeg import jpeg_header
-from torchdali._image.decode.jpeg.jpeg_progressive import BLOCK_BYTES, Coefficients
+from torchdali._image.decode.jpeg import header as jpeg_header
+from torchdali._image.decode.jpeg.progressive import BLOCK_BYTES, Coefficients
 from torchdali._image.decode.lookahead import Lookahead
 from torchdali._image.decode.resident import ResidentFiles
 from torchdali._kernels import cuda

@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageFile
 
-from torchdali._image.decode import plugins
-from torchdali._image.decode.formats import tiff_header
-from torchdali._image.decode.formats.tiff_header import Tiff
 from torchdali._image.decode.levels import Colours, Description, Levels, Request, padded_rgb
+from torchdali._image.decode.pillow import plugins
+from torchdali._image.decode.tiff import header as tiff_header
+from torchdali._image.decode.tiff.header import Tiff
 from torchdali._runtime.enums import DALIImageType
 from torchdali._runtime.extras import import_extra
 from torchdali._runtime.limits import Limits

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from torchdali._image.decode import orientation, plugins
-from torchdali._image.decode.formats import boxes
+from torchdali._image.decode import boxes, orientation
 from torchdali._image.decode.levels import Colours, Description, Levels, Request
+from torchdali._image.decode.pillow import plugins
 from torchdali._runtime.claims import require_size
 from torchdali._runtime.extras import import_extra
 from torchdali._runtime.limits import Limits

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from torchdali._image.decode import orientation
-from torchdali._image.decode.jpeg.jpeg_ending import segments
-from torchdali._image.decode.jpeg.jpeg_header import XMP_PREFIX
+from torchdali._image.decode.jpeg.ending import segments
+from torchdali._image.decode.jpeg.header import XMP_PREFIX
 from torchdali._image.decode.levels import Colours, Description, Levels, Request
 from torchdali._runtime.extras import import_extra
 from torchdali._runtime.limits import Limits

@@ -5,8 +5,8 @@ import re
 import numpy as np
 from PIL import ImageFile
 
-from torchdali._image.decode import plugins
 from torchdali._image.decode.levels import Colours, Description, Levels, Request, is_deep
+from torchdali._image.decode.pillow import plugins
 from torchdali._runtime.limits import Limits
 
 

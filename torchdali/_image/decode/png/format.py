@@ -13,7 +13,7 @@ import numpy as np
 
 from torchdali._image.decode import orientation
 from torchdali._image.decode.levels import Colours, Description, Levels, Request
-from torchdali._image.decode.plugins import decode_rows
+from torchdali._image.decode.pillow.plugins import decode_rows
 from torchdali._runtime.enums import DALIImageType
 from torchdali._runtime.limits import Limits
 

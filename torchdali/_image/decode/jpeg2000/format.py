@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchdali._image.decode import plugins
-from torchdali._image.decode.formats import boxes
+from torchdali._image.decode import boxes
 from torchdali._image.decode.levels import Colours, Description, Levels, Request, is_deep, peak_of
+from torchdali._image.decode.pillow import plugins
 from torchdali._runtime.claims import require_bands, require_size
 from torchdali._runtime.extras import import_extra
 from torchdali._runtime.limits import Limits

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from torchdali._image.decode.jpeg.jpeg_scans import Band, holds_all_blocks
+from torchdali._image.decode.jpeg.scans import Band, holds_all_blocks
 
 _SOF0, _SOF2, _DHT, _EOI, _SOS, _DRI = 0xC0, 0xC2, 0xC4, 0xD9, 0xDA, 0xDD
 _MARKER = re.compile(rb"\xff[^\0\xd0-\xd7\xff]")

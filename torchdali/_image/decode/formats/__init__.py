@@ -1,1 +1,0 @@
-"""The image formats that the host decodes, except JPEG."""
