@@ -10,7 +10,6 @@ from support.pipelines import arrays, assert_equal, assert_parity, build, paths,
 import torchdali
 from torchdali import OperatorError
 from torchdali._data.npy import file_windows
-from torchdali._kernels import native
 
 TYPES = ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8", "?"]
 
@@ -38,11 +37,9 @@ def read(files, **arguments):
 VOLUMES = [numbers((6, 7, 10)), np.asfortranarray(numbers((8, 9, 11))), numbers((7, 12, 9))]
 
 
-@pytest.fixture(params=["helper", "python", "cache", "url"])
-def route(request, monkeypatch):
+@pytest.fixture(params=["local", "cache", "url"])
+def route(request):
     """Reads files in each of the ways that their bytes can take."""
-    if request.param == "python":
-        monkeypatch.setattr(native, "library", lambda: None)
     if request.param == "url":
         pytest.importorskip("fsspec")
     prefix, cache = "file://" * (request.param == "url"), "host" * (request.param == "cache")

@@ -12,7 +12,6 @@ from support.storage import web as web
 
 from torchdali import OperatorError
 from torchdali._data.npy.npy_files import NpyFiles
-from torchdali._kernels import native
 from torchdali._runtime.errors import SampleError
 from torchdali._runtime.workspace import CPU, Workspace
 from torchdali._storage import storage
@@ -20,7 +19,7 @@ from torchdali._storage.records import FileRanges
 from torchdali._storage.stores import scope
 
 SAMPLES = [bytes([number]) * 600 for number in range(8)]
-LOCAL = ["renamed", "rewritten", "same time", "without the helper", "file://"]
+LOCAL = ["renamed", "rewritten", "same time", "file://"]
 REMOTE = ["http", "http without versions", "s3", "memory"]
 
 
@@ -30,8 +29,6 @@ class Place:
     def __init__(self, way, request, folder, patch):
         self.way, self.file = way, folder / "data"
         self.path = ("file://" if way == "file://" else "") + str(self.file)
-        if way == "without the helper":
-            patch.setattr(native, "library", lambda: None)
         if way in REMOTE:
             self.web = web = request.getfixturevalue("web")
             web.gives_tags = way != "http without versions"

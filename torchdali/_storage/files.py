@@ -1,10 +1,8 @@
 """Reads a batch of files, or gathers them from memory, in one call."""
 
-import contextlib
 import ctypes
 import errno
 import os
-import stat
 import weakref
 from typing import Any
 
@@ -30,10 +28,10 @@ Status = tuple[int, int, int, int]
 _locks: weakref.WeakKeyDictionary[Workspace, Any] = weakref.WeakKeyDictionary()
 
 
-def _lock_of(workspace: Workspace, helper: ctypes.CDLL) -> Any:
+def _lock_of(workspace: Workspace) -> Any:
     """See ``make_lock`` in files.c."""
     if (lock := _locks.get(workspace)) is None:
-        helper.make_lock(fresh := (ctypes.c_int64 * 16)())
+        native.library().make_lock(fresh := (ctypes.c_int64 * 16)())
         lock = _locks.setdefault(workspace, fresh)
     return lock
 
@@ -69,6 +67,12 @@ def staged(contents: list[bytes], workspace: Workspace) -> Batch:
     return Batch(buffer, sizes[:, None], "", None, offsets)
 
 
+def unreadable(index: int, path: str, code: int, source: str = "") -> SampleError:
+    """For an ``errno`` of the host helper's."""
+    cause = _CAUSES.get(code) or os.strerror(code)
+    return SampleError(index, f"cannot read {path}: {cause}", source)
+
+
 class FileReader:
     """Reads whole files into host memory that the workspace's device can fetch directly."""
 
@@ -76,72 +80,36 @@ class FileReader:
         self._root = os.path.join(os.path.abspath(root), "")
 
     def read(self, names: StringTable, workspace: Workspace) -> Batch:
-        with turns.waiting():
-            if (helper := native.library()) is None:
-                return self._read_in_python(names, workspace)
-            return self._read_natively(helper, names, workspace)
-
-    def statuses(self, names: StringTable, workspace: Workspace) -> np.ndarray:
-        """A row with each file's ``Status``, or with zeros if it has none."""
-        statuses, table = statuses_for(names), np.zeros((2, len(names)), np.int64)
-        if (helper := native.library()) is None:
-            for index, name in enumerate(names):
-                with contextlib.suppress(OSError):
-                    statuses[index] = status_of(os.stat(os.path.join(self._root, name)))
-            return statuses
-        where = os.fsencode(self._root), names.blob, names.starts.ctypes.data, table.ctypes.data
-        threads = min(len(names) // _STATS_PER_THREAD, workspace.num_threads)
-        with turns.waiting():
-            lock = _lock_of(workspace, helper)
-            helper.stat_files(*where, statuses.ctypes.data, lock, len(names), threads)
-        return statuses
-
-    def _read_natively(
-        self, helper: ctypes.CDLL, names: StringTable, workspace: Workspace
-    ) -> Batch:
         table = np.zeros((3, len(names)), np.int64)
         sizes, errors, offsets = table
         where = os.fsencode(self._root), names.blob, names.starts.ctypes.data, table.ctypes.data
 
         def visit(buffer: int | None, threads: int) -> None:
             threads = min(threads, workspace.num_threads)
-            helper.visit_files(*where, buffer, _lock_of(workspace, helper), len(names), threads)
+            native.library().visit_files(*where, buffer, _lock_of(workspace), len(names), threads)
             if errors.any():
                 index = int(np.flatnonzero(errors)[0])
-                raise self._failure(names, index, int(errors[index]))
+                path = os.path.join(self._root, names[index])
+                raise unreadable(index, path, int(errors[index]), names[index])
 
-        visit(None, len(names) // _FILES_PER_THREAD)
-        buffer, offsets[:] = _make_room(sizes, workspace)
-        if len(buffer):
-            threads = max(len(names) // _FILES_PER_THREAD, len(buffer) // _BYTES_PER_THREAD)
-            visit(buffer.data_ptr(), threads)
+        with turns.waiting():
+            visit(None, len(names) // _FILES_PER_THREAD)
+            buffer, offsets[:] = _make_room(sizes, workspace)
+            if len(buffer):
+                threads = max(len(names) // _FILES_PER_THREAD, len(buffer) // _BYTES_PER_THREAD)
+                visit(buffer.data_ptr(), threads)
         workspace.count("read.native", len(names))
         return Batch(buffer, sizes[:, None], "", names, offsets)
 
-    def _read_in_python(self, names: StringTable, workspace: Workspace) -> Batch:
-        contents = [b""] * len(names)
-
-        def read_one(index: int) -> None:
-            path = os.path.join(self._root, names[index])
-            try:
-                mode = os.stat(path).st_mode
-                if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
-                    raise self._failure(names, index, errno.EINVAL)
-                with open(path, "rb") as file:
-                    contents[index] = file.read()
-            except OSError as error:
-                raise self._failure(names, index, error.errno or errno.EIO) from error
-
-        workspace.finish(workspace.start(read_one, range(len(names))))
-        workspace.count("read.python", len(names))
-        batch = staged(contents, workspace)
-        batch.sources = names
-        return batch
-
-    def _failure(self, names: StringTable, index: int, code: int) -> SampleError:
-        path = os.path.join(self._root, names[index])
-        cause = _CAUSES.get(code) or os.strerror(code)
-        return SampleError(index, f"cannot read {path}: {cause}", names[index])
+    def statuses(self, names: StringTable, workspace: Workspace) -> np.ndarray:
+        """A row with each file's ``Status``, or with zeros if it has none."""
+        statuses, table = statuses_for(names), np.zeros((2, len(names)), np.int64)
+        where = os.fsencode(self._root), names.blob, names.starts.ctypes.data, table.ctypes.data
+        threads = min(len(names) // _STATS_PER_THREAD, workspace.num_threads)
+        with turns.waiting():
+            lock = _lock_of(workspace)
+            native.library().stat_files(*where, statuses.ctypes.data, lock, len(names), threads)
+        return statuses
 
 
 def cut_off(index: int, path: str, start: int, size: int) -> SampleError:
@@ -152,26 +120,22 @@ def cut_off(index: int, path: str, start: int, size: int) -> SampleError:
 def read_ranges(
     paths: StringTable, starts: np.ndarray, sizes: np.ndarray, workspace: Workspace
 ) -> tuple[Batch, np.ndarray]:
-    """Parts of local files with absolute ``paths``, and the ``Status`` that each was read under.
-
-    It needs the host helper.
-    """
-    helper, table = native.library(), np.zeros((4, len(paths)), np.int64)
-    assert helper is not None
+    """Parts of local files with absolute ``paths``, and the ``Status`` each was read under."""
+    table = np.zeros((4, len(paths)), np.int64)
     table[0], table[3] = sizes, starts
     buffer, table[2] = _make_room(table[0], workspace)
     threads = max(len(paths) // _FILES_PER_THREAD, len(buffer) // _BYTES_PER_THREAD)
     where = paths.blob, paths.starts.ctypes.data, table.ctypes.data, buffer.data_ptr()
     statuses, threads = statuses_for(paths), min(threads, workspace.num_threads)
     with turns.waiting():
-        lock = _lock_of(workspace, helper)
-        helper.read_ranges(*where, statuses.ctypes.data, lock, len(paths), threads)
+        lock = _lock_of(workspace)
+        native.library().read_ranges(*where, statuses.ctypes.data, lock, len(paths), threads)
     if table[1].any():
         index = int(np.flatnonzero(table[1])[0])
         size, code, _, start = table[:, index].tolist()
         if code == errno.EAGAIN:
             raise cut_off(index, paths[index], start, size)
-        raise SampleError(index, f"cannot read {paths[index]}: {os.strerror(code)}")
+        raise unreadable(index, paths[index], code)
     workspace.count("read.native", len(paths))
     return Batch(buffer, table[0][:, None], "", None, table[2]), statuses
 
@@ -182,14 +146,7 @@ def gather(
     """Copy ranges of host memory into one staging buffer. Returns it and each range's offset."""
     buffer, offsets = _make_room(sizes, workspace)
     ranges = np.stack([addresses, offsets + buffer.data_ptr(), sizes], axis=1)
-    helper = native.library()
-    if helper is None:
-        for source, target, size in ranges.tolist():
-            ctypes.memmove(target, source, size)
-    else:
-        threads = min(workspace.num_threads, len(buffer) // (2 * _BYTES_PER_THREAD))
-        with turns.waiting():
-            helper.copy_ranges(
-                ranges.ctypes.data, _lock_of(workspace, helper), len(ranges), threads
-            )
+    threads = min(workspace.num_threads, len(buffer) // (2 * _BYTES_PER_THREAD))
+    with turns.waiting():
+        native.library().copy_ranges(ranges.ctypes.data, _lock_of(workspace), len(ranges), threads)
     return buffer, offsets

@@ -7,7 +7,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from torchdali._kernels import native
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.concurrency import turns
 from torchdali._runtime.errors import INTERRUPTIONS, SampleError, blaming_rows_of
@@ -152,7 +151,7 @@ class FileRanges:
     ) -> Batch:
         """``sizes`` bytes from ``starts`` on in the files with these ``numbers``."""
         names = self._names.take(numbers)
-        if self._is_local and native.library() is not None:
+        if self._is_local:
             batch, statuses = files.read_ranges(names, starts, sizes, workspace)
             self._check_statuses(numbers, statuses, workspace)
             return batch

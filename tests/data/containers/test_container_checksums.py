@@ -29,8 +29,7 @@ def runs():
     )
 
 
-@pytest.mark.parametrize("backend", ["native", "python"], indirect=True)
-def test_crc32c(backend, runs):
+def test_crc32c(runs):
     *where, want = runs
     assert crc32c(*where, threads=3).tolist() == want
 
@@ -45,7 +44,6 @@ def test_with_and_without_the_processors_instruction(runs, portably):
     assert by_instruction == (not portably and platform.machine() in ("x86_64", "aarch64", "arm64"))
 
 
-@pytest.mark.parametrize("backend", ["native", "python"], indirect=True)
 @pytest.mark.parametrize(
     "damage, part",
     [
@@ -54,7 +52,7 @@ def test_with_and_without_the_processors_instruction(runs, portably):
         (lambda record: record[:8] + b"1234" + record[12:], "length"),
     ],
 )
-def test_a_damaged_record_names_its_file(backend, tmp_path, damage, part):
+def test_a_damaged_record_names_its_file(tmp_path, damage, part):
     files = write_tfrecord(tmp_path / "a", [{"text": (b"%d" % n * 4, "byte")} for n in range(3)])
     whole = (tmp_path / "a").read_bytes()
     size = len(whole) // 3

@@ -67,8 +67,7 @@ def test_shuffling_sharding_and_resuming_as_from_plain_files(tmp_path, reader, i
 
 
 @READERS
-@pytest.mark.parametrize("backend", ["native", "python"], indirect=True)
-def test_a_remote_file_is_fetched_once(backend, tmp_path, reader):
+def test_a_remote_file_is_fetched_once(tmp_path, reader):
     memory = pytest.importorskip("fsspec").filesystem("memory")
     arguments = without_index(write_numbers(reader, tmp_path / "a", range(9), lambda n: 300_000))
     want = epoch(reader, **arguments)

@@ -22,8 +22,14 @@ from support.pipelines import arrays, assert_equal, build, paths
 import torchdali
 from torchdali import OperatorError, fn, ops
 from torchdali._data.containers import record_fields
+from torchdali._data.containers.record_fields import (
+    BYTES,
+    FIXED32,
+    FIXED64,
+    VARINT,
+    DamagedMessageError,
+)
 from torchdali._engine import executor
-from torchdali._kernels import native
 
 FORMATS, INDEXED = ["caffe", "mxnet", "tfrecord"], ["mxnet", "tfrecord"]
 FILES = [np.random.default_rng(size).bytes(size) for size in (3, 5000, 0, 41, 10, 4090, 7)]
@@ -73,17 +79,15 @@ def test_a_shuffled_index_that_leaves_records_out_and_spans_files(dali, tmp_path
 
 
 @pytest.mark.parametrize("reader", FORMATS)
-def test_the_same_without_an_index_or_the_helper(tmp_path, monkeypatch, reader):
+def test_the_same_without_an_index(tmp_path, reader):
     arguments = write(reader, tmp_path)
     written, usual = sorted(tmp_path.iterdir()), pipeline(reader, 7, **arguments)
     want = [arrays(output) for output in usual.run()]
     assert paths(usual)["read.native"]
     assert [image.tobytes() for image in want[2 if reader == "tfrecord" else 0]] == FILES
     arguments.pop("index_path", None)
-    for helper in (native.library(), None):
-        monkeypatch.setattr(native, "library", lambda helper=helper: helper)
-        for got, expected in zip(read(reader, 7, **arguments), want, strict=True):
-            assert_equal(got, expected)
+    for got, expected in zip(read(reader, 7, **arguments), want, strict=True):
+        assert_equal(got, expected)
     assert sorted(tmp_path.iterdir()) == written
 
 
@@ -97,20 +101,47 @@ def test_the_helper_finds_all_ordinary_records(tmp_path, reader):
     assert ends.tolist() == [*starts[1:], size]
 
 
-def test_the_helper_and_its_twin_agree_on_any_bytes(monkeypatch):
-    def outcome(data):
+def split_in_python(data, starts, sizes):
+    """The reference for `split_fields`."""
+
+    def varint(start, end):
+        value = 0
+        for count, byte in enumerate(data[start : min(end, start + 10)].tolist()):
+            value |= (byte & 127) << 7 * count
+            if byte < 128:
+                return value % 2**64, start + count + 1
+        raise DamagedMessageError(index)
+
+    fields = []
+    for index, (at, end) in enumerate(np.stack([starts, starts + sizes], axis=1).tolist()):
+        while at < end:
+            tag, at = varint(at, end)
+            value, size = 0, {FIXED64: 8, FIXED32: 4}.get(tag & 7, end + 1)
+            if tag & 7 == VARINT:
+                value, after = varint(at, end)
+                size = after - at
+            elif tag & 7 == BYTES:
+                size, at = varint(at, end)
+            if not 8 <= tag < 2**32 or size > end - at:
+                raise DamagedMessageError(index)
+            fields.append((index, tag, at, size, value))
+            at += size
+    return np.array([*fields, (0,) * 5], np.uint64).view(np.int64).T
+
+
+def test_any_bytes_are_split_as_by_the_reference():
+    def outcome(split, data):
         try:
-            return record_fields.split_fields(data, np.int64([0]), np.int64([len(data)])).tolist()
-        except record_fields.DamagedMessageError as error:
+            return split(data, np.int64([0]), np.int64([len(data)])).tolist()
+        except DamagedMessageError as error:
             return error.index
 
     rng = np.random.default_rng(0)
     alphabet = np.uint8([0, 1, 2, 8, 9, 10, 11, 13, 128, 255])
     inputs = [rng.choice(alphabet, rng.integers(14)) for _ in range(2000)]
     inputs += [np.uint8([tag, *[255] * count, 127]) for tag in (8, 10, 136) for count in range(12)]
-    want = [*map(outcome, inputs)]
-    monkeypatch.setattr(native, "library", lambda: None)
-    assert [*map(outcome, inputs)] == want
+    want = [outcome(split_in_python, data) for data in inputs]
+    assert [outcome(record_fields.split_fields, data) for data in inputs] == want
     assert 200 < want.count(0) < len(want) - 200
 
 

@@ -86,7 +86,6 @@ def indexes(shards):
     return [*map(wds2idx, shards)]
 
 
-@pytest.mark.parametrize("backend", ["native", "python"], indirect=True)
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -100,13 +99,13 @@ def indexes(shards):
     ],
     ids=str,
 )
-def test_samples_equal_dalis(dali, backend, shards, indexes, arguments):
+def test_samples_equal_dalis(dali, shards, indexes, arguments):
     for index in ({}, {"index_paths": indexes}):
         given = {"paths": shards, "ext": ["jpg", "cls"], **arguments, **index}
         ours, theirs = reader(torchdali, **given), reader(dali, **given)
         assert described(ours) == described(theirs)
         assert ours.reader_meta() == theirs.reader_meta()
-        assert set(paths(ours)) == {"read.native" if backend.name == "native" else "read.requests"}
+        assert set(paths(ours)) == {"read.native"}
 
 
 def test_an_index_without_names_as_windows_saves_it(dali, tmp_path):

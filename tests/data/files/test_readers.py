@@ -14,7 +14,6 @@ NAMES = [
     *("B/2.wav", "c/nothing.txt", "d/[1].jpg", "d/1.jpg", "loose.jpg"),
 ]
 pytestmark = pytest.mark.filterwarnings(r"ignore:1 file\(s\) in")
-read_paths = pytest.mark.parametrize("backend", ["native", "python"], indirect=True)
 
 
 @pytest.fixture
@@ -32,7 +31,6 @@ def order(lib, root, size, batch_size, runs, **arguments):
     return [pipe.run()[1].as_array().ravel().tolist() for _ in range(runs)]
 
 
-@read_paths
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -52,7 +50,7 @@ def order(lib, root, size, batch_size, runs, **arguments):
     ],
     ids=str,
 )
-def test_files_and_labels_equal_dalis(dali, backend, root, arguments):
+def test_files_and_labels_equal_dalis(dali, root, arguments):
     def fill(value):
         if isinstance(value, list):
             return [fill(item) for item in value]
@@ -62,7 +60,7 @@ def test_files_and_labels_equal_dalis(dali, backend, root, arguments):
     ours, theirs = (reader(lib, 4, **arguments) for lib in (torchdali, dali))
     assert records(ours, 3) == records(theirs, 3)
     assert (ours.reader_meta(), ours.epoch_size()) == (theirs.reader_meta(), theirs.epoch_size())
-    assert set(paths(ours)) == {f"read.{backend.name}"}
+    assert set(paths(ours)) == {"read.native"}
 
 
 @pytest.mark.parametrize("pad", [False, True])
@@ -125,8 +123,7 @@ def test_paths_and_arrays_as_arguments(root):
     assert [record[1:] for record in records(pipe)] == [(b"loose.jpg", 3), (b"d/1.jpg", 4)]
 
 
-@read_paths
-def test_empty_files_links_and_names_that_are_not_utf8(backend, tmp_path):
+def test_empty_files_links_and_names_that_are_not_utf8(tmp_path):
     (tmp_path / "a").mkdir()
     (tmp_path / "a/empty.jpg").touch()
     odd = os.fsdecode(b"\xff.jpg")
@@ -161,9 +158,8 @@ def test_bad_arguments(root, arguments, message):
         reader(torchdali, 1, **{"file_root": root} | arguments).build()
 
 
-@read_paths
 @pytest.mark.parametrize("name", ["absent.jpg", "a"])
-def test_an_unreadable_file_fails_only_its_batch(backend, root, name):
+def test_an_unreadable_file_fails_only_its_batch(root, name):
     pipe = reader(torchdali, 1, file_root=root, files=["loose.jpg", name, "d/1.jpg"])
     assert records(pipe)[0][0] == "loose.jpg"
     with pytest.raises(OperatorError, match=f"fn.readers.file .* cannot read {root / name}: "):
@@ -171,8 +167,7 @@ def test_an_unreadable_file_fails_only_its_batch(backend, root, name):
     assert records(pipe)[0][0] == "d/1.jpg"
 
 
-@read_paths
-def test_io_file_read(backend, root):
+def test_io_file_read(root):
     def graph(lib, names):
         return fn.io.file.read(names)
 

@@ -1,8 +1,6 @@
-"""Reads strided windows of local files straight into one buffer. Needs the host helper."""
+"""Reads strided windows of local files straight into one buffer."""
 
-import errno
 import itertools
-import os
 from collections.abc import Callable
 
 import numpy as np
@@ -11,10 +9,9 @@ import torch
 from torchdali._kernels import native
 from torchdali._runtime.batch import starts_of, volumes
 from torchdali._runtime.concurrency import turns
-from torchdali._runtime.errors import require
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import Workspace, staging
-from torchdali._storage.files import statuses_for
+from torchdali._storage.files import statuses_for, unreadable
 
 _BYTES_PER_TASK, _FILES_PER_TASK = 1 << 20, 32
 
@@ -29,25 +26,20 @@ def _in_parts(
 
 
 def _require_no_errors(codes: np.ndarray, paths: StringTable) -> None:
-    def reason(index: int) -> str:
-        code = int(codes[index])
-        cause = "it changed while being read" if code == errno.EAGAIN else os.strerror(code)
-        return f"cannot read {paths[index]}: {cause}"
-
-    require(codes <= 0, reason)
+    if len(failed := np.flatnonzero(codes > 0)):
+        index = int(failed[0])
+        raise unreadable(index, paths[index], int(codes[index]))
 
 
 def read_heads(
     paths: StringTable, length: int, workspace: Workspace
 ) -> tuple[np.ndarray, np.ndarray]:
     """A row with the first bytes of each file, and one with its ``Status``."""
-    helper = native.library()
-    assert helper is not None
     heads, statuses = np.zeros((len(paths), length), np.uint8), statuses_for(paths)
 
     def read(first: int, end: int) -> None:
         arrays = (array[first:].ctypes.data for array in (paths.starts, heads, statuses))
-        helper.read_heads(paths.blob, *arrays, end - first, length)
+        native.library().read_heads(paths.blob, *arrays, end - first, length)
 
     _in_parts(read, len(paths), len(paths) // _FILES_PER_TASK, workspace)
     _require_no_errors(-statuses[:, 0], paths)
@@ -82,14 +74,12 @@ def read_windows(
         statuses: those from ``read_heads``. A file that has another by now is an error.
         starts, shapes, strides: where each lies in its file. Strides must fall from axis to axis.
     """
-    helper = native.library()
     table = np.ascontiguousarray(_windows(paths, statuses, starts, shapes, strides))
-    assert helper is not None
     output = staging(int(table[:, 3].sum()), workspace.device)
     where = paths.blob, table.ctypes.data, output.data_ptr()
 
     def read(first: int, end: int) -> None:
-        helper.read_windows(*where, *shapes.shape, first, end)
+        native.library().read_windows(*where, *shapes.shape, first, end)
 
     parts = max(len(output) // _BYTES_PER_TASK, len(paths) // _FILES_PER_TASK)
     _in_parts(read, len(output), parts, workspace)

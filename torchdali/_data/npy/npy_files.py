@@ -4,7 +4,6 @@ import numpy as np
 import torch
 
 from torchdali._data.npy import file_windows, npy
-from torchdali._kernels import native
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import Workspace
 from torchdali._storage import files, storage
@@ -16,17 +15,13 @@ from torchdali._storage.stores.resource import Piece
 _HEAD_BYTES = 256
 
 
-def reads_directly(paths: list[str]) -> bool:
-    """Whether windows can be read row by row. Else each is one range, with its rows' gaps."""
-    return native.library() is not None and not any(map(storage.is_url, paths))
-
-
 class NpyFiles:
     """A file that changes between its header and its values is an error."""
 
     def __init__(self, paths: list[str], workspace: Workspace) -> None:
         self._paths, self._workspace = paths, workspace
-        self._local = StringTable.of(paths) if reads_directly(paths) else None
+        # A window of a local file is read row by row. Any other is one range, with its rows' gaps.
+        self._local = None if any(map(storage.is_url, paths)) else StringTable.of(paths)
         if self._local is not None:
             rows, self._statuses = file_windows.read_heads(self._local, _HEAD_BYTES, workspace)
             heads = [

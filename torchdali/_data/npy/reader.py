@@ -8,7 +8,7 @@ import torch
 
 from torchdali._data.files.listed import ListedFiles, ListedReader
 from torchdali._data.npy import npy
-from torchdali._data.npy.npy_files import NpyFiles, reads_directly
+from torchdali._data.npy.npy_files import NpyFiles
 from torchdali._data.reader import Dataset
 from torchdali._graph.arguments import Floats, Ints, as_tuple
 from torchdali._graph.call import Call
@@ -115,7 +115,7 @@ class _NumpyFiles(ListedFiles):
         super().__init__(root, names)
         self._reader = reader
         # Without a region, one request for a whole remote file is the cheapest.
-        is_local = reads_directly([self.root]) and not self._has_urls
+        is_local = not (storage.is_url(self.root) or self._has_urls)
         self._reads_late = reader.cache is None and (is_local or bool(reader.given()))
 
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
