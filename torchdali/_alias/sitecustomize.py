@@ -8,7 +8,7 @@ import sys
 def _start() -> None:
     folder = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != folder]
-    path = os.path.join(os.path.dirname(folder), "_alias.py")
+    path = os.path.join(folder, "__init__.py")
     if (spec := importlib.util.spec_from_file_location("_torchdali_alias", path)) and spec.loader:
         alias = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(alias)

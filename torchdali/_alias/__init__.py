@@ -1,6 +1,7 @@
 """Makes ``nvidia.dali`` another name for torchdali.
 
 Child processes load this file by its path as they start, so it imports only light standard modules.
+This folder is on their PYTHONPATH, for ``sitecustomize.py``, so it must hold no other module.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ DALI_VERSION = "2.4.0"
 _THEIRS, _OURS = "nvidia.dali", "torchdali"
 # `from nvidia.dali import *` must not replace what a program has imported from torch.
 _NOT_DALIS = "Compose", "DataLoader", "loader", "transforms"
-_PACKAGE_FOLDER = os.path.dirname(os.path.abspath(__file__))
+_FOLDER = os.path.dirname(os.path.abspath(__file__))
 
 
 def _lacks(name: str) -> str:
@@ -57,7 +58,7 @@ class _AliasLoader:
 
     def exec_module(self, module: ModuleType) -> None:
         if _OURS not in sys.modules and importlib.util.find_spec(_OURS) is None:
-            sys.path.append(os.path.dirname(_PACKAGE_FOLDER))  # It is run from a clone.
+            sys.path.append(os.path.dirname(os.path.dirname(_FOLDER)))  # It is run from a clone.
         # An import gives whatever is in `sys.modules` once this returns.
         sys.modules[module.__name__] = importlib.import_module(self._target)
         package = vars(sys.modules[_OURS])
@@ -102,9 +103,8 @@ def install_finder() -> None:
 
 def child_environment() -> dict[str, str]:
     """The variables that give a new Python process the alias."""
-    startup = os.path.join(_PACKAGE_FOLDER, "_startup")
     entries = paths.split(os.pathsep) if (paths := os.environ.get("PYTHONPATH")) else []
-    return {"PYTHONPATH": os.pathsep.join([startup, *(e for e in entries if e != startup)])}
+    return {"PYTHONPATH": os.pathsep.join([_FOLDER, *(e for e in entries if e != _FOLDER)])}
 
 
 def alias_nvidia_dali() -> None:
