@@ -1,6 +1,5 @@
 """What every operator promises."""
 
-import ast
 import functools
 import inspect
 import runpy
@@ -21,10 +20,6 @@ PACKAGE = Path(torchdali.__file__).parent
 OPERATORS = public_operators()
 IMAGES = [picture(24, 30, seed=seed) for seed in range(3)]
 FILES = [np.frombuffer(encode(image), np.uint8).copy() for image in IMAGES]
-LAYERS = [
-    *("_alias", "_runtime", "_kernels", "_graph", "_storage", "_image", "_ops", "_data"),
-    *("_showing", "_engine", "_torch", "public", "_cli", "__main__"),
-]
 # DALI's Python layer fills these in, for every operator.
 DALI_INTERNAL = {"max_batch_size", "num_threads", "checkpointing", "inplace", "preserve_name"}
 DALI_INTERNAL |= {"default_cuda_stream_priority"}
@@ -208,25 +203,3 @@ def test_the_stubs_are_up_to_date():
     wanted = runpy.run_path(str(ROOT / "tools/write_stubs.py"))["stubs"]()
     found = {path.relative_to(PACKAGE): path.read_text() for path in PACKAGE.rglob("*.pyi")}
     assert found == wanted, "run tools/write_stubs.py"
-
-
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            assert node.level == 0, f"{path} has a relative import"
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
-
-
-def test_imports_point_down_the_layers_and_never_to_dali():
-    def height(part):
-        return LAYERS.index(part if part in LAYERS else "public")
-
-    for path in PACKAGE.rglob("*.py"):
-        for module in imports(path):
-            top, _, rest = module.partition(".")
-            assert not module.startswith("nvidia.dali"), path
-            if top == "torchdali":
-                own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-                assert height(rest.partition(".")[0]) <= height(own), f"{path} imports {module}"

@@ -1,28 +1,12 @@
 """Parts of a graph that only some samples of a batch go through."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 
 from torchdali._graph import scope
-from torchdali._graph.node import DataNode
+from torchdali._graph.node import Branch, DataNode
 from torchdali._graph.registry import OPERATORS
 from torchdali._runtime.errors import ArgumentError
-
-
-@dataclass(eq=False)
-class Branch:
-    """The samples that take one way.
-
-    Attributes:
-        rows: says which samples of the ``parent`` branch are in this one.
-    """
-
-    parent: Branch | None
-    rows: DataNode
-    _taken: dict[tuple[int, int], DataNode] = field(default_factory=dict)
 
 
 @contextmanager

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 
+from torchdali._graph.schema import Schema
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.errors import (
@@ -23,9 +24,6 @@ from torchdali._runtime.errors import (
 from torchdali._runtime.redaction import safe_line, scrub
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import CPU, Workspace
-
-if TYPE_CHECKING:
-    from torchdali._graph.operator import Operator
 
 _seed_sequence = lru_cache(256)(np.random.SeedSequence)
 
@@ -46,7 +44,7 @@ class Call:
             call then fails, each of them runs alone.
     """
 
-    operator: Operator
+    operator: Schema
     batch_size: int
     device: torch.device
     workspace: Workspace
@@ -156,7 +154,7 @@ def _source_of(error: SampleError, sources: StringTable | None) -> str:
 
 def explain(
     error: Exception,
-    operator: Operator,
+    operator: Schema,
     location: Callable[[], str] | None,
     sources: StringTable | None = None,
 ) -> OperatorError:

@@ -6,21 +6,19 @@ import functools
 import os
 from collections.abc import Sequence
 from enum import Enum
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from torchdali._graph.call import Call
 from torchdali._graph.constants import ScalarConstant
+from torchdali._graph.schema import Schema
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.dtypes import to_torch_type
 from torchdali._runtime.errors import ArgumentError
 from torchdali._runtime.interop import as_tensor
 from torchdali._runtime.tensors import Tensor, TensorList, as_batch, wrap_batch
 from torchdali._runtime.workspace import CPU, Workspace, accelerator
-
-if TYPE_CHECKING:
-    from torchdali._graph.operator import Operator
 
 
 @functools.cache
@@ -71,7 +69,7 @@ def _repeated(value: float | ScalarConstant, count: int) -> Batch:
     return Batch.from_dense(torch.full((count,), constant.value, dtype=dtype, device=CPU))
 
 
-def run(operator: Operator, inputs: Sequence[Any], counter: Operator) -> Any:
+def run(operator: Schema, inputs: Sequence[Any], counter: Schema) -> Any:
     """Results come in the form of the first input.
 
     ``counter`` is the module that the user holds. It counts the samples of a seeded operator.

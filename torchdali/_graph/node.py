@@ -6,20 +6,17 @@ import itertools
 import linecache
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 from torchdali._graph import scope
 from torchdali._graph.constants import ScalarConstant
 from torchdali._graph.registry import OPERATORS
+from torchdali._graph.schema import Schema
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.enums import DALIDataType
 from torchdali._runtime.tensors import TensorList, as_batch, wrap_batch
-
-if TYPE_CHECKING:
-    from torchdali._graph.branches import Branch
-    from torchdali._graph.operator import Operator
 
 _serial_numbers = itertools.count()
 
@@ -37,7 +34,7 @@ class Node:
         serial: grows with every node, so a node's inputs always have smaller ones.
     """
 
-    operator: Operator
+    operator: Schema
     inputs: list[DataNode]
     arguments: dict[str, DataNode]
     device: str
@@ -68,6 +65,19 @@ class Node:
         filename, line = self.origin
         code = linecache.getline(filename, line).strip()
         return f'File "{filename}", line {line}' + (f"\n    {code}" if code else "")
+
+
+@dataclass(eq=False)
+class Branch:
+    """The samples that take one way.
+
+    Attributes:
+        rows: says which samples of the ``parent`` branch are in this one.
+    """
+
+    parent: Branch | None
+    rows: DataNode
+    _taken: dict[tuple[int, int], DataNode] = field(default_factory=dict)
 
 
 def _operand(value: Any) -> DataNode | ScalarConstant:
@@ -232,8 +242,7 @@ class DataNode:
 
     def __getitem__(self, index: Any) -> DataNode:
         """Index each sample as in NumPy. Indices and the ends of ranges may be nodes."""
-        subscript: Any = OPERATORS["_Subscript"]
-        return subscript.record_index(self, index)
+        return OPERATORS["_Subscript"].record_index(self, index)
 
     def __iter__(self) -> NoReturn:
         raise TypeError(f"{self._source.operator.title()} has one output, which cannot be unpacked")

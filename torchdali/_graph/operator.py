@@ -2,24 +2,17 @@
 
 import copy
 import inspect
-from typing import Any, ClassVar, Literal, Self, dataclass_transform
+from typing import Any, ClassVar, Self, dataclass_transform
 
 import numpy as np
-from torch import nn
 
 from torchdali._graph import branches, eager, scope
-from torchdali._graph.arguments import (
-    REQUIRED,
-    ArrayArgument,
-    Field,
-    Ints,
-    collect_fields,
-    suggestion,
-)
+from torchdali._graph.arguments import REQUIRED, ArrayArgument, Field, collect_fields, suggestion
 from torchdali._graph.call import Call
 from torchdali._graph.constants import ScalarConstant
-from torchdali._graph.node import DataNode, Node, as_node
-from torchdali._graph.registry import OPERATORS, function_path
+from torchdali._graph.node import Branch, DataNode, Node, as_node
+from torchdali._graph.registry import OPERATORS
+from torchdali._graph.schema import Schema
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.callers import users_line
 from torchdali._runtime.enums import DALIDataType
@@ -28,54 +21,14 @@ from torchdali._runtime.redaction import redact
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
-class Operator(nn.Module):
+class Operator(Schema):
     """An operator is declared once: annotated attributes are its arguments, ``run`` is its body.
 
     Called with graph nodes or constants, it adds a node to the graph. Called with tensors, it runs
-    at once. Arguments may be given to the constructor or to the call.
+    at once. Arguments may be given to the constructor or to the call. ``Schema`` lists the traits
+    that a subclass may set.
     """
 
-    device: Literal["cpu", "gpu", "mixed"] | None = None
-    name: str | None = None
-    seed: int | None = None
-    preserve: bool = False
-    bytes_per_sample_hint: Ints = 0
-
-    inputs: ClassVar[tuple[str, ...]] = ("input",)
-    optional_inputs: ClassVar[tuple[str, ...]] = ()
-    # Whether the last of `inputs` may be given any number of times more.
-    variadic: ClassVar[bool] = False
-    # How many leading inputs decide the device, if not all. The rest arrive where they are.
-    data_inputs: ClassVar[int | None] = None
-    # Whether its inputs only describe what to make, so that NumPy arrays are constants for it.
-    generates: ClassVar[bool] = False
-    # Arguments that may be given by position.
-    positional: ClassVar[tuple[str, ...]] = ()
-    # Old argument names, each with its new name, or None if it no longer has an effect.
-    former_arguments: ClassVar[dict[str, str | None]] = {}
-    # Defaults of the function in `fn` that differ from those of the class.
-    function_defaults: ClassVar[dict[str, Any]] = {}
-    devices: ClassVar[tuple[str, ...]] = ("cpu", "gpu")
-    # Whether inputs are brought to the operator's device before `run`.
-    moves_inputs: ClassVar[bool] = True
-    # Whether `run` takes a Deferred as its first input, which is what fuses operators.
-    extends_deferred: ClassVar[bool] = False
-    # Whether `run` needs no more of its first input than a Deferred knows: shapes, type, layout.
-    reads_structure_only: ClassVar[bool] = False
-    # Whether it takes a share of its first input that no other branch of its conditional takes.
-    shares_input: ClassVar[bool] = False
-    # Whether it must see one batch at a time and in order, because it runs the user's code.
-    is_ordered: ClassVar[bool] = False
-    # Whether its values depend on how many samples there are, so that a branch needs its own.
-    counts_samples: ClassVar[bool] = False
-    is_random: ClassVar[bool] = False
-    # Whether batches may be run together: no sample's result depends on the others, except through
-    # `Call.batch_maxima`.
-    samplewise: ClassVar[bool] = False
-    # In an eager call, a tensor with more dimensions than this is a batch.
-    sample_rank: ClassVar[int | None] = None
-
-    registered_as: ClassVar[str] = ""
     fields: ClassVar[dict[str, Field]]
 
     def __init_subclass__(cls, path: str = "", aliases: tuple[str, ...] = ()) -> None:
@@ -111,9 +64,6 @@ class Operator(nn.Module):
             for name, field in cls.fields.items()
         ]
 
-    def title(self) -> str:
-        return f"fn.{function_path(self.registered_as or type(self).__name__)}"
-
     def _assign(self, arguments: dict[str, Any]) -> None:
         for given, value in arguments.items():
             name = self.former_arguments.get(given, given)
@@ -130,33 +80,9 @@ class Operator(nn.Module):
                 # Not setattr: an argument that is a module is not part of this one.
                 vars(self)[name] = self.fields[name].accept(value, self.title())
 
-    def has(self, *names: str) -> bool:
-        """Whether any of these arguments was given."""
-        return not vars(self).keys().isdisjoint(names)
-
     def extra_repr(self) -> str:
         given = ((name, repr(getattr(self, name))) for name in self.fields if self.has(name))
         return ", ".join(f"{name}={redact(text[:2000]):.80}" for name, text in given)
-
-    def check(self) -> None:
-        """Raise ``ValueError`` if the arguments do not go together."""
-
-    def is_samplewise(self, input_count: int) -> bool:
-        return self.samplewise
-
-    def extends(self, position: int) -> bool:
-        """Whether that input may be a ``Deferred``."""
-        return position == 0 and self.extends_deferred
-
-    def wants_gpu(self) -> bool:
-        """Whether it uses the GPU even if its outputs are on the host."""
-        return False
-
-    def output_count(self) -> int:
-        return 1
-
-    def returns_list(self) -> bool:
-        return self.output_count() > 1
 
     def run(self, call: Call, *inputs: Any, **unused: Any) -> Any:
         """Compute the output batch, or a tuple of them. Must not change the operator."""
@@ -216,7 +142,7 @@ class Operator(nn.Module):
         self,
         inputs: list[DataNode],
         device: str,
-        branch: branches.Branch | None,
+        branch: Branch | None,
         arguments: dict[str, DataNode] | None = None,
     ) -> Any:
         node = Node(self, inputs, arguments or {}, device, users_line(), branch)

@@ -1,20 +1,16 @@
 """Every operator by name. ``fn``, ``ops``, their stubs and the contract tests come from here."""
 
-from __future__ import annotations
-
 import re
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from torchdali._graph.operator import Operator
+from typing import Any
 
 # Keys are paths below `ops`, such as "readers.File". Internal ones start with an underscore.
-OPERATORS: dict[str, type[Operator]] = {}
+# Through it, nodes use the operators that are built on them, as for `node + 1`.
+OPERATORS: dict[str, type[Any]] = {}
 
 _WORDS_WITH_INNER_CAPITALS = ("BBox", "MXNet", "TFRecord")
 
 
-def public_operators() -> dict[str, type[Operator]]:
+def public_operators() -> dict[str, type[Any]]:
     return {path: operator for path, operator in OPERATORS.items() if not path.startswith("_")}
 
 

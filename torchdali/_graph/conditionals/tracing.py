@@ -8,12 +8,11 @@ import numpy as np
 import torch
 
 from torchdali._graph import branches, scope
-from torchdali._graph.branches import Branch
 from torchdali._graph.conditionals.conversion import convert as convert
 from torchdali._graph.conditionals.rewriting import RESULT
 from torchdali._graph.conditionals.stores import Part, Variables, existing, read, stores_of, write
 from torchdali._graph.constants import ScalarConstant
-from torchdali._graph.node import DataNode, Unusable, as_node
+from torchdali._graph.node import Branch, DataNode, Unusable, as_node
 from torchdali._graph.registry import OPERATORS
 from torchdali._runtime.errors import ArgumentError, OperatorError
 

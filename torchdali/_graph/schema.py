@@ -1,0 +1,84 @@
+"""What an operator says about itself. Nodes, calls and the engine know no more of it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Literal
+
+from torch import nn
+
+from torchdali._graph.registry import function_path
+
+
+class Schema(nn.Module):
+    """The arguments that all operators have, and the traits that each may override."""
+
+    device: Literal["cpu", "gpu", "mixed"] | None = None
+    name: str | None = None
+    seed: int | None = None
+    preserve: bool = False
+    bytes_per_sample_hint: int | Sequence[int] = 0
+
+    inputs: ClassVar[tuple[str, ...]] = ("input",)
+    optional_inputs: ClassVar[tuple[str, ...]] = ()
+    # Whether the last of `inputs` may be given any number of times more.
+    variadic: ClassVar[bool] = False
+    # How many leading inputs decide the device, if not all. The rest arrive where they are.
+    data_inputs: ClassVar[int | None] = None
+    # Whether its inputs only describe what to make, so that NumPy arrays are constants for it.
+    generates: ClassVar[bool] = False
+    # Arguments that may be given by position.
+    positional: ClassVar[tuple[str, ...]] = ()
+    # Old argument names, each with its new name, or None if it no longer has an effect.
+    former_arguments: ClassVar[dict[str, str | None]] = {}
+    # Defaults of the function in `fn` that differ from those of the class.
+    function_defaults: ClassVar[dict[str, Any]] = {}
+    devices: ClassVar[tuple[str, ...]] = ("cpu", "gpu")
+    # Whether inputs are brought to the operator's device before `run`.
+    moves_inputs: ClassVar[bool] = True
+    # Whether `run` takes a Deferred as its first input, which is what fuses operators.
+    extends_deferred: ClassVar[bool] = False
+    # Whether `run` needs no more of its first input than a Deferred knows: shapes, type, layout.
+    reads_structure_only: ClassVar[bool] = False
+    # Whether it takes a share of its first input that no other branch of its conditional takes.
+    shares_input: ClassVar[bool] = False
+    # Whether it must see one batch at a time and in order, because it runs the user's code.
+    is_ordered: ClassVar[bool] = False
+    # Whether its values depend on how many samples there are, so that a branch needs its own.
+    counts_samples: ClassVar[bool] = False
+    is_random: ClassVar[bool] = False
+    # Whether batches may be run together: no sample's result depends on the others, except through
+    # `Call.batch_maxima`.
+    samplewise: ClassVar[bool] = False
+    # In an eager call, a tensor with more dimensions than this is a batch.
+    sample_rank: ClassVar[int | None] = None
+
+    registered_as: ClassVar[str] = ""
+    # `Operator` gives these two their types, which are of modules that build on this one.
+    fields: ClassVar[dict[str, Any]]
+    run: ClassVar[Callable[..., Any]]
+
+    def title(self) -> str:
+        return f"fn.{function_path(self.registered_as or type(self).__name__)}"
+
+    def has(self, *names: str) -> bool:
+        """Whether any of these arguments was given."""
+        return not vars(self).keys().isdisjoint(names)
+
+    def check(self) -> None:
+        """Raise ``ValueError`` if the arguments do not go together."""
+
+    def is_samplewise(self, input_count: int) -> bool:
+        return self.samplewise
+
+    def extends(self, position: int) -> bool:
+        """Whether that input may be a ``Deferred``."""
+        return position == 0 and self.extends_deferred
+
+    def wants_gpu(self) -> bool:
+        """Whether it uses the GPU even if its outputs are on the host."""
+        return False
+
+    def output_count(self) -> int:
+        return 1
+
+    def returns_list(self) -> bool:
+        return self.output_count() > 1
