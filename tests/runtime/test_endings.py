@@ -184,7 +184,7 @@ def test_after_a_fork_a_new_pipeline_works_and_an_old_one_says_what_to_do(device
 
 FORKS_WITH_GARBAGE = """
 import gc, os
-from torchdali._runtime import forks
+from torchdali._runtime import process
 
 class Garbage:
     def __del__(self, parent=os.getpid()):
@@ -192,7 +192,7 @@ class Garbage:
             os._exit(1)
 
 os.register_at_fork(after_in_child=lambda: [[] for _ in range(100_000)])
-forks.protect_children()
+process.protect_children()
 for is_collecting in (True, False):
     gc.collect()
     (gc.enable if is_collecting else gc.disable)()

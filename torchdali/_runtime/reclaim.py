@@ -1,6 +1,5 @@
 """Gives memory back that allocators would keep for a need that has passed."""
 
-import ctypes
 import os
 
 import torch
@@ -8,31 +7,36 @@ import torch
 from torchdali._runtime import profile
 from torchdali._runtime.concurrency import threads
 from torchdali._runtime.cuda import scratch_pool
+from torchdali._runtime.process import trim_heap as _release_host_memory
 
 _FIRST_PATIENCE = 4
 
 
-def _release_host_memory() -> None:
-    if os.name == "posix" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
-
-
-class Reclaimer:
-    """Releases our scratch memory once a huge sample is past, and when its pipeline is gone.
+class MemoryUse:
+    """What a pipeline needs. It releases scratch memory once a huge sample is past, and at its end.
 
     Getting it again takes time. So it waits twice as long each time, and data with many huge
     samples soon keeps their memory. torch's caches are left alone, because the model shares them.
+
+    Attributes:
+        bytes_per_sample: by type of device, the most that one step has lately needed.
     """
 
-    def __init__(self, device: torch.device) -> None:
-        self._is_cuda, self._process = device.type == "cuda", os.getpid()
+    def __init__(self, device: torch.device, releases: bool = True) -> None:
+        self._device, self._releases, self._process = device, releases, os.getpid()
+        self.bytes_per_sample = {"cpu": 0, "cuda": 0}
         self._record = self._recent = self._rounds = 0
         self._patience, self._spare_bytes = _FIRST_PATIENCE, profile.of(device).spare_bytes
 
-    def note(self, size: int) -> None:
+    def observe(self, device: torch.device, bytes_per_sample: int) -> None:
+        peaks = self.bytes_per_sample
+        peaks[device.type] = max(peaks[device.type], bytes_per_sample)
+
+    def note_need(self, size: int) -> None:
         self._recent = max(self._recent, size)
 
-    def end_round(self) -> None:
+    def end_plan(self, wave_bytes: int) -> None:
+        self.note_need(wave_bytes)
         self._rounds += 1
         if self._rounds < self._patience:
             return
@@ -44,7 +48,9 @@ class Reclaimer:
         self._record = max(self._record, recent)
 
     def _release(self) -> None:
-        if self._is_cuda:
+        if not self._releases:
+            return
+        if self._device.type == "cuda":
             scratch_pool.release_unused()
         _release_host_memory()
 

@@ -2,28 +2,23 @@
 
 import copy
 import functools
-import os
-import threading
 import warnings
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import CancelledError, Future, wait
-from contextvars import copy_context
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 
-from torchdali._runtime import profile, stages
+from torchdali._runtime import process, profile, stages
 from torchdali._runtime.callers import users_line
-from torchdali._runtime.concurrency import forks, threads, turns
+from torchdali._runtime.concurrency import turns
 from torchdali._runtime.concurrency.shared import Shared
-from torchdali._runtime.cuda import driver, scratch_pool, streams
+from torchdali._runtime.concurrency.tally import Tally
+from torchdali._runtime.concurrency.workers import Workers
+from torchdali._runtime.cuda import scratch_pool, streams
 from torchdali._runtime.errors import ArgumentError
 from torchdali._runtime.limits import Limits
-from torchdali._runtime.reclaim import Reclaimer
+from torchdali._runtime.reclaim import MemoryUse
 
-_Result = TypeVar("_Result")
 CPU = torch.device("cpu")
 _warned: dict[Any, Any] = {}
 
@@ -35,123 +30,51 @@ class Workspace(Shared):
         device: where ``gpu`` and ``mixed`` operators run; the CPU if there is no CUDA device.
         paths: how many samples took each code path, such as ``"decode.cuda"``.
         fallbacks: by cause, the images that were meant for the GPU's decoder and needed the host.
-        bytes_per_sample: by type of device, the most that one step has lately needed.
     """
 
     def __init__(
         self, device: torch.device, num_threads: int, limits: Limits | None = None
     ) -> None:
         self.device, self.limits = device, limits or Limits()
-        self.num_threads = num_threads
-        self.paths: Counter[str] = Counter()
-        self.stopwatch = stages.Stopwatch()
-        self.fallbacks: Counter[str] = Counter()
-        self.bytes_per_sample = {"cpu": 0, "cuda": 0}
-        self._paths_lock = threading.Lock()
-        self._pools: list[threads.Threads] = []
-        self._pool = self.pool(num_threads, "worker")
-        self._process, self._is_abandoned = os.getpid(), False
-        self._reclaimer: Reclaimer | None = Reclaimer(device)
         if device.type == "cuda":
             torch.cuda.init()
-            forks.protect_children()
-
-    def pool(self, count: int, name: str) -> threads.Threads:
-        begin = driver.ignore_captures if self.device.type == "cuda" else None
-        self._pools.append(threads.Threads(count, name, begin))
-        return self._pools[-1]
-
-    def abandon(self) -> None:
-        """Nobody will ask for its batches. It takes no lock, so the collector may call it."""
-        self._is_abandoned = True
-        for pool in self._pools:
-            pool.shutdown()
-
-    def stop_if_abandoned(self) -> None:
-        if self._is_abandoned or threads.exiting.is_set():
-            raise CancelledError
-
-    def require_own_process(self) -> None:
-        if self._process != os.getpid():
-            raise RuntimeError(
-                "this pipeline or iterator was started before the process forked, and its threads "
-                "stayed with the parent. Make it in the process that uses it; if CUDA is already "
-                'in use, start that process with the "spawn" method'
-            )
-
-    def count(self, path: str, samples: int) -> None:
-        with self._paths_lock:
-            self.paths[path] += samples
-
-    def count_fallback(self, cause: str, samples: int) -> None:
-        with self._paths_lock:
-            self.fallbacks[cause] += samples
-
-    def observe(self, device: torch.device, bytes_per_sample: int) -> None:
-        peaks = self.bytes_per_sample
-        peaks[device.type] = max(peaks[device.type], bytes_per_sample)
-
-    def note_need(self, size: int) -> None:
-        if self._reclaimer is not None:
-            self._reclaimer.note(size)
-
-    def end_plan(self, wave_bytes: int) -> None:
-        if self._reclaimer is not None:
-            self._reclaimer.note(wave_bytes)
-            self._reclaimer.end_round()
+            process.protect_children()
+        self.workers, self.memory = Workers(num_threads, device), MemoryUse(device)
+        self.paths, self.fallbacks, self.stopwatch = Tally(), Tally(), stages.Stopwatch()
+        # Short names, until every caller asks the owner.
+        workers, self.num_threads, self.count = self.workers, num_threads, self.paths.add
+        self.pool, self.abandon, self.finish = workers.pool, workers.abandon, workers.finish
+        self.start, self.map, self.run = workers.start, workers.map, workers.run
+        self.run_shared, self.stop_if_abandoned = workers.run_shared, workers.stop_if_abandoned
+        self.require_own_process = workers.require_own_process
 
     def unobserved(self) -> "Workspace":
         """For work whose sizes say nothing about what batches need."""
         other = copy.copy(self)
-        other.bytes_per_sample, other._reclaimer = dict(self.bytes_per_sample), None
+        other.memory = MemoryUse(self.device, releases=False)
         return other
+
+    @property
+    def bytes_per_sample(self) -> dict[str, int]:
+        return self.memory.bytes_per_sample
+
+    def count_fallback(self, cause: str, samples: int) -> None:
+        with self.paths.lock:
+            self.fallbacks[cause] += samples
+
+    def observe(self, device: torch.device, bytes_per_sample: int) -> None:
+        self.memory.observe(device, bytes_per_sample)
+
+    def note_need(self, size: int) -> None:
+        self.memory.note_need(size)
+
+    def end_plan(self, wave_bytes: int) -> None:
+        self.memory.end_plan(wave_bytes)
 
     def arena(self, size: int) -> torch.Tensor:
         """Scratch memory for a wave's decoded images."""
         self.note_need(size)
         return scratch(size, self.device)
-
-    def start(self, task: Callable[[Any], _Result], items: Iterable[Any]) -> list[Future[_Result]]:
-        """Begin ``task(item)`` for every item on the worker threads.
-
-        A worker does them itself, at once, or all workers might come to wait for each other.
-        """
-        if torch.is_inference_mode_enabled():  # Only in that mode can its tensors be written.
-            task = torch.inference_mode()(task)
-        submit = threads.done_now if self._pool.has_this_thread() else self._pool.submit
-        # The context tells a task's requests to storage which pipeline they are for.
-        return [submit(copy_context().run, self._unless_abandoned, task, item) for item in items]
-
-    def _unless_abandoned(self, task: Callable[[Any], _Result], item: Any) -> _Result:
-        self.stop_if_abandoned()
-        return task(item)
-
-    def map(self, task: Callable[[Any], _Result], items: Iterable[Any]) -> list[_Result]:
-        return self.finish(self.start(task, items))
-
-    def run(self, task: Callable[[Any], None], items: Sequence[Any]) -> None:
-        """Do ``task(item)`` for every item, on the worker threads if there are several."""
-        if len(items) == 1:
-            task(items[0])
-        else:
-            self.map(task, items)
-
-    def run_shared(self, task: Callable[[Any], None], items: Sequence[Any], most: int) -> None:
-        """The same with one hand-over for each of at most that many threads."""
-
-        def run_share(first: int) -> None:
-            for item in items[first::count]:
-                task(item)
-
-        count = max(min(most, self.num_threads, len(items)), 1)
-        self.run(run_share, range(count))
-
-    @staticmethod
-    def finish(tasks: list[Future[_Result]]) -> list[_Result]:
-        """Wait for all of ``tasks``, which may share buffers, then raise the first failure."""
-        with turns.waiting():
-            wait(tasks)
-        return [task.result() for task in tasks]
 
 
 def accelerator(device_id: int | None) -> torch.device:

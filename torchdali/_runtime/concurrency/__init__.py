@@ -1,1 +1,1 @@
-"""Our threads, and what keeps them safe beside the GIL and a fork."""
+"""Our threads, and what keeps them safe beside the GIL."""

@@ -1,6 +1,5 @@
 """A pool of threads that needs no shutting down, and cannot keep the interpreter from ending."""
 
-import atexit
 import os
 import queue
 import threading
@@ -10,8 +9,10 @@ from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from typing import Any
 
+from torchdali._runtime import process
+
 _IDLE_SECONDS = 0.5
-# A thread that is cut off inside a library may crash the exit, so tasks get this long to stop.
+# At the exit, tasks get this long to stop.
 _GRACE_SECONDS = 0.5
 
 exiting = threading.Event()
@@ -48,6 +49,7 @@ class Threads(Executor):
         self._unfinished = 0
         self._lock = threading.Lock()
         _pools.add(self)
+        process.at_exit(_wind_down)
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         future: Future[Any] = Future()
@@ -104,7 +106,6 @@ class Threads(Executor):
             self._tasks.put(None)
 
 
-@atexit.register
 def _wind_down() -> None:
     exiting.set()
     deadline, pools = time.monotonic() + _GRACE_SECONDS, [*_pools]
