@@ -23,13 +23,18 @@ autodoc_inherit_docstrings = False
 smartquotes = toc_object_entries = html_show_copyright = False
 html_theme_options = {"page_width": "1200px"}
 
+# Pages that only include a file from the root of the repository.
+INCLUDED = ["changelog", "contributing"]
+
 
 def front_page() -> str:
     readme = (ROOT / "README.md").read_text()
     pages = re.findall(r"\(docs/([\w-]+)\.md\)", readme.partition("## Documentation")[2])
-    contents = "\n".join(["```{toctree}", ":hidden:", *pages, "changelog", "```"])
+    contents = "\n".join(["```{toctree}", ":hidden:", *pages, *INCLUDED, "```"])
     readme = readme.replace("(docs/", "(").replace("(LICENSE)", "(../LICENSE)")
-    return readme.replace("(CHANGELOG.md)", "(changelog.md)") + f"\n{contents}\n"
+    for page in INCLUDED:
+        readme = readme.replace(f"({page.upper()}.md)", f"({page}.md)")
+    return f"{readme}\n{contents}\n"
 
 
 def fill_in(app: Sphinx, page: str, source: list[str]) -> None:

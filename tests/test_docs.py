@@ -12,12 +12,13 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from support import ROOT, container_files
+from support import ROOT, container_files, sounds, videos
 
 from torchdali import _cli
 from torchdali._graph.registry import OPERATORS, function_path, public_operators
 
-PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+FILES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *ROOT.glob("docs/*.md")]
+PAGES = {path.name: path.read_text() for path in FILES}
 DALI_OPERATORS = (ROOT / "docs/dali-operators.txt").read_text().split()
 
 
@@ -25,15 +26,24 @@ def blocks(text, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
-def write_formats():
+def write_containers():
     files = [path.read_bytes() for path in sorted(Path("train").glob("*/*"))]
     datums = [container_files.message("Datum", data=file, label=1) for file in files]
     container_files.write_lmdb("train_lmdb", datums)
     container_files.write_recordio("train.rec", [(file, 1) for file in files])
     examples = [{"image/encoded": (file, "byte")} for file in files]
     container_files.write_tfrecord("train.tfrecord", examples)
+    container_files.write_tar("train.tar", [("0.jpg", files[0]), ("0.cls", b"1")])
     Path("scans").mkdir()
     np.save("scans/0.npy", np.zeros((1, 40, 40, 40), np.uint8))
+
+
+def write_media():
+    pytest.importorskip("av")
+    for folder in ("sounds/class0", "videos/class0"):
+        Path(folder).mkdir(parents=True)
+    Path("sounds/class0/0.wav").write_bytes(sounds.wav(sounds.sound(4000)))
+    videos.write("videos/class0/0.webm", 8)
 
 
 @pytest.mark.parametrize("page", sorted(p for p, text in PAGES.items() if blocks(text, "python")))
@@ -44,7 +54,9 @@ def test_the_python_blocks_run(page, photo_folder, tmp_path, monkeypatch, capsys
     Path("scraped/class0/empty.jpg").touch()
     yours = {}
     if page == "containers.md":
-        write_formats()
+        write_containers()
+    if page == "audio-video.md":
+        write_media()
     if "trainer.fit" in PAGES[page]:
         training = pytest.importorskip("support.training")
         yours = {"trainer": training.make_trainer(max_epochs=1), "model": training.Listener()}
