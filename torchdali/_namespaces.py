@@ -19,8 +19,8 @@ _LACKING = "optical_flow", "OpticalFlow"
 
 # An operator registers itself when its module is imported.
 for _package in _ops, _data:
-    for _module in pkgutil.walk_packages(_package.__path__, f"{_package.__name__}."):
-        importlib.import_module(_module.name)
+    for _found in pkgutil.walk_packages(_package.__path__, f"{_package.__name__}."):
+        importlib.import_module(_found.name)
 
 
 def function_signature(operator: type[Operator]) -> inspect.Signature:

@@ -19,6 +19,8 @@ class Schema(nn.Module):
 
     inputs: ClassVar[tuple[str, ...]] = ("input",)
     optional_inputs: ClassVar[tuple[str, ...]] = ()
+    # Their names, unless `output_count` depends on the arguments.
+    outputs: ClassVar[tuple[str, ...]] = ("output",)
     # Whether the last of `inputs` may be given any number of times more.
     variadic: ClassVar[bool] = False
     # How many leading inputs decide the device, if not all. The rest arrive where they are.
@@ -51,17 +53,25 @@ class Schema(nn.Module):
     # In an eager call, a tensor with more dimensions than this is a batch.
     sample_rank: ClassVar[int | None] = None
 
+    # What errors call it, if it is not a function in `fn`.
+    known_as: ClassVar[str] = ""
+
     registered_as: ClassVar[str] = ""
     # `Operator` gives these two their types, which are of modules that build on this one.
     fields: ClassVar[dict[str, Any]]
     run: ClassVar[Callable[..., Any]]
 
     def title(self) -> str:
-        return f"fn.{function_path(self.registered_as or type(self).__name__)}"
+        return self.known_as or f"fn.{function_path(self.registered_as or type(self).__name__)}"
 
     def has(self, *names: str) -> bool:
         """Whether any of these arguments was given."""
         return not vars(self).keys().isdisjoint(names)
+
+    def require_either(self, first: str, second: str, optional: bool = False) -> None:
+        """For ``check``: one of two arguments is given, or if they are optional at most one."""
+        if self.has(first) == self.has(second) and (self.has(first) or not optional):
+            raise ValueError(f"give either `{first}` or `{second}`" + ", not both" * optional)
 
     def check(self) -> None:
         """Raise ``ValueError`` if the arguments do not go together."""
@@ -78,7 +88,7 @@ class Schema(nn.Module):
         return False
 
     def output_count(self) -> int:
-        return 1
+        return len(self.outputs)
 
     def returns_list(self) -> bool:
         return self.output_count() > 1

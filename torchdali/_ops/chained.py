@@ -13,8 +13,8 @@ class ChainOperator(Operator):
     """An operator whose kernel runs late, in one launch with all other branches that use it."""
 
     inputs: ClassVar[tuple[str, ...]] = ("images",)
-    extends_deferred: ClassVar[bool] = True
-    samplewise: ClassVar[bool] = True
+    extends_deferred = True
+    samplewise = True
     sample_rank: ClassVar[int | None] = 3
     # The layouts that it takes, if not all. Samples without one get the first of their rank.
     layouts: ClassVar[tuple[str, ...]] = ()

@@ -82,6 +82,11 @@ class Batch:
         return cls(tensor.contiguous().view(-1), shapes, layout, sources)
 
     @classmethod
+    def from_numpy(cls, array: np.ndarray, layout: str = "") -> Batch:
+        """The same for an array."""
+        return cls.from_dense(torch.from_numpy(np.ascontiguousarray(array)), layout)
+
+    @classmethod
     def from_samples(
         cls, samples: Sequence[torch.Tensor], layout: str = "", sources: StringTable | None = None
     ) -> Batch:
@@ -89,12 +94,9 @@ class Batch:
         if not samples:
             raise ValueError("a batch needs at least one sample")
         first = samples[0]
+        kind = first.dtype, first.ndim, first.device
         for index, sample in enumerate(samples):
-            if (sample.dtype, sample.ndim, sample.device) != (
-                first.dtype,
-                first.ndim,
-                first.device,
-            ):
+            if (sample.dtype, sample.ndim, sample.device) != kind:
                 raise ValueError(
                     "the samples of a batch need the same type, rank and device, but sample 0 is "
                     f"{first.ndim}-D {first.dtype} on {first.device} and sample {index} is "
@@ -172,6 +174,10 @@ class Batch:
             runs = zip(self._offsets.tolist(), (self._offsets + sizes).tolist(), strict=True)
             data = torch.cat([self.data[start:end] for start, end in runs] or [self.data[:0]])
         return Batch(data, self.shapes, self.layout, self.sources)
+
+    def elements(self) -> np.ndarray:
+        """Those of all the samples, end to end, on the host."""
+        return self.to(torch.device("cpu")).packed().data.numpy()
 
     def take(self, rows: np.ndarray | slice) -> Batch:
         """Some of the samples, in any order, as views."""

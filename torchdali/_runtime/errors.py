@@ -75,6 +75,18 @@ def require(valid: np.ndarray | np.bool_, reason: Callable[[int], str]) -> None:
         raise SampleError(index, reason(index))
 
 
+def require_values(valid: np.ndarray, rule: str, values: np.ndarray) -> None:
+    """The same with the usual reason: the rule, and the sample's row of ``values``."""
+    require(valid, lambda index: f"{rule}, but is {np.asarray(values[index]).tolist()}")
+
+
+def require_each(valid: np.ndarray, owners: np.ndarray, reason: Callable[[int], str]) -> None:
+    """The same for rows, such as boxes, that belong to the samples ``owners``."""
+    if not valid.all():
+        row = int(np.argmin(valid.reshape(len(valid), -1).all(axis=1)))
+        raise SampleError(int(owners[row]), reason(row))
+
+
 def require_alike(kinds: Sequence[Any] | np.ndarray, reason: Callable[[Any, Any], str]) -> None:
     """Blame a sample that differs from most others. ``reason`` gets its kind and theirs."""
     if isinstance(kinds, np.ndarray):

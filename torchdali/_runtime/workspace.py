@@ -3,6 +3,7 @@
 import copy
 import functools
 import warnings
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,8 @@ class Workspace(Shared):
             torch.cuda.init()
             process.protect_children()
         self.workers, self.memory = Workers(num_threads, device), MemoryUse(device)
-        self.paths, self.fallbacks, self.stopwatch = Tally(), Tally(), stages.Stopwatch()
+        self.paths, self.stopwatch = Tally(), stages.Stopwatch()
+        self.fallbacks: Counter[str] = Tally()
         # Short names, until every caller asks the owner.
         workers, self.num_threads, self.count = self.workers, num_threads, self.paths.add
         self.pool, self.abandon, self.finish = workers.pool, workers.abandon, workers.finish

@@ -1925,7 +1925,7 @@ def slice(
     shape_input: Any = None,
     /,
     *,
-    out_of_bounds_policy: Literal["error", "trim_to_shape", "pad", "constant", "edge", "clamp", "reflect", "reflect_1001", "reflect_101", "wrap"] = 'error',
+    out_of_bounds_policy: Literal["error", "trim_to_shape", "pad", "constant", "clamp", "reflect", "reflect_1001", "reflect_101", "wrap", "edge"] = 'error',
     fill_values: float | Sequence[float] = 0.0,
     dtype: DALIDataType | torch.dtype | None = None,
     axes: int | Sequence[int] | DataNode = (1, 0),

@@ -228,7 +228,7 @@ Paste = _Paste
 from torchdali._ops.image.decode import PeekImageShape as _PeekImageShape
 PeekImageShape = _PeekImageShape
 
-from torchdali._ops.tensor.per_frame import PerFrame as _PerFrame
+from torchdali._ops.tensor.properties import PerFrame as _PerFrame
 PerFrame = _PerFrame
 
 from torchdali._ops.structure.reorder import PermuteBatch as _PermuteBatch

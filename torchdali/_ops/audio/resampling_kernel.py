@@ -91,9 +91,8 @@ def _filter(signal: torch.Tensor, count: int, step: float, lobes: int) -> torch.
     if step > 1:
         reach = min(math.ceil(lobes * step), len(signal) + 1)
         phases = math.ceil(_FINE_PHASES / step)
-    table = torch.from_numpy(_weights(lobes, reach, phases, max(step, 1)).T.copy()).to(
-        signal.device
-    )
+    by_phase = _weights(lobes, reach, phases, max(step, 1)).T.copy()
+    table = torch.from_numpy(by_phase).to(signal.device)
     slopes = table.diff(dim=0)
     wholes, fractions = _places(count, step)
     firsts = torch.from_numpy(np.minimum(wholes, len(signal) + reach).astype(np.int64))

@@ -1,6 +1,6 @@
 """Operators on sound as a function of time."""
 
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -20,8 +20,8 @@ from torchdali._runtime.errors import require
 
 
 class SignalOperator(ChainOperator):
-    inputs: ClassVar[tuple[str, ...]] = ("input",)
-    sample_rank: ClassVar[int | None] = None
+    inputs = ("input",)
+    sample_rank = None
 
     def chain(self, call: Call, data: Batch | Deferred) -> Chain:
         number_type(data.dtype)
@@ -135,8 +135,7 @@ class NonsilentRegion(SignalOperator, path="NonsilentRegion"):
     window_length: int = 2048
     reset_interval: int = 8192
 
-    def output_count(self) -> int:
-        return 2
+    outputs = ("start", "length")
 
     def check(self) -> None:
         if self.window_length < 1:

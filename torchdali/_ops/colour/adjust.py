@@ -31,7 +31,7 @@ _CHROMA_PARTS = np.reshape(
 class _Adjustment(ChainOperator):
     dtype: DType | None = None
 
-    layouts: ClassVar[tuple[str, ...]] = ("HWC", "FHWC", "DHWC")
+    layouts = ("HWC", "FHWC", "DHWC")
 
     def affine_maps(
         self, frames: Frames, source: torch.dtype, target: torch.dtype

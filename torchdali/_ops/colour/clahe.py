@@ -1,19 +1,23 @@
-"""Local contrast enhancement."""
+"""Contrast-limited adaptive histogram equalisation, with the results of OpenCV."""
 
 import math
-from typing import ClassVar
 
+import numpy as np
 import torch
 
 from torchdali._graph.call import Call
+from torchdali._kernels.borders import Border
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.limits import require_channels, require_type
+from torchdali._kernels.kernel import Kernel, Stage
+from torchdali._kernels.limits import require_channels, require_int_offsets, require_type
 from torchdali._ops.chained import ChainOperator
-from torchdali._ops.colour.clahe_kernel import equalise_tiles
+from torchdali._ops.colour import lab
+from torchdali._ops.filters.sliding import padded
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
 
 _MAX_TILES = 1 << 20
+_KERNEL = Kernel("clahe.cu", (Stage("tabulate_tiles", 12288), Stage("blend_tiles", 16384)))
 
 
 class Clahe(ChainOperator, path="Clahe"):
@@ -32,7 +36,7 @@ class Clahe(ChainOperator, path="Clahe"):
     luma_only: bool = True
     bins: int = 256
 
-    layouts: ClassVar[tuple[str, ...]] = ("HWC",)
+    layouts = ("HWC",)
 
     def check(self) -> None:
         if min(self.tiles_x, self.tiles_y) < 1 or self.tiles_x * self.tiles_y > _MAX_TILES:
@@ -48,3 +52,68 @@ class Clahe(ChainOperator, path="Clahe"):
         require_type(chain.dtype, torch.uint8)
         require_channels(chain.shapes, 1, 3)
         return equalise_tiles(chain, (self.tiles_y, self.tiles_x), self.clip_limit, self.luma_only)
+
+
+def equalise_tiles(images: Chain, tiles: tuple[int, int], clip: float, luma_only: bool) -> Chain:
+    """The images are HWC bytes with 1 or 3 channels."""
+    size, channels = images.shapes[:, :2], images.shapes[:, 2]
+    # If one axis needs padding both get some, even one that the tiles divide.
+    tile_size = np.maximum(size // tiles + (size % tiles).any(axis=1, keepdims=True), 1)
+    require_int_offsets(np.column_stack([tile_size * tiles, channels]))
+    area = tile_size[:, 0] * tile_size[:, 1]
+    jobs = _KERNEL.jobs(len(images))
+    jobs["height"], jobs["width"], jobs["channels"] = images.shapes.T
+    jobs["planes"] = planes = 1 if luma_only else channels
+    jobs["tiles"], jobs["tile_size"] = tiles, tile_size
+    jobs["limit"] = (
+        (float(np.float32(min(clip, 256))) * area / 256).clip(min=1) if clip > 0 else area
+    )
+    jobs["per_tile"], jobs["level_scale"] = 1 / tile_size, 255 / area
+    jobs["scratch"] = tiles[0] * tiles[1] * 256 * planes
+
+    def twin(index: int, image: torch.Tensor) -> torch.Tensor:
+        job = jobs[index]
+        if job["planes"] == job["channels"]:
+            return torch.stack([_equalise(plane.int(), job) for plane in image.unbind(-1)], -1)
+        lightness, a, b = lab.to_lab(image)
+        return lab.to_rgb(_equalise(lightness, job).int(), a, b)
+
+    return images.then(_KERNEL, jobs, twin, work=size[:, 0] * size[:, 1], table=lab.tables())
+
+
+def _tile_levels(plane: torch.Tensor, job: np.void) -> torch.Tensor:
+    """What each level becomes in each tile, flat."""
+    (down, across), (rows, columns) = job["tiles"].tolist(), job["tile_size"].tolist()
+    for axis, length in enumerate([down * rows, across * columns]):
+        plane = padded(plane, axis, length - plane.shape[axis] + 1, 0, Border.REFLECT_101)
+    starts = torch.arange(0, down * across * 256, 256, dtype=torch.int32, device=plane.device)
+    bins = plane.view(down, rows, across, columns) + starts.view(down, 1, across, 1)
+    counts = bins.view(-1).bincount(minlength=down * across * 256).view(-1, 256)
+    sums = counts.clamp_(max=int(job["limit"])).cumsum(1)
+    clipped, levels = rows * columns - sums[:, -1:], torch.arange(256, device=plane.device)
+    remainder = clipped % 256
+    spaced = torch.minimum(levels // (256 // remainder.clamp(min=1)) + 1, remainder)
+    sums += clipped // 256 * (levels + 1) + spaced
+    return (sums.float() * float(job["level_scale"])).round_().clamp_(max=255).view(-1)
+
+
+def _equalise(plane: torch.Tensor, job: np.void) -> torch.Tensor:
+    levels = _tile_levels(plane, job)
+
+    def between(axis: int, stride: int) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        """The offsets and the shares of the tiles before and after each row or column."""
+        indices = torch.arange(plane.shape[axis], dtype=torch.float32, device=plane.device)
+        position = (indices * float(job["per_tile"][axis]) - 0.5).unsqueeze(1 - axis)
+        first, last = position.floor(), int(job["tiles"][axis]) - 1
+        shares = 1 - (position - first), position - first
+        return [((first.int() + k).clamp_(0, last) * stride, shares[k]) for k in range(2)]
+
+    def look_up(entries: torch.Tensor) -> torch.Tensor:
+        return levels.index_select(0, entries.reshape(-1)).view(plane.shape)
+
+    columns = [(plane + offsets, share) for offsets, share in between(1, 256)]
+    lines = []
+    for row, row_share in between(0, 256 * int(job["tiles"][1])):
+        left, right = (look_up(entries + row).mul_(share) for entries, share in columns)
+        lines.append(left.add_(right).mul_(row_share))
+    return lines[0].add_(lines[1]).round_().to(torch.uint8)

@@ -1,6 +1,6 @@
 """Colour images from the mosaics of camera sensors."""
 
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from torchdali._ops.chained import ChainOperator
 from torchdali._ops.colour.debayer_reference import demosaic
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
-from torchdali._runtime.errors import require
+from torchdali._runtime.errors import require, require_values
 
 _KERNEL = Kernel("debayer.cu", (Stage("debayer", 24576),))
 
@@ -40,7 +40,7 @@ class Debayer(ChainOperator, path="Debayer", aliases=("experimental.Debayer",)):
         Literal["bilinear_ocv", "default_npp", "edgeaware_ocv", "vng_ocv", "gray_ocv"] | None
     ) = None
 
-    layouts: ClassVar[tuple[str, ...]] = ("HW", "HWC", "FHW", "FHWC")
+    layouts = ("HW", "HWC", "FHW", "FHWC")
 
     def run(self, call: Call, mosaics: Batch | Deferred) -> Chain:
         chain = self.chain(call, mosaics)
@@ -60,10 +60,7 @@ class Debayer(ChainOperator, path="Debayer", aliases=("experimental.Debayer",)):
         require_int_offsets(shapes[:, -3:])
         with frames_of(call, chain) as frames:
             red = frames.vectors("blue_position", 2, np.int64)
-            require(
-                (red == 0) | (red == 1),
-                lambda i: f"`blue_position` must lie in the 2x2 tile, but is {red[i].tolist()}",
-            )
+            require_values((red == 0) | (red == 1), "`blue_position` must lie in the 2x2 tile", red)
         jobs = _KERNEL.jobs(len(red))
         (jobs["height"], jobs["width"]), jobs["red"] = frames.shapes.T, red
         return chain.then(

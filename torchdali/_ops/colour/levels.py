@@ -35,8 +35,8 @@ class LookupTable(ChainOperator, path="LookupTable"):
     default_value: float = 0.0
     dtype: DType = DALIDataType.FLOAT
 
-    inputs: ClassVar[tuple[str, ...]] = ("input",)
-    sample_rank: ClassVar[int | None] = None
+    inputs = ("input",)
+    sample_rank = None
     former_arguments: ClassVar[dict[str, str | None]] = {"output_dtype": "dtype"}
 
     def check(self) -> None:
@@ -82,9 +82,7 @@ class AutoContrast(_ByHistogram, path="_AutoContrast"):
     """Stretches each channel to the whole range."""
 
     method: ClassVar[Method] = Method.STRETCH
-
-    def title(self) -> str:
-        return "auto_contrast"
+    known_as = "auto_contrast"
 
 
 class MeanContrast(_ByHistogram, path="_MeanContrast"):
@@ -92,11 +90,9 @@ class MeanContrast(_ByHistogram, path="_MeanContrast"):
 
     factor: float | DataNode
 
-    layouts: ClassVar[tuple[str, ...]] = ("HWC", "FHWC")
+    layouts = ("HWC", "FHWC")
     method: ClassVar[Method] = Method.CONTRAST
-
-    def title(self) -> str:
-        return "the augmentation `contrast`"
+    known_as = "the augmentation `contrast`"
 
 
 class MapLevels(_OfBytes, path="_MapLevels"):

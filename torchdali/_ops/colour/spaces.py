@@ -1,7 +1,5 @@
 """Conversion between colour spaces."""
 
-from typing import ClassVar
-
 import numpy as np
 import torch
 
@@ -31,7 +29,7 @@ class ColorSpaceConversion(ChainOperator, path="ColorSpaceConversion"):
     image_type: DALIImageType
     output_type: DALIImageType
 
-    layouts: ClassVar[tuple[str, ...]] = ("HWC", "FHWC", "DHWC", "FDHWC")
+    layouts = ("HWC", "FHWC", "DHWC", "FDHWC")
 
     def check(self) -> None:
         if DALIImageType.ANY_DATA in (self.image_type, self.output_type):

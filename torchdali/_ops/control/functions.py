@@ -4,7 +4,7 @@ import contextlib
 import importlib
 import importlib.util
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 
@@ -26,8 +26,8 @@ class UserCode(Operator):
     num_outputs: int = 1
     output_layouts: Strings = ()
 
-    variadic: ClassVar[bool] = True
-    is_ordered: ClassVar[bool] = True
+    variadic = True
+    is_ordered = True
 
     def check(self) -> None:
         if self.num_outputs < 0:
@@ -48,14 +48,14 @@ class UserCode(Operator):
             )
         return values
 
-    def outputs(self, call: Call, *inputs: Batch) -> Sequence[Batch]:
+    def _results(self, call: Call, *inputs: Batch) -> Sequence[Batch]:
         raise NotImplementedError
 
     def run(self, call: Call, *inputs: Batch) -> tuple[Batch, ...]:
         # Other steps may still need the inputs, whatever the user's code does to them.
         copies = [b.with_data(b.data.clone()) if b.is_packed else b.packed() for b in inputs]
         with turns.waiting(), torch.no_grad(), scope.suspended():
-            batches = [*self.outputs(call, *copies)]
+            batches = [*self._results(call, *copies)]
         layouts = self.output_layouts
         for index, layout in enumerate(
             [layouts] * len(batches) if isinstance(layouts, str) else layouts
@@ -69,7 +69,7 @@ class _Function(UserCode):
     batch_processing: bool = False
     preserve: bool = True
 
-    inputs: ClassVar[tuple[str, ...]] = ()
+    inputs = ()
 
     def __init__(self, *values: Any, **arguments: Any) -> None:
         """DALI's classes take these four by position too, though its functions do not."""
@@ -82,7 +82,7 @@ class _Function(UserCode):
         """Gives what turns a tensor into the function's kind of array."""
         yield lambda tensor: tensor
 
-    def outputs(self, call: Call, *inputs: Batch) -> Sequence[Batch]:
+    def _results(self, call: Call, *inputs: Batch) -> Sequence[Batch]:
         with self.converter(call) as convert:
             lists = [[*map(convert, batch.samples())] for batch in inputs]
             if self.batch_processing:

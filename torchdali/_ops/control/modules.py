@@ -1,7 +1,7 @@
 """Operators that hand whole stacks of samples to torch code."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ def inherit_layout(output: Batch, source: Batch) -> Batch:
 
 
 class _OfStacks(UserCode):
-    sample_rank: ClassVar[int | None] = 3
+    sample_rank = 3
 
     def process(self, call: Call, rows: Any, layout: str, *stacks: torch.Tensor) -> Any:
         """``rows`` indexes the samples that are in the stacks. ``layout`` is the first input's."""
@@ -36,7 +36,7 @@ class _OfStacks(UserCode):
         copies = [stack.detach().clone(memory_format=torch.contiguous_format) for stack in stacks]
         return [*map(Batch.from_dense, copies)]
 
-    def outputs(self, call: Call, *inputs: Batch) -> Sequence[Batch]:
+    def _results(self, call: Call, *inputs: Batch) -> Sequence[Batch]:
         if all(batch.is_uniform for batch in inputs):
             batches = self._stack_outputs(call, slice(None), inputs)
         else:

@@ -1,7 +1,5 @@
 """What conditionals are made of. The rows of a branch are described in ``Route``."""
 
-from typing import ClassVar
-
 import numpy as np
 import torch
 
@@ -12,10 +10,9 @@ from torchdali._kernels.chain import Chain
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred, computed, picked
 from torchdali._runtime.dtypes import type_name
-from torchdali._runtime.errors import require
+from torchdali._runtime.errors import require, require_values
 from torchdali._runtime.parts import is_large
 from torchdali._runtime.strings import StringTable
-from torchdali._runtime.workspace import CPU
 
 
 def _places(rows: Batch) -> np.ndarray:
@@ -27,15 +24,13 @@ def _scalars(batch: Batch) -> np.ndarray:
         batch.sizes == 1,
         lambda i: f"a condition must be a scalar, but has the shape {batch.shapes[i].tolist()}",
     )
-    return batch.to(CPU).packed().data.numpy()
+    return batch.elements()
 
 
 class _Routing(Operator):
-    moves_inputs: ClassVar[bool] = False
-    samplewise: ClassVar[bool] = True
-
-    def title(self) -> str:
-        return "the conditional"
+    moves_inputs = False
+    samplewise = True
+    known_as = "the conditional"
 
 
 class Truth(_Routing, path="_Truth"):
@@ -43,10 +38,10 @@ class Truth(_Routing, path="_Truth"):
 
     negate: bool = False
 
-    devices: ClassVar[tuple[str, ...]] = ("cpu",)
+    devices = ("cpu",)
 
     def run(self, call: Call, batch: Batch) -> Batch:
-        return Batch.from_dense(torch.from_numpy((_scalars(batch) != 0) ^ self.negate))
+        return Batch.from_numpy((_scalars(batch) != 0) ^ self.negate)
 
 
 class Route(_Routing, path="_Route"):
@@ -58,7 +53,7 @@ class Route(_Routing, path="_Route"):
 
     ways: int | None = None
 
-    devices: ClassVar[tuple[str, ...]] = ("cpu",)
+    devices = ("cpu",)
 
     def output_count(self) -> int:
         return self.ways or 2
@@ -70,10 +65,8 @@ class Route(_Routing, path="_Route"):
         chosen, count = _scalars(selector), self.output_count()
         if self.ways is None:
             chosen = chosen == 0
-        require(
-            (chosen >= 0) & (chosen < count) & (chosen % 1 == 0),
-            lambda i: f"the choice must be a whole number below {count}, but is {chosen[i]}",
-        )
+        fit = (chosen >= 0) & (chosen < count) & (chosen % 1 == 0)
+        require_values(fit, f"the choice must be a whole number below {count}", chosen)
         chosen = chosen.astype(np.int16)
         order = chosen.argsort(kind="stable")
         rows = np.stack([order, order if call.rows is None else call.rows[order]], axis=1)
@@ -87,8 +80,8 @@ class Route(_Routing, path="_Route"):
 class Take(_Routing, path="_Take"):
     """The samples that are in a branch. It copies nothing."""
 
-    extends_deferred: ClassVar[bool] = True
-    shares_input: ClassVar[bool] = True
+    extends_deferred = True
+    shares_input = True
 
     def run(self, call: Call, whole: Batch | Deferred, rows: Batch) -> Batch | Deferred:
         if isinstance(whole, Deferred) and cuda.is_available(whole.device):

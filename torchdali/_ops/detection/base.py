@@ -11,21 +11,20 @@ from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.dtypes import type_name
 from torchdali._runtime.errors import require
-from torchdali._runtime.workspace import CPU
 
 
 class HostOperator(Operator):
     """Its values decide its shapes, so it works on the host wherever its outputs go."""
 
-    moves_inputs: ClassVar[bool] = False
-    samplewise: ClassVar[bool] = True
+    moves_inputs = False
+    samplewise = True
     sample_rank: ClassVar[int | None] = 2
 
 
 class BoxFilter(HostOperator):
     """It has one more output if it is given labels."""
 
-    optional_inputs: ClassVar[tuple[str, ...]] = ("labels",)
+    optional_inputs = ("labels",)
     _has_labels = False
 
     def _validate(self, input_count: int) -> None:
@@ -38,14 +37,6 @@ class BoxFilter(HostOperator):
 
 def deliver(call: Call, *outputs: Batch) -> tuple[Batch, ...]:
     return tuple(batch.to(call.device) for batch in outputs)
-
-
-def dense(values: np.ndarray) -> Batch:
-    return Batch.from_dense(torch.from_numpy(np.ascontiguousarray(values)))
-
-
-def elements(batch: Batch) -> np.ndarray:
-    return batch.to(CPU).packed().data.numpy()
 
 
 def count_boxes(boxes: Batch | Deferred, width: int = 4) -> np.ndarray:
@@ -74,4 +65,4 @@ def kept_labels(labels: Batch, kept: np.ndarray, counts: np.ndarray) -> Batch:
     shapes[:, 0] = counts
     if labels.ndim > 1:
         kept = kept.repeat((labels.sizes // np.maximum(rows, 1)).repeat(rows))
-    return Batch(torch.from_numpy(elements(labels)[kept]), shapes, labels.layout)
+    return Batch(torch.from_numpy(labels.elements()[kept]), shapes, labels.layout)

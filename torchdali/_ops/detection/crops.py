@@ -1,7 +1,7 @@
 """Random crops that go by the boxes in an image."""
 
 import warnings
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -14,15 +14,13 @@ from torchdali._ops.detection.base import (
     BoxFilter,
     count_boxes,
     deliver,
-    dense,
-    elements,
     kept_labels,
     require_labels,
 )
 from torchdali._ops.detection.window_search import NO_CROP, Windows, WindowSearch
 from torchdali._runtime.batch import Batch, owners_of, starts_of
 from torchdali._runtime.deferred import Deferred
-from torchdali._runtime.errors import SampleError, require
+from torchdali._runtime.errors import SampleError, require_values
 
 _BOX_LAYOUTS = "xyXY", "xyWH", "xyzXYZ", "xyzWHD"
 # Rounding may carry a box that touches the edge this far over it.
@@ -39,7 +37,7 @@ def _standard(layout: str) -> str | None:
 def _corners(boxes: Batch, layout: str) -> np.ndarray:
     """Indexed by low or high, axis, and box."""
     order = [*map(layout.index, _standard(layout) or "")]
-    corners = elements(boxes).reshape(-1, len(layout)).T[order].reshape(2, len(layout) // 2, -1)
+    corners = boxes.elements().reshape(-1, len(layout)).T[order].reshape(2, len(layout) // 2, -1)
     if "W" in layout:
         corners[1] += corners[0]
     return corners
@@ -119,8 +117,8 @@ class RandomBBoxCrop(BoxFilter, path="RandomBBoxCrop"):
     bbox_prune_threshold: float | None = None
     output_bbox_indices: bool = False
 
-    inputs: ClassVar[tuple[str, ...]] = ("boxes",)
-    is_random: ClassVar[bool] = True
+    inputs = ("boxes",)
+    is_random = True
 
     def output_count(self) -> int:
         return 2 + super().output_count() + self.output_bbox_indices
@@ -160,7 +158,7 @@ class RandomBBoxCrop(BoxFilter, path="RandomBBoxCrop"):
             raise ValueError(f"`shape_layout` must have the letters {axes}, but is {layout!r}")
         if shapes.shape[1] != rank:
             raise ValueError(f"`{name}` needs {rank} values, but has {shapes.shape[1]}")
-        require(shapes > 0, lambda i: f"`{name}` must be positive, but is {shapes[i].tolist()}")
+        require_values(shapes > 0, f"`{name}` must be positive", shapes)
         return shapes.T[[*map(layout.index, axes)]]
 
     def run(self, call: Call, boxes: Batch, labels: Batch | None = None) -> tuple[Batch, ...]:
@@ -194,7 +192,7 @@ class RandomBBoxCrop(BoxFilter, path="RandomBBoxCrop"):
                 stacklevel=1,
             )
         cropped, kept, left = _cropped(search, windows, layout)
-        outputs = [dense(windows.anchors.T), dense(windows.extents.T), cropped]
+        outputs = [*map(Batch.from_numpy, (windows.anchors.T, windows.extents.T)), cropped]
         if labels is not None:
             outputs.append(kept_labels(labels, kept, left))
         if self.output_bbox_indices:
@@ -212,12 +210,10 @@ class SSDRandomCrop(ImageOperator, path="SSDRandomCrop"):
 
     num_attempts: int = 1
 
-    inputs: ClassVar[tuple[str, ...]] = ("images", "boxes", "labels")
-    data_inputs: ClassVar[int | None] = 1
-    is_random: ClassVar[bool] = True
-
-    def output_count(self) -> int:
-        return 3
+    inputs = ("images", "boxes", "labels")
+    data_inputs = 1
+    is_random = True
+    outputs = ("images", "boxes", "labels")
 
     def check(self) -> None:
         if self.num_attempts < 1:

@@ -1,7 +1,6 @@
 """Training targets for detectors with anchors."""
 
 import functools
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -37,12 +36,10 @@ class BoxEncoder(Operator, path="BoxEncoder"):
     means: Floats = (0.0, 0.0, 0.0, 0.0)
     stds: Floats = (1.0, 1.0, 1.0, 1.0)
 
-    inputs: ClassVar[tuple[str, ...]] = ("boxes", "labels")
-    samplewise: ClassVar[bool] = True
-    sample_rank: ClassVar[int | None] = 2
-
-    def output_count(self) -> int:
-        return 2
+    inputs = ("boxes", "labels")
+    samplewise = True
+    sample_rank = 2
+    outputs = ("boxes", "labels")
 
     def check(self) -> None:
         if not (count := len(as_tuple(self.anchors))) or count % 4:

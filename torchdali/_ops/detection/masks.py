@@ -8,7 +8,7 @@ import numpy as np
 from torchdali._graph.arguments import Floats, Ints, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
-from torchdali._ops.detection.base import HostOperator, deliver, dense
+from torchdali._ops.detection.base import HostOperator, deliver
 from torchdali._ops.detection.blobs import Blobs, find_blobs
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.dtypes import type_name
@@ -20,8 +20,8 @@ _PIXELS_WORTH_THREADS = 1 << 16
 
 
 class _MaskSampler(HostOperator):
-    is_random: ClassVar[bool] = True
-    sample_rank: ClassVar[int | None] = None
+    is_random = True
+    sample_rank = None
 
     def visit(
         self, call: Call, masks: Batch, rows: np.ndarray, task: Callable[[int, np.ndarray], None]
@@ -53,8 +53,7 @@ class RandomMaskPixel(_MaskSampler, path="segmentation.RandomMaskPixel"):
     value: int | DataNode | None = None
 
     def check(self) -> None:
-        if self.has("value") and self.has("threshold"):
-            raise ValueError("give either `value` or `threshold`, not both")
+        self.require_either("value", "threshold", optional=True)
 
     def run(self, call: Call, masks: Batch) -> tuple[Batch, ...]:
         sizes, fractions = masks.sizes, call.uniform(1)[:, 0]
@@ -74,7 +73,7 @@ class RandomMaskPixel(_MaskSampler, path="segmentation.RandomMaskPixel"):
         coordinates = np.empty_like(masks.shapes)
         for axis in reversed(range(masks.ndim)):
             places, coordinates[:, axis] = np.divmod(places, masks.shapes[:, axis])
-        return deliver(call, dense(coordinates))
+        return deliver(call, Batch.from_numpy(coordinates))
 
 
 class RandomObjectBBox(_MaskSampler, path="segmentation.RandomObjectBBox"):
@@ -188,4 +187,4 @@ class RandomObjectBBox(_MaskSampler, path="segmentation.RandomObjectBBox"):
         outputs = [starts, ends - starts if self.format == "anchor_shape" else ends]
         outputs = [np.hstack(outputs)] if self.format == "box" else outputs
         outputs += [labels] * self.output_class
-        return deliver(call, *(dense(values.astype(np.int32)) for values in outputs))
+        return deliver(call, *(Batch.from_numpy(values.astype(np.int32)) for values in outputs))

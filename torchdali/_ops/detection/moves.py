@@ -1,6 +1,6 @@
 """Moves boxes the way that flip, paste and rotate move their image."""
 
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 import torch
@@ -15,14 +15,13 @@ from torchdali._ops.detection.base import (
     BoxFilter,
     count_boxes,
     deliver,
-    elements,
     kept_labels,
     require_labels,
 )
 from torchdali._ops.geometry.points_kernel import transform_points
 from torchdali._runtime.batch import Batch, owners_of
 from torchdali._runtime.deferred import Deferred
-from torchdali._runtime.errors import require
+from torchdali._runtime.errors import require_values
 
 
 class _AffineBoxes(ChainOperator):
@@ -30,8 +29,8 @@ class _AffineBoxes(ChainOperator):
 
     ltrb: bool = False
 
-    inputs: ClassVar[tuple[str, ...]] = ("boxes",)
-    sample_rank: ClassVar[int | None] = 2
+    inputs = ("boxes",)
+    sample_rank = 2
 
     def adjust(self, call: Call, matrices: np.ndarray) -> None:
         """Turn identities into each sample's map. The last column is the offset."""
@@ -81,9 +80,7 @@ class BBoxPaste(_AffineBoxes, path="BBoxPaste"):
 
     def adjust(self, call: Call, matrices: np.ndarray) -> None:
         ratio = call.scalars("ratio")
-        require(
-            (ratio > 0) & (ratio < np.inf), lambda i: f"`ratio` must be positive, but is {ratio[i]}"
-        )
+        require_values((ratio > 0) & (ratio < np.inf), "`ratio` must be positive", ratio)
         scale = 1 / ratio
         matrices *= scale[:, None, None]
         for axis, name in enumerate(("paste_x", "paste_y")):
@@ -115,7 +112,7 @@ class BBoxRotate(BoxFilter, path="BBoxRotate"):
     mode: Literal["expand", "fixed", "halfway"] = "expand"
     remove_threshold: float = 0.1
 
-    inputs: ClassVar[tuple[str, ...]] = ("bboxes",)
+    inputs = ("bboxes",)
 
     def _has_size(self) -> bool:
         return not isinstance(self.size, tuple) or bool(self.size)
@@ -132,10 +129,7 @@ class BBoxRotate(BoxFilter, path="BBoxRotate"):
         shapes, axes = call.vectors("input_shape"), [*map(self.shape_layout.index, "WH")]
         if shapes.shape[1] <= max(axes):
             raise ValueError(f"`input_shape` is too short for the layout {self.shape_layout!r}")
-        require(
-            shapes[:, axes] > 0,
-            lambda i: f"`input_shape` must be positive, but is {shapes[i].tolist()}",
-        )
+        require_values(shapes[:, axes] > 0, "`input_shape` must be positive", shapes)
         return shapes[:, axes].astype(np.float64)
 
     def _canvases(
@@ -145,7 +139,7 @@ class BBoxRotate(BoxFilter, path="BBoxRotate"):
             return images
         if self._has_size():
             sizes = np.trunc(call.vectors("size", 2))
-            require(sizes > 0, lambda i: f"`size` must be positive, but is {sizes[i].tolist()}")
+            require_values(sizes > 0, "`size` must be positive", sizes)
             return sizes[:, ::-1]
         extents = np.ceil(abs(cos) * images + abs(sin) * images[:, ::-1] - 0.01)
         # As in `rotate`, a side is odd or even like the image's side that is nearest to it.
@@ -153,9 +147,9 @@ class BBoxRotate(BoxFilter, path="BBoxRotate"):
 
     def run(self, call: Call, bboxes: Batch, labels: Batch | None = None) -> tuple[Batch, ...]:
         counts = count_boxes(bboxes)
-        owners, boxes = owners_of(counts), elements(bboxes).reshape(-1, 4)
+        owners, boxes = owners_of(counts), bboxes.elements().reshape(-1, 4)
         angles = np.radians(call.vectors("angle", 1, np.float64))
-        require(np.isfinite(angles), lambda i: f"`angle` must be finite, but is {angles[i, 0]}")
+        require_values(np.isfinite(angles), "`angle` must be finite", angles[:, 0])
         cos, sin, images = np.cos(angles), np.sin(angles), self._image_extents(call)
         canvases = self._canvases(call, images, cos, sin)[owners]
         cos, sin, images = cos[owners], sin[owners], images[owners]

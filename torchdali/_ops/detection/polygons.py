@@ -1,15 +1,13 @@
 """Masks that are given as polygons."""
 
-from typing import ClassVar
-
 import numpy as np
 import torch
 
 from torchdali._graph.call import Call
 from torchdali._kernels.spans import indices_of, ragged_batch
-from torchdali._ops.detection.base import HostOperator, deliver, elements
+from torchdali._ops.detection.base import HostOperator, deliver
 from torchdali._runtime.batch import Batch, owners_of, starts_of
-from torchdali._runtime.errors import SampleError, require
+from torchdali._runtime.errors import require, require_each
 
 
 class SelectMasks(HostOperator, path="segmentation.SelectMasks"):
@@ -21,11 +19,9 @@ class SelectMasks(HostOperator, path="segmentation.SelectMasks"):
 
     reindex_masks: bool = False
 
-    inputs: ClassVar[tuple[str, ...]] = ("mask_ids", "polygons", "vertices")
-    sample_rank: ClassVar[int | None] = 1
-
-    def output_count(self) -> int:
-        return 2
+    inputs = ("mask_ids", "polygons", "vertices")
+    sample_rank = 1
+    outputs = ("polygons", "vertices")
 
     def run(
         self, call: Call, mask_ids: Batch, polygons: Batch, vertices: Batch
@@ -38,7 +34,7 @@ class SelectMasks(HostOperator, path="segmentation.SelectMasks"):
             (polygons.shapes[:, 1] == 3) | (polygons.shapes[:, 0] == 0),
             lambda i: f"a polygon has 3 columns, but these have {polygons.shapes[i, 1]}",
         )
-        ids, rows = elements(mask_ids), elements(polygons).reshape(-1, 3)
+        ids, rows = mask_ids.elements(), polygons.elements().reshape(-1, 3)
         askers, owners = owners_of(mask_ids.sizes), owners_of(polygons.shapes[:, 0])
         # Numbers that are equal just for the same mask of the same sample.
         known, ranks = np.unique(np.append(ids, rows[:, 0]), return_inverse=True)
@@ -46,26 +42,22 @@ class SelectMasks(HostOperator, path="segmentation.SelectMasks"):
         order = keys.argsort(kind="stable")
         firsts = keys.searchsorted(wanted, sorter=order)
         counts = keys.searchsorted(wanted, "right", order) - firsts
-        for faults, fault in (
-            (counts == 0, "has no polygon"),
-            (_are_repeats(wanted), "is selected twice"),
-        ):
-            if faults.any():
-                index = faults.argmax()
-                raise SampleError(int(askers[index]), f"mask {ids[index]} {fault}")
+        require_each(counts > 0, askers, lambda i: f"mask {ids[i]} has no polygon")
+        require_each(~_are_repeats(wanted), askers, lambda i: f"mask {ids[i]} is selected twice")
 
         chosen = order[indices_of(firsts, counts)]
         rows, owners = rows[chosen], owners[chosen]
         starts, ends = rows[:, 1:].T.astype(np.int64)
         available, widths = vertices.shapes[owners].T
-        if (faults := (starts < 0) | (ends < starts) | (ends > available)).any():
-            index = faults.argmax()
-            reason = f"the polygon {rows[index].tolist()} does not fit {available[index]} vertices"
-            raise SampleError(int(owners[index]), reason)
+        require_each(
+            (starts >= 0) & (starts <= ends) & (ends <= available),
+            owners,
+            lambda i: f"the polygon {rows[i].tolist()} does not fit {available[i]} vertices",
+        )
         lengths, shapes = ends - starts, vertices.shapes.copy()
         shapes[:, 0] = np.bincount(owners, lengths, len(shapes))
         places = indices_of(starts_of(vertices.sizes)[owners] + starts * widths, lengths * widths)
-        points = Batch(torch.from_numpy(elements(vertices)[places]), shapes, vertices.layout)
+        points = Batch(torch.from_numpy(vertices.elements()[places]), shapes, vertices.layout)
         rows[:, 1] = starts = starts_of(lengths) - starts_of(shapes[:, 0])[owners]
         rows[:, 2] = starts + lengths
         if self.reindex_masks:

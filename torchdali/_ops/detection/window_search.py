@@ -202,9 +202,8 @@ class WindowSearch(Shared):
         if self.crop_shapes is not None:
             extents = np.broadcast_to(self.crop_shapes[:, rows, None], sizes.shape)
             room = images - extents
-            anchors = np.minimum(np.floor(places * (abs(room) + 1)), abs(room)) + np.minimum(
-                room, 0
-            )
+            anchors = np.minimum(np.floor(places * (abs(room) + 1)), abs(room))
+            anchors = anchors + np.minimum(room, 0)
             return anchors, extents, np.stack([anchors, anchors + extents]) / images, are_shaped
         low, high = self.scaling
         extents = (sizes * (high - low) + low) * images

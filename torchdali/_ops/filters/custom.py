@@ -1,7 +1,5 @@
 """Filters that the user supplies."""
 
-from typing import ClassVar
-
 import numpy as np
 import torch
 
@@ -52,9 +50,9 @@ class Filter(ChainOperator, path="Filter", aliases=("experimental.Filter",)):
     mode: str = "same"
     dtype: DType | None = None
 
-    inputs: ClassVar[tuple[str, ...]] = ("data", "filter")
-    optional_inputs: ClassVar[tuple[str, ...]] = ("fill_value",)
-    data_inputs: ClassVar[int | None] = 1
+    inputs = ("data", "filter")
+    optional_inputs = ("fill_value",)
+    data_inputs = 1
 
     def check(self) -> None:
         if self.border.lower() not in _BORDERS:

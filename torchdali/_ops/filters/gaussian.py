@@ -12,7 +12,7 @@ from torchdali._ops.filters.base import grid_of, per_axis, with_eager_layout
 from torchdali._ops.filters.separable_kernel import Windows, slide_windows
 from torchdali._runtime.batch import Batch, starts_of
 from torchdali._runtime.deferred import Deferred
-from torchdali._runtime.errors import require
+from torchdali._runtime.errors import require, require_values
 
 _WIDEST_WINDOW = 32767
 
@@ -49,16 +49,15 @@ class GaussianBlur(ChainOperator, path="GaussianBlur"):
 
     def _completed(self, sigmas: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each of the two, with its zeros worked out from the other."""
-        require(sigmas >= 0, lambda i: f"`sigma` must be 0 or more, but is {sigmas[i].tolist()}")
+        require_values(sigmas >= 0, "`sigma` must be 0 or more", sigmas)
         taps = 2 * np.ceil(3 * np.minimum(sigmas, _WIDEST_WINDOW)).astype(np.int64) + 1
         require(
             (sigmas > 0) | (sizes != 0), lambda i: "`sigma` and `window_size` must not both be 0"
         )
         if self.has("window_size"):
             taps = np.where(sizes == 0, taps, sizes)
-            require(
-                (taps > 0) & (taps % 2 == 1),
-                lambda i: f"`window_size` must be odd and positive, but is {sizes[i].tolist()}",
+            require_values(
+                (taps > 0) & (taps % 2 == 1), "`window_size` must be odd and positive", sizes
             )
             sigmas = np.where(sigmas == 0, 0.3 * (taps // 2 - 1) + 0.8, sigmas)
         require(

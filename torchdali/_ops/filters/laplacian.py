@@ -20,7 +20,7 @@ from torchdali._ops.filters.separable_kernel import Windows, slide_windows
 from torchdali._ops.filters.sliding import Fold, Grid
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
-from torchdali._runtime.errors import require
+from torchdali._runtime.errors import require_values
 
 _WIDEST_WINDOW = 31
 # Up to this many weights, one pass with a whole filter does less than one for each derivative.
@@ -91,12 +91,8 @@ def _loses_levels(source: torch.dtype, target: torch.dtype, gain: float) -> bool
 
 def _radii(frames: Frames, name: str, rank: int, least: int) -> np.ndarray:
     sizes = per_axis(frames, name, rank)
-    require(
-        (sizes >= least) & (sizes <= _WIDEST_WINDOW) & (sizes % 2 == 1),
-        lambda i: (
-            f"`{name}` must be odd and from {least} to {_WIDEST_WINDOW}, but is {sizes[i].tolist()}"
-        ),
-    )
+    fit = (sizes >= least) & (sizes <= _WIDEST_WINDOW) & (sizes % 2 == 1)
+    require_values(fit, f"`{name}` must be odd and from {least} to {_WIDEST_WINDOW}", sizes)
     return sizes >> 1
 
 
@@ -121,7 +117,7 @@ def _in_one_pass(
 ) -> Chain:
     patterns = _patterns(tuple(map(tuple, radii.tolist())))
     weights = np.einsum("nd,d...->n...", scales, patterns).astype(np.float32)
-    filters = Batch.from_dense(torch.from_numpy(weights))
+    filters = Batch.from_numpy(weights)
     return correlate(images, grid, filters, filters.shapes >> 1, dtype)
 
 
@@ -149,11 +145,9 @@ def _by_derivatives(
     for axis in range(1, grid.rank):
         total.data.add_(derivative(axis).data)
     chain = Chain.of(total, images.workspace)
-    return (
-        chain
-        if dtype == torch.float32
-        else _scaled(chain, total.shapes, np.ones(len(total)), dtype)
-    )
+    if dtype == torch.float32:
+        return chain
+    return _scaled(chain, total.shapes, np.ones(len(total)), dtype)
 
 
 def _scaled(values: Chain, shapes: np.ndarray, factors: np.ndarray, dtype: torch.dtype) -> Chain:

@@ -19,7 +19,7 @@ from torchdali._ops.filters.separable_kernel import Windows, slide_windows
 from torchdali._ops.filters.sliding import Fold
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
-from torchdali._runtime.errors import require
+from torchdali._runtime.errors import require, require_values
 
 _EXACT_IN_FLOAT32 = torch.uint8, torch.int8, torch.uint16, torch.int16, torch.float16, torch.float32
 _WIDEST_MEDIAN = 255
@@ -28,7 +28,7 @@ _BORDERS = OPENCV_BORDERS | {"constant": Border.CLAMP}
 
 
 class _RankFilter(ChainOperator):
-    layouts: ClassVar[tuple[str, ...]] = ("HWC", "CHW", "FHWC", "FCHW", "HW", "FHW")
+    layouts = ("HWC", "CHW", "FHWC", "FCHW", "HW", "FHW")
 
     def chain(self, call: Call, data: Batch | Deferred) -> Chain:
         require_type(data.dtype, *_EXACT_IN_FLOAT32)
@@ -53,13 +53,9 @@ class MedianBlur(_RankFilter, path="MedianBlur", aliases=("experimental.MedianBl
         chain = self.chain(call, images)
         with grid_of(call, chain) as (frames, grid):
             taps = _rows_and_columns(frames, "window_size")
-            require(
-                (taps > 0) & (taps <= _WIDEST_MEDIAN) & (taps % 2 == 1),
-                lambda i: (
-                    f"`window_size` must be odd and from 1 to {_WIDEST_MEDIAN}, "
-                    f"but is {taps[i, ::-1].tolist()}"
-                ),
-            )
+            fit = (taps > 0) & (taps <= _WIDEST_MEDIAN) & (taps % 2 == 1)
+            rule = f"`window_size` must be odd and from 1 to {_WIDEST_MEDIAN}"
+            require_values(fit, rule, taps[:, ::-1])
             return medians(chain, grid, taps)
 
 
@@ -83,9 +79,8 @@ class _Morphology(_RankFilter):
         chain = self.chain(call, images)
         with grid_of(call, chain) as (frames, grid):
             sizes, anchors = (_rows_and_columns(frames, name) for name in ("mask_size", "anchor"))
-            require(
-                (sizes > 0) & (sizes < 2**31),
-                lambda i: f"`mask_size` must be positive, but is {sizes[i, ::-1].tolist()}",
+            require_values(
+                (sizes > 0) & (sizes < 2**31), "`mask_size` must be positive", sizes[:, ::-1]
             )
             require(
                 (anchors >= -1) & (anchors < sizes),

@@ -25,7 +25,7 @@ class _AffineWarp(SizedWarp):
     interp_type: DALIInterpType = DALIInterpType.INTERP_LINEAR
     dtype: DType | None = None
 
-    layouts: ClassVar[tuple[str, ...]] = ("HWC", "FHWC", "DHWC", "FDHWC")
+    layouts = ("HWC", "FHWC", "DHWC", "FDHWC")
     former_arguments: ClassVar[dict[str, str | None]] = {"output_dtype": "dtype"}
 
     def check(self) -> None:

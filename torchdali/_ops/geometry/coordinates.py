@@ -1,7 +1,5 @@
 """Operators on points, whose coordinates lie along the last axis."""
 
-from typing import ClassVar
-
 import numpy as np
 import torch
 
@@ -50,8 +48,8 @@ class CoordTransform(ChainOperator, TakesMatrices, path="CoordTransform"):
     MT: Floats | DataNode | None = None
     dtype: DType = DALIDataType.FLOAT
 
-    inputs: ClassVar[tuple[str, ...]] = ("points",)
-    sample_rank: ClassVar[int | None] = None
+    inputs = ("points",)
+    sample_rank = None
 
     def is_matrix(self, name: str, shape: tuple[int, ...]) -> bool:
         return name in ("M", "MT")
@@ -108,8 +106,8 @@ class CoordFlip(ChainOperator, path="CoordFlip"):
     center_z: float | DataNode = 0.5
     layout: str = ""
 
-    inputs: ClassVar[tuple[str, ...]] = ("points",)
-    sample_rank: ClassVar[int | None] = 2
+    inputs = ("points",)
+    sample_rank = 2
 
     def check(self) -> None:
         if len(set(self.layout) & set("xyz")) != len(self.layout):

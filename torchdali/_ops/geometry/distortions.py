@@ -1,7 +1,5 @@
 """Warps with a fixed formula, which a mask applies to some of the samples."""
 
-from typing import ClassVar
-
 import numpy as np
 
 from torchdali._graph.call import Call
@@ -22,7 +20,7 @@ class _Distortion(ChainOperator):
     interp_type: DALIInterpType = DALIInterpType.INTERP_NN
     mask: int | DataNode = 1
 
-    layouts: ClassVar[tuple[str, ...]] = ("HWC",)
+    layouts = ("HWC",)
 
     def check(self) -> None:
         taps_of(self.interp_type, most=2)
@@ -97,7 +95,7 @@ class Jitter(_Distortion, path="Jitter"):
 
     nDegree: int = 2
 
-    is_random: ClassVar[bool] = True
+    is_random = True
 
     def check(self) -> None:
         super().check()

@@ -8,8 +8,7 @@ import torch
 from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
 from torchdali._runtime.batch import Batch
-from torchdali._runtime.errors import require
-from torchdali._runtime.workspace import CPU
+from torchdali._runtime.errors import require, require_values
 
 
 class TakesMatrices(Operator):
@@ -51,7 +50,7 @@ def require_shape(batch: Batch, shape: tuple[int, int], name: str) -> None:
 
 def on_host(batch: Batch, shape: tuple[int, int], name: str) -> np.ndarray:
     require_shape(batch, shape, name)
-    values = batch.to(CPU).packed().data.numpy()
+    values = batch.elements()
     return values.astype(np.float32, copy=False).reshape(len(batch), *shape)
 
 
@@ -88,17 +87,14 @@ def affine(linear: np.ndarray, source: np.ndarray, target: np.ndarray) -> np.nda
 
 def rotations(degrees: np.ndarray, axes: np.ndarray | None) -> np.ndarray:
     """Float64 matrices that turn x towards y, or in 3-D turn right-handedly about ``axes``."""
-    require(np.isfinite(degrees), lambda i: f"`angle` must be finite, but is {degrees[i]}")
+    require_values(np.isfinite(degrees), "`angle` must be finite", degrees)
     # DALI's angle is a float32, whose rounding decides the canvas of a rotation by 45 degrees.
     radians = (degrees * np.float32(np.pi / 180)).astype(np.float64)
     cos, sin = np.cos(radians), np.sin(radians)
     if axes is None:
         return np.stack([cos, -sin, sin, cos], axis=1).reshape(-1, 2, 2)
     lengths = np.linalg.norm(axes.astype(np.float64), axis=1, keepdims=True)
-    require(
-        (lengths > 0) & (lengths < np.inf),
-        lambda i: f"`axis` must be finite and not zero, but is {axes[i].tolist()}",
-    )
+    require_values((lengths > 0) & (lengths < np.inf), "`axis` must be finite and not zero", axes)
     units, cos, sin = axes / lengths, cos[:, None, None], sin[:, None, None]
     along = units[:, :, None] * units[:, None]
     return along + (np.eye(3) - along) * cos + np.cross(np.eye(3), units[:, None]) * sin

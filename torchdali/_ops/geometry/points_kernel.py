@@ -7,6 +7,7 @@ import torch
 
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import Kernel, Stage
+from torchdali._ops.structure.copying.common import is_on_host
 from torchdali._runtime.batch import Batch, volumes
 from torchdali._runtime.dtypes import convert
 
@@ -38,12 +39,8 @@ def transform_points(
             for row in range(outputs)
         ]
 
-    if (
-        points.device.type == "cpu"
-        and not points.has_kernels
-        and counts.sum() <= _FEW_POINTS * len(counts)
-    ):
-        values = points.compute().packed().data.numpy().astype(np.float32, copy=False)
+    if is_on_host(points) and counts.sum() <= _FEW_POINTS * len(counts):
+        values = points.compute().elements().astype(np.float32, copy=False)
         each = matrices.transpose(1, 2, 0).repeat(counts, axis=2)
         result = np.empty((each.shape[2], outputs), np.float32)
         with np.errstate(all="ignore"):

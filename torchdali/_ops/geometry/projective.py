@@ -43,7 +43,7 @@ class WarpPerspective(
     interp_type: DALIInterpType = DALIInterpType.INTERP_LINEAR
     pixel_origin: Literal["corner", "center"] = "corner"
 
-    layouts: ClassVar[tuple[str, ...]] = ("HW", "HWC", "FHWC", "CHW", "FCHW", "FHW")
+    layouts = ("HW", "HWC", "FHWC", "CHW", "FCHW", "FHW")
     truncates_sizes: ClassVar[bool] = False
 
     def check(self) -> None:
@@ -111,8 +111,8 @@ class Remap(ChainOperator, path="Remap", aliases=("experimental.Remap",)):
     interp: DALIInterpType = DALIInterpType.INTERP_LINEAR
     pixel_origin: Literal["corner", "center"] = "corner"
 
-    inputs: ClassVar[tuple[str, ...]] = ("images", "mapx", "mapy")
-    layouts: ClassVar[tuple[str, ...]] = ("HWC", "FHWC")
+    inputs = ("images", "mapx", "mapy")
+    layouts = ("HWC", "FHWC")
 
     def check(self) -> None:
         taps_of(self.interp)

@@ -26,9 +26,9 @@ class _Transform(Operator):
 
     inputs: ClassVar[tuple[str, ...]] = ()
     optional_inputs: ClassVar[tuple[str, ...]] = ("matrices",)
-    moves_inputs: ClassVar[bool] = False
-    samplewise: ClassVar[bool] = True
-    sample_rank: ClassVar[int | None] = 2
+    moves_inputs = False
+    samplewise = True
+    sample_rank = 2
 
     def own_matrices(self, call: Call, dimensions: int | None) -> np.ndarray | None:
         """``dimensions`` are those of the input, if there is one."""
@@ -38,7 +38,7 @@ class _Transform(Operator):
         sequences = [b for b in (*inputs, *call.arguments.values()) if b.layout.startswith("F")]
         if not sequences:
             matrices = self._combined(call, inputs)
-            return Batch.from_dense(torch.from_numpy(matrices), "**").to(call.device)
+            return Batch.from_numpy(matrices, "**").to(call.device)
         lengths = functools.reduce(
             lambda known, other: np.where(known == 1, other, known),
             [batch.shapes[:, :1] for batch in sequences],
@@ -161,8 +161,7 @@ class Shear(_Centred, TakesMatrices, path="transforms.Shear"):
         return name in ("shear", "angles") and shape in ((2, 1), (3, 2))
 
     def check(self) -> None:
-        if self.has("shear") == self.has("angles"):
-            raise ValueError("give either `shear` or `angles`")
+        self.require_either("shear", "angles")
 
     def own_matrices(self, call: Call, dimensions: int | None) -> np.ndarray:
         name = "shear" if self.has("shear") else "angles"
@@ -214,6 +213,6 @@ class Crop(_Transform, path="transforms.Crop"):
 class Combine(_Transform, path="transforms.Combine"):
     """The matrix that applies its inputs in their order, or backwards with ``reverse_order``."""
 
-    inputs: ClassVar[tuple[str, ...]] = ("first", "second")
-    optional_inputs: ClassVar[tuple[str, ...]] = ()
-    variadic: ClassVar[bool] = True
+    inputs = ("first", "second")
+    optional_inputs = ()
+    variadic = True

@@ -6,11 +6,10 @@ import torch
 
 from torchdali._kernels.borders import Border, brought_inside
 from torchdali._ops.geometry.warp_maps import Coordinates
+from torchdali._ops.structure.copying.common import INTEGERS
 from torchdali._runtime.dtypes import convert
 
 _FAR = 2.0**30
-# Torch cannot index with all of its types, but it can with one of each size.
-_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def sample(
@@ -50,7 +49,7 @@ class _Pixels:
 
     def __init__(self, frame: torch.Tensor, fill: torch.Tensor) -> None:
         *extents, self.channels = frame.shape
-        self.dtype, bits = frame.dtype, _BITS[frame.itemsize]
+        self.dtype, bits = frame.dtype, INTEGERS[frame.itemsize]
         # Gathering one word for each pixel is several times faster than gathering its elements.
         self.width = 4 if self.channels == 3 and frame.itemsize <= 2 else self.channels
         padded = frame.new_empty([*(extent + 2 for extent in extents), self.width], dtype=bits)
@@ -60,7 +59,7 @@ class _Pixels:
         inner = used[(slice(1, -1),) * len(extents)]
         for channel in range(self.channels):
             inner[..., channel] = frame.view(bits)[..., channel]
-        word = _BITS.get(self.width * frame.itemsize)
+        word = INTEGERS.get(self.width * frame.itemsize)
         self.rows = padded.view(-1).view(word) if word else padded.view(-1, self.width)
 
     def at(self, indices: torch.Tensor) -> torch.Tensor:

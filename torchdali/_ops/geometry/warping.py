@@ -23,7 +23,7 @@ from torchdali._ops.geometry.warp_kernel import LARGEST_EXTENT
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.enums import DALIInterpType
-from torchdali._runtime.errors import require
+from torchdali._runtime.errors import require, require_values
 
 _TAPS = {
     DALIInterpType.INTERP_NN: 1,
@@ -76,10 +76,8 @@ class SizedWarp(ChainOperator):
         sizes = call.vectors("size", axes, np.float64)
         truncates = self.truncates_sizes and "size" in call.arguments
         may_be_zero = truncates or not self.truncates_sizes
-        require(
-            (sizes >= 0 if may_be_zero else sizes > 0) & (sizes <= LARGEST_EXTENT),
-            lambda i: f"`size` must be positive and at most 2^23, but is {sizes[i].tolist()}",
-        )
+        fit = (sizes >= 0 if may_be_zero else sizes > 0) & (sizes <= LARGEST_EXTENT)
+        require_values(fit, "`size` must be positive and at most 2^23", sizes)
         return (sizes if truncates else np.maximum(sizes + 0.5, 1)).astype(np.int64)
 
 
@@ -87,8 +85,8 @@ class MatrixWarp(SizedWarp, TakesMatrices):
     matrix: Floats | DataNode | None = None
     inverse_map: bool = True
 
-    optional_inputs: ClassVar[tuple[str, ...]] = ("matrices",)
-    data_inputs: ClassVar[int | None] = 1
+    optional_inputs = ("matrices",)
+    data_inputs = 1
 
     def frames_to_warp(self, call: Call, images: Batch | Deferred, matrices: Batch | None) -> Chain:
         return Chain.of(as_sequences(self.chain(call, images), matrices), call.workspace)
@@ -120,6 +118,6 @@ class MatrixWarp(SizedWarp, TakesMatrices):
             return batch
         values, size = batch.data, shape[0] * shape[1]
         if not batch.is_packed:
-            starts = Batch.from_dense(torch.from_numpy(batch.offsets)).to(batch.device).data
+            starts = Batch.from_numpy(batch.offsets).to(batch.device).data
             values = values.unfold(0, size, 1)[starts]
         return Batch.from_dense(inverses(values.reshape(-1, *shape).double()).float())

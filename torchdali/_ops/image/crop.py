@@ -1,7 +1,7 @@
 """Cropping."""
 
 import math
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -11,7 +11,13 @@ from torchdali._graph.call import Call
 from torchdali._image.sampler.sampling_plan import spatial_axes
 from torchdali._image.view import ImageOperator, ImageView
 from torchdali._kernels.chain import Chain
-from torchdali._ops.image.windows import FixedWindow, Windows, require_inside
+from torchdali._ops.image.windows import (
+    BORDER_SYNONYMS,
+    FixedWindow,
+    OutOfBounds,
+    Windows,
+    require_inside,
+)
 from torchdali._ops.structure.copying.stored import still_stored
 from torchdali._ops.structure.copying.values import truncate_to
 from torchdali._ops.structure.copying.window import copy_inside
@@ -19,8 +25,6 @@ from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.dtypes import to_torch_type
 from torchdali._runtime.errors import require
-
-_BORDER_SYNONYMS = {"pad": "constant", "reflect": "reflect_1001"}
 
 
 def is_plain_volume(images: Batch | Deferred, view: ImageView) -> bool:
@@ -38,17 +42,7 @@ def with_layout(view: ImageView, layout: str) -> Deferred:
 class Cropping(FixedWindow, ImageOperator):
     """A crop whose window may reach outside the image."""
 
-    out_of_bounds_policy: Literal[
-        "error",
-        "trim_to_shape",
-        "pad",
-        "constant",
-        "clamp",
-        "reflect",
-        "reflect_1001",
-        "reflect_101",
-        "wrap",
-    ] = "error"
+    out_of_bounds_policy: OutOfBounds = "error"
     fill_values: Floats = 0.0
 
     former_arguments: ClassVar[dict[str, str | None]] = {
@@ -89,7 +83,7 @@ class Cropping(FixedWindow, ImageOperator):
         self, call: Call, view: ImageView, dtype: torch.dtype, channels: np.ndarray
     ) -> None:
         """Crop ``view``, with fill values for an output of ``dtype`` and ``channels``."""
-        policy = _BORDER_SYNONYMS.get(self.out_of_bounds_policy, self.out_of_bounds_policy)
+        policy = BORDER_SYNONYMS.get(self.out_of_bounds_policy, self.out_of_bounds_policy)
         if not self.has("crop", "crop_h", "crop_d") and policy == "error":
             return
         start, size = self._windows(call, view.size)

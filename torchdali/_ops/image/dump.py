@@ -2,7 +2,7 @@
 
 import threading
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 import torch
@@ -29,8 +29,8 @@ class DumpImage(Operator, path="DumpImage"):
     input_layout: Literal["HWC"] = "HWC"
     preserve: bool = True
 
-    inputs: ClassVar[tuple[str, ...]] = ("images",)
-    sample_rank: ClassVar[int | None] = 3
+    inputs = ("images",)
+    sample_rank = 3
 
     def run(self, call: Call, images: Batch) -> Batch:
         require_type(images.dtype, torch.uint8)

@@ -1,8 +1,7 @@
 """Pasting parts of several images together, as for mosaics and CutMix."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import islice
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -15,24 +14,15 @@ from torchdali._kernels.chain import Chain
 from torchdali._kernels.limits import require_int_offsets
 from torchdali._ops.chained import ChainOperator
 from torchdali._ops.image.multi_paste_kernel import Regions, paste_regions
-from torchdali._runtime.batch import Batch, starts_of, unfold, volumes
+from torchdali._runtime.batch import Batch, owners_of, starts_of, unfold, volumes
 from torchdali._runtime.dtypes import to_torch_type, type_name
-from torchdali._runtime.errors import SampleError, require
+from torchdali._runtime.errors import require, require_each
 from torchdali._runtime.interop import as_tensor
 from torchdali._runtime.strings import StringTable
 
 Pixels = Sequence[Sequence[int]] | np.ndarray | torch.Tensor | DataNode
 Shares = Sequence[Sequence[float]] | np.ndarray | torch.Tensor | DataNode
 _PAIRS = ("in_anchors", "shapes", "out_anchors")
-
-
-def _require_each(valid: np.ndarray, owners: np.ndarray, reason: Callable[[int], str]) -> None:
-    """``require`` for rows that belong to ``owners``."""
-    try:
-        require(valid, reason)
-    except SampleError as error:
-        error.index = int(owners[error.index])
-        raise
 
 
 def _joined_names(
@@ -73,9 +63,9 @@ class MultiPaste(ChainOperator, path="MultiPaste"):
     shapes_rel: Shares | None = None
     dtype: DType | None = None
 
-    variadic: ClassVar[bool] = True
-    extends_deferred: ClassVar[bool] = False
-    layouts: ClassVar[tuple[str, ...]] = ("HWC", "FHWC")
+    variadic = True
+    extends_deferred = False
+    layouts = ("HWC", "FHWC")
 
     def is_samplewise(self, input_count: int) -> bool:
         # Without a size, each batch must agree on one, but need not with the next batch.
@@ -83,8 +73,7 @@ class MultiPaste(ChainOperator, path="MultiPaste"):
 
     def check(self) -> None:
         for name in _PAIRS:
-            if self.has(name) and self.has(f"{name}_rel"):
-                raise ValueError(f"give either `{name}` or `{name}_rel`, not both")
+            self.require_either(name, f"{name}_rel", optional=True)
 
     def run(self, call: Call, *batches: Batch) -> Chain:
         layout, first = self.chain(call, batches[0]).layout, batches[0]
@@ -125,9 +114,9 @@ class MultiPaste(ChainOperator, path="MultiPaste"):
             counts, sources = np.full(count, len(ids)), np.tile(np.array(ids, np.int64), count)
         else:
             counts, sources = given.sizes, given.data.numpy().astype(np.int64)
-        _require_each(
+        require_each(
             (sources >= 0) & (sources < count),
-            np.arange(count).repeat(counts),
+            owners_of(counts),
             lambda i: f"`in_ids` has {sources[i]}, but the batch has {count} samples",
         )
         return counts, sources
@@ -135,11 +124,11 @@ class MultiPaste(ChainOperator, path="MultiPaste"):
     def _output_shapes(
         self, call: Call, all_shapes: np.ndarray, counts: np.ndarray, sources: np.ndarray
     ) -> np.ndarray:
-        count, owners = call.batch_size, np.arange(call.batch_size).repeat(counts)
+        count, owners = call.batch_size, owners_of(counts)
         shapes = all_shapes[:count].copy()
         shapes[counts > 0] = all_shapes[sources[starts_of(counts)[counts > 0]]]
         others = [-1, 0][: shapes.shape[1] - 2]
-        _require_each(
+        require_each(
             (all_shapes[sources] == shapes[owners])[:, others],
             owners,
             lambda i: (
@@ -152,7 +141,7 @@ class MultiPaste(ChainOperator, path="MultiPaste"):
             require(size >= 0, lambda i: f"`output_size` is negative: {size[i].tolist()}")
         else:
             size = all_shapes[:, -3:-1]
-            _require_each(
+            require_each(
                 size == size[0],
                 np.arange(len(size)) % count,
                 lambda i: (
@@ -189,7 +178,7 @@ class MultiPaste(ChainOperator, path="MultiPaste"):
             if not self.has(f"{name}_rel"):
                 return default
             shares = self._pairs(frames, f"{name}_rel", counts).astype(np.float32)
-            _require_each(
+            require_each(
                 (shares >= 0) & (shares <= 1),
                 canvases,
                 lambda i: f"`{name}_rel` must be in [0, 1], but has {shares[i].tolist()}",
@@ -202,7 +191,7 @@ class MultiPaste(ChainOperator, path="MultiPaste"):
         size = pixels("shapes", extent, extent - start)
 
         def require_inside(at: np.ndarray, whole: np.ndarray, what: str) -> None:
-            _require_each(
+            require_each(
                 (at >= 0) & (size >= 0) & (size <= whole - at),
                 canvases,
                 lambda i: (

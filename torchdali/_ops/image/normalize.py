@@ -14,7 +14,7 @@ from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.dtypes import to_torch_type
 from torchdali._runtime.enums import DALIDataType
-from torchdali._runtime.errors import require
+from torchdali._runtime.errors import require, require_values
 
 
 class CropMirrorNormalize(Cropping, path="CropMirrorNormalize"):
@@ -53,7 +53,7 @@ class CropMirrorNormalize(Cropping, path="CropMirrorNormalize"):
         if self.pad_output and "C" in view.layout:
             channels = 1 << np.ceil(np.log2(np.maximum(channels, 1))).astype(np.int64)
         mean, std = (self._per_channel(call, name, view, channels) for name in ("mean", "std"))
-        require(std != 0, lambda i: f"`std` must not be zero, but is {std[i].tolist()}")
+        require_values(std != 0, "`std` must not be zero", std)
         self.apply_crop(call, view, dtype, channels)
         if self.has("mirror"):
             axes = np.zeros(view.size.shape, bool)

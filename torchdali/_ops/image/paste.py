@@ -8,7 +8,7 @@ from torchdali._graph.node import DataNode
 from torchdali._image.view import ImageOperator, ImageView
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
-from torchdali._runtime.errors import require
+from torchdali._runtime.errors import require, require_values
 
 
 class Paste(ImageOperator, path="Paste"):
@@ -44,10 +44,7 @@ class Paste(ImageOperator, path="Paste"):
                 )
         ratio, least = call.vectors("ratio", 1), call.vectors("min_canvas_size", 1)
         position = np.stack([call.scalars("paste_y"), call.scalars("paste_x")], axis=1)
-        require(
-            np.isfinite(ratio) & (ratio >= 1),
-            lambda i: f"`ratio` must be at least 1, but is {ratio[i, 0]}",
-        )
+        require_values(np.isfinite(ratio) & (ratio >= 1), "`ratio` must be at least 1", ratio[:, 0])
         require(least >= 0, lambda i: f"`min_canvas_size` is negative: {least[i, 0]}")
         require(
             (position >= 0) & (position <= 1),

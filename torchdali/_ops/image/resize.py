@@ -1,7 +1,6 @@
 """Resizing, alone and together with a crop."""
 
 import numpy as np
-import torch
 
 from torchdali._graph.arguments import Ints, as_tuple
 from torchdali._graph.call import Call
@@ -43,7 +42,7 @@ class Resize(SizedResampler, path="Resize", aliases=("experimental.Resize",)):
         extent = view.size
         resized = self.resample(call, images, view, *self.geometry(call, extent))
         if self.save_attrs:
-            attributes = Batch.from_dense(torch.from_numpy(extent.astype(np.int32)))
+            attributes = Batch.from_numpy(extent.astype(np.int32))
             return resized, attributes.to(call.device)
         return resized
 

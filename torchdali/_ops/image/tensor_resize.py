@@ -1,7 +1,7 @@
 """Resizing along any axes of a tensor."""
 
 from dataclasses import replace
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from torchdali._ops.image.sizes import Geometry, RegionResampler, complete_size
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.enums import DALIInterpType
-from torchdali._runtime.errors import require
+from torchdali._runtime.errors import require, require_values
 
 
 class TensorResize(RegionResampler, path="TensorResize", aliases=("experimental.TensorResize",)):
@@ -37,15 +37,13 @@ class TensorResize(RegionResampler, path="TensorResize", aliases=("experimental.
     size_rounding: Literal["round", "truncate", "ceil"] = "round"
     alignment: Floats | DataNode = 0.5
 
-    inputs: ClassVar[tuple[str, ...]] = ("data",)
-    sample_rank: ClassVar[int | None] = None
+    inputs = ("data",)
+    sample_rank = None
 
     def check(self) -> None:
         super().check()
-        if self.has("sizes") == self.has("scales"):
-            raise ValueError("give either `sizes` or `scales`")
-        if self.has("axes") and self.has("axis_names"):
-            raise ValueError("give either `axes` or `axis_names`, not both")
+        self.require_either("sizes", "scales")
+        self.require_either("axes", "axis_names", optional=True)
         if self.has("scales") and self.mode in ("not_larger", "not_smaller"):
             raise ValueError(f"`scales` cannot be combined with the mode {self.mode!r}")
 
@@ -79,12 +77,10 @@ class TensorResize(RegionResampler, path="TensorResize", aliases=("experimental.
         limit = over_all_axes("max_size", 0) if self.has("max_size") else None
         wanted = complete_size(wanted, high - low, self.mode, limit)
         # As in DALI, an alignment puts the axes that it does not refer to at their start.
-        alignment = over_all_axes("alignment", 0 if self.has("alignment") else 0.5).astype(
-            np.float64
-        )
-        require(
-            (alignment >= 0) & (alignment <= 1),
-            lambda i: f"`alignment` must be in [0, 1], but is {alignment[i, axes].tolist()}",
+        elsewhere = 0 if self.has("alignment") else 0.5
+        alignment = over_all_axes("alignment", elsewhere).astype(np.float64)
+        require_values(
+            (alignment >= 0) & (alignment <= 1), "`alignment` must be in [0, 1]", alignment[:, axes]
         )
         return self.fit(extent, low, high, wanted, self.size_rounding, alignment)
 

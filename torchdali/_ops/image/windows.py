@@ -14,6 +14,9 @@ from torchdali._runtime.errors import require
 
 # The start and the size of a window in each image.
 Windows = tuple[np.ndarray, np.ndarray]
+_Border = Literal["constant", "clamp", "reflect", "reflect_1001", "reflect_101", "wrap"]
+OutOfBounds = Literal["error", "trim_to_shape", "pad", _Border]
+BORDER_SYNONYMS = {"pad": "constant", "edge": "clamp", "reflect": "reflect_1001"}
 # Coordinates below this are exact as floats.
 _FAR = 2.0**52
 
@@ -85,7 +88,7 @@ class RandomWindow(Operator):
     random_aspect_ratio: Floats = (0.75, 4 / 3)
     num_attempts: int = 10
 
-    is_random: ClassVar[bool] = True
+    is_random = True
 
     def check(self) -> None:
         super().check()
@@ -143,7 +146,7 @@ class SliceWindow(Operator):
     normalized_anchor: bool = True
     normalized_shape: bool = True
 
-    optional_inputs: ClassVar[tuple[str, ...]] = ("anchor", "shape_input")
+    optional_inputs = ("anchor", "shape_input")
     _STARTS: ClassVar[tuple[str, ...]] = ("start", "rel_start")
     _ENDS: ClassVar[tuple[str, ...]] = ("end", "rel_end", "shape", "rel_shape")
 

@@ -1,7 +1,5 @@
 """Random noise. For one seed it is the same on the CPU and on the GPU, up to rounding."""
 
-from typing import ClassVar
-
 import numpy as np
 import torch
 
@@ -15,12 +13,12 @@ from torchdali._ops.noise import noise_kernel
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.dtypes import convert, to_numpy_type
-from torchdali._runtime.errors import require
+from torchdali._runtime.errors import require_values
 
 
 class _Noise(ChainOperator):
-    inputs: ClassVar[tuple[str, ...]] = ("input",)
-    is_random: ClassVar[bool] = True
+    inputs = ("input",)
+    is_random = True
 
     def noisy(self, call: Call, data: Chain, keys: np.ndarray) -> Chain:
         raise NotImplementedError
@@ -32,15 +30,13 @@ class _Noise(ChainOperator):
 
 def _finite(call: Call, name: str) -> np.ndarray:
     values = call.scalars(name)
-    require(np.isfinite(values), lambda i: f"`{name}` must be finite, but is {values[i]}")
+    require_values(np.isfinite(values), f"`{name}` must be finite", values)
     return values
 
 
 def _chance(call: Call, name: str) -> np.ndarray:
     values = call.scalars(name, np.float64)
-    require(
-        (values >= 0) & (values <= 1), lambda i: f"`{name}` must be from 0 to 1, but is {values[i]}"
-    )
+    require_values((values >= 0) & (values <= 1), f"`{name}` must be from 0 to 1", values)
     return values
 
 

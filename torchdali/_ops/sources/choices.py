@@ -1,7 +1,5 @@
 """Random choices among given elements, and among the samples of a batch."""
 
-from typing import ClassVar
-
 import numpy as np
 import torch
 
@@ -27,12 +25,12 @@ class Choice(Operator, path="random.Choice"):
     p: Floats | DataNode | None = None
     shape: Ints | DataNode | None = None
 
-    inputs: ClassVar[tuple[str, ...]] = ("a",)
-    optional_inputs: ClassVar[tuple[str, ...]] = ("shape_like",)
-    generates: ClassVar[bool] = True
-    data_inputs: ClassVar[int | None] = 1
-    moves_inputs: ClassVar[bool] = False
-    is_random: ClassVar[bool] = True
+    inputs = ("a",)
+    optional_inputs = ("shape_like",)
+    generates = True
+    data_inputs = 1
+    moves_inputs = False
+    is_random = True
 
     def is_samplewise(self, input_count: int) -> bool:
         return input_count == 1 and not self.has("shape")
@@ -94,9 +92,9 @@ class BatchPermutation(Operator, path="BatchPermutation"):
     allow_repetitions: bool = False
     no_fixed_points: bool = False
 
-    inputs: ClassVar[tuple[str, ...]] = ()
-    is_random: ClassVar[bool] = True
-    counts_samples: ClassVar[bool] = True
+    inputs = ()
+    is_random = True
+    counts_samples = True
 
     def run(self, call: Call) -> Batch:
         count, generator = call.batch_size, call.generator()
@@ -107,4 +105,4 @@ class BatchPermutation(Operator, path="BatchPermutation"):
             indices = generator.permutation(count)
             while must_move and (indices == own).any():  # A third or more have no fixed point.
                 indices = generator.permutation(count)
-        return Batch.from_dense(torch.from_numpy(indices.astype(np.int32))).to(call.device)
+        return Batch.from_numpy(indices.astype(np.int32)).to(call.device)

@@ -1,6 +1,6 @@
-"""Constants as graph nodes."""
+"""Constants as graph nodes, and the batches that a function in debug mode passes to operators."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -47,11 +47,9 @@ class Constant(Operator, path="_Constant"):
     shape: Ints | None = None
     layout: str = ""
 
-    inputs: ClassVar[tuple[str, ...]] = ()
-    samplewise: ClassVar[bool] = True
-
-    def title(self) -> str:
-        return "types.Constant"
+    inputs = ()
+    samplewise = True
+    known_as = "types.Constant"
 
     def check(self) -> None:
         value, dtype = self.value, self.dtype
@@ -86,12 +84,11 @@ class ListedConstant(Operator, path="Constant"):
     dtype: DType | None = None
     layout: str = ""
 
-    inputs: ClassVar[tuple[str, ...]] = ()
-    samplewise: ClassVar[bool] = True
+    inputs = ()
+    samplewise = True
 
     def check(self) -> None:
-        if self.has("fdata") == self.has("idata"):
-            raise ValueError("give either `fdata` or `idata`")
+        self.require_either("fdata", "idata")
         if self.has("fdata"):
             given, dtype = np.array(as_tuple(self.fdata), np.float64), torch.float32
         else:
@@ -101,3 +98,18 @@ class ListedConstant(Operator, path="Constant"):
 
     def run(self, call: Call) -> Batch:
         return _repeated(call, self._value, self.layout)
+
+
+class Given(Operator, path="_Given"):
+    """``batch`` is in a list, or it would count as an argument with a value for each sample."""
+
+    batch: Any
+
+    inputs = ()
+    known_as = "the given batch"
+
+    def run(self, call: Call) -> Batch:
+        (batch,) = self.batch
+        if len(batch) != call.batch_size:
+            raise ValueError(f"it has {len(batch)} samples, but the pipeline {call.batch_size}")
+        return batch.to(call.device)

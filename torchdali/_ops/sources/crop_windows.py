@@ -1,7 +1,5 @@
 """Random crop windows as data, for ``slice`` and ``decoders.image_slice``."""
 
-from typing import ClassVar
-
 import numpy as np
 import torch
 
@@ -22,12 +20,10 @@ class RandomCropGenerator(RandomWindow, path="RandomCropGenerator"):
     The input is the shape of an image: its height, its width and perhaps its channels.
     """
 
-    inputs: ClassVar[tuple[str, ...]] = ("shapes",)
-    moves_inputs: ClassVar[bool] = False
-    samplewise: ClassVar[bool] = True
-
-    def output_count(self) -> int:
-        return 2
+    inputs = ("shapes",)
+    moves_inputs = False
+    samplewise = True
+    outputs = ("anchor", "shape")
 
     def run(self, call: Call, shapes: Batch) -> tuple[Batch, ...]:
         if shapes.dtype.is_floating_point or shapes.dtype == torch.bool:
@@ -43,7 +39,7 @@ class RandomCropGenerator(RandomWindow, path="RandomCropGenerator"):
             (extent >= 0) & (extent < 2**31), lambda i: f"{extent[i].tolist()} is no image's size"
         )
         return tuple(
-            Batch.from_dense(torch.from_numpy(values.astype(np.int32))).to(call.device)
+            Batch.from_numpy(values.astype(np.int32)).to(call.device)
             for values in self.random_windows(call, extent)
         )
 
@@ -64,16 +60,15 @@ class ROIRandomCrop(Operator, path="ROIRandomCrop"):
     roi_shape: Ints | DataNode | None = None
     in_shape: Ints | DataNode | None = None
 
-    inputs: ClassVar[tuple[str, ...]] = ()
-    optional_inputs: ClassVar[tuple[str, ...]] = ("input",)
-    moves_inputs: ClassVar[bool] = False
-    reads_structure_only: ClassVar[bool] = True
-    is_random: ClassVar[bool] = True
-    samplewise: ClassVar[bool] = True
+    inputs = ()
+    optional_inputs = ("input",)
+    moves_inputs = False
+    reads_structure_only = True
+    is_random = True
+    samplewise = True
 
     def check(self) -> None:
-        if self.has("roi_end") == self.has("roi_shape"):
-            raise ValueError("give either `roi_end` or `roi_shape`")
+        self.require_either("roi_end", "roi_shape")
 
     def run(self, call: Call, data: Batch | Deferred | None = None) -> Batch:
         crop = call.vectors("crop_shape", dtype=np.int64)
@@ -99,7 +94,7 @@ class ROIRandomCrop(Operator, path="ROIRandomCrop"):
             )
             low, high = np.maximum(low, 0), np.minimum(high, bounds - crop)
         anchors = low + (call.uniform(rank) * (high - low + 1)).astype(np.int64)
-        return Batch.from_dense(torch.from_numpy(anchors)).to(call.device)
+        return Batch.from_numpy(anchors).to(call.device)
 
     def _bounds(self, call: Call, data: Batch | Deferred | None, rank: int) -> np.ndarray | None:
         if data is None:

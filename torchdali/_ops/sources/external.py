@@ -61,8 +61,8 @@ class ExternalSource(Source, path="ExternalSource"):
     blocking: bool = False
     repeat_last: bool = False
 
-    positional: ClassVar[tuple[str, ...]] = ("source", "num_outputs")
-    samplewise: ClassVar[bool] = True
+    positional = ("source", "num_outputs")
+    samplewise = True
     function_defaults: ClassVar[dict[str, Any]] = {"batch": True}
     former_arguments: ClassVar[dict[str, str | None]] = {"use_copy_kernel": None}
 

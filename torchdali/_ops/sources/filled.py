@@ -65,8 +65,8 @@ class Zeros(Operator, path="Zeros"):
     dtype: DType = DALIDataType.INT32
     layout: str = ""
 
-    inputs: ClassVar[tuple[str, ...]] = ()
-    samplewise: ClassVar[bool] = True
+    inputs = ()
+    samplewise = True
     value: ClassVar[int] = 0
 
     def run(self, call: Call) -> Batch:
@@ -85,10 +85,10 @@ class ZerosLike(Operator, path="ZerosLike"):
 
     dtype: DType | None = None
 
-    inputs: ClassVar[tuple[str, ...]] = ("data_like",)
-    moves_inputs: ClassVar[bool] = False
-    reads_structure_only: ClassVar[bool] = True
-    samplewise: ClassVar[bool] = True
+    inputs = ("data_like",)
+    moves_inputs = False
+    reads_structure_only = True
+    samplewise = True
     value: ClassVar[int] = 0
 
     def run(self, call: Call, like: Batch | Deferred) -> Batch:
@@ -108,9 +108,9 @@ class Full(Operator, path="Full"):
     shape: Ints | DataNode | None = None
     layout: str = ""
 
-    inputs: ClassVar[tuple[str, ...]] = ("fill_value",)
-    generates: ClassVar[bool] = True
-    samplewise: ClassVar[bool] = True
+    inputs = ("fill_value",)
+    generates = True
+    samplewise = True
 
     def run(self, call: Call, fill: Batch) -> Batch | Deferred:
         return _spread(call, fill, requested_shapes(call), self.layout, fill.dtype)
@@ -119,10 +119,10 @@ class Full(Operator, path="Full"):
 class FullLike(Operator, path="FullLike"):
     """The second input, broadcast to the shape of the first, and with its type and layout."""
 
-    inputs: ClassVar[tuple[str, ...]] = ("data_like", "fill_value")
-    moves_inputs: ClassVar[bool] = False
-    reads_structure_only: ClassVar[bool] = True
-    samplewise: ClassVar[bool] = True
+    inputs = ("data_like", "fill_value")
+    moves_inputs = False
+    reads_structure_only = True
+    samplewise = True
 
     def run(self, call: Call, like: Batch | Deferred, fill: Batch) -> Batch | Deferred:
         return _spread(call, fill.to(call.device), like.shapes, like.layout, like.dtype)

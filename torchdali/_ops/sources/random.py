@@ -15,7 +15,7 @@ from torchdali._runtime.batch import Batch, volumes
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.dtypes import convert, to_torch_type
 from torchdali._runtime.enums import DALIDataType
-from torchdali._runtime.errors import require
+from torchdali._runtime.errors import require, require_values
 
 # Turns one value per sample into one per element.
 Spread = Callable[[np.ndarray], np.ndarray]
@@ -38,12 +38,12 @@ class Distribution(Operator):
     shape: Ints | DataNode | None = None
     dtype: DType = DALIDataType.FLOAT
 
-    inputs: ClassVar[tuple[str, ...]] = ()
-    optional_inputs: ClassVar[tuple[str, ...]] = ("shape_like",)
-    generates: ClassVar[bool] = True
-    moves_inputs: ClassVar[bool] = False
-    reads_structure_only: ClassVar[bool] = True
-    is_random: ClassVar[bool] = True
+    inputs = ()
+    optional_inputs = ("shape_like",)
+    generates = True
+    moves_inputs = False
+    reads_structure_only = True
+    is_random = True
 
     # How many uniform numbers one draw takes.
     fractions_per_draw: ClassVar[int] = 1
@@ -78,8 +78,7 @@ class Uniform(Distribution, path="random.Uniform", aliases=("Uniform",)):
     values: Floats | DataNode | None = None
 
     def check(self) -> None:
-        if self.has("range") and self.has("values"):
-            raise ValueError("give either `range` or `values`, not both")
+        self.require_either("range", "values", optional=True)
 
     def draw(self, call: Call, fractions: np.ndarray, spread: Spread) -> np.ndarray:
         fractions = fractions[0]
@@ -95,7 +94,7 @@ class Uniform(Distribution, path="random.Uniform", aliases=("Uniform",)):
             return choices[spread(offsets) + (fractions * spread(sizes)).astype(np.int64)]
         bounds = call.vectors("range", 2)
         low, high = bounds.T
-        require(low < high, lambda i: f"`range` must be (low, high), but is {bounds[i].tolist()}")
+        require_values(low < high, "`range` must be (low, high)", bounds)
         if not to_torch_type(self.dtype).is_floating_point:
             low, high = np.trunc(low), np.trunc(high)
         values = spread(low) + fractions * spread(high - low.astype(np.float64))

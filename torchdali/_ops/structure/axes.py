@@ -9,8 +9,7 @@ import numpy as np
 
 from torchdali._graph.call import Call
 from torchdali._runtime.batch import Batch, owners_of, starts_of
-from torchdali._runtime.errors import require
-from torchdali._runtime.workspace import CPU
+from torchdali._runtime.errors import require, require_each
 
 
 def ragged(call: Call, name: str, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -80,15 +79,13 @@ class Axes:
 
     def require(self, valid: np.ndarray, reason: Callable[[np.ndarray], str]) -> None:
         """``reason`` gets a mask of the entries that belong to the first invalid sample."""
-        if not valid.all():
-            faults = np.bincount(self.owners[~valid], minlength=len(self.counts))
-            require(faults == 0, lambda sample: reason(self.owners == sample))
+        require_each(valid, self.owners, lambda row: reason(self.owners == self.owners[row]))
 
     def of_input(self, batch: Batch, name: str) -> np.ndarray:
         """One value for each axis."""
         sizes, counts = batch.sizes, self.counts
         require(sizes == counts, lambda i: f"{name} needs {counts[i]} values, but has {sizes[i]}")
-        return batch.to(CPU).packed().data.numpy()
+        return batch.elements()
 
     def of_argument(self, call: Call, name: str, dtype: Any) -> np.ndarray:
         """One value for each axis. A single value serves all the axes of its sample."""

@@ -1,7 +1,5 @@
 """What the structural operators share."""
 
-from typing import ClassVar
-
 import numpy as np
 import torch
 
@@ -19,8 +17,8 @@ from torchdali._runtime.workspace import Workspace
 class Structural(Operator):
     """An operator on samples of any rank, which need not compute its first input."""
 
-    extends_deferred: ClassVar[bool] = True
-    samplewise: ClassVar[bool] = True
+    extends_deferred = True
+    samplewise = True
 
 
 def relabel(

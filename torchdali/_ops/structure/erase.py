@@ -9,9 +9,9 @@ from torchdali._kernels.chain import Chain
 from torchdali._ops.structure.axes import named_axes, numbered_axes, ragged
 from torchdali._ops.structure.base import Structural, assumed_layout, channel_fill
 from torchdali._ops.structure.copying.erasure import copy_erased
-from torchdali._runtime.batch import Batch, starts_of
+from torchdali._runtime.batch import Batch, owners_of
 from torchdali._runtime.deferred import Deferred
-from torchdali._runtime.errors import SampleError, require
+from torchdali._runtime.errors import require, require_each
 
 
 class Erase(Structural, path="Erase"):
@@ -76,9 +76,8 @@ class Erase(Structural, path="Erase"):
             if self.centered_anchor:
                 anchor = anchor - size / 2
             end = anchor + size
-        if (is_nan := np.isnan(end)).any():
-            sample = np.searchsorted(starts_of(lengths), is_nan.argmax(), "right") - 1
-            raise SampleError(int(sample), "`anchor` or `shape` has a value that is not a number")
+        reason = "`anchor` or `shape` has a value that is not a number"
+        require_each(~np.isnan(end), owners_of(counts), lambda i: reason)
         first = np.minimum(np.maximum(anchor, 0), extent).astype(np.int64)
         start = np.zeros_like(whole)
         start[:, axes] = first

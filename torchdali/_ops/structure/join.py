@@ -1,7 +1,5 @@
 """Joining several inputs into one."""
 
-from typing import ClassVar
-
 import numpy as np
 
 from torchdali._graph.call import Call
@@ -19,7 +17,7 @@ class _Join(Structural):
     axis: int = 0
     axis_name: str | None = None
 
-    variadic: ClassVar[bool] = True
+    variadic = True
 
     def check(self) -> None:
         check_axis_name(self.axis_name)
@@ -61,8 +59,7 @@ class Cat(_Join, path="Cat"):
 
     def check(self) -> None:
         super().check()
-        if self.has("axis") and self.has("axis_name"):
-            raise ValueError("give either `axis` or `axis_name`, not both")
+        self.require_either("axis", "axis_name", optional=True)
 
     def plan(self, layout: str, inputs: np.ndarray) -> tuple[np.ndarray, str, int, np.ndarray]:
         if self.axis_name is None:

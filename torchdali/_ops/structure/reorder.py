@@ -15,7 +15,7 @@ from torchdali._ops.structure.copying.pieces import take_frames
 from torchdali._ops.structure.copying.strided import copy_strided
 from torchdali._runtime.batch import Batch, dense_strides, owners_of, volumes
 from torchdali._runtime.deferred import Deferred, computed
-from torchdali._runtime.errors import require
+from torchdali._runtime.errors import require, require_each
 
 
 class Copy(Structural, path="Copy"):
@@ -105,12 +105,12 @@ class SequenceRearrange(Structural, path="SequenceRearrange"):
         frames, counts = ragged(call, "new_order", np.int64)
         require(counts > 0, lambda i: "`new_order` must not be empty")
         owners = owners_of(counts)
-        is_wrong = (frames < 0) | (frames >= lengths[owners])
-        require(
-            np.bincount(owners[is_wrong], minlength=len(data)) == 0,
+        require_each(
+            (frames >= 0) & (frames < lengths[owners]),
+            owners,
             lambda i: (
-                f"`new_order` {frames[owners == i].tolist()} is out of range "
-                f"for a sequence of {lengths[i]}"
+                f"`new_order` {frames[owners == owners[i]].tolist()} is out of range "
+                f"for a sequence of {lengths[owners[i]]}"
             ),
         )
         return take_frames(Chain.of(data, call.workspace), counts, frames)

@@ -1,7 +1,5 @@
 """Operators that change how samples are described, and copy nothing."""
 
-from typing import ClassVar
-
 import numpy as np
 import torch
 
@@ -16,7 +14,6 @@ from torchdali._runtime.batch import Batch, volumes
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.dtypes import to_torch_type, type_name
 from torchdali._runtime.errors import require, require_alike
-from torchdali._runtime.workspace import CPU
 
 
 def _integer_rows(batch: Batch, name: str) -> np.ndarray:
@@ -24,7 +21,7 @@ def _integer_rows(batch: Batch, name: str) -> np.ndarray:
         raise TypeError(f"{name} must have integers, but is {type_name(batch.dtype)}")
     sizes = batch.sizes
     require_alike(sizes, f"{name} has {{}} values here but {{}} in others".format)
-    return batch.to(CPU).packed().data.numpy().reshape(len(batch), sizes[0]).astype(np.int64)
+    return batch.elements().reshape(len(batch), sizes[0]).astype(np.int64)
 
 
 class Reshape(Structural, path="Reshape"):
@@ -44,13 +41,12 @@ class Reshape(Structural, path="Reshape"):
     src_dims: Ints | DataNode | None = None
     layout: str | None = None
 
-    inputs: ClassVar[tuple[str, ...]] = ("data",)
-    optional_inputs: ClassVar[tuple[str, ...]] = ("shape_input",)
-    data_inputs: ClassVar[int | None] = 1
+    inputs = ("data",)
+    optional_inputs = ("shape_input",)
+    data_inputs = 1
 
     def check(self) -> None:
-        if self.has("shape") and self.has("rel_shape"):
-            raise ValueError("give either `shape` or `rel_shape`, not both")
+        self.require_either("shape", "rel_shape", optional=True)
 
     def _integers(self, call: Call, name: str) -> np.ndarray:
         if (batch := call.per_sample(name)) is None:
@@ -161,11 +157,10 @@ class Squeeze(Structural, path="Squeeze"):
     axes: Ints | DataNode | None = None
     axis_names: str | None = None
 
-    inputs: ClassVar[tuple[str, ...]] = ("data",)
+    inputs = ("data",)
 
     def check(self) -> None:
-        if self.has("axes") == self.has("axis_names"):
-            raise ValueError("give either `axes` or `axis_names`")
+        self.require_either("axes", "axis_names")
 
     def run(self, call: Call, data: Batch | Deferred) -> Batch | Deferred:
         if self.axis_names is None:
@@ -194,7 +189,7 @@ class ExpandDims(Structural, path="ExpandDims"):
     axes: Ints
     new_axis_names: str = ""
 
-    inputs: ClassVar[tuple[str, ...]] = ("data",)
+    inputs = ("data",)
 
     def check(self) -> None:
         count = len(as_tuple(self.axes))

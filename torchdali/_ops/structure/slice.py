@@ -9,7 +9,7 @@ from torchdali._graph.arguments import DType, Floats, Ints, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
-from torchdali._ops.image.windows import SliceWindow
+from torchdali._ops.image.windows import BORDER_SYNONYMS, OutOfBounds, SliceWindow
 from torchdali._ops.structure.axes import Axes, named_axes, ragged
 from torchdali._ops.structure.base import Structural, assumed_layout, channel_fill, fused_crop
 from torchdali._ops.structure.copying.fills import Fill, bits_of
@@ -19,8 +19,6 @@ from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.dtypes import to_torch_type
 from torchdali._runtime.errors import require
-
-_SYNONYMS = {"pad": "constant", "edge": "clamp", "reflect": "reflect_1001"}
 
 
 class Slice(SliceWindow, Structural, path="Slice"):
@@ -38,23 +36,12 @@ class Slice(SliceWindow, Structural, path="Slice"):
         dtype: the output type. Unlike ``cast``, it drops fractions instead of rounding.
     """
 
-    out_of_bounds_policy: Literal[
-        "error",
-        "trim_to_shape",
-        "pad",
-        "constant",
-        "edge",
-        "clamp",
-        "reflect",
-        "reflect_1001",
-        "reflect_101",
-        "wrap",
-    ] = "error"
+    out_of_bounds_policy: Literal[OutOfBounds, "edge"] = "error"
     fill_values: Floats = 0.0
     dtype: DType | None = None
 
-    inputs: ClassVar[tuple[str, ...]] = ("data",)
-    data_inputs: ClassVar[int | None] = 1
+    inputs = ("data",)
+    data_inputs = 1
     former_arguments: ClassVar[dict[str, str | None]] = {
         "output_dtype": "dtype",
         "image_type": None,
@@ -65,7 +52,7 @@ class Slice(SliceWindow, Structural, path="Slice"):
             raise ValueError("give an anchor and a shape as inputs, or a start, an end or a shape")
         extents, layout = data.shapes, assumed_layout(data)
         start, size = self.slice_windows(call, extents, layout, inputs)
-        policy = _SYNONYMS.get(self.out_of_bounds_policy, self.out_of_bounds_policy)
+        policy = BORDER_SYNONYMS.get(self.out_of_bounds_policy, self.out_of_bounds_policy)
         if policy == "trim_to_shape":
             end = np.minimum(np.maximum(start + size, 0), extents)
             start = np.minimum(np.maximum(start, 0), extents)
@@ -115,8 +102,7 @@ class Pad(Structural, path="Pad"):
     fill_value: float | DataNode = 0.0
 
     def check(self) -> None:
-        if self.has("axes") and self.has("axis_names"):
-            raise ValueError("give either `axes` or `axis_names`, not both")
+        self.require_either("axes", "axis_names", optional=True)
 
     def _is_given(self, name: str) -> bool:
         return self.has(name) and len(as_tuple(getattr(self, name))) > 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,7 +19,6 @@ from torchdali._runtime.batch import Batch, dense_strides
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.dtypes import type_name
 from torchdali._runtime.errors import ArgumentError, require
-from torchdali._runtime.workspace import CPU
 
 # Beyond any extent, and small enough to add.
 _FAR = 1 << 61
@@ -73,7 +72,7 @@ def _integers(batch: Batch) -> np.ndarray:
         batch.sizes == 1,
         lambda i: f"an index must be a scalar, but has the shape {batch.shapes[i].tolist()}",
     )
-    values = batch.to(CPU).packed().data.numpy()
+    values = batch.elements()
     if values.itemsize == 8:
         values = np.minimum(values, values.dtype.type(_FAR))
     return np.maximum(values.astype(np.int64), -_FAR)
@@ -110,8 +109,9 @@ class Subscript(Structural, path="_Subscript"):
 
     entries: Any
 
-    variadic: ClassVar[bool] = True
-    data_inputs: ClassVar[int | None] = 1
+    variadic = True
+    data_inputs = 1
+    known_as = "the subscript"
 
     @classmethod
     def record_index(cls, node: DataNode, index: Any) -> DataNode:
@@ -130,9 +130,6 @@ class Subscript(Structural, path="_Subscript"):
         if len({e.name is None for e in entries if isinstance(e, _NewAxis)}) > 1:
             raise ArgumentError("name all the new axes of a subscript, or none")
         return cls.create(entries=tuple(entries)).record(node, *nodes)
-
-    def title(self) -> str:
-        return "the subscript"
 
     def _spelled_out(self, rank: int) -> list[Any]:
         """The entries, with one for each axis of the input."""

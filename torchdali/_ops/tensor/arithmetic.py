@@ -3,7 +3,7 @@
 import functools
 import numbers
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -57,9 +57,9 @@ class Arithmetic(Operator, path="_Arithmetic"):
     symbol: str = "+"
     scalars: Any
 
-    optional_inputs: ClassVar[tuple[str, ...]] = ("second", "third")
-    moves_inputs: ClassVar[bool] = False
-    samplewise: ClassVar[bool] = True
+    optional_inputs = ("second", "third")
+    moves_inputs = False
+    samplewise = True
 
     def title(self) -> str:
         return f"the operator `{self.symbol}`"

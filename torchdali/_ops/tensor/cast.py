@@ -1,7 +1,5 @@
 """Changing the element type or the device."""
 
-from typing import ClassVar
-
 import torch
 
 from torchdali._graph.arguments import DType
@@ -38,8 +36,8 @@ class Cast(Operator, path="Cast"):
 
     dtype: DType
 
-    extends_deferred: ClassVar[bool] = True
-    samplewise: ClassVar[bool] = True
+    extends_deferred = True
+    samplewise = True
 
     def run(self, call: Call, batch: Batch | Deferred) -> Batch | Deferred:
         return _cast(call, batch, element_type(self.dtype))
@@ -48,9 +46,9 @@ class Cast(Operator, path="Cast"):
 class CastLike(Operator, path="CastLike"):
     """Converts the first input to the type of the second, as ``cast`` does."""
 
-    inputs: ClassVar[tuple[str, ...]] = ("input", "like")
-    data_inputs: ClassVar[int | None] = 1
-    samplewise: ClassVar[bool] = True
+    inputs = ("input", "like")
+    data_inputs = 1
+    samplewise = True
 
     def extends(self, position: int) -> bool:
         return True
@@ -62,8 +60,8 @@ class CastLike(Operator, path="CastLike"):
 class Transfer(Operator, path="_Transfer"):
     """``DataNode.gpu`` and ``DataNode.cpu``."""
 
-    moves_inputs: ClassVar[bool] = False
-    samplewise: ClassVar[bool] = True
+    moves_inputs = False
+    samplewise = True
 
     def title(self) -> str:
         return f".{self.device}()"

@@ -1,4 +1,4 @@
-"""Operators that turn what is known about samples into data."""
+"""Operators on what is known about samples: their shapes, layouts and files."""
 
 import os
 from typing import ClassVar, Literal
@@ -20,8 +20,8 @@ class GetProperty(Operator, path="GetProperty"):
 
     key: Literal["source_info", "layout"]
 
-    moves_inputs: ClassVar[bool] = False
-    samplewise: ClassVar[bool] = True
+    moves_inputs = False
+    samplewise = True
 
     def run(self, call: Call, batch: Batch) -> Batch:
         texts = [
@@ -38,9 +38,9 @@ class Shapes(Operator, path="Shapes"):
     dtype: DType = DALIDataType.INT64
 
     former_arguments: ClassVar[dict[str, str | None]] = {"type": "dtype"}
-    reads_structure_only: ClassVar[bool] = True
-    moves_inputs: ClassVar[bool] = False
-    samplewise: ClassVar[bool] = True
+    reads_structure_only = True
+    moves_inputs = False
+    samplewise = True
 
     def run(self, call: Call, batch: Batch | Deferred) -> Batch:
         shapes = convert(torch.from_numpy(batch.shapes.copy()), to_torch_type(self.dtype))
@@ -50,5 +50,23 @@ class Shapes(Operator, path="Shapes"):
 class Shape(Shapes, path="_Shape"):
     """``DataNode.shape``."""
 
-    def title(self) -> str:
-        return ".shape()"
+    known_as = ".shape()"
+
+
+class PerFrame(Operator, path="PerFrame"):
+    """Names the first axis F, so that an operator on sequences takes one entry for each frame.
+
+    Args:
+        replace: rename the axis if it has another name, which is otherwise an error.
+    """
+
+    replace: bool = False
+
+    samplewise = True
+
+    def run(self, call: Call, batch: Batch) -> Batch:
+        if not batch.ndim:
+            raise ValueError("a scalar has no axis for the frames")
+        if batch.layout[:1] not in ("", "F") and not self.replace:
+            raise ValueError(f"the layout {batch.layout!r} does not start with F; see `replace`")
+        return batch.with_layout("F" + (batch.layout[1:] or "*" * (batch.ndim - 1)))

@@ -27,12 +27,11 @@ class AlongAxes(Operator):
     axes: Ints | None = None
     axis_names: str | None = None
 
-    extends_deferred: ClassVar[bool] = True
-    samplewise: ClassVar[bool] = True
+    extends_deferred = True
+    samplewise = True
 
     def check(self) -> None:
-        if self.has("axes") and self.has("axis_names"):
-            raise ValueError("give either `axes` or `axis_names`, not both")
+        self.require_either("axes", "axis_names", optional=True)
 
     def chosen_axes(self, data: Batch | Deferred) -> tuple[int, ...]:
         """In order, and not negative."""
@@ -146,7 +145,7 @@ class Variance(Reduce, path="reductions.Variance"):
 
     ddof: int = 0
 
-    inputs: ClassVar[tuple[str, ...]] = ("data", "mean")
+    inputs = ("data", "mean")
     root: ClassVar[bool] = False
 
     def run(self, call: Call, data: Batch | Deferred, mean: Batch) -> Chain:  # type: ignore[override]

@@ -22,7 +22,7 @@ from torchdali._ops.video.video import Clip, ClipDecoder
 from torchdali._ops.video.video_index import Video, index_video
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
-from torchdali._runtime.errors import SampleError, require
+from torchdali._runtime.errors import SampleError, require, require_values
 from torchdali._runtime.limits import Limits
 from torchdali._runtime.workspace import CPU
 
@@ -70,19 +70,18 @@ class VideoDecoder(Operator, path="decoders.Video", aliases=("experimental.decod
     pad_mode: PadMode | DataNode = "constant"
     fill_value: Ints = 0
 
-    inputs: ClassVar[tuple[str, ...]] = ("encoded",)
-    devices: ClassVar[tuple[str, ...]] = ("cpu", "mixed")
-    moves_inputs: ClassVar[bool] = False
-    sample_rank: ClassVar[int | None] = 1
-    samplewise: ClassVar[bool] = True
+    inputs = ("encoded",)
+    devices = ("cpu", "mixed")
+    moves_inputs = False
+    sample_rank = 1
+    samplewise = True
     former_arguments: ClassVar[dict[str, str | None]] = {"affine": None, "build_index": None}
 
     def check(self) -> None:
         check_padding(self.pad_mode, self.fill_value)
         if self.has("frames") and self.has(*_RANGE_ARGUMENTS):
             raise ValueError(f"`frames` excludes {', '.join(map('`{}`'.format, _RANGE_ARGUMENTS))}")
-        if self.has("end_frame") and self.has("sequence_length"):
-            raise ValueError("give either `end_frame` or `sequence_length`, not both")
+        self.require_either("end_frame", "sequence_length", optional=True)
 
     def _listed_frames(self, call: Call) -> list[np.ndarray]:
         if (batch := call.per_sample("frames")) is None:
@@ -93,7 +92,7 @@ class VideoDecoder(Operator, path="decoders.Video", aliases=("experimental.decod
 
     def _frame_ranges(self, call: Call, counts: np.ndarray) -> list[range]:
         start, stride = _numbers(call, "start_frame"), _numbers(call, "stride")
-        require(stride > 0, lambda i: f"`stride` must be positive, but is {stride[i]}")
+        require_values(stride > 0, "`stride` must be positive", stride)
         require(
             start < counts,
             lambda i: f"`start_frame` is {start[i]}, but the video has {counts[i]} frames",

@@ -11,6 +11,7 @@ from torchdali._graph.arguments import Ints, as_tuple
 from torchdali._graph.call import Call
 from torchdali._kernels.chain import Chain
 from torchdali._ops.media_faults import require_room
+from torchdali._ops.structure.copying.window import fold
 from torchdali._ops.video.colour_kernel import interleave_planes
 from torchdali._ops.video.video import Clip, ClipDecoder
 from torchdali._ops.video.video_display import RGB, Coding, conversion
@@ -20,6 +21,11 @@ from torchdali._ops.video.video_planes import Planes
 PadMode = Literal[
     "none", "constant", "edge", "repeat", "reflect_1001", "symmetric", "reflect_101", "reflect"
 ]
+_BORDERS: dict[object, str] = {
+    **dict.fromkeys(("edge", "repeat"), "clamp"),
+    **dict.fromkeys(("reflect_1001", "symmetric"), "reflect_1001"),
+    **dict.fromkeys(("reflect_101", "reflect"), "reflect_101"),
+}
 
 
 @dataclass(frozen=True)
@@ -48,14 +54,8 @@ def check_padding(pad_mode: object, fill_value: Ints) -> None:
 
 def pad(frames: np.ndarray, count: int, mode: object) -> np.ndarray:
     """Bring frame numbers into the range from 0 to ``count``, or make them -1 for blank frames."""
-    if mode in ("edge", "repeat"):
-        return frames.clip(0, count - 1)
-    if mode in ("reflect_1001", "symmetric"):
-        folded = frames % (2 * count)
-        return np.minimum(folded, 2 * count - 1 - folded)
-    if mode in ("reflect_101", "reflect"):
-        folded = frames % max(2 * count - 2, 1)
-        return np.minimum(folded, 2 * count - 2 - folded)
+    if (border := _BORDERS.get(mode)) is not None:
+        return fold(frames, count, border)
     return np.where((frames >= 0) & (frames < count), frames, -1)
 
 

@@ -33,7 +33,7 @@ class VideoInput(Source, path="experimental.inputs.Video"):
     last_sequence_policy: Literal["partial", "pad"] = "partial"
     blocking: bool = False
 
-    devices: ClassVar[tuple[str, ...]] = ("cpu", "mixed")
+    devices = ("cpu", "mixed")
     former_arguments: ClassVar[dict[str, str | None]] = {"affine": None, "no_copy": None}
 
     def check(self) -> None:

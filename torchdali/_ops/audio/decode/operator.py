@@ -1,7 +1,5 @@
 """Decoding audio files."""
 
-from typing import ClassVar
-
 import numpy as np
 import torch
 
@@ -44,7 +42,7 @@ class DecodesAudio(Operator):
 
 
 def rates_batch(rates: np.ndarray) -> Batch:
-    return Batch.from_dense(torch.from_numpy(rates.astype(np.float32)))
+    return Batch.from_numpy(rates.astype(np.float32))
 
 
 class Audio(DecodesAudio, path="decoders.Audio", aliases=("AudioDecoder",)):
@@ -61,13 +59,11 @@ class Audio(DecodesAudio, path="decoders.Audio", aliases=("AudioDecoder",)):
 
     sample_rate: float | DataNode = 0.0
 
-    inputs: ClassVar[tuple[str, ...]] = ("encoded",)
-    moves_inputs: ClassVar[bool] = False
-    samplewise: ClassVar[bool] = True
-    sample_rank: ClassVar[int | None] = 1
-
-    def output_count(self) -> int:
-        return 2
+    inputs = ("encoded",)
+    moves_inputs = False
+    samplewise = True
+    sample_rank = 1
+    outputs = ("sound", "rate")
 
     def run(self, call: Call, encoded: Batch) -> tuple[Batch, Batch]:
         sound, rates = self.waveforms(call, find_pcm(encoded, call.workspace))

@@ -138,9 +138,8 @@ def _decode(sound: Any, count: int, limits: Limits) -> list[np.ndarray]:
     # Otherwise soundfile seeks after each read, which fails at the end of an unknown length.
     sound.seekable = lambda: False
     parts, done = [np.array([(dtype.itemsize, is_float, channels, sound.samplerate)], FORMAT)], 0
-    while done < count and len(
-        part := sound.read(min(count - done, _STEP // channels), dtype.name)
-    ):
+    step = _STEP // channels
+    while done < count and len(part := sound.read(min(count - done, step), dtype.name)):
         parts.append(part)
         done += len(part)
         require_room(done, "starts with")

@@ -13,12 +13,13 @@ MAX_RANK = 6
 # The kernels count in 32 bits, and add two such numbers. Larger samples take the torch code.
 MAX_BYTES = 1 << 30
 BITS_TYPES = {1: "u8", 2: "u16", 4: "u32", 8: "u64"}
-_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+# Torch cannot index with all of its types, but it can with one of each size.
+INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def bits(tensor: torch.Tensor) -> torch.Tensor:
     """A view that all of torch's functions support, whatever the type."""
-    return tensor.view(_INTEGERS[tensor.itemsize])
+    return tensor.view(INTEGERS[tensor.itemsize])
 
 
 def of_size(kernel: Kernel, itemsize: int, **defines: str | int) -> Kernel:

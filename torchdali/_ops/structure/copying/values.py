@@ -39,7 +39,7 @@ def one_hot(chain: Chain, classes: int, axis: int, on_off: np.ndarray, dtype: to
     shapes = np.insert(chain.shapes, axis, classes, axis=1)
     sizes, inner = volumes(shapes), volumes(chain.shapes[:, axis:])
     if common.is_on_host(chain):
-        labels = chain.compute().packed().data.numpy().astype(np.float64)
+        labels = chain.compute().elements().astype(np.float64)
         owners, places = unfold(chain.shapes, chain.ndim)
         known = (labels > -1) & (labels < classes)
         owners, labels = owners[known], labels[known].astype(np.int64)

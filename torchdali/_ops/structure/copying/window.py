@@ -105,7 +105,7 @@ def _channel_jobs(
     return kernel, jobs
 
 
-def _fold(at: np.ndarray, extent: np.ndarray | int, border: str) -> np.ndarray:
+def fold(at: np.ndarray, extent: np.ndarray | int, border: str) -> np.ndarray:
     """The coordinates within the sample that the border repeats at ``at``."""
     if border == "clamp":
         return np.clip(at, 0, extent - 1)
@@ -131,7 +131,7 @@ def _window_of(
         if 0 <= first <= sample.shape[axis] - size:
             sample = sample.narrow(axis, first, size)
         else:
-            places = _fold(np.arange(first, first + size), sample.shape[axis], border)
+            places = fold(np.arange(first, first + size), sample.shape[axis], border)
             sample = sample.index_select(axis, torch.tensor(places, device=sample.device))
     return sample
 
@@ -148,7 +148,7 @@ def _gather(chain: Chain, start: np.ndarray, shapes: np.ndarray, border: Border)
         if isinstance(border, Fill):
             inside = inside & (at >= 0) & (at < extent)
         else:
-            at = _fold(at, extent, border)
+            at = fold(at, extent, border)
         places = places * extent + at
     places, source = places + batch.offsets[owners], common.bits(batch.data).numpy()
     output = output.reshape(places.shape)
