@@ -1,32 +1,54 @@
-"""A trained network cannot tell the loaders apart."""
+"""Photographs, prepared for a trained network by torchdali and by torchvision."""
 
 import shutil
 
 import pytest
 import torch
 from support.datasets import MEAN, STD
-from support.images import shared_files
+from support.public_data import shared_files
 from torchvision import datasets, transforms
 
 import torchdali
+from torchdali import fn, types
+
+BICUBIC = transforms.InterpolationMode.BICUBIC
+
+
+def photographs(root, count, *steps):
+    """Each in a class of its own."""
+    for path in shared_files("imagenet/*.JPEG")[:count]:
+        (root / path.stem).mkdir()
+        shutil.copy(path, root / path.stem)
+    steps = [*steps, transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
+    return datasets.ImageFolder(root, transforms.Compose(steps))
 
 
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
-def test_resnet18_predicts_the_same_classes(device, tmp_path, interpolation):
-    shutil.copytree(shared_files("imagenet/*.JPEG")[0].parent, tmp_path / "all")
+def test_the_loader_gives_torchs_batches(device, tmp_path, interpolation):
     resize = transforms.Resize(236, transforms.InterpolationMode(interpolation))
-    steps = [resize, transforms.CenterCrop(224), transforms.ToTensor()]
-    dataset = datasets.ImageFolder(
-        tmp_path, transforms.Compose([*steps, transforms.Normalize(MEAN, STD)])
-    )
+    dataset = photographs(tmp_path, 100, resize, transforms.CenterCrop(224))
     loader = torchdali.DataLoader(dataset, 25, device="cuda" if device == "gpu" else "cpu")
-    ours = torch.cat([images for images, _ in loader]).cpu()
-    theirs = torch.cat([images for images, _ in torch.utils.data.DataLoader(dataset, 25)])
     assert loader.explain().startswith("One fused pipeline")
-    assert torch.equal(ours, theirs)
-    if device == "cpu" and interpolation == "bicubic":  # The filter that it was trained with.
-        model = pytest.importorskip("timm").create_model("resnet18.a1_in1k", pretrained=True).eval()
-        with torch.inference_mode():
-            got, want = (model(images).argmax(1) for images in (ours, theirs))
-        assert len(want.unique()) > 80
-        assert (got == want).sum() >= 99
+    for ours, theirs in zip(loader, torch.utils.data.DataLoader(dataset, 25), strict=True):
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=0, check_device=False)
+
+
+def test_resnet18_sees_the_labelled_photograph_in_a_pipelines_output(tmp_path):
+    """DALI's filters are not Pillow's, so the pixels differ. What the network sees must not."""
+    model = pytest.importorskip("timm").create_model("resnet18.a1_in1k", pretrained=True).eval()
+    dataset = photographs(tmp_path, 12, transforms.Resize((224, 224), BICUBIC))
+    with torchdali.Pipeline(len(dataset), 2, device_id=None, seed=1) as pipe:
+        files, labels = fn.readers.file(file_root=tmp_path, random_shuffle=True)
+        images = fn.resize(fn.decoders.image(files), size=224, interp_type=types.INTERP_CUBIC)
+        mean, std = ([255 * value for value in values] for values in (MEAN, STD))
+        pipe.set_outputs(fn.crop_mirror_normalize(images, mean=mean, std=std), labels)
+    ours, labels = (torch.as_tensor(batch.as_array()) for batch in pipe.run())
+    labels = labels.ravel().tolist()
+    assert labels != sorted(labels) == [*range(len(dataset))]
+    theirs = torch.stack([dataset[label][0] for label in labels])
+    assert not torch.equal(ours, theirs)
+    with torch.inference_mode():
+        got, want = model(ours), model(theirs)
+    errors = (got - want).square().mean(1).sqrt() / want.std(1)
+    # Photographs reach 0.03. A shift by a fraction of a pixel can give 0.2.
+    assert errors.max() < 0.05, errors

@@ -1,22 +1,12 @@
 """Test images."""
 
 import io
-import os
-from pathlib import Path
 
 import numpy as np
-import pytest
 import tifffile
 from PIL import Image, ImageOps
 
-SHARED = Path(os.environ.get("TORCHDALI_TEST_DATA", Path(__file__).parents[3] / "shared/data"))
-
-
-def shared_files(pattern):
-    paths = sorted(SHARED.glob(pattern))
-    if not paths:
-        pytest.skip(f"{pattern} is not in TORCHDALI_TEST_DATA")
-    return paths
+from support.public_data import shared_files as shared_files
 
 
 def picture(height, width, channels=3, seed=0):
