@@ -75,7 +75,7 @@ def test_resnet50_under_torchrun_counts_each_validation_image_once(sample_data):
     (data / "val/red/0.jpg").unlink()  # The ranks get five and six images.
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"]
     command += ["--local-addr=127.0.0.1", EXAMPLES / "resnet50_imagenet.py", "--data", data]
-    command += ["--epochs=1", "--batch-size=8", "--size=32"]
+    command += ["--epochs=1", "--batch-size=8", "--size=32", "--model=shufflenet_v2_x0_5"]
     variables = {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(ROOT)}
     result = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
@@ -83,7 +83,6 @@ def test_resnet50_under_torchrun_counts_each_validation_image_once(sample_data):
     assert re.findall(r"loss [\d.]+, .* of (\d+) images", result.stdout) == ["11"]
     first, second = torch.load("checkpoint.pt", mmap=True)["loaders"]
     assert first != second
-    os.remove("checkpoint.pt")  # It has 190 MB.
 
 
 def test_resnet50_skips_a_bad_file_and_resumes_exactly(run, sample_data, monkeypatch, caplog):

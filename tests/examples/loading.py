@@ -22,7 +22,7 @@ EXAMPLES = {
     "Crop": sampled(0, True, crop=(9, 11), crop_pos_x=0.2),
     "CropMirrorNormalize": sampled(1e-6, mean=[1, 2, 3], std=50, mirror=1),
     "Flip": sampled(vertical=1),
-    "GetProperty": Example([IMAGES], {"key": "layout"}),
+    "GetProperty": Example([IMAGES], {"key": "layout"}, "HWC"),
     "Paste": sampled(ratio=1.5, fill_value=7),
     "PeekImageShape": of_files(),
     "RandomResizedCrop": sampled(1, True, size=12, seed=1),

@@ -4,10 +4,11 @@ import contextlib
 import copy
 import pickle
 
+import numpy as np
 import pytest
 import torch
 from support.cases import EXAMPLES, Case, first_output
-from support.pipelines import arrays, assert_equal, assert_within, paths
+from support.pipelines import arrays, assert_alike, assert_equal, assert_within, paths
 
 from torchdali import OperatorError
 from torchdali._graph.operator import Operator
@@ -18,6 +19,7 @@ from torchdali._runtime.tensors import as_batch, wrap_batch
 from torchdali.tensors import TensorListCPU
 
 with_inputs = pytest.mark.parametrize("name", [n for n in EXAMPLES if EXAMPLES[n].inputs])
+_outputs = {}
 
 
 @pytest.fixture(autouse=True)
@@ -31,45 +33,77 @@ def test_every_operator_has_an_example():
     assert wanted == {name.partition("/")[0] for name in EXAMPLES}
 
 
+def usual_outputs(name, back_end="native"):
+    """Those of the example as it is. The back end must be the active one."""
+    if (name, back_end) not in _outputs:
+        _outputs[name, back_end] = Case(name, "gpu" if back_end == "gpu" else "cpu").outputs()
+    return _outputs[name, back_end]
+
+
+def eager_outputs(result):
+    return [*map(arrays, result if isinstance(result, list | tuple) else [result])]
+
+
+def assert_outputs(got, want, tolerance=0):
+    assert any(sample.size for samples in want for sample in samples), "nothing to compare"
+    for a, b in zip(got, want, strict=True):
+        if not tolerance:
+            assert_equal(a, b)
+        elif b[0].dtype.kind == "f":
+            assert_within(a, b, tolerance, rtol=tolerance)
+        else:
+            assert_alike(a, b)
+
+
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_the_kernels_equal_the_cpu(name, monkeypatch, kernels):
     example = EXAMPLES[name]
     pipe = Case(name, kernels.device).pipeline()
-    got = pipe.run()[0]
+    got = pipe.run()
+    _outputs[name, kernels.name] = [*map(arrays, got)]
     monkeypatch.undo()
-    want = Case(name).pipeline().run()[0]
-    assert got.layout() == want.layout()
-    assert_within(arrays(got), arrays(want), example.tolerance)
+    want = Case(name).pipeline().run()
+    _outputs[name, "native"] = [*map(arrays, want)]
+    assert [output.layout() for output in got] == [output.layout() for output in want]
+    assert_outputs(usual_outputs(name, kernels.name), usual_outputs(name), example.tolerance)
     assert example.kernel is None or paths(pipe)[f"{example.kernel}.cuda"]
 
 
 @with_inputs
 def test_eager_calls_equal_the_graph_and_leave_their_inputs(device, name):
     case = Case(name, device)
-    originals, want = copy.deepcopy(case.example.inputs), case.run()
+    originals = copy.deepcopy(case.example.inputs)
+    want = usual_outputs(name, "gpu" if device == "gpu" else "native")
     inputs = case.tensor_lists()
     if case.input_device == "gpu":
         inputs[0] = wrap_batch(as_batch(inputs[0]).to(torch.device("cuda", 0)))
-    result = first_output(case.function(*inputs, **case.arguments))
-    assert isinstance(result, TensorListCPU) == ("device" not in case.arguments)
-    assert_equal(arrays(result), want)
+    result = case.function(*inputs, **case.arguments)
+    assert isinstance(first_output(result), TensorListCPU) == ("device" not in case.arguments)
+    assert_outputs(eager_outputs(result), want)
     module = case.operator(**case.arguments)
     assert isinstance(module, torch.nn.Module)
     for twin in (pickle.loads(pickle.dumps(module)), copy.deepcopy(module)):
-        assert_equal(arrays(first_output(twin(*inputs))), want)
+        assert_outputs(eager_outputs(twin(*inputs)), want)
     for used, given, original in zip(inputs, case.example.inputs, originals, strict=True):
         assert_equal(arrays(used), original)
         assert_equal(given, original)
 
 
-@with_inputs
+def is_samplewise(name):
+    case = Case(name)
+    return case.operator(**case.arguments).is_samplewise(len(case.example.inputs))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [n for n, e in EXAMPLES.items() if e.inputs and not e.uses_batch_maxima and is_samplewise(n)],
+)
 def test_a_batch_equals_its_single_samples(device, name):
     case = Case(name, device)
     module = case.operator(**case.arguments)
-    if case.example.uses_batch_maxima or not module.is_samplewise(len(case.example.inputs)):
-        pytest.skip("its results depend on the batch")
-    singles = [module(*case.tensor_lists(slice(row, row + 1))) for row in range(3)]
-    assert_equal([arrays(first_output(single))[0] for single in singles], case.run())
+    singles = [eager_outputs(module(*case.tensor_lists(slice(row, row + 1)))) for row in range(3)]
+    got = [[sample for (sample,) in output] for output in zip(*singles, strict=True)]
+    assert_outputs(got, usual_outputs(name, "gpu" if device == "gpu" else "native"))
 
 
 @with_inputs
@@ -81,18 +115,24 @@ def test_an_empty_sample_leaves_the_others_alone(engine, name):
     ]
     if case.example.refuses_empty:
         with pytest.raises(OperatorError, match="sample 1"):
-            case.run(inputs)
-    elif case.operator(**case.arguments).is_samplewise(len(inputs)):
-        assert_within(case.run(inputs)[::2], case.run()[::2], case.example.tolerance)
-    else:
-        assert len(case.run(inputs)) == 3
+            case.outputs(inputs)
+        return
+    got, want = case.outputs(inputs), usual_outputs(name, engine.name)
+    if name.startswith("random.") and not is_samplewise(name):
+        # The batch shares one stream of numbers, so the last sample gets those of the empty one.
+        ((first, second, third),) = want
+        stream = np.concatenate([second, third], axis=None)
+        want = [[first, second[:0], stream[: third.size].reshape(third.shape)]]
+    assert [*map(len, got)] == [3] * len(want)
+    got, want = ([samples[::2] for samples in outputs] for outputs in (got, want))
+    assert_outputs(got, want, case.example.tolerance)
 
 
 @with_inputs
 def test_samples_need_not_lie_end_to_end(engine, name):
     """In a branch of a conditional they do not."""
-    case = Case(name, engine.device)
-    assert_equal(case.run(before=Scatter()), case.run())
+    got = Case(name, engine.device).outputs(before=Scatter())
+    assert_outputs(got, usual_outputs(name, engine.name))
 
 
 class Scatter(Operator):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.images import picture
-from support.pipelines import assert_alike, assert_parity, run
+from support.pipelines import alike, assert_parity, run
 
 from torchdali import OperatorError
 
@@ -21,7 +21,8 @@ RESIZES = [
 
 def check(dali, engine, graph, shape, layout="HWC", other=IMAGE):
     samples = [np.zeros(shape, "u1"), other]
-    assert_parity(dali, graph, samples, layout=layout, device=engine.device, compare=assert_alike)
+    compare = alike(share=0.1)  # Between such simple sizes, many sums end in a half.
+    assert_parity(dali, graph, samples, layout=layout, device=engine.device, compare=compare)
 
 
 @pytest.mark.parametrize("shape", [(0, 5, 3), (5, 0, 3), (0, 0, 0)])

@@ -32,8 +32,12 @@ class Case:
             torchdali, graph, *inputs, layout=self.example.layout, device=device, batch_size=3
         )
 
-    def run(self, inputs=None, **options):
-        return arrays(self.pipeline(inputs, **options).run()[0])
+    def outputs(self, inputs=None, **options):
+        """The samples of each output."""
+        return [*map(arrays, self.pipeline(inputs, **options).run())]
+
+    def run(self):
+        return self.outputs()[0]
 
     def tensor_lists(self, rows=slice(None)):
         first, *others = (samples[rows] for samples in self.example.inputs)

@@ -1,5 +1,7 @@
 """Runs one graph in torchdali or in DALI."""
 
+import functools
+
 import numpy as np
 
 import torchdali
@@ -45,40 +47,48 @@ def assert_equal(got, want):
         np.testing.assert_array_equal(a, b, strict=True, err_msg=f"sample {index}")
 
 
-def assert_resampled_alike(got, want):
-    """Within one level on 99.9% of the values: float sums may round either way."""
-    assert [(a.shape, a.dtype) for a in got] == [(b.shape, b.dtype) for b in want]
-    errors = np.concatenate(
-        [abs(a.astype(float) - b).ravel() for a, b in zip(got, want, strict=True)]
-    )
-    assert (errors <= 1).mean() >= 0.999, f"off by up to {errors.max()}"
-
-
-def assert_within(got, want, tolerance):
-    """Integers within that many levels, floats within that share of a sample's largest value."""
+def assert_within(got, want, atol, rtol=0):
+    """Each value within `atol`, plus the share `rtol` of its own size."""
+    if not (atol or rtol):
+        return assert_equal(got, want)
     assert len(got) == len(want)
     for index, (a, b) in enumerate(zip(got, want, strict=True)):
         assert (a.shape, a.dtype) == (b.shape, b.dtype), f"sample {index}"
-        if not tolerance or a.dtype.kind == "b":
-            np.testing.assert_array_equal(a, b, err_msg=f"sample {index}")
-            continue
-        a, b, is_real = a.astype(float), b.astype(float), a.dtype.kind == "f"
-        scale = np.abs(b[np.isfinite(b)]).max(initial=0) if is_real else 1
-        np.testing.assert_allclose(a, b, rtol=0, atol=tolerance * scale, err_msg=f"sample {index}")
+        a, b = a.astype(float), b.astype(float)
+        np.testing.assert_allclose(a, b, rtol=rtol, atol=atol, err_msg=f"sample {index}")
 
 
-def assert_alike(got, want):
-    """The bound for arithmetic: one level, or 1e-4 of the largest float (1e-3 for float16)."""
-    by_type = {np.dtype("f2"): 1e-3, np.dtype("f4"): 1e-4, np.dtype("f8"): 1e-4}
-    assert_within(got, want, by_type.get(want[0].dtype, 1))
+def assert_resampled_alike(got, want, share=0.05):
+    """Equal levels, but for that share of them: a sum near a half may round either way.
+
+    A wrong rule of rounding is also within one level, but it changes about half of the values.
+    """
+    assert_within(got, want, 1)
+    differing = sum(np.count_nonzero(a != b) for a, b in zip(got, want, strict=True))
+    count = sum(b.size for b in want)
+    assert differing <= max(share * count, 2), f"{differing} of {count} values are a level off"
+
+
+def assert_alike(got, want, atol=1e-5, share=0.05):
+    """The same arithmetic in another order: floats to five digits, and levels as above."""
+    dtype = want[0].dtype
+    if dtype.kind == "f":
+        assert_within(got, want, atol, rtol=max(1e-5, float(np.finfo(dtype).eps)))
+    elif dtype.kind == "b":
+        assert_equal(got, want)
+    else:
+        assert_resampled_alike(got, want, share)
+
+
+def alike(**bounds):
+    """`assert_alike` with other bounds. Their reason belongs beside the call."""
+    return functools.partial(assert_alike, **bounds)
 
 
 def assert_close(got, want):
-    for a, b in zip(got, want, strict=True):
-        # A few roundings of the type itself, since the same formula can be factored differently.
-        tolerance = 4 * np.finfo(a.dtype).eps if a.dtype.kind == "f" else 0
-        scale = np.abs(b[np.isfinite(b)].astype(float)).max(initial=0)
-        np.testing.assert_allclose(a, b, rtol=0, atol=tolerance * scale, strict=True)
+    """A few roundings of the type itself, since the same formula can be factored differently."""
+    dtype = want[0].dtype
+    assert_within(got, want, 0, rtol=4 * float(np.finfo(dtype).eps) if dtype.kind == "f" else 0)
 
 
 def assert_parity(dali, graph, *inputs, compare=assert_equal, device="cpu", **options):

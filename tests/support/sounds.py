@@ -6,6 +6,9 @@ import wave
 import numpy as np
 import pytest
 
+# Of a full scale of 1. Resampling interpolates its window from a table, at places in float32.
+RESAMPLING_ERROR = 5e-5
+
 
 def sound(length, channels=None, seed=0):
     """A tone and noise, as float32 within [-1, 1]."""

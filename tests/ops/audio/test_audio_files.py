@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 from support.pipelines import (
+    alike,
     arrays,
     assert_alike,
     assert_equal,
@@ -16,7 +17,7 @@ from support.pipelines import (
     resolve,
     run,
 )
-from support.sounds import encode, low_sound, sound, wav
+from support.sounds import RESAMPLING_ERROR, encode, low_sound, sound, wav
 
 import torchdali
 from torchdali import OperatorError
@@ -69,7 +70,8 @@ def test_other_formats_beside_wav(dali, device, dtype):
 )
 def test_mixing_and_resampling(dali, engine, arguments):
     files = LOW_FILES if arguments.get("sample_rate") == 8000 else FILES
-    assert_parity(dali, moved(decoder(**arguments), engine.device), files, compare=assert_alike)
+    graph = moved(decoder(**arguments), engine.device)
+    assert_parity(dali, graph, files, compare=alike(atol=RESAMPLING_ERROR))
 
 
 def test_a_sample_that_keeps_its_rate_keeps_its_values(dali):
@@ -77,7 +79,8 @@ def test_a_sample_that_keeps_its_rate_keeps_its_values(dali):
         return lib.fn.decoders.audio(files, sample_rate=rates, dtype=lib.types.INT16)
 
     rates = [*map(np.array, np.float32([8000, 9000, 7000]))]
-    assert_parity(dali, graph, LOW_FILES, rates, compare=assert_alike)
+    # A level of 16 bits is hardly more than RESAMPLING_ERROR.
+    assert_parity(dali, graph, LOW_FILES, rates, compare=alike(share=0.15))
     assert_equal(run(graph, FILES, rates)[:1], [(SOUNDS[0] * 32767).astype("i2")])
 
 

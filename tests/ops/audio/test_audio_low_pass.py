@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from support.pipelines import arrays, assert_alike, build, run
-from support.sounds import sound, wav
+from support.sounds import RESAMPLING_ERROR, sound, wav
 
 import torchdali
 from torchdali import fn
@@ -54,7 +54,7 @@ def test_kernel_and_twin_agree_with_the_definition_at_any_ratio(engine):
         distances = np.arange(np.ceil(length / step))[:, None] - np.arange(length) / step
         window = np.cos(np.pi * distances / (42 + 1 / 32)) ** 2 * (abs(distances) < 21)
         want.append((np.sinc(distances) * window @ values / step).astype("f4"))
-    assert_alike(run(graph, sounds, steps, device=engine.device), want)
+    assert_alike(run(graph, sounds, steps, device=engine.device), want, atol=RESAMPLING_ERROR)
 
 
 def test_a_batch_may_raise_some_rates_and_lower_others(engine):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from support.pipelines import (
+    alike,
     arrays,
     assert_alike,
     assert_equal,
@@ -12,7 +13,7 @@ from support.pipelines import (
     resolve,
     run,
 )
-from support.sounds import low_sound, sound, wav
+from support.sounds import RESAMPLING_ERROR, low_sound, sound, wav
 
 from torchdali import OperatorError, fn
 from torchdali.tensors import TensorListCPU
@@ -21,6 +22,8 @@ SOUNDS = [sound(length, seed=seed) for seed, length in enumerate((700, 41, 1303)
 STEREO = [sound(length, 2, seed) for seed, length in enumerate((300, 5, 77))]
 SPECTRA = [sound(bins, frames, frames) ** 2 for bins, frames in ((65, 5), (33, 40), (65, 1))]
 CUBES = [sound(2 * 17, 3 + seed, seed).reshape(2, 17, -1) ** 2 for seed in range(2)]
+# An FFT spreads the roundings of its strongest bins, here up to 1e5, over the weakest ones.
+FFTS_ALIKE = alike(atol=2e-4)
 
 
 def call(name, arguments):
@@ -56,7 +59,8 @@ def paused(seed, length, begin, end):
     ],
 )
 def test_resampling(dali, engine, sounds, arguments):
-    check(dali, engine, "resampling", call("audio_resample", arguments), sounds)
+    graph = call("audio_resample", arguments)
+    check(dali, engine, "resampling", graph, sounds, compare=alike(atol=RESAMPLING_ERROR))
 
 
 @pytest.mark.parametrize("channels", [None, 2])
@@ -71,7 +75,8 @@ def test_resampling(dali, engine, sounds, arguments):
 def test_lowering_the_rate_of_what_fits(dali, engine, channels, arguments, length, highest):
     """DALI would keep anything higher, as other frequencies."""
     sounds = [low_sound(count, channels, highest) for count in (length, 2 * length + 3)]
-    check(dali, engine, "resampling", call("audio_resample", arguments), sounds)
+    graph = call("audio_resample", arguments)
+    check(dali, engine, "resampling", graph, sounds, compare=alike(atol=RESAMPLING_ERROR))
 
 
 @pytest.mark.parametrize("source", ["u1", "i1", "u2", "i2", "i4", "u4", "f4"])
@@ -148,7 +153,8 @@ def test_the_end_of_a_slow_fade_is_exact(dali, engine, dtype, scale, interval):
     ],
 )
 def test_power_spectrum(dali, engine, inputs, arguments):
-    check(dali, engine, "magnitudes", call("power_spectrum", arguments), inputs)
+    graph = call("power_spectrum", arguments)
+    check(dali, engine, "magnitudes", graph, inputs, compare=FFTS_ALIKE)
 
 
 @pytest.mark.parametrize(
@@ -163,7 +169,8 @@ def test_power_spectrum(dali, engine, inputs, arguments):
 )
 def test_spectrogram(dali, engine, arguments):
     sounds = [values[:, None] for values in SOUNDS]
-    pipe = check(dali, engine, "magnitudes", call("spectrogram", arguments), sounds)
+    graph = call("spectrogram", arguments)
+    pipe = check(dali, engine, "magnitudes", graph, sounds, compare=FFTS_ALIKE)
     assert engine.name == "native" or paths(pipe)["fft.batched"]
 
 
@@ -222,7 +229,7 @@ def test_a_speech_recognisers_front_end(dali, engine):
         return fn.erase(features, anchor=[3, 11], shape=[2, 4], axis_names="t"), begin, length
 
     files = [wav(paused(seed, 4000 + 900 * seed, 700, 3000 + 800 * seed)) for seed in range(3)]
-    pipe = assert_parity(dali, graph, files, compare=assert_alike)
+    pipe = assert_parity(dali, graph, files, compare=FFTS_ALIKE)
     for kernel in ("pcm", "silence", "preemphasis", "magnitudes", "bands", "decibels"):
         engine.assert_ran(pipe, f"audio_{kernel}")
 

@@ -5,7 +5,15 @@ import itertools
 import numpy as np
 import pytest
 from support.images import picture
-from support.pipelines import assert_alike, assert_equal, assert_parity, assert_within, resolve, run
+from support.pipelines import (
+    alike,
+    assert_alike,
+    assert_equal,
+    assert_parity,
+    assert_within,
+    resolve,
+    run,
+)
 
 from torchdali import OperatorError, types
 
@@ -40,7 +48,8 @@ def test_adjustments(dali, engine, name, arguments):
 @pytest.mark.parametrize("source, target", [("f4", "types.UINT8"), ("i2", "types.FLOAT")])
 def test_adjustments_of_other_types(dali, device, name, arguments, source, target):
     images, graph = [i.astype(source) for i in IMAGES], adjustment(name, arguments, dtype=target)
-    assert_parity(dali, graph, images, compare=assert_alike, device=device)
+    # A result near 0 keeps the roundings of terms of several hundred.
+    assert_parity(dali, graph, images, compare=alike(atol=1e-4), device=device)
 
 
 def test_the_kernel_converts_types(dali, kernels):

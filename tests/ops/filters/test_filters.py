@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support.images import picture
 from support.pipelines import (
+    alike,
     arrays,
     assert_alike,
     assert_equal,
@@ -40,8 +41,8 @@ def weights(*shape):
     return np.float32(values / np.prod(shape[-2:]))
 
 
-def check(dali, graph, *inputs, **options):
-    return assert_parity(dali, graph, *inputs, compare=assert_alike, **options)
+def check(dali, graph, *inputs, atol=1e-5, **options):
+    return assert_parity(dali, graph, *inputs, compare=alike(atol=atol), **options)
 
 
 def test_blur_takes_one_launch_for_any_sigmas(dali, engine):
@@ -77,7 +78,10 @@ def test_layouts_and_arguments_for_each_frame(dali, device, name, layout):
     sizes = [np.int32([3, 7, 5][: i + 1] if "F" in layout else [3 + 2 * i]) for i in range(3)]
     rank = len(layout.strip("FC"))
     amounts = [np.float32([0.5, 0, 2][:rank]), np.float32([0.9]), np.float32([0.02])]
-    check(dali, graph, samples(layout, "f4"), sizes, amounts, layout=layout, device=device)
+    # A Laplacian is a difference of sums, which reach 127 * 64 ** rank, and keeps their roundings.
+    atol = 127 * 64**rank * 2**-24 if name == "laplacian" else 1e-5
+    options = {"layout": layout, "device": device, "atol": atol}
+    check(dali, graph, samples(layout, "f4"), sizes, amounts, **options)
 
 
 def test_blur_of_volumes(dali, engine):
@@ -103,14 +107,13 @@ def test_types(dali, device, dtype):
 def test_halves_are_summed_as_floats(dali, device):
     """DALI rounds its sums to float16 even for a float32 result."""
 
-    def graph(lib, x):
-        return lib.fn.gaussian_blur(x, sigma=1), lib.fn.laplacian(x)
-
     def to_float(lib, x):
         return fn.gaussian_blur(x, sigma=1, dtype=types.FLOAT)
 
     halves, options = samples("HWC", "f2"), {"layout": "HWC", "device": device}
-    check(dali, graph, halves, **options)
+    check(dali, lambda lib, x: lib.fn.gaussian_blur(x, sigma=1), halves, **options)
+    # The Laplacian's sums pass 512, where float16 has steps of 0.5.
+    check(dali, lambda lib, x: lib.fn.laplacian(x), halves, atol=0.5, **options)
     floats = [sample.astype("f4") for sample in halves]
     assert_equal(run(to_float, halves, **options), run(to_float, floats, **options))
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.images import picture
-from support.pipelines import assert_alike, assert_equal, assert_parity, build, resolve, run
+from support.pipelines import alike, assert_alike, assert_equal, assert_parity, build, resolve, run
 
 import torchdali
 from torchdali import OperatorError, fn, types
@@ -52,7 +52,8 @@ def test_cubic_perspective_of_planar_sequences(dali, engine):
 
     sequences = [np.float32([image, 255 - image]).transpose(0, 3, 1, 2).copy() for image in IMAGES]
     matrices = np.float32([HOMOGRAPHY, np.eye(3).ravel()]).reshape(2, 3, 3)
-    check(dali, engine, graph, sequences, [matrices] * 3, layout="FCHW")
+    compare = alike(atol=1e-3)  # The last bit of a coordinate, on an edge of 255 levels.
+    check(dali, engine, graph, sequences, [matrices] * 3, layout="FCHW", compare=compare)
 
 
 @pytest.mark.parametrize("dtype, channels", [("i2", 0), ("u2", slice(3)), ("f4", slice(2))])

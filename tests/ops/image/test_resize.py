@@ -1,9 +1,12 @@
+import itertools
+
 import numpy as np
 import pytest
 from support.images import encode, picture
 from support.pipelines import (
+    alike,
+    assert_alike,
     assert_parity,
-    assert_resampled_alike,
     build,
     paths,
     resolve,
@@ -16,22 +19,35 @@ IMAGES = [picture(96, 128), picture(75, 50, seed=1), picture(33, 201, seed=2)]
 FILTERS = ["NN", "LINEAR", "CUBIC", "LANCZOS3", "TRIANGULAR", "GAUSSIAN"]
 
 
-def check(dali, backend, name, arguments, inputs=IMAGES, layout="HWC"):
+def check(dali, backend, name, arguments, inputs=IMAGES, layout="HWC", **bounds):
     def graph(lib, images):
         return getattr(lib.fn, name)(images, **resolve(lib, arguments))
 
-    options = {"layout": layout, "device": backend.device, "compare": assert_resampled_alike}
+    options = {"layout": layout, "device": backend.device, "compare": alike(**bounds)}
     return assert_parity(dali, graph, inputs, **options)
 
 
 @pytest.mark.parametrize("antialias", [True, False])
-@pytest.mark.parametrize(
-    "size", [(41, 37), (224, 224), (40, 300), (7, 5), (48, 64), (60, 90), (96, 128), (225, 150)]
-)
 @pytest.mark.parametrize("name", FILTERS)
-def test_filters(dali, backend, name, size, antialias):
-    arguments = {"size": size, "interp_type": f"types.INTERP_{name}", "antialias": antialias}
-    assert paths(check(dali, backend, "resize", arguments)) == {backend.sample_path: 3}
+def test_filters(dali, backend, name, antialias):
+    def graph(lib, images, size):
+        interp_type = getattr(lib.types, f"INTERP_{name}")
+        return lib.fn.resize(images, size=size, interp_type=interp_type, antialias=antialias)
+
+    def compare_each(got, want):
+        for a, b in zip(got, want, strict=True):
+            # DALI interpolates its Gaussian from a coarse table, so more halves go the other way.
+            assert_alike([a], [b], share=0.1 if name == "GAUSSIAN" else 0.05)
+
+    cases = [*itertools.product(IMAGES, [(41, 37), (7, 5), (48, 64), (60, 90)])]
+    # The same size, three times the size, and one axis that grows while the other shrinks.
+    cases += zip(
+        IMAGES * 2, [(96, 128), (225, 150), (96, 128), (40, 300), (99, 77), (40, 300)], strict=True
+    )
+    images, sizes = [image for image, _ in cases], [np.float32(size) for _, size in cases]
+    options = {"layout": "HWC", "device": backend.device, "compare": compare_each}
+    pipe = assert_parity(dali, graph, images, sizes, **options)
+    assert paths(pipe) == {backend.sample_path: len(cases)}
 
 
 @pytest.mark.parametrize("antialias", [True, False])
@@ -53,12 +69,8 @@ def test_ties_between_pixels_fall_as_in_dali(dali, backend, way, name, antialias
         interp_type = getattr(lib.types, f"INTERP_{name}")
         return lib.fn.resize(images, interp_type=interp_type, antialias=antialias, **arguments)
 
-    def compare_each(got, want):
-        for a, b in zip(got, want, strict=True):
-            assert_resampled_alike([a], [b])
-
     arguments = [list(map(np.array, values.astype("f4"))) for values in (wanted, starts, ends)]
-    options = {"layout": "HWC", "device": backend.device, "compare": compare_each}
+    options = {"layout": "HWC", "device": backend.device, "compare": assert_alike}
     assert_parity(dali, graph, images, *arguments, **options)
 
 
@@ -98,13 +110,18 @@ def test_ties_between_pixels_fall_as_in_dali(dali, backend, way, name, antialias
             "interp_type": "types.INTERP_GAUSSIAN",
         },
         {"size": [61, 101], "mag_filter": "types.INTERP_NN"},
-        {"size": 50, "dtype": "types.FLOAT", "interp_type": "types.INTERP_CUBIC"},
         {"size": 50, "save_attrs": True},
     ],
     ids=str,
 )
 def test_sizes_and_regions(dali, backend, arguments):
     check(dali, backend, "resize", arguments)
+
+
+def test_a_float_result_is_not_rounded(dali, backend):
+    arguments = {"size": 50, "dtype": "types.FLOAT", "interp_type": "types.INTERP_CUBIC"}
+    # DALI interpolates its cubic weights from a table, and we compute them.
+    check(dali, backend, "resize", arguments, atol=0.1)
 
 
 @pytest.mark.parametrize(
@@ -128,7 +145,8 @@ def test_layouts(dali, backend, layout, shape):
 @pytest.mark.parametrize("dtype", [np.int16, np.uint16, np.float32])
 def test_input_types(dali, backend, dtype):
     inputs = [image.astype(dtype) * 100 for image in IMAGES]
-    check(dali, backend, "resize", {"size": [40, 150]}, inputs)
+    # The last bit of a coordinate, on an edge of 25,500 levels.
+    check(dali, backend, "resize", {"size": [40, 150]}, inputs, atol=0.2)
 
 
 def test_per_sample_arguments(dali, backend):
@@ -138,7 +156,7 @@ def test_per_sample_arguments(dali, backend):
     def graph(lib, images, size, corner):
         return lib.fn.resize(images, size=size, roi_start=corner, roi_end=corner + 22)
 
-    options = {"layout": "HWC", "device": backend.device, "compare": assert_resampled_alike}
+    options = {"layout": "HWC", "device": backend.device, "compare": assert_alike}
     assert_parity(dali, graph, IMAGES, sizes, corners, **options)
 
 
@@ -152,7 +170,7 @@ def test_per_sample_filters(backend):
     )
     resize = torchdali.ops.Resize(size=41)
     want = [resize(i, interp_type=kind).numpy() for i, kind in zip(IMAGES, filters, strict=True)]
-    assert_resampled_alike(got, want)
+    assert_alike(got, want)
 
 
 @pytest.mark.parametrize(

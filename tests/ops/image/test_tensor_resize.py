@@ -6,7 +6,6 @@ from support.images import picture
 from support.pipelines import (
     assert_alike,
     assert_parity,
-    assert_resampled_alike,
     paths,
     resolve,
     run,
@@ -29,7 +28,7 @@ def check(dali, engine, name, arguments, samples, layout=None):
     def graph(lib, x):
         return getattr(lib.fn, name)(x, **resolve(lib, arguments))
 
-    options = {"layout": layout, "device": engine.device, "compare": assert_resampled_alike}
+    options = {"layout": layout, "device": engine.device, "compare": assert_alike}
     engine.assert_ran(assert_parity(dali, graph, samples, **options), "axis_resampling")
 
 
@@ -104,7 +103,7 @@ def test_tensor_resize_of_images_uses_the_image_sampler(dali, engine):
     def graph(lib, x):
         return lib.fn.tensor_resize(x, sizes=[17.3, 40], axis_names="HW")
 
-    options = {"layout": "HWC", "device": engine.device, "compare": assert_resampled_alike}
+    options = {"layout": "HWC", "device": engine.device, "compare": assert_alike}
     pipe = assert_parity(dali, graph, [picture(30, 21), picture(9, 50)], **options)
     assert paths(pipe) == {engine.sample_path: 2}
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.pipelines import arrays, assert_equal, assert_parity, assert_within, build, run
+from support.pipelines import arrays, assert_alike, assert_equal, assert_parity, build, run
 
 import torchdali
 from torchdali import OperatorError, fn
@@ -99,7 +99,7 @@ def test_small_counts_are_the_same_on_every_device(kernels, monkeypatch):
     levels = [np.arange(2000, dtype="u1") % 16]
     got = run(graph, levels, device=kernels.device)
     monkeypatch.undo()
-    assert_within(got, run(graph, levels), 1)
+    assert_alike(got, run(graph, levels))
 
 
 @pytest.mark.parametrize(

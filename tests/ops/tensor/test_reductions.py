@@ -25,7 +25,7 @@ sizes = pytest.mark.parametrize("images", [IMAGES, SMALL], ids=["large", "small"
 
 
 def assert_same(got, want):
-    assert_within(got, want, 1e-5 if want[0].dtype.kind == "f" else 0)
+    assert_within(got, want, 0, rtol=1e-5 if want[0].dtype.kind == "f" else 0)
 
 
 def reduce(lib, name, x, **arguments):
