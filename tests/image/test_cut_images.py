@@ -2,6 +2,7 @@
 
 import re
 
+import jpeg_references
 import numpy as np
 import pytest
 from PIL import ImageFile
@@ -10,10 +11,8 @@ from support.pipelines import assert_equal, run
 
 import torchdali
 from torchdali import fn, types
-from torchdali._image.decode.jpeg import scans as jpeg_scans
-from torchdali._image.decode.jpeg.ending import with_end_marker
+from torchdali._image.decode.jpeg import ending
 from torchdali._image.decode.png import format as png
-from torchdali._kernels import native
 from torchdali._ops.image.decode import ImageAsPillow
 
 PIXELS = images.picture(90, 27)
@@ -38,13 +37,13 @@ def decode(files, device="cpu", **arguments):
 
 
 def is_whole(file):
-    return with_end_marker(np.frombuffer(file, np.uint8)) is not None
+    return ending.with_end_marker(np.frombuffer(file, np.uint8)) is not None
 
 
 @pytest.mark.parametrize("window", WINDOWS)
-def test_only_the_end_marker_is_missing(backend, window):
+def test_only_the_end_marker_is_missing(engine, window):
     files = [file[:end] for end in (-1, -2) for file in JPEGS]
-    assert_equal(decode(files, backend.decoder_device, **window), decode(JPEGS, **window) * 2)
+    assert_equal(decode(files, engine.decoder_device, **window), decode(JPEGS, **window) * 2)
 
 
 def test_other_outputs_need_no_end_marker_either():
@@ -68,12 +67,12 @@ def test_the_loaders_decoder_needs_no_end_marker(engine, monkeypatch, loads_trun
     assert_equal(as_pillow(files), [*map(images.pillow, JPEGS)] * 2)
 
 
-def test_missing_data_is_an_error_whatever_the_window(backend):
+def test_missing_data_is_an_error_whatever_the_window(engine):
     cut = [file[:end] for file in JPEGS[:8] for end in (len(file) * 3 // 4, -3)]
     cut.append(PROGRESSIVE[: PROGRESSIVE.rindex(b"\xff\xc4")])
     for file in cut:
         with pytest.raises(torchdali.OperatorError, match=r"sample 1.*truncated"):
-            decode([PLAIN, file], backend.decoder_device, **WINDOWS[1])
+            decode([PLAIN, file], engine.decoder_device, **WINDOWS[1])
 
 
 @pytest.mark.parametrize(
@@ -89,8 +88,7 @@ def test_other_formats_that_lack_data(monkeypatch, kind, loads_truncated):
             decode([file, file[:-40]], **window)
 
 
-def test_no_shorter_part_passes_for_whole(monkeypatch):
-    monkeypatch.setattr(jpeg_scans, "_walk", None)  # The C helper must do it.
+def test_no_shorter_part_passes_for_whole():
     for file in JPEGS:
         markers = [found.start() for found in re.finditer(rb"\xff[^\0\xff]", file[:-2])]
         ends = [*markers, *range(len(file.removesuffix(b"\xd9").rstrip(b"\xff")))[-12:]]
@@ -101,7 +99,7 @@ def test_no_shorter_part_passes_for_whole(monkeypatch):
 def test_the_twins_agree_on_damaged_files(monkeypatch):
     files = [file.removesuffix(b"\xff\xd9") for file in mutations.mutants(120, seed=2)]
     in_c = [*map(is_whole, files)]
-    monkeypatch.setattr(native, "library", lambda: None)
+    monkeypatch.setattr(ending, "holds_all_blocks", jpeg_references.holds_all_blocks)
     assert in_c == [*map(is_whole, files)]
     assert 5 < sum(in_c) < 115
 

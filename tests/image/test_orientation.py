@@ -13,7 +13,6 @@ from support.pipelines import arrays, assert_equal, build, paths, run
 import torchdali
 from torchdali import fn, types
 from torchdali._image.decode.jpeg.header import parse_headers
-from torchdali._kernels import native
 from torchdali._ops.image.decode import ImageAsPillow
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.interop import as_tensor
@@ -67,11 +66,11 @@ def test_xmp_counts_unless_exif_speaks(kind):
     assert_equal(run(lambda lib, x: ImageAsPillow()(x), files), want)
 
 
-def test_jpegs_with_xmp_keep_the_fast_path(backend):
+def test_jpegs_with_xmp_keep_the_fast_path(engine):
     files = variety("JPEG")
-    pipe = build(torchdali, lambda _, x: fn.decoders.image(x, device=backend.decoder_device), files)
+    pipe = build(torchdali, lambda _, x: fn.decoders.image(x, device=engine.decoder_device), files)
     assert_equal(arrays(pipe.run()[0]), [*map(images.pillow, files)])
-    assert paths(pipe)[backend.decode_path] >= len(files)
+    assert paths(pipe)[engine.decode_path] >= len(files)
 
 
 def test_a_jpeg_that_pillow_has_to_describe():
@@ -95,7 +94,7 @@ def test_every_place_in_a_png(channels):
     assert_upright([plain[:at] + extra + plain[at:] for extra in chunks for at in (33, -12)])
 
 
-def test_the_header_parsers_read_any_xmp_as_pillow_does(monkeypatch):
+def test_the_header_parser_reads_any_xmp_as_pillow_does():
     words = [b"tiff:Orientation", b'tiff:Orientation="', b">", b'"', b"=", b"O", b"6", b"8", b"9"]
     rng, plain, files = np.random.default_rng(0), encode(PIXELS[:8, :16]), []
     for _ in range(600):
@@ -105,6 +104,4 @@ def test_the_header_parsers_read_any_xmp_as_pillow_does(monkeypatch):
     want = [Image.open(io.BytesIO(file)).getexif().get(274, 1) % 9 or 1 for file in files]
     batch = Batch.from_samples([*map(as_tensor, files)])
     assert set(want) == {1, 6, 8}
-    assert parse_headers(batch)["orientation"].tolist() == want
-    monkeypatch.setattr(native, "library", lambda: None)
     assert parse_headers(batch)["orientation"].tolist() == want

@@ -10,14 +10,10 @@ from torchdali._cli.check.kinds import HEAD_BYTES, Kind, kind_by_contents
 from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
 from torchdali._image.decode import router
-from torchdali._image.decode.encoded import EncodedImages
-from torchdali._image.decode.host import HostDecoding
-from torchdali._image.decode.jpeg import header as jpeg_header
 from torchdali._image.decode.levels import Request
 from torchdali._ops.video.video_cursor import Cursor
 from torchdali._ops.video.video_index import Origin, explaining, index_video
 from torchdali._runtime.batch import Batch
-from torchdali._runtime.enums import DALIImageType
 from torchdali._runtime.errors import require
 from torchdali._runtime.workspace import CPU, Workspace
 
@@ -29,21 +25,18 @@ def _decoder(kind: Kind) -> Operator:
 
 def _decode_image(contents: Batch, workspace: Workspace) -> None:
     """The operator's own steps, without its copy to an output, which would take as long again."""
-    images = EncodedImages(contents, workspace.limits, adjust_orientation=False)
+    images = router.describe(contents, workspace.limits, adjust_orientation=False)
     require(images.size > 0, lambda _: "the image has no pixels")
-    if images.headers["kind"][0] == jpeg_header.UNKNOWN:
-        # A file is good if some `dtype` and `output_type` decode it.
-        request = Request(slice(None), slice(None), deep=False)
-        (file,) = images.on_host(np.arange(1))
-        images.decoded(0, file, lambda whole: router.read(whole, request).pixels)
-    else:
-        window = np.zeros_like(images.size), images.size
-        HostDecoding(images, np.arange(1), *window, 4, DALIImageType.RGB, CPU, workspace).result()
+    # A file is good if some `dtype` and `output_type` decode it.
+    (file,), request = images.on_host(np.arange(1)), Request(slice(None), slice(None), deep=False)
+    with images.blame(0):
+        router.read(images, 0, file, request)
 
 
 def media_kind(contents: Batch) -> Kind | None:
     """What the first bytes say, if a decoder takes that."""
-    kind = kind_by_contents(contents.samples()[0][:HEAD_BYTES].numpy().tobytes())
+    head = contents.samples()[0][:HEAD_BYTES].numpy().tobytes()
+    kind = Kind.IMAGE if router.has_signature(head) else kind_by_contents(head)
     return kind if kind in (Kind.IMAGE, Kind.AUDIO, Kind.VIDEO, Kind.ARRAY) else None
 
 

@@ -1,1 +1,1 @@
-"""Decodes windows of images. `router.py` finds the decoder for a file."""
+"""Decodes windows of images. A format is one folder: see `interface.py`, then `router.py`."""

@@ -71,9 +71,11 @@ def decode_levels(
     """An image gives the same result here as in a batch that is decoded to bytes and stretched."""
     channels = images.channels(image_type)
 
-    def fill(index: int, request: Request, target: np.ndarray, file: np.ndarray) -> np.ndarray:
+    def fill(index: int, request: Request, target: np.ndarray, file: np.ndarray) -> None:
         deep = bool(images.deep[index]) and dtype != torch.uint8
-        levels = router.read(file, request._replace(image_type=image_type, deep=deep))
+        levels = router.read(
+            images, index, file, request._replace(image_type=image_type, deep=deep)
+        )
         levels = levels if deep else levels.as_bytes()
         levels.require_room(target.dtype)
         pixels = levels.converted(image_type)[..., : channels[index]]
@@ -84,7 +86,6 @@ def decode_levels(
             rows = pixels[top : top + step].view(pixels.dtype.name)
             values = stretch(torch.from_numpy(rows.flatten()), levels.peak, dtype, image_type)
             target[top : top + step] = values.numpy().reshape(rows.shape)
-        return target
 
     return _decode_all(images, windows, fill, channels, dtype, workspace)
 
@@ -95,8 +96,8 @@ def decode_indices(
     """One channel, of palette indices or of gray levels."""
     wanted = np.dtype(to_numpy_type(dtype))
 
-    def fill(index: int, request: Request, target: np.ndarray, file: np.ndarray) -> np.ndarray:
-        levels = router.read(file, request)
+    def fill(index: int, request: Request, target: np.ndarray, file: np.ndarray) -> None:
+        levels = router.read(images, index, file, request)
         if levels.palette is None and levels.colours is not Colours.GRAY:
             colours = "several bands" if levels.colours is Colours.UNKNOWN else levels.colours.name
             raise ValueError(f"`palette_indices` needs a palette or gray image, not {colours}")
@@ -108,7 +109,6 @@ def decode_indices(
                 f"its values {pixels.min()} to {pixels.max()} do not fit {wanted}; "
                 "ask for another `dtype`"
             )
-        return target
 
     return _decode_all(images, windows, fill, np.ones(len(images), np.int64), dtype, workspace)
 
@@ -116,7 +116,7 @@ def decode_indices(
 def _decode_all(
     images: EncodedImages,
     windows: Windows,
-    fill: Callable[[int, Request, np.ndarray, np.ndarray], np.ndarray],
+    fill: Callable[[int, Request, np.ndarray, np.ndarray], None],
     channels: np.ndarray,
     dtype: torch.dtype,
     workspace: Workspace,
@@ -125,17 +125,16 @@ def _decode_all(
     shapes = np.column_stack([windows[1], channels])
     sizes = volumes(shapes) * dtype.itemsize
     require_bytes("the image", sizes * (channels > 4), workspace.limits.max_sample_bytes)
-    files, (starts, extents) = (
-        images.on_host(np.arange(len(images))),
-        images.stored_windows(*windows),
-    )
+    files = images.on_host(np.arange(len(images)))
+    starts, extents = images.stored_windows(*windows)
 
     def decode(job: tuple[int, torch.Tensor]) -> None:
         index, place = job
         (top, left), (height, width) = starts[index].tolist(), extents[index].tolist()
         request = Request(slice(top, top + height), slice(left, left + width))
-        target = orientation.as_stored(place.numpy(), int(images.headers["orientation"][index]))
-        images.decoded(index, files[index], partial(fill, index, request, target))
+        target = orientation.as_stored(place.numpy(), int(images.orientation[index]))
+        with images.blame(index):
+            fill(index, request, target, files[index])
 
     def decode_wave(size: int, wave: int) -> Batch:
         rows = range(wave * size, (wave + 1) * size)

@@ -10,13 +10,7 @@ from PIL import Image
 from torchdali._runtime.enums import DALIImageType
 
 # DALI leaves the conversion to gray to each format's library: (weights, bias, shift).
-_GRAY_FORMULAS = {
-    "PNG": ((9797, 19234, 3737), 0, 15),
-    "BMP": ((4899, 9617, 1868), 1 << 13, 14),
-    "PPM": ((4899, 9617, 1868), 1 << 13, 14),
-    "WEBP": ((9798, 19235, 3735), 1 << 14, 15),
-    "JPEG2000": ((9798, 19235, 3735), 1 << 14, 15),
-}
+GrayFormula = tuple[tuple[int, int, int], int, int]
 
 
 class Description(NamedTuple):
@@ -35,6 +29,7 @@ class Request(NamedTuple):
     columns: slice
     image_type: DALIImageType = DALIImageType.ANY_DATA
     deep: bool = True  # If not, the levels will end up as bytes, which may allow a short cut.
+    header: np.void | None = None  # The file's record from ``Format.parse_headers``, if any.
 
     def window(self, pixels: np.ndarray) -> np.ndarray:
         return np.atleast_3d(pixels)[self.rows, self.columns]
@@ -57,7 +52,7 @@ class Levels:
     Attributes:
         pixels: HWC, in the machine's byte order.
         peak: the level of white.
-        format: Pillow's name for it.
+        gray: how bytes or words become gray, if not by BT.601 in floats.
         palette: if set, the first channel holds numbers of its rows, and ``peak`` and ``colours``
             describe those.
     """
@@ -65,7 +60,7 @@ class Levels:
     pixels: np.ndarray
     peak: int
     colours: Colours
-    format: str
+    gray: GrayFormula | None = None
     palette: np.ndarray | None = None
 
     def with_colour_key(self, key: int | tuple[int, ...]) -> "Levels":
@@ -85,6 +80,8 @@ class Levels:
         if self.palette is not None:
             colours = replace(self, pixels=self.palette, palette=None).as_bytes()
             return replace(self, palette=colours.pixels, peak=255)
+        if self.peak == 255 and self.pixels.dtype == np.uint8:
+            return self
         self.require_room(np.dtype(np.uint8))
         if self.peak == 65535 and self.colours in (Colours.RGB, Colours.CMYK):
             pixels = self.pixels >> 8  # Pillow does not round these.
@@ -151,8 +148,8 @@ class Levels:
 
     def _to_gray(self, pixels: np.ndarray) -> np.ndarray:
         is_narrow = pixels.dtype in (np.uint8, np.uint16)
-        if is_narrow and self.format in _GRAY_FORMULAS:
-            weights, bias, shift = _GRAY_FORMULAS[self.format]
+        if is_narrow and self.gray is not None:
+            weights, bias, shift = self.gray
             if pixels.itemsize > 1:  # libpng only truncates bytes.
                 bias = 1 << shift - 1
             gray = pixels[..., :3] @ np.array(weights, np.int32) + bias >> shift

@@ -31,9 +31,8 @@ def _in_exif(exif: bytes) -> int | None:
     for at in range(directory + 2, len(tiff) - 11, 12)[:entries]:
         tag, kind = struct.unpack_from(order + "HH", tiff, at)
         if tag == _TAG:
-            return struct.unpack_from(order + ("I" if kind in _LONG_TYPES else "H"), tiff, at + 8)[
-                0
-            ]
+            number = "I" if kind in _LONG_TYPES else "H"
+            return struct.unpack_from(order + number, tiff, at + 8)[0]
     return None
 
 

@@ -1,108 +1,103 @@
-"""Decodes one image on the host: with Pillow, or another library where Pillow would lose data."""
+"""Finds the format of each file, and the decoder for each image."""
 
-import io
 import re
-from typing import Protocol
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile
 
-from torchdali._image.decode.heif import format as heif
-from torchdali._image.decode.jpeg import deep as deep_jpeg
-from torchdali._image.decode.jpeg import header
-from torchdali._image.decode.jpeg2000 import format as jpeg2000
-from torchdali._image.decode.levels import Description, Levels, Request
-from torchdali._image.decode.pillow import plugins
-from torchdali._image.decode.png import format as png
-from torchdali._image.decode.pnm import format as pnm
-from torchdali._image.decode.tiff import format as tiff
-from torchdali._image.decode.tiff import header as tiff_header
-from torchdali._runtime.claims import require_size
-from torchdali._runtime.enums import DALIImageType
+from torchdali._image.decode.encoded import EncodedImages
+from torchdali._image.decode.heif.format import Heif
+from torchdali._image.decode.interface import Decoder, Format, Job
+from torchdali._image.decode.jpeg.format import Jpeg
+from torchdali._image.decode.jpeg2000.format import Jpeg2000
+from torchdali._image.decode.levels import Levels, Request
+from torchdali._image.decode.pillow.format import Pillow
+from torchdali._image.decode.png.format import Png
+from torchdali._image.decode.pnm.format import Pnm
+from torchdali._image.decode.resident import ResidentFiles
+from torchdali._image.decode.tiff.format import Tiff
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.claims import require_pixels, require_size
 from torchdali._runtime.limits import Limits
 
-_TILE_TAGS = ExifTags.Base.TileLength, ExifTags.Base.TileWidth
-HEADER, parse_headers = header.HEADER, header.parse_headers
+# A file belongs to the first that recognises it. The last recognises all.
+FORMATS: list[Format] = [Jpeg(), Png(), Tiff(), Pnm(), Jpeg2000(), Heif(), Pillow()]
+# What a cache on the GPU keeps of each file on the host.
+HEADER = np.dtype([(each.name, each.header) for each in FORMATS if each.header is not None])
 
 
-class _Format(Protocol):
-    """A module of this package."""
-
-    def describe(self, file: np.ndarray, limits: Limits) -> Description: ...
-
-    def read(self, file: np.ndarray, request: Request) -> Levels: ...
+def has_signature(head: bytes) -> bool:
+    """Whether a file that could hold anything begins like an image."""
+    return any(re.match(each.signature, head, re.DOTALL) for each in FORMATS)
 
 
-def _identify(file: np.ndarray) -> tuple[_Format, np.ndarray]:
-    """The format, and the part of the file that is in it."""
-    icon = plugins.largest_icon(file)
-    if icon is not None and icon[:8].tobytes() == png.SIGNATURE:
-        return png, icon
-    head = file[:8].tobytes()
-    if head == png.SIGNATURE:
-        return png, file
-    if head.startswith(tiff.SIGNATURES):
-        return tiff, file
-    if head.startswith(jpeg2000.SIGNATURES):
-        return jpeg2000, file
-    if re.match(rb"P[2356]\s", head):
-        return pnm, file
-    if deep_jpeg.is_deep_jpeg(file):
-        return deep_jpeg, file
-    return heif if heif.is_heif(file) else plugins, file
+def parse_headers(files: Batch) -> np.ndarray:
+    """One ``HEADER`` record for each file of a host batch."""
+    headers = np.empty(len(files), HEADER)
+    for each in FORMATS:
+        if each.header is not None:
+            headers[each.name] = each.parse_headers(files)
+    return headers
 
 
-def _require_canvas(file: np.ndarray, limits: Limits) -> None:
-    (heif if heif.is_heif(file) else plugins).require_canvas(file, limits)
+def describe(
+    files: Batch, limits: Limits, adjust_orientation: bool, as_pillow: bool = False
+) -> EncodedImages:
+    """Read the headers of a batch: all at once where a format can, and the rest one by one."""
+    images = EncodedImages(files, as_pillow)
+    for number, each in enumerate(FORMATS):
+        if each.header is not None:
+            kept = files.headers[each.name] if isinstance(files, ResidentFiles) else None
+            headers = each.parse_headers(images.files) if kept is None else kept
+            images.add_headers(number, each.name, np.ascontiguousarray(headers))
+    others = np.flatnonzero(~images.has_header)
+    for index, file in zip(others.tolist(), images.on_host(others), strict=True):
+        with images.blame(index):
+            _describe_one(images, index, file, limits)
+    if not adjust_orientation:
+        images.orientation[:] = 1
+    require_pixels("the image", images.stored_size, limits.max_pixels)
+    return images
 
 
-def describe(file: np.ndarray, limits: Limits) -> Description:
-    _require_canvas(file, limits)
-    file_format, file = _identify(file)
-    description = file_format.describe(file, limits)
-    require_size(*description.size, limits)
-    return description
+def _describe_one(images: EncodedImages, index: int, file: np.ndarray, limits: Limits) -> None:
+    number, reader = next(pair for pair in enumerate(FORMATS) if pair[1].recognises(file))
+    if images.as_pillow and reader.in_pillow is not None and not reader.equals_pillow(file):
+        reader, images.needs_pillow[index] = reader.in_pillow, True
+    size, images.components[index], images.orientation[index], deep = reader.describe(file, limits)
+    require_size(*size, limits)
+    images.formats[index], images.stored_size[index], images.deep[index] = number, size, deep
 
 
-def read(file: np.ndarray, request: Request) -> Levels:
-    """Of a file that ``describe`` has held to the limits."""
-    file_format, file = _identify(file)
-    return file_format.read(file, request)
+def route(job: Job, offered: np.ndarray) -> dict[type[Decoder], np.ndarray]:
+    """Give each image to the first decoder of its format that takes it. The host has the rest."""
+    shares, offered = {}, offered & ~job.images.needs_pillow
+    for number, each in enumerate(FORMATS):
+        for decoder in each.decoders:
+            own = offered & (job.images.formats == number)
+            if own.any() and (taken := own & decoder.takes(job)).any():
+                shares[decoder], offered = taken | shares.get(decoder, False), offered & ~taken
+    return shares
 
 
-def decode(file: np.ndarray, image_type: DALIImageType, box: list[int]) -> np.ndarray:
-    """The (left, top, right, bottom) box of any image, as bytes. See ``Levels.converted``."""
-    left, top, right, bottom = box
-    request = Request(slice(top, bottom), slice(left, right), image_type, deep=False)
-    return read(file, request).as_bytes().converted(image_type)
+def read(images: EncodedImages, index: int, file: np.ndarray, request: Request) -> Levels:
+    """Read one image on the host, with a second try if its format can repair the file."""
+    try:
+        return _read(images, index, file, request)
+    except (OSError, ValueError):
+        if (whole := FORMATS[images.formats[index]].repaired(file)) is None:
+            raise
+    return _read(images, index, whole, request)
 
 
-def _open_as_pillow(file: np.ndarray) -> ImageFile.ImageFile:
-    if heif.is_heic(file) and "HEIF" not in Image.OPEN:
-        return heif.library().HeifImageFile(io.BytesIO(file.data))
-    return plugins.open_image(file, formats=None)
-
-
-def describe_as_pillow(file: np.ndarray, limits: Limits) -> Description:
-    """What ``decode_as_pillow`` gives."""
-    if (plain := png.parse(file)) is not None:
-        width, height = plain.width, plain.height
-    else:
-        _require_canvas(file, limits)
-        image = _open_as_pillow(file)
-        width, height = plugins.stored_size(image)
-        if (tags := getattr(image, "tag_v2", None)) is not None:
-            down, across = (int(tags.get(tag, 0)) for tag in _TILE_TAGS)
-            tiff_header.require_tile(down, across, limits)
-            # Pillow turns TIFFs upright by itself.
-            if image.getexif().get(ExifTags.Base.Orientation) in range(5, 9):
-                width, height = height, width
-    require_size(height, width, limits)
-    return Description((height, width), 3, 1, deep=False)
-
-
-def decode_as_pillow(file: np.ndarray, box: list[int]) -> np.ndarray:
-    """A box of ``Image.open(file).convert("RGB")``, which heeds ``LOAD_TRUNCATED_IMAGES``."""
-    left, top, right, bottom = box
-    plugins.set_memory_aside(image := _open_as_pillow(file))
-    return np.asarray(image.convert("RGB"))[top:bottom, left:right]
+def _read(images: EncodedImages, index: int, file: np.ndarray, request: Request) -> Levels:
+    reader = FORMATS[images.formats[index]]
+    header = images.headers[reader.name][index] if images.has_header[index] else None
+    try:
+        if not images.needs_pillow[index]:
+            return reader.read(file, request if header is None else request._replace(header=header))
+    except ValueError:
+        # The user may have told Pillow to take truncated files.
+        if not images.as_pillow or reader.in_pillow is None:
+            raise
+    assert reader.in_pillow is not None
+    return reader.in_pillow.read(file, request)

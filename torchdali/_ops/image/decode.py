@@ -10,9 +10,10 @@ import torch
 from torchdali._graph.arguments import DType
 from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
-from torchdali._image.decode import exact
+from torchdali._image.decode import exact, router
 from torchdali._image.decode.encoded import EncodedImages
 from torchdali._image.decode.images import decode_windows
+from torchdali._image.decode.interface import Job
 from torchdali._image.sampler.sampling_plan import Raster
 from torchdali._image.view import ImageView
 from torchdali._ops.image.windows import FixedWindow, RandomWindow, SliceWindow, require_inside
@@ -97,7 +98,9 @@ class Decoder(_ReadsHeaders):
         return None
 
     def run(self, call: Call, encoded: Batch, *inputs: Batch) -> Batch | Deferred:
-        images = EncodedImages(encoded, self.limits(call), self.adjust_orientation, self.as_pillow)
+        images = router.describe(
+            encoded, self.limits(call), self.adjust_orientation, self.as_pillow
+        )
         dtype, image_type = to_torch_type(self.dtype), self.output_type
         chosen = self.choose_windows(call, images.size, *inputs)
         windows = chosen or (np.zeros_like(images.size), images.size)
@@ -123,8 +126,8 @@ class Decoder(_ReadsHeaders):
         def decode(start: np.ndarray, size: np.ndarray, waves: int) -> Raster:
             # A later operator may be the one that asks for the pixels, but errors are ours.
             with call.reporting():
-                settings = self.output_type, call.device, share, call.workspace
-                raster = decode_windows(images, start, size, waves, *settings)
+                job = Job(images, waves, self.output_type, call.device, share, call.workspace)
+                raster = decode_windows(job, start, size)
 
             def load(wave: int) -> Iterator[torch.Tensor]:
                 with call.reporting():
@@ -241,6 +244,6 @@ class PeekImageShape(
     former_arguments: ClassVar[dict[str, str | None]] = {"type": "dtype"}
 
     def run(self, call: Call, encoded: Batch) -> Batch:
-        images = EncodedImages(encoded, self.limits(call), self.adjust_orientation)
+        images = router.describe(encoded, self.limits(call), self.adjust_orientation)
         shapes = torch.from_numpy(np.column_stack([images.size, images.channels(self.image_type)]))
         return Batch.from_dense(convert(shapes, to_torch_type(self.dtype)))

@@ -4,14 +4,18 @@ Pillow decodes AVIF as it is stored, and reports its rotation and mirror boxes a
 orientation. pillow-heif decodes HEIC with those boxes applied; its EXIF tag only repeats them.
 """
 
+import io
 import struct
 from typing import Any
 
 import numpy as np
+from PIL import Image, ImageFile
 
 from torchdali._image.decode import boxes, orientation
+from torchdali._image.decode.interface import Format
 from torchdali._image.decode.levels import Colours, Description, Levels, Request
 from torchdali._image.decode.pillow import plugins
+from torchdali._image.decode.pillow.format import AsPillow
 from torchdali._runtime.claims import require_size
 from torchdali._runtime.extras import import_extra
 from torchdali._runtime.limits import Limits
@@ -27,15 +31,11 @@ def _brands(file: np.ndarray) -> set[bytes]:
     return {names[at : at + 4] for at in range(0, len(names), 4)}
 
 
-def is_heif(file: np.ndarray) -> bool:
-    return bool(_brands(file) & (_AVIF_BRANDS | _HEIC_BRANDS))
+def _is_heic(file: np.ndarray) -> bool:
+    return not _brands(file) & _AVIF_BRANDS
 
 
-def is_heic(file: np.ndarray) -> bool:
-    return is_heif(file) and not _brands(file) & _AVIF_BRANDS
-
-
-def library() -> Any:
+def _library() -> Any:
     return import_extra("pillow_heif", "heif")
 
 
@@ -77,7 +77,7 @@ def _avif_bits(file: np.ndarray) -> int:
     return 8 if not flags & 0x40 else 12 if flags & 0x20 else 10
 
 
-def require_canvas(file: np.ndarray, limits: Limits) -> None:
+def _require_canvas(file: np.ndarray, limits: Limits) -> None:
     """The libraries refuse some sizes too, but their errors do not say so."""
     for kind, body in _properties(file):
         if kind == b"ispe":
@@ -85,18 +85,39 @@ def require_canvas(file: np.ndarray, limits: Limits) -> None:
             require_size(height, width, limits)
 
 
-def describe(file: np.ndarray, limits: Limits) -> Description:
-    if not is_heic(file):
-        description = plugins.describe_image(plugins.open_image(file))
-        return description._replace(deep=_avif_bits(file) > 8)
-    image, turn = library().open_heif(file.tobytes()), _orientation(file)
-    size = image.size if turn > 4 else image.size[::-1]
-    channels = 1 if image.mode.startswith("I") else len(image.mode.partition(";")[0])
-    return Description(size, channels, turn, image.info["bit_depth"] > 8)
+class _HeifAsPillow(AsPillow):
+    def open(self, file: np.ndarray) -> ImageFile.ImageFile:
+        """As if the user had registered pillow-heif's plugin, which we must not do for them."""
+        if _is_heic(file) and "HEIF" not in Image.OPEN:
+            return _library().HeifImageFile(io.BytesIO(file.data))
+        return super().open(file)
+
+    def describe(self, file: np.ndarray, limits: Limits) -> Description:
+        _require_canvas(file, limits)
+        return super().describe(file, limits)
 
 
-def read(file: np.ndarray, request: Request) -> Levels:
-    return (_read_heic if is_heic(file) else _read_avif)(file, request)
+class Heif(Format):
+    name = "HEIF"
+    extensions = "avif", "heic", "heif"
+    signature = rb"....ftyp(avi[fs]|hei[cxms]|hev[cx]|m[is]f1)"
+    in_pillow = _HeifAsPillow()
+
+    def recognises(self, file: np.ndarray) -> bool:
+        return bool(_brands(file) & (_AVIF_BRANDS | _HEIC_BRANDS))
+
+    def describe(self, file: np.ndarray, limits: Limits) -> Description:
+        _require_canvas(file, limits)
+        if not _is_heic(file):
+            description = plugins.describe_image(plugins.open_image(file))
+            return description._replace(deep=_avif_bits(file) > 8)
+        image, turn = _library().open_heif(file.tobytes()), _orientation(file)
+        size = image.size if turn > 4 else image.size[::-1]
+        channels = 1 if image.mode.startswith("I") else len(image.mode.partition(";")[0])
+        return Description(size, channels, turn, image.info["bit_depth"] > 8)
+
+    def read(self, file: np.ndarray, request: Request) -> Levels:
+        return (_read_heic if _is_heic(file) else _read_avif)(file, request)
 
 
 def _read_avif(file: np.ndarray, request: Request) -> Levels:
@@ -107,15 +128,15 @@ def _read_avif(file: np.ndarray, request: Request) -> Levels:
     pixels, channels = request.window(pixels), len(image.getbands())
     if pixels.shape[2] < channels:  # Pillow describes some gray images as colour.
         pixels = pixels[..., [0, 0, 0, 1][:channels]]
-    return Levels(pixels, 2**bits - 1, Colours.usual(channels), "AVIF")
+    return Levels(pixels, 2**bits - 1, Colours.usual(channels))
 
 
 def _read_heic(file: np.ndarray, request: Request) -> Levels:
-    image = library().open_heif(file.tobytes(), not request.deep, hdr_to_16bit=False)
+    image = _library().open_heif(file.tobytes(), not request.deep, hdr_to_16bit=False)
     width, height = image.size
     if (stored := np.asarray(image)).shape[:2] != (height, width):
         raise ValueError("its pixels are not of the size that its header states")
     pixels = request.window(orientation.as_stored(stored, _orientation(file)))
     peak = 2 ** image.info["bit_depth"] - 1 if pixels.itemsize > 1 else 255
-    levels = Levels(pixels, peak, Colours.usual(pixels.shape[2]), "HEIF")
+    levels = Levels(pixels, peak, Colours.usual(pixels.shape[2]))
     return levels.unpremultiplied(pixels.shape[2] - 1) if image.premultiplied_alpha else levels

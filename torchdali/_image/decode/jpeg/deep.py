@@ -8,24 +8,22 @@ import numpy as np
 
 from torchdali._image.decode import orientation
 from torchdali._image.decode.jpeg.ending import segments
-from torchdali._image.decode.jpeg.header import XMP_PREFIX
-from torchdali._image.decode.levels import Colours, Description, Levels, Request
+from torchdali._image.decode.levels import Colours, Levels, Request
 from torchdali._runtime.extras import import_extra
-from torchdali._runtime.limits import Limits
 
 _APP1, _SOS = 0xE1, 0xDA
+_XMP_PREFIX = b"http://ns.adobe.com/xap/1.0/\0"
 _FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 
 
-class _Header(NamedTuple):
+class Header(NamedTuple):
     bits: int
-    height: int
-    width: int
+    size: tuple[int, int]
     channels: int
     orientation: int
 
 
-def _header(file: np.ndarray) -> _Header:
+def _parse(file: np.ndarray) -> Header:
     frame = exif = xmp = b""
     for marker, body, _ in segments(file.tobytes()):
         if marker == _SOS:
@@ -34,30 +32,25 @@ def _header(file: np.ndarray) -> _Header:
             frame = frame or body
         elif marker == _APP1 and body.startswith(b"Exif\0\0"):
             exif = exif or body
-        elif marker == _APP1 and body.startswith(XMP_PREFIX):
+        elif marker == _APP1 and body.startswith(_XMP_PREFIX):
             xmp = body
     bits, height, width, channels = struct.unpack_from(">BHHB", frame)
-    return _Header(bits, height, width, channels, orientation.from_metadata(exif, xmp))
+    return Header(bits, (height, width), channels, orientation.from_metadata(exif, xmp))
 
 
-def is_deep_jpeg(file: np.ndarray) -> bool:
-    if file[:3].tobytes() == b"\xff\xd8\xff":
-        with suppress(ValueError, struct.error):
-            bits, height, width, channels, _ = _header(file)
-            return bits != 8 and 2 <= bits <= 16 and height * width > 0 and channels in (1, 3)
-    return False
+def header(file: np.ndarray) -> Header | None:
+    """``None`` for any other JPEG."""
+    with suppress(ValueError, struct.error):
+        bits, size, channels, _ = found = _parse(file)
+        if bits != 8 and 2 <= bits <= 16 and all(size) and channels in (1, 3):
+            return found
+    return None
 
 
-def describe(file: np.ndarray, limits: Limits) -> Description:
-    found = _header(file)
-    return Description((found.height, found.width), found.channels, found.orientation, deep=True)
-
-
-def read(file: np.ndarray, request: Request) -> Levels:
-    found = _header(file)
+def read(file: np.ndarray, found: Header, request: Request) -> Levels:
     data = file.tobytes()
     # libjpeg would make up the rest. The end marker of a thumbnail comes before the scans.
     if data.rfind(b"\xff\xd9") < data.rfind(b"\xff\xda"):
         raise ValueError("the compressed data is truncated")
     pixels = import_extra("imagecodecs", "imagecodecs").jpeg8_decode(data)
-    return Levels(request.window(pixels), 2**found.bits - 1, Colours.usual(found.channels), "JPEG")
+    return Levels(request.window(pixels), 2**found.bits - 1, Colours.usual(found.channels))

@@ -13,12 +13,20 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from torchdali._image.decode.jpeg.scans import Band, holds_all_blocks
+from torchdali._kernels import native
 
 _SOF0, _SOF2, _DHT, _EOI, _SOS, _DRI = 0xC0, 0xC2, 0xC4, 0xD9, 0xDA, 0xDD
 _MARKER = re.compile(rb"\xff[^\0\xd0-\xd7\xff]")
 _RESTART = re.compile(rb"\xff[\xd0-\xd7]")
 _MOST_MCU_BLOCKS, _NOT_CODED = 10, -1
+
+
+class Band(NamedTuple):
+    """The coefficients that a scan codes, and whether it only adds a bit to each."""
+
+    first: int
+    last: int
+    refines: bool
 
 
 class _Scan(NamedTuple):
@@ -31,8 +39,6 @@ class _Scan(NamedTuple):
 
 def with_end_marker(file: np.ndarray) -> np.ndarray | None:
     """The whole file, if this is a Huffman-coded JPEG that lacks nothing else."""
-    if file[:3].tobytes() != b"\xff\xd8\xff":
-        return None
     data = file.tobytes().rstrip(b"\xff")
     try:
         is_whole = _Frame(data).is_whole()
@@ -150,6 +156,19 @@ def _has_all_codes(scan: _Scan, blocks: list[int], nonzero: np.ndarray) -> bool:
         holds_all_blocks(_unstuffed(data), lookups, nonzero[at : at + step].ravel(), scan.band)
         for at, data in zip(starts, intervals, strict=False)
     )
+
+
+def holds_all_blocks(data: bytes, tables: np.ndarray, nonzero: np.ndarray, band: Band) -> bool:
+    """Whether one restart interval, without its stuffed zeros, has the codes of all its blocks.
+
+    Args:
+        tables: for each block of an MCU, for DC and AC, and for the next 16 bits: the code's
+            length << 8 | its symbol, or 0.
+        nonzero: for each block, a bit for each coefficient. Progressive AC scans keep it up.
+    """
+    where = data + bytes(3), tables.ctypes.data, nonzero.ctypes.data
+    counts = len(data), len(tables), len(nonzero)
+    return bool(native.library().holds_all_blocks(*where, *counts, *band))
 
 
 def _unstuffed(data: bytes) -> bytes:

@@ -1,23 +1,62 @@
-"""Reads JPEGs on the host."""
+"""Reads JPEGs on the host, and lists their decoders."""
 
 import numpy as np
 
+from torchdali._image.decode.interface import Format
+from torchdali._image.decode.jpeg import deep, ending
+from torchdali._image.decode.jpeg.header import HEADER, parse_headers
+from torchdali._image.decode.jpeg.kernels import CudaDecoder
+from torchdali._image.decode.jpeg.nvjpeg import HardwareDecoder
+from torchdali._image.decode.levels import Colours, Description, Levels, Request
 from torchdali._image.decode.pillow import plugins
+from torchdali._image.decode.pillow.format import AsPillow
+from torchdali._runtime.enums import DALIImageType
+from torchdali._runtime.limits import Limits
 
 # Rows below a window that can still change it, through upsampling and progressive smoothing.
-_JPEG_CONTEXT_ROWS = 48
+_CONTEXT_ROWS = 48
 
 
-def decode_jpeg(file: np.ndarray, header: np.void, luma_only: bool, box: list[int]) -> np.ndarray:
-    """Like ``decode`` for a JPEG whose header we know, but all in one call without the GIL."""
-    left, top, right, bottom = box
+class Jpeg(Format):
+    name = "JPEG"
+    extensions = "jpg", "jpeg", "jpe", "jfif"
+    signature = rb"\xff\xd8\xff[\xc0-\xfe]"
+    decoders = HardwareDecoder, CudaDecoder
+    header = HEADER
+    in_pillow = AsPillow()
+
+    parse_headers = staticmethod(parse_headers)
+    repaired = staticmethod(ending.with_end_marker)
+
+    def recognises(self, file: np.ndarray) -> bool:
+        return file[:3].tobytes() == b"\xff\xd8\xff"
+
+    def describe(self, file: np.ndarray, limits: Limits) -> Description:
+        if (found := deep.header(file)) is not None:
+            return Description(found.size, found.channels, found.orientation, deep=True)
+        return plugins.describe_image(plugins.open_image(file))
+
+    def read(self, file: np.ndarray, request: Request) -> Levels:
+        if request.header is not None:
+            return decode_jpeg(file, request.header, request)
+        if (found := deep.header(file)) is not None:
+            return deep.read(file, found, request)
+        return plugins.read_image(plugins.open_image(file), request)
+
+
+def decode_jpeg(file: np.ndarray, header: np.void, request: Request) -> Levels:
+    """With a header that we know, it takes one call of libjpeg, without the GIL."""
     height, width = header["size"].tolist()
-    data = file.data
-    if bottom + _JPEG_CONTEXT_ROWS < height and data[-2:] == b"\xff\xd9":
+    data, rows = file.data, range(height)[request.rows].stop + _CONTEXT_ROWS
+    if rows < height and data[-2:] == b"\xff\xd9":
         # Told that the image ends sooner, libjpeg skips the rest of each scan.
-        height, at = bottom + _JPEG_CONTEXT_ROWS, int(header["height_at"])
+        height, at = rows, int(header["height_at"])
         data = memoryview(bytearray(data))
         data[at : at + 2] = height.to_bytes(2)
-    mode, raw_mode = ("L", "L") if luma_only else ("RGBX", "RGB")
+    is_gray = request.image_type == DALIImageType.GRAY or (
+        request.image_type == DALIImageType.ANY_DATA and header["components"] == 1
+    )
+    mode, raw_mode, colours = ("L", "L", Colours.GRAY) if is_gray else ("RGBX", "RGB", Colours.RGB)
     pixels = np.empty((height, width, len(mode)), np.uint8)
-    return plugins.decode_rows(data, pixels, mode, "jpeg", raw_mode, "")[top:bottom, left:right]
+    pixels = plugins.decode_rows(data, pixels, mode, "jpeg", raw_mode, "")
+    return Levels(pixels[request.rows, request.columns], 255, colours)

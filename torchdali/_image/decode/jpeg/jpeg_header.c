@@ -1,5 +1,4 @@
 // Parses JPEG headers. Anything short of a well-formed header is left for libjpeg to judge.
-// _image/decode/jpeg/header.py, with orientation.py, is the twin of this file.
 #include "jpeg_header.h"
 
 #include <stdbool.h>

@@ -1,5 +1,5 @@
 // Follows the Huffman codes of a JPEG scan to see whether any is missing. Any bytes are safe.
-// _image/decode/jpeg/jpeg_scans.py has the twin of this file, and describes the arguments.
+// `holds_all_blocks` in ending.py describes the arguments.
 #include <stdint.h>
 
 typedef struct {

@@ -1,18 +1,16 @@
 """Plans and launches the JPEG decoder of ``jpeg.cu``."""
 
-import itertools
-from typing import NamedTuple
-
 import numpy as np
 import torch
 
-from torchdali._image.decode.encoded import EncodedImages
-from torchdali._image.decode.jpeg import header as jpeg_header
+from torchdali._image.decode.interface import Decoder, Job, Regions
+from torchdali._image.decode.jpeg.header import CUDA, PROGRESSIVE
 from torchdali._image.decode.jpeg.progressive import BLOCK_BYTES, Coefficients
 from torchdali._image.decode.lookahead import Lookahead
 from torchdali._image.decode.resident import ResidentFiles
 from torchdali._kernels import cuda
-from torchdali._runtime.workspace import CPU, Workspace, staging, upload
+from torchdali._runtime.enums import DALIImageType
+from torchdali._runtime.workspace import CPU, staging, synchronize, upload
 from torchdali._storage.files import ALIGNMENT
 
 # All as in jpeg_batch.cuh.
@@ -20,6 +18,7 @@ _PIECE_BYTES, _SPAN_BYTES, _CHUNK_SPANS, _OWN_SPANS = 8192, 128, 256, 224
 _IDCT_TILE, _COLOUR_TILE = 128, 1024
 _PAIR_BYTES = 2 * 2048 * 2
 _SHARED_CHUNK_BYTES = (_CHUNK_SPANS + 1) * (_SPAN_BYTES + 4)
+_PART_ALIGNMENT = 256
 _STATUS = np.dtype(
     [(name, "i4") for name in ("bytes_after_end", "bad_markers", "bad_codes", "out_of_range")]
 )
@@ -77,63 +76,57 @@ def _describe(
             luma_tiles + chroma_planes * chroma_tiles,
             (window[0] * window[1] - 1) // (4 * _COLOUR_TILE) + 1,
             blocks,
-            blocks * (headers["kind"] == jpeg_header.PROGRESSIVE),
+            blocks * (headers["kind"] == PROGRESSIVE),
         ],
         np.int64,
     )
-    shares[:5] *= headers["kind"] == jpeg_header.CUDA
+    shares[:5] *= headers["kind"] == CUDA
     return shares
 
 
-class Memory(NamedTuple):
-    """One wave's device memory. ``pixels`` keeps all of it alive."""
-
-    pixels: torch.Tensor
-    files: torch.Tensor
-    host_blocks: torch.Tensor
-    scratch: list[int]
-    planes: int
+def _aligned(sizes: list) -> np.ndarray:
+    return np.array(sizes) + _PART_ALIGNMENT - 1 & -_PART_ALIGNMENT
 
 
-def _allocate(pixel_bytes: int, early: list[int], plane_bytes: int, workspace: Workspace) -> Memory:
-    """Only the last kernel writes pixels, and it only reads planes: the rest lies under them.
+def _lay_out(totals: np.ndarray, files: np.ndarray, pixels: list[int], count: int) -> np.ndarray:
+    """For each wave, where its files, scratch regions, host blocks and planes begin, and its end.
 
-    ``early`` has the sizes of the files, the host's blocks and each scratch region.
+    Only the last kernel writes pixels, and it only reads planes: the rest lies under the pixels.
     """
-    starts = [0, *itertools.accumulate(-(-size // 256) * 256 for size in early)]
-    planes_at = max(starts.pop(), -(-pixel_bytes // 256) * 256)
-    arena = workspace.arena(planes_at + plane_bytes)
+    pieces, chunks, segments, clean, starts, _, _, blocks, host_blocks = totals.T
+    spans, tables = 4 * _CHUNK_SPANS * chunks, np.full_like(chunks, 3 * _PAIR_BYTES * count)
+    # In the order of the fields of Batch.
+    scratch = tables, 8 * pieces, 4 * segments, clean, spans, 4 * chunks, spans, 3 * spans
+    sizes = [0 * files, files + ALIGNMENT, *scratch, 8 * starts, BLOCK_BYTES * host_blocks]
+    places = _aligned(sizes).cumsum(axis=0)
+    places[-1] = np.maximum(places[-1], _aligned(pixels))
+    return np.vstack([places, places[-1] + 64 * blocks]).T
+
+
+def _carve(arena: torch.Tensor, places: list[int]) -> tuple[torch.Tensor, torch.Tensor, list[int]]:
+    """The memory for the files and for the host's blocks, and the addresses after the files'."""
     base = arena.data_ptr()
-    host_blocks = arena[starts[1] :] if early[1] else arena
-    return Memory(arena, arena, host_blocks, [base + at for at in starts[2:]], base + planes_at)
+    return arena, arena[places[-3] :], [base + at for at in places[1:-1]]
 
 
-class CudaDecoder:
-    """Decodes windows of the ``chosen`` images to RGBX, in equal ``waves`` of images.
+class CudaDecoder(Decoder):
+    """Our kernels. The scans of progressive files are decoded for them on the host."""
 
-    All waves are planned at once, so that launching one takes almost no Python.
+    path = "decode.cuda"
 
-    Args:
-        corner, size: each window. Their x values are multiples of four.
-        regions: where each window goes in its wave's pixels.
-    """
+    @staticmethod
+    def takes(job: Job) -> np.ndarray:
+        kinds = job.images.headers["JPEG"]["kind"]
+        return ((kinds == CUDA) | (kinds == PROGRESSIVE)) & cuda.is_available(job.device)
 
-    def __init__(
-        self,
-        encoded: EncodedImages,
-        chosen: np.ndarray,
-        corner: np.ndarray,
-        size: np.ndarray,
-        regions: np.ndarray,
-        luma_only: bool,
-        waves: int,
-        workspace: Workspace,
-    ) -> None:
-        self._files, self._luma_only, self._workspace = encoded.files, luma_only, workspace
+    def __init__(self, job: Job, taken: np.ndarray, regions: Regions) -> None:
+        super().__init__(job, taken, regions)
+        encoded, waves, workspace = job.images, job.waves, job.workspace
+        self._files, headers = encoded.files, encoded.headers["JPEG"]
         self._count = count = len(encoded) // waves
-        images = np.zeros(len(encoded), _IMAGE)
-        images["pixels_at"], images["file_size"] = regions, encoded.file_sizes
-        self._uploads: list[list[int]] = []
+        self._images = images = np.zeros(len(encoded), _IMAGE)
+        images["pixels_at"], images["file_size"] = self.offsets, encoded.file_sizes
+        begins = ends = np.zeros(waves, np.int64)
         if isinstance(self._files, ResidentFiles):
             images["file_at"] = self._files.addresses
         else:
@@ -141,9 +134,8 @@ class CudaDecoder:
             begins = offsets.min(axis=1)
             ends = (offsets + encoded.file_sizes.reshape(waves, count)).max(axis=1)
             images["file_at"] = (offsets - begins[:, None]).ravel()
-            self._uploads = np.stack([begins, ends], axis=1).tolist()
-        shares = _describe(encoded.headers, corner, size, images) * chosen
-        self._encoded, self._images = encoded, images
+        self._uploads, file_bytes = np.stack([begins, ends], axis=1).tolist(), ends - begins
+        shares = _describe(headers, regions.corner, regions.size, images) * taken
         self._host_blocks = blocks = shares[-1].reshape(waves, count)
         workspace.observe(CPU, BLOCK_BYTES * int(blocks.mean()))
         self._per_task = min(int(np.count_nonzero(blocks)) // (2 * workspace.num_threads) + 1, 8)
@@ -153,13 +145,15 @@ class CudaDecoder:
         shares = shares.reshape(-1, waves, count).transpose(1, 0, 2)
         ends = shares.cumsum(axis=2)
         self._totals = ends[:, :, -1].tolist()
+        self._places = _lay_out(ends[:, :, -1], file_bytes, self.region_bytes, count).tolist()
+        self.arena_bytes = [places[-1] for places in self._places]
         # To the kernels, the images of other decoders look damaged from the start.
         statuses = np.zeros(len(encoded), _STATUS)
-        statuses["bad_markers"] = ~chosen
-        tables = [encoded.headers, images, np.ascontiguousarray(ends - shares), statuses]
+        statuses["bad_markers"] = ~taken
+        tables = [headers, images, np.ascontiguousarray(ends - shares), statuses]
         self._tables, addresses = upload(tables, workspace.device)
         self._table_rows = [(a, t.nbytes // waves) for a, t in zip(addresses, tables, strict=True)]
-        self._table_bytes = (int(encoded.headers["pair"].max()) + 1) * _PAIR_BYTES
+        self._table_bytes = (int(headers["pair"].max()) + 1) * _PAIR_BYTES
         # The last kernel writes straight to this host memory, which saves a copy for every wave.
         self._report = staging(len(encoded), workspace.device)
         self._flags = self._report.numpy().reshape(waves, count)
@@ -172,29 +166,24 @@ class CudaDecoder:
         images = self._images[indices]
         windows = np.hstack([images["first_mcu"], images["mcu_count"]])
         return Coefficients(
-            self._encoded, indices, windows, blocks, self._per_task, self._workspace
+            self.job.images, indices, windows, blocks, self._per_task, self.job.workspace
         )
 
-    def launch(self, wave: int, pixel_bytes: int) -> torch.Tensor:
-        """Queue one wave. Returns the tensor that will hold its pixels."""
-        count, totals = self._count, self._totals[wave]
-        pieces, chunks, segments, clean, starts, idct_tiles, colour_tiles, blocks, host_blocks = (
-            totals
-        )
-        if (on_host := self._on_host.take(wave, self._start_on_host)) is not None:
-            from_host, failed = on_host.result()
-            self._flags.reshape(-1)[failed] = 1
-        span_bytes = 4 * _CHUNK_SPANS * chunks
-        # In the order of the fields of Batch.
-        scratch = [3 * _PAIR_BYTES * count, 8 * pieces, 4 * segments, clean, span_bytes, 4 * chunks]
-        scratch += [span_bytes, 3 * span_bytes, 8 * starts]
-        begin, end = self._uploads[wave] if self._uploads else (0, 0)
-        early = [end - begin + ALIGNMENT, BLOCK_BYTES * host_blocks, *scratch]
-        memory = _allocate(pixel_bytes, early, 64 * blocks, self._workspace)
-        if host_blocks:
-            memory.host_blocks[: len(from_host)].copy_(from_host, non_blocking=True)
-        if self._uploads:
-            memory.files[: end - begin].copy_(self._files.data[begin:end], non_blocking=True)
+    def stage(self, wave: int) -> torch.Tensor | None:
+        if (on_host := self._on_host.take(wave, self._start_on_host)) is None:
+            return None
+        coefficients, failed = on_host.result()
+        self._flags.reshape(-1)[failed] = 1
+        return coefficients
+
+    def decode(self, wave: int, arena: torch.Tensor, staged: torch.Tensor | None) -> None:
+        count, (begin, end) = self._count, self._uploads[wave]
+        pieces, chunks, _, _, _, idct_tiles, colour_tiles, _, _ = self._totals[wave]
+        files, host_blocks, addresses = _carve(arena, self._places[wave])
+        if staged is not None:
+            host_blocks[: len(staged)].copy_(staged, non_blocking=True)
+        if end:
+            files[: end - begin].copy_(self._files.data[begin:end], non_blocking=True)
         chunk_bytes = self._table_bytes + _SHARED_CHUNK_BYTES
         self._module.launch(
             [
@@ -210,18 +199,15 @@ class CudaDecoder:
             ],
             [
                 count,
-                self._luma_only,
-                memory.files.data_ptr() if self._uploads else 0,
+                self.job.image_type == DALIImageType.GRAY,
+                files.data_ptr() if end else 0,
                 *(address + wave * row_bytes for address, row_bytes in self._table_rows),
-                *memory.scratch,
-                memory.host_blocks.data_ptr(),
-                memory.planes,
-                memory.pixels.data_ptr(),
+                *addresses,
+                arena.data_ptr(),
                 self._report.data_ptr() + wave * count,
             ],
         )
-        return memory.pixels
 
     def rejected(self, wave: int) -> list[int]:
-        """The images of a finished wave that are damaged. Their windows hold nothing of use."""
+        synchronize(self.job.device)
         return [wave * self._count + index for index in self._flags[wave].nonzero()[0].tolist()]

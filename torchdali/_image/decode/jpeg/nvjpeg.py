@@ -7,7 +7,11 @@ import threading
 import numpy as np
 import torch
 
+from torchdali._image.decode.interface import Decoder, Job, Regions
+from torchdali._image.decode.jpeg.header import CUDA
+from torchdali._image.decode.resident import ResidentFiles
 from torchdali._runtime.concurrency import turns
+from torchdali._runtime.enums import DALIImageType
 from torchdali._runtime.redaction import warn
 from torchdali._runtime.workspace import synchronize
 
@@ -19,7 +23,53 @@ _DESTINATION = np.dtype([("channel", "u8", 4), ("pitch", "u8", 4)])
 _opening = threading.Lock()
 
 
-class Decoder:
+class HardwareDecoder(Decoder):
+    """Takes about the job's ``hardware_share`` of the sequential JPEGs."""
+
+    path = "decode.nvjpeg"
+
+    @staticmethod
+    def takes(job: Job) -> np.ndarray:
+        files, sizes, headers = job.images.files, job.images.file_sizes, job.images.headers["JPEG"]
+        is_wanted = job.hardware_share and not isinstance(files, ResidentFiles)
+        if not is_wanted or open_decoder(job.device) is None:
+            return np.zeros(len(files), bool)
+        # nvJPEG makes up pixels for a file that is cut off, so it only sees whole ones.
+        data, ends = files.data.numpy(), files.offsets + sizes
+        whole = (data[ends - 2] == 0xFF) & (data[ends - 1] == 0xD9)
+        common = (headers["kind"] == CUDA) & (headers["chroma_blocks"] == 1).all(axis=1)
+        sized = ((headers["size"] >= 16) & (headers["size"] <= 16384)).all(axis=1)
+        # Chosen by the file's size and not by its place, a file's pixels do not depend on batching.
+        return whole & common & sized & (sizes * 0.6180339887498949 % 1 < job.hardware_share)
+
+    @staticmethod
+    def widen(job: Job, taken: np.ndarray, regions: Regions) -> None:
+        """It writes whole images, with packed pixels."""
+        regions.corner[taken] = 0
+        regions.size[taken] = job.images.stored_size[taken] + [0, 15] & [-1, -16]
+        regions.pixel_bytes[taken] = 1 if job.image_type == DALIImageType.GRAY else 3
+
+    def __init__(self, job: Job, taken: np.ndarray, regions: Regions) -> None:
+        super().__init__(job, taken, regions)
+        self._worked = [False] * job.waves
+
+    def decode(self, wave: int, arena: torch.Tensor, staged: torch.Tensor | None) -> None:
+        job, indices = self.job, self.indices(wave)
+        files, engines = job.images.files, open_decoder(job.device)
+        self._worked[wave] = engines is not None and engines.decode(
+            files.offsets[indices] + files.data.data_ptr(),
+            job.images.file_sizes[indices],
+            self.offsets[indices] + arena.data_ptr(),
+            self.regions.size[indices, 1] * self.regions.pixel_bytes[indices],
+            job.image_type == DALIImageType.GRAY,
+            job.device,
+        )
+
+    def rejected(self, wave: int) -> list[int]:
+        return [] if self._worked[wave] else self.indices(wave).tolist()
+
+
+class Engines:
     """One nvJPEG handle for the life of the process. Its states are lent to one call at a time."""
 
     def __init__(self, library: ctypes.CDLL, handle: ctypes.c_void_p) -> None:
@@ -65,14 +115,14 @@ class Decoder:
         return not failed
 
 
-def open_decoder(device: torch.device) -> Decoder | None:
+def open_decoder(device: torch.device) -> Engines | None:
     """``None`` if the device has no JPEG engines."""
     with _opening:
         return _open_decoder(device) if device.type == "cuda" else None
 
 
 @functools.cache
-def _open_decoder(device: torch.device) -> Decoder | None:
+def _open_decoder(device: torch.device) -> Engines | None:
     library = _library()
     if library is None:
         return None
@@ -81,7 +131,7 @@ def _open_decoder(device: torch.device) -> Decoder | None:
         status = library.nvjpegCreateEx(_HARDWARE, None, None, 0, ctypes.byref(handle))
     if status not in (0, _ARCH_MISMATCH):
         warn(f"nvJPEG failed to start (status {status}) and is not used")
-    return None if status else Decoder(library, handle)
+    return None if status else Engines(library, handle)
 
 
 @functools.cache

@@ -37,14 +37,13 @@ class Coefficients:
         per_task: int,
         workspace: Workspace,
     ) -> None:
-        helper = native.library()
-        assert helper is not None
+        helper, headers = native.library(), images.headers["JPEG"]
         self._indices, self._workspace = indices, workspace
         self._buffer = staging_for_images(BLOCK_BYTES * blocks, workspace.device)
         self._jobs = jobs = np.zeros(len(indices), JOB)
         jobs["file"] = [file.ctypes.data for file in images.on_host(indices)]
         jobs["size"], jobs["window"] = images.file_sizes[indices], windows
-        jobs["header"] = images.headers.ctypes.data + indices * images.headers.itemsize
+        jobs["header"] = headers.ctypes.data + indices * headers.itemsize
         jobs["coefficients"] = self._buffer.data_ptr() + BLOCK_BYTES * starts_of(blocks)
         address = jobs.ctypes.data
 

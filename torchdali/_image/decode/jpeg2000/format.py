@@ -7,14 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from torchdali._image.decode import boxes
+from torchdali._image.decode.interface import Format
 from torchdali._image.decode.levels import Colours, Description, Levels, Request, is_deep, peak_of
 from torchdali._image.decode.pillow import plugins
+from torchdali._image.decode.pillow.format import AsPillow
 from torchdali._runtime.claims import require_bands, require_size
 from torchdali._runtime.extras import import_extra
 from torchdali._runtime.limits import Limits
 
 _CODESTREAM = b"\xff\x4f\xff\x51"
-SIGNATURES = _CODESTREAM, b"\0\0\0\x0cjP  "
 _SIZ = struct.Struct(">8x4I16xH")
 _CMYK = b"\0\0\0\x0c"
 
@@ -51,26 +52,32 @@ def _header(file: np.ndarray) -> _Header:
     return _Header((bottom - top, right - left), channels, bits + 1, dtype, colours)
 
 
-def describe(file: np.ndarray, limits: Limits) -> Description:
-    header = _header(file)
-    require_size(*header.size, limits)
-    # OpenJPEG holds each value in four bytes.
-    require_bands(*header.size, header.channels, 4, limits)
-    deep = is_deep(header.dtype, peak_of(header.dtype, header.bits))
-    if header.suits_pillow:  # It may have a palette.
-        return plugins.describe_image(plugins.open_image(file))._replace(deep=deep)
-    return Description(header.size, header.channels, 1, deep)
+class Jpeg2000(Format):
+    name = "JPEG 2000"
+    extensions = "jp2", "j2k"
+    signature = _CODESTREAM + b"|\0\0\0\x0cjP  "
+    in_pillow = AsPillow()
 
+    def describe(self, file: np.ndarray, limits: Limits) -> Description:
+        header = _header(file)
+        require_size(*header.size, limits)
+        # OpenJPEG holds each value in four bytes.
+        require_bands(*header.size, header.channels, 4, limits)
+        deep = is_deep(header.dtype, peak_of(header.dtype, header.bits))
+        if header.suits_pillow:  # It may have a palette.
+            return plugins.describe_image(plugins.open_image(file))._replace(deep=deep)
+        return Description(header.size, header.channels, 1, deep)
 
-def read(file: np.ndarray, request: Request) -> Levels:
-    header = _header(file)
-    peak = peak_of(header.dtype, header.bits)
-    if not header.suits_pillow:
-        pixels = import_extra("imagecodecs", "imagecodecs").jpeg2k_decode(file, planar=False)
-        return Levels(request.window(pixels), peak, header.colours, "JPEG2000")
-    levels = plugins.read_image(plugins.open_image(file), request)
-    if not (shift := -header.bits % 8):
-        return levels
-    # Pillow shifts the values to the top of their bytes.
-    peak = peak if levels.palette is None else levels.peak
-    return replace(levels, pixels=levels.pixels >> shift, peak=peak)
+    def read(self, file: np.ndarray, request: Request) -> Levels:
+        header = _header(file)
+        peak = peak_of(header.dtype, header.bits)
+        if not header.suits_pillow:
+            pixels = import_extra("imagecodecs", "imagecodecs").jpeg2k_decode(file, planar=False)
+            gray = plugins.GRAY_FORMULAS["JPEG2000"]
+            return Levels(request.window(pixels), peak, header.colours, gray)
+        levels = plugins.read_image(plugins.open_image(file), request)
+        if not (shift := -header.bits % 8):
+            return levels
+        # Pillow shifts the values to the top of their bytes.
+        peak = peak if levels.palette is None else levels.peak
+        return replace(levels, pixels=levels.pixels >> shift, peak=peak)

@@ -16,6 +16,7 @@ from torchdali._image.decode import orientation
 from torchdali._image.decode.levels import (
     Colours,
     Description,
+    GrayFormula,
     Levels,
     Request,
     padded_rgb,
@@ -34,6 +35,10 @@ _FORMATS = (
 _SELF_LOADING = "WEBP", "AVIF", "ICO"
 _OTHER_COLOURS = {"CMYK": Colours.CMYK, "LAB": Colours.LAB}
 _CONVERTED_MODES = {"YCbCr": "RGB", "La": "LA", "RGBa": "RGBA"}
+GRAY_FORMULAS: dict[str | None, GrayFormula] = {
+    **dict.fromkeys(["BMP", "PPM"], ((4899, 9617, 1868), 1 << 13, 14)),
+    **dict.fromkeys(["WEBP", "JPEG2000"], ((9798, 19235, 3735), 1 << 14, 15)),
+}
 _SIZE_TAGS = ExifTags.Base.ImageWidth, ExifTags.Base.ImageLength
 
 
@@ -48,6 +53,8 @@ def open_image(file: np.ndarray, formats: Sequence[str] | None = _FORMATS) -> Im
     """Like ``Image.open``. The file must have passed ``require_canvas``."""
     if not file.size:
         raise ValueError("the file is empty")
+    # Our one change to Pillow: its own plugins are registered, in the order of `Image.open`.
+    Image.preinit()
     Image.init()
     data = file.tobytes()
     for name in formats or [*Image.ID]:
@@ -173,8 +180,8 @@ def describe_image(image: ImageFile.ImageFile) -> Description:
 
 
 def read_image(image: ImageFile.ImageFile, request: Request) -> Levels:
-    name = image.format or ""
-    if request.image_type == DALIImageType.GRAY and name in ("JPEG", "MPO"):
+    gray = GRAY_FORMULAS.get(image.format)
+    if request.image_type == DALIImageType.GRAY and image.format in ("JPEG", "MPO"):
         image.draft("L", None)
     window = _cropped(_loaded(image), request)
     if window.mode in _CONVERTED_MODES:
@@ -182,13 +189,13 @@ def read_image(image: ImageFile.ImageFile, request: Request) -> Levels:
     if window.mode == "CMYK" and request.image_type != DALIImageType.ANY_DATA and not request.deep:
         window = window.convert("RGB")  # `Levels` would copy it twice more to do the same.
     if window.mode in ("P", "PA"):
-        return Levels(np.atleast_3d(np.asarray(window)), 255, Colours.RGB, name, _palette(window))
+        return Levels(np.atleast_3d(np.asarray(window)), 255, Colours.RGB, gray, _palette(window))
     pixels = padded_rgb(window) if window.mode == "RGB" else np.atleast_3d(np.asarray(window))
     if window.mode == "1":
-        return Levels(pixels.astype(np.uint8), 1, Colours.GRAY, name)
+        return Levels(pixels.astype(np.uint8), 1, Colours.GRAY)
     pixels = pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
     colours = _OTHER_COLOURS.get(window.mode) or Colours.usual(pixels.shape[2])
-    levels = Levels(pixels, peak_of(pixels.dtype, 8 * pixels.itemsize), colours, name)
+    levels = Levels(pixels, peak_of(pixels.dtype, 8 * pixels.itemsize), colours, gray)
     if window.mode in ("L", "RGB") and "transparency" in window.info:
         return levels.with_colour_key(window.info["transparency"])
     return levels
@@ -207,23 +214,6 @@ def _palette(image: Image.Image) -> np.ndarray:
     ramp = image.transform((256, 1), Image.Transform.EXTENT, (0, 0, 1, 1))
     ramp.frombytes(np.arange(256, dtype=np.uint8).repeat(len(image.mode)))
     return np.asarray(ramp.convert("RGBA"))[0]
-
-
-def describe(file: np.ndarray, limits: Limits) -> Description:
-    image = open_image(file)
-    description = describe_image(image)
-    return description._replace(deep=True) if _is_deep_sgi(image, file) else description
-
-
-def read(file: np.ndarray, request: Request) -> Levels:
-    image = open_image(file)
-    if request.deep and _is_deep_sgi(image, file):
-        raise ValueError("16-bit SGI files can only be decoded with `dtype=types.UINT8`")
-    return read_image(image, request)
-
-
-def _is_deep_sgi(image: ImageFile.ImageFile, file: np.ndarray) -> bool:
-    return image.format == "SGI" and file[3] == 2
 
 
 def decode_rows(data: Any, pixels: np.ndarray, mode: str, *decoder: Any) -> np.ndarray:

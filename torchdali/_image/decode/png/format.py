@@ -12,12 +12,14 @@ from dataclasses import replace
 import numpy as np
 
 from torchdali._image.decode import orientation
+from torchdali._image.decode.interface import Format
 from torchdali._image.decode.levels import Colours, Description, Levels, Request
-from torchdali._image.decode.pillow.plugins import decode_rows
+from torchdali._image.decode.pillow.format import AsPillow
+from torchdali._image.decode.pillow.plugins import decode_rows, largest_icon
 from torchdali._runtime.enums import DALIImageType
 from torchdali._runtime.limits import Limits
 
-SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _CHUNK, _HEADER = struct.Struct(">I4s"), struct.Struct(">IIBBBBB")
 _GRAY, _RGB, _PALETTE, _GRAY_ALPHA, _RGBA = 0, 2, 3, 4, 6
 _SAMPLES = {_GRAY: 1, _RGB: 3, _PALETTE: 1, _GRAY_ALPHA: 2, _RGBA: 4}
@@ -38,11 +40,12 @@ _MODES = {
 # The first row and column of each pass of interlacing, and its steps.
 _ADAM7 = [(0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2)]
 _ADAM7 += [(1, 0, 2, 1)]
+_TO_GRAY = (9797, 19234, 3737), 0, 15
 _EXIF_AS_TEXT, _XMP = b"Raw profile type exif", b"XML:com.adobe.xmp"
 _MOST_TEXT_BYTES, _UNWRITTEN, _PIECE_BYTES = 1 << 23, 0xA5, 1 << 14
 
 
-class _Png:
+class _File:
     def __init__(self, file: np.ndarray) -> None:
         self._chunks: dict[bytes, memoryview] = {}
         self._texts: dict[bytes, tuple[bytes, memoryview]] = {}
@@ -62,7 +65,7 @@ class _Png:
         self.transparency = transparency if least and len(transparency) >= least else b""
 
     def _walk(self, data: memoryview) -> bool:
-        at = len(SIGNATURE)
+        at = len(_SIGNATURE)
         while at + 8 <= len(data):
             length, kind = _CHUNK.unpack_from(data, at)
             body, at = data[at + 8 : at + 8 + length], at + 12 + length
@@ -166,28 +169,40 @@ def _inflates_to(data: bytes, size: int) -> bool:
     return False
 
 
-def parse(file: np.ndarray) -> _Png | None:
-    """``None`` for anything but a whole 8-bit colour PNG, which ``read`` gives as Pillow does."""
-    if file[:8].tobytes() != SIGNATURE or file[24:26].tobytes() not in (b"\x08\x02", b"\x08\x06"):
-        return None
-    with suppress(ValueError):
-        return png if (png := _Png(file)).has_end else None
-    return None
+def _without_icon(file: np.ndarray) -> np.ndarray:
+    """An ICO file may hold a PNG."""
+    return file if (icon := largest_icon(file)) is None else icon
 
 
-def describe(file: np.ndarray, limits: Limits) -> Description:
-    png = _Png(file)
-    channels = (3 if png.kind == _PALETTE else png.samples) + bool(png.transparency)
-    return Description((png.height, png.width), channels, png.orientation(), png.bits == 16)
+class Png(Format):
+    name = "PNG"
+    extensions = ("png",)
+    signature = rb"\x89PNG"
+    in_pillow = AsPillow()
 
+    def recognises(self, file: np.ndarray) -> bool:
+        return _without_icon(file)[:8].tobytes() == _SIGNATURE
 
-def read(file: np.ndarray, request: Request) -> Levels:
-    png = _Png(file)
-    pixels = png.decode(request)
-    peak = 2 ** min(png.bits, 8 * pixels.itemsize) - 1
-    levels = Levels(pixels, peak, Colours.usual(png.samples), "PNG")
-    if png.kind == _PALETTE:
-        return replace(levels, peak=255, colours=Colours.RGB, palette=png.palette())
-    if png.transparency and request.image_type == DALIImageType.ANY_DATA:
-        return levels.with_colour_key(struct.unpack_from(f">{png.samples}H", png.transparency))
-    return levels
+    def describe(self, file: np.ndarray, limits: Limits) -> Description:
+        png = _File(_without_icon(file))
+        channels = (3 if png.kind == _PALETTE else png.samples) + bool(png.transparency)
+        return Description((png.height, png.width), channels, png.orientation(), png.bits == 16)
+
+    def read(self, file: np.ndarray, request: Request) -> Levels:
+        png = _File(_without_icon(file))
+        pixels = png.decode(request)
+        peak = 2 ** min(png.bits, 8 * pixels.itemsize) - 1
+        levels = Levels(pixels, peak, Colours.usual(png.samples), _TO_GRAY)
+        if png.kind == _PALETTE:
+            return replace(levels, peak=255, colours=Colours.RGB, palette=png.palette())
+        if png.transparency and request.image_type == DALIImageType.ANY_DATA:
+            return levels.with_colour_key(struct.unpack_from(f">{png.samples}H", png.transparency))
+        return levels
+
+    def equals_pillow(self, file: np.ndarray) -> bool:
+        """A whole file of 8-bit colour does. How much text is too much is for Pillow to say."""
+        if file[:8].tobytes() == _SIGNATURE and file[24:26].tobytes() in (b"\x08\x02", b"\x08\x06"):
+            with suppress(ValueError):
+                (png := _File(file)).orientation()
+                return png.has_end
+        return False

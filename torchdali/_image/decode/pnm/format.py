@@ -1,12 +1,14 @@
-"""PNM and PFM files. Pillow would round the levels of those that state an unusual maximum."""
+"""PNM files. Pillow would round the levels of those that state an unusual maximum."""
 
 import re
 
 import numpy as np
 from PIL import ImageFile
 
+from torchdali._image.decode.interface import Format
 from torchdali._image.decode.levels import Colours, Description, Levels, Request, is_deep
 from torchdali._image.decode.pillow import plugins
+from torchdali._image.decode.pillow.format import AsPillow
 from torchdali._runtime.limits import Limits
 
 
@@ -18,28 +20,41 @@ def _stated_peak(image: ImageFile.ImageFile) -> int | None:
     return 65535 if image.mode == "I" else None
 
 
-def describe(file: np.ndarray, limits: Limits) -> Description:
-    image = plugins.open_image(file)
-    description, peak = plugins.describe_image(image), _stated_peak(image)
-    return description._replace(deep=is_deep(np.dtype("u2"), peak)) if peak else description
+class Pnm(Format):
+    name = "PNM"
+    extensions = "pnm", "ppm", "pgm", "pbm"
+    signature = rb"P[1-6]\s+(#[^\n]*\n)*\d+\s+\d+\s"
+    in_pillow = AsPillow()
 
+    def recognises(self, file: np.ndarray) -> bool:
+        """Bitmaps and floats state no maximum, so they need only Pillow."""
+        return bool(re.match(rb"P[2356]\s", file.data))
 
-def read(file: np.ndarray, request: Request) -> Levels:
-    image = plugins.open_image(file)
-    if (peak := _stated_peak(image)) is None:
-        return plugins.read_image(image, request)
-    codec, _, start, _ = image.tile[0]
-    channels, dtype = len(image.getbands()), np.dtype("u1" if peak < 256 else "u2")
-    count = image.height * image.width * channels
-    if codec == "ppm_plain":
-        words = re.sub(rb"#[^\r\n]*", b"", file[start:].tobytes()).split()[:count]
-        values = np.array([*map(int, words)], np.int64)
-    else:
-        body = file[start:]
-        values = np.frombuffer(body, dtype.newbyteorder(">"), len(body) // dtype.itemsize)[:count]
-    if len(values) < count:
-        raise ValueError("the file is truncated")
-    if values.min() < 0 or values.max() > peak:
-        raise ValueError(f"it has values outside 0 to {peak}, the maximum that its header states")
-    pixels = request.window(values.reshape(image.height, image.width, channels)).astype(dtype)
-    return Levels(pixels, peak, Colours.usual(channels), "PPM")
+    def describe(self, file: np.ndarray, limits: Limits) -> Description:
+        image = plugins.open_image(file)
+        description, peak = plugins.describe_image(image), _stated_peak(image)
+        return description._replace(deep=is_deep(np.dtype("u2"), peak)) if peak else description
+
+    def read(self, file: np.ndarray, request: Request) -> Levels:
+        image = plugins.open_image(file)
+        if (peak := _stated_peak(image)) is None:
+            return plugins.read_image(image, request)
+        codec, _, start, _ = image.tile[0]
+        channels, dtype = len(image.getbands()), np.dtype("u1" if peak < 256 else "u2")
+        count = image.height * image.width * channels
+        if codec == "ppm_plain":
+            words = re.sub(rb"#[^\r\n]*", b"", file[start:].tobytes()).split()[:count]
+            values = np.array([*map(int, words)], np.int64)
+        else:
+            body = file[start:]
+            values = np.frombuffer(body, dtype.newbyteorder(">"), len(body) // dtype.itemsize)[
+                :count
+            ]
+        if len(values) < count:
+            raise ValueError("the file is truncated")
+        if values.min() < 0 or values.max() > peak:
+            raise ValueError(
+                f"it has values outside 0 to {peak}, the maximum that its header states"
+            )
+        pixels = request.window(values.reshape(image.height, image.width, channels)).astype(dtype)
+        return Levels(pixels, peak, Colours.usual(channels), plugins.GRAY_FORMULAS["PPM"])

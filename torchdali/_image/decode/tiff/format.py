@@ -16,15 +16,16 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageFile
 
+from torchdali._image.decode.interface import Format
 from torchdali._image.decode.levels import Colours, Description, Levels, Request, padded_rgb
 from torchdali._image.decode.pillow import plugins
-from torchdali._image.decode.tiff import header as tiff_header
-from torchdali._image.decode.tiff.header import Tiff
+from torchdali._image.decode.pillow.format import AsPillow
+from torchdali._image.decode.tiff import header
+from torchdali._image.decode.tiff.header import Header
 from torchdali._runtime.enums import DALIImageType
 from torchdali._runtime.extras import import_extra
 from torchdali._runtime.limits import Limits
 
-SIGNATURES = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
 _NONE, _LZW, _OLD_JPEG, _JPEG, _PACKBITS, _LZMA = 1, 5, 6, 7, 32773, 34925
 _STREAMS: dict[int, Callable[[], Any]] = {
     8: zlib.decompressobj,
@@ -37,23 +38,28 @@ _IN_PILLOW = {2, 3, 4, _LZW, _OLD_JPEG, _JPEG, 32771, 32809, 50000, *_IN_TIFFFIL
 _WHOLE_FILES = {_JPEG, 33007, 34892, 33003, 33004, 33005, 34712, 34933, 34927, 50001}
 
 
-def describe(file: np.ndarray, limits: Limits) -> Description:
-    return Tiff(file).describe(limits)
+class Tiff(Format):
+    name = "TIFF"
+    extensions = "tif", "tiff"
+    signature = rb"II[*+]\0|MM\0[*+]"
+    in_pillow = AsPillow()
 
+    def describe(self, file: np.ndarray, limits: Limits) -> Description:
+        return Header(file).describe(limits)
 
-def read(file: np.ndarray, request: Request) -> Levels:
-    tiff = Tiff(file)
-    pages = tiff.pages()
-    for page in pages:
-        _require_segments(page, len(file))
-    if (image := _open_in_pillow(tiff, request)) is not None:
-        levels = _read_with_pillow(tiff, image, request)
-    else:
-        levels = _read_with_tifffile(tiff, pages, request)
-    if tiff.photometric == tiff_header.PALETTE:
-        palette, peak = tiff.palette()
-        return replace(levels, palette=palette, peak=peak)
-    return levels
+    def read(self, file: np.ndarray, request: Request) -> Levels:
+        tiff = Header(file)
+        pages = tiff.pages()
+        for page in pages:
+            _require_segments(page, len(file))
+        if (image := _open_in_pillow(tiff, request)) is not None:
+            levels = _read_with_pillow(tiff, image, request)
+        else:
+            levels = _read_with_tifffile(tiff, pages, request)
+        if tiff.photometric == header.PALETTE:
+            palette, peak = tiff.palette()
+            return replace(levels, palette=palette, peak=peak)
+        return levels
 
 
 def _require_segments(page: Any, file_size: int) -> None:
@@ -79,26 +85,26 @@ def _needs_imagecodecs(page: Any) -> bool:
     return page.compression not in _IN_TIFFFILE or is_packed or page.predictor > 2
 
 
-def _suits_pillow(tiff: Tiff) -> bool:
+def _suits_pillow(tiff: Header) -> bool:
     """Whether it gives the right values, if it opens the file at all."""
     page, is_big_endian = tiff.page, tiff.page.parent.byteorder == ">"
     if tiff.depth > 1 or tiff.bands > 6 or _is_sparse(page) or page.compression not in _IN_PILLOW:
         return False
     # Before version 13, it takes plain YCbCr to have four bytes for each pixel.
-    is_plain_ycbcr = tiff.photometric == tiff_header.YCBCR and page.compression == _NONE
+    is_plain_ycbcr = tiff.photometric == header.YCBCR and page.compression == _NONE
     if (is_big_endian and page.parent.is_bigtiff) or (is_plain_ycbcr and tiff.bands > 1):
         return False
     if tiff.bands == 1:  # libtiff and Pillow would both swap the bytes of other numbers.
         return not is_big_endian or tiff.dtype in (np.uint8, np.uint16)
     has_colour = tiff.bands - len(page.extrasamples) > 2
-    is_premultiplied = tiff_header.PREMULTIPLIED_ALPHA in page.extrasamples
+    is_premultiplied = header.PREMULTIPLIED_ALPHA in page.extrasamples
     if page.planarconfig == 2:
         is_usual = has_colour and tiff.bands < 5 and tiff.bits == 8 and not is_premultiplied
         return is_usual and page.compression != _NONE
     return not is_premultiplied or (has_colour and tiff.bits == 8)
 
 
-def _open_in_pillow(tiff: Tiff, request: Request) -> ImageFile.ImageFile | None:
+def _open_in_pillow(tiff: Header, request: Request) -> ImageFile.ImageFile | None:
     """``None`` if tifffile is to read it."""
     if not _suits_pillow(tiff) or not (tiff.dtype == np.uint8 or _needs_imagecodecs(tiff.page)):
         return None
@@ -111,7 +117,7 @@ def _open_in_pillow(tiff: Tiff, request: Request) -> ImageFile.ImageFile | None:
     return None if lacks_bands and needs_all else image
 
 
-def _read_with_pillow(tiff: Tiff, image: ImageFile.ImageFile, request: Request) -> Levels:
+def _read_with_pillow(tiff: Header, image: ImageFile.ImageFile, request: Request) -> Levels:
     levels = plugins.read_image(image, request)
     pixels = levels.pixels
     if (tiff.bits in (1, 8) and tiff.dtype == np.uint8) or levels.palette is not None:
@@ -131,7 +137,7 @@ def _read_with_pillow(tiff: Tiff, image: ImageFile.ImageFile, request: Request) 
     return replace(levels, pixels=pixels.astype(np.uint16) << 8 | lower, peak=tiff.peak)
 
 
-def _read_with_tifffile(tiff: Tiff, pages: list[Any], request: Request) -> Levels:
+def _read_with_tifffile(tiff: Header, pages: list[Any], request: Request) -> Levels:
     if _needs_imagecodecs(tiff.page):
         import_extra("imagecodecs", "imagecodecs")
     planes = []
@@ -144,23 +150,23 @@ def _read_with_tifffile(tiff: Tiff, pages: list[Any], request: Request) -> Level
     else:
         pixels = np.dstack([*map(request.window, planes)])
     pixels = pixels.astype(tiff.dtype, copy=False)
-    if tiff.photometric == tiff_header.YCBCR and tiff.page.compression == _JPEG:
+    if tiff.photometric == header.YCBCR and tiff.page.compression == _JPEG:
         colours = Colours.RGB if tiff.page.planarconfig == 1 else Colours.UNKNOWN
-        return Levels(pixels, tiff.peak, colours, "TIFF")
-    if tiff.photometric == tiff_header.YCBCR and (tiff.bands, tiff.peak) == (3, 255):
+        return Levels(pixels, tiff.peak, colours)
+    if tiff.photometric == header.YCBCR and (tiff.bands, tiff.peak) == (3, 255):
         image = Image.frombytes("YCbCr", pixels.shape[1::-1], pixels.tobytes())
-        return Levels(padded_rgb(image.convert("RGB")), 255, Colours.RGB, "TIFF")
+        return Levels(padded_rgb(image.convert("RGB")), 255, Colours.RGB)
     return _interpreted(tiff, pixels)
 
 
-def _interpreted(tiff: Tiff, pixels: np.ndarray) -> Levels:
+def _interpreted(tiff: Header, pixels: np.ndarray) -> Levels:
     """From the stored values."""
     extras = tiff.page.extrasamples
-    if tiff.photometric == tiff_header.MIN_IS_WHITE and tiff.dtype.kind == "u":
+    if tiff.photometric == header.MIN_IS_WHITE and tiff.dtype.kind == "u":
         is_alpha = [False] * (pixels.shape[2] - len(extras)) + [*map(bool, extras)]
         pixels = np.where(is_alpha, pixels, tiff.peak - pixels)
-    levels = Levels(pixels, tiff.peak, tiff.colours, "TIFF")
-    if extras[:1] == (tiff_header.PREMULTIPLIED_ALPHA,) and tiff.dtype.kind != "i":
+    levels = Levels(pixels, tiff.peak, tiff.colours)
+    if extras[:1] == (header.PREMULTIPLIED_ALPHA,) and tiff.dtype.kind != "i":
         return levels.unpremultiplied(tiff.bands - len(extras))
     return levels
 

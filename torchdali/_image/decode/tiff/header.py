@@ -11,6 +11,7 @@ import numpy as np
 
 from torchdali._image.decode import orientation
 from torchdali._image.decode.levels import Colours, Description, is_deep, peak_of
+from torchdali._image.decode.pillow.format import require_tile
 from torchdali._runtime.claims import require_bands, require_bytes_of, require_size
 from torchdali._runtime.limits import Limits
 
@@ -19,10 +20,9 @@ PREMULTIPLIED_ALPHA, STRAIGHT_ALPHA = 1, 2
 _PHOTOMETRIC, _ORIENTATION, _XMP = 262, 274, 700
 # tifffile takes the default for a tag that it cannot read. With these, that changes the pixels.
 _VITAL_TAGS = {256, 257, 258, 259, 262, 273, 277, 279, 284, 317, 320, 324, 325, 338, 339, 347}
-_USUAL_TILE_PIXELS = 1 << 20
 
 
-class Tiff:
+class Header:
     """The first image of a file.
 
     Attributes:
@@ -148,12 +148,6 @@ class Tiff:
         if self.photometric == PALETTE:
             bands, deep = bands + 2, self.palette()[1] > 255
         return Description((height, width), bands, self._orientation(), deep)
-
-
-def require_tile(height: int, width: int, limits: Limits) -> None:
-    """A whole tile is set aside, however small the image is."""
-    if height * width > _USUAL_TILE_PIXELS:
-        require_size(height, width, limits)
 
 
 def _has_bands_last(first: int, middle: int, last: int) -> bool:
