@@ -47,7 +47,7 @@ def decoder(engine, name="image", **arguments):
 @pytest.mark.parametrize("output_type", ["RGB", "BGR", "GRAY", "YCbCr"])
 @pytest.mark.parametrize("files", [JPEGS, [*OTHERS, GRAY16]], ids=["jpeg", "others"])
 def test_formats_and_colour_spaces(dali, engine, files, output_type):
-    if engine.name == "gpu" and files is not JPEGS:
+    if engine.name != "native" and files is not JPEGS:
         pytest.skip("the host decodes these; test_odd_files_in_one_batch covers their upload")
     graph = decoder(engine, output_type=f"types.{output_type}")
     if output_type != "YCbCr":

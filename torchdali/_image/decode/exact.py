@@ -73,9 +73,8 @@ def decode_levels(
 
     def fill(index: int, request: Request, target: np.ndarray, file: np.ndarray) -> None:
         deep = bool(images.deep[index]) and dtype != torch.uint8
-        levels = router.read(
-            images, index, file, request._replace(image_type=image_type, deep=deep)
-        )
+        request = request._replace(image_type=image_type, deep=deep)
+        levels = router.read(images, index, file, request)
         levels = levels if deep else levels.as_bytes()
         levels.require_room(target.dtype)
         pixels = levels.converted(image_type)[..., : channels[index]]

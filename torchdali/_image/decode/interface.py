@@ -92,17 +92,17 @@ class Format(ABC):
     """Recognises, describes and reads one kind of file. A bad file raises ``ValueError``.
 
     Attributes:
-        extensions: of the files that readers list by default.
+        extensions: of the files that readers and ``torchdali check`` list by default.
         signature: a pattern for the first bytes, too long for raw pixels to match by chance.
         decoders: those that are asked before the host, in order.
-        header: the records that ``parse_headers`` gives, if the format has that short cut.
+        name, header: with ``parse_headers``, its key in ``EncodedImages.headers`` and its records.
         in_pillow: how Pillow itself reads the format, if it does. The ``DataLoader`` needs that.
     """
 
-    name: ClassVar[str]
     extensions: ClassVar[tuple[str, ...]]
     signature: ClassVar[bytes]
     decoders: ClassVar[tuple[type[Decoder], ...]] = ()
+    name: ClassVar[str]
     header: ClassVar[np.dtype | None] = None
     in_pillow: ClassVar["Format | None"] = None
 

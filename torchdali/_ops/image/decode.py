@@ -98,9 +98,8 @@ class Decoder(_ReadsHeaders):
         return None
 
     def run(self, call: Call, encoded: Batch, *inputs: Batch) -> Batch | Deferred:
-        images = router.describe(
-            encoded, self.limits(call), self.adjust_orientation, self.as_pillow
-        )
+        limits = self.limits(call)
+        images = router.describe(encoded, limits, self.adjust_orientation, self.as_pillow)
         dtype, image_type = to_torch_type(self.dtype), self.output_type
         chosen = self.choose_windows(call, images.size, *inputs)
         windows = chosen or (np.zeros_like(images.size), images.size)

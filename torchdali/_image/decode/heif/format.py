@@ -98,7 +98,6 @@ class _HeifAsPillow(AsPillow):
 
 
 class Heif(Format):
-    name = "HEIF"
     extensions = "avif", "heic", "heif"
     signature = rb"....ftyp(avi[fs]|hei[cxms]|hev[cx]|m[is]f1)"
     in_pillow = _HeifAsPillow()

@@ -18,11 +18,10 @@ _CONTEXT_ROWS = 48
 
 
 class Jpeg(Format):
-    name = "JPEG"
     extensions = "jpg", "jpeg", "jpe", "jfif"
     signature = rb"\xff\xd8\xff[\xc0-\xfe]"
     decoders = HardwareDecoder, CudaDecoder
-    header = HEADER
+    name, header = "JPEG", HEADER
     in_pillow = AsPillow()
 
     parse_headers = staticmethod(parse_headers)
@@ -33,14 +32,14 @@ class Jpeg(Format):
 
     def describe(self, file: np.ndarray, limits: Limits) -> Description:
         if (found := deep.header(file)) is not None:
-            return Description(found.size, found.channels, found.orientation, deep=True)
+            return found.description
         return plugins.describe_image(plugins.open_image(file))
 
     def read(self, file: np.ndarray, request: Request) -> Levels:
         if request.header is not None:
             return decode_jpeg(file, request.header, request)
         if (found := deep.header(file)) is not None:
-            return deep.read(file, found, request)
+            return deep.read(file, found.bits, request)
         return plugins.read_image(plugins.open_image(file), request)
 
 

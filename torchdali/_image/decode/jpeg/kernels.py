@@ -1,5 +1,7 @@
 """Plans and launches the JPEG decoder of ``jpeg.cu``."""
 
+import itertools
+
 import numpy as np
 import torch
 
@@ -84,23 +86,23 @@ def _describe(
     return shares
 
 
-def _aligned(sizes: list) -> np.ndarray:
-    return np.array(sizes) + _PART_ALIGNMENT - 1 & -_PART_ALIGNMENT
+def _aligned(size: int) -> int:
+    return size + _PART_ALIGNMENT - 1 & -_PART_ALIGNMENT
 
 
-def _lay_out(totals: np.ndarray, files: np.ndarray, pixels: list[int], count: int) -> np.ndarray:
-    """For each wave, where its files, scratch regions, host blocks and planes begin, and its end.
+def _lay_out(count: int, totals: list[int], file_bytes: int, pixel_bytes: int) -> list[int]:
+    """Where a wave's files, scratch regions, host blocks and planes begin, and where they end.
 
     Only the last kernel writes pixels, and it only reads planes: the rest lies under the pixels.
     """
-    pieces, chunks, segments, clean, starts, _, _, blocks, host_blocks = totals.T
-    spans, tables = 4 * _CHUNK_SPANS * chunks, np.full_like(chunks, 3 * _PAIR_BYTES * count)
+    pieces, chunks, segments, clean, starts, _, _, blocks, host_blocks = totals
+    span_bytes = 4 * _CHUNK_SPANS * chunks
     # In the order of the fields of Batch.
-    scratch = tables, 8 * pieces, 4 * segments, clean, spans, 4 * chunks, spans, 3 * spans
-    sizes = [0 * files, files + ALIGNMENT, *scratch, 8 * starts, BLOCK_BYTES * host_blocks]
-    places = _aligned(sizes).cumsum(axis=0)
-    places[-1] = np.maximum(places[-1], _aligned(pixels))
-    return np.vstack([places, places[-1] + 64 * blocks]).T
+    sizes = [file_bytes + ALIGNMENT, 3 * _PAIR_BYTES * count, 8 * pieces, 4 * segments, clean]
+    sizes += [span_bytes, 4 * chunks, span_bytes, 3 * span_bytes, 8 * starts]
+    *places, end = 0, *itertools.accumulate(map(_aligned, [*sizes, BLOCK_BYTES * host_blocks]))
+    planes_at = max(end, _aligned(pixel_bytes))
+    return [*places, planes_at, planes_at + 64 * blocks]
 
 
 def _carve(arena: torch.Tensor, places: list[int]) -> tuple[torch.Tensor, torch.Tensor, list[int]]:
@@ -134,7 +136,7 @@ class CudaDecoder(Decoder):
             begins = offsets.min(axis=1)
             ends = (offsets + encoded.file_sizes.reshape(waves, count)).max(axis=1)
             images["file_at"] = (offsets - begins[:, None]).ravel()
-        self._uploads, file_bytes = np.stack([begins, ends], axis=1).tolist(), ends - begins
+        self._uploads = np.stack([begins, ends], axis=1).tolist()
         shares = _describe(headers, regions.corner, regions.size, images) * taken
         self._host_blocks = blocks = shares[-1].reshape(waves, count)
         workspace.observe(CPU, BLOCK_BYTES * int(blocks.mean()))
@@ -145,7 +147,10 @@ class CudaDecoder(Decoder):
         shares = shares.reshape(-1, waves, count).transpose(1, 0, 2)
         ends = shares.cumsum(axis=2)
         self._totals = ends[:, :, -1].tolist()
-        self._places = _lay_out(ends[:, :, -1], file_bytes, self.region_bytes, count).tolist()
+        needs = zip(self._totals, self._uploads, self.region_bytes, strict=True)
+        self._places = [
+            _lay_out(count, totals, end - begin, pixels) for totals, (begin, end), pixels in needs
+        ]
         self.arena_bytes = [places[-1] for places in self._places]
         # To the kernels, the images of other decoders look damaged from the start.
         statuses = np.zeros(len(encoded), _STATUS)

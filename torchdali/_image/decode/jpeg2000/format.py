@@ -53,7 +53,6 @@ def _header(file: np.ndarray) -> _Header:
 
 
 class Jpeg2000(Format):
-    name = "JPEG 2000"
     extensions = "jp2", "j2k"
     signature = _CODESTREAM + b"|\0\0\0\x0cjP  "
     in_pillow = AsPillow()

@@ -36,7 +36,6 @@ class AsPillow(Format):
 
 
 class Pillow(Format):
-    name = "Pillow"
     extensions = "bmp", "webp", "gif"
     signature = rb"GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0..\0\0"
     in_pillow = AsPillow()

@@ -175,7 +175,6 @@ def _without_icon(file: np.ndarray) -> np.ndarray:
 
 
 class Png(Format):
-    name = "PNG"
     extensions = ("png",)
     signature = rb"\x89PNG"
     in_pillow = AsPillow()

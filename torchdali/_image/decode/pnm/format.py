@@ -21,7 +21,6 @@ def _stated_peak(image: ImageFile.ImageFile) -> int | None:
 
 
 class Pnm(Format):
-    name = "PNM"
     extensions = "pnm", "ppm", "pgm", "pbm"
     signature = rb"P[1-6]\s+(#[^\n]*\n)*\d+\s+\d+\s"
     in_pillow = AsPillow()
@@ -46,10 +45,8 @@ class Pnm(Format):
             words = re.sub(rb"#[^\r\n]*", b"", file[start:].tobytes()).split()[:count]
             values = np.array([*map(int, words)], np.int64)
         else:
-            body = file[start:]
-            values = np.frombuffer(body, dtype.newbyteorder(">"), len(body) // dtype.itemsize)[
-                :count
-            ]
+            stored = min(count, len(file[start:]) // dtype.itemsize)
+            values = np.frombuffer(file[start:], dtype.newbyteorder(">"), stored)
         if len(values) < count:
             raise ValueError("the file is truncated")
         if values.min() < 0 or values.max() > peak:

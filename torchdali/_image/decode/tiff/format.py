@@ -39,7 +39,6 @@ _WHOLE_FILES = {_JPEG, 33007, 34892, 33003, 33004, 33005, 34712, 34933, 34927, 5
 
 
 class Tiff(Format):
-    name = "TIFF"
     extensions = "tif", "tiff"
     signature = rb"II[*+]\0|MM\0[*+]"
     in_pillow = AsPillow()
