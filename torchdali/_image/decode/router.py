@@ -70,7 +70,8 @@ def _describe_one(images: EncodedImages, index: int, file: np.ndarray, limits: L
 
 def route(job: Job, offered: np.ndarray) -> dict[type[Decoder], np.ndarray]:
     """Give each image to the first decoder of its format that takes it. The host has the rest."""
-    shares, offered = {}, offered & ~job.images.needs_pillow
+    shares: dict[type[Decoder], np.ndarray] = {}
+    offered = offered & ~job.images.needs_pillow
     for number, each in enumerate(FORMATS):
         for decoder in each.decoders:
             own = offered & (job.images.formats == number)
