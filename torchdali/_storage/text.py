@@ -1,49 +1,57 @@
 """Text files as people save them."""
 
 import io
+import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from torchdali._storage import storage
 
-
-def open_text(path: str) -> io.TextIOWrapper:
-    """UTF-8 with any line ends and with or without a BOM, or UTF-16 with one.
-
-    Bytes that are not UTF-8 survive, so that ``encode(errors="surrogateescape")`` restores them.
-    """
-    file = storage.open_file(path)
-    is_utf16 = file.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff")
-    return io.TextIOWrapper(file, "utf-16" if is_utf16 else "utf-8-sig", "surrogateescape")
-
-
-def not_text(path: str) -> ValueError:
-    return ValueError(f"{path} is not a UTF-8 text file; save it as UTF-8")
+_CHARACTERS_AT_ONCE = 1 << 18
+# Files that were joined have a byte order mark within them.
+_INNER_BOM = re.compile(r"^[ \t]*\ufeff+", re.MULTILINE)
 
 
 @contextmanager
-def decoding(path: str) -> Iterator[None]:
-    """Name the file if it only begins like UTF-16."""
-    try:
-        yield
-    except UnicodeError as error:
-        raise not_text(path) from error
+def open_text(path: str) -> Iterator[io.TextIOWrapper]:
+    """UTF-8, UTF-16 or UTF-32, with any line ends. ``json`` tells them apart for any text.
+
+    Code pages are not guessed at, for a wrong guess names another file. Their bytes survive.
+    """
+    with storage.open_file(path) as file:
+        try:
+            yield io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), "surrogateescape")
+        except UnicodeError as error:
+            raise _not_text(path) from error
 
 
-def filled_lines(path: str, lines: Iterable[str], first: int = 1) -> Iterator[tuple[int, str]]:
-    """Each of these lines of a file that is not blank, stripped, with its number."""
-    for number, line in enumerate(map(str.strip, lines), first):
-        if "\0" in line:
-            raise not_text(path)
-        # Files that were joined have a BOM within them.
-        if line := line.lstrip("\ufeff"):
-            yield number, line
+def _not_text(path: str) -> ValueError:
+    return ValueError(f"{path} is not a UTF-8 text file; save it as UTF-8")
 
 
-def numbered_lines(path: str) -> Iterator[tuple[int, str]]:
-    """Each line that is not blank, stripped, with its number from 1."""
-    with open_text(path) as lines, decoding(path):
-        yield from filled_lines(path, lines)
+def as_path(name: str) -> bytes:
+    """A name in a text file is UTF-8 or its own bytes, whatever encoding the locale gives paths."""
+    return name.encode(errors="surrogateescape")
+
+
+def blocks(path: str) -> Iterator[str]:
+    """The text, in runs of whole lines."""
+    with open_text(path) as file:
+        while block := file.read(_CHARACTERS_AT_ONCE) + file.readline():
+            if "\0" in block:
+                raise _not_text(path)
+            yield _INNER_BOM.sub("", block) if "\ufeff" in block else block
+
+
+def lines_in(blocks: Iterable[str]) -> Iterator[str]:
+    return (line for block in blocks for line in io.StringIO(block))
+
+
+def filled_lines(blocks: Iterable[str], first: int = 1) -> Iterator[tuple[int, str]]:
+    """Each line that is not blank, stripped, with its number."""
+    stripped = map(str.strip, lines_in(blocks))
+    return ((number, line) for number, line in enumerate(stripped, first) if line)
 
 
 def bad_line(path: str, number: int, expected: str, line: str) -> ValueError:

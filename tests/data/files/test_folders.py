@@ -12,8 +12,7 @@ from torchvision.datasets import ImageFolder
 import torchdali
 from torchdali import OperatorError, fn
 from torchdali._cli import main
-from torchdali._data.files.folders import scan_folders, scan_streams
-from torchdali._data.files.unlabelled import find_files, in_all_spellings
+from torchdali._data.files.folders import find_files, scan_folders, scan_streams
 
 LITTER = [".DS_Store", "a/._1.jpg", "a/Thumbs.db", "a/.DS_Store", "b/desktop.ini"]
 
@@ -146,7 +145,7 @@ def test_arrays_are_found_at_any_depth(tmp_path, root):
 
 def test_fits_files_go_by_several_extensions(tmp_path):
     make(tmp_path, *(names := ["a/1.FIT", "a/2.fits", "a/3.fits.gz"]))
-    assert [*find_files(str(tmp_path), in_all_spellings("*.fits"))] == names
+    assert [*torchdali.ops.readers.Fits(file_root=tmp_path).listing()[1]] == names
 
 
 @pytest.mark.parametrize("filters", [{}, {"file_filters": "*", "dir_filters": "*"}])

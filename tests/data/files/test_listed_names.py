@@ -12,8 +12,8 @@ from support.pipelines import build
 
 import torchdali
 from torchdali import OperatorError, fn
+from torchdali._data.files.lists import read_names
 from torchdali._data.files.resolver import Resolver
-from torchdali._data.files.unlabelled import read_names
 from torchdali._data.nemo.nemo import Manifest
 from torchdali._data.video.video_list import read_video_list
 from torchdali._runtime.strings import StringTable

@@ -12,8 +12,9 @@ import pytest
 from support.file_reader import make, samples
 
 from torchdali import OperatorError
-from torchdali._data.files import file_lists
-from torchdali._data.files.unlabelled import read_names
+from torchdali._data.files import lists
+from torchdali._data.files.lists import read_names
+from torchdali._storage import text
 
 LISTED = [("B/é 1.JPG", 7), ("loose.jpg", 0)]
 
@@ -29,7 +30,7 @@ def listed(root, contents):
         "\ufeffB/é 1.JPG 7\r\nloose.jpg 0\r\n",
         "\n  B/é 1.JPG \t 7  \n\nloose.jpg\t00",
         "B/é 1.JPG 7\rloose.jpg 0\r",
-        "B/é 1.JPG\t7\r\nloose.jpg\t0\r\n".encode("utf-16"),
+        "\n \nsep=,\n\nB/é 1.JPG,7\nloose.jpg,0\n",
         "path label\nB/é 1.JPG 7\nloose.jpg 0\n",
         '"B/é 1.JPG" 7\nloose.jpg 0\n',
         "B/é 1.JPG,7\nloose.jpg,0",
@@ -74,6 +75,12 @@ def test_a_point_that_may_part_thousands_is_refused(tmp_path):
         listed(tmp_path, "a.jpg;999\nb.jpg;1.000\n")
 
 
+def test_a_mark_in_every_name_is_not_the_delimiter(tmp_path):
+    make(tmp_path, "tench, Tinca/1.jpg", "tench, Tinca/2.jpg")
+    got = listed(tmp_path, "tench, Tinca/1.jpg;0\ntench, Tinca/2.jpg;0\n")
+    assert got == [("tench, Tinca/1.jpg", 0), ("tench, Tinca/2.jpg", 0)]
+
+
 def test_quoted_fields(tmp_path):
     make(tmp_path, "a, b 1.jpg", 'c".jpg')
     assert listed(tmp_path, '"a, b 1.jpg",-1\n"c"".jpg",2\n') == [("a, b 1.jpg", -1), ('c".jpg', 2)]
@@ -87,15 +94,15 @@ def test_a_list_that_dali_reads_is_not_taken_for_a_table(dali, tmp_path, name):
 
 
 def test_whole_blocks_are_parsed_as_single_lines_are(tmp_path, monkeypatch):
-    random, blocks, parse = np.random.default_rng(0), [], file_lists._tidy_pairs
+    random, blocks, parse = np.random.default_rng(0), [], lists._tidy_pairs
     forms = ["é/{0} 5.jpg {1}", "{0}\t{1}", "", "\u3000{0} {1}", "{0}\xa0 {1}", "{0}  -{1} "]
     forms = random.choice(forms, 3000, p=[0.45, 0.45, 0.07, 0.01, 0.01, 0.01])
     labels = random.integers(2**31, size=3000) >> random.integers(31, size=3000)
     lines = [form.format(*pair) for form, pair in zip(forms, enumerate(labels), strict=True)]
     (tmp_path / "list.txt").write_text("\n".join(lines), "utf-8")
-    monkeypatch.setattr(file_lists, "_CHARACTERS_AT_ONCE", 100)
-    monkeypatch.setattr(file_lists, "_tidy_pairs", lambda b: blocks.append(parse(b)) or blocks[-1])
-    index = file_lists.read_file_list(str(tmp_path / "list.txt"), None)
+    monkeypatch.setattr(text, "_CHARACTERS_AT_ONCE", 100)
+    monkeypatch.setattr(lists, "_tidy_pairs", lambda b: blocks.append(parse(b)) or blocks[-1])
+    index = lists.read_file_list(str(tmp_path / "list.txt"), None)
     pairs = [line.strip().rsplit(None, 1) for line in lines if line]
     assert [*index.names] == [name for name, _ in pairs]
     assert index.labels.tolist() == [int(label) for _, label in pairs]
@@ -115,7 +122,7 @@ def test_file_lists_do_not_depend_on_the_locale(tmp_path):
     (tmp_path / "txt").write_text("é 1.jpeg 7", "utf-8")
     (tmp_path / "csv").write_text("é 1.jpeg,7", "utf-8")
     program = (
-        "import sys; from torchdali._data.files.file_lists import read_file_list\n"
+        "import sys; from torchdali._data.files.lists import read_file_list\n"
         "for path in sys.argv[1:]: sys.stdout.buffer.write(read_file_list(path, None).names.blob)"
     )
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
@@ -139,7 +146,7 @@ def test_file_lists_do_not_depend_on_the_locale(tmp_path):
         ("a.jpg,0\nb.jpg 1\n", ", line 2: expected"),
         ('a.jpg,0\n"b.jpg,1\n', ", line 2: expected .* quotes"),
         ("path,label,class\na.jpg,0,1\n", ", line 1: expected .* one `label` column"),
-        ("a.jpg 0\n".encode("utf-16-le"), " is not a UTF-8"),
+        ("a.jpg 0\n\0\0\0", " is not a UTF-8"),
         ("a.jpg 0\n".encode("utf-16")[:-1], " is not a UTF-8"),
         ("\n", " lists no files"),
         ('path,label,note\na.jpg,0,"x\ny"\nb.jpg,cat,\n', ", line 4: expected"),
@@ -171,7 +178,7 @@ def test_random_tables_come_back_as_the_csv_module_wrote_them(tmp_path):
             writer.writerows(
                 {"path": p, "label": n, "note": cell(), "id": cell()} for p, n in pairs
             )
-        index = file_lists.read_file_list(str(path), None)
+        index = lists.read_file_list(str(path), None)
         assert [*zip(index.names, index.labels.tolist(), strict=True)] == pairs, path.read_text()
 
 

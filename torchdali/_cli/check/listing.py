@@ -17,9 +17,8 @@ from torchdali._cli.check.kinds import (
 )
 from torchdali._cli.check.sources import Files, Finding, LargeFiles, Listing, Report, Verdict
 from torchdali._data.files import tables
-from torchdali._data.files.file_lists import read_file_list
+from torchdali._data.files.lists import read_file_list, read_names
 from torchdali._data.files.litter import without_litter
-from torchdali._data.files.unlabelled import read_names
 from torchdali._data.files.walk import is_lost_folder, is_no_class, leads_back, sorted_bytewise
 from torchdali._data.video.video_list import read_video_list
 from torchdali._runtime.workspace import Workspace
@@ -92,10 +91,9 @@ class _Shard(Listing):
 
 def _listed_paths(path: str, root: str | None) -> list[str]:
     """Each reader has its own format, and the first lines tell whose list this is."""
-    with text.open_text(path) as file, text.decoding(path):
-        opening = tables.Opening(path, file)
-        table = opening.titled_table(tables.path_columns)
-    lines = [*filter(None, map(str.strip, opening.head))]
+    file = tables.ListFile(path)
+    table = file.titled_table(tables.path_columns)
+    lines = [line for _, line in text.filled_lines([file.head])]
     kinds = {*map(kind_by_name, re.split(r'[\s,;|"]+', " ".join(lines)))}
     if table and table.header:
         has_labels = bool(tables.label_columns(table.header.cells))

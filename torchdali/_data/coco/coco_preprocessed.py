@@ -16,7 +16,7 @@ from torchdali._data.coco.coco_index import CocoIndex, Lists
 from torchdali._kernels.spans import indices_of
 from torchdali._runtime.saving import replace_file
 from torchdali._runtime.strings import StringTable
-from torchdali._storage import storage
+from torchdali._storage import storage, text
 from torchdali._storage.records import regular
 
 _ITEMS = {
@@ -88,9 +88,9 @@ class PreprocessedFolder:
         self._folder = folder
 
     def index(self, has_ids: bool, has_polygons: bool, has_pixel_masks: bool) -> CocoIndex:
-        lines = self._bytes("filenames").removeprefix(b"\xef\xbb\xbf").splitlines()
-        self._require(any(lines) and b"\0" not in b"".join(lines), "filenames", "it has no names")
-        names = StringTable.of(filter(None, lines))
+        listing = self._text("filenames")
+        self._require(bool(listing.strip()) and "\0" not in listing, "filenames", "it has no names")
+        names = StringTable.of(text.as_path(name) for name in listing.split("\n") if name.strip())
         labels = self._lists("labels", len(names))
         boxes = self._array("boxes", 4 * len(labels.rows)).reshape(-1, 4)
         index = CocoIndex(names, Lists(boxes, labels.starts, labels.counts), labels)
@@ -119,7 +119,7 @@ class PreprocessedFolder:
         if not storage.exists(self._path("options")):
             return {}
         try:
-            options = json.loads(self._bytes("options").decode("utf-8-sig", "replace"))
+            options = json.loads(self._text("options"))
         except json.JSONDecodeError as error:
             reason = f"it is not JSON at offset {error.pos}"
             raise ValueError(f"{self._path('options')} is damaged: {reason}") from None
@@ -137,17 +137,23 @@ class PreprocessedFolder:
         fit = values[indices_of(owner.starts, owner.counts)] <= limits.counts.repeat(owner.counts)
         self._require(fit.all(), name, "it refers to an object or a vertex that does not exist")
 
-    def _bytes(self, name: str, may_lack: bool = False) -> bytes:
-        """DALI writes no file for an empty array."""
-        try:
-            return storage.read_bytes(regular(self._path(name)))
-        except FileNotFoundError:
-            if may_lack:
-                return bytes(4)
+    def _existing(self, name: str) -> str:
+        if not storage.exists(path := self._path(name)):
             raise FileNotFoundError(
-                f"{self._path(name)} does not exist; `preprocessed_annotations` must have been "
-                "saved with the same `image_ids`, `polygon_masks` and `pixelwise_masks`"
-            ) from None
+                f"{path} does not exist; `preprocessed_annotations` must have been saved with the "
+                "same `image_ids`, `polygon_masks` and `pixelwise_masks`"
+            )
+        return regular(path)
+
+    def _text(self, name: str) -> str:
+        with text.open_text(self._existing(name)) as file:
+            return file.read()
+
+    def _bytes(self, name: str, may_lack: bool) -> bytes:
+        """DALI writes no file for an empty array."""
+        if may_lack and not storage.exists(self._path(name)):
+            return bytes(4)
+        return storage.read_bytes(self._existing(name))
 
     def _array(self, name: str, expected: int) -> np.ndarray:
         data, item = self._bytes(name, may_lack=not expected), np.dtype(_ITEMS[name])

@@ -1,41 +1,33 @@
 """Reads the index files of TFRecord and RecordIO, and judges whether an index is complete."""
 
 import io
+import re
+from contextlib import suppress
 
 import numpy as np
 
 from torchdali._storage import text
 
+_PAIR = re.compile(r"[0-9]{1,18}\s+[0-9]{1,18}")
+
 
 def read_pairs(path: str, expected: str) -> np.ndarray:
     """Two rows with the two whole numbers of each line."""
     try:
-        with text.open_text(path) as file, text.decoding(path):
-            lines = file.read().replace("\ufeff", "")  # Joined files have it within them.
+        lines = "".join(text.blocks(path))
     except FileNotFoundError:
         raise FileNotFoundError(
             f"the index {path} does not exist; without `index_path` it is built in memory"
         ) from None
     if not lines.strip():
         return np.empty((2, 0), np.int64)
-    try:
+    with suppress(ValueError):
         table = np.loadtxt(io.StringIO(lines), np.int64, comments=None, ndmin=2)
         if table.shape[1] == 2 and table.min() >= 0:
             return table.T
-    except ValueError:
-        pass
-    # Line by line is slower, but shows which line is wrong.
-    pairs = []
-    for number, line in text.filled_lines(path, io.StringIO(lines)):
-        if not _is_pair(line):
-            raise text.bad_line(path, number, expected, line)
-        pairs.append([*map(int, line.split())])
-    return np.array(pairs, np.int64).T
-
-
-def _is_pair(line: str) -> bool:
-    words = line.split()
-    return len(words) == 2 and all(w.isascii() and w.isdigit() and len(w) < 19 for w in words)
+    # NumPy's message does not count blank lines.
+    number, line = next(row for row in text.filled_lines([lines]) if not _PAIR.fullmatch(row[1]))
+    raise text.bad_line(path, number, expected, line)
 
 
 def empty(path: str) -> ValueError:

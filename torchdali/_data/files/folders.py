@@ -1,4 +1,4 @@
-"""Finds the files of a data set in its folders, and labels them."""
+"""Finds the files of a data set in its folders."""
 
 import itertools
 import posixpath
@@ -69,6 +69,18 @@ def scan_streams(root: str) -> FileIndex:
     """The frames under ``root``. Those of each folder, however deep, have a label of their own."""
     *_, folders = _scan(root, _FRAME_FILTERS, None, False, ())
     return _index(root, folders, np.arange(len(folders), dtype=np.int32), None)
+
+
+def find_files(root: str, patterns: Sequence[str]) -> StringTable:
+    """The files in ``root`` as "./name", then those at any depth below it, in bytewise order."""
+    walk = Walk(root, patterns)
+    top = walk.look_at("", "./")
+    require_no_lost_folders(root, top.others)
+    folders = walk.below([name for name in top.subfolders if not is_no_class(name)])
+    names = joined([folder.samples for folder in (top, *folders)])
+    if not len(names):
+        raise walk.nothing_found()
+    return names
 
 
 def _index(

@@ -6,8 +6,9 @@ from typing import ClassVar
 
 import numpy as np
 
+from torchdali._data.files.folders import find_files
 from torchdali._data.files.globs import require_all_match
-from torchdali._data.files.unlabelled import find_files, in_all_spellings, read_names
+from torchdali._data.files.lists import read_names
 from torchdali._data.fingerprint import head_of
 from torchdali._data.reader import Dataset, Reader
 from torchdali._graph.arguments import Path, as_tuple
@@ -54,6 +55,8 @@ class ListedReader(NamedFilesReader):
     file_filter: str = "*"
 
     devices: ClassVar[tuple[str, ...]] = ("cpu", "gpu")
+    # Patterns for the other extensions of the format, which the default filter also takes.
+    other_filters: ClassVar[tuple[str, ...]] = ()
 
     def listing(self) -> tuple[str, StringTable]:
         """A folder, and the names relative to it."""
@@ -64,7 +67,7 @@ class ListedReader(NamedFilesReader):
         elif self.file_list is not None:
             root, names = read_names(os.fspath(self.file_list), root)
         else:
-            return root, find_files(root or ".", own or in_all_spellings(default))
+            return root, find_files(root or ".", own or (default, *self.other_filters))
         if own:
             require_all_match("file_filter", map(os.path.basename, names), own, False)
         return root, names

@@ -6,10 +6,10 @@ from typing import ClassVar
 import numpy as np
 import torch
 
-from torchdali._data.files.file_lists import read_file_list
 from torchdali._data.files.folders import MEDIA_FILTERS, FileIndex, scan_folders
 from torchdali._data.files.globs import require_all_match
 from torchdali._data.files.listed import ListedFiles, NamedFilesReader
+from torchdali._data.files.lists import read_file_list
 from torchdali._data.reader import Dataset
 from torchdali._graph.arguments import Ints, Strings, as_tuple
 from torchdali._graph.call import Call

@@ -1,4 +1,8 @@
-"""Lists that are CSV tables: their header, their rows and their labels."""
+"""Lists that are CSV tables: their header, their rows and their labels.
+
+``csv.Sniffer`` cannot serve. It takes the comma in ``tench, Tinca/1.jpg;0`` for the delimiter, and
+may take a first sample for a header. So a header is a row with titles that the reader knows.
+"""
 
 import csv
 import itertools
@@ -23,6 +27,8 @@ _FILE_NAME = re.compile(r".*/.*|.*\.\w+")
 _DELIMITERS = ",;\t|"
 # A header may follow so many lines of titles and comments.
 _LINES_AHEAD = 20
+# Excel's line that declares the delimiter, and blank lines.
+_PREAMBLE = re.compile(r"(?:\s*sep=([,;|\t])[^\S\n]*\n)?(?:[^\S\n]*\n)*")
 
 
 class Row(NamedTuple):
@@ -51,12 +57,20 @@ class Table(NamedTuple):
             raise self.bad_row(self.header, f"a header with one `{kind}` column")
         return columns[0]
 
+    def pair(self, row: Row, places: tuple[int, int], width: int, expected: str) -> tuple[str, int]:
+        """The name and the label that are in these places of a row of at most ``width`` cells."""
+        if max(places) < len(row.cells) <= width:
+            name, label = row.cells[places[0]], _cell_label(row.cells[places[1]])
+            if name and label is not None:
+                return name, label
+        raise self.bad_row(row, expected)
+
 
 def label_of(digits: str) -> int | None:
     return int(digits) if len(digits) < 100 and -(2**31) <= int(digits) < 2**31 else None
 
 
-def cell_label(cell: str) -> int | None:
+def _cell_label(cell: str) -> int | None:
     if match := _CELL_LABEL.fullmatch(cell):
         return label_of(match[1])
     # NumPy writes 7.000e+00. In Excel's 1.2E+05 the last digits are lost.
@@ -86,20 +100,19 @@ def label_columns(titles: list[str]) -> list[int]:
     return _columns(titles, [_LABEL_TITLE])
 
 
-def rows(path: str, lines: Iterable[str], delimiter: str, first: int = 1) -> Iterator[Row]:
+def has_path_and_label(titles: list[str]) -> bool:
+    return bool(path_columns(titles) and label_columns(titles))
+
+
+def unquoted(name: str) -> str:
+    return name[1:-1].replace('""', '"') if name[0] == name[-1] == '"' else name
+
+
+def _rows(path: str, lines: Iterable[str], delimiter: str, first: int) -> Iterator[Row]:
     """Those that are not empty. A quoted cell may go on over several lines."""
-
-    def cleaned(line: str) -> str:
-        if "\0" in line:
-            raise text.not_text(path)
-        # Files that were joined have a BOM within them.
-        line = line.lstrip("\ufeff")
-        # The csv module takes no blank after the last quote.
-        return f"{bare}\n" if (bare := line.rstrip(" \n")).endswith('"') else line
-
-    reader = csv.reader(
-        map(cleaned, lines), delimiter=delimiter, skipinitialspace=True, strict=True
-    )
+    # The csv module takes no blank after the last quote.
+    lines = (f"{bare}\n" if (bare := line.rstrip(" \n")).endswith('"') else line for line in lines)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     number = first
     try:
         for cells in reader:
@@ -114,56 +127,60 @@ def rows(path: str, lines: Iterable[str], delimiter: str, first: int = 1) -> Ite
         raise ValueError(f"{path}, line {number}: expected {expected}, but: {error}") from None
 
 
-class Opening:
-    """The first lines of a list, which tell its form.
+class ListFile:
+    """A list that is about to be read. Its first lines tell its form.
 
     Attributes:
-        line, number: the first that is not blank, stripped; "" if there is none.
-        delimiter: the one that the file declares, as Excel's "sep=;" does.
+        head: those lines, from the first that is not blank.
+        line, number: that line, stripped, and its number.
+        delimiter: the one that the file declares, if it does.
     """
 
-    def __init__(self, path: str, file: Iterator[str]) -> None:
-        self.path, self._file, self.delimiter = path, file, ""
-        self._skip_blank_lines(1)
-        if declared := re.fullmatch(r"sep=([,;|\t])\s*", self.head[0].lstrip()):
-            self.delimiter = declared[1]
-            self._skip_blank_lines(self.number + 1)
-        self.head += itertools.islice(file, _LINES_AHEAD)
+    def __init__(self, path: str) -> None:
+        self.path, self._rest = path, text.blocks(path)
+        preamble = _PREAMBLE.match(start := next(self._rest, ""))
+        assert preamble is not None
+        self._start, self.number = start[preamble.end() :], 1 + preamble[0].count("\n")
+        self.head = "".join(itertools.islice(text.lines_in([self._start]), 1 + _LINES_AHEAD))
+        self.line, self.delimiter = self.head.partition("\n")[0].strip(), preamble[1]
 
-    def _skip_blank_lines(self, first: int) -> None:
-        filled = ((n, line) for n, line in enumerate(self._file, first) if line.strip())
-        self.number, line = next(filled, (first, ""))
-        self.head, self.line = [line], line.strip()
-        if "\0" in line:
-            raise text.not_text(self.path)
-
-    def lines(self) -> Iterator[str]:
-        """All, from ``line`` on."""
-        return itertools.chain(self.head, self._file)
-
-    def table(self, delimiter: str) -> Table:
-        return Table(self.path, delimiter, rows(self.path, self.lines(), delimiter, self.number))
+    def blocks(self, skips_line: bool = False) -> Iterator[str]:
+        """The text from ``line`` on. A line that is skipped is left blank, so the numbers hold."""
+        start = "\n" + self._start.partition("\n")[2] if skips_line else self._start
+        return itertools.chain([start], self._rest)
 
     def titled_table(self, is_header: Callable[[list[str]], object]) -> Table | None:
-        """The table, if some delimiter makes a header of one of the first rows."""
-        found = []
-        for delimiter in self.delimiter or _DELIMITERS:
-            if header := self._header(delimiter, is_header):
-                found.append((len(header.cells), delimiter, header))
-        if not found:
+        """The table, if a delimiter makes a header of one of the first rows; of two, the wider."""
+        delimiters = self.delimiter or _DELIMITERS
+        headers = {d: header for d in delimiters if (header := self._header(d, is_header))}
+        if not headers:
             return None
-        _, delimiter, header = max(found, key=lambda candidate: candidate[0])
-        return self.table_under(header, delimiter)
+        delimiter = max(headers, key=lambda delimiter: len(headers[delimiter].cells))
+        return self.table(delimiter, headers[delimiter])
 
-    def table_under(self, header: Row, delimiter: str) -> Table:
-        lines = itertools.islice(self.lines(), header.number - self.number, None)
-        # Each of the files that were joined into this one has the header.
-        body = rows(self.path, lines, delimiter, header.number)
-        return Table(self.path, delimiter, (r for r in body if r.cells != header.cells), header)
+    def spaced_table(self, is_header: Callable[[list[str]], object]) -> Table | None:
+        """The table, if blanks make a header of the first line. One with a label is a sample."""
+        titles = [title.strip('"') for title in self.line.split()]
+        is_titled = is_header(titles) and not any(map(_CELL_LABEL.fullmatch, titles))
+        return self.table(" ", Row(self.number, titles)) if is_titled else None
+
+    def last_mark(self) -> str | None:
+        """The delimiter of a first line that ends in a number. Its name may hold any of them."""
+        marks = re.findall(rf"([{_DELIMITERS}])\s*", re.sub(r'"[^"]*"', "", self.line))
+        return marks[-1] if marks else None
+
+    def table(self, delimiter: str, header: Row | None = None) -> Table:
+        first = header.number if header else self.number
+        lines = itertools.islice(text.lines_in(self.blocks()), first - self.number, None)
+        rows = _rows(self.path, lines, delimiter, first)
+        if header:  # Each of the files that were joined into this one has it.
+            rows = (row for row in rows if row.cells != header.cells)
+        return Table(self.path, delimiter, rows, header)
 
     def _header(self, delimiter: str, is_header: Callable[[list[str]], object]) -> Row | None:
+        rows = _rows(self.path, text.lines_in([self.head]), delimiter, self.number)
         try:
-            for place, row in enumerate(rows(self.path, self.head, delimiter, self.number)):
+            for place, row in enumerate(rows):
                 filled = [*filter(None, row.cells)]
                 # In a table of one column, a title above the header could not be told from a name.
                 if is_header(row.cells) and (not place or len(filled) > 1):
@@ -178,9 +195,3 @@ class Opening:
 
 def _names_a_file(line: str) -> bool:
     return re.search(r"\w\.[A-Za-z]\w{1,4}\b|[A-Za-z][/\\]\w", line) is not None
-
-
-def delimiter_of(line: str) -> str | None:
-    """What parts the cells of a row that ends in numbers. A name may hold any of the marks."""
-    unquoted = re.sub(r'"[^"]*"', "", line)
-    return marks[-1] if (marks := re.findall(r"([,;\t|])\s*", unquoted)) else None

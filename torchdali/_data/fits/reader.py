@@ -1,6 +1,7 @@
 """Reading FITS files."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -31,6 +32,8 @@ class Fits(ListedReader, path="readers.Fits", aliases=("experimental.readers.Fit
     file_filter: str = "*.fits"
     hdu_indices: Ints = (2,)
     dtypes: DType | Sequence[DALIDataType | torch.dtype] | None = None
+
+    other_filters: ClassVar[tuple[str, ...]] = ("*.fit", "*.fts", "*.fits.gz", "*.fits.fz")
 
     def output_count(self) -> int:
         return len(as_tuple(self.hdu_indices))

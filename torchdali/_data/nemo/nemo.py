@@ -13,7 +13,7 @@ from torchdali._data.files.names import joined, local_path
 from torchdali._data.files.resolver import Resolver
 from torchdali._runtime.strings import StringTable
 from torchdali._storage import storage
-from torchdali._storage.text import bad_line, numbered_lines
+from torchdali._storage.text import as_path, bad_line, blocks, filled_lines
 
 
 def _seconds(entry: dict[str, Any], name: str, default: float) -> float:
@@ -44,7 +44,7 @@ def _parse(line: str) -> tuple[str, float, float, bytes]:
         raise ValueError('a string as "text"')
     try:
         encoded = (text or "").encode()
-        name = os.fsdecode(name.encode(errors="surrogateescape"))  # Whatever the locale is.
+        name = os.fsdecode(as_path(name))
     except UnicodeEncodeError:
         raise ValueError("UTF-8 text") from None
     return name, max(_seconds(entry, "offset", 0), 0), _seconds(entry, "duration", -1), encoded
@@ -73,7 +73,7 @@ class Manifest:
         times, ends, firsts, texts = array("d"), array("q", [0]), [0], bytearray()
 
         def names_in(path: str) -> Iterator[str]:
-            for number, line in numbered_lines(path):
+            for number, line in filled_lines(blocks(path)):
                 try:
                     name, offset, duration, text = _parse(line)
                 except ValueError as error:

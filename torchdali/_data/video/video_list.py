@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from torchdali._data.files import tables
 from torchdali._data.files.resolver import Resolver
-from torchdali._data.files.tables import Opening, Row, Table
+from torchdali._data.files.tables import ListFile, Row, Table
 from torchdali._data.video.video_columns import Bound, Unit, bounds, require_no_unknown_end
 from torchdali._runtime.strings import StringTable
 from torchdali._storage import storage, text
@@ -46,36 +46,32 @@ class Entry(NamedTuple):
 
 
 def _is_header(titles: list[str]) -> bool:
-    if tables.path_columns(titles) and tables.label_columns(titles):
+    if tables.has_path_and_label(titles):
         return True
     # In DALI's order of columns, the titles may be freer.
     return len(titles) > 1 and not tables.is_data(titles) and bool(_LABEL_WORD.search(titles[1]))
 
 
-def _spaced_rows(opening: Opening, skipped: int) -> Iterator[Row]:
+def _spaced_rows(file: ListFile, has_header: bool) -> Iterator[Row]:
     """DALI's lines. A name may hold blanks without quotes."""
-    for number, line in text.filled_lines(opening.path, opening.lines(), opening.number):
-        if number < opening.number + skipped:
-            continue
+    for number, line in text.filled_lines(file.blocks(skips_line=has_header), file.number):
         if (match := _SPACED_LINE.fullmatch(line)) is None or _EMPTY_START.fullmatch(line):
-            raise text.bad_line(opening.path, number, _EXPECTED, line)
+            raise text.bad_line(file.path, number, _EXPECTED, line)
         name, *numbers = filter(None, match.groups())
-        is_quoted = name[0] == name[-1] == '"'
-        yield Row(number, [name[1:-1].replace('""', '"') if is_quoted else name, *numbers])
+        yield Row(number, [tables.unquoted(name), *numbers])
 
 
-def _table(opening: Opening) -> Table:
-    if table := opening.titled_table(_is_header):
+def _table(file: ListFile) -> Table:
+    if table := file.titled_table(_is_header):
         return table
-    if _is_header(titles := [title.strip('"') for title in opening.line.split()]):
-        table = opening.table_under(Row(opening.number, titles), " ")
-        is_in_order = len(titles) <= 4 and _name_and_label(table) == (0, 1)
-        return table._replace(rows=_spaced_rows(opening, 1)) if is_in_order else table
-    match = _SPACED_LINE.fullmatch(opening.line)
+    if table := file.spaced_table(_is_header):
+        is_in_order = len(file.line.split()) <= 4 and _name_and_label(table) == (0, 1)
+        return table._replace(rows=_spaced_rows(file, has_header=True)) if is_in_order else table
+    match = _SPACED_LINE.fullmatch(file.line)
     is_spaced = match and match[1][-1] not in ",;|"
-    if delimiter := opening.delimiter or (not is_spaced and tables.delimiter_of(opening.line)):
-        return opening.table(delimiter)
-    return Table(opening.path, " ", _spaced_rows(opening, 0))
+    if delimiter := file.delimiter or (not is_spaced and file.last_mark()):
+        return file.table(delimiter)
+    return Table(file.path, " ", _spaced_rows(file, has_header=False))
 
 
 def _name_and_label(table: Table) -> tuple[int, int]:
@@ -100,7 +96,7 @@ def _number(table: Table, row: Row, bound: Bound | None, unit: Unit | None) -> f
 
 
 def _entries(table: Table, asked: Unit | None) -> Iterator[Entry]:
-    name_at, label_at = _name_and_label(table)
+    places = _name_and_label(table)
     start_at: Bound | None = Bound(2, "start")
     end_at: Bound | None = Bound(3, "end")
     unit, width, rows = asked, 4, [*table.rows]
@@ -109,12 +105,9 @@ def _entries(table: Table, asked: Unit | None) -> Iterator[Entry]:
         if end_at is None:
             require_no_unknown_end(table, rows, start_at)
     for row in rows:
-        is_whole = max(name_at, label_at) < len(cells := row.cells) <= width and cells[name_at]
-        if not is_whole or (label := tables.cell_label(cells[label_at])) is None:
-            raise table.bad_row(row, _EXPECTED)
+        name, label = table.pair(row, places, width, _EXPECTED)
         start, end = (_number(table, row, bound, unit) for bound in (start_at, end_at))
-        # The file's own bytes, whatever encoding the locale gives to paths.
-        name = os.fsdecode(cells[name_at].encode(errors="surrogateescape"))
+        name = os.fsdecode(text.as_path(name))
         start = 0.0 if start is None and end else start
         place = f"{table.path}, line {row.number}: "
         yield Entry(name, "", label, start, end, place, unit, bool(end_at and end_at.is_last))
@@ -124,9 +117,7 @@ def read_video_list(
     path: str, unit: Unit | None = None, file_root: str | None = None
 ) -> list[Entry]:
     """``unit`` is what the reader's arguments ask for, if they do."""
-    with text.open_text(path) as file, text.decoding(path):
-        entries = [*_entries(_table(Opening(path, file)), unit)]
-    if not entries:
+    if not (entries := [*_entries(_table(ListFile(path)), unit)]):
         raise ValueError(f"{path} lists no files")
     resolver, is_local = Resolver(path, file_root), not (file_root or storage.is_url(path))
 

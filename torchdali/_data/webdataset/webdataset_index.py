@@ -34,7 +34,7 @@ def _parse(line: str, pattern: re.Pattern[str]) -> list[Component] | None:
 
 
 def _lines(index: str, archive: Contents) -> Iterator[list[Component]]:
-    lines = text.numbered_lines(index)
+    lines = text.filled_lines(text.blocks(index))
     number, line = next(lines, (1, ""))
     if (heading := _HEADING.fullmatch(line)) is None:
         raise text.bad_line(index, number, "v1.1 or v1.2 and the number of samples", line)

@@ -1,9 +1,8 @@
-"""Lists of files and labels: DALI's lines of ``name label``, or a CSV table."""
+"""Lists of files, with labels or without: DALI's lines of ``name label``, or a CSV table."""
 
 import itertools
 import re
 from collections.abc import Iterator
-from typing import TextIO
 
 import numpy as np
 
@@ -11,28 +10,26 @@ from torchdali._data.files import tables
 from torchdali._data.files.folders import FileIndex
 from torchdali._data.files.names import joined
 from torchdali._data.files.resolver import Resolver
-from torchdali._data.files.tables import Opening, Row, Table
+from torchdali._data.files.tables import ListFile, Table
 from torchdali._runtime.strings import StringTable
 from torchdali._storage import text
 
 _Part = tuple[StringTable, np.ndarray]
 _PAIR = re.compile(r"(.*\S)\s+([+-]?[0-9]+)")
-_CHARACTERS_AT_ONCE, _ROWS_AT_ONCE = 1 << 18, 8192
-_SAFE_DIGITS = 9
+_ROWS_AT_ONCE, _SAFE_DIGITS = 8192, 9
 # The bytes that begin no character which Python counts as white space.
 _BEGINS_NAME = np.arange(256) > ord(" ")
 _BEGINS_NAME[[0xC2, 0xE1, 0xE2, 0xE3]] = False
 
 
 def _part(pairs: list[tuple[str, int]]) -> _Part:
-    # The list's own bytes, whatever encoding the locale gives to paths.
-    names = StringTable.of(name.encode(errors="surrogateescape") for name, _ in pairs)
+    names = StringTable.of(text.as_path(name) for name, _ in pairs)
     return names, np.array([label for _, label in pairs], np.int32)
 
 
 def _tidy_pairs(block: str) -> _Part | None:
     """All lines at once, if each is empty or is a name, one blank and a few digits."""
-    data = np.frombuffer(bytearray(f"\n{block}\n".encode(errors="surrogateescape")), np.uint8)
+    data = np.frombuffer(bytearray(text.as_path(f"\n{block}\n")), np.uint8)
     breaks = np.flatnonzero(data == ord("\n"))
     is_filled = np.diff(breaks) > 1
     starts, last = breaks[:-1][is_filled] + 1, breaks[1:][is_filled] - 1
@@ -46,7 +43,7 @@ def _tidy_pairs(block: str) -> _Part | None:
     blank, before = data[cursor], data[cursor - 1]
     is_tidy = (cursor < last) & ((blank == ord(" ")) | (blank == ord("\t")))
     is_tidy &= (before > ord(" ")) & (before < 0x80) & _BEGINS_NAME[data[starts]]
-    if "\0" in block or "\ufeff" in block or not is_tidy.all():
+    if not is_tidy.all():
         return None
     data[cursor] = 0
     return StringTable(data.tobytes(), starts), labels
@@ -59,25 +56,18 @@ def _pair(path: str, number: int, line: str) -> tuple[str, int]:
     return match[1], label
 
 
-def _pairs(path: str, number: int, head: str, file: TextIO) -> Iterator[_Part]:
-    """``head`` begins with the line of that ``number``, and ``file`` has the rest."""
-    while block := head + file.read(_CHARACTERS_AT_ONCE) + file.readline():
-        if (part := _tidy_pairs(block)) is None:
-            lines = text.filled_lines(path, block.split("\n"), number)
-            part = _part([_pair(path, *line) for line in lines])
-        yield part
-        head, number = "", number + block.count("\n")
-
-
-def _is_header(titles: list[str]) -> bool:
-    return bool(tables.path_columns(titles) and tables.label_columns(titles))
+def _pairs(file: ListFile, has_header: bool) -> Iterator[_Part]:
+    number = file.number
+    for block in file.blocks(skips_line=has_header):
+        lines = text.filled_lines([block], number)
+        yield _tidy_pairs(block) or _part([_pair(file.path, *line) for line in lines])
+        number += block.count("\n")
 
 
 def _table(table: Table) -> Iterator[_Part]:
-    rows, name_at, label_at, width = table.rows, 0, 1, 2
+    rows, places, width = table.rows, (0, 1), 2
     if table.header:
-        name_at, label_at = table.column("path"), table.column("label")
-        width = len(table.header.cells)
+        places, width = (table.column("path"), table.column("label")), len(table.header.cells)
     elif first := next(rows, None):
         if tables.is_data(first.cells):
             rows = itertools.chain([first], rows)
@@ -86,49 +76,63 @@ def _table(table: Table) -> Iterator[_Part]:
                 first, "a file name and a label, or a header with one `path` and one `label` column"
             )
         elif tables.label_columns(first.cells) == [0] or tables.path_columns(first.cells) == [1]:
-            name_at, label_at = 1, 0
-
-    def pair(row: Row) -> tuple[str, int]:
-        is_whole = max(name_at, label_at) < len(cells := row.cells) <= width and cells[name_at]
-        if is_whole and (label := tables.cell_label(cells[label_at])) is not None:
-            return cells[name_at], label
-        raise table.bad_row(row, f"{width} fields, with a file name and a 32-bit integer label")
-
-    while pairs := [*map(pair, itertools.islice(rows, _ROWS_AT_ONCE))]:
-        yield _part(pairs)
+            places = 1, 0
+    expected = f"{width} fields, with a file name and a 32-bit integer label"
+    pairs = (table.pair(row, places, width, expected) for row in rows)
+    while some := [*itertools.islice(pairs, _ROWS_AT_ONCE)]:
+        yield _part(some)
 
 
-def _delimiter(line: str, resolver: Resolver) -> str | None:
-    """What parts the fields of a table that begins with this line. None for DALI's format."""
-    match = _PAIR.fullmatch(line)
+def _delimiter(file: ListFile, resolver: Resolver) -> str | None:
+    """That of a table without a known header. None for DALI's format."""
+    match = _PAIR.fullmatch(file.line)
     # In `a.jpg, 0` and `"a b.jpg" 0` the marks could be part of the name.
     if match and (match[1][-1] not in ',;|"' or resolver.has(match[1])):
         return None
-    return tables.delimiter_of(line) or (" " if '"' in line else None)
+    return file.last_mark() or (" " if '"' in file.line else None)
 
 
-def _parts(path: str, resolver: Resolver, file: TextIO) -> Iterator[_Part]:
-    opening = Opening(path, file)
-    if table := opening.titled_table(_is_header):
+def _parts(file: ListFile, resolver: Resolver) -> Iterator[_Part]:
+    if table := file.titled_table(tables.has_path_and_label):
         return _table(table)
-    titles = [title.strip('"') for title in opening.line.split()]
-    if _is_header(titles) and not tables.is_data(titles):
-        table = opening.table_under(Row(opening.number, titles), " ")
+    if table := file.spaced_table(tables.has_path_and_label):
         # Only in DALI's order of columns may a name hold blanks without quotes.
-        if len(titles) > 2 or table.column("path") or '"' in "".join(opening.head):
+        if len(file.line.split()) > 2 or table.column("path") or '"' in file.head:
             return _table(table)
-        return _pairs(path, opening.number + 1, "".join(opening.head[1:]), file)
-    if delimiter := opening.delimiter or _delimiter(opening.line, resolver):
-        return _table(opening.table(delimiter))
-    return _pairs(path, opening.number, "".join(opening.head), file)
+        return _pairs(file, has_header=True)
+    if delimiter := file.delimiter or _delimiter(file, resolver):
+        return _table(file.table(delimiter))
+    return _pairs(file, has_header=False)
 
 
 def read_file_list(path: str, file_root: str | None) -> FileIndex:
-    """The first lines decide the format."""
     resolver = Resolver(path, file_root)
-    with text.open_text(path) as file, text.decoding(path):
-        parts = [*_parts(path, resolver, file)]
+    parts = [*_parts(ListFile(path), resolver)]
     if not any(len(names) for names, _ in parts):
         raise ValueError(f"{path} lists no files")
     names, labels = zip(*parts, strict=True)
     return FileIndex(resolver.root, resolver.resolve(joined(names)), np.concatenate(labels))
+
+
+def _names(file: ListFile, resolver: Resolver) -> Iterator[str]:
+    table = file.titled_table(tables.path_columns)
+    if table is None or resolver.has(file.line):
+        yield from (tables.unquoted(line) for _, line in text.filled_lines(file.blocks()))
+        return
+    assert table.header
+    column, width = table.column("path"), len(table.header.cells)
+    for row in table.rows:
+        if not (column < len(row.cells) <= width and row.cells[column]):
+            raise table.bad_row(row, f"{width} field(s), with a file name")
+        yield row.cells[column]
+
+
+def read_names(path: str, file_root: str | None) -> tuple[str, StringTable]:
+    """The folder that the names count from, and the names.
+
+    The file has a name on each line, perhaps in double quotes, or is a table with a path column.
+    """
+    resolver = Resolver(path, file_root)
+    if not len(names := StringTable.of(map(text.as_path, _names(ListFile(path), resolver)))):
+        raise ValueError(f"{path} lists no files")
+    return resolver.root, resolver.resolve(names)
