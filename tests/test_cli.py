@@ -1,5 +1,6 @@
 """`torchdali check`, `info` and `bench`."""
 
+import gzip
 import io
 import os
 import re
@@ -144,6 +145,15 @@ def test_check_decodes_the_images_of_containers(check, tmp_path, name):
     os.truncate(file, file.stat().st_size // 2 + 1)
     status, bad, *_ = check(path)
     assert status == 1 and any("cut off" in reason for reason in bad.values())
+
+
+@pytest.mark.parametrize("name", ["a.tar", "a.rec", "train-00000-of-00001", "caffe"])
+def test_check_knows_containers_by_their_first_bytes(check, tmp_path, name):
+    WRITERS[name](path := tmp_path / name)
+    data = (path / "data.mdb" if path.is_dir() else path).read_bytes()
+    write(tmp_path, {"plain": data, "packed": gzip.compress(data)})
+    for given in ("plain", "packed"):
+        assert check(tmp_path / given)[2] == "2 bad of 6 samples checked"
 
 
 def test_check_takes_sounds_videos_and_arrays(check, tmp_path):

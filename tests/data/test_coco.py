@@ -12,7 +12,7 @@ from support.pipelines import arrays, assert_equal, assert_parity, build
 
 import torchdali
 from torchdali import fn, ops
-from torchdali._data.coco.coco_masks import box_of_runs
+from torchdali._data.coco.masks import box_of_runs
 from torchdali.plugin.pytorch import DALIRaggedIterator
 
 pytestmark = pytest.mark.filterwarnings("ignore:Use `polygon_masks` instead")

@@ -6,8 +6,8 @@ import os
 import pytest
 from support.file_reader import make
 
-from torchdali._data.coco import coco_preprocessed
-from torchdali._data.coco.coco import AnnotationFile, Options
+from torchdali._data.coco import preprocessed
+from torchdali._data.coco.annotations import AnnotationFile, Options
 from torchdali._data.containers.index_files import read_pairs
 from torchdali._data.files.lists import read_file_list, read_names
 from torchdali._data.nemo.nemo import Manifest
@@ -26,9 +26,9 @@ def preprocessed_names(path):
     folder = os.path.dirname(path)
     with open(source := f"{folder}/a.json", "w", encoding="utf-8") as file:
         file.write(COCO)
-    coco_preprocessed.save(annotations(source), folder, {})
+    preprocessed.save(annotations(source), folder, {})
     os.replace(path, f"{folder}/filenames.dat")
-    return coco_preprocessed.PreprocessedFolder(folder).index(False, False, False).names
+    return preprocessed.PreprocessedFolder(folder).index(False, False, False).names
 
 
 LISTS = {
@@ -87,6 +87,16 @@ def test_a_code_page_is_right_only_if_the_files_are_named_in_it(saved, tmp_path,
         read(path)
     (tmp_path / (name := os.fsdecode(b"\xe9 1.x"))).touch()
     assert [*read(path)] == [name, "b.x"]
+
+
+@pytest.mark.parametrize("kind", LISTS)
+def test_names_do_not_depend_on_the_locale(saved, monkeypatch, kind):
+    text, read = LISTS[kind]
+    path, ascii_only = saved(text.encode()), ("ascii", "surrogateescape")
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsencode", lambda p: p.encode(*ascii_only) if type(p) is str else p)
+        patch.setattr(os, "fsdecode", lambda p: p.decode(*ascii_only) if type(p) is bytes else p)
+        assert [*map(os.fsencode, read(path))] == [name.encode() for name in NAMES]
 
 
 @pytest.mark.parametrize("kind", LISTS)

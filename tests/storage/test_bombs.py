@@ -14,7 +14,7 @@ from support.pipelines import build
 
 import torchdali
 from torchdali import OperatorError, fn
-from torchdali._data.fits import fits
+from torchdali._data.fits import images as fits
 from torchdali._runtime import workspace
 from torchdali._storage import compression, contents
 

@@ -11,7 +11,7 @@ from support.storage import contents, point_s3_at, shard, shard_reader
 from support.storage import web as web
 
 from torchdali import OperatorError
-from torchdali._data.npy.npy_files import NpyFiles
+from torchdali._data.npy.files import NpyFiles
 from torchdali._runtime.errors import SampleError
 from torchdali._runtime.workspace import CPU, Workspace
 from torchdali._storage import storage

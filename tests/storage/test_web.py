@@ -194,7 +194,7 @@ def test_a_bomb_is_refused(web, tmp_path, way):
 
 
 def test_an_answer_that_grows_like_a_bomb_is_refused_early(web, monkeypatch):
-    monkeypatch.setattr("torchdali._storage.stores.content_encoding._ANY_GROWTH_BYTES", 0)
+    monkeypatch.setattr("torchdali._storage.stores.web_replies._ANY_GROWTH_BYTES", 0)
     web.files["noise"], web.files["zeros"] = os.urandom(1 << 20), bytes(1 << 20)
     web.compresses = True
 

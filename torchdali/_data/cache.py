@@ -21,7 +21,7 @@ from torchdali._storage.records import UNKNOWN
 _SLAB_BYTES = 256 << 20
 _ABSENT = -1
 
-# Fetches records by number, laid out as ``_kernels.files`` does it.
+# Fetches records by number, laid out as ``_storage.files`` does it.
 Read = Callable[[np.ndarray], Batch]
 
 

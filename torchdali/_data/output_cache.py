@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from torchdali._data.cache import RecordCache, default_budget
-from torchdali._data.containers.container import RecordNames
+from torchdali._data.names import RecordNames
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.errors import blaming_rows_of
 from torchdali._runtime.strings import StringTable

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, ClassVar, Literal
 
 import numpy as np
+import torch
 
 from torchdali._data.cache import RecordCache
 from torchdali._data.fingerprint import fingerprint
@@ -39,9 +40,9 @@ class Dataset(ABC):
     # cache="gpu" needs one of these two.
     holds_images = False
 
-    @abstractmethod
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
-        """The bytes of some records. Several threads may call it at once."""
+        """The bytes of some records, on any thread. None at all if ``outputs`` fetches its own."""
+        return Batch.from_dense(torch.empty((len(records), 0), dtype=torch.uint8, device="cpu"))
 
     @abstractmethod
     def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
@@ -54,6 +55,9 @@ class Dataset(ABC):
     def glimpse(self, record: int, workspace: Workspace) -> bytes:
         """The first bytes of a record, or more, for checkpoints to compare."""
         return self.read(np.array([record]), workspace).samples()[0].numpy().tobytes()
+
+    def fingerprint(self, workspace: Workspace) -> dict[str, Any]:
+        return fingerprint(self.names, self.annotations, partial(self.glimpse, workspace=workspace))
 
 
 class Reader(Source):
@@ -96,7 +100,7 @@ class Reader(Source):
         if self.cache_bytes is not None and (self.cache is None or self.cache_bytes < 0):
             raise ValueError("`cache_bytes` must not be negative, and needs `cache`")
 
-    def index(self) -> Dataset:
+    def index(self, setup: Setup) -> Dataset:
         raise NotImplementedError
 
     def wants_gpu(self) -> bool:
@@ -118,7 +122,7 @@ def _may_name_secrets(reader: Reader, names: StringTable) -> bool:
 class ReaderFeed(Feed):
     def __init__(self, reader: Reader, setup: Setup) -> None:
         with indexing(setup.workspace):
-            self.dataset = dataset = reader.index()
+            self.dataset = dataset = reader.index(setup)
         self._has_secrets = _may_name_secrets(reader, dataset.names)
         self._epoch_samples = max(len(dataset.names) // reader.num_shards, 1)
         reshard_seed = (reader.shuffle_after_epoch_seed or 0) % 2**64
@@ -179,10 +183,8 @@ class ReaderFeed(Feed):
     def fingerprint(self) -> dict[str, Any]:
         # One that was taken while the storage was away is not kept.
         if not any(self._fingerprint.get("contents", ())):
-            glimpse = partial(self.dataset.glimpse, workspace=self._workspace)
             with serving(self._workspace):
-                found = fingerprint(self.dataset.names, self.dataset.annotations, glimpse)
-            self._fingerprint = found
+                self._fingerprint = self.dataset.fingerprint(self._workspace)
         return copy.deepcopy(self._fingerprint)
 
     def next(self, at: Progress, size: int) -> Portion:

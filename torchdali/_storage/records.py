@@ -64,7 +64,7 @@ def _unreadable(index: int, path: str, error: Exception) -> SampleError:
     return SampleError(index, f"cannot read {path}: {cause}")
 
 
-def _staged(contents: list[bytes], workspace: Workspace) -> Batch:
+def staged(contents: list[bytes], workspace: Workspace) -> Batch:
     workspace.count("read.requests", len(contents))
     try:
         return files.staged(contents, workspace)
@@ -100,7 +100,7 @@ class WholeFiles:
         except SampleError as error:
             error.source = redact(names[error.index])
             raise
-        batch = _staged(contents, workspace)
+        batch = staged(contents, workspace)
         batch.sources = redacted(names) if has_urls else names
         return batch
 
@@ -169,7 +169,7 @@ class FileRanges:
 
         contents = each_sample(fetch, [*names], workspace)
         self._check(numbers, is_open, workspace)
-        return _staged(contents, workspace)
+        return staged(contents, workspace)
 
     def _check_statuses(self, numbers: np.ndarray, seen: np.ndarray, workspace: Workspace) -> None:
         differs = (seen != self._statuses.take(numbers, axis=0)).any(axis=1)

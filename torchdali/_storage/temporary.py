@@ -1,4 +1,4 @@
-"""Temporary files for the decompressed contents of containers."""
+"""Temporary files for what has been downloaded or decompressed."""
 
 import os
 import queue

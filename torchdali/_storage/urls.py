@@ -14,6 +14,7 @@ _OUTER_URL = re.compile(r"::(?:(?:\w*cached?|zip|tar)::)*\w+://")
 # pathlib drops the second slash.
 _SQUEEZED = re.compile(r"(s3a?|gs|gcs|az|abfss?|https?|hf|s?ftp|hdfs|memory|file):/(?!/)")
 _WEB_PARTS = re.compile(r"([^/?#]*)([^?#]*)(\?[^#]*)?")
+_WITH_TAIL = re.compile(r"(https?://[^?]*)\?|([\w:+.-]+?://.*?)::")
 # Amazon's, Google's and Azure's signatures for one object, which are wrong for its neighbours.
 _FOR_ONE_OBJECT = re.compile(r"[?&]((x-amz-|x-goog-)?signature=|sr=b(&|$))", re.IGNORECASE)
 
@@ -83,3 +84,19 @@ def parent(url: Url) -> Url:
     host, path, query = url.web_parts()
     query = "" if _FOR_ONE_OBJECT.search(query) else query
     return url._replace(path=host + path.rpartition("/")[0] + query)
+
+
+def local_path(path: str) -> str | None:
+    """The path from the top of this machine's files, or None if it is a URL of another place."""
+    if url := parse(path):
+        if url.protocol not in ("file", "local") or url.layers or url.outer:
+            return None
+        path = os.path.expanduser(url.path)
+    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+
+
+def file_name(path: str) -> str:
+    """Without what may follow it in a URL: a query, or the file system that holds it."""
+    if url := _WITH_TAIL.match(path):
+        path = url[1] or url[2]
+    return path.rpartition("/")[2]

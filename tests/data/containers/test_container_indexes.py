@@ -11,7 +11,7 @@ from support.pipelines import paths
 
 from torchdali import OperatorError
 from torchdali._data.containers import index_files
-from torchdali._data.recordio import recordio
+from torchdali._data.recordio import index as recordio
 from torchdali._storage import storage
 
 READERS = pytest.mark.parametrize("reader", ["tfrecord", "mxnet", "webdataset"])

@@ -21,15 +21,11 @@ from support.pipelines import arrays, assert_equal, build, paths
 
 import torchdali
 from torchdali import OperatorError, fn, ops
-from torchdali._data.containers import record_fields
-from torchdali._data.containers.record_fields import (
-    BYTES,
-    FIXED32,
-    FIXED64,
-    VARINT,
-    DamagedMessageError,
-)
+from torchdali._data.containers.protobuf import BYTES, FIXED32, FIXED64, VARINT, Messages
+from torchdali._data.recordio import index as recordio
+from torchdali._data.tfrecord import index as tfrecord
 from torchdali._engine import executor
+from torchdali._runtime.errors import SampleError
 
 FORMATS, INDEXED = ["caffe", "mxnet", "tfrecord"], ["mxnet", "tfrecord"]
 FILES = [np.random.default_rng(size).bytes(size) for size in (3, 5000, 0, 41, 10, 4090, 7)]
@@ -92,17 +88,15 @@ def test_the_same_without_an_index(tmp_path, reader):
 
 
 @pytest.mark.parametrize("reader", INDEXED)
-def test_the_helper_finds_all_ordinary_records(tmp_path, reader):
-    write(reader, tmp_path)
-    size = os.path.getsize(tmp_path / "data")
-    with open(tmp_path / "data", "rb") as file:
-        ends = record_fields.skim_records(file.fileno(), reader == "mxnet", 0, size)
-    starts = np.loadtxt(tmp_path / "data.idx", int)[:, int(reader == "mxnet")]
-    assert ends.tolist() == [*starts[1:], size]
+def test_the_helper_finds_all_ordinary_records(tmp_path, monkeypatch, reader):
+    monkeypatch.setattr(recordio if reader == "mxnet" else tfrecord, "_measure", pytest.fail)
+    pipe = pipeline(reader, 7, **write(reader, tmp_path) | {"index_path": None})
+    images = arrays(pipe.run()[2 if reader == "tfrecord" else 0])
+    assert [image.tobytes() for image in images] == FILES
 
 
 def split_in_python(data, starts, sizes):
-    """The reference for `split_fields`."""
+    """The reference for `split_fields` in records.c."""
 
     def varint(start, end):
         value = 0
@@ -110,7 +104,7 @@ def split_in_python(data, starts, sizes):
             value |= (byte & 127) << 7 * count
             if byte < 128:
                 return value % 2**64, start + count + 1
-        raise DamagedMessageError(index)
+        raise SampleError(index, "damaged")
 
     fields = []
     for index, (at, end) in enumerate(np.stack([starts, starts + sizes], axis=1).tolist()):
@@ -123,17 +117,22 @@ def split_in_python(data, starts, sizes):
             elif tag & 7 == BYTES:
                 size, at = varint(at, end)
             if not 8 <= tag < 2**32 or size > end - at:
-                raise DamagedMessageError(index)
+                raise SampleError(index, "damaged")
             fields.append((index, tag, at, size, value))
             at += size
     return np.array([*fields, (0,) * 5], np.uint64).view(np.int64).T
+
+
+def split_natively(data, starts, sizes):
+    found = Messages(data, starts, sizes, "message", expected_fields=1)
+    return np.array([found.owners, found._tags, found.starts, found.sizes, found._values])
 
 
 def test_any_bytes_are_split_as_by_the_reference():
     def outcome(split, data):
         try:
             return split(data, np.int64([0]), np.int64([len(data)])).tolist()
-        except DamagedMessageError as error:
+        except SampleError as error:
             return error.index
 
     rng = np.random.default_rng(0)
@@ -141,7 +140,7 @@ def test_any_bytes_are_split_as_by_the_reference():
     inputs = [rng.choice(alphabet, rng.integers(14)) for _ in range(2000)]
     inputs += [np.uint8([tag, *[255] * count, 127]) for tag in (8, 10, 136) for count in range(12)]
     want = [outcome(split_in_python, data) for data in inputs]
-    assert [outcome(record_fields.split_fields, data) for data in inputs] == want
+    assert [outcome(split_natively, data) for data in inputs] == want
     assert 200 < want.count(0) < len(want) - 200
 
 

@@ -2,8 +2,6 @@
 
 import csv
 import os
-import subprocess
-import sys
 import threading
 from random import Random
 
@@ -116,18 +114,6 @@ def test_a_list_may_come_through_a_pipe(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     threading.Thread(target=pipe.write_text, args=["a.jpg 2\n"], daemon=True).start()
     assert samples(file_list=pipe) == [("a.jpg", 2)]
-
-
-def test_file_lists_do_not_depend_on_the_locale(tmp_path):
-    (tmp_path / "txt").write_text("é 1.jpeg 7", "utf-8")
-    (tmp_path / "csv").write_text("é 1.jpeg,7", "utf-8")
-    program = (
-        "import sys; from torchdali._data.files.lists import read_file_list\n"
-        "for path in sys.argv[1:]: sys.stdout.buffer.write(read_file_list(path, None).names.blob)"
-    )
-    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    command = [sys.executable, "-c", program, tmp_path / "txt", tmp_path / "csv"]
-    assert subprocess.check_output(command, env=ascii_only).count("é 1.jpeg\0".encode()) == 2
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,15 @@ import os
 import re
 from dataclasses import dataclass
 
-from torchdali._cli.check.containers import Container
+from torchdali._cli.check.containers import (
+    Archive,
+    RecordFile,
+    container_by_contents,
+    container_by_name,
+)
 from torchdali._cli.check.kinds import (
-    CONTAINERS,
     HEAD_BYTES,
     Kind,
-    file_name,
     is_named_like_a_shard,
     is_text,
     kind_by_contents,
@@ -20,10 +23,12 @@ from torchdali._data.files import tables
 from torchdali._data.files.lists import read_file_list, read_names
 from torchdali._data.files.litter import without_litter
 from torchdali._data.files.walk import is_lost_folder, is_no_class, leads_back, sorted_bytewise
+from torchdali._data.tfrecord.index import TFRecordIndex
 from torchdali._data.video.video_list import read_video_list
 from torchdali._runtime.workspace import Workspace
 from torchdali._storage import storage, text, urls
 from torchdali._storage.records import regular
+from torchdali._storage.urls import file_name
 
 # A worker is sent a whole source, so long lists are cut up.
 _NAMES_AT_ONCE = 4096
@@ -49,13 +54,18 @@ def _is_folder(path: str) -> bool:
     return storage.is_folder(path)
 
 
+def _is_data(path: str) -> bool:
+    return bool(kind_by_name(path) or container_by_name(path))
+
+
 def _add_files(report: Report, paths: list[str]) -> None:
     groups: dict[type[Files], list[str]] = {Files: [], LargeFiles: []}
     for path in paths:
-        if (kind := kind_by_name(path)) is not None and kind in CONTAINERS:
-            report.add(Container(path, kind))
+        if container := container_by_name(path):
+            report.add(container)
         else:
-            groups[LargeFiles if kind in (Kind.VIDEO, Kind.ARRAY) else Files].append(path)
+            is_large = kind_by_name(path) in (Kind.VIDEO, Kind.ARRAY)
+            groups[LargeFiles if is_large else Files].append(path)
     for source, group in groups.items():
         for start in range(0, len(group), _NAMES_AT_ONCE):
             report.add(source(group[start : start + _NAMES_AT_ONCE]))
@@ -70,7 +80,7 @@ class Folder(Listing):
                 report.add(_Shard(path))
             elif file_name(path)[0] != "." and is_lost_folder(path):
                 report.findings.append(Finding(Verdict.BAD, path, "it is a broken link"))
-            elif kind_by_name(path) is None:
+            elif not _is_data(path):
                 report.passed_over += 1
             elif file_name(path) != "lock.mdb":
                 known.append(path)
@@ -86,7 +96,7 @@ class _Shard(Listing):
         if (head := storage.read_bytes(regular(self.path), 0, HEAD_BYTES)) and is_text(head):
             report.passed_over += 1
         else:
-            report.add(Container(self.path, Kind.TFRECORD))
+            report.add(RecordFile(self.path, TFRecordIndex))
 
 
 def _listed_paths(path: str, root: str | None) -> list[str]:
@@ -98,7 +108,7 @@ def _listed_paths(path: str, root: str | None) -> list[str]:
     if table and table.header:
         has_labels = bool(tables.label_columns(table.header.cells))
     else:
-        has_labels = not all(kind_by_name(line.rstrip('"')) for line in lines[:2])
+        has_labels = not all(_is_data(line.rstrip('"')) for line in lines[:2])
     if not has_labels:
         folder, names = read_names(path, root)
     elif Kind.VIDEO in kinds and Kind.IMAGE not in kinds:
@@ -128,18 +138,19 @@ class Given(Listing):
             raise FileNotFoundError(f"{path} does not exist")
         if _is_folder(path):
             Folder(path).expand(report, workspace)
-        elif kind_by_name(path):
+        elif _is_data(path):
             _add_files(report, [path])
         elif not (is_url or os.path.isfile(path)):
             raise ValueError(f"{path} is neither a file nor a folder")
         else:
             head = storage.read_bytes(path, 0, HEAD_BYTES)
-            name = file_name(path).lower()
-            kind = Kind.TAR if re.search(r"\.(tar\.\w+|tgz)\Z", name) else kind_by_contents(head)
-            if name.endswith(_LIST_ENDINGS) or (kind is None and is_text(head)):
+            name, kind = file_name(path).lower(), kind_by_contents(head)
+            container = None if kind else container_by_contents(path, head)
+            container = Archive(path) if re.search(r"\.tar\.\w+\Z", name) else container
+            if name.endswith(_LIST_ENDINGS) or (not (kind or container) and is_text(head)):
                 return _add_files(report, _listed_paths(path, self.file_root))
-            if kind is not None and kind in CONTAINERS:
-                report.add(Container(path, kind))
+            if container:
+                report.add(container)
             elif is_named_like_a_shard(path):
                 report.add(_Shard(path))
             else:

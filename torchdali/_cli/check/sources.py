@@ -8,13 +8,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import partial
 from typing import NamedTuple
 
 from torchdali._cli.check.decoding import decode, decode_video, media_kind
 from torchdali._cli.check.kinds import Kind, kind_by_name
 from torchdali._cli.terminal import first_line
-from torchdali._data.npy.npy_files import NpyFiles
+from torchdali._data.npy.files import NpyFiles
+from torchdali._data.video.files import origin_of
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.errors import OperatorError
 from torchdali._runtime.strings import StringTable
@@ -159,6 +159,5 @@ class LargeFiles(Files):
                     # Any bytes are valid values, so the header and the file's size tell all.
                     NpyFiles([path], workspace)
                 else:
-                    is_url = storage.is_url(path)
-                    decode_video(partial(storage.open_file, path) if is_url else path, workspace)
+                    decode_video(origin_of(path), workspace)
         return report

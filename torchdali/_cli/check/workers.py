@@ -21,6 +21,7 @@ _PROCESSES: Any = multiprocessing.get_context("fork" if sys.platform == "linux" 
 
 
 def _serve(connection: Connection, limits: Limits) -> None:
+    """The settings that it changes are those of a process of its own."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     gc.freeze()  # What a fork inherits is the parent's to free.
     torch.set_num_threads(1)

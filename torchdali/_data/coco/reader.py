@@ -8,40 +8,34 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from torchdali._data.coco import coco_preprocessed
-from torchdali._data.coco.coco import AnnotationFile, Options
-from torchdali._data.coco.coco_index import CocoIndex
-from torchdali._data.coco.coco_masks import MOST_PIXELS, draw_mask
-from torchdali._data.files.names import local_path
+from torchdali._data.coco import preprocessed
+from torchdali._data.coco.annotations import AnnotationFile, Options
+from torchdali._data.coco.index import CocoIndex
+from torchdali._data.coco.masks import MOST_PIXELS, draw_mask
+from torchdali._data.files.listed import ListedFiles
 from torchdali._data.files.resolver import Resolver
 from torchdali._data.reader import Dataset, Reader
 from torchdali._graph.arguments import Path, as_tuple
 from torchdali._graph.call import Call
+from torchdali._graph.source import Setup
 from torchdali._runtime.batch import Batch, volumes
 from torchdali._runtime.claims import require_pixels
 from torchdali._runtime.errors import SampleError, require
 from torchdali._runtime.redaction import warn
 from torchdali._runtime.workspace import Workspace
-from torchdali._storage.records import Watch, WholeFiles, has_urls
+from torchdali._storage.urls import local_path
 
 # DALI takes these with preprocessed annotations, although they only apply when those are saved.
 _BAKED = "avoid_class_remapping", "include_iscrowd"
 
 
-class _Images(Dataset):
+class _Images(ListedFiles):
     reads_images = True
 
     def __init__(self, index: CocoIndex, root: str, counts_coordinates: bool) -> None:
-        self.names, self._index, self._reader = index.names, index, WholeFiles(root)
-        self._has_urls = has_urls(index.names)
-        self._counts_coordinates = counts_coordinates
+        super().__init__(root, index.names)
+        self._index, self._counts_coordinates = index, counts_coordinates
         self.annotations = index.labels.counts, index.labels.rows, index.boxes.rows
-
-    def watch(self) -> Watch:
-        return self._reader.watch(self.names)
-
-    def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
-        return self._reader.read(self.names.take(records), workspace, self._has_urls)
 
     def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
         index = self._index
@@ -152,11 +146,11 @@ class COCO(Reader, path="readers.COCO", aliases=("COCOReader",)):
             if self.has(name):
                 raise ValueError(f"`{name}` {reason}")
 
-    def index(self) -> Dataset:
+    def index(self, setup: Setup) -> Dataset:
         has_polygons = self.polygon_masks or self.masks
         source = os.fspath(self.preprocessed_annotations or self.annotations_file)
         if self.preprocessed_annotations:
-            folder = coco_preprocessed.PreprocessedFolder(source)
+            folder = preprocessed.PreprocessedFolder(source)
             index = folder.index(self.image_ids, has_polygons, self.pixelwise_masks)
             self._require_as_saved(options := folder.options(index))
         else:
@@ -173,7 +167,7 @@ class COCO(Reader, path="readers.COCO", aliases=("COCOReader",)):
             options |= {"image_ids": index.ids is not None, "masks": index.polygons is not None}
             options |= {"pixelwise_masks": index.sizes is not None}
             target = os.fspath(self.save_preprocessed_annotations_dir)
-            coco_preprocessed.save(index, target, options)
+            preprocessed.save(index, target, options)
         return _Images(dataclasses.replace(index, names=names), root, self.masks)
 
     def _require_as_saved(self, saved: dict[str, Any]) -> None:

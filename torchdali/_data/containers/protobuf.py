@@ -4,16 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from torchdali._data.containers.record_fields import (
-    BYTES,
-    FIXED32,
-    VARINT,
-    DamagedMessageError,
-    join_ranges,
-    split_fields,
-)
+from torchdali._data.containers.records import join_ranges
+from torchdali._kernels import native
 from torchdali._runtime.errors import SampleError
 
+VARINT, FIXED64, BYTES, FIXED32 = 0, 1, 2, 5
 # As the index of a field, it gives one that is empty and has the value 0.
 ABSENT = -1
 
@@ -37,11 +32,26 @@ class Messages:
     ) -> None:
         self.data, self._kind = data, kind
         self.samples = np.arange(len(starts)) if samples is None else samples
-        try:
-            table = split_fields(data, starts, sizes, expected_fields)
-        except DamagedMessageError as error:
-            raise self._damaged(error.index) from None
+        table = self._split(*np.array([starts, sizes], np.int64), expected_fields)
         self.owners, self._tags, self.starts, self.sizes, self._values = table
+
+    def _split(self, starts: np.ndarray, sizes: np.ndarray, expected: int) -> np.ndarray:
+        """A column for each field, and then one of zeros. The messages must lie within ``data``.
+
+        The rows are: its message, its tag, the start and size of its contents, a varint's value.
+        With more than the ``expected`` fields per message it takes a second pass.
+        """
+        where = self.data.ctypes.data, starts.ctypes.data, sizes.ctypes.data, len(starts)
+        capacity = expected * len(starts) + 1
+        while True:
+            table = np.empty((5, capacity), np.int64)
+            found = native.library().split_fields(*where, table.ctypes.data, capacity)
+            if found < 0:
+                raise self._damaged(~found)
+            if found < capacity:
+                table[:, found] = 0
+                return table[:, : found + 1]
+            capacity = found + 1
 
     def __len__(self) -> int:
         return len(self.samples)

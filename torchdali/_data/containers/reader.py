@@ -1,19 +1,17 @@
 """What the readers of container files share."""
 
-import copy
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from torchdali._data.containers.container import RecordIndex, RecordNames
+from torchdali._data.containers.records import RecordIndex
+from torchdali._data.names import RecordNames
 from torchdali._data.reader import Dataset, Reader
 from torchdali._graph.arguments import Path, as_tuple
 from torchdali._graph.call import Call
-from torchdali._graph.source import Feed, Setup
 from torchdali._runtime.batch import Batch
-from torchdali._runtime.limits import Limits
 from torchdali._runtime.workspace import Workspace
 from torchdali._storage.records import Watch
 
@@ -39,17 +37,7 @@ def as_paths(value: Any) -> list[str]:
     return [] if value is None else [*map(os.fspath, as_tuple(value))]
 
 
-class DecompressingReader(Reader):
-    # The pipeline's, which `index` needs because it already decompresses.
-    _limits = Limits()
-
-    def open(self, setup: Setup) -> Feed:
-        reader = copy.copy(self)
-        reader._limits = setup.workspace.limits
-        return Reader.open(reader, setup)
-
-
-class ContainerReader(DecompressingReader):
+class ContainerReader(Reader):
     path: Path | Sequence[Path]
 
     def check(self) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 
 from torchdali._data.files.globs import matching
 from torchdali._data.files.litter import is_document
-from torchdali._data.files.names import joined
 from torchdali._data.files.walk import Folder, Walk, is_no_class, require_no_lost_folders
+from torchdali._data.names import joined
 from torchdali._runtime.redaction import warn
 from torchdali._runtime.strings import StringTable
 

@@ -19,6 +19,13 @@ from torchdali._storage import storage
 from torchdali._storage.records import Watch, WholeFiles, has_urls
 
 
+def check_labels(labels: Sequence[int], argument: str, count: int) -> None:
+    if len(labels) != count:
+        raise ValueError(f"there are {len(labels)} `labels` for {count} `{argument}`")
+    if not -(2**31) <= min(labels) <= max(labels) < 2**31:
+        raise ValueError("`labels` must fit int32")
+
+
 class ListedFiles(Dataset):
     def __init__(self, root: str, names: StringTable) -> None:
         self.root, self.names = storage.absolute(root), names

@@ -8,9 +8,9 @@ import numpy as np
 
 from torchdali._data.files import tables
 from torchdali._data.files.folders import FileIndex
-from torchdali._data.files.names import joined
 from torchdali._data.files.resolver import Resolver
 from torchdali._data.files.tables import ListFile, Table
+from torchdali._data.names import joined
 from torchdali._runtime.strings import StringTable
 from torchdali._storage import text
 

@@ -8,12 +8,13 @@ import torch
 
 from torchdali._data.files.folders import MEDIA_FILTERS, FileIndex, scan_folders
 from torchdali._data.files.globs import require_all_match
-from torchdali._data.files.listed import ListedFiles, NamedFilesReader
+from torchdali._data.files.listed import ListedFiles, NamedFilesReader, check_labels
 from torchdali._data.files.lists import read_file_list
 from torchdali._data.reader import Dataset
 from torchdali._graph.arguments import Ints, Strings, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
+from torchdali._graph.source import Setup
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.strings import StringTable
 from torchdali._storage.records import WholeFiles, has_urls
@@ -70,13 +71,9 @@ class File(NamedFilesReader, path="readers.File", aliases=("FileReader",)):
             if self.has(name) and not all(as_tuple(getattr(self, name)) or [""]):
                 raise ValueError(f"`{name}` must be patterns that are not empty")
         if self.labels is not None:
-            files, labels = as_tuple(self.files or ()), as_tuple(self.labels)
-            if len(files) != len(labels):
-                raise ValueError(f"there are {len(labels)} `labels` for {len(files)} `files`")
-            if not -(2**31) <= min(labels) <= max(labels) < 2**31:
-                raise ValueError("`labels` must fit int32")
+            check_labels(as_tuple(self.labels), "files", len(as_tuple(self.files or ())))
 
-    def index(self) -> Dataset:
+    def index(self, setup: Setup) -> Dataset:
         root = os.fspath(self.file_root or "")
         filters, case_sensitive = as_tuple(self.file_filters), self.case_sensitive_filter
         folders = None if self.dir_filters is None else as_tuple(self.dir_filters)

@@ -11,9 +11,9 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from torchdali._data.files.names import local_path
 from torchdali._runtime.strings import StringTable
 from torchdali._storage import storage, urls
+from torchdali._storage.urls import local_path
 
 _LONGEST_PATH, _BYTES_AT_ONCE = 4096, 1 << 18
 

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from torchdali._data.files.globs import matching
 from torchdali._data.files.litter import is_document, is_litter_folder, without_litter
-from torchdali._data.files.names import local_path, prefixed
+from torchdali._data.names import prefixed
 from torchdali._runtime.strings import StringTable
 from torchdali._storage import storage
+from torchdali._storage.urls import local_path
 
 # Remote storage does not say where its links lead, so there a cycle only shows by its depth.
 _DEEPEST_REMOTE = 32

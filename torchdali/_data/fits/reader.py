@@ -7,10 +7,11 @@ import numpy as np
 import torch
 
 from torchdali._data.files.listed import ListedFiles, ListedReader
-from torchdali._data.fits import fits
+from torchdali._data.fits.images import library, read_images
 from torchdali._data.reader import Dataset
 from torchdali._graph.arguments import DType, Ints, as_tuple
 from torchdali._graph.call import Call
+from torchdali._graph.source import Setup
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.dtypes import convert, to_torch_type, type_name
 from torchdali._runtime.enums import DALIDataType
@@ -45,8 +46,8 @@ class Fits(ListedReader, path="readers.Fits", aliases=("experimental.readers.Fit
         if self.dtypes is not None and (count := len(as_tuple(self.dtypes))) != len(numbers):
             raise ValueError(f"there are {count} `dtypes` for {len(numbers)} `hdu_indices`")
 
-    def index(self) -> Dataset:
-        fits.library()
+    def index(self, setup: Setup) -> Dataset:
+        library()
         return _FitsFiles(*self.listing(), self)
 
 
@@ -54,9 +55,8 @@ class _FitsFiles(ListedFiles):
     def __init__(self, root: str, names: StringTable, reader: Fits) -> None:
         super().__init__(root, names)
         self._numbers = as_tuple(reader.hdu_indices)
-        self._types = (
-            [] if reader.dtypes is None else [*map(to_torch_type, as_tuple(reader.dtypes))]
-        )
+        dtypes = () if reader.dtypes is None else as_tuple(reader.dtypes)
+        self._types = [*map(to_torch_type, dtypes)]
 
     def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
         files, limits = contents.samples(), call.workspace.limits
@@ -64,7 +64,7 @@ class _FitsFiles(ListedFiles):
 
         def decode(index: int) -> None:
             try:
-                arrays = fits.read_images(files[index].numpy().tobytes(), self._numbers, limits)
+                arrays = read_images(files[index].numpy().tobytes(), self._numbers, limits)
                 tensors = [torch.from_numpy(a.astype(a.dtype.newbyteorder("="))) for a in arrays]
             except ImportError:
                 raise

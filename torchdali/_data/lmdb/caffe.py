@@ -5,8 +5,7 @@ from enum import IntEnum
 import numpy as np
 import torch
 
-from torchdali._data.containers.protobuf import ABSENT, Messages
-from torchdali._data.containers.record_fields import FIXED32, VARINT
+from torchdali._data.containers.protobuf import ABSENT, FIXED32, VARINT, Messages
 from torchdali._runtime.batch import Batch, owners_of, starts_of
 from torchdali._runtime.errors import require, require_alike
 

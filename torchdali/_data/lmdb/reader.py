@@ -2,8 +2,9 @@
 
 from torchdali._data.containers.reader import ContainerReader, Records, as_paths
 from torchdali._data.lmdb.caffe import LabelType, TensorLists, parse_datums
-from torchdali._data.lmdb.lmdb import LmdbIndex
+from torchdali._data.lmdb.index import LmdbIndex
 from torchdali._data.reader import Dataset
+from torchdali._graph.source import Setup
 from torchdali._runtime.batch import Batch
 
 
@@ -15,8 +16,8 @@ class _LmdbReader(ContainerReader):
         if not self.output_count():
             raise ValueError("without an image and a label there is nothing to read")
 
-    def index(self) -> Dataset:
-        return Records(LmdbIndex(as_paths(self.path), self._limits), self._parse)
+    def index(self, setup: Setup) -> Dataset:
+        return Records(LmdbIndex(as_paths(self.path), setup.workspace.limits), self._parse)
 
     def _parse(self, contents: Batch) -> list[Batch]:
         raise NotImplementedError

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from torchdali._data.files.names import joined, local_path
 from torchdali._data.files.resolver import Resolver
+from torchdali._data.names import joined
 from torchdali._runtime.strings import StringTable
 from torchdali._storage import storage
 from torchdali._storage.text import as_path, bad_line, blocks, filled_lines
+from torchdali._storage.urls import local_path
 
 
 def _seconds(entry: dict[str, Any], name: str, default: float) -> float:

@@ -12,6 +12,7 @@ from torchdali._data.nemo.nemo import Manifest
 from torchdali._data.reader import Dataset, Reader
 from torchdali._graph.arguments import Path, as_tuple
 from torchdali._graph.call import Call
+from torchdali._graph.source import Setup
 from torchdali._ops.audio.decode.audio import read_each, split_sounds
 from torchdali._ops.audio.decode.operator import DecodesAudio, rates_batch
 from torchdali._ops.audio.decode.sound_file import duration_of, read_sound
@@ -61,7 +62,7 @@ class NemoAsr(DecodesAudio, Reader, path="readers.NemoAsr", aliases=("NemoAsrRea
         if not as_tuple(self.manifest_filepaths):
             raise ValueError("`manifest_filepaths` is empty")
 
-    def index(self) -> Dataset:
+    def index(self, setup: Setup) -> Dataset:
         import_extra("soundfile", "audio")
         paths = [*map(os.fspath, as_tuple(self.manifest_filepaths))]
         # DALI compares with the limits in float32, which decides for a duration right at one.

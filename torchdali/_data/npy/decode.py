@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from torchdali._data.npy import npy
+from torchdali._data.npy.arrays import Arrays, Header, headers_in, typed
 from torchdali._graph.arguments import DType, Ints
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
@@ -52,7 +52,7 @@ class Numpy(Operator, path="decoders.Numpy"):
 
     def run(self, call: Call, data: Batch) -> Batch:
         files = _host_bytes(data, "a .npy file")
-        headers = npy.headers_in(files)
+        headers = headers_in(files)
         dtype = headers[0].dtype if self.dtype is None else to_torch_type(self.dtype)
         if self.dtype is not None:  # Otherwise it is no larger than the file.
             sizes = np.array([math.prod(header.shape) * dtype.itemsize for header in headers])
@@ -72,8 +72,8 @@ class Numpy(Operator, path="decoders.Numpy"):
         return batch.to(call.device)
 
     @staticmethod
-    def _decode(files: Batch, headers: list[npy.Header], dtype: torch.dtype, call: Call) -> Batch:
-        arrays = npy.Arrays(headers)
+    def _decode(files: Batch, headers: list[Header], dtype: torch.dtype, call: Call) -> Batch:
+        arrays = Arrays(headers)
         places = files.offsets + arrays.places(np.zeros_like(arrays.shapes))
         values = arrays.copy_windows(files.data, places, arrays.shapes, call.workspace)
         return Batch(convert(values, dtype), arrays.shapes)
@@ -168,7 +168,7 @@ class Inflate(Operator, path="decoders.Inflate", aliases=("experimental.Inflate"
         if self.has("chunk_offsets", "chunk_sizes"):
             shapes = np.column_stack([counts, shapes])
             layout = layout and self.sequence_axis_name + layout
-        return Batch(npy.typed(memory, dtype), shapes, layout).to(call.device)
+        return Batch(typed(memory, dtype), shapes, layout).to(call.device)
 
 
 def _inflate(

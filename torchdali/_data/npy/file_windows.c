@@ -17,7 +17,7 @@
 // Mapping the file instead would end the process if the file shrank or its server failed.
 enum { MAX_GAP = 4096, SPAN_BYTES = 128 << 10, SPAN_ROWS = 2048, LINE_BYTES = 64 };
 
-// As `_windows` in file_windows.py.
+// As `read_windows` in file_windows.py.
 typedef struct {
   int64_t name, start, target, bytes, error;
   Status status;  // The file's, when its header was read.

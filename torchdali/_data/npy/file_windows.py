@@ -46,20 +46,6 @@ def read_heads(
     return heads, statuses
 
 
-def _windows(
-    paths: StringTable,
-    statuses: np.ndarray,
-    starts: np.ndarray,
-    shapes: np.ndarray,
-    strides: np.ndarray,
-) -> np.ndarray:
-    sizes = volumes(shapes)
-    axes = np.stack([shapes, strides], axis=2)[:, ::-1].reshape(len(paths), -1)
-    return np.column_stack(
-        [paths.starts, starts, starts_of(sizes), sizes, 0 * sizes, statuses, axes]
-    )
-
-
 def read_windows(
     paths: StringTable,
     statuses: np.ndarray,
@@ -74,8 +60,11 @@ def read_windows(
         statuses: those from ``read_heads``. A file that has another by now is an error.
         starts, shapes, strides: where each lies in its file. Strides must fall from axis to axis.
     """
-    table = np.ascontiguousarray(_windows(paths, statuses, starts, shapes, strides))
-    output = staging(int(table[:, 3].sum()), workspace.device)
+    sizes, axes = volumes(shapes), np.stack([shapes, strides], axis=2)[:, ::-1]
+    # Each row is a `Window` of file_windows.c.
+    columns = paths.starts, starts, starts_of(sizes), sizes, 0 * sizes, statuses
+    table = np.ascontiguousarray(np.column_stack([*columns, axes.reshape(len(paths), -1)]))
+    output = staging(int(sizes.sum()), workspace.device)
     where = paths.blob, table.ctypes.data, output.data_ptr()
 
     def read(first: int, end: int) -> None:

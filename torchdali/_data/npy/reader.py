@@ -7,12 +7,13 @@ import numpy as np
 import torch
 
 from torchdali._data.files.listed import ListedFiles, ListedReader
-from torchdali._data.npy import npy
-from torchdali._data.npy.npy_files import NpyFiles
+from torchdali._data.npy.arrays import Arrays, headers_in
+from torchdali._data.npy.files import NpyFiles
 from torchdali._data.reader import Dataset
 from torchdali._graph.arguments import Floats, Ints, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
+from torchdali._graph.source import Setup
 from torchdali._kernels.chain import Chain
 from torchdali._ops.image.windows import SliceWindow, Windows
 from torchdali._ops.structure.copying.common import bits
@@ -73,7 +74,7 @@ class Numpy(ListedReader, path="readers.Numpy", aliases=("NumpyReader",)):
             if len(self.given(group)) > 1:
                 raise ValueError(f"give at most one of {', '.join(group)}")
 
-    def index(self) -> Dataset:
+    def index(self, setup: Setup) -> Dataset:
         return _NumpyFiles(*self.listing(), self)
 
     def _regions(self, call: Call, extents: np.ndarray) -> Windows:
@@ -120,10 +121,7 @@ class _NumpyFiles(ListedFiles):
 
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
         if self._reads_late:
-            return Batch(
-                torch.empty(0, dtype=torch.uint8, device="cpu"),
-                np.zeros((len(records), 1), np.int64),
-            )
+            return Dataset.read(self, records, workspace)
         return super().read(records, workspace)
 
     def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Any]:
@@ -131,7 +129,7 @@ class _NumpyFiles(ListedFiles):
         if self._reads_late:
             names = self.names.take(records)
             files = NpyFiles([storage.join(self.root, name) for name in names], workspace)
-        arrays = files.arrays if files else npy.Arrays(npy.headers_in(contents))
+        arrays = files.arrays if files else Arrays(headers_in(contents))
 
         def read(start: np.ndarray, shapes: np.ndarray) -> torch.Tensor:
             # A later operator may be the one that asks for the values, but errors are ours.

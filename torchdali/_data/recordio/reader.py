@@ -5,8 +5,9 @@ from typing import ClassVar
 
 from torchdali._data.containers.reader import ContainerReader, Records, as_paths
 from torchdali._data.reader import Dataset
-from torchdali._data.recordio.recordio import RecordIoIndex, parse_images
+from torchdali._data.recordio.index import RecordIoIndex, parse_images
 from torchdali._graph.arguments import Path
+from torchdali._graph.source import Setup
 
 
 class MXNet(ContainerReader, path="readers.MXNet", aliases=("MXNetReader",)):
@@ -35,6 +36,7 @@ class MXNet(ContainerReader, path="readers.MXNet", aliases=("MXNetReader",)):
         if indexes not in (0, 1, files):
             raise ValueError(f"there are {indexes} index files for {files} RecordIO files")
 
-    def index(self) -> Dataset:
+    def index(self, setup: Setup) -> Dataset:
         listed = as_paths(self.index_path), self.partial_index
-        return Records(RecordIoIndex(as_paths(self.path), self._limits, *listed), parse_images)
+        index = RecordIoIndex(as_paths(self.path), setup.workspace.limits, *listed)
+        return Records(index, parse_images)

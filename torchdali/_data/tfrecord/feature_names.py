@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from torchdali._data.tfrecord.features import entries_of, names_of
-from torchdali._data.tfrecord.tfrecord import TFRecordIndex, unframe
+from torchdali._data.tfrecord.index import TFRecordIndex, unframe
 from torchdali._runtime.errors import SampleError
 from torchdali._runtime.workspace import CPU, Workspace
 

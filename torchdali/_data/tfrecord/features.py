@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from torchdali._data.containers.protobuf import ABSENT, Messages
-from torchdali._data.containers.record_fields import join_ranges
+from torchdali._data.containers.records import join_ranges
 from torchdali._runtime.batch import Batch, starts_of
 from torchdali._runtime.errors import require
 

@@ -7,8 +7,9 @@ from torchdali._data.containers.reader import ContainerReader, Records, as_paths
 from torchdali._data.reader import Dataset
 from torchdali._data.tfrecord.feature_names import check_names
 from torchdali._data.tfrecord.features import Feature, parse_examples
-from torchdali._data.tfrecord.tfrecord import TFRecordIndex, unframe
+from torchdali._data.tfrecord.index import TFRecordIndex, unframe
 from torchdali._graph.arguments import Path
+from torchdali._graph.source import Setup
 from torchdali._runtime.batch import Batch
 
 
@@ -62,11 +63,11 @@ class TFRecord(ContainerReader, path="readers.TFRecord", aliases=("TFRecordReade
         self.features = dict(self.features or {})
         return dict(zip(self.features, super().record(*inputs), strict=True))
 
-    def index(self) -> Dataset:
+    def index(self, setup: Setup) -> Dataset:
         def parse(contents: Batch) -> list[Batch]:
             return parse_examples(contents.data, *unframe(contents), self.features or {})
 
         listed = as_paths(self.index_path), self.partial_index
-        index = TFRecordIndex(as_paths(self.path), self._limits, *listed)
+        index = TFRecordIndex(as_paths(self.path), setup.workspace.limits, *listed)
         check_names(index, list(self.features or {}))
         return Records(index, parse)

@@ -3,12 +3,10 @@
 from typing import ClassVar
 
 import numpy as np
-import torch
 
 from torchdali._data.reader import Dataset, Reader
-from torchdali._runtime.batch import Batch, starts_of
+from torchdali._runtime.batch import starts_of
 from torchdali._runtime.strings import StringTable
-from torchdali._runtime.workspace import Workspace
 
 
 class ClipReader(Reader):
@@ -49,7 +47,3 @@ class Clips(Dataset):
         """The stream of each record, and which of its clips it is."""
         streams = self._firsts.searchsorted(records, "right") - 1
         return streams, records - self._firsts[streams]
-
-    def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
-        """Nothing: a clip is not a run of bytes, so ``outputs`` fetches it."""
-        return Batch.from_dense(torch.empty((len(records), 0), dtype=torch.uint8, device="cpu"))

@@ -6,9 +6,9 @@ from typing import ClassVar, Literal
 import numpy as np
 import torch
 
+from torchdali._data.video.base import VideoReader
 from torchdali._data.video.clips import whole_clips
-from torchdali._data.video.video_base import VideoReader
-from torchdali._data.video.video_columns import Unit
+from torchdali._data.video.columns import Unit
 from torchdali._graph.arguments import DType, Ints
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode

@@ -11,11 +11,11 @@ import numpy as np
 
 from torchdali._data.files.folders import FileIndex, scan_streams
 from torchdali._data.fingerprint import fingerprint
-from torchdali._data.reader import Dataset, ReaderFeed
+from torchdali._data.reader import Dataset
 from torchdali._data.video.clips import ClipReader, Clips, whole_clips
 from torchdali._graph.arguments import Path
 from torchdali._graph.call import Call
-from torchdali._graph.source import Feed, Setup
+from torchdali._graph.source import Setup
 from torchdali._ops.image.decode import Decoder
 from torchdali._runtime.batch import Batch, starts_of
 from torchdali._runtime.claims import require_bytes
@@ -23,6 +23,7 @@ from torchdali._runtime.deferred import computed
 from torchdali._runtime.enums import DALIImageType
 from torchdali._runtime.errors import OperatorError, SampleError, require
 from torchdali._runtime.strings import StringTable
+from torchdali._runtime.workspace import Workspace
 from torchdali._storage.records import WholeFiles
 
 _NUMBER = re.compile(rb"(\d+)(\.\d+)?")
@@ -52,11 +53,8 @@ class FrameFolders(ClipReader, path="readers.Sequence", aliases=("SequenceReader
         if self.step < 1:
             raise ValueError(f"`step` must be positive, but is {self.step}")
 
-    def index(self) -> Dataset:
+    def index(self, setup: Setup) -> Dataset:
         return _Sequences(self, scan_streams(os.fspath(self.file_root)))
-
-    def open(self, setup: Setup) -> Feed:
-        return _SequenceFeed(self, setup)
 
 
 def _time_order(files: FileIndex) -> np.ndarray:
@@ -81,11 +79,13 @@ class _Sequences(Clips):
         super().__init__(counts, files.names.take(self._first_files))
         self._step, self._offsets = reader.step, np.arange(0, reader.span, reader.stride)
         firsts = self._first_frames(np.arange(len(self.names)))
-        self.names, self.listed_names = self._files.take(firsts), files.names.take(firsts)
-        self._storage, self._decoder = (
-            WholeFiles(files.root),
-            Decoder(output_type=reader.image_type),
-        )
+        self.names, self._listed_names = self._files.take(firsts), files.names.take(firsts)
+        self._storage = WholeFiles(files.root)
+        self._decoder = Decoder(output_type=reader.image_type)
+
+    def fingerprint(self, workspace: Workspace) -> dict[str, Any]:
+        """Checkpoints know the files by their bytewise order."""
+        return fingerprint(self._listed_names, (), lambda record: b"")
 
     def _first_frames(self, records: np.ndarray) -> np.ndarray:
         streams, clips = self.locate(records)
@@ -112,13 +112,6 @@ class _Sequences(Clips):
         )
         with _blaming_sequences(names, length):
             return [Batch(computed(frames).packed().data, sequences, "FHWC")]
-
-
-class _SequenceFeed(ReaderFeed):
-    def fingerprint(self) -> dict[str, Any]:
-        """Checkpoints know the files by their bytewise order."""
-        assert isinstance(self.dataset, _Sequences)
-        return fingerprint(self.dataset.listed_names, (), lambda record: b"")
 
 
 @contextmanager

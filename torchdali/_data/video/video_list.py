@@ -8,7 +8,7 @@ from typing import NamedTuple
 from torchdali._data.files import tables
 from torchdali._data.files.resolver import Resolver
 from torchdali._data.files.tables import ListFile, Row, Table
-from torchdali._data.video.video_columns import Bound, Unit, bounds, require_no_unknown_end
+from torchdali._data.video.columns import Bound, Unit, bounds, require_no_unknown_end
 from torchdali._runtime.strings import StringTable
 from torchdali._storage import storage, text
 

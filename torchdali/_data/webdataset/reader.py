@@ -6,14 +6,15 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 import torch
 
-from torchdali._data.containers.reader import DecompressingReader, as_paths
-from torchdali._data.files.names import joined
-from torchdali._data.reader import Dataset
+from torchdali._data.containers.reader import as_paths
+from torchdali._data.names import joined
+from torchdali._data.reader import Dataset, Reader
 from torchdali._data.webdataset import tar
-from torchdali._data.webdataset.webdataset import Component, Selection, describe, scan_archive
-from torchdali._data.webdataset.webdataset_index import read_index
+from torchdali._data.webdataset.index_file import read_index
+from torchdali._data.webdataset.samples import Component, Selection, describe, scan_archive
 from torchdali._graph.arguments import DType, Path, Strings, as_tuple
 from torchdali._graph.call import Call
+from torchdali._graph.source import Setup
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.dtypes import to_torch_type, type_name
 from torchdali._runtime.errors import SampleError, require
@@ -124,7 +125,7 @@ class _Samples(Dataset):
         return outputs
 
 
-class Webdataset(DecompressingReader, path="readers.Webdataset"):
+class Webdataset(Reader, path="readers.Webdataset"):
     """Reads tar archives in which the files of a sample differ only in their extensions.
 
     Returns a 1-D output for each entry of ``ext``. The files may be in any order. Hidden files,
@@ -193,7 +194,7 @@ class Webdataset(DecompressingReader, path="readers.Webdataset"):
             )
         return _Shard(sources, places, index_path)
 
-    def index(self) -> Dataset:
+    def index(self, setup: Setup) -> Dataset:
         paths, indexes = as_paths(self.paths), as_paths(self.index_paths or None)
         behavior = self.missing_component_behavior.lower()
         is_chosen = behavior or self.has("case_sensitive_extensions")
@@ -210,7 +211,7 @@ class Webdataset(DecompressingReader, path="readers.Webdataset"):
                 samples, index_path = scanned or scan_archive(archive), ""
             return self._shard(archive.path, selection.choose(archive.path, samples), index_path)
 
-        files = ContainerFiles(paths, self._limits)
+        files = ContainerFiles(paths, setup.workspace.limits)
         shards = files.index(shard, tar.is_header, holds_gil=True)
         if not any(len(shard.places) for shard in shards):
             others = " or the other archives" if len(paths) > 1 else ""

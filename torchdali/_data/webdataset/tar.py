@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from torchdali._data.containers.record_fields import join_ranges
+from torchdali._data.containers.records import join_ranges
 from torchdali._storage.compression import PIECE_BYTES
 from torchdali._storage.contents import Contents, Read
 

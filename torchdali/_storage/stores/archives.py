@@ -35,8 +35,8 @@ _ENCRYPTED, _BUFFER_BYTES = 1, 1 << 20
 _last_opened: dict[str, "_ZipIndex"] = {}
 
 
-def _os_error(code: int, name: str) -> OSError:
-    return OSError(code, os.strerror(code), name)
+def _normalised(path: str) -> str:
+    return "/".join(step for step in path.split("/") if step not in ("", "."))
 
 
 class _ZipIndex:
@@ -54,7 +54,7 @@ class _ZipIndex:
         folders: dict[str, tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
         folders[""] = set(), set()
         for entry in entries:
-            path = "/".join(step for step in entry.filename.split("/") if step not in ("", "."))
+            path = _normalised(entry.filename)
             if entry.is_dir():
                 folders.setdefault(path, (set(), set()))
             else:
@@ -70,8 +70,7 @@ class _ZipIndex:
 class ZipMember(Resource):
     def __init__(self, url: Url, archive: Resource, scope: Scope) -> None:
         super().__init__(str(url))
-        self._path = "/".join(step for step in url.path.split("/") if step not in ("", "."))
-        self._archive, self._scope = archive, scope
+        self._path, self._archive, self._scope = _normalised(url.path), archive, scope
 
     def _index(self, current: Version | None = None) -> _ZipIndex:
         """Opened anew if the archive's ``current`` version is another."""
@@ -96,7 +95,7 @@ class ZipMember(Resource):
     def _entry(self, index: _ZipIndex) -> zipfile.ZipInfo:
         if (entry := index.members.get(self._path)) is None:
             code = errno.EISDIR if self._path in index.folders else errno.ENOENT
-            raise _os_error(code, self.name)
+            raise OSError(code, os.strerror(code), self.name)
         if entry.flag_bits & _ENCRYPTED:
             raise OSError(f"{self.name} is encrypted")
         return entry
@@ -109,7 +108,7 @@ class ZipMember(Resource):
     def listing(self) -> Listing:
         if (names := (index := self._index()).folders.get(self._path)) is None:
             code = errno.ENOTDIR if self._path in index.members else errno.ENOENT
-            raise _os_error(code, self.name)
+            raise OSError(code, os.strerror(code), self.name)
         return [*names[0]], [*names[1]]
 
     def read(self, start: int, end: int | None) -> Piece:

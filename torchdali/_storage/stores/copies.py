@@ -4,11 +4,11 @@ import os
 import shutil
 import tempfile
 import threading
-import weakref
 from collections import deque
 from typing import IO, NamedTuple, Protocol
 
-from torchdali._storage.stores.resource import Piece, Version
+from torchdali._storage.stores.resource import Piece, Resource, Version
+from torchdali._storage.temporary import TemporaryFile
 
 # Thousands of copies could not each keep a file open, so they share at most about this many.
 _SEGMENTS = 64
@@ -23,13 +23,9 @@ class Copy(Protocol):
         """``None`` if the copy is gone."""
 
 
-class _Segment:
-    """A file without a name, which goes however the process ends."""
-
+class _Segment(TemporaryFile):
     def __init__(self) -> None:
-        file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        weakref.finalize(self, file.close).atexit = False
-        self.descriptor, self.size = file.fileno(), 0
+        super().__init__()
         self.urls: list[str] = []
 
 
@@ -76,6 +72,10 @@ class Copies:
             file.seek(done)
             done += os.pwrite(segment.descriptor, file.read(_STEP_BYTES), offset + done)
         self.add(url, _TemporaryCopy(segment, offset, size, version._replace(size=size)))
+
+    def download(self, url: str, original: Resource) -> None:
+        with spool() as file:
+            self.keep(url, file, original.download(file))
 
     def _reserve(self, url: str, size: int) -> tuple[_Segment, int]:
         with self._lock:

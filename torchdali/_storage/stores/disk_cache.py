@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from torchdali._storage.stores import scope as scopes
-from torchdali._storage.stores.copies import spool
 from torchdali._storage.stores.local import LocalFile
 from torchdali._storage.stores.resource import Listing, Piece, Resource, Version
 from torchdali._storage.stores.scope import Scope
@@ -90,8 +89,7 @@ class CachedFile(Resource):
     def _copy(self) -> None:
         copies, storage = self._scope.copies, self._options.get("cache_storage", "TMP")
         if storage == "TMP":
-            with spool() as file:
-                return copies.keep(self.name, file, self._original.download(file))
+            return copies.download(self.name, self._original)
         # Of several folders, only the last is written to.
         folders = [storage] if isinstance(storage, str | os.PathLike) else storage
         digest = hashlib.sha256(os.fsencode(self._original.name)).hexdigest()

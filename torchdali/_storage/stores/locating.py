@@ -19,8 +19,8 @@ def locate(path: str, scope: Scope | None = None) -> Resource:
     """It makes no request yet."""
     if (url := urls.parse(path)) is None:
         return LocalFile(path)
-    if url.protocol in ("file", "local") and not (url.layers or url.outer):
-        return LocalFile(os.path.abspath(os.path.expanduser(url.path)))
+    if local := urls.local_path(path):
+        return LocalFile(os.path.abspath(local))
     scope = scope or scopes.active() or Scope()
     layer, _, layers = url.layers.partition("::")
     inner = str(url._replace(layers=layers))

@@ -15,12 +15,11 @@ from urllib.parse import quote
 
 from torchdali._runtime.extras import import_extra
 from torchdali._storage import remote
-from torchdali._storage.stores import content_encoding
 from torchdali._storage.stores.copies import spool
 from torchdali._storage.stores.resource import Listing, Piece, Resource, Version
 from torchdali._storage.stores.scope import Scope
 from torchdali._storage.stores.web_pages import listing_in
-from torchdali._storage.stores.web_replies import Reply
+from torchdali._storage.stores.web_replies import Reply, decode_body
 from torchdali._storage.urls import Url
 
 _LONE_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")
@@ -95,7 +94,7 @@ class WebFile(Resource):
         size, is_framed = reply.range[1], "Content-Length" in reply.headers
         if reply.encoding:
             limit = self._scope.limits.max_sample_bytes
-            return content_encoding.decode(body, reply.encoding, target, limit)
+            return decode_body(body, reply.encoding, target, limit)
         # Such a body ends when the connection does, which a broken connection does too.
         if patience and not is_framed and "Transfer-Encoding" not in reply.headers:
             head = self._send("HEAD", patience)
@@ -132,16 +131,11 @@ class WebFile(Resource):
         if (version := self.version()).size is None:
             version = self.read(0, 1).version
         if version.size is None:
-            copies = self._scope.copies
-            version = self._scope.once(self.name, lambda: copies.read(self.name, 0, 0), self._copy)[
-                1
-            ]
+            copies, name = self._scope.copies, self.name
+            download = functools.partial(copies.download, name, self)
+            version = self._scope.once(name, lambda: copies.read(name, 0, 0), download).version
         assert version.size is not None
         return version.size, version
-
-    def _copy(self) -> None:
-        with spool() as file:
-            self._scope.copies.keep(self.name, file, self.download(file))
 
     def read(self, start: int, end: int | None) -> Piece:
         if not start and end is None:

@@ -1,15 +1,20 @@
-"""What the status and the headers of an HTTP response say."""
+"""What an HTTP response says, and what its body holds."""
 
+import os
 import re
 from collections.abc import Mapping
 from email.utils import mktime_tz, parsedate_tz
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
-from torchdali._storage import remote
+from torchdali._storage.compression import inflated
+from torchdali._storage.remote import Refused, error_for
 from torchdali._storage.stores.resource import Piece, Version
 
 _WHOLE, _PART, _BEYOND_THE_END = 200, 206, 416
 _CONTENT_RANGE = re.compile(r"bytes[ =](?:(\d+)-\d+|\*)/(?:(\d+)|\*)")
+# No header tells a compressed body's size, and counting up to the limit takes long. So one that
+# grows as only a bomb does gets just a part of the limit.
+_MOST_GROWTH, _PARTS, _ANY_GROWTH_BYTES = 200, 8, 1 << 29
 
 
 def _seconds(date: str) -> int | None:
@@ -70,4 +75,25 @@ class Reply(NamedTuple):
         return Piece(body[skipped:][: None if end is None else end - start], self.version)
 
     def error(self) -> OSError:
-        return remote.error_for(self.status, retry_after=self.headers.get("Retry-After", ""))
+        return error_for(self.status, retry_after=self.headers.get("Retry-After", ""))
+
+
+def decode_body(body: IO[bytes], encoding: str, target: IO[bytes], max_bytes: int) -> None:
+    """Undo the compression that a server has put on it, though it was asked not to."""
+    if encoding not in ("gzip", "x-gzip", "deflate"):
+        raise Refused(f"the server sends it with the unsupported Content-Encoding {encoding!r}")
+    plausible = max(_MOST_GROWTH * body.seek(0, os.SEEK_END), _ANY_GROWTH_BYTES)
+    most, size = min(max_bytes, max(plausible, max_bytes // _PARTS)), 0
+    # It is counted first, so that a bomb fills neither the memory nor the disk.
+    body.seek(0)
+    try:
+        for part in inflated(body):
+            if (size := size + len(part)) > most:
+                raise Refused(
+                    f"the server's {encoding} body holds more than the {most} bytes that "
+                    "`max_sample_bytes` allows it"
+                )
+    except EOFError:
+        raise OSError("the compressed body is cut off") from None
+    body.seek(0)
+    target.writelines(inflated(body))

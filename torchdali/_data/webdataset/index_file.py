@@ -8,7 +8,7 @@ import numpy as np
 
 from torchdali._data.containers import index_files
 from torchdali._data.webdataset import tar
-from torchdali._data.webdataset.webdataset import Component, Sample, joined, split_name
+from torchdali._data.webdataset.samples import Component, Sample, joined, split_name
 from torchdali._storage import text
 from torchdali._storage.contents import Contents, Read
 

@@ -10,9 +10,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 
-from torchdali._data.containers import container, index_files
-from torchdali._data.containers.container import Places, RecordIndex
-from torchdali._data.containers.record_fields import join_ranges
+from torchdali._data.containers import index_files
+from torchdali._data.containers.records import Places, RecordIndex, cut_off, join_ranges, scan
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.errors import SampleError, require
 from torchdali._runtime.limits import Limits
@@ -55,7 +54,7 @@ def _measure(contents: Contents, read: Read, start: int) -> int:
             if not contents.reaches(at + length):
                 raise EOFError
     except EOFError:
-        raise container.cut_off(contents, start) from None
+        raise cut_off(contents, start) from None
     end = at + length + -length % 4
     return (end if contents.reaches(end) else contents.size) - start
 
@@ -73,7 +72,7 @@ def _listed(
     if not len(starts):
         return starts, starts
     if starts[-1] >= contents.size:
-        raise container.cut_off(contents, int(starts[starts >= contents.size][0]), index_path)
+        raise cut_off(contents, int(starts[starts >= contents.size][0]), index_path)
     following = starts.searchsorted(starts, "right")
     sizes = np.append(starts, contents.size)[following] - starts
     doubtful = (sizes > max(_PLAUSIBLE_BYTES, 4 * np.median(sizes))) | (following == len(starts))
@@ -108,7 +107,7 @@ def _from_index_files(
 
     def places(contents: Contents, number: int) -> Places:
         if contents.copy is not None:  # A bomb is found by its headers.
-            container.scan(contents, _measure, True)
+            scan(contents, _measure, True)
         which = 0 if is_shared else number
         table, first = tables[which], sum(file_sizes[which])
         if contents.size and not table.size:
@@ -132,6 +131,9 @@ def _from_index_files(
 class RecordIoIndex(RecordIndex):
     """There may be an index file for each file, or one whose offsets run through all of them."""
 
+    extensions, signature = ("rec",), rb"\x0a\x23\xd7\xce"
+    parsers = (lambda record: {"encoded": parse_images(record)[0]},)
+
     def __init__(
         self,
         paths: Sequence[str],
@@ -143,7 +145,7 @@ class RecordIoIndex(RecordIndex):
         if index_paths:
             places, self._is_complete = _from_index_files(files, index_paths, is_partial)
         else:
-            places = files.index(lambda contents, _: container.scan(contents, _measure, True))
+            places = files.index(lambda contents, _: scan(contents, _measure, True))
             self._is_complete = np.zeros(len(paths), bool)
         for_each = [*index_paths] * len(paths) if len(index_paths) == 1 else index_paths
         super().__init__(files, places, for_each)

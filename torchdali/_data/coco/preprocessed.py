@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from torchdali._data.coco.coco_index import CocoIndex, Lists
+from torchdali._data.coco.index import CocoIndex, Lists
 from torchdali._kernels.spans import indices_of
 from torchdali._runtime.saving import replace_file
 from torchdali._runtime.strings import StringTable

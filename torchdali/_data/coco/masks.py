@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from torchdali._data.coco.coco_index import CocoIndex
+from torchdali._data.coco.index import CocoIndex
 from torchdali._kernels.spans import indices_of
 from torchdali._runtime.batch import owners_of, starts_of
 

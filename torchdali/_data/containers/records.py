@@ -1,17 +1,14 @@
 """Where the records of some large files are: from index files, or from the files themselves."""
 
-from __future__ import annotations
-
 import array
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from typing import ClassVar, Self
 
 import numpy as np
 
-from torchdali._data.containers.record_fields import skim_records
+from torchdali._kernels import native
 from torchdali._runtime.batch import Batch
-from torchdali._runtime.concurrency.shared import Shared
-from torchdali._runtime.strings import StringTable
+from torchdali._runtime.limits import Limits
 from torchdali._runtime.workspace import CPU, Workspace
 from torchdali._storage.contents import ContainerFiles, Contents, Read
 from torchdali._storage.records import Watch
@@ -20,41 +17,23 @@ from torchdali._storage.records import Watch
 Places = tuple[np.ndarray, np.ndarray]
 # Gives the size of the record at an offset, or raises.
 Measure = Callable[[Contents, Read, int], int]
-
-
-class RecordNames(StringTable, Shared):
-    """Names that are only spelt out when they are asked for, which is rare."""
-
-    def __init__(self, describe: Callable[[int], str], records: np.ndarray) -> None:
-        self._describe, self._records = describe, records
-
-    @cached_property
-    def _table(self) -> StringTable:
-        return StringTable.of(self)
-
-    @property
-    def blob(self) -> bytes:  # type: ignore[override]
-        return self._table.blob
-
-    @property
-    def starts(self) -> np.ndarray:  # type: ignore[override]
-        return self._table.starts
-
-    def __len__(self) -> int:
-        return len(self._records)
-
-    def __getitem__(self, index: int) -> str:
-        return self._describe(int(self._records[index]))
-
-    def take(self, indices: np.ndarray | slice) -> StringTable:
-        return RecordNames(self._describe, self._records[indices])
-
-    def __reduce__(self) -> tuple[type, tuple[bytes, np.ndarray]]:
-        return StringTable, (self.blob, self.starts)
+# Gives the byte strings of one record, by name.
+Parser = Callable[[Batch], dict[str, Batch]]
+_SKIMMED_AT_ONCE = 1 << 14
 
 
 class RecordIndex:
-    """The records of several files, numbered through."""
+    """The records of several files, numbered through. Each format has a subclass.
+
+    Attributes:
+        extensions, signature: how ``torchdali check`` knows the format: by a file's name, or by a
+            pattern for its first bytes.
+        parsers: the ways in which a record may hold images and sounds, for it to try in turn.
+    """
+
+    extensions: ClassVar[tuple[str, ...]]
+    signature: ClassVar[bytes]
+    parsers: ClassVar[tuple[Parser, ...]]
 
     def __init__(
         self, files: ContainerFiles, places: Sequence[Places], index_paths: Sequence[str] = ()
@@ -65,6 +44,10 @@ class RecordIndex:
         self._starts, self._sizes = map(np.concatenate, zip(*places, strict=True))
         if not len(self):
             raise ValueError(f"there are no records in {', '.join(files.paths):.500}")
+
+    @classmethod
+    def of_file(cls, path: str, limits: Limits) -> Self:
+        return cls([path], limits)  # type: ignore[arg-type]
 
     def __len__(self) -> int:
         return len(self._files)
@@ -100,10 +83,13 @@ def cut_off(contents: Contents, start: int, index_path: str = "") -> ValueError:
 def scan(contents: Contents, measure: Measure, is_recordio: bool) -> Places:
     """Follow the lengths in a file from its start to its end."""
     edges, read, origin = array.array("q", [0]), contents.reader(), contents.origin
+    skimmed = np.empty(_SKIMMED_AT_ONCE, np.int64)
     while contents.reaches((start := edges[-1]) + 1):
         if contents.descriptor is not None:
-            where = origin + start, origin + contents.size
-            if len(ends := skim_records(contents.descriptor, is_recordio, *where) - origin):
+            # The helper follows ordinary records. `measure` says what is wrong with any other.
+            where = contents.descriptor, is_recordio, origin + start, origin + contents.size
+            count = native.library().skim_records(*where, skimmed.ctypes.data, len(skimmed))
+            if len(ends := skimmed[:count] - origin):
                 at = (sizes := np.diff(ends, prepend=start)).argmax()
                 contents.admit(len(ends), sizes[at], ends[at] - sizes[at])
                 edges.frombytes(ends.tobytes())
@@ -111,3 +97,13 @@ def scan(contents: Contents, measure: Measure, is_recordio: bool) -> Places:
         contents.admit(1, 0, start)
         edges.append(start + measure(contents, read, start))
     return np.array(edges[:-1], np.int64), np.diff(edges)
+
+
+def join_ranges(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray | int) -> np.ndarray:
+    """Runs of bytes, end to end. The caller keeps them within ``data``."""
+    runs = np.empty((2, len(starts)), np.int64)
+    runs[0], runs[1] = starts, sizes
+    joined = np.empty(int(runs[1].sum()), np.uint8)
+    where = data.ctypes.data, runs[0].ctypes.data, runs[1].ctypes.data
+    native.library().join_ranges(*where, len(starts), joined.ctypes.data)
+    return joined

@@ -3,11 +3,12 @@
 import numpy as np
 import torch
 
-from torchdali._data.npy import file_windows, npy
+from torchdali._data.npy import file_windows
+from torchdali._data.npy.arrays import Arrays, Header, checked_header, typed
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import Workspace
-from torchdali._storage import files, storage
-from torchdali._storage.records import each_sample, regular
+from torchdali._storage import storage
+from torchdali._storage.records import each_sample, regular, staged
 from torchdali._storage.stores.locating import locate
 from torchdali._storage.stores.resource import Piece
 
@@ -24,13 +25,12 @@ class NpyFiles:
         self._local = None if any(map(storage.is_url, paths)) else StringTable.of(paths)
         if self._local is not None:
             rows, self._statuses = file_windows.read_heads(self._local, _HEAD_BYTES, workspace)
-            heads = [
-                *zip(map(np.ndarray.tobytes, rows), self._statuses[:, 0].tolist(), strict=True)
-            ]
+            sizes = self._statuses[:, 0].tolist()
+            heads = [*zip(map(np.ndarray.tobytes, rows), sizes, strict=True)]
         else:
             self._heads = each_sample(self._head, paths, workspace)
             heads = [(data, version.size) for data, version in self._heads]
-        self.arrays = npy.Arrays([self._header(i, *head) for i, head in enumerate(heads)])
+        self.arrays = Arrays([self._header(i, *head) for i, head in enumerate(heads)])
 
     def _head(self, index: int) -> Piece:
         file = locate(regular(self._paths[index]))
@@ -47,13 +47,13 @@ class NpyFiles:
             raise file.changed()
         return data
 
-    def _header(self, index: int, head: bytes, size: int) -> npy.Header:
+    def _header(self, index: int, head: bytes, size: int) -> Header:
         def first_bytes(count: int) -> bytes:
             if count <= len(head):
                 return head[:count]
             return storage.read_bytes(self._paths[index], 0, count)
 
-        return npy.checked_header(index, first_bytes, size)
+        return checked_header(index, first_bytes, size)
 
     def read(self, start: np.ndarray, shapes: np.ndarray) -> torch.Tensor:
         """A window within each array, end to end."""
@@ -63,13 +63,12 @@ class NpyFiles:
             sizes = (arrays.places(start + shapes - 1) + itemsize - first) * shapes.all(axis=1)
             places = [*zip(first.tolist(), sizes.tolist(), strict=True)]
             contents = each_sample(lambda i: self._range(i, *places[i]), self._paths, workspace)
-            workspace.count("read.requests", len(contents))
-            ranges = files.staged(contents, workspace)
+            ranges = staged(contents, workspace)
             return arrays.copy_windows(ranges.data, ranges.offsets, shapes, workspace)
         ones = np.ones_like(first)
         byte_shapes = np.column_stack([arrays.in_stored_order(shapes), ones * itemsize])
         strides = np.column_stack([arrays.in_stored_order(arrays.strides), ones])
         where = self._local, self._statuses, first, byte_shapes, strides
         memory = file_windows.read_windows(*where, workspace)
-        arrays.to_native_order(data := npy.typed(memory, arrays.dtype), shapes, workspace)
+        arrays.to_native_order(data := typed(memory, arrays.dtype), shapes, workspace)
         return data

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from torchdali._data.coco.coco_index import CocoIndex, Lists
-from torchdali._data.coco.coco_masks import box_of_polygons, box_of_runs, decode_run_lengths
+from torchdali._data.coco.index import CocoIndex, Lists
+from torchdali._data.coco.masks import box_of_polygons, box_of_runs, decode_run_lengths
 from torchdali._runtime.strings import StringTable
 from torchdali._storage.text import open_text
 

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from torchdali._data.video.video_list import Entry
-from torchdali._ops.video.video_index import NoVideoError, Video, index_video
+from torchdali._ops.video.video_index import NoVideoError, Origin, Video, index_video
 from torchdali._runtime.redaction import warn
 from torchdali._storage import storage
 
@@ -17,7 +17,7 @@ VIDEO_ENDINGS = (
     *(".mxf", ".vob", ".m2v", ".asf", ".f4v", ".divx", ".dv", ".rmvb", ".y4m", ".ivf", ".mjpeg"),
 )
 # So is one that starts as MP4 (but not as a picture or a song), Matroska, AVI, FLV or MPEG does.
-VIDEO_SIGNATURE = (
+_SIGNATURE = (
     rb"....ftyp(?!avi|hei|mif|M4A)|\x1a\x45\xdf\xa3|RIFF....AVI |FLV\x01|\0\0\x01\xba"
     rb"|(G.{187}){2}G.*\0"
 )
@@ -28,7 +28,11 @@ def _may_be_a_video(path: str) -> bool:
         head = storage.read_bytes(path, 0, 1024)
     except OSError:
         return True
-    return bool(re.match(VIDEO_SIGNATURE, head, re.DOTALL))
+    return bool(re.match(_SIGNATURE, head, re.DOTALL))
+
+
+def origin_of(path: str) -> Origin:
+    return partial(storage.open_file, path) if storage.is_url(path) else path
 
 
 def index_files(
@@ -38,14 +42,13 @@ def index_files(
 
     def index(entry: Entry) -> Video | str | None:
         path = storage.absolute(entry.path)
-        origin = partial(storage.open_file, path) if storage.is_url(path) else path
         may_be_other = skips_others and not entry.path.lower().endswith(VIDEO_ENDINGS)
         try:
             if not storage.is_url(path) and Path(path).is_fifo():
                 if may_be_other:
                     return None
                 raise ValueError("it is not a regular file")
-            video = index_video(origin, max_pixels)
+            video = index_video(origin_of(path), max_pixels)
         except ValueError as error:
             if may_be_other and (isinstance(error, NoVideoError) or not _may_be_a_video(path)):
                 return None
@@ -64,6 +67,5 @@ def index_files(
         faults = (fault for fault in found.values() if isinstance(fault, str))
         raise ValueError(next(faults, None) or f"none of the files is a video, such as {others[0]}")
     if others:
-        message = f"skipped {len(others)} file(s) that are not videos, such as {others[0]}"
-        warn(message)
+        warn(f"skipped {len(others)} file(s) that are not videos, such as {others[0]}")
     return {path: video for path, video in found.items() if video is not None}

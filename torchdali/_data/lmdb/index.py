@@ -7,15 +7,16 @@ is already open in the process.
 
 import struct
 from collections.abc import Iterator, Sequence
+from typing import Self
 
 import numpy as np
 
-from torchdali._data.containers.container import RecordIndex
-from torchdali._data.containers.record_fields import join_ranges
+from torchdali._data.containers.records import RecordIndex, join_ranges
+from torchdali._data.lmdb.caffe import TensorLists, parse_datums
 from torchdali._runtime.batch import owners_of, starts_of
 from torchdali._runtime.limits import Limits
 from torchdali._runtime.workspace import CPU, Workspace
-from torchdali._storage import storage
+from torchdali._storage import storage, urls
 from torchdali._storage.contents import ContainerFiles, Contents
 from torchdali._storage.records import FileRanges, regular
 
@@ -32,6 +33,13 @@ _OVERFLOWS, _MAX_DEPTH, _BYTES_AT_ONCE = 1, 32, 4 << 20
 class LmdbIndex(RecordIndex):
     """The values of several databases, each in the order of its keys."""
 
+    extensions, signature = ("mdb", "lmdb"), rb"(.{16}|.{24})\xde\xc0\xef\xbe"
+    parsers = (
+        lambda record: {"image": parse_datums(record, has_image=True, has_label=True)[0]},
+        lambda record: {"image": TensorLists(record).images()},
+        lambda record: {"image": record},
+    )
+
     def __init__(self, databases: Sequence[str], limits: Limits) -> None:
         files = ContainerFiles(storage.concurrently(_data_file, databases), limits)
         trees = files.index(lambda contents, _: _Tree(contents))
@@ -39,6 +47,11 @@ class LmdbIndex(RecordIndex):
         self._databases = databases
         self._keys = b"".join(tree.keys for tree in trees)
         self._key_edges = np.concatenate([[0], *(tree.key_sizes for tree in trees)]).cumsum()
+
+    @classmethod
+    def of_file(cls, path: str, limits: Limits) -> Self:
+        is_in_folder = urls.file_name(path) == "data.mdb" and storage.parent(path)
+        return cls([storage.parent(path) if is_in_folder else path], limits)
 
     def describe(self, record: int) -> str:
         key = self._keys[self._key_edges[record] : self._key_edges[record + 1]]

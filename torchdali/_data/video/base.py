@@ -1,6 +1,5 @@
 """What the video readers share: finding files, cutting them into clips, and the outputs."""
 
-import copy
 import os
 from collections.abc import Sequence
 from typing import Literal
@@ -9,15 +8,16 @@ import numpy as np
 import torch
 
 from torchdali._data.files.folders import scan_folders
+from torchdali._data.files.listed import check_labels
 from torchdali._data.fingerprint import head_of
-from torchdali._data.reader import Dataset, ReaderFeed
+from torchdali._data.reader import Dataset
 from torchdali._data.video.clips import ClipReader, Clips
-from torchdali._data.video.video_columns import Unit
-from torchdali._data.video.video_files import VIDEO_ENDINGS, index_files
+from torchdali._data.video.columns import Unit
+from torchdali._data.video.files import VIDEO_ENDINGS, index_files
 from torchdali._data.video.video_list import Entry, read_video_list
 from torchdali._graph.arguments import Ints, Path, as_tuple
 from torchdali._graph.call import Call
-from torchdali._graph.source import Feed, Setup
+from torchdali._graph.source import Setup
 from torchdali._ops.video.frames import Colours, decode_clips, require_clips_fit
 from torchdali._ops.video.video import Clip, ClipDecoder
 from torchdali._ops.video.video_index import Video
@@ -25,7 +25,6 @@ from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.enums import DALIImageType
 from torchdali._runtime.errors import require
-from torchdali._runtime.limits import MAX_PIXELS
 from torchdali._runtime.redaction import warn
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import Workspace
@@ -43,9 +42,6 @@ class VideoReader(ClipReader):
     image_type: DALIImageType = DALIImageType.RGB
     enable_frame_num: bool | Literal["none", "scalar", "sequence"] = "none"
     enable_timestamps: bool = False
-
-    # The pipeline's settings, which `index` needs because it already decodes.
-    _max_pixels, _keeps_faults = MAX_PIXELS, False
 
     @property
     def has_labels(self) -> bool:
@@ -78,10 +74,7 @@ class VideoReader(ClipReader):
         if self.image_type not in (DALIImageType.RGB, DALIImageType.YCbCr):
             raise ValueError(f"`image_type` must be RGB or YCbCr, but is {self.image_type.name}")
         if self.labels is not None and (labels := as_tuple(self.labels)):
-            if len(labels) != (count := len(as_tuple(self.filenames or ()))):
-                raise ValueError(f"there are {len(labels)} `labels` for {count} `filenames`")
-            if not -(2**31) <= min(labels) <= max(labels) < 2**31:
-                raise ValueError("`labels` must fit int32")
+            check_labels(labels, "filenames", len(as_tuple(self.filenames or ())))
 
     def frame_at(self, video: Video, bound: float, unit: Unit, is_end: bool) -> int:
         """The frame that a start or an end in the file list stands for."""
@@ -101,15 +94,9 @@ class VideoReader(ClipReader):
     def finish(self, call: Call, sequences: Deferred) -> Deferred:
         return sequences
 
-    def open(self, setup: Setup) -> Feed:
+    def index(self, setup: Setup) -> Dataset:
         """If bad samples are skipped, a bad file is one record, which fails when it is read."""
-        reader = copy.copy(self)
-        reader._max_pixels = setup.workspace.limits.max_pixels
-        reader._keeps_faults = setup.skips_bad_samples
-        return ReaderFeed(reader, setup)
-
-    def index(self) -> Dataset:
-        classes = None
+        classes, keeps_faults = None, setup.skips_bad_samples
         if self.file_list:
             entries = read_video_list(os.fspath(self.file_list), self.list_unit)
         elif self.file_root:
@@ -121,12 +108,13 @@ class VideoReader(ClipReader):
             paths = [*map(os.fspath, as_tuple(self.filenames))]
             labels = () if self.labels is None else as_tuple(self.labels)
             entries = [*map(Entry, paths, paths, labels or range(len(paths)))]
-        videos = index_files(entries, self._max_pixels, bool(self.file_root), self._keeps_faults)
-        dataset = _VideoClips(self, [entry for entry in entries if entry.path in videos], videos)
+        max_pixels = setup.workspace.limits.max_pixels
+        videos = index_files(entries, max_pixels, bool(self.file_root), keeps_faults)
+        dataset = _VideoClips(self, [e for e in entries if e.path in videos], videos, keeps_faults)
         dataset.classes = classes
         return dataset
 
-    def part(self, entry: Entry, video: Video | str) -> tuple[int, int]:
+    def part(self, entry: Entry, video: Video | str, keeps_faults: bool) -> tuple[int, int]:
         """The first frame that a line of the file list takes, and how many."""
         if isinstance(video, str):
             return 0, 0
@@ -148,7 +136,7 @@ class VideoReader(ClipReader):
         # A range that falls between two frames loses none. Any other is a mistake in the list.
         is_inside = max(first - 1, 0) <= end <= first < len(video)
         is_short = entry.end and entry.start <= entry.end and is_inside
-        if not (is_short or self._keeps_faults):
+        if not (is_short or keeps_faults):
             raise ValueError(message)
         warn(message)
         return 0, 0
@@ -156,7 +144,11 @@ class VideoReader(ClipReader):
 
 class _VideoClips(Clips):
     def __init__(
-        self, reader: VideoReader, entries: list[Entry], videos: dict[str, Video | str]
+        self,
+        reader: VideoReader,
+        entries: list[Entry],
+        videos: dict[str, Video | str],
+        keeps_faults: bool,
     ) -> None:
         self._reader, self._decoder = reader, ClipDecoder()
         found = [videos[entry.path] for entry in entries]
@@ -164,7 +156,8 @@ class _VideoClips(Clips):
         self._faults = {i: fault for i, fault in enumerate(found) if isinstance(fault, str)}
         self._paths = [storage.absolute(entry.path) for entry in entries]
         self._labels = np.array([entry.label for entry in entries], np.int32)
-        self._parts = np.array([*map(reader.part, entries, found)], np.int64)
+        parts = [reader.part(entry, videos[entry.path], keeps_faults) for entry in entries]
+        self._parts = np.array(parts, np.int64)
         self.annotations = self._labels, self._parts
         lengths = self._parts[:, 1]
         counts = reader.clip_counts(lengths)

@@ -76,10 +76,8 @@ def checked_header(index: int, first_bytes: Callable[[int], bytes], file_size: i
 
 def headers_in(files: Batch) -> list[Header]:
     """Of whole files in host memory."""
-    memory, places = (
-        files.data.numpy().data,
-        zip(files.offsets.tolist(), files.sizes.tolist(), strict=True),
-    )
+    memory = files.data.numpy().data
+    places = zip(files.offsets.tolist(), files.sizes.tolist(), strict=True)
 
     def from_offset(at: int) -> Callable[[int], bytes]:
         return lambda count: bytes(memory[at : at + count])

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from torchdali._data.containers import container, index_files
-from torchdali._data.containers.container import Places, RecordIndex
-from torchdali._data.containers.record_fields import join_ranges
+from torchdali._data.containers import index_files
+from torchdali._data.containers.records import Places, RecordIndex, cut_off, join_ranges, scan
 from torchdali._data.tfrecord.crc32c import crc32c
+from torchdali._data.tfrecord.features import entries_of, names_of
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.errors import require
 from torchdali._runtime.limits import Limits
@@ -36,25 +36,40 @@ def _measure(contents: Contents, read: Read, start: int) -> int:
     size = int.from_bytes(frame[:8], "little")
     contents.admit(0, size, start)
     if not contents.reaches(start + size + _FRAMING):
-        raise container.cut_off(contents, start)
+        raise cut_off(contents, start)
     return size + _FRAMING
 
 
 def _listed(contents: Contents, index_path: str, is_partial: bool) -> Places:
     starts, sizes = index_files.read_pairs(index_path, "a record's offset and its size")
     if contents.copy is not None:  # A bomb is found by its headers.
-        container.scan(contents, _measure, False)
+        scan(contents, _measure, False)
     if contents.size and not len(starts):
         raise index_files.empty(index_path)
     if (outside := sizes > contents.size - starts).any():
-        raise container.cut_off(contents, starts[outside][0], index_path)
+        raise cut_off(contents, starts[outside][0], index_path)
     if not is_partial:
         gaps = index_files.gaps(starts, starts + sizes, contents.size)
         index_files.refuse_lone_gap(index_path, contents.path, gaps)
     return starts, sizes
 
 
+def _strings(record: Batch) -> dict[str, Batch]:
+    entries = entries_of(record.data.numpy(), *unframe(record))
+    values = entries.nested(entries.last(2))
+    lists = values.nested(values.last(1))
+    return {
+        name: Batch(record.data, lists.sizes[[first], None], "", None, lists.starts[[first]])
+        for name, first in zip(names_of(entries), lists.first(1), strict=True)
+    }
+
+
 class TFRecordIndex(RecordIndex):
+    extensions = "tfrecord", "tfrecords", "tfrec"
+    # A length below 4 GiB, its checksum, and the first field of an Example.
+    signature = rb"....\0\0\0\0....\x0a"
+    parsers = (_strings,)
+
     def __init__(
         self,
         paths: Sequence[str],
@@ -65,7 +80,7 @@ class TFRecordIndex(RecordIndex):
         def places(contents: Contents, number: int) -> Places:
             if index_paths:
                 return _listed(contents, index_paths[number], is_partial)
-            return container.scan(contents, _measure, False)
+            return scan(contents, _measure, False)
 
         files = ContainerFiles(paths, limits)
         super().__init__(files, files.index(places, _is_plain), index_paths)
