@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import torch
+from ops.detection.calls import random_boxes
 from support.pipelines import arrays, assert_alike, assert_equal, assert_parity, build, run
 
 import torchdali
-from examples.detection import random_boxes
 from torchdali import OperatorError, fn, ops
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*ssd_random_crop.*deprecated")

@@ -4,10 +4,10 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from ops.detection.calls import POLYGONS, VERTICES
 from support.pipelines import arrays, assert_parity, build
 
 import torchdali
-from examples.detection import POLYGONS, VERTICES
 from torchdali import fn
 from torchdali._ops.detection.blobs import find_blobs
 

@@ -18,9 +18,11 @@ EXAMPLES = {
         refuses_empty=True,
     ),
     "RandomCropGenerator": Example([SHAPES], {"seed": 1}, refuses_empty=True),
-    "Shapes": Example([IMAGES]),
     "Zeros": Example([]),
     "ZerosLike": Example([IMAGES]),
     "random.Beta": Example([IMAGES], {"seed": 1}),
     "random.Choice": Example([IMAGES], {"seed": 1}, refuses_empty=True),
+    "random.CoinFlip": Example([IMAGES], {"seed": 1}),
+    "random.Normal": Example([IMAGES], {"seed": 1}),
+    "random.Uniform": Example([IMAGES], {"seed": 1}),
 }

@@ -1,6 +1,8 @@
 from examples import IMAGES, Example
 from torchdali import types
 
+MOSAICS = [image[: len(image) // 2 * 2, :20, 0].copy() for image in IMAGES]
+
 
 def affine(**arguments):
     # The kernel fuses its products and sums, so a value at a half may round the other way.
@@ -19,6 +21,9 @@ EXAMPLES = {
     "LookupTable": Example(
         [IMAGES], {"keys": [*range(200)], "values": [*range(5, 205)]}, None, "look_up"
     ),
-    "PerFrame": Example([IMAGES]),
     "Saturation": affine(saturation=1.6),
+    "Clahe": Example([IMAGES], {"tiles_x": 2, "tiles_y": 1, "clip_limit": 3.0}, "HWC", "clahe"),
+    "Debayer": Example(
+        [MOSAICS], {"blue_position": (0, 1), "algorithm": "default_npp"}, "HW", "debayer"
+    ),
 }

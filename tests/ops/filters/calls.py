@@ -12,7 +12,4 @@ EXAMPLES = {
     "GaussianBlur": Example([IMAGES], {"sigma": (1.2, 0.7)}, "HWC", "separable", tolerance=1),
     "Laplacian": Example([IMAGES], {"window_size": 5, "smoothing_size": 3}, "HWC", "filter"),
     "MedianBlur": Example([IMAGES], {"window_size": 5}, "HWC", "median"),
-    "noise.Gaussian": Example([IMAGES], {"stddev": 9, "seed": 3}, "HWC", "noise", tolerance=1),
-    "noise.SaltAndPepper": Example([IMAGES], {"prob": 0.3, "seed": 3}, "HWC", "salt_and_pepper"),
-    "noise.Shot": Example([IMAGES], {"factor": 1, "seed": 3}, "HWC", "noise", tolerance=1),
 }

@@ -1,11 +1,12 @@
-"""A call of every operator, for the contract tests. Each module here has a dict `EXAMPLES`.
+"""A call of every operator, for the contract tests.
 
-Its keys are operators' paths, to which more examples of one operator add "/" and a word.
+Beside each family's tests, `calls.py` has a dict `EXAMPLES`. Its keys are operators' paths, to
+which more examples of one operator add "/" and a word.
 """
 
 import importlib
-import pkgutil
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from support.images import picture
 
@@ -37,6 +38,7 @@ class Example:
 
 
 def collect():
-    modules = pkgutil.iter_modules(__path__, f"{__name__}.")
-    tables = [importlib.import_module(module.name).EXAMPLES for module in modules]
+    tests = Path(__file__).parent
+    names = [".".join(path.relative_to(tests).parent.parts) for path in tests.rglob("calls.py")]
+    tables = [importlib.import_module(f"{name}.calls").EXAMPLES for name in sorted(names)]
     return {name: example for table in tables for name, example in table.items()}

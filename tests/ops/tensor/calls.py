@@ -22,4 +22,7 @@ EXAMPLES = {
     "reductions.StdDev": reduced(MEANS, axes=(0, 1), ddof=1),
     "reductions.Sum": reduced(tolerance=0),
     "reductions.Variance": reduced(MEANS, axes=(0, 1)),
+    "PerFrame": Example([IMAGES]),
+    "Shapes": Example([IMAGES]),
+    "GetProperty": Example([IMAGES], {"key": "layout"}, "HWC"),
 }
