@@ -11,11 +11,11 @@ import torch
 
 from torchdali._runtime import process, profile, stages
 from torchdali._runtime.callers import users_line
-from torchdali._runtime.concurrency import turns
 from torchdali._runtime.concurrency.shared import Shared
 from torchdali._runtime.concurrency.tally import Tally
 from torchdali._runtime.concurrency.workers import Workers
 from torchdali._runtime.cuda import scratch_pool, streams
+from torchdali._runtime.cuda.streams import synchronize as synchronize
 from torchdali._runtime.errors import ArgumentError
 from torchdali._runtime.limits import Limits
 from torchdali._runtime.reclaim import MemoryUse
@@ -169,12 +169,3 @@ def upload(tables: list[np.ndarray], device: torch.device) -> tuple[torch.Tensor
     sent = host.to(device, non_blocking=True)
     base = sent.data_ptr()
     return sent, [base + start for start in starts]
-
-
-def synchronize(device: torch.device) -> None:
-    """Wait for the current stream, asleep: CUDA's default wait would burn a core."""
-    if device.type == "cuda" and not (stream := torch.cuda.current_stream(device)).query():
-        done = torch.cuda.Event(blocking=True)
-        done.record(stream)
-        with turns.waiting(), stages.Stage(stages.GPU):
-            done.synchronize()

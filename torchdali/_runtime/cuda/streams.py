@@ -2,6 +2,8 @@
 
 import torch
 
+from torchdali._runtime import stages
+from torchdali._runtime.concurrency import turns
 from torchdali._runtime.cuda import driver
 
 _NON_BLOCKING = 1  # It does not wait for the default stream, where the model usually runs.
@@ -25,3 +27,12 @@ def create(device: torch.device, priority: int = 0) -> torch.cuda.Stream:
 
 def is_ours(handle: int) -> bool:
     return handle in _ours
+
+
+def synchronize(device: torch.device) -> None:
+    """Wait for the current stream, asleep: CUDA's default wait would burn a core."""
+    if device.type == "cuda" and not (stream := torch.cuda.current_stream(device)).query():
+        done = torch.cuda.Event(blocking=True)
+        done.record(stream)
+        with turns.waiting(), stages.Stage(stages.GPU):
+            done.synchronize()
