@@ -7,6 +7,7 @@ from support import ROOT
 from torchdali._image.retouch import retouch
 from torchdali._image.sampler import sampling
 from torchdali._kernels import cuda, native, sources
+from torchdali._kernels.kernel import C_TYPES
 
 pytest.importorskip("cuda.bindings.nvrtc")
 
@@ -17,13 +18,14 @@ def test_the_jpeg_decoder_compiles(architecture):
 
 
 def sampler_variants():
-    for name in sampling._MOVABLE_TYPES.values():
+    for name in map(C_TYPES.get, sampling._MOVABLE_TYPES):
         yield name, name, 3, 0, 0, 0, 0, 0, 1
     for name in sampling._TYPES_BY_SIZE.values():
         yield "u8", name, 3, 3, 1, 1, 1, 1, 0
     for name in ("Half", "float"):
         yield name, name, 3, 3, 0, 0, 0, 0, 1
-    for dtype, name in sampling._EXACT_TYPES.items():
+    for dtype in sampling._EXACT_TYPES:
+        name = C_TYPES[dtype]
         yield name, "float", 1, 2, int(not dtype.is_floating_point), 1, 0, 0, 0
         yield "u8", name, 4, 1, 1, 1, 1, 0, 0
 
@@ -35,9 +37,10 @@ def test_the_sampler_compiles(values):
     assert cuda.compile_source("sampling.cu", defines, 90).startswith(b"\x7fELF")
 
 
-@pytest.mark.parametrize("element", retouch._CUDA_TYPES.values())
-def test_the_retouches_compile(element):
-    assert cuda.compile_source("retouch.cu", (("ELEMENT", element),), 75).startswith(b"\x7fELF")
+@pytest.mark.parametrize("dtype", retouch._CUDA_TYPES)
+def test_the_retouches_compile(dtype):
+    defines = ("SOURCE", C_TYPES[dtype]), ("TARGET", C_TYPES[dtype])
+    assert cuda.compile_source("retouch.cu", defines, 75).startswith(b"\x7fELF")
 
 
 def test_the_disk_cache_is_used_and_survives_damage(tmp_path, monkeypatch):

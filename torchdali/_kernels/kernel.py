@@ -27,19 +27,22 @@ C_TYPES = {
     torch.float64: "double",
 }
 _FIELD_TYPES = {"int": "i4", "u32": "u4", "i64": "i8", "u64": "u8", "float": "f4", "double": "f8"}
-HEADER = ("source", "target", "table", "scratch")
+_FIELD_TYPES |= {"short": "i2", "long long": "i8", "unsigned long long": "u8"}
 
 
 @functools.cache
-def _job_type(source: str) -> np.dtype:
-    """The file's ``struct Job``, so that it is declared once. Its extents must be numbers."""
+def struct_type(source: str, name: str) -> np.dtype:
+    """A struct of that file, so that it is declared once. Its extents must be numbers."""
     text = re.sub(r"//.*", "", sources.text(source))
-    (body,) = re.findall(r"struct Job : JobHeader \{(.*?)\};", text, re.DOTALL)
-    fields: list[tuple[str, str, tuple[int, ...]]] = [(name, "i8", ()) for name in HEADER]
-    for kind, declarators in re.findall(r"(\w+)\s+([^;]+);", body):
+    if derived := re.search(rf"struct {name} : JobHeader \{{(.*?)\}};", text, re.DOTALL):
+        body = "i64 source, target, table, scratch;" + derived[1]
+    else:
+        (body,) = re.findall(rf"typedef struct \{{([^}}]*)\}} {name};", text)
+    fields = []
+    for kind, declarators in re.findall(r"((?:unsigned )?long long|\w+)\s+([^;]+);", body):
         for declarator in declarators.split(","):
-            name, *extents = re.findall(r"\w+", declarator)
-            fields.append((name, _FIELD_TYPES[kind], tuple(map(int, extents))))
+            field, *extents = re.findall(r"\w+", declarator)
+            fields.append((field, _FIELD_TYPES[kind], tuple(map(int, extents))))
     return np.dtype(fields, align=True)
 
 
@@ -74,4 +77,4 @@ class Kernel:
 
     def jobs(self, count: int) -> np.ndarray:
         """Blank records of the file's ``struct Job``."""
-        return np.zeros(count, _job_type(self.source))
+        return np.zeros(count, struct_type(self.source, "Job"))

@@ -20,3 +20,8 @@ int64_t launch_kernels(LaunchKernel launch_kernel, const Launch* launches, int64
   }
   return 0;
 }
+
+#ifndef SOURCES_DIGEST  // Whoever builds by hand, as with a sanitizer, answers for the sources.
+#define SOURCES_DIGEST 0
+#endif
+int64_t sources_digest(void) { return SOURCES_DIGEST; }

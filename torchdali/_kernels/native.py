@@ -4,9 +4,12 @@ import ctypes
 import functools
 from pathlib import Path
 
+from torchdali._kernels import sources
+
 _PATH = Path(__file__).with_name("_host.abi3.so")
 _POINTER, _NUMBER = ctypes.c_void_p, ctypes.c_int64
 _SIGNATURES = {
+    "sources_digest": (_NUMBER, []),
     "visit_files": (None, [_POINTER] * 6 + [_NUMBER] * 2),
     "stat_files": (None, [_POINTER] * 6 + [_NUMBER] * 2),
     "read_ranges": (None, [_POINTER] * 6 + [_NUMBER] * 2),
@@ -35,6 +38,8 @@ def library() -> ctypes.CDLL:
         for name, (result, arguments) in _SIGNATURES.items():
             function = getattr(helper, name)
             function.restype, function.argtypes = result, arguments
+        if helper.sources_digest() not in (0, sources.helper_digest()):
+            raise OSError("its C files have changed since it was built")
     except (OSError, AttributeError) as error:
         raise RuntimeError(
             f"torchdali's C helper is missing or out of date ({error}). To build it, run "

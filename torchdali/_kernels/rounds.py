@@ -1,26 +1,33 @@
-"""Turns the steps of a chain into launches: one for each kernel in each round of each wave."""
+"""Follows each sample of a chain back through its steps, to give each job a round and addresses."""
 
 import itertools
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
-from torchdali._kernels import cuda
-from torchdali._kernels.kernel import THREADS, Kernel
-from torchdali._runtime.batch import Batch, starts_of, wave_offsets
+from torchdali._kernels.kernel import Kernel
+from torchdali._kernels.schedule import (
+    ARENA,
+    INPUT,
+    OUTPUT,
+    SOURCE,
+    TABLE,
+    TARGET,
+    Schedule,
+    aligned,
+    as_rows,
+    shared_work,
+)
+from torchdali._runtime.batch import Batch, wave_offsets
 from torchdali._runtime.deferred import Deferred, Waves, computed
-from torchdali._runtime.workspace import Workspace, empty, scratch, upload
+from torchdali._runtime.workspace import Workspace, empty
 
 # A value's name is its step's serial number, and below that its place among the step's outputs.
 _PLACE_BITS = 24
 _serial_numbers = itertools.count()
-# An address is absolute, or counts from memory that only exists later. As in jobs.cuh.
-_ROOT, _ARENA, _OUTPUT, _TABLES = (base << 60 for base in range(1, 5))
-_SOURCE, _TARGET, _TABLE, _SCRATCH = range(4)
 
 
 class Step:
@@ -55,11 +62,7 @@ class Pass(Step):
         self.scratch_bytes = int(jobs["scratch"].sum())
         super().__init__(len(inputs), int(sizes.sum()) + self.scratch_bytes)
         self.kernel, self.owners, self.inputs, self.sizes = kernel, owners, inputs, sizes
-        # NumPy copies records field by field, and plain rows much faster.
-        self.jobs = jobs.view(np.int64).reshape(len(jobs), jobs.itemsize // 8)
-        self.table, self.keep = table, keep
-        # Kernels loop, so a few large samples need not give all the others idle blocks.
-        self.work = int(min(work.max(), 2 * work.sum() // len(work) + 1)) if len(work) else 0
+        self.jobs, self.work, self.table, self.keep = as_rows(jobs), shared_work(work), table, keep
 
 
 def is_root(values: np.ndarray, steps: dict[int, Step]) -> np.ndarray:
@@ -91,7 +94,7 @@ class _Routes:
         # One kernel for all samples is the usual case, and needs none of the searching below.
         self.is_plain = len(order) == 2 and final is last.values and last.inputs is first.values
         if self.is_plain:
-            self.rounds, self.addresses[len(final) :] = 1, offsets + _OUTPUT
+            self.rounds, self.addresses[len(final) :] = 1, offsets + OUTPUT
             return
         serials = sorted(steps)
         shifts = np.array([self.starts[serial] - (serial << _PLACE_BITS) for serial in serials])
@@ -108,7 +111,7 @@ class _Routes:
         self.rounds, self.slots = len(rounds), np.full(total, -1)
         for index, (values, samples) in enumerate(reversed(rounds)):
             self.slots[values] = samples // (len(final) // waves) * len(rounds) + index
-        self.addresses[rounds[0][0]] = offsets + _OUTPUT
+        self.addresses[rounds[0][0]] = offsets + OUTPUT
         if len(rounds) > 1:
             self._place_in_arena(rounds[1:], made, len(final), waves)
 
@@ -120,27 +123,26 @@ class _Routes:
         room = np.zeros((count, 2), np.int64)
         for index, (values, samples) in enumerate(rounds):
             room[samples, index % 2] = np.maximum(room[samples, index % 2], sizes[values - made])
-        room = _aligned(room).reshape(waves, -1)
-        places = (room.cumsum(axis=1) - room).reshape(count, 2) + _ARENA
+        room = aligned(room).reshape(waves, -1)
+        places = (room.cumsum(axis=1) - room).reshape(count, 2) + ARENA
         for index, (values, samples) in enumerate(rounds):
             self.addresses[values] = places[samples, index % 2]
         self.arena_bytes = room.sum(axis=1).tolist()
 
-    def place(self, rows: np.ndarray, passes: list[Pass]) -> tuple[np.ndarray, np.ndarray]:
-        """Give the passes' jobs their addresses. Returns them in order of slot, and the slots."""
+    def place(self, rows: np.ndarray, passes: list[Pass]) -> np.ndarray:
+        """Give the passes' jobs their addresses. Returns their slots."""
         if self.is_plain:
             count, owners = len(passes[0].values), passes[0].owners
             own = slice(None) if owners is None else owners
-            rows[:, _SOURCE] += self.addresses[:count][own]
-            rows[:, _TARGET] += self.addresses[count:][own]
-            return rows, np.arange(count)[own] // (count // len(self.arena_bytes))
+            rows[:, SOURCE] += self.addresses[:count][own]
+            rows[:, TARGET] += self.addresses[count:][own]
+            return np.arange(count)[own] // (count // len(self.arena_bytes))
         places = [np.arange(len(s.jobs)) if s.owners is None else s.owners for s in passes]
         starts = [self.starts[step.serial] for step in passes]
         values = np.concatenate(places) + np.repeat(starts, [*map(len, places)])
-        rows[:, _SOURCE] += self.addresses[self.inputs[values]]
-        rows[:, _TARGET] += self.addresses[values]
-        order = (slots := self.slots[values]).argsort(kind="stable")
-        return rows[order], slots[order]
+        rows[:, SOURCE] += self.addresses[self.inputs[values]]
+        rows[:, TARGET] += self.addresses[values]
+        return self.slots[values]
 
     def locate_roots(self, roots: list[Root], count: int, waves: int) -> tuple[Waves | None, Any]:
         """One deferred root is computed wave by wave, and returned. The others are needed now."""
@@ -150,46 +152,13 @@ class _Routes:
             if isinstance(value, Deferred) and value.result is None and len(value) == count:
                 if lazy is None:
                     lazy, compute = value, value.prepare(waves, empty)
-                    offsets = wave_offsets(value.shapes, waves) * value.dtype.itemsize + _ROOT
+                    offsets = wave_offsets(value.shapes, waves) * value.dtype.itemsize + INPUT
                 if value is lazy:
                     self.addresses[start : start + count] = offsets
                     continue
             batches.append(computed(value))
             self.addresses[start : start + len(value)] = batches[-1].addresses
         return compute, batches
-
-
-def _aligned(sizes: Any) -> Any:
-    return (sizes + 15) & -16
-
-
-@dataclass
-class _Jobs:
-    """All the jobs of one kernel, with those of slot ``i`` from ``bounds[i]`` on."""
-
-    kernel: Kernel
-    rows: np.ndarray
-    bounds: list[int]
-    work: int
-
-
-def _collect(
-    passes: list[Pass], routes: _Routes, table_starts: dict[int, int], room: list[int]
-) -> _Jobs:
-    """Also raises ``room``, the arena's size in each wave, to hold the jobs' scratch memory."""
-    rows = np.concatenate([step.jobs for step in passes])
-    if any(step.table is not None for step in passes):
-        starts = [table_starts.get(step.serial, 0) + _TABLES for step in passes]
-        rows[:, _TABLE] += np.repeat(starts, [len(step.jobs) for step in passes])
-    rows, slots = routes.place(rows, passes)
-    bounds = slots.searchsorted(np.arange(len(room) * routes.rounds + 1))
-    if any(step.scratch_bytes for step in passes):
-        places = starts_of(np.append(_aligned(rows[:, _SCRATCH]), 0))
-        bases = np.repeat(routes.arena_bytes, routes.rounds)
-        rows[:, _SCRATCH] = places[:-1] + (bases - places[bounds[:-1]] + _ARENA)[slots]
-        needed = (bases + np.diff(places[bounds])).reshape(len(room), -1).max(axis=1)
-        room[:] = np.maximum(room, needed).tolist()
-    return _Jobs(passes[0].kernel, rows, bounds.tolist(), max(step.work for step in passes))
 
 
 def prepare(
@@ -207,38 +176,16 @@ def prepare(
     routes = _Routes(final, steps, offsets, waves)
     roots = [step for step in steps.values() if isinstance(step, Root)]
     compute_root, inputs = routes.locate_roots(roots, len(final), waves)
-    tables = {step.serial: step.table for step in routes.passes if step.table is not None}
-    starts = itertools.accumulate((_aligned(table.nbytes) for table in tables.values()), initial=0)
-    table_starts, room = dict(zip(tables, starts, strict=False)), list(routes.arena_bytes)
-    by_kernel = defaultdict(list)
+    schedule, by_kernel = Schedule(routes.rounds, routes.arena_bytes), defaultdict(list)
     for step in routes.passes:
         by_kernel[step.kernel].append(step)
-    groups = [_collect(passes, routes, table_starts, room) for passes in by_kernel.values()]
-    modules = [cuda.load(group.kernel.source, group.kernel.defines, device) for group in groups]
-    memory, addresses = upload([*tables.values(), *(group.rows for group in groups)], device)
-    kept = memory, inputs, [step.keep for step in routes.passes]
-    rounds = routes.rounds
-
-    def run(wave: int, target: torch.Tensor, kept: Any = kept) -> None:
-        root = compute_root(wave).data if compute_root else target
-        arena = scratch(room[wave], device) if room[wave] else target
-        bases = [0, root.data_ptr(), arena.data_ptr(), target.data_ptr(), addresses[0]]
-        launches = []
-        for slot in range(wave * rounds, (wave + 1) * rounds):
-            for group, module, jobs_at in zip(
-                groups, modules, addresses[len(tables) :], strict=True
-            ):
-                first, end = group.bounds[slot : slot + 2]
-                if first == end:
-                    continue
-                for stage in group.kernel.stages:
-                    share = stage.work_per_block
-                    blocks = max(-(-group.work // share), 1) if share else 1
-                    grid = stage.name, blocks * (end - first), THREADS, stage.shared_bytes
-                    fields = [jobs_at + first * group.rows.strides[0], blocks, *bases]
-                    launches.append((module, grid, fields))
-                workspace.count(f"{group.kernel.name}.cuda", end - first)
-        cuda.launch(launches, device)
-        workspace.count("chain.launches", len(launches))
-
-    return run
+    for kernel, passes in by_kernel.items():
+        rows = np.concatenate([step.jobs for step in passes])
+        tables = [0 if step.table is None else schedule.add_table(step.table) for step in passes]
+        if any(tables):
+            rows[:, TABLE] += np.repeat(tables, [len(step.jobs) for step in passes])
+        schedule.add(kernel, rows, routes.place(rows, passes), max(step.work for step in passes))
+    run = schedule.upload(device, workspace, (inputs, [step.keep for step in routes.passes]))
+    return lambda wave, target: run(
+        wave, compute_root(wave).data if compute_root else target, target
+    )

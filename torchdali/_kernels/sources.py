@@ -4,6 +4,7 @@ No two have the same name, so a launcher or an ``#include`` gives only the name.
 """
 
 import functools
+import hashlib
 import re
 from pathlib import Path
 
@@ -29,3 +30,11 @@ def text_with_headers(name: str) -> str:
     """All that a file is compiled from, in no useful order."""
     own = text(name)
     return own + "".join(map(text_with_headers, re.findall(r'#include "(.*)"', own)))
+
+
+def helper_digest() -> int:
+    """Stands for all that the C helper is built from. setup.py builds it into the helper."""
+    files = [
+        path.read_bytes() for name, path in sorted(paths().items()) if name.endswith((".c", ".h"))
+    ]
+    return int(hashlib.sha256(b"".join(files)).hexdigest()[:15], 16)

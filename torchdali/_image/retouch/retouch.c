@@ -88,36 +88,35 @@ DEVICE void blur(RetouchJob job, int type, void* image, float* staged) {
 }
 
 // The common cases get loops of their own.
-#define CASE(kind, type, Element) \
-  case kind: return retouch(*job, kind, type, (Element*)images + job->image, staged);
+#define CASE(kind, type) case kind: return retouch(*job, kind, type, image, staged);
 
 CLONED_FOR_AVX2
-static void retouch_bytes(const RetouchJob* job, void* images, float* staged) {
+static void retouch_bytes(const RetouchJob* job, void* image, float* staged) {
   switch (job->kind) {
-    CASE(SATURATION, BYTES, uint8_t) CASE(HUE, BYTES, uint8_t) CASE(CONTRAST, BYTES, uint8_t)
-    case BLUR: return blur(*job, BYTES, (uint8_t*)images + job->image, staged);
-    CASE(GRAY, BYTES, uint8_t) CASE(SHARPNESS, BYTES, uint8_t) CASE(AFFINE, BYTES, uint8_t)
+    CASE(SATURATION, BYTES) CASE(HUE, BYTES) CASE(CONTRAST, BYTES)
+    CASE(GRAY, BYTES) CASE(SHARPNESS, BYTES) CASE(AFFINE, BYTES)
+    case BLUR: return blur(*job, BYTES, image, staged);
   }
-  retouch(*job, job->kind, BYTES, (uint8_t*)images + job->image, staged);
+  retouch(*job, job->kind, BYTES, image, staged);
 }
 
 CLONED_FOR_AVX2
-static void retouch_reals(const RetouchJob* job, void* images, float* staged) {
+static void retouch_reals(const RetouchJob* job, void* image, float* staged) {
   switch (job->kind) {
-    CASE(ERASE, REALS, float)
-    case BLUR: return blur(*job, REALS, (float*)images + job->image, staged);
+    CASE(ERASE, REALS)
+    case BLUR: return blur(*job, REALS, image, staged);
   }
-  retouch(*job, job->kind, REALS, (float*)images + job->image, staged);
+  retouch(*job, job->kind, REALS, image, staged);
 }
 
 // Does the jobs in order. Returns 0 if memory ran out.
-int64_t retouch_images(const RetouchJob* jobs, int64_t count, void* images, int64_t is_real) {
+int64_t retouch_images(const RetouchJob* jobs, int64_t count, char* images, int64_t is_real) {
   for (const RetouchJob* job = jobs; job < jobs + count; job++) {
     // A blur also needs one line with its margins.
     int64_t values = (job->channels * job->source_size[Y] + 3ll) * job->source_size[X];
     float* staged = malloc(sizeof(float) * (needs_staging(job->kind) ? values : 1));
     if (!staged) return 0;
-    (is_real ? retouch_reals : retouch_bytes)(job, images, staged);
+    (is_real ? retouch_reals : retouch_bytes)(job, images + job->target, staged);
     free(staged);
   }
   return 1;

@@ -1,52 +1,40 @@
-// Retouches a ragged batch in place, each image in its own way. ELEMENT is the type of its values.
-#include "elements.cuh"
+// Retouches a ragged batch in place, each image in its own way.
+// A job's scratch memory has its table if it needs one, and then its staged pixels.
+#include "jobs.cuh"
 
-constexpr int THREADS = 256, TILE_PIXELS = 4 * THREADS;
+constexpr int TILE_PIXELS = 4 * THREADS;
 
 DEVICE float read_value(const void* image, int, int at) {
-  return to_float(((const ELEMENT*)image)[at]);
+  return to_float(((const TARGET*)image)[at]);
 }
 
 DEVICE void write_value(void* image, int, int at, float value) {
-  ((ELEMENT*)image)[at] = from_float<ELEMENT>(sizeof(ELEMENT) == 1 ? truncf(value) : value);
+  ((TARGET*)image)[at] = from_float<TARGET>(sizeof(TARGET) == 1 ? truncf(value) : value);
 }
 
 #define COUNT(bin) atomicAdd(&(bin), 1)
 #include "retouch.h"
 
-constexpr int TYPE = sizeof(ELEMENT) == 1 ? BYTES : REALS;
+constexpr int TYPE = sizeof(TARGET) == 1 ? BYTES : REALS;
 
-// No two of the jobs are for the same image.
-struct Arguments {
-  const RetouchJob* jobs;
-  const i64* first_tiles;
-  i64 first_tile, count;
-  ELEMENT* images;
-  Table* tables;
-  float* staged;
-};
-
-DEVICE void share(const RetouchJob* from, RetouchJob& job) {
-  if (threadIdx.x < sizeof(RetouchJob) / 4) ((u32*)&job)[threadIdx.x] = ((u32*)from)[threadIdx.x];
-  __syncthreads();
-}
+DEVICE bool needs_table(int kind) { return needs_totals(kind) || kind == BLUR; }
 
 // One block for each job, so that sums are made in the same order every time.
-KERNEL(THREADS) measure(Arguments arguments) {
+KERNEL(THREADS) measure(Launch launch) {
+  Task<RetouchJob> task(launch);
   __shared__ RetouchJob job;
   __shared__ Totals shares[THREADS];
   __shared__ int histogram[COLOURS][LEVELS];
   static_assert(THREADS == LEVELS, "each thread clears one level");
   for (int c = 0; c < COLOURS; c++) histogram[c][threadIdx.x] = 0;
-  share(arguments.jobs + blockIdx.x, job);
-  if (!needs_totals(job.kind) && job.kind != BLUR) return;
+  copy_to_shared<THREADS>(task.job, job);
+  if (!needs_table(job.kind)) return;
 
   Totals totals = no_totals();
   int width = job.size[X], pixels = needs_totals(job.kind) ? job.size[Y] * width : 0;
 #pragma unroll 4
   for (int i = threadIdx.x; i < pixels; i += THREADS) {
-    tally(&job, job.kind, TYPE, arguments.images + job.image, i / width, i % width, &totals,
-          histogram);
+    tally(&job, job.kind, TYPE, task.target, i / width, i % width, &totals, histogram);
   }
   shares[threadIdx.x] = totals;
   __syncthreads();
@@ -59,29 +47,30 @@ KERNEL(THREADS) measure(Arguments arguments) {
       totals.high[k] = fmaxf(totals.high[k], shares[t].high[k]);
     }
   }
-  summarise(&job, c, &totals, histogram[c], arguments.tables[blockIdx.x][c]);
+  summarise(&job, c, &totals, histogram[c], global((float*)task.scratch) + c * LEVELS);
 }
 
 template <bool STAGES>
-DEVICE void visit_tile(const Arguments& arguments) {
+DEVICE void visit_tiles(const Launch& launch) {
+  Task<RetouchJob> task(launch);
   __shared__ RetouchJob job;
-  int tile = arguments.first_tile + blockIdx.x;
-  int index = owner_of(arguments.first_tiles, arguments.count, tile);
-  share(arguments.jobs + index, job);
+  copy_to_shared<THREADS>(task.job, job);
   if (STAGES && !needs_staging(job.kind)) return;
   const int* size = STAGES ? job.source_size : job.size;
-  int begin = (tile - arguments.first_tiles[index]) * TILE_PIXELS;
-  int width = size[X], end = min(begin + TILE_PIXELS, size[Y] * width);
-  ELEMENT* image = arguments.images + job.image;
-  float* staged = arguments.staged + job.staged;
+  int width = size[X], pixels = size[Y] * width;
+  Table* table = global((Table*)task.scratch);
+  float* staged = (float*)(table + needs_table(job.kind));
+  for (int begin = task.block * TILE_PIXELS; begin < pixels; begin += task.blocks * TILE_PIXELS) {
+    int end = min(begin + TILE_PIXELS, pixels);
 #pragma unroll 1
-  for (int i = begin + threadIdx.x; i < end; i += THREADS) {
-    int y = i / width, x = i % width;
-    if (STAGES) stage_pixel(&job, job.kind, TYPE, image, arguments.tables[index], y, x, staged);
-    if (!STAGES) write_pixel(&job, job.kind, TYPE, image, arguments.tables[index], staged, y, x);
+    for (int i = begin + threadIdx.x; i < end; i += THREADS) {
+      int y = i / width, x = i % width;
+      if (STAGES) stage_pixel(&job, job.kind, TYPE, task.target, *table, y, x, staged);
+      if (!STAGES) write_pixel(&job, job.kind, TYPE, task.target, *table, staged, y, x);
+    }
   }
 }
 
-KERNEL(THREADS) stage(Arguments arguments) { visit_tile<true>(arguments); }
+KERNEL(THREADS) stage(Launch launch) { visit_tiles<true>(launch); }
 
-KERNEL(THREADS) retouch(Arguments arguments) { visit_tile<false>(arguments); }
+KERNEL(THREADS) retouch(Launch launch) { visit_tiles<false>(launch); }

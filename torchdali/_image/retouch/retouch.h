@@ -10,7 +10,7 @@
 enum { Y, X };
 enum { LEVELS = 256, COLOURS = 3 };
 enum Element { BYTES, REALS };
-// Mirrored, with the job, in _image/retouch/retouch.py. The order groups them by the phases they need.
+// Mirrored in retouch.py. The order groups them by the phases they need.
 enum Kind {
   ERASE, NOISE, GRAY, SATURATION, HUE,
   BRIGHTNESS, SOLARIZE, POSTERIZE, INVERT, CONTRAST, AUTOCONTRAST, EQUALIZE,
@@ -18,13 +18,14 @@ enum Kind {
 };
 enum Interpolation { NEAREST, BILINEAR, BICUBIC };
 
-// Pairs are (y, x); offsets and strides count elements. A warp reads `source_size` pixels.
+// Pairs are (y, x), and strides count elements. A warp reads `source_size` pixels.
 typedef struct {
-  long long image, stride[2], channel_stride, staged;
+  long long source, target, table, scratch;  // JobHeader of jobs.cuh; the image is at `target`
   unsigned long long seed;
   double value, matrix[8];
   int kind, pillow, channels, interpolation, size[2], source_size[2], radius[2];
-  float fill[COLOURS];
+  int stride[2], channel_stride;
+  float fill[3];
   short fades, fixed_point;  // see retouch_warp.h
 } RetouchJob;
 
@@ -41,7 +42,7 @@ DEVICE float bounded(float value, float high) {
 
 // Offsets within one image fit 32 bits; the launcher makes sure of that.
 DEVICE int offset_of(const RetouchJob* job, int y, int x, int c) {
-  return y * (int)job->stride[Y] + x * (int)job->stride[X] + c * (int)job->channel_stride;
+  return y * job->stride[Y] + x * job->stride[X] + c * job->channel_stride;
 }
 
 #include "retouch_colour.h"

@@ -1,7 +1,4 @@
-"""Changes images in place, each in its own way: colours, warps, blurs and erasing.
-
-A batch takes one round of launches for each step of its longest list, however the lists differ.
-"""
+"""Changes images in place, each in its own way: colours, warps, blurs and erasing."""
 
 import itertools
 from collections.abc import Callable
@@ -13,8 +10,10 @@ import torch
 
 from torchdali._image.sampler.sampling_plan import Sampling, column, spatial_axes
 from torchdali._kernels import cuda, native
-from torchdali._runtime.batch import dense_strides, starts_of, volumes, wave_offsets
-from torchdali._runtime.workspace import Workspace, scratch, upload
+from torchdali._kernels.kernel import C_TYPES, Kernel, Stage, struct_type
+from torchdali._kernels.schedule import OUTPUT, Schedule, as_rows, shared_work
+from torchdali._runtime.batch import dense_strides, volumes, wave_offsets
+from torchdali._runtime.workspace import Workspace
 
 # All as in retouch.h and retouch.cu.
 Kind = IntEnum(
@@ -25,17 +24,10 @@ Kind = IntEnum(
 )
 INTERPOLATIONS = ("nearest", "bilinear", "bicubic")
 MAX_BLUR_RADIUS = 127
-JOB = np.dtype(
-    [
-        *[("image", "i8"), ("stride", "i8", 2), ("channel_stride", "i8"), ("staged", "i8")],
-        *[("seed", "u8"), ("value", "f8"), ("matrix", "f8", 8)],
-        *[(name, "i4") for name in ("kind", "pillow", "channels", "interpolation")],
-        *[(name, "i4", 2) for name in ("size", "source_size", "radius")],
-        *[("fill", "f4", 3), ("fades", "i2"), ("fixed_point", "i2")],
-    ]
-)
-_THREADS, _TILE_PIXELS, _TABLE_BYTES = 256, 1024, 3 * 256 * 4
-_CUDA_TYPES = {torch.uint8: "u8", torch.float16: "Half", torch.float32: "float"}
+JOB = struct_type("retouch.h", "RetouchJob")
+_TABLE_BYTES = 3 * 256 * 4
+_KERNEL = Kernel("retouch.cu", (Stage("measure", 0), Stage("stage", 1024), Stage("retouch", 1024)))
+_CUDA_TYPES = (torch.uint8, torch.float16, torch.float32)
 
 # Retouches one wave's images.
 Runner = Callable[[int, torch.Tensor], None]
@@ -72,75 +64,41 @@ def prepare(
     steps: list[Retouch], plan: Sampling, waves: int, device: torch.device, workspace: Workspace
 ) -> Runner:
     """Get ready to do ``steps`` on the outputs of ``plan``, which come in equal ``waves``."""
-    shapes = plan.shapes
-    strides, offsets = dense_strides(shapes), wave_offsets(shapes, waves)
-    spatial = strides[:, spatial_axes(plan.layout)]
-    across_channels = column(strides, plan.layout, "C", 0)
-    done, rounds = np.zeros(len(shapes), np.int64), []
+    jobs = np.concatenate([as_rows(step.jobs) for step in steps]).view(JOB).ravel()
+    images, shapes = np.concatenate([step.images for step in steps]), plan.shapes
+    strides, per_wave = dense_strides(shapes), len(shapes) // waves
+    jobs["stride"] = spatial = strides[:, spatial_axes(plan.layout)].take(images, axis=0)
+    jobs["channel_stride"] = column(strides, plan.layout, "C", 0)[images]
+    offsets, rounds = wave_offsets(shapes, waves)[images], np.empty_like(images)
+    done, end = np.zeros(len(shapes), np.int64), 0
     for step in steps:
-        jobs, own = step.jobs, spatial[step.images]
-        skipped = 0 if step.corner is None else (step.corner * own).sum(axis=1)
-        jobs["image"], jobs["stride"] = offsets[step.images] + skipped, own
-        jobs["channel_stride"], jobs["staged"] = across_channels[step.images], step.staged_values
-        rounds.append(done[step.images])
-        done[step.images] += 1
-    # NumPy copies records field by field, and plain rows much faster.
-    rows = np.concatenate([step.jobs.view(np.uint8).reshape(-1, JOB.itemsize) for step in steps])
-    images, per_wave = np.concatenate([step.images for step in steps]), len(shapes) // waves
+        own = slice(end, end := end + len(step.images))
+        if step.corner is not None:
+            offsets[own] += (step.corner * spatial[own]).sum(axis=1)
+        rounds[own] = done[step.images]
+        done[step.images] = rounds[own] + 1
+    offsets *= plan.dtype.itemsize
+    if not cuda.is_available(device):
+        jobs["target"], order = offsets, images.argsort(kind="stable")
+        bounds = images[order].searchsorted(np.arange(len(shapes) + 1))
+        return _native_runner(as_rows(jobs)[order], bounds, per_wave, workspace)
 
-    def sorted_by(keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The jobs, and where those of each of ``count`` keys begin and end."""
-        order = keys.argsort(kind="stable")
-        return rows[order].view(JOB).ravel(), np.searchsorted(keys[order], np.arange(count + 1))
-
-    if cuda.is_available(device):
-        most = int(done.max())
-        keys = images // per_wave * most + np.concatenate(rounds)
-        return _cuda_runner(*sorted_by(keys, waves * most), most, plan.dtype, device, workspace)
-    return _native_runner(*sorted_by(images, len(shapes)), per_wave, workspace)
-
-
-def _cuda_runner(
-    jobs: np.ndarray,
-    bounds: np.ndarray,
-    rounds: int,
-    dtype: torch.dtype,
-    device: torch.device,
-    workspace: Workspace,
-) -> Runner:
-    def running_total(values: np.ndarray) -> np.ndarray:
-        return starts_of(np.append(values, 0))
-
-    pixels = np.maximum(volumes(jobs["size"]), volumes(jobs["source_size"]))
-    first_tiles = running_total((pixels - 1) // _TILE_PIXELS + 1)
-    staged = running_total(jobs["staged"])
-    jobs["staged"] = staged[:-1] - staged[bounds[:-1]].repeat(np.diff(bounds))
-    measured = running_total((jobs["kind"] >= Kind.CONTRAST) & (jobs["kind"] <= Kind.BLUR))
-    totals = np.stack([bounds, first_tiles[bounds], staged[bounds], measured[bounds]], axis=1)
-    starts, amounts = totals.tolist(), np.diff(totals, axis=0).tolist()
-    module = cuda.load("retouch.cu", (("ELEMENT", _CUDA_TYPES[dtype]),), device)
-    tables = upload([jobs, first_tiles], device)
-
-    def run(wave: int, images: torch.Tensor) -> None:
-        _memory, (jobs_at, first_tiles_at) = tables
-        own = slice(wave * rounds, (wave + 1) * rounds)
-        room = scratch(
-            max(n * _TABLE_BYTES + 4 * values for n, _, values, _ in amounts[own]), device
-        )
-        for (first, first_tile, _, _), amount in zip(starts[own], amounts[own], strict=True):
-            count, tiles, values, measures = amount
-            fields = [jobs_at + first * JOB.itemsize, first_tiles_at + 8 * first, first_tile, count]
-            fields += [images.data_ptr(), room.data_ptr(), room.data_ptr() + count * _TABLE_BYTES]
-            grids = {"measure": measures and count, "stage": values and tiles, "retouch": tiles}
-            module.launch([(name, blocks, _THREADS, 0) for name, blocks in grids.items()], fields)
-            workspace.count("retouch.cuda", count)
-
-    return run
+    kinds, pixels = jobs["kind"].copy(), volumes(jobs["source_size"])
+    is_measured, is_staged = (kinds >= Kind.CONTRAST) & (kinds <= Kind.BLUR), kinds >= Kind.BLUR
+    jobs["source"] = jobs["target"] = offsets + OUTPUT
+    jobs["scratch"] = _TABLE_BYTES * is_measured + 4 * pixels * jobs["channels"] * is_staged
+    work, most = shared_work(np.maximum(volumes(jobs["size"]), pixels)), int(done.max())
+    kernel = _KERNEL.variant(SOURCE=C_TYPES[plan.dtype], TARGET=C_TYPES[plan.dtype])
+    schedule, slots = Schedule(most, [0] * waves), images // per_wave * most + rounds
+    schedule.add(kernel, as_rows(jobs), slots, work, measure=is_measured, stage=is_staged)
+    run = schedule.upload(device, workspace)
+    return lambda wave, images: run(wave, images, images)
 
 
 def _native_runner(
     jobs: np.ndarray, bounds: np.ndarray, per_wave: int, workspace: Workspace
 ) -> Runner:
+    """A thread does all the jobs of an image in a row, while that is in its cache."""
     helper = native.library()
 
     def run(wave: int, images: torch.Tensor) -> None:

@@ -181,11 +181,7 @@ KERNEL(THREADS) sample(Arguments arguments) {
   __shared__ SamplingJob job;
   int tile = arguments.first_tile + blockIdx.x;
   int index = owner_of(arguments.first_tiles, arguments.count, tile);
-  static_assert(sizeof(SamplingJob) <= 4 * THREADS, "one word per thread copies the job");
-  if (threadIdx.x < sizeof(SamplingJob) / 4) {
-    ((u32*)&job)[threadIdx.x] = ((const u32*)(arguments.jobs + index))[threadIdx.x];
-  }
-  __syncthreads();
+  copy_to_shared<THREADS>(arguments.jobs[index], job);
   tile -= arguments.first_tiles[index];
   int tiles_across = ceil_div(job.size[X], TILE_COLUMNS);
   int x = tile % tiles_across * TILE_COLUMNS + threadIdx.x % 32;

@@ -1,4 +1,4 @@
-// What the CPU and CUDA samplers share. Mirrored by JOB in _image/sampler/sampling.py.
+// What the CPU and CUDA samplers share.
 #pragma once
 
 #ifndef DEVICE
@@ -25,7 +25,7 @@ typedef struct {
   int size[2], first[2], direction[2], extent[2], stored_from[2], stored[2], filter[2];
   int source_extent[2], taps[2], channels, target_channels, border, y_first, short_weights;
   float origin[2], step[2], radius[2];
-  float mean[MAX_CHANNELS], gain[MAX_CHANNELS], fill[MAX_CHANNELS], shift;
+  float mean[4], gain[4], fill[4], shift;  // for each of MAX_CHANNELS
 } SamplingJob;
 
 // The source pixels under one output pixel, along one axis.

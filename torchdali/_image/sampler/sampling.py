@@ -9,6 +9,9 @@ import torch
 from torchdali._image.sampler import sampling_reference
 from torchdali._image.sampler.sampling_plan import Raster, Sampling, column, spatial_axes
 from torchdali._kernels import cuda, native
+from torchdali._kernels.borders import Border
+from torchdali._kernels.kernel import C_TYPES, struct_type
+from torchdali._kernels.schedule import Runner
 from torchdali._runtime.batch import Batch, dense_strides, starts_of, volumes, wave_offsets
 from torchdali._runtime.dtypes import to_dali_type
 from torchdali._runtime.enums import DALIInterpType
@@ -16,41 +19,13 @@ from torchdali._runtime.workspace import Workspace, scratch, upload
 
 _MAX_CHANNELS = 4
 _TILE_ROWS, _TILE_COLUMNS, _THREADS = 16, 32, 128
-# As in sampling.h.
-_BORDERS = {"none": 0, "constant": 0, "clamp": 1, "reflect_1001": 2, "reflect_101": 3, "wrap": 4}
-
-# SamplingJob in sampling.h.
-JOB = np.dtype(
-    [
-        *[("source", "i8"), ("source_stride", "i8", 2), ("source_channel_stride", "i8")],
-        *[("target", "i8"), ("target_stride", "i8", 2), ("target_channel_stride", "i8")],
-        ("tables", "i8", 2),
-        *[(name, "i4", 2) for name in ("size", "first", "direction", "extent")],
-        *[(name, "i4", 2) for name in ("stored_from", "stored", "filter", "source_extent", "taps")],
-        *[(name, "i4") for name in ("channels", "target_channels", "border")],
-        *[("y_first", "i4"), ("short_weights", "i4")],
-        *[(name, "f4", 2) for name in ("origin", "step", "radius")],
-        *[(name, "f4", _MAX_CHANNELS) for name in ("mean", "gain", "fill")],
-        ("shift", "f4"),
-    ]
-)
+JOB = struct_type("sampling.h", "SamplingJob")
 
 # The kernels compute in float32, which holds every value of these types.
-_EXACT_TYPES = {
-    torch.uint8: "u8",
-    torch.int8: "signed char",
-    torch.uint16: "u16",
-    torch.int16: "short",
-    torch.float16: "Half",
-    torch.float32: "float",
-}
-_MOVABLE_TYPES = _EXACT_TYPES | {torch.int32: "int", torch.int64: "i64"}
+_EXACT_TYPES = (torch.uint8, torch.int8, torch.uint16, torch.int16, torch.float16, torch.float32)
+_MOVABLE_TYPES = (*_EXACT_TYPES, torch.int32, torch.int64)
 _TYPES_BY_SIZE = {1: "u8", 2: "u16", 4: "int", 8: "i64"}
 _NATIVE_TARGETS = (torch.uint8, torch.float16, torch.float32)
-
-
-# Runs one wave's jobs, from a source tensor into a target.
-_Runner = Callable[[int, torch.Tensor, torch.Tensor], None]
 
 
 def prepare(
@@ -167,7 +142,7 @@ def _describe(
             jobs["taps"] = np.minimum(2 * plan.resampling.radius + 2, extent)
             jobs["y_first"] = plan.resampling.y_first
             jobs["short_weights"] = plan.resampling.short_weights
-    jobs["border"] = _BORDERS[plan.border]
+    jobs["border"] = plan.border_code
     if plan.normalisation is None:
         jobs["gain"] = 1
     else:
@@ -188,7 +163,7 @@ def _describe(
 
 def _cuda_runner(
     jobs: np.ndarray, bounds: list[int], raster: Raster, plan: Sampling, workspace: Workspace
-) -> _Runner:
+) -> Runner:
     resampling = plan.resampling
     quantise = resampling is not None and resampling.quantise
     if resampling is None:
@@ -200,15 +175,15 @@ def _cuda_runner(
     table = plan.table
     converts = plan.normalisation is not None or plan.dtype != raster.dtype or table is not None
     defines = (
-        ("SOURCE", _MOVABLE_TYPES[raster.dtype]),
-        ("TARGET", _MOVABLE_TYPES[plan.dtype] if table is None else _TYPES_BY_SIZE[table.itemsize]),
+        ("SOURCE", C_TYPES[raster.dtype]),
+        ("TARGET", C_TYPES[plan.dtype] if table is None else _TYPES_BY_SIZE[table.itemsize]),
         ("CHANNELS", int(plan.target_channels.max())),
         ("RESAMPLE", filters),
         ("QUANTISE", int(quantise and not raster.dtype.is_floating_point)),
         ("CONVERT", int(converts)),
         ("WORD_PIXELS", int(raster.word_pixels)),
         ("LOOK_UP", int(table is not None)),
-        ("MAY_FOLD", int(_BORDERS[plan.border] > 0)),
+        ("MAY_FOLD", int(plan.border_code != Border.CONSTANT)),
     )
     module = cuda.load("sampling.cu", defines, raster.device)
     tiles = ((jobs["size"][:, 0] - 1) // _TILE_ROWS + 1) * (
@@ -246,7 +221,7 @@ def _place_weights(jobs: np.ndarray, bounds: list[int]) -> list[int]:
 
 def _native_runner(
     jobs: np.ndarray, bounds: list[int], raster: Raster, plan: Sampling, workspace: Workspace
-) -> _Runner:
+) -> Runner:
     helper, table = native.library(), plan.table
     method = (plan.resampling is not None) + plan.resamples_with_tables
     quantise = plan.resampling is None or plan.resampling.quantise

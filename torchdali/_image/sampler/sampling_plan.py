@@ -12,6 +12,7 @@ from enum import IntEnum
 import numpy as np
 import torch
 
+from torchdali._kernels.borders import Border
 from torchdali._runtime.batch import dense_strides
 from torchdali._runtime.concurrency.shared import Shared
 
@@ -152,6 +153,10 @@ class Sampling(Shared):
     border: str = "none"
     fill: tuple[float, ...] = (0.0,)
     table: torch.Tensor | None = None
+
+    @property
+    def border_code(self) -> Border:
+        return Border.CONSTANT if self.border == "none" else Border[self.border.upper()]
 
     @property
     def needs_kernels(self) -> bool:

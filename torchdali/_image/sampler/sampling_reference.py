@@ -4,9 +4,11 @@ import numpy as np
 import torch
 
 from torchdali._image.sampler.sampling_plan import Raster, Resampling, Sampling
+from torchdali._kernels.borders import Border, brought_inside
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.dtypes import convert
 from torchdali._runtime.enums import DALIInterpType
+from torchdali._runtime.workspace import CPU
 
 # torch can move its wider unsigned types only in disguise.
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
@@ -85,24 +87,16 @@ def filter_taps(
     return taps.astype(np.int64), (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
-def _fold(indices: np.ndarray, extent: int, border: str) -> np.ndarray:
-    if border in ("none", "constant", "clamp") or extent < 2:
-        return indices.clip(0, max(extent - 1, 0))
-    if border == "wrap":
-        return indices % extent
-    repeats_edge = border == "reflect_1001"
-    period = 2 * extent if repeats_edge else 2 * extent - 2
-    indices = indices % period
-    return np.where(indices < extent, indices, period - indices - repeats_edge)
-
-
 def _sample_one(image: torch.Tensor, start: np.ndarray, plan: Sampling, index: int) -> torch.Tensor:
     source_type, device = image.dtype, image.device
     image = _movable(image) if plan.resampling is None else image.to(torch.float32)
-    outside = []
+    # A constant border is filled in at the end.
+    border, outside = max(plan.border_code, Border.CLAMP), []
     for axis, (size, extent) in enumerate(zip(plan.size[index], plan.extent[index], strict=True)):
         wanted = plan.first[index, axis] + plan.direction[index, axis] * np.arange(size)
-        indices = _fold(wanted, extent, plan.border)
+        indices = brought_inside(
+            torch.tensor(wanted, device=CPU), max(int(extent), 1), border
+        ).numpy()
         outside.append((wanted < 0) | (wanted >= extent))
         if plan.resampling is None:
             taps, weights = indices[:, None], None

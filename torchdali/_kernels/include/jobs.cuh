@@ -1,4 +1,4 @@
-// For kernels that take one job for each sample or frame; see _kernels/chain.py.
+// For kernels that take one job for each sample or frame; see _kernels/schedule.py.
 //
 // A file declares `struct Job : JobHeader`, and gets the element types SOURCE and TARGET as macros.
 // A job has `blocks` thread blocks, however large it is, so they must loop over it. Sources and

@@ -38,6 +38,14 @@ DEVICE int clamp(int value, int low, int high) { return min(max(value, low), hig
 
 DEVICE int ceil_div(int a, int b) { return (a + b - 1) / b; }
 
+// Each thread copies one word of the struct. All threads of the block must call it.
+template <int THREADS, class T>
+DEVICE void copy_to_shared(const T& from, T& to) {
+  static_assert(sizeof(T) <= 4 * THREADS, "too few threads");
+  if (threadIdx.x < sizeof(T) / 4) ((u32*)&to)[threadIdx.x] = ((const u32*)&from)[threadIdx.x];
+  __syncthreads();
+}
+
 // Which of `count` items owns `tile`, given the first tile of each.
 DEVICE int owner_of(const i64* first_tiles, int count, int tile) {
   int low = 0, high = count;
