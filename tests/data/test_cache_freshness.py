@@ -34,7 +34,7 @@ def no_groups(monkeypatch):
 def settled(pipe, read=contents):
     """A batch that was not prefetched before this call. No file is being read afterwards."""
     batch = [read(pipe) for _ in range(4)][-1]
-    wait([pending.future for pending in pipe._scheduler._pending])
+    wait([pending.future for pending in pipe._scheduler._waves])
     return batch
 
 

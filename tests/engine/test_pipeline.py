@@ -295,7 +295,7 @@ def test_a_pipeline_whose_source_is_its_own_method_is_freed():
     pipe = Counting(1, prefetch_queue_depth=1)
     pipe.run()
     # Its thread holds the graph until the last task has been wound up.
-    for thread in pipe._scheduler._executor._lanes._threads.copy():
+    for thread in pipe._work_source.executor._lanes._threads.copy():
         thread.join()
     reference = weakref.ref(pipe)
     del pipe

@@ -73,7 +73,7 @@ def test_groups_do_not_change_results_or_spread_errors(
 
 def arena_sizes(pipe):
     """A list that gets the size of each block of scratch memory that the decoder asks for."""
-    sizes, workspace = [], pipe._scheduler.workspace
+    sizes, workspace = [], pipe._work_source.workspace
     arena = workspace.arena
     workspace.arena = lambda size: sizes.append(size) or arena(size)
     return sizes
@@ -194,7 +194,7 @@ def test_the_cache_does_not_change_results(backend, mixed_folder, cache, cache_b
     taken = paths(pipe)
     from_disk = taken["read.native"] + taken["read.python"]
     assert (from_disk == 14, taken["read.cache"] > 0) == (cache_bytes is None, cache_bytes != 0)
-    feed = next(iter(pipe._scheduler.feeds.values()))
+    feed = next(iter(pipe._work_source.feeds.values()))
     assert sum(map(len, feed._record_cache._slabs)) <= (cache_bytes or np.inf)
 
 
@@ -290,4 +290,4 @@ def test_merged_batches_are_each_padded_to_their_own_extents(photo_folder, monke
     use_groups(monkeypatch, group=12)
     pipe = define()
     assert_same_batches(take(pipe, 12), want)
-    assert pipe._scheduler._planned and not paths(pipe)["wave.retried"]
+    assert pipe._scheduler._planned_ahead and not paths(pipe)["wave.retried"]

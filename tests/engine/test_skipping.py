@@ -15,6 +15,7 @@ from support.pipelines import arrays, assert_equal, paths
 
 from torchdali import OperatorError, fn, pipeline_def
 from torchdali._engine import executor
+from torchdali._engine.skipping import good_rows
 from torchdali.plugin.pytorch import DALIGenericIterator, LastBatchPolicy
 
 FILES = [images.encode(images.picture(40, 48, seed=index), quality=95) for index in range(20)]
@@ -119,7 +120,7 @@ def test_results_do_not_depend_on_threads_groups_or_what_is_known(backend, files
     use_groups(monkeypatch)
     pipe = decoded(files, batch_size=3, num_threads=3, prefetch_queue_depth=3, **options)
     assert_same_batches(take(pipe, 27), want)
-    assert pipe.skipped == plain.skipped and pipe._scheduler._planned
+    assert pipe.skipped == plain.skipped and pipe._scheduler._planned_ahead
 
 
 def test_trying_bad_files_adds_no_streams_for_waves(files, monkeypatch):
@@ -286,3 +287,17 @@ def test_a_sample_without_a_name_counts_once_over_all_epochs():
 
     pipe = define()
     assert [isinstance(batch, list) for batch in take(pipe, 6)] == [True, False] * 3
+
+
+def test_failures_in_a_batch_end_in_the_next_good_row_of_each_place():
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        is_bad, failures = rng.random((3, 5)) < 0.5, []
+        is_bad[:, rng.integers(5)] = False
+        while (failing := np.flatnonzero(is_bad.flat[rows := good_rows(15, 5, failures)])).size:
+            failures.append(int(rng.choice(failing)))
+        want = [
+            5 * batch + next(r % 5 for r in range(row, row + 5) if not is_bad[batch, r % 5])
+            for batch, row in np.ndindex(3, 5)
+        ]
+        assert rows.tolist() == want

@@ -177,7 +177,7 @@ def test_an_exit_from_a_function_leaves_no_thread_waiting():
     )
     with pytest.raises(SystemExit):
         pipe.run()
-    assert isinstance(pipe._scheduler._pending[1].future.exception(timeout=60), SystemExit)
+    assert isinstance(pipe._scheduler._waves[1].future.exception(timeout=60), SystemExit)
 
 
 def test_a_module_runs_ahead_of_the_consumer():

@@ -338,7 +338,7 @@ def test_random_branches_do_not_depend_on_how_batches_are_run(kernels, photo_fol
     monkeypatch.setattr(executor, "_GROUP_SAMPLES", 6)
     pipe = define(prefetch_queue_depth=1)
     assert_equal(outputs(pipe), want)
-    assert pipe._scheduler._planned and not paths(pipe)["wave.retried"]
+    assert pipe._scheduler._planned_ahead and not paths(pipe)["wave.retried"]
 
 
 def test_an_error_after_a_merge_names_the_file(photo_folder):

@@ -246,9 +246,9 @@ def test_states_that_do_not_fit_are_refused():
         DataLoader(cifar("fused"), 4).load_state_dict(state)
     with pytest.raises(ValueError, match="`samples` was 22, but is 3"):
         DataLoader([1, 2, 3]).load_state_dict(state)
-    with pytest.raises(ValueError, match="its version is 2"):
+    with pytest.raises(ValueError, match="has version 2"):
         loader.load_state_dict(state | {"version": 2})
-    with pytest.raises(ValueError, match=r"damaged: \['start'\]"):
+    with pytest.raises(ValueError, match="damaged: its 'start'"):
         loader.load_state_dict(state | {"start": None})
     loader.load_state_dict(state)
     with pytest.raises(RuntimeError, match="does not repeat its order"):

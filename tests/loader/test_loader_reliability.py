@@ -261,7 +261,9 @@ def test_endings(device, files, ending):
     next(batches := iter(loader))
     if ending != "break":
         with pytest.raises((RuntimeError, MemoryError), match=ending):
-            list(batches if ending != "worker" else batches._batches._workers[0].kill() or batches)
+            if ending == "worker":
+                batches._source._batches._workers[0].kill()
+            list(batches)
 
 
 @pytest.mark.usefixtures("_leaves_nothing")

@@ -195,7 +195,7 @@ def test_videos_are_closed_with_their_pipeline(films, tmp_path):
 
 def test_decoded_sound_does_not_keep_its_pipeline_alive():
     pipe = pipeline(audio, [save("a.wav", WAV)])
-    decoded, workspace = pipe.run()[0], weakref.ref(pipe._scheduler.workspace)
+    decoded, workspace = pipe.run()[0], weakref.ref(pipe._work_source.workspace)
     del pipe
     assert soon(lambda: workspace() is None)
     assert decoded.shape() == [(400, 2)] * 2

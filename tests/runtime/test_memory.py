@@ -106,7 +106,7 @@ def test_fifty_epochs_with_a_huge_image_and_bad_files(device, photo_folder, huge
     files[-1].write_bytes(files[0].read_bytes()[:2000])
     pipe = recipe(files, device, prefetch_queue_depth=1)
     # A wave would hold 32 of these epochs, so the levels would depend on when they are read.
-    pipe._scheduler._groups_batches = False
+    pipe._work_source._groups_batches = False
     take(pipe, 2 * 10)
     before = levels()
     for _ in range(2 * 40):
@@ -120,10 +120,10 @@ def test_the_memory_of_one_huge_image_goes_back(device, photo_folder, huge, name
     photos = sorted(photo_folder.glob("*/*"))
     take(recipe([huge / name], device, batch_size=1), 1)  # It loads libraries and kernels.
     pipe = recipe([*photos * 250, huge / name, *photos * 5000], device, size=8)
-    pipe._scheduler._groups_batches = False
+    pipe._work_source._groups_batches = False
     take(pipe, 20)
     before = levels()
-    pipe._scheduler.skip(725, pipe.iter_setup)
+    pipe._work_source.skip(pipe._scheduler, 725)
     assert 3000 in np.concatenate([pipe.run()[1].as_array() for _ in range(40)])
     assert_no_growth(before)
 
@@ -251,7 +251,7 @@ def test_fifty_pipelines_and_an_output_that_outlives_them(device, photo_folder, 
 def test_prefetched_batches_are_dropped_before_memory_is_given_back(photo_folder, monkeypatch):
     pipe = recipe(sorted(photo_folder.glob("*/*")), "cpu")
     pipe.run()
-    waves = [weakref.ref(wave.future) for wave in pipe._scheduler._pending]
+    waves = [weakref.ref(wave.future) for wave in pipe._scheduler._waves]
     levels()
     held = []
     monkeypatch.setattr(reclaim, "_release_host_memory", lambda: held.append([w() for w in waves]))

@@ -21,7 +21,7 @@ from torchdali._engine import executor
 from torchdali._runtime.cuda import scratch_pool
 from torchdali._runtime.tensors import as_batch, wrap_batch
 from torchdali._runtime.workspace import staging
-from torchdali._torch.loader import relayed
+from torchdali._torch.loader.workers.upload import copy_stream
 from torchdali.plugin.pytorch import DALIGenericIterator
 
 
@@ -240,7 +240,7 @@ def test_our_streams_are_not_among_those_that_torch_hands_out(photo_folder):
     pipe = define()
     for _ in range(8):
         pipe.run()
-    ours.add(relayed._copy_stream(torch.device("cuda", 0)).cuda_stream)
+    ours.add(copy_stream(torch.device("cuda", 0)).cuda_stream)
     torchs = {torch.cuda.Stream(priority=p).cuda_stream for p in (0, -1) for _ in range(32)}
     assert len(ours) > 1 and not ours & {*torchs, 0}
 

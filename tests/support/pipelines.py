@@ -33,7 +33,7 @@ def arrays(batch):
 
 def paths(pipe):
     """How many samples took each code path."""
-    return +pipe._scheduler.workspace.paths
+    return +pipe._work_source.workspace.paths
 
 
 def run(graph, *inputs, **options):

@@ -264,7 +264,7 @@ def test_transforms_fuse_inside_a_pipeline(backend, photo_folder):
     assert images.layout() == "CHW"
     assert np.array_equal(images.as_cpu().as_array(), want)
     if backend.name != "python":
-        pipe._scheduler.take()
+        pipe._take()
         taken = paths(pipe)
         assert taken[backend.sample_path] == taken[backend.decode_path]
 

@@ -5,20 +5,17 @@ import json
 import re
 from typing import Any
 
-import torch
-
 from torchdali._data.fingerprint import difference
 from torchdali._data.reader import Reader
+from torchdali._engine.pipeline_source import PipelineSource, Settings
 from torchdali._engine.program import Program
-from torchdali._engine.scheduler import Scheduler, Settings
 from torchdali._engine.spelling import spelt
+from torchdali._engine.states import State, has_form, is_distributed, opened, rank
 from torchdali._graph.arguments import Field, describe
 from torchdali._graph.node import DataNode, Node
 from torchdali._graph.source import Progress
 from torchdali._ops.sources.external import CalledSource
 from torchdali._runtime.errors import ArgumentError
-
-State = dict[str, Any]
 
 _FORMAT, _VERSION = "torchdali.Pipeline", 1
 _FORMS: dict[str, Any] = {
@@ -30,8 +27,10 @@ _FORMS: dict[str, Any] = {
     "progress": dict.fromkeys(Progress._fields, int),
     "skipped": [[str]],
     "iterator": dict | None,
+    "rank": int,
+    "sources": [[[int]]],
 }
-_OPTIONAL_FORMS: dict[str, Any] = {"rank": int, "sources": [[[int]]]}
+_DEFAULTS: State = {"rank": None, "sources": None}
 # These may differ in the pipeline that resumes, and so may paths. Seeds and shards are kept apart.
 _INCIDENTAL = {
     *("device", "name", "seed", "preserve", "bytes_per_sample_hint", "shard_id", "max_pixels"),
@@ -44,27 +43,22 @@ _INCIDENTAL = {
 _NOW_INCIDENTAL = re.compile(r", (hw_decoder_load|missing_component_behavior)=[^,)]*")
 
 
-def save(scheduler: Scheduler, iterator: dict[str, Any] | None) -> State:
-    program, readers = scheduler.program, scheduler.readers.values()
+def save(source: PipelineSource, iterator: dict[str, Any] | None) -> State:
+    program, readers = source.program, source.readers.values()
     return {
         "format": _FORMAT,
         "version": _VERSION,
-        "batch_size": scheduler.batch_size,
+        "batch_size": source.batch_size,
         "graph": _describe_graph(program),
         "data": [reader.fingerprint() for reader in readers],
         "shards": _shards(program),
         "seeds": [step.seed for step in program.random_steps],
-        "progress": scheduler.delivered._asdict(),
-        "skipped": [[*pair] for pair in scheduler.policy.skipped.items()],
+        "progress": source.delivered._asdict(),
+        "skipped": [[*pair] for pair in source.policy.skipped.items()],
         "iterator": iterator,
         "rank": rank(),
-        "sources": [] if is_between_epochs(iterator) else checksums_of_sources(scheduler),
+        "sources": [] if is_between_epochs(iterator) else checksums_of_sources(source),
     }
-
-
-def rank() -> int:
-    distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-    return torch.distributed.get_rank() if distributed else 0
 
 
 def is_between_epochs(iterator: Any) -> bool:
@@ -76,12 +70,12 @@ def is_between_epochs(iterator: Any) -> bool:
     return not iterator.get("has_started") or iterator["taken"] >= iterator["size"]
 
 
-def checksums_of_sources(scheduler: Scheduler) -> list[list[list[int]]]:
-    return [source.checksums(scheduler.delivered) for source in _called_sources(scheduler)]
+def checksums_of_sources(source: PipelineSource) -> list[list[list[int]]]:
+    return [feed.checksums(source.delivered) for feed in _called_sources(source)]
 
 
-def _called_sources(scheduler: Scheduler) -> list[CalledSource]:
-    return [feed for feed in scheduler.feeds.values() if isinstance(feed, CalledSource)]
+def _called_sources(source: PipelineSource) -> list[CalledSource]:
+    return [feed for feed in source.feeds.values() if isinstance(feed, CalledSource)]
 
 
 def parse(checkpoint: bytes | str | State) -> State:
@@ -96,28 +90,7 @@ def parse(checkpoint: bytes | str | State) -> State:
             "a checkpoint is the whole JSON that a torchdali pipeline's checkpoint() or "
             f"state_dict() gives; DALI's own cannot be read. This one is {checkpoint!r:.80}"
         )
-    if state.get("version") != _VERSION:
-        raise ArgumentError(
-            f"the checkpoint has version {state.get('version')!r}, but this release of torchdali "
-            f"reads version {_VERSION}"
-        )
-    for name, form in _FORMS.items():
-        if name not in state or not has_form(state[name], form):
-            raise ArgumentError(f"the checkpoint is damaged: its {name!r} is missing or invalid")
-    for name, form in _OPTIONAL_FORMS.items():
-        if name in state and not has_form(state[name], form):
-            raise ArgumentError(f"the checkpoint is damaged: its {name!r} is invalid")
-    return state
-
-
-def has_form(value: Any, form: Any) -> bool:
-    """``form`` is a type, a dict of forms, or a list with the form of all items."""
-    if isinstance(form, list):
-        return isinstance(value, list) and all(has_form(item, form[0]) for item in value)
-    if isinstance(form, dict):
-        has_keys = isinstance(value, dict) and value.keys() == form.keys()
-        return has_keys and all(has_form(value[key], form[key]) for key in form)
-    return isinstance(value, form) and not (isinstance(value, int) and value < 0)
+    return opened(state, "checkpoint", _VERSION, _FORMS, _DEFAULTS)
 
 
 def _describe_graph(program: Program) -> list[str]:
@@ -182,7 +155,7 @@ def restore(state: State, program: Program, settings: Settings, has_seed: bool) 
         for step, seed in zip(program.random_steps, state["seeds"], strict=True):
             step.seed = seed
         settings.policy.skipped = dict(state["skipped"])
-    elif not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+    elif not is_distributed():
         raise ArgumentError(
             f"the checkpoint is from another shard: `shard_id` was {state['shards']}, but is "
             f"{_shards(program)}"
@@ -205,14 +178,14 @@ def _is_in_mid_epoch(state: State) -> bool:
     return state["progress"]["samples"] > 0 and not is_between_epochs(state["iterator"])
 
 
-def require_same_data(state: State, scheduler: Scheduler) -> None:
-    for saved, (node, reader) in zip(state["data"], scheduler.readers.items(), strict=True):
+def require_same_data(state: State, source: PipelineSource) -> None:
+    for saved, (node, reader) in zip(state["data"], source.readers.items(), strict=True):
         if reason := difference(saved, reader.fingerprint()):
             raise ArgumentError(
                 f"the checkpoint is from another data set: {node.operator.title()} {reason}\n  "
                 + node.location()
             )
-    if state.get("rank") == rank() and "sources" in state:
+    if state["rank"] == rank() and state["sources"] is not None:
         recorded = iter(state["sources"])
-        for source in _called_sources(scheduler):
-            source.expect(next(recorded, []))
+        for feed in _called_sources(source):
+            feed.expect(next(recorded, []))

@@ -8,12 +8,13 @@ from typing import Any
 import torch
 
 from torchdali._data.reader import ReaderFeed
-from torchdali._engine.checkpoints import State
 from torchdali._engine.executor import run_node, separate
 from torchdali._engine.pipeline import Pipeline
+from torchdali._engine.pipeline_source import PipelineSource, Place
 from torchdali._engine.program import Program, Slot, seeds_of, slot_of
-from torchdali._engine.scheduler import Scheduler, Wave
-from torchdali._engine.work import Work, finished
+from torchdali._engine.scheduler import Group
+from torchdali._engine.states import State
+from torchdali._engine.work import Work
 from torchdali._graph.node import DataNode, Node
 from torchdali._graph.source import Source
 from torchdali._ops.sources.external import FedInput
@@ -24,17 +25,17 @@ from torchdali._runtime.workspace import CPU, Workspace, accelerator, synchroniz
 _NO_CHECKPOINTS = "a pipeline with debug=True has no fixed graph, and so no checkpoints"
 
 
-class _Stepper(Scheduler):
+class _Stepper(PipelineSource):
     """Makes one batch when it is asked for, on the user's thread. Sources open as they are met."""
 
     def __init__(self, pipeline: "DebugPipeline", seed: int) -> None:
         workspace = Workspace(CPU, int(pipeline.num_threads), pipeline._limits)
-        settings = replace(pipeline._scheduling(), depth=1, has_iter_setup=True)
+        settings = replace(pipeline._scheduling(), depth=1)
         super().__init__(Program([], [], seed, False), workspace, settings)
         self._pipeline, self._seed = pipeline, seed
-        self._has_device = False
+        self._has_device, self.runs_users_code = False, True
 
-    def _start_wave(self) -> Wave:
+    def _next_group(self) -> Group[Place]:
         # The sources that are known advance together, as they do without debug mode.
         self._at = self._scheduled
         self._work: Work = self._advance(1)
@@ -44,8 +45,8 @@ class _Stepper(Scheduler):
                 # A source that was met late may have changed where stand-ins come from.
                 outputs = self._work.mending(self._trace)
         except OperatorError as error:
-            return Wave(finished(self._work.failure(error)), self._scheduled)
-        return Wave(finished(*self._work.outcomes(outputs, 1)), self._scheduled)
+            return Group(self._work.failure(error), self._places(1))
+        return Group(self._work.outcomes(outputs, 1)[0], self._places(1))
 
     def _trace(self, work: Work) -> list[Batch]:
         self._values: dict[Slot, Any] = {}
@@ -109,7 +110,7 @@ class DebugPipeline(Pipeline):
         self._define_outputs = define
         self._early_inputs: defaultdict[str, list[tuple[Any, ...]]] = defaultdict(list)
 
-    def _make_scheduler(self, state: State | None) -> Scheduler:
+    def _make_source(self, state: State | None) -> PipelineSource:
         if state is not None:
             raise ArgumentError(_NO_CHECKPOINTS)
         self._stepper = _Stepper(self, self._choose_seed())
@@ -154,7 +155,7 @@ class DebugPipeline(Pipeline):
         use_copy_kernel: bool = False,
     ) -> None:
         name = data_node.name if isinstance(data_node, DataNode) else data_node
-        if self._output_nodes or any(node.name == name for node in self._scheduler.feeds):
+        if self._output_nodes or any(node.name == name for node in self._work_source.feeds):
             super().feed_input(name, data, layout, cuda_stream)
         else:
             self._early_inputs[name].append((data, layout, cuda_stream))

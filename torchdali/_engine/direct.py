@@ -61,7 +61,7 @@ class Queued:
     def fail(self, error: Exception) -> None:
         self._outcomes = [self.work.failure(error)]
 
-    def result(self) -> list[Outcome]:
+    def result(self, timeout: float | None = None) -> list[Outcome]:
         if self._done is not None and not self._done.query():
             self._done.synchronize()
         return self._outcomes

@@ -8,10 +8,12 @@ from typing import Any, Self
 
 from PIL.Image import Image
 
-from torchdali._engine.checkpoints import has_form, is_between_epochs, parse
+from torchdali._engine.checkpoints import is_between_epochs, parse
 from torchdali._engine.epochs import LastBatchPolicy, ReaderEpochs, SizedEpochs
 from torchdali._engine.pipeline import Pipeline
+from torchdali._engine.scheduler import Scheduler
 from torchdali._engine.skipping import TooManyBad
+from torchdali._engine.states import has_form
 from torchdali._engine.statistics import Stats
 from torchdali._engine.trainers import called_by_lightning, lightning_has_ended_the_epoch
 from torchdali._runtime.batch import Batch
@@ -120,7 +122,7 @@ class EpochIterator:
         for pipe in self._pipes:
             with suppress(StopIteration):
                 pipe._wait()
-                pipe._scheduler.refill(pipe.iter_setup)
+                pipe._schedule_with(Scheduler.refill)
         outputs, failures = [], []
         # Every pipeline gives up a batch even if one fails, so that they stay in step.
         for pipe in self._pipes:
@@ -169,7 +171,7 @@ class EpochIterator:
             count += 1
         left = steps if self.size < 0 else count
         for pipe in self._pipes:
-            pipe._scheduler.skip(left, pipe.iter_setup)
+            pipe._work_source.skip(pipe._scheduler, left)
 
     def _check_batch_sizes(self, outputs: list[list[Batch]]) -> None:
         """An epoch of a known size is counted in whole batches, so only its last may be short."""
@@ -244,7 +246,7 @@ class EpochIterator:
                 raise
             warnings.warn(f"the next epoch is of this pipeline, though {error}", stacklevel=2)
             # The run has had the first epochs' orders and augmentations.
-            while self._reader_name and self._pipes[0]._scheduler.delivered.position < position:
+            while self._reader_name and self._pipes[0]._work_source.delivered.position < position:
                 self._skip()
                 self._start_next_epoch()
             for pipe in self._pipes:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import os
 import secrets
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import partial
-from typing import Any, Literal, NoReturn, Self
+from typing import Any, Literal, NoReturn, Self, cast
 
 from PIL.Image import Image
 
@@ -16,10 +17,12 @@ from torchdali._data.reader import ReaderFeed
 from torchdali._engine import checkpoints, views
 from torchdali._engine.epochs import SizedEpochs
 from torchdali._engine.executor import hand_over
+from torchdali._engine.pipeline_source import PipelineSource, Place, Settings
 from torchdali._engine.program import Program
-from torchdali._engine.scheduler import Scheduler, Settings
+from torchdali._engine.scheduler import Scheduler
 from torchdali._engine.settings import as_seed, check_declarations, check_settings, require_count
 from torchdali._engine.skipping import SkipPolicy
+from torchdali._engine.states import State
 from torchdali._engine.statistics import Stats
 from torchdali._engine.work import Outcome
 from torchdali._graph import branches, scope
@@ -29,6 +32,7 @@ from torchdali._graph.node import DataNode, Node, as_node
 from torchdali._graph.source import Progress
 from torchdali._ops.sources.external import ExternalSource, FedInput
 from torchdali._ops.video.streaming import VideoInput
+from torchdali._runtime import stages
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.concurrency.threads import available_cores
 from torchdali._runtime.dtypes import to_dali_type
@@ -156,7 +160,7 @@ class Pipeline:
         self._recorded: list[Node] = []
         self._sinks: list[Node] = []
         self._output_nodes: list[DataNode] | None = None
-        self._built: Scheduler | None = None
+        self._built: Scheduler[Place] | None = None
 
     batch_size = max_batch_size = _stored("batch_size")
     num_threads = _stored("num_threads")
@@ -252,22 +256,24 @@ class Pipeline:
         if self._built is not None:
             return
         require_count("batch_size", self.batch_size)
-        self._built = self._make_scheduler(self._restored)
+        self._built = Scheduler(self._make_source(self._restored))
 
     def _choose_seed(self) -> int:
         return secrets.randbits(63) if self.seed is None else self.seed
 
     def _scheduling(self) -> Settings:
+        has_iter_setup = getattr(self.iter_setup, "__func__", None) is not Pipeline.iter_setup
+        pipeline = weakref.proxy(self)  # In a cycle, it would keep its memory when it is dropped.
         return Settings(
             int(self.batch_size),
             max(self.cpu_queue_size, self.gpu_queue_size) if self.exec_pipelined else 1,
             (self.py_num_workers, self.py_start_method),
-            getattr(self.iter_setup, "__func__", None) is not Pipeline.iter_setup,
+            (lambda: pipeline.iter_setup()) if has_iter_setup else None,
             self._new_policy(),
             Progress(),
         )
 
-    def _make_scheduler(self, state: checkpoints.State | None) -> Scheduler:
+    def _make_source(self, state: State | None) -> PipelineSource:
         self._define()
         if not self._output_nodes:
             raise ArgumentError("a pipeline needs at least one output")
@@ -277,15 +283,15 @@ class Pipeline:
         workspace = Workspace(device, int(self.num_threads), self._limits)
         settings = self._scheduling()
         if state is None:
-            return Scheduler(program, workspace, settings)
+            return PipelineSource(program, workspace, settings)
         checkpoints.restore(state, program, settings, self.seed is not None)
-        scheduler = Scheduler(program, workspace, settings)
+        source = PipelineSource(program, workspace, settings)
         try:
-            checkpoints.require_same_data(state, scheduler)
+            checkpoints.require_same_data(state, source)
         except Exception:
-            scheduler.close()
+            source.close()
             raise
-        return scheduler
+        return source
 
     def _define(self) -> None:
         if self._output_nodes is None:
@@ -298,10 +304,14 @@ class Pipeline:
         self.build()
 
     @property
-    def _scheduler(self) -> Scheduler:
+    def _scheduler(self) -> Scheduler[Place]:
         self.build()
         assert self._built is not None
         return self._built
+
+    @property
+    def _work_source(self) -> PipelineSource:
+        return cast(PipelineSource, self._scheduler.source)
 
     def feed_input(
         self,
@@ -312,7 +322,7 @@ class Pipeline:
         use_copy_kernel: bool = False,
     ) -> None:
         """Queue one batch for an external source or a video input, given as its node or name."""
-        feeds = self._scheduler.feeds
+        feeds = self._work_source.feeds
         nodes, kinds = (*self._recorded, *feeds), ExternalSource | VideoInput
         by_name = {node.name: node for node in nodes if isinstance(node.operator, kinds)}
         name = data_node._source.name if isinstance(data_node, DataNode) else data_node
@@ -332,7 +342,7 @@ class Pipeline:
 
     def input_feed_count(self, input_name: str) -> int:
         """How many batches to feed before the first run to keep the pipeline full."""
-        return self._scheduler.depth
+        return self._work_source.depth
 
     def run(self, cuda_stream: Any = None, /, **inputs: Any) -> tuple[Any, ...]:
         """Return the next batch, as one tensor list per output.
@@ -345,18 +355,18 @@ class Pipeline:
         """
         for name, data in inputs.items():
             self.feed_input(name, data)
-        self._scheduler.fill(self.iter_setup, urgent=True)
+        self._schedule_with(Scheduler.fill, True)
         return self.share_outputs(cuda_stream)
 
     def schedule_run(self) -> None:
         """Start work on the next batches without waiting for them."""
-        self._scheduler.fill(self.iter_setup)
+        self._schedule_with(Scheduler.fill)
 
     def share_outputs(self, cuda_stream: Any = None) -> tuple[Any, ...]:
         """Wait for the next batch, to be used on ``cuda_stream`` or else the current stream."""
         self._wait()
-        if self._scheduler.is_autonomous:
-            self._scheduler.refill(self.iter_setup)
+        if not self._work_source.runs_users_code:  # Otherwise the user could tell.
+            self._schedule_with(Scheduler.refill)
         return tuple(map(wrap_batch, self._take(cuda_stream)))
 
     outputs = share_outputs
@@ -364,13 +374,38 @@ class Pipeline:
     def release_outputs(self) -> None:
         """Does nothing: outputs are never taken back."""
 
+    def _schedule_with(self, fill: Callable[..., None], *arguments: Any) -> None:
+        self._work_source.workspace.require_own_process()
+        with self._work_source.meter.stage(stages.SCHEDULING):
+            fill(self._scheduler, *arguments)
+
     def _wait(self) -> Outcome:
-        if self._scheduler.is_empty:
-            self._scheduler.fill(self.iter_setup, urgent=True)
-        return self._scheduler.wait()
+        if self.empty():
+            self._schedule_with(Scheduler.fill, True)
+        self._work_source.workspace.require_own_process()
+        with self._work_source.meter.stage(stages.WAITING):
+            return self._scheduler.wait()[0]
+
+    def _peek_outputs(self) -> list[Batch]:
+        """The next batch, which stays the next."""
+        source = self._work_source
+        if self.empty() and not self._scheduling().iter_setup:
+            for node, feed in source.feeds.items():
+                if isinstance(feed, FedInput):  # Waiting would queue the error for the next run.
+                    source.require_data(node)
+        try:
+            outcome = self._wait()
+        except StopIteration:
+            raise RuntimeError("nothing to draw: the epoch has ended; call reset()") from None
+        source.meter.forget_start()
+        return outcome.deliver()
 
     def _take(self, cuda_stream: Any = None) -> list[Batch]:
-        batches = self._scheduler.take()
+        """Hand over the batch that ``_wait`` has given, or raise its error."""
+        if self._scheduler.is_empty:
+            raise StopIteration
+        self._work_source.meter.count_batch()
+        batches = self._scheduler.pop().deliver(self._work_source.policy)
         hand_over(batches, cuda_stream)
         self._check_outputs(batches)
         return batches
@@ -389,25 +424,27 @@ class Pipeline:
 
     def reset(self) -> None:
         """Start the next epoch if an external source has ended this one. Readers never rewind."""
-        if self._built is not None:
-            self._built.start_epoch()
+        if self._built is not None and self._scheduler.has_ended:
+            self._scheduler.has_ended = False
+            self._work_source.start_epoch()
 
     def empty(self) -> bool:
         """Whether no batch is scheduled."""
-        return self._built is None or self._built.is_empty
+        return self._built is None or self._scheduler.is_empty
 
     @property
     def skipped(self) -> list[tuple[str, str]]:
         """With ``on_error="skip"``, the source of each bad sample so far, and the reason."""
-        return [*self._scheduler.policy.skipped.items()]
+        return [*self._work_source.policy.skipped.items()]
 
     def preview(self, path: str | os.PathLike[str] | None = None, samples: int = 16) -> Image:
         """Draw the next batch as a labelled grid, without taking it. It is saved to ``path``."""
-        return views.preview(self, path, samples)
+        batches = self._peek_outputs()
+        return views.preview(self._work_source, batches, self._output_nodes or [], path, samples)
 
     def explain(self) -> str:
         """The graph after fusion, and the path that each step takes on this machine."""
-        return views.explain(self)
+        return views.explain(self._work_source, self._is_debug)
 
     def stats(self, reset: bool = False) -> Stats:
         """Where the time has gone so far, and what the bottleneck is. Print it.
@@ -415,15 +452,15 @@ class Pipeline:
         Args:
             reset: count anew from here, for example to leave the first, slow batches out.
         """
-        stats = self._scheduler.meter.read()
+        stats = self._work_source.meter.read()
         if reset:
-            self._scheduler.meter.reset()
+            self._work_source.meter.reset()
         return stats
 
     def state_dict(self) -> dict[str, Any]:
         """The state after the last batch that was returned, as plain data."""
         iterator = self._restored_iterator() if self._epochs is None else self._epochs.state()
-        return checkpoints.save(self._scheduler, iterator)
+        return checkpoints.save(self._work_source, iterator)
 
     def load_state_dict(self, state_dict: dict[str, Any] | bytes | str) -> None:
         """Continue from there. Batches that were prefetched or fed are dropped."""
@@ -431,14 +468,14 @@ class Pipeline:
         if self._built is None:
             self._restored = state
             return
-        if any(feed.is_spent for feed in self._built.feeds.values()):
+        if any(feed.is_spent for feed in self._work_source.feeds.values()):
             raise ArgumentError(
                 "an external source has already been used and cannot start over; give the state "
                 "to a new pipeline, as `checkpoint`"
             )
-        scheduler = self._make_scheduler(state)
-        self._built.close()
-        self._built, self._restored = scheduler, state
+        source = self._make_source(state)
+        self._work_source.close()
+        self._built, self._restored = Scheduler(source), state
 
     def checkpoint(self, filename: str | os.PathLike[str] | None = None) -> bytes:
         """``state_dict`` as JSON. It needs no ``enable_checkpointing``.
@@ -458,7 +495,7 @@ class Pipeline:
     def _restored_iterator(self) -> dict[str, Any] | None:
         """The iterator's part of the checkpoint, unless the pipeline has moved on since."""
         state = self._restored
-        is_current = state and state["progress"] == self._scheduler.delivered._asdict()
+        is_current = state and state["progress"] == self._work_source.delivered._asdict()
         return state["iterator"] if state and is_current else None
 
     def enable_api_check(self, enable: bool) -> None:
@@ -478,7 +515,7 @@ class Pipeline:
         return readers[name]
 
     def _reader_feeds(self) -> dict[str, ReaderFeed]:
-        return {node.name: feed for node, feed in self._scheduler.readers.items()}
+        return {node.name: feed for node, feed in self._work_source.readers.items()}
 
     def reader_meta(self, name: str | None = None) -> dict[str, Any]:
         """The size and sharding of one reader, or of all by name."""

@@ -1,282 +1,214 @@
-"""Advances a pipeline's sources in step, and keeps batches in the making."""
+"""Keeps batches in the making, and hands them over in order. Pipelines and loaders all use it."""
 
+import itertools
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, Generic, TypeVar
 
-from torchdali._data.reader import ReaderFeed
 from torchdali._engine.direct import DirectRunner, Queued
 from torchdali._engine.executor import GROUPS_AHEAD, Executor
-from torchdali._engine.program import Program
-from torchdali._engine.skipping import SkipPolicy
-from torchdali._engine.statistics import Meter
 from torchdali._engine.work import Outcome, Work, finished
-from torchdali._graph.call import explain
-from torchdali._graph.node import Node
-from torchdali._graph.source import Feed, Portion, Progress, Setup, Source
-from torchdali._runtime import stages
-from torchdali._runtime.batch import Batch
-from torchdali._runtime.errors import OperatorError
-from torchdali._runtime.workspace import Workspace
 
-
-class Wave(NamedTuple):
-    """Batches in the making, and the progress after the last of them.
-
-    Attributes:
-        group: keeps their group's buffers until the user comes for them, however early they are
-            done. Otherwise memory would grow on the day that a slow user first runs ahead.
-    """
-
-    future: Future[list[Outcome]] | Queued
-    end: Progress
-    group: object = None
+# What a source needs to know of one batch once the user comes for it.
+Ticket = TypeVar("Ticket")
 
 
 @dataclass
-class Settings:
-    """Those of a pipeline that its scheduler needs.
+class Group(Generic[Ticket]):
+    """Batches of one size that are planned together.
 
     Attributes:
-        depth: how many batches are scheduled ahead.
-        py_workers: how many processes a parallel source has, and their start method.
+        work: for the executor, or else the outcome of one batch that needs none.
+        tickets: one for each batch.
+        waves: how many equal runs of batches it is computed in.
     """
 
-    batch_size: int
+    work: Work | Outcome
+    tickets: list[Ticket]
+    waves: int = 1
+
+
+class WorkSource(ABC, Generic[Ticket]):
+    """Chooses the samples of each batch. It is only called on the user's thread.
+
+    Attributes:
+        depth: how many waves run ahead of the user.
+        direct: takes the work that is better done without a thread.
+    """
+
+    executor: Executor
     depth: int
-    py_workers: tuple[int, str]
-    has_iter_setup: bool
-    policy: SkipPolicy
-    start: Progress
+    direct: DirectRunner | None = None
+
+    @abstractmethod
+    def next(self, is_awaited: bool) -> list[Group[Ticket]]:
+        """The next batches, or none if there is no data yet. An epoch ends in ``StopIteration``.
+
+        Args:
+            is_awaited: the user is waiting, and no earlier batch is left.
+        """
+
+    @abstractmethod
+    def failed(self, error: Exception, is_awaited: bool) -> Ticket:
+        """The ticket of the batch that ``next`` failed on. It raises if no batch was used up."""
+
+    @abstractmethod
+    def take_back(self, kept: list[Ticket]) -> None:
+        """``next`` was interrupted. Whatever it chose after these batches must come again."""
+
+    @abstractmethod
+    def deliver(self, ticket: Ticket) -> None:
+        """Count a batch as the user's, even if it has failed. A saved state starts after it."""
 
 
-class Scheduler:
-    """All of a pipeline's state. Its methods run on the user's thread, and so do callbacks.
+@dataclass
+class _Wave(Generic[Ticket]):
+    """Batches that run together.
 
     Attributes:
-        is_autonomous: no user code takes part, so nobody can tell how far ahead it works.
-        delivered: the progress as of the last batch that the user has had.
+        tickets: of those that the user has not had yet.
+        start: it also keeps their group's buffers until the user comes for them, however early
+            they are done. Otherwise memory would grow on the day that a slow user runs ahead.
     """
 
-    def __init__(self, program: Program, workspace: Workspace, settings: Settings) -> None:
-        self.program, self.workspace, self._settings = program, workspace, settings
-        self.batch_size, self.depth = settings.batch_size, settings.depth
-        self.policy, self.meter = settings.policy, Meter(workspace)
-        self.feeds: dict[Node, Feed] = {}
-        self.readers: dict[Node, ReaderFeed] = {}
-        self._leaders: dict[Node, Feed] = {}
-        self._pending: deque[Wave] = deque()
-        try:
-            for step in program.steps:
-                if isinstance(step.node.operator, Source):
-                    self.open(step.node, step.seed)
-        except Exception:
-            self.close()
-            raise
-        self.is_autonomous = not self._leaders and not settings.has_iter_setup
-        self._groups_batches = self.is_autonomous and program.is_samplewise
-        self._executor = Executor(workspace, self.depth)
-        self._direct = DirectRunner(program, self._executor, workspace)
-        self._planned: deque[tuple[Callable[[], Future[list[Outcome]]], Progress]] = deque()
-        self.delivered = self._scheduled = settings.start
-        # What leaders have given for the next batch. It outlasts a Ctrl-C.
-        self._gathered: dict[Node, Portion | Exception] = {}
-        self._epoch_ended = False
+    tickets: list[Ticket]
+    start: Callable[[], Any] | None
+    plan: Future[Any] | None = None
+    future: Any = None
 
-    def close(self) -> None:
-        self.workspace.abandon()
-        for feed in self.feeds.values():
-            feed.close()
+    def started(self) -> Future[list[Outcome]] | Queued:
+        if self.future is None and self.start is not None:
+            self.future = self.start()
+        return self.future
 
-    def __del__(self) -> None:
-        self.workspace.abandon()
-        self._pending.clear()  # Before the workspace goes, which gives unused memory back.
 
-    def open(self, node: Node, seed: int) -> Feed:
-        source, settings = node.operator, self._settings
-        assert isinstance(source, Source)
-        running = *settings.py_workers, node.location, settings.start, self.policy.skips
-        setup = Setup(self.batch_size, seed, self.workspace, *running)
-        try:
-            self.feeds[node] = feed = source.open(setup)
-        except Exception as error:
-            raise explain(error, source, node.location) from error
-        if feed.sets_batch_size:
-            self._leaders[node] = feed
-        if isinstance(feed, ReaderFeed):
-            self.readers[node] = feed
-            self.policy.data_set_size = max(self.policy.data_set_size or 0, feed.order.size)
-        return feed
+def _submit(executor: Executor, work: Work, batches: int) -> Future[list[Outcome]]:
+    # After a Ctrl-C a wave may be started twice, and the two runs must share nothing.
+    return executor.submit(replace(work, skips=[]), batches)
 
-    def require_data(self, node: Node) -> None:
-        if node not in self._gathered and not self.feeds[node].is_ready(True):
-            cause = ValueError(f"no data was fed to {node.name!r}; call feed_input")
-            raise explain(cause, node.operator, node.location)
+
+class Scheduler(Generic[Ticket]):
+    """Call ``wait``, ``refill`` and ``pop`` for each batch. Only the last uses the batch up.
+
+    So a Ctrl-C in anything that takes time loses no batch.
+
+    Attributes:
+        has_ended: the source has no more batches in this epoch. Some may still be in the making.
+    """
+
+    def __init__(self, source: WorkSource[Ticket]) -> None:
+        # This comes first, so that the batches are freed before the source gives memory back.
+        self._waves: deque[_Wave[Ticket]] = deque()
+        self.source, self.has_ended = source, False
+        self._planned_ahead = 0
 
     @property
     def is_empty(self) -> bool:
-        return not self._pending
+        return not self._waves
 
-    def fill(self, iter_setup: Callable[[], None], urgent: bool = False) -> None:
-        """Schedule batches up to the depth, as far as there is data for them."""
-        self._top_up(iter_setup, urgent, 0)
+    def tickets(self) -> Iterator[Ticket]:
+        """Of all the batches in the making."""
+        return itertools.chain.from_iterable(wave.tickets for wave in self._waves)
 
-    def refill(self, iter_setup: Callable[[], None]) -> None:
-        """The same between ``wait`` and ``take``, where a Ctrl-C cannot lose the batch."""
-        self._top_up(iter_setup, False, len(self._pending[0].future.result()) == 1)
+    def fill(self, urgent: bool = False) -> None:
+        """Start waves up to the source's depth. ``urgent`` means that the user wants a batch."""
+        self._fill(max(self.source.depth, urgent), 0, urgent)
 
-    def _top_up(self, iter_setup: Callable[[], None], urgent: bool, leaving: int) -> None:
-        self.workspace.require_own_process()
+    def refill(self) -> None:
+        """The same for a user who is about to take the oldest batch."""
+        if self.source.depth:
+            self._fill(self.source.depth, len(self._waves[0].tickets) == 1, False)
+
+    def _fill(self, depth: int, leaving: int, urgent: bool) -> None:
+        waves, direct = self._waves, self.source.direct
         # Direct work is planned for several batches at once, while the last earlier ones run.
-        is_well_filled = len(self._pending) - leaving > max(self.depth * 3 // 8, 1)
-        if is_well_filled and isinstance(self._pending[-1].future, Queued):
+        if len(waves) - leaving > max(depth * 3 // 8, 1) and isinstance(waves[-1].future, Queued):
             return
-        with self.meter.stage(stages.SCHEDULING):
-            try:
-                self._fill(iter_setup, urgent, self.depth + leaving)
-            except KeyboardInterrupt:
-                # What is not pending yet is scheduled again, so that no batch goes missing.
-                self._planned.clear()
-                self._scheduled = self._pending[-1].end if self._pending else self.delivered
-                raise
-            finally:
-                self._direct.flush()
-
-    def _fill(self, iter_setup: Callable[[], None], urgent: bool, count: int) -> None:
-        while len(self._pending) < count and not self._epoch_ended:
-            try:
-                iter_setup()
-                if urgent and not self._pending:
-                    for node in self._leaders:
-                        self.require_data(node)
-                elif not all(feed.is_ready(False) for feed in self._leaders.values()):
+        try:
+            is_flowing = True
+            while True:
+                for wave in itertools.islice(waves, depth + leaving):
+                    wave.started()
+                is_full = len(waves) >= depth + leaving + self._planned_ahead
+                if is_full or self.has_ended or not is_flowing:
                     return
-                self._append(self._start_wave())
-            except StopIteration:
-                self._epoch_ended, self._gathered = True, {}
-            except Exception as error:
-                # It is raised in its turn, after the good batches before it.
-                self._append(Wave(finished(Outcome(error)), self._scheduled))
-                return
+                is_flowing = self._extend(urgent and not waves)
+        finally:
+            if direct is not None:
+                direct.flush()
 
-    def _append(self, wave: Wave) -> None:
-        self._pending += [wave]  # Unlike a call, it gives a signal no chance to come between.
-        self._gathered = {}
+    def _extend(self, is_awaited: bool) -> bool:
+        """Returns whether the source may have more."""
+        try:
+            groups = self.source.next(is_awaited)
+            # Unlike a call, `+=` gives a signal no chance to come in between.
+            self._waves += [wave for group in groups for wave in self._split(group)]
+        except StopIteration:
+            self.has_ended = True
+            return False
+        except Exception as error:  # It is raised in its turn, after the good batches before it.
+            ticket = self.source.failed(error, is_awaited)
+            self._waves += self._split(Group(Outcome(error), [ticket]))
+            return False
+        except BaseException:
+            self.source.take_back([*self.tickets()])
+            raise
+        if groups:
+            self._planned_ahead = GROUPS_AHEAD * groups[-1].waves if groups[-1].waves > 1 else 0
+        return bool(groups)
 
-    def _start_wave(self) -> Wave:
-        batches, waves = 1, 1
-        if self._groups_batches:
-            batches, waves = self._executor.grouping(self.batch_size)
-        while waves > 1 and len(self._planned) <= GROUPS_AHEAD * waves:
-            work = self._advance(waves * batches)
-            plan, submit = self._executor.plan(work, waves), self._executor.submit_planned
-            for index in range(waves):
-                end = self._scheduled.after((index + 1 - waves) * batches, self.batch_size)
-                self._planned.append((partial(submit, plan, work, index, waves, batches), end))
-        if self._planned:
-            return self._start_planned()
-        work = self._advance(batches)
-        if self._direct.accepts(work):
-            return Wave(self._direct.add(work), self._scheduled)
-        return Wave(self._executor.submit(work, batches), self._scheduled)
+    def _split(self, group: Group[Ticket]) -> list[_Wave[Ticket]]:
+        executor, direct = self.source.executor, self.source.direct
+        work, tickets, count = group.work, [*group.tickets], group.waves
+        if isinstance(work, Outcome):
+            return [_Wave(tickets, partial(finished, work))]
+        if direct is not None and direct.accepts(work):
+            return [_Wave(tickets, partial(direct.add, work))]
+        if count == 1:
+            return [_Wave(tickets, partial(_submit, executor, work, len(tickets)))]
+        plan, batches = executor.plan(work, count), len(tickets) // count
+        start = partial(executor.submit_planned, plan, work)
+        return [
+            _Wave(tickets[at * batches :][:batches], partial(start, at, count, batches), plan)
+            for at in range(count)
+        ]
 
-    def _start_planned(self) -> Wave:
-        start, end = self._planned.popleft()
-        return Wave(start(), end, start)
-
-    def _ask_leaders(self) -> tuple[dict[Node, Portion], list[Exception]]:
-        # Every source is asked even if one fails, or images and labels would fall out of step.
-        for node, feed in self._leaders.items():
-            if node not in self._gathered:
-                try:
-                    with stages.Stage(stages.SOURCES):
-                        self._gathered[node] = feed.next(self._scheduled, self.batch_size)
-                except Exception as error:
-                    self._gathered[node] = error
-        given = self._gathered
-        portions = {node: got for node, got in given.items() if isinstance(got, Portion)}
-        failures = [got for got in given.values() if isinstance(got, Exception)]
-        if len({portion.size for portion in portions.values()}) > 1:
-            found = ", ".join(f"{p.size} from {node.name!r}" for node, p in portions.items())
-            failures.append(OperatorError(f"the external sources differ in batch size: {found}"))
-        return portions, failures
-
-    def _advance(self, batches: int) -> Work:
-        at, (portions, failures) = self._scheduled, self._ask_leaders()
-        errors = [failure for failure in failures if not isinstance(failure, StopIteration)]
-        if failures and not errors:
-            self._scheduled = at.after(1, self.batch_size, 0)
-            raise StopIteration
-        size = max((p.size for p in portions.values()), default=batches * self.batch_size)
-        for node, feed in self.feeds.items():
-            if node not in self._leaders:
-                portions[node] = feed.next(at, size)
-        self._scheduled = at.after(batches, self.batch_size, size)
-        if errors:
-            raise errors[0]
-        start = at.position - at.iteration * self.batch_size
-        policy = self.policy if self.policy.skips else None
-        return Work(self.program, portions, size, at.position, self.batch_size, policy, start)
-
-    def wait(self) -> Outcome:
+    def wait(self, timeout: float | None = None) -> tuple[Outcome, Ticket]:
         """The oldest batch, once it is done. Raises ``StopIteration`` if the epoch has none."""
-        self.workspace.require_own_process()
-        if not self._pending:
+        if not self._waves:
+            self.fill(urgent=True)
+        if not self._waves:
             raise StopIteration
-        with self.meter.stage(stages.WAITING):
-            outcome = self._pending[0].future.result()[0]
-        if self._pending[0].group is not None:
-            # torch reuses pinned memory only after all that its streams held when it was freed,
-            # so this comes before the next wave starts.
-            self._pending[0] = self._pending[0]._replace(group=None)
+        wave = self._waves[0]
+        outcome = wave.started().result(timeout)[0]
+        # torch reuses pinned memory only after all that its streams held when it was freed, so
+        # this comes before the next wave starts.
+        wave.start = wave.plan = None
+        return outcome, wave.tickets[0]
+
+    def pop(self) -> Outcome:
+        """Use up the batch that ``wait`` has given."""
+        wave = self._waves[0]
+        outcomes = wave.future.result()
+        outcome = outcomes[0]
+        self.source.deliver(wave.tickets[0])
+        del outcomes[0], wave.tickets[0]
+        if not wave.tickets:
+            del self._waves[0]
         return outcome
 
-    def _pop(self) -> Outcome:
-        future, end, _ = self._pending[0]
-        outcomes = future.result()
-        outcome, is_last = outcomes[0], len(outcomes) == 1
-        self.delivered = end.after(1 - len(outcomes), self.batch_size)
-        del (self._pending if is_last else outcomes)[0]
-        return outcome
+    def run_now(self, group: Group[Ticket], timeout: float | None = None) -> Outcome:
+        """Make one batch out of turn."""
+        return self._split(group)[0].started().result(timeout)[0]
 
-    def take(self) -> list[Batch]:
-        """Hand the oldest batch over, or raise its error."""
-        if not self._pending:
-            raise StopIteration
-        self.meter.count_batch()
-        return self._pop().deliver(self.policy)
-
-    def skip(self, count: float, iter_setup: Callable[[], None]) -> None:
-        """Pass over that many batches, or to the end of the epoch, making as few as possible."""
-        while count and (self._pending or self._planned):
-            if not self._pending:
-                self._pending.append(self._start_planned())
-            self._pop()
-            count -= 1
-        if not count:
-            return
-        if self.is_autonomous:
-            self._scheduled = self._scheduled.after(int(count), self.batch_size)
-        while count and not self._epoch_ended and not self.is_autonomous:
-            try:
-                iter_setup()
-                self._advance(1)
-            except StopIteration:
-                self._epoch_ended = True
-            finally:
-                self._gathered = {}
-            count -= 1
-        self.delivered = self._scheduled
-
-    def start_epoch(self) -> None:
-        if not self._epoch_ended:
-            return
-        self._epoch_ended = False
-        self._scheduled = self._scheduled._replace(epoch=self._scheduled.epoch + 1, iteration=0)
-        if self._pending:
-            self._pending[-1] = self._pending[-1]._replace(end=self._scheduled)
-        else:
-            self.delivered = self._scheduled
+    def cancel(self) -> None:
+        """Drop all batches. Waves that have not begun never will."""
+        while self._waves:
+            wave = self._waves.pop()
+            for future in (wave.future, wave.plan):
+                if isinstance(future, Future):
+                    future.cancel()

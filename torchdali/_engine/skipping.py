@@ -2,7 +2,10 @@
 
 import itertools
 import logging
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
 
 from torchdali._runtime.errors import ArgumentError, BadSample, OperatorError
 from torchdali._runtime.redaction import MASK, redact, safe_line, safe_text
@@ -12,6 +15,29 @@ _log = logging.getLogger("torchdali")
 
 class TooManyBad(OperatorError):
     """Skipping cannot make up for the bad samples."""
+
+
+class NoStandIn(TooManyBad):
+    """All the samples that could replace a bad one are bad too."""
+
+
+def rows_from(row: int, batch_size: int) -> Iterator[int]:
+    """The rows of a row's batch, from that one on. The first good one takes its place."""
+    return (row - row % batch_size + (row + step) % batch_size for step in range(batch_size))
+
+
+def good_rows(count: int, batch_size: int, failures: Iterable[int]) -> np.ndarray:
+    """The row to put in each of ``count`` places, given the place of every failure so far."""
+    # Each failure in a place shows that one more row from there on is bad.
+    bad = {
+        row
+        for place, times in Counter(failures).items()
+        for row in itertools.islice(rows_from(place, batch_size), times)
+    }
+    rows = np.arange(count)
+    for row in bad:
+        rows[row] = next((other for other in rows_from(row, batch_size) if other not in bad), row)
+    return rows
 
 
 def _numbered(source: str) -> Iterator[str]:

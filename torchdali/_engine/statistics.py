@@ -1,7 +1,6 @@
 """Where a pipeline's time has gone."""
 
 import time
-from collections import Counter
 from dataclasses import dataclass
 
 from torchdali._runtime import stages
@@ -66,7 +65,8 @@ class Meter:
 
     def reset(self) -> None:
         self._batches, self._first, self._last = 0, 0.0, 0.0
-        self._workspace.stopwatch, self._workspace.fallbacks = stages.Stopwatch(), Counter()
+        self._workspace.stopwatch = stages.Stopwatch()
+        self._workspace.fallbacks.clear()
 
     def stage(self, name: str) -> stages.Stage:
         """One on the consumer's thread."""

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from torchdali._engine.program import Program
-from torchdali._engine.skipping import SkipPolicy, TooManyBad
+from torchdali._engine.skipping import NoStandIn, SkipPolicy, good_rows
 from torchdali._graph.call import Call
 from torchdali._graph.node import Node
 from torchdali._graph.source import Portion
@@ -24,10 +24,6 @@ from torchdali._runtime.errors import INTERRUPTIONS, BadSample, OperatorError, b
 _Result = TypeVar("_Result")
 # A fault that lies in the pipeline and not in its data must not try a whole data set.
 _MOST_STAND_INS = 1000
-
-
-class NoStandIn(TooManyBad):
-    """All the samples that could replace a bad one are bad too."""
 
 
 @dataclass
@@ -75,9 +71,9 @@ class Work:
 
     Attributes:
         position: how many samples came before them.
-        batch_length: the pipeline's batch size, if they may be those of several batches.
+        batch_length: the batch size, if they may be those of several batches.
         policy: set if bad samples are replaced.
-        epoch_start: the position at which the external sources began their epoch.
+        name: for the sample at a position, if it has no file to be named after.
         skips: every failure so far. A place that has failed k times holds its k-th stand-in.
         passed: for each ordered node, whether these samples are through it.
         predecessors: the same for the work before this.
@@ -89,7 +85,7 @@ class Work:
     position: int
     batch_length: int = 0
     policy: SkipPolicy | None = None
-    epoch_start: int = 0
+    name: Callable[[int], str] = "sample {}".format
     skips: list[BadSample] = field(default_factory=list)
     passed: dict[Node, threading.Event] = field(default_factory=dict)
     predecessors: dict[Node, threading.Event] = field(default_factory=dict)
@@ -127,35 +123,43 @@ class Work:
         portion = self.portions[node]
         if not self.skips:
             return portion.load(call)
-        attempts = Counter(skip.position - self.position for skip in self.skips)
         if portion.with_stand_ins and self._has_spares:
-            return portion.with_stand_ins(attempts).load(call)
-        # What Python code gives cannot be asked for again, so the batch has to help itself.
-        rows = np.array([(row + attempts[row]) % self.size for row in range(self.size)])
+            return portion.with_stand_ins(Counter(self._failed_places)).load(call)
         if portion.take:
-            return portion.take(rows).load(call)
-        return [computed(batch).take(rows).packed() for batch in portion.load(call)]
+            return portion.take(self._good_rows()).load(call)
+        return [computed(batch).take(self._good_rows()).packed() for batch in portion.load(call)]
 
     @property
     def _has_spares(self) -> bool:
+        """Whether the sources can give other samples. If not, each batch has to help itself."""
         return all(portion.with_stand_ins for portion in self.portions.values())
+
+    @property
+    def _failed_places(self) -> list[int]:
+        return [skip.position - self.position for skip in self.skips]
+
+    def _good_rows(self) -> np.ndarray:
+        batch_size = min(self.batch_length or self.size, self.size)
+        return good_rows(self.size, batch_size, self._failed_places)
 
     @property
     def keys(self) -> np.ndarray | None:
         """Which sample of the data set each one is, if each can run alone."""
-        first = next(iter(self.portions.values()), None)
-        return first.keys if first and self._has_spares and self.program.is_samplewise else None
+        portions = [*self.portions.values()]
+        can_part = portions and all(p.take for p in portions) and self.program.is_samplewise
+        return portions[0].keys if can_part else None
 
     def mend(self, error: Exception) -> bool:
         """Replace the sample that ``error`` is about, if there is one and that is wanted."""
         bad = bad_sample_of(error)
         if self.policy is None or bad is None or not self.portions:
             return False
-        source = bad.source or f"sample {bad.position - self.epoch_start} of its epoch"
-        keys = next(iter(self.portions.values())).keys
-        key = None if keys is None else int(keys[bad.position - self.position])
-        is_stand_in = any(skip.position == bad.position for skip in self.skips)
-        self.skips.append(bad._replace(source=source, key=None if is_stand_in else key))
+        place, keys = bad.position - self.position, next(iter(self.portions.values())).keys
+        row = place if self._has_spares else int(self._good_rows()[place])
+        is_spare = self._has_spares and place in self._failed_places
+        key = None if keys is None or is_spare else int(keys[row])
+        source = bad.source or self.name(self.position + row)
+        self.skips.append(bad._replace(source=source, key=key))
         if key is not None and self.keys is not None:
             self.policy.suspects.add(key)
         without_buffers(error)

@@ -4,6 +4,7 @@ import copy
 import inspect
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from torchdali._engine.checkpoints import checksums_of_sources, migrated
 from torchdali._engine.epochs import LastBatchPolicy
 from torchdali._engine.iterator import EpochIterator
 from torchdali._engine.pipeline import Pipeline
+from torchdali._engine.states import State, opened
 from torchdali._engine.trainers import lightning_has_ended_the_epoch
 from torchdali._engine.work import without_buffers
 from torchdali._ops.sources.replay import NOT_REPEATED
@@ -21,6 +23,12 @@ from torchdali._torch.lightning.shards import Share
 from torchdali._torch.loader.state.identity import has_same_data
 
 _STATE_VERSION = 1
+_STATE_FORMS: State = {
+    **dict.fromkeys(("epochs", "steps", "batch_size", "ranks"), int),
+    **{"samples": [int], "seed": Integral, "pads": bool, "rank": int},
+}
+# Without a rank, a state says nothing of its data.
+_STATE_DEFAULTS: State = {"pads": False, "rank": None, "sources": []}
 
 
 def _make_pipeline(
@@ -151,8 +159,8 @@ class PipelineLoader:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state.get("version") != _STATE_VERSION or "epochs" not in state:
-            raise ValueError(f"this is not a pipeline loader's state of version {_STATE_VERSION}")
+        what = "pipeline loader's state"
+        state = opened(state, what, _STATE_VERSION, _STATE_FORMS, _STATE_DEFAULTS)
         shape = {name: state[name] for name in self._shape()}
         if state["steps"] and shape != self._shape():
             raise ValueError(f"an epoch saved with {shape} cannot go on with {self._shape()}")
@@ -161,19 +169,19 @@ class PipelineLoader:
         vars(self).update(vars(resumed))
 
     def _resume(self, state: dict[str, Any]) -> None:
-        self._open(state["seed"], state.get("pads", False))
+        self._open(state["seed"], state["pads"])
         # Lightning gives every rank the state of the first.
-        is_own = state.get("rank") == self._share.rank
+        is_own = state["rank"] == self._share.rank
         if is_own:
             graph = [[migrated(line), {}] for line, _ in state["transforms"]]
             saved = state | {"transforms": graph}
             is_own = has_same_data(saved, self._identity(), state["steps"] > 0)
         self.skip(state["epochs"], state["steps"])
-        recorded = state.get("sources") if is_own and state["steps"] else None
-        if recorded and recorded != checksums_of_sources(self._pipe._scheduler):
+        recorded = state["sources"] if is_own and state["steps"] else None
+        if recorded and recorded != checksums_of_sources(self._pipe._work_source):
             raise ValueError(NOT_REPEATED)
         if is_own and state["skipped"]:
-            self._pipe._scheduler.policy.skipped.update(state["skipped"])
+            self._pipe._work_source.policy.skipped.update(state["skipped"])
 
     def skip(self, epochs: int, steps: int = 0) -> None:
         """Advance the sources. No other operator runs for that."""

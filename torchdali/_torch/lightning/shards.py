@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch.utils.data import DistributedSampler, default_collate
 
-from torchdali._torch.loader.collating import take_rows
 from torchdali._torch.loader.loader import DataLoader
+from torchdali._torch.loader.workers.collating import take_rows
 
 
 @dataclass

@@ -14,7 +14,7 @@ import PIL.Image
 import torch
 import torchvision
 from PIL import JpegImagePlugin, PngImagePlugin
-from torch.utils.data import ConcatDataset, Subset
+from torch.utils.data import ConcatDataset, StackDataset, Subset
 from torchvision import datasets
 
 from torchdali._runtime.batch import Batch, volumes
@@ -41,10 +41,10 @@ def reads_as(dataset: Any, base: type) -> bool:
     batched = getattr(getattr(dataset, "__getitems__", None), "__func__", None)
     if not hasattr(dataset, "__getitems__"):
         return True
-    return base is Subset and is_original(batched, base, "__getitems__")
+    return base in (Subset, StackDataset) and is_original(batched, base, "__getitems__")
 
 
-def _is_plain(dataset: Any, base: Any) -> bool:
+def is_plain(dataset: Any, base: Any) -> bool:
     """Whether, besides, what that reads is stored, and not computed anew for each sample."""
     if not reads_as(dataset, base) or type(dataset).__getattribute__ is not object.__getattribute__:
         return False
@@ -208,27 +208,35 @@ class ImageIndex:
             leaf.lay_out(self.layout)
 
     def _visit(self, dataset: Any, earlier: Sequence[Leaf]) -> _Locator:
-        if _is_plain(dataset, Subset):
+        if is_plain(dataset, Subset):
             inner, chosen = self._visit(dataset.dataset, earlier), np.asarray(dataset.indices)
             if chosen.ndim != 1 or chosen.dtype.kind not in "iu":
                 raise NotFusable("the indices of the Subset are not a list of integers")
             return lambda indices: inner(chosen[indices].astype(np.int64))
-        if _is_plain(dataset, ConcatDataset):
+        if is_plain(dataset, ConcatDataset):
             parts = [self._visit(part, earlier) for part in dataset.datasets]
             return _concatenated(parts, dataset.cumulative_sizes)
         number = len(self.leaves)
         self.leaves.append(_leaf(dataset, [*earlier, *self.leaves]))
         return lambda indices: (np.full(len(indices), number), indices)
 
+    def _by_leaf(self, indices: np.ndarray) -> tuple[np.ndarray, list[tuple[Leaf, Any]], Any]:
+        """The leaf of each index, each leaf with its own indices, and what undoes that sorting."""
+        owners, indices = self._locate(indices)
+        groups = [np.flatnonzero(owners == number) for number in range(len(self.leaves))]
+        parts = [(leaf, indices[own]) for leaf, own in zip(self.leaves, groups, strict=True)]
+        return owners, parts, np.concatenate(groups).argsort() if len(parts) > 1 else slice(None)
+
+    def places(self, indices: np.ndarray) -> np.ndarray:
+        _, parts, order = self._by_leaf(indices)
+        return np.concatenate([leaf.places(own) for leaf, own in parts])[order]
+
     def look_up(self, indices: np.ndarray, collates: bool) -> tuple[np.ndarray, np.ndarray, Any]:
         """For each index: its leaf, where its image is, and its transformed target.
 
         The targets are a list, or with ``collates`` an array if they are integers.
         """
-        owners, indices = self._locate(indices)
-        groups = [np.flatnonzero(owners == number) for number in range(len(self.leaves))]
-        parts = [(leaf, indices[own]) for leaf, own in zip(self.leaves, groups, strict=True)]
-        order = np.concatenate(groups).argsort() if len(parts) > 1 else slice(None)
+        owners, parts, order = self._by_leaf(indices)
         places = np.concatenate([leaf.places(own) for leaf, own in parts])[order]
         plain = [
             leaf.labels[own]
@@ -254,10 +262,10 @@ class ImageIndex:
 
 
 def _leaf(dataset: Any, earlier: Sequence[Leaf]) -> Leaf:
-    if _is_plain(dataset, datasets.DatasetFolder):
+    if is_plain(dataset, datasets.DatasetFolder):
         return Folder(dataset, earlier)
     for base, storage in ARRAYS.items():
-        if _is_plain(dataset, base):
+        if is_plain(dataset, base):
             return Array(dataset, *storage)
     raise NotFusable(f"{type(dataset).__name__} has its own way to make a sample")
 

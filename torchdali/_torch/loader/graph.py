@@ -1,8 +1,8 @@
-"""Turns a recipe into a program of the engine, and samples into work for it."""
+"""Turns the plans for a sample's images into a program of the engine, and samples into work."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -10,64 +10,108 @@ import torch
 from torchdali._engine.program import Program
 from torchdali._engine.work import Work
 from torchdali._graph import scope
+from torchdali._graph.node import DataNode
 from torchdali._graph.source import Portion, Source
 from torchdali._ops.image.decode import ImageAsPillow
 from torchdali._runtime.batch import Batch
+from torchdali._runtime.workspace import Workspace
 from torchdali._torch.loader.recipe import Recipe
-from torchdali._torch.loader.stand_ins import after_failures
 from torchdali._torch.transforms.operator import Transform
 
 
+class Plan(NamedTuple):
+    """How one image of a sample is made.
+
+    Attributes:
+        origin: which of the sample's files or arrays it starts from. Plans that start from the
+            same file share one decode.
+        decodes: whether that is a file.
+    """
+
+    recipe: Recipe
+    origin: int
+    decodes: bool = True
+
+
+class Origin(NamedTuple):
+    """One file or array of each sample: where they are, and what reads some of those places."""
+
+    places: np.ndarray
+    read: Callable[[Any, Workspace], Batch]
+
+
 class _Samples(Source):
+    count: int
+
     samplewise: ClassVar[bool] = True
 
     def title(self) -> str:
         return "reading"
 
     def output_count(self) -> int:
-        return 3
+        return self.count
 
 
-def _portion(read: Any, columns: list[np.ndarray], size: int, rows: np.ndarray) -> Portion:
-    places, leaves, labels, keys = columns
-    again = partial(_portion, read, columns, size)
+def _portion(
+    origins: Sequence[Origin],
+    numbers: Sequence[np.ndarray],
+    keys: np.ndarray | None,
+    rows: np.ndarray,
+) -> Portion:
+    again = partial(_portion, origins, numbers, keys)
     return Portion(
         len(rows),
         lambda call: [
-            read(places[rows], call.workspace),
-            *(Batch.from_dense(torch.from_numpy(column[rows])) for column in (leaves, labels)),
+            *(read(places[rows], call.workspace) for places, read in origins),
+            *(Batch.from_dense(torch.from_numpy(values[rows])) for values in numbers),
         ],
         lambda some: again(rows[some]),
-        with_stand_ins=lambda attempts: again(after_failures(rows, size, attempts)),
-        spares=size - 1,
-        keys=keys[rows],
+        keys=None if keys is None else keys[rows],
     )
 
 
 class Graph:
-    """A recipe as a program of the engine. Its outputs are the images and the labels."""
+    """Its outputs are the image of each plan, and then the label of each if there are any.
 
-    def __init__(self, recipe: Recipe, decodes: bool, layout: str, seed: int) -> None:
+    Args:
+        labelled: each plan comes with two numbers for each sample: the part of a concatenated
+            dataset that it is from, and its label. Each plan then has its own draws. Otherwise
+            the images share them, as do those that torchvision transforms in one call.
+    """
+
+    def __init__(self, plans: Sequence[Plan], layout: str, seed: int, labelled: bool) -> None:
+        decodes = {plan.origin: plan.decodes for plan in plans}
         scope.push(None)  # The user may be defining a pipeline.
         try:
-            images, leaves, labels = _Samples().record()
-            self._source = images._source
-            images = ImageAsPillow.create(device="mixed").record(images) if decodes else images
-            settings = {"steps": recipe.steps, "parts": recipe.parts, "output_layout": layout}
-            transform = Transform.create(device="gpu", as_pillow=True, **settings)
-            outputs = [transform.record(images, leaves), labels.gpu()]
+            given = _Samples(count=len(decodes) + 2 * len(plans) * labelled).record()
+            nodes = [given] if isinstance(given, DataNode) else given
+            self._source, numbers = nodes[0]._source, nodes[len(decodes) :]
+            pixels = [
+                ImageAsPillow.create(device="mixed").record(node) if decodes[origin] else node
+                for origin, node in enumerate(nodes[: len(decodes)])
+            ]
+            outputs = []
+            for at, (recipe, origin, _) in enumerate(plans):
+                settings = {"steps": recipe.steps, "parts": recipe.parts, "output_layout": layout}
+                transform = Transform.create(device="gpu", as_pillow=True, **settings)
+                outputs.append(transform.record(pixels[origin], *numbers[2 * at : 2 * at + 1]))
+            outputs += [labels.gpu() for labels in numbers[1::2]]
         finally:
             scope.pop()
-        for node in (self._source, images._source, outputs[0]._source):
-            node.origin = None
         self._program = Program(outputs, (), seed, fuse=True)
+        for step in self._program.steps:
+            step.node.origin = None  # No line of the user's has made it.
+        for step in () if labelled else self._program.random_steps:
+            step.seed = self._program.random_steps[0].seed
 
     def work(
-        self, read: Callable[..., Batch], columns: list[np.ndarray], size: int, position: int
+        self,
+        origins: Sequence[Origin],
+        position: int,
+        batch_size: int,
+        numbers: Sequence[np.ndarray] = (),
+        keys: np.ndarray | None = None,
     ) -> Work:
-        """Batches of that size, from the samples' places, leaves, labels and indices.
-
-        ``read`` takes some places and a workspace, on any thread.
-        """
-        portion = _portion(read, columns, size, np.arange(len(columns[0])))
-        return Work(self._program, {self._source: portion}, portion.size, position)
+        """Whole batches. ``keys`` tell which sample of the dataset each one is."""
+        portion = _portion(origins, numbers, keys, np.arange(len(origins[0].places)))
+        return Work(self._program, {self._source: portion}, portion.size, position, batch_size)

@@ -16,6 +16,8 @@ import torch
 from torch.utils.data import ConcatDataset, Dataset, Subset, TensorDataset
 from torchvision.datasets import DatasetFolder
 
+from torchdali._engine.skipping import rows_from
+from torchdali._runtime.errors import BadSample
 from torchdali._runtime.limits import MAX_PIXELS
 from torchdali._runtime.redaction import safe_line
 from torchdali._torch.loader.datasets import ARRAYS, reads_as
@@ -29,13 +31,12 @@ class Report:
 
     Attributes:
         indices: of its samples; empty if all were bad.
-        failures: the source, the reason and the index of each bad sample.
         worker: the process that made it, if any.
         draws: those of that worker's generators that have moved since its last report.
     """
 
     indices: list[Any] = field(default_factory=list)
-    failures: list[tuple[str, str, str | None]] = field(default_factory=list)
+    failures: list[BadSample] = field(default_factory=list)
     size: int = 0
     worker: int | None = None
     draws: dict[str, Any] = field(default_factory=dict)
@@ -101,6 +102,33 @@ def is_the_machines(error: Exception) -> bool:
     return isinstance(error, lacking) or "allocate memory" in str(error)
 
 
+def fetch_each(
+    dataset: Any, indices: list[Any], fetch: Callable[[Any], Any], skips: bool
+) -> Fetched:
+    """Fill each place with the first good sample from there on."""
+    samples, bad, report = [], set(), Report(size=len(indices))
+    for place in range(len(indices)):
+        for row in (row for row in rows_from(place, len(indices)) if row not in bad):
+            try:
+                samples.append(fetch(indices[row]))
+            except Exception as error:
+                if is_the_machines(error):
+                    raise
+                source = source_of(dataset, indices[row], error)
+                if not skips:
+                    name_source(error, source)
+                    raise
+                bad.add(row)
+                reason = f"{type(error).__name__}: {error}"
+                report.failures.append(BadSample(row, source, reason, str(indices[row])))
+            else:
+                report.indices.append(indices[row])
+                break
+        else:
+            return Fetched([], Report([], report.failures, len(indices)))
+    return Fetched(samples, report)
+
+
 def _takes_batches(dataset: Any) -> bool:
     if reads_as(dataset, Subset):
         return _takes_batches(dataset.dataset)
@@ -139,31 +167,10 @@ class Guard(Dataset[Fetched]):
                 raise
         return Fetched(report.indices and dataset.__getitems__(report.indices), report)
 
+    def _limited(self, fetch: Callable[[Any], Any], index: Any) -> Any:
+        if self._max_pixels and (path := _file_of(self.dataset, index)):
+            _require_few_pixels(path, self._max_pixels)
+        return fetch(index)
+
     def each(self, indices: list[Any], fetch: Callable[[Any], Any]) -> Fetched:
-        """Fill each place with the first good sample from there on."""
-        size, samples, bad = len(indices), [], set()
-        report = Report(size=size)
-        for place in range(size):
-            for step in range(size):
-                if (row := (place + step) % size) in bad:
-                    continue
-                try:
-                    if self._max_pixels and (path := _file_of(self.dataset, indices[row])):
-                        _require_few_pixels(path, self._max_pixels)
-                    samples.append(fetch(indices[row]))
-                except Exception as error:
-                    if is_the_machines(error):
-                        raise
-                    source = source_of(self.dataset, indices[row], error)
-                    if not self._skips:
-                        name_source(error, source)
-                        raise
-                    bad.add(row)
-                    reason = f"{type(error).__name__}: {error}"
-                    report.failures.append((source, reason, str(indices[row])))
-                else:
-                    report.indices.append(indices[row])
-                    break
-            else:
-                return Fetched([], Report([], report.failures, size))
-        return Fetched(samples, report)
+        return fetch_each(self.dataset, indices, partial(self._limited, fetch), self._skips)

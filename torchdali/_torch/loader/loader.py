@@ -13,8 +13,8 @@ import torch
 from PIL.Image import Image
 from torch.utils import data
 
-from torchdali._engine.checkpoints import rank
 from torchdali._engine.skipping import SkipPolicy, without_secrets
+from torchdali._engine.states import State, opened, rank
 from torchdali._engine.trainers import lightning_has_ended_the_epoch, loader_that_lightning_rebuilds
 from torchdali._runtime.concurrency.threads import available_cores
 from torchdali._runtime.limits import MAX_PIXELS, Limits
@@ -23,29 +23,35 @@ from torchdali._showing.collated import descriptions_of, preview_collated, with_
 from torchdali._showing.grid import Destination
 from torchdali._torch.loader.accelerate import Timeout
 from torchdali._torch.loader.batches import steps_of
-from torchdali._torch.loader.collating import Collator, encoded_rows
-from torchdali._torch.loader.datasets import ImageIndex, NotFusable
-from torchdali._torch.loader.epoch import Epoch, Runtime
-from torchdali._torch.loader.explanation import describe_fused, describe_relayed
-from torchdali._torch.loader.fused import FusedEpoch
-from torchdali._torch.loader.fusion import plan_fusion
-from torchdali._torch.loader.recipe import Recipe
-from torchdali._torch.loader.relayed import RelayedEpoch
-from torchdali._torch.loader.samplers import ArrayBatches, draw_seed
-from torchdali._torch.loader.stand_ins import Reserve
+from torchdali._torch.loader.datasets import NotFusable
+from torchdali._torch.loader.epoch import Epoch
+from torchdali._torch.loader.explanation import describe_fused, describe_workers
+from torchdali._torch.loader.fused.planning import plan_fusion
+from torchdali._torch.loader.fused.source import SamplerSource
+from torchdali._torch.loader.fused.tree import SampleTree
+from torchdali._torch.loader.fused.worker_init import fixed_seed
+from torchdali._torch.loader.graph import Plan
+from torchdali._torch.loader.runtime import Runtime
 from torchdali._torch.loader.state.identity import has_same_data, identity_of
 from torchdali._torch.loader.state.order import Order
 from torchdali._torch.loader.state.randomness import Continuation, Randomness, global_snapshot
-from torchdali._torch.loader.worker_init import fixed_seed
-from torchdali._torch.loader.workers import Workers
+from torchdali._torch.loader.state.reserve import Reserve
+from torchdali._torch.loader.state.samplers import ArrayBatches, draw_seed
+from torchdali._torch.loader.workers.collating import Collator, encoded_rows
+from torchdali._torch.loader.workers.pool import Workers
+from torchdali._torch.loader.workers.source import WorkerSource
 
 _Sample = TypeVar("_Sample", covariant=True)
 _OWN_SETTINGS = "device", "transform", "memory_format", "on_error", "max_skipped", "max_pixels"
 _STATE_VERSION = 1
-_STATE_FORM: dict[str, Any] = {
+_STATE_FORMS: State = {
     **dict.fromkeys(("batches", "rank"), int),
     **dict.fromkeys(("samples", "batch_size", "seed", "last_batch"), Integral | None),
-    **{"start": dict, "first_draw": dict | None, "sampler_epochs": list},
+    **{"start": dict, "first_draw": dict | None, "sampler_epochs": list, "skipped": [[str]]},
+}
+_STATE_DEFAULTS: State = {
+    **dict.fromkeys(("iterated", "first_batch", "data", "transforms")),
+    **{"draws": {}, "worker_draws": [], "skipped": []},
 }
 
 
@@ -53,7 +59,7 @@ class _Skipped:
     """Unlike a property, it lets a subclass have an attribute of the same name."""
 
     def __get__(self, loader: Any, owner: type) -> list[tuple[str, str]]:
-        return [] if loader is None else [*vars(loader).get("_skip_reasons", {}).items()]
+        return [] if loader is None else [*loader._skip_reasons.items()]
 
 
 class DataLoader(data.DataLoader[_Sample]):
@@ -76,15 +82,6 @@ class DataLoader(data.DataLoader[_Sample]):
 
     skipped = _Skipped()
     timeout = Timeout()
-    # A stored loader may lack these.
-    on_error: str = "raise"
-    max_skipped: int | None = None
-    max_pixels: int = MAX_PIXELS
-    _continuation: Continuation | None = None
-    _fingerprint: dict[str, Any] | None = None
-    # If a trainer has rebuilt a loader, these lead from one to the other.
-    _original: "DataLoader[Any] | None" = None
-    _successor: Callable[[], Any] | None = None
 
     def __init__(
         self,
@@ -139,6 +136,12 @@ class DataLoader(data.DataLoader[_Sample]):
         self._order: Order | None = None
         self._resumed: dict[str, Any] | None = None
         self._seed: int | None = None
+        self._skip_reasons: dict[str, str] = {}
+        self._continuation: Continuation | None = None
+        self._fingerprint: dict[str, Any] | None = None
+        # If a trainer has rebuilt a loader, these lead from one to the other.
+        self._original: DataLoader[Any] | None = None
+        self._successor: Callable[[], Any] | None = None
         # Lightning passes on only torch's arguments to a subclass that takes `**kwargs`.
         if type(original := loader_that_lightning_rebuilds()) is type(self):
             self._take_over(original)
@@ -151,7 +154,7 @@ class DataLoader(data.DataLoader[_Sample]):
         self._original = original
         if original._resumed is not None:
             self._resume_from(original._resumed)
-        vars(self)["_skip_reasons"] = original._skip_policy().skipped
+        self._skip_reasons = original._skip_reasons
 
     def _rebuilt(self, *args: Any, **settings: Any) -> "DataLoader[Any]":
         loader: DataLoader[Any] = DataLoader(*args, **settings)
@@ -163,16 +166,12 @@ class DataLoader(data.DataLoader[_Sample]):
         self._successor = weakref.ref(successor)
 
     def __getstate__(self) -> dict[str, Any]:
-        own = {
-            "_skip_reasons": dict(self._skip_policy().skipped),
-            "_original": None,
-            "_successor": None,
-        }
-        return vars(self) | own | {"_runtime": None, "_workers": None, "_order": None}
+        dropped = dict.fromkeys(("_original", "_successor", "_runtime", "_workers", "_order"))
+        return vars(self) | dropped | {"_skip_reasons": dict(self._skip_reasons)}
 
     def _skip_policy(self) -> SkipPolicy:
         policy = SkipPolicy(self.on_error, self.max_skipped)
-        policy.skipped = vars(self).setdefault("_skip_reasons", {})
+        policy.skipped = self._skip_reasons
         policy.data_set_size = self._shape()["samples"] if policy.skips else None
         return policy
 
@@ -205,7 +204,7 @@ class DataLoader(data.DataLoader[_Sample]):
         try:
             return describe_fused(self, runtime, *plan_fusion(self, runtime))
         except NotFusable as reason:
-            return describe_relayed(self, runtime, str(reason))
+            return describe_workers(self, runtime, str(reason))
 
     def preview(self, path: Destination = None, samples: int = 16) -> Image:
         """Draw the first batch of an epoch as a labelled grid. It is saved to ``path``.
@@ -245,22 +244,22 @@ class DataLoader(data.DataLoader[_Sample]):
         if self._original is not None:
             self._original._resumed = None
         if saved is not None:
-            draws = saved.get("draws", {}) if saved["rank"] == rank() else {}
+            draws = saved["draws"] if saved["rank"] == rank() else {}
             self._continuation = Continuation(draws)
         with self._drawing():
             return self._start_route(runtime, saved)
 
     def _start_route(self, runtime: Runtime, saved: dict[str, Any] | None) -> Epoch:
         try:
-            index, recipe = plan_fusion(self, runtime)
+            tree, plans = plan_fusion(self, runtime)
         except NotFusable:
             pass  # The epoch starts outside this block, so that its errors do not mention this one.
         else:
-            return self._fuse(runtime, saved, index, recipe)
-        return self._relay(runtime, saved)
+            return self._start_fused(runtime, saved, tree, plans)
+        return self._start_workers(runtime, saved)
 
-    def _fuse(
-        self, runtime: Runtime, saved: dict[str, Any] | None, index: ImageIndex, recipe: Recipe
+    def _start_fused(
+        self, runtime: Runtime, saved: dict[str, Any] | None, tree: SampleTree, plans: list[Plan]
     ) -> Epoch:
         batches: Any = self.batch_sampler
         source = ArrayBatches(batches) if ArrayBatches.suits(batches) else batches
@@ -276,12 +275,10 @@ class DataLoader(data.DataLoader[_Sample]):
                     iter(order)
             else:
                 self._seed += 1
-        epoch = FusedEpoch(self, runtime, order, index, recipe, self._seed_of_rank(saved))
-        if self.num_workers:
-            epoch.fill()
-        return epoch
+        seed = self._seed_of_rank(saved)
+        return Epoch(SamplerSource(self, runtime, order, tree, plans, seed), self.num_workers > 0)
 
-    def _relay(self, runtime: Runtime, saved: dict[str, Any] | None) -> Epoch:
+    def _start_workers(self, runtime: Runtime, saved: dict[str, Any] | None) -> Epoch:
         steps = steps_of(self.transform)
         # Without workers the user's thread would do the pinning, which costs more than it saves.
         pins = runtime.device.type == "cuda" and self.num_workers > 0
@@ -304,7 +301,7 @@ class DataLoader(data.DataLoader[_Sample]):
         # Persistent workers leave the generators alone, so these may be as in the last epoch.
         self._seed = (self._seed or 0) + 1 if is_reused else order.entropy()
         seed = self._seed_of_rank(saved)
-        return RelayedEpoch(self, runtime, order, workers, batches, steps, seed)
+        return Epoch(WorkerSource(self, runtime, order, workers, batches, steps, seed), False)
 
     def _seed_of_rank(self, saved: dict[str, Any] | None) -> int:
         """Ranks that share ``torch.manual_seed`` should still augment differently."""
@@ -331,7 +328,7 @@ class DataLoader(data.DataLoader[_Sample]):
         # Listing a large data set takes a while, so it is done once in an epoch.
         if self._fingerprint is None or not progress["batches"]:
             self._fingerprint = identity_of(self.dataset, self.transform)
-        skipped = [[*pair] for pair in self._skip_policy().skipped.items()]
+        skipped = [[*pair] for pair in self._skip_reasons.items()]
         state = {**self._shape(), **progress, **self._fingerprint, "skipped": skipped}
         return {"version": _STATE_VERSION, **_copied(state)}
 
@@ -357,19 +354,9 @@ class DataLoader(data.DataLoader[_Sample]):
         if self._successor and (successor := self._successor()) is not None:
             successor.load_state_dict(state_dict)
             return self._resume_from(state_dict)
-        if state_dict.get("version") != _STATE_VERSION:
-            raise ValueError(
-                f"this is not a DataLoader state of version {_STATE_VERSION}: its version is "
-                f"{state_dict.get('version')!r}"
-            )
-        if damaged := [
-            key
-            for key, kind in _STATE_FORM.items()
-            if not isinstance(state_dict.get(key, ...), kind)
-        ]:
-            raise ValueError(f"the DataLoader state is damaged: {damaged} are missing or invalid")
-        entries = without_secrets(state_dict.get("skipped", ())).items()
-        state_dict = state_dict | {"skipped": [[*entry] for entry in entries]}
+        what = "DataLoader state"
+        state_dict = opened(state_dict, what, _STATE_VERSION, _STATE_FORMS, _STATE_DEFAULTS)
+        state_dict["skipped"] = [[*pair] for pair in without_secrets(state_dict["skipped"]).items()]
         if state_dict["batches"]:
             for name, value in self._shape().items():
                 if state_dict[name] != value:
@@ -380,12 +367,11 @@ class DataLoader(data.DataLoader[_Sample]):
             if not self.in_order and self.num_workers:
                 raise ValueError("an epoch cannot be resumed with in_order=False")
         # Lightning gives every rank the state of the first, whose data may be its own.
-        if state_dict["rank"] == rank() and "data" in state_dict:
+        if state_dict["rank"] == rank() and state_dict["data"] is not None:
             found = identity_of(self.dataset, self.transform)
             if has_same_data(state_dict, found, state_dict["batches"] > 0):
-                skipped = self._skip_policy().skipped  # A rebuilt loader shares it.
-                skipped.clear()
-                skipped.update(state_dict["skipped"])
+                self._skip_reasons.clear()  # In place, for a rebuilt loader shares it.
+                self._skip_reasons.update(state_dict["skipped"])
         self._resume_from(state_dict)
 
     def _resume_from(self, state: dict[str, Any]) -> None:

@@ -17,8 +17,8 @@ from torchdali._engine.trainers import called_by_lightning
 from torchdali._ops.sources.replay import checksum, excerpt
 from torchdali._runtime.strings import StringTable
 from torchdali._torch.loader.batches import leaves_of
-from torchdali._torch.loader.collating import Parcel, encoded_rows
 from torchdali._torch.loader.datasets import ARRAYS, as_labels
+from torchdali._torch.loader.workers.collating import Parcel, encoded_rows
 from torchdali._torch.transforms import catalogue
 
 

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from torchdali._engine.checkpoints import rank
-from torchdali._torch.loader.stand_ins import Reserve
+from torchdali._engine.states import rank
 from torchdali._torch.loader.state.identity import checksum_of_batch
 from torchdali._torch.loader.state.randomness import (
     Randomness,
@@ -16,6 +15,7 @@ from torchdali._torch.loader.state.randomness import (
     global_snapshot,
     restore_globals,
 )
+from torchdali._torch.loader.state.reserve import Reserve
 
 # A sampler may have no end.
 _MOST_BATCHES_SEARCHED = 10_000
@@ -92,7 +92,7 @@ class Order:
 
     def __iter__(self) -> Iterator[Any]:
         # Some samplers shuffle here, and how often torch comes here depends on the workers.
-        saved = self._saved.get("iterated") if self._saved else None
+        saved = self._saved["iterated"] if self._saved else None
         with self._randomness.replaying(saved) if saved else nullcontext():
             before = self._randomness.snapshot()
             self._iterator = iter(self.source)
@@ -118,9 +118,9 @@ class Order:
             raise
         if not self._indexed and self._first_batch is None:
             self._first_batch = checksum_of_batch(batch)
+        if self._indexed and (type(batch) is list or isinstance(batch, Iterator)):
+            batch = list(batch)  # A sampler may use its list again.
         if self.reserve is not None:
-            if self._indexed and (type(batch) is list or isinstance(batch, Iterator)):
-                batch = list(batch)  # A sampler may use its list again.
             self.reserve.note(batch)
         return batch
 
@@ -181,7 +181,7 @@ class Order:
             self._drawn = global_snapshot()
         # Lightning gives every rank the state of the first.
         comparable = self._saved["rank"] == rank() and self.delivered > 0
-        if comparable and self._saved.get("first_batch") not in (None, self._first_batch):
+        if comparable and self._saved["first_batch"] not in (None, self._first_batch):
             raise RuntimeError(
                 "the epoch cannot be resumed, because the IterableDataset does not repeat its "
                 "order; shuffle it with a seed, or with torch's, NumPy's or Python's generator"

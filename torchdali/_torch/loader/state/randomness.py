@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchdali._torch.loader.samplers import is_accelerates
+from torchdali._torch.loader.state.samplers import is_accelerates
 
 _GENERATORS = torch.Generator, random.Random, np.random.Generator, np.random.RandomState
 _GLOBAL = {"torch": torch.default_generator, "random": random, "numpy": np.random}

@@ -1,30 +1,11 @@
-"""Chooses the samples that take the places of bad ones."""
+"""Keeps samples that can take the place of a batch in which all are bad."""
 
 import copy
 import itertools
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import numpy as np
-
 _FIRST_BATCHES, _FIRST_INDICES = 8, 64
-
-
-def next_good(rows: np.ndarray, size: int, bad: Container[int]) -> np.ndarray:
-    """For each row, the first from there on that is not bad, within its batch of that size."""
-    chosen = rows.copy()
-    for at, row in enumerate(rows.tolist()):
-        if row in bad:
-            others = (row - row % size + (row + step) % size for step in range(size))
-            chosen[at] = next((other for other in others if other not in bad), row)
-    return chosen
-
-
-def after_failures(rows: np.ndarray, size: int, attempts: Mapping[int, int]) -> np.ndarray:
-    """The same from the engine's counts: k failures in a place mean k bad rows from there on."""
-    failed = ((int(rows[at]), count) for at, count in attempts.items())
-    bad = {row - row % size + (row + k) % size for row, count in failed for k in range(count)}
-    return next_good(rows, size, bad)
 
 
 class Reserve:

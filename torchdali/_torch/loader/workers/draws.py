@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchdali._engine.checkpoints import rank
+from torchdali._engine.states import rank
 from torchdali._torch.loader.state.randomness import Snapshot, restore_globals
 
 
@@ -24,7 +24,7 @@ class WorkerDraws:
     def __init__(self, workers: int, saved: dict[str, Any] | None) -> None:
         self.states: list[Snapshot] = [{} for _ in range(workers)]
         self.padding, self._step = 0, saved["batches"] if saved else 0
-        if saved and saved["rank"] == rank() and len(saved.get("worker_draws", ())) == workers > 0:
+        if saved and saved["rank"] == rank() and len(saved["worker_draws"]) == workers > 0:
             self.states = [dict(states) for states in saved["worker_draws"]]
             self.padding, self._step = self._step % workers, 0
 

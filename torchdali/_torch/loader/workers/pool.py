@@ -9,9 +9,9 @@ from typing import Any
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from torchdali._runtime.concurrency.threads import exiting
-from torchdali._torch.loader.collating import Collator
 from torchdali._torch.loader.guard import Guard, Padding
-from torchdali._torch.loader.state.worker_draws import WorkerDraws
+from torchdali._torch.loader.workers.collating import Collator
+from torchdali._torch.loader.workers.draws import WorkerDraws
 from torchdali._torch.transforms.encoded import dataset_has_decoded
 
 _SHARED_SETTINGS = (
@@ -81,7 +81,10 @@ class Workers:
         return self.collator == collator and not self.loss() and self.iterator is not None
 
     def loss(self) -> str | None:
-        """If a process has died, end the others. torch would go on without its batches."""
+        """If a process has died, end the others. torch would go on without its batches.
+
+        torch has no public way to reach its processes, so this class alone reads its private names.
+        """
         iterator = self.iterator
         if not getattr(iterator, "_shutdown", True):
             for process, is_due in zip(iterator._workers, iterator._workers_status, strict=True):

@@ -1,0 +1,211 @@
+"""A pipeline's readers and external sources, which advance in step, as a source of work."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from torchdali._data.reader import ReaderFeed
+from torchdali._engine.direct import DirectRunner
+from torchdali._engine.executor import Executor
+from torchdali._engine.program import Program
+from torchdali._engine.scheduler import Group, Scheduler, WorkSource
+from torchdali._engine.skipping import SkipPolicy
+from torchdali._engine.statistics import Meter
+from torchdali._engine.work import Work
+from torchdali._graph.call import explain
+from torchdali._graph.node import Node
+from torchdali._graph.source import Feed, Portion, Progress, Setup, Source
+from torchdali._runtime import stages
+from torchdali._runtime.errors import OperatorError
+from torchdali._runtime.workspace import Workspace
+
+
+@dataclass
+class Settings:
+    """Those of a pipeline that its sources need.
+
+    Attributes:
+        depth: how many batches are scheduled ahead.
+        py_workers: how many processes a parallel source has, and their start method.
+        iter_setup: the user's, if there is one.
+    """
+
+    batch_size: int
+    depth: int
+    py_workers: tuple[int, str]
+    iter_setup: Callable[[], None] | None
+    policy: SkipPolicy
+    start: Progress
+
+
+@dataclass
+class Place:
+    """Where a pipeline stands after some batch. That changes if a new epoch starts there."""
+
+    progress: Progress
+
+
+def _name_in_epoch(first: int, position: int) -> str:
+    return f"sample {position - first} of its epoch"
+
+
+class PipelineSource(WorkSource[Place]):
+    """All of a pipeline's state. It calls the user's callbacks, on the user's thread.
+
+    Attributes:
+        external: the feeds that get their data from the user, and so set the size of each batch.
+    """
+
+    def __init__(self, program: Program, workspace: Workspace, settings: Settings) -> None:
+        self.program, self.workspace, self.settings = program, workspace, settings
+        self.batch_size, self.depth = settings.batch_size, settings.depth
+        self.policy, self.meter = settings.policy, Meter(workspace)
+        self.feeds: dict[Node, Feed] = {}
+        self.readers: dict[Node, ReaderFeed] = {}
+        self.external: dict[Node, Feed] = {}
+        try:
+            for step in program.steps:
+                if isinstance(step.node.operator, Source):
+                    self.open(step.node, step.seed)
+        except Exception:
+            self.close()
+            raise
+        self.runs_users_code = bool(self.external or settings.iter_setup)
+        self._groups_batches = program.is_samplewise and not self.runs_users_code
+        self.executor = Executor(workspace, self.depth)
+        self.direct = DirectRunner(program, self.executor, workspace)
+        self._scheduled = self._asked_at = settings.start
+        self._delivered = self._last = Place(settings.start)
+        self._answers: dict[Node, Portion | Exception] = {}
+
+    def close(self) -> None:
+        self.workspace.abandon()
+        for feed in self.feeds.values():
+            feed.close()
+
+    def __del__(self) -> None:
+        self.workspace.abandon()
+
+    def open(self, node: Node, seed: int) -> Feed:
+        source, settings = node.operator, self.settings
+        assert isinstance(source, Source)
+        running = *settings.py_workers, node.location, settings.start, self.policy.skips
+        setup = Setup(self.batch_size, seed, self.workspace, *running)
+        try:
+            self.feeds[node] = feed = source.open(setup)
+        except Exception as error:
+            raise explain(error, source, node.location) from error
+        if feed.sets_batch_size:
+            self.external[node] = feed
+        if isinstance(feed, ReaderFeed):
+            self.readers[node] = feed
+            self.policy.data_set_size = max(self.policy.data_set_size or 0, feed.order.size)
+        return feed
+
+    @property
+    def delivered(self) -> Progress:
+        """As of the last batch that the user has had."""
+        return self._delivered.progress
+
+    def _gathered(self) -> dict[Node, Portion | Exception]:
+        """What the external sources have given for the next batch. It outlasts a Ctrl-C."""
+        if self._asked_at != self._scheduled:
+            self._asked_at, self._answers = self._scheduled, {}
+        return self._answers
+
+    def require_data(self, node: Node) -> None:
+        if node not in self._gathered() and not self.feeds[node].is_ready(True):
+            cause = ValueError(f"no data was fed to {node.name!r}; call feed_input")
+            raise explain(cause, node.operator, node.location)
+
+    def next(self, is_awaited: bool) -> list[Group[Place]]:
+        if self.settings.iter_setup is not None:
+            self.settings.iter_setup()
+        if is_awaited:
+            for node in self.external:
+                self.require_data(node)
+        elif not all(feed.is_ready(False) for feed in self.external.values()):
+            return []
+        return [self._next_group()]
+
+    def _next_group(self) -> Group[Place]:
+        batches, waves = self.executor.grouping(self.batch_size) if self._groups_batches else (1, 1)
+        work = self._advance(batches * waves)
+        return Group(work, self._places(batches * waves), waves)
+
+    def _places(self, count: int) -> list[Place]:
+        """Of the batches that were scheduled last."""
+        places = [Place(self._scheduled.after(at, self.batch_size)) for at in range(1 - count, 1)]
+        self._last = places[-1]
+        return places
+
+    def failed(self, error: Exception, is_awaited: bool) -> Place:
+        return self._places(1)[0]
+
+    def take_back(self, kept: list[Place]) -> None:
+        self._last = kept[-1] if kept else self._delivered
+        self._scheduled = self._last.progress
+
+    def deliver(self, ticket: Place) -> None:
+        self._gathered()  # The user's data is not kept for longer than its batch.
+        self._delivered = ticket
+
+    def _ask_external(self) -> tuple[dict[Node, Portion], list[Exception]]:
+        given = self._gathered()
+        # Every source is asked even if one fails, or images and labels would fall out of step.
+        for node, feed in self.external.items():
+            if node not in given:
+                try:
+                    with stages.Stage(stages.SOURCES):
+                        given[node] = feed.next(self._scheduled, self.batch_size)
+                except Exception as error:
+                    given[node] = error
+        portions = {node: got for node, got in given.items() if isinstance(got, Portion)}
+        failures = [got for got in given.values() if isinstance(got, Exception)]
+        if len({portion.size for portion in portions.values()}) > 1:
+            found = ", ".join(f"{p.size} from {node.name!r}" for node, p in portions.items())
+            failures.append(OperatorError(f"the external sources differ in batch size: {found}"))
+        if failures:  # Their tracebacks hold this object.
+            given.clear()
+        return portions, failures
+
+    def _advance(self, batches: int) -> Work:
+        at, (portions, failures) = self._scheduled, self._ask_external()
+        errors = [failure for failure in failures if not isinstance(failure, StopIteration)]
+        if failures and not errors:
+            self._scheduled = at.after(1, self.batch_size, 0)
+            raise StopIteration
+        size = max((p.size for p in portions.values()), default=batches * self.batch_size)
+        for node, feed in self.feeds.items():
+            if node not in self.external:
+                portions[node] = feed.next(at, size)
+        self._scheduled = at.after(batches, self.batch_size, size)
+        if errors:
+            raise errors[0]
+        name = partial(_name_in_epoch, at.position - at.iteration * self.batch_size)
+        policy = self.policy if self.policy.skips else None
+        return Work(self.program, portions, size, at.position, self.batch_size, policy, name)
+
+    def skip(self, scheduler: Scheduler[Place], count: float) -> None:
+        """Pass over that many batches, or to the end of the epoch, making as few as possible."""
+        while count and not scheduler.is_empty:
+            scheduler.wait()
+            scheduler.pop()
+            count -= 1
+        if not count:
+            return
+        if not self.runs_users_code:
+            self._scheduled = self._scheduled.after(int(count), self.batch_size)
+        while count and not scheduler.has_ended and self.runs_users_code:
+            try:
+                if self.settings.iter_setup is not None:
+                    self.settings.iter_setup()
+                self._advance(1)
+            except StopIteration:
+                scheduler.has_ended = True
+            count -= 1
+        self.deliver(self._places(1)[0])
+
+    def start_epoch(self) -> None:
+        self._scheduled = self._scheduled._replace(epoch=self._scheduled.epoch + 1, iteration=0)
+        self._last.progress = self._scheduled

@@ -1,0 +1,48 @@
+"""What a loader keeps from one epoch to the next."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from torchdali._engine.executor import Executor
+from torchdali._runtime.limits import Limits
+from torchdali._runtime.workspace import CPU, Workspace
+from torchdali._torch.loader.datasets import Leaf
+
+
+@dataclass
+class Runtime:
+    """It is not pickled, nor used after a fork.
+
+    Attributes:
+        collate_is_tried: the user's ``collate_fn`` has had a batch of tensors on the device.
+        collates_on_host: it failed on those, and worked with tensors on the CPU.
+        has_decoded: the dataset has given an ``EncodedImage``.
+        leaves: of the dataset, in the last epoch.
+    """
+
+    device: torch.device
+    threads: int
+    depth: int
+    limits: Limits
+    process: int = field(default_factory=os.getpid)
+    collate_is_tried: bool = False
+    collates_on_host: bool = False
+    has_decoded: bool = False
+    leaves: list[Leaf] = field(default_factory=list)
+    suspects: set[int] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        # Any other kind of device gets batches that were made on the CPU.
+        device = self.device if self.device.type == "cuda" else CPU
+        self.workspace = Workspace(device, self.threads, self.limits)
+        self.executor = Executor(self.workspace, self.depth)
+
+    def __del__(self) -> None:
+        self.workspace.abandon()
+
+    def serves(self, *settings: Any) -> bool:
+        own = self.device, self.threads, self.depth, self.limits
+        return own == settings and self.process == os.getpid()

@@ -1,0 +1,1 @@
+"""The route on which torch's loader runs the dataset, usually in worker processes."""

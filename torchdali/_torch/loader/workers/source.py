@@ -1,0 +1,247 @@
+"""torch's loader as a source of work: the engine decodes what its samples leave encoded."""
+
+import functools
+import itertools
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.utils.data import IterableDataset, default_collate
+
+from torchdali._engine.scheduler import Group
+from torchdali._engine.skipping import NoStandIn
+from torchdali._engine.work import Outcome
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.errors import ArgumentError, BadSample, OperatorError
+from torchdali._runtime.limits import MAX_PIXELS
+from torchdali._torch.loader.batches import as_images, leaves_of, map_leaves, to_device
+from torchdali._torch.loader.graph import Graph, Origin, Plan
+from torchdali._torch.loader.guard import (
+    Fetched,
+    Padding,
+    Report,
+    can_limit_pixels,
+    name_source,
+    source_of,
+)
+from torchdali._torch.loader.recipe import Recipe
+from torchdali._torch.loader.runtime import Runtime
+from torchdali._torch.loader.source import LoaderSource, Pending
+from torchdali._torch.loader.state.order import Order
+from torchdali._torch.loader.workers.collating import (
+    EncodedColumn,
+    Parcel,
+    TypedColumn,
+    Uncollated,
+    encoded_rows,
+    take_rows,
+)
+from torchdali._torch.loader.workers.pool import Workers
+from torchdali._torch.loader.workers.upload import start_upload
+from torchdali._torch.transforms.encoded import dataset_has_decoded, loaders_workspace, read_files
+from torchdali._torch.transforms.mixing import mixes_samples
+from torchdali._torch.transforms.structure import Samples
+
+# Batches may differ in size, and a resumed epoch only knows how many came before. So each batch
+# has this many positions to itself.
+_POSITIONS = 1 << 32
+
+
+class _Rest(NamedTuple):
+    """A batch as a worker has made it, and its copy on the device."""
+
+    batch: Any
+    report: Report
+    uploaded: Callable[[], Any]
+
+
+def _name(dataset: Any, indices: list[Any], position: int) -> str:
+    """For an image that has no path."""
+    number, row = divmod(position, _POSITIONS)
+    return source_of(dataset, indices[row]) if indices else f"sample {row} of batch {number}"
+
+
+def _opened(leaf: Any) -> Any:
+    return leaf.opened() if isinstance(leaf, TypedColumn) else leaf
+
+
+class WorkerSource(LoaderSource):
+    """Each place of a sample that holds an ``EncodedImage`` gets a plan.
+
+    Args:
+        steps: of the loader's ``transform``.
+        seed: for those of them that are fused with decoding.
+    """
+
+    def __init__(
+        self,
+        loader: Any,
+        runtime: Runtime,
+        order: Order,
+        workers: Workers,
+        batches: Iterator[Any],
+        steps: list[Any],
+        seed: int,
+    ) -> None:
+        super().__init__(loader, runtime, order)
+        self._workers, self._batches = workers, batches
+        self._steps, self._seed = steps, seed
+        self._graphs: dict[int, Graph] = {}
+        self._has_plain_stacks = workers.collator.batches and loader.collate_fn is default_collate
+        is_limited = runtime.limits.max_pixels < MAX_PIXELS
+        self._needs_encoded_images = is_limited and not can_limit_pixels(loader.dataset)
+        # Without workers the dataset runs between the user's steps, and draws from the same
+        # generators, so reading ahead would change results.
+        self.depth = int(loader.num_workers > 0 and runtime.device.type == "cuda")
+
+    def finish(self) -> None:
+        vars(self).pop("_spare_workers", None)
+
+    def close(self) -> None:
+        self.order.close()
+
+    @functools.cached_property
+    def _spare_workers(self) -> Workers:
+        """For stand-ins. The epoch's own are busy with later batches."""
+        count, own = min(self.loader.num_workers, 1), torch.Generator().manual_seed(self._seed)
+        settings = {"num_workers": count, "persistent_workers": count > 0, "generator": own}
+        return Workers(self.loader, self._workers.collator, None, **settings)
+
+    @functools.cached_property
+    def _recipe(self) -> Recipe:
+        return Recipe([[]], self._steps, channels=3)
+
+    def check(self) -> None:
+        if self.loader.num_workers or self._runtime.has_decoded:
+            self._runtime.workspace.require_own_process()
+        self.order.loss = self.order.loss or self._workers.loss()
+        dataset_has_decoded.set(False)  # The user's loop may have looked at an image.
+
+    def next(self, is_awaited: bool) -> list[Group[Pending]]:
+        while (fetched := next(self._batches)) is Padding:
+            pass
+        group = self._group(fetched, self._number * _POSITIONS)
+        self._number += 1
+        return [group]
+
+    def failed(self, error: Exception, is_awaited: bool) -> Pending:
+        if self.loader.num_workers:
+            calls = [frame.name for frame in traceback.extract_tb(error.__traceback__)]
+            traceback.clear_frames(error.__traceback__)  # One of them holds the error.
+            self.order.loss = self._workers.loss()
+            if self.order.loss or "_get_data" in calls:  # No batch has come.
+                raise error
+        return super().failed(error, is_awaited)
+
+    def take_back(self, kept: list[Pending]) -> None:
+        if self.loader.num_workers:  # torch may have dropped a batch.
+            self.order.loss = "the epoch was interrupted while it took a batch from a worker"
+            self._workers.stop()
+        else:
+            self.order.take_back(len(kept))
+            self._number = self.order.delivered + len(kept)
+
+    def deliver(self, ticket: Pending) -> None:
+        if ticket.rest is not None:
+            self._workers.draws.note(ticket.rest.report.worker, ticket.rest.report.draws)
+        super().deliver(ticket)
+
+    def _upload(self, batch: Any) -> Callable[[], Any]:
+        return start_upload(map_leaves(_opened, batch), self._runtime.device)
+
+    def _group(self, fetched: Any, position: int) -> Group[Pending]:
+        batch, report = fetched if isinstance(fetched, Fetched) else (fetched, Report())
+        batch = batch.batch if isinstance(batch, Parcel) else batch
+        size = report.size or len(encoded_rows(batch))
+        if self._needs_encoded_images and batch is not None:
+            if not encoded_rows(batch):
+                raise ArgumentError(
+                    "`max_pixels` cannot limit the images that a dataset decodes itself; return "
+                    "torchdali.EncodedImage, or leave it out and set PIL.Image.MAX_IMAGE_PIXELS"
+                )
+            self._needs_encoded_images = False
+        pending = Pending(
+            position, size, _Rest(batch, report, self._upload(batch)), report.failures
+        )
+        columns = [leaf for leaf in leaves_of(batch) if isinstance(leaf, EncodedColumn)]
+        if not columns:
+            is_all_bad = report.failures and not report.indices
+            return Group(Outcome(NoStandIn() if is_all_bad else []), [pending])
+        self._runtime.has_decoded, self.depth = True, self._runtime.depth
+        if (graph := self._graphs.get(len(columns))) is None:
+            plans = [Plan(self._recipe, origin) for origin in range(len(columns))]
+            self._graphs[len(plans)] = graph = Graph(plans, self._layout, self._seed, False)
+        origins = [Origin(np.fromiter(column.sources(), object), read_files) for column in columns]
+        pending.size = len(origins[0].places)  # A dataset's `__getitems__` may give any number.
+        work = graph.work(origins, position, pending.size)
+        work.policy = self.policy if self.policy.skips else None
+        work.name = functools.partial(_name, self.loader.dataset, report.indices)
+        return Group(work, [pending])
+
+    def spares(self, pending: Pending, later: Iterable[Pending]) -> Iterable[list[Any]]:
+        if isinstance(self.loader.dataset, IterableDataset):
+            return self.order.spares(1, [each.rest.batch for each in later if each.rest])
+        return self.order.spares(pending.size)
+
+    def instead_of(self, pending: Pending, spare: list[Any]) -> Group[Pending]:
+        if isinstance(self.loader.dataset, IterableDataset):
+            rows = np.arange(pending.size) % len(encoded_rows(spare[0]))
+            return self._group(take_rows(spare[0], rows.tolist()), pending.position)
+        workers = self._spare_workers
+        workers.indices.order = [spare] if workers.collator.batches else spare
+        (fetched,) = workers
+        return self._group(fetched, pending.position)
+
+    def blame(
+        self, error: OperatorError, pending: Pending, rows: np.ndarray | None
+    ) -> BadSample | None:
+        """Images that come with annotations, or go to a ``collate_fn``, are decoded only now."""
+        if not (sample := error._bad_sample) or pending.rest is None:
+            return None
+        batch, report, _ = pending.rest
+        is_engines = any(isinstance(leaf, EncodedColumn) for leaf in leaves_of(batch))
+        place = sample.position - pending.position if is_engines else vars(error).get("_place")
+        if place is None or not 0 <= place < pending.size:
+            return None
+        row = place if rows is None else int(rows[place])
+        source = sample.source or _name(self.loader.dataset, report.indices, pending.position + row)
+        if is_engines or not self.policy.skips:
+            name_source(error, source)
+            return None
+        return BadSample(pending.position + place, source, sample.reason)
+
+    def assemble(self, outputs: list[Batch], pending: Pending, rows: np.ndarray | None) -> Any:
+        batch, _, uploaded = pending.rest
+        if rows is not None:
+            uploaded = self._upload(batch := take_rows(batch, rows.tolist()))
+        token = loaders_workspace.set(self._runtime.workspace)
+        try:
+            if isinstance(batch, Uncollated):
+                return self._from_samples(batch.samples)
+            if outputs:
+                return self._with_images(uploaded(), outputs)
+            is_marked = any(isinstance(leaf, TypedColumn) for leaf in leaves_of(batch))
+            return self._last_steps(uploaded(), self._steps, is_marked)
+        except OperatorError as error:
+            image, images = vars(error).pop("_image", None), enumerate(encoded_rows(batch))
+            places = (at for at, row in images if any(own is image for own in row))
+            vars(error)["_place"] = next(places, None)
+            raise
+        finally:
+            loaders_workspace.reset(token)
+
+    def _with_images(self, batch: Any, outputs: list[Batch]) -> Any:
+        form, steps = self._recipe.form, self._recipe.remaining
+        images = (self._images(output, form, not form.is_pillow) for output in outputs)
+        marked = map(as_images, images) if steps else images
+        batch = map_leaves(lambda x: next(marked) if isinstance(x, EncodedColumn) else x, batch)
+        return self._last_steps(batch, steps, is_marked=True)
+
+    def _from_samples(self, samples: list[Any]) -> Any:
+        """The user's ``collate_fn`` needs tensors, so the steps for one sample come before it."""
+        early = [*itertools.takewhile(lambda step: not mixes_samples(step), self._steps)]
+        samples = [*self._transform(Samples(samples), early)]
+        batch = self._collate(samples[0] if self.loader.batch_sampler is None else samples)
+        return self._last_steps(to_device(batch, self._runtime.device), self._steps[len(early) :])
