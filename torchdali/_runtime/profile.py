@@ -20,8 +20,9 @@ class Profile:
 
     wave_samples: int = 256
     group_samples: int = 2048
-    # For both, if the samples are arrays, which have no reading or decoding to hide that cost.
-    array_samples: int = 8192
+    # Arrays need no reading or decoding to hide that cost behind, so theirs are larger.
+    array_wave_samples: int = 8192
+    array_group_samples: int = 8192
 
     # What the fused steps of a wave are meant to need, and beyond which its batches run alone.
     wave_bytes: int = 256 * _MIB
