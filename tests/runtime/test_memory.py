@@ -128,7 +128,9 @@ def test_the_memory_of_one_huge_image_goes_back(device, photo_folder, huge, name
     assert_no_growth(before)
 
 
-@pytest.mark.parametrize("use", ["output", "used twice", "floats", "masks", "loader", "eager"])
+@pytest.mark.parametrize(
+    "use", ["output", "used twice", "floats", "masks", "loader", "eager", "views", "joined views"]
+)
 def test_the_cpu_decodes_large_photographs_one_for_each_thread(tmp_path, monkeypatch, use):
     for index in range(13):
         (tmp_path / "class").mkdir(exist_ok=True)
@@ -140,7 +142,10 @@ def test_the_cpu_decodes_large_photographs_one_for_each_thread(tmp_path, monkeyp
     def define():
         decoding = {"floats": {"dtype": types.FLOAT}, "masks": {"palette_indices": True}}
         files, _ = fn.readers.file(file_root=tmp_path)
-        small = fn.resize(fn.decoders.image(files, **decoding.get(use, {})), size=8)
+        small = fn.resize(images := fn.decoders.image(files, **decoding.get(use, {})), size=8)
+        if "views" in use:
+            other = fn.hsv(fn.random_resized_crop(images, size=8), hue=30)
+            return (other, small) if use == "views" else fn.cat(small, other)
         return small + small if use == "used twice" else small
 
     def first_batch():

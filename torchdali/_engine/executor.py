@@ -11,10 +11,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchdali._engine.program import Slot, slot_of
+from torchdali._engine import pending
+from torchdali._engine.program import Slot, Step, slot_of
 from torchdali._engine.work import Outcome, Work, without_buffers
 from torchdali._graph.call import Call
 from torchdali._graph.node import Node
+from torchdali._image.source import SharedSource
+from torchdali._image.view import ImageView
 from torchdali._runtime import parts, stages
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.concurrency import turns
@@ -22,9 +25,9 @@ from torchdali._runtime.concurrency.shared import Shared
 from torchdali._runtime.cuda import streams
 from torchdali._runtime.deferred import Allocate, Deferred, Waves, computed
 from torchdali._runtime.interop import as_stream
-from torchdali._runtime.workspace import CPU, Workspace, empty_output, synchronize
+from torchdali._runtime.workspace import CPU, Workspace, empty, empty_output, synchronize
 
-# For each output, a function that gives one wave of it.
+# For each output, a function that gives one wave of it. They must be called in this order.
 Plan = list[Waves]
 
 # On a GPU the host is the limit, and its cost per call hardly depends on the number of samples. So
@@ -182,49 +185,109 @@ class Executor(Shared):
 
     def plan_now(self, work: Work, waves: int, allocate: Allocate = empty_output) -> Plan:
         """The same as ``plan``, on this thread and its current stream."""
-        workspace = self._workspace
-        values: dict[Slot, Any] = {}
-        deferred: dict[Slot, Waves] = {}
-        wave_bytes = held_bytes = 0
-        for step in work.program.steps:
-            workspace.stop_if_abandoned()
-            node = step.node
-            if node in work.predecessors:
-                with turns.waiting():
-                    work.predecessors[node].wait()
-            with stages.Stage(step.stage, workspace.stopwatch):
-                call, results = run_node(node, step.seed, values, work, workspace, step.defers)
-            # A batch that may run again keeps its turn until it is done.
-            if node in work.passed and work.policy is None:
-                synchronize(call.device)  # The next batch is on another stream.
-                work.passed[node].set()
-            first = results[0] if results else None
-            if isinstance(first, Batch):
-                workspace.observe(first.device, first.nbytes // work.size)
-                workspace.note_need(first.nbytes // waves)
-            elif first is not None and step.final:
-                wave_bytes += (nbytes := first.nbytes)
-                count, part_bytes = parts.choose(first, nbytes, waves)
-                held_bytes += part_bytes
-                deferred[node, 0] = _in_waves(values.pop((node, 0)), waves, count, call, allocate)
-            for slot in step.expired:
-                del values[slot]
-        self._learn_size(wave_bytes, work.size)
+        planning = _Planning(work, waves, allocate, self._workspace)
+        for step in work.program.schedule:
+            planning.run(step)
+        self._learn_size(wave_bytes := planning.nbytes, work.size)
         if 0 < work.batch_length < work.size // waves and wave_bytes // waves > _MOST_BYTES:
             raise MemoryError("the samples are larger than foreseen, so the batches must run alone")
-        workspace.end_plan(held_bytes)
-        slots = [slot for slot in work.program.outputs if slot not in deferred]
-        ready = iter(separate([values[slot].packed() for slot in slots]))
-        return [
-            deferred.get(slot) or next(ready).split(waves).__getitem__
-            for slot in work.program.outputs
-        ]
+        self._workspace.end_plan(planning.part_bytes)
+        return planning.outputs()
 
     def _learn_size(self, nbytes: int, samples: int) -> None:
         """Keep a running mean, because one small batch says little about the next wave."""
         earlier = _WAVE_SAMPLES if self._wave_bytes_per_sample else 0
         total = earlier * self._wave_bytes_per_sample + nbytes
         self._wave_bytes_per_sample = max(total // (earlier + samples), 1)
+
+
+class _Planning:
+    """One run of a program, which leaves its deferred outputs to the waves.
+
+    Attributes:
+        nbytes, part_bytes: what those outputs need in all, and at one time.
+    """
+
+    def __init__(self, work: Work, waves: int, allocate: Allocate, workspace: Workspace) -> None:
+        self._work, self._waves, self._allocate, self._workspace = work, waves, allocate, workspace
+        self._values: dict[Slot, Any] = {}
+        self._planned: dict[Slot, Waves] = {}
+        self._shared: list[SharedSource] = []
+        self._waiting: dict[Slot, tuple[Step, Call]] = {}
+        self.nbytes = self.part_bytes = 0
+
+    def run(self, step: Step) -> None:
+        work, workspace, node = self._work, self._workspace, step.node
+        workspace.stop_if_abandoned()
+        if node in work.predecessors:
+            with turns.waiting():
+                work.predecessors[node].wait()
+        with stages.Stage(step.stage, workspace.stopwatch):
+            call, results = run_node(node, step.seed, self._values, work, workspace, step.defers)
+            first = results[0] if results else None
+            if step.shares and isinstance(first, Deferred):
+                self._values[node, 0] = first = self._share(first, call)
+        # A batch that may run again keeps its turn until it is done.
+        if node in work.passed and work.policy is None:
+            synchronize(call.device)  # The next batch is on another stream.
+            work.passed[node].set()
+        if isinstance(first, Batch):
+            workspace.observe(first.device, first.nbytes // work.size)
+            workspace.note_need(first.nbytes // self._waves)
+        elif first is not None and step.waits:
+            self._waiting[node, 0] = step, call
+        elif first is not None and step.final:
+            self._leave_to_waves({(node, 0): call}, [])
+        for slot in step.expired:
+            del self._values[slot]
+        if step is work.program.last_waiting:
+            self._end_sharing()
+
+    def _share(self, images: Deferred, call: Call) -> Batch | Deferred:
+        if not isinstance(images, ImageView):
+            with call.reporting():
+                return images.compute()
+        view, source = images.share()
+        self._shared.append(source)
+        return view
+
+    def _leave_to_waves(self, calls: dict[Slot, Call], shared: list[SharedSource]) -> None:
+        outputs = [self._values.pop(slot) for slot in calls]
+        nbytes, waves = parts.total_bytes(outputs), self._waves
+        count, part_bytes = parts.choose(outputs[0], nbytes, waves, *outputs[1:])
+        self.nbytes, self.part_bytes = self.nbytes + nbytes, self.part_bytes + part_bytes
+        plans = pending.prepare(outputs, [*calls.values()], shared, waves, count, self._allocate)
+        self._planned.update(zip(calls, plans, strict=True))
+
+    def _end_sharing(self) -> None:
+        """Every plan on the shared images has gone as far as it can without their pixels."""
+        values, shared, calls = self._values, self._shared, {}
+        kind = shared and (self._work.size, shared[0].images.device)
+        for slot, (_, call) in self._waiting.items():
+            if slot in values and (len(values[slot]), values[slot].device) == kind:
+                calls[slot] = call
+            elif slot in values:  # Its parts would not be those of the others.
+                with call.reporting():
+                    values[slot] = values[slot].compute()
+        if calls and all(self._waiting[slot][0].final for slot in calls):
+            in_order = {slot: calls[slot] for slot in self._work.program.outputs if slot in calls}
+            self._leave_to_waves(in_order, shared)
+        elif calls:
+            outputs = [values[slot] for slot in calls]
+            nbytes = parts.total_bytes(outputs)
+            count, _ = parts.choose(outputs[0], nbytes, 1, *outputs[1:])
+            plans = pending.prepare(outputs, [*calls.values()], shared, 1, count, empty)
+            values.update((slot, plan(0)) for slot, plan in zip(calls, plans, strict=True))
+            self._workspace.observe(outputs[0].device, nbytes // self._work.size)
+        self._shared, self._waiting = [], {}
+
+    def outputs(self) -> Plan:
+        slots = self._work.program.outputs
+        made = [self._values[slot].packed() for slot in slots if slot not in self._planned]
+        ready = iter(separate(made))
+        return [
+            self._planned.get(slot) or next(ready).split(self._waves).__getitem__ for slot in slots
+        ]
 
 
 def run_node(
@@ -261,20 +324,6 @@ def run_node(
         results = call.execute([values[slot_of(data)] for data in node.inputs], defer)
     values.update(((node, index), result) for index, result in enumerate(results))
     return call, results
-
-
-def _in_waves(output: Deferred, waves: int, count: int, call: Call, allocate: Allocate) -> Waves:
-    with stages.Stage(stages.FUSED, call.workspace.stopwatch), call.reporting():
-        compute = parts.prepare(output, waves, count, allocate)
-    sources, size = output.sources, call.batch_size // waves
-
-    def compute_wave(wave: int) -> Batch:
-        with stages.Stage(stages.FUSED, call.workspace.stopwatch), call.reporting():
-            batch = compute(wave)
-        batch.sources = sources and sources.take(slice(wave * size, (wave + 1) * size))
-        return batch
-
-    return compute_wave
 
 
 def _compute(plan: Plan, wave: int, workspace: Workspace) -> list[Batch]:

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from torchdali._data.reader import Reader
 from torchdali._graph.node import DataNode, Node
+from torchdali._ops.image.decode import Decoder
 from torchdali._runtime.concurrency.shared import Shared
 from torchdali._runtime.errors import ArgumentError
 
@@ -20,13 +21,16 @@ def slot_of(data: DataNode) -> Slot:
     return data._source, data._index
 
 
-@dataclass
+@dataclass(eq=False)
 class Step(Shared):
     """One node, ready to run.
 
     Attributes:
         fused: its output may stay uncomputed, for its only consumer to extend.
         final: its output is one of the pipeline's and has no consumer, so it may be made last.
+        shares: it decodes images for several consumers, which all extend them.
+        waits: its output may depend on such images, so it stays uncomputed until the plans of all
+            their consumers are known.
         expired: the values that no later step needs.
     """
 
@@ -34,7 +38,9 @@ class Step(Shared):
     seed: int
     fused: bool
     final: bool
-    expired: list[Slot]
+    shares: bool
+    waits: bool = False
+    expired: list[Slot] = field(default_factory=list)
 
     @cached_property
     def stage(self) -> str:
@@ -43,11 +49,17 @@ class Step(Shared):
 
     @property
     def defers(self) -> bool:
-        return self.fused or self.final
+        return self.fused or self.final or self.waits
 
 
 class Program:
-    """The nodes that ``outputs`` and ``sinks`` depend on, in the order they were defined."""
+    """The nodes that ``outputs`` and ``sinks`` depend on.
+
+    Attributes:
+        steps: in the order they were defined.
+        schedule: the same steps, in the order they run.
+        last_waiting: after this step, the outputs of those that wait are computed together.
+    """
 
     def __init__(
         self, outputs: Sequence[DataNode], sinks: Iterable[Node], seed: int, fuse: bool
@@ -63,29 +75,53 @@ class Program:
         for node in nodes:
             for data in node.dependencies:
                 consumers.setdefault(slot_of(data), []).append(node)
-        last_use = {
-            slot: users[-1] for slot, users in consumers.items() if slot not in self.outputs
-        }
         seeds = seeds_of(nodes, seed)
-        self.steps = [
-            Step(
-                node,
-                seeds.get(node, 0),
-                fuse and (node, 0) in last_use and _extends(consumers[node, 0], node),
-                (node, 0) not in consumers and self.outputs.count((node, 0)) == 1,
-                [
-                    slot
-                    for slot in dict.fromkeys(map(slot_of, node.dependencies))
-                    if last_use.get(slot) is node
-                ],
-            )
-            for node in nodes
-        ]
+        self.steps = []
+        for node in nodes:
+            users, uses = consumers.get((node, 0), []), self.outputs.count((node, 0))
+            plans = _count_plans(users, node) if fuse and users and not uses else None
+            fused, final = plans in (0, 1), not users and uses == 1
+            may_share = isinstance(node.operator, Decoder) and node.branch is None
+            shares = may_share and plans is not None and not fused
+            self.steps.append(Step(node, seeds.get(node, 0), fused, final, shares))
+        self.schedule = _schedule(self.steps)
+        self.last_waiting = next((step for step in self.schedule[::-1] if step.waits), None)
+        last_use = {slot_of(d): step for step in self.schedule for d in step.node.dependencies}
+        for slot, step in last_use.items():
+            if slot not in self.outputs:
+                step.expired.append(slot)
         self.random_steps = [step for step in self.steps if step.node in seeds]
         self.is_samplewise = all(node.operator.is_samplewise(len(node.inputs)) for node in nodes)
         self.uses_gpu = any(node.uses_gpu for node in nodes)
         self.may_block = any(map(_may_block, nodes))
         self.ordered = [node for node in nodes if node.operator.is_ordered]
+
+
+def _schedule(steps: list[Step]) -> list[Step]:
+    """Put off what needs the pixels of shared images until all else has run, and mark what waits.
+
+    Nothing but the order of the user's own code can show, and that is kept.
+    """
+    waiting: dict[Node, Step] = {}
+    later: dict[Node, Step] = {}
+    for step in steps:
+        node = step.node
+        earlier = [waiting[data._source] for _, data in _read(node) if data._source in waiting]
+        if (
+            any(not (source.fused or source.shares) for source in earlier)
+            or any(data._source in later for data in node.dependencies)
+            or (node.operator.is_ordered and any(other.operator.is_ordered for other in later))
+        ):
+            later[node], step.shares = step, False
+        elif earlier or step.shares:
+            waiting[node], step.waits = step, True
+    return [*(step for step in steps if step.node not in later), *later.values()]
+
+
+def _read(node: Node) -> list[tuple[int, DataNode]]:
+    """The dependencies whose values it needs, each with its position."""
+    unread = bool(node.inputs) and node.operator.reads_structure_only
+    return [*enumerate(node.dependencies)][unread:]
 
 
 def _may_block(node: Node) -> bool:
@@ -124,20 +160,17 @@ def seeds_of(nodes: list[Node], pipeline_seed: int) -> dict[Node, int]:
     }
 
 
-def _extends(consumers: list[Node], producer: Node) -> bool:
-    """Whether each sample goes to at most one consumer that needs its values, which extends it."""
-    readers: set[object] = set()
+def _count_plans(consumers: list[Node], producer: Node) -> int | None:
+    """How many consumers extend each sample, or ``None`` if one needs it computed."""
+    plans: set[object] = set()
     for node in set(consumers):
         operator = node.operator
-        for position, data in enumerate(node.dependencies):
-            is_input = position < len(node.inputs)
-            if data._source is not producer or (
-                is_input and not position and operator.reads_structure_only
-            ):
+        for position, data in _read(node):
+            if data._source is not producer:
                 continue
             same_side = (node.device == "cpu") == (producer.device == "cpu")
-            if not (is_input and operator.extends(position) and same_side):
-                return False
-            shared = operator.shares_input and node.branch
-            readers.add(shared.rows._source if shared else (node, position))
-    return len(readers) <= 1 and producer.operator.output_count() == 1
+            if not (position < len(node.inputs) and operator.extends(position) and same_side):
+                return None
+            branch = operator.shares_input and node.branch
+            plans.add(branch.rows._source if branch else (node, position))
+    return len(plans) if producer.operator.output_count() == 1 else None

@@ -22,15 +22,13 @@ from torchdali._image.sampler.sampling_plan import (
     column,
     spatial_axes,
 )
-from torchdali._runtime.batch import Batch, volumes, wave_offsets
+from torchdali._image.source import Fetch, SharedSource, Window, raster_of
+from torchdali._runtime.batch import Batch, volumes
 from torchdali._runtime.concurrency.shared import Shared
 from torchdali._runtime.deferred import Allocate, Deferred, Waves
 from torchdali._runtime.errors import require
 from torchdali._runtime.strings import StringTable
-from torchdali._runtime.workspace import Workspace, empty
-
-# Produces the source pixels of a window of each image, given its start and size, in waves.
-Fetch = Callable[[np.ndarray, np.ndarray, int], Raster]
+from torchdali._runtime.workspace import Workspace
 
 
 class ImageView(Deferred, Shared):
@@ -53,7 +51,9 @@ class ImageView(Deferred, Shared):
         sources: StringTable | None,
     ) -> None:
         self._fetch, self._source_size, self.workspace = fetch, size, workspace
-        self._converted = False
+        self._window, self._converted = Window(), False
+        self._shared: SharedSource | None = None
+        self._same_as: Deferred | None = None
         self._retouches: list[retouch.Retouch] = []
         self._earlier: Deferred | None = None
         self.device, self.sources = device, sources
@@ -71,16 +71,8 @@ class ImageView(Deferred, Shared):
                 + (f"the layout {layout!r}" if layout else f"{batch.ndim}-D samples")
             )
         shapes = batch.shapes
-
-        def fetch(start: np.ndarray, size: np.ndarray, waves: int) -> Raster:
-            kind = batch.dtype, batch.device, shapes
-            if isinstance(batch, Batch):
-                return Raster.packed(lambda wave: [batch.data], *kind, batch.offsets, layout, start)
-            compute, offsets = batch.prepare(waves, empty), wave_offsets(shapes, waves)
-            return Raster.packed(lambda wave: [compute(wave).data], *kind, offsets, layout, start)
-
         view = cls(
-            fetch,
+            lambda start, size, waves: raster_of(batch, layout, start, waves),
             shapes[:, spatial_axes(layout)],
             column(shapes, layout, "F", 1),
             column(shapes, layout, "C", 1),
@@ -97,7 +89,20 @@ class ImageView(Deferred, Shared):
     def copy(self) -> ImageView:
         view = copy.copy(self)
         view._plan, view._retouches, view.result = copy.copy(self._plan), [*self._retouches], None
+        view._same_as = None
         return view
+
+    def share(self) -> tuple[ImageView, SharedSource]:
+        """A view whose copies all get their pixels from one fetch. This one must only crop."""
+        view = self.copy()
+        view._shared = SharedSource(self, self._fetch_window)
+        view._earlier = view._same_as = self
+        view._make_window_the_source()
+        view._window = Window()
+        return view, view._shared
+
+    def _fetch_window(self, start: np.ndarray, size: np.ndarray, waves: int) -> Raster:
+        return self._fetch(self._plan.first + start, size, waves)
 
     def __len__(self) -> int:
         return len(self.size)
@@ -148,11 +153,23 @@ class ImageView(Deferred, Shared):
         own = self._own_bytes()
         return own if self._earlier is None else np.maximum(own, self._earlier.sample_bytes)
 
+    def compute(self) -> Batch:
+        if self._same_as is not None:
+            self.result = self._same_as.compute()
+        return super().compute()
+
     def prepare(self, waves: int, allocate: Allocate) -> Waves:
         start, size = self._plan.footprint(self._source_size)
-        raster = self._fetch(start, size, waves)
-        plan, workspace = self._plan, self.workspace
-        sample = sampling.prepare(raster, start, size, plan, waves, allocate, workspace)
+        plan, window, workspace = self._plan, self._window, self.workspace
+
+        def sample_from(raster: Raster) -> Waves:
+            raster = window.seen(raster, size)
+            return sampling.prepare(raster, start, size, plan, waves, allocate, workspace)
+
+        if self._shared is None:
+            sample = sample_from(self._fetch(window.corner(start, size), size, waves))
+        else:
+            sample = self._shared.request(window.corner(start, size), size, waves, sample_from)
         if not self._retouches:
             return sample
         finish = retouch.prepare(self._retouches, plan, waves, self.device, workspace)
@@ -187,16 +204,9 @@ class ImageView(Deferred, Shared):
         plan = self._plan
         if plan.resampling is not None:
             return self._restart()
-        fetch, first, backwards = self._fetch, plan.first, plan.direction < 0
-
-        def fetch_from_window(start: np.ndarray, size: np.ndarray, waves: int) -> Raster:
-            if not backwards.any():
-                return fetch(first + start, size, waves)
-            corner = np.where(backwards, first - start - size + 1, first + start)
-            return fetch(corner, size, waves).flipped(backwards, size)
-
+        first, backwards = plan.first, plan.direction < 0
         if self._source_size is not plan.size or backwards.any():
-            self._fetch = fetch_from_window
+            self._window = self._window.narrowed(first, backwards)
             self._source_size = plan.extent = plan.size
             plan.first, plan.direction = np.zeros_like(first), np.ones_like(first)
 
@@ -222,13 +232,9 @@ class ImageView(Deferred, Shared):
         """Keep a run of the frames of each sequence. It must lie within the sequence."""
         if self._retouches:
             self._restart()
-        fetch = self._fetch
-
-        def fetch_from_frame(start: np.ndarray, size: np.ndarray, waves: int) -> Raster:
-            raster = fetch(start, size, waves)
-            return replace(raster, offsets=raster.offsets + first * raster.frame_stride)
-
-        self._fetch, self._plan.frames = fetch_from_frame, count
+        if self._window.first_frame is not None:
+            first = first + self._window.first_frame
+        self._window, self._plan.frames = replace(self._window, first_frame=first), count
 
     def flip(self, axes: np.ndarray) -> None:
         """Reverse the axes that are marked true."""
@@ -284,8 +290,7 @@ class ImageView(Deferred, Shared):
     def spread_first_channel(self, count: int) -> None:
         """Replace the channels by ``count`` copies of the first."""
         self._drop_last_steps()
-        fetch, plan = self._fetch, self._plan
-        self._fetch = lambda *window: replace(fetch(*window), channel_stride=0, word_pixels=False)
+        self._window, plan = replace(self._window, spreads=True), self._plan
         plan.channels = plan.target_channels = np.full_like(plan.channels, count)
 
     def retouch(self, step: retouch.Retouch) -> None:

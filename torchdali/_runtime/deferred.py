@@ -10,11 +10,10 @@ import torch
 
 from torchdali._runtime import parts
 from torchdali._runtime.batch import Batch, volumes
+from torchdali._runtime.parts import Allocate
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import Workspace, empty
 
-# Gives memory for that many elements of a type on a device.
-Allocate = Callable[[int, torch.dtype, torch.device], torch.Tensor]
 # Computes one of several equal runs of a batch's samples.
 Waves = Callable[[int], Batch]
 
@@ -59,7 +58,12 @@ class Deferred(ABC):
         """The whole batch. It is computed once."""
         if self.result is None:
             count, _ = parts.choose(self, nbytes := self.nbytes, 1)
-            self.result = parts.prepare(self, 1, count, empty)(0)
+            compute = self.prepare(count, empty)
+            if count == 1:
+                self.result = compute(0)
+            else:
+                place = self.device, empty, self.workspace
+                (self.result,) = parts.compute(lambda part: [compute(part)], 0, count, *place)
             self.result.sources = self.sources
             self.workspace.observe(self.device, nbytes // len(self))
         return self.result

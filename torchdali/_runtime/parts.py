@@ -1,20 +1,34 @@
 """Computes a large wave in equal parts, so that its decoded images are never all in memory."""
 
-from __future__ import annotations
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
-from typing import TYPE_CHECKING
-
+import numpy as np
 import torch
 
 from torchdali._runtime.batch import Batch
-from torchdali._runtime.workspace import empty
+from torchdali._runtime.workspace import Workspace
 
-if TYPE_CHECKING:
-    from torchdali._runtime.deferred import Allocate, Deferred, Waves
+# Gives memory for that many elements of a type on a device.
+Allocate = Callable[[int, torch.dtype, torch.device], torch.Tensor]
 
 # By type of device: the most that a wave may need undivided, and the most and least for a part.
 # On the CPU each thread has a part of its own. On a GPU they take turns, and each must fill it.
 _LIMITS = {"cpu": (128 << 20, 8 << 20, 0), "cuda": (384 << 20, 384 << 20, 12 << 20)}
+
+
+class _Output(Protocol):
+    device: torch.device
+    dtype: torch.dtype
+
+    @property
+    def nbytes(self) -> int: ...
+
+    @property
+    def sizes(self) -> np.ndarray: ...
+
+    @property
+    def sample_bytes(self) -> np.ndarray: ...
 
 
 def is_large(nbytes: int, device: torch.device) -> bool:
@@ -22,14 +36,24 @@ def is_large(nbytes: int, device: torch.device) -> bool:
     return device.type == "cpu" and nbytes > _LIMITS["cpu"][0]
 
 
-def choose(output: Deferred, nbytes: int, waves: int) -> tuple[int, int]:
-    """How many parts each wave gets, and the bytes that the largest part needs."""
+def _result_bytes(outputs: Sequence[_Output]) -> int:
+    return sum(int(output.sizes.sum()) * output.dtype.itemsize for output in outputs)
+
+
+def total_bytes(outputs: Sequence[_Output]) -> int:
+    """What it takes to compute these one after the other from the same samples."""
+    return max(output.nbytes for output in outputs) + _result_bytes(outputs[1:])
+
+
+def choose(output: _Output, nbytes: int, waves: int, *others: _Output) -> tuple[int, int]:
+    """How many parts each wave of some outputs gets, and the bytes that the largest part needs."""
     whole, (undivided, most, least) = (1, nbytes // waves), _LIMITS[output.device.type]
     # Parts are copied together, which only pays if the result is the smaller share of memory.
-    if nbytes <= undivided or nbytes <= 3 * int(output.sizes.sum()) * output.dtype.itemsize:
+    if nbytes <= undivided or nbytes <= 3 * _result_bytes([output, *others]):
         return whole
     # Large samples may crowd into one wave or part, as those that pad a last batch do.
-    needs, size = output.sample_bytes, len(output) // waves
+    needs = np.maximum.reduce([each.sample_bytes for each in (output, *others)])
+    size = len(needs) // waves
     for count in range(1, size + 1):
         if size % count == 0:
             largest = int(needs.reshape(waves * count, -1).sum(axis=1).max())
@@ -38,23 +62,23 @@ def choose(output: Deferred, nbytes: int, waves: int) -> tuple[int, int]:
     return whole
 
 
-def prepare(output: Deferred, waves: int, parts: int, allocate: Allocate) -> Waves:
-    """The same as ``output.prepare``, with that many parts in each wave."""
-    if parts == 1:
-        return output.prepare(waves, allocate)
-    size, shapes = len(output) // waves, output.shapes
-    compute_part, workspace = output.prepare(waves * parts, empty), output.workspace
-    on_threads = output.device.type == "cpu"
-
-    def compute(wave: int) -> Batch:
-        numbers = range(wave * parts, (wave + 1) * parts)
-        pieces = (
-            workspace.map(compute_part, numbers) if on_threads else [*map(compute_part, numbers)]
-        )
-        first = pieces[0]
-        data = allocate(sum(len(piece.data) for piece in pieces), first.dtype, first.device)
+def compute(
+    compute_part: Callable[[int], list[Batch]],
+    wave: int,
+    parts: int,
+    device: torch.device,
+    allocate: Allocate,
+    workspace: Workspace,
+) -> list[Batch]:
+    """One wave of each output, given a function that computes one part of each."""
+    numbers = range(wave * parts, (wave + 1) * parts)
+    on_threads = device.type == "cpu"
+    done = workspace.map(compute_part, numbers) if on_threads else [*map(compute_part, numbers)]
+    batches = []
+    for pieces in zip(*done, strict=True):
+        data = allocate(sum(len(piece.data) for piece in pieces), pieces[0].dtype, device)
         torch.cat([piece.data for piece in pieces], out=data)
-        workspace.count("wave.in_parts", size)
-        return Batch(data, shapes[wave * size : (wave + 1) * size], first.layout)
-
-    return compute
+        shapes = np.concatenate([piece.shapes for piece in pieces])
+        batches.append(Batch(data, shapes, pieces[0].layout))
+    workspace.count("wave.in_parts", len(batches[0]))
+    return batches
