@@ -41,6 +41,9 @@ class Convert(Edit):
             return value
         return with_torchvision(self.transform, value)
 
+    def ignores(self, annotation: Any) -> bool:
+        return self.on_sample(0, annotation) is annotation
+
     def on_stack(self, images: torch.Tensor) -> torch.Tensor | None:
         if self.form.is_pillow or not self.active.all():
             return None

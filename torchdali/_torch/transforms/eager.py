@@ -17,9 +17,9 @@ from torchdali._ops.image.decode import ImageAsPillow
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.errors import OperatorError, SampleError
 from torchdali._runtime.workspace import CPU
-from torchdali._torch.transforms import catalogue
+from torchdali._torch.transforms import annotations, catalogue
 from torchdali._torch.transforms.encoded import EncodedImage, loaders_workspace, read_files
-from torchdali._torch.transforms.form import Form, is_annotation, planes_of
+from torchdali._torch.transforms.form import Form, planes_of
 from torchdali._torch.transforms.operator import carry_out
 from torchdali._torch.transforms.scene import NotBatchable, Scene
 from torchdali._torch.transforms.structure import Column, Structure, stacked
@@ -44,14 +44,12 @@ def _has_own_kernels(value: Any) -> bool:
     return is_typed and not type(value).__module__.startswith("torchvision.")
 
 
-def _follow(scene: Scene, index: int, value: Any) -> Any:
-    """One sample's image or annotation after the edits, made by torchvision."""
-    annotation = is_annotation(value)
+def _edited(scene: Scene, index: int, image: Any) -> Any:
+    """One image after the edits, made by torchvision."""
     for edit in scene.edits:
-        applies = not annotation or (edit.moves_annotations and is_annotation(value))
-        if applies and edit.active[index]:
-            value = edit.on_sample(index, value)
-    return value
+        if edit.active[index]:
+            image = edit.on_sample(index, image)
+    return image
 
 
 class _Application:
@@ -60,7 +58,7 @@ class _Application:
     def __init__(self, steps: Sequence[Any], parts: Structure, device: torch.device | None) -> None:
         self._steps, self._parts, self._device = steps, parts, device
         # The scene of each sample's first image, and the sample's index in it.
-        self._leaders: dict[int, tuple[Scene, int]] = {}
+        self._first_images: dict[int, tuple[Scene, int]] = {}
 
     @functools.cached_property
     def _seed(self) -> int:
@@ -76,7 +74,7 @@ class _Application:
         for step in self._steps:
             catalogue.draw(step, scene)
         for index, sample in enumerate(samples):
-            self._leaders.setdefault(sample, (scene, index))
+            self._first_images.setdefault(sample, (scene, index))
         return scene
 
     def run(self) -> Any:
@@ -94,16 +92,31 @@ class _Application:
                 images = [parts.leaves[at] for at in positions]
                 samples = [parts.owners[at] or 0 for at in positions]
                 results.update(zip(positions, self._list(images, samples, suits), strict=True))
-        for at in parts.annotations:
-            value, owner = parts.leaves[at], parts.owners[at]
-            if owner is not None:
-                results[at] = _follow(*self._leaders[owner], value)
-            elif len(value):
-                masks = enumerate(mask.as_subclass(type(value)) for mask in value)
-                results[at] = stacked([_follow(*self._leaders[i], mask) for i, mask in masks])
+        results.update(self._annotations())
         for at, result in results.items():
             parts.leaves[at] = result
         return parts.rebuild()
+
+    def _annotations(self) -> dict[int, Any]:
+        leaves, owners = self._parts.leaves, self._parts.owners
+        found: defaultdict[Scene, list[tuple[Any, int, Any]]] = defaultdict(list)
+        for at in self._parts.annotations:
+            if (owner := owners[at]) is None:
+                own = [*enumerate(mask.as_subclass(type(leaves[at])) for mask in leaves[at])]
+            else:
+                own = [(owner, leaves[at])]
+            for sample, value in own:
+                scene, index = self._first_images[sample]
+                found[scene].append(((at, sample), index, value))
+        moved: dict[tuple[int, int], Any] = {}
+        for scene, entries in found.items():
+            keys, indices, values = zip(*entries, strict=True)
+            followed = annotations.follow(scene.edits, np.array(indices), [*values])
+            moved.update(zip(keys, followed, strict=True))
+        results: defaultdict[int, list[Any]] = defaultdict(list)
+        for at, sample in sorted(moved):
+            results[at].append(moved[at, sample])
+        return {at: stacked(own) if owners[at] is None else own[0] for at, own in results.items()}
 
     def _stack(self, stack: torch.Tensor, suits: bool) -> Any:
         form, samples = Form.of(stack), list(range(len(stack)))
@@ -137,7 +150,7 @@ class _Application:
             # For one image Pillow is quicker to start, and its results are the same.
             if not suits or (form.is_pillow and len(images) == 1):
                 scene = self._draw(samples, np.array([*map(_size_of, images)]), form)
-                return [_follow(scene, index, image) for index, image in enumerate(images)]
+                return [_edited(scene, index, image) for index, image in enumerate(images)]
             order, layout = ((1, 2, 0), "HWC") if form.is_pillow else ((0, 1, 2), "CHW")
             batch = Batch.from_samples(
                 [planes_of(image).permute(order) for image in images], layout

@@ -1,11 +1,13 @@
 """Transforms that crop, pad, flip and resize."""
 
+import copy
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import PIL
 import torch
+from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional
 
@@ -14,7 +16,8 @@ from torchdali._image.sampler.sampling_plan import Resampling, TableFilter
 from torchdali._image.view import ImageView
 from torchdali._runtime.errors import require
 from torchdali._torch.transforms.catalogue import draws, is_v1
-from torchdali._torch.transforms.form import fill_for, fill_values, interpolation_of
+from torchdali._torch.transforms.coordinates import CoordinateMap, Kind
+from torchdali._torch.transforms.form import Form, fill_for, fill_values, interpolation_of
 from torchdali._torch.transforms.scene import Edit, NotBatchable, Scene
 
 _BORDERS = {
@@ -52,6 +55,11 @@ class _Move(Edit):
             return values
         return np.where(self.active[:, None], values, otherwise)
 
+    def for_masks(self) -> Self | None:
+        edit = copy.copy(self)
+        edit.form = Form(tv_tensors.Mask, 1, torch.uint8)
+        return edit
+
 
 def _selects_fast(view: ImageView) -> bool:
     return view.ends_in_table or has_kernels(view.dtype, view.device)
@@ -68,6 +76,9 @@ class Crop(_Move):
             return False
         view.crop(self.where_active(self.start, 0), size)
         return True
+
+    def coordinate_map(self) -> CoordinateMap:
+        return CoordinateMap.along_axes(Kind.SHIFT, 1, -self.start, self.size)
 
     def on_sample(self, index: int, value: Any) -> Any:
         return functional.crop(value, *self.start[index].tolist(), *self.size[index].tolist())
@@ -94,6 +105,16 @@ class Pad(_Move):
         view.crop(-before, size, _BORDERS[self.mode], tuple(fill.tolist()))
         return True
 
+    def coordinate_map(self) -> CoordinateMap | None:
+        if self.mode != "constant":  # torchvision refuses it.
+            return None
+        size = self.extent + self.before + self.after
+        return CoordinateMap.along_axes(Kind.SHIFT, 1, self.before, size)
+
+    def for_masks(self) -> Self | None:
+        is_refused = isinstance(fill_for(self.fill, tv_tensors.Mask), list)
+        return None if is_refused else super().for_masks()
+
     def on_sample(self, index: int, value: Any) -> Any:
         padding = [*self.before[index, ::-1].tolist(), *self.after[index, ::-1].tolist()]
         return functional.pad(value, padding, fill_for(self.fill, type(value)), self.mode)
@@ -108,6 +129,11 @@ class Flip(_Move):
             return False
         view.flip(self.where_active(np.array([not self.horizontal, self.horizontal]), False))
         return True
+
+    def coordinate_map(self) -> CoordinateMap:
+        axes = np.array([not self.horizontal, self.horizontal])
+        kind = Kind.MIRROR_X if self.horizontal else Kind.MIRROR_Y
+        return CoordinateMap.along_axes(kind, 1 - 2 * axes, axes * self.extent, self.extent)
 
     def on_sample(self, index: int, value: Any) -> Any:
         return (functional.horizontal_flip if self.horizontal else functional.vertical_flip)(value)
@@ -140,6 +166,19 @@ class Resize(_Move):
                 resampling.y_first = _pillow_filters_y_first(self.extent, size)
             view.resample(resampling, size)
         return True
+
+    def coordinate_map(self) -> CoordinateMap | None:
+        if not (self.extent.all() and self.size.all()):
+            return None
+        return CoordinateMap.along_axes(Kind.SCALE, self.size / self.extent, 0, self.size)
+
+    def for_masks(self) -> Self | None:
+        # Whether masks get this mode too depends on the version of torchvision.
+        if self.interpolation is InterpolationMode.NEAREST_EXACT:
+            return None
+        if (edit := super().for_masks()) is not None:
+            edit.interpolation = InterpolationMode.NEAREST
+        return edit
 
     def on_sample(self, index: int, value: Any) -> Any:
         size = self.size[index].tolist()

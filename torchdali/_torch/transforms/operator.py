@@ -12,7 +12,7 @@ from torchvision.transforms import v2
 
 from torchdali._graph.call import Call
 from torchdali._image.view import ImageOperator, ImageView
-from torchdali._runtime.batch import Batch, volumes
+from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Allocate, Deferred, Waves
 from torchdali._runtime.errors import SampleError, require_alike
 from torchdali._runtime.workspace import Workspace, empty
@@ -21,8 +21,6 @@ from torchdali._torch.transforms.form import Form, planes_of
 from torchdali._torch.transforms.scene import Edit, Scene
 
 _PILLOW_TO_TENSOR = v1.ToTensor, v1.PILToTensor, v2.ToTensor, v2.PILToTensor, v2.ToImage
-# The kernels count in 32 bits. Larger images, which `max_pixels` may let in, go to torchvision.
-_KERNEL_PIXELS = 1 << 28
 # Up to this size, a batch goes through torchvision at once, which saves a copy.
 _EAGER_BYTES = 128 << 20
 
@@ -42,18 +40,15 @@ def carry_out(scene: Scene, view: ImageView, workspace: Workspace) -> ImageView:
     """Add the scene's edits to the view. torchvision does what the kernels cannot."""
     results = [*((edit.extent, edit.form) for edit in scene.edits), (scene.size, scene.form)]
     for edit, (size, form) in zip(scene.edits, results[1:], strict=True):
-        if edit.active.any():
-            pixels = volumes(edit.extent)
-            suits = edit.form.suits_kernels and 0 < pixels.min() <= pixels.max() <= _KERNEL_PIXELS
-            if not (suits and edit.extend(view)):
-                layout = view.layout
-                view.transpose("CHW")
-                if view.device.type == "cpu" and view.nbytes > _EAGER_BYTES and (size > 0).all():
-                    view = ImageView.of(_Edited(edit, view, size, form), "CHW", workspace)
-                else:
-                    edited = _with_torchvision(edit, view.compute(), 0, workspace)
-                    view = ImageView.of(edited, "CHW", workspace)
-                view.transpose(layout)
+        if edit.active.any() and not (edit.suits_kernels and edit.extend(view)):
+            layout = view.layout
+            view.transpose("CHW")
+            if view.device.type == "cpu" and view.nbytes > _EAGER_BYTES and (size > 0).all():
+                view = ImageView.of(_Edited(edit, view, size, form), "CHW", workspace)
+            else:
+                edited = _with_torchvision(edit, view.compute(), 0, workspace)
+                view = ImageView.of(edited, "CHW", workspace)
+            view.transpose(layout)
     return view
 
 

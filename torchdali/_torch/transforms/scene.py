@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 
 from torchdali._image.retouch import retouch
 from torchdali._image.view import ImageView
+from torchdali._runtime.batch import volumes
+from torchdali._torch.transforms.coordinates import CoordinateMap
 from torchdali._torch.transforms.form import Form
+
+# The kernels count in 32 bits. Larger images, which `max_pixels` may let in, go to torchvision.
+_KERNEL_PIXELS = 1 << 28
 
 
 class NotBatchable(Exception):
@@ -20,7 +26,7 @@ class NotBatchable(Exception):
 
 
 class Edit(ABC):
-    """One deterministic step, with parameters for each sample.
+    """One deterministic step, whose arrays have one row of parameters for each sample.
 
     Attributes:
         active: the samples that it applies to.
@@ -44,6 +50,30 @@ class Edit(ABC):
     def on_stack(self, images: torch.Tensor) -> torch.Tensor | None:
         """Do the step on a whole NCHW batch, if it is the same for all samples."""
         return None
+
+    @property
+    def suits_kernels(self) -> bool:
+        """Whether ``extend`` may be tried."""
+        pixels = volumes(self.extent)
+        return self.form.suits_kernels and 0 < pixels.min() <= pixels.max() <= _KERNEL_PIXELS
+
+    def coordinate_map(self) -> CoordinateMap | None:
+        """What boxes and key points follow, unless they need ``on_sample``."""
+        return None
+
+    def for_masks(self) -> Edit | None:
+        """The step that gives torchvision's masks when it extends a view of their planes."""
+        return None
+
+    def ignores(self, annotation: Any) -> bool:
+        """Whether it leaves all annotations of that class and type as they are."""
+        return False
+
+    def take(self, samples: np.ndarray) -> Self:
+        edit = copy.copy(self)
+        arrays = {name: a for name, a in vars(self).items() if isinstance(a, np.ndarray)}
+        vars(edit).update({name: array[samples] for name, array in arrays.items()})
+        return edit
 
     def start_retouch(self, kind: Any, chosen: np.ndarray | None = None) -> retouch.Retouch:
         """A step for the whole of the active images, or of the ``chosen`` ones."""

@@ -15,6 +15,7 @@ from torchvision.transforms.v2 import functional
 from torchdali._image.retouch import retouch
 from torchdali._image.view import ImageView
 from torchdali._torch.transforms.catalogue import draws, is_v1
+from torchdali._torch.transforms.coordinates import CoordinateMap, Kind
 from torchdali._torch.transforms.form import fill_for, fill_values, interpolation_of
 from torchdali._torch.transforms.scene import Edit, NotBatchable, Scene
 
@@ -87,6 +88,18 @@ def _centres(centre: Any, extent: np.ndarray, from_corner: bool) -> np.ndarray:
     return (middle if centre is None else middle * 0 + centre) - (0 if from_corner else middle)
 
 
+def _turned(angle: np.ndarray, shear: np.ndarray) -> list[np.ndarray]:
+    """The 2x2 matrices of a rotation times two shears, so their determinant is 1."""
+    turn, (slant_x, slant_y) = np.radians(angle), np.radians(shear).T
+    first_column = np.stack([np.cos(turn - slant_y), np.sin(turn - slant_y)]) / np.cos(slant_y)
+    second_column = np.stack([-np.sin(turn), np.cos(turn)]) - first_column * np.tan(slant_x)
+    return [first_column[0], second_column[0], first_column[1], second_column[1]]
+
+
+def _square(matrix: np.ndarray) -> np.ndarray:
+    return np.insert(matrix, 8, 1, axis=1).reshape(-1, 3, 3)
+
+
 @dataclass
 class Affine(_Warp):
     """Angles are in degrees, and pairs are (x, y)."""
@@ -98,15 +111,17 @@ class Affine(_Warp):
     centre: Any
 
     def geometry(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        turn, (slant_x, slant_y) = np.radians(self.angle[images]), np.radians(self.shear[images]).T
-        # The forward matrix is a rotation times two shears, so its determinant is 1.
-        first_column = np.stack([np.cos(turn - slant_y), np.sin(turn - slant_y)]) / np.cos(slant_y)
-        second_column = np.stack([-np.sin(turn), np.cos(turn)]) - first_column * np.tan(slant_x)
-        inverse = [second_column[1], -second_column[0], -first_column[1], first_column[0]]
+        a, b, c, d = _turned(self.angle[images], self.shear[images])
         extent = self.extent[images]
         centre = _centres(self.centre, extent, self.form.is_pillow)
-        linear = [entry / self.scale[images] for entry in inverse]
+        linear = [entry / self.scale[images] for entry in (d, -b, -c, a)]
         return _about(linear, centre, centre + self.shift[images]), extent
+
+    def coordinate_map(self) -> CoordinateMap:
+        linear = [entry * self.scale for entry in _turned(self.angle, self.shear)]
+        centre = _centres(self.centre, self.extent, from_corner=True)
+        matrix = _square(_about(linear, centre + self.shift, centre))
+        return CoordinateMap(Kind.AFFINE, matrix, self.extent)
 
     def on_sample(self, index: int, value: Any) -> Any:
         drawn = (v[index].tolist() for v in (self.angle, self.shift, self.scale, self.shear))
@@ -150,6 +165,13 @@ class Rotate(_Warp):
         settings = self.centre, self.expand, self.form.is_pillow
         return _rotation(self.angle[images], self.extent[images], *settings)
 
+    def coordinate_map(self) -> CoordinateMap | None:
+        if self.expand:  # torchvision may give boxes another canvas than their image.
+            return None
+        centre = _centres(self.centre, self.extent, from_corner=True)
+        matrix = _about(_turned(-self.angle, np.zeros_like(centre)), centre, centre)
+        return CoordinateMap(Kind.AFFINE, _square(matrix), self.extent)
+
     def on_sample(self, index: int, value: Any) -> Any:
         settings = self.settings(value) | {"expand": self.expand, "center": self.centre}
         return functional.rotate(value, float(self.angle[index]), **settings)
@@ -177,6 +199,13 @@ class Perspective(_Warp):
         except np.linalg.LinAlgError:  # Three corners of some image are in a line.
             solution = np.linalg.pinv(square) @ wanted
         return solution[..., 0].astype(np.float32).astype(np.float64), extent
+
+    def coordinate_map(self) -> CoordinateMap | None:
+        rows = _square(self.geometry(np.arange(len(self.extent)))[0])
+        adjugate = np.cross(rows[:, [1, 2, 0]], rows[:, [2, 0, 1]]).transpose(0, 2, 1)
+        if not (corner := adjugate[:, 2:, 2:]).all():
+            return None
+        return CoordinateMap(Kind.PROJECTIVE, adjugate / corner, self.extent)
 
     def on_sample(self, index: int, value: Any) -> Any:
         matrix = self.geometry(np.array([index]))[0][0].tolist()
