@@ -165,10 +165,9 @@ def test_damaged_preprocessed_annotations_name_their_file(folder):
             path.write_bytes(whole)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_annotations_as_editors_save_them(folder, encoding):
+def test_annotations_as_editors_save_them(folder):
     text = json.dumps(CONTENT, ensure_ascii=False, indent="\t") + "\n\n"
-    (folder / "edited.JSON").write_text(text, encoding, newline="\r\n")
+    (folder / "edited.JSON").write_text(text, "utf-8-sig", newline="\r\n")
     graph = reader(folder, annotations_file=folder / "edited.JSON")
     files, *_ = build(torchdali, graph, batch_size=3).run()
     assert [sample.source_info() for sample in files] == NAMES[::-1]

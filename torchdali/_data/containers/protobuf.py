@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from torchdali._data.containers.records import join_ranges
+from torchdali._data.containers.records import as_int64, join_ranges
 from torchdali._kernels import native
 from torchdali._runtime.errors import SampleError
 
@@ -15,6 +15,8 @@ ABSENT = -1
 
 class Messages:
     """The fields of some messages of one type, in the order in which they are stored.
+
+    The caller keeps the messages within ``data``.
 
     Attributes:
         samples: the sample that each message belongs to.
@@ -32,11 +34,11 @@ class Messages:
     ) -> None:
         self.data, self._kind = data, kind
         self.samples = np.arange(len(starts)) if samples is None else samples
-        table = self._split(*np.array([starts, sizes], np.int64), expected_fields)
+        table = self._split(as_int64(starts), as_int64(sizes), expected_fields)
         self.owners, self._tags, self.starts, self.sizes, self._values = table
 
     def _split(self, starts: np.ndarray, sizes: np.ndarray, expected: int) -> np.ndarray:
-        """A column for each field, and then one of zeros. The messages must lie within ``data``.
+        """A column for each field, and then one of zeros.
 
         The rows are: its message, its tag, the start and size of its contents, a varint's value.
         With more than the ``expected`` fields per message it takes a second pass.

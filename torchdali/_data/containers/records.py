@@ -99,11 +99,15 @@ def scan(contents: Contents, measure: Measure, is_recordio: bool) -> Places:
     return np.array(edges[:-1], np.int64), np.diff(edges)
 
 
+def as_int64(values: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(values, np.int64)
+
+
 def join_ranges(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray | int) -> np.ndarray:
     """Runs of bytes, end to end. The caller keeps them within ``data``."""
-    runs = np.empty((2, len(starts)), np.int64)
-    runs[0], runs[1] = starts, sizes
-    joined = np.empty(int(runs[1].sum()), np.uint8)
-    where = data.ctypes.data, runs[0].ctypes.data, runs[1].ctypes.data
+    starts = as_int64(starts)
+    sizes = np.full(len(starts), sizes) if isinstance(sizes, int) else as_int64(sizes)
+    joined = np.empty(int(sizes.sum()), np.uint8)
+    where = data.ctypes.data, starts.ctypes.data, sizes.ctypes.data
     native.library().join_ranges(*where, len(starts), joined.ctypes.data)
     return joined
