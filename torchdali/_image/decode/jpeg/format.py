@@ -40,7 +40,10 @@ class Jpeg(Format):
             return decode_jpeg(file, request.header, request)
         if (found := deep.header(file)) is not None:
             return deep.read(file, found.bits, request)
-        return plugins.read_image(plugins.open_image(file), request)
+        image = plugins.open_image(file)
+        if request.image_type == DALIImageType.GRAY:
+            image.draft("L", None)  # The stored luma, as every other JPEG decoder gives it.
+        return plugins.read_image(image, request)
 
 
 def decode_jpeg(file: np.ndarray, header: np.void, request: Request) -> Levels:

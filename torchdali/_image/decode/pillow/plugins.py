@@ -181,8 +181,6 @@ def describe_image(image: ImageFile.ImageFile) -> Description:
 
 def read_image(image: ImageFile.ImageFile, request: Request) -> Levels:
     gray = GRAY_FORMULAS.get(image.format)
-    if request.image_type == DALIImageType.GRAY and image.format in ("JPEG", "MPO"):
-        image.draft("L", None)
     window = _cropped(_loaded(image), request)
     if window.mode in _CONVERTED_MODES:
         window = window.convert(_CONVERTED_MODES[window.mode])
