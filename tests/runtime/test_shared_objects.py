@@ -12,7 +12,7 @@ import torchdali
 from torchdali._runtime.concurrency.shared import Shared
 from torchdali._torch.lightning import pipelines
 
-ON_THE_USERS_THREAD = {"TensorList", "RelayedEpoch", "_Application", "DataLoader", "PipelineLoader"}
+ON_THE_USERS_THREAD = {"TensorList", "WorkerSource", "_Application", "DataLoader", "PipelineLoader"}
 
 
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason="collections no longer come mid-way")
