@@ -19,7 +19,7 @@ from support.pipelines import arrays, assert_equal, build, paths, run
 import torchdali
 from torchdali import OperatorError, fn, ops, types
 from torchdali._image.decode import images as decoding
-from torchdali._image.decode.jpeg import format as router
+from torchdali._image.decode.jpeg import format as jpeg
 from torchdali._ops.image.decode import ImageAsPillow
 from torchdali._runtime.errors import SampleError
 
@@ -247,7 +247,7 @@ def test_a_fault_of_the_machine_is_no_files(monkeypatch, error):
     def fail(*arguments):
         raise error
 
-    monkeypatch.setattr(router, "decode_jpeg", fail)
+    monkeypatch.setattr(jpeg, "decode_jpeg", fail)
     with pytest.raises((MemoryError, OperatorError)) as caught:
         run(decode, [JPEG])
     assert type(caught.value.__cause__ or caught.value) is error

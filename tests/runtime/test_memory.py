@@ -14,6 +14,7 @@ from PIL import Image
 from support.batches import assert_same_batches, take, use_groups, use_parts
 from support.images import picture
 from support.pipelines import arrays, assert_equal
+from support.profiles import tune
 from support.waiting import soon
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
@@ -221,14 +222,15 @@ def test_a_warp_on_the_cpu_leaves_nothing_for_the_collector():
 
 
 @pytest.mark.parametrize("order", [[0, 1, 2, 3, 4, 5], [4, 1, 0, 5, 3, 2]])
-def test_the_host_decodes_ahead_of_a_gpu_within_a_budget(order):
+def test_the_host_decodes_ahead_of_a_gpu_within_a_budget(order, monkeypatch):
+    tune(monkeypatch, lookahead_bytes=1024 * MIB)
     sizes, started = [size * MIB for size in (500, 0, 500, 500, 2000, 500)], []
 
     def start(wave):
         started.append(wave)
         return f"wave {wave}"
 
-    (ahead := Lookahead(sizes, torch.device("cuda"))).fill(start)
+    (ahead := Lookahead(sizes, torch.device("cpu"))).fill(start)
     assert started == [0, 2]
     for count, wave in enumerate(order, 1):
         assert ahead.take(wave, start) == (f"wave {wave}" if sizes[wave] else None)

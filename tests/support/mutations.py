@@ -8,7 +8,6 @@ import sys
 
 import numpy as np
 import shim
-import torch
 
 import torchdali
 from support import images, jpeg_writer
@@ -92,13 +91,21 @@ def check(count, device):
     return by_kernels
 
 
-def _allocate_separately(pixel_bytes, early, plane_bytes, workspace):
-    sizes = [pixel_bytes, plane_bytes, *early]
-    regions = [torch.empty(size, dtype=torch.uint8, device=workspace.device) for size in sizes]
-    pixels, planes, files, host_blocks, *scratch = regions
-    pixels.companions = regions[1:]
-    addresses = [region.data_ptr() for region in scratch]
-    return jpeg_cuda.Memory(pixels, files, host_blocks, addresses, planes.data_ptr())
+def _separate_allocations():
+    """Make the arena hold just the pixels, and give every other part memory of its exact size."""
+    lay_out, plan = jpeg_cuda._lay_out, jpeg_cuda.CudaDecoder.__init__
+
+    def plan_for_pixels_alone(decoder, *arguments):
+        plan(decoder, *arguments)
+        decoder.arena_bytes = decoder.region_bytes
+
+    def carve(arena, places):
+        arena.companions = parts = [arena.new_empty(size) for size in np.diff(places).tolist()]
+        return parts[0], parts[-2], [part.data_ptr() for part in parts[1:]]
+
+    jpeg_cuda._PART_ALIGNMENT, jpeg_cuda._carve = 1, carve
+    jpeg_cuda._lay_out = lambda count, totals, files, pixels: lay_out(count, totals, files, 0)
+    jpeg_cuda.CudaDecoder.__init__ = plan_for_pixels_alone
 
 
 def sanitized_helper():
@@ -147,7 +154,7 @@ def _run_the_sampler(device):
 
 if __name__ == "__main__":
     mode, count = sys.argv[1], int(sys.argv[2])
-    jpeg_cuda._allocate = _allocate_separately
+    _separate_allocations()
     if mode == "shim":
         shim.install(setattr, sanitize=True)
         helper = sanitized_helper()

@@ -35,8 +35,7 @@ def _decode_image(contents: Batch, workspace: Workspace) -> None:
 
 def media_kind(contents: Batch) -> Kind | None:
     """What the first bytes say, if a decoder takes that."""
-    head = contents.samples()[0][:HEAD_BYTES].numpy().tobytes()
-    kind = Kind.IMAGE if router.has_signature(head) else kind_by_contents(head)
+    kind = kind_by_contents(contents.samples()[0][:HEAD_BYTES].numpy().tobytes())
     return kind if kind in (Kind.IMAGE, Kind.AUDIO, Kind.VIDEO, Kind.ARRAY) else None
 
 

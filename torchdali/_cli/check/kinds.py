@@ -5,6 +5,7 @@ from enum import Enum, auto
 
 from torchdali._data.files.folders import AUDIO_FILTERS, IMAGE_FILTERS
 from torchdali._data.video.files import VIDEO_ENDINGS
+from torchdali._image.decode import router
 from torchdali._storage.urls import file_name
 
 HEAD_BYTES = 512
@@ -22,9 +23,7 @@ _BY_EXTENSION = {
 }
 # Each is long enough that raw pixels are not taken for a file.
 _SIGNATURES = {
-    Kind.IMAGE: rb"\xff\xd8\xff[\xc0-\xfe]|\x89PNG|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*"
-    rb"|BM....\0\0\0\0..\0\0|\0\0\0\x0cjP  |\xff\x4f\xff\x51|P[1-6]\s+(#[^\n]*\n)*\d+\s+\d+\s"
-    rb"|II\+\0|MM\0\+|....ftyp(avi[fs]|hei[cxms]|hev[cx]|m[is]f1)",
+    Kind.IMAGE: b"|".join(each.signature for each in router.FORMATS),
     Kind.AUDIO: rb"RIFF....WAVE|fLaC|OggS\0|RF64|FORM....AIF[FC]|caff\0\x01|riff\x2e\x91|\.snd\0"
     rb"|NIST_1A",
     Kind.VIDEO: rb"....ftyp(?!avi|hei|mif|M4A)|\x1a\x45\xdf\xa3|RIFF....AVI ",

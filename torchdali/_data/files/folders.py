@@ -11,6 +11,7 @@ from torchdali._data.files.globs import matching
 from torchdali._data.files.litter import is_document
 from torchdali._data.files.walk import Folder, Walk, is_no_class, require_no_lost_folders
 from torchdali._data.names import joined
+from torchdali._image.decode import router
 from torchdali._runtime.redaction import warn
 from torchdali._runtime.strings import StringTable
 
@@ -19,11 +20,9 @@ def _filters(extensions: str) -> tuple[str, ...]:
     return tuple(f"*.{extension}" for extension in extensions.split())
 
 
+IMAGE_FILTERS = tuple(f"*.{extension}" for each in router.FORMATS for extension in each.extensions)
 # A GIF among the frames of a film is an animation of them.
-_FRAME_FILTERS = _filters(
-    "jpg jpeg jpe jfif png bmp tif tiff pnm ppm pgm pbm jp2 j2k webp avif heic heif"
-)
-IMAGE_FILTERS = (*_FRAME_FILTERS, "*.gif")
+_FRAME_FILTERS = tuple(pattern for pattern in IMAGE_FILTERS if pattern != "*.gif")
 AUDIO_FILTERS = _filters("flac ogg oga opus wav mp3 aif aiff aifc au caf w64 rf64 sph")
 MEDIA_FILTERS = IMAGE_FILTERS + AUDIO_FILTERS
 # A folder of these beside the classes holds ground truth, features or weights, and is no class.

@@ -6,9 +6,9 @@ from typing import Generic, TypeVar
 
 import torch
 
+from torchdali._runtime import profile
+
 _Decoding = TypeVar("_Decoding")
-# A GPU should not wait for the host. Without one, the same threads do all the work anyway.
-_MOST_BYTES = {"cpu": 0, "cuda": 1 << 30}
 
 
 class Lookahead(Generic[_Decoding]):
@@ -19,7 +19,7 @@ class Lookahead(Generic[_Decoding]):
     """
 
     def __init__(self, sizes: list[int], device: torch.device) -> None:
-        self._sizes, self._room = sizes, _MOST_BYTES[device.type]
+        self._sizes, self._room = sizes, profile.of(device).lookahead_bytes
         self._waiting = {wave: size for wave, size in enumerate(sizes) if size}
         self._started: dict[int, _Decoding] = {}
         self._lock = threading.Lock()

@@ -1,7 +1,5 @@
 """Finds the format of each file, and the decoder for each image."""
 
-import re
-
 import numpy as np
 
 from torchdali._image.decode.encoded import EncodedImages
@@ -23,11 +21,6 @@ from torchdali._runtime.limits import Limits
 FORMATS: list[Format] = [Jpeg(), Png(), Tiff(), Pnm(), Jpeg2000(), Heif(), Pillow()]
 # What a cache on the GPU keeps of each file on the host.
 HEADER = np.dtype([(each.name, each.header) for each in FORMATS if each.header is not None])
-
-
-def has_signature(head: bytes) -> bool:
-    """Whether a file that could hold anything begins like an image."""
-    return any(re.match(each.signature, head, re.DOTALL) for each in FORMATS)
 
 
 def parse_headers(files: Batch) -> np.ndarray:
