@@ -30,7 +30,11 @@ def has_compiler() -> bool:
 
 def use_zig() -> None:
     # By default Zig builds for this very processor, but an installation may move to another.
-    compiler = shlex.join([sys.executable, "-m", "ziglang", "cc", "-mcpu=baseline"])
+    command = [sys.executable, "-m", "ziglang", "cc", "-mcpu=baseline"]
+    # Zig's runtime would replace the system's sin and exp, whose last bits Pillow's pixels depend
+    # on. Without it nothing detects the processor, so the C files take their portable routes.
+    command += ["-rtlib=none", "-D__builtin_cpu_supports(name)=0", "-D__builtin_cpu_is(name)=0"]
+    compiler = shlex.join(command)
     # Python's own flags were meant for the compiler that built it.
     os.environ.update(CC=compiler, LDSHARED=f"{compiler} -shared", CFLAGS="-fwrapv")
 

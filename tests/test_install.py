@@ -9,8 +9,11 @@ import zipfile
 
 import pytest
 from support import ROOT
+from support.images import encode, picture
+from support.pipelines import assert_equal, run
 
-from torchdali._kernels import sources
+from torchdali import fn, types
+from torchdali._kernels import native, sources
 
 
 def python(*arguments, cwd, **variables):
@@ -22,11 +25,17 @@ def python(*arguments, cwd, **variables):
     return result.stdout
 
 
-def install(folder, **variables):
+def copy_of_the_source(folder):
     source = folder / "source"
-    shutil.copytree(ROOT / "torchdali", source / "torchdali", ignore=shutil.ignore_patterns("*.so"))
+    ignore = shutil.ignore_patterns("*.so", "__pycache__")
+    shutil.copytree(ROOT / "torchdali", source / "torchdali", ignore=ignore)
     for name in ("pyproject.toml", "setup.py", "MANIFEST.in", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
+    return source
+
+
+def install(folder, **variables):
+    source = copy_of_the_source(folder)
     python("-m", "build", "--no-isolation", "-o", folder, source, cwd=folder, **variables)
     with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
         wheel.extractall(folder / "site")
@@ -34,11 +43,49 @@ def install(folder, **variables):
     return folder / "site"
 
 
-@pytest.mark.parametrize("has_compiler", [True, False])
-def test_the_readme_examples_run_from_a_wheel(tmp_path, photo_folder, has_compiler):
-    site = install(tmp_path, **({} if has_compiler else {"CC": "false"}))
-    kernels = site / "torchdali/_kernels"
-    assert bool(list(kernels.glob("_host.*"))) == has_compiler
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    return install(tmp_path_factory.mktemp("wheel"))
+
+
+def helper_in(site, monkeypatch):
+    monkeypatch.setattr(native, "_PATH", site / native._PATH.relative_to(ROOT))
+    return native.library.__wrapped__()
+
+
+@pytest.mark.parametrize("compiler", ["cc", "false", "no-such-compiler"])
+def test_zig_is_asked_for_only_without_a_compiler(tmp_path, compiler):
+    program = "from setuptools import build_meta as b; print(b.get_requires_for_build_wheel())"
+    output = python("-c", program, cwd=copy_of_the_source(tmp_path), CC=compiler)
+    assert ("ziglang" in output.splitlines()[-1]) == (compiler != "cc")
+
+
+def test_a_build_with_zig_gives_the_same_bytes(tmp_path, monkeypatch):
+    pytest.importorskip("ziglang")
+    files = [encode(picture(90, 130, seed=i), progressive=True) for i in range(3)]
+
+    def graph(lib, encoded):  # These filters call sin and exp, and floats show every last bit.
+        images = fn.decoders.image(encoded)
+        filters = types.INTERP_LANCZOS3, types.INTERP_GAUSSIAN
+        return fn.cat(
+            *(fn.resize(images, size=41, interp_type=f, dtype=types.FLOAT) for f in filters)
+        )
+
+    usual = run(graph, files)
+    helper = helper_in(install(tmp_path, CC="false"), monkeypatch)
+    monkeypatch.setattr(native, "library", lambda: helper)
+    assert_equal(run(graph, files), usual)
+
+
+def test_a_helper_built_from_other_sources_is_refused(site, tmp_path, monkeypatch):
+    assert helper_in(site, monkeypatch).sources_digest() == sources.helper_digest()
+    (edited := tmp_path / "cpu.h").write_text(sources.text("cpu.h") + "#define CHANGED\n")
+    monkeypatch.setitem(sources.paths(), "cpu.h", edited)
+    with pytest.raises(RuntimeError, match=r"have changed since it was built.*\n.*pip install -e"):
+        native.library.__wrapped__()
+
+
+def test_the_readme_examples_run_from_a_wheel(site, tmp_path, photo_folder):
     assert all((site / path.relative_to(ROOT)).exists() for path in sources.paths().values())
     assert (site / "torchdali/fn/readers.pyi").exists()
 
