@@ -14,7 +14,7 @@ pytest.importorskip("cuda.bindings.nvrtc")
 
 @pytest.mark.parametrize("architecture", [75, 80, 90, 100])
 def test_the_jpeg_decoder_compiles(architecture):
-    assert cuda.compile_source("jpeg.cu", (), architecture).startswith(b"\x7fELF")
+    assert cuda.cached_code("jpeg.cu", (), architecture).startswith(b"\x7fELF")
 
 
 def sampler_variants():
@@ -34,13 +34,13 @@ def sampler_variants():
 def test_the_sampler_compiles(values):
     names = "SOURCE", "TARGET", "CHANNELS", "RESAMPLE", "QUANTISE", "CONVERT", "WORD_PIXELS"
     defines = tuple(zip((*names, "LOOK_UP", "MAY_FOLD"), values, strict=True))
-    assert cuda.compile_source("sampling.cu", defines, 90).startswith(b"\x7fELF")
+    assert cuda.cached_code("sampling.cu", defines, 90).startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize("dtype", retouch._CUDA_TYPES)
 def test_the_retouches_compile(dtype):
     defines = ("SOURCE", C_TYPES[dtype]), ("TARGET", C_TYPES[dtype])
-    assert cuda.compile_source("retouch.cu", defines, 75).startswith(b"\x7fELF")
+    assert cuda.cached_code("retouch.cu", defines, 75).startswith(b"\x7fELF")
 
 
 def test_the_disk_cache_is_used_and_survives_damage(tmp_path, monkeypatch):
@@ -76,5 +76,7 @@ def test_a_helper_that_cannot_be_used_says_how_to_build_it(fault, tmp_path, monk
         monkeypatch.setattr(native, "_PATH", tmp_path / "absent.so")
     else:
         monkeypatch.setitem(native._SIGNATURES, "added_since_the_build", (None, []))
-    with pytest.raises(RuntimeError, match=r"C helper is missing or out of date.*pip install -e"):
+    with pytest.raises(
+        RuntimeError, match=r"C helper is missing or out of date.*\n.*pip install -e"
+    ):
         native.library.__wrapped__()

@@ -1,11 +1,11 @@
 """Runs the package's CUDA sources on the CPU, in place of `_kernels.cuda`."""
 
 import ctypes
+import fcntl
 import functools
 import hashlib
 import re
 import subprocess
-import tempfile
 import threading
 from pathlib import Path
 
@@ -20,32 +20,43 @@ SANITIZERS = ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 _one_at_a_time = threading.Lock()
 
 
-def build(compiler, arguments, names, source=""):
-    """Compiles once for all the test processes, and again only if a source changes."""
-    key = hashlib.sha256(repr((compiler, arguments, source)).encode())
+def build(compiler, arguments, names, source="", check=lambda: None):
+    """Compiles once for all the test processes, and again only if a source changes.
+
+    `check` is called before each real build, and stops it by raising.
+    """
+    # Sources count by their contents, wherever they lie.
+    options = [a for a in arguments if not isinstance(a, Path) and not a.startswith("-I")]
+    key = hashlib.sha256(repr((compiler, options, source)).encode())
     key.update(Path(__file__).with_name("cuda_shim.h").read_bytes())
     key.update("".join(map(sources.text_with_headers, names)).encode())
     library = BUILT / f"{key.hexdigest()[:32]}.so"
-    if not library.exists():
-        BUILT.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=BUILT) as folder:
-            command = [compiler, "-shared", "-fPIC", "-O1", "-o", f"{folder}/new.so", *arguments]
+    BUILT.mkdir(parents=True, exist_ok=True)
+    with open(library.with_suffix(".lock"), "w") as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX)  # Unlike flock, a forked worker does not inherit this.
+        if not library.exists():
+            check()
+            partial = library.with_suffix(".part")
+            command = [compiler, "-shared", "-fPIC", "-O1", "-o", partial, *arguments]
             subprocess.run(command, input=source, text=True, check=True)
-            Path(folder, "new.so").replace(library)
+            partial.replace(library)
     return ctypes.CDLL(str(library))
 
 
 def _compile_for_a_gpu(name, defines):
+    """Whatever the tests run must also compile for a GPU. Other files have tests of their own."""
     if "jobs.cuh" in sources.text_with_headers(name):
-        cuda.cached_code(name, defines, 90)
+        from cuda.bindings import nvrtc
+
+        # The code is never run, and optimising it would take two thirds of the time.
+        quickly = ["--Ofast-compile=max"] * (nvrtc.nvrtcVersion()[1:] >= (12, 9))
+        cuda.compile_source(name, defines, 90, *quickly)
 
 
 @functools.cache
 def _compile(name, defines, sanitize):
     kernels = set(re.findall(r"\nKERNEL\(\w+\) (\w+)", sources.text_with_headers(name)))
     exports = " ".join(f"EXPORT({kernel})" for kernel in sorted(kernels))
-    if not sanitize:  # Whatever the tests run must also compile for a GPU.
-        _compile_for_a_gpu(name, defines)
     arguments = [
         "-std=c++17",
         "-fno-strict-aliasing",
@@ -57,8 +68,9 @@ def _compile(name, defines, sanitize):
     ]
     arguments += [*sources.include_options(), f"-I{Path(__file__).parent}", "-xc++", "-"]
     arguments += [f"-D{key}={value}" for key, value in defines]
+    source = f'#include "cuda_shim.h"\n#include "{name}"\n{exports}\n'
     return build(
-        "g++", arguments, [name], f'#include "cuda_shim.h"\n#include "{name}"\n{exports}\n'
+        "g++", arguments, [name], source, lambda: sanitize or _compile_for_a_gpu(name, defines)
     )
 
 

@@ -63,7 +63,7 @@ def _require_path(path: str, device: torch.device, work: Callable[[], object], c
 
 def _try_helper() -> str:
     resize = partial(torchdali.fn.resize, np.array(_picture()), size=32)
-    _require_path("sample.native", CPU, resize, "it was not built")
+    _require_path("sample.native", CPU, resize, "it did not run")
     return "reads files and resizes on the CPU"
 
 
@@ -136,7 +136,7 @@ def info() -> int:
     say(f"Python {platform.python_version()}, {versions}, CUDA {torch.version.cuda or 'none'}")
     say("")
     rows = [
-        _row("C helper", _try_helper, "install a C compiler, then `pip install .` in a clone"),
+        _row("C helper", _try_helper, "pip builds it, even without a C compiler"),
         _row("CUDA device", _try_device, "needs an NVIDIA GPU, its driver and torch for CUDA"),
     ]
     for name, attempt, advice in (

@@ -23,6 +23,9 @@ Defines = tuple[tuple[str, str | int], ...]
 # Dynamic shared memory: what any kernel may have, and what all GPUs since Turing can grant.
 _USUAL_SHARED_BYTES, _MOST_SHARED_BYTES = 32 << 10, 59 << 10
 
+# Results must not depend on which products are fused.
+_OPTIONS = "--std=c++17", "-lineinfo", "--fmad=false"
+
 _loading = threading.Lock()
 _modules: dict[tuple[str, Defines, int], "Module"] = {}
 
@@ -65,13 +68,12 @@ def _has_compiler(device: torch.device) -> bool:
     return True
 
 
-def compile_source(name: str, defines: Defines, architecture: int) -> bytes:
-    """Machine code for one source file. Needs no GPU."""
+def compile_source(name: str, defines: Defines, architecture: int, *more: str) -> bytes:
+    """Machine code for one source file, with any ``more`` options. Needs no GPU."""
     from cuda.bindings import nvrtc
 
-    options = [f"--gpu-architecture=sm_{architecture}", "--std=c++17", "-lineinfo"]
+    options = [f"--gpu-architecture=sm_{architecture}", *_OPTIONS, *more]
     options += sources.include_options()
-    options += ["--fmad=false"]  # Results must not depend on which products are fused.
     options += [f"-D{key}={value}" for key, value in defines]
     source = sources.text(name).encode()
     program = _unwrap(nvrtc.nvrtcCreateProgram(source, name.encode(), 0, [], []))
@@ -91,8 +93,8 @@ def cached_code(name: str, defines: Defines, architecture: int) -> bytes:
     """``compile_source`` behind a disk cache that may be shared, damaged or read-only."""
     from cuda.bindings import nvrtc
 
-    key = hashlib.sha256(repr((name, defines, architecture, nvrtc.nvrtcVersion())).encode())
-    key.update(sources.text_with_headers(name).encode())
+    settings = name, defines, architecture, _OPTIONS, nvrtc.nvrtcVersion()
+    key = hashlib.sha256((repr(settings) + sources.text_with_headers(name)).encode())
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     folder = Path(os.environ.get("TORCHDALI_CACHE_DIR") or Path(home, "torchdali"))
     path = folder / f"{Path(name).stem}-{key.hexdigest()[:32]}.bin"

@@ -42,7 +42,7 @@ def library() -> ctypes.CDLL:
             raise OSError("its C files have changed since it was built")
     except (OSError, AttributeError) as error:
         raise RuntimeError(
-            f"torchdali's C helper is missing or out of date ({error}). To build it, run "
+            f"torchdali's C helper is missing or out of date ({error}).\nTo build it, run "
             "`pip install -e .` in the checkout, or install torchdali again."
         ) from error
     return helper
