@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Changes to these need a new install, which also rebuilds the C helper.
 INSTALL_INPUTS := pyproject.toml setup.py $(shell find torchdali -name '*.[ch]')
-# One or two fast files from each layer.
-QUICK_TESTS := tests/image/test_fusion.py tests/engine/test_stored_states.py
+# A cross-section of the layers. The contract tests call every operator.
+QUICK_TESTS := tests/test_layout.py tests/graph tests/engine tests/ops/test_contracts.py \
+	tests/data/files tests/data/containers tests/image/test_decoders.py tests/image/test_fusion.py \
+	tests/loader/test_loader_fused.py tests/transforms/test_transform_inputs.py
 
 .PHONY: run quick test lint format docs
 
@@ -11,7 +13,7 @@ run: .venv/examples.installed
 	$(BIN)/python examples/train.py $(if $(DATA),--data "$(DATA)")
 
 quick: .venv/dev.installed
-	$(BIN)/python -m pytest -q -x $(QUICK_TESTS)
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 $(QUICK_TESTS)
 
 test: .venv/dev.installed
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4

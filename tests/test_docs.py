@@ -88,6 +88,13 @@ def test_commands_name_real_files_flags_targets_and_extras(page):
             assert _cli._parser().parse_args(shlex.split(ours[1], comments=True)).action
 
 
+def test_the_quick_tests_exist():
+    """CI runs all tests, so it would not notice that `make quick` names one that has moved."""
+    paths = re.findall(r"\btests/\S+", (ROOT / "Makefile").read_text())
+    assert paths
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+
+
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")  # Sphinx's, about its plug-ins.
 def test_the_manual_builds_without_warnings(tmp_path, monkeypatch):
     sphinx = pytest.importorskip("sphinx.application")
