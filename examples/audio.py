@@ -44,7 +44,7 @@ def main() -> None:
         source_info="names",
     )
     (batch,) = next(loader)
-    # Loud is bright, and high is at the top.
+    # Louder sounds are brighter, and higher frequencies are nearer the top.
     pictures = (255 * (1 - batch["mels"] / FLOOR_DB)).byte().flip(1).unsqueeze(-1)
     tiles = [
         sheets.Tile(f"{name}: {length} frames", picture)

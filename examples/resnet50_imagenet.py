@@ -128,7 +128,7 @@ def main() -> None:
 
     threads = max(1, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     settings = {"size": options.size, "batch_size": options.batch_size, "num_threads": threads}
-    # A bad file is logged and replaced in training. In validation that would falsify the count.
+    # Training replaces bad files. Validation must not, or it would count some images twice.
     train_pipe = recipe(
         options.data / "train", training=True, seed=RANK, on_error="skip", **settings
     )

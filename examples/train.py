@@ -1,4 +1,4 @@
-"""Trains a small ResNet on a folder of images, or on generated ones, with torchdali's loader."""
+"""Trains a small ResNet on a folder of images, or on generated ones, with a torchdali pipeline."""
 
 import argparse
 from pathlib import Path
