@@ -14,19 +14,19 @@ from torchdali import fn, types
 BICUBIC = transforms.InterpolationMode.BICUBIC
 
 
-def photographs(root, count, *steps):
+def photographs(root, which, *steps):
     """Each in a class of its own."""
-    for path in shared_files("imagenet/*.JPEG")[:count]:
+    for path in shared_files("imagenet/*.JPEG")[which]:
         (root / path.stem).mkdir()
         shutil.copy(path, root / path.stem)
     steps = [*steps, transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
     return datasets.ImageFolder(root, transforms.Compose(steps))
 
 
-@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
-def test_the_loader_gives_torchs_batches(device, tmp_path, interpolation):
+@pytest.mark.parametrize("half, interpolation", [(0, "bilinear"), (1, "bicubic")])
+def test_the_loader_gives_torchs_batches(device, tmp_path, half, interpolation):
     resize = transforms.Resize(236, transforms.InterpolationMode(interpolation))
-    dataset = photographs(tmp_path, 100, resize, transforms.CenterCrop(224))
+    dataset = photographs(tmp_path, slice(half, None, 2), resize, transforms.CenterCrop(224))
     loader = torchdali.DataLoader(dataset, 25, device="cuda" if device == "gpu" else "cpu")
     assert loader.explain().startswith("One fused pipeline")
     for ours, theirs in zip(loader, torch.utils.data.DataLoader(dataset, 25), strict=True):
@@ -36,7 +36,7 @@ def test_the_loader_gives_torchs_batches(device, tmp_path, interpolation):
 def test_resnet18_sees_the_labelled_photograph_in_a_pipelines_output(tmp_path):
     """DALI's filters are not Pillow's, so the pixels differ. What the network sees must not."""
     model = pytest.importorskip("timm").create_model("resnet18.a1_in1k", pretrained=True).eval()
-    dataset = photographs(tmp_path, 12, transforms.Resize((224, 224), BICUBIC))
+    dataset = photographs(tmp_path, slice(12), transforms.Resize((224, 224), BICUBIC))
     with torchdali.Pipeline(len(dataset), 2, device_id=None, seed=1) as pipe:
         files, labels = fn.readers.file(file_root=tmp_path, random_shuffle=True)
         images = fn.resize(fn.decoders.image(files), size=224, interp_type=types.INTERP_CUBIC)

@@ -22,9 +22,9 @@ with_inputs = pytest.mark.parametrize("name", [n for n in EXAMPLES if EXAMPLES[n
 _outputs = {}
 
 
-@pytest.fixture(autouse=True)
-def in_an_empty_folder(tmp_path):
-    with contextlib.chdir(tmp_path):  # `dump_image` writes files.
+@pytest.fixture(autouse=True, scope="module")
+def in_an_empty_folder(tmp_path_factory):
+    with contextlib.chdir(tmp_path_factory.mktemp("contracts")):  # `dump_image` writes files.
         yield
 
 

@@ -1,5 +1,6 @@
 """Whatever the file and the order of reading, frames equal those of one pass over the file."""
 
+import functools
 import os
 import shutil
 
@@ -17,6 +18,8 @@ av = pytest.importorskip("av")
 
 SHORT = "keyint=12:min-keyint=12:scenecut=0:bframes=3:b-adapt=0"
 UNEVEN = np.random.default_rng(0).integers(1, 5, 60).cumsum()
+
+lumas = functools.cache(videos.lumas)
 
 
 def h264(more="", **others):
@@ -69,7 +72,7 @@ def reader(path, batch_size=2, **arguments):
 
 
 def assert_exact(pipe, path, batches):
-    want = videos.lumas(path)
+    want = lumas(path)
     for _ in range(batches):
         clips, numbers = map(arrays, pipe.run())
         assert_equal([clip[..., 0] for clip in clips], [want[frames] for frames in numbers])
@@ -77,7 +80,7 @@ def assert_exact(pipe, path, batches):
 
 @pytest.mark.parametrize("name", FILES)
 def test_random_clips_are_exact(file, name):
-    count = len(videos.lumas(file(name)))
+    count = len(lumas(file(name)))
     step = 1 + count // 100 * 5
     pipe = reader(file(name), sequence_length=2, stride=3, step=step, random_shuffle=True)
     assert pipe.epoch_size("reader") == (count - 4) // step + 1
@@ -90,7 +93,7 @@ def test_an_edit_list_hides_frames(file):
 
 @pytest.mark.parametrize("name", ["long.mp4", "long.webm", "open.mkv", "late.ts", "plain.avi"])
 def test_a_late_frame_is_sought(file, name):
-    last = len(videos.lumas(file(name))) - 1
+    last = len(lumas(file(name))) - 1
     contents = [np.fromfile(file(name), np.uint8)]
     pipe = build(torchdali, lambda lib, x: fn.decoders.video(x, frames=[last]), contents)
     pipe.run()
@@ -140,7 +143,7 @@ def test_a_video_that_changes_in_mid_run_gives_no_other_frames(tmp_path, name, c
     if change == "remote":
         pytest.importorskip("fsspec")
         source = f"file://{path}"
-    want = videos.lumas(path)
+    want = lumas(path)
     pipe = reader([source] * 40, sequence_length=2, random_shuffle=True)
     pipe.build()
     if change == "cut":
