@@ -74,9 +74,12 @@ def test_resnet50_under_torchrun_counts_each_validation_image_once(sample_data):
     data = sample_data.image_folders(4, 3)
     (data / "val/red/0.jpg").unlink()  # The ranks get five and six images.
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"]
-    command += ["--local-addr=127.0.0.1", EXAMPLES / "resnet50_imagenet.py", "--data", data]
+    # Forked ranks need not import torch again.
+    command += ["--local-addr=127.0.0.1", "--start-method=fork", "--run-path"]
+    command += [EXAMPLES / "resnet50_imagenet.py", "--data", data]
     command += ["--epochs=1", "--batch-size=8", "--size=32", "--model=shufflenet_v2_x0_5"]
-    variables = {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(ROOT)}
+    variables = {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
+    variables["PYTHONPATH"] = os.pathsep.join(map(str, (ROOT, EXAMPLES)))
     result = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "Warning" not in result.stderr
