@@ -21,8 +21,8 @@ class Example:
         arguments: with a `seed` if the operator is random.
         layout: of the first input.
         kernel: the name of the .cu file that must run on a GPU, if any.
-        tolerance: between the kernels and the torch code: in levels, or for floats as a share of
-            the largest value.
+        tolerance: between the kernels and the torch code: 1 if a few levels may be off by one.
+            For floats it is both an absolute bound and a share of each value.
         refuses_empty: whether an empty first input is an error, which must then name the sample.
         emptied: the inputs that must be empty together.
     """
