@@ -11,8 +11,8 @@ from write_stubs import parameter_stub
 
 from torchdali._graph.operator import Operator
 from torchdali._graph.registry import function_path, public_operators
-from torchdali._namespaces import function_signature
 from torchdali.auto_aug.core._augmentation import Augmentation
+from torchdali.ops._namespaces import function_signature
 
 DALI_OPERATORS = (Path(__file__).parents[1] / "docs/dali-operators.txt").read_text().split()
 # A name that several of these export is described under the first.
@@ -38,7 +38,7 @@ def _signature(operator: type[Operator]) -> str:
     for name, parameter in function_signature(operator).parameters.items():
         if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
             lines.append(str(parameter))
-        elif name not in Operator.__annotations__:
+        elif name not in Operator.fields:
             if parameter.kind is parameter.KEYWORD_ONLY and not {"*", "*more"} & {*lines}:
                 lines.append("*")
             lines.append(parameter_stub(parameter))

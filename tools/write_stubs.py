@@ -11,7 +11,7 @@ import torchdali
 from torchdali._graph.arguments import REQUIRED, describe
 from torchdali._graph.operator import Operator
 from torchdali._graph.registry import function_path, public_operators
-from torchdali._namespaces import function_signature
+from torchdali.ops._namespaces import function_signature
 
 HEADER = "# Written by tools/write_stubs.py.\n"
 IMPORTS = {

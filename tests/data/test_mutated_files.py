@@ -14,7 +14,7 @@ from support.pipelines import build
 
 import torchdali
 from torchdali import fn, tfrecord, types
-from torchdali._runtime import workspace
+from torchdali._runtime import memory
 from torchdali._runtime.errors import SampleError
 
 PIXELS = images.picture(12, 20)
@@ -241,8 +241,8 @@ def test_a_checkpoint_does_not_depend_on_memory_that_was_never_written(
     write, tmp_path, monkeypatch
 ):
     (root := tmp_path / "files").mkdir()
-    graph, states, empty = write(root), [], workspace.empty
+    graph, states, empty = write(root), [], memory.empty
     for filler in (1, 2):
-        monkeypatch.setattr(workspace, "empty", lambda *a, value=filler: empty(*a).fill_(value))
+        monkeypatch.setattr(memory, "empty", lambda *a, value=filler: empty(*a).fill_(value))
         states.append(build(torchdali, lambda lib: graph(), batch_size=4, seed=1).state_dict())
     assert states[0] == states[1]

@@ -12,10 +12,11 @@ import torch
 from support import images
 from support.batches import assert_same_batches, take, use_groups, use_parts
 from support.pipelines import arrays, assert_equal, paths
+from support.profiles import tune
 
 from torchdali import fn, pipeline_def
 from torchdali._engine import executor
-from torchdali._runtime import parts
+from torchdali._runtime import parts, profile
 
 
 @pipeline_def(batch_size=3, num_threads=2, seed=7)
@@ -74,8 +75,8 @@ def test_groups_do_not_change_results_or_spread_errors(
 def arena_sizes(pipe):
     """A list that gets the size of each block of scratch memory that the decoder asks for."""
     sizes, workspace = [], pipe._work_source.workspace
-    arena = workspace.arena
-    workspace.arena = lambda size: sizes.append(size) or arena(size)
+    arena = workspace.memory.arena
+    workspace.memory.arena = lambda size: sizes.append(size) or arena(size)
     return sizes
 
 
@@ -92,8 +93,8 @@ def test_a_wave_of_larger_samples_than_foreseen_runs_in_batches(kernels, tmp_pat
     monkeypatch.setattr(executor, "gains_from_groups", lambda workspace: False)
     want = take(define(), 24)
     use_groups(monkeypatch, wave=16, group=32)
-    monkeypatch.setattr(executor, "_WAVE_BYTES", 100_000)  # Less than one large image.
-    monkeypatch.setattr(executor, "_MOST_BYTES", 300_000)
+    tune(monkeypatch, wave_bytes=100_000)  # Less than one large image.
+    tune(monkeypatch, most_wave_bytes=300_000)
     sizes = arena_sizes(pipe := define())
     assert_same_batches(take(pipe, 24), want)
     assert paths(pipe)["wave.retried"]
@@ -135,8 +136,9 @@ def test_a_batch_that_needs_much_memory_runs_in_parts(
         ((509, 0), 0, 1, 1),  # They would be single images.
     ],
 )
-def test_the_largest_part_decides_how_many_there_are(counts, large, waves, want):
+def test_the_largest_part_decides_how_many_there_are(monkeypatch, counts, large, waves, want):
     needs = np.repeat([1, large], counts) << 20
+    monkeypatch.setattr(profile, "of", lambda device: profile.for_gpu(80 << 30, 132))
     output = mock.MagicMock(sample_bytes=needs, sizes=needs // 100, dtype=torch.uint8)
     output.device, output.__len__.return_value = torch.device("cuda"), len(needs)
     last_part = needs[-len(needs) // (want * waves) :]

@@ -16,6 +16,7 @@ from support.pipelines import arrays, assert_equal, paths
 from torchdali import OperatorError, fn, pipeline_def
 from torchdali._engine import executor
 from torchdali._engine.skipping import good_rows
+from torchdali._runtime.cuda import streams
 from torchdali.plugin.pytorch import DALIGenericIterator, LastBatchPolicy
 
 FILES = [images.encode(images.picture(40, 48, seed=index), quality=95) for index in range(20)]
@@ -124,14 +125,14 @@ def test_results_do_not_depend_on_threads_groups_or_what_is_known(backend, files
 
 
 def test_trying_bad_files_adds_no_streams_for_waves(files, monkeypatch):
-    own_stream, threads = executor._own_stream, {"run": set(), "plan": set()}
+    own_stream, threads = streams.borrowed, {"run": set(), "plan": set()}
 
     def noting(device, role):
         threads[role].add(threading.current_thread().name)
         return own_stream(device, role)
 
     use_groups(monkeypatch, wave=4, group=8)
-    monkeypatch.setattr(executor, "_own_stream", noting)
+    monkeypatch.setattr(streams, "borrowed", noting)
     files[9].unlink()
     assert 9 not in labels_of_sound(pipe := decoded(files), files, 20)
     assert paths(pipe)["sample.tried_alone"]

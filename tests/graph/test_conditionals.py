@@ -9,6 +9,7 @@ import pytest
 import torch
 from support.images import picture
 from support.pipelines import arrays, assert_alike, assert_equal, paths
+from support.profiles import tune
 
 import torchdali
 from torchdali import ArgumentError, OperatorError, fn
@@ -334,8 +335,8 @@ def test_random_branches_do_not_depend_on_how_batches_are_run(kernels, photo_fol
 
     want = outputs(define(debug=True))
     monkeypatch.setattr(executor, "gains_from_groups", lambda workspace: True)
-    monkeypatch.setattr(executor, "_WAVE_SAMPLES", 2)
-    monkeypatch.setattr(executor, "_GROUP_SAMPLES", 6)
+    tune(monkeypatch, wave_samples=2)
+    tune(monkeypatch, group_samples=6)
     pipe = define(prefetch_queue_depth=1)
     assert_equal(outputs(pipe), want)
     assert pipe._scheduler._planned_ahead and not paths(pipe)["wave.retried"]

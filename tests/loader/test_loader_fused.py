@@ -23,6 +23,7 @@ from support.datasets import (
     training,
     write_numbered,
 )
+from support.profiles import tune
 from support.transforms import device_of
 from torch.utils import data
 from torchvision import datasets
@@ -210,8 +211,8 @@ def test_groups_change_no_result_and_isolate_errors(kernels, tmp_path, monkeypat
     want, _ = epoch()
     assert [want[i] for i in (2, 6, 21)] == ["OperatorError", "ZeroDivisionError", "IndexError"]
     monkeypatch.setattr(executor, "gains_from_groups", lambda workspace: True)
-    monkeypatch.setattr(executor, "_WAVE_SAMPLES", 4)
-    monkeypatch.setattr(executor, "_GROUP_SAMPLES", 8)
+    tune(monkeypatch, wave_samples=4)
+    tune(monkeypatch, group_samples=8)
     got, taken = epoch()
     assert_same_batches(got, want)
     assert taken["wave.retried"]
@@ -222,7 +223,7 @@ def test_groups_of_arrays_change_no_result(kernels, monkeypatch):
     dataset = in_memory(datasets.CIFAR10, 203, v2.Compose([*steps, *to_float()]))
     epochs, planned, plan = [], [], executor.Executor.plan
     monkeypatch.setattr(executor.Executor, "plan", lambda *a: planned.append(a[2]) or plan(*a))
-    monkeypatch.setattr(executor, "_SMALL_SAMPLES", (8, 64))
+    tune(monkeypatch, array_wave_samples=8, array_group_samples=64)
     for groups in (False, True):
         monkeypatch.setattr(executor, "gains_from_groups", lambda workspace, groups=groups: groups)
         torch.manual_seed(0)

@@ -99,8 +99,11 @@ def test_scratch_memory_is_reused_and_goes_back_when_it_is_outgrown():
     before, sizes = scratch_pool.reserved_bytes(), []
     with torch.cuda.stream(stream):
         for mebibytes in (80, 90, 160, 320, 240, 20):
-            sizes.append(len(workspace.arena(mebibytes << 20).fill_(7)) >> 20)
-        first, second = workspace.arena(320 << 20).fill_(1), workspace.arena(20 << 20).fill_(2)
+            sizes.append(len(workspace.memory.arena(mebibytes << 20).fill_(7)) >> 20)
+        first, second = (
+            workspace.memory.arena(320 << 20).fill_(1),
+            workspace.memory.arena(20 << 20).fill_(2),
+        )
         assert (first == 1).all() and (second == 2).all()
         del first, second
     stream.synchronize()

@@ -26,9 +26,9 @@ from torchdali._graph import eager
 from torchdali._image.decode import exact, host
 from torchdali._image.decode.host import HostDecoding
 from torchdali._image.decode.lookahead import Lookahead
-from torchdali._runtime import reclaim, workspace
 from torchdali._runtime.concurrency import threads
 from torchdali._runtime.cuda import scratch_pool
+from torchdali._runtime.memory import scratch
 
 MIB = 1 << 20
 # A huge image takes 137 MiB, and fifty leaked epochs or pipelines would take more.
@@ -261,7 +261,9 @@ def test_prefetched_batches_are_dropped_before_memory_is_given_back(photo_folder
     waves = [weakref.ref(wave.future) for wave in pipe._scheduler._waves]
     levels()
     held = []
-    monkeypatch.setattr(reclaim, "_release_host_memory", lambda: held.append([w() for w in waves]))
+    monkeypatch.setattr(
+        torchdali._runtime.process, "trim_heap", lambda: held.append([w() for w in waves])
+    )
     del pipe
     assert held == [[None, None]]
 
@@ -309,7 +311,7 @@ def test_it_carries_on_after_running_out_of_memory(kernels, photo_folder, monkey
     files = sorted(photo_folder.glob("*/*"))
     pipe = recipe(files, kernels.device, 16, on_error=on_error)
     with monkeypatch.context() as patch:
-        patch.setattr(workspace.Workspace, "arena", exhausted)
+        patch.setattr(scratch.MemoryUse, "arena", exhausted)
         with pytest.raises(torch.OutOfMemoryError):
             pipe.run()
     assert_recovers(pipe, recipe(files, kernels.device, 16), failed=1)

@@ -17,10 +17,9 @@ from torchvision.transforms import v2
 
 import torchdali
 from torchdali import fn, pipeline_def, transforms
-from torchdali._engine import executor
 from torchdali._runtime.cuda import scratch_pool
+from torchdali._runtime.memory.pinned import staging
 from torchdali._runtime.tensors import as_batch, wrap_batch
-from torchdali._runtime.workspace import staging
 from torchdali._torch.loader.workers.upload import copy_stream
 from torchdali.plugin.pytorch import DALIGenericIterator
 
@@ -148,7 +147,7 @@ def test_loaders(device, door, dtype, photo_folder):
 @pytest.mark.gpu
 @pytest.mark.parametrize("door", DOORS)
 def test_deterministic_mode_beside_a_busy_model(door, photo_folder, monkeypatch):
-    monkeypatch.setattr(executor, "_WAVE_SAMPLES", 4)  # Each batch is made while the model runs.
+    tune(monkeypatch, wave_samples=4)  # Each batch is made while the model runs.
     want, got = [*batches(door, photo_folder, repeats=6)], []
     with deterministic():
         for batch in batches(door, photo_folder, repeats=6):

@@ -15,7 +15,7 @@ from support.pipelines import build
 import torchdali
 from torchdali import OperatorError, fn
 from torchdali._data.fits import images as fits
-from torchdali._runtime import workspace
+from torchdali._runtime import memory
 from torchdali._storage import compression, contents
 
 HUGE = 6 << 30
@@ -136,7 +136,7 @@ def test_arrays(tmp_path, zeros, refuses):
 
 @pytest.mark.parametrize("reader", ["tfrecord", "webdataset", "fits", "inflate"])
 def test_a_sample_within_the_limit_but_beyond_the_memory(tmp_path, monkeypatch, deflate, reader):
-    def scarce(size, *arguments, empty=workspace.empty):
+    def scarce(size, *arguments, empty=memory.empty):
         return empty(size, *arguments) if size < 1 << 20 else fail()
 
     def fail(*_):
@@ -155,6 +155,6 @@ def test_a_sample_within_the_limit_but_beyond_the_memory(tmp_path, monkeypatch, 
         arguments = write_numbers(reader, path, [0, 1], lambda n: 1 if n == 0 else 1 << 20)
         path.write_bytes(gzip.compress(path.read_bytes()))
         pipe = pipeline(reader, 2, settings={"on_error": "skip"}, **arguments)
-    monkeypatch.setattr(workspace, "empty", scarce)
+    monkeypatch.setattr(memory, "empty", scarce)
     with pytest.raises(OperatorError, match=r"/bomb.* more than fits in memory"):
         pipe.run()

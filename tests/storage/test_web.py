@@ -300,9 +300,9 @@ def test_the_workers_of_a_pipeline_stop_their_requests_too(web, monkeypatch):
     monkeypatch.setattr(remote, "_PAUSES", [20] * 3)
     web.refuse(503)
     with scope.serving(workspace := Workspace(CPU, 2)):
-        tasks = workspace.start(storage.read_bytes, [f"{web.url}/a", f"{web.url}/b"])
+        tasks = workspace.workers.start(storage.read_bytes, [f"{web.url}/a", f"{web.url}/b"])
     assert soon(lambda: len(web.requests) == 2)
-    workspace.abandon()
+    workspace.workers.abandon()
     assert [type(task.exception(15)) for task in tasks] == [CancelledError] * 2
 
 

@@ -4,8 +4,8 @@ import numpy as np
 
 import torchdali
 from support.pipelines import arrays, assert_equal
+from support.profiles import tune
 from torchdali._engine import executor
-from torchdali._runtime import parts
 
 
 def take(pipe, count):
@@ -36,10 +36,10 @@ def assert_same_batches(got, want):
 def use_groups(monkeypatch, wave=6, group=18):
     """Plan several batches at once, as on a GPU, in waves and groups of that many samples."""
     monkeypatch.setattr(executor, "gains_from_groups", lambda workspace: True)
-    monkeypatch.setattr(executor, "_WAVE_SAMPLES", wave)
-    monkeypatch.setattr(executor, "_GROUP_SAMPLES", group)
+    tune(monkeypatch, wave_samples=wave)
+    tune(monkeypatch, group_samples=group)
 
 
 def use_parts(monkeypatch, most_bytes):
     """Divide waves that need more than that."""
-    monkeypatch.setattr(parts, "_LIMITS", dict.fromkeys(parts._LIMITS, (most_bytes, most_bytes, 0)))
+    tune(monkeypatch, undivided_bytes=most_bytes, most_part_bytes=most_bytes, least_part_bytes=0)

@@ -23,7 +23,7 @@ def web(monkeypatch):
         yield server
         # An error's traceback may keep a pipeline alive, and it would go on prefetching.
         for workspace in {*scope._scopes} - earlier:
-            workspace.abandon()
+            workspace.workers.abandon()
 
 
 def point_s3_at(endpoint, patch):

@@ -12,9 +12,12 @@ from torchdali._image.decode.resident import ResidentFiles
 from torchdali._image.decode.router import HEADER, parse_headers
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.concurrency import turns
+from torchdali._runtime.cuda.streams import synchronize
 from torchdali._runtime.errors import blaming_rows_of
+from torchdali._runtime.memory import empty
+from torchdali._runtime.memory.scratch import scratch
 from torchdali._runtime.strings import StringTable
-from torchdali._runtime.workspace import CPU, Workspace, empty, scratch, synchronize
+from torchdali._runtime.workspace import CPU, Workspace
 from torchdali._storage.files import gather, padded
 from torchdali._storage.records import UNKNOWN
 
@@ -121,7 +124,7 @@ class RecordCache:
             if stamps_to_store is not None and not self._is_spent:
                 self._store(unique, stamps_to_store[missing[firsts]], fresh)
         if self._is_counted:
-            self._workspace.count("read.cache", len(records) - len(missing))
+            self._workspace.paths.add("read.cache", len(records) - len(missing))
         names = self._names.take(records)
         if self._on_gpu:
             return ResidentFiles(buffers, places, headers, names)

@@ -19,8 +19,9 @@ from torchdali._graph.node import DataNode, Node
 from torchdali._graph.source import Source
 from torchdali._ops.sources.external import FedInput
 from torchdali._runtime.batch import Batch
+from torchdali._runtime.cuda.streams import synchronize
 from torchdali._runtime.errors import ArgumentError, OperatorError
-from torchdali._runtime.workspace import CPU, Workspace, accelerator, synchronize
+from torchdali._runtime.workspace import CPU, Workspace, accelerator
 
 _NO_CHECKPOINTS = "a pipeline with debug=True has no fixed graph, and so no checkpoints"
 

@@ -18,8 +18,9 @@ from torchdali._graph.call import Call
 from torchdali._graph.source import Portion, Source
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Allocate, Deferred, Waves
+from torchdali._runtime.memory import empty
 from torchdali._runtime.strings import StringTable
-from torchdali._runtime.workspace import Workspace, empty
+from torchdali._runtime.workspace import Workspace
 
 _MOST_HOST_BYTES = 256 << 10
 
@@ -104,7 +105,7 @@ class DirectRunner:
                     queued.work.mending(partial(self._launch_alone, queued))
                 except Exception as error:
                     queued.fail(error)
-                self._workspace.count("wave.direct", queued.work.size)
+                self._workspace.paths.add("wave.direct", queued.work.size)
 
     def _launch_alone(self, queued: Queued, work: Work) -> None:
         queued.launch(self._planner.plan_now(work, 1, empty), 0, self._workspace.device)
@@ -127,9 +128,9 @@ class DirectRunner:
                 queued.launch(plan, wave, self._workspace.device)
         except Exception as error:  # Only the batch with the bad sample may fail.
             without_buffers(error)
-            self._workspace.count("wave.retried", size)
+            self._workspace.paths.add("wave.retried", size)
             return False
-        self._workspace.count("wave.joined", size)
+        self._workspace.paths.add("wave.joined", size)
         return True
 
 

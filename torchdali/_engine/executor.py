@@ -2,14 +2,10 @@
 
 import copy
 import threading
-from collections import defaultdict
-from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-import torch
 
 from torchdali._engine import pending
 from torchdali._engine.program import Slot, Step, slot_of
@@ -18,57 +14,26 @@ from torchdali._graph.call import Call
 from torchdali._graph.node import Node
 from torchdali._image.source import SharedSource
 from torchdali._image.view import ImageView
-from torchdali._runtime import parts, stages
+from torchdali._runtime import parts, profile, stages
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.concurrency import turns
 from torchdali._runtime.concurrency.shared import Shared
 from torchdali._runtime.cuda import streams
+from torchdali._runtime.cuda.streams import synchronize
 from torchdali._runtime.deferred import Allocate, Deferred, Waves, computed
 from torchdali._runtime.interop import as_stream
-from torchdali._runtime.workspace import CPU, Workspace, empty, empty_output, synchronize
+from torchdali._runtime.memory import empty, empty_output
+from torchdali._runtime.workspace import CPU, Workspace
 
 # For each output, a function that gives one wave of it. They must be called in this order.
 Plan = list[Waves]
 
-# On a GPU the host is the limit, and its cost per call hardly depends on the number of samples. So
-# small batches run together as a wave, and waves are planned together as a group. Neither has any
-# effect on results. These are the limits, in samples and in bytes.
-_WAVE_SAMPLES, _WAVE_BYTES = 256, 256 << 20
-_GROUP_SAMPLES, _GROUP_BYTES = 2048, {"cpu": 240 << 20, "cuda": 128 << 20}
-# Arrays need no reading or decoding to hide that cost behind, so their waves and groups are larger.
-_SMALL_SAMPLES = 8192, 8192
-# A wave that needs more than this runs batch by batch.
-_MOST_BYTES = 768 << 20
 # Reading and planning are each hidden behind one earlier group.
 GROUPS_AHEAD = 2
-
-# torch caches memory per stream, so all pipelines share as few streams as they can.
-_idle_streams: defaultdict[tuple[torch.device, str], list[torch.cuda.Stream]] = defaultdict(list)
 
 
 def gains_from_groups(workspace: Workspace) -> bool:
     return workspace.device.type == "cuda"
-
-
-@contextmanager
-def _own_stream(device: torch.device, role: str) -> Iterator[None]:
-    """Run on a stream that nothing else uses, and wait for it at the end."""
-    if device.type != "cuda":
-        yield
-        return
-    try:
-        stream = _idle_streams[device, role].pop()
-    except IndexError:
-        # High priority keeps our short kernels from queueing behind the model's.
-        stream = streams.create(device, priority=-1)
-    # The thread is ours, so there is nothing to restore. This also selects the device.
-    torch.cuda.set_stream(stream)
-    stream.query()  # Any runtime call makes torch's context current for our driver calls.
-    try:
-        yield
-    finally:
-        synchronize(device)
-        _idle_streams[device, role].append(stream)
 
 
 class Executor(Shared):
@@ -76,32 +41,34 @@ class Executor(Shared):
 
     def __init__(self, workspace: Workspace, lanes: int) -> None:
         self._workspace = workspace
-        self._lanes = workspace.pool(lanes, "lane")
-        self._planners = workspace.pool(3, "planner")
+        self._lanes = workspace.workers.pool(lanes, "lane")
+        self._planners = workspace.workers.pool(3, "planner")
         # On the CPU the operators themselves are the work, and should overlap.
         self._turn = threading.Lock() if workspace.device.type == "cuda" else None
         self._wave_bytes_per_sample = 0
-        # Fewer waves than groups are in the making at once, so a large GPU can give them more.
-        self._wave_peak_bytes = _GROUP_BYTES["cuda"]
-        if workspace.device.type == "cuda":
-            memory = torch.cuda.get_device_properties(workspace.device).total_memory
-            self._wave_peak_bytes = max(self._wave_peak_bytes, memory // 128)
         self._passed: dict[Node, threading.Event] = {}
+
+    @property
+    def _profile(self) -> profile.Profile:
+        return profile.of(self._workspace.device)
 
     def grouping(self, batch_size: int, samples_are_small: bool = False) -> tuple[int, int]:
         """Batches per wave and waves per group, going by the memory that samples have needed."""
-        deferred_bytes, peaks = self._wave_bytes_per_sample, self._workspace.bytes_per_sample
+        deferred_bytes, peaks = self._wave_bytes_per_sample, self._workspace.memory.bytes_per_sample
         if not deferred_bytes or not gains_from_groups(self._workspace):
             return 1, 1
-        limits = _SMALL_SAMPLES if samples_are_small else (_WAVE_SAMPLES, _GROUP_SAMPLES)
-        samples = min(limits[1], _GROUP_BYTES["cpu"] // (peaks["cpu"] + 1))
-        in_a_wave = min(samples, self._wave_peak_bytes // (peaks["cuda"] + 1))
-        samples = min(samples, _GROUP_BYTES["cuda"] // (peaks["cuda"] + 1))
+        most = self._profile
+        limits = most.wave_samples, most.group_samples
+        if samples_are_small:
+            limits = most.array_wave_samples, most.array_group_samples
+        samples = min(limits[1], most.group_host_bytes // (peaks["cpu"] + 1))
+        in_a_wave = min(samples, most.wave_gpu_bytes // (peaks["cuda"] + 1))
+        samples = min(samples, most.group_gpu_bytes // (peaks["cuda"] + 1))
         # If no group can share the cost of planning, a larger wave has to.
         in_a_wave = min(in_a_wave, limits[0]) if samples >= 2 * limits[0] else in_a_wave
         for kind in peaks:
             peaks[kind] -= peaks[kind] // 512  # One huge image is forgotten in time.
-        batches = max(min(in_a_wave, _WAVE_BYTES // deferred_bytes) // batch_size, 1)
+        batches = max(min(in_a_wave, most.wave_bytes // deferred_bytes) // batch_size, 1)
         return batches, max(samples // (batches * batch_size), 1)
 
     def submit(self, work: Work, batches: int) -> Future[list[Outcome]]:
@@ -124,7 +91,7 @@ class Executor(Shared):
     def _plan_ahead(self, work: Work, waves: int) -> Plan | None:
         self._try_suspects(work)
         try:
-            with turns.taking(self._turn), _own_stream(self._workspace.device, "plan"):
+            with turns.taking(self._turn), streams.borrowed(self._workspace.device, "plan"):
                 return self.plan_now(work, waves)
         except Exception as error:
             without_buffers(error)
@@ -136,13 +103,13 @@ class Executor(Shared):
         outputs, own = plan.result(), work.part(wave, waves)
         try:
             if outputs is not None:
-                with _own_stream(self._workspace.device, "run"):
+                with streams.borrowed(self._workspace.device, "run"):
                     results = _compute(outputs, wave, self._workspace)
                 return own.outcomes(results, batches)
         except Exception as error:
             without_buffers(error)
         # Without the other waves it will either succeed, or say what is wrong with it.
-        self._workspace.count("wave.retried", own.size)
+        self._workspace.paths.add("wave.retried", own.size)
         return self._run_alone(own, batches)
 
     def _run_in_order(self, work: Work, batches: int) -> list[Outcome]:
@@ -167,7 +134,7 @@ class Executor(Shared):
         return [self._run_alone(work.part(index, batches), 1)[0] for index in range(batches)]
 
     def _run(self, work: Work, role: str = "run") -> list[Batch]:
-        with turns.taking(self._turn), _own_stream(self._workspace.device, role):
+        with turns.taking(self._turn), streams.borrowed(self._workspace.device, role):
             return _compute(self.plan_now(work, 1), 0, self._workspace)
 
     def _try_suspects(self, work: Work) -> None:
@@ -181,7 +148,7 @@ class Executor(Shared):
                 alone._run(work.part(row, work.size), "plan")
                 suspects.discard(int(keys[row]))
             except Exception as error:
-                self._workspace.count("sample.tried_alone", work.mend(error))
+                self._workspace.paths.add("sample.tried_alone", work.mend(error))
 
     def plan_now(self, work: Work, waves: int, allocate: Allocate = empty_output) -> Plan:
         """The same as ``plan``, on this thread and its current stream."""
@@ -189,14 +156,17 @@ class Executor(Shared):
         for step in work.program.schedule:
             planning.run(step)
         self._learn_size(wave_bytes := planning.nbytes, work.size)
-        if 0 < work.batch_length < work.size // waves and wave_bytes // waves > _MOST_BYTES:
+        if (
+            0 < work.batch_length < work.size // waves
+            and wave_bytes // waves > self._profile.most_wave_bytes
+        ):
             raise MemoryError("the samples are larger than foreseen, so the batches must run alone")
-        self._workspace.end_plan(planning.part_bytes)
+        self._workspace.memory.end_plan(planning.part_bytes)
         return planning.outputs()
 
     def _learn_size(self, nbytes: int, samples: int) -> None:
         """Keep a running mean, because one small batch says little about the next wave."""
-        earlier = _WAVE_SAMPLES if self._wave_bytes_per_sample else 0
+        earlier = self._profile.wave_samples if self._wave_bytes_per_sample else 0
         total = earlier * self._wave_bytes_per_sample + nbytes
         self._wave_bytes_per_sample = max(total // (earlier + samples), 1)
 
@@ -218,7 +188,7 @@ class _Planning:
 
     def run(self, step: Step) -> None:
         work, workspace, node = self._work, self._workspace, step.node
-        workspace.stop_if_abandoned()
+        workspace.workers.stop_if_abandoned()
         if node in work.predecessors:
             with turns.waiting():
                 work.predecessors[node].wait()
@@ -232,8 +202,8 @@ class _Planning:
             synchronize(call.device)  # The next batch is on another stream.
             work.passed[node].set()
         if isinstance(first, Batch):
-            workspace.observe(first.device, first.nbytes // work.size)
-            workspace.note_need(first.nbytes // self._waves)
+            workspace.memory.observe(first.device, first.nbytes // work.size)
+            workspace.memory.note_need(first.nbytes // self._waves)
         elif first is not None and step.waits:
             self._waiting[node, 0] = step, call
         elif first is not None and step.final:
@@ -278,7 +248,7 @@ class _Planning:
             count, _ = parts.choose(outputs[0], nbytes, 1, *outputs[1:])
             plans = pending.prepare(outputs, [*calls.values()], shared, 1, count, empty)
             values.update((slot, plan(0)) for slot, plan in zip(calls, plans, strict=True))
-            self._workspace.observe(outputs[0].device, nbytes // self._work.size)
+            self._workspace.memory.observe(outputs[0].device, nbytes // self._work.size)
         self._shared, self._waiting = [], {}
 
     def outputs(self) -> Plan:

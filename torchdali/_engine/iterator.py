@@ -17,8 +17,7 @@ from torchdali._engine.states import has_form
 from torchdali._engine.statistics import Stats
 from torchdali._engine.trainers import called_by_lightning, lightning_has_ended_the_epoch
 from torchdali._runtime.batch import Batch
-from torchdali._runtime.callers import users_line
-from torchdali._runtime.errors import ArgumentError, bad_sample_of
+from torchdali._runtime.errors import ArgumentError, bad_sample_of, users_line
 from torchdali._showing.grid import Destination
 
 _AUTO_RESET = {None: False, False: False, "no": False, True: True, "yes": True}

@@ -8,7 +8,7 @@ from torchdali._image.source import SharedSource
 from torchdali._runtime import parts, stages
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Allocate, Deferred, Waves
-from torchdali._runtime.workspace import empty
+from torchdali._runtime.memory import empty
 
 
 def prepare(

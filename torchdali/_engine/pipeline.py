@@ -38,9 +38,9 @@ from torchdali._runtime.concurrency.threads import available_cores
 from torchdali._runtime.dtypes import to_dali_type
 from torchdali._runtime.errors import ArgumentError
 from torchdali._runtime.limits import MAX_PIXELS, MAX_SAMPLE_BYTES, Limits
-from torchdali._runtime.saving import replace_file
 from torchdali._runtime.tensors import wrap_batch
 from torchdali._runtime.workspace import CPU, Workspace, accelerator
+from torchdali._storage.saving import replace_file
 
 CPU_ONLY_DEVICE_ID = -99999
 
@@ -375,14 +375,14 @@ class Pipeline:
         """Does nothing: outputs are never taken back."""
 
     def _schedule_with(self, fill: Callable[..., None], *arguments: Any) -> None:
-        self._work_source.workspace.require_own_process()
+        self._work_source.workspace.workers.require_own_process()
         with self._work_source.meter.stage(stages.SCHEDULING):
             fill(self._scheduler, *arguments)
 
     def _wait(self) -> Outcome:
         if self.empty():
             self._schedule_with(Scheduler.fill, True)
-        self._work_source.workspace.require_own_process()
+        self._work_source.workspace.workers.require_own_process()
         with self._work_source.meter.stage(stages.WAITING):
             return self._scheduler.wait()[0]
 

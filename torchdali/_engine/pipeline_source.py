@@ -79,12 +79,12 @@ class PipelineSource(WorkSource[Place]):
         self._answers: dict[Node, Portion | Exception] = {}
 
     def close(self) -> None:
-        self.workspace.abandon()
+        self.workspace.workers.abandon()
         for feed in self.feeds.values():
             feed.close()
 
     def __del__(self) -> None:
-        self.workspace.abandon()
+        self.workspace.workers.abandon()
 
     def open(self, node: Node, seed: int) -> Feed:
         source, settings = node.operator, self.settings

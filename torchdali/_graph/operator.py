@@ -14,9 +14,8 @@ from torchdali._graph.node import Branch, DataNode, Node, as_node
 from torchdali._graph.registry import OPERATORS
 from torchdali._graph.schema import Schema
 from torchdali._runtime.batch import Batch
-from torchdali._runtime.callers import users_line
 from torchdali._runtime.enums import DALIDataType
-from torchdali._runtime.errors import ArgumentError
+from torchdali._runtime.errors import ArgumentError, users_line
 from torchdali._runtime.redaction import redact
 
 

@@ -12,7 +12,7 @@ import torch
 from torchdali._image.sampler.sampling_plan import Raster
 from torchdali._runtime.batch import Batch, wave_offsets
 from torchdali._runtime.deferred import Deferred, Waves
-from torchdali._runtime.workspace import empty
+from torchdali._runtime.memory import empty
 
 # Produces the source pixels of a window of each image, given its start and size, in waves.
 Fetch = Callable[[np.ndarray, np.ndarray, int], Raster]
@@ -132,7 +132,7 @@ class SharedSource:
         for request in requests:
             offsets = raster.offsets + ((request.start - corner) * raster.strides).sum(axis=1)
             request.compute = request.prepare(replace(raster, offsets=offsets))
-        self.images.workspace.count("decode.shared", len(corner))
+        self.images.workspace.paths.add("decode.shared", len(corner))
 
     def release(self, part: int, parts: int) -> None:
         """Free the pixels of one of that many equal runs of the images."""

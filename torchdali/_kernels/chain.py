@@ -10,19 +10,20 @@ import numpy as np
 import torch
 
 from torchdali._kernels import cuda, rounds
-from torchdali._kernels.kernel import C_TYPES, Kernel, Stage
+from torchdali._kernels.kernel import C_TYPES, Entry, Kernel
 from torchdali._kernels.rounds import Pass, Root, Step
 from torchdali._runtime.batch import Batch, unfold, volumes
 from torchdali._runtime.deferred import Allocate, Deferred, Lazy, Waves
 from torchdali._runtime.dtypes import convert
+from torchdali._runtime.memory import empty
 from torchdali._runtime.parts import is_large
 from torchdali._runtime.strings import StringTable
-from torchdali._runtime.workspace import Workspace, empty
+from torchdali._runtime.workspace import Workspace
 
 # What a kernel does, in torch: from a job's index and its source to its target, of any type.
 Twin = Callable[[int, torch.Tensor], torch.Tensor]
 
-_COPY = Kernel("copy.cu", (Stage("copy_bytes", 32768),))
+_COPY = Kernel("copy.cu", (Entry("copy_bytes", 32768),))
 
 
 @dataclass(eq=False, repr=False)
@@ -117,7 +118,7 @@ class Chain(Deferred):
         shapes = self.shapes if shapes is None else shapes
         dtype, layout = dtype or self.dtype, self.layout if layout is None else layout
         if kernel is None or not self.has_kernels:
-            self.workspace.count(f"{kernel.name if kernel else 'other'}.torch", len(self))
+            self.workspace.paths.add(f"{kernel.name if kernel else 'other'}.torch", len(self))
             return Chain.of(self._run_twin(twin, shapes, dtype, layout, outer), self.workspace)
         if "SOURCE" not in dict(kernel.defines):
             kernel = kernel.variant(SOURCE=C_TYPES[self.dtype], TARGET=C_TYPES[dtype])
@@ -153,7 +154,9 @@ class Chain(Deferred):
 
             # Only this thread is on the right stream, and small tensors would fight for the GIL.
             is_worth_threads = self.device.type == "cpu" and len(data) > 4096 * len(targets)
-            self.workspace.run_shared(run, range(len(targets)), len(targets) * is_worth_threads)
+            self.workspace.workers.run_shared(
+                run, range(len(targets)), len(targets) * is_worth_threads
+            )
             return result
 
         def plan(waves: int) -> Waves:

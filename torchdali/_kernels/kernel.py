@@ -47,7 +47,7 @@ def struct_type(source: str, name: str) -> np.dtype:
 
 
 @dataclass(frozen=True)
-class Stage:
+class Entry:
     """One ``KERNEL`` function.
 
     Attributes:
@@ -61,10 +61,10 @@ class Stage:
 
 @dataclass(frozen=True)
 class Kernel:
-    """A ``.cu`` file and the stages to run from it. Equal kernels share their launches."""
+    """A ``.cu`` file and the entries to run from it. Equal kernels share their launches."""
 
     source: str
-    stages: tuple[Stage, ...]
+    entries: tuple[Entry, ...]
     defines: cuda.Defines = ()
 
     @property
@@ -73,7 +73,7 @@ class Kernel:
 
     def variant(self, **defines: str | int) -> Kernel:
         """The same with more macros defined. Each variant is compiled on its first use."""
-        return Kernel(self.source, self.stages, (*self.defines, *defines.items()))
+        return Kernel(self.source, self.entries, (*self.defines, *defines.items()))
 
     def jobs(self, count: int) -> np.ndarray:
         """Blank records of the file's ``struct Job``."""

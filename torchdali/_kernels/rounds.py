@@ -23,7 +23,8 @@ from torchdali._kernels.schedule import (
 )
 from torchdali._runtime.batch import Batch, wave_offsets
 from torchdali._runtime.deferred import Deferred, Waves, computed
-from torchdali._runtime.workspace import Workspace, empty
+from torchdali._runtime.memory import empty
+from torchdali._runtime.workspace import Workspace
 
 # A value's name is its step's serial number, and below that its place among the step's outputs.
 _PLACE_BITS = 24

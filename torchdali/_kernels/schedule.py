@@ -14,7 +14,9 @@ import torch
 from torchdali._kernels import cuda
 from torchdali._kernels.kernel import THREADS, Kernel
 from torchdali._runtime.batch import starts_of
-from torchdali._runtime.workspace import Workspace, scratch, upload
+from torchdali._runtime.memory.pinned import upload
+from torchdali._runtime.memory.scratch import scratch
+from torchdali._runtime.workspace import Workspace
 
 # An address is absolute, or counts from memory that only exists later. As in jobs.cuh.
 INPUT, ARENA, OUTPUT, _TABLES = (base << 60 for base in range(1, 5))
@@ -47,7 +49,7 @@ class _Jobs:
     rows: np.ndarray
     bounds: list[int]
     work: int
-    # For some stages, how many jobs need them in each slot.
+    # For some entries, how many jobs need them in each slot.
     demand: dict[str, list[int]]
 
 
@@ -79,12 +81,12 @@ class Schedule:
 
         Args:
             work: what the thread blocks of one job are meant for; see ``shared_work``.
-            needs: by name, the stages that only some jobs need, with a mask of those jobs.
+            needs: by name, the entries that only some jobs need, with a mask of those jobs.
         """
         count = len(self._room) * self._rounds
         demand = {
-            stage: np.bincount(slots[mask], minlength=count).tolist()
-            for stage, mask in needs.items()
+            entry: np.bincount(slots[mask], minlength=count).tolist()
+            for entry, mask in needs.items()
         }
         if np.count_nonzero(slots[1:] < slots[:-1]):
             order = slots.argsort(kind="stable")
@@ -116,16 +118,16 @@ class Schedule:
                     first, end = group.bounds[slot : slot + 2]
                     if first == end:
                         continue
-                    for stage in group.kernel.stages:
-                        if stage.name in group.demand and not group.demand[stage.name][slot]:
+                    for entry in group.kernel.entries:
+                        if entry.name in group.demand and not group.demand[entry.name][slot]:
                             continue
-                        share = stage.work_per_block
+                        share = entry.work_per_block
                         blocks = max(-(-group.work // share), 1) if share else 1
-                        grid = stage.name, blocks * (end - first), THREADS, stage.shared_bytes
+                        grid = entry.name, blocks * (end - first), THREADS, entry.shared_bytes
                         fields = [jobs_at + first * group.rows.strides[0], blocks, *bases]
                         launches.append((module, grid, fields))
-                    workspace.count(f"{group.kernel.name}.cuda", end - first)
+                    workspace.paths.add(f"{group.kernel.name}.cuda", end - first)
             cuda.launch(launches, device)
-            workspace.count("chain.launches", len(launches))
+            workspace.paths.add("chain.launches", len(launches))
 
         return run

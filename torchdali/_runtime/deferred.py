@@ -10,9 +10,10 @@ import torch
 
 from torchdali._runtime import parts
 from torchdali._runtime.batch import Batch, volumes
+from torchdali._runtime.memory import empty
 from torchdali._runtime.parts import Allocate
 from torchdali._runtime.strings import StringTable
-from torchdali._runtime.workspace import Workspace, empty
+from torchdali._runtime.workspace import Workspace
 
 # Computes one of several equal runs of a batch's samples.
 Waves = Callable[[int], Batch]
@@ -65,7 +66,7 @@ class Deferred(ABC):
                 place = self.device, empty, self.workspace
                 (self.result,) = parts.compute(lambda part: [compute(part)], 0, count, *place)
             self.result.sources = self.sources
-            self.workspace.observe(self.device, nbytes // len(self))
+            self.workspace.memory.observe(self.device, nbytes // len(self))
         return self.result
 
 
@@ -124,7 +125,7 @@ def picked(values: Sequence[Deferred], rows: np.ndarray) -> Lazy:
             return singles[number](own_row)
 
         runs = rows.reshape(waves, -1).tolist()
-        return lambda wave: Batch.concatenate(workspace.map(compute_sample, runs[wave]))
+        return lambda wave: Batch.concatenate(workspace.workers.map(compute_sample, runs[wave]))
 
     shapes = np.concatenate([value.shapes for value in values])[rows]
     needs = np.concatenate([value.sample_bytes for value in values])[rows]

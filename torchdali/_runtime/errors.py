@@ -1,5 +1,7 @@
 """The library's exceptions."""
 
+import os
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -13,6 +15,17 @@ from torchdali._runtime.redaction import redact, safe_line, safe_text
 
 # These are nobody's fault, so they pass through operators as they are.
 INTERRUPTIONS = torch.OutOfMemoryError, MemoryError, CancelledError
+_LIBRARY_FOLDERS = tuple(
+    os.path.dirname(path) + os.sep for path in (os.path.dirname(__file__), torch.nn.__file__)
+)
+
+
+def users_line() -> tuple[str, int]:
+    """The file and line of the innermost caller outside this library."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARY_FOLDERS):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
 
 
 class _Redacted(Exception):

@@ -6,15 +6,12 @@ from typing import Protocol
 import numpy as np
 import torch
 
+from torchdali._runtime import profile
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.workspace import Workspace
 
 # Gives memory for that many elements of a type on a device.
 Allocate = Callable[[int, torch.dtype, torch.device], torch.Tensor]
-
-# By type of device: the most that a wave may need undivided, and the most and least for a part.
-# On the CPU each thread has a part of its own. On a GPU they take turns, and each must fill it.
-_LIMITS = {"cpu": (128 << 20, 8 << 20, 0), "cuda": (384 << 20, 384 << 20, 12 << 20)}
 
 
 class _Output(Protocol):
@@ -33,7 +30,7 @@ class _Output(Protocol):
 
 def is_large(nbytes: int, device: torch.device) -> bool:
     """Whether a batch on the CPU is worth keeping uncomputed, in case a later step shrinks it."""
-    return device.type == "cpu" and nbytes > _LIMITS["cpu"][0]
+    return device.type == "cpu" and nbytes > profile.of(device).undivided_bytes
 
 
 def _result_bytes(outputs: Sequence[_Output]) -> int:
@@ -47,9 +44,10 @@ def total_bytes(outputs: Sequence[_Output]) -> int:
 
 def choose(output: _Output, nbytes: int, waves: int, *others: _Output) -> tuple[int, int]:
     """How many parts each wave of some outputs gets, and the bytes that the largest part needs."""
-    whole, (undivided, most, least) = (1, nbytes // waves), _LIMITS[output.device.type]
+    whole, sizes = (1, nbytes // waves), profile.of(output.device)
     # Parts are copied together, which only pays if the result is the smaller share of memory.
-    if nbytes <= undivided or nbytes <= 3 * _result_bytes([output, *others]):
+    result_bytes = _result_bytes([output, *others])
+    if nbytes <= sizes.undivided_bytes or nbytes <= 3 * result_bytes:
         return whole
     # Large samples may crowd into one wave or part, as those that pad a last batch do.
     needs = np.maximum.reduce([each.sample_bytes for each in (output, *others)])
@@ -57,8 +55,8 @@ def choose(output: _Output, nbytes: int, waves: int, *others: _Output) -> tuple[
     for count in range(1, size + 1):
         if size % count == 0:
             largest = int(needs.reshape(waves * count, -1).sum(axis=1).max())
-            if largest <= most + needs.max():
-                return (count, largest) if largest > least else whole
+            if largest <= sizes.most_part_bytes + needs.max():
+                return (count, largest) if largest > sizes.least_part_bytes else whole
     return whole
 
 
@@ -73,12 +71,16 @@ def compute(
     """One wave of each output, given a function that computes one part of each."""
     numbers = range(wave * parts, (wave + 1) * parts)
     on_threads = device.type == "cpu"
-    done = workspace.map(compute_part, numbers) if on_threads else [*map(compute_part, numbers)]
+    done = (
+        workspace.workers.map(compute_part, numbers)
+        if on_threads
+        else [*map(compute_part, numbers)]
+    )
     batches = []
     for pieces in zip(*done, strict=True):
         data = allocate(sum(len(piece.data) for piece in pieces), pieces[0].dtype, device)
         torch.cat([piece.data for piece in pieces], out=data)
         shapes = np.concatenate([piece.shapes for piece in pieces])
         batches.append(Batch(data, shapes, pieces[0].layout))
-    workspace.count("wave.in_parts", len(batches[0]))
+    workspace.paths.add("wave.in_parts", len(batches[0]))
     return batches

@@ -10,8 +10,8 @@ from typing import IO
 
 import numpy as np
 
-from torchdali._runtime.claims import too_many_bytes
 from torchdali._runtime.errors import SampleError
+from torchdali._runtime.limits import too_many_bytes
 
 PIECE_BYTES = 1 << 20
 _INPUT_BYTES = 1 << 18

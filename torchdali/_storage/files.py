@@ -13,8 +13,9 @@ from torchdali._kernels import native
 from torchdali._runtime.batch import Batch, starts_of
 from torchdali._runtime.concurrency import turns
 from torchdali._runtime.errors import SampleError
+from torchdali._runtime.memory.pinned import staging
 from torchdali._runtime.strings import StringTable
-from torchdali._runtime.workspace import Workspace, staging
+from torchdali._runtime.workspace import Workspace
 
 # Files start on such boundaries and are padded up to one, so that kernels can load whole vectors.
 ALIGNMENT = 16
@@ -85,7 +86,7 @@ class FileReader:
         where = os.fsencode(self._root), names.blob, names.starts.ctypes.data, table.ctypes.data
 
         def visit(buffer: int | None, threads: int) -> None:
-            threads = min(threads, workspace.num_threads)
+            threads = min(threads, workspace.workers.count)
             native.library().visit_files(*where, buffer, _lock_of(workspace), len(names), threads)
             if errors.any():
                 index = int(np.flatnonzero(errors)[0])
@@ -98,14 +99,14 @@ class FileReader:
             if len(buffer):
                 threads = max(len(names) // _FILES_PER_THREAD, len(buffer) // _BYTES_PER_THREAD)
                 visit(buffer.data_ptr(), threads)
-        workspace.count("read.native", len(names))
+        workspace.paths.add("read.native", len(names))
         return Batch(buffer, sizes[:, None], "", names, offsets)
 
     def statuses(self, names: StringTable, workspace: Workspace) -> np.ndarray:
         """A row with each file's ``Status``, or with zeros if it has none."""
         statuses, table = statuses_for(names), np.zeros((2, len(names)), np.int64)
         where = os.fsencode(self._root), names.blob, names.starts.ctypes.data, table.ctypes.data
-        threads = min(len(names) // _STATS_PER_THREAD, workspace.num_threads)
+        threads = min(len(names) // _STATS_PER_THREAD, workspace.workers.count)
         with turns.waiting():
             lock = _lock_of(workspace)
             native.library().stat_files(*where, statuses.ctypes.data, lock, len(names), threads)
@@ -126,7 +127,7 @@ def read_ranges(
     buffer, table[2] = _make_room(table[0], workspace)
     threads = max(len(paths) // _FILES_PER_THREAD, len(buffer) // _BYTES_PER_THREAD)
     where = paths.blob, paths.starts.ctypes.data, table.ctypes.data, buffer.data_ptr()
-    statuses, threads = statuses_for(paths), min(threads, workspace.num_threads)
+    statuses, threads = statuses_for(paths), min(threads, workspace.workers.count)
     with turns.waiting():
         lock = _lock_of(workspace)
         native.library().read_ranges(*where, statuses.ctypes.data, lock, len(paths), threads)
@@ -136,7 +137,7 @@ def read_ranges(
         if code == errno.EAGAIN:
             raise cut_off(index, paths[index], start, size)
         raise unreadable(index, paths[index], code)
-    workspace.count("read.native", len(paths))
+    workspace.paths.add("read.native", len(paths))
     return Batch(buffer, table[0][:, None], "", None, table[2]), statuses
 
 
@@ -146,7 +147,7 @@ def gather(
     """Copy ranges of host memory into one staging buffer. Returns it and each range's offset."""
     buffer, offsets = _make_room(sizes, workspace)
     ranges = np.stack([addresses, offsets + buffer.data_ptr(), sizes], axis=1)
-    threads = min(workspace.num_threads, len(buffer) // (2 * _BYTES_PER_THREAD))
+    threads = min(workspace.workers.count, len(buffer) // (2 * _BYTES_PER_THREAD))
     with turns.waiting():
         native.library().copy_ranges(ranges.ctypes.data, _lock_of(workspace), len(ranges), threads)
     return buffer, offsets

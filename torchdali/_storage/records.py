@@ -65,7 +65,7 @@ def _unreadable(index: int, path: str, error: Exception) -> SampleError:
 
 
 def staged(contents: list[bytes], workspace: Workspace) -> Batch:
-    workspace.count("read.requests", len(contents))
+    workspace.paths.add("read.requests", len(contents))
     try:
         return files.staged(contents, workspace)
     except MemoryError:
@@ -120,7 +120,7 @@ class WholeFiles:
             if is_local:
                 return _stamps(self._local.statuses(names.take(records), workspace))
             paths = [storage.join(self._root, name) for name in names.take(records)]
-            workspace.count("check.requests", len(paths))
+            workspace.paths.add("check.requests", len(paths))
             return np.array(each_sample(lambda i: stamp(paths[i]), paths, workspace), np.int64)
 
         return watch
@@ -188,7 +188,7 @@ class FileRanges:
         paths = [self.paths[number] for number in distinct]
         with blaming_rows_of(numbers, distinct):
             each_sample(lambda index: self._pins[distinct[index]].check(), paths, workspace)
-        workspace.count("check.requests", len(paths))
+        workspace.paths.add("check.requests", len(paths))
         for number in distinct.tolist() * self._is_local:
             self._note_status(number)
 

@@ -11,7 +11,7 @@ from torchdali import OperatorError, fn, ops, types
 from torchdali._graph.call import Call
 from torchdali._graph.eager import shared_workspace
 from torchdali._runtime.batch import Batch
-from torchdali._runtime.workspace import empty
+from torchdali._runtime.memory import empty
 
 SAMPLES = [np.arange(4 * width * 2, dtype=np.int16).reshape(4, 1, width, 2) for width in (3, 5)]
 JPEGS = [encode(picture(20 + 2 * seed, 16, seed=seed)) for seed in range(3)]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support.images import encode, picture
 from support.pipelines import arrays, assert_equal, assert_parity, build, paths, run
+from support.profiles import tune
 
 import torchdali
 from torchdali import OperatorError, fn
@@ -283,8 +284,8 @@ def test_one_hot_does_not_depend_on_grouping(photo_folder, monkeypatch, is_ragge
         assert bool(paths(pipe)["wave.retried"]) == (groups and is_ragged)
         return samples
 
-    monkeypatch.setattr(executor, "_WAVE_SAMPLES", 6)
-    monkeypatch.setattr(executor, "_GROUP_SAMPLES", 12)
+    tune(monkeypatch, wave_samples=6)
+    tune(monkeypatch, group_samples=12)
     assert_equal(batches(True), batches(False))
 
 

@@ -14,10 +14,10 @@ import numpy as np
 
 from torchdali._data.coco.index import CocoIndex, Lists
 from torchdali._kernels.spans import indices_of
-from torchdali._runtime.saving import replace_file
 from torchdali._runtime.strings import StringTable
 from torchdali._storage import storage, text
 from torchdali._storage.records import regular
+from torchdali._storage.saving import replace_file
 
 _ITEMS = {
     **dict.fromkeys(["offsets", "counts", "labels", "original_ids"], "<i4"),

@@ -19,8 +19,8 @@ from torchdali._graph.arguments import Path, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.source import Setup
 from torchdali._runtime.batch import Batch, volumes
-from torchdali._runtime.claims import require_pixels
 from torchdali._runtime.errors import SampleError, require
+from torchdali._runtime.limits import require_pixels
 from torchdali._runtime.redaction import warn
 from torchdali._runtime.workspace import Workspace
 from torchdali._storage.urls import local_path
@@ -70,8 +70,8 @@ class _Images(ListedFiles):
             except ValueError as error:
                 raise SampleError(row, str(error)) from error
 
-        workspace.run(draw, range(len(records)))
-        workspace.observe(masks.device, masks.nbytes // len(records))
+        workspace.workers.run(draw, range(len(records)))
+        workspace.memory.observe(masks.device, masks.nbytes // len(records))
         return masks
 
 

@@ -59,7 +59,7 @@ class RecordIndex:
         where = self._files[records], self._starts[records], self._sizes[records]
         contents = self.files.read(*where, workspace)
         # The engine sizes its groups by the first output, which may be just a label.
-        workspace.observe(CPU, contents.nbytes // len(records))
+        workspace.memory.observe(CPU, contents.nbytes // len(records))
         return contents
 
     def watch(self) -> Watch:

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from torchdali._runtime.claims import too_many_bytes, too_many_pixels
 from torchdali._runtime.extras import import_extra
-from torchdali._runtime.limits import Limits
+from torchdali._runtime.limits import Limits, too_many_bytes, too_many_pixels
 from torchdali._storage import compression
 
 _BLOCK, _CARD = 2880, 80

@@ -74,7 +74,7 @@ class _FitsFiles(ListedFiles):
                 raise SampleError(index, f"cannot read the FITS file: {error}") from error
             images[index] = [*map(convert, tensors, self._types)] or tensors
 
-        call.workspace.run(decode, range(len(files)))
+        call.workspace.workers.run(decode, range(len(files)))
         return [*map(_batch, self._numbers, zip(*images, strict=True))]
 
 

@@ -12,7 +12,8 @@ import torch
 from torchdali._runtime.batch import Batch, dense_strides, starts_of, volumes
 from torchdali._runtime.dtypes import to_dali_type, to_torch_type, type_name
 from torchdali._runtime.errors import SampleError, require_alike
-from torchdali._runtime.workspace import Workspace, staging
+from torchdali._runtime.memory.pinned import staging
+from torchdali._runtime.workspace import Workspace
 
 _MAGIC, _PREFIX_BYTES = b"\x93NUMPY", 12
 # NumPy's own limit, which keeps the parser's time and memory small.
@@ -134,7 +135,7 @@ class Arrays:
             window = np.ndarray(shape, header.stored_type, source, place, strides)
             target[at : at + size].reshape(shape)[...] = window
 
-        workspace.run_shared(copy, jobs, output.nbytes // _BYTES_PER_TASK)
+        workspace.workers.run_shared(copy, jobs, output.nbytes // _BYTES_PER_TASK)
         return output
 
     def to_native_order(self, data: torch.Tensor, shapes: np.ndarray, workspace: Workspace) -> None:
@@ -148,4 +149,4 @@ class Arrays:
             sample[...] = stored.reshape(sample.shape, order="F" if header.is_fortran else "C")
 
         if odd:
-            workspace.run(reorder, odd)
+            workspace.workers.run(reorder, odd)

@@ -14,12 +14,13 @@ from torchdali._graph.node import DataNode
 from torchdali._graph.operator import Operator
 from torchdali._ops.structure.axes import ragged
 from torchdali._runtime.batch import Batch, owners_of, starts_of, volumes
-from torchdali._runtime.claims import require_bytes
 from torchdali._runtime.dtypes import convert, to_torch_type, type_name
 from torchdali._runtime.enums import DALIDataType
 from torchdali._runtime.errors import SampleError, require, require_alike
 from torchdali._runtime.extras import import_extra
-from torchdali._runtime.workspace import CPU, staging
+from torchdali._runtime.limits import require_bytes
+from torchdali._runtime.memory.pinned import staging
+from torchdali._runtime.workspace import CPU
 from torchdali._storage.compression import too_large_for_memory
 
 # The most that one LZ4 block can hold.
@@ -199,5 +200,5 @@ def _inflate(
         end = at + len(inflated)
         target[at:end], target[end : at + limit] = np.frombuffer(inflated, np.uint8), 0
 
-    call.workspace.run_shared(inflate, jobs, len(output) // _BYTES_PER_TASK)
+    call.workspace.workers.run_shared(inflate, jobs, len(output) // _BYTES_PER_TASK)
     return output

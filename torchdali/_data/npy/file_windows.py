@@ -9,8 +9,9 @@ import torch
 from torchdali._kernels import native
 from torchdali._runtime.batch import starts_of, volumes
 from torchdali._runtime.concurrency import turns
+from torchdali._runtime.memory.pinned import staging
 from torchdali._runtime.strings import StringTable
-from torchdali._runtime.workspace import Workspace, staging
+from torchdali._runtime.workspace import Workspace
 from torchdali._storage.files import statuses_for, unreadable
 
 _BYTES_PER_TASK, _FILES_PER_TASK = 1 << 20, 32
@@ -19,10 +20,10 @@ _BYTES_PER_TASK, _FILES_PER_TASK = 1 << 20, 32
 def _in_parts(
     task: Callable[[int, int], None], total: int, parts: int, workspace: Workspace
 ) -> None:
-    parts = max(min(parts, workspace.num_threads), 1)
+    parts = max(min(parts, workspace.workers.count), 1)
     bounds = [total * part // parts for part in range(parts + 1)]
     with turns.waiting():
-        workspace.run(lambda ends: task(*ends), [*itertools.pairwise(bounds)])
+        workspace.workers.run(lambda ends: task(*ends), [*itertools.pairwise(bounds)])
 
 
 def _require_no_errors(codes: np.ndarray, paths: StringTable) -> None:
@@ -73,5 +74,5 @@ def read_windows(
     parts = max(len(output) // _BYTES_PER_TASK, len(paths) // _FILES_PER_TASK)
     _in_parts(read, len(output), parts, workspace)
     _require_no_errors(table[:, 4], paths)
-    workspace.count("read.windows", len(paths))
+    workspace.paths.add("read.windows", len(paths))
     return output

@@ -88,7 +88,7 @@ class TFRecordIndex(RecordIndex):
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
         """Verified here, so that records from a cache need not be again."""
         contents = super().read(records, workspace)
-        _verify(contents, lambda i: self._misfit(records[i]), workspace.num_threads)
+        _verify(contents, lambda i: self._misfit(records[i]), workspace.workers.count)
         return contents
 
 

@@ -18,10 +18,10 @@ from torchdali._graph.call import Call
 from torchdali._graph.source import Setup
 from torchdali._ops.image.decode import Decoder
 from torchdali._runtime.batch import Batch, starts_of
-from torchdali._runtime.claims import require_bytes
 from torchdali._runtime.deferred import computed
 from torchdali._runtime.enums import DALIImageType
 from torchdali._runtime.errors import OperatorError, SampleError, require
+from torchdali._runtime.limits import require_bytes
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import Workspace
 from torchdali._storage.records import WholeFiles

@@ -85,7 +85,7 @@ class _Samples(Dataset):
             error.index //= count
             raise
         # The engine sizes its groups by the first output, which may be just a label.
-        workspace.observe(CPU, parts.nbytes // len(records))
+        workspace.memory.observe(CPU, parts.nbytes // len(records))
         totals = padded(lengths).sum(axis=1, keepdims=True)
         contents = Batch(parts.data, totals, "", None, parts.offsets[::count].copy())
         self._compare_headers(records, contents)

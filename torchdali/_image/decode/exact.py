@@ -10,11 +10,13 @@ from torchdali._image.decode import orientation, router
 from torchdali._image.decode.encoded import EncodedImages
 from torchdali._image.decode.levels import Colours, Request
 from torchdali._runtime.batch import Batch, volumes
-from torchdali._runtime.claims import require_bytes
 from torchdali._runtime.deferred import Deferred, Lazy, Waves
 from torchdali._runtime.dtypes import convert, to_numpy_type
 from torchdali._runtime.enums import DALIImageType
-from torchdali._runtime.workspace import CPU, Workspace, empty, staging_for_images
+from torchdali._runtime.limits import require_bytes
+from torchdali._runtime.memory import empty
+from torchdali._runtime.memory.pinned import staging_for_images
+from torchdali._runtime.workspace import CPU, Workspace
 
 # ITU-R BT.601, from full-range RGB to studio-range YCbCr.
 _LUMA = np.array([0.299, 0.587, 0.114])
@@ -140,8 +142,8 @@ def _decode_all(
         batch = Batch(
             staging_for_images(sizes[rows], workspace.device).view(dtype), shapes[rows], "HWC"
         )
-        workspace.run(decode, [*zip(rows, batch.samples(), strict=True)])
-        workspace.count("decode.host", size)
+        workspace.workers.run(decode, [*zip(rows, batch.samples(), strict=True)])
+        workspace.paths.add("decode.host", size)
         return batch
 
     def plan(waves: int) -> Waves:

@@ -9,7 +9,8 @@ from torchdali._image.decode.levels import Request
 from torchdali._image.decode.lookahead import Lookahead
 from torchdali._runtime import stages
 from torchdali._runtime.batch import starts_of
-from torchdali._runtime.workspace import CPU, staging_for_images
+from torchdali._runtime.memory.pinned import staging_for_images
+from torchdali._runtime.workspace import CPU
 
 
 class HostDecoding:
@@ -35,11 +36,11 @@ class HostDecoding:
             pixels = pixels[..., : region.shape[2]]
             region[:, : pixels.shape[1], : pixels.shape[2]] = pixels
 
-        self._tasks = job.workspace.start(decode, range(len(indices)))
+        self._tasks = job.workspace.workers.start(decode, range(len(indices)))
 
     def result(self) -> torch.Tensor:
         with stages.Stage(stages.HOST_DECODING):
-            self._workspace.finish(self._tasks)
+            self._workspace.workers.finish(self._tasks)
         return self._buffer
 
 
@@ -54,7 +55,7 @@ class HostDecoder(Decoder):
 
     def __init__(self, job: Job, taken: np.ndarray, regions: Regions) -> None:
         super().__init__(job, taken, regions)
-        job.workspace.observe(CPU, sum(self.region_bytes) // len(taken))
+        job.workspace.memory.observe(CPU, sum(self.region_bytes) // len(taken))
         self._ahead = Lookahead[HostDecoding](self.region_bytes, job.device)
         self._ahead.fill(self._start)
 

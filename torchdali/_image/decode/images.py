@@ -45,7 +45,7 @@ def _share_out(job: Job) -> dict[type[Decoder], np.ndarray]:
         rest &= ~taken
     if (has_kernels := cuda.is_available(job.device)) or job.device.type == "cuda":
         cause = "another format or kind of JPEG" if has_kernels else "no NVRTC"
-        job.workspace.count_fallback(cause, int(np.count_nonzero(rest)))
+        job.workspace.fallbacks.add(cause, int(np.count_nonzero(rest)))
     return shares | {HostDecoder: rest} if rest.any() else shares
 
 
@@ -88,7 +88,9 @@ class _Decoding:
         staged = [decoder.stage(wave) for decoder, _, _ in steps]
         is_in_place = self.job.device.type == "cpu" and isinstance(steps[0][0], HostDecoder)
         if not is_in_place or (pixels := staged[0]) is None:
-            pixels = workspace.arena(max(at + each.arena_bytes[wave] for each, at, _ in steps))
+            pixels = workspace.memory.arena(
+                max(at + each.arena_bytes[wave] for each, at, _ in steps)
+            )
             for (decoder, begin, _), data in zip(steps, staged, strict=True):
                 decoder.decode(wave, pixels[begin:] if begin else pixels, data)
         # Damage is rare, so the consumer's work is queued before we know of any.
@@ -96,13 +98,13 @@ class _Decoding:
         rejected: list[int] = []
         for decoder, _, count in steps:
             rejected += (own := decoder.rejected(wave))
-            workspace.count(decoder.path, count - len(own))
+            workspace.paths.add(decoder.path, count - len(own))
         # A file that a decoder has doubts about gets the host's verdict.
         retries = {i: HostDecoding(self.job, np.array([i]), self.regions) for i in sorted(rejected)}
         for index, decoding in retries.items():
-            workspace.count_fallback("damaged or unusual data", 1)
+            workspace.fallbacks.add("damaged or unusual data", 1)
             window = decoding.result()
-            workspace.count(HostDecoder.path, 1)
+            workspace.paths.add(HostDecoder.path, 1)
             pixels[int(self.offsets[index]) :][: len(window)].copy_(window, non_blocking=True)
         if retries:
             yield pixels

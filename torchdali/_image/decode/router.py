@@ -14,8 +14,7 @@ from torchdali._image.decode.pnm.format import Pnm
 from torchdali._image.decode.resident import ResidentFiles
 from torchdali._image.decode.tiff.format import Tiff
 from torchdali._runtime.batch import Batch
-from torchdali._runtime.claims import require_pixels, require_size
-from torchdali._runtime.limits import Limits
+from torchdali._runtime.limits import Limits, require_pixels, require_size
 
 # A file belongs to the first that recognises it. The last recognises all.
 FORMATS: list[Format] = [Jpeg(), Png(), Tiff(), Pnm(), Jpeg2000(), Heif(), Pillow()]

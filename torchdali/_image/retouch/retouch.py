@@ -10,7 +10,7 @@ import torch
 
 from torchdali._image.sampler.sampling_plan import Sampling, column, spatial_axes
 from torchdali._kernels import cuda, native
-from torchdali._kernels.kernel import C_TYPES, Kernel, Stage, struct_type
+from torchdali._kernels.kernel import C_TYPES, Entry, Kernel, struct_type
 from torchdali._kernels.schedule import OUTPUT, Schedule, as_rows, shared_work
 from torchdali._runtime.batch import dense_strides, volumes, wave_offsets
 from torchdali._runtime.workspace import Workspace
@@ -26,7 +26,7 @@ INTERPOLATIONS = ("nearest", "bilinear", "bicubic")
 MAX_BLUR_RADIUS = 127
 JOB = struct_type("retouch.h", "RetouchJob")
 _TABLE_BYTES = 3 * 256 * 4
-_KERNEL = Kernel("retouch.cu", (Stage("measure", 0), Stage("stage", 1024), Stage("retouch", 1024)))
+_KERNEL = Kernel("retouch.cu", (Entry("measure", 0), Entry("entry", 1024), Entry("retouch", 1024)))
 _CUDA_TYPES = (torch.uint8, torch.float16, torch.float32)
 
 # Retouches one wave's images.
@@ -90,7 +90,7 @@ def prepare(
     work, most = shared_work(np.maximum(volumes(jobs["size"]), pixels)), int(done.max())
     kernel = _KERNEL.variant(SOURCE=C_TYPES[plan.dtype], TARGET=C_TYPES[plan.dtype])
     schedule, slots = Schedule(most, [0] * waves), images // per_wave * most + rounds
-    schedule.add(kernel, as_rows(jobs), slots, work, measure=is_measured, stage=is_staged)
+    schedule.add(kernel, as_rows(jobs), slots, work, measure=is_measured, entry=is_staged)
     run = schedule.upload(device, workspace)
     return lambda wave, images: run(wave, images, images)
 
@@ -108,9 +108,9 @@ def _native_runner(
                 raise MemoryError("out of memory while retouching")
 
         own = bounds[wave * per_wave : (wave + 1) * per_wave + 1].tolist()
-        cuts = [*own[: -1 : -(-per_wave // (4 * workspace.num_threads))], own[-1]]
+        cuts = [*own[: -1 : -(-per_wave // (4 * workspace.workers.count))], own[-1]]
         parts = [jobs[begin:end] for begin, end in itertools.pairwise(cuts) if begin < end]
-        workspace.run(run_part, parts)
-        workspace.count("retouch.native", own[-1] - own[0])
+        workspace.workers.run(run_part, parts)
+        workspace.paths.add("retouch.native", own[-1] - own[0])
 
     return run

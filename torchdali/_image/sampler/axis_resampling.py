@@ -9,13 +9,13 @@ from torch.nn import functional
 from torchdali._image.sampler.sampling_plan import Resampling
 from torchdali._image.sampler.sampling_reference import filter_taps
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.kernel import Kernel, Stage
+from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._kernels.limits import require_int_offsets
 from torchdali._runtime.batch import volumes
 from torchdali._runtime.enums import DALIInterpType
 from torchdali._runtime.errors import require
 
-_KERNEL = Kernel("axis_resampling.cu", (Stage("tabulate_taps", 0), Stage("resample_axis", 8192)))
+_KERNEL = Kernel("axis_resampling.cu", (Entry("tabulate_taps", 0), Entry("resample_axis", 8192)))
 _NEAREST, _GAUSSIAN = DALIInterpType.INTERP_NN.value, DALIInterpType.INTERP_GAUSSIAN.value
 
 

@@ -15,7 +15,9 @@ from torchdali._kernels.schedule import Runner
 from torchdali._runtime.batch import Batch, dense_strides, starts_of, volumes, wave_offsets
 from torchdali._runtime.dtypes import to_dali_type
 from torchdali._runtime.enums import DALIInterpType
-from torchdali._runtime.workspace import Workspace, scratch, upload
+from torchdali._runtime.memory.pinned import upload
+from torchdali._runtime.memory.scratch import scratch
+from torchdali._runtime.workspace import Workspace
 
 _MAX_CHANNELS = 4
 _TILE_ROWS, _TILE_COLUMNS, _THREADS = 16, 32, 128
@@ -52,7 +54,7 @@ def prepare(
             indices = range(wave * count, (wave + 1) * count)
             for data in raster.load(wave):
                 batch = sampling_reference.sample(data, raster, start, stored, plan, indices)
-            workspace.count("sample.torch", count)
+            workspace.paths.add("sample.torch", count)
             return batch
 
         return compute_with_torch
@@ -73,7 +75,7 @@ def prepare(
             target = allocate(totals[wave], plan.dtype, raster.device) if target is None else target
             run(wave, data, target)
         assert target is not None
-        workspace.count(f"sample.{path}", count)
+        workspace.paths.add(f"sample.{path}", count)
         return Batch(target, shapes[wave * count : (wave + 1) * count], plan.layout)
 
     return compute
@@ -237,6 +239,8 @@ def _native_runner(
                 raise MemoryError("out of memory while resampling")
 
         own = jobs[bounds[wave] : bounds[wave + 1]]
-        workspace.run(run_part, np.array_split(own, min(len(own), 2 * workspace.num_threads)))
+        workspace.workers.run(
+            run_part, np.array_split(own, min(len(own), 2 * workspace.workers.count))
+        )
 
     return run

@@ -7,11 +7,11 @@ import torch
 from torch.nn import functional
 
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.kernel import Kernel, Stage
+from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._kernels.limits import require_int_offsets
 from torchdali._runtime.batch import starts_of, volumes
 
-_KERNEL = Kernel("audio_bands.cu", (Stage("sum_bands", 2048),))
+_KERNEL = Kernel("audio_bands.cu", (Entry("sum_bands", 2048),))
 
 
 class Bands:

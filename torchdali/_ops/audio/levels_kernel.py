@@ -6,12 +6,12 @@ import numpy as np
 import torch
 
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.kernel import C_TYPES, Kernel, Stage
+from torchdali._kernels.kernel import C_TYPES, Entry, Kernel
 
 _PARTS = 16  # As in audio_decibels.cu.
-_PREEMPHASIS = Kernel("audio_preemphasis.cu", (Stage("preemphasise", 8192),))
-_DECIBELS = Kernel("audio_decibels.cu", (Stage("take_logarithms", 8192),))
-_DECIBELS_OF_PEAK = replace(_DECIBELS, stages=(Stage("find_peaks", 8192), *_DECIBELS.stages))
+_PREEMPHASIS = Kernel("audio_preemphasis.cu", (Entry("preemphasise", 8192),))
+_DECIBELS = Kernel("audio_decibels.cu", (Entry("take_logarithms", 8192),))
+_DECIBELS_OF_PEAK = replace(_DECIBELS, entries=(Entry("find_peaks", 8192), *_DECIBELS.entries))
 
 
 def preemphasise(signal: Chain, coefficients: np.ndarray, before: int, dtype: torch.dtype) -> Chain:

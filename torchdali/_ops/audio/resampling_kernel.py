@@ -12,11 +12,11 @@ import torch
 from torch.nn import functional
 
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.kernel import Kernel, Stage
+from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._kernels.limits import require_int_offsets
 from torchdali._runtime.errors import require
 
-_KERNEL = Kernel("audio_resampling.cu", (Stage("resample_sound", 2048),))
+_KERNEL = Kernel("audio_resampling.cu", (Entry("resample_sound", 2048),))
 _PHASES, _FINE_PHASES, _RUN = 32, 128, 256  # As in audio_resampling.cu.
 # The few lobes of a low quality can interpolate, but would let much through that does not fit.
 _LOW_PASS_LOBES = 5

@@ -9,11 +9,11 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.kernel import C_TYPES, Kernel, Stage
+from torchdali._kernels.kernel import C_TYPES, Entry, Kernel
 from torchdali._kernels.limits import require_int_offsets
 from torchdali._runtime.dtypes import to_numpy_type
 
-_KERNEL = Kernel("audio_silence.cu", (Stage("find_region", 0),))
+_KERNEL = Kernel("audio_silence.cu", (Entry("find_region", 0),))
 _EXACT_RUN, _LONGEST = 1024, 2**31
 
 

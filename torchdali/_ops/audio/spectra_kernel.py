@@ -7,13 +7,13 @@ import torch
 from torch.nn import functional
 
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.kernel import Kernel, Stage
+from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._runtime.batch import Batch, starts_of
 from torchdali._runtime.errors import require
-from torchdali._runtime.workspace import empty
+from torchdali._runtime.memory import empty
 
-_WINDOWS = Kernel("audio_windows.cu", (Stage("cut_windows", 16384),))
-_MAGNITUDES = Kernel("audio_magnitudes.cu", (Stage("take_magnitudes", 8192),))
+_WINDOWS = Kernel("audio_windows.cu", (Entry("cut_windows", 16384),))
+_MAGNITUDES = Kernel("audio_magnitudes.cu", (Entry("take_magnitudes", 8192),))
 _LEAST_ELEMENTS = 1 << 17
 # The kernels index with ints, and a reflection's period is twice the length.
 _MOST_ELEMENTS = 2**30
@@ -108,7 +108,7 @@ def _transform(rows: Chain, bins: np.ndarray) -> Batch:
     """The spectra as pairs of floats, from one call for each size of transform."""
     counts, sizes = rows.shapes.T
     shapes = (2 * counts * bins)[:, None]
-    rows.workspace.observe(rows.device, rows.nbytes // len(rows))
+    rows.workspace.memory.observe(rows.device, rows.nbytes // len(rows))
     if (sizes == sizes[0]).all():
         return Batch(_transform_alike(rows), shapes, "", rows.sources)
     whole, parts, offsets = Chain.of(rows.compute(), rows.workspace), [], np.empty_like(counts)
@@ -129,5 +129,5 @@ def _transform_alike(rows: Chain) -> torch.Tensor:
     matrix = empty(room * size, torch.float32, rows.device)
     matrix[count * size :].zero_()
     rows.prepare(1, lambda total, dtype, device: matrix[:total])(0)
-    rows.workspace.count("fft.batched", len(rows))
+    rows.workspace.paths.add("fft.batched", len(rows))
     return torch.view_as_real(torch.fft.rfft(matrix.view(room, size))).reshape(-1)

@@ -8,7 +8,7 @@ import torch
 from torchdali._graph.call import Call
 from torchdali._kernels.borders import Border
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.kernel import Kernel, Stage
+from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._kernels.limits import require_channels, require_int_offsets, require_type
 from torchdali._ops.chained import ChainOperator
 from torchdali._ops.colour import lab
@@ -17,7 +17,7 @@ from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
 
 _MAX_TILES = 1 << 20
-_KERNEL = Kernel("clahe.cu", (Stage("tabulate_tiles", 12288), Stage("blend_tiles", 16384)))
+_KERNEL = Kernel("clahe.cu", (Entry("tabulate_tiles", 12288), Entry("blend_tiles", 16384)))
 
 
 class Clahe(ChainOperator, path="Clahe"):

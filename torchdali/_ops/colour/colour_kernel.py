@@ -4,10 +4,10 @@ import numpy as np
 import torch
 
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.kernel import Kernel, Stage
+from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._runtime.batch import volumes
 
-_KERNEL = Kernel("colour.cu", (Stage("transform_colours", 24576),))
+_KERNEL = Kernel("colour.cu", (Entry("transform_colours", 24576),))
 
 
 def transform_colours(

@@ -10,7 +10,7 @@ from torchdali._graph.call import Call
 from torchdali._graph.frames import frames_of
 from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.kernel import Kernel, Stage
+from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._kernels.limits import require_int_offsets, require_type
 from torchdali._ops.chained import ChainOperator
 from torchdali._ops.colour.debayer_reference import demosaic
@@ -18,7 +18,7 @@ from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.errors import require, require_values
 
-_KERNEL = Kernel("debayer.cu", (Stage("debayer", 24576),))
+_KERNEL = Kernel("debayer.cu", (Entry("debayer", 24576),))
 
 
 class Debayer(ChainOperator, path="Debayer", aliases=("experimental.Debayer",)):

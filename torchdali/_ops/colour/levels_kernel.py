@@ -6,21 +6,21 @@ import numpy as np
 import torch
 
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.kernel import Kernel, Stage
+from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._runtime.batch import volumes
 from torchdali._runtime.dtypes import convert
 
 Method = IntEnum("Method", "EQUALIZE STRETCH CONTRAST", start=0)  # As in histogram.cu.
 LEVELS = 256
 _MOST_CHANNELS = 16
-_LOOK_UP = Kernel("look_up.cu", (Stage("look_up", 32768),))
+_LOOK_UP = Kernel("look_up.cu", (Entry("look_up", 32768),))
 _HISTOGRAM = Kernel(
     "histogram.cu",
     (
-        Stage("clear_counts", 0),
-        Stage("count_levels", 98304),
-        Stage("make_tables", 0),
-        Stage("map_levels", 49152),
+        Entry("clear_counts", 0),
+        Entry("count_levels", 98304),
+        Entry("make_tables", 0),
+        Entry("map_levels", 49152),
     ),
 )
 

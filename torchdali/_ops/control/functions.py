@@ -14,10 +14,10 @@ from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.concurrency import turns
+from torchdali._runtime.cuda.streams import synchronize
 from torchdali._runtime.errors import SampleError
 from torchdali._runtime.interop import as_tensor
 from torchdali._runtime.tensors import as_batch
-from torchdali._runtime.workspace import synchronize
 
 
 class UserCode(Operator):
@@ -99,7 +99,7 @@ class _Function(UserCode):
         return [b if isinstance(c, list | tuple) else b.with_data(b.data.clone()) for b, c in pairs]
 
     def _sample(self, call: Call, index: int, lists: list[list[Any]]) -> list[torch.Tensor]:
-        call.workspace.stop_if_abandoned()
+        call.workspace.workers.stop_if_abandoned()
         try:
             values = self.each_output(self.function(*(samples[index] for samples in lists)))
             return [as_tensor(value).clone() for value in values]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.kernel import Kernel, Stage
+from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.workspace import Workspace
 
@@ -15,8 +15,8 @@ _ANCHORS_PER_BLOCK = 1024
 
 
 def _kernel(*names: str) -> Kernel:
-    stages = tuple(Stage(name, _ANCHORS_PER_BLOCK) for name in names)
-    return Kernel("box_encoder.cu", stages).variant(SOURCE="u8", TARGET="u8")
+    entries = tuple(Entry(name, _ANCHORS_PER_BLOCK) for name in names)
+    return Kernel("box_encoder.cu", entries).variant(SOURCE="u8", TARGET="u8")
 
 
 _MATCH = _kernel("claim_anchors", "match_anchors")

@@ -34,7 +34,7 @@ class _MaskSampler(HostOperator):
         chosen = masks.take(rows).to(CPU)
         samples = [*zip(rows.tolist(), chosen.samples(), strict=True)]
         is_large = chosen.sizes.mean() > _PIXELS_WORTH_THREADS
-        call.workspace.run_shared(
+        call.workspace.workers.run_shared(
             lambda pair: task(pair[0], pair[1].numpy()), samples, len(rows) * is_large
         )
 

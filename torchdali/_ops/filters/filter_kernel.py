@@ -7,11 +7,11 @@ import torch
 
 from torchdali._kernels.borders import Border
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.kernel import Kernel, Stage
+from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._ops.filters.sliding import Fold, Grid, folded, padded
 from torchdali._runtime.batch import Batch
 
-FILTER = Kernel("filter.cu", (Stage("filter", 16384),))
+FILTER = Kernel("filter.cu", (Entry("filter", 16384),))
 
 
 def filter_jobs(grid: Grid, axes: slice, taps: np.ndarray, anchors: np.ndarray) -> np.ndarray:

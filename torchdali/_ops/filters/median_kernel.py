@@ -5,10 +5,10 @@ import torch
 
 from torchdali._kernels.borders import Border
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.kernel import Kernel, Stage
+from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._ops.filters.sliding import Grid, padded
 
-_KERNEL = Kernel("median.cu", (Stage("median", 8192),))
+_KERNEL = Kernel("median.cu", (Entry("median", 8192),))
 # Up to this area, exchanging whole images is faster than a selection for each pixel.
 _LARGEST_EXCHANGED = 121
 

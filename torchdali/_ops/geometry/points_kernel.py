@@ -6,12 +6,12 @@ import numpy as np
 import torch
 
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.kernel import Kernel, Stage
+from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._ops.structure.copying.common import is_on_host
 from torchdali._runtime.batch import Batch, volumes
 from torchdali._runtime.dtypes import convert
 
-_KERNEL = Kernel("points.cu", (Stage("transform_points", 24576),))
+_KERNEL = Kernel("points.cu", (Entry("transform_points", 24576),))
 MOST_COORDINATES = 6
 # Up to this many points in a frame, a matrix for each point costs less than a call for each frame.
 _FEW_POINTS = 1024
@@ -46,7 +46,7 @@ def transform_points(
         with np.errstate(all="ignore"):
             for row, column in enumerate(coordinates(values.reshape(len(result), inputs), each)):
                 result[:, row] = column
-        points.workspace.count("points.numpy", len(points))
+        points.workspace.paths.add("points.numpy", len(points))
         data = convert(torch.from_numpy(result.ravel()), dtype)
         return Chain.of(Batch(data, shapes, points.layout, points.sources), points.workspace)
 

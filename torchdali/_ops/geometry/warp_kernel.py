@@ -5,14 +5,14 @@ import torch
 
 from torchdali._kernels.borders import Border
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.kernel import Kernel, Stage
+from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._ops.geometry.warp_maps import Mapping
 from torchdali._ops.geometry.warp_sampler import sample
 from torchdali._runtime.dtypes import type_name
 from torchdali._runtime.errors import require
 
 # The work is in pixels.
-_KERNEL = Kernel("warp.cu", (Stage("warp", 8192),))
+_KERNEL = Kernel("warp.cu", (Entry("warp", 8192),))
 # Beyond this a float32 cannot name the centre of a pixel.
 LARGEST_EXTENT = 1 << 23
 

@@ -7,7 +7,7 @@ from torchdali._graph.call import Call
 from torchdali._graph.frames import frames_of
 from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.kernel import Kernel, Stage
+from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._kernels.limits import require_int_offsets
 from torchdali._ops.chained import ChainOperator
 from torchdali._ops.structure.copying.common import bits, of_size
@@ -15,7 +15,7 @@ from torchdali._runtime.batch import Batch, volumes
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.errors import require
 
-_KERNEL = Kernel("grid_mask.cu", (Stage("mask_grid", 24576),))
+_KERNEL = Kernel("grid_mask.cu", (Entry("mask_grid", 24576),))
 
 
 class GridMask(ChainOperator, path="GridMask"):

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.kernel import Kernel, Stage
+from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._runtime.batch import Batch, starts_of
 from torchdali._runtime.dtypes import convert
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import Workspace
 
-_KERNEL = Kernel("multi_paste.cu", (Stage("paste_regions", 24576),))
+_KERNEL = Kernel("multi_paste.cu", (Entry("paste_regions", 24576),))
 # Region in multi_paste.cu.
 _REGION = np.dtype([("start", "i4", 2), ("end", "i4", 2), ("source", "i8"), ("pitch", "i8")])
 

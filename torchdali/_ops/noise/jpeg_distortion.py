@@ -12,7 +12,7 @@ from torchdali._graph.call import Call
 from torchdali._graph.frames import frames_of
 from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.kernel import Kernel, Stage
+from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._kernels.limits import require_channels, require_int_offsets, require_type
 from torchdali._ops.chained import ChainOperator
 from torchdali._runtime.batch import Batch
@@ -22,7 +22,7 @@ from torchdali._runtime.errors import require
 # Work is counted in samples of the planes, so 16384 give each thread one 8x8 block.
 _KERNEL = Kernel(
     "jpeg_distortion.cu",
-    (Stage("split_planes", 12288), Stage("quantise_blocks", 16384), Stage("join_planes", 12288)),
+    (Entry("split_planes", 12288), Entry("quantise_blocks", 16384), Entry("join_planes", 12288)),
 )
 _MAX_EXTENT = 65500
 

@@ -4,15 +4,15 @@ import numpy as np
 import torch
 
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.kernel import Kernel, Stage
+from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._kernels.limits import require_int_offsets
 from torchdali._kernels.random import Random
 from torchdali._ops.structure.copying.common import bits, of_size
 from torchdali._runtime.batch import volumes
 from torchdali._runtime.dtypes import convert
 
-_NOISE = Kernel("noise.cu", (Stage("add_noise", 16384),))
-_SALT_AND_PEPPER = Kernel("salt_and_pepper.cu", (Stage("salt_and_pepper", 24576),))
+_NOISE = Kernel("noise.cu", (Entry("add_noise", 16384),))
+_SALT_AND_PEPPER = Kernel("salt_and_pepper.cu", (Entry("salt_and_pepper", 24576),))
 _INT64 = torch.iinfo(torch.int64)
 
 

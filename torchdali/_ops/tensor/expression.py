@@ -15,7 +15,7 @@ from torchdali._kernels.broadcasting import (
     with_rank,
 )
 from torchdali._kernels.chain import Chain, Twin
-from torchdali._kernels.kernel import C_TYPES, Kernel, Stage
+from torchdali._kernels.kernel import C_TYPES, Entry, Kernel
 from torchdali._runtime.batch import Batch, volumes
 from torchdali._runtime.deferred import Deferred, computed
 from torchdali._runtime.dtypes import convert
@@ -25,7 +25,7 @@ from torchdali._runtime.workspace import Workspace
 # A tensor is one number for all samples: it has the shape (1,), and is on the host.
 Operand = Batch | Deferred | torch.Tensor
 
-_KERNEL = Kernel("expression.cu", (Stage("evaluate_expression", 16384),))
+_KERNEL = Kernel("expression.cu", (Entry("evaluate_expression", 16384),))
 # As in expression.cu.
 _DENSE, _STRIDED = 0, -1
 _AT_ADDRESS, _IN_SOURCE, _IN_TABLE, _IN_JOB = range(4)
@@ -74,7 +74,7 @@ def apply(
         ]
         tensors = _flattened(operands, shapes, sizes, is_small) or _stacked(operands, shapes)
         if tensors:
-            workspace.count("expression.torch", len(shapes))
+            workspace.paths.add("expression.torch", len(shapes))
             data = convert(function.twin(*tensors), function.dtype)
             if data.ndim > 1:
                 data = data.expand(len(shapes), *shapes[0].tolist()).contiguous().view(-1)

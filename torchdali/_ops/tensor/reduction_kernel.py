@@ -9,14 +9,14 @@ import torch
 
 from torchdali._kernels.broadcasting import broadcast_indices, is_small_on_host
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.kernel import C_TYPES, THREADS, Kernel, Stage
+from torchdali._kernels.kernel import C_TYPES, THREADS, Entry, Kernel
 from torchdali._ops.tensor import expression
 from torchdali._runtime.batch import Batch, starts_of, volumes
 from torchdali._runtime.dtypes import convert, to_numpy_type
 
 _STEPS, _IN_FLIGHT = 128, 16  # As in reduction.cu.
 _KERNEL = Kernel(
-    "reduction.cu", (Stage("reduce_chunks", THREADS * _STEPS), Stage("combine_chunks", 1 << 19))
+    "reduction.cu", (Entry("reduce_chunks", THREADS * _STEPS), Entry("combine_chunks", 1 << 19))
 )
 # These two pass over NaN, as DALI does.
 _UFUNCS: dict[str, np.ufunc] = {"SUM": np.add, "MIN": np.fmin, "MAX": np.fmax}
@@ -62,7 +62,7 @@ def reduce(data: Chain, axes: tuple[int, ...], reduction: Reduction) -> Chain:
     """The result keeps the ``axes``, which must be in order, with an extent of 1."""
     shapes = reduced_shapes(data.shapes, axes)
     if is_small_on_host(data.device, data.sizes):
-        data.workspace.count("reduction.torch", len(data))
+        data.workspace.paths.add("reduction.torch", len(data))
         return Chain.of(_reduce_small(data.compute().packed(), shapes, reduction), data.workspace)
     # Neighbouring axes are reduced as one.
     groups = itertools.groupby(range(data.ndim), axes.__contains__)

@@ -5,9 +5,9 @@ import torch
 import torch.nn.functional as F
 
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.kernel import Kernel, Stage
+from torchdali._kernels.kernel import Entry, Kernel
 
-_KERNEL = Kernel("video_colour.cu", (Stage("interleave_planes", 24576),))
+_KERNEL = Kernel("video_colour.cu", (Entry("interleave_planes", 24576),))
 
 
 def interleave_planes(

@@ -119,7 +119,7 @@ class VideoDecoder(Operator, path="decoders.Video", aliases=("experimental.decod
         def index(sample: int) -> None:
             indexed[sample] = index_contents(files[sample], sample, call.workspace.limits)
 
-        call.workspace.run(index, range(len(files)))
+        call.workspace.workers.run(index, range(len(files)))
         videos = [indexed[sample] for sample in range(len(files))]
         counts = np.array([*map(len, videos)])
         chosen: Sequence[np.ndarray | range] = (

@@ -17,7 +17,8 @@ from torchdali._ops.video.video_index import Video, explaining
 from torchdali._ops.video.video_planes import Planes
 from torchdali._runtime.batch import Batch, volumes
 from torchdali._runtime.errors import SampleError
-from torchdali._runtime.workspace import CPU, Workspace, staging
+from torchdali._runtime.memory.pinned import staging
+from torchdali._runtime.workspace import CPU, Workspace
 
 # A stretch of this many frames is worth a thread and a decoder of its own.
 _RUN_FRAMES = 32
@@ -94,7 +95,7 @@ class ClipDecoder:
         rows = [(len(clip.frames), Planes.of(clip.video).nbytes) for clip in clips]
         shapes = np.array(rows, np.int64)
         planes = Batch(staging(int(volumes(shapes).sum()), device), shapes)
-        workspace.observe(CPU, planes.nbytes // len(clips))
+        workspace.memory.observe(CPU, planes.nbytes // len(clips))
         forced = video_nvdec.forced_route()
         hwaccel = None if forced is False else video_nvdec.accelerator(device)
         if forced and hwaccel is None and device.type == "cuda":
@@ -113,7 +114,7 @@ class ClipDecoder:
                 self._decode_run(run, None, workspace)
 
         runs = [*_runs(clips, [sample.numpy() for sample in planes.samples()])]
-        workspace.run(decode_run, runs)
+        workspace.workers.run(decode_run, runs)
         found = {(run.video, n): coding for run in runs for n, coding in run.codings.items()}
         codings = [found.get((v, n), v.coding) for v, frames in clips for n in frames.tolist()]
         return planes.with_data(planes.data.to(device, non_blocking=True)), codings
@@ -159,7 +160,7 @@ class ClipDecoder:
             if isinstance(error, ValueError):
                 raise SampleError(run.samples[done], f"cannot decode the video: {error}") from error
             raise
-        workspace.count("video.nvdec" if hwaccel else "video.host", cursor.decoded - before)
+        workspace.paths.add("video.nvdec" if hwaccel else "video.host", cursor.decoded - before)
         with self._lock:
             self._idle.append(cursor)
             oldest = self._idle.pop(0) if len(self._idle) > _MOST_IDLE else None

@@ -8,8 +8,8 @@ from typing import Any
 class Tally(Counter[str]):
     def __init__(self, *counts: Any) -> None:
         super().__init__(*counts)
-        self.lock = threading.Lock()
+        self._lock = threading.Lock()
 
     def add(self, name: str, count: int) -> None:
-        with self.lock:
+        with self._lock:
             self[name] += count

@@ -1,5 +1,9 @@
 """CUDA streams that are ours alone."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from torchdali._runtime import stages
@@ -8,6 +12,8 @@ from torchdali._runtime.cuda import driver
 
 _NON_BLOCKING = 1  # It does not wait for the default stream, where the model usually runs.
 _ours: set[int] = set()
+# torch caches memory per stream, so all pipelines share as few streams as they can.
+_idle: defaultdict[tuple[torch.device, str], list[torch.cuda.Stream]] = defaultdict(list)
 
 
 def create(device: torch.device, priority: int = 0) -> torch.cuda.Stream:
@@ -27,6 +33,27 @@ def create(device: torch.device, priority: int = 0) -> torch.cuda.Stream:
 
 def is_ours(handle: int) -> bool:
     return handle in _ours
+
+
+@contextmanager
+def borrowed(device: torch.device, role: str) -> Iterator[None]:
+    """Run on a stream that nothing else uses, and wait for it at the end."""
+    if device.type != "cuda":
+        yield
+        return
+    try:
+        stream = _idle[device, role].pop()
+    except IndexError:
+        # High priority keeps our short kernels from queueing behind the model's.
+        stream = create(device, priority=-1)
+    # The thread is ours, so there is nothing to restore. This also selects the device.
+    torch.cuda.set_stream(stream)
+    stream.query()  # Any runtime call makes torch's context current for our driver calls.
+    try:
+        yield
+    finally:
+        synchronize(device)
+        _idle[device, role].append(stream)
 
 
 def synchronize(device: torch.device) -> None:

@@ -92,7 +92,10 @@ def serving(workspace: Workspace) -> Iterator[None]:
     """Requests within are for this workspace's pipeline, unless they already are for one."""
     scope = active() or _scopes.get(workspace)
     scope = scope or _scopes.setdefault(workspace, Scope(workspace.limits))
-    with _setting(_scope, scope), _setting(_checks, (*_checks.get(), workspace.stop_if_abandoned)):
+    with (
+        _setting(_scope, scope),
+        _setting(_checks, (*_checks.get(), workspace.workers.stop_if_abandoned)),
+    ):
         yield
 
 

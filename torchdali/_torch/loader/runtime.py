@@ -41,7 +41,7 @@ class Runtime:
         self.executor = Executor(self.workspace, self.depth)
 
     def __del__(self) -> None:
-        self.workspace.abandon()
+        self.workspace.workers.abandon()
 
     def serves(self, *settings: Any) -> bool:
         own = self.device, self.threads, self.depth, self.limits

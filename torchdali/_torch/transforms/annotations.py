@@ -84,7 +84,7 @@ def _move_coordinates(edits: list[Edit], values: list[Any]) -> tuple[list[Any], 
             chosen = torch.from_numpy(np.flatnonzero(edit.active.repeat(counts))).to(rows.device)
             rows[chosen] = coordinates.moved(rows[chosen], counts[active], along, boxes)
             canvas[active] = along.size
-            shared_workspace(rows.device).count("annotation.batched", len(active))
+            shared_workspace(rows.device).paths.add("annotation.batched", len(active))
         done += 1
     parts = zip(rows.split(counts.tolist()), tensors, values, canvas.tolist(), strict=True)
     return [
@@ -108,7 +108,7 @@ def _move_masks(edits: list[Edit], values: list[Any]) -> tuple[list[Any], int]:
                 fits = step.suits_kernels and (view.size == edit.extent).all()
                 if not (fits and step.extend(view)):
                     break
-                workspace.count("annotation.batched", int(edit.active.sum()))
+                workspace.paths.add("annotation.batched", int(edit.active.sum()))
             done += 1
         if view is None:
             return values, done

@@ -15,7 +15,8 @@ from torchdali._image.view import ImageOperator, ImageView
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Allocate, Deferred, Waves
 from torchdali._runtime.errors import SampleError, require_alike
-from torchdali._runtime.workspace import Workspace, empty
+from torchdali._runtime.memory import empty
+from torchdali._runtime.workspace import Workspace
 from torchdali._torch.transforms import catalogue
 from torchdali._torch.transforms.form import Form, planes_of
 from torchdali._torch.transforms.scene import Edit, Scene
@@ -97,8 +98,8 @@ def _with_torchvision(edit: Edit, batch: Batch, first: int, workspace: Workspace
         for index in chosen:
             edit_sample(index)
     else:
-        workspace.run(edit_sample, chosen)
-    workspace.count("transform.torchvision", len(chosen))
+        workspace.workers.run(edit_sample, chosen)
+    workspace.paths.add("transform.torchvision", len(chosen))
     return Batch.from_samples(samples, "CHW", batch.sources)
 
 

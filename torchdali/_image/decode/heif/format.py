@@ -16,9 +16,8 @@ from torchdali._image.decode.interface import Format
 from torchdali._image.decode.levels import Colours, Description, Levels, Request
 from torchdali._image.decode.pillow import plugins
 from torchdali._image.decode.pillow.format import AsPillow
-from torchdali._runtime.claims import require_size
 from torchdali._runtime.extras import import_extra
-from torchdali._runtime.limits import Limits
+from torchdali._runtime.limits import Limits, require_size
 
 _AVIF_BRANDS = {b"avif", b"avis"}
 _HEIC_BRANDS = {b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1"}

@@ -11,8 +11,10 @@ from torchdali._image.decode.jpeg.progressive import BLOCK_BYTES, Coefficients
 from torchdali._image.decode.lookahead import Lookahead
 from torchdali._image.decode.resident import ResidentFiles
 from torchdali._kernels import cuda
+from torchdali._runtime.cuda.streams import synchronize
 from torchdali._runtime.enums import DALIImageType
-from torchdali._runtime.workspace import CPU, staging, synchronize, upload
+from torchdali._runtime.memory.pinned import staging, upload
+from torchdali._runtime.workspace import CPU
 from torchdali._storage.files import ALIGNMENT
 
 # All as in jpeg_batch.cuh.
@@ -139,8 +141,8 @@ class CudaDecoder(Decoder):
         self._uploads = np.stack([begins, ends], axis=1).tolist()
         shares = _describe(headers, regions.corner, regions.size, images) * taken
         self._host_blocks = blocks = shares[-1].reshape(waves, count)
-        workspace.observe(CPU, BLOCK_BYTES * int(blocks.mean()))
-        self._per_task = min(int(np.count_nonzero(blocks)) // (2 * workspace.num_threads) + 1, 8)
+        workspace.memory.observe(CPU, BLOCK_BYTES * int(blocks.mean()))
+        self._per_task = min(int(np.count_nonzero(blocks)) // (2 * workspace.workers.count) + 1, 8)
         host_bytes = (BLOCK_BYTES * blocks.sum(axis=1)).tolist()
         self._on_host = Lookahead[Coefficients](host_bytes, workspace.device)
         self._on_host.fill(self._start_on_host)

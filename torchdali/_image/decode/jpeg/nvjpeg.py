@@ -11,9 +11,9 @@ from torchdali._image.decode.interface import Decoder, Job, Regions
 from torchdali._image.decode.jpeg.header import CUDA
 from torchdali._image.decode.resident import ResidentFiles
 from torchdali._runtime.concurrency import turns
+from torchdali._runtime.cuda.streams import synchronize
 from torchdali._runtime.enums import DALIImageType
 from torchdali._runtime.redaction import warn
-from torchdali._runtime.workspace import synchronize
 
 _HARDWARE = 3
 _OUTPUT_Y, _OUTPUT_RGB = 2, 5

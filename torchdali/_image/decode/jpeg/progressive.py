@@ -7,7 +7,8 @@ from torchdali._image.decode.encoded import EncodedImages
 from torchdali._kernels import native
 from torchdali._runtime import stages
 from torchdali._runtime.batch import starts_of
-from torchdali._runtime.workspace import Workspace, staging_for_images
+from torchdali._runtime.memory.pinned import staging_for_images
+from torchdali._runtime.workspace import Workspace
 
 BLOCK_BYTES = 128
 # ProgressiveJob in jpeg_progressive.c.
@@ -53,13 +54,13 @@ class Coefficients:
                 address + first * JOB.itemsize, min(per_task, len(jobs) - first)
             )
 
-        self._tasks = workspace.start(decode, range(0, len(jobs), per_task))
+        self._tasks = workspace.workers.start(decode, range(0, len(jobs), per_task))
 
     def result(self) -> tuple[torch.Tensor, np.ndarray]:
         """The buffer, and the images that have to be left to libjpeg."""
         with stages.Stage(stages.HOST_DECODING):
-            self._workspace.finish(self._tasks)
+            self._workspace.workers.finish(self._tasks)
         failed = self._indices[self._jobs["decoded"] == 0]
-        self._workspace.count("decode.host_scans", len(self._jobs) - len(failed))
-        self._workspace.count_fallback("progressive, in part", len(self._jobs) - len(failed))
+        self._workspace.paths.add("decode.host_scans", len(self._jobs) - len(failed))
+        self._workspace.fallbacks.add("progressive, in part", len(self._jobs) - len(failed))
         return self._buffer, failed

@@ -11,9 +11,8 @@ from torchdali._image.decode.interface import Format
 from torchdali._image.decode.levels import Colours, Description, Levels, Request, is_deep, peak_of
 from torchdali._image.decode.pillow import plugins
 from torchdali._image.decode.pillow.format import AsPillow
-from torchdali._runtime.claims import require_bands, require_size
 from torchdali._runtime.extras import import_extra
-from torchdali._runtime.limits import Limits
+from torchdali._runtime.limits import Limits, require_bands, require_size
 
 _CODESTREAM = b"\xff\x4f\xff\x51"
 _SIZ = struct.Struct(">8x4I16xH")

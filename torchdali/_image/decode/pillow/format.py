@@ -6,8 +6,7 @@ from PIL import ExifTags, ImageFile
 from torchdali._image.decode.interface import Format
 from torchdali._image.decode.levels import Colours, Description, Levels, Request
 from torchdali._image.decode.pillow import plugins
-from torchdali._runtime.claims import require_size
-from torchdali._runtime.limits import Limits
+from torchdali._runtime.limits import Limits, require_size
 
 _TILE_TAGS = ExifTags.Base.TileLength, ExifTags.Base.TileWidth
 _USUAL_TILE_PIXELS = 1 << 20

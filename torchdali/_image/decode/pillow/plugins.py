@@ -22,9 +22,8 @@ from torchdali._image.decode.levels import (
     padded_rgb,
     peak_of,
 )
-from torchdali._runtime.claims import require_size
 from torchdali._runtime.enums import DALIImageType
-from torchdali._runtime.limits import Limits
+from torchdali._runtime.limits import Limits, require_size
 
 # Pillow knows more formats, but some of them run outside programs. TGA has no signature.
 _FORMATS = (

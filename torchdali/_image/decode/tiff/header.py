@@ -12,8 +12,7 @@ import numpy as np
 from torchdali._image.decode import orientation
 from torchdali._image.decode.levels import Colours, Description, is_deep, peak_of
 from torchdali._image.decode.pillow.format import require_tile
-from torchdali._runtime.claims import require_bands, require_bytes_of, require_size
-from torchdali._runtime.limits import Limits
+from torchdali._runtime.limits import Limits, require_bands, require_bytes_of, require_size
 
 MIN_IS_WHITE, MIN_IS_BLACK, RGB, PALETTE, CMYK, YCBCR, LAB = 0, 1, 2, 3, 5, 6, 8
 PREMULTIPLIED_ALPHA, STRAIGHT_ALPHA = 1, 2

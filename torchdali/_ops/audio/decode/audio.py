@@ -37,8 +37,8 @@ def read_each(
             cause = getattr(error, "error_string", error)
             raise SampleError(index, _undecodable(cause)) from error
 
-    workspace.run(read_one, indices)
-    workspace.count("audio.soundfile", len(indices))
+    workspace.workers.run(read_one, indices)
+    workspace.paths.add("audio.soundfile", len(indices))
     return [results[index] for index in indices]
 
 
@@ -58,7 +58,7 @@ def find_pcm(files: Batch, workspace: Workspace) -> Pcm:
     data, offsets, sizes, formats = files.data, files.offsets + wav.starts, wav.sizes, wav.formats
     require(~(wav.is_plain & wav.is_cut_off), lambda i: _undecodable(cut_off(files.shapes[i, 0])))
     others = np.flatnonzero(~wav.is_plain).tolist()
-    workspace.count("audio.wav", len(files) - len(others))
+    workspace.paths.add("audio.wav", len(files) - len(others))
     if others:
         contents = dict(zip(others, files.take(np.array(others)).samples(), strict=True))
 

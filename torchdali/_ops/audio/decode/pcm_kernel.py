@@ -6,11 +6,11 @@ import numpy as np
 import torch
 
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.kernel import Kernel, Stage
+from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.workspace import Workspace
 
-_KERNEL = Kernel("audio_pcm.cu", (Stage("unpack_pcm", 8192),))
+_KERNEL = Kernel("audio_pcm.cu", (Entry("unpack_pcm", 8192),))
 # `width` is in bytes. Integers are little-endian, and have a sign unless they are single bytes.
 FORMAT = np.dtype([(name, "i8") for name in ("width", "is_float", "channels", "rate")])
 

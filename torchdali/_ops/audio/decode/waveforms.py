@@ -82,7 +82,7 @@ class Waveforms(Batch, Shared):
         """The same sound as a chain, so that its kernels are planned with those that follow."""
         if self._data is not None or not cuda.is_available(self.device):
             return self
-        self._workspace.count("audio.chained", len(self))
+        self._workspace.paths.add("audio.chained", len(self))
         return replace(self._chain(), sources=self.sources)
 
     def _chain(self) -> Chain:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from torchdali._kernels.kernel import Kernel, Stage
+from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._ops.structure.copying.common import of_size
 
-_KERNEL = Kernel("copy_channels.cu", (Stage("copy_channels", 24576),))
+_KERNEL = Kernel("copy_channels.cu", (Entry("copy_channels", 24576),))
 _MAX_CHANNELS = 8
 # Fewer are not worth compiling a variant.
 _MIN_PIXELS = 256

@@ -7,7 +7,7 @@ from torchdali._kernels.broadcasting import is_small_on_host
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import Kernel
 from torchdali._runtime.batch import Batch, unfold, volumes
-from torchdali._runtime.workspace import empty
+from torchdali._runtime.memory import empty
 
 MAX_RANK = 6
 # The kernels count in 32 bits, and add two such numbers. Larger samples take the torch code.
@@ -58,7 +58,7 @@ def grid(shapes: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
 
 def host_output(chain: Chain, shapes: np.ndarray, dtype: torch.dtype) -> tuple[Chain, np.ndarray]:
     """New samples for those of ``chain``, and the array to write their bits to."""
-    chain.workspace.count("structure.batched", len(chain))
+    chain.workspace.paths.add("structure.batched", len(chain))
     data = empty(int(volumes(shapes).sum()), dtype, chain.device)
     return Chain.of(Batch(data, shapes, "", chain.sources), chain.workspace), bits(data).numpy()
 

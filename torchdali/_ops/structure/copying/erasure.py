@@ -4,12 +4,12 @@ import numpy as np
 import torch
 
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.kernel import Kernel, Stage
+from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._ops.structure.copying import common
 from torchdali._ops.structure.copying.fills import Fill
 from torchdali._runtime.batch import owners_of, starts_of, volumes
 
-_KERNEL = Kernel("copy_erased.cu", (Stage("copy_erased", 32768),))
+_KERNEL = Kernel("copy_erased.cu", (Entry("copy_erased", 32768),))
 
 
 def copy_erased(

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.kernel import Kernel, Stage
+from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._ops.structure.copying import common
 from torchdali._ops.structure.copying.channels import are_channels, channel_jobs
 from torchdali._runtime.batch import Batch, owners_of, starts_of, volumes
 
-_KERNEL = common.of_size(Kernel("copy_pieces.cu", (Stage("copy_pieces", 32768),)), 1)
+_KERNEL = common.of_size(Kernel("copy_pieces.cu", (Entry("copy_pieces", 32768),)), 1)
 _PIECE = np.dtype([("address", "i8"), ("start", "i4"), ("length", "i4")])
 
 

@@ -4,14 +4,14 @@ import numpy as np
 import torch
 
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.kernel import Kernel, Stage
+from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._ops.structure.copying import common
 from torchdali._ops.structure.copying.channels import Launchable, are_channels, channel_jobs
 from torchdali._runtime.batch import volumes
 
-WINDOW = Kernel("copy_window.cu", (Stage("copy_window", 32768),))
-_ELEMENTS = Kernel("copy_strided.cu", (Stage("copy_strided", 16384),))
-_TILES = Kernel("copy_tiles.cu", (Stage("copy_tiles", 12288),))
+WINDOW = Kernel("copy_window.cu", (Entry("copy_window", 32768),))
+_ELEMENTS = Kernel("copy_strided.cu", (Entry("copy_strided", 16384),))
+_TILES = Kernel("copy_tiles.cu", (Entry("copy_tiles", 12288),))
 # Shorter rows, in bytes, are faster element by element.
 _MIN_ROW = 32
 # All the threads of a job take one frame after the other, so frames must keep them busy.

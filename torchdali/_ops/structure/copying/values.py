@@ -4,13 +4,13 @@ import numpy as np
 import torch
 
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.kernel import C_TYPES, Kernel, Stage
+from torchdali._kernels.kernel import C_TYPES, Entry, Kernel
 from torchdali._ops.structure.copying import common
 from torchdali._runtime.batch import starts_of, unfold, volumes
 from torchdali._runtime.dtypes import convert
 
-_TRUNCATE = Kernel("copy_truncated.cu", (Stage("copy_truncated", 16384),))
-_ONE_HOT = Kernel("one_hot.cu", (Stage("one_hot", 8192),))
+_TRUNCATE = Kernel("copy_truncated.cu", (Entry("copy_truncated", 16384),))
+_ONE_HOT = Kernel("one_hot.cu", (Entry("one_hot", 8192),))
 
 
 def truncate_to(chain: Chain, dtype: torch.dtype) -> Chain:

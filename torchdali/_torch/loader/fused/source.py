@@ -81,7 +81,7 @@ class SamplerSource(LoaderSource):
         )
 
     def check(self) -> None:
-        self._runtime.workspace.require_own_process()
+        self._runtime.workspace.workers.require_own_process()
         self._catch_up(1)
 
     def _catch_up(self, wanted: int) -> None:

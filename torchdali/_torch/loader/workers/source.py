@@ -115,7 +115,7 @@ class WorkerSource(LoaderSource):
 
     def check(self) -> None:
         if self.loader.num_workers or self._runtime.has_decoded:
-            self._runtime.workspace.require_own_process()
+            self._runtime.workspace.workers.require_own_process()
         self.order.loss = self.order.loss or self._workers.loss()
         dataset_has_decoded.set(False)  # The user's loop may have looked at an image.
 

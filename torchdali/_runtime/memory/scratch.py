@@ -1,15 +1,25 @@
-"""Gives memory back that allocators would keep for a need that has passed."""
+"""Scratch memory, which is given back once the need for it has passed."""
 
 import os
 
 import torch
 
-from torchdali._runtime import profile
+from torchdali._runtime import memory, process, profile
 from torchdali._runtime.concurrency import threads
 from torchdali._runtime.cuda import scratch_pool
-from torchdali._runtime.process import trim_heap as _release_host_memory
 
 _FIRST_PATIENCE = 4
+
+
+def scratch(size: int, device: torch.device) -> torch.Tensor:
+    """At least ``size`` bytes, in a few size classes so that the allocator can reuse its blocks."""
+    if device.type == "cpu":
+        return memory.empty(size, torch.uint8, device)
+    is_large = size >= profile.of(device).pooled_bytes
+    if is_large and (pooled := scratch_pool.take(size, device)) is not None:
+        return pooled
+    step = 1 << max(size.bit_length() - 3, 0)
+    return memory.empty(-(-size // step) * step, torch.uint8, device)
 
 
 class MemoryUse:
@@ -27,6 +37,11 @@ class MemoryUse:
         self.bytes_per_sample = {"cpu": 0, "cuda": 0}
         self._record = self._recent = self._rounds = 0
         self._patience, self._spare_bytes = _FIRST_PATIENCE, profile.of(device).spare_bytes
+
+    def arena(self, size: int) -> torch.Tensor:
+        """Scratch memory for a wave's decoded images."""
+        self.note_need(size)
+        return scratch(size, self._device)
 
     def observe(self, device: torch.device, bytes_per_sample: int) -> None:
         peaks = self.bytes_per_sample
@@ -52,7 +67,7 @@ class MemoryUse:
             return
         if self._device.type == "cuda":
             scratch_pool.release_unused()
-        _release_host_memory()
+        process.trim_heap()
 
     def __del__(self) -> None:
         if not threads.exiting.is_set() and self._process == os.getpid():

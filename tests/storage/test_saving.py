@@ -5,7 +5,7 @@ import os
 import pytest
 
 from torchdali import fn, pipeline_def
-from torchdali._runtime.saving import replace_file
+from torchdali._storage.saving import replace_file
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,37 @@
+"""Memory for results. Scratch memory and pinned buffers each have a module here."""
+
+import functools
+
+import numpy as np
+import torch
+
+from torchdali._runtime.cuda import streams
+
+
+def empty(size: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    if device.type == "cpu" and size:
+        # NumPy asks for huge pages, which makes first writes to a large batch much cheaper.
+        return torch.from_numpy(np.empty(size * dtype.itemsize, np.uint8)).view(dtype)
+    return torch.empty(size, dtype=dtype, device=device)
+
+
+def empty_output(size: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """Memory from a pool that all streams share, so that each need not keep spares of its own.
+
+    The caller must wait for its stream before it lets go of the tensor.
+    """
+    if device.type == "cpu" or (stream := _output_stream(device)) is None:
+        return empty(size, dtype, device)
+    # In deterministic mode `torch.empty` would fill it on that stream, maybe after our kernels.
+    with torch.cuda.stream(stream):
+        storage = torch.UntypedStorage(size * dtype.itemsize, device=device)
+    return torch.empty(0, dtype=dtype, device=device).set_(storage)
+
+
+@functools.cache
+def _output_stream(device: torch.device) -> torch.cuda.Stream | None:
+    """Nothing runs on it; torch's own allocator tells its pools apart by stream.
+
+    Any other may hand out memory that is still in use, and make only this stream wait for it.
+    """
+    return streams.create(device) if torch.cuda.get_allocator_backend() == "native" else None
