@@ -10,8 +10,8 @@ from torchdali._data.coco import preprocessed
 from torchdali._data.coco.annotations import AnnotationFile, Options
 from torchdali._data.containers.index_files import read_pairs
 from torchdali._data.files.lists import read_file_list, read_names
-from torchdali._data.nemo.nemo import Manifest
-from torchdali._data.video.video_list import read_video_list
+from torchdali._data.nemo.manifest import Manifest
+from torchdali._data.video.lists import read_video_list
 
 NAMES = ["é 1.x", "b.x"]
 IMAGES = [{"id": number, "file_name": name} for number, name in enumerate(NAMES)]

@@ -15,7 +15,7 @@ from torchdali._data.npy.files import NpyFiles
 from torchdali._runtime.errors import SampleError
 from torchdali._runtime.workspace import CPU, Workspace
 from torchdali._storage import storage
-from torchdali._storage.records import FileRanges
+from torchdali._storage.batches import FileRanges
 from torchdali._storage.stores import scope
 
 SAMPLES = [bytes([number]) * 600 for number in range(8)]

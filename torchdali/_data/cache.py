@@ -18,8 +18,8 @@ from torchdali._runtime.memory import empty
 from torchdali._runtime.memory.scratch import scratch
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import CPU, Workspace
+from torchdali._storage.batches import UNKNOWN
 from torchdali._storage.files import gather, padded
-from torchdali._storage.records import UNKNOWN
 
 _SLAB_BYTES = 256 << 20
 _ABSENT = -1

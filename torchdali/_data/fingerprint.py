@@ -12,7 +12,7 @@ from torchdali._runtime.errors import SampleError
 from torchdali._runtime.redaction import may_hold_secrets, redact, without_login_and_query
 from torchdali._runtime.strings import StringTable
 from torchdali._storage import storage
-from torchdali._storage.records import regular
+from torchdali._storage.batches import regular
 
 _RECORDS_READ, _HEAD_BYTES = 8, 1 << 16
 _NAMES_AT_ONCE = 8192

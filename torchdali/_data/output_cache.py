@@ -13,8 +13,8 @@ from torchdali._runtime.batch import Batch
 from torchdali._runtime.errors import blaming_rows_of
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import CPU, Workspace
+from torchdali._storage.batches import UNKNOWN
 from torchdali._storage.files import gather
-from torchdali._storage.records import UNKNOWN
 
 
 class OutputCache:

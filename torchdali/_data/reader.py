@@ -22,7 +22,7 @@ from torchdali._runtime.errors import blaming_rows_of
 from torchdali._runtime.redaction import may_hold_secrets
 from torchdali._runtime.strings import StringTable, redacted
 from torchdali._runtime.workspace import Workspace
-from torchdali._storage.records import UNKNOWN, Watch
+from torchdali._storage.batches import UNKNOWN, Watch
 from torchdali._storage.stores.scope import indexing, serving
 
 

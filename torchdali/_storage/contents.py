@@ -17,7 +17,7 @@ from torchdali._runtime.batch import Batch
 from torchdali._runtime.limits import MAX_SAMPLE_BYTES, Limits
 from torchdali._runtime.workspace import Workspace
 from torchdali._storage import compression, storage
-from torchdali._storage.records import FileRanges, Watch, regular
+from torchdali._storage.batches import FileRanges, Watch, regular
 from torchdali._storage.temporary import TemporaryFile, TemporaryFiles
 
 _Result = TypeVar("_Result")

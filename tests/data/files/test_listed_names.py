@@ -14,8 +14,8 @@ import torchdali
 from torchdali import OperatorError, fn
 from torchdali._data.files.lists import read_names
 from torchdali._data.files.resolver import Resolver
-from torchdali._data.nemo.nemo import Manifest
-from torchdali._data.video.video_list import read_video_list
+from torchdali._data.nemo.manifest import Manifest
+from torchdali._data.video.lists import read_video_list
 from torchdali._runtime.strings import StringTable
 
 fsspec = pytest.importorskip("fsspec")

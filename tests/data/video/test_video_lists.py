@@ -2,7 +2,7 @@
 
 import pytest
 
-from torchdali._data.video.video_list import read_video_list
+from torchdali._data.video.lists import read_video_list
 
 
 @pytest.fixture

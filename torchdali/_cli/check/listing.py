@@ -24,10 +24,10 @@ from torchdali._data.files.lists import read_file_list, read_names
 from torchdali._data.files.litter import without_litter
 from torchdali._data.files.walk import is_lost_folder, is_no_class, leads_back, sorted_bytewise
 from torchdali._data.tfrecord.index import TFRecordIndex
-from torchdali._data.video.video_list import read_video_list
+from torchdali._data.video.lists import read_video_list
 from torchdali._runtime.workspace import Workspace
 from torchdali._storage import storage, text, urls
-from torchdali._storage.records import regular
+from torchdali._storage.batches import regular
 from torchdali._storage.urls import file_name
 
 # A worker is sent a whole source, so long lists are cut up.

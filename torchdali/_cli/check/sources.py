@@ -20,7 +20,7 @@ from torchdali._runtime.errors import OperatorError
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import Workspace
 from torchdali._storage import storage
-from torchdali._storage.records import WholeFiles, regular
+from torchdali._storage.batches import WholeFiles, regular
 
 
 class Verdict(Enum):

@@ -16,7 +16,7 @@ from torchdali._data.coco.index import CocoIndex, Lists
 from torchdali._kernels.spans import indices_of
 from torchdali._runtime.strings import StringTable
 from torchdali._storage import storage, text
-from torchdali._storage.records import regular
+from torchdali._storage.batches import regular
 from torchdali._storage.saving import replace_file
 
 _ITEMS = {

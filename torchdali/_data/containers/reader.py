@@ -13,7 +13,7 @@ from torchdali._graph.arguments import Path, as_tuple
 from torchdali._graph.call import Call
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.workspace import Workspace
-from torchdali._storage.records import Watch
+from torchdali._storage.batches import Watch
 
 
 class Records(Dataset):

@@ -10,8 +10,8 @@ from torchdali._kernels import native
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.limits import Limits
 from torchdali._runtime.workspace import CPU, Workspace
+from torchdali._storage.batches import Watch
 from torchdali._storage.contents import ContainerFiles, Contents, Read
-from torchdali._storage.records import Watch
 
 # The starts and the sizes of one file's records.
 Places = tuple[np.ndarray, np.ndarray]

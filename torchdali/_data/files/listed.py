@@ -16,7 +16,7 @@ from torchdali._runtime.batch import Batch
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import Workspace
 from torchdali._storage import storage
-from torchdali._storage.records import Watch, WholeFiles, has_urls
+from torchdali._storage.batches import Watch, WholeFiles, has_urls
 
 
 def check_labels(labels: Sequence[int], argument: str, count: int) -> None:

@@ -17,7 +17,7 @@ from torchdali._graph.operator import Operator
 from torchdali._graph.source import Setup
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.strings import StringTable
-from torchdali._storage.records import WholeFiles, has_urls
+from torchdali._storage.batches import WholeFiles, has_urls
 
 
 class _Files(ListedFiles):

@@ -17,8 +17,8 @@ from torchdali._runtime.batch import owners_of, starts_of
 from torchdali._runtime.limits import Limits
 from torchdali._runtime.workspace import CPU, Workspace
 from torchdali._storage import storage, urls
+from torchdali._storage.batches import FileRanges, regular
 from torchdali._storage.contents import ContainerFiles, Contents
-from torchdali._storage.records import FileRanges, regular
 
 _MAGIC = struct.pack("<I", 0xBEEFC0DE)
 # By the version of the data format: the size of a page's header. 1 is LMDB 0.9, and 3 is LMDB 1.0.

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 import torch
 
-from torchdali._data.nemo.nemo import Manifest
+from torchdali._data.nemo.manifest import Manifest
 from torchdali._data.reader import Dataset, Reader
 from torchdali._graph.arguments import Path, as_tuple
 from torchdali._graph.call import Call
@@ -22,8 +22,8 @@ from torchdali._runtime.limits import Limits
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import Workspace
 from torchdali._storage import storage
+from torchdali._storage.batches import Watch, WholeFiles
 from torchdali._storage.files import gather
-from torchdali._storage.records import Watch, WholeFiles
 
 
 class NemoAsr(DecodesAudio, Reader, path="readers.NemoAsr", aliases=("NemoAsrReader",)):

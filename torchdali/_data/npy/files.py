@@ -8,7 +8,7 @@ from torchdali._data.npy.arrays import Arrays, Header, checked_header, typed
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import Workspace
 from torchdali._storage import storage
-from torchdali._storage.records import each_sample, regular, staged
+from torchdali._storage.batches import each_sample, regular, staged
 from torchdali._storage.stores.locating import locate
 from torchdali._storage.stores.resource import Piece
 

@@ -14,7 +14,7 @@ from torchdali._data.reader import Dataset
 from torchdali._data.video.clips import ClipReader, Clips
 from torchdali._data.video.columns import Unit
 from torchdali._data.video.files import VIDEO_ENDINGS, index_files
-from torchdali._data.video.video_list import Entry, read_video_list
+from torchdali._data.video.lists import Entry, read_video_list
 from torchdali._graph.arguments import Ints, Path, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.source import Setup

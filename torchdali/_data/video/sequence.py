@@ -24,7 +24,7 @@ from torchdali._runtime.errors import OperatorError, SampleError, require
 from torchdali._runtime.limits import require_bytes
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import Workspace
-from torchdali._storage.records import WholeFiles
+from torchdali._storage.batches import WholeFiles
 
 _NUMBER = re.compile(rb"(\d+)(\.\d+)?")
 

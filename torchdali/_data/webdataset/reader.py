@@ -20,9 +20,9 @@ from torchdali._runtime.dtypes import to_torch_type, type_name
 from torchdali._runtime.errors import SampleError, require
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import CPU, Workspace
+from torchdali._storage.batches import Watch
 from torchdali._storage.contents import ContainerFiles, Contents
 from torchdali._storage.files import padded
-from torchdali._storage.records import Watch
 
 # Outputs such as labels are copied out, so that they do not hold on to the images' memory.
 _SMALL_BYTES = 256
