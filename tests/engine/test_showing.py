@@ -1,8 +1,10 @@
+import re
+
 import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageDraw
-from support.images import picture
+from support.images import encode, picture
 from support.pipelines import build
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
@@ -76,6 +78,28 @@ def test_a_reader_is_captioned_explained_and_not_advanced(photo_folder, backend,
     text = pipe.explain()
     assert "decoders.image + resize + crop_mirror_normalize [" in text and f"then {way}" in text
     assert "gives true:\n    copy [cpu, test_showing.py:" in text and f"pass {ran}" in text
+
+
+def test_the_explanation_follows_the_plan_that_ran(backend):
+    def graph(_, encoded):
+        images = fn.decoders.image(encoded, device=backend.decoder_device)
+        twice = fn.resize(fn.resize(images, size=20), size=9)
+        return twice, fn.hsv(fn.hsv(fn.flip(fn.crop(images, crop=(8, 8))), hue=5), hue=9)
+
+    def lines():
+        return [re.sub(r" \[.*\]", "", line).strip() for line in pipe.explain().splitlines()]
+
+    pipe = build(torchdali, graph, [encode(IMAGE)])
+    assert "resize: has not run yet" in lines()
+    pipe.run()
+    if backend.name == "native":  # Without kernels, `hsv` needs its pixels at once.
+        assert "decoders.image: decoding; then one pass of the C helper" in lines()
+        assert "resize + resize: 2 passes of the C helper" in lines()
+        assert lines().count("hsv: on its own, at once") == 2
+    else:
+        assert any(line.startswith("decoded once for several plans") for line in lines())
+        assert {"resize + resize: 2 CUDA kernels", "crop + flip: one CUDA kernel"} < {*lines()}
+        assert "hsv + hsv: CUDA kernels" in lines()
 
 
 def test_sources_are_left_alone():

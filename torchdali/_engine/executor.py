@@ -24,6 +24,7 @@ from torchdali._runtime.deferred import Allocate, Deferred, Waves, computed
 from torchdali._runtime.interop import as_stream
 from torchdali._runtime.memory import empty, empty_output
 from torchdali._runtime.workspace import CPU, Workspace
+from torchdali._showing.routes import Route, routes
 
 # For each output, a function that gives one wave of it. They must be called in this order.
 Plan = list[Waves]
@@ -162,6 +163,7 @@ class Executor(Shared):
         ):
             raise MemoryError("the samples are larger than foreseen, so the batches must run alone")
         self._workspace.memory.end_plan(planning.part_bytes)
+        routes.update(planning.routes)
         return planning.outputs()
 
     def _learn_size(self, nbytes: int, samples: int) -> None:
@@ -176,6 +178,7 @@ class _Planning:
 
     Attributes:
         nbytes, part_bytes: what those outputs need in all, and at one time.
+        routes: of the nodes that have not run before.
     """
 
     def __init__(self, work: Work, waves: int, allocate: Allocate, workspace: Workspace) -> None:
@@ -185,6 +188,7 @@ class _Planning:
         self._shared: list[SharedSource] = []
         self._waiting: dict[Slot, tuple[Step, Call]] = {}
         self.nbytes = self.part_bytes = 0
+        self.routes: dict[Node, Route] = {}
 
     def run(self, step: Step) -> None:
         work, workspace, node = self._work, self._workspace, step.node
@@ -193,10 +197,17 @@ class _Planning:
             with turns.waiting():
                 work.predecessors[node].wait()
         with stages.Stage(step.stage, workspace.stopwatch):
-            call, results = run_node(node, step.seed, self._values, work, workspace, step.defers)
+            call, results = run_node(node, step.seed, self._values, work, workspace, defer=True)
             first = results[0] if results else None
-            if step.shares and isinstance(first, Deferred):
-                self._values[node, 0] = first = self._share(first, call)
+            if first is not None and node not in routes:
+                self.routes[node] = Route.of(first)
+            if step.shares and isinstance(first, ImageView):
+                first, source = first.share()
+                self._values[node, 0] = first
+                self._shared.append(source)
+            elif isinstance(first, Deferred) and (step.shares or not step.defers):
+                with call.reporting():
+                    self._values[node, 0] = first = first.compute()
         # A batch that may run again keeps its turn until it is done.
         if node in work.passed and work.policy is None:
             synchronize(call.device)  # The next batch is on another stream.
@@ -212,14 +223,6 @@ class _Planning:
             del self._values[slot]
         if step is work.program.last_waiting:
             self._end_sharing()
-
-    def _share(self, images: Deferred, call: Call) -> Batch | Deferred:
-        if not isinstance(images, ImageView):
-            with call.reporting():
-                return images.compute()
-        view, source = images.share()
-        self._shared.append(source)
-        return view
 
     def _leave_to_waves(self, calls: dict[Slot, Call], shared: list[SharedSource]) -> None:
         outputs = [self._values.pop(slot) for slot in calls]

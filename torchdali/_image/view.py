@@ -36,6 +36,9 @@ class ImageView(Deferred, Shared):
 
     Only the pixels that the final plan depends on are fetched, which for a decoder means decoded.
     A step that does not fit the plan makes the plan so far the source of a new one.
+
+    Attributes:
+        passes: if it is set, ``prepare`` adds the back end of each pass of the sampler to it.
     """
 
     def __init__(
@@ -54,6 +57,8 @@ class ImageView(Deferred, Shared):
         self._window, self._converted = Window(), False
         self._shared: SharedSource | None = None
         self._same_as: Deferred | None = None
+        self._restarted: ImageView | None = None
+        self.passes: list[str] | None = None
         self._retouches: list[retouch.Retouch] = []
         self._earlier: Deferred | None = None
         self.device, self.sources = device, sources
@@ -89,7 +94,7 @@ class ImageView(Deferred, Shared):
     def copy(self) -> ImageView:
         view = copy.copy(self)
         view._plan, view._retouches, view.result = copy.copy(self._plan), [*self._retouches], None
-        view._same_as = None
+        view._same_as = view.passes = None
         return view
 
     def share(self) -> tuple[ImageView, SharedSource]:
@@ -160,10 +165,14 @@ class ImageView(Deferred, Shared):
 
     def prepare(self, waves: int, allocate: Allocate) -> Waves:
         start, size = self._plan.footprint(self._source_size)
-        plan, window, workspace = self._plan, self._window, self.workspace
+        plan, window, workspace, passes = self._plan, self._window, self.workspace, self.passes
+        if self._restarted is not None:
+            self._restarted.passes = passes
 
         def sample_from(raster: Raster) -> Waves:
             raster = window.seen(raster, size)
+            if passes is not None:
+                passes.append(sampling._choose_path(raster, size, plan))
             return sampling.prepare(raster, start, size, plan, waves, allocate, workspace)
 
         if self._shared is None:
@@ -188,7 +197,9 @@ class ImageView(Deferred, Shared):
             require(self.size.all(axis=1) | ~has_values, lambda i: reason)
 
     def _restart(self) -> None:
-        vars(self).update(vars(ImageView.of(self.copy(), self.layout, self.workspace)))
+        so_far = self.copy()
+        vars(self).update(vars(ImageView.of(so_far, self.layout, self.workspace)))
+        self._restarted = so_far
 
     def settle(self) -> None:
         """Make the plan fit for any conversion: without one, or fill values, which come last."""

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from torchdali._showing.column import Column
 from torchdali._showing.grid import Destination, draw
+from torchdali._showing.output import Output
 
 _FORMS = {"XYXY": "xyXY", "XYWH": "xyWH", "CXCYWH": "cdWH"}
 
@@ -89,22 +89,22 @@ def preview_collated(
     path: Destination = None,
     samples: int = 16,
 ) -> Image.Image:
-    steps, found, columns = _steps(transforms)[::-1], list[tuple[str, Any]](), []
+    steps, found, outputs = _steps(transforms)[::-1], list[tuple[str, Any]](), []
     undo = tuple((np.array(s.std), np.array(s.mean)) for s in steps if hasattr(s, "std"))
     _gather(batch, "", found)
     for key, values in found:
         if len(values) != len(found[0][1]) or not len(values):
             continue
         first = values[0]
-        column = Column(list(values), is_mask=type(first).__name__ == "Mask")
-        if column.is_mask and first.ndim == 3:  # One plane for each object.
-            column.samples = [planes.cumsum(0).sum(0) for planes in values]
+        output = Output(list(values), is_mask=type(first).__name__ == "Mask")
+        if output.is_mask and first.ndim == 3:  # One plane for each object.
+            output.samples = [planes.cumsum(0).sum(0) for planes in values]
         if torch.is_tensor(first) and first.is_floating_point():
-            column.undo = undo
+            output.undo = undo
         if "box" in key or hasattr(first, "canvas_size"):
             forms = (getattr(getattr(x, "format", 0), "name", "") for x in (first, *steps))
-            column.boxes = _FORMS.get(next(filter(None, forms), ""), "?")
+            output.boxes = _FORMS.get(next(filter(None, forms), ""), "?")
         elif any(word in key for word in ("label", "target", "class")):
-            column.classes = classes
-        columns.append(column)
-    return draw(columns, path, samples)
+            output.classes = classes
+        outputs.append(output)
+    return draw(outputs, path, samples)

@@ -1,23 +1,32 @@
-"""Says in words where a graph's steps run."""
+"""Says in words where a graph's steps run, going by what they have done."""
 
 import os
+from collections import Counter
 from typing import Any
 
 import torch
 
 from torchdali._graph.node import Node
 from torchdali._graph.source import Source
-from torchdali._image.view import ImageOperator
-from torchdali._kernels import cuda, native
+from torchdali._image.view import ImageView
+from torchdali._kernels.chain import Chain
 from torchdali._ops.control.functions import UserCode
 from torchdali._ops.image.decode import Decoder
+from torchdali._ops.sources.external import ExternalSource
+from torchdali._runtime.batch import Batch
 from torchdali._runtime.workspace import CPU
+from torchdali._showing.routes import routes
 
 _PLUMBING = "_Take", "_Merge", "_Route", "_Truth", "_Constant", "_Pick"
-_MAY_JOIN_VIEWS = "Slice", "Transpose", "Cast", "_Subscript"
-_TARGETS = "UINT8", "FLOAT16", "FLOAT"
+# One pass of the sampler, and several.
+_PASSES = {
+    "cuda": ("one CUDA kernel", "{} CUDA kernels"),
+    "native": ("one pass of the C helper", "{} passes of the C helper"),
+    "torch": ("torch operations", "torch operations"),
+}
 _WAYS = {
     "decode.cuda": "decode in the CUDA JPEG decoder",
+    "decode.shared": "decoded once for several plans",
     "check.requests": "checks whether a file has changed",
     "wave.in_parts": "computed in parts, to save memory",
     "host": "on the threads",
@@ -35,78 +44,39 @@ def _line(node: Node) -> str:
     return f"{os.path.basename(node.origin[0])}:{node.origin[1]}" if node.origin else ""
 
 
-def _type(node: Node) -> str:
-    return getattr(getattr(node.operator, "dtype", None), "name", "UINT8")
-
-
-def _gives_bytes(node: Node) -> bool:
-    step = node.operator
-    if _type(node) != "UINT8" or not node.inputs:
+def _is_extended(before: Node, node: Node) -> bool:
+    """Whether ``node`` added to the uncomputed output of a step that is allowed to fuse."""
+    earlier, own = routes.get(before), routes.get(node)
+    if earlier is None or own is None:
         return False
-    passes_on = isinstance(step, ImageOperator) or step.registered_as in ("_Take", "_Transfer")
-    return isinstance(step, Decoder) or (passes_on and _gives_bytes(node.inputs[0]._source))
+    if earlier.result is ImageView:
+        return not earlier.passes
+    return earlier.result is own.result is Chain
 
 
-def _kind(node: Node, device: torch.device) -> str:
-    """What it leaves uncomputed for the next step."""
-    step = node.operator
-    if isinstance(step, Decoder):
-        return "view" * (_gives_bytes(node) and step.output_type.name != "YCbCr")
-    if isinstance(step, ImageOperator):
-        return "view" * bool(node.inputs)
-    return "chain" * (step.extends(0) and cuda.is_available(device))
-
-
-def _image_path(group: list[Node], device: torch.device) -> str:
-    steps = [node for node in group if isinstance(node.operator, ImageOperator)]
-    has_kernels, parts = cuda.is_available(device), []
-    if isinstance(group[0].operator, Decoder):
-        parts.append("the CUDA JPEG decoder, else " * has_kernels + "Pillow on the threads")
-    if steps and not has_kernels and (device != CPU or native.library() is None):
-        missing = "the C helper" if device == CPU else "NVRTC"
-        parts.append(f"torch operations, as {missing} is missing")
-    elif steps:
-        many = "CUDA kernels" if has_kernels else "the C helper"
-        if not all(_gives_bytes(n.inputs[0]._source) and _type(n) in _TARGETS for n in steps):
-            parts.append(f"{many} if the type and shape fit, else torch operations")
-        # A second resize, a step after a normalisation, and a border each start a new pass.
-        elif (
-            sum("Resize" in n.operator.registered_as for n in steps) > 1
-            or any("mean" in n.operator.fields for n in steps[:-1])
-            or any(n.operator.has("out_of_bounds_policy", "ratio") for n in steps)
-        ):
-            parts.append(many)
-        else:
-            parts.append("one CUDA kernel" if has_kernels else f"one pass of {many}")
-    joined = [title(node) for node in group if node.operator.registered_as in _MAY_JOIN_VIEWS]
-    also = f"; {', '.join(joined)} too where it fits" * bool(joined)
-    return "; then ".join(parts) + also
-
-
-def _path(group: list[Node], device: torch.device) -> str:
-    step: Any = group[0].operator
-    name = step.registered_as
+def _path(group: list[Node]) -> str:
+    step, route = group[0].operator, routes.get(group[-1])
     if isinstance(step, UserCode):
         return "your Python, one batch at a time"
-    if name == "ExternalSource":
+    if isinstance(step, ExternalSource):
         return "your data" + ", from worker processes" * bool(step.parallel)
-    if "Video" in name:
-        return "NVDEC where it can, else " * (device != CPU) + "FFmpeg on the threads"
+    if route is None:
+        return "has not run yet"
     if isinstance(step, Source):
         return "read on the threads"
-    if isinstance(step, Decoder | ImageOperator):
-        return _image_path(group, device)
-    if name == "_Transfer":
+    if step.registered_as == "_Transfer":
         return "a copy, if the device changes"
-    if name in ("Reshape", "Squeeze", "ExpandDims") and len(group) == 1:
-        return "no copy"
-    if _kind(group[0], device):
+    if route.result is Chain:
         return "CUDA kernels"
-    return ("CUDA kernels" if cuda.is_available(device) else "NumPy") + " or torch operations"
+    if route.result is not ImageView:
+        return "on its own, " + ("at once" if issubclass(route.result, Batch) else "when it is due")
+    if not route.passes:
+        return "done as part of the steps that use it"
+    ways = (_PASSES[way][count > 1].format(count) for way, count in Counter(route.passes).items())
+    return "decoding; then " * isinstance(step, Decoder) + " and ".join(ways)
 
 
 def describe_steps(fused: dict[Node, bool], gpu: torch.device) -> list[str]:
-    devices = {node: CPU if node.device == "cpu" else gpu for node in fused}
     groups: dict[Node, list[Node]] = {}
     ends: dict[Node, int] = {}
     for node in fused:
@@ -116,11 +86,9 @@ def describe_steps(fused: dict[Node, bool], gpu: torch.device) -> list[str]:
             continue
         groups[node], step = [node], node.operator
         before = node.inputs[0]._source if node.inputs and step.extends(0) else None
-        if before in groups and before and fused[before] and before.branch is node.branch:
-            kind = _kind(groups[before][0], devices[before])
-            joins = kind == "view" and step.registered_as in _MAY_JOIN_VIEWS
-            if joins or (kind and kind == _kind(node, devices[node])):
-                groups[node] = [*groups.pop(before), node]
+        may_fuse = before and before in groups and fused[before] and before.branch is node.branch
+        if before and may_fuse and _is_extended(before, node):
+            groups[node] = [*groups.pop(before), node]
 
     def place(node: Node) -> list[tuple[int, int]]:
         return [*((ends[b.rows._source], b.rows._index) for b in _ancestry(node)), (node.serial, 0)]
@@ -135,8 +103,8 @@ def describe_steps(fused: dict[Node, bool], gpu: torch.device) -> list[str]:
                 answer = way if route.operator.ways else ("true", "false")[way]
                 lines.append(f"{indent}where {_line(route)} gives {answer}:")
             indent += "  "
-        names, where = " + ".join(map(title, group)), devices[last]
-        lines.append(f"{indent}{names} [{where}, {_line(group[0])}]: {_path(group, where)}")
+        names, where = " + ".join(map(title, group)), CPU if last.device == "cpu" else gpu
+        lines.append(f"{indent}{names} [{where}, {_line(group[0])}]: {_path(group)}")
     return lines
 
 

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 from torchdali._runtime.errors import ArgumentError
 from torchdali._runtime.redaction import redact
 from torchdali._showing.annotations import Box, boxes_of, caption, holds_boxes
-from torchdali._showing.column import Column
+from torchdali._showing.output import Output
 from torchdali._showing.pixels import colour_of, pictures
 
 Destination = str | os.PathLike[str] | None
@@ -40,29 +40,29 @@ def _tile(pixels: np.ndarray, boxes: list[Box], font: Any) -> Image.Image:
     return image
 
 
-def draw(columns: list[Column], path: Destination, samples: int, names: Any = ()) -> Image.Image:
+def draw(outputs: list[Output], path: Destination, samples: int, names: Any = ()) -> Image.Image:
     if not isinstance(samples, int) or samples < 1:
         raise ArgumentError(f"`samples` must be a positive integer, but is {samples!r}")
-    count = min([samples, *(len(column.samples) for column in columns)])
-    columns = [replace(c, samples=c.samples[:count]) for c in columns if count]
+    count = min([samples, *(len(output.samples) for output in outputs)])
+    outputs = [replace(c, samples=c.samples[:count]) for c in outputs if count]
     panels: list[tuple[list[np.ndarray], list[list[Box]]]] = []
     others, framed = [], []
-    for column in columns:
-        if holds_boxes(column):
-            framed.append((column, max(len(panels) - 1, 0)))
-        elif shown := pictures(column, not panels):
+    for output in outputs:
+        if holds_boxes(output):
+            framed.append((output, max(len(panels) - 1, 0)))
+        elif shown := pictures(output, not panels):
             panels.append((shown, [[] for _ in shown]))
         else:
-            others.append(column)
+            others.append(output)
     if not panels:
         raise ArgumentError(
             "nothing to draw: no output holds decoded images, masks or spectrograms; "
-            f"their shapes are {[tuple(c.samples[0].shape) for c in columns]}"
+            f"their shapes are {[tuple(c.samples[0].shape) for c in outputs]}"
         )
-    for column, panel in framed:
+    for output, panel in framed:
         # Several sets of boxes belong to the picture before each, and one to the first.
         _, target = panels[panel if len(framed) > 1 else 0]
-        for own, boxes in zip(target, boxes_of(column, others), strict=True):
+        for own, boxes in zip(target, boxes_of(output, others), strict=True):
             own += boxes
 
     font = _font()
@@ -76,7 +76,7 @@ def draw(columns: list[Column], path: Destination, samples: int, names: Any = ()
         x, y = index % across * width + _GAP, index // across * height + _GAP
         for place, tile in enumerate(own_tiles):
             sheet.paste(tile, (x + place * (_SIDE + 2), y + tallest - tile.height))
-        labels = ", ".join(filter(None, (caption(column, index) for column in others)))
+        labels = ", ".join(filter(None, (caption(output, index) for output in others)))
         name = os.path.basename(redact(names[index])) if names else ""
         for row, line in enumerate((labels, name)):
             text = " ".join(redact(line)[:200].split())

@@ -14,7 +14,7 @@ from torchvision.tv_tensors import BoundingBoxFormat
 
 from torchdali._runtime.batch import owners_of
 
-Kind = Enum("Kind", "SHIFT SCALE MIRROR_X MIRROR_Y AFFINE PROJECTIVE")
+MapKind = Enum("MapKind", "SHIFT SCALE MIRROR_X MIRROR_Y AFFINE PROJECTIVE")
 _XYXY = BoundingBoxFormat.XYXY
 
 
@@ -26,13 +26,13 @@ class CoordinateMap(NamedTuple):
         size: the height and width of each result.
     """
 
-    kind: Kind
+    kind: MapKind
     matrix: np.ndarray
     size: np.ndarray
 
     @classmethod
     def along_axes(
-        cls, kind: Kind, scale: np.ndarray | int, shift: np.ndarray | int, size: np.ndarray
+        cls, kind: MapKind, scale: np.ndarray | int, shift: np.ndarray | int, size: np.ndarray
     ) -> "CoordinateMap":
         """``scale`` and ``shift`` are in (y, x) order, like sizes."""
         matrix = np.tile(np.eye(3), (len(size), 1, 1))
@@ -58,13 +58,13 @@ def moved(
     def for_each_row(values: np.ndarray, dtype: torch.dtype) -> torch.Tensor:
         return torch.from_numpy(values[owners, None]).to(rows.device, dtype)
 
-    if kind is Kind.SCALE:
+    if kind is MapKind.SCALE:
         ratios = for_each_row(along.matrix[:, [0, 1], [0, 1]], torch.float32)
         return (pairs * ratios).to(dtype).view_as(rows)
-    if kind in (Kind.MIRROR_X, Kind.MIRROR_Y):
-        axis = int(kind is Kind.MIRROR_Y)
+    if kind in (MapKind.MIRROR_X, MapKind.MIRROR_Y):
+        axis = int(kind is MapKind.MIRROR_Y)
         return _mirrored(rows, axis, for_each_row(along.matrix[:, axis, 2], dtype), boxes)
-    if kind is Kind.SHIFT:
+    if kind is MapKind.SHIFT:
         pairs = pairs.clone()
         points = pairs if boxes is None or boxes.format is _XYXY else pairs[:, :1]
         points += for_each_row(along.matrix[:, :2, 2], dtype)
@@ -74,7 +74,7 @@ def moved(
     elif boxes is None:
         return _projected(rows.to(real), counts, along).to(dtype)
     else:
-        corners = convert(rows.to(real) if kind is Kind.AFFINE else rows, boxes.format, _XYXY)
+        corners = convert(rows.to(real) if kind is MapKind.AFFINE else rows, boxes.format, _XYXY)
         points = corners.to(real)[:, [0, 1, 2, 1, 2, 3, 0, 3]].view(-1, 2)
         corners = torch.cat(_projected(points, 4 * counts, along).view(-1, 4, 2).aminmax(dim=1), 1)
     if boxes.clamps:
@@ -105,4 +105,4 @@ def _projected(points: torch.Tensor, counts: np.ndarray, along: CoordinateMap) -
         matrices = torch.from_numpy(np.ascontiguousarray(along.matrix[:, rows])).to(points).mT
         return torch.cat([*map(torch.mm, shares, matrices)])
 
-    return times([0, 1]) if along.kind is Kind.AFFINE else times([0, 1]) / times([2, 2])
+    return times([0, 1]) if along.kind is MapKind.AFFINE else times([0, 1]) / times([2, 2])

@@ -16,7 +16,7 @@ from torchdali._image.sampler.sampling_plan import Resampling, TableFilter
 from torchdali._image.view import ImageView
 from torchdali._runtime.errors import require
 from torchdali._torch.transforms.catalogue import draws, is_v1
-from torchdali._torch.transforms.coordinates import CoordinateMap, Kind
+from torchdali._torch.transforms.coordinates import CoordinateMap, MapKind
 from torchdali._torch.transforms.form import Form, fill_for, fill_values, interpolation_of
 from torchdali._torch.transforms.scene import Edit, NotBatchable, Scene
 
@@ -78,7 +78,7 @@ class Crop(_Move):
         return True
 
     def coordinate_map(self) -> CoordinateMap:
-        return CoordinateMap.along_axes(Kind.SHIFT, 1, -self.start, self.size)
+        return CoordinateMap.along_axes(MapKind.SHIFT, 1, -self.start, self.size)
 
     def on_sample(self, index: int, value: Any) -> Any:
         return functional.crop(value, *self.start[index].tolist(), *self.size[index].tolist())
@@ -109,7 +109,7 @@ class Pad(_Move):
         if self.mode != "constant":  # torchvision refuses it.
             return None
         size = self.extent + self.before + self.after
-        return CoordinateMap.along_axes(Kind.SHIFT, 1, self.before, size)
+        return CoordinateMap.along_axes(MapKind.SHIFT, 1, self.before, size)
 
     def for_masks(self) -> Self | None:
         is_refused = isinstance(fill_for(self.fill, tv_tensors.Mask), list)
@@ -132,7 +132,7 @@ class Flip(_Move):
 
     def coordinate_map(self) -> CoordinateMap:
         axes = np.array([not self.horizontal, self.horizontal])
-        kind = Kind.MIRROR_X if self.horizontal else Kind.MIRROR_Y
+        kind = MapKind.MIRROR_X if self.horizontal else MapKind.MIRROR_Y
         return CoordinateMap.along_axes(kind, 1 - 2 * axes, axes * self.extent, self.extent)
 
     def on_sample(self, index: int, value: Any) -> Any:
@@ -170,7 +170,7 @@ class Resize(_Move):
     def coordinate_map(self) -> CoordinateMap | None:
         if not (self.extent.all() and self.size.all()):
             return None
-        return CoordinateMap.along_axes(Kind.SCALE, self.size / self.extent, 0, self.size)
+        return CoordinateMap.along_axes(MapKind.SCALE, self.size / self.extent, 0, self.size)
 
     def for_masks(self) -> Self | None:
         # Whether masks get this mode too depends on the version of torchvision.

@@ -15,7 +15,7 @@ from torchvision.transforms.v2 import functional
 from torchdali._image.retouch import retouch
 from torchdali._image.view import ImageView
 from torchdali._torch.transforms.catalogue import draws, is_v1
-from torchdali._torch.transforms.coordinates import CoordinateMap, Kind
+from torchdali._torch.transforms.coordinates import CoordinateMap, MapKind
 from torchdali._torch.transforms.form import fill_for, fill_values, interpolation_of
 from torchdali._torch.transforms.scene import Edit, NotBatchable, Scene
 
@@ -121,7 +121,7 @@ class Affine(_Warp):
         linear = [entry * self.scale for entry in _turned(self.angle, self.shear)]
         centre = _centres(self.centre, self.extent, from_corner=True)
         matrix = _square(_about(linear, centre + self.shift, centre))
-        return CoordinateMap(Kind.AFFINE, matrix, self.extent)
+        return CoordinateMap(MapKind.AFFINE, matrix, self.extent)
 
     def on_sample(self, index: int, value: Any) -> Any:
         drawn = (v[index].tolist() for v in (self.angle, self.shift, self.scale, self.shear))
@@ -170,7 +170,7 @@ class Rotate(_Warp):
             return None
         centre = _centres(self.centre, self.extent, from_corner=True)
         matrix = _about(_turned(-self.angle, np.zeros_like(centre)), centre, centre)
-        return CoordinateMap(Kind.AFFINE, _square(matrix), self.extent)
+        return CoordinateMap(MapKind.AFFINE, _square(matrix), self.extent)
 
     def on_sample(self, index: int, value: Any) -> Any:
         settings = self.settings(value) | {"expand": self.expand, "center": self.centre}
@@ -205,7 +205,7 @@ class Perspective(_Warp):
         adjugate = np.cross(rows[:, [1, 2, 0]], rows[:, [2, 0, 1]]).transpose(0, 2, 1)
         if not (corner := adjugate[:, 2:, 2:]).all():
             return None
-        return CoordinateMap(Kind.PROJECTIVE, adjugate / corner, self.extent)
+        return CoordinateMap(MapKind.PROJECTIVE, adjugate / corner, self.extent)
 
     def on_sample(self, index: int, value: Any) -> Any:
         matrix = self.geometry(np.array([index]))[0][0].tolist()

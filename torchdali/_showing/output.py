@@ -9,7 +9,7 @@ import torch
 
 
 @dataclass(eq=False)
-class Column:
+class Output:
     samples: Sequence[Any] = ()
     layout: str = ""
     # The gain and offset that reverse each normalisation, the last one first.

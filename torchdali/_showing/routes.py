@@ -1,0 +1,30 @@
+"""Keeps what each node gave the first time that it ran, for explanations."""
+
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from torchdali._graph.node import Node
+from torchdali._image.view import ImageView
+
+
+class Route(NamedTuple):
+    """
+    Attributes:
+        result: the class of the node's first output, which may be a deferred one.
+        passes: for a view, the back end of each pass of the sampler that was planned for it. There
+            are none if later steps extended it.
+    """
+
+    result: type
+    passes: list[str]
+
+    @classmethod
+    def of(cls, result: Any) -> "Route":
+        """Call it before the result is computed."""
+        route = cls(type(result), [])
+        if isinstance(result, ImageView):
+            result.passes = route.passes
+        return route
+
+
+routes: WeakKeyDictionary[Node, Route] = WeakKeyDictionary()
