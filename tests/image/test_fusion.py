@@ -91,7 +91,8 @@ def test_two_crops_decode_their_bounding_window_once(backend, monkeypatch):
     )
 
     def graph(lib, encoded):
-        return two_crops(fn.decoders.image(encoded, device=backend.decoder_device))
+        images = fn.decoders.image(encoded, device=backend.decoder_device)
+        return *two_crops(images), images.shape()
 
     (pipe := build(torchdali, graph, FILES)).run()
     assert paths(pipe) == {backend.decode_path: 4, "decode.shared": 4, backend.sample_path: 8}

@@ -221,7 +221,7 @@ class _Planning:
             self._leave_to_waves({(node, 0): call}, [])
         for slot in step.expired:
             del self._values[slot]
-        if step is work.program.last_waiting:
+        if step is work.program.ends_waiting:
             self._end_sharing()
 
     def _leave_to_waves(self, calls: dict[Slot, Call], shared: list[SharedSource]) -> None:

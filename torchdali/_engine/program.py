@@ -58,7 +58,7 @@ class Program:
     Attributes:
         steps: in the order they were defined.
         schedule: the same steps, in the order they run.
-        last_waiting: after this step, the outputs of those that wait are computed together.
+        ends_waiting: after this step, the outputs of those that wait are computed together.
     """
 
     def __init__(
@@ -84,8 +84,9 @@ class Program:
             may_share = isinstance(node.operator, Decoder) and node.branch is None
             shares = may_share and plans is not None and not fused
             self.steps.append(Step(node, seeds.get(node, 0), fused, final, shares))
-        self.schedule = _schedule(self.steps)
-        self.last_waiting = next((step for step in self.schedule[::-1] if step.waits), None)
+        first, later = _in_two_runs(self.steps)
+        self.schedule = first + later
+        self.ends_waiting = first[-1] if any(step.waits for step in first) else None
         last_use = {slot_of(d): step for step in self.schedule for d in step.node.dependencies}
         for slot, step in last_use.items():
             if slot not in self.outputs:
@@ -97,7 +98,7 @@ class Program:
         self.ordered = [node for node in nodes if node.operator.is_ordered]
 
 
-def _schedule(steps: list[Step]) -> list[Step]:
+def _in_two_runs(steps: list[Step]) -> tuple[list[Step], list[Step]]:
     """Put off what needs the pixels of shared images until all else has run, and mark what waits.
 
     Nothing but the order of the user's own code can show, and that is kept.
@@ -115,7 +116,7 @@ def _schedule(steps: list[Step]) -> list[Step]:
             later[node], step.shares = step, False
         elif earlier or step.shares:
             waiting[node], step.waits = step, True
-    return [*(step for step in steps if step.node not in later), *later.values()]
+    return [step for step in steps if step.node not in later], [*later.values()]
 
 
 def _read(node: Node) -> list[tuple[int, DataNode]]:

@@ -13,7 +13,7 @@ from torchvision.transforms import v2
 from torchdali._graph.call import Call
 from torchdali._image.view import ImageOperator, ImageView
 from torchdali._runtime.batch import Batch
-from torchdali._runtime.deferred import Allocate, Deferred, Waves
+from torchdali._runtime.deferred import Lazy, Waves
 from torchdali._runtime.errors import SampleError, require_alike
 from torchdali._runtime.memory import empty
 from torchdali._runtime.workspace import Workspace
@@ -45,36 +45,23 @@ def carry_out(scene: Scene, view: ImageView, workspace: Workspace) -> ImageView:
             layout = view.layout
             view.transpose("CHW")
             if view.device.type == "cpu" and view.nbytes > _EAGER_BYTES and (size > 0).all():
-                view = ImageView.of(_Edited(edit, view, size, form), "CHW", workspace)
+                edited: Batch | Lazy = _when_due(edit, view, size, form)
             else:
                 edited = _with_torchvision(edit, view.compute(), 0, workspace)
-                view = ImageView.of(edited, "CHW", workspace)
+            view = ImageView.of(edited, "CHW", workspace)
             view.transpose(layout)
     return view
 
 
-class _Edited(Deferred):
+def _when_due(edit: Edit, view: ImageView, size: np.ndarray, form: Form) -> Lazy:
     """Large images after one of torchvision's steps, which can be made a few at a time."""
 
-    def __init__(self, edit: Edit, view: ImageView, size: np.ndarray, form: Form) -> None:
-        self._edit, self._view = edit, view
-        self.shapes, self.layout = np.insert(size, 0, form.channels, axis=1), "CHW"
-        self.dtype, self.device = form.dtype, view.device
-        self.workspace, self.sources = view.workspace, view.sources
+    def plan(waves: int) -> Waves:
+        compute, count = view.prepare(waves, empty), len(view) // waves
+        return lambda wave: _with_torchvision(edit, compute(wave), wave * count, view.workspace)
 
-    @property
-    def sample_bytes(self) -> np.ndarray:
-        return np.maximum(self._view.sample_bytes, self.sizes * self.dtype.itemsize)
-
-    @property
-    def nbytes(self) -> int:
-        return int(self.sample_bytes.sum())
-
-    def prepare(self, waves: int, allocate: Allocate) -> Waves:
-        compute, size = self._view.prepare(waves, empty), len(self) // waves
-        return lambda wave: _with_torchvision(
-            self._edit, compute(wave), wave * size, self.workspace
-        )
+    structure = np.insert(size, 0, form.channels, axis=1), "CHW", form.dtype, view.device
+    return Lazy(plan, *structure, view.workspace, view.sources, source_bytes=view.sample_bytes)
 
 
 def _with_torchvision(edit: Edit, batch: Batch, first: int, workspace: Workspace) -> Batch:
