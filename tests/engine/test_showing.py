@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageDraw
+from support.batches import use_parts
 from support.images import encode, picture
 from support.pipelines import build
 from torchvision.datasets import ImageFolder
@@ -100,6 +101,22 @@ def test_the_explanation_follows_the_plan_that_ran(backend):
         assert any(line.startswith("decoded once for several plans") for line in lines())
         assert {"resize + resize: 2 CUDA kernels", "crop + flip: one CUDA kernel"} < {*lines()}
         assert "hsv + hsv: CUDA kernels" in lines()
+
+
+def test_large_images_in_a_conditional_are_explained_without_kernels(monkeypatch):
+    use_parts(monkeypatch, 1000)
+
+    @torchdali.pipeline_def(batch_size=8, num_threads=2, seed=1, enable_conditionals=True)
+    def define():
+        encoded = fn.external_source(lambda: [np.frombuffer(encode(IMAGE), np.uint8)] * 8)
+        images = fn.resize(fn.decoders.image(encoded), size=8)
+        if fn.random.coin_flip():
+            images = fn.hsv(images, hue=5)
+        return images
+
+    (pipe := define()).run()
+    text = pipe.explain()
+    assert "then one pass of the C" in text and "when it is due" in text and "CUDA" not in text
 
 
 def test_sources_are_left_alone():

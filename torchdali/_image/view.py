@@ -165,7 +165,8 @@ class ImageView(Deferred, Shared):
 
     def prepare(self, waves: int, allocate: Allocate) -> Waves:
         start, size = self._plan.footprint(self._source_size)
-        plan, window, workspace, passes = self._plan, self._window, self.workspace, self.passes
+        plan, window, workspace = self._plan, self._window, self.workspace
+        passes, self.passes = self.passes, None  # Each branch of a conditional may prepare it.
         if self._restarted is not None:
             self._restarted.passes = passes
 

@@ -5,6 +5,8 @@ from weakref import WeakKeyDictionary
 
 from torchdali._graph.node import Node
 from torchdali._image.view import ImageView
+from torchdali._kernels.chain import Chain
+from torchdali._runtime.deferred import Deferred
 
 
 class Route(NamedTuple):
@@ -21,6 +23,8 @@ class Route(NamedTuple):
     @classmethod
     def of(cls, result: Any) -> "Route":
         """Call it before the result is computed."""
+        if isinstance(result, Chain) and not (result.has_kernels and len(result.steps) > 1):
+            return cls(Deferred, [])  # It only wraps another result, and launches nothing.
         route = cls(type(result), [])
         if isinstance(result, ImageView):
             result.passes = route.passes
