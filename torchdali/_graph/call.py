@@ -85,6 +85,13 @@ class Call:
             raise ValueError(f"`{name}` has {len(batch)} samples, but the batch {self.batch_size}")
         return None if batch is None else batch.to(CPU).packed()
 
+    def argument(self, name: str, dtype: Any) -> Batch:
+        """Its values for each sample, on the host. ``dtype`` is only that of a constant."""
+        if (batch := self.per_sample(name)) is not None:
+            return batch
+        constant = np.array(getattr(self.operator, name), dtype)
+        return shared_by_all(torch.from_numpy(constant), self.batch_size)
+
     def vectors(self, name: str, length: int | None = None, dtype: Any = np.float32) -> np.ndarray:
         """An argument as one row per sample. A single value is repeated to ``length``."""
         if (batch := self.per_sample(name)) is None:
@@ -146,6 +153,12 @@ class Call:
             source = _source_of(error, self.sources)
             named._bad_sample = BadSample(position, source, error.reason)
         return named
+
+
+def shared_by_all(value: torch.Tensor, count: int) -> Batch:
+    """That many samples, which are all views of ``value``."""
+    shapes = np.array([value.shape], np.int64).repeat(count, axis=0)
+    return Batch(value.reshape(-1), shapes, offsets=np.zeros(count, np.int64))
 
 
 def _source_of(error: SampleError, sources: StringTable | None) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,11 @@ from torchdali._runtime.dtypes import to_dali_type
 from torchdali._runtime.enums import DALIDataType
 
 _bool = bool
+_DEFAULT_TYPES = {bool: DALIDataType.BOOL, int: DALIDataType.INT32, float: DALIDataType.FLOAT}
+
+
+def _conversion(dtype: DALIDataType) -> Callable[[ScalarConstant], ScalarConstant]:
+    return lambda constant: ScalarConstant(constant.value, dtype)
 
 
 class ScalarConstant:
@@ -24,12 +30,7 @@ class ScalarConstant:
         if not isinstance(value, int | float):
             raise TypeError(f"expected a bool, an int or a float, but got {value!r}")
         if dtype is None:
-            defaults = {
-                _bool: DALIDataType.BOOL,
-                int: DALIDataType.INT32,
-                float: DALIDataType.FLOAT,
-            }
-            dtype = next(dali for kind, dali in defaults.items() if isinstance(value, kind))
+            dtype = next(dali for kind, dali in _DEFAULT_TYPES.items() if isinstance(value, kind))
         self.dtype = to_dali_type(dtype)
         python_type = _bool if self.dtype == DALIDataType.BOOL else int
         self.value = float(value) if "FLOAT" in self.dtype.name else python_type(value)
@@ -40,41 +41,18 @@ class ScalarConstant:
                     f"{value} does not fit {limits.dtype}; give the constant a wider dtype"
                 )
 
-    def bool(self) -> ScalarConstant:
-        return ScalarConstant(self.value, DALIDataType.BOOL)
-
-    def int8(self) -> ScalarConstant:
-        return ScalarConstant(self.value, DALIDataType.INT8)
-
-    def int16(self) -> ScalarConstant:
-        return ScalarConstant(self.value, DALIDataType.INT16)
-
-    def int32(self) -> ScalarConstant:
-        return ScalarConstant(self.value, DALIDataType.INT32)
-
-    def int64(self) -> ScalarConstant:
-        return ScalarConstant(self.value, DALIDataType.INT64)
-
-    def uint8(self) -> ScalarConstant:
-        return ScalarConstant(self.value, DALIDataType.UINT8)
-
-    def uint16(self) -> ScalarConstant:
-        return ScalarConstant(self.value, DALIDataType.UINT16)
-
-    def uint32(self) -> ScalarConstant:
-        return ScalarConstant(self.value, DALIDataType.UINT32)
-
-    def uint64(self) -> ScalarConstant:
-        return ScalarConstant(self.value, DALIDataType.UINT64)
-
-    def float16(self) -> ScalarConstant:
-        return ScalarConstant(self.value, DALIDataType.FLOAT16)
-
-    def float32(self) -> ScalarConstant:
-        return ScalarConstant(self.value, DALIDataType.FLOAT)
-
-    def float64(self) -> ScalarConstant:
-        return ScalarConstant(self.value, DALIDataType.FLOAT64)
+    bool = _conversion(DALIDataType.BOOL)
+    int8 = _conversion(DALIDataType.INT8)
+    int16 = _conversion(DALIDataType.INT16)
+    int32 = _conversion(DALIDataType.INT32)
+    int64 = _conversion(DALIDataType.INT64)
+    uint8 = _conversion(DALIDataType.UINT8)
+    uint16 = _conversion(DALIDataType.UINT16)
+    uint32 = _conversion(DALIDataType.UINT32)
+    uint64 = _conversion(DALIDataType.UINT64)
+    float16 = _conversion(DALIDataType.FLOAT16)
+    float32 = _conversion(DALIDataType.FLOAT)
+    float64 = _conversion(DALIDataType.FLOAT64)
 
     def __eq__(self, other: object) -> _bool:
         if not isinstance(other, ScalarConstant):

@@ -36,13 +36,13 @@ def seed_from_torch() -> int:
     return int(torch.randint(2**62, (), device=CPU))
 
 
-class Form(Enum):
+class Packaging(Enum):
     """How the user passes samples, and gets them back."""
 
     SAMPLE, STACK, LIST, TENSOR_LIST, BATCH = range(5)
 
     @classmethod
-    def of(cls, value: Any, sample_rank: int | None) -> Form:
+    def of(cls, value: Any, sample_rank: int | None) -> Packaging:
         if isinstance(value, Batch | TensorList):
             return cls.BATCH if isinstance(value, Batch) else cls.TENSOR_LIST
         if isinstance(value, list | tuple):
@@ -50,17 +50,17 @@ class Form(Enum):
         return cls.STACK if as_tensor(value).ndim > (sample_rank or 64) else cls.SAMPLE
 
     def batch(self, value: Any) -> Batch:
-        if self is not Form.SAMPLE:
+        if self is not Packaging.SAMPLE:
             return as_batch(value)
         layout = value.layout() if isinstance(value, Tensor) else ""
         return Batch.from_dense(as_tensor(value)[None], layout)
 
     def restore(self, batch: Batch) -> Any:
-        if self in (Form.BATCH, Form.TENSOR_LIST):
-            return batch if self is Form.BATCH else wrap_batch(batch)
-        if self is Form.STACK:
+        if self in (Packaging.BATCH, Packaging.TENSOR_LIST):
+            return batch if self is Packaging.BATCH else wrap_batch(batch)
+        if self is Packaging.STACK:
             return batch.dense()
-        return batch.samples() if self is Form.LIST else batch.samples()[0]
+        return batch.samples() if self is Packaging.LIST else batch.samples()[0]
 
 
 def _repeated(value: float | ScalarConstant, count: int) -> Batch:
@@ -70,15 +70,15 @@ def _repeated(value: float | ScalarConstant, count: int) -> Batch:
 
 
 def run(operator: Schema, inputs: Sequence[Any], counter: Schema) -> Any:
-    """Results come in the form of the first input.
+    """Results come in the packaging of the first input.
 
     ``counter`` is the module that the user holds. It counts the samples of a seeded operator.
     """
-    form = Form.of(inputs[0], operator.sample_rank)
-    batches = [form.batch(inputs[0])]
+    packaging = Packaging.of(inputs[0], operator.sample_rank)
+    batches = [packaging.batch(inputs[0])]
     for value in inputs[1:]:
         is_number = isinstance(value, int | float | ScalarConstant)
-        batches.append(_repeated(value, len(batches[0])) if is_number else form.batch(value))
+        batches.append(_repeated(value, len(batches[0])) if is_number else packaging.batch(value))
     if len(sizes := {*map(len, batches)}) > 1:
         raise ArgumentError(f"{operator.title()}: the inputs differ in batch size: {sorted(sizes)}")
     device = CPU if operator.device == "cpu" or operator.devices == ("cpu",) else batches[0].device
@@ -95,5 +95,5 @@ def run(operator: Schema, inputs: Sequence[Any], counter: Schema) -> Any:
     with torch.cuda.device(device if device.type == "cuda" else -1):
         outputs = call.execute(batches)
 
-    results = [*map(form.restore, outputs)]
+    results = [*map(packaging.restore, outputs)]
     return results if operator.returns_list() else results[0] if results else None

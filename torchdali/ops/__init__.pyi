@@ -195,7 +195,7 @@ MultiPaste = _MultiPaste
 from torchdali._data.nemo.reader import NemoAsr as _NemoAsrReader
 NemoAsrReader = _NemoAsrReader
 
-from torchdali._ops.audio.signals import NonsilentRegion as _NonsilentRegion
+from torchdali._ops.audio.silence import NonsilentRegion as _NonsilentRegion
 NonsilentRegion = _NonsilentRegion
 
 from torchdali._ops.sources.random import Normal as _NormalDistribution
@@ -237,7 +237,7 @@ PermuteBatch = _PermuteBatch
 from torchdali._ops.audio.spectra import PowerSpectrum as _PowerSpectrum
 PowerSpectrum = _PowerSpectrum
 
-from torchdali._ops.audio.signals import PreemphasisFilter as _PreemphasisFilter
+from torchdali._ops.audio.levels import PreemphasisFilter as _PreemphasisFilter
 PreemphasisFilter = _PreemphasisFilter
 
 from torchdali._ops.control.functions import PythonFunction as _PythonFunction
@@ -309,7 +309,7 @@ TFRecordReader = _TFRecordReader
 from torchdali._ops.image.tensor_resize import TensorResize as _TensorResize
 TensorResize = _TensorResize
 
-from torchdali._ops.audio.features import ToDecibels as _ToDecibels
+from torchdali._ops.audio.levels import ToDecibels as _ToDecibels
 ToDecibels = _ToDecibels
 
 from torchdali._ops.control.modules import TorchModule as _TorchModule

@@ -1,7 +1,6 @@
 """Decides which callables are rewritten, and makes their rewritten twins."""
 
 import functools
-import importlib
 import itertools
 import linecache
 import sys
@@ -10,6 +9,7 @@ from collections.abc import Callable
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, TypeVar
 
+from torchdali._graph.conditionals import tracing as tracing
 from torchdali._graph.conditionals.rewriting import RUNTIME, rewrite
 from torchdali._graph.node import holds_node
 from torchdali._graph.operator import Operator
@@ -42,8 +42,7 @@ def _rewritten(function: FunctionType) -> Callable[..., Any]:
     cells = dict(zip(original.co_freevars, function.__closure__ or (), strict=True))
     closure = tuple(cells[name] for name in code.co_freevars)
     twin = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
-    runtime = importlib.import_module("torchdali._graph.conditionals.tracing")
-    twin.__kwdefaults__ = (function.__kwdefaults__ or {}) | {RUNTIME: runtime}
+    twin.__kwdefaults__ = (function.__kwdefaults__ or {}) | {RUNTIME: sys.modules[__name__]}
     return twin
 
 

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from types import CodeType
 from typing import Any
 
-# The keyword argument through which rewritten code reaches the module `tracing`.
+# The keyword argument through which rewritten code reaches `convert` and the module `tracing`.
 RUNTIME = "__torchdali__"
 RESULT = "__torchdali_result__"
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
@@ -38,7 +38,7 @@ def _walk(nodes: Sequence[ast.AST], skip: tuple[type, ...] = _SCOPES) -> Iterato
 
 def _fill(template: str, origin: ast.AST, **parts: ast.expr) -> Any:
     """A statement at the start of ``origin``, with ``parts`` in place of their names."""
-    statement = ast.parse(template.replace("$", f"{RUNTIME}.")).body[0]
+    statement = ast.parse(template.replace("$", f"{RUNTIME}.tracing.")).body[0]
     nodes: list[Any] = [*ast.walk(statement)]
     for node in nodes:
         ast.copy_location(node, origin)
@@ -183,13 +183,13 @@ class _Rewriter(ast.NodeTransformer):
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         self.generic_visit(node)
         is_not = isinstance(node.op, ast.Not)
-        return _fill("$negate(A)", node, A=node.operand).value if is_not else node
+        return _fill("$truth(A, negate=True)", node, A=node.operand).value if is_not else node
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         self.generic_visit(node)
         if isinstance(node.func, ast.Name) and node.func.id in ("locals", "vars") and not node.args:
             return _fill("$own_variables(A)", node, A=node).value
-        node.func = _fill("$convert(A)", node.func, A=node.func).value
+        node.func = _fill(f"{RUNTIME}.convert(A)", node.func, A=node.func).value
         return node
 
 

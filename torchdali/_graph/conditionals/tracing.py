@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from torchdali._graph import branches, scope
-from torchdali._graph.conditionals.conversion import convert as convert
 from torchdali._graph.conditionals.rewriting import RESULT
 from torchdali._graph.conditionals.stores import Part, Variables, existing, read, stores_of, write
 from torchdali._graph.constants import ScalarConstant
@@ -149,25 +148,21 @@ def choose(test: Any, *alternatives: Callable[[], Any], ways: int | None = None)
     return merge_values(split, values, "the result")
 
 
-def _truth(value: Any, negate: bool = False) -> Any:
+def truth(value: Any, negate: bool = False) -> Any:
     if isinstance(value, DataNode):
         return OPERATORS["_Truth"].create(negate=negate).record(value)
     return bool(value) != negate
 
 
-def negate(value: Any) -> Any:
-    return _truth(value, negate=True)
-
-
 def both(left: Any, right: Callable[[], Any]) -> Any:
     if isinstance(left, DataNode):
-        return choose(left, lambda: _truth(right()), lambda: False)
+        return choose(left, lambda: truth(right()), lambda: False)
     return left and right()
 
 
 def either(left: Any, right: Callable[[], Any]) -> Any:
     if isinstance(left, DataNode):
-        return choose(left, lambda: True, lambda: _truth(right()))
+        return choose(left, lambda: True, lambda: truth(right()))
     return left or right()
 
 

@@ -1,4 +1,4 @@
-// Finds the first and last window whose power reaches a threshold; see _ops/audio/silence_kernel.py.
+// Finds the first and last window whose power reaches a threshold; see _ops/audio/silence.py.
 #include "jobs.cuh"
 
 struct Job : JobHeader {

@@ -1,4 +1,4 @@
-// Lays out the inputs of Fourier transforms as rows; see Windows in _ops/audio/spectra_kernel.py.
+// Lays out the inputs of Fourier transforms as rows; see _Windows in _ops/audio/spectra.py.
 #include "borders.cuh"
 #include "jobs.cuh"
 

@@ -1,24 +1,73 @@
-"""From spectra to the features that speech models take."""
+"""Mel spectra and cepstra: the products of spectra with a matrix along one axis."""
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
+import torch
+from torch.nn import functional
 
 from torchdali._graph.call import Call
 from torchdali._kernels.chain import Chain
-from torchdali._ops.audio import levels_kernel
-from torchdali._ops.audio.bands_kernel import Bands, multiply
+from torchdali._kernels.kernel import Entry, Kernel
+from torchdali._kernels.limits import require_int_offsets
 from torchdali._ops.audio.signals import SignalOperator
 from torchdali._ops.audio.spectra import check_size
 from torchdali._ops.structure.axes import axis_index
-from torchdali._runtime.batch import Batch
+from torchdali._runtime.batch import Batch, starts_of, volumes
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.errors import require
 
+_KERNEL = Kernel("audio_bands.cu", (Entry("sum_bands", 2048),))
 # Slaney's scale has 15 even steps up to 1 kHz, and from there 27 for each factor of 6.4.
 _KNEE_HERTZ, _KNEE_MELS, _LOG_STEP = 1000, 15, math.log(6.4) / 27
+
+
+class _Bands:
+    """A matrix without the zeros at the ends of its rows."""
+
+    def __init__(self, matrix: np.ndarray) -> None:
+        is_used = matrix != 0
+        has_begun = np.logical_or.accumulate(is_used, axis=1)
+        inside = has_begun & np.logical_or.accumulate(is_used[:, ::-1], axis=1)[:, ::-1]
+        lengths, weights = inside.sum(axis=1), matrix[inside].astype(np.float32)
+        firsts, starts = (~has_begun).sum(axis=1), starts_of(lengths)
+        rows = np.stack([firsts, lengths, 3 * len(matrix) + starts], axis=1).astype(np.int32)
+        self.outputs = len(matrix)
+        self.table = np.append(rows, weights.view(np.int32))
+        self._bags = [
+            torch.tensor(part, device="cpu") for part in (inside.nonzero()[1], starts, weights)
+        ]
+
+    def times(self, columns: torch.Tensor) -> torch.Tensor:
+        indices, starts, weights = (part.to(columns.device) for part in self._bags)
+        return functional.embedding_bag(
+            indices, columns, starts, mode="sum", per_sample_weights=weights
+        )
+
+
+def _multiply(data: Chain, axis: int, bands_for: Callable[[int], _Bands]) -> Chain:
+    """In float32, whatever torch's settings. ``bands_for`` gives the matrix for an extent."""
+    jobs, inputs = _KERNEL.jobs(len(data)), data.shapes[:, axis]
+    extents = sorted(set(inputs.tolist()))
+    matrices, kinds = [*map(bands_for, extents)], np.searchsorted(extents, inputs)
+    shapes = data.shapes.copy()
+    shapes[:, axis] = jobs["outputs"] = np.array([bands.outputs for bands in matrices])[kinds]
+    require_int_offsets(np.maximum(shapes, data.shapes))
+    jobs["count"], jobs["inputs"] = volumes(shapes), inputs
+    jobs["columns"] = volumes(shapes[:, axis + 1 :])
+    if len(matrices) > 1:
+        jobs["table"] = starts_of(np.array([bands.table.nbytes for bands in matrices]))[kinds]
+
+    def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
+        moved = sample.float().movedim(axis, 0)
+        result = matrices[kinds[index]].times(moved[..., None].flatten(1).contiguous())
+        return result.reshape(-1, *moved.shape[1:]).movedim(0, axis)
+
+    table = np.concatenate([bands.table for bands in matrices])
+    return data.then(_KERNEL, jobs, twin, shapes=shapes, dtype=torch.float32, table=table)
 
 
 def _mel_edges(low: float, high: float, count: int, formula: str) -> np.ndarray:
@@ -35,13 +84,13 @@ def _mel_edges(low: float, high: float, count: int, formula: str) -> np.ndarray:
 @functools.lru_cache(64)
 def _mel_filters(
     count: int, rate: float, low: float, high: float, formula: str, normalize: bool, bins: int
-) -> Bands:
+) -> _Bands:
     edges = _mel_edges(low, high, count + 2, formula)[:, None]
     left, middle, right = edges[:-2], edges[1:-1], edges[2:]
     hertz = np.linspace(0, rate / 2, bins)
     slopes = (hertz - left) / (middle - left), (right - hertz) / (right - middle)
     triangles = np.minimum(*slopes).clip(min=0)
-    return Bands(triangles * 2 / (right - left) if normalize else triangles)
+    return _Bands(triangles * 2 / (right - left) if normalize else triangles)
 
 
 class MelFilterBank(SignalOperator, path="MelFilterBank"):
@@ -85,35 +134,12 @@ class MelFilterBank(SignalOperator, path="MelFilterBank"):
         axis = spectra.layout.index("f") if spectra.layout else max(spectra.ndim - 2, 0)
         require(spectra.shapes[:, axis] > 0, lambda i: "the spectrum has no bins")
         settings = self.nfilter, self.sample_rate, *self._range, self.mel_formula, self.normalize
-        return multiply(self.chain(call, spectra), axis, functools.partial(_mel_filters, *settings))
-
-
-class ToDecibels(SignalOperator, path="ToDecibels"):
-    """``multiplier * log10(x / reference)``, but at least ``cutoff_db``.
-
-    Args:
-        multiplier: 10 for powers, 20 for magnitudes.
-        reference: by default each sample's maximum.
-    """
-
-    multiplier: float = 10.0
-    reference: float | None = None
-    cutoff_db: float = -200.0
-
-    def check(self) -> None:
-        for name in filter(self.has, ("multiplier", "reference")):
-            if not 1e-45 <= abs(value := getattr(self, name)) < 3e38:
-                raise ValueError(f"`{name}` must be finite and not 0, but is {value}")
-        if math.isnan(self.cutoff_db):
-            raise ValueError("`cutoff_db` is not a number")
-
-    def run(self, call: Call, data: Batch | Deferred) -> Chain:
-        chain = self.chain(call, data)
-        return levels_kernel.to_decibels(chain, self.reference, self.multiplier, self.cutoff_db)
+        filters = functools.partial(_mel_filters, *settings)
+        return _multiply(self.chain(call, spectra), axis, filters)
 
 
 @functools.lru_cache(64)
-def _cosines(count: int, kind: int, normalize: bool, lifter: float, length: int) -> Bands:
+def _cosines(count: int, kind: int, normalize: bool, lifter: float, length: int) -> _Bands:
     rows = np.arange(min(count, length))[:, None]
     frequencies, places = rows + 0.5 * (kind > 2), np.arange(length) + 0.5 * (kind % 2 == 0)
     matrix = np.cos(np.pi * frequencies * places / (length - (kind == 1)))
@@ -127,7 +153,7 @@ def _cosines(count: int, kind: int, normalize: bool, lifter: float, length: int)
         matrix *= math.sqrt(2 / length)
     if lifter:
         matrix *= 1 + lifter / 2 * np.sin(np.pi * (rows + 1) / lifter)
-    return Bands(matrix)
+    return _Bands(matrix)
 
 
 class MFCC(SignalOperator, path="MFCC"):
@@ -163,4 +189,4 @@ class MFCC(SignalOperator, path="MFCC"):
             lambda i: f"axis {axis} has {lengths[i]} elements, but the transform needs {least}",
         )
         settings = self.n_mfcc, self.dct_type, self.normalize, self.lifter
-        return multiply(self.chain(call, spectra), axis, functools.partial(_cosines, *settings))
+        return _multiply(self.chain(call, spectra), axis, functools.partial(_cosines, *settings))

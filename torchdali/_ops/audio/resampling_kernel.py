@@ -14,7 +14,9 @@ from torch.nn import functional
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._kernels.limits import require_int_offsets
+from torchdali._ops.media_faults import require_room
 from torchdali._runtime.errors import require
+from torchdali._runtime.limits import Limits
 
 _KERNEL = Kernel("audio_resampling.cu", (Entry("resample_sound", 2048),))
 _PHASES, _FINE_PHASES, _RUN = 32, 128, 256  # As in audio_resampling.cu.
@@ -54,18 +56,16 @@ def _tables(lobes: int) -> tuple[np.ndarray, int]:
     return np.concatenate([weights, side]), weights.nbytes
 
 
-def resampled_shapes(shapes: np.ndarray, rates: np.ndarray, new_rates: np.ndarray) -> np.ndarray:
-    """In float64, because they may be too large for integers."""
-    result = shapes.astype(np.float64)
-    result[:, 0] = np.ceil(result[:, 0] * new_rates / rates)
-    return result
-
-
-def usable_shapes(shapes: np.ndarray, resampled: np.ndarray) -> np.ndarray:
-    """``resampled`` as integers, if the kernel can get there from ``shapes``."""
-    lengths = resampled[:, 0]
+def resampled_shapes(
+    shapes: np.ndarray, old: np.ndarray, new: np.ndarray, dtype: torch.dtype, limits: Limits
+) -> np.ndarray:
+    """For a change from the ``old`` rates to the ``new`` ones, if the kernel can make it."""
+    wanted = shapes.astype(np.float64)  # They may be too large for integers.
+    wanted[:, 0] = lengths = np.ceil(wanted[:, 0] * new / old)
+    # The rate is usually a file's claim. What does not grow has had its room already.
+    require_room("resampled sound", wanted * (new > old)[:, None], dtype.itemsize, limits)
     require(lengths < 2**31, lambda i: f"the result would be {lengths[i]:g} long; the limit is 2e9")
-    result = resampled.astype(np.int64)
+    result = wanted.astype(np.int64)
     require_int_offsets(np.maximum(shapes, result))
     return result
 

@@ -1,6 +1,4 @@
-"""Operators on sound as a function of time."""
-
-from typing import Literal
+"""The base class of operators on sound, and changing its rate."""
 
 import numpy as np
 
@@ -9,13 +7,11 @@ from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.limits import number_type
-from torchdali._ops.audio import levels_kernel, resampling_kernel, silence_kernel
 from torchdali._ops.audio.decode.waveforms import Waveforms
+from torchdali._ops.audio.resampling_kernel import lobes_of, resample, resampled_shapes
 from torchdali._ops.chained import ChainOperator
-from torchdali._ops.media_faults import require_room
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
-from torchdali._runtime.enums import DALIDataType
 from torchdali._runtime.errors import require
 
 
@@ -71,7 +67,7 @@ class AudioResample(SignalOperator, path="AudioResample", aliases=("experimental
     dtype: DType | None = None
 
     def check(self) -> None:
-        resampling_kernel.lobes_of(self.quality)
+        lobes_of(self.quality)
         if self.has("in_rate") != self.has("out_rate"):
             raise ValueError("`in_rate` and `out_rate` must be given together")
         if sum(map(self.has, ("in_rate", "scale", "out_length"))) != 1:
@@ -89,68 +85,5 @@ class AudioResample(SignalOperator, path="AudioResample", aliases=("experimental
             old, new = np.maximum(lengths, 1), _amounts(call, "out_length", True, np.int64)
             require((lengths > 0) | (new == 0), lambda i: "an empty signal cannot be made longer")
         steps, dtype = old / np.where(new > 0, new, 1), number_type(sound.dtype, self.dtype)
-        wanted = resampling_kernel.resampled_shapes(sound.shapes, old, new)
-        # The rate is usually a file's claim. What does not grow has had its room already.
-        growing = wanted * (new > old)[:, None]
-        require_room("resampled sound", growing, dtype.itemsize, call.workspace.limits)
-        shapes = resampling_kernel.usable_shapes(sound.shapes, wanted)
-        return resampling_kernel.resample(
-            self.chain(call, sound), shapes, steps, self.quality, dtype
-        )
-
-
-class PreemphasisFilter(SignalOperator, path="PreemphasisFilter"):
-    """``y[t] = x[t] - preemph_coeff * x[t - 1]``, over a sample's elements in their stored order.
-
-    Args:
-        border: ``x[-1]`` is 0 for "zero", ``x[0]`` for "clamp" and ``x[1]`` for "reflect".
-        dtype: integers are rounded and saturate. Nothing is rescaled.
-    """
-
-    preemph_coeff: float | DataNode = 0.97
-    border: Literal["zero", "clamp", "reflect"] = "clamp"
-    dtype: DType = DALIDataType.FLOAT
-
-    def run(self, call: Call, signal: Batch | Deferred) -> Chain:
-        before = {"zero": -1, "clamp": 0, "reflect": 1}[self.border]
-        coefficients, dtype = call.scalars("preemph_coeff"), number_type(signal.dtype, self.dtype)
-        return levels_kernel.preemphasise(self.chain(call, signal), coefficients, before, dtype)
-
-
-class NonsilentRegion(SignalOperator, path="NonsilentRegion"):
-    """Returns the start and the length, as int32, of what lies between the silence at both ends.
-
-    The region covers every window that is not silent. If there is none, both results are 0.
-
-    Args:
-        window_length: over how many elements the power is averaged.
-        cutoff_db: a window is silent if its power, relative to the reference, is below this.
-        reference_power: by default the power of the sample's loudest window.
-        reset_interval: for floats, the running sum starts afresh after this many elements, which
-            limits its drift; -1 means never.
-    """
-
-    cutoff_db: float = -60.0
-    reference_power: float | None = None
-    window_length: int = 2048
-    reset_interval: int = 8192
-
-    outputs = ("start", "length")
-
-    def check(self) -> None:
-        if self.window_length < 1:
-            raise ValueError(f"`window_length` must be positive, but is {self.window_length}")
-        if self.reset_interval < 1 and self.reset_interval != -1:
-            raise ValueError(f"`reset_interval` must be positive or -1, not {self.reset_interval}")
-        if self.reference_power is not None and not self.reference_power > 0:
-            raise ValueError(f"`reference_power` must be positive, but is {self.reference_power}")
-        if np.isnan(self.cutoff_db):
-            raise ValueError("`cutoff_db` is not a number")
-
-    def run(self, call: Call, signal: Batch | Deferred) -> tuple[Batch, Batch]:
-        require_one_channel(signal.shapes)
-        ratio, reference = 10 ** min(self.cutoff_db / 10, 38), self.reference_power or 0
-        chain, window = self.chain(call, signal), self.window_length
-        regions = silence_kernel.find_sound(chain, window, self.reset_interval, ratio, reference)
-        begins, lengths = regions.compute().dense().unbind(1)
-        return Batch.from_dense(begins), Batch.from_dense(lengths)
+        shapes = resampled_shapes(sound.shapes, old, new, dtype, call.workspace.limits)
+        return resample(self.chain(call, sound), shapes, steps, self.quality, dtype)

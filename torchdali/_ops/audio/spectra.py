@@ -1,26 +1,149 @@
-"""From sound to its frequencies."""
+"""From sound to its frequencies: one kernel cuts rows, torch.fft takes all, and one finishes."""
 
 import functools
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import torch
+from torch.nn import functional
 
 from torchdali._graph.arguments import Floats, as_tuple
 from torchdali._graph.call import Call
 from torchdali._kernels.chain import Chain
+from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._ops.audio.signals import SignalOperator, require_one_channel
-from torchdali._ops.audio.spectra_kernel import Windows, magnitudes
 from torchdali._ops.structure.axes import axis_index
-from torchdali._runtime.batch import Batch, volumes
+from torchdali._runtime.batch import Batch, starts_of, volumes
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.errors import require
+from torchdali._runtime.memory import empty
 
+_WINDOWS = Kernel("audio_windows.cu", (Entry("cut_windows", 16384),))
+_MAGNITUDES = Kernel("audio_magnitudes.cu", (Entry("take_magnitudes", 8192),))
+_LEAST_ELEMENTS = 1 << 17
+# The kernels index with ints, and a reflection's period is twice the length.
+_MOST_ELEMENTS = 2**30
 _LARGEST_SIZE = 2**29
 
 
 def check_size(name: str, value: int) -> None:
     if not 0 < value <= _LARGEST_SIZE:
         raise ValueError(f"`{name}` must be between 1 and {_LARGEST_SIZE}, but is {value}")
+
+
+@dataclass
+class _Windows:
+    """Where the inputs of the transforms lie. Arrays have a value for each sample.
+
+    Attributes:
+        slabs, lengths, counts: a sample is ``slabs`` signals of that length, each with ``counts``
+            windows. Without ``weights`` it has the shape (slabs, lengths, counts) instead, and
+            each column is one window.
+        sizes: of the transforms. Windows are cut off or filled with zeros to fit.
+        step, lead: window ``i`` starts at ``i * step - lead``.
+        reflects: whether the signal is mirrored at its ends, or is zero beyond them.
+    """
+
+    slabs: np.ndarray
+    lengths: np.ndarray
+    counts: np.ndarray
+    sizes: np.ndarray
+    weights: np.ndarray | None = None
+    step: int = 0
+    lead: int = 0
+    reflects: bool = False
+
+    def cut(self, index: int, sample: torch.Tensor) -> torch.Tensor:
+        """One sample's windows, with the shape (slabs, counts, length of a window)."""
+        length, count = int(self.lengths[index]), int(self.counts[index])
+        if self.weights is None:
+            return sample.float().reshape(int(self.slabs[index]), length, count).transpose(1, 2)
+        signal, window = sample.float().reshape(-1), len(self.weights)
+        trail = max((count - 1) * self.step - self.lead + window - length, 0)
+        if self.reflects:
+            period = max(2 * length - 2, 1)
+            outside = np.append(np.arange(-self.lead, 0), length + np.arange(trail)) % period
+            edges = signal[torch.from_numpy(np.minimum(outside, period - outside))]
+            signal = torch.cat([edges[: self.lead], signal, edges[self.lead :]])
+        else:
+            signal = functional.pad(signal, (self.lead, trail))
+        weights = torch.tensor(self.weights, device=sample.device)
+        return signal.unfold(0, window, self.step)[None, :count] * weights
+
+
+def _magnitudes(
+    data: Chain, windows: _Windows, power: int, shapes: np.ndarray, layout: str, bins_last: bool
+) -> Chain:
+    """``shapes`` amount to (slabs, bins, counts), or with ``bins_last`` (slabs, counts, bins)."""
+    rows, bins = windows.slabs * windows.counts, windows.sizes // 2 + 1
+    require(
+        np.maximum(rows * (windows.sizes + 2.0), data.sizes) < _MOST_ELEMENTS,
+        lambda i: (
+            f"{rows[i]} transforms of size {windows.sizes[i]} over {data.sizes[i]} elements are "
+            "too much for one sample; the limit is 1e9 elements"
+        ),
+    )
+    jobs = _MAGNITUDES.jobs(len(data))
+
+    def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
+        # This hands torch's thread count to MKL on a new thread; its rounding depends on the count.
+        torch.get_num_threads()
+        spectra = torch.fft.rfft(windows.cut(index, sample), int(windows.sizes[index]))
+        squares = torch.view_as_real(spectra).square_()
+        result = squares[..., 0] + squares[..., 1]
+        result = result.sqrt_() if power == 1 else result
+        return result if bins_last else result.transpose(1, 2)
+
+    if data.has_kernels:
+        data = Chain.of(_transform(_rows(data, windows, rows), bins), data.workspace)
+        jobs["slabs"], jobs["columns"] = (rows, 1) if bins_last else (windows.slabs, windows.counts)
+        jobs["bins"], jobs["takes_root"] = bins, power == 1
+    return data.then(_MAGNITUDES, jobs, twin, shapes=shapes, dtype=torch.float32, layout=layout)
+
+
+def _rows(data: Chain, windows: _Windows, rows: np.ndarray) -> Chain:
+    jobs, weights = _WINDOWS.jobs(len(data)), windows.weights
+    jobs["rows"], jobs["size"], jobs["length"] = rows, windows.sizes, windows.lengths
+    jobs["per_signal"] = windows.counts
+    if weights is None:
+        jobs["window"], jobs["is_interleaved"] = windows.lengths, 1
+    else:
+        jobs["window"], jobs["is_weighted"] = len(weights), 1
+        jobs["step"], jobs["lead"], jobs["reflects"] = windows.step, windows.lead, windows.reflects
+    shapes = np.stack([rows, windows.sizes], axis=1)
+    return data.then(
+        _WINDOWS, jobs, windows.cut, shapes=shapes, dtype=torch.float32, layout="", table=weights
+    )
+
+
+def _transform(rows: Chain, bins: np.ndarray) -> Batch:
+    """The spectra as pairs of floats, from one call for each size of transform."""
+    counts, sizes = rows.shapes.T
+    shapes = (2 * counts * bins)[:, None]
+    rows.workspace.memory.observe(rows.device, rows.nbytes // len(rows))
+    if (sizes == sizes[0]).all():
+        return Batch(_transform_alike(rows), shapes, "", rows.sources)
+    whole, parts, offsets = Chain.of(rows.compute(), rows.workspace), [], np.empty_like(counts)
+    done = 0
+    for size in np.unique(sizes):
+        members = np.flatnonzero(sizes == size)
+        offsets[members] = done + starts_of(shapes[members, 0])
+        parts.append(_transform_alike(whole.take(members))[: shapes[members].sum()])
+        done += len(parts[-1])
+    return Batch(torch.cat(parts), shapes, "", rows.sources, offsets)
+
+
+def _transform_alike(rows: Chain) -> torch.Tensor:
+    """cuFFT makes a plan for each number of rows, slowly. So that is rounded up to a few values."""
+    count, size = int(rows.shapes[:, 0].sum()), int(rows.shapes[0, 1])
+    step = 1 << max(count.bit_length() - 3, 0)
+    room = max(-(-count // step) * step, _LEAST_ELEMENTS // size, 1)
+    matrix = empty(room * size, torch.float32, rows.device)
+    matrix[count * size :].zero_()
+    rows.prepare(1, lambda total, dtype, device: matrix[:total])(0)
+    rows.workspace.paths.add("fft.batched", len(rows))
+    return torch.view_as_real(torch.fft.rfft(matrix.view(room, size))).reshape(-1)
 
 
 class _Fourier(SignalOperator):
@@ -54,10 +177,12 @@ class PowerSpectrum(_Fourier, path="PowerSpectrum"):
         lengths = signal.shapes[:, axis]
         require(lengths > 0, lambda i: "the signal is empty")
         sizes = np.full(len(signal), self._size) if self._size else lengths
-        windows = Windows(volumes(shapes[:, :axis]), lengths, volumes(shapes[:, axis + 1 :]), sizes)
+        windows = _Windows(
+            volumes(shapes[:, :axis]), lengths, volumes(shapes[:, axis + 1 :]), sizes
+        )
         shapes[:, axis] = sizes // 2 + 1
         chain = self.chain(call, signal)
-        return magnitudes(chain, windows, self.power, shapes, signal.layout, bins_last=False)
+        return _magnitudes(chain, windows, self.power, shapes, signal.layout, bins_last=False)
 
 
 @functools.lru_cache(16)
@@ -114,8 +239,8 @@ class Spectrogram(_Fourier, path="Spectrogram"):
         sizes = np.full(len(signal), self._size or window)
         weights = _window(window, as_tuple(self.window_fn) if self.has("window_fn") else ())
         edges = is_centred * (window // 2), is_centred and self.reflect_padding
-        windows = Windows(np.ones_like(counts), lengths, counts, sizes, weights, step, *edges)
+        windows = _Windows(np.ones_like(counts), lengths, counts, sizes, weights, step, *edges)
         extents = {"f": sizes // 2 + 1, "t": counts}
         shapes = np.stack([extents[axis] for axis in self.layout], axis=1)
         chain = self.chain(call, signal)
-        return magnitudes(chain, windows, self.power, shapes, self.layout, self.layout == "tf")
+        return _magnitudes(chain, windows, self.power, shapes, self.layout, self.layout == "tf")

@@ -58,9 +58,9 @@ class Compose(nn.Module):
             return result
         # Batches keep their layouts from one step to the next, which tensors would not.
         ranks = (step.sample_rank for step in steps if isinstance(step, Operator))
-        form = eager.Form.of(inputs[0], next(ranks, 3))
-        values = [*map(form.batch, inputs)]
-        first = inputs[0][0] if form is eager.Form.LIST and inputs[0] else inputs[0]
+        packaging = eager.Packaging.of(inputs[0], next(ranks, 3))
+        values = [*map(packaging.batch, inputs)]
+        first = inputs[0][0] if packaging is eager.Packaging.LIST and inputs[0] else inputs[0]
         if isinstance(first, Image) and values[0].ndim == 3:
             values[0] = values[0].with_layout("HWC")
         for step in steps:
@@ -68,11 +68,11 @@ class Compose(nn.Module):
                 result = step(*values, **arguments)
                 values = [result] if isinstance(result, Batch) else result
             else:
-                result = step(*map(form.restore, values), **arguments)
+                result = step(*map(packaging.restore, values), **arguments)
                 first, outputs = values[0], result if isinstance(result, tuple) else [result]
-                values = [inherit_layout(form.batch(output), first) for output in outputs]
+                values = [inherit_layout(packaging.batch(output), first) for output in outputs]
             arguments = {}
-        results = [*map(form.restore, values)]
+        results = [*map(packaging.restore, values)]
         return results[0] if len(results) == 1 else results
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from torchdali._graph.arguments import Floats, Ints, as_tuple
+from torchdali._graph.arguments import Floats, Ints
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._graph.operator import Operator
@@ -61,13 +61,8 @@ class Choice(Operator, path="random.Choice"):
     def _weighted(
         self, call: Call, counts: np.ndarray, owners: np.ndarray, fractions: np.ndarray
     ) -> np.ndarray:
-        if (batch := call.per_sample("p")) is None:
-            weights = np.array(as_tuple(self.p), np.float64)
-            sizes = np.full(len(counts), len(weights))
-            starts = np.zeros_like(sizes)
-        else:
-            weights = batch.data.numpy().astype(np.float64)
-            sizes, starts = batch.sizes, batch.offsets
+        batch = call.argument("p", np.float64)
+        weights, sizes, starts = batch.data.numpy().astype(np.float64), batch.sizes, batch.offsets
         require(sizes == counts, lambda i: f"`p` has {sizes[i]} values for {counts[i]} choices")
         is_invalid = ~((weights >= 0) & (weights <= 1))
         invalid = np.append(0, is_invalid.cumsum())

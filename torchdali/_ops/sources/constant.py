@@ -24,31 +24,33 @@ def _default_type(value: Any, given: torch.dtype) -> torch.dtype:
     return given if isinstance(value, torch.Tensor) else _NARROW_INTEGERS.get(given, given)
 
 
-def _shaped(tensor: torch.Tensor, shape: Ints | None) -> torch.Tensor:
-    if shape is None:
-        return tensor
-    shape = as_tuple(shape)
-    if min(shape, default=0) < 0 or tensor.numel() not in (1, np.prod(shape)):
-        raise ValueError(f"{tensor.numel()} values do not fill the shape {shape}")
-    return tensor.reshape(()).expand(shape) if tensor.numel() == 1 else tensor.reshape(shape)
-
-
-def _repeated(call: Call, value: torch.Tensor, layout: str) -> Batch:
-    one = Batch.from_dense(value[None], layout).to(call.device)
-    stack = one.data.expand(call.batch_size, -1).clone(memory_format=torch.contiguous_format)
-    return Batch(stack.view(-1), one.shapes.repeat(call.batch_size, axis=0), layout)
-
-
-class Constant(Operator, path="_Constant"):
-    """The same value for every sample."""
-
-    value: Any
-    dtype: DType | None = None
+class _Repeated(Operator):
     shape: Ints | None = None
+    dtype: DType | None = None
     layout: str = ""
 
     inputs = ()
     samplewise = True
+
+    def _set(self, tensor: torch.Tensor) -> None:
+        shape = tensor.shape if self.shape is None else as_tuple(self.shape)
+        if min(shape, default=0) < 0 or tensor.numel() not in (1, np.prod(shape)):
+            raise ValueError(f"{tensor.numel()} values do not fill the shape {shape}")
+        tensor = tensor.reshape(()).expand(shape) if tensor.numel() == 1 else tensor.reshape(shape)
+        # A copy, so that later changes to the user's array do not reach the graph.
+        self.value = tensor.clone()
+
+    def run(self, call: Call) -> Batch:
+        one = Batch.from_dense(self.value[None], self.layout).to(call.device)
+        stack = one.data.expand(call.batch_size, -1).clone(memory_format=torch.contiguous_format)
+        return Batch(stack.view(-1), one.shapes.repeat(call.batch_size, axis=0), self.layout)
+
+
+class Constant(_Repeated, path="_Constant"):
+    """The same value for every sample."""
+
+    value: Any
+
     known_as = "types.Constant"
 
     def check(self) -> None:
@@ -62,14 +64,10 @@ class Constant(Operator, path="_Constant"):
         is_narrowed = dtype is None and given.dtype in _NARROW_INTEGERS
         if is_narrowed and (tensor.numpy() != given.numpy()).any():
             raise ValueError("the value does not fit 32 bits; give it a wider `dtype`")
-        # A copy, so that later changes to the user's array do not reach the graph.
-        self.value = _shaped(tensor, self.shape).clone()
-
-    def run(self, call: Call) -> Batch:
-        return _repeated(call, self.value, self.layout)
+        self._set(tensor)
 
 
-class ListedConstant(Operator, path="Constant"):
+class ListedConstant(_Repeated, path="Constant"):
     """The same tensor for every sample. ``types.Constant`` also takes arrays.
 
     Args:
@@ -80,12 +78,6 @@ class ListedConstant(Operator, path="Constant"):
 
     fdata: Floats | None = None
     idata: Ints | None = None
-    shape: Ints | None = None
-    dtype: DType | None = None
-    layout: str = ""
-
-    inputs = ()
-    samplewise = True
 
     def check(self) -> None:
         self.require_either("fdata", "idata")
@@ -94,10 +86,7 @@ class ListedConstant(Operator, path="Constant"):
         else:
             given, dtype = np.array(as_tuple(self.idata), np.int64), torch.int32
         dtype = dtype if self.dtype is None else element_type(self.dtype)
-        self._value = _shaped(convert(torch.from_numpy(given), dtype), self.shape)
-
-    def run(self, call: Call) -> Batch:
-        return _repeated(call, self._value, self.layout)
+        self._set(convert(torch.from_numpy(given), dtype))
 
 
 class Given(Operator, path="_Given"):

@@ -103,8 +103,10 @@ class ExternalSource(Source, path="ExternalSource"):
         return FedInput(self, setup) if self.source is None else CalledSource(self, setup)
 
 
-class _Intake:
+class _Intake(Feed):
     """Checks the user's data, and takes it over so that the user may reuse its memory."""
+
+    sets_batch_size = True
 
     def __init__(self, operator: ExternalSource, setup: Setup) -> None:
         self._operator, self._batch_size = operator, setup.batch_size
@@ -129,7 +131,7 @@ class _Intake:
                 raise TypeError(f"the data's {name} changed from {first[name]!s} to {value!s}")
         self._first_seen[output] = seen
 
-    def take(
+    def _take(
         self, outputs: Sequence[Any], layout: str | None = None, stream: Any = None
     ) -> Portion:
         stream = self._operator.cuda_stream if stream is None else stream
@@ -163,18 +165,16 @@ class _Intake:
         return Portion(len(batches[0]), load, batches=batches)
 
 
-class FedInput(Feed):
+class FedInput(_Intake):
     """An external source without a callback: a queue for ``feed_input``."""
 
-    sets_batch_size = True
-
     def __init__(self, operator: ExternalSource, setup: Setup) -> None:
-        self._operator, self._intake = operator, _Intake(operator, setup)
+        super().__init__(operator, setup)
         self._queue: queue.Queue[Portion] = queue.Queue()
         self._last: Portion | None = None
 
     def put(self, data: Any, layout: str | None, stream: Any) -> None:
-        self._queue.put(self._intake.take([data], layout, stream))
+        self._queue.put(self._take([data], layout, stream))
 
     def is_ready(self, urgent: bool) -> bool:
         can_wait = self._operator.blocking or self._last is not None
@@ -188,13 +188,11 @@ class FedInput(Feed):
         return portion
 
 
-class CalledSource(Feed):
+class CalledSource(_Intake):
     """An external source with a callback."""
 
-    sets_batch_size = True
-
     def __init__(self, operator: ExternalSource, setup: Setup) -> None:
-        self._operator, self._intake = operator, _Intake(operator, setup)
+        super().__init__(operator, setup)
         self._location = setup.location
         samples, start = setup.batch_size if operator.per_sample else None, setup.start
         self._callback = Callback(
@@ -258,7 +256,7 @@ class CalledSource(Feed):
             indices = self._callback.indices(at.epoch, at.iteration)
             values = [self._explained(unpack, self._callback(index)) for index in indices]
         outputs = list(zip(*values, strict=True)) if self._operator.per_sample else values[0]
-        portion = self._explained(self._intake.take, outputs)
+        portion = self._explained(self._take, outputs)
         if not self._callback.takes_index:
             self._trail.note(at, portion.batches)
         return portion

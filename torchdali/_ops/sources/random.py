@@ -1,12 +1,11 @@
 """Random numbers. They are drawn on the host, so the CPU and the GPU get the same ones."""
 
-from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
 import torch
 
-from torchdali._graph.arguments import DType, Floats, Ints, as_tuple
+from torchdali._graph.arguments import DType, Floats, Ints
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._graph.operator import Operator
@@ -16,9 +15,6 @@ from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.dtypes import convert, to_torch_type
 from torchdali._runtime.enums import DALIDataType
 from torchdali._runtime.errors import require, require_values
-
-# Turns one value per sample into one per element.
-Spread = Callable[[np.ndarray], np.ndarray]
 
 # Over 95% of the attempts succeed, so all of these fail less than once in a million draws.
 _GAMMA_ATTEMPTS = 5
@@ -51,18 +47,20 @@ class Distribution(Operator):
     def is_samplewise(self, input_count: int) -> bool:
         return not input_count and not self.has("shape")
 
-    def draw(self, call: Call, fractions: np.ndarray, spread: Spread) -> np.ndarray:
-        """Turn rows of numbers in [0, 1) into one row of this distribution."""
+    def draw(self, call: Call, fractions: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """Turn rows of numbers in [0, 1) into one row of draws, ``sizes`` for each sample."""
         raise NotImplementedError
+
+    def draw_tensors(self, call: Call, sizes: np.ndarray) -> np.ndarray:
+        fractions = call.generator().random((sizes.sum(), self.fractions_per_draw))
+        return self.draw(call, fractions.T, sizes)
 
     def run(self, call: Call, shape_like: Batch | Deferred | None = None) -> Batch:
         shapes = shapes_to_draw(call, shape_like)
-        sizes = volumes(shapes)
         if self.is_samplewise(input_count=int(shape_like is not None)):
-            fractions = call.uniform(self.fractions_per_draw).T
+            values = self.draw(call, call.uniform(self.fractions_per_draw).T, volumes(shapes))
         else:
-            fractions = call.generator().random((sizes.sum(), self.fractions_per_draw)).T
-        values = self.draw(call, fractions, lambda per_sample: per_sample.repeat(sizes))
+            values = self.draw_tensors(call, volumes(shapes))
         data = convert(torch.from_numpy(values), to_torch_type(self.dtype))
         return Batch(data, shapes).to(call.device)
 
@@ -80,28 +78,23 @@ class Uniform(Distribution, path="random.Uniform", aliases=("Uniform",)):
     def check(self) -> None:
         self.require_either("range", "values", optional=True)
 
-    def draw(self, call: Call, fractions: np.ndarray, spread: Spread) -> np.ndarray:
+    def draw(self, call: Call, fractions: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         fractions = fractions[0]
         if self.has("values"):
-            batch = call.per_sample("values")
-            if batch is None:
-                choices = np.array(as_tuple(self.values), np.float32)
-                sizes = np.full(call.batch_size, len(choices))
-                offsets = np.zeros_like(sizes)
-            else:
-                choices, sizes, offsets = batch.data.numpy(), batch.sizes, batch.offsets
-            require(sizes > 0, lambda i: "`values` is empty")
-            return choices[spread(offsets) + (fractions * spread(sizes)).astype(np.int64)]
+            choices = call.argument("values", np.float32)
+            require(choices.sizes > 0, lambda i: "`values` is empty")
+            chosen = (fractions * choices.sizes.repeat(sizes)).astype(np.int64)
+            return choices.data.numpy()[choices.offsets.repeat(sizes) + chosen]
         bounds = call.vectors("range", 2)
         low, high = bounds.T
         require_values(low < high, "`range` must be (low, high)", bounds)
         if not to_torch_type(self.dtype).is_floating_point:
             low, high = np.trunc(low), np.trunc(high)
-        values = spread(low) + fractions * spread(high - low.astype(np.float64))
+        values = low.repeat(sizes) + fractions * (high - low.astype(np.float64)).repeat(sizes)
         if self.dtype != DALIDataType.FLOAT:
             return values
         # Rounding to float32 must not reach the open end.
-        return np.minimum(values.astype(np.float32), spread(np.nextafter(high, low)))
+        return np.minimum(values.astype(np.float32), np.nextafter(high, low).repeat(sizes))
 
 
 def _standard_normal(radius: np.ndarray, angle: np.ndarray) -> np.ndarray:
@@ -117,8 +110,8 @@ class Normal(Distribution, path="random.Normal", aliases=("NormalDistribution",)
 
     fractions_per_draw: ClassVar[int] = 2
 
-    def draw(self, call: Call, fractions: np.ndarray, spread: Spread) -> np.ndarray:
-        mean, stddev = spread(call.scalars("mean")), spread(call.scalars("stddev"))
+    def draw(self, call: Call, fractions: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        mean, stddev = call.scalars("mean").repeat(sizes), call.scalars("stddev").repeat(sizes)
         return _standard_normal(fractions[0], fractions[1]) * stddev + mean
 
 
@@ -128,8 +121,8 @@ class CoinFlip(Distribution, path="random.CoinFlip", aliases=("CoinFlip",)):
     probability: float | DataNode = 0.5
     dtype: DType = DALIDataType.INT32
 
-    def draw(self, call: Call, fractions: np.ndarray, spread: Spread) -> np.ndarray:
-        return (fractions[0] < spread(call.scalars("probability"))).astype(np.int32)
+    def draw(self, call: Call, fractions: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        return (fractions[0] < call.scalars("probability").repeat(sizes)).astype(np.int32)
 
 
 class Beta(Distribution, path="random.Beta"):
@@ -152,19 +145,15 @@ class Beta(Distribution, path="random.Beta"):
         )
         return both
 
-    def draw(self, call: Call, fractions: np.ndarray, spread: Spread) -> np.ndarray:
+    def draw(self, call: Call, fractions: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         # The share of the first in a sum of two gamma variates.
         a, b = map(_log_gamma_variates, self._parameters_of(call), np.split(fractions, 2))
         return np.exp(-np.logaddexp(0, b - a))
 
-    def run(self, call: Call, shape_like: Batch | Deferred | None = None) -> Batch:
-        if self.is_samplewise(input_count=int(shape_like is not None)):
-            return super().run(call)
+    def draw_tensors(self, call: Call, sizes: np.ndarray) -> np.ndarray:
         # Whole tensors need no fixed number of fractions, and so many would fill the memory.
-        shapes = shapes_to_draw(call, shape_like)
-        alpha, beta = self._parameters_of(call).repeat(volumes(shapes), axis=1)
-        values = torch.from_numpy(call.generator().beta(alpha, beta))
-        return Batch(convert(values, to_torch_type(self.dtype)), shapes).to(call.device)
+        alpha, beta = self._parameters_of(call).repeat(sizes, axis=1)
+        return call.generator().beta(alpha, beta, len(alpha))
 
 
 def _log_gamma_variates(shape: np.ndarray, fractions: np.ndarray) -> np.ndarray:

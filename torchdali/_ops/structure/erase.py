@@ -8,7 +8,7 @@ from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
 from torchdali._ops.structure.axes import named_axes, numbered_axes, ragged
 from torchdali._ops.structure.base import Structural, assumed_layout, channel_fill
-from torchdali._ops.structure.copying.erasure import copy_erased
+from torchdali._ops.structure.copying.fills import copy_erased
 from torchdali._runtime.batch import Batch, owners_of
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.errors import require, require_each

@@ -10,7 +10,7 @@ from torchdali._image.view import ImageView
 from torchdali._kernels.chain import Chain
 from torchdali._ops.structure.axes import ragged
 from torchdali._ops.structure.base import Structural, relabel
-from torchdali._ops.structure.copying.memory import copied
+from torchdali._ops.structure.copying.common import copied
 from torchdali._ops.structure.copying.pieces import take_frames
 from torchdali._ops.structure.copying.strided import copy_strided
 from torchdali._runtime.batch import Batch, dense_strides, owners_of, volumes

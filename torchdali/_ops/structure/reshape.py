@@ -9,11 +9,12 @@ from torchdali._graph.node import DataNode
 from torchdali._ops.image.windows import round_half_away
 from torchdali._ops.structure.axes import named_axes, numbered_axes
 from torchdali._ops.structure.base import Structural, relabel, with_new_axes
-from torchdali._ops.structure.copying.memory import retyped
+from torchdali._ops.structure.copying.common import copied
 from torchdali._runtime.batch import Batch, volumes
-from torchdali._runtime.deferred import Deferred
+from torchdali._runtime.deferred import Allocate, Deferred, Waves
 from torchdali._runtime.dtypes import to_torch_type, type_name
 from torchdali._runtime.errors import require, require_alike
+from torchdali._runtime.workspace import Workspace
 
 
 def _integer_rows(batch: Batch, name: str) -> np.ndarray:
@@ -22,6 +23,37 @@ def _integer_rows(batch: Batch, name: str) -> np.ndarray:
     sizes = batch.sizes
     require_alike(sizes, f"{name} has {{}} values here but {{}} in others".format)
     return batch.elements().reshape(len(batch), sizes[0]).astype(np.int64)
+
+
+def _view(batch: Batch, shapes: np.ndarray, dtype: torch.dtype, workspace: Workspace) -> Batch:
+    """Samples without a layout. It only copies to pack or align them for a type of another size."""
+    data = batch.data
+    if dtype.itemsize == data.itemsize:
+        return batch.with_data(data.view(dtype)).reshape(shapes, "")
+    misalignment = (data.data_ptr() | data.storage_offset() * data.itemsize) % dtype.itemsize
+    if misalignment or not batch.is_packed:
+        data = copied(batch, workspace).compute().data
+    data = data.view(dtype) if len(data) else data.new_empty(0, dtype=dtype)
+    return Batch(data, shapes, "", batch.sources)
+
+
+class _Retyped(Deferred):
+    def __init__(self, data: Deferred, shapes: np.ndarray, dtype: torch.dtype) -> None:
+        self._data, self.shapes, self.layout, self.dtype = data, shapes, "", dtype
+        self.device, self.workspace, self.sources = data.device, data.workspace, data.sources
+
+    @property
+    def nbytes(self) -> int:
+        return self._data.nbytes
+
+    def prepare(self, waves: int, allocate: Allocate) -> Waves:
+        compute, count = self._data.prepare(waves, allocate), len(self) // waves
+
+        def viewed(wave: int) -> Batch:
+            shapes = self.shapes[wave * count : (wave + 1) * count]
+            return _view(compute(wave), shapes, self.dtype, self.workspace)
+
+        return viewed
 
 
 class Reshape(Structural, path="Reshape"):
@@ -130,7 +162,10 @@ class Reshape(Structural, path="Reshape"):
         kept = data.layout if shapes.shape[1] == data.ndim else ""
         layout = kept if self.layout is None else self.layout
         if dtype != data.dtype:
-            data = retyped(data, shapes, dtype, call.workspace)
+            if isinstance(data, Deferred):
+                data = _Retyped(data, shapes, dtype)
+            else:
+                data = _view(data, shapes, dtype, call.workspace)
         return relabel(data, shapes, layout, call.workspace)
 
 

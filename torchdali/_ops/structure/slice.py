@@ -3,7 +3,6 @@
 from typing import ClassVar, Literal
 
 import numpy as np
-import torch
 
 from torchdali._graph.arguments import DType, Floats, Ints, as_tuple
 from torchdali._graph.call import Call
@@ -14,7 +13,7 @@ from torchdali._ops.structure.axes import Axes, named_axes, ragged
 from torchdali._ops.structure.base import Structural, assumed_layout, channel_fill, fused_crop
 from torchdali._ops.structure.copying.fills import Fill, bits_of
 from torchdali._ops.structure.copying.values import truncate_to
-from torchdali._ops.structure.copying.window import copy_inside, copy_window
+from torchdali._ops.structure.copying.window import Border, copy_inside, copy_window
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.dtypes import to_torch_type
@@ -67,7 +66,10 @@ class Slice(SliceWindow, Structural, path="Slice"):
                 ),
             )
         dtype = data.dtype if self.dtype is None else to_torch_type(self.dtype)
-        border = self._fill(size, layout, dtype) if policy == "constant" else policy
+        border: Border = policy
+        if policy == "constant":
+            values = np.array(self.fill_values, np.float32).reshape(1, -1)
+            border = channel_fill(values, "fill_values", size, layout, dtype)
         chain = Chain.of(data, call.workspace)
         if not inside.all():
             # Converting comes first, because only the new type may be able to hold the fill.
@@ -79,10 +81,6 @@ class Slice(SliceWindow, Structural, path="Slice"):
         else:
             chain = truncate_to(Chain.of(view, call.workspace), dtype)
         return chain.reshape(size, data.layout)
-
-    def _fill(self, shapes: np.ndarray, layout: str, dtype: torch.dtype) -> Fill:
-        values = np.array(self.fill_values, np.float32).reshape(1, -1)
-        return channel_fill(values, "fill_values", shapes, layout, dtype)
 
 
 class Pad(Structural, path="Pad"):

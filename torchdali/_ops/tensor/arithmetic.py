@@ -1,6 +1,5 @@
 """Python's operators and the functions of ``torchdali.math`` on nodes and tensors."""
 
-import functools
 import numbers
 from collections.abc import Sequence
 from typing import Any
@@ -14,37 +13,12 @@ from torchdali._graph.constants import ScalarConstant
 from torchdali._graph.node import DataNode, as_node, record_arithmetic
 from torchdali._graph.operator import Operator
 from torchdali._kernels.broadcasting import broadcast_shapes
-from torchdali._kernels.kernel import C_TYPES
 from torchdali._ops.tensor import expression
-from torchdali._ops.tensor.elementwise import evaluate, types_of
+from torchdali._ops.tensor.elementwise import function_of
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.dtypes import to_numpy_type
 from torchdali._runtime.tensors import TensorList
-
-# The names in functions.cuh, where they differ from the symbols.
-_KERNEL_NAMES = {
-    "+": "add",
-    "-": "subtract",
-    "*": "multiply",
-    "/": "divide",
-    "//": "divide",
-    "%": "remainder",
-    "**": "power",
-    "fpow": "power",
-    "<<": "shift_left",
-    ">>": "shift_right",
-    "&": "bit_and",
-    "|": "bit_or",
-    "^": "bit_xor",
-    "~": "invert",
-    "<": "less",
-    "<=": "at_most",
-    ">": "greater",
-    ">=": "at_least",
-    "==": "equal",
-    "!=": "unequal",
-}
 
 
 class Arithmetic(Operator, path="_Arithmetic"):
@@ -76,7 +50,7 @@ class Arithmetic(Operator, path="_Arithmetic"):
         operands: list[expression.Operand] = [
             next(remaining) if constant is None else constant for constant in self._constants
         ]
-        function = _function(self.symbol, *(operand.dtype for operand in operands))
+        function = function_of(self.symbol, *(operand.dtype for operand in operands))
         return expression.apply(function, operands, shapes, layout, call.device, call.workspace)
 
 
@@ -94,18 +68,6 @@ def apply(symbol: str, *operands: Any) -> Any:
 
 def _as_tensor(scalar: Any) -> torch.Tensor:
     return torch.from_numpy(np.array([scalar.value]).astype(to_numpy_type(scalar.dtype)))
-
-
-@functools.cache
-def _function(symbol: str, *operands: torch.dtype) -> expression.Function:
-    common, result = types_of(symbol, *operands)
-    no_type_holds_both = (common, result) == (torch.int64, torch.bool) and torch.uint64 in operands
-    return expression.Function(
-        _KERNEL_NAMES.get(symbol, symbol),
-        "Whole" if no_type_holds_both else C_TYPES[common],
-        result,
-        functools.partial(evaluate, symbol),
-    )
 
 
 def _common_layout(batches: Sequence[Batch | Deferred], rank: int) -> str:

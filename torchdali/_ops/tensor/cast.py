@@ -6,6 +6,7 @@ from torchdali._graph.arguments import DType
 from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
 from torchdali._image.view import ImageView
+from torchdali._ops.structure.base import Structural
 from torchdali._ops.tensor import expression
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
@@ -31,13 +32,10 @@ def _cast(call: Call, batch: Batch | Deferred, dtype: torch.dtype) -> Batch | De
     return expression.apply(copy, [batch], batch.shapes, batch.layout, call.device, call.workspace)
 
 
-class Cast(Operator, path="Cast"):
+class Cast(Structural, path="Cast"):
     """Converts to another type. Unlike torch, it rounds half away from zero, and saturates."""
 
     dtype: DType
-
-    extends_deferred = True
-    samplewise = True
 
     def run(self, call: Call, batch: Batch | Deferred) -> Batch | Deferred:
         return _cast(call, batch, element_type(self.dtype))

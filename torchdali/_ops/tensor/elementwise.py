@@ -2,19 +2,15 @@
 
 import operator
 from collections.abc import Callable
-from functools import cache, reduce
+from functools import cache, partial, reduce
 
 import numpy as np
 import torch
 
-_COMPARISONS = {
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "==": operator.eq,
-    "!=": operator.ne,
-}
+from torchdali._kernels.kernel import C_TYPES
+from torchdali._ops.tensor.expression import Function
+
+_COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _BITWISE = ("&", "|", "^", "~", "<<", ">>")
 _SAME_IN_TORCH: tuple[str, ...] = ("atan2", "floor", "ceil", "sqrt", "rsqrt", "exp", "log", "log2")
 _SAME_IN_TORCH += ("log10", "sin", "cos", "tan", "asin", "acos", "atan")
@@ -77,36 +73,43 @@ def _clamp(value: torch.Tensor, low: torch.Tensor, high: torch.Tensor) -> torch.
 
 
 def _in_unsigned_order(symbol: str) -> Callable[..., torch.Tensor]:
-    return lambda *operands: _FUNCTIONS[symbol](*(x ^ _SIGN_BIT for x in operands)) ^ _SIGN_BIT
+    _, function = _FUNCTIONS[symbol]
+    return lambda *operands: function(*(x ^ _SIGN_BIT for x in operands)) ^ _SIGN_BIT
 
 
-_FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {
-    **{name: getattr(torch, name) for name in _SAME_IN_TORCH},
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.truediv,
-    "//": _divide,
-    "%": _remainder,
-    "**": _power,
-    "&": operator.and_,
-    "|": operator.or_,
-    "^": operator.xor,
-    "<<": operator.lshift,
-    ">>": operator.rshift,
-    "neg": operator.neg,
-    "~": operator.invert,
-    "abs": torch.abs,
-    "fabs": torch.abs,
-    "fpow": operator.pow,
-    "cbrt": _cube_root,
+# For each symbol, its name in functions.cuh and its twin.
+_FUNCTIONS: dict[str, tuple[str, Callable[..., torch.Tensor]]] = {
+    **{name: (name, getattr(torch, name)) for name in _SAME_IN_TORCH},
+    "+": ("add", operator.add),
+    "-": ("subtract", operator.sub),
+    "*": ("multiply", operator.mul),
+    "/": ("divide", operator.truediv),
+    "//": ("divide", _divide),
+    "%": ("remainder", _remainder),
+    "**": ("power", _power),
+    "&": ("bit_and", operator.and_),
+    "|": ("bit_or", operator.or_),
+    "^": ("bit_xor", operator.xor),
+    "<<": ("shift_left", operator.lshift),
+    ">>": ("shift_right", operator.rshift),
+    "<": ("less", operator.lt),
+    "<=": ("at_most", operator.le),
+    ">": ("greater", operator.gt),
+    ">=": ("at_least", operator.ge),
+    "==": ("equal", operator.eq),
+    "!=": ("unequal", operator.ne),
+    "neg": ("neg", operator.neg),
+    "~": ("invert", operator.invert),
+    "abs": ("abs", torch.abs),
+    "fabs": ("fabs", torch.abs),
+    "fpow": ("power", operator.pow),
+    "cbrt": ("cbrt", _cube_root),
     # Unlike torch's, these do not pass on every NaN.
-    "min": lambda a, b: torch.where(a < b, a, b),
-    "max": lambda a, b: torch.where(a > b, a, b),
-    "clamp": _clamp,
+    "min": ("min", lambda a, b: torch.where(a < b, a, b)),
+    "max": ("max", lambda a, b: torch.where(a > b, a, b)),
+    "clamp": ("clamp", _clamp),
 }
 _UINT64_FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {
-    **_FUNCTIONS,
     **{symbol: _in_unsigned_order(symbol) for symbol in ("min", "max", "clamp")},
     "//": _divide_unsigned,
     "%": lambda a, b: a - _divide_unsigned(a, b) * b,
@@ -118,7 +121,7 @@ _UINT64_FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {
 
 
 def _compare(symbol: str, a: torch.Tensor, b: torch.Tensor, common: torch.dtype) -> torch.Tensor:
-    compare = _COMPARISONS[symbol]
+    _, compare = _FUNCTIONS[symbol]
     if common.is_floating_point or torch.uint64 not in (a.dtype, b.dtype):
         common = torch.int64 if common in _WIDE_UNSIGNED else common
         return compare(a.to(common), b.to(common))
@@ -128,8 +131,7 @@ def _compare(symbol: str, a: torch.Tensor, b: torch.Tensor, common: torch.dtype)
     return torch.where(x_huge == y_huge, compare(x, y), compare(x_huge, y_huge))
 
 
-@cache
-def types_of(symbol: str, *operands: torch.dtype) -> tuple[torch.dtype, torch.dtype]:
+def _types_of(symbol: str, *operands: torch.dtype) -> tuple[torch.dtype, torch.dtype]:
     """The type that the operands are converted to, and that of the result."""
     dtype = reduce(promote, operands)
     if symbol in _COMPARISONS:
@@ -146,12 +148,21 @@ def types_of(symbol: str, *operands: torch.dtype) -> tuple[torch.dtype, torch.dt
     return dtype, dtype
 
 
-def evaluate(symbol: str, *operands: torch.Tensor) -> torch.Tensor:
-    """Apply an operator to tensors that broadcast."""
-    common, result = types_of(symbol, *(operand.dtype for operand in operands))
+@cache
+def function_of(symbol: str, *operands: torch.dtype) -> Function:
+    """The operator for operands of these types."""
+    common, result = _types_of(symbol, *operands)
+    name, function = _FUNCTIONS[symbol]
     if symbol in _COMPARISONS:
-        return _compare(symbol, operands[0], operands[1], common)
-    function = (_UINT64_FUNCTIONS if common == torch.uint64 else _FUNCTIONS)[symbol]
-    if common in _WIDE_UNSIGNED or (common == torch.bool and symbol in ("<<", ">>")):
-        common = torch.int64
-    return function(*(operand.to(common) for operand in operands)).to(result)
+        no_type_holds_both = common == torch.int64 and torch.uint64 in operands
+        twin = partial(_compare, symbol, common=common)
+        return Function(name, "Whole" if no_type_holds_both else C_TYPES[common], result, twin)
+    if common == torch.uint64:
+        function = _UINT64_FUNCTIONS.get(symbol, function)
+    is_widened = common in _WIDE_UNSIGNED or (common == torch.bool and symbol in ("<<", ">>"))
+    working = torch.int64 if is_widened else common
+
+    def evaluate(*tensors: torch.Tensor) -> torch.Tensor:
+        return function(*(tensor.to(working) for tensor in tensors)).to(result)
+
+    return Function(name, C_TYPES[common], result, evaluate)

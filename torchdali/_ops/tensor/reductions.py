@@ -7,9 +7,9 @@ import torch
 
 from torchdali._graph.arguments import DType, Ints, as_tuple
 from torchdali._graph.call import Call
-from torchdali._graph.operator import Operator
 from torchdali._kernels.chain import Chain
 from torchdali._ops.structure.axes import named_axes, numbered_axes
+from torchdali._ops.structure.base import Structural
 from torchdali._ops.tensor.reduction_kernel import Reduction, reduce, reduced_shapes
 from torchdali._runtime.batch import Batch, volumes
 from torchdali._runtime.deferred import Deferred
@@ -21,14 +21,11 @@ def real_type(source: torch.dtype) -> torch.dtype:
     return torch.float64 if source == torch.float64 else torch.float32
 
 
-class AlongAxes(Operator):
+class AlongAxes(Structural):
     """An operator that works along ``axes`` or ``axis_names``; by default along all axes."""
 
     axes: Ints | None = None
     axis_names: str | None = None
-
-    extends_deferred = True
-    samplewise = True
 
     def check(self) -> None:
         self.require_either("axes", "axis_names", optional=True)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from torchdali._graph.arguments import DType
-from torchdali._graph.call import Call
+from torchdali._graph.call import Call, shared_by_all
 from torchdali._graph.constants import ScalarConstant
 from torchdali._graph.node import DataNode
 from torchdali._kernels.broadcasting import with_rank
@@ -91,7 +91,7 @@ class Normalize(AlongAxes, path="Normalize"):
     def _given(self, call: Call, name: str, real: torch.dtype) -> Batch:
         if (batch := call.arguments.get(name)) is None:
             value = torch.as_tensor(getattr(self, name), dtype=real, device=CPU)
-            return _shared(value, call.batch_size)
+            return shared_by_all(value, call.batch_size)
         if len(batch) != call.batch_size:
             raise ValueError(f"`{name}` has {len(batch)} samples, but the batch {call.batch_size}")
         batch = batch if batch.device.type == "cpu" else batch.to(call.device)
@@ -132,7 +132,7 @@ class Normalize(AlongAxes, path="Normalize"):
             "are {} and others' {}".format,
         )
         total = averages.dense().sum(0, dtype=torch.float64).to(terms.dtype)
-        return _shared(total, len(data))
+        return shared_by_all(total, len(data))
 
     def _factors(self, variance: torch.Tensor, stddev: torch.Tensor | None = None) -> torch.Tensor:
         if stddev is not None and not self.epsilon:
@@ -151,11 +151,6 @@ def _accept(value: Any) -> Any:
         return as_batch(value)
     tensor = as_tensor(value.value if isinstance(value, ScalarConstant) else value)
     return tensor.cpu().double().numpy().copy() if tensor.ndim else float(tensor)
-
-
-def _shared(value: torch.Tensor, count: int) -> Batch:
-    shapes = np.array([value.shape], np.int64).repeat(count, axis=0)
-    return Batch(value.reshape(-1), shapes, offsets=np.zeros(count, np.int64))
 
 
 def _require_shapes(name: str, given: np.ndarray, wanted: np.ndarray) -> None:

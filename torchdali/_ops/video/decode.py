@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 import torch
 
-from torchdali._graph.arguments import Ints, as_tuple
+from torchdali._graph.arguments import Ints
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._graph.operator import Operator
@@ -84,8 +84,7 @@ class VideoDecoder(Operator, path="decoders.Video", aliases=("experimental.decod
         self.require_either("end_frame", "sequence_length", optional=True)
 
     def _listed_frames(self, call: Call) -> list[np.ndarray]:
-        if (batch := call.per_sample("frames")) is None:
-            return [np.array(as_tuple(self.frames), np.int64)] * call.batch_size
+        batch = call.argument("frames", np.int64)
         if batch.dtype.is_floating_point:
             raise TypeError("`frames` must be integers")
         return [sample.numpy().astype(np.int64).ravel() for sample in batch.samples()]
@@ -114,13 +113,10 @@ class VideoDecoder(Operator, path="decoders.Video", aliases=("experimental.decod
         return [*map(range, start, end, stride)]
 
     def run(self, call: Call, encoded: Batch) -> Deferred:
-        files, indexed = file_contents(encoded), {}
-
-        def index(sample: int) -> None:
-            indexed[sample] = index_contents(files[sample], sample, call.workspace.limits)
-
-        call.workspace.workers.run(index, range(len(files)))
-        videos = [indexed[sample] for sample in range(len(files))]
+        files, workspace = file_contents(encoded), call.workspace
+        videos = workspace.workers.map(
+            lambda i: index_contents(files[i], i, workspace.limits), range(len(files))
+        )
         counts = np.array([*map(len, videos)])
         chosen: Sequence[np.ndarray | range] = (
             self._listed_frames(call) if self.has("frames") else self._frame_ranges(call, counts)

@@ -6,18 +6,20 @@ from typing import Literal
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 from torchdali._graph.arguments import Ints, as_tuple
 from torchdali._graph.call import Call
 from torchdali._kernels.chain import Chain
+from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._ops.media_faults import require_room
 from torchdali._ops.structure.copying.window import fold
-from torchdali._ops.video.colour_kernel import interleave_planes
 from torchdali._ops.video.video import Clip, ClipDecoder
 from torchdali._ops.video.video_display import RGB, Coding, conversion
 from torchdali._ops.video.video_index import Video
 from torchdali._ops.video.video_planes import Planes
 
+_KERNEL = Kernel("video_colour.cu", (Entry("interleave_planes", 24576),))
 PadMode = Literal[
     "none", "constant", "edge", "repeat", "reflect_1001", "symmetric", "reflect_101", "reflect"
 ]
@@ -78,7 +80,39 @@ def decode_clips(
     maps *= colours.white / 255
     blank = np.concatenate([clip.frames for clip in clips]) < 0
     maps[blank, :, :3], maps[blank, :, 3] = 0, colours.fill
-    sizes = np.array([Planes.of(clip.video)[:5] for clip in clips], np.int64)
-    orientations = np.array([clip.video.orientation for clip in clips])
-    planes = Chain.of(stored, call.workspace)
-    return interleave_planes(planes, sizes, orientations, maps, colours.white, colours.dtype)
+    videos = [clip.video for clip in clips]
+    return _interleave(Chain.of(stored, call.workspace), videos, maps, colours)
+
+
+def _interleave(planes: Chain, videos: list[Video], maps: np.ndarray, colours: Colours) -> Chain:
+    """Each frame is a row of ``planes``, and has a 3x4 affine map of its channels in ``maps``."""
+    counts, limit, dtype = planes.shapes[:, 0], colours.white, colours.dtype
+    sizes = np.array([Planes.of(video)[:5] for video in videos], np.int64)
+    orientations = np.array([video.orientation for video in videos])
+    frame_sizes, turns = sizes.repeat(counts, axis=0), orientations.repeat(counts, axis=0)
+    jobs = _KERNEL.jobs(len(maps))
+    jobs["height"], jobs["width"], jobs["chroma_height"], jobs["chroma_width"] = frame_sizes.T[:4]
+    jobs["itemsize"] = frame_sizes[:, 4]
+    jobs["transposes"], jobs["flips_rows"], jobs["flips_columns"] = turns.T
+    jobs["matrix"], jobs["offset"], jobs["limit"] = maps[:, :, :3], maps[:, :, 3], limit
+
+    def twin(index: int, frame: torch.Tensor) -> torch.Tensor:
+        height, width, *chroma_size, itemsize = frame_sizes[index].tolist()
+        if itemsize == 2:  # An earlier sample may leave it at an odd address.
+            frame = frame.clone().view(torch.uint16)
+        affine = torch.tensor(maps[index], dtype=torch.float32, device=frame.device)
+        luma, chroma = frame[: height * width], frame[height * width :].view(1, 2, *chroma_size)
+        chroma = F.interpolate(chroma.float(), (height, width), mode="bilinear").view(2, -1)
+        channels = torch.addcmul(affine[:, 3:], affine[:, :1], luma.float())
+        channels.addmm_(affine[:, 1:3], chroma).clamp_(0, limit)
+        if dtype == torch.uint8:  # Bytes are cheaper to interleave, and cheaper to get from int16.
+            channels = channels.add_(0.5).to(torch.int16).to(dtype)
+        (transposes, *flips), channels = turns[index], channels.view(3, height, width)
+        channels = channels.mT if transposes else channels
+        if axes := [axis for axis, flip in enumerate(flips, 1) if flip]:
+            channels = channels.flip(axes)
+        return torch.stack(channels.unbind(), dim=2)
+
+    upright = np.where(orientations[:, :1], sizes[:, 1::-1], sizes[:, :2])
+    shapes = np.column_stack([counts, upright, np.full_like(counts, 3)])
+    return planes.then(_KERNEL, jobs, twin, shapes=shapes, dtype=dtype, layout="FHWC", outer=1)

@@ -47,7 +47,7 @@ class VideoInput(Source, path="experimental.inputs.Video"):
 class _FedVideos(FedInput):
     def __init__(self, operator: VideoInput, setup: Setup) -> None:
         super().__init__(ExternalSource(blocking=operator.blocking), setup)
-        self._length, self._batch_size = operator.sequence_length, setup.batch_size
+        self._length = operator.sequence_length
         self._pads = operator.last_sequence_policy == "pad"
         self._decoder, self._limits = ClipDecoder(), setup.workspace.limits
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
-from torchdali._ops.audio.decode.pcm_kernel import FORMAT, Pcm
 from torchdali._ops.audio.decode.sound_file import cut_off, read_sound
 from torchdali._ops.audio.decode.wav import WavHeaders
+from torchdali._ops.audio.decode.waveforms import FORMAT, Pcm
 from torchdali._ops.media_faults import is_exhaustion
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.dtypes import type_name
@@ -23,11 +23,10 @@ def read_each(
 ) -> list[np.ndarray]:
     """Call ``read`` on the worker threads, and report a failure as that sample's."""
     import_extra("soundfile", "audio")
-    results = {}
 
-    def read_one(index: int) -> None:
+    def read_one(index: int) -> np.ndarray:
         try:
-            results[index] = read(index)
+            return read(index)
         except (ImportError, MemoryError):
             raise
         except Exception as error:
@@ -37,9 +36,9 @@ def read_each(
             cause = getattr(error, "error_string", error)
             raise SampleError(index, _undecodable(cause)) from error
 
-    workspace.workers.run(read_one, indices)
+    results = workspace.workers.map(read_one, indices)
     workspace.paths.add("audio.soundfile", len(indices))
-    return [results[index] for index in indices]
+    return results
 
 
 def _undecodable(cause: object) -> str:

@@ -1,4 +1,4 @@
-// Turns little-endian PCM bytes at any alignment into numbers; see _ops/audio/decode/pcm_kernel.py.
+// Turns little-endian PCM bytes at any alignment into numbers; see _ops/audio/decode/waveforms.py.
 #include "jobs.cuh"
 
 struct Job : JobHeader {

@@ -8,8 +8,7 @@ from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._graph.operator import Operator
 from torchdali._ops.audio.decode.audio import find_pcm
-from torchdali._ops.audio.decode.pcm_kernel import Pcm
-from torchdali._ops.audio.decode.waveforms import Waveforms
+from torchdali._ops.audio.decode.waveforms import Pcm, Waveforms
 from torchdali._ops.audio.resampling_kernel import lobes_of
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.dtypes import to_torch_type, type_name

@@ -7,8 +7,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from torchdali._ops.audio.decode.pcm_kernel import FORMAT
 from torchdali._ops.audio.decode.sound_length import Verdict, judge
+from torchdali._ops.audio.decode.waveforms import FORMAT
 from torchdali._ops.media_faults import too_large
 from torchdali._runtime.extras import import_extra
 from torchdali._runtime.limits import Limits

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from torchdali._ops.audio.decode.pcm_kernel import FORMAT
 from torchdali._ops.audio.decode.sound_length import is_placeholder
+from torchdali._ops.audio.decode.waveforms import FORMAT
 from torchdali._runtime.batch import Batch
 
 _START = np.dtype([("magic", "S4"), ("size", "<u4"), ("form", "S4")])

@@ -7,7 +7,9 @@ from torchdali._kernels.broadcasting import is_small_on_host
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import Kernel
 from torchdali._runtime.batch import Batch, unfold, volumes
+from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.memory import empty
+from torchdali._runtime.workspace import Workspace
 
 MAX_RANK = 6
 # The kernels count in 32 bits, and add two such numbers. Larger samples take the torch code.
@@ -41,6 +43,15 @@ def is_on_host(chain: Chain) -> bool:
 def is_made_at_once(chain: Chain, sizes: np.ndarray) -> bool:
     """Whether to make samples of these sizes with NumPy, instead of one by one or by a kernel."""
     return not chain.has_kernels and is_small_on_host(chain.device, sizes)
+
+
+def copied(data: Batch | Deferred, workspace: Workspace) -> Chain:
+    """The samples in memory of their own, end to end."""
+    chain = Chain.of(data, workspace)
+    if not is_made_at_once(chain, chain.sizes):
+        return chain.copy()
+    batch = chain.compute().packed()
+    return Chain.of(batch.with_data(batch.data.clone()), workspace)
 
 
 def grid(shapes: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:

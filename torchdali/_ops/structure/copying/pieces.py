@@ -8,7 +8,7 @@ import torch
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._ops.structure.copying import common
-from torchdali._ops.structure.copying.channels import are_channels, channel_jobs
+from torchdali._ops.structure.copying.strided import are_channels, channel_jobs
 from torchdali._runtime.batch import Batch, owners_of, starts_of, volumes
 
 _KERNEL = common.of_size(Kernel("copy_pieces.cu", (Entry("copy_pieces", 32768),)), 1)

@@ -6,12 +6,15 @@ import torch
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._ops.structure.copying import common
-from torchdali._ops.structure.copying.channels import Launchable, are_channels, channel_jobs
 from torchdali._runtime.batch import volumes
 
 WINDOW = Kernel("copy_window.cu", (Entry("copy_window", 32768),))
 _ELEMENTS = Kernel("copy_strided.cu", (Entry("copy_strided", 16384),))
 _TILES = Kernel("copy_tiles.cu", (Entry("copy_tiles", 12288),))
+_CHANNELS = Kernel("copy_channels.cu", (Entry("copy_channels", 24576),))
+_MAX_CHANNELS = 8
+# Fewer are not worth compiling a variant.
+_MIN_PIXELS = 256
 # Shorter rows, in bytes, are faster element by element.
 _MIN_ROW = 32
 # All the threads of a job take one frame after the other, so frames must keep them busy.
@@ -20,6 +23,7 @@ _MIN_TILED_SIDE, _MAX_TILED_UNIT = 16, 4
 
 # The size and the stride of one axis in each sample.
 Axis = tuple[np.ndarray, np.ndarray]
+Launchable = tuple[Kernel, np.ndarray]
 
 
 def copy_strided(
@@ -98,6 +102,24 @@ def _element_jobs(
     for axis, (size, stride) in enumerate(axes):
         jobs["size"][:, axis], jobs["stride"][:, axis] = size, stride
     return common.of_size(_ELEMENTS, itemsize, RANK=max(len(axes), 3)), jobs
+
+
+def are_channels(channels: np.ndarray, pixels: np.ndarray) -> bool:
+    count = channels[0]
+    return bool(
+        0 < count <= _MAX_CHANNELS and pixels.max() >= _MIN_PIXELS and (channels == count).all()
+    )
+
+
+def channel_jobs(
+    addresses: np.ndarray, steps: np.ndarray, pixels: np.ndarray, itemsize: int, planar: bool
+) -> Launchable:
+    """They regroup one frame each. The first two arguments have a column for each channel."""
+    count = addresses.shape[1]
+    jobs = _CHANNELS.jobs(len(pixels))
+    jobs["address"][:, :count], jobs["step"][:, :count] = addresses, steps
+    jobs["frames"], jobs["pixels"] = 1, pixels
+    return common.of_size(_CHANNELS, itemsize, CHANNELS=count, PLANAR=int(planar)), jobs
 
 
 def _channel_jobs(axes: list[Axis], offsets: np.ndarray, itemsize: int) -> Launchable | None:

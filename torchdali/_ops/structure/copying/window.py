@@ -5,10 +5,15 @@ import torch
 
 from torchdali._kernels.chain import Chain
 from torchdali._ops.structure.copying import common
-from torchdali._ops.structure.copying.channels import Launchable, are_channels, channel_jobs
 from torchdali._ops.structure.copying.fills import Fill
 from torchdali._ops.structure.copying.stored import still_stored
-from torchdali._ops.structure.copying.strided import WINDOW, copy_strided
+from torchdali._ops.structure.copying.strided import (
+    WINDOW,
+    Launchable,
+    are_channels,
+    channel_jobs,
+    copy_strided,
+)
 from torchdali._runtime.batch import dense_strides, volumes
 from torchdali._runtime.errors import require
 
