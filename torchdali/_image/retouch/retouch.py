@@ -26,7 +26,7 @@ INTERPOLATIONS = ("nearest", "bilinear", "bicubic")
 MAX_BLUR_RADIUS = 127
 JOB = struct_type("retouch.h", "RetouchJob")
 _TABLE_BYTES = 3 * 256 * 4
-_KERNEL = Kernel("retouch.cu", (Entry("measure", 0), Entry("entry", 1024), Entry("retouch", 1024)))
+_KERNEL = Kernel("retouch.cu", (Entry("measure", 0), Entry("stage", 1024), Entry("retouch", 1024)))
 _CUDA_TYPES = (torch.uint8, torch.float16, torch.float32)
 
 # Retouches one wave's images.
@@ -90,7 +90,7 @@ def prepare(
     work, most = shared_work(np.maximum(volumes(jobs["size"]), pixels)), int(done.max())
     kernel = _KERNEL.variant(SOURCE=C_TYPES[plan.dtype], TARGET=C_TYPES[plan.dtype])
     schedule, slots = Schedule(most, [0] * waves), images // per_wave * most + rounds
-    schedule.add(kernel, as_rows(jobs), slots, work, measure=is_measured, entry=is_staged)
+    schedule.add(kernel, as_rows(jobs), slots, work, measure=is_measured, stage=is_staged)
     run = schedule.upload(device, workspace)
     return lambda wave, images: run(wave, images, images)
 
