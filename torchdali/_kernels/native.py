@@ -1,33 +1,29 @@
-"""Loads the host helper, a small C library whose calls release the GIL."""
+"""Loads the C helper, whose calls release the GIL.
+
+It has each function of a ``.c`` file that is not static. They take pointers and ``int64_t``.
+"""
 
 import ctypes
 import functools
+import re
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from torchdali._kernels import sources
 
 _PATH = Path(__file__).with_name("_host.abi3.so")
-_POINTER, _NUMBER = ctypes.c_void_p, ctypes.c_int64
-_SIGNATURES = {
-    "sources_digest": (_NUMBER, []),
-    "visit_files": (None, [_POINTER] * 6 + [_NUMBER] * 2),
-    "stat_files": (None, [_POINTER] * 6 + [_NUMBER] * 2),
-    "read_ranges": (None, [_POINTER] * 6 + [_NUMBER] * 2),
-    "read_heads": (None, [_POINTER] * 4 + [_NUMBER] * 2),
-    "read_windows": (None, [_POINTER] * 3 + [_NUMBER] * 4),
-    "make_lock": (None, [_POINTER]),
-    "split_fields": (_NUMBER, [_POINTER] * 3 + [_NUMBER, _POINTER, _NUMBER]),
-    "join_ranges": (None, [_POINTER] * 3 + [_NUMBER, _POINTER]),
-    "skim_records": (_NUMBER, [_NUMBER] * 4 + [_POINTER, _NUMBER]),
-    "crc32c_ranges": (_NUMBER, [_POINTER] * 4 + [_NUMBER] * 3),
-    "launch_kernels": (_NUMBER, [_POINTER] * 4 + [_NUMBER]),
-    "copy_ranges": (None, [_POINTER, _POINTER, _NUMBER, _NUMBER]),
-    "parse_jpeg_headers": (None, [_POINTER] * 3 + [_NUMBER, _POINTER]),
-    "decode_progressive": (None, [_POINTER, _NUMBER]),
-    "holds_all_blocks": (_NUMBER, [_POINTER] * 3 + [_NUMBER] * 6),
-    "sample_images": (_NUMBER, [_POINTER, _NUMBER, _POINTER]),
-    "retouch_images": (_NUMBER, [_POINTER, _NUMBER, _POINTER, _NUMBER]),
-}
+_TYPES = {"void": None, "int64_t": ctypes.c_int64, "*": ctypes.c_void_p}
+
+
+def _read_signatures() -> Iterator[tuple[str, tuple[Any, list[Any]]]]:
+    text = "".join(sources.text(name) for name in sources.paths() if name.endswith(".c"))
+    for result, name, parameters in re.findall(r"\n(void|int64_t) (\w+)\(([^)]*)\)", text):
+        kinds = ["*" if "*" in given else given.split()[0] for given in parameters.split(",")]
+        yield name, (_TYPES[result], [_TYPES[kind] for kind in kinds if kind != "void"])
+
+
+_SIGNATURES = dict(_read_signatures())
 
 
 @functools.cache

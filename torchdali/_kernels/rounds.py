@@ -60,8 +60,7 @@ class Pass(Step):
         table: np.ndarray | None,
         keep: Any,
     ) -> None:
-        self.scratch_bytes = int(jobs["scratch"].sum())
-        super().__init__(len(inputs), int(sizes.sum()) + self.scratch_bytes)
+        super().__init__(len(inputs), int(sizes.sum() + jobs["scratch"].sum()))
         self.kernel, self.owners, self.inputs, self.sizes = kernel, owners, inputs, sizes
         self.jobs, self.work, self.table, self.keep = as_rows(jobs), shared_work(work), table, keep
 
