@@ -8,11 +8,12 @@ import sys
 import zipfile
 
 import pytest
+import torch
 from support import ROOT
 from support.images import encode, picture
 from support.pipelines import assert_equal, run
 
-from torchdali import fn, types
+from torchdali import fn, transforms, types
 from torchdali._kernels import native, sources
 
 
@@ -71,10 +72,14 @@ def test_a_build_with_zig_gives_the_same_bytes(tmp_path, monkeypatch):
             *(fn.resize(images, size=41, interp_type=f, dtype=types.FLOAT) for f in filters)
         )
 
-    usual = run(graph, files)
+    def results():  # The odd size leaves the blur's rows unaligned.
+        gray = torch.from_numpy(picture(37, 29)[None, ..., 0].copy())
+        return [*run(graph, files), transforms.GaussianBlur((3, 9), 1.5)(gray).numpy()]
+
+    usual = results()
     helper = helper_in(install(tmp_path, CC="false"), monkeypatch)
     monkeypatch.setattr(native, "library", lambda: helper)
-    assert_equal(run(graph, files), usual)
+    assert_equal(results(), usual)
 
 
 def test_a_helper_built_from_other_sources_is_refused(site, tmp_path, monkeypatch):

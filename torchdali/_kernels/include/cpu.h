@@ -9,6 +9,11 @@
 #define CLONED_FOR_AVX2
 #endif
 
+// Clang 22 turns `(int)rintf(values[i])` into an SSE instruction that faults on unaligned values.
+#if defined(__x86_64__) && defined(__clang__)
+#define rintf nearbyintf
+#endif
+
 // Clears the `count` lowest set bits. A loop would be mispredicted nearly every time.
 static inline uint64_t drop_lowest_bits(uint64_t bits, int count) {
 #if defined(__x86_64__)
