@@ -103,10 +103,8 @@ def color(data: DataNode, parameter: DataNode) -> DataNode:
 
 def sharpness_kernel(magnitude: float) -> np.ndarray:
     """The image, plus that many times its difference from Pillow's smoothing of it."""
-    smooth, same = (
-        np.pad([[np.float32(5)]], 1, constant_values=1) / 13,
-        np.pad([[np.float32(1)]], 1),
-    )
+    smooth = np.pad([[np.float32(5)]], 1, constant_values=1) / 13
+    same = np.pad([[np.float32(1)]], 1)
     return same + magnitude * (same - smooth)
 
 

@@ -18,6 +18,8 @@ from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.enums import DALIDataType, DALIImageType
 
+# A matrix and an offset for each frame.
+AffineMaps = tuple[np.ndarray, np.ndarray]
 _TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.321], [0.211, -0.523, 0.311]])
 # Turning and scaling the chroma is a weighted sum of these three RGB matrices.
 _CHROMA_PARTS = np.reshape(
@@ -33,10 +35,7 @@ class _Adjustment(ChainOperator):
 
     layouts = ("HWC", "FHWC", "DHWC")
 
-    def affine_maps(
-        self, frames: Frames, source: torch.dtype, target: torch.dtype
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """A matrix and an offset for each frame."""
+    def affine_maps(self, frames: Frames, source: torch.dtype, target: torch.dtype) -> AffineMaps:
         raise NotImplementedError
 
     def factor(self, frames: Frames, name: str, neutral: float = 1.0) -> np.ndarray:
@@ -54,9 +53,7 @@ class _Adjustment(ChainOperator):
 
 
 class _Levels(_Adjustment):
-    def affine_maps(
-        self, frames: Frames, source: torch.dtype, target: torch.dtype
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def affine_maps(self, frames: Frames, source: torch.dtype, target: torch.dtype) -> AffineMaps:
         middle = 0.5 if source.is_floating_point else (torch.iinfo(source).max + 1) / 2
         span = 1.0 if target.is_floating_point else float(torch.iinfo(target).max)
         brightness, contrast = self.factor(frames, "brightness"), self.factor(frames, "contrast")
@@ -93,9 +90,7 @@ class BrightnessContrast(Brightness, Contrast, path="BrightnessContrast"):
 class _Twist(_Adjustment):
     _space = DALIImageType.RGB
 
-    def affine_maps(
-        self, frames: Frames, source: torch.dtype, target: torch.dtype
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def affine_maps(self, frames: Frames, source: torch.dtype, target: torch.dtype) -> AffineMaps:
         require_channels(frames.shapes, 3, empty_too=True)
         angle = np.radians(self.factor(frames, "hue", 0.0), dtype=np.float64)
         saturation = self.factor(frames, "saturation")

@@ -51,34 +51,29 @@ class Clahe(ChainOperator, path="Clahe"):
         chain = self.chain(call, images)
         require_type(chain.dtype, torch.uint8)
         require_channels(chain.shapes, 1, 3)
-        return equalise_tiles(chain, (self.tiles_y, self.tiles_x), self.clip_limit, self.luma_only)
+        tiles = self.tiles_y, self.tiles_x
+        size, channels = chain.shapes[:, :2], chain.shapes[:, 2]
+        # If one axis needs padding both get some, even one that the tiles divide.
+        tile_size = np.maximum(size // tiles + (size % tiles).any(axis=1, keepdims=True), 1)
+        require_int_offsets(np.column_stack([tile_size * tiles, channels]))
+        area = tile_size[:, 0] * tile_size[:, 1]
+        jobs = _KERNEL.jobs(len(chain))
+        jobs["height"], jobs["width"], jobs["channels"] = chain.shapes.T
+        jobs["planes"] = planes = 1 if self.luma_only else channels
+        jobs["tiles"], jobs["tile_size"] = tiles, tile_size
+        multiple = float(np.float32(min(self.clip_limit, 256)))
+        jobs["limit"] = (multiple * area / 256).clip(min=1) if self.clip_limit > 0 else area
+        jobs["per_tile"], jobs["level_scale"] = 1 / tile_size, 255 / area
+        jobs["scratch"] = tiles[0] * tiles[1] * 256 * planes
 
+        def twin(index: int, image: torch.Tensor) -> torch.Tensor:
+            job = jobs[index]
+            if job["planes"] == job["channels"]:
+                return torch.stack([_equalise(plane.int(), job) for plane in image.unbind(-1)], -1)
+            lightness, a, b = lab.to_lab(image)
+            return lab.to_rgb(_equalise(lightness, job).int(), a, b)
 
-def equalise_tiles(images: Chain, tiles: tuple[int, int], clip: float, luma_only: bool) -> Chain:
-    """The images are HWC bytes with 1 or 3 channels."""
-    size, channels = images.shapes[:, :2], images.shapes[:, 2]
-    # If one axis needs padding both get some, even one that the tiles divide.
-    tile_size = np.maximum(size // tiles + (size % tiles).any(axis=1, keepdims=True), 1)
-    require_int_offsets(np.column_stack([tile_size * tiles, channels]))
-    area = tile_size[:, 0] * tile_size[:, 1]
-    jobs = _KERNEL.jobs(len(images))
-    jobs["height"], jobs["width"], jobs["channels"] = images.shapes.T
-    jobs["planes"] = planes = 1 if luma_only else channels
-    jobs["tiles"], jobs["tile_size"] = tiles, tile_size
-    jobs["limit"] = (
-        (float(np.float32(min(clip, 256))) * area / 256).clip(min=1) if clip > 0 else area
-    )
-    jobs["per_tile"], jobs["level_scale"] = 1 / tile_size, 255 / area
-    jobs["scratch"] = tiles[0] * tiles[1] * 256 * planes
-
-    def twin(index: int, image: torch.Tensor) -> torch.Tensor:
-        job = jobs[index]
-        if job["planes"] == job["channels"]:
-            return torch.stack([_equalise(plane.int(), job) for plane in image.unbind(-1)], -1)
-        lightness, a, b = lab.to_lab(image)
-        return lab.to_rgb(_equalise(lightness, job).int(), a, b)
-
-    return images.then(_KERNEL, jobs, twin, work=size[:, 0] * size[:, 1], table=lab.tables())
+        return chain.then(_KERNEL, jobs, twin, work=size[:, 0] * size[:, 1], table=lab.tables())
 
 
 def _tile_levels(plane: torch.Tensor, job: np.void) -> torch.Tensor:

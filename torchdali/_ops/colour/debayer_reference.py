@@ -38,9 +38,8 @@ def _edge_aware(near: Near, is_green: bool) -> Colours:
     own, green, other = _bilinear(near, is_green)
     if not is_green:
         up, down, left, right = (near(*side) for side in _SIDES)
-        green = (
-            torch.where((left - right).abs() > (up - down).abs(), up + down, left + right) + 1
-        ) >> 1
+        calmer = torch.where((left - right).abs() > (up - down).abs(), up + down, left + right)
+        green = (calmer + 1) >> 1
     return own, green, other
 
 

@@ -3,7 +3,7 @@
 
 constexpr int LEVELS = 256;
 static_assert(LEVELS == THREADS, "each thread has one level");
-enum Method { EQUALIZE, STRETCH, CONTRAST };  // As in _ops/colour/levels_kernel.py.
+enum Method { EQUALIZE, STRETCH, CONTRAST };  // As in _ops/colour/levels.py.
 
 struct Job : JobHeader {
   i64 pixels;

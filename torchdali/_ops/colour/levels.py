@@ -1,5 +1,6 @@
-"""Operators that map each value through a table."""
+"""Operators that map each value through a table, which is given or follows from histograms."""
 
+from enum import IntEnum
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,15 +11,46 @@ from torchdali._graph.call import Call
 from torchdali._graph.frames import frames_of
 from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
+from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._kernels.limits import require_type
 from torchdali._ops.chained import ChainOperator
-from torchdali._ops.colour.levels_kernel import LEVELS, Method, look_up, map_by_histogram
-from torchdali._runtime.batch import Batch
+from torchdali._runtime.batch import Batch, volumes
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.dtypes import convert, to_torch_type, type_name
 from torchdali._runtime.enums import DALIDataType
 
+Method = IntEnum("Method", "EQUALIZE STRETCH CONTRAST", start=0)  # As in histogram.cu.
+LEVELS = 256
 _LARGEST_KEY = 65535
+_MOST_CHANNELS = 16
+_LOOK_UP = Kernel("look_up.cu", (Entry("look_up", 32768),))
+_HISTOGRAM = Kernel(
+    "histogram.cu",
+    (
+        Entry("clear_counts", 0),
+        Entry("count_levels", 98304),
+        Entry("make_tables", 0),
+        Entry("map_levels", 49152),
+    ),
+)
+
+
+def _look_up(data: Chain, tables: np.ndarray) -> Chain:
+    """With one table for all samples, or one for each. Its last entry is for all further keys."""
+    jobs, last = _LOOK_UP.jobs(len(data)), tables.shape[1] - 1
+    jobs["count"], jobs["keys"] = data.sizes, last
+    jobs["table"] = np.arange(len(tables)) * tables.shape[1] * tables.itemsize
+    tables = np.ascontiguousarray(tables)
+
+    def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
+        keys = sample.to(torch.int64).reshape(-1)
+        if sample.dtype != torch.uint8 or last < LEVELS - 1:
+            keys = keys.masked_fill((keys < 0) | (keys > last), last)
+        table = torch.from_numpy(tables[index % len(tables)].view(f"i{tables.itemsize}"))
+        return table.to(sample.device).index_select(0, keys).view(dtype)
+
+    dtype = torch.from_numpy(tables).dtype
+    return data.then(_LOOK_UP, jobs, twin, dtype=dtype, table=tables)
 
 
 class LookupTable(ChainOperator, path="LookupTable"):
@@ -52,24 +84,53 @@ class LookupTable(ChainOperator, path="LookupTable"):
     def run(self, call: Call, data: Batch | Deferred) -> Chain:
         if data.dtype.is_floating_point or data.dtype == torch.bool:
             raise TypeError(f"the input must be integers, but is {type_name(data.dtype)}")
-        return look_up(self.chain(call, data), self._table)
+        return _look_up(self.chain(call, data), self._table)
 
 
-class _OfBytes(ChainOperator):
-    def chain(self, call: Call, data: Batch | Deferred) -> Chain:
-        require_type(data.dtype, torch.uint8)
-        return super().chain(call, data)
+def _levels(method: Method, counts: torch.Tensor, factor: float) -> torch.Tensor:
+    """A table for each channel, given its histogram."""
+    levels, pixels = torch.arange(LEVELS, device=counts.device), counts[0].sum()
+    if method == Method.CONTRAST:
+        luma = [0.299, 0.587, 0.114] if len(counts) >= 3 else [1]
+        weights = counts.new_tensor(luma, dtype=torch.float64)
+        centre = (((counts * levels).sum(1)[: len(weights)] * weights).sum() / pixels).float()
+        return (centre + factor * (levels - centre)).expand(len(counts), -1)
+    low = levels.masked_fill(counts == 0, LEVELS).amin(1, keepdim=True)
+    high = levels.masked_fill(counts == 0, 0).amax(1, keepdim=True)
+    full = counts.new_tensor(255, dtype=torch.float32)  # A number would be times the reciprocal.
+    if method == Method.STRETCH:
+        mapped = (levels - low) * (full / (high - low))
+    else:
+        darkest = counts.gather(1, low)
+        mapped = ((counts.cumsum(1) - darkest) * (full / (pixels - darkest))).round()
+    return torch.where(low < high, mapped, levels)
 
 
-class _ByHistogram(_OfBytes):
+class _ByHistogram(ChainOperator):
     layouts: ClassVar[tuple[str, ...]] = ("HW", "HWC", "CHW", "FHW", "FHWC", "FCHW")
     method: ClassVar[Method]
 
     def run(self, call: Call, images: Batch | Deferred) -> Chain:
+        require_type(images.dtype, torch.uint8)
         chain = self.chain(call, images)
         with frames_of(call, chain, chain.layout.index("H")) as frames:
             factors = frames.scalars("factor") if self.has("factor") else 0.0
-            return map_by_histogram(chain, frames.shapes, self.method, factors)
+        channels = volumes(frames.shapes[:, 2:])
+        jobs, most = _HISTOGRAM.jobs(len(channels)), int(channels.max(initial=1))
+        jobs["pixels"], jobs["scratch"] = volumes(frames.shapes[:, :2]), 5 * LEVELS * most
+        jobs["method"], jobs["factor"] = self.method, factors
+
+        def twin(index: int, frame: torch.Tensor) -> torch.Tensor:
+            count = int(channels[index])
+            rows = LEVELS * torch.arange(count, dtype=torch.int32, device=frame.device)
+            keys = (frame.reshape(-1, count) + rows).reshape(-1)
+            counts = keys.bincount(minlength=count * LEVELS).view(count, LEVELS)
+            levels = _levels(self.method, counts, float(jobs["factor"][index]))
+            return convert(levels, torch.uint8).reshape(-1).index_select(0, keys)
+
+        fits = most <= _MOST_CHANNELS and ((channels == most) & (jobs["pixels"] < 2**32)).all()
+        kernel = _HISTOGRAM.variant(CHANNELS=most) if fits else None
+        return chain.then(kernel, jobs, twin, outer=frames.outer)
 
 
 class Equalize(_ByHistogram, path="Equalize", aliases=("experimental.Equalize",)):
@@ -95,7 +156,7 @@ class MeanContrast(_ByHistogram, path="_MeanContrast"):
     known_as = "the augmentation `contrast`"
 
 
-class MapLevels(_OfBytes, path="_MapLevels"):
+class MapLevels(ChainOperator, path="_MapLevels"):
     """``formula(levels, parameters)`` gives a table for each sample, from a row and a column."""
 
     augmentation: str = ""
@@ -106,7 +167,7 @@ class MapLevels(_OfBytes, path="_MapLevels"):
         return f"the augmentation `{self.augmentation}`"
 
     def run(self, call: Call, images: Batch | Deferred) -> Chain:
-        chain = self.chain(call, images)
+        require_type(images.dtype, torch.uint8)
         distinct, choices = np.unique(call.scalars("parameter"), return_inverse=True)
         tables = self.formula(np.arange(LEVELS)[None], distinct[:, None]).astype(np.uint8)
-        return look_up(chain, tables if len(tables) == 1 else tables[choices])
+        return _look_up(self.chain(call, images), tables if len(tables) == 1 else tables[choices])

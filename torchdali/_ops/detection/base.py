@@ -52,17 +52,17 @@ def count_boxes(boxes: Batch | Deferred, width: int = 4) -> np.ndarray:
     return sizes // width
 
 
-def require_labels(labels: Batch, counts: np.ndarray) -> None:
-    if not labels.ndim:
-        raise ValueError("the labels need an axis with an entry for each box, but are scalars")
-    found = labels.shapes[:, 0]
+def require_labels(found: np.ndarray, counts: np.ndarray) -> None:
     require(found == counts, lambda i: f"there are {found[i]} labels for {counts[i]} boxes")
 
 
-def kept_labels(labels: Batch, kept: np.ndarray, counts: np.ndarray) -> Batch:
-    """The labels of the boxes that the mask keeps, of which each sample has ``counts``."""
+def kept_labels(labels: Batch, counts: np.ndarray, kept: np.ndarray, left: np.ndarray) -> Batch:
+    """Of each sample's ``counts`` boxes, the labels of the ``left`` that the mask keeps."""
+    if not labels.ndim:
+        raise ValueError("the labels need an axis with an entry for each box, but are scalars")
     shapes, rows = labels.shapes.copy(), labels.shapes[:, 0]
-    shapes[:, 0] = counts
+    require_labels(rows, counts)
+    shapes[:, 0] = left
     if labels.ndim > 1:
         kept = kept.repeat((labels.sizes // np.maximum(rows, 1)).repeat(rows))
     return Batch(torch.from_numpy(labels.elements()[kept]), shapes, labels.layout)

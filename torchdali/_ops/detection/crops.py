@@ -10,13 +10,7 @@ from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._image.view import ImageOperator
 from torchdali._kernels.spans import ragged_batch
-from torchdali._ops.detection.base import (
-    BoxFilter,
-    count_boxes,
-    deliver,
-    kept_labels,
-    require_labels,
-)
+from torchdali._ops.detection.base import BoxFilter, count_boxes, deliver, kept_labels
 from torchdali._ops.detection.window_search import NO_CROP, Windows, WindowSearch
 from torchdali._runtime.batch import Batch, owners_of, starts_of
 from torchdali._runtime.deferred import Deferred
@@ -29,14 +23,14 @@ _SLACK = 1e-5
 _SSD_SLACK = 1.0
 
 
-def _standard(layout: str) -> str | None:
-    """The layout with the same letters in the usual order."""
-    return next((known for known in _BOX_LAYOUTS if sorted(known) == sorted(layout)), None)
+def _standard(layout: str) -> str:
+    """The layout with the same letters in the usual order, or empty if there is none."""
+    return next((known for known in _BOX_LAYOUTS if sorted(known) == sorted(layout)), "")
 
 
 def _corners(boxes: Batch, layout: str) -> np.ndarray:
     """Indexed by low or high, axis, and box."""
-    order = [*map(layout.index, _standard(layout) or "")]
+    order = [*map(layout.index, _standard(layout))]
     corners = boxes.elements().reshape(-1, len(layout)).T[order].reshape(2, len(layout) // 2, -1)
     if "W" in layout:
         corners[1] += corners[0]
@@ -56,7 +50,7 @@ def _cropped(
         boxes = np.where(windows.are_whole[owners[kept]], search.boxes[:, :, kept], boxes)
     if "W" in layout:
         boxes[1] -= boxes[0]
-    order = [*map((_standard(layout) or "").index, layout)]
+    order = [*map(_standard(layout).index, layout)]
     counts = np.bincount(owners[kept], minlength=len(search.counts))
     return ragged_batch(boxes.reshape(len(layout), -1)[order].T, counts), kept, counts
 
@@ -165,8 +159,6 @@ class RandomBBoxCrop(BoxFilter, path="RandomBBoxCrop"):
         is_volume = boxes.ndim > 1 and boxes.shapes[:, -1].max() == 6
         layout = self.bbox_layout or _BOX_LAYOUTS[2 * is_volume + (not self.ltrb)]
         counts, rank = count_boxes(boxes, len(layout)), len(layout) // 2
-        if labels is not None:
-            require_labels(labels, counts)
         ratios = np.reshape(self.aspect_ratio, (-1, 2)).astype(np.float32)
         may_keep_whole = self.allow_no_crop and not self.has("crop_shape")
         search = WindowSearch(
@@ -194,7 +186,7 @@ class RandomBBoxCrop(BoxFilter, path="RandomBBoxCrop"):
         cropped, kept, left = _cropped(search, windows, layout)
         outputs = [*map(Batch.from_numpy, (windows.anchors.T, windows.extents.T)), cropped]
         if labels is not None:
-            outputs.append(kept_labels(labels, kept, left))
+            outputs.append(kept_labels(labels, counts, kept, left))
         if self.output_bbox_indices:
             indices = np.flatnonzero(kept) - starts_of(counts).repeat(left)
             outputs.append(ragged_batch(indices.astype(np.int32), left))
@@ -225,7 +217,6 @@ class SSDRandomCrop(ImageOperator, path="SSDRandomCrop"):
         view, counts = self.view(call, images), count_boxes(boxes)
         if view.size.shape[1] != 2:
             raise ValueError("expected images, but got volumes")
-        require_labels(labels, counts)
         search = WindowSearch(
             _corners(boxes, "xyXY"),
             counts,
@@ -242,4 +233,4 @@ class SSDRandomCrop(ImageOperator, path="SSDRandomCrop"):
         view.crop(start, np.minimum(end, view.size) - start)
         cropped, kept, left = _cropped(search, windows, "xyXY", clips_uncropped=False)
         cropped = cropped.with_layout(boxes.layout) if boxes.ndim == 2 else cropped
-        return view, *deliver(call, cropped, kept_labels(labels, kept, left))
+        return view, *deliver(call, cropped, kept_labels(labels, counts, kept, left))

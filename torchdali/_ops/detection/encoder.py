@@ -9,11 +9,33 @@ from torchdali._graph.arguments import Floats, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
 from torchdali._kernels.chain import Chain
-from torchdali._ops.detection.base import count_boxes
-from torchdali._ops.detection.encoder_kernel import Encoder
+from torchdali._kernels.kernel import Entry, Kernel
+from torchdali._ops.detection.base import count_boxes, require_labels
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.dtypes import type_name
-from torchdali._runtime.errors import require
+
+_ANCHORS_PER_BLOCK = 1024
+
+
+def _kernel(*names: str) -> Kernel:
+    entries = tuple(Entry(name, _ANCHORS_PER_BLOCK) for name in names)
+    return Kernel("box_encoder.cu", entries).variant(SOURCE="u8", TARGET="u8")
+
+
+_MATCH = _kernel("claim_anchors", "match_anchors")
+_BOXES, _LABELS = _kernel("write_boxes"), _kernel("write_labels")
+
+
+def _centred(boxes: np.ndarray) -> np.ndarray:
+    return np.hstack([0.5 * (boxes[:, :2] + boxes[:, 2:]), boxes[:, 2:] - boxes[:, :2]])
+
+
+def _areas(columns: np.ndarray) -> np.ndarray:
+    return (columns[2] - columns[0]) * (columns[3] - columns[1])
+
+
+def _last_argmax(values: np.ndarray) -> np.ndarray:
+    return values.shape[1] - 1 - values[:, ::-1].argmax(axis=1)
 
 
 class BoxEncoder(Operator, path="BoxEncoder"):
@@ -53,15 +75,91 @@ class BoxEncoder(Operator, path="BoxEncoder"):
             raise ValueError("`stds` must not contain 0")
 
     @functools.cached_property
-    def _encoder(self) -> Encoder:
-        anchors = np.array(self.anchors, np.float32).reshape(-1, 4)
-        means, stds = as_tuple(self.means), as_tuple(self.stds)
-        return Encoder(anchors, self.criteria, self.offset, self.scale, means, stds)
+    def _anchors(self) -> np.ndarray:
+        return np.array(self.anchors, np.float32).reshape(-1, 4)
+
+    @functools.cached_property
+    def _anchor_columns(self) -> np.ndarray:
+        return self._anchors.T.copy()
+
+    @functools.cached_property
+    def _centred_anchors(self) -> np.ndarray:
+        return _centred(self._anchors)
 
     def run(self, call: Call, boxes: Batch, labels: Batch) -> tuple[Chain, Chain]:
-        counts, found = count_boxes(boxes), labels.sizes
-        require(found == counts, lambda i: f"there are {found[i]} labels for {counts[i]} boxes")
+        counts = count_boxes(boxes)
+        require_labels(labels.sizes, counts)
         if labels.dtype.is_floating_point:
             raise TypeError(f"labels must be integers, but are {type_name(labels.dtype)}")
         labels = labels.with_data(labels.data.to(torch.int32))
-        return self._encoder.encode(boxes, labels, call.workspace)
+        jobs, shapes = _MATCH.jobs(len(boxes)), np.full((len(boxes), 2), 4)
+        jobs["anchor_count"] = shapes[:, 0] = len(self._anchors)
+        jobs["criteria"], jobs["gives_offsets"] = self.criteria, self.offset
+        jobs["scale"], jobs["means"], jobs["stds"] = self.scale, self.means, self.stds
+        jobs["boxes"], jobs["labels"], jobs["box_count"] = boxes.addresses, labels.addresses, counts
+        claiming = jobs.copy()
+        claiming["scratch"] = 4 * counts
+        samples = functools.cache(Batch.samples)
+
+        def match(index: int, own: torch.Tensor) -> torch.Tensor:
+            return torch.from_numpy(self._match(own.cpu().numpy().reshape(-1, 4)))
+
+        def write_boxes(index: int, matches: torch.Tensor) -> torch.Tensor:
+            own = samples(boxes)[index].cpu().numpy().reshape(-1, 4)
+            return torch.from_numpy(self._boxes(jobs[index], own, matches.cpu().numpy()))
+
+        def write_labels(index: int, matches: torch.Tensor) -> torch.Tensor:
+            own = np.append(samples(labels)[index].cpu().numpy(), np.int32(0))
+            return torch.from_numpy(own.take(matches.cpu().numpy()))
+
+        flat, table = shapes[:, :1].copy(), self._anchors
+        matching = Chain.of(boxes, call.workspace).then(
+            _MATCH, claiming, match, shapes=flat, dtype=torch.int32, layout="", table=table
+        )
+        matches = Chain.of(matching.compute(), call.workspace)
+        encoded = matches.then(
+            _BOXES,
+            jobs,
+            write_boxes,
+            shapes=shapes,
+            dtype=torch.float32,
+            work=shapes[:, 0],
+            table=table,
+            keep=boxes,
+        )
+        return encoded, matches.then(_LABELS, jobs, write_labels, keep=labels)
+
+    def _match(self, boxes: np.ndarray) -> np.ndarray:
+        matches = np.full(len(self._anchors), -1, np.int32)
+        if not len(boxes):
+            return matches
+        # NumPy's minimum and maximum are several times faster on two rows than on a row and a
+        # number, so each box is spread over a row.
+        own, anchors = boxes.T[:, :, None], self._anchor_columns[:, None]
+        zeros = np.zeros(len(matches), np.float32)
+        starts, extents = own.repeat(len(zeros), axis=2).reshape(2, 2, len(boxes), -1)
+        with np.errstate(all="ignore"):
+            np.minimum(extents, anchors[2:], out=extents)
+            extents -= np.maximum(starts, anchors[:2], out=starts)
+            shared, scores = np.maximum(extents, zeros, out=extents)
+            shared *= scores
+            np.add(_areas(own), _areas(anchors), out=scores)
+            scores -= shared
+            np.fmax(np.divide(shared, scores, out=scores), zeros, out=scores)
+        scores[np.arange(len(boxes)), _last_argmax(scores)] = 2
+        matched = np.flatnonzero(scores.max(axis=0) > np.float32(self.criteria))
+        matches[matched] = _last_argmax(scores[:, matched].T)
+        return matches
+
+    def _boxes(self, job: np.void, boxes: np.ndarray, matches: np.ndarray) -> np.ndarray:
+        centred, matched = self._centred_anchors, np.flatnonzero(matches >= 0)
+        result = np.zeros_like(centred) if self.offset else centred.copy()
+        with np.errstate(all="ignore"):
+            own = _centred(boxes)[matches[matched]]
+            if self.offset:
+                own, anchors = own * job["scale"], centred[matched] * job["scale"]
+                own[:, :2] = (own[:, :2] - anchors[:, :2]) / anchors[:, 2:]
+                own[:, 2:] = np.log(own[:, 2:] / anchors[:, 2:])
+                own = (own - job["means"]) / job["stds"]
+        result[matched] = own
+        return result

@@ -11,14 +11,9 @@ from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.spans import ragged_batch
 from torchdali._ops.chained import ChainOperator
-from torchdali._ops.detection.base import (
-    BoxFilter,
-    count_boxes,
-    deliver,
-    kept_labels,
-    require_labels,
-)
+from torchdali._ops.detection.base import BoxFilter, count_boxes, deliver, kept_labels
 from torchdali._ops.geometry.points_kernel import transform_points
+from torchdali._ops.geometry.warping import is_given
 from torchdali._runtime.batch import Batch, owners_of
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.errors import require_values
@@ -114,11 +109,8 @@ class BBoxRotate(BoxFilter, path="BBoxRotate"):
 
     inputs = ("bboxes",)
 
-    def _has_size(self) -> bool:
-        return not isinstance(self.size, tuple) or bool(self.size)
-
     def check(self) -> None:
-        if self.keep_size and self._has_size():
+        if self.keep_size and is_given(self.size):
             raise ValueError("give either `keep_size` or `size`, not both")
         if not 0 <= self.remove_threshold <= 1:
             raise ValueError(f"`remove_threshold` must be 0 to 1, but is {self.remove_threshold}")
@@ -137,7 +129,7 @@ class BBoxRotate(BoxFilter, path="BBoxRotate"):
     ) -> np.ndarray:
         if self.keep_size:
             return images
-        if self._has_size():
+        if is_given(self.size):
             sizes = np.trunc(call.vectors("size", 2))
             require_values(sizes > 0, "`size` must be positive", sizes)
             return sizes[:, ::-1]
@@ -174,6 +166,5 @@ class BBoxRotate(BoxFilter, path="BBoxRotate"):
         left = np.bincount(owners[kept], minlength=len(counts))
         outputs = [ragged_batch(boxes[kept].astype(np.float32), left)]
         if labels is not None:
-            require_labels(labels, counts)
-            outputs.append(kept_labels(labels, kept, left))
+            outputs.append(kept_labels(labels, counts, kept, left))
         return deliver(call, *outputs)

@@ -5,7 +5,6 @@ attempt's number, so many are tried at once and the first that fits is taken.
 """
 
 import functools
-import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,6 +28,7 @@ _AXIS_ORDERS = {
     2: np.array([[0, 1]]).T,
     3: np.array([[2, 0, 1], [1, 2, 0], [1, 0, 2], [2, 1, 0], [0, 2, 1], [0, 1, 2]]).T,
 }
+_AXIS_PAIRS = {2: [(0, 1)], 3: [(0, 1), (0, 2), (1, 2)]}
 _ADVICE = "relax `thresholds` or `scaling`, or give `total_num_attempts` to take the best window"
 
 
@@ -41,10 +41,6 @@ def _fractions(keys: np.ndarray, counters: np.ndarray) -> np.ndarray:
     bits ^= bits >> np.uint64(31)
     halves = np.moveaxis((bits.view(np.uint32) >> 8).view(np.int32).reshape(*bits.shape, 2), -1, 0)
     return np.multiply(halves, np.float32(2**-24), dtype=np.float32, order="C")
-
-
-def _pairs(rank: int) -> list[tuple[int, int]]:
-    return [*itertools.combinations(range(rank), 2)]
 
 
 def _volumes(extents: np.ndarray) -> np.ndarray:
@@ -109,12 +105,8 @@ class WindowSearch(Shared):
         no = np.zeros(count, bool)
         (anchors, extents), scores = corners.copy(), np.full(count, -1, np.float32)
         windows = Windows(anchors, extents, corners, no, no.copy(), scores)
-        require(
-            self._choices > 0,
-            lambda i: (
-                f"the boxes are too small or too unequal for any of the thresholds; {_ADVICE}"
-            ),
-        )
+        hopeless = f"the boxes are too small or too unequal for any of the thresholds; {_ADVICE}"
+        require(self._choices > 0, lambda i: hopeless)
         limit, step = _MOST_ATTEMPTS, self.attempts_per_threshold
         if self.total_attempts is not None:
             limit = -(-self.total_attempts // step) * step
@@ -209,7 +201,7 @@ class WindowSearch(Shared):
         extents = (sizes * (high - low) + low) * images
         if self._has_exact_ratios:
             extents = self._with_exact_ratios(extents, places[0])
-        for (a, b), (least, most) in zip(_pairs(len(sizes)), self.ratios, strict=True):
+        for (a, b), (least, most) in zip(_AXIS_PAIRS[len(sizes)], self.ratios, strict=True):
             ratios = extents[a] / extents[b]
             are_shaped &= (ratios >= least * (1 - 1e-6)) & (ratios <= most * (1 + 1e-6))
         extents /= images
@@ -223,13 +215,13 @@ class WindowSearch(Shared):
         """
         rank, longest = len(extents), extents.max(axis=0)
         exact = np.full((rank, rank), np.nan, np.float32)
-        for (a, b), (least, most) in zip(_pairs(rank), self.ratios, strict=True):
+        for (a, b), (least, most) in zip(_AXIS_PAIRS[rank], self.ratios, strict=True):
             if least == most:
                 exact[a, b], exact[b, a] = least, 1 / least
         orders = _AXIS_ORDERS[rank]
         order = orders[:, (draws * orders.shape[1]).astype(np.intp)]
         sides = np.take_along_axis(extents, order, axis=0)
-        for a, b in _pairs(rank):
+        for a, b in _AXIS_PAIRS[rank]:
             factors = exact[order[b], order[a]]
             sides[b] = np.where(np.isnan(factors), sides[b], sides[a] * factors)
         np.put_along_axis(extents, order, sides / sides.max(axis=0) * longest, axis=0)

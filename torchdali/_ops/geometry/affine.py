@@ -13,7 +13,7 @@ from torchdali._kernels.chain import Chain
 from torchdali._ops.geometry.matrices import affine, rotations
 from torchdali._ops.geometry.warp_kernel import warp
 from torchdali._ops.geometry.warp_maps import Affine
-from torchdali._ops.geometry.warping import MatrixWarp, SizedWarp, resized, taps_of
+from torchdali._ops.geometry.warping import MatrixWarp, SizedWarp, is_given, taps_of
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.dtypes import to_torch_type
@@ -38,9 +38,8 @@ class _AffineWarp(SizedWarp):
         return warp(
             images,
             Affine(matrices),
-            frames.shapes,
-            extents[frames.owners] if frames.outer else extents,
-            resized(images, extents),
+            frames,
+            extents,
             taps=taps_of(self.interp_type),
             border=Border.CLAMP if self.fill_value is None else Border.CONSTANT,
             fill=0.0 if self.fill_value is None else self.fill_value,
@@ -69,12 +68,11 @@ class WarpAffine(_AffineWarp, MatrixWarp, path="WarpAffine"):
 
     def run(self, call: Call, images: Batch | Deferred, matrices: Batch | None = None) -> Chain:
         chain = self.frames_to_warp(call, images, matrices)
-        sources = _extents(chain)
-        axes = sources.shape[1]
-        extents = self.given_extents(call, axes)
+        extents = self.extents(call, _extents(chain))
+        axes = extents.shape[1]
         with frames_of(call, chain) as frames:
             mappings = self.matrices(frames, matrices, (axes, axes + 1))
-            return self.warped(chain, frames, mappings, sources if extents is None else extents)
+            return self.warped(chain, frames, mappings, extents)
 
 
 class Rotate(_AffineWarp, path="Rotate"):
@@ -101,14 +99,13 @@ class Rotate(_AffineWarp, path="Rotate"):
         is_volume = sources.shape[1] == 3
         if is_volume and not self.has("axis"):
             raise ValueError("volumes need an `axis` to turn about")
-        extents = self.given_extents(call, sources.shape[1])
+        extents = self.extents(call, sources)
         with frames_of(call, chain) as frames:
-            turns = rotations(
-                frames.scalars("angle"), frames.vectors("axis", 3) if is_volume else None
-            )
+            axes = frames.vectors("axis", 3) if is_volume else None
+            turns = rotations(frames.scalars("angle"), axes)
             # The y axis points down, so for images this already leads from the output to the input.
             backwards = turns.transpose(0, 2, 1) if is_volume else turns
-            if extents is None:
+            if not is_given(self.size):
                 extents = sources if self.keep_size else _canvases(backwards, frames, sources)
                 if self.fill_value is None:  # An empty image has no edge to fill a canvas with.
                     extents = extents * sources.all(axis=1, keepdims=True)

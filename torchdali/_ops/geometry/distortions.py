@@ -3,6 +3,7 @@
 import numpy as np
 
 from torchdali._graph.call import Call
+from torchdali._graph.frames import frames_of
 from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.random import keys_of
@@ -30,18 +31,12 @@ class _Distortion(ChainOperator):
 
     def run(self, call: Call, images: Batch | Deferred) -> Chain:
         chain = self.chain(call, images)
-        shapes, extents = chain.shapes, chain.shapes[:, :2]
-        return warp(
-            chain,
-            self.mapping(call, extents),
-            shapes,
-            extents,
-            shapes,
-            taps=taps_of(self.interp_type),
-            # Unlike the other warps, DALI's distortions do not round the fill.
-            fill=self.fill_value if chain.dtype.is_floating_point else np.trunc(self.fill_value),
-            copied=call.scalars("mask") == 0,
-        )
+        extents, taps = chain.shapes[:, :2], taps_of(self.interp_type)
+        mapping, copied = self.mapping(call, extents), call.scalars("mask") == 0
+        # Unlike the other warps, DALI's distortions do not round the fill.
+        fill = self.fill_value if chain.dtype.is_floating_point else np.trunc(self.fill_value)
+        with frames_of(call, chain) as frames:
+            return warp(chain, mapping, frames, extents, taps=taps, fill=fill, copied=copied)
 
 
 class Water(_Distortion, path="Water"):

@@ -13,7 +13,7 @@ from torchdali._kernels.chain import Chain
 from torchdali._ops.chained import ChainOperator
 from torchdali._ops.geometry.warp_kernel import warp
 from torchdali._ops.geometry.warp_maps import Lookup, Perspective
-from torchdali._ops.geometry.warping import MatrixWarp, as_float32, resized, taps_of
+from torchdali._ops.geometry.warping import MatrixWarp, as_float32, taps_of
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.enums import DALIInterpType
@@ -57,24 +57,15 @@ class WarpPerspective(
         if is_planar := not layout.endswith("C"):
             ones = np.ones((len(chain), 1), np.int64)
             chain = chain.reshape(np.hstack([chain.shapes, ones]), layout + "*")
-        extents = self.given_extents(call, 2)
-        extents = chain.shapes[:, -3:-1] if extents is None else extents
+        extents = self.extents(call, chain.shapes[:, -3:-1])
         with frames_of(call, chain, chain.ndim - 3) as frames:
             mapping = Perspective(
                 self.matrices(frames, matrices, (3, 3)),
                 0.5 if self.pixel_origin == "corner" else 0.0,
                 _steps_per_pixel(taps, chain.dtype, frames.shapes[:, -1]),
             )
-            result = warp(
-                chain,
-                mapping,
-                frames.shapes,
-                extents[frames.owners],
-                resized(chain, extents),
-                taps=taps,
-                border=OPENCV_BORDERS[self.border_mode],
-                fill=self._fill(chain, frames),
-            )
+            border, fill = OPENCV_BORDERS[self.border_mode], self._fill(chain, frames)
+            result = warp(chain, mapping, frames, extents, taps=taps, border=border, fill=fill)
         return result.reshape(result.shapes[:, :-1], layout) if is_planar else result
 
     def _fill(self, images: Chain, frames: Frames) -> np.ndarray:
@@ -127,8 +118,7 @@ class Remap(ChainOperator, path="Remap", aliases=("experimental.Remap",)):
         with frames_of(call, chain) as frames:
             xs, ys = frames.spread(mapx, "mapx"), frames.spread(mapy, "mapy")
             mapping = Lookup(as_float32(xs), as_float32(ys), self.pixel_origin == "center")
-            shapes, taps = resized(chain, extents), taps_of(self.interp)
-            return warp(chain, mapping, frames.shapes, extents[frames.owners], shapes, taps=taps)
+            return warp(chain, mapping, frames, extents, taps=taps_of(self.interp))
 
 
 def _extents(maps: Batch, images: Chain, name: str) -> np.ndarray:

@@ -13,7 +13,7 @@ from torchdali._graph.node import DataNode
 from torchdali._graph.operator import Operator
 from torchdali._ops.geometry.matrices import TakesMatrices, affine, on_host, product, rotations
 from torchdali._runtime.batch import Batch
-from torchdali._runtime.errors import require
+from torchdali._runtime.errors import require, require_values
 
 
 class _Transform(Operator):
@@ -37,21 +37,18 @@ class _Transform(Operator):
     def run(self, call: Call, *inputs: Batch) -> Batch:
         sequences = [b for b in (*inputs, *call.arguments.values()) if b.layout.startswith("F")]
         if not sequences:
-            matrices = self._combined(call, inputs)
-            return Batch.from_numpy(matrices, "**").to(call.device)
+            return Batch.from_numpy(self._combined(call, *inputs), "**").to(call.device)
         lengths = functools.reduce(
             lambda known, other: np.where(known == 1, other, known),
             [batch.shapes[:, :1] for batch in sequences],
         )
-        with frames_of(
-            call, Batch(torch.empty(0, dtype=torch.float32, device="cpu"), lengths, "F")
-        ) as frames:
-            spread = [frames.spread(batch, "matrices") for batch in inputs]
-            matrices = self._combined(frames, tuple(spread))
+        no_values = sequences[0].data[:0]
+        with frames_of(call, Batch(no_values, lengths, "F")) as frames:
+            matrices = self._combined(frames, *(frames.spread(b, "matrices") for b in inputs))
         shapes = np.hstack([lengths, np.tile(matrices.shape[1:], (len(lengths), 1))])
         return Batch(torch.from_numpy(matrices.ravel()), shapes, "F**").to(call.device)
 
-    def _combined(self, call: Call, inputs: tuple[Batch, ...]) -> np.ndarray:
+    def _combined(self, call: Call, *inputs: Batch) -> np.ndarray:
         steps, size = [], None
         if inputs:
             if inputs[0].ndim != 2:
@@ -169,10 +166,7 @@ class Shear(_Centred, TakesMatrices, path="transforms.Shear"):
         if (size := {2: 2, 6: 3}.get(given.shape[1])) is None:
             raise ValueError(f"`{name}` needs 2 or 6 values, but has {given.shape[1]}")
         if name == "angles":
-            require(
-                abs(given) <= 90,
-                lambda i: f"`angles` must be from -90 to 90, but are {given[i].tolist()}",
-            )
+            require_values(abs(given) <= 90, "`angles` must be from -90 to 90", given)
             entries = np.tan(given * np.float32(np.pi / 180), dtype=np.float64)
         linear = np.ones((len(entries), size, size), np.float32)
         linear[:, ~np.eye(size, dtype=bool)] = entries

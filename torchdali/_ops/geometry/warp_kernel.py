@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from torchdali._graph.frames import Frames
 from torchdali._kernels.borders import Border
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import Entry, Kernel
@@ -20,9 +21,8 @@ LARGEST_EXTENT = 1 << 23
 def warp(
     images: Chain,
     mapping: Mapping,
-    frame_shapes: np.ndarray,
+    frames: Frames,
     extents: np.ndarray,
-    shapes: np.ndarray,
     *,
     taps: int,
     border: Border = Border.CONSTANT,
@@ -33,8 +33,8 @@ def warp(
     """Errors name the frame.
 
     Args:
-        images, frame_shapes: channel-last samples, and the shape of each of their frames.
-        extents, shapes: of each frame of the result without its channels, and of each sample.
+        images, frames: channel-last samples, and their frames.
+        extents: the (depth,) height and width of each sample of the result.
         taps: the filter's width: 1 for nearest, 2 for linear, 4 for cubic.
         fill: broadcasts to 4 channels for each frame. Any further channels are like the fourth.
         copied: the frames that stay as they are, which needs the same extents and type.
@@ -42,14 +42,16 @@ def warp(
     dtype, axes = dtype or images.dtype, extents.shape[1]
     if taps > 1 and (images.dtype == torch.bool or images.dtype.itemsize == 8):
         raise TypeError(f"cannot interpolate {type_name(images.dtype)}; cast it or use INTERP_NN")
-    channels = frame_shapes[:, -1]
+    shapes, channels = images.shapes.copy(), frames.shapes[:, -1]
+    shapes[:, frames.outer : -1] = extents
+    extents = extents[frames.owners]
     jobs = _KERNEL.jobs(len(extents))
     jobs["source_extents"] = jobs["target_extents"] = 1
-    jobs["source_extents"][:, :axes] = frame_shapes[:, -2::-1]
+    jobs["source_extents"][:, :axes] = frames.shapes[:, -2::-1]
     jobs["target_extents"][:, :axes] = extents[:, ::-1]
     jobs["channels"], jobs["border"], jobs["fill"] = channels, border, fill
     jobs["is_copied"] = copied
-    pixels = _checked_pixels(frame_shapes, extents, border)
+    pixels = _checked_pixels(frames.shapes, extents, border)
     table = mapping.describe(jobs)
 
     def twin(index: int, frame: torch.Tensor) -> torch.Tensor:
@@ -71,7 +73,7 @@ def warp(
         twin,
         shapes=shapes,
         dtype=dtype,
-        outer=images.ndim - axes - 1,
+        outer=frames.outer,
         work=pixels,
         table=table,
         keep=mapping,

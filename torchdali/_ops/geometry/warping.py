@@ -41,18 +41,11 @@ def taps_of(interpolation: DALIInterpType, most: int = 4) -> int:
     return known[interpolation]
 
 
-def resized(images: Chain, extents: np.ndarray) -> np.ndarray:
-    """The shapes of channel-last samples, with new extents before the channels."""
-    shapes = images.shapes.copy()
-    shapes[:, -1 - extents.shape[1] : -1] = extents
-    return shapes
-
-
 def as_float32(batch: Batch) -> Batch:
     return batch.with_data(batch.data.to(torch.float32))
 
 
-def _is_given(value: object) -> bool:
+def is_given(value: object) -> bool:
     """DALI's default for a list is an empty one."""
     return value is not None and not (isinstance(value, tuple) and not value)
 
@@ -69,11 +62,11 @@ class SizedWarp(ChainOperator):
             arguments = arguments | {"size": size // 1}
         super()._assign(arguments)
 
-    def given_extents(self, call: Call, axes: int) -> np.ndarray | None:
-        """For each sample."""
-        if not _is_given(self.size):
-            return None
-        sizes = call.vectors("size", axes, np.float64)
+    def extents(self, call: Call, sources: np.ndarray) -> np.ndarray:
+        """Of each sample's result: ``size``, or else those of its source."""
+        if not is_given(self.size):
+            return sources
+        sizes = call.vectors("size", sources.shape[1], np.float64)
         truncates = self.truncates_sizes and "size" in call.arguments
         may_be_zero = truncates or not self.truncates_sizes
         fit = (sizes >= 0 if may_be_zero else sizes > 0) & (sizes <= LARGEST_EXTENT)
@@ -95,7 +88,7 @@ class MatrixWarp(SizedWarp, TakesMatrices):
         self, frames: Frames, given: Batch | None, shape: tuple[int, int]
     ) -> np.ndarray | Batch:
         """From the target to the source, for each frame. Those on the GPU stay there."""
-        if _is_given(self.matrix) == (given is not None):
+        if is_given(self.matrix) == (given is not None):
             raise ValueError("give the matrix either as the second input or as `matrix`")
         if given is None:
             matrices = of_argument(frames, "matrix", shape)

@@ -22,7 +22,7 @@ DEVICE T gaussian(T value, const Job& job, Random random, u32 index) {
   }
 }
 
-// As `_poisson` in _ops/noise/noise_kernel.py.
+// As `_poisson` in _ops/noise/noise.py.
 DEVICE float poisson(float mean, Random random, u32 index) {
   if (mean >= 8) {
     float z = random.normal(index), square = z * z;
