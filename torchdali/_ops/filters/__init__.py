@@ -1,1 +1,1 @@
-"""Operators that work on the neighbourhood of each pixel, and noise."""
+"""Operators that work on the neighbourhood of each pixel."""

@@ -11,9 +11,8 @@ from torchdali._kernels.borders import Border
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.limits import number_type
 from torchdali._ops.chained import ChainOperator
-from torchdali._ops.filters.base import grid_of, per_axis, with_eager_layout
+from torchdali._ops.filters.base import Grid, anchors_in, grid_of, with_eager_layout
 from torchdali._ops.filters.filter_kernel import correlate
-from torchdali._ops.filters.sliding import Grid
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.dtypes import convert
@@ -85,23 +84,13 @@ class Filter(ChainOperator, path="Filter", aliases=("experimental.Filter",)):
         dtype, border = number_type(images.dtype, self.dtype), _BORDERS[self.border.lower()]
         with grid_of(call, images) as (frames, grid):
             taps, filters = filters.shapes[:, -grid.rank :], _filters_of(frames, grid, filters)
-            anchors = self._anchors(frames, filters.shapes)
+            anchors = anchors_in(frames, filters.shapes, grid.rank, "filter")
             if self.mode.lower() == "valid":
                 shapes = _inner_shapes(images, frames, grid, taps)
                 return correlate(images, grid, filters, 0 * anchors, dtype, inner_shapes=shapes)
             if fills is not None:
                 fills = _fills_of(frames, fills, images.dtype)
             return correlate(images, grid, filters, anchors, dtype, border, fills)
-
-    def _anchors(self, frames: Frames, taps: np.ndarray) -> np.ndarray:
-        if not self.has("anchor"):
-            return taps >> 1
-        anchors = per_axis(frames, "anchor", taps.shape[1])
-        require(
-            (anchors >= -1) & (anchors < taps),
-            lambda i: f"`anchor` {anchors[i].tolist()} lies outside the filter {taps[i].tolist()}",
-        )
-        return np.where(anchors < 0, taps >> 1, anchors)
 
 
 def _filters_of(frames: Frames, grid: Grid, filters: Batch) -> Batch:

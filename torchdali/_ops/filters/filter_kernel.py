@@ -8,7 +8,8 @@ import torch
 from torchdali._kernels.borders import Border
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import Entry, Kernel
-from torchdali._ops.filters.sliding import Fold, Grid, folded, padded
+from torchdali._ops.filters.base import Grid
+from torchdali._ops.filters.sliding import Fold, folded, padded
 from torchdali._runtime.batch import Batch
 
 FILTER = Kernel("filter.cu", (Entry("filter", 16384),))

@@ -8,19 +8,17 @@ import torch
 
 from torchdali._graph.arguments import DType, Floats, Ints
 from torchdali._graph.call import Call
-from torchdali._graph.frames import Frames
 from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.limits import number_type
 from torchdali._ops.chained import ChainOperator
 from torchdali._ops.colour.colour_kernel import transform_colours
-from torchdali._ops.filters.base import grid_of, per_axis, with_eager_layout
+from torchdali._ops.filters.base import Grid, grid_of, odd_sizes, per_axis, with_eager_layout
 from torchdali._ops.filters.filter_kernel import correlate
 from torchdali._ops.filters.separable_kernel import Windows, slide_windows
-from torchdali._ops.filters.sliding import Fold, Grid
+from torchdali._ops.filters.sliding import Fold
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
-from torchdali._runtime.errors import require_values
 
 _WIDEST_WINDOW = 31
 # Up to this many weights, one pass with a whole filter does less than one for each derivative.
@@ -63,10 +61,11 @@ class Laplacian(ChainOperator, path="Laplacian"):
         with grid_of(call, chain) as (frames, grid):
             # By frame, derivative and axis.
             radii = np.empty((frames.batch_size, grid.rank, grid.rank), np.int64)
-            own = _radii(frames, "window_size", grid.rank, least=3)
+            own = odd_sizes(frames, "window_size", grid.rank, 3, _WIDEST_WINDOW) // 2
             radii[:] = own[:, :, None]
             if self.has("smoothing_size"):
-                radii[:] = _radii(frames, "smoothing_size", grid.rank, least=1)[:, None]
+                sizes = odd_sizes(frames, "smoothing_size", grid.rank, 1, _WIDEST_WINDOW)
+                radii[:] = sizes[:, None] // 2
                 radii[:, range(grid.rank), range(grid.rank)] = own
             if self.normalized_kernel:
                 scales = 4.0 ** (1 - radii.sum(axis=2))
@@ -87,13 +86,6 @@ def _loses_levels(source: torch.dtype, target: torch.dtype, gain: float) -> bool
     if source.is_floating_point or target.is_floating_point:
         return False
     return torch.iinfo(source).max * gain > 2**22
-
-
-def _radii(frames: Frames, name: str, rank: int, least: int) -> np.ndarray:
-    sizes = per_axis(frames, name, rank)
-    fit = (sizes >= least) & (sizes <= _WIDEST_WINDOW) & (sizes % 2 == 1)
-    require_values(fit, f"`{name}` must be odd and from {least} to {_WIDEST_WINDOW}", sizes)
-    return sizes >> 1
 
 
 @functools.lru_cache(64)
@@ -130,9 +122,8 @@ def _by_derivatives(
     def derivative(axis: int) -> Batch:
         reach = radii[:, axis]
         weights = _SMOOTHING[reach]
-        weights[:, axis] = _DERIVATIVE[reach[:, axis]] * (
-            1 if scales_last else scales[:, axis, None]
-        )
+        factors = 1 if scales_last else scales[:, axis, None]
+        weights[:, axis] = _DERIVATIVE[reach[:, axis]] * factors
         starts = np.arange(reach.size).reshape(reach.shape) * _WIDEST_WINDOW
         table = weights.astype(np.float32).ravel()
         windows = Windows(2 * reach + 1, reach, fold, weights=table, starts=starts)

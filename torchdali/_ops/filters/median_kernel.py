@@ -6,7 +6,8 @@ import torch
 from torchdali._kernels.borders import Border
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import Entry, Kernel
-from torchdali._ops.filters.sliding import Grid, padded
+from torchdali._ops.filters.base import Grid
+from torchdali._ops.filters.sliding import padded
 
 _KERNEL = Kernel("median.cu", (Entry("median", 8192),))
 # Up to this area, exchanging whole images is faster than a selection for each pixel.

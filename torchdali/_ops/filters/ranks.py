@@ -7,19 +7,18 @@ import torch
 
 from torchdali._graph.arguments import Ints
 from torchdali._graph.call import Call
-from torchdali._graph.frames import Frames
 from torchdali._graph.node import DataNode
 from torchdali._kernels.borders import OPENCV_BORDERS, Border
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.limits import require_type
 from torchdali._ops.chained import ChainOperator
-from torchdali._ops.filters.base import grid_of, per_axis
+from torchdali._ops.filters.base import anchors_in, grid_of, odd_sizes, per_axis
 from torchdali._ops.filters.median_kernel import medians
 from torchdali._ops.filters.separable_kernel import Windows, slide_windows
 from torchdali._ops.filters.sliding import Fold
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
-from torchdali._runtime.errors import require, require_values
+from torchdali._runtime.errors import require_values
 
 _EXACT_IN_FLOAT32 = torch.uint8, torch.int8, torch.uint16, torch.int16, torch.float16, torch.float32
 _WIDEST_MEDIAN = 255
@@ -35,11 +34,6 @@ class _RankFilter(ChainOperator):
         return super().chain(call, data)
 
 
-def _rows_and_columns(frames: Frames, name: str) -> np.ndarray:
-    """An argument that is given as (x, y)."""
-    return per_axis(frames, name, 2)[:, ::-1]
-
-
 class MedianBlur(_RankFilter, path="MedianBlur", aliases=("experimental.MedianBlur",)):
     """Replaces each value by the median of a window in its channel. Edge pixels are repeated.
 
@@ -52,11 +46,8 @@ class MedianBlur(_RankFilter, path="MedianBlur", aliases=("experimental.MedianBl
     def run(self, call: Call, images: Batch | Deferred) -> Chain:
         chain = self.chain(call, images)
         with grid_of(call, chain) as (frames, grid):
-            taps = _rows_and_columns(frames, "window_size")
-            fit = (taps > 0) & (taps <= _WIDEST_MEDIAN) & (taps % 2 == 1)
-            rule = f"`window_size` must be odd and from 1 to {_WIDEST_MEDIAN}"
-            require_values(fit, rule, taps[:, ::-1])
-            return medians(chain, grid, taps)
+            sizes = odd_sizes(frames, "window_size", 2, 1, _WIDEST_MEDIAN)
+            return medians(chain, grid, sizes[:, ::-1])
 
 
 class _Morphology(_RankFilter):
@@ -78,18 +69,10 @@ class _Morphology(_RankFilter):
     def run(self, call: Call, images: Batch | Deferred) -> Chain:
         chain = self.chain(call, images)
         with grid_of(call, chain) as (frames, grid):
-            sizes, anchors = (_rows_and_columns(frames, name) for name in ("mask_size", "anchor"))
-            require_values(
-                (sizes > 0) & (sizes < 2**31), "`mask_size` must be positive", sizes[:, ::-1]
-            )
-            require(
-                (anchors >= -1) & (anchors < sizes),
-                lambda i: (
-                    f"`anchor` {anchors[i, ::-1].tolist()} lies outside "
-                    f"the mask {sizes[i, ::-1].tolist()}"
-                ),
-            )
-            anchors = np.where(anchors < 0, sizes >> 1, anchors)
+            sizes = per_axis(frames, "mask_size", 2)
+            require_values((sizes > 0) & (sizes < 2**31), "`mask_size` must be positive", sizes)
+            anchors = anchors_in(frames, sizes, 2, "mask")
+            sizes, anchors = sizes[:, ::-1], anchors[:, ::-1]  # They are given as (x, y).
             # Under any border, reaching further finds no new values.
             furthest = 2 * grid.extents[:, 1:3]
             before = np.minimum(anchors * self.iterations, furthest)

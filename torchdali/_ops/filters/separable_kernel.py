@@ -8,8 +8,9 @@ import torch
 from torchdali._kernels.borders import Border
 from torchdali._kernels.chain import Chain, Twin
 from torchdali._kernels.kernel import THREADS, Entry, Kernel
+from torchdali._ops.filters.base import Grid
 from torchdali._ops.filters.filter_kernel import FILTER, filter_jobs
-from torchdali._ops.filters.sliding import Fold, Grid, folded, padded
+from torchdali._ops.filters.sliding import Fold, folded, padded
 
 _FUSED = Kernel("separable.cu", (Entry("separable", 16384),))
 # With fewer finished pixels in a row of a tile, a pass for each axis does less work.

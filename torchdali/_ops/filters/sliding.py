@@ -1,15 +1,11 @@
 """What the kernels with sliding windows share; see sliding.cuh."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 
-import numpy as np
 import torch
 
 from torchdali._kernels.borders import Border, brought_inside
-from torchdali._runtime.batch import volumes
-from torchdali._runtime.errors import require
 
 
 class Fold(Enum):
@@ -24,43 +20,6 @@ class Fold(Enum):
     @property
     def is_sum(self) -> bool:
         return self in (Fold.WEIGHTED_SUM, Fold.UNFUSED_SUM)
-
-
-@dataclass(frozen=True)
-class Grid:
-    """The frames of a batch, each seen as a volume with channels.
-
-    Attributes:
-        outer: how many leading axes of a sample number its frames.
-        shapes: of each frame.
-        extents: the depth, height, width and channels of each frame.
-        axes: those of the first three columns of ``extents`` that the samples have.
-    """
-
-    outer: int
-    shapes: np.ndarray
-    extents: np.ndarray
-    axes: slice
-
-    @classmethod
-    def of(cls, frame_shapes: np.ndarray, outer: int, rank: int) -> "Grid":
-        """The first ``rank`` axes of a frame are spatial. Any other holds channels."""
-        # The kernels' threads run down the height, so that is where a single axis goes.
-        axes = slice(1, 2) if rank == 1 else slice(3 - rank, 3)
-        extents = np.ones((len(frame_shapes), 4), np.int64)
-        extents[:, axes] = frame_shapes[:, :rank]
-        if frame_shapes.shape[1] > rank:
-            extents[:, 3] = frame_shapes[:, rank]
-        # The kernels count in 32 bits, up to a few times an extent.
-        require(
-            (extents <= 2**28) & (volumes(extents) < 2**31)[:, None],
-            lambda i: f"a frame of the shape {frame_shapes[i].tolist()} is too large to filter",
-        )
-        return cls(outer, frame_shapes, extents, axes)
-
-    @property
-    def rank(self) -> int:
-        return self.axes.stop - self.axes.start
 
 
 def padded(
