@@ -9,7 +9,7 @@ import numpy as np
 
 from torchdali._data.reader import Reader
 from torchdali._graph.node import DataNode, Node
-from torchdali._ops.image.decode import Decoder
+from torchdali._ops.image.decode import ImageDecoder
 from torchdali._runtime.concurrency.shared import Shared
 from torchdali._runtime.errors import ArgumentError
 
@@ -81,7 +81,7 @@ class Program:
             users, uses = consumers.get((node, 0), []), self.outputs.count((node, 0))
             plans = _count_plans(users, node) if fuse and users and not uses else None
             fused, final = plans in (0, 1), not users and uses == 1
-            may_share = isinstance(node.operator, Decoder) and node.branch is None
+            may_share = isinstance(node.operator, ImageDecoder) and node.branch is None
             shares = may_share and plans is not None and not fused
             self.steps.append(Step(node, seeds.get(node, 0), fused, final, shares))
         first, later = _in_two_runs(self.steps)

@@ -11,7 +11,7 @@ from torchdali._graph.source import Source
 from torchdali._image.view import ImageView
 from torchdali._kernels.chain import Chain
 from torchdali._ops.control.functions import UserCode
-from torchdali._ops.image.decode import Decoder
+from torchdali._ops.image.decode import ImageDecoder
 from torchdali._ops.sources.external import ExternalSource
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.workspace import CPU
@@ -73,7 +73,7 @@ def _path(group: list[Node]) -> str:
     if not route.passes:
         return "done as part of the steps that use it"
     ways = (_PASSES[way][count > 1].format(count) for way, count in Counter(route.passes).items())
-    return "decoding; then " * isinstance(step, Decoder) + " and ".join(ways)
+    return "decoding; then " * isinstance(step, ImageDecoder) + " and ".join(ways)
 
 
 def describe_steps(fused: dict[Node, bool], gpu: torch.device) -> list[str]:

@@ -16,7 +16,7 @@ from torchdali._data.video.clips import ClipReader, Clips, whole_clips
 from torchdali._graph.arguments import Path
 from torchdali._graph.call import Call
 from torchdali._graph.source import Setup
-from torchdali._ops.image.decode import Decoder
+from torchdali._ops.image.decode import ImageDecoder
 from torchdali._runtime.batch import Batch, starts_of
 from torchdali._runtime.deferred import computed
 from torchdali._runtime.enums import DALIImageType
@@ -81,7 +81,7 @@ class _Sequences(Clips):
         firsts = self._first_frames(np.arange(len(self.names)))
         self.names, self._listed_names = self._files.take(firsts), files.names.take(firsts)
         self._storage = WholeFiles(files.root)
-        self._decoder = Decoder(output_type=reader.image_type)
+        self._decoder = ImageDecoder(output_type=reader.image_type)
 
     def fingerprint(self, workspace: Workspace) -> dict[str, Any]:
         """Checkpoints know the files by their bytewise order."""

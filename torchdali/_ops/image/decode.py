@@ -32,6 +32,10 @@ _ONE_CHANNEL = DALIImageType.GRAY, DALIImageType.ANY_DATA
 class _ReadsHeaders(Operator):
     max_pixels: int | None = None
 
+    inputs: ClassVar[tuple[str, ...]] = ("encoded",)
+    sample_rank: ClassVar[int | None] = 1
+    samplewise: ClassVar[bool] = True
+
     def check(self) -> None:
         super().check()
         if self.max_pixels is not None and self.max_pixels < 1:
@@ -49,7 +53,7 @@ def _placed(pixels: Lazy, call: Call) -> Batch | Lazy:
     return replace(pixels, reporting=call.reporting)
 
 
-class Decoder(_ReadsHeaders):
+class ImageDecoder(_ReadsHeaders):
     """What the image decoders share. They differ in the window that they choose."""
 
     output_type: DALIImageType = DALIImageType.RGB
@@ -61,11 +65,8 @@ class Decoder(_ReadsHeaders):
     jpeg_fancy_upsampling: bool = False
     use_fast_idct: bool = False
 
-    inputs: ClassVar[tuple[str, ...]] = ("encoded",)
     devices: ClassVar[tuple[str, ...]] = ("cpu", "mixed")
     moves_inputs: ClassVar[bool] = False
-    sample_rank: ClassVar[int | None] = 1
-    samplewise: ClassVar[bool] = True
     as_pillow: ClassVar[bool] = False
     # These tune DALI's allocators and its cache of decoded images, not its results.
     former_arguments: ClassVar[dict[str, str | None]] = dict.fromkeys(
@@ -86,11 +87,8 @@ class Decoder(_ReadsHeaders):
             raise ValueError(f"`nvjpeg_share` must be in [0, 1], but is {self.nvjpeg_share}")
         if self.dtype not in [DALIDataType[name] for name in _DECODED_TYPES]:
             raise ValueError(f"`dtype` must be one of {_DECODED_TYPES}, but is {self.dtype}")
-        if (
-            self.palette_indices
-            and self.has("output_type")
-            and self.output_type not in _ONE_CHANNEL
-        ):
+        has_colours = self.has("output_type") and self.output_type not in _ONE_CHANNEL
+        if self.palette_indices and has_colours:
             raise ValueError("`palette_indices` gives one channel; leave `output_type` out")
 
     def choose_windows(self, call: Call, size: np.ndarray, *inputs: Batch) -> exact.Windows | None:
@@ -103,7 +101,8 @@ class Decoder(_ReadsHeaders):
         dtype, image_type = to_torch_type(self.dtype), self.output_type
         chosen = self.choose_windows(call, images.size, *inputs)
         windows = chosen or (np.zeros_like(images.size), images.size)
-        size = windows[1]
+        start, size = windows
+        require_inside(start, size, images.size)
         require(size > 0, lambda i: f"the window is empty: its size is {size[i].tolist()}")
         if self.palette_indices:
             return _placed(exact.decode_indices(images, windows, dtype, call.workspace), call)
@@ -140,7 +139,7 @@ class Decoder(_ReadsHeaders):
 
 
 class Image(
-    Decoder, path="decoders.Image", aliases=("ImageDecoder", "experimental.decoders.Image")
+    ImageDecoder, path="decoders.Image", aliases=("ImageDecoder", "experimental.decoders.Image")
 ):
     """Decodes JPEG, PNG, WebP, TIFF, AVIF, HEIC, JPEG 2000 and other files to HWC images.
 
@@ -163,7 +162,7 @@ class Image(
     """
 
 
-class ImageAsPillow(Decoder):
+class ImageAsPillow(ImageDecoder):
     """``Image.open(file).convert("RGB")``, with whatever formats and settings Pillow has."""
 
     adjust_orientation: bool = False
@@ -176,21 +175,19 @@ class ImageAsPillow(Decoder):
 
 class ImageCrop(
     FixedWindow,
-    Decoder,
+    ImageDecoder,
     path="decoders.ImageCrop",
     aliases=("ImageDecoderCrop", "experimental.decoders.ImageCrop"),
 ):
     """``decoders.image`` followed by ``crop``, with the arguments of both."""
 
     def choose_windows(self, call: Call, size: np.ndarray, *inputs: Batch) -> exact.Windows:
-        windows = self.fixed_windows(call, size)
-        require_inside(*windows, size)
-        return windows
+        return self.fixed_windows(call, size)
 
 
 class ImageRandomCrop(
     RandomWindow,
-    Decoder,
+    ImageDecoder,
     path="decoders.ImageRandomCrop",
     aliases=("ImageDecoderRandomCrop", "experimental.decoders.ImageRandomCrop"),
 ):
@@ -202,7 +199,7 @@ class ImageRandomCrop(
 
 class ImageSlice(
     SliceWindow,
-    Decoder,
+    ImageDecoder,
     path="decoders.ImageSlice",
     aliases=("ImageDecoderSlice", "experimental.decoders.ImageSlice"),
 ):
@@ -218,9 +215,7 @@ class ImageSlice(
     """
 
     def choose_windows(self, call: Call, size: np.ndarray, *inputs: Batch) -> exact.Windows:
-        windows = self.slice_windows(call, size, "HW", inputs)
-        require_inside(*windows, size)
-        return windows
+        return self.slice_windows(call, size, "HW", inputs)
 
 
 class PeekImageShape(
@@ -236,10 +231,7 @@ class PeekImageShape(
     image_type: DALIImageType = DALIImageType.RGB
     adjust_orientation: bool = True
 
-    inputs: ClassVar[tuple[str, ...]] = ("encoded",)
     devices: ClassVar[tuple[str, ...]] = ("cpu",)
-    sample_rank: ClassVar[int | None] = 1
-    samplewise: ClassVar[bool] = True
     former_arguments: ClassVar[dict[str, str | None]] = {"type": "dtype"}
 
     def run(self, call: Call, encoded: Batch) -> Batch:

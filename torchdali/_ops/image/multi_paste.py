@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 import torch
 
-from torchdali._graph.arguments import DType, Ints, as_tuple
+from torchdali._graph.arguments import DType, Ints
 from torchdali._graph.call import Call
 from torchdali._graph.frames import Frames, frames_of
 from torchdali._graph.node import DataNode
@@ -14,6 +14,7 @@ from torchdali._kernels.chain import Chain
 from torchdali._kernels.limits import require_int_offsets
 from torchdali._ops.chained import ChainOperator
 from torchdali._ops.image.multi_paste_kernel import Regions, paste_regions
+from torchdali._ops.structure.axes import ragged
 from torchdali._runtime.batch import Batch, owners_of, starts_of, unfold, volumes
 from torchdali._runtime.dtypes import to_torch_type, type_name
 from torchdali._runtime.errors import require, require_each
@@ -87,8 +88,8 @@ class MultiPaste(ChainOperator, path="MultiPaste"):
         all_shapes = np.concatenate([batch.shapes for batch in batches])
         counts, sources = self._sources(call, len(batches))
         shapes = self._output_shapes(call, all_shapes, counts, sources)
-        names = _joined_names(batches, counts, sources)
-        with frames_of(call, Batch(first.data, shapes, layout)) as frames:
+        result = Batch(first.data[:0], shapes, layout, _joined_names(batches, counts, sources))
+        with frames_of(call, result) as frames:
             require_int_offsets(frames.shapes)
             canvases, places = unfold(counts[frames.owners, None], 1)
             sources = sources[starts_of(counts)[frames.owners][canvases] + places]
@@ -100,7 +101,7 @@ class MultiPaste(ChainOperator, path="MultiPaste"):
             windows = self._windows(frames, counts, canvases, source_shapes[:, :2])
         regions = Regions(counts, sources // len(first), offsets, source_shapes, *windows)
         dtype = first.dtype if self.dtype is None else to_torch_type(self.dtype)
-        return paste_regions(batches, regions, shapes, dtype, names, call.workspace)
+        return paste_regions(batches, regions, frames, result, dtype)
 
     def _sources(self, call: Call, inputs: int) -> tuple[np.ndarray, np.ndarray]:
         """Each sample's number of regions, and each region's index among all input samples."""
@@ -109,11 +110,7 @@ class MultiPaste(ChainOperator, path="MultiPaste"):
             return np.full(count, inputs), np.arange(inputs * count).reshape(inputs, -1).T.ravel()
         if inputs > 1:
             raise ValueError(f"with `in_ids` there must be one input, but there are {inputs}")
-        if (given := call.per_sample("in_ids")) is None:
-            ids = as_tuple(self.in_ids)
-            counts, sources = np.full(count, len(ids)), np.tile(np.array(ids, np.int64), count)
-        else:
-            counts, sources = given.sizes, given.data.numpy().astype(np.int64)
+        sources, counts = ragged(call, "in_ids", np.int64)
         require_each(
             (sources >= 0) & (sources < count),
             owners_of(counts),

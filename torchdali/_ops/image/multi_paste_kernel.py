@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from torchdali._graph.frames import Frames
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._runtime.batch import Batch, starts_of
 from torchdali._runtime.dtypes import convert
-from torchdali._runtime.strings import StringTable
-from torchdali._runtime.workspace import Workspace
 
 _KERNEL = Kernel("multi_paste.cu", (Entry("paste_regions", 24576),))
 # Region in multi_paste.cu.
@@ -38,16 +37,10 @@ class Regions:
 
 
 def paste_regions(
-    batches: Sequence[Batch],
-    regions: Regions,
-    shapes: np.ndarray,
-    dtype: torch.dtype,
-    names: StringTable | None,
-    workspace: Workspace,
+    batches: Sequence[Batch], regions: Regions, frames: Frames, result: Batch, dtype: torch.dtype
 ) -> Chain:
-    """Samples of ``shapes``, which are HWC or FHWC. Each frame is a canvas."""
-    first, outer = batches[0], shapes.shape[1] - 3
-    canvases = shapes[:, 1:].repeat(shapes[:, 0], axis=0) if outer else shapes
+    """Samples with the shapes, layout and sources of ``result``. Each frame is a canvas."""
+    first, outer, canvases, shapes = batches[0], frames.outer, frames.shapes, result.shapes
     _, width, channels = regions.source_shapes.T
     pitch, (top, left) = width * channels, regions.source_corners.T
     offsets = regions.offsets + top * pitch + left * channels
@@ -72,7 +65,7 @@ def paste_regions(
         return canvas
 
     # The canvases have no one source, so they start as frames without pixels.
-    blank = Batch(first.data[:0], shapes * ([1] * outer + [0] * 3), "FHWC"[1 - outer :], names)
-    return Chain.of(blank, workspace).then(
+    blank = result.reshape(shapes * ([1] * outer + [0] * 3), result.layout)
+    return Chain.of(blank, frames.workspace).then(
         _KERNEL, jobs, twin, shapes=shapes, dtype=dtype, outer=outer, table=table, keep=batches
     )

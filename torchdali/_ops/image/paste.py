@@ -6,6 +6,7 @@ from torchdali._graph.arguments import Ints, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._image.view import ImageOperator, ImageView
+from torchdali._ops.image.windows import require_fractions
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.errors import require, require_values
@@ -46,10 +47,7 @@ class Paste(ImageOperator, path="Paste"):
         position = np.stack([call.scalars("paste_y"), call.scalars("paste_x")], axis=1)
         require_values(np.isfinite(ratio) & (ratio >= 1), "`ratio` must be at least 1", ratio[:, 0])
         require(least >= 0, lambda i: f"`min_canvas_size` is negative: {least[i, 0]}")
-        require(
-            (position >= 0) & (position <= 1),
-            lambda i: f"`paste_y` and `paste_x` must be in [0, 1], but are {position[i].tolist()}",
-        )
+        require_fractions(position, "the position (`paste_y`, `paste_x`)")
         canvas = np.maximum(ratio * view.size.astype(np.float32), least).astype(np.int64)
         offset = (position * (canvas - view.size).astype(np.float32)).astype(np.int64)
         view.crop(-offset, canvas, "constant", fill)

@@ -19,6 +19,8 @@ from torchdali._runtime.dtypes import to_torch_type, type_name
 from torchdali._runtime.enums import DALIInterpType
 from torchdali._runtime.errors import require
 
+# The two ends of the source region, and the output size.
+Geometry = tuple[np.ndarray, np.ndarray, np.ndarray]
 # By DALIInterpType: the radius in pixels when enlarging, and the filter that the kernels run.
 _RADII = np.array([0.5, 1, 2, 3, 1, 1], np.float32)
 _KERNEL_FILTERS = np.array([0, 1, 2, 3, 1, 5])
@@ -87,15 +89,10 @@ class Resampler(ImageOperator):
         return dtype
 
     def resampling(
-        self,
-        call: Call,
-        source: torch.dtype,
-        extent: np.ndarray,
-        low: np.ndarray,
-        high: np.ndarray,
-        size: np.ndarray,
+        self, call: Call, source: torch.dtype, extent: np.ndarray, geometry: Geometry
     ) -> Resampling:
-        """Map the region from ``low`` to ``high`` of each ``extent`` onto ``size`` pixels."""
+        """Map the region of each ``extent`` onto the output size."""
+        low, high, size = geometry
         quantise = self.output_type(source) == source
         step = (high - low) / np.maximum(size, 1).astype(np.float32)
         scale = abs(step)
@@ -126,7 +123,7 @@ class Resampler(ImageOperator):
     ) -> Deferred:
         """Apply ``resampling`` to ``images``, of which ``view`` is the unchanged view."""
         view.require_pixels(size, "the image is empty")
-        plan = self.resampling(call, view.dtype, view.size, low, high, size)
+        plan = self.resampling(call, view.dtype, view.size, (low, high, size))
         if "D" not in view.layout:
             view.resample(plan, size)
             return view

@@ -7,16 +7,12 @@ import numpy as np
 from torchdali._graph.arguments import Floats
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
-from torchdali._ops.image.resampling import Resampler
+from torchdali._ops.image.resampling import Geometry, Resampler
 from torchdali._runtime.errors import require
 
 _MAX_EXTENT = 1 << 22
 # Filters grow with the region, so this also bounds the time that one output pixel can take.
 _MAX_REGION = 1 << 23
-
-
-# The two ends of the source region, and the output size.
-Geometry = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def complete_size(
@@ -49,9 +45,8 @@ def complete_size(
     scale = np.where(any_given, scale, 1)
     signs = np.where(any_given, wanted, region)
     if limit is not None:
-        scale = np.minimum(
-            scale, np.where(region != 0, limit / divisor, np.inf).min(1, keepdims=True)
-        )
+        largest = np.where(region != 0, limit / divisor, np.inf).min(axis=1, keepdims=True)
+        scale = np.minimum(scale, largest)
     scaled = np.where(given & (scales == scale), wanted, region * scale)
     return np.copysign(scaled, signs).astype(np.float32)
 

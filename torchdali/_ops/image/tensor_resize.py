@@ -10,11 +10,13 @@ from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._image.sampler.axis_resampling import resample_axes
 from torchdali._kernels.chain import Chain
-from torchdali._ops.image.sizes import Geometry, RegionResampler, complete_size
+from torchdali._ops.image.resampling import Geometry
+from torchdali._ops.image.sizes import RegionResampler, complete_size
+from torchdali._ops.image.windows import require_fractions
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.enums import DALIInterpType
-from torchdali._runtime.errors import require, require_values
+from torchdali._runtime.errors import require
 
 
 class TensorResize(RegionResampler, path="TensorResize", aliases=("experimental.TensorResize",)):
@@ -79,9 +81,7 @@ class TensorResize(RegionResampler, path="TensorResize", aliases=("experimental.
         # As in DALI, an alignment puts the axes that it does not refer to at their start.
         elsewhere = 0 if self.has("alignment") else 0.5
         alignment = over_all_axes("alignment", elsewhere).astype(np.float64)
-        require_values(
-            (alignment >= 0) & (alignment <= 1), "`alignment` must be in [0, 1]", alignment[:, axes]
-        )
+        require_fractions(alignment[:, axes], "`alignment`")
         return self.fit(extent, low, high, wanted, self.size_rounding, alignment)
 
     def run(self, call: Call, data: Batch | Deferred) -> Deferred:
@@ -92,12 +92,11 @@ class TensorResize(RegionResampler, path="TensorResize", aliases=("experimental.
         geometry = low[:, axes], high[:, axes], size[:, axes]
         if data.layout == "HWC" and axes == [0, 1] and size.all() and size[:, 2].max() <= 4:
             return self.resample(call, data, self.view(call, data), *geometry)
-        plan = self.resampling(call, data.dtype, extent[:, axes], *geometry)
+        plan = self.resampling(call, data.dtype, extent[:, axes], geometry)
         filtered = (first[:, None] <= axes) & (last[:, None] >= axes)
         plan = replace(plan, filter=np.where(filtered, plan.filter, DALIInterpType.INTERP_NN.value))
-        return resample_axes(
-            Chain.of(data, call.workspace), axes, plan, geometry[2], last - axes[0]
-        )
+        chain = Chain.of(data, call.workspace)
+        return resample_axes(chain, axes, plan, size[:, axes], last - axes[0])
 
 
 def _filtered_axes(changed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ from torchdali._graph.node import DataNode
 from torchdali._graph.operator import Operator
 from torchdali._ops.structure.axes import Axes, named_axes, ragged
 from torchdali._runtime.batch import Batch
-from torchdali._runtime.errors import require
+from torchdali._runtime.errors import require, require_values
 
 # The start and the size of a window in each image.
 Windows = tuple[np.ndarray, np.ndarray]
@@ -23,6 +23,10 @@ _FAR = 2.0**52
 
 def round_half_away(values: np.ndarray) -> np.ndarray:
     return (values + np.copysign(0.5, values, dtype=np.float64)).astype(np.int64)
+
+
+def require_fractions(values: np.ndarray, name: str) -> None:
+    require_values((values >= 0) & (values <= 1), f"{name} must be in [0, 1]", values)
 
 
 def require_inside(
@@ -68,17 +72,11 @@ class FixedWindow(Operator):
         size = np.zeros_like(extent)
         size[:, -given.shape[1] :] = given[:, -rank:]
         size = np.where(size > 0, size, extent)
-        position = np.empty(extent.shape, np.float32)
-        for axis, letter in enumerate("zyx"[-rank:]):
-            position[:, axis] = call.scalars(f"crop_pos_{letter}")
-        require(
-            (position >= 0) & (position <= 1),
-            lambda i: f"crop positions must be in [0, 1], but are {position[i].tolist()}",
-        )
-        start = position.astype(np.float64) * (extent - size)
-        return (
-            round_half_away(start) if self.rounding == "round" else start.astype(np.int64)
-        ), size
+        position = np.stack([call.scalars(f"crop_pos_{axis}") for axis in "zyx"[-rank:]], axis=1)
+        require_fractions(position, "the crop position")
+        exact = position.astype(np.float64) * (extent - size)
+        start = round_half_away(exact) if self.rounding == "round" else exact.astype(np.int64)
+        return start, size
 
 
 class RandomWindow(Operator):
@@ -189,9 +187,8 @@ class SliceWindow(Operator):
 
         begin = scaled(self._STARTS, np.zeros(len(extent)))
         if self.has("rel_start") and self.has("rel_shape"):
-            start, size = (
-                axes.of_argument(call, n, np.float32) for n in ("rel_start", "rel_shape")
-            )
+            start = axes.of_argument(call, "rel_start", np.float32)
+            size = axes.of_argument(call, "rel_shape", np.float32)
             end = (start.astype(np.float64) + size) * extent
             return begin, np.where(size == 0, begin, end)
         end = scaled(self._ENDS, extent)
