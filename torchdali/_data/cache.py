@@ -3,7 +3,6 @@
 import os
 import threading
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -26,19 +25,14 @@ _ABSENT = -1
 
 # Fetches records by number, laid out as ``_storage.files`` does it.
 Read = Callable[[np.ndarray], Batch]
+# The places and the headers of some records.
+_Rows = tuple[np.ndarray, np.ndarray]
 
 
 def default_budget(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0] // 4
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 8
-
-
-class _Loaded(NamedTuple):
-    data: torch.Tensor
-    offsets: np.ndarray
-    sizes: np.ndarray
-    headers: np.ndarray
 
 
 class RecordCache:
@@ -60,8 +54,8 @@ class RecordCache:
         workspace: Workspace,
         is_counted: bool = True,
     ) -> None:
-        self._names, self._workspace = names, workspace
-        self._on_gpu, self._is_counted = on_gpu, is_counted
+        self.names, self.workspace = names, workspace
+        self.on_gpu, self._is_counted = on_gpu, is_counted
         self._device = workspace.device if on_gpu else CPU
         self._budget = default_budget(self._device) if budget is None else budget
         self._slabs: list[torch.Tensor] = []
@@ -86,63 +80,62 @@ class RecordCache:
         """The ``stamps`` are from before the call, so bytes are never older than theirs."""
         kept = self._look_up(records, stamps)
         if self._is_spent or not ((kept[0][:, 0] == _ABSENT) & (stamps != UNKNOWN)).any():
-            return self._fetch(records, read, None, *kept)
+            return self._fetch(records, read, None, kept)
         # While the cache fills, batches go one at a time, so that no record is stored twice.
         with turns.waiting(), self._filling:
-            return self._fetch(records, read, stamps, *self._look_up(records, stamps))
+            return self._fetch(records, read, stamps, self._look_up(records, stamps))
 
     def wants_stamps(self, records: np.ndarray) -> np.ndarray:
         """Which of the records are kept, or could be."""
         return self.holds(records) | (not self._is_spent)
 
-    def _look_up(self, records: np.ndarray, stamps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The places and the headers of the records, as far as those are up to date."""
+    def _look_up(self, records: np.ndarray, stamps: np.ndarray) -> _Rows:
+        """A record that is out of date counts as absent."""
         with self._rows:
             places, kept_stamps = self._places.take(records, axis=0), self._stamps.take(records)
-            headers = self._headers.take(records) if self._on_gpu else self._headers
+            headers = self._headers.take(records) if self.on_gpu else self._headers
         places[kept_stamps != stamps] = _ABSENT
         return places, headers
 
     def _fetch(
-        self,
-        records: np.ndarray,
-        read: Read,
-        stamps_to_store: np.ndarray | None,
-        places: np.ndarray,
-        headers: np.ndarray,
+        self, records: np.ndarray, read: Read, stamps_to_store: np.ndarray | None, kept: _Rows
     ) -> Batch:
+        places, headers = kept
         buffers, missing = list(self._slabs), np.flatnonzero(places[:, 0] == _ABSENT)
         if len(missing):
             unique, firsts, inverse = np.unique(records[missing], True, True)
             with blaming_rows_of(records, unique):
-                fresh = self._load(unique, read)
+                fresh, fresh_headers = self._load(unique, read)
             places[missing, 0] = len(buffers)
             places[missing, 1], places[missing, 2] = fresh.offsets[inverse], fresh.sizes[inverse]
-            if self._on_gpu:
-                headers[missing] = fresh.headers[inverse]
+            if self.on_gpu:
+                headers[missing] = fresh_headers[inverse]
             buffers.append(fresh.data)
             if stamps_to_store is not None and not self._is_spent:
-                self._store(unique, stamps_to_store[missing[firsts]], fresh)
+                self._store(unique, stamps_to_store[missing[firsts]], fresh, fresh_headers)
         if self._is_counted:
-            self._workspace.paths.add("read.cache", len(records) - len(missing))
-        names = self._names.take(records)
-        if self._on_gpu:
+            self.workspace.paths.add("read.cache", len(records) - len(missing))
+        names = self.names.take(records)
+        if self.on_gpu:
             return ResidentFiles(buffers, places, headers, names)
         addresses = np.array([buffer.data_ptr() for buffer in buffers])[places[:, 0]] + places[:, 1]
-        data, offsets = gather(addresses, places[:, 2], self._workspace)
+        data, offsets = gather(addresses, places[:, 2], self.workspace)
         return Batch(data, places[:, 2:], "", names, offsets)
 
-    def _load(self, records: np.ndarray, read: Read) -> _Loaded:
+    def _load(self, records: np.ndarray, read: Read) -> tuple[Batch, np.ndarray]:
+        """The records on the cache's device, and their headers."""
         files = read(records)
-        data, headers = files.data, self._headers
-        if self._on_gpu:
-            headers = parse_headers(files)
-            data = scratch(len(data), self._device)[: len(data)].copy_(data, non_blocking=True)
-        return _Loaded(data, files.offsets, files.sizes, headers)
+        if not self.on_gpu:
+            return files, self._headers
+        headers, size = parse_headers(files), len(files.data)
+        data = scratch(size, self._device)[:size].copy_(files.data, non_blocking=True)
+        return files.with_data(data), headers
 
-    def _store(self, records: np.ndarray, stamps: np.ndarray, fresh: _Loaded) -> None:
+    def _store(
+        self, records: np.ndarray, stamps: np.ndarray, fresh: Batch, headers: np.ndarray
+    ) -> None:
         """Copy as many of the records as the budget allows into the slabs."""
-        data, offsets, sizes, headers = fresh
+        data, offsets, sizes = fresh.data, fresh.offsets, fresh.sizes
         ends, stored = offsets + padded(sizes), 0
         waiting = np.ones(len(records), bool)
         while waiting.any():
@@ -165,7 +158,7 @@ class RecordCache:
                 self._places[kept, 0], self._places[kept, 2] = len(self._slabs) - 1, sizes[is_kept]
                 self._places[kept, 1] = offsets[is_kept] - stored + self._slab_used
                 self._stamps[kept] = stamps[is_kept]
-                if self._on_gpu:
+                if self.on_gpu:
                     self._headers[kept] = headers[is_kept]
             self._slab_used, stored = self._slab_used + size, stored + size
             waiting &= ~fitting

@@ -92,9 +92,7 @@ class Reader(Source):
                 f"`shard_id` must be at least 0 and below `num_shards` ({self.num_shards}), "
                 f"but is {self.shard_id}"
             )
-        excluded = (
-            ["stick_to_shard"] if self.combines_shuffles else ["random_shuffle", "stick_to_shard"]
-        )
+        excluded = ["random_shuffle"] * (not self.combines_shuffles) + ["stick_to_shard"]
         if self.shuffle_after_epoch and any(getattr(self, name) for name in excluded):
             raise ValueError(f"`shuffle_after_epoch` excludes `{'` and `'.join(excluded)}`")
         if self.cache_bytes is not None and (self.cache is None or self.cache_bytes < 0):
@@ -192,10 +190,10 @@ class ReaderFeed(Feed):
 
     def _portion(self, records: np.ndarray, numbers: np.ndarray) -> Portion:
         def with_stand_ins(attempts: Mapping[int, int]) -> Portion:
-            mended = records.copy()
+            replaced = records.copy()
             for row, attempt in attempts.items():
-                mended[row] = self.order.stand_in(int(numbers[row]), attempt)
-            return self._portion(mended, numbers)
+                replaced[row] = self.order.stand_in(int(numbers[row]), attempt)
+            return self._portion(replaced, numbers)
 
         def load(call: Call) -> list[Batch]:
             call.sources = names = self._shown(self.dataset.names.take(records))

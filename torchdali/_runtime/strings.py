@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -57,6 +57,13 @@ class StringTable:
             return cls(tables[0].blob, np.concatenate([table.starts for table in tables]))
         return cls.of(itertools.chain(*(table or [""] * count for table, count in parts)))
 
+    @classmethod
+    def joined(cls, tables: Sequence[StringTable]) -> StringTable:
+        """Unlike ``concatenate``, this copies whole blobs and looks at no single name."""
+        shifts = itertools.accumulate((len(table.blob) for table in tables), initial=0)
+        starts = [table.starts + shift for table, shift in zip(tables, shifts, strict=False)]
+        return cls(b"".join(table.blob for table in tables), np.concatenate(starts))
+
     def __len__(self) -> int:
         return len(self.starts)
 
@@ -71,11 +78,11 @@ class StringTable:
         return StringTable(self.blob, self.starts[indices])
 
 
-class _RedactedNames(StringTable, Shared):
-    """Names are seldom looked at, so each is only redacted when it is."""
+class LazyNames(StringTable, Shared):
+    """Names that are only spelt out when they are asked for, which is rare."""
 
-    def __init__(self, names: StringTable) -> None:
-        self._names = names
+    def __init__(self, name_of: Callable[[int], str], numbers: np.ndarray) -> None:
+        self._name_of, self._numbers = name_of, numbers
 
     @cached_property
     def _table(self) -> StringTable:
@@ -85,18 +92,24 @@ class _RedactedNames(StringTable, Shared):
     starts = property(lambda self: self._table.starts)
 
     def __len__(self) -> int:
-        return len(self._names)
+        return len(self._numbers)
 
     def __getitem__(self, index: int) -> str:
-        return redact(self._names[index])
+        return self._name_of(int(self._numbers[index]))
 
-    def take(self, indices: np.ndarray | slice) -> StringTable:
-        return _RedactedNames(self._names.take(indices))
+    def take(self, indices: np.ndarray | slice) -> Self:
+        return type(self)(self._name_of, self._numbers[indices])
 
     def __reduce__(self) -> tuple[type, tuple[bytes, np.ndarray]]:
         return StringTable, (self.blob, self.starts)
 
 
+class _RedactedNames(LazyNames):
+    """Those that need not be redacted again."""
+
+
 def redacted(names: StringTable) -> StringTable:
     """The names without the secrets of their URLs, which is how users get to see them."""
-    return names if isinstance(names, _RedactedNames) else _RedactedNames(names)
+    if isinstance(names, _RedactedNames):
+        return names
+    return _RedactedNames(lambda index: redact(names[index]), np.arange(len(names)))

@@ -15,8 +15,7 @@ from torchdali._runtime.strings import StringTable, redacted
 from torchdali._runtime.workspace import Workspace
 from torchdali._storage import compression, files, storage
 from torchdali._storage.pinned_file import PinnedFile
-from torchdali._storage.stores.local import status_from, version_of
-from torchdali._storage.stores.locating import locate
+from torchdali._storage.stores.local import version_of
 from torchdali._storage.stores.resource import FileChanged
 from torchdali._storage.stores.scope import serving
 
@@ -64,7 +63,9 @@ def _unreadable(index: int, path: str, error: Exception) -> SampleError:
     return SampleError(index, f"cannot read {path}: {cause}")
 
 
-def staged(contents: list[bytes], workspace: Workspace) -> Batch:
+def fetch_each(fetch: Callable[[int], bytes], paths: Sequence[str], workspace: Workspace) -> Batch:
+    """The results of ``each_sample``, laid out as files that were read."""
+    contents = each_sample(fetch, paths, workspace)
     workspace.paths.add("read.requests", len(contents))
     try:
         return files.staged(contents, workspace)
@@ -77,53 +78,48 @@ def _stamps(statuses: np.ndarray) -> np.ndarray:
     return statuses @ _MIXERS
 
 
-def has_urls(names: StringTable) -> bool:
-    # Searching for one byte is many times faster than for two.
-    return b":" in names.blob and b":/" in names.blob and any(map(storage.is_url, names))
+def _stamp(path: str) -> int:
+    try:
+        version = storage.locate(path).version()
+    except (FileNotFoundError, IsADirectoryError):
+        return UNKNOWN
+    marks = version.size, version.tag or version.modified, version.detail
+    return hash(marks) if version.is_reliable else UNKNOWN
 
 
 class WholeFiles:
-    """Files whose names are relative to ``root``, absolute, or URLs."""
+    """Records that are files, whose ``names`` are relative to ``root``, absolute, or URLs."""
 
-    def __init__(self, root: str) -> None:
-        self._root, self._local = storage.absolute(root), files.FileReader(root)
+    def __init__(self, root: str, names: StringTable) -> None:
+        self._root, self.names, self._local = storage.absolute(root), names, files.FileReader(root)
+        # Searching for one byte is many times faster than for two.
+        may_have_urls = b":" in names.blob and b":/" in names.blob
+        self._has_urls = may_have_urls and any(map(storage.is_url, names))
+        self.is_local = not (self._has_urls or storage.is_url(self._root))
 
-    def read(self, names: StringTable, workspace: Workspace, has_urls: bool = False) -> Batch:
-        """``has_urls`` says that some of the names may be URLs."""
-        if not has_urls and not storage.is_url(self._root):
+    def paths(self, records: np.ndarray | slice) -> list[str]:
+        return [storage.join(self._root, name) for name in self.names.take(records)]
+
+    def read(self, records: np.ndarray | slice, workspace: Workspace) -> Batch:
+        names = self.names.take(records)
+        if self.is_local:
             return self._local.read(names, workspace)
-        paths = [storage.join(self._root, name) for name in names]
+        paths = self.paths(records)
         try:
-            contents = each_sample(
-                lambda i: storage.read_bytes(regular(paths[i])), paths, workspace
-            )
+            batch = fetch_each(lambda i: storage.read_bytes(regular(paths[i])), paths, workspace)
         except SampleError as error:
             error.source = redact(names[error.index])
             raise
-        batch = staged(contents, workspace)
-        batch.sources = redacted(names) if has_urls else names
+        batch.sources = redacted(names) if self._has_urls else names
         return batch
 
-    def watch(self, names: StringTable) -> Watch:
-        """For records that are these files. A cache wants each once in an epoch."""
-        is_local = not has_urls(names) and not storage.is_url(self._root)
-
-        def stamp(path: str) -> int:
-            try:
-                version = locate(path).version()
-            except (FileNotFoundError, IsADirectoryError):
-                return UNKNOWN
-            marks = version.size, version.tag or version.modified, version.detail
-            return hash(marks) if version.is_reliable else UNKNOWN
-
-        def watch(records: np.ndarray, epoch: int, workspace: Workspace) -> np.ndarray:
-            if is_local:
-                return _stamps(self._local.statuses(names.take(records), workspace))
-            paths = [storage.join(self._root, name) for name in names.take(records)]
-            workspace.paths.add("check.requests", len(paths))
-            return np.array(each_sample(lambda i: stamp(paths[i]), paths, workspace), np.int64)
-
-        return watch
+    def stamps(self, records: np.ndarray, epoch: int, workspace: Workspace) -> np.ndarray:
+        """A ``Watch``. It always asks, because a cache wants each file once in an epoch."""
+        if self.is_local:
+            return _stamps(self._local.statuses(self.names.take(records), workspace))
+        paths = self.paths(records)
+        workspace.paths.add("check.requests", len(paths))
+        return np.array(each_sample(lambda i: _stamp(paths[i]), paths, workspace), np.int64)
 
 
 class FileRanges:
@@ -134,7 +130,7 @@ class FileRanges:
 
     def __init__(self, paths: Sequence[str]) -> None:
         self.paths = [*map(storage.absolute, paths)]
-        self._names = StringTable.of(map(os.fspath, self.paths))
+        self._names = StringTable.of(self.paths)
         self._is_local = not any(map(storage.is_url, self.paths))
         self._pins = storage.map_over(self.paths, PinnedFile, self.paths)
         # Those of local files again, so that a whole batch can be compared at once.
@@ -144,7 +140,7 @@ class FileRanges:
 
     def _note_status(self, number: int) -> None:
         if (version := self._pins[number].version) is not None:
-            self._statuses[number] = status_from(version)
+            self._statuses[number] = version.detail
 
     def read(
         self, numbers: np.ndarray, starts: np.ndarray, sizes: np.ndarray, workspace: Workspace
@@ -155,21 +151,21 @@ class FileRanges:
             batch, statuses = files.read_ranges(names, starts, sizes, workspace)
             self._check_statuses(numbers, statuses, workspace)
             return batch
-        is_open = np.zeros(len(numbers), bool)
+        is_unconfirmed = np.zeros(len(numbers), bool)
 
         def fetch(index: int) -> bytes:
             start, size = int(starts[index]), int(sizes[index])
             if not size:
                 return b""
-            data, version = locate(regular(names[index])).read(start, start + size)
+            data, version = storage.locate(regular(names[index])).read(start, start + size)
             if len(data) != size:
                 raise files.cut_off(index, names[index], start, size)
-            is_open[index] = not self._pins[numbers[index]].is_confirmed_by(version)
+            is_unconfirmed[index] = not self._pins[numbers[index]].is_confirmed_by(version)
             return data
 
-        contents = each_sample(fetch, [*names], workspace)
-        self._check(numbers, is_open, workspace)
-        return staged(contents, workspace)
+        batch = fetch_each(fetch, [*names], workspace)
+        self._check(numbers, is_unconfirmed, workspace)
+        return batch
 
     def _check_statuses(self, numbers: np.ndarray, seen: np.ndarray, workspace: Workspace) -> None:
         differs = (seen != self._statuses.take(numbers, axis=0)).any(axis=1)

@@ -1,7 +1,6 @@
 """Decompresses gzip, zlib, bzip2 and xz a piece at a time, so that a reader can stop early."""
 
 import bz2
-import functools
 import lzma
 import re
 import zlib
@@ -16,6 +15,7 @@ from torchdali._runtime.limits import too_many_bytes
 PIECE_BYTES = 1 << 20
 _INPUT_BYTES = 1 << 18
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+_OPENERS: dict[str, Callable[..., IO[bytes]]] = {"bzip2": bz2.BZ2File, "xz": lzma.LZMAFile}
 _SIGNATURES = re.compile(
     rb"(?P<gzip>\x1f\x8b\x08)|(?P<bzip2>BZh[1-9](?:1AY&SY|\x17rE8P))|(?P<xz>\xfd7zXZ\0)"
     rb"|(?P<zstd>\x28\xb5\x2f\xfd)|(?P<LZ4>\x04\x22\x4d\x18)|(?P<zip>PK\x03\x04)"
@@ -46,25 +46,16 @@ def inflated(file: IO[bytes]) -> Iterator[bytes]:
         raise EOFError
 
 
-def _through(opener: Callable[[IO[bytes]], IO[bytes]], file: IO[bytes]) -> Iterator[bytes]:
-    with opener(file) as stream:
-        yield from iter(functools.partial(stream.read, PIECE_BYTES), b"")
-
-
-_DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Iterator[bytes]]] = {
-    "gzip": inflated,
-    "zlib": inflated,
-    "bzip2": functools.partial(_through, bz2.BZ2File),
-    "xz": functools.partial(_through, lzma.LZMAFile),
-}
-
-
 def pieces(file: IO[bytes], method: str, subject: str) -> Iterator[bytes]:
     """The contents in pieces of at most ``PIECE_BYTES``. Errors begin with ``subject``."""
-    if method not in _DECOMPRESSORS:
-        raise ValueError(f"{subject} is compressed with {method}; decompress it first")
     try:
-        yield from _DECOMPRESSORS[method](file)
+        if method in ("gzip", "zlib"):
+            yield from inflated(file)
+        elif method in _OPENERS:
+            with _OPENERS[method](file) as stream:
+                yield from iter(lambda: stream.read(PIECE_BYTES), b"")
+        else:
+            raise ValueError(f"{subject} is compressed with {method}; decompress it first")
     except EOFError:
         raise ValueError(
             f"{subject} is cut off at offset {file.tell()}, within its {method} stream"

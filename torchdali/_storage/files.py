@@ -4,6 +4,7 @@ import ctypes
 import errno
 import os
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -56,16 +57,6 @@ def _make_room(sizes: np.ndarray, workspace: Workspace) -> tuple[torch.Tensor, n
     """A staging buffer for files of these sizes, and where each of them goes."""
     room = padded(sizes)
     return staging(int(room.sum()), workspace.device), starts_of(room)
-
-
-def staged(contents: list[bytes], workspace: Workspace) -> Batch:
-    """Byte strings, laid out as files that were read."""
-    sizes = np.array([len(content) for content in contents], np.int64)
-    buffer, offsets = _make_room(sizes, workspace)
-    memory = buffer.numpy().data
-    for offset, content in zip(offsets.tolist(), contents, strict=True):
-        memory[offset : offset + len(content)] = content
-    return Batch(buffer, sizes[:, None], "", None, offsets)
 
 
 def unreadable(index: int, path: str, code: int, source: str = "") -> SampleError:
@@ -151,3 +142,11 @@ def gather(
     with turns.waiting():
         native.library().copy_ranges(ranges.ctypes.data, _lock_of(workspace), len(ranges), threads)
     return buffer, offsets
+
+
+def staged(contents: Sequence[bytes | memoryview], workspace: Workspace) -> Batch:
+    """Byte strings, laid out as files that were read."""
+    addresses = np.array([np.frombuffer(data, np.uint8).ctypes.data for data in contents], np.int64)
+    sizes = np.array([*map(len, contents)], np.int64)
+    buffer, offsets = gather(addresses, sizes, workspace)
+    return Batch(buffer, sizes[:, None], "", None, offsets)

@@ -3,8 +3,8 @@
 import contextlib
 import zlib
 
+from torchdali._storage.storage import locate
 from torchdali._storage.stores.local import LocalFile
-from torchdali._storage.stores.locating import locate
 from torchdali._storage.stores.resource import FileChanged, Resource, Version
 from torchdali._storage.stores.scope import first_version
 

@@ -1,13 +1,13 @@
 """When a request is tried again, when it is given up, and what its error then says."""
 
 import asyncio
-import errno
 import os
 import random
 import re
 import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import CancelledError
+from errno import EACCES, EISDIR, ENOENT, ENOTDIR
 from http import HTTPStatus
 from typing import Any, TypeVar
 from urllib.parse import unquote
@@ -40,8 +40,9 @@ class Busy(OSError):
     retry_after = 0.0
 
 
+_NO_FILE = {FileNotFoundError: ENOENT, IsADirectoryError: EISDIR, NotADirectoryError: ENOTDIR}
 # Asking again cannot help with these.
-_LASTING = Refused, FileChanged, ValueError, NotImplementedError
+_LASTING = *_NO_FILE, PermissionError, Refused, FileChanged, ValueError, NotImplementedError
 
 
 def error_for(status: int, explanation: str = "", retry_after: str = "") -> OSError:
@@ -64,7 +65,7 @@ def run(coroutine: Coroutine[Any, Any, _Result], loop: asyncio.AbstractEventLoop
     return scopes.result_of(asyncio.run_coroutine_threadsafe(coroutine, loop))
 
 
-def _told(error: Exception, url: str, patience: float) -> str:
+def _cause_of(error: Exception, url: str, patience: float) -> str:
     text = str(error)
     # Each client has timeouts of its own, which say little.
     if "Timeout" in type(error).__name__ and (not text or "timeout" in text.lower()):
@@ -76,25 +77,20 @@ def _told(error: Exception, url: str, patience: float) -> str:
     return safe_line(text if is_plain and text else f"{type(error).__name__}: {text}")
 
 
-def _final(error: Exception, url: str, patience: float, attempts: int) -> OSError:
-    shown, cause = safe_line(url), _told(error, url, patience)
-    for kind, code in (
-        (FileNotFoundError, errno.ENOENT),
-        (IsADirectoryError, errno.EISDIR),
-        (NotADirectoryError, errno.ENOTDIR),
-    ):
+def _failure(error: Exception, url: str, patience: float, attempts: int) -> OSError:
+    shown, cause = safe_line(url), _cause_of(error, url, patience)
+    for kind, code in _NO_FILE.items():
         if isinstance(error, kind):
             return OSError(code, os.strerror(code), shown)
     if isinstance(error, PermissionError):
-        return PermissionError(errno.EACCES, f"Access denied ({cause})", shown)
+        return PermissionError(EACCES, f"Access denied ({cause})", shown)
     requests = f"{attempts} requests" if attempts > 1 else "the request"
     return OSError(f"{requests} for {shown} failed: {cause}")
 
 
 def _pause_after(error: Exception, attempts: int) -> float | None:
-    final = FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError, *_LASTING
     pauses = [*_PAUSES, *(_FURTHER_PAUSES_IF_BUSY if isinstance(error, Busy) else ())]
-    if isinstance(error, final) or attempts > len(pauses):
+    if isinstance(error, _LASTING) or attempts > len(pauses):
         return None
     # The requests of a batch fail together, and should not come back together. The user's random
     # state is not ours to draw from.
@@ -119,7 +115,7 @@ def ask(url: str, request: Callable[[float], _Result], scope: Scope) -> _Result:
             raise
         except Exception as error:
             attempts += 1
-            pause, failure = _pause_after(error, attempts), _final(error, url, patience, attempts)
+            pause, failure = _pause_after(error, attempts), _failure(error, url, patience, attempts)
             allowed = _LONGEST_WAIT_IF_BUSY if isinstance(error, Busy) else patience
         else:
             scope.answered[host] = time.monotonic()

@@ -7,13 +7,18 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from torchdali._runtime.concurrency.threads import Threads
+from torchdali._runtime.extras import import_extra
 from torchdali._storage import remote, urls
 from torchdali._storage.files import status_of
 from torchdali._storage.stores import scope as scopes
+from torchdali._storage.stores.archives import ChainedFile, ZipMember
+from torchdali._storage.stores.disk_cache import CachedFile
 from torchdali._storage.stores.filesystems import FsspecFile
-from torchdali._storage.stores.local import version_of
-from torchdali._storage.stores.locating import locate
-from torchdali._storage.stores.resource import RangeFile
+from torchdali._storage.stores.local import LocalFile, version_of
+from torchdali._storage.stores.resource import RangeFile, Resource
+from torchdali._storage.stores.s3 import S3Object
+from torchdali._storage.stores.scope import Scope
+from torchdali._storage.stores.web import WebFile
 
 _Result = TypeVar("_Result")
 _REMOTE_BUFFER = 1 << 20
@@ -42,11 +47,36 @@ def parent(path: str) -> str:
     return str(urls.parent(url)) if (url := urls.parse(path)) else os.path.dirname(path)
 
 
+def locate(path: str, scope: Scope | None = None) -> Resource:
+    """The kind of storage that it is in. This makes no request yet."""
+    if (url := urls.parse(path)) is None:
+        return LocalFile(path)
+    if local := urls.local_path(path):
+        return LocalFile(os.path.abspath(local))
+    scope = scope or scopes.active() or Scope()
+    layer, _, layers = url.layers.partition("::")
+    inner = str(url._replace(layers=layers))
+    if layer in ("simplecache", "filecache"):
+        options = import_extra("fsspec", "remote").config.conf.get(layer, {})
+        if not options.get("compression"):
+            return CachedFile(str(url), locate(inner, scope), options, scope)
+    archive = None
+    if url.outer and url.protocol in urls.ARCHIVES:
+        archive = locate(url.outer if is_url(url.outer) else os.path.abspath(url.outer), scope)
+    if archive and url.protocol == "zip" and not url.layers:
+        return ZipMember(url, archive, scope)
+    if archive or url.layers:
+        return ChainedFile(url, archive, scope)
+    if url.protocol in urls.WEB:
+        return WebFile(url, scope)
+    return S3Object(url, scope) if url.protocol in ("s3", "s3a") else FsspecFile(url, scope)
+
+
 def remotely(url: str, request: Callable[[Any, str], _Result]) -> _Result:
     """``request(filesystem, path)``, tried again a few times if it fails for a passing reason."""
     parsed = urls.parse(url)
     assert parsed is not None
-    return FsspecFile(parsed, scopes.active() or scopes.Scope()).ask(request)
+    return FsspecFile(parsed, scopes.active() or Scope()).ask(request)
 
 
 def concurrently(
@@ -70,20 +100,16 @@ def exists(path: str) -> bool:
     if not is_url(path):
         return os.path.exists(path)
     try:
-        locate(path).version()
+        is_folder(path)
     except (FileNotFoundError, NotADirectoryError):
         return False
-    except IsADirectoryError:
-        pass
     return True
 
 
 def is_folder(path: str) -> bool:
-    """False for any web page, as only its name can tell."""
+    """It must exist. False for any web page, as only its name can tell."""
     try:
         locate(path).version()
-    except (FileNotFoundError, NotADirectoryError):
-        return False
     except IsADirectoryError:
         return True
     return False

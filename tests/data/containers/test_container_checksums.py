@@ -9,7 +9,7 @@ from support.pipelines import arrays, build
 
 import torchdali
 from torchdali import OperatorError, tfrecord
-from torchdali._data.tfrecord.crc32c import crc32c
+from torchdali._data.tfrecord.index import crc32c
 from torchdali._kernels import native
 
 FEATURES = {"text": tfrecord.FixedLenFeature((), tfrecord.string, "")}

@@ -13,6 +13,7 @@ import torchdali
 from torchdali import OperatorError, fn
 from torchdali._cli import main
 from torchdali._data.files.folders import find_files, scan_folders, scan_streams
+from torchdali._data.files.walk import Walk
 
 LITTER = [".DS_Store", "a/._1.jpg", "a/Thumbs.db", "a/.DS_Store", "b/desktop.ini"]
 
@@ -124,8 +125,8 @@ def test_what_can_be_decoded_is_taken(tmp_path):
 def test_documents_do_not_count_among_samples_of_any_kind(tmp_path):
     make(tmp_path / "classes", "README", "a.csv", "b.csv", "a/1.mxf")
     make(tmp_path / "flat", "1.mp4", "frames/1/0.jpg", "frames/1/1.jpg")
-    assert [*scan_folders(f"{tmp_path}/classes", ["*"], None, False).names] == ["a/1.mxf"]
-    assert [*scan_folders(f"{tmp_path}/flat", ["*"], None, False, (".mp4",)).names] == ["1.mp4"]
+    assert [*scan_folders(Walk(f"{tmp_path}/classes", ["*"])).names] == ["a/1.mxf"]
+    assert [*scan_folders(Walk(f"{tmp_path}/flat", ["*"]), None, (".mp4",)).names] == ["1.mp4"]
 
 
 def test_each_folder_of_frames_is_a_stream(tmp_path):

@@ -28,7 +28,8 @@ _TAR_EXTENSIONS, _TAR_SIGNATURE = ("tar", "tgz", "tbz2", "txz"), rb".{257}ustar"
 
 class _Contained(Samples):
     def __init__(self, files: ContainerFiles) -> None:
-        self.files, self.is_remote = files, storage.is_url(files.paths[0]) and not files.copies
+        self.files, self.is_private = files, bool(files.copies)
+        self.is_remote = storage.is_url(files.paths[0]) and not files.copies
 
 
 class _Members(_Contained):
@@ -104,31 +105,15 @@ class _Records(_Contained):
                 decode(kind, string, workspace)
 
 
-class _Container(Listing):
-    def examine(self, workspace: Workspace) -> Report:
-        """No other process can read a decompressed copy, so its samples are checked here."""
-        report = super().examine(workspace)
-        for samples in [s for s in report.sources if isinstance(s, _Contained) and s.files.copies]:
-            report.sources.remove(samples)
-            for first in range(0, len(samples), samples.most_at_once):
-                indices = range(first, min(first + samples.most_at_once, len(samples)))
-                part = samples.examine(workspace, indices)
-                report.findings += part.findings
-                report.good += part.good
-                report.checked += part.checked
-                report.seconds += part.seconds
-        return report
-
-
 @dataclass
-class RecordFile(_Container):
+class RecordFile(Listing):
     format: type[RecordIndex]
 
     def expand(self, report: Report, workspace: Workspace) -> None:
         report.add(_Records(self.format.of_file(self.path, workspace.limits), workspace))
 
 
-class Archive(_Container):
+class Archive(Listing):
     def expand(self, report: Report, workspace: Workspace) -> None:
         files = ContainerFiles([self.path], workspace.limits)
         members: list[tar.Member] = []

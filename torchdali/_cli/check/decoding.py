@@ -34,9 +34,8 @@ def _decode_image(contents: Batch, workspace: Workspace) -> None:
 
 
 def media_kind(contents: Batch) -> Kind | None:
-    """What the first bytes say, if a decoder takes that."""
-    kind = kind_by_contents(contents.samples()[0][:HEAD_BYTES].numpy().tobytes())
-    return kind if kind in (Kind.IMAGE, Kind.AUDIO, Kind.VIDEO, Kind.ARRAY) else None
+    """What the first bytes say."""
+    return kind_by_contents(contents.samples()[0][:HEAD_BYTES].numpy().tobytes())
 
 
 def decode_video(origin: Origin, workspace: Workspace) -> None:

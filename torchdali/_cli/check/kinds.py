@@ -29,7 +29,6 @@ _SIGNATURES = {
     Kind.VIDEO: rb"....ftyp(?!avi|hei|mif|M4A)|\x1a\x45\xdf\xa3|RIFF....AVI ",
     Kind.ARRAY: rb"\x93NUMPY",
 }
-_PATTERNS = {kind: re.compile(pattern, re.DOTALL) for kind, pattern in _SIGNATURES.items()}
 _COMPRESSED = re.compile(r"\.(gz|gzip|z|zz|zlib|bz2|xz)\Z", re.IGNORECASE)
 _SHARD_NAME = re.compile(r"-\d+-of-\d+\Z")
 
@@ -47,7 +46,7 @@ def kind_by_name(path: str) -> Kind | None:
 
 
 def kind_by_contents(head: bytes) -> Kind | None:
-    return next((kind for kind, pattern in _PATTERNS.items() if pattern.match(head)), None)
+    return next((kind for kind in Kind if re.match(_SIGNATURES[kind], head, re.DOTALL)), None)
 
 
 def is_named_like_a_shard(path: str) -> bool:

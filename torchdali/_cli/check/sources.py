@@ -84,19 +84,22 @@ class Listing(ABC):
     def expand(self, report: Report, workspace: Workspace) -> None:
         """Add them to the report. Those that are added before an error are still checked."""
 
-    def examine(self, workspace: Workspace) -> Report:
-        report = Report()
+    def examine(self, workspace: Workspace, indices: range, report: Report) -> None:
         with report.judging(self.path):
             self.expand(report, workspace)
         failed = sum(f.verdict in (Verdict.BAD, Verdict.UNCHECKED) for f in report.findings)
         report.checked, report.discovered = failed, report.discovered + failed
-        return report
+        for source in [s for s in report.sources if isinstance(s, Samples) and s.is_private]:
+            report.sources.remove(source)
+            source.examine(workspace, range(len(source)), report)
 
 
 class Samples(ABC):
     """Each is judged alone, so a bad one costs no more than a good one."""
 
     is_remote: bool
+    # No other process can read a decompressed copy, so its samples are checked where it is made.
+    is_private = False
     most_at_once = 32
 
     @abstractmethod
@@ -111,8 +114,8 @@ class Samples(ABC):
     @abstractmethod
     def verify(self, index: int, contents: Batch, workspace: Workspace) -> None: ...
 
-    def examine(self, workspace: Workspace, indices: range) -> Report:
-        report, start = Report(checked=len(indices)), time.process_time()
+    def examine(self, workspace: Workspace, indices: range, report: Report) -> None:
+        start = time.process_time()
         with ThreadPoolExecutor(len(indices)) as pool:
             early: dict[int, Future[Batch]] = {}
             if self.is_remote:
@@ -122,22 +125,23 @@ class Samples(ABC):
                     contents = early.pop(index).result() if early else self.read(index, workspace)
                     self.verify(index, contents, workspace)
                     report.good.append(self.name(index))
-        report.seconds = time.process_time() - start
-        return report
+        report.checked += len(indices)
+        report.seconds += time.process_time() - start
 
 
 class Files(Samples):
     def __init__(self, paths: Sequence[str]) -> None:
-        self._paths, self.is_remote = StringTable.of(paths), any(map(storage.is_url, paths))
+        self._files = WholeFiles("", StringTable.of(paths))
+        self.is_remote = not self._files.is_local
 
     def __len__(self) -> int:
-        return len(self._paths)
+        return len(self._files.names)
 
     def name(self, index: int) -> str:
-        return self._paths[index]
+        return self._files.names[index]
 
     def read(self, index: int, workspace: Workspace) -> Batch:
-        return WholeFiles("").read(StringTable.of([self.name(index)]), workspace, self.is_remote)
+        return self._files.read(slice(index, index + 1), workspace)
 
     def verify(self, index: int, contents: Batch, workspace: Workspace) -> None:
         if (kind := kind_by_name(self.name(index))) not in (Kind.IMAGE, Kind.AUDIO):
@@ -150,8 +154,8 @@ class LargeFiles(Files):
 
     most_at_once = 1
 
-    def examine(self, workspace: Workspace, indices: range) -> Report:
-        report = Report(checked=len(indices))
+    def examine(self, workspace: Workspace, indices: range, report: Report) -> None:
+        report.checked += len(indices)
         for name in map(self.name, indices):
             with report.judging(name):
                 path = storage.absolute(regular(name))
@@ -160,4 +164,3 @@ class LargeFiles(Files):
                     NpyFiles([path], workspace)
                 else:
                     decode_video(origin_of(path), workspace)
-        return report

@@ -31,8 +31,8 @@ def _serve(connection: Connection, limits: Limits) -> None:
     while parent.sentinel not in wait([connection, parent.sentinel]):
         other, indices = connection.recv()
         source = source if other is None else other
-        arguments = [indices] if isinstance(source, Samples) else []
-        connection.send(source.examine(workspace, *arguments))
+        source.examine(workspace, indices, report := Report())
+        connection.send(report)
 
 
 class _Worker:
@@ -96,24 +96,22 @@ def examine(
     """Reports as they come. Closing the generator ends the processes."""
     queue = _Queue(workers)
     queue.extend(sources)
-    everyone: list[_Worker] = []
+    idle: list[_Worker] = []
     busy: dict[Any, _Worker] = {}
     try:
         while queue.jobs or busy:
             while queue.jobs and len(busy) < workers:
-                if len(everyone) == len(busy):
-                    everyone.append(_Worker(limits))
-                worker = next(w for w in everyone if w.connection not in busy)
-                worker.start(*queue.take())
+                worker = idle.pop() if idle else _Worker(limits)
                 busy[worker.connection] = worker
-            worker = busy.pop(wait([*busy])[0])
+                worker.start(*queue.take())
+            connection: Any = wait([*busy])[0]
             try:
-                report = worker.connection.recv()
+                report = connection.recv()
+                idle.append(busy.pop(connection))
             except (EOFError, ConnectionError):
-                everyone.remove(worker)
-                report = _after_crash(worker, queue)
+                report = _after_crash(busy.pop(connection), queue)
             queue.extend(report.sources)
             yield report
     finally:
-        for worker in everyone:
+        for worker in [*idle, *busy.values()]:
             worker.stop()

@@ -88,10 +88,6 @@ def _box(value: Any) -> Sequence[float] | None:
     return box if any(box) else None
 
 
-def _joined(parts: list[np.ndarray], dtype: type) -> np.ndarray:
-    return np.concatenate([np.empty(0, dtype), *parts], dtype=dtype, casting="unsafe")
-
-
 class AnnotationFile:
     def __init__(self, path: str, options: Options) -> None:
         self._path, self._options = path, options
@@ -270,7 +266,11 @@ class AnnotationFile:
                 index.vertices.rows /= units.repeat(index.vertices.counts, axis=0)
         if options.pixelwise_masks:
             index.sizes = sizes
-            index.encoded_objects, index.run_lengths = _encoded_masks(objects)
+            masks = [[item.run_lengths for item in own] for own in objects]
+            numbers = [[n for n, mask in enumerate(own) if mask is not None] for own in masks]
+            encoded = [mask for own in masks for mask in own if mask is not None]
+            index.encoded_objects = Lists.joined(numbers, np.int32)
+            index.run_lengths = Lists.joined(encoded, np.uint32)
         return index
 
 
@@ -285,13 +285,4 @@ def _polygons(objects: list[list[_Object]]) -> tuple[Lists, Lists]:
         polygon_counts.append(sum(len(item.polygons) for item in own))
         vertex_counts.append(end)
     polygons = Lists.of(np.array(rows, np.int32).reshape(-1, 3), polygon_counts)
-    return polygons, Lists.of(_joined(outlines, np.float32).reshape(-1, 2), vertex_counts)
-
-
-def _encoded_masks(objects: list[list[_Object]]) -> tuple[Lists, Lists]:
-    numbers = [[n for n, item in enumerate(own) if item.run_lengths is not None] for own in objects]
-    masks = [item.run_lengths for own in objects for item in own if item.run_lengths is not None]
-    return (
-        Lists.of(np.array([n for own in numbers for n in own], np.int32), [*map(len, numbers)]),
-        Lists.of(_joined(masks, np.uint32), [*map(len, masks)]),
-    )
+    return polygons, Lists.of(Lists.joined(outlines, np.float32).rows.reshape(-1, 2), vertex_counts)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +25,12 @@ class Lists:
     def of(cls, rows: np.ndarray, counts: np.ndarray | list[int]) -> Lists:
         counts = np.array(counts, np.int64)
         return cls(rows, starts_of(counts), counts)
+
+    @classmethod
+    def joined(cls, lists: Sequence[Any], dtype: type) -> Lists:
+        """From lists or 1-D arrays of numbers."""
+        rows: np.ndarray = np.concatenate([[], *lists], dtype=dtype, casting="unsafe")
+        return cls.of(rows, [*map(len, lists)])
 
     def __getitem__(self, index: int) -> np.ndarray:
         return self.rows[self.starts[index] :][: self.counts[index]]

@@ -182,4 +182,4 @@ class PreprocessedFolder:
             masks.append(np.frombuffer(data, "<u4", count, start))
             fits = [height, width] == size and masks[-1].sum(dtype=np.int64) <= height * width
             self._require(fits, "masks_rles", f"{reason} does not fit its image")
-        return Lists.of(np.concatenate([np.empty(0, np.uint32), *masks]), [*map(len, masks)])
+        return Lists.joined(masks, np.uint32)

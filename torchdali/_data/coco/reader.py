@@ -47,7 +47,7 @@ class _Images(ListedFiles):
             if self._counts_coordinates:
                 outputs[-2].data.view(-1, 3)[:, 1:] *= 2
         if index.ids is not None:
-            outputs.append(Batch.from_dense(torch.from_numpy(index.ids[records, None])))
+            outputs.append(Batch.from_numpy(index.ids[records, None]))
         return outputs
 
     def _masks(self, records: np.ndarray, sizes: np.ndarray, workspace: Workspace) -> Batch:

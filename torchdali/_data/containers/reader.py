@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from torchdali._data.containers.records import RecordIndex
-from torchdali._data.names import RecordNames
 from torchdali._data.reader import Dataset, Reader
 from torchdali._graph.arguments import Path, as_tuple
 from torchdali._graph.call import Call
 from torchdali._runtime.batch import Batch
+from torchdali._runtime.strings import LazyNames
 from torchdali._runtime.workspace import Workspace
 from torchdali._storage.batches import Watch
 
@@ -20,14 +20,14 @@ class Records(Dataset):
     holds_images = True
 
     def __init__(self, index: RecordIndex, parse: Callable[[Batch], list[Batch]]) -> None:
-        self.names = RecordNames(index.describe, np.arange(len(index)))
+        self.names = LazyNames(index.describe, np.arange(len(index)))
         self._index, self._parse = index, parse
 
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
         return self._index.read(records, workspace)
 
     def watch(self) -> Watch:
-        return self._index.watch()
+        return self._index.files.watch(self._index.file_numbers)
 
     def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
         return self._parse(contents)

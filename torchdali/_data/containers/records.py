@@ -10,7 +10,6 @@ from torchdali._kernels import native
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.limits import Limits
 from torchdali._runtime.workspace import CPU, Workspace
-from torchdali._storage.batches import Watch
 from torchdali._storage.contents import ContainerFiles, Contents, Read
 
 # The starts and the sizes of one file's records.
@@ -40,43 +39,43 @@ class RecordIndex:
     ) -> None:
         """``index_paths`` has one for each file, if the places are from index files."""
         self.files, self._index_paths = files, index_paths
-        self._files = np.arange(len(places), dtype=np.int32).repeat([len(s) for s, _ in places])
+        counts = [len(starts) for starts, _ in places]
+        self.file_numbers = np.arange(len(places), dtype=np.int32).repeat(counts)
         self._starts, self._sizes = map(np.concatenate, zip(*places, strict=True))
         if not len(self):
             raise ValueError(f"there are no records in {', '.join(files.paths):.500}")
 
     @classmethod
     def of_file(cls, path: str, limits: Limits) -> Self:
-        return cls([path], limits)  # type: ignore[arg-type]
+        return cls(ContainerFiles([path], limits))  # type: ignore[call-arg]
 
     def __len__(self) -> int:
-        return len(self._files)
+        return len(self.file_numbers)
 
     def describe(self, record: int) -> str:
-        return f"{self.files.paths[self._files[record]]} at index {self._starts[record]}"
+        return f"{self.files.paths[self.file_numbers[record]]} at index {self._starts[record]}"
 
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
-        where = self._files[records], self._starts[records], self._sizes[records]
+        where = self.file_numbers[records], self._starts[records], self._sizes[records]
         contents = self.files.read(*where, workspace)
         # The engine sizes its groups by the first output, which may be just a label.
         workspace.memory.observe(CPU, contents.nbytes // len(records))
         return contents
 
-    def watch(self) -> Watch:
-        return self.files.watch(self._files)
-
     def _misfit(self, record: int) -> str:
         """Why a record's header is not what the index leads one to expect."""
         if not self._index_paths:
             return "the record is damaged"
-        index = self._index_paths[self._files[record]]
+        index = self._index_paths[self.file_numbers[record]]
         return f"the record is damaged, or the index {index} does not match the file"
 
 
-def cut_off(contents: Contents, start: int, index_path: str = "") -> ValueError:
+def cut_off(
+    contents: Contents, start: int, index_path: str = "", part: str = "record"
+) -> ValueError:
     return ValueError(
-        f"{contents.path} is cut off or damaged: the record at offset {start} does not end within "
-        f"the file's {contents.size} bytes" + (index_path and f" (index: {index_path})")
+        f"{contents.path} is cut off or damaged: the {part} at offset {start} does not end "
+        f"within the file's {contents.size} bytes" + (index_path and f" (index: {index_path})")
     )
 
 

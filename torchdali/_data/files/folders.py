@@ -10,7 +10,6 @@ import numpy as np
 from torchdali._data.files.globs import matching
 from torchdali._data.files.litter import is_document
 from torchdali._data.files.walk import Folder, Walk, is_no_class, require_no_lost_folders
-from torchdali._data.names import joined
 from torchdali._image.decode import router
 from torchdali._runtime.redaction import warn
 from torchdali._runtime.strings import StringTable
@@ -27,6 +26,7 @@ AUDIO_FILTERS = _filters("flac ogg oga opus wav mp3 aif aiff aifc au caf w64 rf6
 MEDIA_FILTERS = IMAGE_FILTERS + AUDIO_FILTERS
 # A folder of these beside the classes holds ground truth, features or weights, and is no class.
 _ARRAY_FILTERS = _filters("mat npy npz pkl pickle h5 parquet bin pt pth ckpt")
+_Test = Callable[[str], bool]
 
 
 @dataclass
@@ -44,29 +44,25 @@ class FileIndex:
 
 
 def scan_folders(
-    root: str,
-    file_filters: Sequence[str],
-    dir_filters: Sequence[str] | None,
-    case_sensitive: bool,
-    endings: tuple[str, ...] = (),
+    walk: Walk, dir_filters: Sequence[str] | None = None, endings: tuple[str, ...] = ()
 ) -> FileIndex:
-    """The files at any depth in each subfolder of ``root``, labelled by that subfolder.
+    """The files at any depth in each subfolder of the root, labelled by that subfolder.
 
-    If no subfolder has samples, the files in ``root`` itself are taken, with label 0. ``endings``
+    If no subfolder has samples, the files in the root itself are taken, with label 0. ``endings``
     tell samples from the other files that the filters let through.
     """
-    top, classes, folders = _scan(root, file_filters, dir_filters, case_sensitive, endings)
+    top, classes, folders = _scan(walk, dir_filters, endings)
     ranks = {name: label for label, name in enumerate(classes)}
     labels = np.array([ranks[folder.top] for folder in folders], np.int32)
     if last := classes[labels[-1]]:
-        counted = matching(top.subfolders, tuple(dir_filters or "*"), case_sensitive)
-        _warn_of_renumbering(root, counted, classes, last)
-    return _index(root, folders, labels, classes)
+        counted = walk.matching(top.subfolders, tuple(dir_filters or "*"))
+        _warn_of_renumbering(walk.root, counted, classes, last)
+    return _index(walk.root, folders, labels, classes)
 
 
 def scan_streams(root: str) -> FileIndex:
     """The frames under ``root``. Those of each folder, however deep, have a label of their own."""
-    *_, folders = _scan(root, _FRAME_FILTERS, None, False, ())
+    *_, folders = _scan(Walk(root, _FRAME_FILTERS), None, ())
     return _index(root, folders, np.arange(len(folders), dtype=np.int32), None)
 
 
@@ -76,7 +72,7 @@ def find_files(root: str, patterns: Sequence[str]) -> StringTable:
     top = walk.look_at("", "./")
     require_no_lost_folders(root, top.others)
     folders = walk.below([name for name in top.subfolders if not is_no_class(name)])
-    names = joined([folder.samples for folder in (top, *folders)])
+    names = StringTable.joined([folder.samples for folder in (top, *folders)])
     if not len(names):
         raise walk.nothing_found()
     return names
@@ -86,31 +82,26 @@ def _index(
     root: str, folders: list[Folder], labels: np.ndarray, classes: list[str] | None
 ) -> FileIndex:
     tables = [folder.samples for folder in folders]
-    return FileIndex(root, joined(tables), labels.repeat([*map(len, tables)]), classes)
+    return FileIndex(root, StringTable.joined(tables), labels.repeat([*map(len, tables)]), classes)
 
 
 def _scan(
-    root: str,
-    file_filters: Sequence[str],
-    dir_filters: Sequence[str] | None,
-    case_sensitive: bool,
-    endings: tuple[str, ...],
+    walk: Walk, dir_filters: Sequence[str] | None, endings: tuple[str, ...]
 ) -> tuple[Folder, list[str], list[Folder]]:
     """The root, the classes, and the folders that have the samples."""
-    walk = Walk(root, file_filters, case_sensitive)
-    top, patterns = walk.look_at(""), tuple(dir_filters or "*")
+    root, top, patterns = walk.root, walk.look_at(""), tuple(dir_filters or "*")
     # With the filter "*", a link that has lost its folder is among the samples.
-    takes_all = "*" in file_filters
+    takes_all = "*" in walk.patterns
     loose = [*top.others, *(top.samples if takes_all and top.subfolders else ())]
-    require_no_lost_folders(root, matching(loose, patterns, case_sensitive))
+    require_no_lost_folders(root, walk.matching(loose, patterns))
     # As in a shell, a hidden folder only matches a pattern that asks for one.
     explicit = tuple(filter(is_no_class, patterns))
-    asked_for = matching(top.subfolders, explicit, case_sensitive) if explicit else []
-    classes = matching(top.subfolders, patterns, case_sensitive)
+    asked_for = walk.matching(top.subfolders, explicit) if explicit else []
+    classes = walk.matching(top.subfolders, patterns)
     classes = [name for name in classes if not is_no_class(name) or name in asked_for]
     folders = walk.below(classes)
     # Whoever narrows the filters down means to leave files out.
-    takes_any_image = {*_FRAME_FILTERS} <= {*file_filters}
+    takes_any_image = {*_FRAME_FILTERS} <= {*walk.patterns}
 
     def is_sample(name: str) -> bool:
         return name.lower().endswith(endings) if endings else not (takes_all and is_document(name))
@@ -128,9 +119,7 @@ def _scan(
     return top, classes, filled
 
 
-def _is_flat(
-    root: str, top: Folder, folders: list[Folder], is_sample: Callable[[str], bool]
-) -> bool:
+def _is_flat(root: str, top: Folder, folders: list[Folder], is_sample: _Test) -> bool:
     """Whether the root's own files are the data set, and not those in its subfolders."""
     if not (filled := [folder for folder in folders if len(folder.samples)]):
         return len(top.samples) > 0
@@ -154,9 +143,7 @@ def _is_flat(
     return False
 
 
-def _require_no_strays(
-    root: str, top: Folder, folders: list[Folder], is_sample: Callable[[str], bool]
-) -> None:
+def _require_no_strays(root: str, top: Folder, folders: list[Folder], is_sample: _Test) -> None:
     """A preview must not pass for a data set that is of a kind which the filters do not take."""
     others = [name for folder in folders for name in (*folder.others, *folder.samples)]
     if not (others := [name for name in others if not is_document(name)]):

@@ -15,8 +15,7 @@ from torchdali._graph.arguments import Path, as_tuple
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import Workspace
-from torchdali._storage import storage
-from torchdali._storage.batches import Watch, WholeFiles, has_urls
+from torchdali._storage.batches import Watch, WholeFiles
 
 
 def check_labels(labels: Sequence[int], argument: str, count: int) -> None:
@@ -28,17 +27,16 @@ def check_labels(labels: Sequence[int], argument: str, count: int) -> None:
 
 class ListedFiles(Dataset):
     def __init__(self, root: str, names: StringTable) -> None:
-        self.root, self.names = storage.absolute(root), names
-        self._files, self._has_urls = WholeFiles(root), has_urls(names)
+        self.names, self._files = names, WholeFiles(root, names)
 
     def watch(self) -> Watch:
-        return self._files.watch(self.names)
+        return self._files.stamps
 
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
-        return self._files.read(self.names.take(records), workspace, self._has_urls)
+        return self._files.read(records, workspace)
 
     def glimpse(self, record: int, workspace: Workspace) -> bytes:
-        return head_of(storage.join(self.root, self.names[record]))
+        return head_of(*self._files.paths(np.array([record])))
 
 
 class NamedFilesReader(Reader):

@@ -10,7 +10,6 @@ from torchdali._data.files import tables
 from torchdali._data.files.folders import FileIndex
 from torchdali._data.files.resolver import Resolver
 from torchdali._data.files.tables import ListFile, Table
-from torchdali._data.names import joined
 from torchdali._runtime.strings import StringTable
 from torchdali._storage import text
 
@@ -111,7 +110,8 @@ def read_file_list(path: str, file_root: str | None) -> FileIndex:
     if not any(len(names) for names, _ in parts):
         raise ValueError(f"{path} lists no files")
     names, labels = zip(*parts, strict=True)
-    return FileIndex(resolver.root, resolver.resolve(joined(names)), np.concatenate(labels))
+    resolved = resolver.resolve(StringTable.joined(names))
+    return FileIndex(resolver.root, resolved, np.concatenate(labels))
 
 
 def _names(file: ListFile, resolver: Resolver) -> Iterator[str]:

@@ -1,19 +1,15 @@
 """What operating systems and tools leave among people's data."""
 
-_FILES = frozenset(
-    [
-        *(".DS_Store", ".localized", "Icon\r", ".directory", ".nomedia"),
-        *("Thumbs.db", "thumbs.db", "ehthumbs.db", "Desktop.ini", "desktop.ini"),
-        *(".gitkeep", ".gitignore", ".gitattributes"),
-    ]
-)
+_FILES = {
+    *(".DS_Store", ".localized", "Icon\r", ".directory", ".nomedia"),
+    *("Thumbs.db", "thumbs.db", "ehthumbs.db", "Desktop.ini", "desktop.ini"),
+    *(".gitkeep", ".gitignore", ".gitattributes"),
+}
 _FILE_PREFIXES = "._", ".trashed-", ".~lock."
-_FOLDERS = frozenset(
-    [
-        *("__macosx", ".appledouble", ".ipynb_checkpoints", "__pycache__", ".git", "lost+found"),
-        *("$recycle.bin", "system volume information", "@eadir", "#recycle", ".thumbnails"),
-    ]
-)
+_FOLDERS = {
+    *("__macosx", ".appledouble", ".ipynb_checkpoints", "__pycache__", ".git", "lost+found"),
+    *("$recycle.bin", "system volume information", "@eadir", "#recycle", ".thumbnails"),
+}
 _DOCUMENT_ENDINGS = (
     *(".txt", ".md", ".rst", ".pdf", ".html", ".log", ".py", ".ipynb", ".sh", ".md5", ".cache"),
     *(".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".xml", ".xmp", ".yaml", ".yml", ".toml", ".ini"),

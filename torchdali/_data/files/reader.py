@@ -10,6 +10,7 @@ from torchdali._data.files.folders import MEDIA_FILTERS, FileIndex, scan_folders
 from torchdali._data.files.globs import require_all_match
 from torchdali._data.files.listed import ListedFiles, NamedFilesReader, check_labels
 from torchdali._data.files.lists import read_file_list
+from torchdali._data.files.walk import Walk
 from torchdali._data.reader import Dataset
 from torchdali._graph.arguments import Ints, Strings, as_tuple
 from torchdali._graph.call import Call
@@ -17,7 +18,7 @@ from torchdali._graph.operator import Operator
 from torchdali._graph.source import Setup
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.strings import StringTable
-from torchdali._storage.batches import WholeFiles, has_urls
+from torchdali._storage.batches import WholeFiles
 
 
 class _Files(ListedFiles):
@@ -29,8 +30,7 @@ class _Files(ListedFiles):
         self.annotations = (index.labels,)
 
     def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
-        labels = torch.from_numpy(self._labels[records])
-        return [contents, Batch(labels, np.ones((len(records), 1), np.int64))]
+        return [contents, Batch.from_numpy(self._labels[records, None])]
 
 
 class File(NamedFilesReader, path="readers.File", aliases=("FileReader",)):
@@ -84,7 +84,7 @@ class File(NamedFilesReader, path="readers.File", aliases=("FileReader",)):
         elif self.file_list is not None:
             index = read_file_list(os.fspath(self.file_list), root)
         else:
-            return _Files(scan_folders(root, filters, folders, case_sensitive))
+            return _Files(scan_folders(Walk(root, filters, case_sensitive), folders))
         if self.has("file_filters"):
             files = map(os.path.basename, index.names)
             require_all_match("file_filters", files, filters, case_sensitive)
@@ -113,5 +113,4 @@ class Read(Operator, path="io.file.Read"):
             )
         # Paths that were padded to one length end in zeros.
         paths = (path.numpy().tobytes().rstrip(b"\0") for path in filepaths.samples())
-        names = StringTable.of(paths)
-        return WholeFiles("").read(names, call.workspace, has_urls(names))
+        return WholeFiles("", StringTable.of(paths)).read(slice(None), call.workspace)

@@ -80,10 +80,7 @@ class Resolver:
             if address.protocol not in urls.WEB:  # In memory://list.txt, the list is no host.
                 address = _Address.of(storage.parent(listing))
             self._address = address._replace(parts=() if address.outer else address.parts[:1])
-
-    @property
-    def is_free(self) -> bool:
-        return self._folder is None and self._address is None
+        self._is_free = self._folder is None and self._address is None
 
     def has(self, name: str) -> bool:
         """Whether there is such a file. Nothing is asked about one that is out of reach."""
@@ -94,7 +91,7 @@ class Resolver:
         """The names to read the files by. One that is out of reach is an error."""
         names = self._with_slashes(names)
         self._require_utf8(names)
-        if self.is_free:
+        if self._is_free:
             return names
         respelt = {}
         for index in self._doubtful(names).tolist():
@@ -129,9 +126,8 @@ class Resolver:
         try:
             _ = names.blob.isascii() or names.blob.decode()
         except UnicodeDecodeError as error:
-            if not self.has(
-                name := names[int(names.starts.searchsorted(error.start, "right")) - 1]
-            ):
+            name = names[int(names.starts.searchsorted(error.start, "right")) - 1]
+            if not self.has(name):
                 raise ValueError(
                     f"{self.listing} is not a UTF-8 text file, so {os.fsencode(name)!r:.300} is "
                     "not found; save it as UTF-8"
@@ -160,7 +156,7 @@ class Resolver:
 
     def _allowed(self, name: str) -> str | None:
         """The name, or a spelling of it that stays within reach. None if there is none."""
-        if self.is_free or self._is_within(name):
+        if self._is_free or self._is_within(name):
             return name
         path = local_path(storage.join(self._base, name))
         if self._folder is None or path is None or len(path) > _LONGEST_PATH:
@@ -196,8 +192,8 @@ def _places(data: np.ndarray, mark: bytes) -> np.ndarray:
     found = [np.empty(0, np.int64)]
     for start in range(0, len(data), _BYTES_AT_ONCE):
         piece = data[start : start + _BYTES_AT_ONCE + len(mark) - 1]
-        hits = (
-            piece == mark[0] if len(mark) == 1 else (piece[:-1] == mark[0]) & (piece[1:] == mark[1])
-        )
+        hits = piece == mark[0]
+        if len(mark) > 1:
+            hits = hits[:-1] & (piece[1:] == mark[1])
         found.append(np.flatnonzero(hits) + start)
     return np.concatenate(found)

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from torchdali._data.files.globs import matching
 from torchdali._data.files.litter import is_document, is_litter_folder, without_litter
-from torchdali._data.names import prefixed
 from torchdali._runtime.strings import StringTable
 from torchdali._storage import storage
 from torchdali._storage.urls import local_path
@@ -34,6 +35,13 @@ class Folder(NamedTuple):
     def top(self) -> str:
         """The subfolder of the root that it is, or lies in."""
         return self.path.partition("/")[0]
+
+
+def _prefixed(prefix: str, names: list[str]) -> StringTable:
+    """One join does for all, so no name costs a step in Python."""
+    blob = os.fsencode(prefix + f"\0{prefix}".join(names) + "\0") if names else b""
+    ends = np.flatnonzero(np.frombuffer(blob, np.uint8) == 0)
+    return StringTable(blob, np.append(0, ends + 1)[:-1])
 
 
 def sorted_bytewise(names: list[str]) -> list[str]:
@@ -80,12 +88,14 @@ class Walk:
         files, subfolders = storage.files_and_folders(storage.join(self.root, path))
         files, prefix = without_litter(files), f"{path}/" if path else root_prefix
         # A broken link is kept: it is a lost sample, and reading it will say so.
-        wanted = sorted_bytewise(matching(files, self.patterns, self._case_sensitive))
+        wanted = sorted_bytewise(self.matching(files, self.patterns))
         rest = {*files}.difference(wanted) if len(wanted) < len(files) else ()
-        others = sorted(name for name in rest if name[0] != "." and not is_document(name))
-        return Folder(
-            path, prefixed(prefix, wanted), prefixed(prefix, others), sorted_bytewise(subfolders)
-        )
+        unread = sorted(name for name in rest if name[0] != "." and not is_document(name))
+        samples, others = _prefixed(prefix, wanted), _prefixed(prefix, unread)
+        return Folder(path, samples, others, sorted_bytewise(subfolders))
+
+    def matching(self, names: list[str], patterns: tuple[str, ...]) -> list[str]:
+        return matching(names, patterns, self._case_sensitive)
 
     def below(self, tops: list[str]) -> list[Folder]:
         """These subfolders of the root and all within them, in the order of ``ImageFolder``."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from torchdali._runtime.extras import import_extra
-from torchdali._runtime.limits import Limits, too_many_bytes, too_many_pixels
+from torchdali._runtime.limits import Limits, require_bytes_of, too_many_pixels
 from torchdali._storage import compression
 
 _BLOCK, _CARD = 2880, 80
@@ -109,10 +109,9 @@ def _image(units: Any, number: int, content: bytes, limits: Limits) -> np.ndarra
         height, width = (1, *unit.shape)[-2:]
         if len(unit.shape) > 1 and height * width > limits.max_pixels:
             raise ValueError(too_many_pixels(f"HDU {number}", height, width, limits.max_pixels))
-        if size > (limit := limits.max_sample_bytes):
-            raise ValueError(too_many_bytes(f"HDU {number}", size, limit))
+        require_bytes_of(f"HDU {number}", size, limits)
         # Only the padding of its last block may be missing.
-        size = place["datSpan"] - 2879
+        size = place["datSpan"] - (_BLOCK - 1)
     if place["datLoc"] + size > file_size:
         raise ValueError(f"the file is cut off at offset {file_size}, within HDU {number}")
     if isinstance(unit, library().CompImageHDU):

@@ -60,9 +60,8 @@ class _FitsFiles(ListedFiles):
 
     def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
         files, limits = contents.samples(), call.workspace.limits
-        images: list[list[torch.Tensor]] = [[]] * len(files)
 
-        def decode(index: int) -> None:
+        def decode(index: int) -> list[torch.Tensor]:
             try:
                 arrays = read_images(files[index].numpy().tobytes(), self._numbers, limits)
                 tensors = [torch.from_numpy(a.astype(a.dtype.newbyteorder("="))) for a in arrays]
@@ -72,9 +71,9 @@ class _FitsFiles(ListedFiles):
                 raise too_large_for_memory(index) from None
             except Exception as error:
                 raise SampleError(index, f"cannot read the FITS file: {error}") from error
-            images[index] = [*map(convert, tensors, self._types)] or tensors
+            return [*map(convert, tensors, self._types)] or tensors
 
-        call.workspace.workers.run(decode, range(len(files)))
+        images = call.workspace.workers.map(decode, range(len(files)))
         return [*map(_batch, self._numbers, zip(*images, strict=True))]
 
 

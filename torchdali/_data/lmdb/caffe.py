@@ -3,11 +3,11 @@
 from enum import IntEnum
 
 import numpy as np
-import torch
 
 from torchdali._data.containers.protobuf import ABSENT, FIXED32, VARINT, Messages
+from torchdali._kernels.spans import ragged_batch
 from torchdali._runtime.batch import Batch, owners_of, starts_of
-from torchdali._runtime.errors import require, require_alike
+from torchdali._runtime.errors import require, require_alike, require_each
 
 # The numbers of a Datum's fields.
 _CHANNELS, _HEIGHT, _WIDTH, _DATA, _LABEL, _FLOATS, _ENCODED = range(1, 8)
@@ -18,10 +18,6 @@ _FLOAT, _INT32, _BYTE, _STRING, _INT64 = 1, 2, 3, 4, 10
 
 class LabelType(IntEnum):
     SINGLE, SPARSE, DENSE, WEIGHTED_SPARSE, NONE = range(5)
-
-
-def _vectors(values: np.ndarray, counts: np.ndarray) -> Batch:
-    return Batch(torch.from_numpy(values), counts[:, None])
 
 
 def _encoded(contents: Batch, messages: Messages, fields: np.ndarray) -> Batch:
@@ -57,10 +53,8 @@ def parse_datums(contents: Batch, has_image: bool, has_label: bool) -> list[Batc
     if has_image:
         images = _encoded(contents, datums, datums.last(_DATA))
         if not (filled := images.sizes > 0).all():
-            has_floats = (datums.last(_FLOATS, FIXED32) != ABSENT) | (
-                datums.last(_FLOATS) != ABSENT
-            )
-            require(filled | ~has_floats, lambda _: "a Datum's `float_data` is not supported")
+            lacks_floats = (datums.last(_FLOATS, FIXED32) == ABSENT) & (datums.counts(_FLOATS) == 0)
+            require(filled | lacks_floats, lambda _: "a Datum's `float_data` is not supported")
             require(has_data, lambda _: "the record has no image, or is not a Caffe Datum")
         # As in DALI, a Datum that does not say whether it is encoded counts as encoded.
         is_raw = _all_or_none(datums.integer(_ENCODED, default=1) == 0)
@@ -68,7 +62,7 @@ def parse_datums(contents: Batch, has_image: bool, has_label: bool) -> list[Batc
     if has_label:
         require(labelled | has_data, lambda _: "the record has no label, or is not a Caffe Datum")
         labels = datums.integer(_LABEL)[labelled].astype(np.int32)
-        outputs.append(_vectors(labels, labelled.astype(np.int64)))
+        outputs.append(ragged_batch(labels, labelled.astype(np.int64)))
     return outputs
 
 
@@ -123,7 +117,7 @@ class TensorLists:
         return values, counts
 
     def vectors(self, role: str, count: int | None = None) -> Batch:
-        return _vectors(*self._values(role, count))
+        return ragged_batch(*self._values(role, count))
 
     def labels(self, kind: LabelType, classes: int) -> Batch:
         if kind in (LabelType.SINGLE, LabelType.DENSE):
@@ -131,17 +125,15 @@ class TensorLists:
         indices, counts = self._values("label")
         owners = owners_of(counts)
         known = (indices >= 0) & (indices < classes) & (indices == np.floor(indices))
-        require(
-            np.bincount(owners[~known], minlength=len(counts)) == 0,
-            lambda _: f"the label {indices[~known][0]} is not one of `num_labels` ({classes})",
-        )
+        reason = f"is not one of `num_labels` ({classes})"
+        require_each(known, owners, lambda i: f"the label {indices[i]} {reason}")
         weights = np.ones(len(indices), np.float32)
         if kind == LabelType.WEIGHTED_SPARSE:
             weights, weighted = self._values("label's weights")
             require(counts == weighted, lambda i: f"{counts[i]} labels have {weighted[i]} weights")
         dense = np.zeros((len(counts), classes), np.float32)
         dense[owners, indices.astype(np.int64)] = weights
-        return Batch.from_dense(torch.from_numpy(dense))
+        return Batch.from_numpy(dense)
 
     def finish(self) -> None:
         counts = self._counts

@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from torchdali._data.containers.records import RecordIndex, join_ranges
+from torchdali._data.containers.records import RecordIndex, cut_off, join_ranges
 from torchdali._data.lmdb.caffe import TensorLists, parse_datums
 from torchdali._runtime.batch import owners_of, starts_of
 from torchdali._runtime.limits import Limits
@@ -56,7 +56,7 @@ class LmdbIndex(RecordIndex):
     def describe(self, record: int) -> str:
         key = self._keys[self._key_edges[record] : self._key_edges[record + 1]]
         readable = key.decode(errors="backslashreplace").replace("\0", r"\x00")
-        return f"{self._databases[self._files[record]]} at key {readable}"
+        return f"{self._databases[self.file_numbers[record]]} at key {readable}"
 
 
 def _data_file(database: str) -> str:
@@ -115,19 +115,13 @@ class _Tree:
     def _meta_at(self, page: int) -> tuple[int, ...]:
         meta = self._contents.read(page + self._header, _META.size)
         if len(meta) < _META.size:
-            raise self._cut_off(page)
+            raise cut_off(self._contents, page, part="data")
         if not meta.startswith(_MAGIC):
             raise self._damaged(page)
         return _META.unpack(meta)
 
     def _damaged(self, offset: int) -> ValueError:
         return ValueError(f"{self.path} is damaged in the page at offset {offset}")
-
-    def _cut_off(self, offset: int) -> ValueError:
-        return ValueError(
-            f"{self.path} is cut off or damaged: the data at offset {offset} does not end within "
-            f"the file's {self._contents.size} bytes"
-        )
 
     def _check(self, valid: np.ndarray, pages: np.ndarray) -> None:
         if not valid.all():
@@ -136,7 +130,8 @@ class _Tree:
     def _check_inside(self, pages: np.ndarray, sizes: np.ndarray | int) -> None:
         inside = (pages >= 0) & (pages <= (self._size - sizes) // self._page_size)
         if not inside.all():
-            raise self._cut_off(int(pages[inside.argmin()]) % 2**64 * self._page_size)
+            offset = int(pages[inside.argmin()]) % 2**64 * self._page_size
+            raise cut_off(self._contents, offset, part="data")
 
     def _in_runs(self, pages: np.ndarray) -> Iterator[np.ndarray]:
         self._check_inside(pages, self._page_size)

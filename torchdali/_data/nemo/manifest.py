@@ -5,12 +5,12 @@ import math
 import os
 from array import array
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from torchdali._data.files.resolver import Resolver
-from torchdali._data.names import joined
 from torchdali._runtime.strings import StringTable
 from torchdali._storage import storage
 from torchdali._storage.text import as_path, bad_line, blocks, filled_lines
@@ -20,13 +20,10 @@ from torchdali._storage.urls import local_path
 def _seconds(entry: dict[str, Any], name: str, default: float) -> float:
     """Some tools write numbers in quotes."""
     value = entry.get(name)
-    try:
-        if not isinstance(value, bool):
-            seconds = default if value is None else float(value)
-            if math.isfinite(seconds):
-                return seconds
-    except (TypeError, ValueError, OverflowError):
-        pass
+    with suppress(TypeError, ValueError, OverflowError):
+        seconds = default if value is None else float(value)
+        if math.isfinite(seconds) and not isinstance(value, bool):
+            return seconds
     raise ValueError(f'a number of seconds as "{name}"')
 
 
@@ -90,7 +87,7 @@ class Manifest:
             self._roots.append(root := _root_of(path, names))
             tables.append(Resolver(path, None, root).resolve(names))
             firsts.append(len(ends) - 1)
-        self.names = joined(tables)
+        self.names = StringTable.joined(tables)
         self.times, self.text_ends = np.array(times).reshape(-1, 2), np.array(ends)
         self.texts, self._firsts = np.frombuffer(texts, np.uint8), np.array(firsts)
 
@@ -98,6 +95,6 @@ class Manifest:
         root = self._roots[self._firsts.searchsorted(entry, "right") - 1]
         return storage.join(root, self.names[entry])
 
-    def places(self, entries: np.ndarray) -> np.ndarray:
-        """The number of each entry among those that were kept of its own manifest."""
-        return entries - self._firsts[self._firsts.searchsorted(entries, "right") - 1]
+    def first_entries(self, entries: np.ndarray) -> np.ndarray:
+        """For each entry, the first of its own manifest."""
+        return self._firsts[self._firsts.searchsorted(entries, "right") - 1]

@@ -23,7 +23,7 @@ from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import Workspace
 from torchdali._storage import storage
 from torchdali._storage.batches import Watch, WholeFiles
-from torchdali._storage.files import gather
+from torchdali._storage.files import staged
 
 
 class NemoAsr(DecodesAudio, Reader, path="readers.NemoAsr", aliases=("NemoAsrReader",)):
@@ -105,21 +105,17 @@ class _Utterances(Dataset):
         self.annotations = manifest.times[kept], text_ends
 
     def watch(self) -> Watch:
-        return WholeFiles("").watch(StringTable.of(map(self._manifest.path, self._kept.tolist())))
-
-    def _read_one(self, record: int, limits: Limits) -> np.ndarray:
-        entry = self._kept[record]
-        path, times = self._manifest.path(entry), self._manifest.times[entry].tolist()
-        with storage.open_file(path) as file:
-            return read_sound(file, limits, *times)
+        return WholeFiles("", StringTable.of(map(self._manifest.path, self._kept.tolist()))).stamps
 
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
-        sounds = read_each(
-            lambda i: self._read_one(records[i], workspace.limits), range(len(records)), workspace
-        )
-        addresses, sizes = np.array([(sound.ctypes.data, len(sound)) for sound in sounds]).T
-        data, offsets = gather(addresses, sizes, workspace)
-        return Batch(data, sizes[:, None], "", None, offsets)
+        manifest, entries = self._manifest, self._kept[records]
+
+        def read_one(row: int) -> np.ndarray:
+            with storage.open_file(manifest.path(entries[row])) as file:
+                return read_sound(file, workspace.limits, *manifest.times[entries[row]].tolist())
+
+        sounds = read_each(read_one, range(len(records)), workspace)
+        return staged([sound.data for sound in sounds], workspace)
 
     def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
         reader, manifest, pcm = self._reader, self._manifest, split_sounds(contents)
@@ -131,10 +127,9 @@ class _Utterances(Dataset):
         if reader.read_text:
             starts = manifest.text_ends[entries]
             shapes = (manifest.text_ends[entries + 1] - starts)[:, None]
-            outputs.append(
-                Batch(torch.from_numpy(manifest.texts), shapes, "", None, starts).packed()
-            )
+            texts = Batch(torch.from_numpy(manifest.texts), shapes, "", None, starts)
+            outputs.append(texts.packed())
         if reader.read_idxs:
-            places = records - self._kept.searchsorted(entries - manifest.places(entries))
-            outputs.append(Batch.from_dense(torch.from_numpy(places[:, None])))
+            places = records - self._kept.searchsorted(manifest.first_entries(entries))
+            outputs.append(Batch.from_numpy(places[:, None]))
         return outputs

@@ -3,7 +3,7 @@
 import functools
 import io
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from torchdali._runtime.dtypes import to_dali_type, to_torch_type, type_name
 from torchdali._runtime.errors import SampleError, require_alike
 from torchdali._runtime.memory.pinned import staging
 from torchdali._runtime.workspace import Workspace
+from torchdali._storage import storage
 
 _MAGIC, _PREFIX_BYTES = b"\x93NUMPY", 12
 # NumPy's own limit, which keeps the parser's time and memory small.
@@ -48,9 +49,9 @@ def _parse(header: bytes) -> Header:
     return Header(shape, is_fortran, stored_type, dtype, len(header), end)
 
 
-def _read_header(first_bytes: Callable[[int], bytes], file_size: int) -> Header:
+def _read_header(head: memoryview, file_size: int, path: str) -> Header:
     """The header of a file that has all the data that it promises."""
-    prefix = first_bytes(min(_PREFIX_BYTES, file_size))
+    prefix = bytes(head[: min(_PREFIX_BYTES, file_size)])
     if not prefix.startswith(_MAGIC) or len(prefix) < _PREFIX_BYTES:
         advice = "; save each array of an .npz on its own" if prefix.startswith(b"PK") else ""
         found = f"it starts with {prefix!r}{advice}" if prefix else "it is empty"
@@ -62,15 +63,16 @@ def _read_header(first_bytes: Callable[[int], bytes], file_size: int) -> Header:
     if length > _MAX_HEADER_BYTES:
         raise ValueError(f"the .npy header claims {length} bytes; the limit is {_MAX_HEADER_BYTES}")
     if end <= file_size:
-        header = _parse(first_bytes(end))
+        header = _parse(bytes(head[:end]) if end <= len(head) else storage.read_bytes(path, 0, end))
         if (end := header.data_end) <= file_size:
             return header
     raise ValueError(f"the file is cut off at offset {file_size}; its header asks for {end} bytes")
 
 
-def checked_header(index: int, first_bytes: Callable[[int], bytes], file_size: int) -> Header:
+def checked_header(index: int, head: memoryview, file_size: int, path: str = "") -> Header:
+    """The ``path`` is read only if the header goes on after the file's ``head``."""
     try:
-        return _read_header(first_bytes, file_size)
+        return _read_header(head, file_size, path)
     except (ValueError, TypeError, OSError) as error:
         raise SampleError(index, str(error)) from None
 
@@ -79,11 +81,7 @@ def headers_in(files: Batch) -> list[Header]:
     """Of whole files in host memory."""
     memory = files.data.numpy().data
     places = zip(files.offsets.tolist(), files.sizes.tolist(), strict=True)
-
-    def from_offset(at: int) -> Callable[[int], bytes]:
-        return lambda count: bytes(memory[at : at + count])
-
-    return [checked_header(i, from_offset(at), size) for i, (at, size) in enumerate(places)]
+    return [checked_header(i, memory[at : at + size], size) for i, (at, size) in enumerate(places)]
 
 
 def typed(memory: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
@@ -123,9 +121,8 @@ class Arrays:
     ) -> torch.Tensor:
         """The windows whose first elements are at ``places`` of some bytes, end to end."""
         sizes = volumes(shapes)
-        output = typed(
-            staging(int(sizes.sum()) * self.dtype.itemsize, workspace.device), self.dtype
-        )
+        room = staging(int(sizes.sum()) * self.dtype.itemsize, workspace.device)
+        output = typed(room, self.dtype)
         source, target = memory.numpy(), output.numpy()
         columns = (a.tolist() for a in (shapes, places, self.strides, starts_of(sizes), sizes))
         jobs = [job for job in zip(self.headers, *columns, strict=True) if job[-1]]

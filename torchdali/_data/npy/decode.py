@@ -16,7 +16,7 @@ from torchdali._ops.structure.axes import ragged
 from torchdali._runtime.batch import Batch, owners_of, starts_of, volumes
 from torchdali._runtime.dtypes import convert, to_torch_type, type_name
 from torchdali._runtime.enums import DALIDataType
-from torchdali._runtime.errors import SampleError, require, require_alike
+from torchdali._runtime.errors import SampleError, require, require_alike, require_each
 from torchdali._runtime.extras import import_extra
 from torchdali._runtime.limits import require_bytes
 from torchdali._runtime.memory.pinned import staging
@@ -137,14 +137,14 @@ class Inflate(Operator, path="decoders.Inflate", aliases=("experimental.Inflate"
         else:
             return np.ones_like(lengths), np.zeros_like(lengths), lengths
         owners = owners_of(counts)
-        for chunk in np.flatnonzero(
-            (offsets < 0) | (sizes < 0) | (sizes > lengths[owners] - offsets)
-        ):
-            raise SampleError(
-                int(owners[chunk]),
-                f"a chunk of {sizes[chunk]} bytes at offset {offsets[chunk]} does not lie within "
-                f"the sample's {lengths[owners[chunk]]} bytes",
-            )
+        require_each(
+            (offsets >= 0) & (sizes >= 0) & (sizes <= lengths[owners] - offsets),
+            owners,
+            lambda i: (
+                f"a chunk of {sizes[i]} bytes at offset {offsets[i]} does not lie within "
+                f"the sample's {lengths[owners[i]]} bytes"
+            ),
+        )
         return counts, offsets, sizes
 
     def run(self, call: Call, data: Batch) -> Batch:
@@ -163,7 +163,7 @@ class Inflate(Operator, path="decoders.Inflate", aliases=("experimental.Inflate"
         owners = owners_of(counts)
         room = volumes(shapes)[owners] * dtype.itemsize
         try:
-            memory = _inflate(data, owners, offsets, sizes, room, call)
+            memory = _inflate(data, np.column_stack([owners, offsets, sizes, room]), call)
         except MemoryError:
             raise too_large_for_memory(int((claimed * counts).argmax())) from None
         if self.has("chunk_offsets", "chunk_sizes"):
@@ -172,22 +172,16 @@ class Inflate(Operator, path="decoders.Inflate", aliases=("experimental.Inflate"
         return Batch(typed(memory, dtype), shapes, layout).to(call.device)
 
 
-def _inflate(
-    data: Batch,
-    owners: np.ndarray,
-    offsets: np.ndarray,
-    sizes: np.ndarray,
-    room: np.ndarray,
-    call: Call,
-) -> torch.Tensor:
-    """Chunks end to end, each in that many bytes of ``room``."""
+def _inflate(data: Batch, chunks: np.ndarray, call: Call) -> torch.Tensor:
+    """End to end. A row of ``chunks`` has a sample, an offset and a size in it, and the room."""
+    room = chunks[:, 3]
     block, output = import_extra("lz4.block", "lz4"), staging(int(room.sum()), call.device)
     source, target = data.data.numpy().data, output.numpy()
-    places = data.offsets[owners] + offsets
-    jobs = np.column_stack([owners, offsets, places, sizes, starts_of(room), room]).tolist()
+    places = data.offsets[chunks[:, 0]] + chunks[:, 1]
+    jobs = np.column_stack([chunks, places, starts_of(room)]).tolist()
 
     def inflate(job: Sequence[Any]) -> None:
-        owner, offset, place, size, at, limit = job
+        owner, offset, size, limit, place, at = job
         chunk = source[place : place + size]
         try:
             inflated = block.decompress(chunk, uncompressed_size=limit) if size or limit else b""

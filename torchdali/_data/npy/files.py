@@ -4,12 +4,11 @@ import numpy as np
 import torch
 
 from torchdali._data.npy import file_windows
-from torchdali._data.npy.arrays import Arrays, Header, checked_header, typed
+from torchdali._data.npy.arrays import Arrays, checked_header, typed
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import Workspace
 from torchdali._storage import storage
-from torchdali._storage.batches import each_sample, regular, staged
-from torchdali._storage.stores.locating import locate
+from torchdali._storage.batches import each_sample, fetch_each, regular
 from torchdali._storage.stores.resource import Piece
 
 # Enough for the header of any array of usual rank.
@@ -25,35 +24,27 @@ class NpyFiles:
         self._local = None if any(map(storage.is_url, paths)) else StringTable.of(paths)
         if self._local is not None:
             rows, self._statuses = file_windows.read_heads(self._local, _HEAD_BYTES, workspace)
-            sizes = self._statuses[:, 0].tolist()
-            heads = [*zip(map(np.ndarray.tobytes, rows), sizes, strict=True)]
+            heads, sizes = [row.data for row in rows], self._statuses[:, 0].tolist()
         else:
             self._heads = each_sample(self._head, paths, workspace)
-            heads = [(data, version.size) for data, version in self._heads]
-        self.arrays = Arrays([self._header(i, *head) for i, head in enumerate(heads)])
+            heads = [memoryview(head.data) for head in self._heads]
+            sizes = [head.version.size for head in self._heads]
+        self.arrays = Arrays([*map(checked_header, range(len(paths)), heads, sizes, paths)])
 
     def _head(self, index: int) -> Piece:
-        file = locate(regular(self._paths[index]))
+        file = storage.locate(regular(self._paths[index]))
         size, version = file.measure()
         data = file.read_unchanged(0, min(size, _HEAD_BYTES), version) if size else b""
         return Piece(data, version._replace(size=size))
 
     def _range(self, index: int, start: int, size: int) -> bytes:
-        file, head = locate(self._paths[index]), self._heads[index]
+        file, head = storage.locate(self._paths[index]), self._heads[index]
         data, version = file.read(start, start + size) if size else Piece(b"", head.version)
         has_changed = len(data) < size or head.version.contradicts(version)
         # If the versions cannot tell, the same header will do: the values are then laid out alike.
         if has_changed or not (head.version.confirms(version) or self._head(index)[0] == head.data):
             raise file.changed()
         return data
-
-    def _header(self, index: int, head: bytes, size: int) -> Header:
-        def first_bytes(count: int) -> bytes:
-            if count <= len(head):
-                return head[:count]
-            return storage.read_bytes(self._paths[index], 0, count)
-
-        return checked_header(index, first_bytes, size)
 
     def read(self, start: np.ndarray, shapes: np.ndarray) -> torch.Tensor:
         """A window within each array, end to end."""
@@ -62,8 +53,7 @@ class NpyFiles:
         if self._local is None:
             sizes = (arrays.places(start + shapes - 1) + itemsize - first) * shapes.all(axis=1)
             places = [*zip(first.tolist(), sizes.tolist(), strict=True)]
-            contents = each_sample(lambda i: self._range(i, *places[i]), self._paths, workspace)
-            ranges = staged(contents, workspace)
+            ranges = fetch_each(lambda i: self._range(i, *places[i]), self._paths, workspace)
             return arrays.copy_windows(ranges.data, ranges.offsets, shapes, workspace)
         ones = np.ones_like(first)
         byte_shapes = np.column_stack([arrays.in_stored_order(shapes), ones * itemsize])

@@ -25,7 +25,6 @@ from torchdali._runtime.dtypes import convert
 from torchdali._runtime.errors import SampleError, require
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import Workspace
-from torchdali._storage import storage
 
 _STARTS = ("roi_start", "rel_roi_start")
 _ENDS = ("roi_end", "rel_roi_end", "roi_shape", "rel_roi_shape")
@@ -104,11 +103,9 @@ class Numpy(ListedReader, path="readers.Numpy", aliases=("NumpyReader",)):
                 f"for the shape {extents[i].tolist()}; see `out_of_bounds_policy`"
             ),
         )
-        value = convert(
-            torch.tensor([[self.fill_value]], dtype=torch.float32, device="cpu"), arrays.dtype
-        )
-        chain = Chain.of(arrays, call.workspace)
-        return copy_window(chain, start, size, Fill(bits(value).numpy())).compute()
+        value = torch.tensor([[self.fill_value]], dtype=torch.float32, device="cpu")
+        fill = Fill(bits(convert(value, arrays.dtype)).numpy())
+        return copy_window(Chain.of(arrays, call.workspace), start, size, fill).compute()
 
 
 class _NumpyFiles(ListedFiles):
@@ -116,8 +113,7 @@ class _NumpyFiles(ListedFiles):
         super().__init__(root, names)
         self._reader = reader
         # Without a region, one request for a whole remote file is the cheapest.
-        is_local = not (storage.is_url(self.root) or self._has_urls)
-        self._reads_late = reader.cache is None and (is_local or bool(reader.given()))
+        self._reads_late = reader.cache is None and (self._files.is_local or bool(reader.given()))
 
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
         if self._reads_late:
@@ -125,10 +121,8 @@ class _NumpyFiles(ListedFiles):
         return super().read(records, workspace)
 
     def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Any]:
-        workspace, files = call.workspace, None
-        if self._reads_late:
-            names = self.names.take(records)
-            files = NpyFiles([storage.join(self.root, name) for name in names], workspace)
+        workspace = call.workspace
+        files = NpyFiles(self._files.paths(records), workspace) if self._reads_late else None
         arrays = files.arrays if files else Arrays(headers_in(contents))
 
         def read(start: np.ndarray, shapes: np.ndarray) -> torch.Tensor:

@@ -8,13 +8,12 @@ import struct
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import torch
 
 from torchdali._data.containers import index_files
 from torchdali._data.containers.records import Places, RecordIndex, cut_off, join_ranges, scan
+from torchdali._kernels.spans import ragged_batch
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.errors import SampleError, require
-from torchdali._runtime.limits import Limits
 from torchdali._runtime.workspace import Workspace
 from torchdali._storage import storage
 from torchdali._storage.contents import ContainerFiles, Contents, Read
@@ -135,24 +134,19 @@ class RecordIoIndex(RecordIndex):
     parsers = (lambda record: {"encoded": parse_images(record)[0]},)
 
     def __init__(
-        self,
-        paths: Sequence[str],
-        limits: Limits,
-        index_paths: Sequence[str] = (),
-        is_partial: bool = False,
+        self, files: ContainerFiles, index_paths: Sequence[str] = (), is_partial: bool = False
     ) -> None:
-        files = ContainerFiles(paths, limits)
         if index_paths:
             places, self._is_complete = _from_index_files(files, index_paths, is_partial)
         else:
             places = files.index(lambda contents, _: scan(contents, _measure, True))
-            self._is_complete = np.zeros(len(paths), bool)
-        for_each = [*index_paths] * len(paths) if len(index_paths) == 1 else index_paths
+            self._is_complete = np.zeros(len(places), bool)
+        for_each = [*index_paths] * len(places) if len(index_paths) == 1 else index_paths
         super().__init__(files, places, for_each)
 
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
         """Each record as one part without padding, still after a frame."""
-        contents = super().read(records, workspace)
+        contents, numbers = super().read(records, workspace), self.file_numbers[records]
         data, offsets, room = contents.data.numpy(), contents.offsets, contents.sizes
         require(room >= _FRAME.size, lambda i: self._misfit(records[i]))
         magic, word = join_ranges(data, offsets, _FRAME.size).view("<u4").reshape(-1, 2).T
@@ -160,15 +154,14 @@ class RecordIoIndex(RecordIndex):
         # What the probes missed shows here: there is more than padding before the next record.
         precedes_gap = (magic == _MAGIC) & (word >> _LENGTH_BITS == _WHOLE) & (room - sizes >= 4)
         require(
-            ~(precedes_gap & self._is_complete[self._files[records]]),
+            ~(precedes_gap & self._is_complete[numbers]),
             lambda i: (
-                f"it is damaged, or the index {self._index_paths[self._files[records[i]]]} leaves "
+                f"it is damaged, or the index {self._index_paths[numbers[i]]} leaves "
                 "out what follows it; pass `partial_index=True` to read only what it lists"
             ),
         )
-        for index in np.flatnonzero(
-            (magic != _MAGIC) | (word >> _LENGTH_BITS > 0) | (sizes > room)
-        ):
+        is_odd = (magic != _MAGIC) | (word >> _LENGTH_BITS > 0) | (sizes > room)
+        for index in np.flatnonzero(is_odd):
             try:
                 sizes[index] = _join_parts(data[offsets[index] :][: room[index]])
             except (ValueError, EOFError):
@@ -197,7 +190,5 @@ def parse_images(contents: Batch) -> list[Batch]:
     counts = np.maximum(listed, 1)
     labels = join_ranges(data, starts + np.where(listed, _HEADER_BYTES, 4), 4 * counts)
     sizes, offsets = room - 4 * listed, starts + _HEADER_BYTES + 4 * listed
-    return [
-        Batch(contents.data, sizes[:, None], "", None, offsets),
-        Batch(torch.from_numpy(labels.view(np.float32)), counts[:, None]),
-    ]
+    images = Batch(contents.data, sizes[:, None], "", None, offsets)
+    return [images, ragged_batch(labels.view(np.float32), counts)]

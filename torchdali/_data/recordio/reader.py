@@ -8,6 +8,7 @@ from torchdali._data.reader import Dataset
 from torchdali._data.recordio.index import RecordIoIndex, parse_images
 from torchdali._graph.arguments import Path
 from torchdali._graph.source import Setup
+from torchdali._storage.contents import ContainerFiles
 
 
 class MXNet(ContainerReader, path="readers.MXNet", aliases=("MXNetReader",)):
@@ -37,6 +38,6 @@ class MXNet(ContainerReader, path="readers.MXNet", aliases=("MXNetReader",)):
             raise ValueError(f"there are {indexes} index files for {files} RecordIO files")
 
     def index(self, setup: Setup) -> Dataset:
-        listed = as_paths(self.index_path), self.partial_index
-        index = RecordIoIndex(as_paths(self.path), setup.workspace.limits, *listed)
+        files = ContainerFiles(as_paths(self.path), setup.workspace.limits)
+        index = RecordIoIndex(files, as_paths(self.index_path), self.partial_index)
         return Records(index, parse_images)

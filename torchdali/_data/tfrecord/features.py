@@ -10,6 +10,7 @@ import torch
 
 from torchdali._data.containers.protobuf import ABSENT, Messages
 from torchdali._data.containers.records import join_ranges
+from torchdali._kernels.spans import ragged_batch
 from torchdali._runtime.batch import Batch, starts_of
 from torchdali._runtime.errors import require
 
@@ -96,7 +97,6 @@ def _strings(data: torch.Tensor, lists: Messages, name: str, default: np.ndarray
 def _numbers(lists: Messages, name: str, feature: Feature) -> Batch:
     values, counts = lists.floats(1) if feature.dtype == FeatureType.float32 else lists.integers(1)
     volume = math.prod(feature.shape)
-    shapes = np.empty((len(counts), len(feature.shape) + (not feature.is_fixed)), np.int64)
 
     def misfit(index: int) -> str:
         shape = [*feature.shape] if feature.is_fixed else [-1, *feature.shape]
@@ -104,12 +104,10 @@ def _numbers(lists: Messages, name: str, feature: Feature) -> Batch:
 
     if not feature.is_fixed:
         require(counts % volume == 0, misfit)
-        shapes[:, 0], shapes[:, 1:] = counts // volume, feature.shape
-        return Batch(torch.from_numpy(values), shapes)
-    shapes[:] = feature.shape
+        return ragged_batch(values.reshape(-1, *feature.shape), counts // volume)
     if not (present := counts == volume).all():
         require(present | (counts == 0), misfit)
         rows = np.empty((len(counts), volume), values.dtype)
         rows[present], rows[~present] = values.reshape(-1, volume), feature.default
-        values = rows.ravel()
-    return Batch(torch.from_numpy(values), shapes)
+        values = rows
+    return Batch.from_numpy(values.reshape(len(counts), *feature.shape))

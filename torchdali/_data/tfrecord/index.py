@@ -1,22 +1,25 @@
 """TFRecord files. Each record is a length, a checksum, the data and another checksum."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from torchdali._data.containers import index_files
 from torchdali._data.containers.records import Places, RecordIndex, cut_off, join_ranges, scan
-from torchdali._data.tfrecord.crc32c import crc32c
 from torchdali._data.tfrecord.features import entries_of, names_of
+from torchdali._kernels import native
 from torchdali._runtime.batch import Batch
+from torchdali._runtime.concurrency import turns
 from torchdali._runtime.errors import require
-from torchdali._runtime.limits import Limits
 from torchdali._runtime.workspace import Workspace
 from torchdali._storage.contents import ContainerFiles, Contents, Read
 
 _BEFORE, _FRAMING = 12, 16
 _FRAME = np.dtype([("size", "<i8"), ("checksum", "<u4")])
 _CRC_OFFSET = 0xA282EAD8
+# Less does not pay for starting a thread, and a few threads use up the memory's bandwidth.
+_BYTES_PER_THREAD, _MOST_THREADS = 2 << 20, 8
 
 
 def _is_plain(head: bytes) -> bool:
@@ -71,18 +74,13 @@ class TFRecordIndex(RecordIndex):
     parsers = (_strings,)
 
     def __init__(
-        self,
-        paths: Sequence[str],
-        limits: Limits,
-        index_paths: Sequence[str] = (),
-        is_partial: bool = False,
+        self, files: ContainerFiles, index_paths: Sequence[str] = (), is_partial: bool = False
     ) -> None:
         def places(contents: Contents, number: int) -> Places:
             if index_paths:
                 return _listed(contents, index_paths[number], is_partial)
             return scan(contents, _measure, False)
 
-        files = ContainerFiles(paths, limits)
         super().__init__(files, files.index(places, _is_plain), index_paths)
 
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
@@ -90,6 +88,16 @@ class TFRecordIndex(RecordIndex):
         contents = super().read(records, workspace)
         _verify(contents, lambda i: self._misfit(records[i]), workspace.workers.count)
         return contents
+
+
+def crc32c(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, threads: int = 1) -> np.ndarray:
+    """A uint32 for each run. The caller keeps them within ``data``."""
+    runs_table, checksums = np.array([starts, sizes], np.int64), np.empty(len(starts), np.uint32)
+    where = [array.ctypes.data for array in (data, *runs_table, checksums)]
+    shares = min(int(sizes.sum()) // _BYTES_PER_THREAD, threads, _MOST_THREADS)
+    with turns.waiting() if shares else contextlib.nullcontext():
+        native.library().crc32c_ranges(*where, len(starts), shares or 1, False)
+    return checksums
 
 
 def _checksums(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, threads: int) -> np.ndarray:

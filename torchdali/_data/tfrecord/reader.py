@@ -11,6 +11,7 @@ from torchdali._data.tfrecord.index import TFRecordIndex, unframe
 from torchdali._graph.arguments import Path
 from torchdali._graph.source import Setup
 from torchdali._runtime.batch import Batch
+from torchdali._storage.contents import ContainerFiles
 
 
 class TFRecord(ContainerReader, path="readers.TFRecord", aliases=("TFRecordReader",)):
@@ -67,7 +68,7 @@ class TFRecord(ContainerReader, path="readers.TFRecord", aliases=("TFRecordReade
         def parse(contents: Batch) -> list[Batch]:
             return parse_examples(contents.data, *unframe(contents), self.features or {})
 
-        listed = as_paths(self.index_path), self.partial_index
-        index = TFRecordIndex(as_paths(self.path), setup.workspace.limits, *listed)
+        files = ContainerFiles(as_paths(self.path), setup.workspace.limits)
+        index = TFRecordIndex(files, as_paths(self.index_path), self.partial_index)
         check_names(index, list(self.features or {}))
         return Records(index, parse)

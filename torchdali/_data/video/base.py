@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-import torch
 
 from torchdali._data.files.folders import scan_folders
 from torchdali._data.files.listed import check_labels
+from torchdali._data.files.walk import Walk
 from torchdali._data.fingerprint import head_of
 from torchdali._data.reader import Dataset
 from torchdali._data.video.clips import ClipReader, Clips
@@ -101,7 +101,7 @@ class VideoReader(ClipReader):
             entries = read_video_list(os.fspath(self.file_list), self.list_unit)
         elif self.file_root:
             root = os.fspath(self.file_root)
-            found = scan_folders(root, ["*"], None, False, VIDEO_ENDINGS)
+            found = scan_folders(Walk(root, ["*"]), endings=VIDEO_ENDINGS)
             paths, classes = [storage.join(root, name) for name in found.names], found.classes
             entries = [*map(Entry, paths, paths, found.labels.tolist())]
         else:
@@ -192,4 +192,4 @@ class _VideoClips(Clips):
             extras.append(np.array([clip.frames[:count] for clip in clips], np.int32))
         if reader.enable_timestamps:
             extras.append(np.array([np.where(f < 0, -1, video.times[f]) for video, f in clips]))
-        return [sequences.compute(), *(Batch.from_dense(torch.from_numpy(e)) for e in extras)]
+        return [sequences.compute(), *map(Batch.from_numpy, extras)]

@@ -75,12 +75,12 @@ class _Sequences(Clips):
                 f"a sequence needs {reader.span} frames, but the fullest folder of {files.root} "
                 f"has {lengths.max()}"
             )
-        self._first_files, self._files = starts_of(lengths), files.names.take(_time_order(files))
+        self._first_files, frames = starts_of(lengths), files.names.take(_time_order(files))
         super().__init__(counts, files.names.take(self._first_files))
         self._step, self._offsets = reader.step, np.arange(0, reader.span, reader.stride)
         firsts = self._first_frames(np.arange(len(self.names)))
-        self.names, self._listed_names = self._files.take(firsts), files.names.take(firsts)
-        self._storage = WholeFiles(files.root)
+        self.names, self._listed_names = frames.take(firsts), files.names.take(firsts)
+        self._files = WholeFiles(files.root, frames)
         self._decoder = ImageDecoder(output_type=reader.image_type)
 
     def fingerprint(self, workspace: Workspace) -> dict[str, Any]:
@@ -94,10 +94,10 @@ class _Sequences(Clips):
     def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
         length = len(self._offsets)
         numbers = (self._first_frames(records)[:, None] + self._offsets).ravel()
-        names = self._files.take(numbers)
+        names = self._files.names.take(numbers)
         per_frame = replace(call, batch_size=len(names), sources=names)
         with _blaming_sequences(names, length):
-            frames = self._decoder.run(per_frame, self._storage.read(names, call.workspace))
+            frames = self._decoder.run(per_frame, self._files.read(numbers, call.workspace))
         shapes = frames.shapes.reshape(len(records), length, 3)
         differs = (shapes != shapes[:, :1]).any(axis=2)
         require(
@@ -107,9 +107,8 @@ class _Sequences(Clips):
             ),
         )
         sequences = np.column_stack([np.full(len(records), length), shapes[:, 0]])
-        require_bytes(
-            "the sequence", sequences.prod(axis=1), call.workspace.limits.max_sample_bytes
-        )
+        limit = call.workspace.limits.max_sample_bytes
+        require_bytes("the sequence", sequences.prod(axis=1), limit)
         with _blaming_sequences(names, length):
             return [Batch(computed(frames).packed().data, sequences, "FHWC")]
 

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from torchdali._data.containers.reader import as_paths
-from torchdali._data.names import joined
 from torchdali._data.reader import Dataset, Reader
 from torchdali._data.webdataset import tar
 from torchdali._data.webdataset.index_file import read_index
@@ -71,7 +70,7 @@ class _Samples(Dataset):
         headers = self._has_header * tar.BLOCK
         self._starts, self._lengths, within = _plan_reads(starts - headers, self._sizes + headers)
         self._within = within + headers
-        table, count = joined(sources), len(dtypes)
+        table, count = StringTable.joined(sources), len(dtypes)
         self._sources = [table.take(slice(output, None, count)) for output in range(count)]
         self.names = table.take(np.arange(0, len(table), count) + self._sizes.argmax(axis=1))
 

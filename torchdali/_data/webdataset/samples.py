@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 
 from torchdali._data.files.litter import is_document, is_litter_file, is_litter_folder
 from torchdali._data.webdataset import tar
@@ -30,21 +30,6 @@ def split_name(name: str) -> tuple[tuple[str, str], str] | None:
     return (place, stem), extension
 
 
-def _runs(members: Iterable[tar.Member]) -> Iterator[Sample]:
-    last: Hashable = None
-    components: list[Component] = []
-    for name, offset, size, _ in members:
-        if (parts := split_name(name)) is None:
-            continue
-        if parts[0] != last and components:
-            yield last, components
-            components = []
-        last = parts[0]
-        components.append((parts[1], offset, size, name))
-    if components:
-        yield last, components
-
-
 def joined(runs: list[Sample]) -> list[Sample]:
     """Runs with one key are one sample, unless an extension repeats: keys may be used again."""
     if len({key for key, _ in runs}) == len(runs):
@@ -62,7 +47,14 @@ def joined(runs: list[Sample]) -> list[Sample]:
 
 def samples_of(members: list[tar.Member]) -> list[Sample]:
     """In the order of their first components."""
-    return joined([*_runs(tar.with_links_resolved(members))])
+    runs: list[Sample] = []
+    for name, offset, size, _ in tar.with_links_resolved(members):
+        if parts := split_name(name):
+            key, extension = parts
+            if not runs or runs[-1][0] != key:
+                runs.append((key, []))
+            runs[-1][1].append((extension, offset, size, name))
+    return joined(runs)
 
 
 def scan_archive(contents: Contents) -> list[Sample]:
@@ -85,18 +77,13 @@ class Selection:
     def __init__(self, wanted: Sequence[str], behavior: str, matches_case: bool | None) -> None:
         self._wanted, self._behavior = wanted, behavior
         self._fold = str.lower if matches_case is False else str
-        self._outputs_of = self._by_extension(map(self._fold, wanted))
-        self._in_any_case = self._by_extension(
-            map(str.lower, wanted if matches_case is None else ())
-        )
-
-    @staticmethod
-    def _by_extension(wanted: Iterable[str]) -> dict[str, list[int]]:
-        outputs_of: dict[str, list[int]] = {}
+        self._outputs_of: dict[str, list[int]] = {}
+        self._in_any_case: dict[str, list[int]] = {}
         for output, extensions in enumerate(wanted):
-            for extension in set(extensions.split(";")):
-                outputs_of.setdefault(extension, []).append(output)
-        return outputs_of
+            for extension in set(self._fold(extensions).split(";")):
+                self._outputs_of.setdefault(extension, []).append(output)
+            for extension in set(extensions.lower().split(";")) if matches_case is None else ():
+                self._in_any_case.setdefault(extension, []).append(output)
 
     def wants(self, extension: str) -> bool:
         return self._fold(extension) in self._outputs_of or extension.lower() in self._in_any_case

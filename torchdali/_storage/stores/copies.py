@@ -92,6 +92,6 @@ class Copies:
             return segments[-1], segments[-1].size - size
 
 
-def spool() -> IO[bytes]:
-    """For a download whose size is not known yet."""
-    return tempfile.SpooledTemporaryFile(_STEP_BYTES)
+def spool(in_memory: int = 0) -> IO[bytes]:
+    """For a download whose size is not known yet. At least so many bytes stay ``in_memory``."""
+    return tempfile.SpooledTemporaryFile(max(in_memory, _STEP_BYTES))

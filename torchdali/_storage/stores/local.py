@@ -3,19 +3,14 @@
 import errno
 import os
 import stat
-from typing import Any
 
 from torchdali._storage.files import Status, status_of
 from torchdali._storage.stores.resource import Listing, Piece, Resource, Version
 
 
 def version_of(status: Status) -> Version:
-    size, modified, *detail = status
-    return Version(size, None, modified, tuple(detail))
-
-
-def status_from(version: Version) -> tuple[Any, ...]:
-    return version.size, version.modified, *version.detail
+    """Its ``detail`` is the whole status."""
+    return Version(size=status[0], modified=status[1], detail=status)
 
 
 class LocalFile(Resource):

@@ -88,23 +88,19 @@ def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
 
 
 @contextmanager
-def serving(workspace: Workspace) -> Iterator[None]:
+def serving(workspace: Workspace) -> Iterator[Scope]:
     """Requests within are for this workspace's pipeline, unless they already are for one."""
     scope = active() or _scopes.get(workspace)
     scope = scope or _scopes.setdefault(workspace, Scope(workspace.limits))
-    with (
-        _setting(_scope, scope),
-        _setting(_checks, (*_checks.get(), workspace.workers.stop_if_abandoned)),
-    ):
-        yield
+    checks = *_checks.get(), workspace.workers.stop_if_abandoned
+    with _setting(_scope, scope), _setting(_checks, checks):
+        yield scope
 
 
 @contextmanager
 def indexing(workspace: Workspace) -> Iterator[None]:
     """Like ``serving``. Indexing may take minutes, in which a finished file may be replaced."""
-    with serving(workspace):
-        scope = active()
-        assert scope is not None
+    with serving(workspace) as scope:
         scope.indexed = {}
         try:
             yield

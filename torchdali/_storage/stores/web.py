@@ -4,7 +4,6 @@ Requests go through the client that fsspec has been configured with, but not thr
 Those report any failure as a missing file, and hide which bytes of which version came back.
 """
 
-import contextlib
 import functools
 import io
 import os
@@ -40,11 +39,11 @@ class WebFile(Resource):
         self,
         method: str,
         patience: float,
-        sink_for: Callable[[Reply], IO[bytes] | None] = lambda _: None,
         wanted: str = "",
         path: str | None = None,
+        sinks: tuple[IO[bytes], IO[bytes]] | None = None,
     ) -> Reply:
-        """One request for the ``wanted`` range. Without a sink, the body is left unread."""
+        """One request for the ``wanted`` range. ``sinks`` take a plain and an encoded body."""
         aiohttp, yarl = import_extra("aiohttp", "remote"), import_extra("yarl", "remote")
         client = import_extra("fsspec", "remote").filesystem(self._url.protocol)
         origin = str(yarl.URL(f"{self._url.protocol}://{self._host}")).rstrip("/")
@@ -60,7 +59,8 @@ class WebFile(Resource):
             session = await client.set_session()
             async with session.request(method, url, **options) as response:
                 reply = Reply(response.status, response.headers, str(response.url))
-                if (sink := sink_for(reply)) is not None:
+                if sinks and reply.has_body:
+                    sink = sinks[bool(reply.encoding)]
                     async for chunk in response.content.iter_any():
                         sink.write(chunk)
                 return reply
@@ -70,40 +70,32 @@ class WebFile(Resource):
     def _ask(self, attempt: Callable[[float], Any]) -> Any:
         return remote.ask(self.name, attempt, self._scope)
 
-    def _get_whole(self, patience: float, target: IO[bytes], path: str | None = None) -> Reply:
-        with contextlib.ExitStack() as stack:
-            bodies = [target]
-
-            def sink_for(reply: Reply) -> IO[bytes] | None:
-                if reply.encoding:
-                    bodies[0] = stack.enter_context(spool())
-                return bodies[0] if reply.is_whole or reply.is_part else None
-
-            target.seek(0)
-            target.truncate()
-            reply = self._send("GET", patience, sink_for, path=path)
-            if not (reply.is_whole or reply.is_part):
+    def _get(
+        self, patience: float, target: IO[bytes], wanted: str = "", path: str | None = None
+    ) -> Reply:
+        """Write the ``wanted`` range as it comes, or else the whole file, checked and decoded."""
+        target.seek(0)
+        target.truncate()
+        with spool() as encoded:
+            reply = self._send("GET", patience, wanted, path, (target, encoded))
+            if not (reply.has_found_it if wanted else reply.has_body):
                 raise reply.error()
-            self._finish(reply, bodies[0], target, patience if path is None else None)
-            return reply
-
-    def _finish(
-        self, reply: Reply, body: IO[bytes], target: IO[bytes], patience: float | None
-    ) -> None:
-        """Check that a body which should be the whole file is, and decode it."""
-        size, is_framed = reply.range[1], "Content-Length" in reply.headers
-        if reply.encoding:
-            limit = self._scope.limits.max_sample_bytes
-            return decode_body(body, reply.encoding, target, limit)
-        # Such a body ends when the connection does, which a broken connection does too.
-        if patience and not is_framed and "Transfer-Encoding" not in reply.headers:
-            head = self._send("HEAD", patience)
-            size = head.version.size if head.is_whole else size
-        if size and body.tell() < size:
-            raise OSError(f"the server sent only {body.tell()} of {size} bytes")
+            if wanted and not reply.is_whole:
+                return reply
+            if reply.encoding:
+                decode_body(encoded, reply.encoding, target, self._scope.limits.max_sample_bytes)
+                return reply
+        size = reply.range[1]
+        # Other bodies end when the connection does, which a broken connection does too.
+        is_framed = "Content-Length" in reply.headers or "Transfer-Encoding" in reply.headers
+        if path is None and not is_framed and (head := self._send("HEAD", patience)).is_whole:
+            size = head.version.size
+        if size and target.tell() < size:
+            raise OSError(f"the server sent only {target.tell()} of {size} bytes")
+        return reply
 
     def download(self, target: IO[bytes]) -> Version:
-        reply = self._ask(lambda patience: self._get_whole(patience, target))
+        reply = self._ask(lambda patience: self._get(patience, target))
         return reply.version._replace(size=target.tell())
 
     def version(self) -> Version:
@@ -168,44 +160,28 @@ class WebFile(Resource):
         return Piece(b"".join(part.data for part in parts), parts[0].version)
 
     def _get_part(self, start: int, end: int | None, patience: float) -> Piece | None:
-        copies, wanted = self._scope.copies, f"{start}-{'' if end is None else end - 1}"
-        with contextlib.ExitStack() as stack:
-            bodies: list[IO[bytes]] = []
-
-            def new_file() -> IO[bytes]:
-                return stack.enter_context(spool())
-
-            def sink_for(reply: Reply) -> IO[bytes] | None:
-                if reply.is_whole or (reply.is_part and not reply.encoding):
-                    bodies.append(new_file() if reply.is_whole else io.BytesIO())
-                return bodies[0] if bodies else None
-
-            reply = self._send("GET", patience, sink_for, wanted)
-            if not reply.has_found_it:
-                raise reply.error()
-            if reply.is_whole:
-                copy = new_file() if reply.encoding else bodies[0]
-                self._finish(reply, bodies[0], copy, patience)
-            elif reply.encoding:  # The range is one of the compressed bytes.
-                reply = self._get_whole(patience, copy := new_file())
+        with spool(in_memory=(end or start) - start) as body:
+            reply = self._get(patience, body, f"{start}-{'' if end is None else end - 1}")
+            if reply.encoding and not reply.is_whole:  # The range is one of the compressed bytes.
+                reply = self._get(patience, body)
             elif reply.is_part:
-                bodies[0].seek(0)
-                piece = reply.cut(bodies[0].read(), start, end)
+                body.seek(0)
+                piece = reply.cut(body.read(), start, end)
                 self._scope.serves_ranges.add(self._host)
                 return piece
-            else:
+            elif not reply.is_whole:
                 return Piece(b"", Version(reply.range[1]))
             self._scope.serves_ranges.discard(self._host)
-            copies.keep(self.name, copy, reply.version)
+            self._scope.copies.keep(self.name, body, reply.version)
             return None
 
     def listing(self) -> Listing:
         def attempt(patience: float) -> Listing:
             page, path = io.BytesIO(), self._path.rstrip("/")
             try:
-                reply = self._get_whole(patience, page, f"{path}/")
+                reply = self._get(patience, page, path=f"{path}/")
             except FileNotFoundError:
-                reply = self._get_whole(patience, page, path)
+                reply = self._get(patience, page, path=path)
             if "html" not in reply.headers.get("Content-Type", "html"):
                 raise NotADirectoryError
             return listing_in(page.getvalue().decode(errors="surrogateescape"), reply.url)

@@ -40,12 +40,16 @@ class Reply(NamedTuple):
 
     @property
     def is_whole(self) -> bool:
-        return self.status in (_WHOLE, 203) and not self.is_part
+        return self.has_body and not self.is_part
+
+    @property
+    def has_body(self) -> bool:
+        return self.status in (_WHOLE, 203, _PART)
 
     @property
     def has_found_it(self) -> bool:
         """Also if the range lies beyond the file's end."""
-        return self.is_whole or self.is_part or self.status == _BEYOND_THE_END
+        return self.has_body or self.status == _BEYOND_THE_END
 
     @property
     def range(self) -> tuple[int | None, int | None]:
