@@ -19,7 +19,7 @@ COCO = json.dumps({"images": IMAGES}, ensure_ascii=False, indent=1)
 
 
 def annotations(path):
-    return AnnotationFile(path, Options((), False, False, False, 0, *[False] * 5)).index()
+    return AnnotationFile(path, Options()).index()
 
 
 def preprocessed_names(path):

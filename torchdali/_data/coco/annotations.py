@@ -1,16 +1,18 @@
 """Reads a COCO annotation file."""
 
 import json
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from torchdali._data.coco.index import CocoIndex, Lists
 from torchdali._data.coco.masks import box_of_polygons, box_of_runs, decode_run_lengths
+from torchdali._graph.arguments import Path, as_tuple
+from torchdali._graph.operator import Operator
 from torchdali._runtime.strings import StringTable
 from torchdali._storage.text import open_text
 
@@ -21,20 +23,24 @@ _DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]*)?")
 _DIGITS = re.compile(r"-?[0-9]{1,100}")
 
 
-@dataclass(frozen=True)
-class Options:
-    """Named as the arguments of ``readers.coco``."""
+class Options(Operator):
+    """The arguments of ``readers.coco`` that say what is made of the annotations."""
 
-    images: Sequence[str]
-    ltrb: bool
-    ratio: bool
-    skip_empty: bool
-    size_threshold: float
-    include_iscrowd: bool
-    avoid_class_remapping: bool
-    image_ids: bool
-    polygon_masks: bool
-    pixelwise_masks: bool
+    images: Path | Sequence[Path] = ()
+    ltrb: bool = False
+    ratio: bool = False
+    size_threshold: float = 0.1
+    include_iscrowd: bool = True
+    skip_empty: bool = False
+    avoid_class_remapping: bool = False
+    polygon_masks: bool = False
+    masks: bool = False
+    pixelwise_masks: bool = False
+    image_ids: bool = False
+
+    @property
+    def has_polygons(self) -> bool:
+        return self.polygon_masks or self.masks
 
 
 class _Image(NamedTuple):
@@ -91,7 +97,7 @@ def _box(value: Any) -> Sequence[float] | None:
 class AnnotationFile:
     def __init__(self, path: str, options: Options) -> None:
         self._path, self._options = path, options
-        self._has_masks = options.polygon_masks or options.pixelwise_masks
+        self._has_masks = options.has_polygons or options.pixelwise_masks
         self._images: dict[_Id, _Image] = {}
         self._categories: dict[_Id, tuple[int, Any]] = {}
 
@@ -180,7 +186,7 @@ class AnnotationFile:
         is_unwanted = not options.include_iscrowd and _integer(crowd, "iscrowd") != 0
         outlines, polygons, run_lengths = entry.get("segmentation"), [], None
         if isinstance(outlines, dict):
-            if options.polygon_masks and crowd in (0, "0"):
+            if options.has_polygons and crowd in (0, "0"):
                 raise ValueError("its mask has run lengths, not polygons; use `pixelwise_masks`")
             if options.pixelwise_masks:
                 run_lengths = self._run_lengths(outlines, self._images[image_id].size)
@@ -222,7 +228,7 @@ class AnnotationFile:
         return lengths.astype(np.uint32)
 
     def _selected(self) -> list[_Image]:
-        if not (names := self._options.images):
+        if not (names := [*map(os.fspath, as_tuple(self._options.images))]):
             return sorted(self._images.values(), key=lambda i: (isinstance(i.id, str), i.id))
         by_name = defaultdict(list)
         for image in self._images.values():
@@ -262,7 +268,7 @@ class AnnotationFile:
             index.ids = np.array([image.id for image in images], np.int32)
         if self._has_masks:
             index.polygons, index.vertices = _polygons(objects)
-            if options.ratio and options.polygon_masks:
+            if options.ratio and options.has_polygons:
                 index.vertices.rows /= units.repeat(index.vertices.counts, axis=0)
         if options.pixelwise_masks:
             index.sizes = sizes

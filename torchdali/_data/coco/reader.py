@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,7 +14,7 @@ from torchdali._data.coco.masks import MOST_PIXELS, draw_mask
 from torchdali._data.files.listed import ListedFiles
 from torchdali._data.files.resolver import Resolver
 from torchdali._data.reader import Dataset, Reader
-from torchdali._graph.arguments import Path, as_tuple
+from torchdali._graph.arguments import Path
 from torchdali._graph.call import Call
 from torchdali._graph.source import Setup
 from torchdali._runtime.batch import Batch, volumes
@@ -75,7 +74,7 @@ class _Images(ListedFiles):
         return masks
 
 
-class COCO(Reader, path="readers.COCO", aliases=("COCOReader",)):
+class COCO(Options, Reader, path="readers.COCO", aliases=("COCOReader",)):
     """Reads images in order of id, with float32 boxes of shape (n, 4) and int32 labels (n,).
 
     After those three come the masks and then the ids, if asked for. See ``readers.file`` for
@@ -104,17 +103,6 @@ class COCO(Reader, path="readers.COCO", aliases=("COCOReader",)):
 
     file_root: Path = ""
     annotations_file: Path = ""
-    images: Path | Sequence[Path] = ()
-    ltrb: bool = False
-    ratio: bool = False
-    size_threshold: float = 0.1
-    include_iscrowd: bool = True
-    skip_empty: bool = False
-    avoid_class_remapping: bool = False
-    polygon_masks: bool = False
-    masks: bool = False
-    pixelwise_masks: bool = False
-    image_ids: bool = False
     save_preprocessed_annotations: bool = False
     save_preprocessed_annotations_dir: Path = ""
     preprocessed_annotations: Path = ""
@@ -127,13 +115,13 @@ class COCO(Reader, path="readers.COCO", aliases=("COCOReader",)):
     }
 
     def output_count(self) -> int:
-        return 3 + 2 * (self.polygon_masks or self.masks) + self.pixelwise_masks + self.image_ids
+        return 3 + 2 * self.has_polygons + self.pixelwise_masks + self.image_ids
 
     def check(self) -> None:
         super().check()
         if bool(self.annotations_file) == bool(self.preprocessed_annotations):
             raise ValueError("give either `annotations_file` or `preprocessed_annotations`")
-        if self.pixelwise_masks and (self.polygon_masks or self.masks):
+        if self.pixelwise_masks and self.has_polygons:
             raise ValueError("`pixelwise_masks` excludes `polygon_masks` and `masks`")
         if self.save_preprocessed_annotations and not self.save_preprocessed_annotations_dir:
             raise ValueError(
@@ -147,17 +135,13 @@ class COCO(Reader, path="readers.COCO", aliases=("COCOReader",)):
                 raise ValueError(f"`{name}` {reason}")
 
     def index(self, setup: Setup) -> Dataset:
-        has_polygons = self.polygon_masks or self.masks
         source = os.fspath(self.preprocessed_annotations or self.annotations_file)
         if self.preprocessed_annotations:
             folder = preprocessed.PreprocessedFolder(source)
-            index = folder.index(self.image_ids, has_polygons, self.pixelwise_masks)
+            index = folder.index(self.image_ids, self.has_polygons, self.pixelwise_masks)
             self._require_as_saved(options := folder.options(index))
         else:
-            given = {field.name: getattr(self, field.name) for field in dataclasses.fields(Options)}
-            given["images"] = [*map(os.fspath, as_tuple(self.images))]
-            given["polygon_masks"] = has_polygons
-            index = AnnotationFile(source, Options(**given)).index()
+            index = AnnotationFile(source, self).index()
             options = {name: bool(getattr(self, name)) for name in _BAKED}
         # The working folder is no default for annotations that come from elsewhere.
         root = os.fspath(self.file_root)
@@ -174,7 +158,7 @@ class COCO(Reader, path="readers.COCO", aliases=("COCOReader",)):
         folder = os.fspath(self.preprocessed_annotations)
         # A folder that was saved twice may still have the files of the first time.
         wanted = {"image_ids": self.image_ids, "pixelwise_masks": self.pixelwise_masks}
-        for name, is_wanted in (wanted | {"masks": self.polygon_masks or self.masks}).items():
+        for name, is_wanted in (wanted | {"masks": self.has_polygons}).items():
             if is_wanted and not saved.get(name, True):
                 raise ValueError(f"{folder} was last saved without `{name}`; save it again")
         for name in filter(self.has, _BAKED):
