@@ -69,6 +69,13 @@ def test_the_three_styles(dali, photo_folder, style):
         theirs.reset()
 
 
+def test_iter_setup_may_be_set_after_building():
+    pipe = pipeline_def(lambda: fn.external_source(name="x"), **SETTINGS)()
+    pipe.build()
+    pipe.iter_setup = lambda: pipe.feed_input("x", [np.array([7])])
+    assert pipe.run()[0].at(0).tolist() == [7]
+
+
 @pytest.mark.parametrize("depth", [1, 2, 3])
 def test_iter_setup(dali, depth):
     def play(lib):

@@ -194,7 +194,7 @@ def test_the_cache_does_not_change_results(backend, mixed_folder, cache, cache_b
     pipe = recipe(mixed_folder, backend, cache=cache, cache_bytes=cache_bytes)
     assert_same_batches(take(pipe, 12), take(recipe(mixed_folder, backend), 12))
     taken = paths(pipe)
-    from_disk = taken["read.native"] + taken["read.python"]
+    from_disk = taken["read.native"]
     assert (from_disk == 14, taken["read.cache"] > 0) == (cache_bytes is None, cache_bytes != 0)
     feed = next(iter(pipe._work_source.feeds.values()))
     assert sum(map(len, feed._record_cache._slabs)) <= (cache_bytes or np.inf)
@@ -218,7 +218,7 @@ def test_later_epochs_skip_the_disk(backend, mixed_folder, cache):
         want = [contents[sample.source_info()] for sample in files]
         assert [file.tobytes() for file in arrays(files)] == want
         assert_equal(arrays(decoded), list(map(images.pillow, want)))
-    assert paths(pipe)["read.native"] + paths(pipe)["read.python"] == len(contents)
+    assert paths(pipe)["read.native"] == len(contents)
 
 
 def test_outputs_outlive_the_pipeline_and_its_threads_end(backend, photo_folder):

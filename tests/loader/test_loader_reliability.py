@@ -8,6 +8,8 @@ import pickle
 import random
 import threading
 import time
+import weakref
+from concurrent.futures import Future
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +24,9 @@ from torchvision.transforms import v2
 
 from torchdali import DataLoader, EncodedImage
 from torchdali._engine.executor import Executor
+from torchdali._engine.skipping import NoStandIn
+from torchdali._engine.work import Outcome, finished
+from torchdali._runtime.errors import BadSample
 from torchdali._torch.lightning.shards import ExactShard, Share
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -114,6 +119,37 @@ def test_stand_ins_are_of_the_shard_after_a_long_bad_start():
     loader = DataLoader(dataset, None, sampler=range(1, 200, 2), on_error="skip", max_skipped=75)
     assert list(loader) == [151] * 75 + [*range(151, 200, 2)]
     assert pickle.loads(pickle.dumps(loader)).skipped[0] == ("index 1", "KeyError: 1")
+
+
+def test_a_skipped_target_does_not_keep_the_loader(files):
+    loader = make("fused", files, 4)
+    loader.dataset.target_transform = lambda target: target * (target - 3) // (target - 3)
+    gc.disable()
+    try:
+        assert labels_of(loader)[:4] == [0, 1, 2, 0]
+        loader = weakref.ref(loader)
+        assert loader() is None
+    finally:
+        gc.enable()
+
+
+def test_the_timeout_holds_for_stand_ins(files, monkeypatch):
+    def submit(executor, work, batches):
+        return waves.pop(0)
+
+    waves = [finished(Outcome(NoStandIn(), [BadSample(0, "file", "bad")])), Future()]
+    monkeypatch.setattr(Executor, "submit", submit)
+    with pytest.raises(RuntimeError, match="timed out"):
+        next(iter(make("fused", files[:1], 1, num_workers=1, timeout=0.01)))
+
+
+def test_a_rebuilt_loaders_original_resumes_from_a_state_without_optional_fields():
+    original = DataLoader(range(4), device="cpu")
+    original._hand_over_to(rebuilt := original._rebuilt(range(4)))
+    next(iter(rebuilt))
+    state = {key: value for key, value in rebuilt.state_dict().items() if key != "draws"}
+    original.load_state_dict(state)
+    assert torch.cat([*original]).tolist() == [1, 2, 3]
 
 
 def mixing(route, files, device="cpu", state=None, **settings):

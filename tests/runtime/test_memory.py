@@ -124,7 +124,7 @@ def test_the_memory_of_one_huge_image_goes_back(device, photo_folder, huge, name
     pipe._work_source._groups_batches = False
     take(pipe, 20)
     before = levels()
-    pipe._work_source.skip(pipe._scheduler, 725)
+    pipe._scheduler.skip(725)
     assert 3000 in np.concatenate([pipe.run()[1].as_array() for _ in range(40)])
     assert_no_growth(before)
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from torchdali._data.fingerprint import difference
 from torchdali._data.reader import Reader
-from torchdali._engine.pipeline_source import PipelineSource, Settings
+from torchdali._engine.pipeline_source import PipelineSource
 from torchdali._engine.program import Program
+from torchdali._engine.skipping import without_secrets
 from torchdali._engine.spelling import spelt
 from torchdali._engine.states import State, has_form, is_distributed, opened, rank
 from torchdali._graph.arguments import Field, describe
@@ -130,31 +131,32 @@ def _is_incidental(field: Field) -> bool:
     return field.name in _INCIDENTAL or "PathLike" in describe(field.annotation)
 
 
+def _readers(program: Program) -> list[Reader]:
+    return [step.node.operator for step in program.steps if isinstance(step.node.operator, Reader)]
+
+
 def _shards(program: Program) -> list[int]:
-    operators = (step.node.operator for step in program.steps)
-    return [operator.shard_id for operator in operators if isinstance(operator, Reader)]
+    return [reader.shard_id for reader in _readers(program)]
 
 
-def restore(state: State, program: Program, settings: Settings, has_seed: bool) -> None:
-    """Give a program and its settings what was saved. ``has_seed``: the user has chosen one."""
-    if state["batch_size"] != settings.batch_size:
+def restore_seeds(state: State, program: Program, batch_size: int, has_seed: bool) -> None:
+    """Raises unless the state is of that program. ``has_seed``: the user has chosen one."""
+    if state["batch_size"] != batch_size:
         raise ArgumentError(
             f"the checkpoint is from another pipeline: its batch size was {state['batch_size']}, "
-            f"but this one's is {settings.batch_size}"
+            f"but this one's is {batch_size}"
         )
     for was, now in itertools.zip_longest(map(migrated, state["graph"]), _describe_graph(program)):
         if was != now:
             raise ArgumentError(
                 f"the checkpoint is from another graph: it had `{was}` where this one has `{now}`"
             )
-    settings.start = Progress(**state["progress"])
     counts = len(program.random_steps), len(_shards(program))
     if (len(state["seeds"]), len(state["data"])) != counts or {*map(len, state["skipped"])} - {2}:
         raise ArgumentError("the checkpoint is damaged: its parts do not fit its graph")
     if state["shards"] == _shards(program):
         for step, seed in zip(program.random_steps, state["seeds"], strict=True):
             step.seed = seed
-        settings.policy.skipped = dict(state["skipped"])
     elif not is_distributed():
         raise ArgumentError(
             f"the checkpoint is from another shard: `shard_id` was {state['shards']}, but is "
@@ -170,21 +172,23 @@ def restore(state: State, program: Program, settings: Settings, has_seed: bool) 
 
 
 def _shuffles_unseeded(program: Program) -> bool:
-    readers = (s.node.operator for s in program.steps if isinstance(s.node.operator, Reader))
-    return any(r.random_shuffle and (r.seed is None or r.seed < 0) for r in readers)
+    return any(r.random_shuffle and (r.seed is None or r.seed < 0) for r in _readers(program))
 
 
 def _is_in_mid_epoch(state: State) -> bool:
     return state["progress"]["samples"] > 0 and not is_between_epochs(state["iterator"])
 
 
-def require_same_data(state: State, source: PipelineSource) -> None:
+def restore_sources(state: State, source: PipelineSource) -> None:
+    """Raises unless the state is of the same data."""
     for saved, (node, reader) in zip(state["data"], source.readers.items(), strict=True):
         if reason := difference(saved, reader.fingerprint()):
             raise ArgumentError(
                 f"the checkpoint is from another data set: {node.operator.title()} {reason}\n  "
                 + node.location()
             )
+    if state["shards"] == _shards(source.program):
+        source.policy.skipped = without_secrets(state["skipped"])
     if state["rank"] == rank() and state["sources"] is not None:
         recorded = iter(state["sources"])
         for feed in _called_sources(source):

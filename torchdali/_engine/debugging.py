@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -16,7 +15,7 @@ from torchdali._engine.scheduler import Group
 from torchdali._engine.states import State
 from torchdali._engine.work import Work
 from torchdali._graph.node import DataNode, Node
-from torchdali._graph.source import Source
+from torchdali._graph.source import Progress, Source
 from torchdali._ops.sources.external import FedInput
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.cuda.streams import synchronize
@@ -31,10 +30,8 @@ class _Stepper(PipelineSource):
 
     def __init__(self, pipeline: "DebugPipeline", seed: int) -> None:
         workspace = Workspace(CPU, int(pipeline.num_threads), pipeline._limits)
-        settings = replace(pipeline._scheduling(), depth=1)
-        super().__init__(Program([], [], seed, False), workspace, settings)
-        self._pipeline, self._seed = pipeline, seed
-        self._has_device, self.runs_users_code = False, True
+        super().__init__(pipeline, Program([], [], seed, False), workspace, Progress())
+        self._seed, self._has_device, self.runs_users_code = seed, False, True
 
     def _next_group(self) -> Group[Place]:
         # The sources that are known advance together, as they do without debug mode.
@@ -53,7 +50,7 @@ class _Stepper(PipelineSource):
         self._values: dict[Slot, Any] = {}
         self._unmet = [*self.feeds]
         self._random_nodes: list[Node] = []
-        outputs = [self._value(node).packed() for node in self._pipeline._trace()]
+        outputs = [self._value(node).packed() for node in self.pipeline._trace()]
         synchronize(self.workspace.device)
         return separate(outputs)
 
@@ -67,7 +64,7 @@ class _Stepper(PipelineSource):
             self._value(data)
         operator, seed = node.operator, 0
         if not self._has_device and node.uses_gpu:
-            self.workspace.device, self._has_device = accelerator(self._pipeline.device_id), True
+            self.workspace.device, self._has_device = accelerator(self.pipeline.device_id), True
         if operator.is_random:
             self._random_nodes.append(node)
             seed = seeds_of(self._random_nodes, self._seed)[node]
@@ -87,8 +84,8 @@ class _Stepper(PipelineSource):
                 )
             return self._work.portions[known]
         feed = self.open(node, seed)
-        for arguments in self._pipeline._early_inputs.pop(node.name, ()):
-            self._pipeline.feed_input(node.name, *arguments)
+        for arguments in self.pipeline._early_inputs.pop(node.name, ()):
+            self.pipeline.feed_input(node.name, *arguments)
         if feed.sets_batch_size:
             self.require_data(node)
         if feed.sets_batch_size and not isinstance(feed, FedInput):
@@ -104,7 +101,7 @@ class _Stepper(PipelineSource):
 class DebugPipeline(Pipeline):
     """A pipeline whose nodes hold their data; see ``DataNode.get``. Nothing is prefetched."""
 
-    _is_debug = True
+    _is_debug, _depth = True, 1
 
     def __init__(self, define: Callable[[Pipeline], None], **settings: Any) -> None:
         super().__init__(**settings)

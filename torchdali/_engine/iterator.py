@@ -11,7 +11,6 @@ from PIL.Image import Image
 from torchdali._engine.checkpoints import is_between_epochs, parse
 from torchdali._engine.epochs import LastBatchPolicy, ReaderEpochs, SizedEpochs
 from torchdali._engine.pipeline import Pipeline
-from torchdali._engine.scheduler import Scheduler
 from torchdali._engine.skipping import TooManyBad
 from torchdali._engine.states import has_form
 from torchdali._engine.statistics import Stats
@@ -109,7 +108,7 @@ class EpochIterator:
         """A faulty pipeline is reported here, but a bad sample only in its turn."""
         for pipe in self._pipes:
             try:
-                error = pipe._wait().outputs
+                error = pipe._scheduler.wait()[0].outputs
             except StopIteration:
                 raise RuntimeError("the pipeline has no data for its first batch") from None
             is_of_the_data = bad_sample_of(error) or isinstance(error, TooManyBad)
@@ -120,8 +119,8 @@ class EpochIterator:
         # All that takes time comes first, so that after Ctrl-C no batch is lost.
         for pipe in self._pipes:
             with suppress(StopIteration):
-                pipe._wait()
-                pipe._schedule_with(Scheduler.refill)
+                pipe._scheduler.wait()
+                pipe._scheduler.refill()
         outputs, failures = [], []
         # Every pipeline gives up a batch even if one fails, so that they stay in step.
         for pipe in self._pipes:
@@ -170,7 +169,7 @@ class EpochIterator:
             count += 1
         left = steps if self.size < 0 else count
         for pipe in self._pipes:
-            pipe._work_source.skip(pipe._scheduler, left)
+            pipe._scheduler.skip(left)
 
     def _check_batch_sizes(self, outputs: list[list[Batch]]) -> None:
         """An epoch of a known size is counted in whole batches, so only its last may be short."""

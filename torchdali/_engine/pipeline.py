@@ -5,11 +5,10 @@ from __future__ import annotations
 import json
 import os
 import secrets
-import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from enum import Enum
 from functools import partial
-from typing import Any, Literal, NoReturn, Self, cast
+from typing import Any, Literal, NoReturn, Self
 
 from PIL.Image import Image
 
@@ -17,14 +16,12 @@ from torchdali._data.reader import ReaderFeed
 from torchdali._engine import checkpoints, views
 from torchdali._engine.epochs import SizedEpochs
 from torchdali._engine.executor import hand_over
-from torchdali._engine.pipeline_source import PipelineSource, Place, Settings
+from torchdali._engine.pipeline_source import PipelineScheduler, PipelineSource
 from torchdali._engine.program import Program
-from torchdali._engine.scheduler import Scheduler
 from torchdali._engine.settings import as_seed, check_declarations, check_settings, require_count
 from torchdali._engine.skipping import SkipPolicy
 from torchdali._engine.states import State
 from torchdali._engine.statistics import Stats
-from torchdali._engine.work import Outcome
 from torchdali._graph import branches, scope
 from torchdali._graph.arguments import suggestion
 from torchdali._graph.call import explain
@@ -32,7 +29,6 @@ from torchdali._graph.node import DataNode, Node, as_node
 from torchdali._graph.source import Progress
 from torchdali._ops.sources.external import ExternalSource, FedInput
 from torchdali._ops.video.streaming import VideoInput
-from torchdali._runtime import stages
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.concurrency.threads import available_cores
 from torchdali._runtime.dtypes import to_dali_type
@@ -160,7 +156,7 @@ class Pipeline:
         self._recorded: list[Node] = []
         self._sinks: list[Node] = []
         self._output_nodes: list[DataNode] | None = None
-        self._built: Scheduler[Place] | None = None
+        self._built: PipelineScheduler | None = None
 
     batch_size = max_batch_size = _stored("batch_size")
     num_threads = _stored("num_threads")
@@ -256,22 +252,19 @@ class Pipeline:
         if self._built is not None:
             return
         require_count("batch_size", self.batch_size)
-        self._built = Scheduler(self._make_source(self._restored))
+        self._built = PipelineScheduler(self._make_source(self._restored))
 
     def _choose_seed(self) -> int:
         return secrets.randbits(63) if self.seed is None else self.seed
 
-    def _scheduling(self) -> Settings:
-        has_iter_setup = getattr(self.iter_setup, "__func__", None) is not Pipeline.iter_setup
-        pipeline = weakref.proxy(self)  # In a cycle, it would keep its memory when it is dropped.
-        return Settings(
-            int(self.batch_size),
-            max(self.cpu_queue_size, self.gpu_queue_size) if self.exec_pipelined else 1,
-            (self.py_num_workers, self.py_start_method),
-            (lambda: pipeline.iter_setup()) if has_iter_setup else None,
-            self._new_policy(),
-            Progress(),
-        )
+    @property
+    def _depth(self) -> int:
+        """How many batches are scheduled ahead."""
+        return max(self.cpu_queue_size, self.gpu_queue_size) if self.exec_pipelined else 1
+
+    @property
+    def _has_iter_setup(self) -> bool:
+        return getattr(self.iter_setup, "__func__", None) is not Pipeline.iter_setup
 
     def _make_source(self, state: State | None) -> PipelineSource:
         self._define()
@@ -281,13 +274,12 @@ class Pipeline:
         program = Program(self._output_nodes, sinks, self._choose_seed(), self._settings["fuse"])
         device = accelerator(self.device_id) if program.uses_gpu else CPU
         workspace = Workspace(device, int(self.num_threads), self._limits)
-        settings = self._scheduling()
         if state is None:
-            return PipelineSource(program, workspace, settings)
-        checkpoints.restore(state, program, settings, self.seed is not None)
-        source = PipelineSource(program, workspace, settings)
+            return PipelineSource(self, program, workspace, Progress())
+        checkpoints.restore_seeds(state, program, int(self.batch_size), self.seed is not None)
+        source = PipelineSource(self, program, workspace, Progress(**state["progress"]))
         try:
-            checkpoints.require_same_data(state, source)
+            checkpoints.restore_sources(state, source)
         except Exception:
             source.close()
             raise
@@ -304,14 +296,14 @@ class Pipeline:
         self.build()
 
     @property
-    def _scheduler(self) -> Scheduler[Place]:
+    def _scheduler(self) -> PipelineScheduler:
         self.build()
         assert self._built is not None
         return self._built
 
     @property
     def _work_source(self) -> PipelineSource:
-        return cast(PipelineSource, self._scheduler.source)
+        return self._scheduler.source
 
     def feed_input(
         self,
@@ -355,18 +347,19 @@ class Pipeline:
         """
         for name, data in inputs.items():
             self.feed_input(name, data)
-        self._schedule_with(Scheduler.fill, True)
+        self._scheduler.fill(urgent=True)
         return self.share_outputs(cuda_stream)
 
     def schedule_run(self) -> None:
         """Start work on the next batches without waiting for them."""
-        self._schedule_with(Scheduler.fill)
+        self._scheduler.fill()
 
     def share_outputs(self, cuda_stream: Any = None) -> tuple[Any, ...]:
         """Wait for the next batch, to be used on ``cuda_stream`` or else the current stream."""
-        self._wait()
-        if not self._work_source.runs_users_code:  # Otherwise the user could tell.
-            self._schedule_with(Scheduler.refill)
+        scheduler = self._scheduler
+        scheduler.wait()
+        if not scheduler.source.runs_users_code:  # Otherwise the user could tell.
+            scheduler.refill()
         return tuple(map(wrap_batch, self._take(cuda_stream)))
 
     outputs = share_outputs
@@ -374,38 +367,13 @@ class Pipeline:
     def release_outputs(self) -> None:
         """Does nothing: outputs are never taken back."""
 
-    def _schedule_with(self, fill: Callable[..., None], *arguments: Any) -> None:
-        self._work_source.workspace.workers.require_own_process()
-        with self._work_source.meter.stage(stages.SCHEDULING):
-            fill(self._scheduler, *arguments)
-
-    def _wait(self) -> Outcome:
-        if self.empty():
-            self._schedule_with(Scheduler.fill, True)
-        self._work_source.workspace.workers.require_own_process()
-        with self._work_source.meter.stage(stages.WAITING):
-            return self._scheduler.wait()[0]
-
-    def _peek_outputs(self) -> list[Batch]:
-        """The next batch, which stays the next."""
-        source = self._work_source
-        if self.empty() and not self._scheduling().iter_setup:
-            for node, feed in source.feeds.items():
-                if isinstance(feed, FedInput):  # Waiting would queue the error for the next run.
-                    source.require_data(node)
-        try:
-            outcome = self._wait()
-        except StopIteration:
-            raise RuntimeError("nothing to draw: the epoch has ended; call reset()") from None
-        source.meter.forget_start()
-        return outcome.deliver()
-
     def _take(self, cuda_stream: Any = None) -> list[Batch]:
-        """Hand over the batch that ``_wait`` has given, or raise its error."""
-        if self._scheduler.is_empty:
+        """Hand over the batch that the scheduler has waited for, or raise its error."""
+        scheduler = self._scheduler
+        if scheduler.is_empty:
             raise StopIteration
-        self._work_source.meter.count_batch()
-        batches = self._scheduler.pop().deliver(self._work_source.policy)
+        scheduler.source.meter.count_batch()
+        batches = scheduler.pop().deliver(scheduler.source.policy)
         hand_over(batches, cuda_stream)
         self._check_outputs(batches)
         return batches
@@ -439,12 +407,11 @@ class Pipeline:
 
     def preview(self, path: str | os.PathLike[str] | None = None, samples: int = 16) -> Image:
         """Draw the next batch as a labelled grid, without taking it. It is saved to ``path``."""
-        batches = self._peek_outputs()
-        return views.preview(self._work_source, batches, self._output_nodes or [], path, samples)
+        return views.preview(self._scheduler, path, samples)
 
     def explain(self) -> str:
         """The graph after fusion, and the path that each step takes on this machine."""
-        return views.explain(self._work_source, self._is_debug)
+        return views.explain(self._work_source)
 
     def stats(self, reset: bool = False) -> Stats:
         """Where the time has gone so far, and what the bottleneck is. Print it.
@@ -475,7 +442,7 @@ class Pipeline:
             )
         source = self._make_source(state)
         self._work_source.close()
-        self._built, self._restored = Scheduler(source), state
+        self._built, self._restored = PipelineScheduler(source), state
 
     def checkpoint(self, filename: str | os.PathLike[str] | None = None) -> bytes:
         """``state_dict`` as JSON. It needs no ``enable_checkpointing``.

@@ -1,8 +1,9 @@
 """A pipeline's readers and external sources, which advance in step, as a source of work."""
 
-from collections.abc import Callable
+import weakref
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from torchdali._data.reader import ReaderFeed
 from torchdali._engine.direct import DirectRunner
@@ -11,31 +12,13 @@ from torchdali._engine.program import Program
 from torchdali._engine.scheduler import Group, Scheduler, WorkSource
 from torchdali._engine.skipping import SkipPolicy
 from torchdali._engine.statistics import Meter
-from torchdali._engine.work import Work
+from torchdali._engine.work import Outcome, Work
 from torchdali._graph.call import explain
 from torchdali._graph.node import Node
 from torchdali._graph.source import Feed, Portion, Progress, Setup, Source
 from torchdali._runtime import stages
 from torchdali._runtime.errors import OperatorError
 from torchdali._runtime.workspace import Workspace
-
-
-@dataclass
-class Settings:
-    """Those of a pipeline that its sources need.
-
-    Attributes:
-        depth: how many batches are scheduled ahead.
-        py_workers: how many processes a parallel source has, and their start method.
-        iter_setup: the user's, if there is one.
-    """
-
-    batch_size: int
-    depth: int
-    py_workers: tuple[int, str]
-    iter_setup: Callable[[], None] | None
-    policy: SkipPolicy
-    start: Progress
 
 
 @dataclass
@@ -52,14 +35,21 @@ def _name_in_epoch(first: int, position: int) -> str:
 class PipelineSource(WorkSource[Place]):
     """All of a pipeline's state. It calls the user's callbacks, on the user's thread.
 
+    Args:
+        start: where a restored pipeline stands.
+
     Attributes:
         external: the feeds that get their data from the user, and so set the size of each batch.
     """
 
-    def __init__(self, program: Program, workspace: Workspace, settings: Settings) -> None:
-        self.program, self.workspace, self.settings = program, workspace, settings
-        self.batch_size, self.depth = settings.batch_size, settings.depth
-        self.policy, self.meter = settings.policy, Meter(workspace)
+    def __init__(
+        self, pipeline: Any, program: Program, workspace: Workspace, start: Progress
+    ) -> None:
+        self.program, self.workspace = program, workspace
+        self.pipeline = weakref.proxy(pipeline)  # In a cycle it would not free its memory at once.
+        self.policy: SkipPolicy = pipeline._new_policy()
+        self.batch_size, self.depth = int(pipeline.batch_size), pipeline._depth
+        self.meter, self._start = Meter(workspace), start
         self.feeds: dict[Node, Feed] = {}
         self.readers: dict[Node, ReaderFeed] = {}
         self.external: dict[Node, Feed] = {}
@@ -70,12 +60,12 @@ class PipelineSource(WorkSource[Place]):
         except Exception:
             self.close()
             raise
-        self.runs_users_code = bool(self.external or settings.iter_setup)
+        self.runs_users_code = bool(self.external) or pipeline._has_iter_setup
         self._groups_batches = program.is_samplewise and not self.runs_users_code
         self.executor = Executor(workspace, self.depth)
         self.direct = DirectRunner(program, self.executor, workspace)
-        self._scheduled = self._asked_at = settings.start
-        self._delivered = self._last = Place(settings.start)
+        self._scheduled = self._asked_at = start
+        self._delivered = self._last = Place(start)
         self._answers: dict[Node, Portion | Exception] = {}
 
     def close(self) -> None:
@@ -87,9 +77,10 @@ class PipelineSource(WorkSource[Place]):
         self.workspace.workers.abandon()
 
     def open(self, node: Node, seed: int) -> Feed:
-        source, settings = node.operator, self.settings
+        source, pipeline = node.operator, self.pipeline
         assert isinstance(source, Source)
-        running = *settings.py_workers, node.location, settings.start, self.policy.skips
+        workers = pipeline.py_num_workers, pipeline.py_start_method
+        running = *workers, node.location, self._start, self.policy.skips
         setup = Setup(self.batch_size, seed, self.workspace, *running)
         try:
             self.feeds[node] = feed = source.open(setup)
@@ -119,8 +110,7 @@ class PipelineSource(WorkSource[Place]):
             raise explain(cause, node.operator, node.location)
 
     def next(self, is_awaited: bool) -> list[Group[Place]]:
-        if self.settings.iter_setup is not None:
-            self.settings.iter_setup()
+        self.pipeline.iter_setup()
         if is_awaited:
             for node in self.external:
                 self.require_data(node)
@@ -186,26 +176,46 @@ class PipelineSource(WorkSource[Place]):
         policy = self.policy if self.policy.skips else None
         return Work(self.program, portions, size, at.position, self.batch_size, policy, name)
 
-    def skip(self, scheduler: Scheduler[Place], count: float) -> None:
-        """Pass over that many batches, or to the end of the epoch, making as few as possible."""
-        while count and not scheduler.is_empty:
-            scheduler.wait()
-            scheduler.pop()
-            count -= 1
-        if not count:
-            return
-        if not self.runs_users_code:
-            self._scheduled = self._scheduled.after(int(count), self.batch_size)
-        while count and not scheduler.has_ended and self.runs_users_code:
-            try:
-                if self.settings.iter_setup is not None:
-                    self.settings.iter_setup()
+    def skip(self, count: float) -> None:
+        """Pass over that many batches, when none is in the making. It may meet the epoch's end."""
+        try:
+            if not self.runs_users_code:
+                self._scheduled = self._scheduled.after(int(count), self.batch_size)
+            while count and self.runs_users_code:
+                self.pipeline.iter_setup()
                 self._advance(1)
-            except StopIteration:
-                scheduler.has_ended = True
-            count -= 1
-        self.deliver(self._places(1)[0])
+                count -= 1
+        finally:
+            self.deliver(self._places(1)[0])
 
     def start_epoch(self) -> None:
         self._scheduled = self._scheduled._replace(epoch=self._scheduled.epoch + 1, iteration=0)
         self._last.progress = self._scheduled
+
+
+class PipelineScheduler(Scheduler[Place]):
+    """It times the user's thread, for ``stats``."""
+
+    source: PipelineSource
+
+    def _fill(self, depth: int, leaving: int, urgent: bool) -> None:
+        self.source.workspace.workers.require_own_process()
+        with self.source.meter.stage(stages.SCHEDULING):
+            super()._fill(depth, leaving, urgent)
+
+    def _result(self, timeout: float | None) -> Outcome:
+        self.source.workspace.workers.require_own_process()
+        with self.source.meter.stage(stages.WAITING):
+            return super()._result(timeout)
+
+    def skip(self, count: float) -> None:
+        """Pass over that many batches, or to the end of the epoch, making as few as possible."""
+        while count and not self.is_empty:
+            self.wait()
+            self.pop()
+            count -= 1
+        try:
+            if count:
+                self.source.skip(0 if self.has_ended else count)
+        except StopIteration:
+            self.has_ended = True

@@ -183,12 +183,14 @@ class Scheduler(Generic[Ticket]):
             self.fill(urgent=True)
         if not self._waves:
             raise StopIteration
-        wave = self._waves[0]
-        outcome = wave.started().result(timeout)[0]
+        wave, outcome = self._waves[0], self._result(timeout)
         # torch reuses pinned memory only after all that its streams held when it was freed, so
         # this comes before the next wave starts.
         wave.start = wave.plan = None
         return outcome, wave.tickets[0]
+
+    def _result(self, timeout: float | None) -> Outcome:
+        return self._waves[0].started().result(timeout)[0]
 
     def pop(self) -> Outcome:
         """Use up the batch that ``wait`` has given."""

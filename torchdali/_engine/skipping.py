@@ -23,7 +23,8 @@ class NoStandIn(TooManyBad):
 
 def rows_from(row: int, batch_size: int) -> Iterator[int]:
     """The rows of a row's batch, from that one on. The first good one takes its place."""
-    return (row - row % batch_size + (row + step) % batch_size for step in range(batch_size))
+    first = row - row % batch_size
+    return itertools.chain(range(row, first + batch_size), range(first, row))
 
 
 def good_rows(count: int, batch_size: int, failures: Iterable[int]) -> np.ndarray:
@@ -58,6 +59,7 @@ class SkipPolicy:
     """Samples are entered when their batch is handed over, so prefetching has no effect on it.
 
     Attributes:
+        skipped: the reason by source, without secrets.
         data_set_size: without it, the default limit grows with the samples that have been seen.
         suspects: the keys of samples that have failed. Next time each is first tried alone, which
             is much cheaper than a batch that fails. That has no effect on results.
@@ -70,27 +72,11 @@ class SkipPolicy:
             raise ArgumentError(f"`max_skipped` must be a count of samples, but is {max_skipped!r}")
         self.skips, self._max_skipped = on_error == "skip", max_skipped
         self.data_set_size: int | None = None
-        self._skipped: dict[str, str] = {}
-        self._redacted_entries = 0
+        self.skipped: dict[str, str] = {}
         self.suspects: set[int] = set()
         # One file may hold many samples, and each of them counts.
         self._keys: dict[str, set[int | str]] = {}
         self._further_samples = 0
-
-    @property
-    def skipped(self) -> dict[str, str]:
-        """The reason, by source. Entries that are put in from a saved state lose their secrets."""
-        if len(self._skipped) != self._redacted_entries:
-            clean = without_secrets(self._skipped.items())
-            if clean != self._skipped:  # In place, for a loader shares it between its epochs.
-                self._skipped.clear()
-                self._skipped.update(clean)
-            self._redacted_entries = len(self._skipped)
-        return self._skipped
-
-    @skipped.setter
-    def skipped(self, entries: dict[str, str]) -> None:
-        self._skipped, self._redacted_entries = entries, 0
 
     def _listed_as(self, skip: BadSample) -> str:
         """Samples whose URLs differ only under the mask get an entry each."""
@@ -121,6 +107,5 @@ class SkipPolicy:
             if skip.key is not None:
                 self._keys.setdefault(source, keys).add(skip.key)
             if is_new:
-                self._skipped[source] = safe_text(skip.reason)
-                self._redacted_entries += 1
+                self.skipped[source] = safe_text(skip.reason)
                 _log.warning("torchdali skipped %s: %s", safe_line(source), safe_line(skip.reason))

@@ -14,6 +14,7 @@ from torchdali._engine.checkpoints import checksums_of_sources, migrated
 from torchdali._engine.epochs import LastBatchPolicy
 from torchdali._engine.iterator import EpochIterator
 from torchdali._engine.pipeline import Pipeline
+from torchdali._engine.skipping import without_secrets
 from torchdali._engine.states import State, opened
 from torchdali._engine.trainers import lightning_has_ended_the_epoch
 from torchdali._engine.work import without_buffers
@@ -181,7 +182,7 @@ class PipelineLoader:
         if recorded and recorded != checksums_of_sources(self._pipe._work_source):
             raise ValueError(NOT_REPEATED)
         if is_own and state["skipped"]:
-            self._pipe._work_source.policy.skipped.update(state["skipped"])
+            self._pipe._work_source.policy.skipped = without_secrets(state["skipped"])
 
     def skip(self, epochs: int, steps: int = 0) -> None:
         """Advance the sources. No other operator runs for that."""

@@ -1,5 +1,6 @@
 """A loader's iterator."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from numbers import Integral
 from traceback import walk_tb
@@ -62,13 +63,11 @@ class Epoch:
         if source.order.loss:
             raise RuntimeError(f"{source.order.loss}; resume from the loader's state_dict()")
         try:
-            outcome, pending = scheduler.wait(self._timeout)
+            outcome, pending = self._in_time(scheduler.wait)
         except StopIteration:
             source.order.is_over = True
             source.finish()
             raise
-        except TimeoutError:
-            raise RuntimeError(f"DataLoader timed out after {self._timeout} seconds") from None
         scheduler.refill()
         try:
             if (batch := self._batch(outcome, pending)) is _ALL_BAD:
@@ -79,6 +78,12 @@ class Epoch:
             raise
         scheduler.pop()  # This comes last, so that after Ctrl-C the batch is still due.
         return batch
+
+    def _in_time(self, wait: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return wait(*arguments, timeout=self._timeout)
+        except TimeoutError:
+            raise RuntimeError(f"DataLoader timed out after {self._timeout} seconds") from None
 
     def _batch(self, outcome: Outcome, pending: Pending) -> Any:
         source, rows = self._source, None
@@ -107,7 +112,7 @@ class Epoch:
             keys = {index for index in spare if isinstance(index, Integral)}
             if not keys or keys - self._bad_spares:
                 group = source.instead_of(pending, spare)
-                batch = self._batch(self._scheduler.run_now(group), group.tickets[0])
+                batch = self._batch(self._in_time(self._scheduler.run_now, group), group.tickets[0])
                 if batch is not _ALL_BAD:
                     return batch
                 self._bad_spares |= keys

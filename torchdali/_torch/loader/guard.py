@@ -2,6 +2,7 @@
 
 import bisect
 import errno
+import itertools
 import operator
 import os
 import re
@@ -40,6 +41,10 @@ class Report:
     size: int = 0
     worker: int | None = None
     draws: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_all_bad(self) -> bool:
+        return bool(self.failures) and not self.indices
 
 
 class Fetched(NamedTuple):
@@ -106,9 +111,10 @@ def fetch_each(
     dataset: Any, indices: list[Any], fetch: Callable[[Any], Any], skips: bool
 ) -> Fetched:
     """Fill each place with the first good sample from there on."""
-    samples, bad, report = [], set(), Report(size=len(indices))
+    samples, report = [], Report(size=len(indices))
+    bad: set[int] = set()
     for place in range(len(indices)):
-        for row in (row for row in rows_from(place, len(indices)) if row not in bad):
+        for row in itertools.filterfalse(bad.__contains__, rows_from(place, len(indices))):
             try:
                 samples.append(fetch(indices[row]))
             except Exception as error:
@@ -143,7 +149,7 @@ class Guard(Dataset[Fetched]):
     def __init__(self, dataset: Any, skips: bool, max_pixels: int) -> None:
         self.dataset, self._skips = dataset, skips
         is_limited = max_pixels < MAX_PIXELS and can_limit_pixels(dataset)
-        self._max_pixels = max_pixels if is_limited else None
+        self._max_pixels = max_pixels if is_limited else 0
 
     def __getitem__(self, index: Any) -> Any:
         if index is Padding:
@@ -168,9 +174,10 @@ class Guard(Dataset[Fetched]):
         return Fetched(report.indices and dataset.__getitems__(report.indices), report)
 
     def _limited(self, fetch: Callable[[Any], Any], index: Any) -> Any:
-        if self._max_pixels and (path := _file_of(self.dataset, index)):
+        if path := _file_of(self.dataset, index):
             _require_few_pixels(path, self._max_pixels)
         return fetch(index)
 
     def each(self, indices: list[Any], fetch: Callable[[Any], Any]) -> Fetched:
-        return fetch_each(self.dataset, indices, partial(self._limited, fetch), self._skips)
+        fetch = partial(self._limited, fetch) if self._max_pixels else fetch
+        return fetch_each(self.dataset, indices, fetch, self._skips)

@@ -4,7 +4,7 @@ import copy
 import pickle
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -180,8 +180,7 @@ class DataLoader(data.DataLoader[_Sample]):
 
     def _target(self) -> torch.device:
         """It is chosen late, because trainers select their GPU after loaders are made."""
-        device = self.device or (torch.device("cuda") if torch.cuda.is_available() else CPU)
-        device = torch.device(device)
+        device = torch.device(self.device or ("cuda" if torch.cuda.is_available() else "cpu"))
         if device.type != "cuda":
             return CPU if device.type == "cpu" else device
         if not torch.cuda.is_available():
@@ -223,15 +222,17 @@ class DataLoader(data.DataLoader[_Sample]):
         own_steps, classes = descriptions_of(self.dataset)
         return preview_collated(batch, [own_steps, self.transform], classes, path, samples)
 
-    def _randomness(self) -> Randomness:
-        indexed = not isinstance(self.dataset, data.IterableDataset)
-        return Randomness(self.generator, self._index_sampler if indexed else None)
+    @property
+    def _is_indexed(self) -> bool:
+        return not isinstance(self.dataset, data.IterableDataset)
 
-    def _new_order(self, source: Any, saved: dict[str, Any] | None) -> Order:
-        indexed = not isinstance(self.dataset, data.IterableDataset)
-        order = Order(source, self._randomness(), saved, indexed)
-        if self.on_error == "skip" and not indexed:
-            order.reserve = Reserve(lambda batch: [batch] * bool(encoded_rows(batch)), indexed)
+    def _randomness(self) -> Randomness:
+        return Randomness(self.generator, self._index_sampler if self._is_indexed else None)
+
+    def _new_order(self, source: Any, saved: State | None) -> Order:
+        order = Order(source, self._randomness(), saved, self._is_indexed)
+        if self.on_error == "skip" and not self._is_indexed:
+            order.reserve = Reserve(lambda batch: [batch] * bool(encoded_rows(batch)), False)
         elif self.on_error == "skip":
             order.reserve = Reserve((lambda i: [i]) if self.batch_sampler is None else list, True)
         return order
@@ -247,20 +248,12 @@ class DataLoader(data.DataLoader[_Sample]):
             draws = saved["draws"] if saved["rank"] == rank() else {}
             self._continuation = Continuation(draws)
         with self._drawing():
-            return self._start_route(runtime, saved)
+            fusion = None
+            with suppress(NotFusable):
+                fusion = plan_fusion(self, runtime)
+            return self._start_fused(saved, *fusion) if fusion else self._start_workers(saved)
 
-    def _start_route(self, runtime: Runtime, saved: dict[str, Any] | None) -> Epoch:
-        try:
-            tree, plans = plan_fusion(self, runtime)
-        except NotFusable:
-            pass  # The epoch starts outside this block, so that its errors do not mention this one.
-        else:
-            return self._start_fused(runtime, saved, tree, plans)
-        return self._start_workers(runtime, saved)
-
-    def _start_fused(
-        self, runtime: Runtime, saved: dict[str, Any] | None, tree: SampleTree, plans: list[Plan]
-    ) -> Epoch:
+    def _start_fused(self, saved: State | None, tree: SampleTree, plans: list[Plan]) -> Epoch:
         batches: Any = self.batch_sampler
         source = ArrayBatches(batches) if ArrayBatches.suits(batches) else batches
         self._order = order = self._new_order(source, saved)
@@ -276,32 +269,30 @@ class DataLoader(data.DataLoader[_Sample]):
             else:
                 self._seed += 1
         seed = self._seed_of_rank(saved)
-        return Epoch(SamplerSource(self, runtime, order, tree, plans, seed), self.num_workers > 0)
+        return Epoch(SamplerSource(self, tree, plans, seed), self.num_workers > 0)
 
-    def _start_workers(self, runtime: Runtime, saved: dict[str, Any] | None) -> Epoch:
-        steps = steps_of(self.transform)
+    def _start_workers(self, saved: State | None) -> Epoch:
+        transforms = bool(steps_of(self.transform))
         # Without workers the user's thread would do the pinning, which costs more than it saves.
-        pins = runtime.device.type == "cuda" and self.num_workers > 0
+        pins = self._target().type == "cuda" and self.num_workers > 0
         batched, skips = self.batch_sampler is not None, self.on_error == "skip"
-        collator = Collator(self.collate_fn, batched, bool(steps), skips, pins, self.pin_memory)
+        collator = Collator(self.collate_fn, batched, transforms, skips, pins, self.pin_memory)
         workers = self._workers
         if saved or not (workers and workers.serves(collator)):
             workers = Workers(self, collator, saved)
         is_reused = workers is self._workers
         self._workers = workers if self.persistent_workers else None
-        is_iterable = isinstance(self.dataset, data.IterableDataset)
-        source = workers if is_iterable else self._index_sampler
+        source = self._index_sampler if self._is_indexed else workers
         self._order = order = self._new_order(source, saved)
-        workers.indices.order = None if is_iterable else order
+        workers.indices.order = order if self._is_indexed else None
         workers.indices.padding = 0 if is_reused else workers.draws.padding
         workers.loader._IterableDataset_len_called = self._IterableDataset_len_called  # It warns.
         order.worker_draws = workers.draws.states
         with order.starting():
-            batches = iter(order if is_iterable else workers)
+            batches = iter(workers if self._is_indexed else order)
         # Persistent workers leave the generators alone, so these may be as in the last epoch.
         self._seed = (self._seed or 0) + 1 if is_reused else order.entropy()
-        seed = self._seed_of_rank(saved)
-        return Epoch(WorkerSource(self, runtime, order, workers, batches, steps, seed), False)
+        return Epoch(WorkerSource(self, workers, batches, self._seed_of_rank(saved)), False)
 
     def _seed_of_rank(self, saved: dict[str, Any] | None) -> int:
         """Ranks that share ``torch.manual_seed`` should still augment differently."""
@@ -311,9 +302,7 @@ class DataLoader(data.DataLoader[_Sample]):
         return int(sequence.generate_state(1, np.uint64)[0])
 
     def _shape(self) -> dict[str, Any]:
-        sized = not isinstance(self.dataset, data.IterableDataset) and hasattr(
-            self.dataset, "__len__"
-        )
+        sized = self._is_indexed and hasattr(self.dataset, "__len__")
         samples = len(self.dataset) if sized else None  # type: ignore[arg-type]
         return {"samples": samples, "batch_size": getattr(self.batch_sampler, "batch_size", None)}
 
@@ -351,12 +340,12 @@ class DataLoader(data.DataLoader[_Sample]):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Make the next ``iter()`` continue from there."""
-        if self._successor and (successor := self._successor()) is not None:
-            successor.load_state_dict(state_dict)
-            return self._resume_from(state_dict)
         what = "DataLoader state"
         state_dict = opened(state_dict, what, _STATE_VERSION, _STATE_FORMS, _STATE_DEFAULTS)
         state_dict["skipped"] = [[*pair] for pair in without_secrets(state_dict["skipped"]).items()]
+        if self._successor and (successor := self._successor()) is not None:
+            successor.load_state_dict(state_dict)
+            return self._resume_from(state_dict)
         if state_dict["batches"]:
             for name, value in self._shape().items():
                 if state_dict[name] != value:

@@ -40,7 +40,7 @@ class Pending:
 
 
 class LoaderSource(WorkSource[Pending]):
-    """One epoch of a loader. It turns samples into work, and the results into the user's batch.
+    """A loader's newest epoch. It turns samples into work, and the results into the user's batch.
 
     Attributes:
         draws: whether making a batch may draw from the global generators.
@@ -50,11 +50,12 @@ class LoaderSource(WorkSource[Pending]):
     # Whether the loader's steps may get stacks of anything, and not only of images with channels.
     _has_plain_stacks = False
 
-    def __init__(self, loader: Any, runtime: Runtime, order: Order) -> None:
-        self.loader, self.order, self._runtime = loader, order, runtime
-        self.executor, self.policy = runtime.executor, loader._skip_policy()
-        self.policy.suspects = runtime.suspects
-        self._number = order.delivered  # of the next batch that it gives
+    def __init__(self, loader: Any) -> None:
+        self.loader, self.policy = loader, loader._skip_policy()
+        self.order: Order = loader._order
+        self._runtime: Runtime = loader._runtime
+        self.executor, self.policy.suspects = self._runtime.executor, self._runtime.suspects
+        self._number = self.order.delivered  # of the next batch that it gives
         self._chains: dict[tuple[int, ...], Chain] = {}
         self._memory_format = loader.memory_format
         self._layout = "HWC" if loader.memory_format == torch.channels_last else "CHW"
@@ -67,9 +68,9 @@ class LoaderSource(WorkSource[Pending]):
     def assemble(self, outputs: list[Batch], pending: Pending, rows: np.ndarray | None) -> Any:
         """The user's batch. If some samples are bad, ``rows`` says which one is in each place."""
 
-    @abstractmethod
     def spares(self, pending: Pending, later: Iterable[Pending]) -> Iterable[list[Any]]:
         """What could take the place of a batch that has no good sample."""
+        return self.order.spares(pending.size)
 
     @abstractmethod
     def instead_of(self, pending: Pending, spare: list[Any]) -> Group[Pending]:

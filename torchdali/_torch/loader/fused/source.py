@@ -4,7 +4,7 @@ import copy
 import itertools
 from array import array
 from collections import deque
-from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -20,10 +20,8 @@ from torchdali._runtime.redaction import safe_line
 from torchdali._torch.loader.batches import as_images, to_device
 from torchdali._torch.loader.fused.tree import SampleTree
 from torchdali._torch.loader.graph import Graph, Origin, Plan
-from torchdali._torch.loader.guard import fetch_each, is_the_machines
-from torchdali._torch.loader.runtime import Runtime
+from torchdali._torch.loader.guard import fetch_each
 from torchdali._torch.loader.source import LoaderSource, Pending
-from torchdali._torch.loader.state.order import Order
 from torchdali._torch.loader.state.samplers import ArrayBatches, follows_the_loop
 
 # The samples in an epoch's first group, for files and for arrays. Each further group may be twice
@@ -51,16 +49,8 @@ def _look_up_one(tree: SampleTree, index: int) -> None:
 class SamplerSource(LoaderSource):
     """The ``rest`` of its batches is their targets, with a list or an array for each plan."""
 
-    def __init__(
-        self,
-        loader: Any,
-        runtime: Runtime,
-        order: Order,
-        tree: SampleTree,
-        plans: list[Plan],
-        seed: int,
-    ) -> None:
-        super().__init__(loader, runtime, order)
+    def __init__(self, loader: Any, tree: SampleTree, plans: list[Plan], seed: int) -> None:
+        super().__init__(loader)
         self._tree, self._plans, self._steps = tree, plans, plans[0].recipe.remaining
         self._graph = Graph(plans, self._layout, seed, labelled=True)
         self._unplanned: deque[Any] = deque()
@@ -71,7 +61,7 @@ class SamplerSource(LoaderSource):
         if loader.pin_memory:  # torch warns if it cannot pin.
             pinning = {"pin_memory": True, "pin_memory_device": loader.pin_memory_device}
             iter(DataLoader([], generator=torch.Generator(), **pinning))  # type: ignore[arg-type]
-        self.depth = runtime.depth if reads_ahead(loader) else 0
+        self.depth = self._runtime.depth if reads_ahead(loader) else 0
         self._torch_reads_ahead = loader.num_workers * (loader.prefetch_factor or 0)
         self.draws = bool(
             self._steps
@@ -135,22 +125,19 @@ class SamplerSource(LoaderSource):
             self._number -= 1
 
     def _alone(self, indices: np.ndarray, position: int) -> Group[Pending]:
-        pending = Pending(position, len(indices))
+        """One batch, in which the samples with a bad index or target are named or replaced."""
+        size, fetch = len(indices), partial(_look_up_one, self._tree)
+        with suppress(Exception):
+            return self._group(indices, position, size, 1)
         try:
-            return self._group(indices, position, len(indices), 1)
-        except Exception as error:
-            failure = error
-        try:
-            if is_the_machines(failure):
-                raise failure
-            fetch = partial(_look_up_one, self._tree)
             _, report = fetch_each(self.loader.dataset, indices.tolist(), fetch, self.policy.skips)
+            if report.is_all_bad:
+                group = Group(Outcome(NoStandIn()), [Pending(position, size)])
+            else:
+                group = self._group(np.array(report.indices), position, size, 1)
         except Exception as error:
-            return Group(Outcome(error), [pending])
-        group = Group(Outcome(NoStandIn() if report.failures else failure), [pending])
-        if report.failures and report.indices:
-            group = self._alone(np.array(report.indices), position)
-        group.tickets[0].failures += report.failures
+            return Group(Outcome(error), [Pending(position, size)])
+        group.tickets[0].failures = report.failures
         return group
 
     def _group(self, indices: np.ndarray, position: int, size: int, waves: int) -> Group[Pending]:
@@ -171,9 +158,6 @@ class SamplerSource(LoaderSource):
         ]
         return Group(work, tickets, waves)
 
-    def spares(self, pending: Pending, later: Iterable[Pending]) -> Iterable[list[Any]]:
-        return self.order.spares(pending.size)
-
     def instead_of(self, pending: Pending, spare: list[Any]) -> Group[Pending]:
         return self._alone(_as_indices(spare), pending.position)
 
@@ -191,7 +175,7 @@ class SamplerSource(LoaderSource):
                 pairs.append(self._collated(images, targets, outputs[len(self._plans) + at]))
         if is_default:
             return self._last_steps(self._tree.batch(pairs), self._steps, is_marked=True)
-        batch = self._collate([*map(self._tree.sample, zip(*pairs, strict=True))])
+        batch = self._collate(self._tree.samples(pairs))
         return self._last_steps(to_device(batch, self._runtime.device), self._steps)
 
     def _collated(self, images: Any, targets: Any, labels: Batch) -> list[Any]:

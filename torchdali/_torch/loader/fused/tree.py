@@ -1,41 +1,27 @@
 """The shape of a dataset's samples, and the images in them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from torch.utils._pytree import tree_flatten, tree_is_leaf, tree_map, tree_structure
 from torch.utils.data import StackDataset, Subset
 
 from torchdali._torch.loader.datasets import ImageIndex, Leaf, NotFusable, is_plain
 
 
-def _members(dataset: Any) -> Any:
-    """The tuples and dicts that ``StackDataset`` makes, with a dataset in place of each sample."""
+def _members(dataset: Any, sequence: type) -> Any:
+    """The sequences and dicts that ``StackDataset`` makes, with a dataset for each sample."""
     if is_plain(dataset, StackDataset) and isinstance(dataset.datasets, dict):
-        return {key: _members(member) for key, member in dataset.datasets.items()}
+        return {key: _members(member, sequence) for key, member in dataset.datasets.items()}
     if is_plain(dataset, StackDataset):
-        return tuple(map(_members, dataset.datasets))
-    if is_plain(dataset, Subset) and type(inner := _members(dataset.dataset)) in (tuple, dict):
-        return _filled(inner, (Subset(member, dataset.indices) for member in _flat(inner)), tuple)
-    if type(dataset) in (tuple, dict):  # It would pass for a part of the sample's shape.
+        return sequence(_members(member, sequence) for member in dataset.datasets)
+    if is_plain(dataset, Subset) and not tree_is_leaf(inner := _members(dataset.dataset, sequence)):
+        return tree_map(lambda member: Subset(member, dataset.indices), inner)
+    if not tree_is_leaf(dataset):  # It would pass for a part of the sample's shape.
         raise NotFusable(f"{type(dataset).__name__} has its own way to make a sample")
     return dataset
-
-
-def _flat(tree: Any) -> list[Any]:
-    if type(tree) not in (tuple, dict):
-        return [tree]
-    parts = tree.values() if type(tree) is dict else tree
-    return [leaf for part in parts for leaf in _flat(part)]
-
-
-def _filled(tree: Any, leaves: Iterator[Any], sequence: type) -> Any:
-    if type(tree) is dict:
-        return {key: _filled(part, leaves, sequence) for key, part in tree.items()}
-    if type(tree) is tuple:
-        return sequence([_filled(part, leaves, sequence) for part in tree])
-    return next(leaves)
 
 
 def _has_same_files(first: ImageIndex, second: ImageIndex, count: int) -> bool:
@@ -50,14 +36,18 @@ class SampleTree:
     """A sample is an (image, target) pair, or any nesting of tuples and dicts of such pairs.
 
     Attributes:
+        batch: makes the collated batch from a collated pair for each of the indexes.
         indexes: one for each pair.
         originals: those of them that do not have the same files as an earlier one.
         origins: for each pair, which of the originals has its files.
     """
 
     def __init__(self, dataset: Any, earlier: Sequence[Leaf]) -> None:
-        self._shape = _members(dataset)
-        self.indexes = [ImageIndex(member, earlier) for member in _flat(self._shape)]
+        members, self._sample = tree_flatten(_members(dataset, tuple))
+        # torch's collating makes lists of tuples.
+        self.batch = tree_structure(_members(dataset, list)).unflatten
+        self.is_pair = self._sample.is_leaf()
+        self.indexes = [ImageIndex(member, earlier) for member in members]
         self.leaves = [leaf for index in self.indexes for leaf in index.leaves]
         self.originals: list[ImageIndex] = []
         self.origins: list[int] = []
@@ -67,13 +57,8 @@ class SampleTree:
             if not any(same):
                 self.originals.append(index)
 
-    @property
-    def is_pair(self) -> bool:
-        return type(self._shape) not in (tuple, dict)
-
-    def sample(self, pairs: Sequence[Any]) -> Any:
-        return _filled(self._shape, iter(pairs), tuple)
-
-    def batch(self, pairs: Sequence[Any]) -> Any:
-        """As torch collates them, which makes lists of tuples."""
-        return _filled(self._shape, iter(pairs), list)
+    def samples(self, columns: list[list[Any]]) -> list[Any]:
+        """From a list of pairs for each of the indexes."""
+        if self.is_pair:
+            return columns[0]
+        return [self._sample.unflatten(pairs) for pairs in zip(*columns, strict=True)]

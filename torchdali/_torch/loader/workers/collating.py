@@ -162,7 +162,7 @@ class Collator:
             return Padding
         if isinstance(samples, Fetched):
             report = samples.report
-            batch = None if report.failures and not report.indices else self(samples.batch)
+            batch = None if report.is_all_bad else self(samples.batch)
             if (worker := get_worker_info()) is not None:
                 report.worker, report.draws = worker.id, self._new_draws()
             return Fetched(batch, report)

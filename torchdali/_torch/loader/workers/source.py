@@ -4,7 +4,8 @@ import functools
 import itertools
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ from torchdali._engine.work import Outcome
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.errors import ArgumentError, BadSample, OperatorError
 from torchdali._runtime.limits import MAX_PIXELS
-from torchdali._torch.loader.batches import as_images, leaves_of, map_leaves, to_device
+from torchdali._torch.loader.batches import as_images, leaves_of, map_leaves, steps_of, to_device
 from torchdali._torch.loader.graph import Graph, Origin, Plan
 from torchdali._torch.loader.guard import (
     Fetched,
@@ -27,9 +28,7 @@ from torchdali._torch.loader.guard import (
     source_of,
 )
 from torchdali._torch.loader.recipe import Recipe
-from torchdali._torch.loader.runtime import Runtime
 from torchdali._torch.loader.source import LoaderSource, Pending
-from torchdali._torch.loader.state.order import Order
 from torchdali._torch.loader.workers.collating import (
     EncodedColumn,
     Parcel,
@@ -49,11 +48,20 @@ from torchdali._torch.transforms.structure import Samples
 _POSITIONS = 1 << 32
 
 
-class _Rest(NamedTuple):
-    """A batch as a worker has made it, and its copy on the device."""
+@dataclass
+class _Rest:
+    """A batch as a worker has made it.
+
+    Attributes:
+        mended: the same with the stand-ins that it has so far.
+        is_marked: it has a ``TypedColumn``.
+        uploaded: gives the mended one on the device.
+    """
 
     batch: Any
+    mended: Any
     report: Report
+    is_marked: bool
     uploaded: Callable[[], Any]
 
 
@@ -71,30 +79,20 @@ class WorkerSource(LoaderSource):
     """Each place of a sample that holds an ``EncodedImage`` gets a plan.
 
     Args:
-        steps: of the loader's ``transform``.
-        seed: for those of them that are fused with decoding.
+        seed: for the steps of the loader's ``transform`` that are fused with decoding.
     """
 
-    def __init__(
-        self,
-        loader: Any,
-        runtime: Runtime,
-        order: Order,
-        workers: Workers,
-        batches: Iterator[Any],
-        steps: list[Any],
-        seed: int,
-    ) -> None:
-        super().__init__(loader, runtime, order)
+    def __init__(self, loader: Any, workers: Workers, batches: Iterator[Any], seed: int) -> None:
+        super().__init__(loader)
         self._workers, self._batches = workers, batches
-        self._steps, self._seed = steps, seed
+        self._steps, self._seed = steps_of(loader.transform), seed
         self._graphs: dict[int, Graph] = {}
         self._has_plain_stacks = workers.collator.batches and loader.collate_fn is default_collate
-        is_limited = runtime.limits.max_pixels < MAX_PIXELS
+        is_limited = loader.max_pixels < MAX_PIXELS
         self._needs_encoded_images = is_limited and not can_limit_pixels(loader.dataset)
         # Without workers the dataset runs between the user's steps, and draws from the same
         # generators, so reading ahead would change results.
-        self.depth = int(loader.num_workers > 0 and runtime.device.type == "cuda")
+        self.depth = int(loader.num_workers > 0 and self._runtime.device.type == "cuda")
 
     def finish(self) -> None:
         vars(self).pop("_spare_workers", None)
@@ -148,13 +146,13 @@ class WorkerSource(LoaderSource):
             self._workers.draws.note(ticket.rest.report.worker, ticket.rest.report.draws)
         super().deliver(ticket)
 
-    def _upload(self, batch: Any) -> Callable[[], Any]:
-        return start_upload(map_leaves(_opened, batch), self._runtime.device)
+    def _upload(self, batch: Any, is_marked: bool) -> Callable[[], Any]:
+        opened = map_leaves(_opened, batch) if is_marked else batch
+        return start_upload(opened, self._runtime.device)
 
     def _group(self, fetched: Any, position: int) -> Group[Pending]:
         batch, report = fetched if isinstance(fetched, Fetched) else (fetched, Report())
         batch = batch.batch if isinstance(batch, Parcel) else batch
-        size = report.size or len(encoded_rows(batch))
         if self._needs_encoded_images and batch is not None:
             if not encoded_rows(batch):
                 raise ArgumentError(
@@ -162,19 +160,18 @@ class WorkerSource(LoaderSource):
                     "torchdali.EncodedImage, or leave it out and set PIL.Image.MAX_IMAGE_PIXELS"
                 )
             self._needs_encoded_images = False
-        pending = Pending(
-            position, size, _Rest(batch, report, self._upload(batch)), report.failures
-        )
-        columns = [leaf for leaf in leaves_of(batch) if isinstance(leaf, EncodedColumn)]
-        if not columns:
-            is_all_bad = report.failures and not report.indices
-            return Group(Outcome(NoStandIn() if is_all_bad else []), [pending])
+        leaves = leaves_of(batch)
+        is_marked = TypedColumn in map(type, leaves)
+        rest = _Rest(batch, batch, report, is_marked, self._upload(batch, is_marked))
+        pending = Pending(position, report.size, rest, report.failures)
+        if not (columns := [leaf for leaf in leaves if isinstance(leaf, EncodedColumn)]):
+            return Group(Outcome(NoStandIn() if report.is_all_bad else []), [pending])
         self._runtime.has_decoded, self.depth = True, self._runtime.depth
         if (graph := self._graphs.get(len(columns))) is None:
             plans = [Plan(self._recipe, origin) for origin in range(len(columns))]
             self._graphs[len(plans)] = graph = Graph(plans, self._layout, self._seed, False)
         origins = [Origin(np.fromiter(column.sources(), object), read_files) for column in columns]
-        pending.size = len(origins[0].places)  # A dataset's `__getitems__` may give any number.
+        pending.size = len(origins[0].places)  # A stream or a `__getitems__` may give any number.
         work = graph.work(origins, position, pending.size)
         work.policy = self.policy if self.policy.skips else None
         work.name = functools.partial(_name, self.loader.dataset, report.indices)
@@ -183,7 +180,7 @@ class WorkerSource(LoaderSource):
     def spares(self, pending: Pending, later: Iterable[Pending]) -> Iterable[list[Any]]:
         if isinstance(self.loader.dataset, IterableDataset):
             return self.order.spares(1, [each.rest.batch for each in later if each.rest])
-        return self.order.spares(pending.size)
+        return super().spares(pending, later)
 
     def instead_of(self, pending: Pending, spare: list[Any]) -> Group[Pending]:
         if isinstance(self.loader.dataset, IterableDataset):
@@ -198,37 +195,34 @@ class WorkerSource(LoaderSource):
         self, error: OperatorError, pending: Pending, rows: np.ndarray | None
     ) -> BadSample | None:
         """Images that come with annotations, or go to a ``collate_fn``, are decoded only now."""
-        if not (sample := error._bad_sample) or pending.rest is None:
+        if not (sample := error._bad_sample) or (rest := pending.rest) is None:
             return None
-        batch, report, _ = pending.rest
-        is_engines = any(isinstance(leaf, EncodedColumn) for leaf in leaves_of(batch))
-        place = sample.position - pending.position if is_engines else vars(error).get("_place")
-        if place is None or not 0 <= place < pending.size:
+        name = functools.partial(_name, self.loader.dataset, rest.report.indices)
+        images, image = encoded_rows(rest.mended), vars(error).pop("_image", None)
+        places = [at for at, row in enumerate(images) if any(own is image for own in row)]
+        if not places:
+            if 0 <= sample.position - pending.position < len(images):  # The engine's error.
+                name_source(error, sample.source or name(sample.position))
             return None
-        row = place if rows is None else int(rows[place])
-        source = sample.source or _name(self.loader.dataset, report.indices, pending.position + row)
-        if is_engines or not self.policy.skips:
+        row = places[0] if rows is None else int(rows[places[0]])
+        source, pending.size = sample.source or name(pending.position + row), len(images)
+        if not self.policy.skips:
             name_source(error, source)
             return None
-        return BadSample(pending.position + place, source, sample.reason)
+        return BadSample(pending.position + places[0], source, sample.reason)
 
     def assemble(self, outputs: list[Batch], pending: Pending, rows: np.ndarray | None) -> Any:
-        batch, _, uploaded = pending.rest
+        rest = pending.rest
         if rows is not None:
-            uploaded = self._upload(batch := take_rows(batch, rows.tolist()))
+            rest.mended = take_rows(rest.batch, rows.tolist())
+            rest.uploaded = self._upload(rest.mended, rest.is_marked)
         token = loaders_workspace.set(self._runtime.workspace)
         try:
-            if isinstance(batch, Uncollated):
-                return self._from_samples(batch.samples)
+            if isinstance(rest.mended, Uncollated):
+                return self._from_samples(rest.mended.samples)
             if outputs:
-                return self._with_images(uploaded(), outputs)
-            is_marked = any(isinstance(leaf, TypedColumn) for leaf in leaves_of(batch))
-            return self._last_steps(uploaded(), self._steps, is_marked)
-        except OperatorError as error:
-            image, images = vars(error).pop("_image", None), enumerate(encoded_rows(batch))
-            places = (at for at, row in images if any(own is image for own in row))
-            vars(error)["_place"] = next(places, None)
-            raise
+                return self._with_images(rest.uploaded(), outputs)
+            return self._last_steps(rest.uploaded(), self._steps, rest.is_marked)
         finally:
             loaders_workspace.reset(token)
 
