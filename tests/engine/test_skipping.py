@@ -212,12 +212,13 @@ def test_batches_on_the_device_help_themselves(kernels, monkeypatch):
     def define():
         return fn.crop(fn.external_source(lambda: batch, device=kernels.device), crop=(5, 5))
 
-    pipe = define()
+    pipe = define(max_skipped=12)
     assert [sample.max() for sample in arrays(pipe.run()[0])] == [9, 8, 8, 8]
     assert [source for source, _ in pipe.skipped] == [f"sample {n} of its epoch" for n in (1, 2)]
     assert paths(pipe)["wave.direct"]
     batch[:] = batch[1:3]
     assert "no good sample was found" in take(pipe, 5)[-1]
+    assert len(pipe.skipped) == 12  # In a batch with no good sample, each one is named.
 
 
 @pytest.mark.parametrize(("limit", "count"), [(None, 10), (2, 2), (0, 0)])

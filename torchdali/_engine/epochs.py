@@ -40,11 +40,7 @@ class SizedEpochs:
         self, size: int, batch_size: int, pipelines: int, policy: LastBatchPolicy, padded: bool
     ) -> None:
         self.size, self.taken, self.has_started = size, 0, False
-        self._batch_size, self._pipelines, self._step = (
-            batch_size,
-            pipelines,
-            batch_size * pipelines,
-        )
+        self._batch_size, self._step = batch_size, batch_size * pipelines
         self._policy = policy if size > 0 else LastBatchPolicy.FILL
         self._padded = padded
         self._kind = f"size={size}, {pipelines} pipeline(s), {self._policy.name}, padded={padded}"
@@ -80,17 +76,14 @@ class SizedEpochs:
     @property
     def drops_next(self) -> bool:
         """Whether the next batch is to be taken and thrown away."""
-        return self._policy == LastBatchPolicy.DROP and self.taken + self._step > self._limit()
-
-    def _limit(self) -> int:
-        return self.size
+        return self._policy == LastBatchPolicy.DROP and self.taken + self._step > self.size
 
     def advance(self) -> list[int]:
         """Count one step. Returns how many samples to keep of each pipeline that has a part."""
         left, self.taken = self.size - self.taken, self.taken + self._step
         if self._policy != LastBatchPolicy.PARTIAL:
             left = self._step
-        shares = (left - index * self._batch_size for index in range(self._pipelines))
+        shares = (left - first for first in range(0, self._step, self._batch_size))
         return [min(share, self._batch_size) for share in shares if share > 0]
 
     @property

@@ -90,19 +90,18 @@ class EpochIterator:
             warnings.warn_explicit(advice, UserWarning, *users_line())
         self._epochs_done = self._steps_done = 0
         self._resume()
-        for pipe in self._pipes:
-            pipe.schedule_run()
         if prepare_first_batch and not self._epochs.has_started:
             self._prepare()
 
     def _resume(self) -> None:
-        """Count on from where the pipelines' checkpoint stands, if they are at one."""
+        """Start the pipelines, and count on from their checkpoint if they are at one."""
         state = self._pipes[0]._restored_iterator()
         if state is not None:
             self._epochs.restore(state)
         self._continues = state is not None
         for pipe in self._pipes:
             pipe._epochs = self._epochs
+            pipe.schedule_run()
 
     def _prepare(self) -> None:
         """A faulty pipeline is reported here, but a bad sample only in its turn."""
@@ -170,6 +169,11 @@ class EpochIterator:
         left = steps if self.size < 0 else count
         for pipe in self._pipes:
             pipe._scheduler.skip(left)
+
+    def _skip_epochs(self, count: int) -> None:
+        for _ in range(count):
+            self._skip()
+            self._start_next_epoch()
 
     def _check_batch_sizes(self, outputs: list[list[Batch]]) -> None:
         """An epoch of a known size is counted in whole batches, so only its last may be short."""
@@ -245,8 +249,7 @@ class EpochIterator:
             warnings.warn(f"the next epoch is of this pipeline, though {error}", stacklevel=2)
             # The run has had the first epochs' orders and augmentations.
             while self._reader_name and self._pipes[0]._work_source.delivered.position < position:
-                self._skip()
-                self._start_next_epoch()
+                self._skip_epochs(1)
             for pipe in self._pipes:
                 pipe.schedule_run()
 
@@ -263,8 +266,6 @@ class EpochIterator:
             pipe.load_state_dict(state)
         self._resume()
         self._continues = not state_dict["epoch_is_left"]
-        for pipe in self._pipes:
-            pipe.schedule_run()
 
     @property
     def size(self) -> int:

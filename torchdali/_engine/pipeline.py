@@ -131,20 +131,18 @@ class Pipeline:
             "cpu_queue_size": depths["cpu_size"],
             "gpu_queue_size": depths["gpu_size"],
             "exec_pipelined": exec_pipelined,
-            "exec_async": exec_async,
-            "exec_dynamic": exec_dynamic is not False,
-            "exec_separated": isinstance(prefetch_queue_depth, dict),
-            "set_affinity": set_affinity,
             "py_num_workers": py_num_workers,
             "py_start_method": py_start_method,
-            "enable_memory_stats": enable_memory_stats,
-            "max_streams": max_streams,
-            "default_cuda_stream_priority": default_cuda_stream_priority,
-            "stream_policy": stream_policy,
-            "concurrency": concurrency,
             "fuse": fuse,
         }
         check_settings(self._settings)
+        # These have no effect, so they need not be read-only.
+        self.exec_async, self.exec_dynamic = exec_async, exec_dynamic is not False
+        self.exec_separated = isinstance(prefetch_queue_depth, dict)
+        self.set_affinity, self.enable_memory_stats = set_affinity, enable_memory_stats
+        self.max_streams, self.stream_policy = max_streams, stream_policy
+        self.default_cuda_stream_priority = default_cuda_stream_priority
+        self.concurrency = concurrency
         self._limits = Limits(max_pixels, max_sample_bytes)
         self._new_policy = partial(SkipPolicy, on_error, max_skipped)
         self._new_policy()
@@ -166,17 +164,8 @@ class Pipeline:
     cpu_queue_size = _stored("cpu_queue_size")
     gpu_queue_size = _stored("gpu_queue_size")
     exec_pipelined = _stored("exec_pipelined")
-    exec_async = _stored("exec_async")
-    exec_dynamic = _stored("exec_dynamic")
-    exec_separated = _stored("exec_separated")
-    set_affinity = _stored("set_affinity")
     py_num_workers = _stored("py_num_workers")
     py_start_method = _stored("py_start_method")
-    enable_memory_stats = _stored("enable_memory_stats")
-    max_streams = _stored("max_streams")
-    default_cuda_stream_priority = _stored("default_cuda_stream_priority")
-    stream_policy = _stored("stream_policy")
-    concurrency = _stored("concurrency")
 
     @staticmethod
     def current() -> Pipeline | None:

@@ -12,6 +12,7 @@ from torch.utils.data import Dataset, IterableDataset
 from torchdali._engine.epochs import LastBatchPolicy
 from torchdali._engine.pipeline import Pipeline
 from torchdali._runtime.errors import ArgumentError
+from torchdali._runtime.workspace import CPU
 from torchdali._torch.lightning.pipelines import PipelineLoader
 from torchdali._torch.lightning.shards import EpochSampler, ExactShard, Share
 from torchdali._torch.loader.loader import DataLoader
@@ -147,12 +148,8 @@ class DALIDataModule(_EitherDataModule):
         sizes = self.batch_size, self.num_threads
         if (trainer := self.trainer) is None:
             gpu = torch.cuda.is_available()
-            return Share(
-                0,
-                1,
-                torch.device("cuda", torch.cuda.current_device()) if gpu else torch.device("cpu"),
-                *sizes,
-            )
+            device = torch.device("cuda", torch.cuda.current_device()) if gpu else CPU
+            return Share(0, 1, device, *sizes)
         # Under model parallelism several ranks get the same samples.
         shard = trainer.distributed_sampler_kwargs or {"rank": 0, "num_replicas": 1}
         return Share(shard["rank"], shard["num_replicas"], trainer.strategy.root_device, *sizes)

@@ -186,9 +186,7 @@ class PipelineLoader:
 
     def skip(self, epochs: int, steps: int = 0) -> None:
         """Advance the sources. No other operator runs for that."""
-        for _ in range(epochs):
-            self._steps._skip()
-            self._steps._start_next_epoch()
+        self._steps._skip_epochs(epochs)
         self._steps._skip(steps)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_map_only
 
 from torchdali._torch.loader.state.samplers import is_accelerates
 
@@ -19,10 +20,8 @@ _GLOBAL = {"torch": torch.default_generator, "random": random, "numpy": np.rando
 Snapshot = dict[str, Any]
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    return value.tolist() if isinstance(value, np.ndarray) else value
+def _plain(state: Any) -> Any:
+    return tree_map_only(np.ndarray, np.ndarray.tolist, state)
 
 
 def _get(owner: Any) -> Any:
