@@ -1,5 +1,6 @@
 import functools
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from torchvision.transforms import v2
 
 import torchdali
 from torchdali import fn, types
+from torchdali._image.source import SharedSource
 from torchdali._ops.image import decode
 from torchdali._torch.transforms.operator import Transform
 
@@ -199,6 +201,15 @@ def test_every_view_sees_a_repaired_file_and_none_a_bad_one(backend, tmp_path, o
     assert paths(pipe)["decode.shared"] and not isinstance(got[0], str)
     assert "2.jpg" in (got[1] if on_error == "raise" else pipe.skipped[0][0])
     assert backend.name == "native" or pipe.stats().fallbacks["damaged or unusual data"]
+
+
+def test_each_part_that_needs_the_whole_images_early_reports_the_bad_file():
+    source = SharedSource(Mock(result=None, **{"compute.side_effect": OSError("bad")}), Mock())
+    source.open()
+    compute = source.request(np.zeros((2, 2), int), np.ones((2, 2), int), 2, Mock())
+    for part in range(2):
+        with pytest.raises(OSError, match="bad"):
+            compute(part)
 
 
 def test_the_users_functions_keep_their_order():

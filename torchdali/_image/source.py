@@ -117,9 +117,9 @@ class SharedSource:
 
     def _answer_from_whole(self) -> None:
         with self._lock:  # The parts of a plan may ask on several threads.
-            requests, self._requests = self._requests or [], None
-            for request in requests:
+            for request in self._requests or []:
                 request.compute = request.prepare(self._from_whole(request.start))
+            self._requests = None  # Only now, so that each part reports a bad file.
 
     def close(self) -> None:
         requests = self._requests or []
