@@ -72,7 +72,9 @@ def test_a_reader_is_captioned_explained_and_not_advanced(photo_folder, backend,
             labels = fn.copy(labels)
         return images, labels
 
-    (pipe := photos()).preview()
+    pipe = photos()
+    assert "  decoders.image + resize + crop_mirror_normalize [" in pipe.explain()
+    pipe.preview()
     assert marks == ["0 class0", "00.jpg", "0 class0", "01.jpg"]
     assert pipe.run()[0][0].source_info().endswith("00.jpg")
     way, ran = WAYS[backend.sample_path]
@@ -91,7 +93,7 @@ def test_the_explanation_follows_the_plan_that_ran(backend):
         return [re.sub(r" \[.*\]", "", line).strip() for line in pipe.explain().splitlines()]
 
     pipe = build(torchdali, graph, [encode(IMAGE)])
-    assert "resize: has not run yet" in lines()
+    assert {"resize + resize: has not run yet", "decoders.image: has not run yet"} < {*lines()}
     pipe.run()
     if backend.name == "native":  # Without kernels, `hsv` needs its pixels at once.
         assert "decoders.image: decoding; then one pass of the C helper" in lines()

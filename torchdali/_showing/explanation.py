@@ -1,4 +1,4 @@
-"""Says in words where a graph's steps run, going by what they have done."""
+"""Says in words where a graph's steps run, going by what they have done so far."""
 
 import os
 from collections import Counter
@@ -47,8 +47,8 @@ def _line(node: Node) -> str:
 def _is_extended(before: Node, node: Node) -> bool:
     """Whether ``node`` added to the uncomputed output of a step that is allowed to fuse."""
     earlier, own = routes.get(before), routes.get(node)
-    if earlier is None or own is None:
-        return False
+    if earlier is None or own is None:  # They have not run, so go by what they are able to do.
+        return isinstance(before.operator, ImageDecoder) or before.operator.extends(0)
     if earlier.result is ImageView:
         return not earlier.passes
     return earlier.result is own.result is Chain
