@@ -14,6 +14,7 @@ import torch
 from torchdali._image.retouch import retouch
 from torchdali._image.view import ImageView
 from torchdali._runtime.batch import volumes
+from torchdali._runtime.concurrency.shared import Shared
 from torchdali._torch.transforms.coordinates import CoordinateMap
 from torchdali._torch.transforms.form import Form
 
@@ -25,7 +26,7 @@ class NotBatchable(Exception):
     """The transforms must run on each sample alone. The message says why."""
 
 
-class Edit(ABC):
+class Edit(ABC, Shared):
     """One deterministic step, whose arrays have one row of parameters for each sample.
 
     Attributes:

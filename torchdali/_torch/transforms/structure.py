@@ -38,6 +38,7 @@ class Samples(list[Any]):
     """A batch that is not collated yet. Its items are samples, whatever they look like."""
 
 
+# It is safe at import: these are our own classes, so no other code's trees change.
 register_pytree_node(Column, lambda column: (list(column), None), lambda items, _: Column(items))
 register_pytree_node(Samples, lambda batch: (list(batch), None), lambda items, _: Samples(items))
 
