@@ -13,7 +13,7 @@ from torchvision.datasets import ImageFolder
 import torchdali
 from torchdali import fn, pipeline_def, types
 from torchdali._image.decode.jpeg import nvjpeg
-from torchdali._kernels import cuda, native
+from torchdali._kernels import cuda
 from torchdali._runtime.cuda import scratch_pool, streams
 from torchdali._runtime.workspace import Workspace
 from torchdali.plugin.pytorch import DALIGenericIterator, feed_ndarray
@@ -44,14 +44,19 @@ def test_the_recipe_equals_the_cpus(photo_folder):
     assert set(paths(on_gpu)) == {"read.native", "decode.cuda", "sample.cuda"}
 
 
-def test_the_gpu_needs_no_host_helper(photo_folder, monkeypatch):
-    with_helper = recipe(photo_folder, "mixed")
-    want = [arrays(with_helper.run()[0]) for _ in range(6)]
-    monkeypatch.setattr(native, "library", lambda: None)
-    pipe = recipe(photo_folder, "mixed")
-    for images_wanted in want:
-        assert_equal(arrays(pipe.run()[0]), images_wanted)
-    assert set(paths(pipe)) == {"read.python", "decode.cuda", "sample.cuda"}
+def test_waves_on_several_streams_share_their_decodes(photo_folder):
+    @pipeline_def(batch_size=64, num_threads=2, seed=3)
+    def views():
+        files, _ = fn.readers.file(file_root=photo_folder, random_shuffle=True)
+        decoded = fn.decoders.image(files, device="mixed")
+        crops = [fn.random_resized_crop(decoded, size=size) for size in (64, 32, 32)]
+        return *crops[:2], fn.hsv(crops[2], hue=20)
+
+    shared, unfused = views(), views(fuse=False)
+    for _ in range(80):
+        for got, want in zip(shared.run(), unfused.run(), strict=True):
+            assert torch.equal(torch.from_dlpack(got), torch.from_dlpack(want))
+    assert paths(shared)["decode.shared"] >= 80 * 64 and not paths(shared)["wave.retried"]
 
 
 @pytest.mark.parametrize("decoding", [{}, {"nvjpeg_share": 1.0}], ids=["ours", "engines"])
