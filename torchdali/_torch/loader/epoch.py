@@ -66,7 +66,7 @@ class Epoch:
             outcome, pending = self._in_time(scheduler.wait)
         except StopIteration:
             source.order.is_over = True
-            source.finish()
+            source.close()
             raise
         scheduler.refill()
         try:

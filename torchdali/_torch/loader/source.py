@@ -82,11 +82,8 @@ class LoaderSource(WorkSource[Pending]):
         """The sample that an error is about, unless the engine has dealt with it."""
         return None
 
-    def finish(self) -> None:
-        """The user has seen the epoch end."""
-
     def close(self) -> None:
-        """The user has dropped the epoch."""
+        """The user has seen the epoch end, or has dropped it."""
 
     def failed(self, error: Exception, is_awaited: bool) -> Pending:
         if not is_awaited:  # Its frames would hold the epoch in which it waits.

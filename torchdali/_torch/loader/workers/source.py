@@ -94,10 +94,8 @@ class WorkerSource(LoaderSource):
         # generators, so reading ahead would change results.
         self.depth = int(loader.num_workers > 0 and self._runtime.device.type == "cuda")
 
-    def finish(self) -> None:
-        vars(self).pop("_spare_workers", None)
-
     def close(self) -> None:
+        vars(self).pop("_spare_workers", None)
         self.order.close()
 
     @functools.cached_property
