@@ -256,9 +256,8 @@ def test_a_fault_of_the_machine_is_no_files(monkeypatch, error):
 SPOILERS = {"vanished": lambda path: None, "folder": os.mkdir, "fifo": os.mkfifo}
 
 
-@pytest.mark.parametrize("backend", ["native", "python"], indirect=True)
 @pytest.mark.parametrize("spoil", SPOILERS)
-def test_a_file_that_is_replaced_while_it_is_in_use(backend, tmp_path, spoil):
+def test_a_file_that_is_replaced_while_it_is_in_use(tmp_path, spoil):
     for number, (reader, cache) in enumerate(
         [("mxnet", None), ("mxnet", "host"), ("numpy", None), ("numpy", "host")]
     ):

@@ -263,10 +263,9 @@ def test_transforms_fuse_inside_a_pipeline(backend, photo_folder):
     want = torch.stack([image for image, _ in datasets.ImageFolder(photo_folder, evaluation())])
     assert images.layout() == "CHW"
     assert np.array_equal(images.as_cpu().as_array(), want)
-    if backend.name != "python":
-        pipe._take()
-        taken = paths(pipe)
-        assert taken[backend.sample_path] == taken[backend.decode_path]
+    pipe._take()
+    taken = paths(pipe)
+    assert taken[backend.sample_path] == taken[backend.decode_path]
 
 
 @pytest.mark.parametrize("fuse", [True, False])
@@ -280,9 +279,7 @@ def test_transforms_mix_with_dalis_operators(backend, fuse):
     pipe = build(torchdali, graph, inputs, layout="HWC", device=backend.device, fuse=fuse)
     want = torch.stack(transforms.Resize((20, 30))([image.flip(-1) for image in tensors()]))
     want = v2.Normalize(MEAN, STD)(255.0 - want[:, :, 5:15].flip(-1)).half()
-    # Without the kernels, torch rounds the resize's weights its own way.
-    limit = 1 / min(STD) + 1 if backend.name == "python" else 0
-    assert np.abs(pipe.run()[0].as_cpu().as_array() - want.numpy()).max() <= limit
+    assert np.array_equal(pipe.run()[0].as_cpu().as_array(), want)
 
 
 def test_random_transforms_and_mixing_in_a_pipeline_follow_its_seed(device):
