@@ -13,7 +13,7 @@ constexpr int COLOUR_TILE = 1024;  // groups of four pixels per thread block
 constexpr int TABLE_ENTRIES = 2048;
 
 // Pairs are (y, x).
-struct Image {
+typedef struct {
   i64 file_at;
   i64 pixels_at;  // where its RGBX window starts in the output, in bytes
   int file_size;
@@ -21,13 +21,13 @@ struct Image {
   int mcus[2];    // in the whole image
   int first_mcu[2], mcu_count[2];  // those that the window needs
   int corner[2], size[2];          // the window; its x values are multiples of four
-};
+} Image;
 
 // Each flag is set by one kernel and read only by later ones, so a block always sees one value.
-struct Status {
+typedef struct {
   int bytes_after_end;  // from the marker that ends the scan to the end of the file; 0: no marker
   int bad_markers, bad_codes, out_of_range;
-};
+} Status;
 
 // Where one 8x8 block's AC coefficients start.
 struct alignas(8) BlockStart {

@@ -11,6 +11,7 @@ from torchdali._image.decode.jpeg.progressive import BLOCK_BYTES, Coefficients
 from torchdali._image.decode.lookahead import Lookahead
 from torchdali._image.decode.resident import ResidentFiles
 from torchdali._kernels import cuda
+from torchdali._kernels.kernel import struct_type
 from torchdali._runtime.cuda.streams import synchronize
 from torchdali._runtime.enums import DALIImageType
 from torchdali._runtime.memory.pinned import staging, upload
@@ -23,15 +24,7 @@ _IDCT_TILE, _COLOUR_TILE = 128, 1024
 _PAIR_BYTES = 2 * 2048 * 2
 _SHARED_CHUNK_BYTES = (_CHUNK_SPANS + 1) * (_SPAN_BYTES + 4)
 _PART_ALIGNMENT = 256
-_STATUS = np.dtype(
-    [(name, "i4") for name in ("bytes_after_end", "bad_markers", "bad_codes", "out_of_range")]
-)
-_IMAGE = np.dtype(
-    [
-        *[("file_at", "i8"), ("pixels_at", "i8"), ("file_size", "i4"), ("segments", "i4")],
-        *[(name, "i4", 2) for name in ("mcus", "first_mcu", "mcu_count", "corner", "size")],
-    ]
-)
+_IMAGE, _STATUS = struct_type("jpeg_batch.cuh", "Image"), struct_type("jpeg_batch.cuh", "Status")
 
 
 def _describe(
@@ -172,9 +165,7 @@ class CudaDecoder(Decoder):
         indices, blocks = own + wave * self._count, self._host_blocks[wave, own]
         images = self._images[indices]
         windows = np.hstack([images["first_mcu"], images["mcu_count"]])
-        return Coefficients(
-            self.job.images, indices, windows, blocks, self._per_task, self.job.workspace
-        )
+        return Coefficients(self.job, indices, windows, blocks, self._per_task)
 
     def stage(self, wave: int) -> torch.Tensor | None:
         if (on_host := self._on_host.take(wave, self._start_on_host)) is None:

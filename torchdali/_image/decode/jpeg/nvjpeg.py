@@ -123,8 +123,13 @@ def open_decoder(device: torch.device) -> Engines | None:
 
 @functools.cache
 def _open_decoder(device: torch.device) -> Engines | None:
-    library = _library()
-    if library is None:
+    try:
+        from cuda.pathfinder import load_nvidia_dynamic_lib
+
+        library = ctypes.CDLL(load_nvidia_dynamic_lib("nvjpeg").abs_path)
+    except (ImportError, OSError, RuntimeError) as error:
+        cause = str(error).partition("\n")[0]
+        warn(f"nvJPEG cannot be loaded ({cause}) and is not used; install nvidia-nvjpeg-cu12")
         return None
     handle = ctypes.c_void_p()
     with torch.cuda.device(device):
@@ -132,15 +137,3 @@ def _open_decoder(device: torch.device) -> Engines | None:
     if status not in (0, _ARCH_MISMATCH):
         warn(f"nvJPEG failed to start (status {status}) and is not used")
     return None if status else Engines(library, handle)
-
-
-@functools.cache
-def _library() -> ctypes.CDLL | None:
-    try:
-        from cuda.pathfinder import load_nvidia_dynamic_lib
-
-        return ctypes.CDLL(load_nvidia_dynamic_lib("nvjpeg").abs_path)
-    except (ImportError, OSError, RuntimeError) as error:
-        cause = str(error).partition("\n")[0]
-        warn(f"nvJPEG cannot be loaded ({cause}) and is not used; install nvidia-nvjpeg-cu12")
-        return None

@@ -3,12 +3,11 @@
 import numpy as np
 import torch
 
-from torchdali._image.decode.encoded import EncodedImages
+from torchdali._image.decode.interface import Job
 from torchdali._kernels import native
 from torchdali._runtime import stages
 from torchdali._runtime.batch import starts_of
 from torchdali._runtime.memory.pinned import staging_for_images
-from torchdali._runtime.workspace import Workspace
 
 BLOCK_BYTES = 128
 # ProgressiveJob in jpeg_progressive.c.
@@ -30,14 +29,9 @@ class Coefficients:
     """
 
     def __init__(
-        self,
-        images: EncodedImages,
-        indices: np.ndarray,
-        windows: np.ndarray,
-        blocks: np.ndarray,
-        per_task: int,
-        workspace: Workspace,
+        self, job: Job, indices: np.ndarray, windows: np.ndarray, blocks: np.ndarray, per_task: int
     ) -> None:
+        images, workspace = job.images, job.workspace
         helper, headers = native.library(), images.headers["JPEG"]
         self._indices, self._workspace = indices, workspace
         self._buffer = staging_for_images(BLOCK_BYTES * blocks, workspace.device)
