@@ -24,7 +24,8 @@ def prepare(
     The first function computes all the outputs, so it must be called first. ``calls`` made the
     outputs, and get the blame for their errors.
     """
-    workspace, device, size = calls[0].workspace, outputs[0].device, len(outputs[0]) // waves
+    workspace, size = calls[0].workspace, len(outputs[0]) // waves
+    place = outputs[0].device, allocate, workspace
     steps = []
     with stages.Stage(stages.FUSED, workspace.stopwatch):
         for source in shared:
@@ -54,11 +55,7 @@ def prepare(
     def take(number: int, wave: int) -> Batch:
         if number == 0:
             with stages.Stage(stages.FUSED, workspace.stopwatch):
-                if count == 1:
-                    waiting[wave] = compute_part(wave)
-                else:
-                    place = device, allocate, workspace
-                    waiting[wave] = parts.compute(compute_part, wave, count, *place)
+                waiting[wave] = parts.compute(compute_part, wave, count, *place)
         batch = (waiting.pop(wave) if number == len(steps) - 1 else waiting[wave])[number]
         own = names[number]
         batch.sources = own and own.take(slice(wave * size, (wave + 1) * size))

@@ -60,14 +60,27 @@ class Deferred(ABC):
         if self.result is None:
             count, _ = parts.choose(self, nbytes := self.nbytes, 1)
             compute = self.prepare(count, empty)
-            if count == 1:
-                self.result = compute(0)
-            else:
-                place = self.device, empty, self.workspace
-                (self.result,) = parts.compute(lambda part: [compute(part)], 0, count, *place)
+            place = self.device, empty, self.workspace
+            (self.result,) = parts.compute(lambda part: [compute(part)], 0, count, *place)
             self.result.sources = self.sources
             self.workspace.memory.observe(self.device, nbytes // len(self))
         return self.result
+
+    def mapped(
+        self,
+        change: Callable[[Batch, int], Batch],
+        shapes: np.ndarray,
+        layout: str,
+        dtype: torch.dtype,
+    ) -> "Lazy":
+        """``change`` is given some samples when they are due, and the number of the first."""
+
+        def plan(waves: int) -> Waves:
+            compute, count = self.prepare(waves, empty), len(self) // waves
+            return lambda wave: change(compute(wave), wave * count)
+
+        structure = shapes, layout, dtype, self.device
+        return Lazy(plan, *structure, self.workspace, self.sources, source_bytes=self.sample_bytes)
 
 
 @dataclass(eq=False, repr=False)

@@ -46,8 +46,7 @@ def choose(output: _Output, nbytes: int, waves: int, *others: _Output) -> tuple[
     """How many parts each wave of some outputs gets, and the bytes that the largest part needs."""
     whole, sizes = (1, nbytes // waves), profile.of(output.device)
     # Parts are copied together, which only pays if the result is the smaller share of memory.
-    result_bytes = _result_bytes([output, *others])
-    if nbytes <= sizes.undivided_bytes or nbytes <= 3 * result_bytes:
+    if nbytes <= sizes.undivided_bytes or nbytes <= 3 * _result_bytes([output, *others]):
         return whole
     # Large samples may crowd into one wave or part, as those that pad a last batch do.
     needs = np.maximum.reduce([each.sample_bytes for each in (output, *others)])
@@ -69,15 +68,12 @@ def compute(
     workspace: Workspace,
 ) -> list[Batch]:
     """One wave of each output, given a function that computes one part of each."""
+    if parts == 1:
+        return compute_part(wave)
     numbers = range(wave * parts, (wave + 1) * parts)
-    on_threads = device.type == "cpu"
-    done = (
-        workspace.workers.map(compute_part, numbers)
-        if on_threads
-        else [*map(compute_part, numbers)]
-    )
+    run = workspace.workers.map if device.type == "cpu" else map
     batches = []
-    for pieces in zip(*done, strict=True):
+    for pieces in zip(*run(compute_part, numbers), strict=True):
         data = allocate(sum(len(piece.data) for piece in pieces), pieces[0].dtype, device)
         torch.cat([piece.data for piece in pieces], out=data)
         shapes = np.concatenate([piece.shapes for piece in pieces])

@@ -47,8 +47,7 @@ def stretch(
 def stretched(images: Deferred, dtype: torch.dtype, image_type: DALIImageType) -> Lazy:
     """``stretch`` for images of bytes."""
 
-    def stretch_wave(decode: Waves, wave: int) -> Batch:
-        batch = decode(wave)
+    def stretch_some(batch: Batch, first: int) -> Batch:
         result = empty(len(batch.data), dtype, batch.device)
         # In pieces of whole pixels, because the arithmetic takes eight bytes for each value.
         step = 3 << (22 if batch.device.type == "cuda" else 16)
@@ -57,10 +56,7 @@ def stretched(images: Deferred, dtype: torch.dtype, image_type: DALIImageType) -
             target.copy_(stretch(levels, 255, dtype, image_type))
         return batch.with_data(result)
 
-    def plan(waves: int) -> Waves:
-        return partial(stretch_wave, images.prepare(waves, empty))
-
-    return Lazy(plan, images.shapes, "HWC", dtype, images.device, images.workspace, images.sources)
+    return images.mapped(stretch_some, images.shapes, "HWC", dtype)
 
 
 def decode_levels(
@@ -139,9 +135,8 @@ def _decode_all(
 
     def decode_wave(size: int, wave: int) -> Batch:
         rows = range(wave * size, (wave + 1) * size)
-        batch = Batch(
-            staging_for_images(sizes[rows], workspace.device).view(dtype), shapes[rows], "HWC"
-        )
+        memory = staging_for_images(sizes[rows], workspace.device)
+        batch = Batch(memory.view(dtype), shapes[rows], "HWC")
         workspace.workers.run(decode, [*zip(rows, batch.samples(), strict=True)])
         workspace.paths.add("decode.host", size)
         return batch

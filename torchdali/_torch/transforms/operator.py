@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,17 +14,15 @@ from torchvision.transforms import v2
 from torchdali._graph.call import Call
 from torchdali._image.view import ImageOperator, ImageView
 from torchdali._runtime.batch import Batch
-from torchdali._runtime.deferred import Lazy, Waves
+from torchdali._runtime.deferred import Lazy
 from torchdali._runtime.errors import SampleError, require_alike
-from torchdali._runtime.memory import empty
+from torchdali._runtime.parts import is_large
 from torchdali._runtime.workspace import Workspace
 from torchdali._torch.transforms import catalogue
 from torchdali._torch.transforms.form import Form, planes_of
 from torchdali._torch.transforms.scene import Edit, Scene
 
 _PILLOW_TO_TENSOR = v1.ToTensor, v1.PILToTensor, v2.ToTensor, v2.PILToTensor, v2.ToImage
-# Up to this size, a batch goes through torchvision at once, which saves a copy.
-_EAGER_BYTES = 128 << 20
 
 
 def expects_pillow(steps: Sequence[Any]) -> bool:
@@ -44,24 +43,16 @@ def carry_out(scene: Scene, view: ImageView, workspace: Workspace) -> ImageView:
         if edit.active.any() and not (edit.suits_kernels and edit.extend(view)):
             layout = view.layout
             view.transpose("CHW")
-            if view.device.type == "cpu" and view.nbytes > _EAGER_BYTES and (size > 0).all():
-                edited: Batch | Lazy = _when_due(edit, view, size, form)
+            change = partial(_with_torchvision, edit, workspace=workspace)
+            # A small batch goes through torchvision at once, which saves a copy.
+            if is_large(view.nbytes, view.device) and (size > 0).all():
+                shapes = np.insert(size, 0, form.channels, axis=1)
+                edited: Batch | Lazy = view.mapped(change, shapes, "CHW", form.dtype)
             else:
-                edited = _with_torchvision(edit, view.compute(), 0, workspace)
+                edited = change(view.compute(), 0)
             view = ImageView.of(edited, "CHW", workspace)
             view.transpose(layout)
     return view
-
-
-def _when_due(edit: Edit, view: ImageView, size: np.ndarray, form: Form) -> Lazy:
-    """Large images after one of torchvision's steps, which can be made a few at a time."""
-
-    def plan(waves: int) -> Waves:
-        compute, count = view.prepare(waves, empty), len(view) // waves
-        return lambda wave: _with_torchvision(edit, compute(wave), wave * count, view.workspace)
-
-    structure = np.insert(size, 0, form.channels, axis=1), "CHW", form.dtype, view.device
-    return Lazy(plan, *structure, view.workspace, view.sources, source_bytes=view.sample_bytes)
 
 
 def _with_torchvision(edit: Edit, batch: Batch, first: int, workspace: Workspace) -> Batch:
