@@ -153,12 +153,11 @@ def seeds_of(nodes: list[Node], pipeline_seed: int) -> dict[Node, int]:
     """
     random_nodes = [node for node in nodes if node.operator.is_random]
     derived = np.random.SeedSequence(pipeline_seed).generate_state(len(random_nodes), np.uint64)
-    return {
-        node: fallback
-        if node.operator.seed is None or node.operator.seed < 0
-        else node.operator.seed
-        for node, fallback in zip(random_nodes, derived.tolist(), strict=True)
-    }
+    seeds = dict(zip(random_nodes, derived.tolist(), strict=True))
+    for node in random_nodes:
+        if node.operator.seed is not None and node.operator.seed >= 0:
+            seeds[node] = node.operator.seed
+    return seeds
 
 
 def _count_plans(consumers: list[Node], producer: Node) -> int | None:

@@ -7,20 +7,8 @@ import torch
 
 from torchdali._runtime.enums import DALIDataType
 
-_NAMES = {
-    DALIDataType.UINT8: "uint8",
-    DALIDataType.UINT16: "uint16",
-    DALIDataType.UINT32: "uint32",
-    DALIDataType.UINT64: "uint64",
-    DALIDataType.INT8: "int8",
-    DALIDataType.INT16: "int16",
-    DALIDataType.INT32: "int32",
-    DALIDataType.INT64: "int64",
-    DALIDataType.FLOAT16: "float16",
-    DALIDataType.FLOAT: "float32",
-    DALIDataType.FLOAT64: "float64",
-    DALIDataType.BOOL: "bool",
-}
+_NUMERIC = [kind for kind in DALIDataType if DALIDataType.UINT8 <= kind <= DALIDataType.BOOL]
+_NAMES = {kind: kind.name.lower() for kind in _NUMERIC} | {DALIDataType.FLOAT: "float32"}
 TORCH_TYPES: dict[DALIDataType, torch.dtype] = {k: getattr(torch, v) for k, v in _NAMES.items()}
 _FROM_TORCH = {dtype: dali for dali, dtype in TORCH_TYPES.items()}
 _FROM_NAME = {name: dali for dali, name in _NAMES.items()}

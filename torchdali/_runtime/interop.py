@@ -14,14 +14,12 @@ def as_tensor(value: Any) -> torch.Tensor:
     """A tensor for anything array-like, sharing its memory where torch can."""
     if isinstance(value, torch.Tensor):
         tensor = value.detach()
-    elif hasattr(value, "__cuda_array_interface__"):
-        tensor = (
-            torch.from_dlpack(value) if hasattr(value, "__dlpack__") else torch.as_tensor(value)
-        )
     elif type(value).__name__ == "PyCapsule" or (
         hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
     ):
         tensor = torch.from_dlpack(value)
+    elif hasattr(value, "__cuda_array_interface__"):
+        tensor = torch.as_tensor(value)
     else:
         array = np.frombuffer(value, np.uint8) if isinstance(value, bytes) else np.asarray(value)
         if array.dtype.kind not in "biuf":

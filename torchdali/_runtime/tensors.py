@@ -18,7 +18,35 @@ from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import CPU
 
 
-class Tensor:
+class _Elements:
+    """What a tensor and a list of them have in common: elements that lie end to end."""
+
+    _data: torch.Tensor
+
+    @property
+    def dtype(self) -> DALIDataType:
+        return to_dali_type(self._data.dtype)
+
+    def data_ptr(self) -> int:
+        return self._data.data_ptr()
+
+    def copy_to_external(
+        self,
+        ptr: Any,
+        cuda_stream: Any = None,
+        non_blocking: bool = False,
+        use_copy_kernel: bool = False,
+    ) -> None:
+        """Copy the elements, end to end, to the address ``ptr``, which is on their own device."""
+        copy_to_address(self._data, ptr, cuda_stream, non_blocking)
+
+    def _hold(self, data: torch.Tensor) -> None:
+        if isinstance(self, TensorGPU | TensorListGPU) != data.is_cuda:
+            raise ValueError(f"a {type(self).__name__} cannot hold data that is on {data.device}")
+        self._data = data
+
+
+class Tensor(_Elements):
     """One array with a layout. ``torch.from_dlpack(tensor)`` views it without a copy."""
 
     def __init__(
@@ -29,14 +57,9 @@ class Tensor:
         *,
         source_info: str = "",
     ) -> None:
-        self._data = as_tensor(data).contiguous()
+        self._hold(as_tensor(data).contiguous())
         self._source_info = source_info
-        _check_device(self, self._data.device)
         self.set_layout(layout)
-
-    @property
-    def dtype(self) -> DALIDataType:
-        return to_dali_type(self._data.dtype)
 
     def shape(self) -> list[int]:
         return list(self._data.shape)
@@ -67,21 +90,8 @@ class Tensor:
         self._data = self._data.squeeze(dropped) if dropped else self._data
         return bool(dropped)
 
-    def data_ptr(self) -> int:
-        return self._data.data_ptr()
-
     def as_cpu(self) -> TensorCPU:
         return TensorCPU(self._data.cpu(), self._layout, source_info=self._source_info)
-
-    def copy_to_external(
-        self,
-        ptr: Any,
-        cuda_stream: Any = None,
-        non_blocking: bool = False,
-        use_copy_kernel: bool = False,
-    ) -> None:
-        """Copy the elements to the address ``ptr``, which is on the tensor's own device."""
-        copy_to_address(self._data, ptr, cuda_stream, non_blocking)
 
     def __dlpack__(self, **options: Any) -> Any:
         return self._data.__dlpack__(**options)
@@ -112,7 +122,7 @@ class TensorGPU(Tensor):
         return self._data.device.index
 
 
-class TensorList:
+class TensorList(_Elements):
     """A batch, made from an array whose first axis is the sample or from a list of samples.
 
     ``is_pinned`` and ``contiguous`` are hints for DALI's copies and have no effect.
@@ -122,7 +132,7 @@ class TensorList:
         self, data: Any, layout: str | None = None, is_pinned: bool = False, contiguous: bool = True
     ) -> None:
         self._batch = as_batch(data, layout).packed()
-        _check_device(self, self._batch.device)
+        self._hold(self._batch.data)
 
     @classmethod
     def broadcast(cls, tensor: Tensor, num_samples: int) -> Self:
@@ -137,10 +147,6 @@ class TensorList:
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"there is no sample {index} in a batch of {len(self)}")
         return self._samples[index]
-
-    @property
-    def dtype(self) -> DALIDataType:
-        return to_dali_type(self._batch.dtype)
 
     def shape(self) -> list[tuple[int, ...]]:
         return [tuple(shape) for shape in self._batch.shapes.tolist()]
@@ -167,19 +173,6 @@ class TensorList:
 
     def as_cpu(self) -> TensorListCPU:
         return TensorListCPU(self._batch.to(CPU))
-
-    def data_ptr(self) -> int:
-        return self._batch.data.data_ptr()
-
-    def copy_to_external(
-        self,
-        ptr: Any,
-        cuda_stream: Any = None,
-        non_blocking: bool = False,
-        use_copy_kernel: bool = False,
-    ) -> None:
-        """Copy the samples, end to end, to the address ``ptr`` on the batch's own device."""
-        copy_to_address(self._batch.data, ptr, cuda_stream, non_blocking)
 
     def __len__(self) -> int:
         return len(self._batch)
@@ -225,11 +218,6 @@ class TensorListGPU(TensorList):
 
     def device_id(self) -> int:
         return self._batch.device.index
-
-
-def _check_device(owner: Tensor | TensorList, device: torch.device) -> None:
-    if isinstance(owner, TensorGPU | TensorListGPU) != (device.type == "cuda"):
-        raise ValueError(f"a {type(owner).__name__} cannot hold data that is on {device}")
 
 
 def _wrap_tensor(data: torch.Tensor, layout: str = "", source: str = "") -> Tensor:

@@ -1,14 +1,15 @@
 """The device, threads, memory and counts that operators work with."""
 
 import copy
+import threading
 import warnings
+from collections import Counter
 from typing import Any
 
 import torch
 
 from torchdali._runtime import process, stages
 from torchdali._runtime.concurrency.shared import Shared
-from torchdali._runtime.concurrency.tally import Tally
 from torchdali._runtime.concurrency.workers import Workers
 from torchdali._runtime.errors import ArgumentError, users_line
 from torchdali._runtime.limits import Limits
@@ -16,6 +17,18 @@ from torchdali._runtime.memory.scratch import MemoryUse
 
 CPU = torch.device("cpu")
 _warned: dict[Any, Any] = {}
+
+
+class Tally(Counter[str]):
+    """Counts that several threads add to."""
+
+    def __init__(self, *counts: Any) -> None:
+        super().__init__(*counts)
+        self._lock = threading.Lock()
+
+    def add(self, name: str, count: int) -> None:
+        with self._lock:
+            self[name] += count
 
 
 class Workspace(Shared):

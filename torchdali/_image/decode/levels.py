@@ -138,9 +138,8 @@ class Levels:
         if self.colours is Colours.CMYK:
             light = self.peak - self.pixels[..., :4].astype(np.float64)
             rgb = light[..., :3] * light[..., 3:] / self.peak
-            return (rgb if self.pixels.dtype.kind == "f" else np.rint(rgb)).astype(
-                self.pixels.dtype
-            )
+            rgb = rgb if self.pixels.dtype.kind == "f" else np.rint(rgb)
+            return rgb.astype(self.pixels.dtype)
         raise ValueError(
             f"its {count} bands are not known to be gray or colour; "
             "ask for `output_type=types.ANY_DATA`"

@@ -23,6 +23,8 @@ class ResidentFiles(Batch, Shared):
         places: for each file, its buffer's index, its offset there, and its size.
     """
 
+    dtype, device = torch.uint8, CPU
+
     def __init__(
         self,
         buffers: list[torch.Tensor],
@@ -51,11 +53,3 @@ class ResidentFiles(Batch, Shared):
     @property
     def nbytes(self) -> int:
         return int(self.shapes.sum())
-
-    @property
-    def dtype(self) -> torch.dtype:
-        return torch.uint8
-
-    @property
-    def device(self) -> torch.device:
-        return CPU

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
 from torch import nn
 from torchvision import transforms as v1
 from torchvision.transforms import v2
@@ -142,6 +143,29 @@ def draw(transform: Any, scene: Scene) -> None:
     if (drawer := _drawer(transform)) is None:
         raise NotBatchable(f"{name_of(transform)} is not a transform that torchdali knows")
     drawer(transform, scene)
+
+
+# Every branch of a container is drawn for the whole batch, and masked.
+@draws("Compose", nn.Sequential, "Identity", nn.Identity)
+def _compose(transform: Any, scene: Scene) -> None:
+    for member in members(transform):
+        draw(member, scene)
+
+
+@draws("RandomApply")
+def _random_apply(transform: Any, scene: Scene) -> None:
+    with scene.with_chance(transform.p):
+        _compose(transform, scene)
+
+
+@draws("RandomChoice")
+def _random_choice(transform: Any, scene: Scene) -> None:
+    choices = members(transform)
+    ends = np.cumsum(np.ones(len(choices)) if transform.p is None else transform.p)
+    chosen = np.searchsorted(ends, scene.uniform(1)[:, 0] * ends[-1], side="right")
+    for index, member in enumerate(choices):
+        with scene.only(chosen == index):
+            draw(member, scene)
 
 
 def with_torchvision(transform: Any, *inputs: Any) -> Any:
