@@ -400,7 +400,7 @@ class Pipeline:
 
     def explain(self) -> str:
         """The graph after fusion, and the path that each step takes on this machine."""
-        return views.explain(self._work_source)
+        return views.explain(self._scheduler)
 
     def stats(self, reset: bool = False) -> Stats:
         """Where the time has gone so far, and what the bottleneck is. Print it.

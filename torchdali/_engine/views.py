@@ -5,7 +5,7 @@ from dataclasses import replace
 from PIL import Image
 
 from torchdali._engine import executor
-from torchdali._engine.pipeline_source import PipelineScheduler, PipelineSource
+from torchdali._engine.pipeline_source import PipelineScheduler
 from torchdali._ops.sources.external import FedInput
 from torchdali._runtime.batch import Batch
 from torchdali._showing.explanation import describe_counts, describe_steps, title
@@ -40,17 +40,21 @@ def preview(scheduler: PipelineScheduler, path: Destination, samples: int) -> Im
     return draw(columns, path, samples, [*map(named.source, range(len(named)))])
 
 
-def explain(source: PipelineSource) -> str:
+def explain(scheduler: PipelineScheduler) -> str:
+    source = scheduler.source
+    if not source.runs_users_code:  # What each step has done is surer than a forecast.
+        scheduler.wait()
+        source.meter.forget_start()
     workspace, fused = source.workspace, {s.node: s.fused for s in source.program.steps}
     alone = [n for n in fused if not n.operator.is_samplewise(len(n.inputs))]
     causes = [*map(title, [*source.external, *alone])]
     causes += ["iter_setup"] * source.pipeline._has_iter_setup
     if not causes and not executor.gains_from_groups(workspace):
         causes = ["the CPU, where it gains nothing"]
-    headline = "Batches are planned in groups if they are small enough."
+    headline = "Several batches are prepared together, if they are small enough."
     if source.pipeline._is_debug:
         headline = "With debug=True each operator runs at once, so nothing is fused."
     elif causes:
-        headline = f"Batches are not planned in groups, because of {', '.join(sorted({*causes}))}."
+        headline = f"Each batch is prepared separately, because of {', '.join(sorted({*causes}))}."
     steps = describe_steps(fused, workspace.device)
     return "\n".join([headline, *steps, *describe_counts(workspace.paths.copy())])
