@@ -16,7 +16,7 @@ quick: .venv/dev.installed
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 $(QUICK_TESTS)
 
 test: .venv/dev.installed
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --require-packages
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

@@ -7,6 +7,8 @@ import torch
 from support import images
 from support.pipelines import paths
 
+pytest_plugins = ["support.untested"]
+
 
 def pytest_configure():
     if not torch.cuda.is_available():  # DALI's FITS reader would ask the driver for pinned memory.
@@ -14,13 +16,6 @@ def pytest_configure():
     if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker already has a core to itself.
         torch.set_num_threads(1)
         os.environ["OMP_NUM_THREADS"] = "1"
-
-
-def pytest_collection_modifyitems(items):
-    if not torch.cuda.is_available():
-        for item in items:
-            if item.get_closest_marker("gpu"):
-                item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))
 
 
 @dataclass
@@ -34,7 +29,7 @@ class Backend:
     sample_path: str
 
     def assert_ran(self, pipe, kernel):
-        """That the kernel of that .cu file ran, or on the plain CPU its twin."""
+        """That the kernel of that .cu file ran, or on the plain CPU its reference."""
         assert paths(pipe)[f"{kernel}.{'cuda' if self.name in ('shim', 'gpu') else 'torch'}"]
 
 
@@ -60,12 +55,6 @@ def backend(request, monkeypatch):
 @pytest.fixture(params=["shim", GPU])
 def kernels(request, monkeypatch):
     """The back ends that run our CUDA code."""
-    return _activate(request.param, monkeypatch)
-
-
-@pytest.fixture(params=["native", "shim", GPU])
-def engine(request, monkeypatch):
-    """For operators that have a kernel and a twin in torch."""
     return _activate(request.param, monkeypatch)
 
 

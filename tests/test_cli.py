@@ -10,6 +10,7 @@ import sys
 import tarfile
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -23,8 +24,8 @@ import torchdali
 from torchdali._cli import bench, info, main
 from torchdali._cli.check import sources
 from torchdali._kernels import native
-from torchdali._ops.video import video_nvdec
-from torchdali._ops.video.video_index import index_video
+from torchdali._ops.video import nvdec
+from torchdali._ops.video.index import index_video
 
 GOOD, PNG = encode(picture(40, 50)), encode(picture(20, 30), "PNG")
 CUT = GOOD[: len(GOOD) * 3 // 4]
@@ -248,8 +249,8 @@ def test_info_tries_each_path(capsys, monkeypatch):
     assert re.fullmatch("no .*pip install pillow-heif", found["extra heif"])
     for name in ("CUDA device", "NVRTC kernels", "nvJPEG engines"):
         assert found[name].startswith("yes") == torch.cuda.is_available(), found[name]
-    monkeypatch.setattr(native, "library", lambda: None)
-    assert re.match("no .*C compiler", states(capsys)["C helper"])
+    monkeypatch.setattr(native, "library", Mock(side_effect=ImportError("it is not built")))
+    assert re.match("no .*it is not built", states(capsys)["C helper"])
 
 
 def test_bench_leaves_out_bad_files_and_survives_a_failing_peer(
@@ -278,4 +279,4 @@ def test_the_clip_that_tries_nvdec_suits_it(monkeypatch):
     with pytest.raises(RuntimeError, match="PyAV cannot open it"):
         info._try_nvdec()
     video = index_video(info._clip(), 1 << 20)
-    assert len(video) == 1 and video_nvdec.suits(video)
+    assert len(video) == 1 and nvdec.suits(video)

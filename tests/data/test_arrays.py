@@ -144,15 +144,15 @@ def test_only_the_window_is_read(dali, tmp_path, monkeypatch, cut):
 
 
 @pytest.mark.parametrize(("layout", "kernel"), [("CDHW", "copy_strided"), ("DHWC", "copy_window")])
-def test_volumes_are_cropped_and_flipped_by_the_copy_kernels(dali, engine, layout, kernel):
+def test_volumes_are_cropped_and_flipped_by_the_copy_kernels(dali, backend, layout, kernel):
     def graph(lib, volumes, flags):
         volumes = lib.fn.crop(volumes, crop=[9, 10, 11], crop_pos_z=0.9, crop_pos_x=0.1)
         return lib.fn.flip(volumes, horizontal=flags, depthwise=1 - flags, vertical=1)
 
     volumes = [numbers((12 + i, 13, 14 - i, 15)) for i in range(3)]
     flags = [np.array(flag, "i4") for flag in (0, 1, 1)]
-    pipe = assert_parity(dali, graph, volumes, flags, layout=layout, device=engine.device)
-    engine.assert_ran(pipe, kernel)
+    pipe = assert_parity(dali, graph, volumes, flags, layout=layout, device=backend.device)
+    backend.assert_ran(pipe, kernel)
     assert not paths(pipe)["sample.torch"]
 
 

@@ -178,7 +178,7 @@ def test_all_sources_replace_the_same_samples(files, tmp_path, other, debug):
     assert len(pipe.skipped) == 2
 
 
-def test_a_sample_that_fails_in_a_branch_or_in_the_users_code(engine, files):
+def test_a_sample_that_fails_in_a_branch_or_in_the_users_code(backend, files):
     files[6].write_bytes(images.encode(images.picture(10, 10)))
     running = []
 
@@ -191,7 +191,7 @@ def test_a_sample_that_fails_in_a_branch_or_in_the_users_code(engine, files):
     @pipeline_def(batch_size=4, num_threads=2, on_error="skip", enable_conditionals=True)
     def define():
         encoded, labels = fn.readers.file(files=files)
-        pixels = fn.decoders.image(encoded, device=engine.decoder_device)
+        pixels = fn.decoders.image(encoded, device=backend.decoder_device)
         checked = fn.python_function(labels, function=check)
         if labels[0] > 5:
             pixels = fn.crop(pixels, crop=(40, 48))

@@ -15,7 +15,7 @@ PADDING = ["constant", "const", "fill", "pad", "PAD", "Const"]
 BORDERS = ["edge", "Clamp", "reflect1001", "1001", "REFLECT", "reflect101", "101", "WRAP"]
 
 
-def test_every_name_of_a_border(dali, engine, tmp_path):
+def test_every_name_of_a_border(dali, backend, tmp_path):
     np.save(tmp_path / "row.npy", ROW)
 
     def graph(lib, row):
@@ -28,7 +28,7 @@ def test_every_name_of_a_border(dali, engine, tmp_path):
                 region = {"roi_start": [-3], "roi_shape": [9], "roi_axes": [1], **policy}
                 yield lib.fn.readers.numpy(file_root=str(tmp_path), files=["row.npy"], **region)
 
-    assert_parity(dali, lambda *given: [*graph(*given)], [ROW], layout="HWC", device=engine.device)
+    assert_parity(dali, lambda *given: [*graph(*given)], [ROW], layout="HWC", device=backend.device)
 
 
 @pytest.mark.parametrize("name", ["isolated", "transparent", "constants"])
@@ -58,7 +58,7 @@ ARRAYS = {
 
 
 @pytest.mark.parametrize("kind", ARRAYS)
-def test_any_array_of_numbers_passes_every_door(engine, kind):
+def test_any_array_of_numbers_passes_every_door(backend, kind):
     array = ARRAYS[kind]()
     want = np.array(PAIR, array.dtype.name)
 
@@ -73,7 +73,7 @@ def test_any_array_of_numbers_passes_every_door(engine, kind):
             fn.cast_like(fn.zeros() + array, x),
         ]
 
-    pipe = build(torchdali, graph, [array], device=engine.device)
+    pipe = build(torchdali, graph, [array], device=backend.device)
     for output in pipe.run(fed=[array]):
         assert_equal(arrays(output), [want])
     assert_equal([np.array(TensorCPU(array)), fn.copy(array).numpy()], [want] * 2)

@@ -114,11 +114,11 @@ GRAPHS += [only_its_own_samples]
 
 
 @pytest.mark.parametrize("graph", GRAPHS)
-def test_as_in_dali(dali, engine, graph):
+def test_as_in_dali(dali, backend, graph):
     theirs = pipeline(graph, dali).run()
     first = None
     for settings in ({}, {"fuse": False}, {"debug": True}):
-        ours = pipeline(graph, device=engine.device, **settings).run()
+        ours = pipeline(graph, device=backend.device, **settings).run()
         first = first or ours
         for got, same, want in zip(ours, first, theirs, strict=True):
             assert got.layout() == want.layout()

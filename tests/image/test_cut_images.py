@@ -41,9 +41,9 @@ def is_whole(file):
 
 
 @pytest.mark.parametrize("window", WINDOWS)
-def test_only_the_end_marker_is_missing(engine, window):
+def test_only_the_end_marker_is_missing(backend, window):
     files = [file[:end] for end in (-1, -2) for file in JPEGS]
-    assert_equal(decode(files, engine.decoder_device, **window), decode(JPEGS, **window) * 2)
+    assert_equal(decode(files, backend.decoder_device, **window), decode(JPEGS, **window) * 2)
 
 
 def test_other_outputs_need_no_end_marker_either():
@@ -56,9 +56,9 @@ def test_other_outputs_need_no_end_marker_either():
 
 
 @pytest.mark.parametrize("loads_truncated", [False, True])
-def test_the_loaders_decoder_needs_no_end_marker(engine, monkeypatch, loads_truncated):
+def test_the_loaders_decoder_needs_no_end_marker(backend, monkeypatch, loads_truncated):
     def as_pillow(files):
-        return run(lambda lib, x: ImageAsPillow(device=engine.decoder_device)(x), files)
+        return run(lambda lib, x: ImageAsPillow(device=backend.decoder_device)(x), files)
 
     with pytest.raises(torchdali.OperatorError, match=r"sample 1.*truncated"):
         as_pillow([PLAIN, PROGRESSIVE[:-4]])
@@ -67,12 +67,12 @@ def test_the_loaders_decoder_needs_no_end_marker(engine, monkeypatch, loads_trun
     assert_equal(as_pillow(files), [*map(images.pillow, JPEGS)] * 2)
 
 
-def test_missing_data_is_an_error_whatever_the_window(engine):
+def test_missing_data_is_an_error_whatever_the_window(backend):
     cut = [file[:end] for file in JPEGS[:8] for end in (len(file) * 3 // 4, -3)]
     cut.append(PROGRESSIVE[: PROGRESSIVE.rindex(b"\xff\xc4")])
     for file in cut:
         with pytest.raises(torchdali.OperatorError, match=r"sample 1.*truncated"):
-            decode([PLAIN, file], engine.decoder_device, **WINDOWS[1])
+            decode([PLAIN, file], backend.decoder_device, **WINDOWS[1])
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_no_shorter_part_passes_for_whole():
         assert not any(is_whole(file[:end]) for end in ends)
 
 
-def test_the_twins_agree_on_damaged_files(monkeypatch):
+def test_the_references_agree_on_damaged_files(monkeypatch):
     files = [file.removesuffix(b"\xff\xd9") for file in mutations.mutants(120, seed=2)]
     in_c = [*map(is_whole, files)]
     monkeypatch.setattr(ending, "holds_all_blocks", jpeg_references.holds_all_blocks)

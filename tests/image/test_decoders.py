@@ -35,9 +35,9 @@ OTHERS = [
 GRAY16 = encode(picture(30, 31, 1).astype(np.uint16) * 250, "PNG")
 
 
-def decoder(engine, name="image", **arguments):
+def decoder(backend, name="image", **arguments):
     def graph(lib, encoded, *inputs):
-        device = engine.decoder_device if lib is torchdali else "cpu"
+        device = backend.decoder_device if lib is torchdali else "cpu"
         function = getattr(lib.fn.decoders, name)
         return function(encoded, *inputs, device=device, **resolve(lib, arguments))
 
@@ -46,10 +46,10 @@ def decoder(engine, name="image", **arguments):
 
 @pytest.mark.parametrize("output_type", ["RGB", "BGR", "GRAY", "YCbCr"])
 @pytest.mark.parametrize("files", [JPEGS, [*OTHERS, GRAY16]], ids=["jpeg", "others"])
-def test_formats_and_colour_spaces(dali, engine, files, output_type):
-    if engine.name != "native" and files is not JPEGS:
+def test_formats_and_colour_spaces(dali, backend, files, output_type):
+    if backend.name != "native" and files is not JPEGS:
         pytest.skip("the host decodes these; test_odd_files_in_one_batch covers their upload")
-    graph = decoder(engine, output_type=f"types.{output_type}")
+    graph = decoder(backend, output_type=f"types.{output_type}")
     if output_type != "YCbCr":
         assert_parity(dali, graph, files)
         return
@@ -62,45 +62,45 @@ def test_formats_and_colour_spaces(dali, engine, files, output_type):
     assert (got == want).mean() > 0.999
 
 
-def test_any_data_keeps_the_channels(engine):
+def test_any_data_keeps_the_channels(backend):
     gray = picture(20, 30, 1)
     files = [encode(gray), encode(RGB), encode(RGBA, "PNG"), encode(RGBA[..., :2], "PNG")]
     want = [images.pillow(files[0])[..., :1], images.pillow(files[1]), RGBA, RGBA[..., :2]]
-    assert_equal(run(decoder(engine, output_type="types.ANY_DATA"), files), want)
+    assert_equal(run(decoder(backend, output_type="types.ANY_DATA"), files), want)
 
 
 @pytest.mark.parametrize("dtype", ["UINT16", "INT16", "INT8", "FLOAT"])
-def test_wider_types_are_stretched(dali, engine, dtype):
+def test_wider_types_are_stretched(dali, backend, dtype):
     assert_parity(
         dali,
-        decoder(engine, dtype=f"types.{dtype}"),
-        JPEGS + OTHERS[4:6] * (engine.name != "gpu"),
+        decoder(backend, dtype=f"types.{dtype}"),
+        JPEGS + OTHERS[4:6] * (backend.name != "gpu"),
         compare=assert_close,
     )
 
 
-def test_odd_files_in_one_batch(engine):
+def test_odd_files_in_one_batch(backend):
     cmyk = encode(images.cmyk(40, 50))
     at = cmyk.index(b"Adobe") + 11
     ycck = cmyk[:at] + b"\2" + cmyk[at + 1 :]
     files = [JPEGS[-1], cmyk, JPEGS[0], ycck, *OTHERS, encode(RGB, "GIF")]
-    pipe = build(torchdali, decoder(engine), files)
+    pipe = build(torchdali, decoder(backend), files)
     assert_equal(arrays(pipe.run()[0]), [images.pillow(file) for file in files])
-    assert paths(pipe)[engine.decode_path] == (2 if "cuda" in engine.decode_path else len(files))
+    assert paths(pipe)[backend.decode_path] == (2 if "cuda" in backend.decode_path else len(files))
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
-def test_orientation_with_a_crop(engine, format):
+def test_orientation_with_a_crop(backend, format):
     files = [encode(RGB, format, orientation) for orientation in range(1, 9)]
-    got = run(decoder(engine, "image_crop", crop=(30, 41), crop_pos_x=0.0, crop_pos_y=1.0), files)
+    got = run(decoder(backend, "image_crop", crop=(30, 41), crop_pos_x=0.0, crop_pos_y=1.0), files)
     assert_equal(got, [images.pillow(file)[-30:, :41] for file in files])
     stored = images.pillow(files[0])
-    assert_equal(run(decoder(engine, adjust_orientation=False), files), [stored] * 8)
+    assert_equal(run(decoder(backend, adjust_orientation=False), files), [stored] * 8)
 
 
-def test_orientation_as_in_dali(dali, engine):
+def test_orientation_as_in_dali(dali, backend):
     files = [encode(RGB, orientation=orientation) for orientation in range(1, 9)]
-    assert_parity(dali, decoder(engine), files)
+    assert_parity(dali, decoder(backend), files)
 
 
 @pytest.mark.parametrize(
@@ -116,19 +116,21 @@ def test_orientation_as_in_dali(dali, engine):
     ],
     ids=str,
 )
-def test_windows(dali, engine, name, arguments):
-    assert_parity(dali, decoder(engine, name, **arguments), JPEGS)
+def test_windows(dali, backend, name, arguments):
+    assert_parity(dali, decoder(backend, name, **arguments), JPEGS)
 
 
 @pytest.mark.parametrize("form", ["fractions", "float pixels", "int pixels"])
-def test_slice_from_inputs(dali, engine, form):
+def test_slice_from_inputs(dali, backend, form):
     anchors, shapes = np.random.default_rng(0).uniform(0.05, 0.5, (2, len(JPEGS), 2)).astype("f4")
     if form != "fractions":
         anchors, shapes = (
             np.array(a * 60, "i4" if "int" in form else "f4") for a in (anchors, shapes)
         )
     flags = dict.fromkeys(["normalized_anchor", "normalized_shape"], form != "float pixels")
-    assert_parity(dali, decoder(engine, "image_slice", **flags), JPEGS, list(anchors), list(shapes))
+    assert_parity(
+        dali, decoder(backend, "image_slice", **flags), JPEGS, list(anchors), list(shapes)
+    )
 
 
 @pytest.mark.parametrize("sampling", [[(2, 2), (1, 1), (1, 1)], [(1, 4), (1, 1), (1, 1)], None])
@@ -236,13 +238,13 @@ HUGE = JPEGS[0].replace(b"\x08\x00\x5a\x00\x79", b"\x08\xff\x00\xff\x00")
     ],
     ids=["empty", "text", "cut header", "cut scan", "cut png", "huge"],
 )
-def test_bad_files_are_named(engine, tmp_path, content, cause):
+def test_bad_files_are_named(backend, tmp_path, content, cause):
     (tmp_path / "good.jpg").write_bytes(JPEGS[0])
     (tmp_path / "bad.jpg").write_bytes(content)
 
     def graph(lib):
         files, _ = lib.fn.readers.file(file_root=tmp_path, files=["good.jpg", "bad.jpg"])
-        decoded = lib.fn.decoders.image(files, device=engine.decoder_device)
+        decoded = lib.fn.decoders.image(files, device=backend.decoder_device)
         return lib.fn.resize(decoded, size=8)
 
     expected = rf"(?s)fn.decoders.image failed on sample 1 \(bad.jpg\).*{cause}.*decoded = lib"

@@ -47,9 +47,9 @@ def png(pixels, colour_type):
     return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, (b"IHDR" + header, b"IDAT" + rows, b"IEND")))
 
 
-def test_a_ramp_alpha_and_a_palette_mask(engine):
+def test_a_ramp_alpha_and_a_palette_mask(backend):
     def decoded(file, **arguments):
-        return run(decoder(device=engine.decoder_device, **arguments), [file])
+        return run(decoder(device=backend.decoder_device, **arguments), [file])
 
     ramp = np.arange(65536, dtype=np.uint16).reshape(256, 256, 1)
     assert_equal(decoded(encode(ramp, "PNG"), **ALL_OF_IT), [ramp])

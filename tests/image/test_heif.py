@@ -43,10 +43,10 @@ def turned(pixels, orientation):
     return np.asarray(ImageOps.exif_transpose(image))
 
 
-def test_avif_is_turned_once(engine):
+def test_avif_is_turned_once(backend):
     files = [encode(RGBA[..., :3], "AVIF", turn, speed=10) for turn in TURNS]
     assert b"irot" in files[5] and b"imir" in files[1]
-    stored, device = images.pillow(files[0]), engine.decoder_device
+    stored, device = images.pillow(files[0]), backend.decoder_device
     assert_equal(decode(files, device=device), [turned(stored, turn) for turn in TURNS])
     assert_equal(decode(files, adjust_orientation=False), [stored] * 8)
 

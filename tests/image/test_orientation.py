@@ -66,11 +66,11 @@ def test_xmp_counts_unless_exif_speaks(kind):
     assert_equal(run(lambda lib, x: ImageAsPillow()(x), files), want)
 
 
-def test_jpegs_with_xmp_keep_the_fast_path(engine):
+def test_jpegs_with_xmp_keep_the_fast_path(backend):
     files = variety("JPEG")
-    pipe = build(torchdali, lambda _, x: fn.decoders.image(x, device=engine.decoder_device), files)
+    pipe = build(torchdali, lambda _, x: fn.decoders.image(x, device=backend.decoder_device), files)
     assert_equal(arrays(pipe.run()[0]), [*map(images.pillow, files)])
-    assert paths(pipe)[engine.decode_path] >= len(files)
+    assert paths(pipe)[backend.decode_path] >= len(files)
 
 
 def test_a_jpeg_that_pillow_has_to_describe():

@@ -102,10 +102,10 @@ def folder(tmp_path):
 
 
 @pytest.mark.parametrize("batch_size", [1, 6])
-def test_a_new_format_in_a_pipeline(engine, folder, batch_size):
+def test_a_new_format_in_a_pipeline(backend, folder, batch_size):
     def graph(lib):
         files, _ = fn.readers.file(file_root=folder)
-        return fn.decoders.image_slice(files, start=[5, 2], device=engine.decoder_device)
+        return fn.decoders.image_slice(files, start=[5, 2], device=backend.decoder_device)
 
     pipe = build(torchdali, graph, batch_size=batch_size)
     got = [image for _ in range(60 // batch_size) for image in arrays(pipe.run()[0])]
@@ -169,11 +169,11 @@ class PillowAsEngines:
         return self.works
 
 
-@pytest.mark.parametrize("engine", ["shim"], indirect=True)
+@pytest.mark.parametrize("backend", ["shim"], indirect=True)
 @pytest.mark.parametrize("works", [True, False])
 @pytest.mark.parametrize("output_type", [types.RGB, types.GRAY])
 def test_the_engines_share_a_wave_with_the_kernels_and_the_host(
-    engine, monkeypatch, works, output_type
+    backend, monkeypatch, works, output_type
 ):
     files = [images.encode(images.picture(30 + i, 50 - i, seed=i)) for i in range(12)]
     files += [PNG, images.encode(PICTURES[0], progressive=True)]

@@ -202,10 +202,10 @@ def test_separate_pages_give_the_first():
 
 
 @pytest.mark.parametrize("dtype", [types.UINT8, types.INT8, types.UINT16, types.FLOAT])
-def test_a_file_is_the_same_in_any_batch(engine, dtype):
+def test_a_file_is_the_same_in_any_batch(backend, dtype):
     files = [encode(picture(20, 30), orientation=6), encode(picture(12, 13, 4), "PNG")]
     files += [tiff(noise((14, 15, 3), "uint16")), tiff(noise((16, 17, 13)), **BANDS)]
-    options = {"crop": (9, 10), "dtype": dtype, "device": engine.decoder_device, **ALL}
+    options = {"crop": (9, 10), "dtype": dtype, "device": backend.decoder_device, **ALL}
     alone = [decode([file], "image_crop", **options)[0] for file in files]
     assert_equal(decode(files, "image_crop", **options), alone)
 

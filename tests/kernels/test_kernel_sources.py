@@ -4,7 +4,7 @@ import pytest
 import torch
 from support import ROOT
 
-from torchdali._image.retouch import retouch
+from torchdali._image.effects import effects
 from torchdali._image.sampler import sampling
 from torchdali._kernels import cuda, native, sources
 from torchdali._kernels.kernel import C_TYPES
@@ -37,10 +37,10 @@ def test_the_sampler_compiles(values):
     assert cuda.cached_code("sampling.cu", defines, 90).startswith(b"\x7fELF")
 
 
-@pytest.mark.parametrize("dtype", retouch._CUDA_TYPES)
-def test_the_retouches_compile(dtype):
+@pytest.mark.parametrize("dtype", effects._CUDA_TYPES)
+def test_the_effects_compile(dtype):
     defines = ("SOURCE", C_TYPES[dtype]), ("TARGET", C_TYPES[dtype])
-    assert cuda.cached_code("retouch.cu", defines, 75).startswith(b"\x7fELF")
+    assert cuda.cached_code("effects.cu", defines, 75).startswith(b"\x7fELF")
 
 
 def test_the_disk_cache_is_used_and_survives_damage(tmp_path, monkeypatch):

@@ -12,7 +12,7 @@ from torchdali._image.sampler import sampling
 IMAGES = [picture(*size, seed=i) for i, size in enumerate([(41, 57), (1, 9), (2, 1), (70, 23)])]
 
 
-def by_kernel_and_twin(step, backend, monkeypatch):
+def by_kernel_and_reference(step, backend, monkeypatch):
     def run(path):
         pipe = build(torchdali, lambda _, x: step(x), IMAGES, layout="HWC", device=backend.device)
         (batch,) = pipe.run()
@@ -20,7 +20,7 @@ def by_kernel_and_twin(step, backend, monkeypatch):
         return arrays(batch)
 
     by_kernel = run(backend.sample_path)
-    monkeypatch.setattr(sampling, "_choose_path", lambda *arguments: "torch")
+    monkeypatch.setattr(sampling, "choose_path", lambda *arguments: "torch")
     return by_kernel, run("sample.torch")
 
 
@@ -32,7 +32,7 @@ def test_windows_beyond_the_edges(backend, monkeypatch, border):
         )
         return fn.flip(window, vertical=1)
 
-    assert_equal(*by_kernel_and_twin(step, backend, monkeypatch))
+    assert_equal(*by_kernel_and_reference(step, backend, monkeypatch))
 
 
 def test_normalising_with_an_added_channel(backend, monkeypatch):
@@ -40,7 +40,7 @@ def test_normalising_with_an_added_channel(backend, monkeypatch):
         padding = {"out_of_bounds_policy": "pad", "fill_values": [1, 2, 3, 4], "pad_output": True}
         return fn.crop_mirror_normalize(images, crop=(9, 30), mean=[7, 8, 9], std=4, **padding)
 
-    assert_equal(*by_kernel_and_twin(step, backend, monkeypatch))
+    assert_equal(*by_kernel_and_reference(step, backend, monkeypatch))
 
 
 @pytest.mark.parametrize("dtype", [types.UINT8, types.FLOAT])
@@ -52,6 +52,6 @@ def test_each_filter(backend, monkeypatch, name, dtype):
 
     # The sums are made in another order, which can tip a rounding to bytes.
     tolerance = 1 if dtype == types.UINT8 else 2e-3
-    for got, want in zip(*by_kernel_and_twin(step, backend, monkeypatch), strict=True):
+    for got, want in zip(*by_kernel_and_reference(step, backend, monkeypatch), strict=True):
         assert got.dtype == want.dtype
         np.testing.assert_allclose(got.astype(float), want, rtol=0, atol=tolerance)

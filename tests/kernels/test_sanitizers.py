@@ -42,7 +42,7 @@ def test_damaged_files_on_the_host():
     assert int(under_address_sanitizer("support.mutations shim 250").split()[0]) > 25
 
 
-@pytest.mark.parametrize("mode, path", [("native", "retouch.native"), ("shim", "retouch.cuda")])
+@pytest.mark.parametrize("mode, path", [("native", "effects.native"), ("shim", "effects.cuda")])
 def test_extreme_images_on_the_host(mode, path):
     assert path in under_address_sanitizer(f"support.extremes {mode}")
 
@@ -60,7 +60,7 @@ def test_damaged_files_on_the_gpu(tool, count):
 @needs_the_toolkit
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 def test_extreme_images_on_the_gpu(tool):
-    assert "retouch.cuda" in under_compute_sanitizer(tool, "support.extremes gpu")
+    assert "effects.cuda" in under_compute_sanitizer(tool, "support.extremes gpu")
 
 
 @pytest.mark.gpu

@@ -1,4 +1,4 @@
-"""The scheduler of per-sample kernels, which retouches and chains share."""
+"""The scheduler of per-sample kernels, which effects and chains share."""
 
 import numpy as np
 import pytest
@@ -30,7 +30,7 @@ def test_a_round_launches_only_the_stages_that_its_jobs_need(kernels, name, argu
     before = shared_workspace(device).paths.copy()
     results = getattr(transforms, name)(*arguments)([image.to(device) for image in images])
     taken = shared_workspace(device).paths - before
-    assert (taken["retouch.cuda"], taken["chain.launches"]) == (len(images), launches)
+    assert (taken["effects.cuda"], taken["kernel.launches"]) == (len(images), launches)
     for got, image in zip(results, images, strict=True):
         assert torch.equal(got.cpu(), getattr(v2, name)(*arguments)(image))
 

@@ -301,7 +301,6 @@ def test_torchvisions_steps_get_large_images_a_few_at_a_time(tmp_path, monkeypat
     want, whole = epoch()
     assert len(whole.skipped) == (on_error == "skip")
     use_parts(monkeypatch, 1000)
-    monkeypatch.setattr(operator, "_EAGER_BYTES", 1000)
     monkeypatch.setattr(
         operator, "_with_torchvision", spy := Mock(wraps=operator._with_torchvision)
     )

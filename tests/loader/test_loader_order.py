@@ -23,7 +23,7 @@ COUNT = 22
 
 def cifar(route, steps=None):
     dataset = in_memory(datasets.CIFAR10, COUNT, steps or v2.Compose(to_float()))
-    if route == "relayed":
+    if route == "workers":
         dataset.transform = v2.Compose([dataset.transform, v2.Lambda(lambda image: image)])
     return dataset
 
@@ -72,7 +72,7 @@ SETTINGS = {
     },
     "numpy": lambda: {"batch_sampler": EagerBatches(lambda: np.random.permutation(COUNT))},
 }
-ROUTES = ["fused", "relayed"]
+ROUTES = ["fused", "workers"]
 
 
 def seed_all(seed):
@@ -163,9 +163,9 @@ def test_a_samplers_error_comes_after_its_good_batches():
     "route, name, workers",
     [
         *itertools.product(["fused"], SETTINGS, [0, 1]),
-        *itertools.product(["relayed"], SETTINGS, [0]),
+        *itertools.product(["workers"], SETTINGS, [0]),
         # Starting a process for every step is slow, so one sampler of each kind has to do.
-        *itertools.product(["relayed"], ["shuffle", "generator", "own", "numpy"], [1]),
+        *itertools.product(["workers"], ["shuffle", "generator", "own", "numpy"], [1]),
     ],
 )
 def test_resuming_from_every_step(device, route, name, workers):

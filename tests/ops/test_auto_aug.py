@@ -25,7 +25,7 @@ def part(library, name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_each_operation_as_in_dali(dali, engine, name):
+def test_each_operation_as_in_dali(dali, backend, name):
     def graph(lib, x, index, sign):
         op = getattr(part(lib, "augmentations"), name)
         op = op.augmentation((0, 9)) if name.endswith("no_shape") else op
@@ -34,7 +34,7 @@ def test_each_operation_as_in_dali(dali, engine, name):
         return op(x, **options), op(x, **options, fill_value=None)
 
     for inputs, layout in ((IMAGES, "HWC"), (SEQUENCES, "FHWC")):
-        options = {"layout": layout, "device": engine.device, "compare": assert_alike}
+        options = {"layout": layout, "device": backend.device, "compare": assert_alike}
         assert_parity(dali, graph, inputs, BINS, SIGNS, **options)
 
 
@@ -112,7 +112,7 @@ def test_fused_branches_equal_separate_ones(kernels, scheme):
     def outputs(**settings):
         options = {"layout": "HWC", "device": kernels.device, **settings}
         pipe = build(torchdali, lambda lib, x: scheme(x), IMAGES * 4, **options)
-        return arrays(pipe.run()[0]), paths(pipe)["chain.launches"]
+        return arrays(pipe.run()[0]), paths(pipe)["kernel.launches"]
 
     (fused, launches), (separate, more_launches) = outputs(), outputs(fuse=False)
     assert_equal(fused, separate)

@@ -82,8 +82,8 @@ def test_eager_calls_equal_the_graph_and_leave_their_inputs(device, name):
     assert_outputs(eager_outputs(result), want)
     module = case.operator(**case.arguments)
     assert isinstance(module, torch.nn.Module)
-    for twin in (pickle.loads(pickle.dumps(module)), copy.deepcopy(module)):
-        assert_outputs(eager_outputs(twin(*inputs)), want)
+    for clone in (pickle.loads(pickle.dumps(module)), copy.deepcopy(module)):
+        assert_outputs(eager_outputs(clone(*inputs)), want)
     for used, given, original in zip(inputs, case.example.inputs, originals, strict=True):
         assert_equal(arrays(used), original)
         assert_equal(given, original)
@@ -107,8 +107,8 @@ def test_a_batch_equals_its_single_samples(device, name):
 
 
 @with_inputs
-def test_an_empty_sample_leaves_the_others_alone(engine, name):
-    case = Case(name, engine.device)
+def test_an_empty_sample_leaves_the_others_alone(backend, name):
+    case = Case(name, backend.device)
     inputs = [
         [samples[0], samples[1][:0], samples[2]] if index in case.example.emptied else samples
         for index, samples in enumerate(case.example.inputs)
@@ -117,7 +117,7 @@ def test_an_empty_sample_leaves_the_others_alone(engine, name):
         with pytest.raises(OperatorError, match="sample 1"):
             case.outputs(inputs)
         return
-    got, want = case.outputs(inputs), usual_outputs(name, engine.name)
+    got, want = case.outputs(inputs), usual_outputs(name, backend.name)
     if name.startswith("random.") and not is_samplewise(name):
         # The batch shares one stream of numbers, so the last sample gets those of the empty one.
         ((first, second, third),) = want
@@ -129,10 +129,10 @@ def test_an_empty_sample_leaves_the_others_alone(engine, name):
 
 
 @with_inputs
-def test_samples_need_not_lie_end_to_end(engine, name):
+def test_samples_need_not_lie_end_to_end(backend, name):
     """In a branch of a conditional they do not."""
-    got = Case(name, engine.device).outputs(before=Scatter())
-    assert_outputs(got, usual_outputs(name, engine.name))
+    got = Case(name, backend.device).outputs(before=Scatter())
+    assert_outputs(got, usual_outputs(name, backend.name))
 
 
 class Scatter(Operator):

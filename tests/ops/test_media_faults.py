@@ -18,7 +18,7 @@ import torchdali
 from torchdali import OperatorError, fn, types
 from torchdali._data.nemo.manifest import Manifest
 from torchdali._data.video.lists import read_video_list
-from torchdali._ops.video.video_length import require_whole
+from torchdali._ops.video.length import require_whole
 from torchdali._runtime.errors import SampleError
 from torchdali._storage import storage
 

@@ -221,12 +221,12 @@ def test_gpu_tensors():
         assert torch.equal(second, data)
 
 
-@pytest.mark.parametrize("route", ["fused", "relayed", "encoded"])
+@pytest.mark.parametrize("route", ["fused", "workers", "encoded"])
 @pytest.mark.parametrize("side_stream", [False, True])
 def test_a_slow_consumer_of_a_dataloader_sees_no_overwrite(photo_folder, route, side_stream):
     dataset, settings = ImageFolder(photo_folder, evaluation()), {}
     want = list(torch.utils.data.DataLoader(torch.utils.data.ConcatDataset([dataset] * 20), 4))
-    if route == "relayed":
+    if route == "workers":
         dataset = list(dataset)
     if route == "encoded":
         dataset = [(torchdali.EncodedImage(path), label) for path, label in dataset.samples]

@@ -55,11 +55,11 @@ each_default_type = pytest.mark.parametrize("dtype", [torch.float64, torch.bfloa
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_operators(engine, name, tmp_path, monkeypatch):
+def test_operators(backend, name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # `dump_image` writes files.
 
     def results():
-        case = Case(name, engine.device)
+        case = Case(name, backend.device)
         if not case.example.inputs:
             return case.run()
         inputs = case.tensor_lists()
@@ -69,7 +69,7 @@ def test_operators(engine, name, tmp_path, monkeypatch):
 
     want = results()
     for dtype in torch.float64, torch.bfloat16:
-        with unusual_settings(engine.device, dtype):
+        with unusual_settings(backend.device, dtype):
             got = results()
         assert_equal(got, want)
 

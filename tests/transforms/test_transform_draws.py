@@ -11,10 +11,10 @@ from torchvision.transforms import v2
 from torchvision.transforms.v2 import _auto_augment
 
 from torchdali import transforms
-from torchdali._image.retouch.retouch import Kind
+from torchdali._image.effects.effects import Kind
 from torchdali._torch.transforms import catalogue, colour, mixing, warps
-from torchdali._torch.transforms.form import Form
-from torchdali._torch.transforms.scene import Scene
+from torchdali._torch.transforms.spec import ImageSpec
+from torchdali._torch.transforms.trace import Trace
 
 COUNT = 2000
 # Seeds are fixed, so this only decides how different two distributions must be to fail.
@@ -23,10 +23,10 @@ SIGNIFICANCE = 1e-4
 
 def edits_of(transform, size=(60, 90), count=COUNT):
     rng = np.random.default_rng(0)
-    form = Form(torch.Tensor, 3, torch.uint8)
-    scene = Scene(np.tile(size, (count, 1)), form, lambda k: rng.random((count, k)))
-    catalogue.draw(transform, scene)
-    return scene.edits
+    spec = ImageSpec(torch.Tensor, 3, torch.uint8)
+    trace = Trace(np.tile(size, (count, 1)), spec, lambda k: rng.random((count, k)))
+    catalogue.draw(transform, trace)
+    return trace.edits
 
 
 def their_draws(transform, size=(60, 90)):

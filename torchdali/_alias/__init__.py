@@ -4,8 +4,6 @@ Child processes load this file by its path as they start, so it imports only lig
 This folder is on their PYTHONPATH, for ``sitecustomize.py``, so it must hold no other module.
 """
 
-from __future__ import annotations
-
 import importlib
 import importlib.util
 import opcode

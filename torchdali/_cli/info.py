@@ -17,9 +17,9 @@ import torchdali
 from torchdali._cli.terminal import first_line, say, say_table
 from torchdali._graph.eager import shared_workspace
 from torchdali._image.decode.jpeg import nvjpeg
-from torchdali._ops.video import video_nvdec
-from torchdali._ops.video.video_cursor import Cursor
-from torchdali._ops.video.video_index import index_video, library
+from torchdali._ops.video import nvdec
+from torchdali._ops.video.cursor import Cursor
+from torchdali._ops.video.index import index_video, library
 from torchdali._runtime.workspace import CPU
 
 _SIDE = 256
@@ -104,9 +104,9 @@ def _clip() -> bytes:
 
 def _try_nvdec() -> str:
     device = _gpu()
-    if video_nvdec.forced_route() is False:
+    if nvdec.forced_route() is False:
         raise RuntimeError("TORCHDALI_NVDEC is 0")
-    if (hwaccel := video_nvdec.accelerator(device)) is None:
+    if (hwaccel := nvdec.accelerator(device)) is None:
         raise RuntimeError("PyAV cannot open it")
     with closing(Cursor(index_video(_clip(), _SIDE**2), hwaccel)) as cursor:
         next(cursor.read([0]))

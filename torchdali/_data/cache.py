@@ -10,7 +10,7 @@ import torch
 from torchdali._image.decode.resident import ResidentFiles
 from torchdali._image.decode.router import HEADER, parse_headers
 from torchdali._runtime.batch import Batch
-from torchdali._runtime.concurrency import turns
+from torchdali._runtime.concurrency import python_lock
 from torchdali._runtime.cuda.streams import synchronize
 from torchdali._runtime.errors import blaming_rows_of
 from torchdali._runtime.memory import empty
@@ -82,7 +82,7 @@ class RecordCache:
         if self._is_spent or not ((kept[0][:, 0] == _ABSENT) & (stamps != UNKNOWN)).any():
             return self._fetch(records, read, None, kept)
         # While the cache fills, batches go one at a time, so that no record is stored twice.
-        with turns.waiting(), self._filling:
+        with python_lock.released(), self._filling:
             return self._fetch(records, read, stamps, self._look_up(records, stamps))
 
     def wants_stamps(self, records: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from torchdali._data.output_cache import OutputCache
 from torchdali._data.sharding import RecordOrder
 from torchdali._graph.arguments import as_tuple, describe
 from torchdali._graph.call import Call
-from torchdali._graph.source import Feed, Portion, Progress, Setup, Source
+from torchdali._graph.source import Chunk, Feed, Progress, Setup, Source
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.errors import blaming_rows_of
 from torchdali._runtime.redaction import may_hold_secrets
@@ -74,8 +74,8 @@ class Reader(Source):
     cache_bytes: int | None = None
 
     devices: ClassVar[tuple[str, ...]] = ("cpu",)
-    is_random: ClassVar[bool] = True
-    samplewise: ClassVar[bool] = True
+    is_random = True
+    samplewise = True
     # Whether `random_shuffle` may be given together with `shuffle_after_epoch`.
     combines_shuffles: ClassVar[bool] = False
     # These tune DALI's buffers and its way of reading, not which data it reads.
@@ -185,15 +185,15 @@ class ReaderFeed(Feed):
                 self._fingerprint = self.dataset.fingerprint(self._workspace)
         return copy.deepcopy(self._fingerprint)
 
-    def next(self, at: Progress, size: int) -> Portion:
-        return self._portion(self.order.take(at.samples, size), at.samples + np.arange(size))
+    def next(self, at: Progress, size: int) -> Chunk:
+        return self._chunk(self.order.take(at.samples, size), at.samples + np.arange(size))
 
-    def _portion(self, records: np.ndarray, numbers: np.ndarray) -> Portion:
-        def with_stand_ins(attempts: Mapping[int, int]) -> Portion:
+    def _chunk(self, records: np.ndarray, numbers: np.ndarray) -> Chunk:
+        def with_stand_ins(attempts: Mapping[int, int]) -> Chunk:
             replaced = records.copy()
             for row, attempt in attempts.items():
                 replaced[row] = self.order.stand_in(int(numbers[row]), attempt)
-            return self._portion(replaced, numbers)
+            return self._chunk(replaced, numbers)
 
         def load(call: Call) -> list[Batch]:
             call.sources = names = self._shown(self.dataset.names.take(records))
@@ -204,10 +204,10 @@ class ReaderFeed(Feed):
                 batch.sources = self._shown(batch.sources or names)
             return outputs
 
-        return Portion(
+        return Chunk(
             len(records),
             load,
-            take=lambda rows: self._portion(records[rows], numbers[rows]),
+            take=lambda rows: self._chunk(records[rows], numbers[rows]),
             with_stand_ins=with_stand_ins,
             spares=self.order.spares,
             keys=records,

@@ -38,10 +38,10 @@ class _Stepper(PipelineSource):
         self._at = self._scheduled
         self._work: Work = self._advance(1)
         try:
-            known, outputs = len(self.feeds), self._work.mending(self._trace)
+            known, outputs = len(self.feeds), self._work.run_skipping(self._trace)
             if self._work.skips and known < len(self.feeds):
                 # A source that was met late may have changed where stand-ins come from.
-                outputs = self._work.mending(self._trace)
+                outputs = self._work.run_skipping(self._trace)
         except OperatorError as error:
             return Group(self._work.failure(error), self._places(1))
         return Group(self._work.outcomes(outputs, 1)[0], self._places(1))
@@ -69,12 +69,12 @@ class _Stepper(PipelineSource):
             self._random_nodes.append(node)
             seed = seeds_of(self._random_nodes, self._seed)[node]
         if isinstance(operator, Source):
-            self._work.portions[node] = self._portion(node, seed)
+            self._work.chunks[node] = self._chunk(node, seed)
         device = self.workspace.device
         with torch.cuda.device(device if device.type == "cuda" else -1):
             _, node.results = run_node(node, seed, self._values, self._work, self.workspace)
 
-    def _portion(self, node: Node, seed: int) -> Any:
+    def _chunk(self, node: Node, seed: int) -> Any:
         if self._unmet:
             known = self._unmet.pop(0)
             if type(known.operator) is not type(node.operator):
@@ -82,7 +82,7 @@ class _Stepper(PipelineSource):
                     f"a pipeline must make the same sources in every run, but this one has "
                     f"{node.operator.title()} where the first had {known.operator.title()}"
                 )
-            return self._work.portions[known]
+            return self._work.chunks[known]
         feed = self.open(node, seed)
         for arguments in self.pipeline._early_inputs.pop(node.name, ()):
             self.pipeline.feed_input(node.name, *arguments)
@@ -92,10 +92,10 @@ class _Stepper(PipelineSource):
             # Earlier runs may have failed before they met it.
             for iteration in range(self._at.iteration):
                 feed.next(self._at._replace(iteration=iteration), self.batch_size)
-        portion = feed.next(self._at, self._work.size)
-        self._work.size = portion.size
-        self._scheduled = self._at.after(1, self.batch_size, portion.size)
-        return portion
+        chunk = feed.next(self._at, self._work.size)
+        self._work.size = chunk.size
+        self._scheduled = self._at.after(1, self.batch_size, chunk.size)
+        return chunk
 
 
 class DebugPipeline(Pipeline):

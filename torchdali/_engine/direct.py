@@ -15,7 +15,7 @@ from torchdali._engine.executor import Executor
 from torchdali._engine.program import Program
 from torchdali._engine.work import Outcome, Work, without_buffers
 from torchdali._graph.call import Call
-from torchdali._graph.source import Portion, Source
+from torchdali._graph.source import Chunk, Source
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Allocate, Deferred, Waves
 from torchdali._runtime.memory import empty
@@ -81,9 +81,9 @@ class DirectRunner:
         )
 
     def accepts(self, work: Work) -> bool:
-        if not self._is_possible or any(p.batches is None for p in work.portions.values()):
+        if not self._is_possible or any(p.batches is None for p in work.chunks.values()):
             return False
-        batches = [batch for portion in work.portions.values() for batch in portion.batches or ()]
+        batches = [batch for chunk in work.chunks.values() for batch in chunk.batches or ()]
         others = [batch.nbytes for batch in batches if batch.device != self._workspace.device]
         return len(others) < len(batches) and sum(others) <= _MOST_HOST_BYTES
 
@@ -102,7 +102,7 @@ class DirectRunner:
                 return
             for queued in waiting:
                 try:
-                    queued.work.mending(partial(self._launch_alone, queued))
+                    queued.work.run_skipping(partial(self._launch_alone, queued))
                 except Exception as error:
                     queued.fail(error)
                 self._workspace.paths.add("wave.direct", queued.work.size)
@@ -117,12 +117,12 @@ class DirectRunner:
             return False
         if any(work.size != first.size for work in works):
             return False
-        portions = {
-            node: Portion(size, partial(_load, [work.portions[node].load for work in works]))
-            for node in first.portions
+        chunks = {
+            node: Chunk(size, partial(_load, [work.chunks[node].load for work in works]))
+            for node in first.chunks
         }
         try:
-            joined = Work(first.program, portions, size, first.position, first.size)
+            joined = Work(first.program, chunks, size, first.position, first.size)
             plan = self._planner.plan_now(joined, len(works), empty)
             for wave, queued in enumerate(waiting):
                 queued.launch(plan, wave, self._workspace.device)

@@ -16,7 +16,7 @@ from torchdali._image.source import SharedSource
 from torchdali._image.view import ImageView
 from torchdali._runtime import parts, profile, stages
 from torchdali._runtime.batch import Batch
-from torchdali._runtime.concurrency import turns
+from torchdali._runtime.concurrency import python_lock
 from torchdali._runtime.concurrency.shared import Shared
 from torchdali._runtime.cuda import streams
 from torchdali._runtime.cuda.streams import synchronize
@@ -45,7 +45,7 @@ class Executor(Shared):
         self._lanes = workspace.workers.pool(lanes, "lane")
         self._planners = workspace.workers.pool(3, "planner")
         # On the CPU the operators themselves are the work, and should overlap.
-        self._turn = threading.Lock() if workspace.device.type == "cuda" else None
+        self._python_lock = threading.Lock() if workspace.device.type == "cuda" else None
         self._wave_bytes_per_sample = 0
         self._passed: dict[Node, threading.Event] = {}
 
@@ -92,7 +92,10 @@ class Executor(Shared):
     def _plan_ahead(self, work: Work, waves: int) -> Plan | None:
         self._try_suspects(work)
         try:
-            with turns.taking(self._turn), streams.borrowed(self._workspace.device, "plan"):
+            with (
+                python_lock.holding(self._python_lock),
+                streams.borrowed(self._workspace.device, "plan"),
+            ):
                 return self.plan_now(work, waves)
         except Exception as error:
             without_buffers(error)
@@ -125,7 +128,7 @@ class Executor(Shared):
 
     def _run_alone(self, work: Work, batches: int) -> list[Outcome]:
         try:
-            outputs = work.mending(self._run) if batches == 1 else self._run(work)
+            outputs = work.run_skipping(self._run) if batches == 1 else self._run(work)
             return work.outcomes(outputs, batches)
         except Exception as error:
             if batches == 1:
@@ -135,7 +138,7 @@ class Executor(Shared):
         return [self._run_alone(work.part(index, batches), 1)[0] for index in range(batches)]
 
     def _run(self, work: Work, role: str = "run") -> list[Batch]:
-        with turns.taking(self._turn), streams.borrowed(self._workspace.device, role):
+        with python_lock.holding(self._python_lock), streams.borrowed(self._workspace.device, role):
             return _compute(self.plan_now(work, 1), 0, self._workspace)
 
     def _try_suspects(self, work: Work) -> None:
@@ -149,7 +152,7 @@ class Executor(Shared):
                 alone._run(work.part(row, work.size), "plan")
                 suspects.discard(int(keys[row]))
             except Exception as error:
-                self._workspace.paths.add("sample.tried_alone", work.mend(error))
+                self._workspace.paths.add("sample.tried_alone", work.replace_sample(error))
 
     def plan_now(self, work: Work, waves: int, allocate: Allocate = empty_output) -> Plan:
         """The same as ``plan``, on this thread and its current stream."""
@@ -194,7 +197,7 @@ class _Planning:
         work, workspace, node = self._work, self._workspace, step.node
         workspace.workers.stop_if_abandoned()
         if node in work.predecessors:
-            with turns.waiting():
+            with python_lock.released():
                 work.predecessors[node].wait()
         with stages.Stage(step.stage, workspace.stopwatch):
             call, results = run_node(node, step.seed, self._values, work, workspace, defer=True)
@@ -289,7 +292,7 @@ def run_node(
     results: list[Any]
     if not call.batch_size:
         results = [None] * node.operator.output_count()
-    elif node in work.portions:
+    elif node in work.chunks:
         with call.reporting():
             results = work.load(node, call)
             results[defer:] = map(computed, results[defer:])

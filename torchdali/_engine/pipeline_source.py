@@ -15,7 +15,7 @@ from torchdali._engine.statistics import Meter
 from torchdali._engine.work import Outcome, Work
 from torchdali._graph.call import explain
 from torchdali._graph.node import Node
-from torchdali._graph.source import Feed, Portion, Progress, Setup, Source
+from torchdali._graph.source import Chunk, Feed, Progress, Setup, Source
 from torchdali._runtime import stages
 from torchdali._runtime.errors import OperatorError
 from torchdali._runtime.workspace import Workspace
@@ -66,7 +66,7 @@ class PipelineSource(WorkSource[Place]):
         self.direct = DirectRunner(program, self.executor, workspace)
         self._scheduled = self._asked_at = start
         self._delivered = self._last = Place(start)
-        self._answers: dict[Node, Portion | Exception] = {}
+        self._answers: dict[Node, Chunk | Exception] = {}
 
     def close(self) -> None:
         self.workspace.workers.abandon()
@@ -98,7 +98,7 @@ class PipelineSource(WorkSource[Place]):
         """As of the last batch that the user has had."""
         return self._delivered.progress
 
-    def _gathered(self) -> dict[Node, Portion | Exception]:
+    def _gathered(self) -> dict[Node, Chunk | Exception]:
         """What the external sources have given for the next batch. It outlasts a Ctrl-C."""
         if self._asked_at != self._scheduled:
             self._asked_at, self._answers = self._scheduled, {}
@@ -140,7 +140,7 @@ class PipelineSource(WorkSource[Place]):
         self._gathered()  # The user's data is not kept for longer than its batch.
         self._delivered = ticket
 
-    def _ask_external(self) -> tuple[dict[Node, Portion], list[Exception]]:
+    def _ask_external(self) -> tuple[dict[Node, Chunk], list[Exception]]:
         given = self._gathered()
         # Every source is asked even if one fails, or images and labels would fall out of step.
         for node, feed in self.external.items():
@@ -150,31 +150,31 @@ class PipelineSource(WorkSource[Place]):
                         given[node] = feed.next(self._scheduled, self.batch_size)
                 except Exception as error:
                     given[node] = error
-        portions = {node: got for node, got in given.items() if isinstance(got, Portion)}
+        chunks = {node: got for node, got in given.items() if isinstance(got, Chunk)}
         failures = [got for got in given.values() if isinstance(got, Exception)]
-        if len({portion.size for portion in portions.values()}) > 1:
-            found = ", ".join(f"{p.size} from {node.name!r}" for node, p in portions.items())
+        if len({chunk.size for chunk in chunks.values()}) > 1:
+            found = ", ".join(f"{p.size} from {node.name!r}" for node, p in chunks.items())
             failures.append(OperatorError(f"the external sources differ in batch size: {found}"))
         if failures:  # Their tracebacks hold this object.
             given.clear()
-        return portions, failures
+        return chunks, failures
 
     def _advance(self, batches: int) -> Work:
-        at, (portions, failures) = self._scheduled, self._ask_external()
+        at, (chunks, failures) = self._scheduled, self._ask_external()
         errors = [failure for failure in failures if not isinstance(failure, StopIteration)]
         if failures and not errors:
             self._scheduled = at.after(1, self.batch_size, 0)
             raise StopIteration
-        size = max((p.size for p in portions.values()), default=batches * self.batch_size)
+        size = max((p.size for p in chunks.values()), default=batches * self.batch_size)
         for node, feed in self.feeds.items():
             if node not in self.external:
-                portions[node] = feed.next(at, size)
+                chunks[node] = feed.next(at, size)
         self._scheduled = at.after(batches, self.batch_size, size)
         if errors:
             raise errors[0]
         name = partial(_name_in_epoch, at.position - at.iteration * self.batch_size)
         policy = self.policy if self.policy.skips else None
-        return Work(self.program, portions, size, at.position, self.batch_size, policy, name)
+        return Work(self.program, chunks, size, at.position, self.batch_size, policy, name)
 
     def skip(self, count: float) -> None:
         """Pass over that many batches, when none is in the making. It may meet the epoch's end."""

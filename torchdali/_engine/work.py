@@ -15,7 +15,7 @@ from torchdali._engine.program import Program
 from torchdali._engine.skipping import NoStandIn, SkipPolicy, good_rows
 from torchdali._graph.call import Call
 from torchdali._graph.node import Node
-from torchdali._graph.source import Portion
+from torchdali._graph.source import Chunk
 from torchdali._ops.control import functions
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import computed
@@ -80,7 +80,7 @@ class Work:
     """
 
     program: Program
-    portions: dict[Node, Portion]
+    chunks: dict[Node, Chunk]
     size: int
     position: int
     batch_length: int = 0
@@ -93,10 +93,10 @@ class Work:
     def part(self, index: int, count: int) -> Work:
         size = self.size // count
         run, first = slice(index * size, (index + 1) * size), self.position + index * size
-        shares = {node: p.take(run) for node, p in self.portions.items() if p.take}
+        shares = {node: p.take(run) for node, p in self.chunks.items() if p.take}
         return replace(
             self,
-            portions=shares,
+            chunks=shares,
             size=size,
             position=first,
             skips=self._skips_among(first, size),
@@ -120,19 +120,19 @@ class Work:
 
     def load(self, node: Node, call: Call) -> list[Any]:
         """A source's outputs. All sources replace the same places, to keep a sample together."""
-        portion = self.portions[node]
+        chunk = self.chunks[node]
         if not self.skips:
-            return portion.load(call)
-        if portion.with_stand_ins and self._has_spares:
-            return portion.with_stand_ins(Counter(self._failed_places)).load(call)
-        if portion.take:
-            return portion.take(self._good_rows()).load(call)
-        return [computed(batch).take(self._good_rows()).packed() for batch in portion.load(call)]
+            return chunk.load(call)
+        if chunk.with_stand_ins and self._has_spares:
+            return chunk.with_stand_ins(Counter(self._failed_places)).load(call)
+        if chunk.take:
+            return chunk.take(self._good_rows()).load(call)
+        return [computed(batch).take(self._good_rows()).packed() for batch in chunk.load(call)]
 
     @property
     def _has_spares(self) -> bool:
         """Whether the sources can give other samples. If not, each batch has to help itself."""
-        return all(portion.with_stand_ins for portion in self.portions.values())
+        return all(chunk.with_stand_ins for chunk in self.chunks.values())
 
     @property
     def _failed_places(self) -> list[int]:
@@ -145,16 +145,16 @@ class Work:
     @property
     def keys(self) -> np.ndarray | None:
         """Which sample of the data set each one is, if each can run alone."""
-        portions = [*self.portions.values()]
-        can_part = portions and all(p.take for p in portions) and self.program.is_samplewise
-        return portions[0].keys if can_part else None
+        chunks = [*self.chunks.values()]
+        can_part = chunks and all(p.take for p in chunks) and self.program.is_samplewise
+        return chunks[0].keys if can_part else None
 
-    def mend(self, error: Exception) -> bool:
+    def replace_sample(self, error: Exception) -> bool:
         """Replace the sample that ``error`` is about, if there is one and that is wanted."""
         bad = bad_sample_of(error)
-        if self.policy is None or bad is None or not self.portions:
+        if self.policy is None or bad is None or not self.chunks:
             return False
-        place, keys = bad.position - self.position, next(iter(self.portions.values())).keys
+        place, keys = bad.position - self.position, next(iter(self.chunks.values())).keys
         row = place if self._has_spares else int(self._good_rows()[place])
         is_spare = self._has_spares and place in self._failed_places
         key = None if keys is None or is_spare else int(keys[row])
@@ -165,22 +165,20 @@ class Work:
         without_buffers(error)
         return True
 
-    def mending(self, run: Callable[[Work], _Result]) -> _Result:
+    def run_skipping(self, run: Callable[[Work], _Result]) -> _Result:
         """``run`` one batch again and again, until it has no bad sample."""
         while True:
             try:
                 return run(self)
             except OperatorError as error:
-                if not self.mend(error):
+                if not self.replace_sample(error):
                     raise
                 self._require_stand_in(error)
 
     def _require_stand_in(self, error: OperatorError) -> None:
         assert self.policy is not None
         self.policy.require_few(len({skip.source for skip in self.skips}), self.skips[-1])
-        spares = (
-            min(p.spares for p in self.portions.values()) if self._has_spares else self.size - 1
-        )
+        spares = min(p.spares for p in self.chunks.values()) if self._has_spares else self.size - 1
         attempts = sum(skip.position == self.skips[-1].position for skip in self.skips)
         if attempts > min(spares, _MOST_STAND_INS):
             raise NoStandIn(

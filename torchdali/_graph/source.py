@@ -48,12 +48,12 @@ class Setup:
 
 
 @dataclass
-class Portion:
+class Chunk:
     """Samples that a source has committed to.
 
     Attributes:
         load: does the slow part, on any thread.
-        take: gives some of its samples as a portion. A samplewise source must have it if it
+        take: gives some of its samples as a chunk. A samplewise source must have it if it
             does not set the batch size.
         batches: what ``load`` will give, wherever it is now, if it needs no reading.
         with_stand_ins: gives it with other samples of the shard in some places. It is told, for
@@ -64,9 +64,9 @@ class Portion:
 
     size: int
     load: Callable[[Call], list[Any]]
-    take: Callable[[Any], "Portion"] | None = None
+    take: Callable[[Any], "Chunk"] | None = None
     batches: list[Batch] | None = None
-    with_stand_ins: Callable[[Mapping[int, int]], "Portion"] | None = None
+    with_stand_ins: Callable[[Mapping[int, int]], "Chunk"] | None = None
     spares: int = 0
     keys: np.ndarray | None = None
 
@@ -84,7 +84,7 @@ class Feed(ABC):
         return True
 
     @abstractmethod
-    def next(self, at: Progress, size: int) -> Portion:
+    def next(self, at: Progress, size: int) -> Chunk:
         """The samples that follow ``at``. Raises ``StopIteration`` at the end of an epoch."""
 
     def close(self) -> None:  # noqa: B027

@@ -12,7 +12,7 @@ import torch
 
 from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
-from torchdali._image.retouch import retouch
+from torchdali._image.effects import effects
 from torchdali._image.sampler import sampling
 from torchdali._image.sampler.sampling_plan import (
     Normalisation,
@@ -59,7 +59,7 @@ class ImageView(Deferred, Shared):
         self._same_as: Deferred | None = None
         self._restarted: ImageView | None = None
         self.passes: list[str] | None = None
-        self._retouches: list[retouch.Retouch] = []
+        self._effects: list[effects.Effect] = []
         self._earlier: Deferred | None = None
         self.device, self.sources = device, sources
         first, direction = np.zeros_like(size), np.ones_like(size)
@@ -93,7 +93,7 @@ class ImageView(Deferred, Shared):
 
     def copy(self) -> ImageView:
         view = copy.copy(self)
-        view._plan, view._retouches, view.result = copy.copy(self._plan), [*self._retouches], None
+        view._plan, view._effects, view.result = copy.copy(self._plan), [*self._effects], None
         view._same_as = view.passes = None
         return view
 
@@ -140,7 +140,7 @@ class ImageView(Deferred, Shared):
     @property
     def ends_in_table(self) -> bool:
         """Whether the last step looks values up from bytes."""
-        return self._plan.table is not None and not self._retouches
+        return self._plan.table is not None and not self._effects
 
     def _own_bytes(self) -> np.ndarray:
         plan = self._plan
@@ -149,7 +149,7 @@ class ImageView(Deferred, Shared):
 
     @property
     def nbytes(self) -> int:
-        staged = max((4 * int(step.staged_values.sum()) for step in self._retouches), default=0)
+        staged = max((4 * int(step.staged_values.sum()) for step in self._effects), default=0)
         earlier = 0 if self._earlier is None else self._earlier.nbytes
         return max(int(self._own_bytes().sum()), staged, earlier)
 
@@ -173,16 +173,16 @@ class ImageView(Deferred, Shared):
         def sample_from(raster: Raster) -> Waves:
             raster = window.seen(raster, size)
             if passes is not None:
-                passes.append(sampling._choose_path(raster, size, plan))
+                passes.append(sampling.choose_path(raster, size, plan))
             return sampling.prepare(raster, start, size, plan, waves, allocate, workspace)
 
         if self._shared is None:
             sample = sample_from(self._fetch(window.corner(start, size), size, waves))
         else:
             sample = self._shared.request(window.corner(start, size), size, waves, sample_from)
-        if not self._retouches:
+        if not self._effects:
             return sample
-        finish = retouch.prepare(self._retouches, plan, waves, self.device, workspace)
+        finish = effects.prepare(self._effects, plan, waves, self.device, workspace)
 
         def compute(wave: int) -> Batch:
             batch = sample(wave)
@@ -209,7 +209,7 @@ class ImageView(Deferred, Shared):
         self._drop_last_steps()
 
     def _drop_last_steps(self) -> None:
-        if self._converted or self._retouches or self._plan.border != "none":
+        if self._converted or self._effects or self._plan.border != "none":
             self._restart()
 
     def _make_window_the_source(self) -> None:
@@ -230,7 +230,7 @@ class ImageView(Deferred, Shared):
         fill: tuple[float, ...] = (0.0,),
     ) -> None:
         """Keep a window. It may reach outside the image only if there is a ``border``."""
-        if self._retouches:
+        if self._effects:
             self._restart()
         if border != "none":
             self._drop_last_steps()
@@ -242,7 +242,7 @@ class ImageView(Deferred, Shared):
 
     def crop_frames(self, first: np.ndarray, count: np.ndarray) -> None:
         """Keep a run of the frames of each sequence. It must lie within the sequence."""
-        if self._retouches:
+        if self._effects:
             self._restart()
         if self._window.first_frame is not None:
             first = first + self._window.first_frame
@@ -250,7 +250,7 @@ class ImageView(Deferred, Shared):
 
     def flip(self, axes: np.ndarray) -> None:
         """Reverse the axes that are marked true."""
-        if self._retouches:
+        if self._effects:
             self._restart()
         plan = self._plan
         plan.first = plan.first + axes * plan.direction * (plan.size - 1)
@@ -277,7 +277,7 @@ class ImageView(Deferred, Shared):
         self._converted = True
 
     def cast_to_float(self, dtype: torch.dtype) -> None:
-        if self.dtype != torch.float32 or self._retouches or self._plan.needs_kernels:
+        if self.dtype != torch.float32 or self._effects or self._plan.needs_kernels:
             self.settle()
         self._plan.dtype, self._converted = dtype, True
 
@@ -287,7 +287,7 @@ class ImageView(Deferred, Shared):
         Args:
             convert: maps a host tensor that has one row for each channel.
         """
-        if not self.ends_in_table and (self._converted or self._retouches):
+        if not self.ends_in_table and (self._converted or self._effects):
             self._restart()
         plan, table = self._plan, self._plan.table
         if table is None:
@@ -305,17 +305,17 @@ class ImageView(Deferred, Shared):
         self._window, plan = replace(self._window, spreads=True), self._plan
         plan.channels = plan.target_channels = np.full_like(plan.channels, count)
 
-    def retouch(self, step: retouch.Retouch) -> None:
-        """Change the result in place. Needs ``retouch.is_available``."""
-        self._retouches.append(step)
+    def add_effect(self, step: effects.Effect) -> None:
+        """Change the result in place. Needs ``effects.is_available``."""
+        self._effects.append(step)
 
 
 class ImageOperator(Operator):
     """An operator that only adds steps to a view, and so fuses with its neighbours."""
 
     inputs: ClassVar[tuple[str, ...]] = ("images",)
-    extends_deferred: ClassVar[bool] = True
-    samplewise: ClassVar[bool] = True
+    extends_deferred = True
+    samplewise = True
     sample_rank: ClassVar[int | None] = 3
     # What samples without a layout are taken to be, by rank.
     default_layouts: ClassVar[dict[int, str]] = {2: "HW", 3: "HWC", 4: "FHWC", 5: "FDHWC"}

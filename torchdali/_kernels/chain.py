@@ -11,7 +11,7 @@ import torch
 
 from torchdali._kernels import cuda, rounds
 from torchdali._kernels.kernel import C_TYPES, Entry, Kernel
-from torchdali._kernels.rounds import Pass, Root, Step
+from torchdali._kernels.rounds import Pass, Producer, Root
 from torchdali._runtime.batch import Batch, unfold, volumes
 from torchdali._runtime.deferred import Allocate, Deferred, Lazy, Waves
 from torchdali._runtime.dtypes import convert
@@ -21,7 +21,7 @@ from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import Workspace
 
 # What a kernel does, in torch: from a job's index and its source to its target, of any type.
-Twin = Callable[[int, torch.Tensor], torch.Tensor]
+Reference = Callable[[int, torch.Tensor], torch.Tensor]
 
 _COPY = Kernel("copy.cu", (Entry("copy_bytes", 32768),))
 
@@ -38,7 +38,7 @@ class Chain(Deferred):
     """
 
     values: np.ndarray
-    steps: dict[int, Step]
+    steps: dict[int, Producer]
     shapes: np.ndarray
     layout: str
     dtype: torch.dtype
@@ -93,7 +93,7 @@ class Chain(Deferred):
         self,
         kernel: Kernel | None,
         jobs: np.ndarray,
-        twin: Twin,
+        reference: Reference,
         *,
         shapes: np.ndarray | None = None,
         dtype: torch.dtype | None = None,
@@ -103,7 +103,7 @@ class Chain(Deferred):
         table: np.ndarray | None = None,
         keep: Any = None,
     ) -> Chain:
-        """Add a kernel that makes new samples, or run ``twin`` if it cannot or is ``None``.
+        """Add a kernel that makes new samples, or run ``reference`` if it cannot or is ``None``.
 
         The kernel gets ``SOURCE`` and ``TARGET`` as macros, unless it has a ``SOURCE`` already.
 
@@ -119,7 +119,9 @@ class Chain(Deferred):
         dtype, layout = dtype or self.dtype, self.layout if layout is None else layout
         if kernel is None or not self.has_kernels:
             self.workspace.paths.add(f"{kernel.name if kernel else 'other'}.torch", len(self))
-            return Chain.of(self._run_twin(twin, shapes, dtype, layout, outer), self.workspace)
+            return Chain.of(
+                self._run_reference(reference, shapes, dtype, layout, outer), self.workspace
+            )
         if "SOURCE" not in dict(kernel.defines):
             kernel = kernel.variant(SOURCE=C_TYPES[self.dtype], TARGET=C_TYPES[dtype])
         owners, sizes = None, volumes(shapes)
@@ -135,21 +137,19 @@ class Chain(Deferred):
         structure = shapes, layout, dtype, self.device
         return Chain(step.values, steps, *structure, self.workspace, self.sources)
 
-    def _run_twin(
-        self, twin: Twin, shapes: np.ndarray, dtype: torch.dtype, layout: str, outer: int
+    def _run_reference(
+        self, reference: Reference, shapes: np.ndarray, dtype: torch.dtype, layout: str, outer: int
     ) -> Batch | Lazy:
         def run_rows(batch: Batch, start: int) -> Batch:
-            own, first_job = (
-                shapes[start:][: len(batch)],
-                int(volumes(shapes[:start, :outer]).sum()),
-            )
+            own = shapes[start:][: len(batch)]
+            first_job = int(volumes(shapes[:start, :outer]).sum())
             data = empty(int(volumes(own).sum()), dtype, self.device)
             result = Batch(data, own, layout)
             sources, targets = batch.frames(outer).samples(), result.frames(outer).samples()
 
             def run(index: int) -> None:
                 if (target := targets[index]).numel():
-                    values = twin(first_job + index, sources[index])
+                    values = reference(first_job + index, sources[index])
                     target.copy_(convert(values, dtype).reshape(target.shape))
 
             # Only this thread is on the right stream, and small tensors would fight for the GIL.
@@ -159,15 +159,8 @@ class Chain(Deferred):
             )
             return result
 
-        def plan(waves: int) -> Waves:
-            source, size = self.prepare(waves, empty), len(self) // waves
-            return lambda wave: run_rows(source(wave), wave * size)
-
         if self.result is None and is_large(self.nbytes, self.device):
-            structure = shapes, layout, dtype, self.device
-            return Lazy(
-                plan, *structure, self.workspace, self.sources, source_bytes=self.sample_bytes
-            )
+            return self.mapped(run_rows, shapes, layout, dtype)
         result = run_rows(self.compute(), 0)
         result.sources = self.sources
         return result

@@ -31,7 +31,7 @@ _PLACE_BITS = 24
 _serial_numbers = itertools.count()
 
 
-class Step:
+class Producer:
     """Gives one value for each of some samples."""
 
     def __init__(self, count: int, nbytes: int) -> None:
@@ -40,13 +40,13 @@ class Step:
         self.bytes_per_sample = nbytes // max(count, 1)
 
 
-class Root(Step):
+class Root(Producer):
     def __init__(self, value: Batch | Deferred) -> None:
         super().__init__(len(value), value.nbytes)
         self.value = value
 
 
-class Pass(Step):
+class Pass(Producer):
     """A kernel's jobs. ``owners`` has the sample of each, unless there is one for each sample."""
 
     def __init__(
@@ -65,7 +65,7 @@ class Pass(Step):
         self.jobs, self.work, self.table, self.keep = as_rows(jobs), shared_work(work), table, keep
 
 
-def is_root(values: np.ndarray, steps: dict[int, Step]) -> np.ndarray:
+def is_root(values: np.ndarray, steps: dict[int, Producer]) -> np.ndarray:
     serials = sorted(steps)
     roots = np.array([isinstance(steps[serial], Root) for serial in serials])
     return roots[np.searchsorted(serials, values >> _PLACE_BITS)]
@@ -81,7 +81,7 @@ class _Routes:
     """
 
     def __init__(
-        self, final: np.ndarray, steps: dict[int, Step], offsets: np.ndarray, waves: int
+        self, final: np.ndarray, steps: dict[int, Producer], offsets: np.ndarray, waves: int
     ) -> None:
         # Roots come first.
         order = sorted(steps.values(), key=lambda step: isinstance(step, Pass))
@@ -163,7 +163,7 @@ class _Routes:
 
 def prepare(
     final: np.ndarray,
-    steps: dict[int, Step],
+    steps: dict[int, Producer],
     offsets: np.ndarray,
     waves: int,
     device: torch.device,

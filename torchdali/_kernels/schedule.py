@@ -128,6 +128,6 @@ class Schedule:
                         launches.append((module, grid, fields))
                     workspace.paths.add(f"{group.kernel.name}.cuda", end - first)
             cuda.launch(launches, device)
-            workspace.paths.add("chain.launches", len(launches))
+            workspace.paths.add("kernel.launches", len(launches))
 
         return run

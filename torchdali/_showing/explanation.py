@@ -117,6 +117,6 @@ def describe_counts(paths: dict[str, int]) -> list[str]:
     for path, count in sorted(paths.items()):
         work, _, way = path.rpartition(".")
         work = "image pass" if work == "sample" else work.replace("_", " ")
-        if count and path != "chain.launches":
+        if count and path != "kernel.launches":
             lines.append(f"  {_WAYS.get(path, f'{work} {_WAYS.get(way, way)}')}: {count:,}")
     return ["Samples so far, with those made ahead:", *lines] if lines else []

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from torchdali._runtime.batch import Batch
-from torchdali._runtime.concurrency import turns
+from torchdali._runtime.concurrency import python_lock
 from torchdali._runtime.errors import INTERRUPTIONS, SampleError, blaming_rows_of
 from torchdali._runtime.redaction import redact
 from torchdali._runtime.strings import StringTable, redacted
@@ -52,7 +52,7 @@ def each_sample(
         except Exception as error:
             raise _unreadable(index, paths[index], error) from error
 
-    with turns.waiting(), serving(workspace):
+    with python_lock.released(), serving(workspace):
         return storage.concurrently(run, range(len(paths)))
 
 

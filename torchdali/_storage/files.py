@@ -12,7 +12,7 @@ import torch
 
 from torchdali._kernels import native
 from torchdali._runtime.batch import Batch, starts_of
-from torchdali._runtime.concurrency import turns
+from torchdali._runtime.concurrency import python_lock
 from torchdali._runtime.errors import SampleError
 from torchdali._runtime.memory.pinned import staging
 from torchdali._runtime.strings import StringTable
@@ -84,7 +84,7 @@ class FileReader:
                 path = os.path.join(self._root, names[index])
                 raise unreadable(index, path, int(errors[index]), names[index])
 
-        with turns.waiting():
+        with python_lock.released():
             visit(None, len(names) // _FILES_PER_THREAD)
             buffer, offsets[:] = _make_room(sizes, workspace)
             if len(buffer):
@@ -98,7 +98,7 @@ class FileReader:
         statuses, table = statuses_for(names), np.zeros((2, len(names)), np.int64)
         where = os.fsencode(self._root), names.blob, names.starts.ctypes.data, table.ctypes.data
         threads = min(len(names) // _STATS_PER_THREAD, workspace.workers.count)
-        with turns.waiting():
+        with python_lock.released():
             lock = _lock_of(workspace)
             native.library().stat_files(*where, statuses.ctypes.data, lock, len(names), threads)
         return statuses
@@ -119,7 +119,7 @@ def read_ranges(
     threads = max(len(paths) // _FILES_PER_THREAD, len(buffer) // _BYTES_PER_THREAD)
     where = paths.blob, paths.starts.ctypes.data, table.ctypes.data, buffer.data_ptr()
     statuses, threads = statuses_for(paths), min(threads, workspace.workers.count)
-    with turns.waiting():
+    with python_lock.released():
         lock = _lock_of(workspace)
         native.library().read_ranges(*where, statuses.ctypes.data, lock, len(paths), threads)
     if table[1].any():
@@ -139,7 +139,7 @@ def gather(
     buffer, offsets = _make_room(sizes, workspace)
     ranges = np.stack([addresses, offsets + buffer.data_ptr(), sizes], axis=1)
     threads = min(workspace.workers.count, len(buffer) // (2 * _BYTES_PER_THREAD))
-    with turns.waiting():
+    with python_lock.released():
         native.library().copy_ranges(ranges.ctypes.data, _lock_of(workspace), len(ranges), threads)
     return buffer, offsets
 

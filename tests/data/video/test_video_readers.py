@@ -242,9 +242,9 @@ def test_urls(folder):
     )
 
 
-def test_float_frames(engine):
+def test_float_frames(backend):
     def read(**arguments):
-        arguments |= BOTH | {"sequence_length": 6, "pad_sequences": True, "device": engine.device}
+        arguments |= BOTH | {"sequence_length": 6, "pad_sequences": True, "device": backend.device}
         return epoch(torchdali, fn.readers.video, **arguments)[0]
 
     floats = read(dtype=types.FLOAT)

@@ -41,13 +41,13 @@ def moved(graph, device):
 
 
 @pytest.mark.parametrize("dtype", ["types.FLOAT", "types.INT16", "types.INT32"])
-def test_plain_wav_of_every_width_is_exact(dali, engine, dtype):
+def test_plain_wav_of_every_width_is_exact(dali, backend, dtype):
     kinds = [(c, f"PCM_{bits}") for c in ("WAV", "WAVEX") for bits in ("U8", 16, 24, 32)]
     kinds += [("WAV", "FLOAT"), ("WAVEX", "FLOAT")] * (dtype == "types.FLOAT")
     # The spare byte puts the next file at an odd address.
     files = [encode(SOUNDS[i % 3], *kind) + b"\0" for i, kind in enumerate(kinds)]
-    pipe = assert_parity(dali, moved(decoder(dtype=dtype), engine.device), files)
-    engine.assert_ran(pipe, "audio_pcm")
+    pipe = assert_parity(dali, moved(decoder(dtype=dtype), backend.device), files)
+    backend.assert_ran(pipe, "audio_pcm")
     assert paths(pipe)["audio.wav"] and not paths(pipe)["audio.soundfile"]
 
 
@@ -68,9 +68,9 @@ def test_other_formats_beside_wav(dali, device, dtype):
         {"sample_rate": 8000, "downmix": True},
     ],
 )
-def test_mixing_and_resampling(dali, engine, arguments):
+def test_mixing_and_resampling(dali, backend, arguments):
     files = LOW_FILES if arguments.get("sample_rate") == 8000 else FILES
-    graph = moved(decoder(**arguments), engine.device)
+    graph = moved(decoder(**arguments), backend.device)
     assert_parity(dali, graph, files, compare=alike(atol=RESAMPLING_ERROR))
 
 

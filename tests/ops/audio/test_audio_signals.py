@@ -30,9 +30,9 @@ def call(name, arguments):
     return lambda lib, x: getattr(lib.fn, name)(x, **resolve(lib, arguments))
 
 
-def check(dali, engine, kernel, graph, *inputs, compare=assert_alike, **options):
-    pipe = assert_parity(dali, graph, *inputs, compare=compare, device=engine.device, **options)
-    engine.assert_ran(pipe, f"audio_{kernel}")
+def check(dali, backend, kernel, graph, *inputs, compare=assert_alike, **options):
+    pipe = assert_parity(dali, graph, *inputs, compare=compare, device=backend.device, **options)
+    backend.assert_ran(pipe, f"audio_{kernel}")
     return pipe
 
 
@@ -58,9 +58,9 @@ def paused(seed, length, begin, end):
         {"out_length": 0},
     ],
 )
-def test_resampling(dali, engine, sounds, arguments):
+def test_resampling(dali, backend, sounds, arguments):
     graph = call("audio_resample", arguments)
-    check(dali, engine, "resampling", graph, sounds, compare=alike(atol=RESAMPLING_ERROR))
+    check(dali, backend, "resampling", graph, sounds, compare=alike(atol=RESAMPLING_ERROR))
 
 
 @pytest.mark.parametrize("channels", [None, 2])
@@ -72,11 +72,11 @@ def test_resampling(dali, engine, sounds, arguments):
         ({"out_length": 333, "quality": 100}, 500, 0.05),
     ],
 )
-def test_lowering_the_rate_of_what_fits(dali, engine, channels, arguments, length, highest):
+def test_lowering_the_rate_of_what_fits(dali, backend, channels, arguments, length, highest):
     """DALI would keep anything higher, as other frequencies."""
     sounds = [low_sound(count, channels, highest) for count in (length, 2 * length + 3)]
     graph = call("audio_resample", arguments)
-    check(dali, engine, "resampling", graph, sounds, compare=alike(atol=RESAMPLING_ERROR))
+    check(dali, backend, "resampling", graph, sounds, compare=alike(atol=RESAMPLING_ERROR))
 
 
 @pytest.mark.parametrize("source", ["u1", "i1", "u2", "i2", "i4", "u4", "f4"])
@@ -87,12 +87,12 @@ def test_resampling_scales_between_types(dali, source, target):
     assert_parity(dali, graph, sounds, compare=assert_alike)
 
 
-def test_resampling_integers_at_a_rate_for_each_sample(dali, engine):
+def test_resampling_integers_at_a_rate_for_each_sample(dali, backend):
     def graph(lib, x, rates):
         return lib.fn.audio_resample(x, in_rate=rates, out_rate=8000, dtype=lib.types.INT16)
 
     rates = [*map(np.array, np.float32([8000, 3000, 7350]))]
-    check(dali, engine, "resampling", graph, integers(SOUNDS, "u1"), rates, layout="t")
+    check(dali, backend, "resampling", graph, integers(SOUNDS, "u1"), rates, layout="t")
 
 
 def test_resampling_has_its_former_name():
@@ -101,12 +101,12 @@ def test_resampling_has_its_former_name():
 
 
 @pytest.mark.parametrize("border", ["zero", "clamp", "reflect"])
-def test_preemphasis(dali, engine, border):
+def test_preemphasis(dali, backend, border):
     def graph(lib, x, shares):
         return lib.fn.preemphasis_filter(x, preemph_coeff=shares, border=border)
 
     shares = [*map(np.array, np.float32([0.9, 0, -0.4]))]
-    check(dali, engine, "preemphasis", graph, STEREO, shares, layout="tc")
+    check(dali, backend, "preemphasis", graph, STEREO, shares, layout="tc")
 
 
 @pytest.mark.parametrize("source, target", [("i2", "INT16"), ("u1", "FLOAT"), ("i4", "FLOAT64")])
@@ -125,21 +125,21 @@ def test_preemphasis_of_integers(dali, source, target):
         {"window_length": 16, "reference_power": 1e9},
     ],
 )
-def test_nonsilent_region(dali, engine, arguments):
+def test_nonsilent_region(dali, backend, arguments):
     sounds = [paused(0, 40000, 9000, 35001), paused(1, 900, 0, 900), paused(2, 384, 128, 256)]
     sounds += [np.zeros(50, "f4"), np.ones(1, "f4")]
     graph = call("nonsilent_region", arguments)
-    check(dali, engine, "silence", graph, sounds, compare=assert_equal)
+    check(dali, backend, "silence", graph, sounds, compare=assert_equal)
 
 
 @pytest.mark.parametrize("dtype, scale", [("f4", 1), ("i2", 3e4), ("i4", 2e9)])
 @pytest.mark.parametrize("interval", [-1, 8192])
-def test_the_end_of_a_slow_fade_is_exact(dali, engine, dtype, scale, interval):
+def test_the_end_of_a_slow_fade_is_exact(dali, backend, dtype, scale, interval):
     """There the rounding of the running sum decides."""
     fade = scale * np.exp(-(np.linspace(-3, 4, 12000) ** 2))
     sounds = [(sound(len(fade), seed=seed) * fade).astype(dtype) for seed in range(4)]
     graph = call("nonsilent_region", {"window_length": 32, "reset_interval": interval})
-    check(dali, engine, "silence", graph, sounds, compare=assert_equal)
+    check(dali, backend, "silence", graph, sounds, compare=assert_equal)
 
 
 @pytest.mark.parametrize(
@@ -152,9 +152,9 @@ def test_the_end_of_a_slow_fade_is_exact(dali, engine, dtype, scale, interval):
         (CUBES, {"axis": 1}),
     ],
 )
-def test_power_spectrum(dali, engine, inputs, arguments):
+def test_power_spectrum(dali, backend, inputs, arguments):
     graph = call("power_spectrum", arguments)
-    check(dali, engine, "magnitudes", graph, inputs, compare=FFTS_ALIKE)
+    check(dali, backend, "magnitudes", graph, inputs, compare=FFTS_ALIKE)
 
 
 @pytest.mark.parametrize(
@@ -167,11 +167,11 @@ def test_power_spectrum(dali, engine, inputs, arguments):
         {"window_length": 5, "window_step": 3, "nfft": 11, "window_fn": [1, 0.5, 0, -2, 3.0]},
     ],
 )
-def test_spectrogram(dali, engine, arguments):
+def test_spectrogram(dali, backend, arguments):
     sounds = [values[:, None] for values in SOUNDS]
     graph = call("spectrogram", arguments)
-    pipe = check(dali, engine, "magnitudes", graph, sounds, compare=FFTS_ALIKE)
-    assert engine.name == "native" or paths(pipe)["fft.batched"]
+    pipe = check(dali, backend, "magnitudes", graph, sounds, compare=FFTS_ALIKE)
+    assert backend.name == "native" or paths(pipe)["fft.batched"]
 
 
 @pytest.mark.parametrize(
@@ -183,25 +183,25 @@ def test_spectrogram(dali, engine, arguments):
         (CUBES, None, {"nfilter": 5, "normalize": False, "freq_low": 1500}),
     ],
 )
-def test_mel_filter_bank(dali, engine, inputs, layout, arguments):
-    check(dali, engine, "bands", call("mel_filter_bank", arguments), inputs, layout=layout)
+def test_mel_filter_bank(dali, backend, inputs, layout, arguments):
+    check(dali, backend, "bands", call("mel_filter_bank", arguments), inputs, layout=layout)
 
 
 @pytest.mark.parametrize(
     "arguments",
     [{}, {"multiplier": 20, "cutoff_db": -35}, {"reference": 0.3}, {"cutoff_db": -1000}],
 )
-def test_to_decibels(dali, engine, arguments):
+def test_to_decibels(dali, backend, arguments):
     odd = [np.zeros((2, 2), "f4"), np.float32([[-1, 2, np.nan, 0]]), np.float32([[-1, -2]])]
-    check(dali, engine, "decibels", call("to_decibels", arguments), SPECTRA + odd, layout="ft")
+    check(dali, backend, "decibels", call("to_decibels", arguments), SPECTRA + odd, layout="ft")
 
 
 @pytest.mark.parametrize("dct_type", [1, 2, 3, 4])
-def test_mfcc(dali, engine, dct_type):
+def test_mfcc(dali, backend, dct_type):
     graph = call("mfcc", {"dct_type": dct_type, "n_mfcc": 13, "lifter": 22})
-    check(dali, engine, "bands", graph, SPECTRA, layout="ft")
+    check(dali, backend, "bands", graph, SPECTRA, layout="ft")
     graph = call("mfcc", {"dct_type": dct_type, "axis": 1, "normalize": dct_type > 1})
-    check(dali, engine, "bands", graph, CUBES)
+    check(dali, backend, "bands", graph, CUBES)
 
 
 def test_settings_for_fast_products_change_nothing(device):
@@ -215,11 +215,11 @@ def test_settings_for_fast_products_change_nothing(device):
         torch.set_float32_matmul_precision("highest")
 
 
-def test_a_speech_recognisers_front_end(dali, engine):
+def test_a_speech_recognisers_front_end(dali, backend):
     def graph(lib, files):
         fn, is_ours = lib.fn, lib is not dali
         speech, _ = fn.decoders.audio(files, downmix=True)
-        speech = speech.gpu() if is_ours and engine.device == "gpu" else speech
+        speech = speech.gpu() if is_ours and backend.device == "gpu" else speech
         begin, length = fn.nonsilent_region(speech, cutoff_db=-40, window_length=256)
         speech = fn.preemphasis_filter(fn.slice(speech, begin, length, axes=[0]))
         spectra = fn.spectrogram(speech, nfft=256, window_length=160, window_step=80)
@@ -231,7 +231,7 @@ def test_a_speech_recognisers_front_end(dali, engine):
     files = [wav(paused(seed, 4000 + 900 * seed, 700, 3000 + 800 * seed)) for seed in range(3)]
     pipe = assert_parity(dali, graph, files, compare=FFTS_ALIKE)
     for kernel in ("pcm", "silence", "preemphasis", "magnitudes", "bands", "decibels"):
-        engine.assert_ran(pipe, f"audio_{kernel}")
+        backend.assert_ran(pipe, f"audio_{kernel}")
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ MOSAICS = [
     "tiles_y, tiles_x, clip_limit, luma_only",
     [(3, 2, 2.0, True), (2, 4, 20.0, False), (1, 1, 0.0, True)],
 )
-def test_clahe(dali, engine, tiles_y, tiles_x, clip_limit, luma_only):
+def test_clahe(dali, backend, tiles_y, tiles_x, clip_limit, luma_only):
     """The tiles divide both axes, one or none, or are more than the pixels."""
     images = [picture(24, 36), picture(30, 41, 1), picture(1, 3), picture(11, 531, seed=1)]
     images.append(RNG.integers(0, 256, (47, 53, 3), np.uint8))
@@ -33,33 +33,33 @@ def test_clahe(dali, engine, tiles_y, tiles_x, clip_limit, luma_only):
         tiles = {"tiles_x": tiles_x, "tiles_y": tiles_y}
         return lib.fn.clahe(x, clip_limit=clip_limit, luma_only=luma_only, bins=64, **tiles)
 
-    engine.assert_ran(assert_parity(dali, graph, images, device=engine.device), "clahe")
+    backend.assert_ran(assert_parity(dali, graph, images, device=backend.device), "clahe")
 
 
 @pytest.mark.parametrize(
     "algorithm, dtype",
     [("bilinear_ocv", "u1"), ("edgeaware_ocv", "u1"), ("gray_ocv", "u2"), ("vng_ocv", "u1")],
 )
-def test_debayer(dali, engine, algorithm, dtype):
+def test_debayer(dali, backend, algorithm, dtype):
     def graph(lib, x, position):
         return lib.fn.debayer(x, blue_position=position, algorithm=algorithm)
 
     mosaics = [mosaic.astype(dtype) * (np.iinfo(dtype).max // 255) for mosaic in MOSAICS]
     # OpenCV's vector and scalar code round its weighted sums differently.
     compare = assert_alike if algorithm == "vng_ocv" else assert_equal
-    pipe = assert_parity(dali, graph, mosaics, POSITIONS, compare=compare, device=engine.device)
-    engine.assert_ran(pipe, "debayer")
+    pipe = assert_parity(dali, graph, mosaics, POSITIONS, compare=compare, device=backend.device)
+    backend.assert_ran(pipe, "debayer")
 
 
 @pytest.mark.parametrize("layout", ["FHW", "FHWC"])
-def test_debayer_per_frame(dali, engine, layout):
+def test_debayer_per_frame(dali, backend, layout):
     def graph(lib, x, positions):
         positions = lib.fn.per_frame(positions)
         return lib.fn.experimental.debayer(x, blue_position=positions, algorithm="Bilinear_OCV")
 
     sequences = [np.stack([m] * 4).reshape((4, *m.shape, 1)[: len(layout)]) for m in MOSAICS]
     positions = [np.roll(POSITIONS, shift, axis=0) for shift in range(4)]
-    assert_parity(dali, graph, sequences, positions, layout=layout, device=engine.device)
+    assert_parity(dali, graph, sequences, positions, layout=layout, device=backend.device)
 
 
 def chroma_guided(mosaic, red):
@@ -80,12 +80,12 @@ def chroma_guided(mosaic, red):
     return image
 
 
-def test_the_debayer_algorithm_of_dalis_gpu(engine):
+def test_the_debayer_algorithm_of_dalis_gpu(backend):
     def graph(lib, x, position):
         return lib.fn.debayer(x, blue_position=position, algorithm="default_npp")
 
     mosaics = [MOSAICS[0], MOSAICS[2] // 64, MOSAICS[3], MOSAICS[3][:2, :2].copy()]
-    got = run(graph, mosaics, POSITIONS, device=engine.device)
+    got = run(graph, mosaics, POSITIONS, device=backend.device)
     assert_equal(got, [*map(chroma_guided, mosaics, POSITIONS)])
 
 

@@ -30,9 +30,9 @@ ADJUSTMENTS = [
 ]
 
 
-def check(dali, engine, kernel, graph, *inputs, compare=assert_alike, **options):
-    pipe = assert_parity(dali, graph, *inputs, compare=compare, device=engine.device, **options)
-    engine.assert_ran(pipe, kernel)
+def check(dali, backend, kernel, graph, *inputs, compare=assert_alike, **options):
+    pipe = assert_parity(dali, graph, *inputs, compare=compare, device=backend.device, **options)
+    backend.assert_ran(pipe, kernel)
 
 
 def adjustment(name, arguments, **more):
@@ -40,8 +40,8 @@ def adjustment(name, arguments, **more):
 
 
 @pytest.mark.parametrize("name, arguments", ADJUSTMENTS)
-def test_adjustments(dali, engine, name, arguments):
-    check(dali, engine, "colour", adjustment(name, arguments), IMAGES)
+def test_adjustments(dali, backend, name, arguments):
+    check(dali, backend, "colour", adjustment(name, arguments), IMAGES)
 
 
 @pytest.mark.parametrize("name, arguments", ADJUSTMENTS)
@@ -58,31 +58,31 @@ def test_the_kernel_converts_types(dali, kernels):
 
 
 @pytest.mark.parametrize("name, arguments", ADJUSTMENTS)
-def test_adjustments_per_sample_and_per_frame(dali, engine, name, arguments):
+def test_adjustments_per_sample_and_per_frame(dali, backend, name, arguments):
     def graph(lib, x, of_frames, of_samples):
         nodes = itertools.cycle([lib.fn.per_frame(of_frames), of_samples])
         return getattr(lib.fn, name)(x, **dict(zip(arguments, nodes, strict=False)))
 
     of_frames = [np.float32([0.5]), np.float32([1.2, 0.3]), np.float32([0.7])]
     of_samples = [np.array(value, np.float32) for value in (0.2, 0.9, 0.4)]
-    check(dali, engine, "colour", graph, SEQUENCES, of_frames, of_samples, layout="FHWC")
+    check(dali, backend, "colour", graph, SEQUENCES, of_frames, of_samples, layout="FHWC")
 
 
-def test_adjustments_of_volumes(dali, engine):
+def test_adjustments_of_volumes(dali, backend):
     def graph(lib, x):
         return lib.fn.hue(lib.fn.brightness(x, brightness=1), hue=50)
 
-    check(dali, engine, "colour", graph, SEQUENCES, layout="DHWC")
+    check(dali, backend, "colour", graph, SEQUENCES, layout="DHWC")
 
 
 @pytest.mark.parametrize("spaces", [*itertools.permutations(["RGB", "BGR", "YCbCr", "GRAY"], 2)])
-def test_colour_spaces(dali, engine, spaces):
+def test_colour_spaces(dali, backend, spaces):
     def graph(lib, x):
         source, target = (getattr(lib.types, space) for space in spaces)
         return lib.fn.color_space_conversion(x, image_type=source, output_type=target)
 
     channels = 1 if spaces[0] == "GRAY" else 3
-    check(dali, engine, "colour", graph, [s[..., :channels].copy() for s in SEQUENCES])
+    check(dali, backend, "colour", graph, [s[..., :channels].copy() for s in SEQUENCES])
 
 
 def test_a_wrong_number_of_frames_names_the_sample():
@@ -100,7 +100,7 @@ def test_hue_needs_three_channels():
 
 
 @pytest.mark.parametrize("layout", ["HW", "HWC", "CHW", "FHWC", "FCHW"])
-def test_equalize(dali, engine, layout):
+def test_equalize(dali, backend, layout):
     flat = np.full((2, 5, 6, 3), 7, np.uint8)
     cut = {"HW": np.s_[0, ..., 0], "HWC": 0, "CHW": 0}.get(layout, ...)
     samples = [np.ascontiguousarray(s[cut]) for s in (SEQUENCES[1] // 3 + 20, flat, SEQUENCES[2])]
@@ -108,21 +108,21 @@ def test_equalize(dali, engine, layout):
     def graph(lib, x):
         return lib.fn.equalize(x), lib.fn.experimental.equalize(x)
 
-    check(dali, engine, "histogram", graph, samples, layout=layout, compare=assert_equal)
+    check(dali, backend, "histogram", graph, samples, layout=layout, compare=assert_equal)
 
 
 @pytest.mark.parametrize("source, target", [("u1", "UINT8"), ("i4", "FLOAT")])
-def test_lookup_table(dali, engine, source, target):
+def test_lookup_table(dali, backend, source, target):
     def graph(lib, x):
         table = {"keys": [1, 3, 2, 200, 3, 900], "values": [2.5, 300, -1.5, 8, 9, 10]}
         return lib.fn.lookup_table(x, **table, default_value=7.5, dtype=getattr(lib.types, target))
 
     samples = [np.arange(-5, end).astype(source) for end in (1000, 4, -5)]
-    check(dali, engine, "look_up", graph, samples, compare=assert_equal)
+    check(dali, backend, "look_up", graph, samples, compare=assert_equal)
 
 
 @pytest.mark.parametrize("space, tolerance", [("BGR", 1), ("YCbCr", 2)])
-def test_a_twist_reads_images_in_their_colour_space(engine, space, tolerance):
+def test_a_twist_reads_images_in_their_colour_space(backend, space, tolerance):
     """YCbCr rounds once more on each side."""
     twist = {"hue": 40, "saturation": 0.5, "contrast": 0.8, "brightness": 0.9}
     spaces = {"image_type": types.RGB, "output_type": getattr(types, space)}
@@ -135,5 +135,5 @@ def test_a_twist_reads_images_in_their_colour_space(engine, space, tolerance):
         return lib.fn.color_space_conversion(lib.fn.color_twist(x, **twist), **spaces)
 
     muted = [image // 2 + 64 for image in IMAGES]  # So that no result leaves RGB's range.
-    got, want = (run(graph, muted, device=engine.device) for graph in (before, after))
+    got, want = (run(graph, muted, device=backend.device) for graph in (before, after))
     assert_within(got, want, tolerance)

@@ -27,7 +27,7 @@ def outputs(library, graph, *inputs, **options):
 
 
 @pytest.mark.parametrize("ltrb", [False, True])
-def test_flip_and_paste_equal_dali(dali, engine, ltrb):
+def test_flip_and_paste_equal_dali(dali, backend, ltrb):
     def graph(lib, boxes, flips, ratios):
         return [
             lib.fn.bb_flip(boxes, ltrb=ltrb, horizontal=flips, vertical=1),
@@ -37,9 +37,9 @@ def test_flip_and_paste_equal_dali(dali, engine, ltrb):
         ]
 
     inputs = BOXES, each([0, 1, 1, 1, 0, 1], np.int32), each([1, 2, 3, 1.5, 4, 2.2])
-    pipe = assert_parity(dali, graph, *inputs, compare=assert_alike, device=engine.device)
-    if engine.name != "native":
-        engine.assert_ran(pipe, "points")
+    pipe = assert_parity(dali, graph, *inputs, compare=assert_alike, device=backend.device)
+    if backend.name != "native":
+        backend.assert_ran(pipe, "points")
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_rotation_equals_dali(dali, device, arguments):
         {"offset": True, "scale": 300, "means": [0.1, 0, 0, 0.2], "stds": [0.1, 0.1, 0.2, 0.2]},
     ],
 )
-def test_the_encoder_equals_dali_even_in_ties(dali, engine, arguments):
+def test_the_encoder_equals_dali_even_in_ties(dali, backend, arguments):
     anchors = random_boxes(600).ravel().tolist() * 2
     boxes = [*BOXES, np.float32([[0.1, 0.1, 0.5, 0.5]] * 2 + [[2, 2, 3, 3]])]
     labels = [*LABELS, np.int32([1, 2, 3])]
@@ -76,11 +76,11 @@ def test_the_encoder_equals_dali_even_in_ties(dali, engine, arguments):
     def graph(lib, boxes, labels):
         return lib.fn.box_encoder(boxes, labels, anchors=anchors, **arguments)
 
-    pipe = build(torchdali, graph, boxes, labels, device=engine.device)
+    pipe = build(torchdali, graph, boxes, labels, device=backend.device)
     got, want = [*map(arrays, pipe.run())], outputs(dali, graph, boxes, labels)
     (assert_alike if "offset" in arguments else assert_equal)(got[0], want[0])
     assert_equal(got[1], want[1])
-    engine.assert_ran(pipe, "box_encoder")
+    backend.assert_ran(pipe, "box_encoder")
 
 
 def assert_same_distribution(got, want):

@@ -45,23 +45,23 @@ def check(dali, graph, *inputs, atol=1e-5, **options):
     return assert_parity(dali, graph, *inputs, compare=alike(atol=atol), **options)
 
 
-def test_blur_takes_one_launch_for_any_sigmas(dali, engine):
+def test_blur_takes_one_launch_for_any_sigmas(dali, backend):
     def graph(lib, x, sigma):
         return lib.fn.gaussian_blur(x, sigma=sigma)
 
     sigmas = [np.float32([3.9, 1.2]), np.float32([0.3]), np.float32([0.6, 2.5])]
-    pipe = check(dali, graph, IMAGES, sigmas, layout="HWC", device=engine.device)
-    engine.assert_ran(pipe, "separable")
-    assert paths(pipe)["chain.launches"] == (engine.name != "native")
+    pipe = check(dali, graph, IMAGES, sigmas, layout="HWC", device=backend.device)
+    backend.assert_ran(pipe, "separable")
+    assert paths(pipe)["kernel.launches"] == (backend.name != "native")
 
 
-def test_a_wide_window_changes_no_other_sample(dali, engine):
+def test_a_wide_window_changes_no_other_sample(dali, backend):
     def graph(lib, x, sigma):
         return lib.fn.gaussian_blur(x, sigma=sigma)
 
-    options = {"layout": "HWC", "device": engine.device}
+    options = {"layout": "HWC", "device": backend.device}
     sigmas = [np.float32([1.5]), np.float32([15]), np.float32([0.7])]
-    engine.assert_ran(check(dali, graph, IMAGES, sigmas, **options), "filter")
+    backend.assert_ran(check(dali, graph, IMAGES, sigmas, **options), "filter")
     together = run(graph, IMAGES, sigmas, **options)
     assert_equal(together[::2], run(graph, IMAGES[::2], sigmas[::2], **options))
 
@@ -84,12 +84,12 @@ def test_layouts_and_arguments_for_each_frame(dali, device, name, layout):
     check(dali, graph, samples(layout, "f4"), sizes, amounts, **options)
 
 
-def test_blur_of_volumes(dali, engine):
+def test_blur_of_volumes(dali, backend):
     def graph(lib, x):
         return lib.fn.gaussian_blur(x, window_size=(3, 9, 0), sigma=(0, 2, 1))
 
     # Without a layout, no axis holds channels.
-    engine.assert_ran(check(dali, graph, samples("DHW"), device=engine.device), "filter")
+    backend.assert_ran(check(dali, graph, samples("DHW"), device=backend.device), "filter")
 
 
 @pytest.mark.parametrize("dtype", ["i1", "u2", "i2", "u4", "i4", "i8"])
@@ -128,12 +128,12 @@ def test_halves_are_summed_as_floats(dali, device):
     ],
     ids=str,
 )
-def test_laplacian(dali, engine, arguments):
+def test_laplacian(dali, backend, arguments):
     def graph(lib, x):
         return lib.fn.laplacian(x, **resolve(lib, arguments))
 
-    pipe = check(dali, graph, samples("HWC"), layout="HWC", device=engine.device)
-    engine.assert_ran(pipe, "filter" if arguments["window_size"] == (3, 5) else "separable")
+    pipe = check(dali, graph, samples("HWC"), layout="HWC", device=backend.device)
+    backend.assert_ran(pipe, "filter" if arguments["window_size"] == (3, 5) else "separable")
 
 
 @pytest.mark.parametrize("layout, dtype", [("DHWC", "u2"), ("FHW", "i4"), ("HWC", "i2")])
@@ -167,13 +167,13 @@ def test_eager_calls_take_tensors_for_images(use):
 
 
 @pytest.mark.parametrize("mode", ["same", "valid"])
-def test_filters_for_each_sample(dali, engine, mode):
+def test_filters_for_each_sample(dali, backend, mode):
     def graph(lib, x, filters):
         return lib.fn.filter(x, filters, mode=mode)
 
     filters = [weights(5, 5), weights(8, 3), weights(2, 1)]
-    pipe = check(dali, graph, IMAGES, filters, layout="HWC", device=engine.device)
-    engine.assert_ran(pipe, "filter")
+    pipe = check(dali, graph, IMAGES, filters, layout="HWC", device=backend.device)
+    backend.assert_ran(pipe, "filter")
 
 
 @pytest.mark.parametrize("border", [*SCIPY_BORDERS, "REFLECT", "const", "edge", "fill", "pad"])
@@ -225,13 +225,13 @@ def test_the_kernel_filters_volumes(kernels, border):
     kernels.assert_ran(check_volumes(border, kernels.device), "filter")
 
 
-def test_a_constant_filter_and_sequences_without_frames(engine):
+def test_a_constant_filter_and_sequences_without_frames(backend):
     def graph(lib, x):
         shifted = fn.experimental.filter(x, np.float32([[0, 0, 1]]), mode="valid")
         return fn.gaussian_blur(shifted, window_size=1)
 
     sequences = samples("FHWC")
-    options = {"layout": "FHWC", "device": engine.device}
+    options = {"layout": "FHWC", "device": backend.device}
     assert_equal(run(graph, sequences, **options), [s[:, :, 2:] for s in sequences])
     assert [s.size for s in run(graph, [sequences[0][:0]], **options)] == [0]
 

@@ -32,8 +32,8 @@ def check_medians(dtype, device):
 
 
 @pytest.mark.parametrize("dtype", ["u1", "f4"])
-def test_medians(engine, dtype):
-    engine.assert_ran(check_medians(dtype, engine.device), "median")
+def test_medians(backend, dtype):
+    backend.assert_ran(check_medians(dtype, backend.device), "median")
 
 
 @pytest.mark.parametrize("dtype", ["i1", "u2", "i2", "f2"])
@@ -61,8 +61,8 @@ def check_morphology(name, border, dtype, device):
     return pipe
 
 
-def test_dilation(engine):
-    engine.assert_ran(check_morphology("dilate", "constant", "u1", engine.device), "separable")
+def test_dilation(backend):
+    backend.assert_ran(check_morphology("dilate", "constant", "u1", backend.device), "separable")
 
 
 @pytest.mark.parametrize("name", ["dilate", "erode"])
@@ -74,18 +74,18 @@ def test_borders_and_types(device, name, border, dtype):
     check_morphology(name, border, dtype, device)
 
 
-def test_erosion_wraps_with_a_mask_for_each_frame(engine):
+def test_erosion_wraps_with_a_mask_for_each_frame(backend):
     ndimage = pytest.importorskip("scipy.ndimage")
 
     def graph(lib, x, size):
         return fn.erode(x, mask_size=fn.per_frame(size), border_mode="wrap")
 
     (frames,), sizes = images("u1", [(2, 9, 8, 3)]), np.int32([[3, 5], [2**30, 1]])
-    pipe = build(torchdali, graph, [frames], [sizes], layout="FHWC", device=engine.device)
+    pipe = build(torchdali, graph, [frames], [sizes], layout="FHWC", device=backend.device)
     rows = np.broadcast_to(frames[1].min(axis=1, keepdims=True), frames[1].shape)
     want = np.stack([ndimage.minimum_filter(frames[0], (5, 3, 1), mode="wrap"), rows])
     assert_equal(arrays(pipe.run()[0]), [want])
-    engine.assert_ran(pipe, "separable")
+    backend.assert_ran(pipe, "separable")
 
 
 @pytest.mark.parametrize("name", ["median_blur", "dilate"])

@@ -13,9 +13,9 @@ IMAGES = [picture(*shape, seed=seed) for seed, shape in enumerate([(21, 40), (13
 HOMOGRAPHY = [1.313, 0.171, -9.377, -0.193, 1.417, -5.719, 0.0031, -0.0017, 1.03]
 
 
-def check(dali, engine, graph, *inputs, compare=assert_alike, **options):
-    pipe = assert_parity(dali, graph, *inputs, compare=compare, device=engine.device, **options)
-    engine.assert_ran(pipe, "warp")
+def check(dali, backend, graph, *inputs, compare=assert_alike, **options):
+    pipe = assert_parity(dali, graph, *inputs, compare=compare, device=backend.device, **options)
+    backend.assert_ran(pipe, "warp")
 
 
 def perspective(**arguments):
@@ -36,8 +36,8 @@ def perspective(**arguments):
         {"border_mode": "wrap", "pixel_origin": "center", "inverse_map": False},
     ],
 )
-def test_perspective_borders(dali, engine, arguments):
-    check(dali, engine, perspective(**arguments), IMAGES)
+def test_perspective_borders(dali, backend, arguments):
+    check(dali, backend, perspective(**arguments), IMAGES)
 
 
 def test_perspective_rounds_ties_to_even(dali, device):
@@ -45,7 +45,7 @@ def test_perspective_rounds_ties_to_even(dali, device):
     assert_parity(dali, graph, IMAGES, device=device)
 
 
-def test_cubic_perspective_of_planar_sequences(dali, engine):
+def test_cubic_perspective_of_planar_sequences(dali, backend):
     def graph(lib, x, matrix):
         cubic = {"interp_type": lib.types.INTERP_CUBIC, "fill_value": 50}
         return lib.fn.experimental.warp_perspective(x, matrix=lib.fn.per_frame(matrix), **cubic)
@@ -53,7 +53,7 @@ def test_cubic_perspective_of_planar_sequences(dali, engine):
     sequences = [np.float32([image, 255 - image]).transpose(0, 3, 1, 2).copy() for image in IMAGES]
     matrices = np.float32([HOMOGRAPHY, np.eye(3).ravel()]).reshape(2, 3, 3)
     compare = alike(atol=1e-3)  # The last bit of a coordinate, on an edge of 255 levels.
-    check(dali, engine, graph, sequences, [matrices] * 3, layout="FCHW", compare=compare)
+    check(dali, backend, graph, sequences, [matrices] * 3, layout="FCHW", compare=compare)
 
 
 @pytest.mark.parametrize("dtype, channels", [("i2", 0), ("u2", slice(3)), ("f4", slice(2))])
@@ -62,7 +62,7 @@ def test_perspective_types(dali, dtype, channels):
     assert_parity(dali, perspective(), images, compare=assert_alike)
 
 
-def test_perspective_inverts_an_input(engine):
+def test_perspective_inverts_an_input(backend):
     matrix = np.float32(HOMOGRAPHY).reshape(3, 3)
 
     def graph(lib, x, given):
@@ -70,7 +70,7 @@ def test_perspective_inverts_an_input(engine):
             x, given.gpu() if x.device == "gpu" else given, inverse_map=False
         )
 
-    got = run(graph, IMAGES, [matrix] * 3, device=engine.device)
+    got = run(graph, IMAGES, [matrix] * 3, device=backend.device)
     assert_alike(got, run(perspective(matrix=np.linalg.inv(matrix)), IMAGES))
 
 
@@ -82,7 +82,7 @@ def test_planes_get_their_own_fill():
 
 @pytest.mark.parametrize("origin, shift", [("center", 0), ("corner", 0.5)])
 @pytest.mark.parametrize("interp", [types.INTERP_NN, types.INTERP_LINEAR])
-def test_remap(engine, origin, shift, interp):
+def test_remap(backend, origin, shift, interp):
     cv2 = pytest.importorskip("cv2")
     # Older versions of OpenCV round to 1/32 of a pixel. Odd steps avoid ties.
     xs, ys = np.float32(RANDOM.integers(-40, 400, (2, 3, 12, 37)) * 2 + 1) / 32
@@ -91,19 +91,19 @@ def test_remap(engine, origin, shift, interp):
         return fn.experimental.remap(x, mapx, mapy, interp=interp, pixel_origin=origin)
 
     maps = list(xs + shift), list(ys[..., None] + shift)
-    pipe = build(torchdali, graph, IMAGES, *maps, device=engine.device)
+    pipe = build(torchdali, graph, IMAGES, *maps, device=backend.device)
     want = [cv2.remap(*inputs, int(interp)) for inputs in zip(IMAGES, xs, ys, strict=True)]
     assert_alike(list(pipe.run()[0].as_cpu().as_array()), want)
-    engine.assert_ran(pipe, "warp")
+    backend.assert_ran(pipe, "warp")
 
 
-def test_remap_of_frames_and_of_points_that_are_no_numbers(engine):
+def test_remap_of_frames_and_of_points_that_are_no_numbers(backend):
     def graph(lib, x, mapx, mapy):
         return fn.remap(x, fn.per_frame(mapx), mapy)
 
     xs = np.float32([[[1.5, np.nan, np.inf, 3.5]], [[-np.inf, 2.5, 1e30, 0.5]]])
     ys, image, black = np.full((1, 4), 4.5, np.float32), IMAGES[0], np.zeros(3, np.uint8)
-    got = run(graph, [np.stack([image] * 2)], [xs], [ys], device=engine.device)
+    got = run(graph, [np.stack([image] * 2)], [xs], [ys], device=backend.device)
     want = [[[image[4, 1], black, black, image[4, 3]]], [[black, image[4, 2], black, image[4, 0]]]]
     assert_equal(got, [np.array(want)])
 
@@ -119,28 +119,28 @@ def test_remap_of_frames_and_of_points_that_are_no_numbers(engine):
         ("sphere", {}),
     ],
 )
-def test_water_and_sphere(dali, engine, name, arguments):
+def test_water_and_sphere(dali, backend, name, arguments):
     def graph(lib, x, mask, interpolation="INTERP_NN"):
         interp_type = getattr(lib.types, interpolation)
         operator = getattr(lib.fn, name)
         return operator(x, mask=mask, fill_value=70.9, interp_type=interp_type, **arguments)
 
     images, masks = [*IMAGES, IMAGES[1]], [np.array(mask, np.int32) for mask in (1, 2, 1, 0)]
-    check(dali, engine, graph, images, masks, compare=assert_equal)
-    if engine.name == "native":
+    check(dali, backend, graph, images, masks, compare=assert_equal)
+    if backend.name == "native":
         floats = [image.astype(np.float32) for image in images]
-        check(dali, engine, lambda *nodes: graph(*nodes, "INTERP_LINEAR"), floats, masks)
+        check(dali, backend, lambda *nodes: graph(*nodes, "INTERP_LINEAR"), floats, masks)
 
 
 @pytest.mark.parametrize("degree", [2, 5])
-def test_jitter_moves_pixels_evenly_and_independently(engine, degree):
+def test_jitter_moves_pixels_evenly_and_independently(backend, degree):
     """The shifts are those that DALI makes on a GPU."""
     grid = np.uint8(np.indices((100, 100, 1))[..., 0].transpose(1, 2, 0))
 
     def graph(lib, x):
         return fn.jitter(x, nDegree=degree, fill_value=255, seed=3)
 
-    results = np.array(run(graph, [grid, grid], device=engine.device))
+    results = np.array(run(graph, [grid, grid], device=backend.device))
     assert (results[:, 0] == 255).any()
     shifts = (results.astype(int) - grid)[:, 3:-3, 3:-3, :2]
     values, counts = np.unique(shifts, return_counts=True)

@@ -82,24 +82,24 @@ def test_the_old_name_of_translation():
         {"MT": [1, 2, 3, 4, 5, 6]},
     ],
 )
-def test_coord_transform(dali, engine, arguments):
+def test_coord_transform(dali, backend, arguments):
     def graph(lib, x):
         return lib.fn.coord_transform(x, **arguments)
 
-    pipe = assert_parity(dali, graph, POINTS, compare=assert_alike, device=engine.device)
-    assert paths(pipe)["points.numpy" if engine.name == "native" else "points.cuda"]
+    pipe = assert_parity(dali, graph, POINTS, compare=assert_alike, device=backend.device)
+    assert paths(pipe)["points.numpy" if backend.name == "native" else "points.cuda"]
 
 
-def test_coord_transform_of_pixels_by_frame(dali, engine):
+def test_coord_transform_of_pixels_by_frame(dali, backend):
     def graph(lib, x, matrix, offset):
         arguments = resolve(lib, {"dtype": "types.UINT8"})
         return lib.fn.coord_transform(x, M=lib.fn.per_frame(matrix), T=offset, **arguments)
 
     inputs = [np.stack([picture(40, 41, seed=seed)] * (1 + seed)) for seed in range(2)]
     matrices = [values / 9 for values in samples((1, 2, 3), (2, 2, 3))]
-    options = {"layout": "FHWC", "compare": assert_alike, "device": engine.device}
+    options = {"layout": "FHWC", "compare": assert_alike, "device": backend.device}
     pipe = assert_parity(dali, graph, inputs, matrices, samples((2,), (2,)), **options)
-    engine.assert_ran(pipe, "points")
+    backend.assert_ran(pipe, "points")
 
 
 def test_points_follow_a_transform(dali):
@@ -110,13 +110,13 @@ def test_points_follow_a_transform(dali):
 
 
 @pytest.mark.parametrize("layout", ["", "yx"])
-def test_coord_flip(dali, engine, layout):
+def test_coord_flip(dali, backend, layout):
     def graph(lib, x, flip, centre):
         return lib.fn.coord_flip(x, flip_x=flip, flip_y=1, center_y=centre, layout=layout)
 
     points = [np.float32([[np.nan, 1], [2, np.inf]]), POINTS[0][:0], POINTS[2]]
     flips = [np.array(flip, np.int32) for flip in (1, 1, 0)]
-    assert_parity(dali, graph, points, flips, samples((), (), ()), device=engine.device)
+    assert_parity(dali, graph, points, flips, samples((), (), ()), device=backend.device)
 
 
 def test_coord_flip_in_three_dimensions(dali):
@@ -126,12 +126,12 @@ def test_coord_flip_in_three_dimensions(dali):
     assert_parity(dali, graph, samples((4, 3), (2, 3)))
 
 
-def test_samples_without_points(engine):
+def test_samples_without_points(backend):
     def graph(lib, x):
         return fn.coord_transform(x, M=[1, 2, 3, 4, 5, 6]), fn.coord_flip(x)
 
     for shapes, want in [([(0, 2), (0, 0)], [(0, 3), (0, 0)]), ([(0, 0)], [(0, 0)])]:
-        outputs = build(torchdali, graph, samples(*shapes), device=engine.device).run()
+        outputs = build(torchdali, graph, samples(*shapes), device=backend.device).run()
         assert [output.shape() for output in outputs] == [want, shapes]
 
 

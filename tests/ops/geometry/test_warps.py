@@ -31,9 +31,9 @@ def matrices(axes=2, frames=((), (), ())):
     return [np.float32(np.eye(axes, axes + 1) + values) for values in noise]
 
 
-def check(dali, engine, graph, *inputs, compare=assert_alike, **options):
-    pipe = assert_parity(dali, graph, *inputs, compare=compare, device=engine.device, **options)
-    engine.assert_ran(pipe, "warp")
+def check(dali, backend, graph, *inputs, compare=assert_alike, **options):
+    pipe = assert_parity(dali, graph, *inputs, compare=compare, device=backend.device, **options)
+    backend.assert_ran(pipe, "warp")
 
 
 @pytest.mark.parametrize("interpolation", [{}, NEAREST], ids=["linear", "nearest"])
@@ -49,16 +49,16 @@ def check(dali, engine, graph, *inputs, compare=assert_alike, **options):
         ("rotate", {"angle": 7, "fill_value": 0, "size": (50, 41)}),
     ],
 )
-def test_images(dali, engine, name, arguments, interpolation):
+def test_images(dali, backend, name, arguments, interpolation):
     def graph(lib, x):
         return getattr(lib.fn, name)(x, **resolve(lib, arguments | interpolation))
 
-    check(dali, engine, graph, IMAGES, compare=assert_equal if interpolation else assert_alike)
+    check(dali, backend, graph, IMAGES, compare=assert_equal if interpolation else assert_alike)
 
 
-def test_whole_steps_and_right_angles_are_exact(engine):
+def test_whole_steps_and_right_angles_are_exact(backend):
     def check_exact(graph, want):
-        assert_equal(run(graph, IMAGES, device=engine.device), list(map(want, IMAGES)))
+        assert_equal(run(graph, IMAGES, device=backend.device), list(map(want, IMAGES)))
 
     check_exact(lambda lib, x: fn.rotate(x, angle=90), np.rot90)
     check_exact(
@@ -76,12 +76,12 @@ def test_whole_steps_and_right_angles_are_exact(engine):
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*output_dtype")
-def test_types_and_channels(dali, engine, source, channels, arguments):
+def test_types_and_channels(dali, backend, source, channels, arguments):
     def graph(lib, x):
         return lib.fn.warp_affine(x, matrix=MATRIX, fill_value=-10.6, **resolve(lib, arguments))
 
     pairs = zip(IMAGES, channels, strict=True)
-    check(dali, engine, graph, [np.tile(a, 2)[..., :count].astype(source) for a, count in pairs])
+    check(dali, backend, graph, [np.tile(a, 2)[..., :count].astype(source) for a, count in pairs])
 
 
 def test_the_nearest_filter_with_any_channels(dali, device):
@@ -100,7 +100,7 @@ def test_the_nearest_filter_keeps_every_bit():
 
 @pytest.mark.parametrize("inverse_map", [True, False])
 @pytest.mark.parametrize("per_frame", [True, False])
-def test_matrices_as_an_input(dali, engine, inverse_map, per_frame):
+def test_matrices_as_an_input(dali, backend, inverse_map, per_frame):
     def graph(lib, x, matrix, size):
         matrix = lib.fn.per_frame(matrix) if per_frame else matrix
         matrix = matrix.gpu() if x.device == "gpu" else matrix
@@ -108,17 +108,17 @@ def test_matrices_as_an_input(dali, engine, inverse_map, per_frame):
 
     given = matrices(frames=[(3,), (2,), (1,)]) if per_frame else matrices()
     sizes = list(np.float32([[20.7, 40], [3, 3], [4, 1]]))
-    check(dali, engine, graph, SEQUENCES, given, sizes, layout="FHWC")
+    check(dali, backend, graph, SEQUENCES, given, sizes, layout="FHWC")
 
 
-def test_volumes(dali, engine):
+def test_volumes(dali, backend):
     def graph(lib, x, matrix, axis):
         turned = lib.fn.rotate(x, angle=50, axis=axis, fill_value=9)
         return turned, lib.fn.warp_affine(x, matrix=matrix, inverse_map=False, size=(4, 9, 11))
 
     axes = list(np.float32([[1, 2, 3], [0, -1, 0], [-2, 0, 1]]))
     volumes = [sequence[:, :12, :14].copy() for sequence in SEQUENCES]
-    check(dali, engine, graph, volumes, matrices(3), axes, layout="DHWC")
+    check(dali, backend, graph, volumes, matrices(3), axes, layout="DHWC")
 
 
 @pytest.mark.parametrize("layout", ["HWC", "FHWC", "DHWC", "FDHWC"])
@@ -147,17 +147,17 @@ def test_rotations_and_other_warps_share_a_launch(kernels):
 
     pipe = either(prefetch_queue_depth=1, exec_async=False, exec_pipelined=False)
     got = arrays(pipe.run()[0])
-    assert paths(pipe)["warp.cuda"] == 3 * paths(pipe)["chain.launches"] > 0
+    assert paths(pipe)["warp.cuda"] == 3 * paths(pipe)["kernel.launches"] > 0
     want = [fn.rotate(image, angle=20).numpy() for image in IMAGES]
     want[1] = fn.warp_affine(IMAGES[1], matrix=MATRIX, fill_value=1).numpy()
     assert_alike(got, want)
 
 
-def test_far_points_and_empty_images_get_the_border(engine):
+def test_far_points_and_empty_images_get_the_border(backend):
     def graph(lib, x):
         return fn.warp_affine(x, matrix=[3e38, -3e38, 0, 1e30, 0, 0], size=(3, 6), fill_value=7)
 
-    got = run(graph, [IMAGES[0], IMAGES[1][:0]], device=engine.device)
+    got = run(graph, [IMAGES[0], IMAGES[1][:0]], device=backend.device)
     assert_equal(got, np.full((2, 3, 6, 3), 7, np.uint8))
 
 
@@ -211,7 +211,7 @@ def test_bad_arguments():
             run(lambda lib, x, a=axis: fn.rotate(x, angle=1, axis=a), SEQUENCES, layout="DHWC")
 
 
-def test_a_matrix_for_each_frame_turns_an_image_into_a_sequence(dali, engine):
+def test_a_matrix_for_each_frame_turns_an_image_into_a_sequence(dali, backend):
     def graph(lib, x, matrices):
         return [
             lib.fn.warp_affine(x, lib.fn.per_frame(matrices[:, :2])),
@@ -220,4 +220,4 @@ def test_a_matrix_for_each_frame_turns_an_image_into_a_sequence(dali, engine):
 
     shifts = np.float32([[[1, 0, k], [0, 1, -k], [0, 0, 1]] for k in range(3)])
     inputs = IMAGES[:2], [shifts, shifts[1:]]
-    assert_parity(dali, graph, *inputs, layout="HWC", device=engine.device)
+    assert_parity(dali, graph, *inputs, layout="HWC", device=backend.device)

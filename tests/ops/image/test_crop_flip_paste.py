@@ -194,7 +194,7 @@ def clips(layout):
 
 
 @pytest.mark.parametrize("layout", ["FHWC", "FCHW", "CFHW"])
-def test_a_depth_crops_frames(dali, engine, layout):
+def test_a_depth_crops_frames(dali, backend, layout):
     def graph(lib, x, depths):
         crop, normalize = lib.fn.crop, lib.fn.crop_mirror_normalize
         last = {"mean": MEAN, "mirror": 1, "output_layout": layout[::-1]}
@@ -210,14 +210,14 @@ def test_a_depth_crops_frames(dali, engine, layout):
         ]
 
     depths = [np.array(depth, "f4") for depth in (3, 0)]
-    options = {"layout": layout, "device": engine.device, "compare": assert_close}
+    options = {"layout": layout, "device": backend.device, "compare": assert_close}
     assert_parity(dali, graph, clips(layout), depths, **options)
 
 
-def test_a_run_of_frames_stays_with_the_sampler(dali, engine):
+def test_a_run_of_frames_stays_with_the_sampler(dali, backend):
     arguments = {"crop": (2, 4, 3), "output_layout": "FCHW"}
-    pipe = check(dali, engine, "crop_mirror_normalize", arguments, clips("FHWC"), "FHWC")
-    assert paths(pipe) == {engine.sample_path: 2}
+    pipe = check(dali, backend, "crop_mirror_normalize", arguments, clips("FHWC"), "FHWC")
+    assert paths(pipe) == {backend.sample_path: 2}
 
 
 def test_a_crop_needs_enough_frames():
@@ -225,11 +225,11 @@ def test_a_crop_needs_enough_frames():
         run(lambda lib, x: lib.fn.crop(x, crop=(5, 2, 2)), clips("FHWC"), layout="FHWC")
 
 
-def test_a_crop_to_integers_drops_fractions(dali, engine):
+def test_a_crop_to_integers_drops_fractions(dali, backend):
     image = np.float32([-3.7, 0.5, 1.99, 254.6, 300, 7]).reshape(1, 6, 1)
-    check(dali, engine, "crop", {"crop": (1, 8), "dtype": "types.UINT8", **PAD}, [image])
+    check(dali, backend, "crop", {"crop": (1, 8), "dtype": "types.UINT8", **PAD}, [image])
 
 
-def test_empty_lists_are_defaults(dali, engine):
+def test_empty_lists_are_defaults(dali, backend):
     arguments = {"crop": (41, 9), "mean": [], "std": [], "fill_values": [], **PAD}
-    check(dali, engine, "crop_mirror_normalize", arguments)
+    check(dali, backend, "crop_mirror_normalize", arguments)

@@ -15,8 +15,10 @@ IMAGES = [picture(20, 33), picture(37, 18, seed=1), picture(24, 26, seed=2)]
 SEQUENCES = [np.stack([image, 255 - image]) for image in IMAGES]
 
 
-def check(dali, engine, kernel, graph, *inputs, **options):
-    engine.assert_ran(assert_parity(dali, graph, *inputs, device=engine.device, **options), kernel)
+def check(dali, backend, kernel, graph, *inputs, **options):
+    backend.assert_ran(
+        assert_parity(dali, graph, *inputs, device=backend.device, **options), kernel
+    )
 
 
 def round_trip(pixels, quality):
@@ -26,45 +28,45 @@ def round_trip(pixels, quality):
     return np.array(Image.open(io.BytesIO(file)))
 
 
-def check_jpeg_distortion(dali, engine, samples, qualities):
+def check_jpeg_distortion(dali, backend, samples, qualities):
     def graph(lib, x, quality):
         return lib.fn.jpeg_compression_distortion(x, quality=quality)
 
     qualities = [np.array(quality, np.int32) for quality in qualities]
-    pipe = build(torchdali, graph, samples, qualities, device=engine.device)
+    pipe = build(torchdali, graph, samples, qualities, device=backend.device)
     got = arrays(pipe.run()[0])
-    engine.assert_ran(pipe, "jpeg_distortion")
+    backend.assert_ran(pipe, "jpeg_distortion")
     assert_equal(got, [*map(round_trip, samples, qualities)])
-    if engine.name != "gpu":  # A host with a GPU may lack DALI's encoder for the CPU.
+    if backend.name != "gpu":  # A host with a GPU may lack DALI's encoder for the CPU.
         assert_parity(dali, graph, samples, qualities)
 
 
-def test_jpeg_distortion_equals_libjpeg(dali, engine):
+def test_jpeg_distortion_equals_libjpeg(dali, backend):
     noise = np.random.default_rng(0).integers(0, 2, (32, 48, 3), np.uint8) * 255
     images = [*IMAGES, picture(1, 1), picture(7, 4), picture(2, 5), picture(70, 211), noise, noise]
-    check_jpeg_distortion(dali, engine, images, [10, 49, 75, 50, 90, 30, 95, -4, 300])
+    check_jpeg_distortion(dali, backend, images, [10, 49, 75, 50, 90, 30, 95, -4, 300])
 
 
-def test_jpeg_distortion_of_sequences(dali, engine):
-    check_jpeg_distortion(dali, engine, SEQUENCES, [50, 20, 80])
+def test_jpeg_distortion_of_sequences(dali, backend):
+    check_jpeg_distortion(dali, backend, SEQUENCES, [50, 20, 80])
 
 
 @pytest.mark.parametrize("channels, dtype", [(3, "u1"), (1, "u1"), (2, "f4")])
-def test_grid_mask(dali, engine, channels, dtype):
+def test_grid_mask(dali, backend, channels, dtype):
     def graph(lib, x, tile, angle):
         return lib.fn.grid_mask(x, tile=tile, angle=angle, ratio=0.4, shift_x=3, shift_y=-1.5)
 
     images = [image[..., :channels].astype(dtype) for image in IMAGES]
     tiles, angles = map(np.array, np.int32([5, 10, 7])), map(np.array, np.float32([0, 0.7, -2]))
-    check(dali, engine, "grid_mask", graph, images, [*tiles], [*angles])
+    check(dali, backend, "grid_mask", graph, images, [*tiles], [*angles])
 
 
-def test_grid_mask_follows_the_layout(engine):
+def test_grid_mask_follows_the_layout(backend):
     def graph(lib, x):
         return lib.fn.grid_mask(x, tile=6, angle=1)
 
     planar = [sequence.transpose(0, 3, 1, 2).copy() for sequence in SEQUENCES]
-    got = run(graph, planar, layout="FCHW", device=engine.device)
+    got = run(graph, planar, layout="FCHW", device=backend.device)
     assert_equal([sequence[0].transpose(1, 2, 0) for sequence in got], run(graph, IMAGES))
 
 
@@ -84,15 +86,15 @@ def paste(lib, images, start, shape, corner, suffix="", **arguments):
 
 
 @pytest.mark.parametrize("suffix, dtype", [("", None), ("_rel", "types.FLOAT")])
-def test_multi_paste_from_other_samples(dali, engine, suffix, dtype):
+def test_multi_paste_from_other_samples(dali, backend, suffix, dtype):
     def graph(lib, x, ids, *windows):
         return paste(lib, [x], *windows, suffix, in_ids=ids, dtype=dtype)
 
     ids = [np.int32([2, 1, 1, 0, 2]), np.int32([]), np.int32([0, 2])]
-    check(dali, engine, "multi_paste", graph, IMAGES, ids, *regions([5, 0, 2], suffix))
+    check(dali, backend, "multi_paste", graph, IMAGES, ids, *regions([5, 0, 2], suffix))
 
 
-def test_multi_paste_from_several_inputs(dali, engine):
+def test_multi_paste_from_several_inputs(dali, backend):
     def graph(lib, x):
         flipped, narrow = lib.fn.flip(x), lib.fn.crop(x, crop=(9, 2))
         return (
@@ -102,10 +104,10 @@ def test_multi_paste_from_several_inputs(dali, engine):
             lib.fn.multi_paste(narrow, narrow, shapes_rel=np.float32([[0.5, 1], [1, 0.5]])),
         )
 
-    check(dali, engine, "multi_paste", graph, IMAGES)
+    check(dali, backend, "multi_paste", graph, IMAGES)
 
 
-def test_multi_paste_per_frame(dali, engine):
+def test_multi_paste_per_frame(dali, backend):
     """DALI's CPU form fails on sequences, so it gets one frame at a time."""
     windows = regions([2, 2, 2], "", frames=[2])
 
@@ -113,7 +115,7 @@ def test_multi_paste_per_frame(dali, engine):
         return paste(lib, [x], *map(lib.fn.per_frame, nodes), in_ids=[2, 0])
 
     sequences = [SEQUENCES[0], SEQUENCES[1][:1], SEQUENCES[2]]
-    got = run(graph, sequences, *windows, layout="FHWC", device=engine.device)
+    got = run(graph, sequences, *windows, layout="FHWC", device=backend.device)
     for frame in range(2):
         inputs = [[sample[frame] for sample in batch] for batch in (SEQUENCES, *windows)]
         pipe = build(dali, lambda lib, x, *rest: paste(lib, [x], *rest, in_ids=[2, 0]), *inputs)
@@ -183,14 +185,14 @@ def test_the_operators_of_dali_0():
     assert_equal([kept(image).numpy()], [image[:, 14:19]])
 
 
-def test_a_canvas_names_the_files_that_were_pasted(dali, engine, tmp_path):
+def test_a_canvas_names_the_files_that_were_pasted(dali, backend, tmp_path):
     for name in "abcd":
         np.save(tmp_path / name, np.zeros((2, 2, 1), "u1"))
 
     def graph(lib, ids):
         def read(*files):
             arrays = lib.fn.readers.numpy(file_root=str(tmp_path), files=files)
-            return arrays.gpu() if lib is torchdali and engine.device == "gpu" else arrays
+            return arrays.gpu() if lib is torchdali and backend.device == "gpu" else arrays
 
         first, second = read("a.npy", "b.npy"), read("c.npy", "d.npy")
         return lib.fn.multi_paste(first, in_ids=ids), lib.fn.multi_paste(first, second)

@@ -24,19 +24,19 @@ VOLUMES = noise((9, 14, 20, 3), (17, 6, 11, 1), (5, 12, 8, 2))
 TENSORS = noise((6, 8, 10), (13, 5, 7))
 
 
-def check(dali, engine, name, arguments, samples, layout=None):
+def check(dali, backend, name, arguments, samples, layout=None):
     def graph(lib, x):
         return getattr(lib.fn, name)(x, **resolve(lib, arguments))
 
-    options = {"layout": layout, "device": engine.device, "compare": assert_alike}
-    engine.assert_ran(assert_parity(dali, graph, samples, **options), "axis_resampling")
+    options = {"layout": layout, "device": backend.device, "compare": assert_alike}
+    backend.assert_ran(assert_parity(dali, graph, samples, **options), "axis_resampling")
 
 
 @pytest.mark.parametrize("antialias", [True, False])
 @pytest.mark.parametrize("name", ["NN", "LINEAR", "CUBIC", "LANCZOS3", "GAUSSIAN"])
-def test_filters_on_volumes(dali, engine, name, antialias):
+def test_filters_on_volumes(dali, backend, name, antialias):
     arguments = {"size": [12, 9, 8], "interp_type": f"types.INTERP_{name}", "antialias": antialias}
-    check(dali, engine, "resize", arguments, VOLUMES, "DHWC")
+    check(dali, backend, "resize", arguments, VOLUMES, "DHWC")
 
 
 @pytest.mark.parametrize(
@@ -50,14 +50,14 @@ def test_filters_on_volumes(dali, engine, name, antialias):
     ],
     ids=str,
 )
-def test_sizes_and_regions_of_volumes(dali, engine, name, arguments):
-    check(dali, engine, name, arguments, VOLUMES, "DHWC")
+def test_sizes_and_regions_of_volumes(dali, backend, name, arguments):
+    check(dali, backend, name, arguments, VOLUMES, "DHWC")
 
 
 @pytest.mark.parametrize("layout", ["CDHW", "FDHWC", "FCDHW"])
-def test_layouts_of_volumes(dali, engine, layout):
+def test_layouts_of_volumes(dali, backend, layout):
     samples = noise((2, 5, 6, 7, 4)[: len(layout)], (3, 4, 9, 3, 8)[: len(layout)], dtype="f4")
-    check(dali, engine, "resize", {"size": [4, 8, 5]}, samples, layout)
+    check(dali, backend, "resize", {"size": [4, 8, 5]}, samples, layout)
 
 
 @pytest.mark.parametrize(
@@ -76,36 +76,36 @@ def test_layouts_of_volumes(dali, engine, layout):
     ],
     ids=str,
 )
-def test_tensor_resize(dali, engine, arguments):
-    check(dali, engine, "tensor_resize", arguments, TENSORS, "XYZ")
+def test_tensor_resize(dali, backend, arguments):
+    check(dali, backend, "tensor_resize", arguments, TENSORS, "XYZ")
 
 
-def test_tensor_resize_per_sample_and_in_one_dimension(dali, engine):
+def test_tensor_resize_per_sample_and_in_one_dimension(dali, backend):
     def graph(lib, x, scale):
         return lib.fn.experimental.tensor_resize(x, scales=scale)
 
     scales = [np.float32([0.3]), np.float32([2.5])]
-    options = {"device": engine.device, "compare": assert_alike}
+    options = {"device": backend.device, "compare": assert_alike}
     assert_parity(dali, graph, noise(700, 9), scales, **options)
 
 
-def test_tensor_resize_takes_more_axes_than_dali(engine):
+def test_tensor_resize_takes_more_axes_than_dali(backend):
     sample = noise((4, 2, 6, 8), dtype="f4")[0]
     got = run(
         lambda lib, x: fn.tensor_resize(x, scales=0.5, antialias=False),
         [sample],
-        device=engine.device,
+        device=backend.device,
     )
     assert_alike(got, [sample.reshape(2, 2, 1, 2, 3, 2, 4, 2).mean(axis=(1, 3, 5, 7))])
 
 
-def test_tensor_resize_of_images_uses_the_image_sampler(dali, engine):
+def test_tensor_resize_of_images_uses_the_image_sampler(dali, backend):
     def graph(lib, x):
         return lib.fn.tensor_resize(x, sizes=[17.3, 40], axis_names="HW")
 
-    options = {"layout": "HWC", "device": engine.device, "compare": assert_alike}
+    options = {"layout": "HWC", "device": backend.device, "compare": assert_alike}
     pipe = assert_parity(dali, graph, [picture(30, 21), picture(9, 50)], **options)
-    assert paths(pipe) == {engine.sample_path: 2}
+    assert paths(pipe) == {backend.sample_path: 2}
 
 
 @pytest.mark.parametrize(

@@ -15,18 +15,18 @@ def scalars(*values):
     return [np.array(value, np.float32) for value in values]
 
 
-def test_gaussian_noise_is_normal_and_independent(engine):
+def test_gaussian_noise_is_normal_and_independent(backend):
     def graph(lib, x, mean, stddev):
         return fn.noise.gaussian(x, mean=mean, stddev=stddev)
 
     inputs = [np.ones(COUNT, "f4")] * 2, scalars(-1, 4), scalars(1, 0.5)
-    pipe = build(torchdali, graph, *inputs, device=engine.device)
+    pipe = build(torchdali, graph, *inputs, device=backend.device)
     (first, second), (later, _) = arrays(pipe.run()[0]), arrays(pipe.run()[0])
     assert stats.kstest(first, stats.norm.cdf).pvalue > 1e-3
     assert stats.kstest(second, stats.norm(5, 0.5).cdf).pvalue > 1e-3
     others = second, later, np.roll(first, 1), np.roll(first, 3), np.roll(first, 256)
     assert np.abs(np.corrcoef([first, *others])[0, 1:]).max() < 4 / COUNT**0.5
-    engine.assert_ran(pipe, "noise")
+    backend.assert_ran(pipe, "noise")
 
 
 @pytest.mark.parametrize("name", ["gaussian", "shot", "salt_and_pepper"])
@@ -70,25 +70,25 @@ def test_the_kernel_saturates_64_bits(kernels):
     assert_equal(got, np.array([[3, 2**63 + 4, 2**64 - 1], [0, 2**63 - 2, 2**64 - 5]], "u8"))
 
 
-def test_shot_noise_counts_poisson_events(engine):
+def test_shot_noise_counts_poisson_events(backend):
     def graph(lib, x, factor):
         return fn.noise.shot(x, factor=factor)
 
     means, factors = [0.3, 7.9, 8, 40, 5000], scalars(20, 2, 0.5, -1, 0.25)
     levels = [np.full(COUNT, m * factor, "f4") for m, factor in zip(means, factors, strict=True)]
-    pipe = build(torchdali, graph, levels, factors, device=engine.device)
+    pipe = build(torchdali, graph, levels, factors, device=backend.device)
     for sample, mean, factor in zip(arrays(pipe.run()[0]), means, factors, strict=True):
         counts = sample / factor
         assert (counts == counts.round()).all()
         found = np.bincount(counts.astype(int)).cumsum() / COUNT
         # The bound of the Kolmogorov-Smirnov test at a level of 0.001.
         assert np.abs(found - stats.poisson.cdf(range(len(found)), mean)).max() < 1.95 / COUNT**0.5
-    engine.assert_ran(pipe, "noise")
+    backend.assert_ran(pipe, "noise")
 
 
-def test_shot_noise_at_the_extremes(engine):
+def test_shot_noise_at_the_extremes(backend):
     values = np.float32([-5, 0, np.nan, np.inf, 1e20])
-    got = run(lambda lib, x: fn.noise.shot(x, factor=1e-3), [values], device=engine.device)
+    got = run(lambda lib, x: fn.noise.shot(x, factor=1e-3), [values], device=backend.device)
     assert_equal(got, [np.float32([0, 0, 0, np.inf, 1e20])])
 
 
@@ -112,12 +112,12 @@ def test_small_counts_are_the_same_on_every_device(kernels, monkeypatch):
         ("HW", (150, 100), False, None),
     ],
 )
-def test_salt_and_pepper(engine, layout, shape, per_channel, shared):
+def test_salt_and_pepper(backend, layout, shape, per_channel, shared):
     def graph(lib, x):
         arguments = {"salt_vs_pepper": 0.25, "pepper_val": 3, "per_channel": per_channel}
         return fn.noise.salt_and_pepper(x, prob=0.4, **arguments)
 
-    pipe = build(torchdali, graph, [np.full(shape, 99, "u1")], layout=layout, device=engine.device)
+    pipe = build(torchdali, graph, [np.full(shape, 99, "u1")], layout=layout, device=backend.device)
     (got,) = arrays(pipe.run()[0])
     if shared is not None:
         assert not np.ptp(got, axis=shared).any()
@@ -128,7 +128,7 @@ def test_salt_and_pepper(engine, layout, shape, per_channel, shared):
     # Independent neighbours are equal with the chance 0.3**2 + 0.6**2 + 0.1**2.
     for pair in (got.reshape(-1, 2).T, got.reshape(2, -1)):
         assert stats.binomtest((pair[0] == pair[1]).sum(), got.size // 2, 0.46).pvalue > 1e-3
-    engine.assert_ran(pipe, "salt_and_pepper")
+    backend.assert_ran(pipe, "salt_and_pepper")
 
 
 def test_floats_get_salt_of_one_and_pepper_of_minus_one(dali, device):

@@ -65,9 +65,9 @@ def test_a_wider_type_gets_aligned_memory():
     assert_equal([got.numpy()], [tensor.numpy().view(np.int32)])
 
 
-def test_pending_images_are_not_copied(engine):
+def test_pending_images_are_not_copied(backend):
     def decoded(lib, x):
-        return lib.fn.decoders.image(x, device=engine.decoder_device)
+        return lib.fn.decoders.image(x, device=backend.decoder_device)
 
     def graph(lib, x):
         return fn.reinterpret(fn.expand_dims(decoded(lib, x), axes=0), dtype=types.INT16, shape=-1)

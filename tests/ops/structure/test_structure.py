@@ -126,20 +126,20 @@ KERNEL_CASES = {
 
 
 @pytest.mark.parametrize("name", KERNEL_CASES)
-def test_kernels(dali, engine, name):
+def test_kernels(dali, backend, name):
     kernel, (samples, layout), graph = KERNEL_CASES[name]
-    engine.assert_ran(
-        assert_parity(dali, graph, samples, layout=layout, device=engine.device), kernel
+    backend.assert_ran(
+        assert_parity(dali, graph, samples, layout=layout, device=backend.device), kernel
     )
 
 
-def test_slice_drops_fractions(dali, engine):
+def test_slice_drops_fractions(dali, backend):
     def graph(lib, x):
         return lib.fn.slice(x, start=1, axes=0, dtype=lib.types.UINT8)
 
     samples = [planes * 1.7 - 50 for planes in PLANES]
-    pipe = assert_parity(dali, graph, samples, device=engine.device)
-    assert paths(pipe)["copy_truncated.cuda"] == (engine.name != "native") * 3
+    pipe = assert_parity(dali, graph, samples, device=backend.device)
+    assert paths(pipe)["copy_truncated.cuda"] == (backend.name != "native") * 3
 
 
 def test_one_hot_of_label_maps(dali, kernels):

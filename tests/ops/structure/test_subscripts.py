@@ -27,9 +27,9 @@ S = np.s_
     ],
     ids=str,
 )
-def test_subscripts_of_images(dali, engine, index, kernel):
-    pipe = assert_parity(dali, lambda lib, x: x[index], IMAGES, layout="HWC", device=engine.device)
-    engine.assert_ran(pipe, kernel)
+def test_subscripts_of_images(dali, backend, index, kernel):
+    pipe = assert_parity(dali, lambda lib, x: x[index], IMAGES, layout="HWC", device=backend.device)
+    backend.assert_ran(pipe, kernel)
 
 
 @pytest.mark.parametrize("samples", [SMALL, [SMALL[0]] * 3], ids=["ragged", "uniform"])

@@ -123,30 +123,30 @@ def test_broadcasting(dali, device, left, right):
     ],
     ids=["channels", "mask", "both"],
 )
-def test_broadcasting_of_large_samples(engine, left, right):
+def test_broadcasting_of_large_samples(backend, left, right):
     random = np.random.default_rng(0)
     a, b = ([random.integers(99, size=s, dtype=np.uint8) for s in side] for side in (left, right))
-    pipe = build(torchdali, lambda lib, x, y: y - x, a, b, device=engine.device)
+    pipe = build(torchdali, lambda lib, x, y: y - x, a, b, device=backend.device)
     assert_equal(arrays(pipe.run()[0]), [y - x for x, y in zip(a, b, strict=True)])
-    engine.assert_ran(pipe, "expression")
+    backend.assert_ran(pipe, "expression")
 
 
-def test_deferred_images_with_scalars_and_constants(engine):
+def test_deferred_images_with_scalars_and_constants(backend):
     def graph(lib, images, low):
         return torchdali.math.clamp(low, fn.flip(images), 200)
 
     lows = [np.array(value, np.float32) for value in (3.5, 90, 250)]
-    pipe = build(torchdali, graph, IMAGES, lows, layout="HWC", device=engine.device)
+    pipe = build(torchdali, graph, IMAGES, lows, layout="HWC", device=backend.device)
     want = [x[:, ::-1].astype("f4").clip(low, 200) for x, low in zip(IMAGES, lows, strict=True)]
     assert_equal(arrays(pipe.run()[0]), want)
-    engine.assert_ran(pipe, "expression")
+    backend.assert_ran(pipe, "expression")
 
 
-def test_uint64_compares_with_signed_types_by_value(engine):
+def test_uint64_compares_with_signed_types_by_value(backend):
     a, b = np.tile(extremes("uint64"), 99), np.tile(extremes("int8"), 66)
-    pipe = build(torchdali, lambda lib, x, y: x >= y, [a], [b], device=engine.device)
+    pipe = build(torchdali, lambda lib, x, y: x >= y, [a], [b], device=backend.device)
     assert arrays(pipe.run()[0])[0].tolist() == [*map(operator.ge, a.tolist(), b.tolist())]
-    engine.assert_ran(pipe, "expression")
+    backend.assert_ran(pipe, "expression")
 
 
 def test_small_host_tensors_need_no_loop_over_samples(monkeypatch):
@@ -254,13 +254,13 @@ def test_cast(dali, device, source):
     assert_parity(dali, graph, [values, values[:1]], layout="X", device=device)
 
 
-def test_cast_like(dali, engine):
+def test_cast_like(dali, backend):
     def graph(lib, x, like):
         return lib.fn.cast_like(x, like)
 
     likes = [np.zeros(1, np.int8)] * 3
-    pipe = assert_parity(dali, graph, IMAGES, likes, layout="HWC", device=engine.device)
-    engine.assert_ran(pipe, "expression")
+    pipe = assert_parity(dali, graph, IMAGES, likes, layout="HWC", device=backend.device)
+    backend.assert_ran(pipe, "expression")
 
 
 def test_cast_makes_a_filter_for_each_sample(dali):

@@ -56,28 +56,28 @@ def test_axes_and_types(dali, device, images, dtype):
     ],
     ids=str,
 )
-def test_each_layout_of_the_work(engine, shapes, axes):
+def test_each_layout_of_the_work(backend, shapes, axes):
     def graph(lib, x):
         mean = fn.reductions.mean(x, axes=axes)
         return fn.reductions.sum(x, axes=axes), fn.reductions.variance(x, mean, axes=axes)
 
     random = np.random.default_rng(0)
     samples = [random.integers(256, size=shape, dtype=np.uint8) for shape in shapes]
-    pipe = build(torchdali, graph, samples, device=engine.device)
+    pipe = build(torchdali, graph, samples, device=backend.device)
     sums, variances = map(arrays, pipe.run())
     assert_equal(sums, [sample.sum(axes, np.uint64) for sample in samples])
     assert_same(variances[:2], [sample.var(axes).astype("f4") for sample in samples[:2]])
-    engine.assert_ran(pipe, "reduction")
+    backend.assert_ran(pipe, "reduction")
 
 
-def test_one_mean_for_axes_that_are_not_neighbours(engine):
+def test_one_mean_for_axes_that_are_not_neighbours(backend):
     def graph(lib, x):
         return fn.reductions.variance(x, 9.0, axes=[0, 2])
 
-    pipe = build(torchdali, graph, IMAGES, device=engine.device)
+    pipe = build(torchdali, graph, IMAGES, device=backend.device)
     want = [((image - 9.0) ** 2).mean((0, 2)).astype("f4") for image in IMAGES]
     assert_same(arrays(pipe.run()[0]), want)
-    engine.assert_ran(pipe, "reduction")
+    backend.assert_ran(pipe, "reduction")
 
 
 @pytest.mark.parametrize("width", [1, 300])
@@ -136,13 +136,13 @@ def test_normalize(dali, device, images, arguments):
     assert_parity(dali, graph, images, layout="HWC", device=device, compare=assert_alike)
 
 
-def test_normalize_with_statistics_of_the_batch_and_of_each_sample(dali, engine):
+def test_normalize_with_statistics_of_the_batch_and_of_each_sample(dali, backend):
     def graph(lib, x):
         mean = lib.fn.reductions.mean(x, axes=[0, 1], keep_dims=True)
         return lib.fn.normalize(x, mean=mean), lib.fn.normalize(x, axes=[0, 1], batch=True)
 
-    pipe = assert_parity(dali, graph, IMAGES, device=engine.device, compare=assert_alike)
-    engine.assert_ran(pipe, "expression")
+    pipe = assert_parity(dali, graph, IMAGES, device=backend.device, compare=assert_alike)
+    backend.assert_ran(pipe, "expression")
 
 
 def test_normalize_leaves_its_arguments_and_a_flat_sample_alone():

@@ -19,7 +19,7 @@ def clips(tmp_path_factory):
     return [contents(folder / "a.mp4", 10, g="4"), contents(folder / "b.webm", 7, size=(18, 22))]
 
 
-def test_colours_equal_dalis(dali, engine, tmp_path):
+def test_colours_equal_dalis(dali, backend, tmp_path):
     kinds = [
         {},
         {"size": (33, 47)},
@@ -31,10 +31,10 @@ def test_colours_equal_dalis(dali, engine, tmp_path):
     files = [contents(tmp_path / "a.mp4", 2, **kind) for kind in kinds]
 
     def graph(lib, encoded):
-        device = engine.decoder_device if lib is torchdali else "cpu"
+        device = backend.decoder_device if lib is torchdali else "cpu"
         return lib.fn.experimental.decoders.video(encoded, device=device)
 
-    engine.assert_ran(assert_parity(dali, graph, files, compare=assert_alike), "video_colour")
+    backend.assert_ran(assert_parity(dali, graph, files, compare=assert_alike), "video_colour")
 
 
 @pytest.mark.parametrize(

@@ -65,26 +65,26 @@ def read(files, reader=fn.readers.video, **arguments):
     return run(graph, batch_size=len(files))
 
 
-def test_every_matrix_and_range_in_one_batch(engine, tmp_path):
+def test_every_matrix_and_range_in_one_batch(backend, tmp_path):
     kinds = itertools.product(MATRICES.values(), (LIMITED, FULL))
     files = [tagged(tmp_path / f"{kind}.mp4", *kind) for kind in kinds]
     pipe = build(
         torchdali,
-        lambda lib: fn.readers.video(filenames=files, sequence_length=2, device=engine.device),
+        lambda lib: fn.readers.video(filenames=files, sequence_length=2, device=backend.device),
         batch_size=len(files),
     )
     assert_within(arrays(pipe.run()[0]), [*map(ffmpegs, files)], 1)
-    engine.assert_ran(pipe, "video_colour")
+    backend.assert_ran(pipe, "video_colour")
 
 
 @pytest.mark.parametrize("colour_range", [LIMITED, FULL])
-def test_pixel_formats_in_one_batch(engine, tmp_path, colour_range):
+def test_pixel_formats_in_one_batch(backend, tmp_path, colour_range):
     """The first has an odd number of bytes, so the next one's values of two are not aligned."""
     formats = ["yuv420p10le", "yuv422p12le", "yuv444p16le", "yuva420p", "gray", "gray10le", "bgr0"]
     files = [videos.write(tmp_path / "odd.mkv", 1, "ffv1", size=(5, 7), pixels="yuv444p")]
     files += [tagged(tmp_path / f"{name}.mkv", 1, colour_range, "ffv1", name) for name in formats]
     files += [tagged(tmp_path / "a.webm", 9, colour_range, "libvpx-vp9")]
-    assert_within(decoded(files, engine.decoder_device), [*map(ffmpegs, files)], 1)
+    assert_within(decoded(files, backend.decoder_device), [*map(ffmpegs, files)], 1)
 
 
 def flat(path, values, pixels="yuv444p", **tags):
@@ -110,16 +110,16 @@ RED = [
 ]
 
 
-def test_one_colour_is_the_same_in_rgb_and_in_ycbcr_whatever_the_file(engine, tmp_path):
+def test_one_colour_is_the_same_in_rgb_and_in_ycbcr_whatever_the_file(backend, tmp_path):
     files = [flat(tmp_path / f"{i}.mp4", values, **tags) for i, (values, tags) in enumerate(RED)]
     for image_type, want in (types.RGB, (200, 30, 30)), (types.YCbCr, RED[0][0]):
-        got = read(files, image_type=image_type, device=engine.device)
+        got = read(files, image_type=image_type, device=backend.device)
         assert_within(got, [np.full((2, 16, 16, 3), want, np.uint8)] * len(files), 1)
 
 
-def test_floats_keep_all_ten_bits(engine, tmp_path):
+def test_floats_keep_all_ten_bits(backend, tmp_path):
     file = flat(tmp_path / "a.mp4", (501, 512, 512), "yuv420p10le")
-    (got,) = read([file], dtype=types.FLOAT, normalized=True, device=engine.device)
+    (got,) = read([file], dtype=types.FLOAT, normalized=True, device=backend.device)
     np.testing.assert_allclose(got, (501 - 64) / 876, atol=1e-6)
 
 
@@ -129,10 +129,10 @@ def test_joined_videos_keep_their_own_colours(tmp_path):
     assert_within(decoded([joined]), [np.full((4, 16, 16, 3), (200, 30, 30), np.uint8)], 1)
 
 
-def test_every_orientation_in_one_batch(engine, tmp_path):
+def test_every_orientation_in_one_batch(backend, tmp_path):
     plain = videos.write(tmp_path / "a.mp4", 2, size=(19, 27))
     files = [turned(plain, axes) for axes in TURNS]
-    stored, *got = decoded([plain, *files], engine.decoder_device)
+    stored, *got = decoded([plain, *files], backend.decoder_device)
     assert_equal(got, [turn(stored) for turn in TURNS.values()])
 
 

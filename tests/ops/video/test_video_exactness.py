@@ -12,7 +12,7 @@ from support.pipelines import arrays, assert_equal, assert_within, build, paths,
 
 import torchdali
 from torchdali import OperatorError, fn, types
-from torchdali._ops.video import video_cursor, video_nvdec
+from torchdali._ops.video import cursor, nvdec
 
 av = pytest.importorskip("av")
 
@@ -167,7 +167,7 @@ def test_a_video_may_be_replaced_by_its_copy(file, tmp_path):
 @pytest.fixture
 def fake_nvdec(monkeypatch):
     """Hardware that gives NV12 frames as NVDEC does, and refuses Matroska files."""
-    real_open, real_decode = video_cursor.open_stream, video_cursor.Cursor._decode
+    real_open, real_decode = cursor.open_stream, cursor.Cursor._decode
 
     def open_stream(origin, max_pixels, hwaccel):
         if hwaccel and origin.endswith(".mkv"):
@@ -178,10 +178,10 @@ def fake_nvdec(monkeypatch):
         frames = real_decode(cursor, packets)
         return (frame.reformat(format="nv12") if cursor.hwaccel else frame for frame in frames)
 
-    monkeypatch.setattr(video_cursor, "open_stream", open_stream)
-    monkeypatch.setattr(video_cursor.Cursor, "_decode", decode)
-    monkeypatch.setattr(video_nvdec, "accelerator", lambda device: "hardware")
-    monkeypatch.setattr(video_nvdec, "enter", lambda device: None)
+    monkeypatch.setattr(cursor, "open_stream", open_stream)
+    monkeypatch.setattr(cursor.Cursor, "_decode", decode)
+    monkeypatch.setattr(nvdec, "accelerator", lambda device: "hardware")
+    monkeypatch.setattr(nvdec, "enter", lambda device: None)
 
 
 def test_files_that_nvdec_refuses_go_to_the_host(file, fake_nvdec, monkeypatch):
@@ -191,7 +191,7 @@ def test_files_that_nvdec_refuses_go_to_the_host(file, fake_nvdec, monkeypatch):
         return arrays(pipe.run()[0]), {path for path in paths(pipe) if path.startswith("video.")}
 
     assert "video.nvdec" not in read("open.mp4", "")[1]  # So little is not worth a decoder.
-    monkeypatch.setattr("torchdali._ops.video.video._WORTH_NVDEC", 1000)
+    monkeypatch.setattr("torchdali._ops.video.clips._WORTH_NVDEC", 1000)
     for name, route in ("open.mp4", "video.nvdec"), ("open.mkv", "video.host"):
         want, routes = read(name, "0")  # The files are encoded apart, and need not be equal.
         assert routes == {"video.host"}
@@ -207,7 +207,7 @@ def test_files_that_nvdec_refuses_go_to_the_host(file, fake_nvdec, monkeypatch):
 def test_nvdec_follows_the_files_colours(request, tmp_path, monkeypatch, hardware, colour_range):
     if hardware == "fake":
         request.getfixturevalue("fake_nvdec")
-    elif video_nvdec.accelerator(torch.device("cuda", 0)) is None:
+    elif nvdec.accelerator(torch.device("cuda", 0)) is None:
         pytest.skip("needs NVDEC")
     tags = {"colorspace": "bt709", "color_range": colour_range}
     path = videos.write(tmp_path / "a.mp4", 2, "libx264", size=(180, 200), **tags)
@@ -224,7 +224,7 @@ def test_nvdec_follows_the_files_colours(request, tmp_path, monkeypatch, hardwar
 @pytest.mark.parametrize("codec", ["libx264", "libvpx-vp9"])
 @pytest.mark.parametrize(("setting", "route"), [("0", "video.host"), ("1", "video.nvdec")])
 def test_both_routes_are_exact_on_a_gpu(tmp_path, monkeypatch, codec, setting, route):
-    if setting == "1" and video_nvdec.accelerator(torch.device("cuda", 0)) is None:
+    if setting == "1" and nvdec.accelerator(torch.device("cuda", 0)) is None:
         pytest.skip("needs NVDEC")
     monkeypatch.setenv("TORCHDALI_NVDEC", setting)
     path = videos.write(tmp_path / "a.mp4", 40, codec, size=(180, 200), g="12")

@@ -11,8 +11,8 @@ from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
 from torchdali._image.decode import router
 from torchdali._image.decode.levels import Request
-from torchdali._ops.video.video_cursor import Cursor
-from torchdali._ops.video.video_index import Origin, explaining, index_video
+from torchdali._ops.video.cursor import Cursor
+from torchdali._ops.video.index import Origin, explaining, index_video
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.errors import require
 from torchdali._runtime.workspace import CPU, Workspace

@@ -100,7 +100,7 @@ class Read(Operator, path="io.file.Read"):
     inputs: ClassVar[tuple[str, ...]] = ("filepaths",)
     devices: ClassVar[tuple[str, ...]] = ("cpu",)
     sample_rank: ClassVar[int | None] = 1
-    samplewise: ClassVar[bool] = True
+    samplewise = True
     former_arguments: ClassVar[dict[str, str | None]] = {
         "dont_use_mmap": None,
         "use_o_direct": None,

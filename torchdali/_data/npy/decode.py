@@ -47,9 +47,9 @@ class Numpy(Operator, path="decoders.Numpy"):
     dtype: DType | None = None
 
     inputs: ClassVar[tuple[str, ...]] = ("data",)
-    moves_inputs: ClassVar[bool] = False
+    moves_inputs = False
     sample_rank: ClassVar[int | None] = 1
-    samplewise: ClassVar[bool] = True
+    samplewise = True
 
     def run(self, call: Call, data: Batch) -> Batch:
         files = _host_bytes(data, "a .npy file")
@@ -101,9 +101,9 @@ class Inflate(Operator, path="decoders.Inflate", aliases=("experimental.Inflate"
     sequence_axis_name: str = "F"
     algorithm: str = "LZ4"
 
-    moves_inputs: ClassVar[bool] = False
+    moves_inputs = False
     sample_rank: ClassVar[int | None] = 1
-    samplewise: ClassVar[bool] = True
+    samplewise = True
     # The size is always checked.
     former_arguments: ClassVar[dict[str, str | None]] = {"check_output_size": None}
 

@@ -8,7 +8,7 @@ import torch
 
 from torchdali._kernels import native
 from torchdali._runtime.batch import starts_of, volumes
-from torchdali._runtime.concurrency import turns
+from torchdali._runtime.concurrency import python_lock
 from torchdali._runtime.memory.pinned import staging
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import Workspace
@@ -22,7 +22,7 @@ def _in_parts(
 ) -> None:
     parts = max(min(parts, workspace.workers.count), 1)
     bounds = [total * part // parts for part in range(parts + 1)]
-    with turns.waiting():
+    with python_lock.released():
         workspace.workers.run(lambda ends: task(*ends), [*itertools.pairwise(bounds)])
 
 

@@ -10,7 +10,7 @@ from torchdali._data.containers.records import Places, RecordIndex, cut_off, joi
 from torchdali._data.tfrecord.features import entries_of, names_of
 from torchdali._kernels import native
 from torchdali._runtime.batch import Batch
-from torchdali._runtime.concurrency import turns
+from torchdali._runtime.concurrency import python_lock
 from torchdali._runtime.errors import require
 from torchdali._runtime.workspace import Workspace
 from torchdali._storage.contents import ContainerFiles, Contents, Read
@@ -95,7 +95,7 @@ def crc32c(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, threads: int
     runs_table, checksums = np.array([starts, sizes], np.int64), np.empty(len(starts), np.uint32)
     where = [array.ctypes.data for array in (data, *runs_table, checksums)]
     shares = min(int(sizes.sum()) // _BYTES_PER_THREAD, threads, _MOST_THREADS)
-    with turns.waiting() if shares else contextlib.nullcontext():
+    with python_lock.released() if shares else contextlib.nullcontext():
         native.library().crc32c_ranges(*where, len(starts), shares or 1, False)
     return checksums
 

@@ -18,9 +18,9 @@ from torchdali._data.video.lists import Entry, read_video_list
 from torchdali._graph.arguments import Ints, Path, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.source import Setup
+from torchdali._ops.video.clips import Clip, ClipDecoder
 from torchdali._ops.video.frames import Colours, decode_clips, require_clips_fit
-from torchdali._ops.video.video import Clip, ClipDecoder
-from torchdali._ops.video.video_index import Video
+from torchdali._ops.video.index import Video
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.enums import DALIImageType

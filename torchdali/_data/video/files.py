@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from torchdali._data.video.lists import Entry
-from torchdali._ops.video.video_index import NoVideoError, Origin, Video, index_video
+from torchdali._ops.video.index import NoVideoError, Origin, Video, index_video
 from torchdali._runtime.redaction import warn
 from torchdali._storage import storage
 

@@ -13,8 +13,8 @@ from torchdali._graph.arguments import DType, Ints
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._ops.image.sizes import SizedResampler
-from torchdali._ops.video import video_index
 from torchdali._ops.video.frames import Colours, PadMode, check_padding, pad
+from torchdali._ops.video.index import Video as VideoIndex
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.dtypes import to_torch_type
 from torchdali._runtime.enums import DALIDataType, DALIImageType
@@ -23,12 +23,12 @@ from torchdali._runtime.enums import DALIDataType, DALIImageType
 _TIME_SLACK = 1e-6
 
 
-def _numbered_frame(video: video_index.Video, number: float, rounds_up: bool) -> int:
+def _numbered_frame(video: VideoIndex, number: float, rounds_up: bool) -> int:
     number += len(video) if number < 0 else 0
     return math.ceil(number) if rounds_up else math.floor(number)
 
 
-def _timed_frame(video: video_index.Video, time: float, origin: float, rounds_up: bool) -> int:
+def _timed_frame(video: VideoIndex, time: float, origin: float, rounds_up: bool) -> int:
     """``origin`` is the time of the first frame. A negative time counts from the end."""
     times = video.times
     duration = 2 * times[-1] - times[-2] if len(times) > 1 else video.tick
@@ -93,7 +93,7 @@ class Video(VideoReader, path="readers.Video", aliases=("VideoReader",)):
             return None
         return "frames" if self.file_list_frame_num else "seconds"
 
-    def frame_at(self, video: video_index.Video, bound: float, unit: Unit, is_end: bool) -> int:
+    def frame_at(self, video: VideoIndex, bound: float, unit: Unit, is_end: bool) -> int:
         if unit == "frames":
             return _numbered_frame(video, bound, not is_end)
         return _timed_frame(video, bound, 0, is_end == self.file_list_include_preceding_frame)
@@ -163,7 +163,7 @@ class ExperimentalVideo(VideoReader, path="experimental.readers.Video"):
         super().check()
         check_padding(self.pad_mode, self.fill_value)
 
-    def frame_at(self, video: video_index.Video, bound: float, unit: Unit, is_end: bool) -> int:
+    def frame_at(self, video: VideoIndex, bound: float, unit: Unit, is_end: bool) -> int:
         upwards = "all_up", "start_down_end_up" if is_end else "start_up_end_down"
         rounds_up = self.file_list_rounding in upwards
         if unit == "frames":

@@ -1,4 +1,4 @@
-"""Decides which callables are rewritten, and makes their rewritten twins."""
+"""Decides which callables are rewritten, and makes their rewritten clones."""
 
 import functools
 import itertools
@@ -41,9 +41,9 @@ def _rewritten(function: FunctionType) -> Callable[..., Any]:
         return function
     cells = dict(zip(original.co_freevars, function.__closure__ or (), strict=True))
     closure = tuple(cells[name] for name in code.co_freevars)
-    twin = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
-    twin.__kwdefaults__ = (function.__kwdefaults__ or {}) | {RUNTIME: sys.modules[__name__]}
-    return twin
+    clone = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
+    clone.__kwdefaults__ = (function.__kwdefaults__ or {}) | {RUNTIME: sys.modules[__name__]}
+    return clone
 
 
 def _convert_function(function: FunctionType) -> Callable[..., Any]:

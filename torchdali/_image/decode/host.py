@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from torchdali._image.decode import router
-from torchdali._image.decode.interface import Decoder, Job, Regions
+from torchdali._image.decode.interface import DecodeJob, Decoder, Regions
 from torchdali._image.decode.levels import Request
 from torchdali._image.decode.lookahead import Lookahead
 from torchdali._runtime import stages
@@ -16,7 +16,7 @@ from torchdali._runtime.workspace import CPU
 class HostDecoding:
     """Starts at once to decode some images' regions into one staging buffer, end to end."""
 
-    def __init__(self, job: Job, indices: np.ndarray, regions: Regions) -> None:
+    def __init__(self, job: DecodeJob, indices: np.ndarray, regions: Regions) -> None:
         images, image_type, self._workspace = job.images, job.image_type, job.workspace
         corner, size, pixel_bytes = (column[indices] for column in regions)
         sizes = size[:, 0] * size[:, 1] * pixel_bytes
@@ -50,10 +50,10 @@ class HostDecoder(Decoder):
     path = "decode.host"
 
     @staticmethod
-    def takes(job: Job) -> np.ndarray:
+    def takes(job: DecodeJob) -> np.ndarray:
         return np.ones(len(job.images), bool)
 
-    def __init__(self, job: Job, taken: np.ndarray, regions: Regions) -> None:
+    def __init__(self, job: DecodeJob, taken: np.ndarray, regions: Regions) -> None:
         super().__init__(job, taken, regions)
         job.workspace.memory.observe(CPU, sum(self.region_bytes) // len(taken))
         self._ahead = Lookahead[HostDecoding](self.region_bytes, job.device)

@@ -7,7 +7,7 @@ import torch
 
 from torchdali._image.decode import router
 from torchdali._image.decode.host import HostDecoder, HostDecoding
-from torchdali._image.decode.interface import Decoder, Job, Regions
+from torchdali._image.decode.interface import DecodeJob, Decoder, Regions
 from torchdali._image.decode.orientation import BACKWARDS
 from torchdali._image.sampler.sampling_plan import Raster
 from torchdali._kernels import cuda
@@ -18,7 +18,7 @@ _MOST_GPU_PIXELS = 1 << 28
 _ARENA_ALIGNMENT = 256
 
 
-def decode_windows(job: Job, start: np.ndarray, size: np.ndarray) -> Raster:
+def decode_windows(job: DecodeJob, start: np.ndarray, size: np.ndarray) -> Raster:
     """The pixels of a window of each upright image, as bytes. YCbCr is left as RGB.
 
     Decoders write windows as they are stored. The raster's strides turn them upright.
@@ -37,7 +37,7 @@ def decode_windows(job: Job, start: np.ndarray, size: np.ndarray) -> Raster:
     return raster
 
 
-def _share_out(job: Job) -> dict[type[Decoder], np.ndarray]:
+def _share_out(job: DecodeJob) -> dict[type[Decoder], np.ndarray]:
     """The decoders that have work, in the order in which they run, and the images of each."""
     height, width = job.images.stored_size.T
     shares, rest = router.route(job, height * width <= _MOST_GPU_PIXELS), HostDecoder.takes(job)
@@ -56,7 +56,7 @@ class _Decoding:
     follows its own start as scratch memory.
     """
 
-    def __init__(self, job: Job, start: np.ndarray, size: np.ndarray) -> None:
+    def __init__(self, job: DecodeJob, start: np.ndarray, size: np.ndarray) -> None:
         self.job, shares = job, _share_out(job)
         self.regions = regions = Regions(start.copy(), size.copy(), np.full(len(start), 4))
         regions.corner[:, 1] &= -4

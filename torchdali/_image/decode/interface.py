@@ -18,7 +18,7 @@ from torchdali._runtime.limits import Limits
 from torchdali._runtime.workspace import Workspace
 
 
-class Job(NamedTuple):
+class DecodeJob(NamedTuple):
     """Images to decode to bytes, in equal ``waves``."""
 
     images: EncodedImages
@@ -57,14 +57,14 @@ class Decoder(ABC):
 
     @staticmethod
     @abstractmethod
-    def takes(job: Job) -> np.ndarray:
+    def takes(job: DecodeJob) -> np.ndarray:
         """A mask of the images that it can decode. The router ignores those of other formats."""
 
     @staticmethod  # noqa: B027
-    def widen(job: Job, taken: np.ndarray, regions: Regions) -> None:
+    def widen(job: DecodeJob, taken: np.ndarray, regions: Regions) -> None:
         """Change the regions of its images, if it cannot write just their windows."""
 
-    def __init__(self, job: Job, taken: np.ndarray, regions: Regions) -> None:
+    def __init__(self, job: DecodeJob, taken: np.ndarray, regions: Regions) -> None:
         self.job, self.regions, self.taken = job, regions, taken.reshape(job.waves, -1)
         sizes = regions.size[:, 0] * regions.size[:, 1] * regions.pixel_bytes * taken
         ends = sizes.reshape(job.waves, -1).cumsum(axis=1)

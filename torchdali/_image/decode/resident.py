@@ -1,7 +1,5 @@
 """A batch of files whose bytes are already on the GPU."""
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import numpy as np

@@ -4,7 +4,7 @@ import numpy as np
 
 from torchdali._image.decode.encoded import EncodedImages
 from torchdali._image.decode.heif.format import Heif
-from torchdali._image.decode.interface import Decoder, Format, Job
+from torchdali._image.decode.interface import DecodeJob, Decoder, Format
 from torchdali._image.decode.jpeg.format import Jpeg
 from torchdali._image.decode.jpeg2000.format import Jpeg2000
 from torchdali._image.decode.levels import Levels, Request
@@ -60,7 +60,7 @@ def _describe_one(images: EncodedImages, index: int, file: np.ndarray, limits: L
     images.formats[index], images.stored_size[index], images.deep[index] = number, size, deep
 
 
-def route(job: Job, offered: np.ndarray) -> dict[type[Decoder], np.ndarray]:
+def route(job: DecodeJob, offered: np.ndarray) -> dict[type[Decoder], np.ndarray]:
     """Give each image to the first decoder of its format that takes it. The host has the rest."""
     shares: dict[type[Decoder], np.ndarray] = {}
     offered = offered & ~job.images.needs_pillow

@@ -9,8 +9,8 @@ from torch.nn import functional
 from torchdali._image.sampler.sampling_plan import Resampling
 from torchdali._image.sampler.sampling_reference import filter_taps
 from torchdali._kernels.chain import Chain
+from torchdali._kernels.checks import require_int_offsets
 from torchdali._kernels.kernel import Entry, Kernel
-from torchdali._kernels.limits import require_int_offsets
 from torchdali._runtime.batch import volumes
 from torchdali._runtime.enums import DALIInterpType
 from torchdali._runtime.errors import require
@@ -79,7 +79,7 @@ def _pass(
     require(size * (counts + 1) < 2**31, lambda i: f"an extent of {jobs['extent'][i]} is too large")
     jobs["taps"], jobs["scratch"] = counts, 4 * size * (counts + 1)
 
-    def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
+    def reference(index: int, sample: torch.Tensor) -> torch.Tensor:
         outer, extent, inner, anchor = jobs[["outer", "extent", "inner", "anchor"]][index].item()
         entry = index, int(where[1][index])
         taps, weights = filter_taps(plan, entry, np.arange(size[index]), is_last_axis[index])
@@ -95,4 +95,4 @@ def _pass(
         sums = sums if dtype.is_floating_point else sums.round_()
         return sums.view(-1, outer, inner).transpose(0, 1)
 
-    return data.then(_KERNEL, jobs, twin, shapes=shapes, dtype=dtype)
+    return data.then(_KERNEL, jobs, reference, shapes=shapes, dtype=dtype)

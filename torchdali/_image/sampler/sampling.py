@@ -43,7 +43,7 @@ def prepare(
 
     Returns a function that computes one of ``waves`` equal runs of the samples.
     """
-    count, path = len(start) // waves, _choose_path(raster, stored, plan)
+    count, path = len(start) // waves, choose_path(raster, stored, plan)
     if plan.resampling is not None:
         start = start - plan.resampling.anchor
     if path == "torch":
@@ -88,7 +88,7 @@ def has_kernels(dtype: torch.dtype, device: torch.device) -> bool:
     return dtype == torch.uint8 and device.type == "cpu"
 
 
-def _choose_path(raster: Raster, stored: np.ndarray, plan: Sampling) -> str:
+def choose_path(raster: Raster, stored: np.ndarray, plan: Sampling) -> str:
     fits_a_job = (
         plan.size.shape[1] == 2
         and plan.target_channels.max() <= _MAX_CHANNELS

@@ -11,8 +11,8 @@ from torch.nn import functional
 
 from torchdali._graph.call import Call
 from torchdali._kernels.chain import Chain
+from torchdali._kernels.checks import require_int_offsets
 from torchdali._kernels.kernel import Entry, Kernel
-from torchdali._kernels.limits import require_int_offsets
 from torchdali._ops.audio.signals import SignalOperator
 from torchdali._ops.audio.spectra import check_size
 from torchdali._ops.structure.axes import axis_index
@@ -61,13 +61,13 @@ def _multiply(data: Chain, axis: int, bands_for: Callable[[int], _Bands]) -> Cha
     if len(matrices) > 1:
         jobs["table"] = starts_of(np.array([bands.table.nbytes for bands in matrices]))[kinds]
 
-    def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
+    def reference(index: int, sample: torch.Tensor) -> torch.Tensor:
         moved = sample.float().movedim(axis, 0)
         result = matrices[kinds[index]].times(moved[..., None].flatten(1).contiguous())
         return result.reshape(-1, *moved.shape[1:]).movedim(0, axis)
 
     table = np.concatenate([bands.table for bands in matrices])
-    return data.then(_KERNEL, jobs, twin, shapes=shapes, dtype=torch.float32, table=table)
+    return data.then(_KERNEL, jobs, reference, shapes=shapes, dtype=torch.float32, table=table)
 
 
 def _mel_edges(low: float, high: float, count: int, formula: str) -> np.ndarray:

@@ -11,8 +11,8 @@ from torchdali._graph.arguments import DType
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
+from torchdali._kernels.checks import number_type
 from torchdali._kernels.kernel import C_TYPES, Entry, Kernel
-from torchdali._kernels.limits import number_type
 from torchdali._ops.audio.signals import SignalOperator
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
@@ -45,14 +45,14 @@ class PreemphasisFilter(SignalOperator, path="PreemphasisFilter"):
         jobs["count"], jobs["coefficient"] = sizes, call.scalars("preemph_coeff")
         jobs["before"] = np.minimum(before, sizes - 1)
 
-        def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
+        def in_torch(index: int, sample: torch.Tensor) -> torch.Tensor:
             values = sample.reshape(-1).to(real)
             earlier = values.roll(1)
             earlier[0] = 0 if before < 0 else values[int(jobs["before"][index])]
             return earlier.mul_(-float(jobs["coefficient"][index])).add_(values)
 
         kernel = _PREEMPHASIS.variant(REAL=C_TYPES[real])
-        return self.chain(call, signal).then(kernel, jobs, twin, dtype=dtype)
+        return self.chain(call, signal).then(kernel, jobs, in_torch, dtype=dtype)
 
 
 class ToDecibels(SignalOperator, path="ToDecibels"):
@@ -82,10 +82,10 @@ class ToDecibels(SignalOperator, path="ToDecibels"):
         jobs["count"], jobs["least_ratio"], jobs["multiplier"] = data.sizes, least, multiplier
         jobs["reference"], jobs["scratch"] = reference or 0, 0 if reference else 4 * _PARTS
 
-        def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
+        def in_torch(index: int, sample: torch.Tensor) -> torch.Tensor:
             values = sample.float().nan_to_num(0, torch.inf, -torch.inf)
             divisor = reference or max(float(values.max()), 0) or 1
             ratios = values.div_(divisor).nan_to_num_(0, torch.inf).clamp_(min=least)
             return ratios.log10_().mul_(multiplier)
 
-        return self.chain(call, data).then(kernel, jobs, twin, dtype=torch.float32)
+        return self.chain(call, data).then(kernel, jobs, in_torch, dtype=torch.float32)

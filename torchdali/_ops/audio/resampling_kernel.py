@@ -12,8 +12,8 @@ import torch
 from torch.nn import functional
 
 from torchdali._kernels.chain import Chain
+from torchdali._kernels.checks import require_int_offsets
 from torchdali._kernels.kernel import Entry, Kernel
-from torchdali._kernels.limits import require_int_offsets
 from torchdali._ops.media_faults import require_room
 from torchdali._runtime.errors import require
 from torchdali._runtime.limits import Limits
@@ -22,7 +22,7 @@ _KERNEL = Kernel("audio_resampling.cu", (Entry("resample_sound", 2048),))
 _PHASES, _FINE_PHASES, _RUN = 32, 128, 256  # As in audio_resampling.cu.
 # The few lobes of a low quality can interpolate, but would let much through that does not fit.
 _LOW_PASS_LOBES = 5
-# The twin works on this many products at a time, which stay in the cache.
+# The reference works on this many products at a time, which stay in the cache.
 _PIECE = 1 << 17
 
 
@@ -134,9 +134,9 @@ def resample(
     jobs["channels"] = shapes[:, 1] if sound.ndim == 2 else 1
     jobs["bias"], jobs["gain"] = bias, gain = _conversion(sound.dtype, dtype)
 
-    def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
+    def reference(index: int, sample: torch.Tensor) -> torch.Tensor:
         signal = sample.reshape(len(sample), -1).float() + bias
         job = jobs[index]
         return _filter(signal, int(job["count"]), float(job["step"]), int(job["lobes"])).mul_(gain)
 
-    return sound.then(_KERNEL, jobs, twin, shapes=shapes, dtype=dtype, table=table)
+    return sound.then(_KERNEL, jobs, reference, shapes=shapes, dtype=dtype, table=table)

@@ -6,7 +6,7 @@ from torchdali._graph.arguments import DType
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.limits import number_type
+from torchdali._kernels.checks import number_type
 from torchdali._ops.audio.decode.waveforms import Waveforms
 from torchdali._ops.audio.resampling_kernel import lobes_of, resample, resampled_shapes
 from torchdali._ops.chained import ChainOperator

@@ -9,8 +9,8 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
 from torchdali._graph.call import Call
+from torchdali._kernels.checks import require_int_offsets
 from torchdali._kernels.kernel import C_TYPES, Entry, Kernel
-from torchdali._kernels.limits import require_int_offsets
 from torchdali._ops.audio.signals import SignalOperator, require_one_channel
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
@@ -76,7 +76,7 @@ class NonsilentRegion(SignalOperator, path="NonsilentRegion"):
         jobs["window"] = np.minimum(min(window, _LONGEST), limits)
         jobs["run"] = limits if run < 0 else np.minimum(min(max(run, window), _LONGEST), limits)
 
-        def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
+        def in_torch(index: int, sample: torch.Tensor) -> torch.Tensor:
             job, region = jobs[index], [0, 0]
             if sample.numel():
                 values = sample.cpu().numpy().ravel().astype(to_numpy_type(total), copy=False)
@@ -91,6 +91,6 @@ class NonsilentRegion(SignalOperator, path="NonsilentRegion"):
 
         kernel, shapes = _KERNEL.variant(SUM=C_TYPES[total]), np.full((len(signal), 1), 2)
         chain = self.chain(call, signal)
-        regions = chain.then(kernel, jobs, twin, shapes=shapes, dtype=torch.int32, layout="")
+        regions = chain.then(kernel, jobs, in_torch, shapes=shapes, dtype=torch.int32, layout="")
         begins, extents = regions.compute().dense().unbind(1)
         return Batch.from_dense(begins), Batch.from_dense(extents)

@@ -86,7 +86,7 @@ def _magnitudes(
     )
     jobs = _MAGNITUDES.jobs(len(data))
 
-    def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
+    def reference(index: int, sample: torch.Tensor) -> torch.Tensor:
         # This hands torch's thread count to MKL on a new thread; its rounding depends on the count.
         torch.get_num_threads()
         spectra = torch.fft.rfft(windows.cut(index, sample), int(windows.sizes[index]))
@@ -99,7 +99,9 @@ def _magnitudes(
         data = Chain.of(_transform(_rows(data, windows, rows), bins), data.workspace)
         jobs["slabs"], jobs["columns"] = (rows, 1) if bins_last else (windows.slabs, windows.counts)
         jobs["bins"], jobs["takes_root"] = bins, power == 1
-    return data.then(_MAGNITUDES, jobs, twin, shapes=shapes, dtype=torch.float32, layout=layout)
+    return data.then(
+        _MAGNITUDES, jobs, reference, shapes=shapes, dtype=torch.float32, layout=layout
+    )
 
 
 def _rows(data: Chain, windows: _Windows, rows: np.ndarray) -> Chain:

@@ -10,7 +10,7 @@ from torchdali._graph.call import Call
 from torchdali._graph.frames import Frames, frames_of
 from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.limits import number_type, require_channels
+from torchdali._kernels.checks import number_type, require_channels
 from torchdali._ops.chained import ChainOperator
 from torchdali._ops.colour.colour_kernel import transform_colours
 from torchdali._ops.colour.spaces import FROM_RGB

@@ -8,8 +8,8 @@ import torch
 from torchdali._graph.call import Call
 from torchdali._kernels.borders import Border
 from torchdali._kernels.chain import Chain
+from torchdali._kernels.checks import require_channels, require_int_offsets, require_type
 from torchdali._kernels.kernel import Entry, Kernel
-from torchdali._kernels.limits import require_channels, require_int_offsets, require_type
 from torchdali._ops.chained import ChainOperator
 from torchdali._ops.colour import lab
 from torchdali._ops.filters.sliding import padded
@@ -66,14 +66,16 @@ class Clahe(ChainOperator, path="Clahe"):
         jobs["per_tile"], jobs["level_scale"] = 1 / tile_size, 255 / area
         jobs["scratch"] = tiles[0] * tiles[1] * 256 * planes
 
-        def twin(index: int, image: torch.Tensor) -> torch.Tensor:
+        def reference(index: int, image: torch.Tensor) -> torch.Tensor:
             job = jobs[index]
             if job["planes"] == job["channels"]:
                 return torch.stack([_equalise(plane.int(), job) for plane in image.unbind(-1)], -1)
             lightness, a, b = lab.to_lab(image)
             return lab.to_rgb(_equalise(lightness, job).int(), a, b)
 
-        return chain.then(_KERNEL, jobs, twin, work=size[:, 0] * size[:, 1], table=lab.tables())
+        return chain.then(
+            _KERNEL, jobs, reference, work=size[:, 0] * size[:, 1], table=lab.tables()
+        )
 
 
 def _tile_levels(plane: torch.Tensor, job: np.void) -> torch.Tensor:

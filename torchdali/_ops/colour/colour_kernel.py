@@ -27,7 +27,7 @@ def transform_colours(
         shapes = shapes.copy()
         shapes[:, -1] = outputs
 
-    def twin(index: int, frame: torch.Tensor) -> torch.Tensor:
+    def reference(index: int, frame: torch.Tensor) -> torch.Tensor:
         matrix = torch.tensor(jobs["matrix"][index, :outputs, :inputs].T, device=frame.device)
         offset = torch.tensor(jobs["offset"][index, :outputs], device=frame.device)
         pixels = frame.reshape(-1, inputs).float()
@@ -38,4 +38,4 @@ def transform_colours(
 
     kernel = _KERNEL.variant(INPUTS=inputs, OUTPUTS=outputs)
     outer = images.ndim - frame_shapes.shape[1]
-    return images.then(kernel, jobs, twin, shapes=shapes, dtype=dtype, outer=outer)
+    return images.then(kernel, jobs, reference, shapes=shapes, dtype=dtype, outer=outer)

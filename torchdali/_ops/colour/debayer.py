@@ -10,8 +10,8 @@ from torchdali._graph.call import Call
 from torchdali._graph.frames import frames_of
 from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
+from torchdali._kernels.checks import require_int_offsets, require_type
 from torchdali._kernels.kernel import Entry, Kernel
-from torchdali._kernels.limits import require_int_offsets, require_type
 from torchdali._ops.chained import ChainOperator
 from torchdali._ops.colour.debayer_reference import demosaic
 from torchdali._runtime.batch import Batch

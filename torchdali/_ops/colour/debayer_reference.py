@@ -1,4 +1,4 @@
-"""Demosaicing in torch: the twin of debayer.cu.
+"""Demosaicing in torch: the reference of debayer.cu.
 
 Each method gives three planes for the pixels at one place of the 2x2 tile: the colour that their
 row has besides green, green, and the colour of the rows above and below.

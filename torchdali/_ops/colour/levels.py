@@ -11,8 +11,8 @@ from torchdali._graph.call import Call
 from torchdali._graph.frames import frames_of
 from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
+from torchdali._kernels.checks import require_type
 from torchdali._kernels.kernel import Entry, Kernel
-from torchdali._kernels.limits import require_type
 from torchdali._ops.chained import ChainOperator
 from torchdali._runtime.batch import Batch, volumes
 from torchdali._runtime.deferred import Deferred
@@ -42,7 +42,7 @@ def _look_up(data: Chain, tables: np.ndarray) -> Chain:
     jobs["table"] = np.arange(len(tables)) * tables.shape[1] * tables.itemsize
     tables = np.ascontiguousarray(tables)
 
-    def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
+    def reference(index: int, sample: torch.Tensor) -> torch.Tensor:
         keys = sample.to(torch.int64).reshape(-1)
         if sample.dtype != torch.uint8 or last < LEVELS - 1:
             keys = keys.masked_fill((keys < 0) | (keys > last), last)
@@ -50,7 +50,7 @@ def _look_up(data: Chain, tables: np.ndarray) -> Chain:
         return table.to(sample.device).index_select(0, keys).view(dtype)
 
     dtype = torch.from_numpy(tables).dtype
-    return data.then(_LOOK_UP, jobs, twin, dtype=dtype, table=tables)
+    return data.then(_LOOK_UP, jobs, reference, dtype=dtype, table=tables)
 
 
 class LookupTable(ChainOperator, path="LookupTable"):
@@ -120,7 +120,7 @@ class _ByHistogram(ChainOperator):
         jobs["pixels"], jobs["scratch"] = volumes(frames.shapes[:, :2]), 5 * LEVELS * most
         jobs["method"], jobs["factor"] = self.method, factors
 
-        def twin(index: int, frame: torch.Tensor) -> torch.Tensor:
+        def reference(index: int, frame: torch.Tensor) -> torch.Tensor:
             count = int(channels[index])
             rows = LEVELS * torch.arange(count, dtype=torch.int32, device=frame.device)
             keys = (frame.reshape(-1, count) + rows).reshape(-1)
@@ -130,7 +130,7 @@ class _ByHistogram(ChainOperator):
 
         fits = most <= _MOST_CHANNELS and ((channels == most) & (jobs["pixels"] < 2**32)).all()
         kernel = _HISTOGRAM.variant(CHANNELS=most) if fits else None
-        return chain.then(kernel, jobs, twin, outer=frames.outer)
+        return chain.then(kernel, jobs, reference, outer=frames.outer)
 
 
 class Equalize(_ByHistogram, path="Equalize", aliases=("experimental.Equalize",)):

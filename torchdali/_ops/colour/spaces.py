@@ -5,7 +5,7 @@ import torch
 
 from torchdali._graph.call import Call
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.limits import require_channels, require_type
+from torchdali._kernels.checks import require_channels, require_type
 from torchdali._ops.chained import ChainOperator
 from torchdali._ops.colour.colour_kernel import transform_colours
 from torchdali._runtime.batch import Batch

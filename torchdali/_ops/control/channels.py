@@ -46,7 +46,7 @@ def _holds_transforms(step: Any) -> bool:
 
 @contextmanager
 def _refusing_channels_last(module: Any, shape: torch.Size) -> Iterator[None]:
-    """What a user's module does around its transforms is unknown, so it cannot be mended."""
+    """What a user's module does around its transforms is unknown, so it cannot be replaced."""
 
     def check(part: nn.Module, inputs: tuple[Any, ...]) -> None:
         given = getattr(inputs[0], "shape", ()) if inputs else ()

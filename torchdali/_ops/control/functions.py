@@ -13,7 +13,7 @@ from torchdali._graph.arguments import Strings, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
 from torchdali._runtime.batch import Batch
-from torchdali._runtime.concurrency import turns
+from torchdali._runtime.concurrency import python_lock
 from torchdali._runtime.cuda.streams import synchronize
 from torchdali._runtime.errors import SampleError
 from torchdali._runtime.interop import as_tensor
@@ -54,7 +54,7 @@ class UserCode(Operator):
     def run(self, call: Call, *inputs: Batch) -> tuple[Batch, ...]:
         # Other steps may still need the inputs, whatever the user's code does to them.
         copies = [b.with_data(b.data.clone()) if b.is_packed else b.packed() for b in inputs]
-        with turns.waiting(), torch.no_grad(), scope.suspended():
+        with python_lock.released(), torch.no_grad(), scope.suspended():
             batches = [*self._results(call, *copies)]
         layouts = self.output_layouts
         for index, layout in enumerate(

@@ -9,7 +9,7 @@ from torchdali._graph.frames import Frames, as_sequences
 from torchdali._graph.node import DataNode
 from torchdali._kernels.borders import Border
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.limits import number_type
+from torchdali._kernels.checks import number_type
 from torchdali._ops.chained import ChainOperator
 from torchdali._ops.filters.base import Grid, anchors_in, grid_of, with_eager_layout
 from torchdali._ops.filters.filter_kernel import correlate

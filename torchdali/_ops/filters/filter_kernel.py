@@ -52,7 +52,7 @@ def correlate(
     if fills is not None:
         jobs["fill"] = fills.addresses
 
-    def twin(index: int, frame: torch.Tensor) -> torch.Tensor:
+    def reference(index: int, frame: torch.Tensor) -> torch.Tensor:
         taps, (depth, height, width) = jobs["taps"][index].tolist(), jobs["results"][index].tolist()
         frame = frame.reshape(grid.extents[index].tolist()).float()
         if inner_shapes is None:
@@ -69,7 +69,7 @@ def correlate(
     return images.then(
         FILTER.variant(BORDER=border.name, FOLD=Fold.WEIGHTED_SUM.name),
         jobs,
-        twin,
+        reference,
         shapes=inner_shapes,
         dtype=dtype,
         outer=grid.outer,

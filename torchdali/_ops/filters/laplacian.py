@@ -10,7 +10,7 @@ from torchdali._graph.arguments import DType, Floats, Ints
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.limits import number_type
+from torchdali._kernels.checks import number_type
 from torchdali._ops.chained import ChainOperator
 from torchdali._ops.colour.colour_kernel import transform_colours
 from torchdali._ops.filters.base import Grid, grid_of, odd_sizes, per_axis, with_eager_layout

@@ -20,7 +20,7 @@ def medians(images: Chain, grid: Grid, taps: np.ndarray) -> Chain:
     _, jobs["height"], jobs["width"], jobs["channels"] = grid.extents.T
     jobs["taps"] = taps
 
-    def twin(index: int, frame: torch.Tensor) -> torch.Tensor:
+    def reference(index: int, frame: torch.Tensor) -> torch.Tensor:
         (_, height, width, _), (rows, columns) = grid.extents[index], jobs["taps"][index].tolist()
         keys = _keys(frame).reshape(height, width, -1)
         for axis, count in enumerate((rows, columns)):
@@ -33,7 +33,7 @@ def medians(images: Chain, grid: Grid, taps: np.ndarray) -> Chain:
             found = torch.stack([line.flatten(2).kthvalue(rank).values for line in lines])
         return _flipped(found).view(torch.float32) if frame.is_floating_point() else found
 
-    return images.then(_KERNEL, jobs, twin, outer=grid.outer)
+    return images.then(_KERNEL, jobs, reference, outer=grid.outer)
 
 
 def _keys(frame: torch.Tensor) -> torch.Tensor:

@@ -10,7 +10,7 @@ from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._kernels.borders import OPENCV_BORDERS, Border
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.limits import require_type
+from torchdali._kernels.checks import require_type
 from torchdali._ops.chained import ChainOperator
 from torchdali._ops.filters.base import anchors_in, grid_of, odd_sizes, per_axis
 from torchdali._ops.filters.median_kernel import medians

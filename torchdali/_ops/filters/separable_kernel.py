@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from torchdali._kernels.borders import Border
-from torchdali._kernels.chain import Chain, Twin
+from torchdali._kernels.chain import Chain, Reference
 from torchdali._kernels.kernel import THREADS, Entry, Kernel
 from torchdali._ops.filters.base import Grid
 from torchdali._ops.filters.filter_kernel import FILTER, filter_jobs
@@ -42,8 +42,8 @@ def slide_windows(images: Chain, grid: Grid, windows: Windows, dtype: torch.dtyp
     )
     defines = {"BORDER": windows.border.name, "FOLD": windows.fold.name}
 
-    def twin_for(axes: range) -> Twin:
-        def twin(index: int, frame: torch.Tensor) -> torch.Tensor:
+    def reference_for(axes: range) -> Reference:
+        def reference(index: int, frame: torch.Tensor) -> torch.Tensor:
             frame = frame.reshape(grid.extents[index].tolist())
             if windows.fold.is_sum or frame.dtype == torch.uint16:
                 frame = frame.float()
@@ -55,15 +55,17 @@ def slide_windows(images: Chain, grid: Grid, windows: Windows, dtype: torch.dtyp
                 frame = folded(views, windows.fold, windows.weights[start : start + count].tolist())
             return frame
 
-        return twin
+        return reference
 
     is_unfused = windows.fold is Fold.UNFUSED_SUM
     if not is_unfused and (channels := _fused_channels(grid, taps)):
         jobs = _FUSED.jobs(len(taps))
         jobs["extents"], jobs["taps"], jobs["anchor"] = grid.extents[:, 1:3], taps, anchors
         jobs["first_weights"] = starts
-        kernel, twin = _FUSED.variant(CHANNELS=channels, **defines), twin_for(range(2))
-        return images.then(kernel, jobs, twin, dtype=dtype, outer=grid.outer, table=windows.weights)
+        kernel, reference = _FUSED.variant(CHANNELS=channels, **defines), reference_for(range(2))
+        return images.then(
+            kernel, jobs, reference, dtype=dtype, outer=grid.outer, table=windows.weights
+        )
     order = range(grid.rank)[:: -1 if is_unfused else 1]
     for axis in order:
         along, column = grid.axes.start + axis, slice(axis, axis + 1)
@@ -72,7 +74,7 @@ def slide_windows(images: Chain, grid: Grid, windows: Windows, dtype: torch.dtyp
         images = images.then(
             FILTER.variant(**defines),
             jobs,
-            twin_for(range(axis, axis + 1)),
+            reference_for(range(axis, axis + 1)),
             dtype=dtype if axis == order[-1] else torch.float32,
             outer=grid.outer,
             table=windows.weights,

@@ -50,7 +50,7 @@ def transform_points(
         data = convert(torch.from_numpy(result.ravel()), dtype)
         return Chain.of(Batch(data, shapes, points.layout, points.sources), points.workspace)
 
-    def twin(index: int, frame: torch.Tensor) -> torch.Tensor:
+    def reference(index: int, frame: torch.Tensor) -> torch.Tensor:
         matrix = torch.tensor(matrices[index], device=frame.device)
         return torch.stack(coordinates(frame.reshape(-1, inputs).float(), matrix), dim=1)
 
@@ -60,5 +60,5 @@ def transform_points(
     kernel = _KERNEL.variant(INPUTS=inputs, OUTPUTS=outputs, IS_DIAGONAL=int(is_diagonal))
     outer = points.ndim - frame_shapes.shape[1]
     return points.then(
-        kernel if inputs else None, jobs, twin, shapes=shapes, dtype=dtype, outer=outer
+        kernel if inputs else None, jobs, reference, shapes=shapes, dtype=dtype, outer=outer
     )

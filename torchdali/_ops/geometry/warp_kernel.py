@@ -54,7 +54,7 @@ def warp(
     pixels = _checked_pixels(frames.shapes, extents, border)
     table = mapping.describe(jobs)
 
-    def twin(index: int, frame: torch.Tensor) -> torch.Tensor:
+    def reference(index: int, frame: torch.Tensor) -> torch.Tensor:
         if jobs["is_copied"][index]:
             return frame
         numbers = [
@@ -70,7 +70,7 @@ def warp(
     return images.then(
         kernel,
         jobs,
-        twin,
+        reference,
         shapes=shapes,
         dtype=dtype,
         outer=frames.outer,

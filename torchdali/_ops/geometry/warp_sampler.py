@@ -1,4 +1,4 @@
-"""Reads an image or a volume at any points, in torch: the twin of warp_sampler.cuh."""
+"""Reads an image or a volume at any points, in torch: the reference of warp_sampler.cuh."""
 
 import functools
 

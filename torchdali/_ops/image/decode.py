@@ -13,7 +13,7 @@ from torchdali._graph.operator import Operator
 from torchdali._image.decode import exact, router
 from torchdali._image.decode.encoded import EncodedImages
 from torchdali._image.decode.images import decode_windows
-from torchdali._image.decode.interface import Job
+from torchdali._image.decode.interface import DecodeJob
 from torchdali._image.sampler.sampling_plan import Raster
 from torchdali._image.view import ImageView
 from torchdali._ops.image.windows import FixedWindow, RandomWindow, SliceWindow, require_inside
@@ -34,7 +34,7 @@ class _ReadsHeaders(Operator):
 
     inputs: ClassVar[tuple[str, ...]] = ("encoded",)
     sample_rank: ClassVar[int | None] = 1
-    samplewise: ClassVar[bool] = True
+    samplewise = True
 
     def check(self) -> None:
         super().check()
@@ -66,7 +66,7 @@ class ImageDecoder(_ReadsHeaders):
     use_fast_idct: bool = False
 
     devices: ClassVar[tuple[str, ...]] = ("cpu", "mixed")
-    moves_inputs: ClassVar[bool] = False
+    moves_inputs = False
     as_pillow: ClassVar[bool] = False
     # These tune DALI's allocators and its cache of decoded images, not its results.
     former_arguments: ClassVar[dict[str, str | None]] = dict.fromkeys(
@@ -124,7 +124,7 @@ class ImageDecoder(_ReadsHeaders):
         def decode(start: np.ndarray, size: np.ndarray, waves: int) -> Raster:
             # A later operator may be the one that asks for the pixels, but errors are ours.
             with call.reporting():
-                job = Job(images, waves, self.output_type, call.device, share, call.workspace)
+                job = DecodeJob(images, waves, self.output_type, call.device, share, call.workspace)
                 raster = decode_windows(job, start, size)
 
             def load(wave: int) -> Iterator[torch.Tensor]:

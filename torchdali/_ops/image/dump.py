@@ -9,7 +9,7 @@ import torch
 
 from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
-from torchdali._kernels.limits import require_channels, require_type
+from torchdali._kernels.checks import require_channels, require_type
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.workspace import CPU
 

@@ -7,8 +7,8 @@ from torchdali._graph.call import Call
 from torchdali._graph.frames import frames_of
 from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
+from torchdali._kernels.checks import require_int_offsets
 from torchdali._kernels.kernel import Entry, Kernel
-from torchdali._kernels.limits import require_int_offsets
 from torchdali._ops.chained import ChainOperator
 from torchdali._ops.structure.copying.common import bits, of_size
 from torchdali._runtime.batch import Batch, volumes
@@ -54,14 +54,14 @@ class GridMask(ChainOperator, path="GridMask"):
         for name, function in (("sine", np.sin), ("cosine", np.cos)):
             jobs[name] = function(angle, dtype=np.float64).astype(np.float32) / tile
 
-        def twin(index: int, image: torch.Tensor) -> torch.Tensor:
+        def reference(index: int, image: torch.Tensor) -> torch.Tensor:
             masked = _squares(jobs[index], image.device)
             pixels = bits(image).view(*masked.shape, -1)
             return (pixels * ~masked[..., None]).view(image.dtype)
 
         count = next((count for count in (1, 3) if (channels == count).all()), 0)
         kernel = of_size(_KERNEL, chain.dtype.itemsize, CHANNELS=count)
-        return chain.then(kernel, jobs, twin, outer=frames.outer)
+        return chain.then(kernel, jobs, reference, outer=frames.outer)
 
 
 def _squares(job: np.void, device: torch.device) -> torch.Tensor:

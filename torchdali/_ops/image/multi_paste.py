@@ -11,7 +11,7 @@ from torchdali._graph.call import Call
 from torchdali._graph.frames import Frames, frames_of
 from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.limits import require_int_offsets
+from torchdali._kernels.checks import require_int_offsets
 from torchdali._ops.chained import ChainOperator
 from torchdali._ops.image.multi_paste_kernel import Regions, paste_regions
 from torchdali._ops.structure.axes import ragged

@@ -54,7 +54,7 @@ def paste_regions(
     jobs["rows"], jobs["columns"] = canvases[:, 0], canvases[:, 1] * canvases[:, 2]
     jobs["regions"], jobs["table"] = regions.counts, starts * _REGION.itemsize
 
-    def twin(index: int, unused: torch.Tensor) -> torch.Tensor:
+    def reference(index: int, unused: torch.Tensor) -> torch.Tensor:
         rows, columns = int(jobs["rows"][index]), int(jobs["columns"][index])
         canvas = torch.zeros(rows, columns, dtype=dtype, device=first.device)
         for k in range(starts[index], starts[index] + regions.counts[index]):
@@ -67,5 +67,5 @@ def paste_regions(
     # The canvases have no one source, so they start as frames without pixels.
     blank = result.reshape(shapes * ([1] * outer + [0] * 3), result.layout)
     return Chain.of(blank, frames.workspace).then(
-        _KERNEL, jobs, twin, shapes=shapes, dtype=dtype, outer=outer, table=table, keep=batches
+        _KERNEL, jobs, reference, shapes=shapes, dtype=dtype, outer=outer, table=table, keep=batches
     )

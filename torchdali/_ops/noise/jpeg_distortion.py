@@ -12,8 +12,8 @@ from torchdali._graph.call import Call
 from torchdali._graph.frames import frames_of
 from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
+from torchdali._kernels.checks import require_channels, require_int_offsets, require_type
 from torchdali._kernels.kernel import Entry, Kernel
-from torchdali._kernels.limits import require_channels, require_int_offsets, require_type
 from torchdali._ops.chained import ChainOperator
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
@@ -71,8 +71,8 @@ class JpegCompressionDistortion(ChainOperator, path="JpegCompressionDistortion")
         jobs["percent"] = np.where(quality < 50, 5000 // quality, 200 - 2 * quality)
         jobs["scratch"] = work = (height + 15 >> 4) * (width + 15 >> 4) * 384
 
-        def twin(index: int, image: torch.Tensor) -> torch.Tensor:
+        def reference(index: int, image: torch.Tensor) -> torch.Tensor:
             return torch.from_numpy(np.array(_compressed(image.cpu().numpy(), int(quality[index]))))
 
         table = _standard_steps()
-        return chain.then(_KERNEL, jobs, twin, outer=frames.outer, work=work, table=table)
+        return chain.then(_KERNEL, jobs, reference, outer=frames.outer, work=work, table=table)

@@ -6,8 +6,8 @@ import torch
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
+from torchdali._kernels.checks import number_type, require_int_offsets
 from torchdali._kernels.kernel import Entry, Kernel
-from torchdali._kernels.limits import number_type, require_int_offsets
 from torchdali._kernels.random import Random, keys_of
 from torchdali._ops.chained import ChainOperator
 from torchdali._ops.structure.copying.common import bits, of_size
@@ -61,7 +61,7 @@ class Gaussian(_Noise, path="noise.Gaussian"):
         jobs = _jobs(_NOISE, call, data)
         jobs["mean"], jobs["scale"] = _finite(call, "mean"), _finite(call, "stddev")
 
-        def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
+        def reference(index: int, sample: torch.Tensor) -> torch.Tensor:
             values = sample.reshape(-1)
             noise = _random(jobs[index], len(values), values.device).normal()
             noise.mul_(float(jobs["scale"][index])).add_(float(jobs["mean"][index]))
@@ -70,7 +70,7 @@ class Gaussian(_Noise, path="noise.Gaussian"):
             fits_float32 = values.itemsize <= 2 or values.dtype == torch.float32
             return (values.float() if fits_float32 else values.double()) + noise
 
-        return self.chain(call, data).then(_NOISE.variant(NOISE="gaussian"), jobs, twin)
+        return self.chain(call, data).then(_NOISE.variant(NOISE="gaussian"), jobs, reference)
 
 
 def _saturating_sum(values: torch.Tensor, steps: torch.Tensor) -> torch.Tensor:
@@ -97,7 +97,7 @@ class Shot(_Noise, path="noise.Shot"):
         with np.errstate(divide="ignore", over="ignore"):
             jobs["mean"] = 1 / factors
 
-        def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
+        def reference(index: int, sample: torch.Tensor) -> torch.Tensor:
             if factors[index] == 0:
                 return sample
             values = sample.reshape(-1)
@@ -107,7 +107,7 @@ class Shot(_Noise, path="noise.Shot"):
             # With so many events the noise is below the precision of float32.
             return torch.where(means > 1e14, bits(values), bits(noisy)).view(values.dtype)
 
-        return self.chain(call, data).then(_NOISE.variant(NOISE="shot"), jobs, twin)
+        return self.chain(call, data).then(_NOISE.variant(NOISE="shot"), jobs, reference)
 
 
 def _poisson(means: torch.Tensor, random: Random) -> torch.Tensor:
@@ -167,7 +167,7 @@ class SaltAndPepper(_Noise, path="noise.SaltAndPepper"):
             width = int(channels[0]) if axis == data.ndim - 1 else 0
             width = width if width <= 4 and (channels == width).all() else 0
 
-        def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
+        def reference(index: int, sample: torch.Tensor) -> torch.Tensor:
             job = jobs[index]
             values = bits(sample.reshape(-1, int(job["channels"]), int(job["inner"])))
             draws = _random(job, values[:, 0].numel(), values.device).natural()
@@ -178,7 +178,7 @@ class SaltAndPepper(_Noise, path="noise.SaltAndPepper"):
             return values.view(sample.dtype)
 
         kernel = of_size(_SALT_AND_PEPPER, size, CHANNELS=width)
-        return self.chain(call, data).then(kernel, jobs, twin)
+        return self.chain(call, data).then(kernel, jobs, reference)
 
     def _grain(self, call: Call, name: str, dtype: torch.dtype, default: int) -> np.ndarray:
         if not self.has(name):

@@ -11,7 +11,7 @@ import torch
 
 from torchdali._graph.arguments import DType, Strings
 from torchdali._graph.call import Call, explain
-from torchdali._graph.source import Feed, Portion, Progress, Setup, Source
+from torchdali._graph.source import Chunk, Feed, Progress, Setup, Source
 from torchdali._ops.sources.callbacks import Callback, is_iterated, takes_index
 from torchdali._ops.sources.replay import NOT_REPEATED, Trail
 from torchdali._ops.sources.workers import WorkerPool
@@ -131,9 +131,7 @@ class _Intake(Feed):
                 raise TypeError(f"the data's {name} changed from {first[name]!s} to {value!s}")
         self._first_seen[output] = seen
 
-    def _take(
-        self, outputs: Sequence[Any], layout: str | None = None, stream: Any = None
-    ) -> Portion:
+    def _take(self, outputs: Sequence[Any], layout: str | None = None, stream: Any = None) -> Chunk:
         stream = self._operator.cuda_stream if stream is None else stream
         batches, ready = [], []
         for output, data in enumerate(outputs):
@@ -162,7 +160,7 @@ class _Intake(Feed):
             owned = [b.with_data(b.data.clone()) for b in batches] if shared else batches
             return [batch.to(call.device) for batch in owned]
 
-        return Portion(len(batches[0]), load, batches=batches)
+        return Chunk(len(batches[0]), load, batches=batches)
 
 
 class FedInput(_Intake):
@@ -170,8 +168,8 @@ class FedInput(_Intake):
 
     def __init__(self, operator: ExternalSource, setup: Setup) -> None:
         super().__init__(operator, setup)
-        self._queue: queue.Queue[Portion] = queue.Queue()
-        self._last: Portion | None = None
+        self._queue: queue.Queue[Chunk] = queue.Queue()
+        self._last: Chunk | None = None
 
     def put(self, data: Any, layout: str | None, stream: Any) -> None:
         self._queue.put(self._take([data], layout, stream))
@@ -180,12 +178,12 @@ class FedInput(_Intake):
         can_wait = self._operator.blocking or self._last is not None
         return not self._queue.empty() or (urgent and can_wait)
 
-    def next(self, at: Progress, size: int) -> Portion:
+    def next(self, at: Progress, size: int) -> Chunk:
         if self._last is not None and self._queue.empty():
             return self._last
-        portion = self._queue.get()
-        self._last = portion if self._operator.repeat_last else None
-        return portion
+        chunk = self._queue.get()
+        self._last = chunk if self._operator.repeat_last else None
+        return chunk
 
 
 class CalledSource(_Intake):
@@ -242,11 +240,11 @@ class CalledSource(_Intake):
         """The outputs for one sample, copied before the source can reuse their memory."""
         return [v if isinstance(v, Tensor) else as_tensor(v).clone() for v in self._split(value)]
 
-    def next(self, at: Progress, size: int) -> Portion:
+    def next(self, at: Progress, size: int) -> Chunk:
         self._repeat()
         return self._batch(at)
 
-    def _batch(self, at: Progress) -> Portion:
+    def _batch(self, at: Progress) -> Chunk:
         # What the user's own code raises passes unchanged; only faults in its data are explained.
         if self._workers is not None:
             values = [self._explained(self._split, value) for value in self._workers.next(at)]
@@ -256,10 +254,10 @@ class CalledSource(_Intake):
             indices = self._callback.indices(at.epoch, at.iteration)
             values = [self._explained(unpack, self._callback(index)) for index in indices]
         outputs = list(zip(*values, strict=True)) if self._operator.per_sample else values[0]
-        portion = self._explained(self._take, outputs)
+        chunk = self._explained(self._take, outputs)
         if not self._callback.takes_index:
-            self._trail.note(at, portion.batches)
-        return portion
+            self._trail.note(at, chunk.batches)
+        return chunk
 
     def _explained(self, step: Any, value: Any) -> Any:
         try:

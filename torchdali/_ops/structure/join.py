@@ -70,13 +70,13 @@ class Cat(_Join, path="Cat"):
         shapes = inputs[:, 0].copy()
         if (rest != rest[:, :1]).any():
             is_filled = inputs.all(axis=2)
-            leader = np.arange(len(inputs)), is_filled.argmax(axis=1)
-            fits = (rest == rest[leader][:, None]).all(axis=2)
+            first_filled = np.arange(len(inputs)), is_filled.argmax(axis=1)
+            fits = (rest == rest[first_filled][:, None]).all(axis=2)
             require(
                 fits | ~is_filled,
                 lambda i: f"the shapes {inputs[i].tolist()} may only differ in axis {axis}",
             )
-            shapes, extents = inputs[leader], extents * fits
+            shapes, extents = inputs[first_filled], extents * fits
         shapes[:, axis] = extents.sum(axis=1)
         return shapes, layout, axis, extents
 

@@ -70,17 +70,17 @@ class OneHot(Structural, path="OneHot"):
             output[starts_of(sizes)[owners] + places] = on_off[0]
             return result.reshape(shapes, layout)
 
-        def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
+        def reference(index: int, sample: torch.Tensor) -> torch.Tensor:
             labels = sample.double().trunc().reshape(-1, 1, int(inner[index]))
             on, off = torch.tensor(on_off, device=sample.device)
             matches = labels == torch.arange(classes, device=sample.device)[:, None]
             return torch.where(matches, on, off).view(dtype)
 
         if not common.fits_kernels(1, sizes):
-            return chain.then(None, sizes, twin, shapes=shapes, dtype=dtype, layout=layout)
+            return chain.then(None, sizes, reference, shapes=shapes, dtype=dtype, layout=layout)
         jobs = _KERNEL.jobs(len(chain))
         jobs["count"], jobs["classes"], jobs["inner"] = sizes, classes, inner
         jobs["on"], jobs["off"] = on_off
         target = common.BITS_TYPES[dtype.itemsize]
         kernel = _KERNEL.variant(SOURCE=C_TYPES[chain.dtype], TARGET=target)
-        return chain.then(kernel, jobs, twin, shapes=shapes, dtype=dtype, layout=layout)
+        return chain.then(kernel, jobs, reference, shapes=shapes, dtype=dtype, layout=layout)

@@ -77,7 +77,7 @@ def _in_unsigned_order(symbol: str) -> Callable[..., torch.Tensor]:
     return lambda *operands: function(*(x ^ _SIGN_BIT for x in operands)) ^ _SIGN_BIT
 
 
-# For each symbol, its name in functions.cuh and its twin.
+# For each symbol, its name in functions.cuh and its reference.
 _FUNCTIONS: dict[str, tuple[str, Callable[..., torch.Tensor]]] = {
     **{name: (name, getattr(torch, name)) for name in _SAME_IN_TORCH},
     "+": ("add", operator.add),
@@ -155,8 +155,8 @@ def function_of(symbol: str, *operands: torch.dtype) -> Function:
     name, function = _FUNCTIONS[symbol]
     if symbol in _COMPARISONS:
         no_type_holds_both = common == torch.int64 and torch.uint64 in operands
-        twin = partial(_compare, symbol, common=common)
-        return Function(name, "Whole" if no_type_holds_both else C_TYPES[common], result, twin)
+        reference = partial(_compare, symbol, common=common)
+        return Function(name, "Whole" if no_type_holds_both else C_TYPES[common], result, reference)
     if common == torch.uint64:
         function = _UINT64_FUNCTIONS.get(symbol, function)
     is_widened = common in _WIDE_UNSIGNED or (common == torch.bool and symbol in ("<<", ">>"))

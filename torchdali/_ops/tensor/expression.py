@@ -14,7 +14,7 @@ from torchdali._kernels.broadcasting import (
     is_small_on_host,
     with_rank,
 )
-from torchdali._kernels.chain import Chain, Twin
+from torchdali._kernels.chain import Chain, Reference
 from torchdali._kernels.kernel import C_TYPES, Entry, Kernel
 from torchdali._runtime.batch import Batch, volumes
 from torchdali._runtime.deferred import Deferred, computed
@@ -39,13 +39,13 @@ class Function:
         name: in functions.cuh, after ``apply_``.
         common: the C type that the operands are converted to.
         dtype: of the result.
-        twin: the same for tensors that broadcast. Its result is converted to ``dtype``.
+        reference: the same for tensors that broadcast. Its result is converted to ``dtype``.
     """
 
     name: str
     common: str
     dtype: torch.dtype
-    twin: Callable[..., torch.Tensor]
+    reference: Callable[..., torch.Tensor]
 
 
 def copying(source: torch.dtype, target: torch.dtype) -> Function:
@@ -75,7 +75,7 @@ def apply(
         tensors = _flattened(operands, shapes, sizes, is_small) or _stacked(operands, shapes)
         if tensors:
             workspace.paths.add("expression.torch", len(shapes))
-            data = convert(function.twin(*tensors), function.dtype)
+            data = convert(function.reference(*tensors), function.dtype)
             if data.ndim > 1:
                 data = data.expand(len(shapes), *shapes[0].tolist()).contiguous().view(-1)
             return Batch(data, shapes, layout)
@@ -91,7 +91,7 @@ def apply(
     return chain.then(
         plan.kernel,
         plan.jobs,
-        _twin(function, operands, shapes, device),
+        _reference(function, operands, shapes, device),
         shapes=shapes,
         dtype=function.dtype,
         layout=layout,
@@ -138,9 +138,9 @@ def _stacked(operands: Sequence[Operand], shapes: np.ndarray) -> list[torch.Tens
     return tensors
 
 
-def _twin(
+def _reference(
     function: Function, operands: Sequence[Operand], shapes: np.ndarray, device: torch.device
-) -> Twin:
+) -> Reference:
     @functools.cache
     def samples(place: int) -> list[torch.Tensor]:
         operand = operands[place]
@@ -148,14 +148,14 @@ def _twin(
             return [operand.reshape(()).to(device)] * len(shapes)
         return computed(operand).to(device).samples()
 
-    def twin(index: int, source: torch.Tensor) -> torch.Tensor:
+    def reference(index: int, source: torch.Tensor) -> torch.Tensor:
         tensors = [
             source if isinstance(operand, Chain) else samples(place)[index]
             for place, operand in enumerate(operands)
         ]
-        return function.twin(*tensors).expand(shapes[index].tolist())
+        return function.reference(*tensors).expand(shapes[index].tolist())
 
-    return twin
+    return reference
 
 
 def _walk(operand: Operand, sizes: np.ndarray) -> int:

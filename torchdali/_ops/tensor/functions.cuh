@@ -1,4 +1,4 @@
-// The functions that expression.cu applies; each equals its twin in tensor/elementwise.py.
+// The functions that expression.cu applies; each equals its reference in tensor/elementwise.py.
 #pragma once
 #include "elements.cuh"
 

@@ -93,7 +93,7 @@ def _squared_differences(data: Chain, centres: Batch, shapes: np.ndarray) -> Cha
 
 
 def _one_pass(data: Chain, axes: tuple[int, ...], reduction: Reduction) -> Chain:
-    """The kernel needs ``axes`` to be neighbours; the twin does not."""
+    """The kernel needs ``axes`` to be neighbours; the reference does not."""
     first, end = (axes[0], axes[-1] + 1) if axes else (data.ndim, data.ndim)
     jobs, centres = _KERNEL.jobs(len(data)), reduction.centres
     slabs, rows, columns = map(volumes, np.split(data.shapes, (first, end), axis=1))
@@ -118,7 +118,7 @@ def _one_pass(data: Chain, axes: tuple[int, ...], reduction: Reduction) -> Chain
     shapes = reduced_shapes(data.shapes, axes)
     own_centres = [] if centres is None or data.has_kernels else centres.samples()
 
-    def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
+    def reference(index: int, sample: torch.Tensor) -> torch.Tensor:
         # In NumPy, which has reductions for every type.
         centre = None
         if own_centres:
@@ -132,7 +132,7 @@ def _one_pass(data: Chain, axes: tuple[int, ...], reduction: Reduction) -> Chain
 
     work = slabs * np.maximum(rows, 1) * columns
     return data.then(
-        kernel, jobs, twin, shapes=shapes, dtype=reduction.dtype, work=work, keep=centres
+        kernel, jobs, reference, shapes=shapes, dtype=reduction.dtype, work=work, keep=centres
     )
 
 

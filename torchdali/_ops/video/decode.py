@@ -10,6 +10,7 @@ from torchdali._graph.arguments import Ints
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._graph.operator import Operator
+from torchdali._ops.video.clips import Clip, ClipDecoder
 from torchdali._ops.video.frames import (
     Colours,
     PadMode,
@@ -18,8 +19,7 @@ from torchdali._ops.video.frames import (
     pad,
     require_clips_fit,
 )
-from torchdali._ops.video.video import Clip, ClipDecoder
-from torchdali._ops.video.video_index import Video, index_video
+from torchdali._ops.video.index import Video, index_video
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.errors import SampleError, require, require_values

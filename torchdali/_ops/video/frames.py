@@ -14,10 +14,10 @@ from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._ops.media_faults import require_room
 from torchdali._ops.structure.copying.window import fold
-from torchdali._ops.video.video import Clip, ClipDecoder
-from torchdali._ops.video.video_display import RGB, Coding, conversion
-from torchdali._ops.video.video_index import Video
-from torchdali._ops.video.video_planes import Planes
+from torchdali._ops.video.clips import Clip, ClipDecoder
+from torchdali._ops.video.display import RGB, Coding, conversion
+from torchdali._ops.video.index import Video
+from torchdali._ops.video.planes import Planes
 
 _KERNEL = Kernel("video_colour.cu", (Entry("interleave_planes", 24576),))
 PadMode = Literal[
@@ -96,7 +96,7 @@ def _interleave(planes: Chain, videos: list[Video], maps: np.ndarray, colours: C
     jobs["transposes"], jobs["flips_rows"], jobs["flips_columns"] = turns.T
     jobs["matrix"], jobs["offset"], jobs["limit"] = maps[:, :, :3], maps[:, :, 3], limit
 
-    def twin(index: int, frame: torch.Tensor) -> torch.Tensor:
+    def reference(index: int, frame: torch.Tensor) -> torch.Tensor:
         height, width, *chroma_size, itemsize = frame_sizes[index].tolist()
         if itemsize == 2:  # An earlier sample may leave it at an odd address.
             frame = frame.clone().view(torch.uint16)
@@ -115,4 +115,4 @@ def _interleave(planes: Chain, videos: list[Video], maps: np.ndarray, colours: C
 
     upright = np.where(orientations[:, :1], sizes[:, 1::-1], sizes[:, :2])
     shapes = np.column_stack([counts, upright, np.full_like(counts, 3)])
-    return planes.then(_KERNEL, jobs, twin, shapes=shapes, dtype=dtype, layout="FHWC", outer=1)
+    return planes.then(_KERNEL, jobs, reference, shapes=shapes, dtype=dtype, layout="FHWC", outer=1)

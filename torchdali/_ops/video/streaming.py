@@ -6,12 +6,12 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from torchdali._graph.call import Call
-from torchdali._graph.source import Feed, Portion, Setup, Source
+from torchdali._graph.source import Chunk, Feed, Setup, Source
 from torchdali._ops.sources.external import ExternalSource, FedInput
+from torchdali._ops.video.clips import Clip, ClipDecoder
 from torchdali._ops.video.decode import file_contents, index_contents
 from torchdali._ops.video.frames import Colours, decode_clips, pad, require_clips_fit
-from torchdali._ops.video.video import Clip, ClipDecoder
-from torchdali._ops.video.video_index import Video
+from torchdali._ops.video.index import Video
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.tensors import as_batch
 
@@ -60,7 +60,7 @@ class _FedVideos(FedInput):
         for first in range(0, len(starts), self._batch_size):
             some = starts[first : first + self._batch_size]
             load = partial(_load, self._decoder, video, some, self._pads)
-            self._queue.put(Portion(len(some), load))
+            self._queue.put(Chunk(len(some), load))
 
 
 def _load(

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from torchdali._runtime.concurrency import threads, turns
+from torchdali._runtime.concurrency import python_lock, threads
 from torchdali._runtime.cuda import driver
 
 _Result = TypeVar("_Result")
@@ -84,6 +84,6 @@ class Workers:
     @staticmethod
     def finish(tasks: list[Future[_Result]]) -> list[_Result]:
         """Wait for all of ``tasks``, which may share buffers, then raise the first failure."""
-        with turns.waiting():
+        with python_lock.released():
             wait(tasks)
         return [task.result() for task in tasks]

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 
 from torchdali._runtime import stages
-from torchdali._runtime.concurrency import turns
+from torchdali._runtime.concurrency import python_lock
 from torchdali._runtime.cuda import driver
 
 _NON_BLOCKING = 1  # It does not wait for the default stream, where the model usually runs.
@@ -61,5 +61,5 @@ def synchronize(device: torch.device) -> None:
     if device.type == "cuda" and not (stream := torch.cuda.current_stream(device)).query():
         done = torch.cuda.Event(blocking=True)
         done.record(stream)
-        with turns.waiting(), stages.Stage(stages.GPU):
+        with python_lock.released(), stages.Stage(stages.GPU):
             done.synchronize()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torchdali._engine.program import Program
 from torchdali._engine.work import Work
 from torchdali._graph import scope
 from torchdali._graph.node import DataNode
-from torchdali._graph.source import Portion, Source
+from torchdali._graph.source import Chunk, Source
 from torchdali._ops.image.decode import ImageAsPillow
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.workspace import Workspace
@@ -43,7 +43,7 @@ class Origin(NamedTuple):
 class _Samples(Source):
     count: int
 
-    samplewise: ClassVar[bool] = True
+    samplewise = True
 
     def title(self) -> str:
         return "reading"
@@ -52,14 +52,14 @@ class _Samples(Source):
         return self.count
 
 
-def _portion(
+def _chunk(
     origins: Sequence[Origin],
     numbers: Sequence[np.ndarray],
     keys: np.ndarray | None,
     rows: np.ndarray,
-) -> Portion:
-    again = partial(_portion, origins, numbers, keys)
-    return Portion(
+) -> Chunk:
+    again = partial(_chunk, origins, numbers, keys)
+    return Chunk(
         len(rows),
         lambda call: [
             *(read(places[rows], call.workspace) for places, read in origins),
@@ -113,5 +113,5 @@ class Graph:
         keys: np.ndarray | None = None,
     ) -> Work:
         """Whole batches. ``keys`` tell which sample of the dataset each one is."""
-        portion = _portion(origins, numbers, keys, np.arange(len(origins[0].places)))
-        return Work(self._program, {self._source: portion}, portion.size, position, batch_size)
+        chunk = _chunk(origins, numbers, keys, np.arange(len(origins[0].places)))
+        return Work(self._program, {self._source: chunk}, chunk.size, position, batch_size)

@@ -210,11 +210,11 @@ class DataLoader(data.DataLoader[_Sample]):
 
         The loader's order and the random generators stay as they were.
         """
-        twin, device = copy.copy(self), self._target()
-        twin._continuation = copy.deepcopy(self._continuation)
+        clone, device = copy.copy(self), self._target()
+        clone._continuation = copy.deepcopy(self._continuation)
         gpus = [device] if device.type == "cuda" else []
         with self._randomness().untouched(), torch.random.fork_rng(gpus):
-            batch = next(iter(twin), None)
+            batch = next(iter(clone), None)
         if batch is None:
             raise ValueError("nothing to draw: the loader gives no batch")
         if self.batch_sampler is None:

@@ -12,9 +12,9 @@ from torchvision.transforms import v2
 from torchdali._torch.loader.datasets import ImageIndex, NotFusable, require_unpatched
 from torchdali._torch.transforms import catalogue
 from torchdali._torch.transforms.dispatch import is_known
-from torchdali._torch.transforms.form import Form
 from torchdali._torch.transforms.operator import Transform, expects_pillow
-from torchdali._torch.transforms.scene import NotBatchable, Scene
+from torchdali._torch.transforms.spec import ImageSpec
+from torchdali._torch.transforms.trace import NotBatchable, Trace
 
 
 def _settings(value: Any) -> Any:
@@ -34,16 +34,18 @@ def _common_ending(lists: list[list[Any]]) -> int:
     return len([*itertools.takewhile(lambda row: all(x == row[0] for x in row), columns)])
 
 
-def _dry_run(parts: Sequence[Any], steps: Sequence[Any], channels: int) -> Form:
-    """The form that the transforms give. Raises ``NotFusable`` if the engine cannot run them."""
-    scene = Scene(np.zeros((0, 2), np.int64), Form.pillow(channels), lambda n: np.zeros((0, n)))
+def _dry_run(parts: Sequence[Any], steps: Sequence[Any], channels: int) -> ImageSpec:
+    """The kind of image that they give. Raises ``NotFusable`` if the engine cannot run them."""
+    trace = Trace(
+        np.zeros((0, 2), np.int64), ImageSpec.pillow(channels), lambda n: np.zeros((0, n))
+    )
     try:
-        Transform(steps=steps, parts=parts, as_pillow=True).draw(scene, np.zeros(0))
+        Transform(steps=steps, parts=parts, as_pillow=True).draw(trace, np.zeros(0))
     except NotBatchable as reason:
         raise NotFusable(str(reason)) from None
     except (TypeError, ValueError, RuntimeError) as error:
         raise NotFusable(f"a transform fails on these images ({error})") from None
-    return scene.form
+    return trace.spec
 
 
 class Recipe:
@@ -55,7 +57,7 @@ class Recipe:
 
     Attributes:
         remaining: the loader's steps that run on finished batches.
-        form: of the fused result.
+        spec: of the fused result.
     """
 
     def __init__(self, lists: list[list[Any]], batch_steps: list[Any], channels: int) -> None:
@@ -66,7 +68,7 @@ class Recipe:
             steps = [*steps, v2.PILToTensor()]
         for count in range(len([*itertools.takewhile(is_known, batch_steps)]), -1, -1):
             try:
-                self.form = _dry_run(parts, steps + batch_steps[:count], channels)
+                self.spec = _dry_run(parts, steps + batch_steps[:count], channels)
                 break
             except NotFusable:
                 continue
@@ -83,7 +85,7 @@ class Recipe:
                     f"torchdali does not know the transform {catalogue.name_of(unknown)}"
                 )
         recipe = cls(lists, batch_steps, index.leaves[0].channels)
-        if recipe.form.is_pillow or not (batch_steps or all(map(expects_pillow, lists))):
+        if recipe.spec.is_pillow or not (batch_steps or all(map(expects_pillow, lists))):
             raise NotFusable("the samples are Pillow's images and not tensors")
         return recipe
 

@@ -18,8 +18,8 @@ from torchdali._runtime.workspace import CPU
 from torchdali._torch.loader.batches import as_collated, collate_column, in_memory_format, to_device
 from torchdali._torch.loader.runtime import Runtime
 from torchdali._torch.loader.state.order import Order
-from torchdali._torch.transforms.dispatch import Chain
-from torchdali._torch.transforms.form import Form
+from torchdali._torch.transforms.dispatch import TransformList
+from torchdali._torch.transforms.spec import ImageSpec
 from torchdali._torch.transforms.structure import map_columns
 
 
@@ -56,7 +56,7 @@ class LoaderSource(WorkSource[Pending]):
         self._runtime: Runtime = loader._runtime
         self.executor, self.policy.suspects = self._runtime.executor, self._runtime.suspects
         self._number = self.order.delivered  # of the next batch that it gives
-        self._chains: dict[tuple[int, ...], Chain] = {}
+        self._lists: dict[tuple[int, ...], TransformList] = {}
         self._memory_format = loader.memory_format
         self._layout = "HWC" if loader.memory_format == torch.channels_last else "CHW"
 
@@ -97,13 +97,13 @@ class LoaderSource(WorkSource[Pending]):
     def deliver(self, ticket: Pending) -> None:
         self.order.deliver()
 
-    def _images(self, images: Batch, form: Form, stack: bool) -> Any:
+    def _images(self, images: Batch, spec: ImageSpec, stack: bool) -> Any:
         """As NCHW, or as a list of CHW if they are ragged or not to be stacked."""
         if stack and images.is_uniform:
             dense = images.dense()
             return dense.permute(0, 3, 1, 2) if self._layout == "HWC" else dense
         return [
-            form.wrap(s.permute(2, 0, 1) if self._layout == "HWC" else s) for s in images.samples()
+            spec.wrap(s.permute(2, 0, 1) if self._layout == "HWC" else s) for s in images.samples()
         ]
 
     def _collate(self, samples: list[Any]) -> Any:
@@ -123,9 +123,11 @@ class LoaderSource(WorkSource[Pending]):
         return batch
 
     def _transform(self, batch: Any, steps: list[Any]) -> Any:
-        if (key := tuple(map(id, steps))) not in self._chains:
-            self._chains[key] = Chain(steps, images_alone=True, is_collated=self._has_plain_stacks)
-        return self._chains[key](batch, False, self._runtime.workspace.device)
+        if (key := tuple(map(id, steps))) not in self._lists:
+            self._lists[key] = TransformList(
+                steps, images_alone=True, is_collated=self._has_plain_stacks
+            )
+        return self._lists[key](batch, False, self._runtime.workspace.device)
 
     def _last_steps(self, batch: Any, steps: list[Any], is_marked: bool = False) -> Any:
         """``is_marked`` means that we, and not the user, gave the batch its ``tv_tensors``."""

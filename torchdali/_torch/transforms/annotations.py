@@ -12,8 +12,8 @@ from torchdali._image.view import ImageView
 from torchdali._kernels import cuda
 from torchdali._runtime.batch import Batch
 from torchdali._torch.transforms import coordinates
-from torchdali._torch.transforms.form import is_annotation, planes_of
-from torchdali._torch.transforms.scene import Edit
+from torchdali._torch.transforms.spec import is_annotation, planes_of
+from torchdali._torch.transforms.trace import Edit
 
 _COORDINATE_TYPES = torch.float32, torch.float64, torch.int32, torch.int64
 

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from torchdali._image.retouch.retouch import Kind
+from torchdali._image.effects.effects import Kind
 from torchdali._torch.transforms.catalogue import draws, is_v1, name_of
 from torchdali._torch.transforms.colour import Adjust
-from torchdali._torch.transforms.form import interpolation_of
-from torchdali._torch.transforms.scene import Scene
+from torchdali._torch.transforms.spec import interpolation_of
+from torchdali._torch.transforms.trace import Trace
 from torchdali._torch.transforms.warps import Affine, Rotate
 
 _WARPS = ("Identity", "ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate")
@@ -61,9 +61,9 @@ def _magnitudes(space: _Space, bins: int, scales_threshold: bool) -> np.ndarray:
 
 
 def _add_round(
-    transform: Any, scene: Scene, space: _Space, bins: int, operation: np.ndarray, level: np.ndarray
+    transform: Any, trace: Trace, space: _Space, bins: int, operation: np.ndarray, level: np.ndarray
 ) -> None:
-    if scene.annotated:
+    if trace.annotated:
         raise TypeError(f"{name_of(transform)} does not support masks, boxes or key points")
 
     def is_any(*names: str) -> np.ndarray:
@@ -71,56 +71,56 @@ def _add_round(
 
     scales = not is_v1(transform)
     magnitude = _magnitudes(space, bins, scales)[operation, level]
-    signed = np.where(scene.uniform(1)[:, 0] < 0.5, -magnitude, magnitude)
+    signed = np.where(trace.uniform(1)[:, 0] < 0.5, -magnitude, magnitude)
     settings = interpolation_of(transform), transform.fill
-    zeros, pairs = np.zeros(len(scene)), np.zeros((len(scene), 2))
+    zeros, pairs = np.zeros(len(trace)), np.zeros((len(trace), 2))
 
     def along(x: str, y: str) -> np.ndarray:
         return np.stack([is_any(x), is_any(y)], axis=1) * signed[:, None]
 
-    with scene.only(is_any("ShearX", "ShearY")):
+    with trace.only(is_any("ShearX", "ShearY")):
         shear = np.degrees(np.arctan(along("ShearX", "ShearY")))
-        scene.add(Affine(*settings, zeros, pairs, zeros + 1, shear, [0.0, 0.0]))
-    with scene.only(is_any("TranslateX", "TranslateY")):
-        reach = space.shift * (scene.size[:, ::-1] if space.shift < 1 else 1)
+        trace.add(Affine(*settings, zeros, pairs, zeros + 1, shear, [0.0, 0.0]))
+    with trace.only(is_any("TranslateX", "TranslateY")):
+        reach = space.shift * (trace.size[:, ::-1] if space.shift < 1 else 1)
         shift = np.trunc((along("TranslateX", "TranslateY") * reach).astype(np.float32))
-        scene.add(Affine(*settings, zeros, shift.astype(np.float64), zeros + 1, pairs, None))
-    with scene.only(is_any("Rotate")):
-        scene.add(Rotate(*settings, signed))
-    with scene.only(is_any("Brightness", "Invert")):
+        trace.add(Affine(*settings, zeros, shift.astype(np.float64), zeros + 1, pairs, None))
+    with trace.only(is_any("Rotate")):
+        trace.add(Rotate(*settings, signed))
+    with trace.only(is_any("Brightness", "Invert")):
         value = np.where(is_any("Brightness", "Sharpness"), 1 + signed, magnitude)
-        if scales and not scene.form.dtype.is_floating_point:
-            value[is_any("Solarize")] *= torch.iinfo(scene.form.dtype).max
-        scene.add(Adjust(_KINDS[operation], value))
+        if scales and not trace.spec.dtype.is_floating_point:
+            value[is_any("Solarize")] *= torch.iinfo(trace.spec.dtype).max
+        trace.add(Adjust(_KINDS[operation], value))
 
 
-def _any_but_invert(scene: Scene) -> np.ndarray:
-    return scene.below(scene.rows([_NUMBERS["Invert"]]))[:, 0]
+def _any_but_invert(trace: Trace) -> np.ndarray:
+    return trace.below(trace.rows([_NUMBERS["Invert"]]))[:, 0]
 
 
 @draws("RandAugment")
-def _rand_augment(transform: Any, scene: Scene) -> None:
-    bins, level = transform.num_magnitude_bins, scene.rows([transform.magnitude])[:, 0]
+def _rand_augment(transform: Any, trace: Trace) -> None:
+    bins, level = transform.num_magnitude_bins, trace.rows([transform.magnitude])[:, 0]
     for _ in range(transform.num_ops):
-        _add_round(transform, scene, _USUAL, bins, _any_but_invert(scene), level)
+        _add_round(transform, trace, _USUAL, bins, _any_but_invert(trace), level)
 
 
 @draws("TrivialAugmentWide")
-def _trivial_augment(transform: Any, scene: Scene) -> None:
+def _trivial_augment(transform: Any, trace: Trace) -> None:
     bins = transform.num_magnitude_bins
-    level = scene.below(scene.rows([bins]))[:, 0]
-    _add_round(transform, scene, _WIDE, bins, _any_but_invert(scene), level)
+    level = trace.below(trace.rows([bins]))[:, 0]
+    _add_round(transform, trace, _WIDE, bins, _any_but_invert(trace), level)
 
 
 @draws("AutoAugment")
-def _auto_augment(transform: Any, scene: Scene) -> None:
+def _auto_augment(transform: Any, trace: Trace) -> None:
     policies = transform.policies if is_v1(transform) else transform._policies
     table = np.zeros((max(map(len, policies)), 3, len(policies)))
     for column, policy in enumerate(policies):
         for row, (name, probability, level) in enumerate(policy):
             table[row, :, column] = _NUMBERS[name], probability, level or 0
-    chosen = scene.below(scene.rows([len(policies)]))[:, 0]
+    chosen = trace.below(trace.rows([len(policies)]))[:, 0]
     for operation, probability, level in table[..., chosen]:
-        with scene.only(scene.uniform(1)[:, 0] < probability):
+        with trace.only(trace.uniform(1)[:, 0] < probability):
             drawn = operation.astype(np.int64), level.astype(np.int64)
-            _add_round(transform, scene, _USUAL, _POLICY_BINS, *drawn)
+            _add_round(transform, trace, _USUAL, _POLICY_BINS, *drawn)

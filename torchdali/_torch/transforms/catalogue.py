@@ -11,9 +11,9 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from torchdali._torch.transforms.patches import patch_of
-from torchdali._torch.transforms.scene import NotBatchable, Scene
+from torchdali._torch.transforms.trace import NotBatchable, Trace
 
-Drawer = Callable[[Any, Scene], None]
+Drawer = Callable[[Any, Trace], None]
 
 _DRAWERS: dict[type, Drawer] = {}
 # What a subclass or an instance may replace and still behave as its base. So may it most dunders.
@@ -138,34 +138,34 @@ def name_of(transform: Any) -> str:
     return getattr(transform, "__name__", type(transform).__name__)
 
 
-def draw(transform: Any, scene: Scene) -> None:
-    """Add the edits of ``transform`` to ``scene``."""
+def draw(transform: Any, trace: Trace) -> None:
+    """Add the edits of ``transform`` to ``trace``."""
     if (drawer := _drawer(transform)) is None:
         raise NotBatchable(f"{name_of(transform)} is not a transform that torchdali knows")
-    drawer(transform, scene)
+    drawer(transform, trace)
 
 
 # Every branch of a container is drawn for the whole batch, and masked.
 @draws("Compose", nn.Sequential, "Identity", nn.Identity)
-def _compose(transform: Any, scene: Scene) -> None:
+def _compose(transform: Any, trace: Trace) -> None:
     for member in members(transform):
-        draw(member, scene)
+        draw(member, trace)
 
 
 @draws("RandomApply")
-def _random_apply(transform: Any, scene: Scene) -> None:
-    with scene.with_chance(transform.p):
-        _compose(transform, scene)
+def _random_apply(transform: Any, trace: Trace) -> None:
+    with trace.with_chance(transform.p):
+        _compose(transform, trace)
 
 
 @draws("RandomChoice")
-def _random_choice(transform: Any, scene: Scene) -> None:
+def _random_choice(transform: Any, trace: Trace) -> None:
     choices = members(transform)
     ends = np.cumsum(np.ones(len(choices)) if transform.p is None else transform.p)
-    chosen = np.searchsorted(ends, scene.uniform(1)[:, 0] * ends[-1], side="right")
+    chosen = np.searchsorted(ends, trace.uniform(1)[:, 0] * ends[-1], side="right")
     for index, member in enumerate(choices):
-        with scene.only(chosen == index):
-            draw(member, scene)
+        with trace.only(chosen == index):
+            draw(member, trace)
 
 
 def with_torchvision(transform: Any, *inputs: Any) -> Any:

@@ -8,8 +8,8 @@ import torch
 from torchdali._image.sampler.sampling import has_kernels
 from torchdali._image.view import ImageView
 from torchdali._torch.transforms.catalogue import draws, is_v1, with_torchvision
-from torchdali._torch.transforms.form import Form, is_annotation, planes_of
-from torchdali._torch.transforms.scene import Edit, Scene
+from torchdali._torch.transforms.spec import ImageSpec, is_annotation, planes_of
+from torchdali._torch.transforms.trace import Edit, Trace
 
 
 @dataclass
@@ -30,9 +30,9 @@ class Convert(Edit):
         return True
 
     def _convert_table(self, rows: torch.Tensor) -> torch.Tensor:
-        key = id(self.transform), self.form, rows.view(torch.uint8).numpy().tobytes()
+        key = id(self.transform), self.spec, rows.view(torch.uint8).numpy().tobytes()
         if key not in self.memo:
-            image = self.form.wrap(rows[:, None].clone())  # Normalize may work in place.
+            image = self.spec.wrap(rows[:, None].clone())  # Normalize may work in place.
             self.memo[key] = planes_of(self.on_sample(0, image))[:, 0].contiguous()
         return self.memo[key]
 
@@ -45,22 +45,22 @@ class Convert(Edit):
         return self.on_sample(0, annotation) is annotation
 
     def on_stack(self, images: torch.Tensor) -> torch.Tensor | None:
-        if self.form.is_pillow or not self.active.all():
+        if self.spec.is_pillow or not self.active.all():
             return None
-        return planes_of(self.on_sample(0, self.form.wrap(images)))
+        return planes_of(self.on_sample(0, self.spec.wrap(images)))
 
 
-def _add(transform: Any, scene: Scene, keeps_values: bool) -> None:
-    if (key := (id(transform), scene.form)) not in scene.memo:
-        scene.memo[key] = Form.of(with_torchvision(transform, scene.form.specimen()))
-    scene.add(Convert(transform, keeps_values, scene.memo), form=scene.memo[key])
+def _add(transform: Any, trace: Trace, keeps_values: bool) -> None:
+    if (key := (id(transform), trace.spec)) not in trace.memo:
+        trace.memo[key] = ImageSpec.of(with_torchvision(transform, trace.spec.specimen()))
+    trace.add(Convert(transform, keeps_values, trace.memo), spec=trace.memo[key])
 
 
 @draws("ToImage", "PILToTensor", "ToPureTensor")
-def _change_class(transform: Any, scene: Scene) -> None:
-    _add(transform, scene, keeps_values=True)
+def _change_class(transform: Any, trace: Trace) -> None:
+    _add(transform, trace, keeps_values=True)
 
 
 @draws("ToTensor", "ToDtype", "ConvertImageDtype", "Normalize")
-def _change_values(transform: Any, scene: Scene) -> None:
-    _add(transform, scene, keeps_values=False)
+def _change_values(transform: Any, trace: Trace) -> None:
+    _add(transform, trace, keeps_values=False)

@@ -17,7 +17,6 @@ from torchdali._torch.transforms.eager import apply_known
 from torchdali._torch.transforms.encoded import EncodedImage
 from torchdali._torch.transforms.mixing import Mix, mixes_samples
 from torchdali._torch.transforms.operator import Transform, expects_pillow
-from torchdali._torch.transforms.scene import NotBatchable
 from torchdali._torch.transforms.structure import (
     Column,
     Structure,
@@ -26,6 +25,7 @@ from torchdali._torch.transforms.structure import (
     map_images,
     stacked,
 )
+from torchdali._torch.transforms.trace import NotBatchable
 from torchdali._torch.transforms.unfused import (
     call_on_images,
     call_on_samples,
@@ -49,7 +49,7 @@ def _runs(steps: Sequence[Any]) -> list[tuple[bool, list[Any]]]:
     return [(flag, [step for _, step in run]) for flag, run in runs]
 
 
-class Chain:
+class TransformList:
     """Steps in order. Which of them are known is decided once.
 
     Args:
@@ -130,7 +130,7 @@ def call(steps: Sequence[Any], inputs: Any, unpack: bool = False, caller: Any = 
     """Apply ``steps`` to images, or add them to the graph of a node."""
     if any(isinstance(leaf, DataNode) for leaf in tree_leaves(inputs)):
         return _record(steps, inputs)
-    return Chain(steps, caller=caller)(inputs, unpack, None)
+    return TransformList(steps, caller=caller)(inputs, unpack, None)
 
 
 def _holds_encoded(inputs: Any) -> bool:

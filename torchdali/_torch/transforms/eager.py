@@ -19,10 +19,10 @@ from torchdali._runtime.errors import OperatorError, SampleError
 from torchdali._runtime.workspace import CPU
 from torchdali._torch.transforms import annotations, catalogue
 from torchdali._torch.transforms.encoded import EncodedImage, loaders_workspace, read_files
-from torchdali._torch.transforms.form import Form, planes_of
 from torchdali._torch.transforms.operator import carry_out
-from torchdali._torch.transforms.scene import NotBatchable, Scene
+from torchdali._torch.transforms.spec import ImageSpec, planes_of
 from torchdali._torch.transforms.structure import Column, Structure, stacked
+from torchdali._torch.transforms.trace import NotBatchable, Trace
 
 
 def _size_of(image: Any) -> tuple[int, ...]:
@@ -36,7 +36,7 @@ def _suits_engine(image: Any, rank: int) -> bool:
         plain = image.ndim == rank and not isinstance(image, tv_tensors.Video)
         if not plain or image.requires_grad or image.device.type not in ("cpu", "cuda"):
             return False
-    return Form.of(image).suits_kernels
+    return ImageSpec.of(image).suits_kernels
 
 
 def _has_own_kernels(value: Any) -> bool:
@@ -44,9 +44,9 @@ def _has_own_kernels(value: Any) -> bool:
     return is_typed and not type(value).__module__.startswith("torchvision.")
 
 
-def _edited(scene: Scene, index: int, image: Any) -> Any:
+def _edited(trace: Trace, index: int, image: Any) -> Any:
     """One image after the edits, made by torchvision."""
-    for edit in scene.edits:
+    for edit in trace.edits:
         if edit.active[index]:
             image = edit.on_sample(index, image)
     return image
@@ -57,8 +57,8 @@ class _Application:
 
     def __init__(self, steps: Sequence[Any], parts: Structure, device: torch.device | None) -> None:
         self._steps, self._parts, self._device = steps, parts, device
-        # The scene of each sample's first image, and the sample's index in it.
-        self._first_images: dict[int, tuple[Scene, int]] = {}
+        # The trace of each sample's first image, and the sample's index in it.
+        self._first_images: dict[int, tuple[Trace, int]] = {}
 
     @functools.cached_property
     def _seed(self) -> int:
@@ -69,22 +69,22 @@ class _Application:
         stream = functools.cache(lambda: np.random.default_rng(self._seed))
         return lambda count: stream().random((self._parts.count, count))[samples]
 
-    def _draw(self, samples: list[int], size: np.ndarray, form: Form) -> Scene:
-        scene = Scene(size, form, self._numbers(samples), bool(self._parts.annotations))
+    def _draw(self, samples: list[int], size: np.ndarray, spec: ImageSpec) -> Trace:
+        trace = Trace(size, spec, self._numbers(samples), bool(self._parts.annotations))
         for step in self._steps:
-            catalogue.draw(step, scene)
+            catalogue.draw(step, trace)
         for index, sample in enumerate(samples):
-            self._first_images.setdefault(sample, (scene, index))
-        return scene
+            self._first_images.setdefault(sample, (trace, index))
+        return trace
 
     def run(self) -> Any:
         parts, results = self._parts, {}
         groups: defaultdict[Any, list[int]] = defaultdict(list)
         for at in parts.images:
             image = parts.leaves[at]
-            form = None if isinstance(image, EncodedImage) else Form.of(image)
+            spec = None if isinstance(image, EncodedImage) else ImageSpec.of(image)
             place = at if parts.owners[at] is None else getattr(image, "device", None)
-            groups[form, place, _suits_engine(image, 3 + (parts.owners[at] is None))].append(at)
+            groups[spec, place, _suits_engine(image, 3 + (parts.owners[at] is None))].append(at)
         for (_, _, suits), positions in groups.items():
             if parts.owners[positions[0]] is None:
                 results[positions[0]] = self._stack(parts.leaves[positions[0]], suits)
@@ -99,19 +99,19 @@ class _Application:
 
     def _annotations(self) -> dict[int, Any]:
         leaves, owners = self._parts.leaves, self._parts.owners
-        found: defaultdict[Scene, list[tuple[Any, int, Any]]] = defaultdict(list)
+        found: defaultdict[Trace, list[tuple[Any, int, Any]]] = defaultdict(list)
         for at in self._parts.annotations:
             if (owner := owners[at]) is None:
                 own = [*enumerate(mask.as_subclass(type(leaves[at])) for mask in leaves[at])]
             else:
                 own = [(owner, leaves[at])]
             for sample, value in own:
-                scene, index = self._first_images[sample]
-                found[scene].append(((at, sample), index, value))
+                trace, index = self._first_images[sample]
+                found[trace].append(((at, sample), index, value))
         moved: dict[tuple[int, int], Any] = {}
-        for scene, entries in found.items():
+        for trace, entries in found.items():
             keys, indices, values = zip(*entries, strict=True)
-            followed = annotations.follow(scene.edits, np.array(indices), [*values])
+            followed = annotations.follow(trace.edits, np.array(indices), [*values])
             moved.update(zip(keys, followed, strict=True))
         results: defaultdict[int, list[Any]] = defaultdict(list)
         for at, sample in sorted(moved):
@@ -119,52 +119,52 @@ class _Application:
         return {at: stacked(own) if owners[at] is None else own[0] for at, own in results.items()}
 
     def _stack(self, stack: torch.Tensor, suits: bool) -> Any:
-        form, samples = Form.of(stack), list(range(len(stack)))
+        spec, samples = ImageSpec.of(stack), list(range(len(stack)))
         if not samples:  # torchvision knows the size and the type that the results would have.
             for step in self._steps:
                 stack = catalogue.with_torchvision(step, stack)
             return stack
         if not suits:
-            return stacked(self._list([form.wrap(image) for image in stack], samples, False))
+            return stacked(self._list([spec.wrap(image) for image in stack], samples, False))
         values = planes_of(stack)
         interleaved = not values.is_contiguous() and values.permute(0, 2, 3, 1).is_contiguous()
         layout = "HWC" if interleaved else "CHW"
         batch = Batch.from_dense(values.permute(0, 2, 3, 1) if interleaved else values, layout)
-        batch, form = self._on_engine(batch, samples, form, layout)
+        batch, spec = self._on_engine(batch, samples, spec, layout)
         if not batch.is_uniform:
             return Column(
-                form.wrap(s.permute(2, 0, 1) if interleaved else s) for s in batch.samples()
+                spec.wrap(s.permute(2, 0, 1) if interleaved else s) for s in batch.samples()
             )
-        return form.wrap(batch.dense().permute(0, 3, 1, 2) if interleaved else batch.dense())
+        return spec.wrap(batch.dense().permute(0, 3, 1, 2) if interleaved else batch.dense())
 
     def _list(self, images: list[Any], samples: list[int], suits: bool) -> list[Any]:
         if isinstance(images[0], EncodedImage):
             try:
-                batch, form = self._on_engine([image.source for image in images], samples, None)
+                batch, spec = self._on_engine([image.source for image in images], samples, None)
             except OperatorError as error:
                 if error._bad_sample:  # A loader finds the sample by it.
                     vars(error)["_image"] = images[error._bad_sample.position]
                 raise
         else:
-            form = Form.of(images[0])
+            spec = ImageSpec.of(images[0])
             # For one image Pillow is quicker to start, and its results are the same.
-            if not suits or (form.is_pillow and len(images) == 1):
-                scene = self._draw(samples, np.array([*map(_size_of, images)]), form)
-                return [_edited(scene, index, image) for index, image in enumerate(images)]
-            order, layout = ((1, 2, 0), "HWC") if form.is_pillow else ((0, 1, 2), "CHW")
+            if not suits or (spec.is_pillow and len(images) == 1):
+                trace = self._draw(samples, np.array([*map(_size_of, images)]), spec)
+                return [_edited(trace, index, image) for index, image in enumerate(images)]
+            order, layout = ((1, 2, 0), "HWC") if spec.is_pillow else ((0, 1, 2), "CHW")
             batch = Batch.from_samples(
                 [planes_of(image).permute(order) for image in images], layout
             )
-            batch, form = self._on_engine(batch, samples, form)
-        return [form.wrap(s.permute(2, 0, 1) if form.is_pillow else s) for s in batch.samples()]
+            batch, spec = self._on_engine(batch, samples, spec)
+        return [spec.wrap(s.permute(2, 0, 1) if spec.is_pillow else s) for s in batch.samples()]
 
     def _on_engine(
         self,
         images: Batch | list[str | bytes],
         samples: list[int],
-        form: Form | None,
+        spec: ImageSpec | None,
         layout: str = "",
-    ) -> tuple[Batch, Form]:
+    ) -> tuple[Batch, ImageSpec]:
         device = self._device or (images.device if isinstance(images, Batch) else CPU)
         workspace = loaders_workspace.get()
         if isinstance(images, Batch) or workspace is None or workspace.device != device:
@@ -177,11 +177,11 @@ class _Application:
                 with call.reporting():
                     files = read_files(images, workspace)
                 (view,) = call.execute([files], defer=True)
-            scene = self._draw(samples, view.size, form or Form.pillow(3))
+            trace = self._draw(samples, view.size, spec or ImageSpec.pillow(3))
             try:
-                view = carry_out(scene, view, workspace)
-                view.transpose(layout or ("HWC" if scene.form.is_pillow else "CHW"))
-                return view.compute(), scene.form
+                view = carry_out(trace, view, workspace)
+                view.transpose(layout or ("HWC" if trace.spec.is_pillow else "CHW"))
+                return view.compute(), trace.spec
             except SampleError as error:  # Some damage shows only in the pixels.
                 if isinstance(images, Batch):
                     raise

@@ -17,8 +17,8 @@ from torchdali._image.view import ImageView
 from torchdali._runtime.errors import require
 from torchdali._torch.transforms.catalogue import draws, is_v1
 from torchdali._torch.transforms.coordinates import CoordinateMap, MapKind
-from torchdali._torch.transforms.form import Form, fill_for, fill_values, interpolation_of
-from torchdali._torch.transforms.scene import Edit, NotBatchable, Scene
+from torchdali._torch.transforms.spec import ImageSpec, fill_for, fill_values, interpolation_of
+from torchdali._torch.transforms.trace import Edit, NotBatchable, Trace
 
 _BORDERS = {
     "constant": "constant",
@@ -57,7 +57,7 @@ class _Move(Edit):
 
     def for_masks(self) -> Self | None:
         edit = copy.copy(self)
-        edit.form = Form(tv_tensors.Mask, 1, torch.uint8)
+        edit.spec = ImageSpec(tv_tensors.Mask, 1, torch.uint8)
         return edit
 
 
@@ -93,12 +93,12 @@ class Pad(_Move):
 
     def extend(self, view: ImageView) -> bool:
         before, after = self.where_active(self.before, 0), self.where_active(self.after, 0)
-        fill, size = fill_values(self.fill, self.form), self.extent + before + after
+        fill, size = fill_values(self.fill, self.spec), self.extent + before + after
         if fill is None or not (has_kernels(view.dtype, view.device) and (size > 0).all()):
             return False
         if self.mode != "constant":
             # torch refuses to reflect an image more than once.
-            repeats = not self.form.is_pillow and self.mode != "edge"
+            repeats = not self.spec.is_pillow and self.mode != "edge"
             too_wide = repeats and (np.maximum(before, after) >= self.extent).any()
             if too_wide or min(before.min(), after.min()) < 0:
                 return False
@@ -156,13 +156,13 @@ class Resize(_Move):
     def extend(self, view: ImageView) -> bool:
         name, size = self.interpolation.value, self.where_active(self.size, self.extent)
         for_tensors = _TENSOR_FILTERS.get(name, (None, None))[self.antialias]
-        kind = _PILLOW_FILTERS[name] if self.form.is_pillow else for_tensors
+        kind = _PILLOW_FILTERS[name] if self.spec.is_pillow else for_tensors
         if kind is None or not (has_kernels(view.dtype, view.device) and (size > 0).all()):
             return False
         if (size != self.extent).any():
             resampling = Resampling.with_tables(kind, self.extent, size)
-            resampling.short_weights = not self.form.is_pillow
-            if self.form.is_pillow:
+            resampling.short_weights = not self.spec.is_pillow
+            if self.spec.is_pillow:
                 resampling.y_first = _pillow_filters_y_first(self.extent, size)
             view.resample(resampling, size)
         return True
@@ -183,7 +183,7 @@ class Resize(_Move):
     def on_sample(self, index: int, value: Any) -> Any:
         size = self.size[index].tolist()
         return functional.resize(
-            value, size, self.interpolation, antialias=self.antialias or self.form.is_pillow
+            value, size, self.interpolation, antialias=self.antialias or self.spec.is_pillow
         )
 
 
@@ -192,41 +192,41 @@ def _pair(size: Any) -> list[int]:
     return np.broadcast_to(size, 2).tolist()
 
 
-def _crop(scene: Scene, start: np.ndarray, size: np.ndarray) -> None:
-    scene.add(Crop(start, size), size)
+def _crop(trace: Trace, start: np.ndarray, size: np.ndarray) -> None:
+    trace.add(Crop(start, size), size)
 
 
 def _pad(
-    scene: Scene, before: np.ndarray, after: np.ndarray, fill: Any = 0, mode: str = "constant"
+    trace: Trace, before: np.ndarray, after: np.ndarray, fill: Any = 0, mode: str = "constant"
 ) -> None:
     rows, columns = (before | after).T
-    with scene.only((rows | columns) != 0):
-        scene.add(Pad(before, after, fill, mode), scene.size + before + after)
+    with trace.only((rows | columns) != 0):
+        trace.add(Pad(before, after, fill, mode), trace.size + before + after)
 
 
-def _margins(padding: Any, scene: Scene) -> tuple[np.ndarray, np.ndarray]:
+def _margins(padding: Any, trace: Trace) -> tuple[np.ndarray, np.ndarray]:
     """The (top, left) and (bottom, right) for torchvision's one, two or four numbers."""
     left, top, right, bottom = np.resize(padding, 4)
-    return scene.rows([top, left]), scene.rows([bottom, right])
+    return trace.rows([top, left]), trace.rows([bottom, right])
 
 
-def _resize_to(size: np.ndarray, transform: Any, scene: Scene) -> None:
-    interpolation, form = interpolation_of(transform), scene.form
+def _resize_to(size: np.ndarray, transform: Any, trace: Trace) -> None:
+    interpolation, spec = interpolation_of(transform), trace.spec
     overshoots = interpolation == InterpolationMode.BICUBIC
-    if overshoots and is_v1(transform) and not form.is_pillow and form.dtype == torch.uint8:
+    if overshoots and is_v1(transform) and not spec.is_pillow and spec.dtype == torch.uint8:
         raise NotBatchable("v1's bicubic resize of uint8 tensors differs from v2's")
-    scene.add(Resize(size, interpolation, bool(transform.antialias)), size)
+    trace.add(Resize(size, interpolation, bool(transform.antialias)), size)
 
 
 @draws("Resize")
-def _resize(transform: Any, scene: Scene) -> None:
+def _resize(transform: Any, trace: Trace) -> None:
     wanted = [] if transform.size is None else np.ravel(transform.size).tolist()
     limit = transform.max_size
     if limit is not None and wanted and (len(wanted) == 2 or limit <= wanted[0]):
         raise ValueError(f"max_size={limit} needs one `size` that is smaller, but it is {wanted}")
     if len(wanted) == 2:
-        return _resize_to(scene.rows(wanted), transform, scene)
-    height, width = np.maximum(scene.size, 1).T
+        return _resize_to(trace.rows(wanted), transform, trace)
+    height, width = np.maximum(trace.size, 1).T
     short, long = np.minimum(height, width), np.maximum(height, width)
     if wanted:
         short, long = np.full_like(short, wanted[0]), wanted[0] * long // short
@@ -234,49 +234,49 @@ def _resize(transform: Any, scene: Scene) -> None:
         capped = (long > limit) | (not wanted)
         short, long = np.where(capped, limit * short // long, short), np.where(capped, limit, long)
     size = np.where(width <= height, [long, short], [short, long]).T
-    _resize_to(size, transform, scene)
+    _resize_to(size, transform, trace)
 
 
 @draws("CenterCrop")
-def _center_crop(transform: Any, scene: Scene) -> None:
-    size = scene.rows(_pair(transform.size))
-    if (missing := np.maximum(size - scene.size, 0)).any():
-        _pad(scene, missing // 2, (missing + 1) // 2)
-    _crop(scene, np.rint((scene.size - size) / 2).astype(np.int64), size)
+def _center_crop(transform: Any, trace: Trace) -> None:
+    size = trace.rows(_pair(transform.size))
+    if (missing := np.maximum(size - trace.size, 0)).any():
+        _pad(trace, missing // 2, (missing + 1) // 2)
+    _crop(trace, np.rint((trace.size - size) / 2).astype(np.int64), size)
 
 
 @draws("RandomCrop")
-def _random_crop(transform: Any, scene: Scene) -> None:
-    size, padding = scene.rows(_pair(transform.size)), transform.padding or 0
+def _random_crop(transform: Any, trace: Trace) -> None:
+    size, padding = trace.rows(_pair(transform.size)), transform.padding or 0
     if not is_v1(transform) and np.size(padding) == 4:  # v2 stores left, right, top, bottom.
         padding = np.array(padding)[[0, 2, 1, 3]]
-    before, after = _margins(padding, scene)
-    needed = np.maximum(size - scene.size - before - after, 0) * transform.pad_if_needed
+    before, after = _margins(padding, trace)
+    needed = np.maximum(size - trace.size - before - after, 0) * transform.pad_if_needed
     border = transform.fill, transform.padding_mode
     if is_v1(transform) and needed.any():  # It reflects the padded image again.
-        _pad(scene, before, after, *border)
+        _pad(trace, before, after, *border)
         before = after = np.zeros_like(before)
-    _pad(scene, before + needed, after + needed, *border)
-    extent = scene.size
+    _pad(trace, before + needed, after + needed, *border)
+    extent = trace.size
     require(
-        (extent >= size) | ~scene.active[:, None],
+        (extent >= size) | ~trace.active[:, None],
         lambda i: (
             f"the crop size {size[i].tolist()} is larger than the image, {extent[i].tolist()}"
         ),
     )
-    _crop(scene, scene.below(extent - size + 1), size)
+    _crop(trace, trace.below(extent - size + 1), size)
 
 
 def random_windows(
-    scene: Scene, scale: Any, ratio: Any, largest: np.ndarray, least: int
+    trace: Trace, scale: Any, ratio: Any, largest: np.ndarray, least: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The first of ten random sizes that is within the limits, and whether there was one.
 
     ``scale`` bounds its share of the image, and ``ratio`` its width over its height.
     """
-    drawn = scene.uniform(2 * _ATTEMPTS)
-    size, found = np.zeros_like(scene.size), np.zeros(len(scene), bool)
-    area, (narrowest, widest) = scene.size[:, 0] * scene.size[:, 1], np.log(ratio)
+    drawn = trace.uniform(2 * _ATTEMPTS)
+    size, found = np.zeros_like(trace.size), np.zeros(len(trace), bool)
+    area, (narrowest, widest) = trace.size[:, 0] * trace.size[:, 1], np.log(ratio)
     # Most samples succeed at once, so the other attempts are only worked out for the rest.
     for attempts in (slice(0, 2), slice(2, _ATTEMPTS)):
         rest = np.flatnonzero(~found)
@@ -292,31 +292,31 @@ def random_windows(
 
 
 @draws("RandomResizedCrop")
-def _random_resized_crop(transform: Any, scene: Scene) -> None:
-    extent, ratio = scene.size, transform.ratio
-    size, found = random_windows(scene, transform.scale, ratio, extent, least=1)
-    start = scene.below(extent - size + 1)
+def _random_resized_crop(transform: Any, trace: Trace) -> None:
+    extent, ratio = trace.size, transform.ratio
+    size, found = random_windows(trace, transform.scale, ratio, extent, least=1)
+    start = trace.below(extent - size + 1)
     if not found.all():
         whole = extent[~found]
         allowed = np.rint(np.stack([whole[:, 1] / min(ratio), whole[:, 0] * max(ratio)], axis=1))
         size[~found] = np.minimum(allowed, whole)
         start[~found] = (whole - size[~found]) // 2
-    _crop(scene, start, size)
-    _resize_to(scene.rows(_pair(transform.size)), transform, scene)
+    _crop(trace, start, size)
+    _resize_to(trace.rows(_pair(transform.size)), transform, trace)
 
 
 @draws("Pad")
-def _pad_all(transform: Any, scene: Scene) -> None:
-    _pad(scene, *_margins(transform.padding, scene), transform.fill, transform.padding_mode)
+def _pad_all(transform: Any, trace: Trace) -> None:
+    _pad(trace, *_margins(transform.padding, trace), transform.fill, transform.padding_mode)
 
 
 @draws("RandomHorizontalFlip")
-def _horizontal_flip(transform: Any, scene: Scene) -> None:
-    with scene.with_chance(transform.p):
-        scene.add(Flip(horizontal=True))
+def _horizontal_flip(transform: Any, trace: Trace) -> None:
+    with trace.with_chance(transform.p):
+        trace.add(Flip(horizontal=True))
 
 
 @draws("RandomVerticalFlip")
-def _vertical_flip(transform: Any, scene: Scene) -> None:
-    with scene.with_chance(transform.p):
-        scene.add(Flip(horizontal=False))
+def _vertical_flip(transform: Any, trace: Trace) -> None:
+    with trace.with_chance(transform.p):
+        trace.add(Flip(horizontal=False))

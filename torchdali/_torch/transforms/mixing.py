@@ -37,7 +37,7 @@ class Mix(Operator):
     step: Any = None
 
     inputs: ClassVar[tuple[str, ...]] = ("images", "labels")
-    is_random: ClassVar[bool] = True
+    is_random = True
 
     def title(self) -> str:
         return name_of(self.step)

@@ -19,8 +19,8 @@ from torchdali._runtime.errors import SampleError, require_alike
 from torchdali._runtime.parts import is_large
 from torchdali._runtime.workspace import Workspace
 from torchdali._torch.transforms import catalogue
-from torchdali._torch.transforms.form import Form, planes_of
-from torchdali._torch.transforms.scene import Edit, Scene
+from torchdali._torch.transforms.spec import ImageSpec, planes_of
+from torchdali._torch.transforms.trace import Edit, Trace
 
 _PILLOW_TO_TENSOR = v1.ToTensor, v1.PILToTensor, v2.ToTensor, v2.PILToTensor, v2.ToImage
 
@@ -36,18 +36,18 @@ def streams(call: Call) -> Callable[[int], np.ndarray]:
     return lambda count: replace(call, key=(next(seeds), call.key[1])).uniform(count)
 
 
-def carry_out(scene: Scene, view: ImageView, workspace: Workspace) -> ImageView:
-    """Add the scene's edits to the view. torchvision does what the kernels cannot."""
-    results = [*((edit.extent, edit.form) for edit in scene.edits), (scene.size, scene.form)]
-    for edit, (size, form) in zip(scene.edits, results[1:], strict=True):
+def carry_out(trace: Trace, view: ImageView, workspace: Workspace) -> ImageView:
+    """Add the trace's edits to the view. torchvision does what the kernels cannot."""
+    results = [*((edit.extent, edit.spec) for edit in trace.edits), (trace.size, trace.spec)]
+    for edit, (size, spec) in zip(trace.edits, results[1:], strict=True):
         if edit.active.any() and not (edit.suits_kernels and edit.extend(view)):
             layout = view.layout
             view.transpose("CHW")
             change = partial(_with_torchvision, edit, workspace=workspace)
             # A small batch goes through torchvision at once, which saves a copy.
             if is_large(view.nbytes, view.device) and (size > 0).all():
-                shapes = np.insert(size, 0, form.channels, axis=1)
-                edited: Batch | Lazy = view.mapped(change, shapes, "CHW", form.dtype)
+                shapes = np.insert(size, 0, spec.channels, axis=1)
+                edited: Batch | Lazy = view.mapped(change, shapes, "CHW", spec.dtype)
             else:
                 edited = change(view.compute(), 0)
             view = ImageView.of(edited, "CHW", workspace)
@@ -63,7 +63,7 @@ def _with_torchvision(edit: Edit, batch: Batch, first: int, workspace: Workspace
 
     def edit_sample(index: int) -> None:
         try:
-            edited = edit.on_sample(first + index, edit.form.wrap(samples[index]))
+            edited = edit.on_sample(first + index, edit.spec.wrap(samples[index]))
         except (ValueError, RuntimeError) as error:
             # The host's allocator raises a plain RuntimeError.
             if isinstance(error, torch.OutOfMemoryError) or "allocate memory" in str(error):
@@ -97,20 +97,20 @@ class Transform(ImageOperator):
     parts: Any = ()
 
     optional_inputs: ClassVar[tuple[str, ...]] = ("part",)
-    moves_inputs: ClassVar[bool] = False
-    is_random: ClassVar[bool] = True
+    moves_inputs = False
+    is_random = True
 
     def title(self) -> str:
         steps = [*itertools.chain(*self.parts), *self.steps]
         return f"the transforms [{', '.join(map(catalogue.name_of, steps))}]"
 
-    def draw(self, scene: Scene, part: np.ndarray) -> None:
+    def draw(self, trace: Trace, part: np.ndarray) -> None:
         for index, steps in enumerate(self.parts):
-            with scene.only(part == index):
+            with trace.only(part == index):
                 for step in steps:
-                    catalogue.draw(step, scene)
+                    catalogue.draw(step, trace)
         for step in self.steps:
-            catalogue.draw(step, scene)
+            catalogue.draw(step, trace)
 
     def run(self, call: Call, images: Batch | ImageView, part: Batch | None = None) -> ImageView:
         view = self.view(call, images.to(call.device) if isinstance(images, Batch) else images)
@@ -118,11 +118,11 @@ class Transform(ImageOperator):
             raise ValueError(f"expected HWC or CHW images, but the layout is {view.layout!r}")
         channels = view.channels
         require_alike(channels, "it has {} channels, but others have {}".format)
-        form = Form(torch.Tensor, int(channels[0]), view.dtype)
-        if self.as_pillow and form.suits_kernels and view.dtype == torch.uint8:
-            form = Form.pillow(form.channels)
-        scene = Scene(view.size, form, streams(call), memo=vars(self).setdefault("_memo", {}))
-        self.draw(scene, np.zeros(len(scene)) if part is None else part.data.numpy())
-        view = carry_out(scene, view, call.workspace)
+        spec = ImageSpec(torch.Tensor, int(channels[0]), view.dtype)
+        if self.as_pillow and spec.suits_kernels and view.dtype == torch.uint8:
+            spec = ImageSpec.pillow(spec.channels)
+        trace = Trace(view.size, spec, streams(call), memo=vars(self).setdefault("_memo", {}))
+        self.draw(trace, np.zeros(len(trace)) if part is None else part.data.numpy())
+        view = carry_out(trace, view, call.workspace)
         view.transpose(self.output_layout or ("CHW" if self.as_pillow else view.layout))
         return view

@@ -15,7 +15,7 @@ from torch.utils._pytree import (
 from torchvision import tv_tensors
 
 from torchdali._torch.transforms.encoded import EncodedImage
-from torchdali._torch.transforms.form import is_annotation
+from torchdali._torch.transforms.spec import is_annotation
 
 _TYPED_IMAGES = PIL.Image.Image, tv_tensors.Image, tv_tensors.Video, EncodedImage
 _STACKABLE = torch.Tensor, tv_tensors.Image, tv_tensors.Video, tv_tensors.Mask

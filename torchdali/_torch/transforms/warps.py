@@ -12,12 +12,12 @@ import numpy as np
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional
 
-from torchdali._image.retouch import retouch
+from torchdali._image.effects import effects
 from torchdali._image.view import ImageView
 from torchdali._torch.transforms.catalogue import draws, is_v1
 from torchdali._torch.transforms.coordinates import CoordinateMap, MapKind
-from torchdali._torch.transforms.form import fill_for, fill_values, interpolation_of
-from torchdali._torch.transforms.scene import Edit, NotBatchable, Scene
+from torchdali._torch.transforms.spec import fill_for, fill_values, interpolation_of
+from torchdali._torch.transforms.trace import Edit, NotBatchable, Trace
 
 _FIXED_POINT_LIMIT = 32768
 _CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
@@ -29,7 +29,7 @@ class _Warp(Edit):
     fill: Any
 
     moves_annotations: ClassVar[bool] = True
-    kind: ClassVar[retouch.Kind] = retouch.Kind.AFFINE
+    kind: ClassVar[effects.Kind] = effects.Kind.AFFINE
 
     @abstractmethod
     def geometry(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -39,30 +39,30 @@ class _Warp(Edit):
         return {"interpolation": self.interpolation, "fill": fill_for(self.fill, type(value))}
 
     def extend(self, view: ImageView) -> bool:
-        name, fill = self.interpolation.value, fill_values(self.fill, self.form)
-        known = retouch.INTERPOLATIONS[: 2 + self.form.is_pillow]
-        if fill is None or name not in known or not retouch.is_available(view.dtype, view.device):
+        name, fill = self.interpolation.value, fill_values(self.fill, self.spec)
+        known = effects.INTERPOLATIONS[: 2 + self.spec.is_pillow]
+        if fill is None or name not in known or not effects.is_available(view.dtype, view.device):
             return False
-        step = self.start_retouch(self.kind)
+        step = self.start_effect(self.kind)
         jobs, extent = step.jobs, self.extent[step.images]
         matrix, size = self.geometry(step.images)
-        if self.form.is_pillow:
+        if self.spec.is_pillow:
             corners = _apply(matrix, _CORNERS * size[:, None, ::-1])
             jobs["fixed_point"] = abs(corners).max(axis=(1, 2)) < _FIXED_POINT_LIMIT
         else:
             matrix = matrix.astype(np.float32)
             matrix[:, :6] /= (extent[:, ::-1] / 2).astype(np.float32).repeat(3, axis=1)
-            jobs["fades"] = fill_for(self.fill, self.form.kind) is not None
+            jobs["fades"] = fill_for(self.fill, self.spec.kind) is not None
         jobs["matrix"], jobs["size"], jobs["interpolation"] = matrix, size, known.index(name)
         jobs["fill"][:, : len(fill)] = fill
         if (size == extent).all():
-            view.retouch(step)
+            view.add_effect(step)
             return True
         # The warp works in place, on a canvas that holds both its source and its result.
         sizes, corner = self.extent.copy(), np.zeros_like(self.extent)
         sizes[step.images] = size
         view.crop(corner, np.maximum(sizes, self.extent), "constant")
-        view.retouch(step)
+        view.add_effect(step)
         view.crop(corner, sizes)
         return True
 
@@ -113,7 +113,7 @@ class Affine(_Warp):
     def geometry(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         a, b, c, d = _turned(self.angle[images], self.shear[images])
         extent = self.extent[images]
-        centre = _centres(self.centre, extent, self.form.is_pillow)
+        centre = _centres(self.centre, extent, self.spec.is_pillow)
         linear = [entry / self.scale[images] for entry in (d, -b, -c, a)]
         return _about(linear, centre, centre + self.shift[images]), extent
 
@@ -162,7 +162,7 @@ class Rotate(_Warp):
     centre: Any = None
 
     def geometry(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        settings = self.centre, self.expand, self.form.is_pillow
+        settings = self.centre, self.expand, self.spec.is_pillow
         return _rotation(self.angle[images], self.extent[images], *settings)
 
     def coordinate_map(self) -> CoordinateMap | None:
@@ -183,7 +183,7 @@ class Perspective(_Warp):
 
     corners: np.ndarray
 
-    kind: ClassVar[retouch.Kind] = retouch.Kind.PERSPECTIVE
+    kind: ClassVar[effects.Kind] = effects.Kind.PERSPECTIVE
 
     def geometry(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         extent, moved = self.extent[images], self.corners[images]
@@ -219,32 +219,32 @@ def _centre_of(transform: Any) -> list[float] | None:
 
 
 @draws("RandomRotation")
-def _random_rotation(transform: Any, scene: Scene) -> None:
-    angle, centre, size = scene.between(transform.degrees), _centre_of(transform), None
-    if transform.expand and is_v1(transform) and not scene.form.is_pillow:
+def _random_rotation(transform: Any, trace: Trace) -> None:
+    angle, centre, size = trace.between(transform.degrees), _centre_of(transform), None
+    if transform.expand and is_v1(transform) and not trace.spec.is_pillow:
         raise NotBatchable("v1 sizes an expanded tensor in its own way")
     if transform.expand:
-        size = _rotation(angle, scene.size, centre, True, scene.form.is_pillow)[1]
+        size = _rotation(angle, trace.size, centre, True, trace.spec.is_pillow)[1]
     edit = Rotate(interpolation_of(transform), transform.fill, angle, transform.expand, centre)
-    scene.add(edit, size)
+    trace.add(edit, size)
 
 
 @draws("RandomAffine")
-def _random_affine(transform: Any, scene: Scene) -> None:
-    angle, scale = scene.between(transform.degrees), scene.between(transform.scale or (1, 1))
-    reach = scene.size[:, ::-1] * np.array(transform.translate or 0, np.float64)
-    shift = np.rint((2 * scene.uniform(2) - 1) * reach)
+def _random_affine(transform: Any, trace: Trace) -> None:
+    angle, scale = trace.between(transform.degrees), trace.between(transform.scale or (1, 1))
+    reach = trace.size[:, ::-1] * np.array(transform.translate or 0, np.float64)
+    shift = np.rint((2 * trace.uniform(2) - 1) * reach)
     slants = [*(transform.shear or ()), 0, 0, 0, 0]
-    shear = np.stack([scene.between(slants[:2]), scene.between(slants[2:4])], axis=1)
+    shear = np.stack([trace.between(slants[:2]), trace.between(slants[2:4])], axis=1)
     drawn = angle, shift, scale, shear
-    scene.add(Affine(interpolation_of(transform), transform.fill, *drawn, _centre_of(transform)))
+    trace.add(Affine(interpolation_of(transform), transform.fill, *drawn, _centre_of(transform)))
 
 
 @draws("RandomPerspective")
-def _random_perspective(transform: Any, scene: Scene) -> None:
-    sides = scene.size[:, ::-1]
+def _random_perspective(transform: Any, trace: Trace) -> None:
+    sides = trace.size[:, ::-1]
     limits = (transform.distortion_scale * (sides // 2)).astype(np.int64) + 1
-    inwards = scene.below(np.tile(limits, 4)).reshape(-1, 4, 2)
+    inwards = trace.below(np.tile(limits, 4)).reshape(-1, 4, 2)
     corners = np.where(_CORNERS, sides[:, None] - 1 - inwards, inwards)
-    with scene.with_chance(transform.p):
-        scene.add(Perspective(interpolation_of(transform), transform.fill, corners))
+    with trace.with_chance(transform.p):
+        trace.add(Perspective(interpolation_of(transform), transform.fill, corners))

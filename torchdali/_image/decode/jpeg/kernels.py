@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import torch
 
-from torchdali._image.decode.interface import Decoder, Job, Regions
+from torchdali._image.decode.interface import DecodeJob, Decoder, Regions
 from torchdali._image.decode.jpeg.header import CUDA, PROGRESSIVE
 from torchdali._image.decode.jpeg.progressive import BLOCK_BYTES, Coefficients
 from torchdali._image.decode.lookahead import Lookahead
@@ -112,11 +112,11 @@ class CudaDecoder(Decoder):
     path = "decode.cuda"
 
     @staticmethod
-    def takes(job: Job) -> np.ndarray:
+    def takes(job: DecodeJob) -> np.ndarray:
         kinds = job.images.headers["JPEG"]["kind"]
         return ((kinds == CUDA) | (kinds == PROGRESSIVE)) & cuda.is_available(job.device)
 
-    def __init__(self, job: Job, taken: np.ndarray, regions: Regions) -> None:
+    def __init__(self, job: DecodeJob, taken: np.ndarray, regions: Regions) -> None:
         super().__init__(job, taken, regions)
         encoded, waves, workspace = job.images, job.waves, job.workspace
         self._files, headers = encoded.files, encoded.headers["JPEG"]

@@ -7,10 +7,10 @@ import threading
 import numpy as np
 import torch
 
-from torchdali._image.decode.interface import Decoder, Job, Regions
+from torchdali._image.decode.interface import DecodeJob, Decoder, Regions
 from torchdali._image.decode.jpeg.header import CUDA
 from torchdali._image.decode.resident import ResidentFiles
-from torchdali._runtime.concurrency import turns
+from torchdali._runtime.concurrency import python_lock
 from torchdali._runtime.cuda.streams import synchronize
 from torchdali._runtime.enums import DALIImageType
 from torchdali._runtime.redaction import warn
@@ -29,7 +29,7 @@ class HardwareDecoder(Decoder):
     path = "decode.nvjpeg"
 
     @staticmethod
-    def takes(job: Job) -> np.ndarray:
+    def takes(job: DecodeJob) -> np.ndarray:
         files, sizes, headers = job.images.files, job.images.file_sizes, job.images.headers["JPEG"]
         is_wanted = job.hardware_share and not isinstance(files, ResidentFiles)
         if not is_wanted or open_decoder(job.device) is None:
@@ -43,13 +43,13 @@ class HardwareDecoder(Decoder):
         return whole & common & sized & (sizes * 0.6180339887498949 % 1 < job.hardware_share)
 
     @staticmethod
-    def widen(job: Job, taken: np.ndarray, regions: Regions) -> None:
+    def widen(job: DecodeJob, taken: np.ndarray, regions: Regions) -> None:
         """It writes whole images, with packed pixels."""
         regions.corner[taken] = 0
         regions.size[taken] = job.images.stored_size[taken] + [0, 15] & [-1, -16]
         regions.pixel_bytes[taken] = 1 if job.image_type == DALIImageType.GRAY else 3
 
-    def __init__(self, job: Job, taken: np.ndarray, regions: Regions) -> None:
+    def __init__(self, job: DecodeJob, taken: np.ndarray, regions: Regions) -> None:
         super().__init__(job, taken, regions)
         self._worked = [False] * job.waves
 
@@ -101,7 +101,7 @@ class Engines:
         # The engines do not keep to stream order when they write, and earlier kernels may still
         # be using the memory that the allocator handed out for the targets.
         synchronize(device)
-        with turns.waiting():
+        with python_lock.released():
             failed = library.nvjpegDecodeBatchedInitialize(
                 handle, state, len(files), 1, output
             ) or library.nvjpegDecodeBatched(

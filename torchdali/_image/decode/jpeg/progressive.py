@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from torchdali._image.decode.interface import Job
+from torchdali._image.decode.interface import DecodeJob
 from torchdali._kernels import native
 from torchdali._runtime import stages
 from torchdali._runtime.batch import starts_of
@@ -29,7 +29,12 @@ class Coefficients:
     """
 
     def __init__(
-        self, job: Job, indices: np.ndarray, windows: np.ndarray, blocks: np.ndarray, per_task: int
+        self,
+        job: DecodeJob,
+        indices: np.ndarray,
+        windows: np.ndarray,
+        blocks: np.ndarray,
+        per_task: int,
     ) -> None:
         images, workspace = job.images, job.workspace
         helper, headers = native.library(), images.headers["JPEG"]

@@ -8,8 +8,8 @@ import torch
 
 from torchdali._kernels import cuda
 from torchdali._kernels.chain import Chain
+from torchdali._kernels.checks import require_int_offsets
 from torchdali._kernels.kernel import Entry, Kernel
-from torchdali._kernels.limits import require_int_offsets
 from torchdali._ops.audio.resampling_kernel import resample, resampled_shapes
 from torchdali._ops.media_faults import require_room
 from torchdali._runtime.batch import Batch
@@ -62,7 +62,7 @@ def _unpack(pcm: Pcm, dtype: torch.dtype, downmix: bool, workspace: Workspace) -
     if not dtype.is_floating_point:
         jobs["keeps_bits"] = (jobs["mixed"] == 1) & (jobs["is_float"] == 0)
 
-    def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
+    def reference(index: int, sample: torch.Tensor) -> torch.Tensor:
         job = jobs[index]
         values = _values(sample.cpu().numpy(), int(job["width"]), bool(job["is_float"]))
         if job["keeps_bits"]:
@@ -80,7 +80,7 @@ def _unpack(pcm: Pcm, dtype: torch.dtype, downmix: bool, workspace: Workspace) -
             result *= np.float32(gain)
         return torch.from_numpy(result).to(sample.device)
 
-    return Chain.of(pcm.data, workspace).then(_KERNEL, jobs, twin, shapes=shapes, dtype=dtype)
+    return Chain.of(pcm.data, workspace).then(_KERNEL, jobs, reference, shapes=shapes, dtype=dtype)
 
 
 class Waveforms(Batch, Shared):

@@ -1,7 +1,5 @@
 """The values that padding and erasing write, and copies that have them in some boxes."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -73,7 +71,7 @@ def copy_erased(
     if common.is_made_at_once(chain, sizes):
         return _scatter(chain, owners, start, size, fill)
 
-    def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
+    def reference(index: int, sample: torch.Tensor) -> torch.Tensor:
         result = common.bits(sample).clone()
         values = fill.tensor(index, list(sample.shape), sample.device)
         for box in range(firsts[index], firsts[index] + counts[index]):
@@ -86,7 +84,7 @@ def copy_erased(
     fill.keep_apart(is_whole)
     groups = common.whole_groups(is_whole)
     if len(groups) > common.MAX_RANK or not common.fits_kernels(itemsize, sizes):
-        return chain.then(None, sizes, twin)
+        return chain.then(None, sizes, reference)
     rank = max(len(groups), 2)
     jobs, spans = _ERASE.jobs(len(chain)), np.empty((len(owners), rank, 2), np.int32)
     spans[:, -1] = 0, 1
@@ -101,7 +99,7 @@ def copy_erased(
     jobs["boxes_at"] = patterns.nbytes + firsts * (rank * 2 * spans.itemsize) - jobs["table"]
     table = np.concatenate([patterns, spans.ravel().view(np.uint8)])
     kernel = common.of_size(_ERASE, 1, RANK=rank)
-    return chain.then(kernel, jobs, twin, work=jobs["bytes"], table=table)
+    return chain.then(kernel, jobs, reference, work=jobs["bytes"], table=table)
 
 
 def _scatter(

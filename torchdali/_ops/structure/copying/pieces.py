@@ -38,7 +38,7 @@ def join_rows(
         return result
     offsets = [batch.offsets for batch in others]
 
-    def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
+    def reference(index: int, sample: torch.Tensor) -> torch.Tensor:
         parts = [sample.reshape(-1)]
         parts += [batch.data[at[index] :] for batch, at in zip(others, offsets, strict=True)]
         height = int(rows[index])
@@ -49,21 +49,21 @@ def join_rows(
         return torch.cat(matrices, dim=1).view(sample.dtype)
 
     if not common.fits_kernels(itemsize, sizes):
-        return chain.then(None, sizes, twin, shapes=shapes, layout="")
+        return chain.then(None, sizes, reference, shapes=shapes, layout="")
     addresses = np.column_stack([np.full(len(chain), ~0), *(batch.addresses for batch in others)])
     if are_channels(total, rows) and common.is_uniform(widths):
         inputs = np.arange(widths.shape[1]).repeat(widths[0])
         skipped = (np.arange(len(inputs)) - starts[0, inputs]) * itemsize
         addresses = addresses[:, inputs] + np.where(inputs, skipped, -skipped)
         kernel, jobs = channel_jobs(addresses, widths[0, inputs], rows, itemsize, planar=False)
-        return chain.then(kernel, jobs, twin, shapes=shapes, layout="", keep=others)
+        return chain.then(kernel, jobs, reference, shapes=shapes, layout="", keep=others)
     pieces = np.empty(widths.shape, _PIECE)
     pieces["address"] = addresses
     pieces["start"], pieces["length"] = starts * itemsize, widths * itemsize
     jobs = _jobs(np.full(len(chain), widths.shape[1]), rows, total * itemsize)
     work = sizes * itemsize
     return chain.then(
-        _KERNEL, jobs, twin, shapes=shapes, layout="", work=work, table=pieces, keep=others
+        _KERNEL, jobs, reference, shapes=shapes, layout="", work=work, table=pieces, keep=others
     )
 
 
@@ -79,18 +79,18 @@ def take_frames(chain: Chain, counts: np.ndarray, frames: np.ndarray) -> Chain:
         output[:] = common.bits(taken.packed().data).numpy()
         return result.reshape(shapes, chain.layout)
 
-    def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
+    def reference(index: int, sample: torch.Tensor) -> torch.Tensor:
         order = torch.tensor(frames[firsts[index] :][: counts[index]], device=sample.device)
         return common.bits(sample).index_select(0, order).view(sample.dtype)
 
     if not common.fits_kernels(itemsize, sizes):
-        return chain.then(None, sizes, twin, shapes=shapes)
+        return chain.then(None, sizes, reference, shapes=shapes)
     lengths = (volumes(shapes[:, 1:]) * itemsize)[owners]
     pieces = np.empty(len(frames), _PIECE)
     pieces["address"], pieces["length"] = ~(frames * lengths), lengths
     pieces["start"] = (np.arange(len(frames)) - firsts[owners]) * lengths
     jobs = _jobs(counts, 1, sizes * itemsize)
-    return chain.then(_KERNEL, jobs, twin, shapes=shapes, work=sizes * itemsize, table=pieces)
+    return chain.then(_KERNEL, jobs, reference, shapes=shapes, work=sizes * itemsize, table=pieces)
 
 
 def _jobs(counts: np.ndarray, rows: np.ndarray | int, row_bytes: np.ndarray) -> np.ndarray:

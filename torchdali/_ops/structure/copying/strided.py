@@ -34,7 +34,7 @@ def copy_strided(
     if common.is_made_at_once(chain, sizes):
         return _gather(chain, shapes, strides, offsets)
 
-    def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
+    def reference(index: int, sample: torch.Tensor) -> torch.Tensor:
         size, stride = shapes[index], strides[index]
         lowest = sample.storage_offset() + offsets[index] + np.minimum(stride, 0) @ (size - 1)
         view = common.bits(sample).as_strided(size.tolist(), abs(stride).tolist(), int(lowest))
@@ -46,7 +46,7 @@ def copy_strided(
     if is_contiguous and len(axes) == 1 and (sizes == source_sizes).all():
         return chain.reshape(shapes, "")
     if len(axes) > common.MAX_RANK or not common.fits_kernels(itemsize, sizes, source_sizes):
-        return chain.then(None, sizes, twin, shapes=shapes, layout="")
+        return chain.then(None, sizes, reference, shapes=shapes, layout="")
     if is_contiguous and (len(axes) == 1 or axes[0][0].max() * itemsize >= _MIN_ROW):
         kernel, jobs = _row_jobs(axes, offsets, sizes, source_sizes, itemsize)
         sizes = sizes * itemsize
@@ -56,7 +56,7 @@ def copy_strided(
             or _channel_jobs(axes, offsets, itemsize)
             or _element_jobs(axes, offsets, sizes, itemsize)
         )
-    return chain.then(kernel, jobs, twin, shapes=shapes, layout="", work=sizes)
+    return chain.then(kernel, jobs, reference, shapes=shapes, layout="", work=sizes)
 
 
 def _gather(chain: Chain, shapes: np.ndarray, strides: np.ndarray, offsets: np.ndarray) -> Chain:

@@ -16,12 +16,12 @@ def truncate_to(chain: Chain, dtype: torch.dtype) -> Chain:
         return chain
     drops_fractions = chain.dtype.is_floating_point and not dtype.is_floating_point
 
-    def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
+    def reference(index: int, sample: torch.Tensor) -> torch.Tensor:
         return convert(sample.trunc() if drops_fractions else sample, dtype)
 
     if common.is_on_host(chain):
         batch = chain.compute().packed()
-        return Chain.of(batch.with_data(twin(0, batch.data)), chain.workspace)
+        return Chain.of(batch.with_data(reference(0, batch.data)), chain.workspace)
     jobs = _TRUNCATE.jobs(len(chain))
     jobs["count"] = chain.sizes
-    return chain.then(_TRUNCATE, jobs, twin, dtype=dtype)
+    return chain.then(_TRUNCATE, jobs, reference, dtype=dtype)

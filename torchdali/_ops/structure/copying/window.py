@@ -49,7 +49,7 @@ def copy_window(chain: Chain, start: np.ndarray, shapes: np.ndarray, border: Bor
     if common.is_made_at_once(chain, sizes):
         return _gather(chain, start, shapes, border)
 
-    def twin(index: int, sample: torch.Tensor) -> torch.Tensor:
+    def reference(index: int, sample: torch.Tensor) -> torch.Tensor:
         window = _window_of(common.bits(sample), start[index], shapes[index], border, index)
         return window.view(sample.dtype)
 
@@ -59,9 +59,9 @@ def copy_window(chain: Chain, start: np.ndarray, shapes: np.ndarray, border: Bor
     if len(groups) > common.MAX_RANK or not common.fits_kernels(
         itemsize, sizes, source_sizes, reach
     ):
-        return chain.then(None, sizes, twin, shapes=shapes, layout="")
+        return chain.then(None, sizes, reference, shapes=shapes, layout="")
     if isinstance(border, Fill) and (found := _channel_jobs(chain, start, shapes, border, groups)):
-        return chain.then(*found, twin, shapes=shapes, layout="")
+        return chain.then(*found, reference, shapes=shapes, layout="")
     jobs = WINDOW.jobs(len(chain))
     jobs["bytes"], jobs["source_bytes"] = sizes * itemsize, source_sizes * itemsize
     jobs["extent"][:, 1] = 1
@@ -76,7 +76,9 @@ def copy_window(chain: Chain, start: np.ndarray, shapes: np.ndarray, border: Bor
     table = border.describe(jobs, groups) if isinstance(border, Fill) else None
     name = "CONSTANT" if isinstance(border, Fill) else border.upper()
     kernel = common.of_size(WINDOW, 1, RANK=max(len(groups), 2), BORDER=name)
-    return chain.then(kernel, jobs, twin, shapes=shapes, layout="", work=jobs["bytes"], table=table)
+    return chain.then(
+        kernel, jobs, reference, shapes=shapes, layout="", work=jobs["bytes"], table=table
+    )
 
 
 def _groups(

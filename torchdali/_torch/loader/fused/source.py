@@ -166,7 +166,7 @@ class SamplerSource(LoaderSource):
         for at, (plan, targets) in enumerate(zip(self._plans, pending.rest, strict=True)):
             if rows is not None and isinstance(targets, list):  # The engine has moved any array.
                 targets = [copy.deepcopy(targets[row]) for row in rows]
-            images = self._images(outputs[at], plan.recipe.form, stack=is_default)
+            images = self._images(outputs[at], plan.recipe.spec, stack=is_default)
             if not is_default:
                 pairs.append([*zip(images, targets, strict=True)])
             elif isinstance(images, list) and not self._steps:

@@ -53,13 +53,13 @@ class _Rest:
     """A batch as a worker has made it.
 
     Attributes:
-        mended: the same with the stand-ins that it has so far.
+        replaced: the same with the stand-ins that it has so far.
         is_marked: it has a ``TypedColumn``.
-        uploaded: gives the mended one on the device.
+        uploaded: gives the replaced one on the device.
     """
 
     batch: Any
-    mended: Any
+    replaced: Any
     report: Report
     is_marked: bool
     uploaded: Callable[[], Any]
@@ -196,7 +196,7 @@ class WorkerSource(LoaderSource):
         if not (sample := error._bad_sample) or (rest := pending.rest) is None:
             return None
         name = functools.partial(_name, self.loader.dataset, rest.report.indices)
-        images, image = encoded_rows(rest.mended), vars(error).pop("_image", None)
+        images, image = encoded_rows(rest.replaced), vars(error).pop("_image", None)
         places = [at for at, row in enumerate(images) if any(own is image for own in row)]
         if not places:
             if 0 <= sample.position - pending.position < len(images):  # The engine's error.
@@ -212,12 +212,12 @@ class WorkerSource(LoaderSource):
     def assemble(self, outputs: list[Batch], pending: Pending, rows: np.ndarray | None) -> Any:
         rest = pending.rest
         if rows is not None:
-            rest.mended = take_rows(rest.batch, rows.tolist())
-            rest.uploaded = self._upload(rest.mended, rest.is_marked)
+            rest.replaced = take_rows(rest.batch, rows.tolist())
+            rest.uploaded = self._upload(rest.replaced, rest.is_marked)
         token = loaders_workspace.set(self._runtime.workspace)
         try:
-            if isinstance(rest.mended, Uncollated):
-                return self._from_samples(rest.mended.samples)
+            if isinstance(rest.replaced, Uncollated):
+                return self._from_samples(rest.replaced.samples)
             if outputs:
                 return self._with_images(rest.uploaded(), outputs)
             return self._last_steps(rest.uploaded(), self._steps, rest.is_marked)
@@ -225,8 +225,8 @@ class WorkerSource(LoaderSource):
             loaders_workspace.reset(token)
 
     def _with_images(self, batch: Any, outputs: list[Batch]) -> Any:
-        form, steps = self._recipe.form, self._recipe.remaining
-        images = (self._images(output, form, not form.is_pillow) for output in outputs)
+        spec, steps = self._recipe.spec, self._recipe.remaining
+        images = (self._images(output, spec, not spec.is_pillow) for output in outputs)
         marked = map(as_images, images) if steps else images
         batch = map_leaves(lambda x: next(marked) if isinstance(x, EncodedColumn) else x, batch)
         return self._last_steps(batch, steps, is_marked=True)

@@ -10,7 +10,7 @@
 enum { Y, X };
 enum { LEVELS = 256, COLOURS = 3 };
 enum Element { BYTES, REALS };
-// Mirrored in retouch.py. The order groups them by the phases they need.
+// Mirrored in effects.py. The order groups them by the phases they need.
 enum Kind {
   ERASE, NOISE, GRAY, SATURATION, HUE,
   BRIGHTNESS, SOLARIZE, POSTERIZE, INVERT, CONTRAST, AUTOCONTRAST, EQUALIZE,
@@ -26,8 +26,8 @@ typedef struct {
   int kind, pillow, channels, interpolation, size[2], source_size[2], radius[2];
   int stride[2], channel_stride;
   float fill[3];
-  short fades, fixed_point;  // see retouch_warp.h
-} RetouchJob;
+  short fades, fixed_point;  // see effects_warp.h
+} EffectJob;
 
 typedef float Table[COLOURS][LEVELS];
 typedef struct { double gray; float low[COLOURS], high[COLOURS]; } Totals;
@@ -41,14 +41,14 @@ DEVICE float bounded(float value, float high) {
 }
 
 // Offsets within one image fit 32 bits; the launcher makes sure of that.
-DEVICE int offset_of(const RetouchJob* job, int y, int x, int c) {
+DEVICE int offset_of(const EffectJob* job, int y, int x, int c) {
   return y * job->stride[Y] + x * job->stride[X] + c * job->channel_stride;
 }
 
-#include "retouch_colour.h"
-#include "retouch_warp.h"
+#include "effects_colour.h"
+#include "effects_warp.h"
 
-DEVICE void read_pixel(const RetouchJob* job, int type, const void* image, int y, int x,
+DEVICE void read_pixel(const EffectJob* job, int type, const void* image, int y, int x,
                        float* pixel) {
   for (int c = 0; c < COLOURS; c++) {
     pixel[c] = read_value(image, type, offset_of(job, y, x, c < job->channels ? c : 0));
@@ -60,7 +60,7 @@ DEVICE Totals no_totals(void) {
   return totals;
 }
 
-DEVICE void tally(const RetouchJob* job, int kind, int type, const void* image, int y, int x,
+DEVICE void tally(const EffectJob* job, int kind, int type, const void* image, int y, int x,
                   Totals* totals, int (*histogram)[LEVELS]) {
   float pixel[COLOURS];
   read_pixel(job, type, image, y, x, pixel);
@@ -73,7 +73,7 @@ DEVICE void tally(const RetouchJob* job, int kind, int type, const void* image, 
 }
 
 // Fills row c of the table: what `map_value` needs of that channel, or a blur's taps on that axis.
-DEVICE void summarise(const RetouchJob* job, int c, const Totals* totals, const int* histogram,
+DEVICE void summarise(const EffectJob* job, int c, const Totals* totals, const int* histogram,
                       float* row) {
   int pixels = job->size[Y] * job->size[X];
   if (job->kind == CONTRAST) {
@@ -97,7 +97,7 @@ DEVICE int reflected(int index, int extent) {
 }
 
 // Staged pixels are planes of floats. Those of a blur are already blurred along x.
-DEVICE void stage_pixel(const RetouchJob* job, int kind, int type, const void* image,
+DEVICE void stage_pixel(const EffectJob* job, int kind, int type, const void* image,
                         const Table table, int y, int x, float* staged) {
   int height = job->source_size[Y], width = job->source_size[X], radius = job->radius[X];
   for (int c = 0; c < job->channels; c++) {
@@ -110,7 +110,7 @@ DEVICE void stage_pixel(const RetouchJob* job, int kind, int type, const void* i
   }
 }
 
-DEVICE float blurred(const RetouchJob* job, int type, const Table table, const float* plane, int y,
+DEVICE float blurred(const EffectJob* job, int type, const Table table, const float* plane, int y,
                      int x) {
   float sum = 0;
   for (int k = 0, radius = job->radius[Y]; k <= 2 * radius; k++) {
@@ -119,7 +119,7 @@ DEVICE float blurred(const RetouchJob* job, int type, const Table table, const f
   return type == BYTES ? rintf(sum) : sum;
 }
 
-DEVICE float sharpened(const RetouchJob* job, int type, const float* plane, int y, int x) {
+DEVICE float sharpened(const EffectJob* job, int type, const float* plane, int y, int x) {
   int width = job->size[X];
   const float* at = plane + y * width + x;
   if (job->size[Y] <= 2 || width <= 2) return *at;
@@ -141,7 +141,7 @@ DEVICE float noise_at(unsigned long long seed, int index) {
   return radius * cosf((int)(bits & 0xFFFFFF) * (6.2831853f / 16777216.f));
 }
 
-DEVICE void write_pixel(const RetouchJob* job, int kind, int type, void* image, const Table table,
+DEVICE void write_pixel(const EffectJob* job, int kind, int type, void* image, const Table table,
                         const float* staged, int y, int x) {
   float pixel[COLOURS] = {0, 0, 0};
   if (kind > NOISE && !needs_staging(kind)) read_pixel(job, type, image, y, x, pixel);

@@ -1,4 +1,4 @@
-// The retouches that look at one pixel. Results for bytes are truncated when they are written.
+// The effects that look at one pixel. Results for bytes are truncated when they are written.
 #pragma once
 
 DEVICE float full_scale(int type) { return type == BYTES ? 255 : 1; }
@@ -7,7 +7,7 @@ DEVICE int byte_of(int type, float value) {
   return type == BYTES ? value : value == value ? bounded(value * 255.999f, 255) : 0;
 }
 
-DEVICE float gray_of(const RetouchJob* job, int type, const float* pixel) {
+DEVICE float gray_of(const EffectJob* job, int type, const float* pixel) {
   if (job->pillow) {
     return (19595 * (int)pixel[0] + 38470 * (int)pixel[1] + 7471 * (int)pixel[2] + 32768) >> 16;
   }
@@ -16,7 +16,7 @@ DEVICE float gray_of(const RetouchJob* job, int type, const float* pixel) {
 }
 
 // `plain` for a factor of 0, and `value` for a factor of 1.
-DEVICE float blended(const RetouchJob* job, int type, float value, float plain) {
+DEVICE float blended(const EffectJob* job, int type, float value, float plain) {
   float factor = job->value;
   float blend = job->pillow ? plain + factor * (value - plain)
                             : fmaf(plain, (float)(1 - job->value), value * factor);
@@ -32,7 +32,7 @@ DEVICE void equalising_levels(const int* histogram, int pixels, float* levels) {
   }
 }
 
-DEVICE float stretched(const RetouchJob* job, int type, float value, float low, float high) {
+DEVICE float stretched(const EffectJob* job, int type, float value, float low, float high) {
   if (high == low) return bounded(value, full_scale(type));
   if (job->pillow) {
     double scale = 255 / (double)(high - low);
@@ -43,7 +43,7 @@ DEVICE float stretched(const RetouchJob* job, int type, float value, float low, 
 }
 
 // `row` is the channel's row of the job's table.
-DEVICE float map_value(const RetouchJob* job, int kind, int type, const float* row, float value) {
+DEVICE float map_value(const EffectJob* job, int kind, int type, const float* row, float value) {
   float full = full_scale(type), setting = job->value;
   if (kind == BRIGHTNESS) return bounded(value * setting, full);
   if (kind == CONTRAST) return blended(job, type, value, row[0]);
@@ -109,7 +109,7 @@ DEVICE void turn_hue(float turn, int type, float* pixel) {
   for (int c = 0; type == BYTES && c < COLOURS; c++) pixel[c] *= 255.999f;
 }
 
-DEVICE void map_colour(const RetouchJob* job, int kind, int type, float* pixel) {
+DEVICE void map_colour(const EffectJob* job, int kind, int type, float* pixel) {
   if (kind == HUE && job->pillow) turn_hue_as_pillow(job->value, pixel);
   if (kind == HUE && !job->pillow) turn_hue(job->value, type, pixel);
   float gray = gray_of(job, type, pixel);

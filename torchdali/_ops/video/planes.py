@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchdali._ops.video.video_display import RGB, Coding
-from torchdali._ops.video.video_index import Video
+from torchdali._ops.video.display import RGB, Coding
+from torchdali._ops.video.index import Video
 
 # By how much the colour planes are smaller, down and across.
 _SUBSAMPLING = {"420": (2, 2), "422": (1, 2), "440": (2, 1), "444": (1, 1)}

@@ -1,8 +1,8 @@
-"""Lets a pipeline's batches take turns at running Python.
+"""A lock that lets only one of a pipeline's batches run Python at a time.
 
 NumPy and torch release the GIL in nearly every call. Threads that make hundreds of tiny calls
 would hand it back and forth each time, which costs more than the calls do. So a batch keeps the
-turn until it really has to wait: for files, for host decoders, or for the GPU.
+lock until it really has to wait: for files, for host decoders, or for the GPU.
 """
 
 import threading
@@ -21,8 +21,8 @@ _held = _Held()
 
 
 @contextmanager
-def taking(lock: Any) -> Iterator[None]:
-    """Wait for the turn that ``lock`` stands for, unless it is ``None``."""
+def holding(lock: Any) -> Iterator[None]:
+    """Hold ``lock``, unless it is ``None``."""
     with lock or nullcontext():
         _held.lock = lock
         try:
@@ -32,8 +32,8 @@ def taking(lock: Any) -> Iterator[None]:
 
 
 @contextmanager
-def waiting() -> Iterator[None]:
-    """Give up the turn, if this thread has one. Take any other lock inside this, not around it."""
+def released() -> Iterator[None]:
+    """Give the lock up, if this thread holds it. Take any other lock inside this, not around it."""
     lock, _held.lock = _held.lock, None
     if lock is not None:
         lock.release()

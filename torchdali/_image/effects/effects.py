@@ -15,7 +15,7 @@ from torchdali._kernels.schedule import OUTPUT, Schedule, as_rows, shared_work
 from torchdali._runtime.batch import dense_strides, volumes, wave_offsets
 from torchdali._runtime.workspace import Workspace
 
-# All as in retouch.h and retouch.cu.
+# All as in effects.h and effects.cu.
 Kind = IntEnum(
     "Kind",
     "ERASE NOISE GRAY SATURATION HUE BRIGHTNESS SOLARIZE POSTERIZE INVERT CONTRAST AUTOCONTRAST "
@@ -24,17 +24,19 @@ Kind = IntEnum(
 )
 INTERPOLATIONS = ("nearest", "bilinear", "bicubic")
 MAX_BLUR_RADIUS = 127
-JOB = struct_type("retouch.h", "RetouchJob")
+JOB = struct_type("effects.h", "EffectJob")
 _TABLE_BYTES = 3 * 256 * 4
-_KERNEL = Kernel("retouch.cu", (Entry("measure", 0), Entry("stage", 1024), Entry("retouch", 1024)))
+_KERNEL = Kernel(
+    "effects.cu", (Entry("measure", 0), Entry("stage", 1024), Entry("apply_effect", 1024))
+)
 _CUDA_TYPES = (torch.uint8, torch.float16, torch.float32)
 
-# Retouches one wave's images.
+# Applies the effects to one wave's images.
 Runner = Callable[[int, torch.Tensor], None]
 
 
 @dataclass
-class Retouch:
+class Effect:
     """One step for some images of a batch.
 
     Attributes:
@@ -61,7 +63,7 @@ def is_available(dtype: torch.dtype, device: torch.device) -> bool:
 
 
 def prepare(
-    steps: list[Retouch], plan: Sampling, waves: int, device: torch.device, workspace: Workspace
+    steps: list[Effect], plan: Sampling, waves: int, device: torch.device, workspace: Workspace
 ) -> Runner:
     """Get ready to do ``steps`` on the outputs of ``plan``, which come in equal ``waves``."""
     jobs = np.concatenate([as_rows(step.jobs) for step in steps]).view(JOB).ravel()
@@ -104,13 +106,13 @@ def _native_runner(
     def run(wave: int, images: torch.Tensor) -> None:
         def run_part(part: np.ndarray) -> None:
             target = images.data_ptr(), images.is_floating_point()
-            if not helper.retouch_images(part.ctypes.data, len(part), *target):
-                raise MemoryError("out of memory while retouching")
+            if not helper.apply_effects(part.ctypes.data, len(part), *target):
+                raise MemoryError("out of memory while applying effects")
 
         own = bounds[wave * per_wave : (wave + 1) * per_wave + 1].tolist()
         cuts = [*own[: -1 : -(-per_wave // (4 * workspace.workers.count))], own[-1]]
         parts = [jobs[begin:end] for begin, end in itertools.pairwise(cuts) if begin < end]
         workspace.workers.run(run_part, parts)
-        workspace.paths.add("retouch.native", own[-1] - own[0])
+        workspace.paths.add("effects.native", own[-1] - own[0])
 
     return run

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from torchdali._ops.video.video_index import Video, library
+from torchdali._ops.video.index import Video, library
 
 # Their standards fix every pixel, so both routes give the same frames.
 _CODECS = "h264", "hevc", "vp8", "vp9"

@@ -13,7 +13,7 @@ from torchvision.transforms import InterpolationMode
 _PILLOW_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
 
 
-class Form(NamedTuple):
+class ImageSpec(NamedTuple):
     """The type of an image, apart from its size. torchvision's results depend on it.
 
     Attributes:
@@ -27,14 +27,14 @@ class Form(NamedTuple):
     mode: str = ""
 
     @classmethod
-    def of(cls, image: Any) -> Form:
+    def of(cls, image: Any) -> ImageSpec:
         if isinstance(image, PIL.Image.Image):
             return cls(PIL.Image.Image, len(image.getbands()), torch.uint8, image.mode)
         kind = type(image) if isinstance(image, tv_tensors.TVTensor) else torch.Tensor
         return cls(kind, image.shape[-3] if image.ndim > 2 else 1, image.dtype)
 
     @classmethod
-    def pillow(cls, channels: int) -> Form:
+    def pillow(cls, channels: int) -> ImageSpec:
         return cls(PIL.Image.Image, channels, torch.uint8, "L" if channels == 1 else "RGB")
 
     @property
@@ -53,7 +53,7 @@ class Form(NamedTuple):
         return self.wrap(torch.zeros(*frames, self.channels, 1, 1, dtype=self.dtype, device="cpu"))
 
     def wrap(self, planes: torch.Tensor) -> Any:
-        """An image of this form, given its CHW values."""
+        """An image of this spec, given its CHW values."""
         if self.is_pillow:
             return PIL.Image.fromarray(planes.permute(1, 2, 0).squeeze(2).cpu().numpy())
         return planes if self.kind is torch.Tensor else planes.as_subclass(self.kind)
@@ -84,11 +84,11 @@ def fill_for(fill: Any, kind: type) -> Any:
     return fill if fill is None or isinstance(fill, int | float) else [float(v) for v in fill]
 
 
-def fill_values(fill: Any, form: Form) -> np.ndarray | None:
+def fill_values(fill: Any, spec: ImageSpec) -> np.ndarray | None:
     """One value for each channel, or ``None`` if torchvision should judge ``fill``."""
-    values = np.array(fill_for(fill, form.kind) or 0, np.float64).reshape(-1)
-    if len(values) not in (1, form.channels):
+    values = np.array(fill_for(fill, spec.kind) or 0, np.float64).reshape(-1)
+    if len(values) not in (1, spec.channels):
         return None
-    if not form.dtype.is_floating_point and (values != values.clip(0, 255).round()).any():
+    if not spec.dtype.is_floating_point and (values != values.clip(0, 255).round()).any():
         return None
-    return np.broadcast_to(values, form.channels)
+    return np.broadcast_to(values, spec.channels)

@@ -11,12 +11,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 
-from torchdali._image.retouch import retouch
+from torchdali._image.effects import effects
 from torchdali._image.view import ImageView
 from torchdali._runtime.batch import volumes
 from torchdali._runtime.concurrency.shared import Shared
 from torchdali._torch.transforms.coordinates import CoordinateMap
-from torchdali._torch.transforms.form import Form
+from torchdali._torch.transforms.spec import ImageSpec
 
 # The kernels count in 32 bits. Larger images, which `max_pixels` may let in, go to torchvision.
 _KERNEL_PIXELS = 1 << 28
@@ -31,13 +31,13 @@ class Edit(ABC, Shared):
 
     Attributes:
         active: the samples that it applies to.
-        form, extent: the type and the sizes of the images that it gets.
+        spec, extent: the type and the sizes of the images that it gets.
     """
 
     # Whether masks, boxes and key points go through `on_sample` too.
     moves_annotations: ClassVar[bool] = False
     active: np.ndarray
-    form: Form
+    spec: ImageSpec
     extent: np.ndarray
 
     @abstractmethod
@@ -56,7 +56,7 @@ class Edit(ABC, Shared):
     def suits_kernels(self) -> bool:
         """Whether ``extend`` may be tried."""
         pixels = volumes(self.extent)
-        return self.form.suits_kernels and 0 < pixels.min() <= pixels.max() <= _KERNEL_PIXELS
+        return self.spec.suits_kernels and 0 < pixels.min() <= pixels.max() <= _KERNEL_PIXELS
 
     def coordinate_map(self) -> CoordinateMap | None:
         """What boxes and key points follow, unless they need ``on_sample``."""
@@ -76,17 +76,17 @@ class Edit(ABC, Shared):
         vars(edit).update({name: array[samples] for name, array in arrays.items()})
         return edit
 
-    def start_retouch(self, kind: Any, chosen: np.ndarray | None = None) -> retouch.Retouch:
+    def start_effect(self, kind: Any, chosen: np.ndarray | None = None) -> effects.Effect:
         """A step for the whole of the active images, or of the ``chosen`` ones."""
         images = np.flatnonzero(self.active if chosen is None else chosen)
-        jobs = np.zeros(len(images), retouch.JOB)
+        jobs = np.zeros(len(images), effects.JOB)
         jobs["kind"] = kind
-        jobs["channels"], jobs["pillow"] = self.form.channels, self.form.is_pillow
+        jobs["channels"], jobs["pillow"] = self.spec.channels, self.spec.is_pillow
         jobs["size"] = jobs["source_size"] = self.extent[images]
-        return retouch.Retouch(images, jobs)
+        return effects.Effect(images, jobs)
 
 
-class Scene:
+class Trace:
     """A batch as it will be after the edits so far.
 
     Args:
@@ -99,12 +99,12 @@ class Scene:
     def __init__(
         self,
         size: np.ndarray,
-        form: Form,
+        spec: ImageSpec,
         uniform: Callable[[int], np.ndarray],
         annotated: bool = False,
         memo: dict[Any, Any] | None = None,
     ) -> None:
-        self.size, self.form, self.uniform, self.annotated = size, form, uniform, annotated
+        self.size, self.spec, self.uniform, self.annotated = size, spec, uniform, annotated
         self.memo = {} if memo is None else memo
         self.edits: list[Edit] = []
         self.active = np.ones(len(size), bool)
@@ -133,16 +133,18 @@ class Scene:
     def with_chance(self, probability: float) -> Any:
         return self.only(self.uniform(1)[:, 0] < probability)
 
-    def add(self, edit: Edit, size: np.ndarray | None = None, form: Form | None = None) -> None:
-        """Append an edit that gives images of ``size`` and ``form``."""
-        edit.active, edit.form, edit.extent = self.active, self.form, self.size
+    def add(
+        self, edit: Edit, size: np.ndarray | None = None, spec: ImageSpec | None = None
+    ) -> None:
+        """Append an edit that gives images of ``size`` and ``spec``."""
+        edit.active, edit.spec, edit.extent = self.active, self.spec, self.size
         if size is not None and self.active.all():
             self.size = size
         elif size is not None:
             self.size = np.where(self.active[:, None], size, self.size)
-        if form not in (None, self.form) and self._is_conditional:
+        if spec not in (None, self.spec) and self._is_conditional:
             raise NotBatchable("only some samples would change their type or number of channels")
-        self.form = form or self.form
+        self.spec = spec or self.spec
         self.edits.append(edit)
 
     def rows(self, values: Any) -> np.ndarray:

@@ -12,8 +12,8 @@ from typing import IO, Any
 import numpy as np
 
 from torchdali._ops.media_faults import is_exhaustion
-from torchdali._ops.video.video_display import RGB, Coding, Orientation, has_luma_and_chroma
-from torchdali._ops.video.video_length import require_whole
+from torchdali._ops.video.display import RGB, Coding, Orientation, has_luma_and_chroma
+from torchdali._ops.video.length import require_whole
 from torchdali._runtime.extras import import_extra
 
 # A local path, the file's contents, or a function that opens it.

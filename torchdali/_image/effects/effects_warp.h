@@ -27,7 +27,7 @@ DEVICE double cubic_between(const double* v, double along) {
 }
 
 // The value at (y, x), where pixels are centred on whole numbers and the edge repeats.
-DEVICE float interpolated(const RetouchJob* job, const float* plane, double y, double x) {
+DEVICE float interpolated(const EffectJob* job, const float* plane, double y, double x) {
   int height = job->source_size[Y], width = job->source_size[X], top = floor(y), left = floor(x);
   double rows[4], row[4];
   if (job->interpolation == BILINEAR) {
@@ -48,7 +48,7 @@ DEVICE float interpolated(const RetouchJob* job, const float* plane, double y, d
 
 // Coordinates are in pixels from the image's corner. With `fixed_point`, they are small enough for
 // the 16.16 arithmetic that Pillow then uses to find the nearest pixel.
-DEVICE void warp_as_pillow(const RetouchJob* job, int kind, const float* staged, int y, int x,
+DEVICE void warp_as_pillow(const EffectJob* job, int kind, const float* staged, int y, int x,
                            float* pixel) {
   const double* m = job->matrix;
   int height = job->source_size[Y], width = job->source_size[X];
@@ -81,7 +81,7 @@ DEVICE float grid_coordinate(const double* row, float u, float v, float last) {
 
 // As in grid_sample, the source spans -1 to 1 and is zero outside. With `fades`, the fill value
 // is blended in by the share of the taps that are outside.
-DEVICE void warp_as_torch(const RetouchJob* job, int kind, int type, const float* staged, int y,
+DEVICE void warp_as_torch(const EffectJob* job, int kind, int type, const float* staged, int y,
                           int x, float* pixel) {
   const double* m = job->matrix;
   int height = job->source_size[Y], width = job->source_size[X];
@@ -115,7 +115,7 @@ DEVICE void warp_as_torch(const RetouchJob* job, int kind, int type, const float
   }
 }
 
-DEVICE void warp(const RetouchJob* job, int kind, int type, const float* staged, int y, int x,
+DEVICE void warp(const EffectJob* job, int kind, int type, const float* staged, int y, int x,
                  float* pixel) {
   if (type == BYTES && job->pillow) return warp_as_pillow(job, kind, staged, y, x, pixel);
   warp_as_torch(job, kind, type, staged, y, x, pixel);

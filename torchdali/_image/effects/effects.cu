@@ -1,4 +1,4 @@
-// Retouches a ragged batch in place, each image in its own way.
+// Effectes a ragged batch in place, each image in its own way.
 // A job's scratch memory has its table if it needs one, and then its staged pixels.
 #include "jobs.cuh"
 
@@ -13,7 +13,7 @@ DEVICE void write_value(void* image, int, int at, float value) {
 }
 
 #define COUNT(bin) atomicAdd(&(bin), 1)
-#include "retouch.h"
+#include "effects.h"
 
 constexpr int TYPE = sizeof(TARGET) == 1 ? BYTES : REALS;
 
@@ -21,8 +21,8 @@ DEVICE bool needs_table(int kind) { return needs_totals(kind) || kind == BLUR; }
 
 // One block for each job, so that sums are made in the same order every time.
 KERNEL(THREADS) measure(Launch launch) {
-  Task<RetouchJob> task(launch);
-  __shared__ RetouchJob job;
+  Task<EffectJob> task(launch);
+  __shared__ EffectJob job;
   __shared__ Totals shares[THREADS];
   __shared__ int histogram[COLOURS][LEVELS];
   static_assert(THREADS == LEVELS, "each thread clears one level");
@@ -52,8 +52,8 @@ KERNEL(THREADS) measure(Launch launch) {
 
 template <bool STAGES>
 DEVICE void visit_tiles(const Launch& launch) {
-  Task<RetouchJob> task(launch);
-  __shared__ RetouchJob job;
+  Task<EffectJob> task(launch);
+  __shared__ EffectJob job;
   copy_to_shared<THREADS>(task.job, job);
   if (STAGES && !needs_staging(job.kind)) return;
   const int* size = STAGES ? job.source_size : job.size;
@@ -73,4 +73,4 @@ DEVICE void visit_tiles(const Launch& launch) {
 
 KERNEL(THREADS) stage(Launch launch) { visit_tiles<true>(launch); }
 
-KERNEL(THREADS) retouch(Launch launch) { visit_tiles<false>(launch); }
+KERNEL(THREADS) apply_effect(Launch launch) { visit_tiles<false>(launch); }

@@ -1,4 +1,4 @@
-// Retouches uint8 and float32 images on the CPU.
+// Effectes uint8 and float32 images on the CPU.
 #include <math.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -23,13 +23,13 @@ DEVICE void write_value(void* image, int is_real, int at, float value) {
 }
 
 #define COUNT(bin) (bin)++
-#include "retouch.h"
+#include "effects.h"
 
 #define FOR_EACH_PIXEL(size) \
   for (int y = 0; y < (size)[Y]; y++) for (int x = 0; x < (size)[X]; x++)
 
 // The job is a copy, so that the compiler knows that writing pixels does not change it.
-DEVICE void retouch(RetouchJob job, int kind, int type, void* image, float* restrict staged) {
+DEVICE void apply_effect(EffectJob job, int kind, int type, void* image, float* restrict staged) {
   Table table = {{0}};
   Totals totals = no_totals();
   int histogram[COLOURS][LEVELS] = {{0}};
@@ -59,7 +59,7 @@ static inline void add_weighted(float* restrict sums, const float* restrict valu
 }
 
 // The same sums as the shared code's, but a row at a time, which vectorises.
-DEVICE void blur(RetouchJob job, int type, void* image, float* staged) {
+DEVICE void blur(EffectJob job, int type, void* image, float* staged) {
   Table table;
   for (int axis = Y; axis <= X; axis++) summarise(&job, axis, NULL, NULL, table[axis]);
   int height = job.size[Y], width = job.size[X], down = job.radius[Y], across = job.radius[X];
@@ -88,35 +88,35 @@ DEVICE void blur(RetouchJob job, int type, void* image, float* staged) {
 }
 
 // The common cases get loops of their own.
-#define CASE(kind, type) case kind: return retouch(*job, kind, type, image, staged);
+#define CASE(kind, type) case kind: return apply_effect(*job, kind, type, image, staged);
 
 CLONED_FOR_AVX2
-static void retouch_bytes(const RetouchJob* job, void* image, float* staged) {
+static void apply_to_bytes(const EffectJob* job, void* image, float* staged) {
   switch (job->kind) {
     CASE(SATURATION, BYTES) CASE(HUE, BYTES) CASE(CONTRAST, BYTES)
     CASE(GRAY, BYTES) CASE(SHARPNESS, BYTES) CASE(AFFINE, BYTES)
     case BLUR: return blur(*job, BYTES, image, staged);
   }
-  retouch(*job, job->kind, BYTES, image, staged);
+  apply_effect(*job, job->kind, BYTES, image, staged);
 }
 
 CLONED_FOR_AVX2
-static void retouch_reals(const RetouchJob* job, void* image, float* staged) {
+static void apply_to_reals(const EffectJob* job, void* image, float* staged) {
   switch (job->kind) {
     CASE(ERASE, REALS)
     case BLUR: return blur(*job, REALS, image, staged);
   }
-  retouch(*job, job->kind, REALS, image, staged);
+  apply_effect(*job, job->kind, REALS, image, staged);
 }
 
 // Does the jobs in order. Returns 0 if memory ran out.
-int64_t retouch_images(const RetouchJob* jobs, int64_t count, char* images, int64_t is_real) {
-  for (const RetouchJob* job = jobs; job < jobs + count; job++) {
+int64_t apply_effects(const EffectJob* jobs, int64_t count, char* images, int64_t is_real) {
+  for (const EffectJob* job = jobs; job < jobs + count; job++) {
     // A blur also needs one line with its margins.
     int64_t values = (job->channels * job->source_size[Y] + 3ll) * job->source_size[X];
     float* staged = malloc(sizeof(float) * (needs_staging(job->kind) ? values : 1));
     if (!staged) return 0;
-    (is_real ? retouch_reals : retouch_bytes)(job, images + job->target, staged);
+    (is_real ? apply_to_reals : apply_to_bytes)(job, images + job->target, staged);
     free(staged);
   }
   return 1;

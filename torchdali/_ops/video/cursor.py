@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from torchdali._ops.video.video_index import Video, checksum_of, library, open_stream, packets_of
+from torchdali._ops.video.index import Video, checksum_of, library, open_stream, packets_of
 
 # FFmpeg's type for a picture that depends on no other.
 _INTRA = 1

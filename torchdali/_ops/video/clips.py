@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from torchdali._ops.video import video_nvdec
-from torchdali._ops.video.video_cursor import Cursor
-from torchdali._ops.video.video_display import Coding
-from torchdali._ops.video.video_index import Video, explaining
-from torchdali._ops.video.video_planes import Planes
+from torchdali._ops.video import nvdec
+from torchdali._ops.video.cursor import Cursor
+from torchdali._ops.video.display import Coding
+from torchdali._ops.video.index import Video, explaining
+from torchdali._ops.video.planes import Planes
 from torchdali._runtime.batch import Batch, volumes
 from torchdali._runtime.errors import SampleError
 from torchdali._runtime.memory.pinned import staging
@@ -96,8 +96,8 @@ class ClipDecoder:
         shapes = np.array(rows, np.int64)
         planes = Batch(staging(int(volumes(shapes).sum()), device), shapes)
         workspace.memory.observe(CPU, planes.nbytes // len(clips))
-        forced = video_nvdec.forced_route()
-        hwaccel = None if forced is False else video_nvdec.accelerator(device)
+        forced = nvdec.forced_route()
+        hwaccel = None if forced is False else nvdec.accelerator(device)
         if forced and hwaccel is None and device.type == "cuda":
             raise ValueError("TORCHDALI_NVDEC is 1, but this PyAV or this GPU has no NVDEC")
         if self._process != os.getpid():  # The parent's files share their positions with it.
@@ -128,9 +128,9 @@ class ClipDecoder:
         workspace: Workspace,
     ) -> bool:
         is_hopeless = self._refusals >= _MOST_REFUSALS and not self._nvdec_works
-        if is_hopeless or run.video in self._refused or not video_nvdec.suits(run.video):
+        if is_hopeless or run.video in self._refused or not nvdec.suits(run.video):
             return False
-        video_nvdec.enter(device)
+        nvdec.enter(device)
         try:
             self._decode_run(run, hwaccel, workspace)
         except (RuntimeError, SampleError) as error:
