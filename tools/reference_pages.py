@@ -9,6 +9,7 @@ from typing import Any
 from sphinx.ext.napoleon import Config, GoogleDocstring
 from write_stubs import parameter_stub
 
+from torchdali._graph.arguments import collect_fields
 from torchdali._graph.operator import Operator
 from torchdali._graph.registry import function_path, public_operators
 from torchdali.auto_aug.core._augmentation import Augmentation
@@ -38,7 +39,7 @@ def _signature(operator: type[Operator]) -> str:
     for name, parameter in function_signature(operator).parameters.items():
         if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
             lines.append(str(parameter))
-        elif name not in Operator.fields:
+        elif name not in collect_fields(Operator):
             if parameter.kind is parameter.KEYWORD_ONLY and not {"*", "*more"} & {*lines}:
                 lines.append("*")
             lines.append(parameter_stub(parameter))

@@ -39,5 +39,5 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     for form, channels in [("pillow", 3), ("uint8", 3), ("float", 1)]:
         for steps in recipes(form):
-            dispatch.Chain(steps)(in_form(tensors(SIZES, channels), form), False, device)
+            dispatch.TransformList(steps)(in_form(tensors(SIZES, channels), form), False, device)
     print(*shared_workspace(device).paths)

@@ -38,7 +38,7 @@ def run_on(backend, transform, inputs):
     device = device_of(backend)
     counts = shared_workspace(device).paths
     counts.clear()
-    return dispatch.Chain([transform])(inputs, False, device), +counts
+    return dispatch.TransformList([transform])(inputs, False, device), +counts
 
 
 def values(image):
