@@ -131,7 +131,9 @@ class Scheduler(Generic[Ticket]):
         try:
             is_flowing = True
             while True:
-                for wave in itertools.islice(waves, depth + leaving):
+                # Of a group, one more wave waits for a thread. That thread can then go on at once,
+                # and the GPU need not wait for the user's thread to wake up.
+                for wave in itertools.islice(waves, depth + leaving + bool(self._planned_ahead)):
                     wave.started()
                 is_full = len(waves) >= depth + leaving + self._planned_ahead
                 if is_full or self.has_ended or not is_flowing:

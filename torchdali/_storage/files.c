@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -80,8 +81,8 @@ typedef struct {
   int64_t *sizes, *errors;
   const int64_t* offsets;
   uint8_t* buffer;
-  const int64_t* starts;  // In each file, if only a part of it is read.
-  Status* statuses;       // Optional.
+  Status* statuses;                      // Optional.
+  const int64_t *starts, *order, *runs;  // For `read_ranges`.
 } Files;
 
 static int path_of(const Files* files, int64_t i, char* path) {
@@ -102,33 +103,51 @@ static void measure_file(void* context, int64_t i) {
   if (!error && files->statuses) files->statuses[i] = status_of(&status);
 }
 
-// A file that is too short, or is wanted whole and has changed its size, gives EAGAIN.
-static int read_exactly(int file, uint8_t* target, int64_t size, const int64_t* start) {
-  struct stat status;
-  if (!start && fstat(file, &status)) return errno;
-  if (!start && status.st_size != size) return EAGAIN;
-  for (int64_t done = 0; done < size;) {
-    ssize_t got = pread(file, target + done, size - done, done + (start ? *start : 0));
+// Reads `size` bytes from `start` on. A file that ends sooner gives EAGAIN, and so does one that
+// is wanted whole and goes on. Asking for a byte too many shows that without a further call.
+static int read_exactly(int file, uint8_t* target, int64_t start, int64_t size, bool is_whole) {
+  uint8_t beyond;
+  for (int64_t done = 0; done < size || (is_whole && !size);) {
+    struct iovec parts[] = {{target + done, size - done}, {&beyond, is_whole}};
+    ssize_t got = preadv(file, parts, 1 + is_whole, start + done);
     if (got < 0 && errno == EINTR) continue;
-    if (got <= 0) return got ? errno : EAGAIN;
-    done += got;
+    if (got < 0) return errno;
+    if (got == 0) return done < size ? EAGAIN : 0;
+    if ((done += got) > size) return EAGAIN;
   }
   return 0;
 }
 
-static void read_file(void* context, int64_t i) {
-  Files* files = context;
+static int open_file(const Files* files, int64_t i) {
   char path[PATH_MAX];
   path_of(files, i, path);
-  int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // A FIFO would wait for a writer.
+  return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // A FIFO would wait for a writer.
+}
+
+static void read_file(void* context, int64_t i) {
+  Files* files = context;
+  int file = open_file(files, i);
   uint8_t* target = files->buffer + files->offsets[i];
-  const int64_t* start = files->starts ? files->starts + i : NULL;
-  files->errors[i] = file < 0 ? errno : read_exactly(file, target, files->sizes[i], start);
+  files->errors[i] = file < 0 ? errno : read_exactly(file, target, 0, files->sizes[i], true);
+  if (file >= 0) close(file);
+}
+
+// Reads some ranges of one file, which it opens once.
+static void read_run(void* context, int64_t run) {
+  Files* files = context;
+  const int64_t* first = files->order + files->runs[run];
+  const int64_t* end = files->order + files->runs[run + 1];
+  int file = open_file(files, *first), error = file < 0 ? errno : 0;
+  for (const int64_t* i = first; i < end && !error; i++) {
+    uint8_t* target = files->buffer + files->offsets[*i];
+    files->errors[*i] = read_exactly(file, target, files->starts[*i], files->sizes[*i], false);
+  }
   // A write changes the file's times before its bytes, so this has to come last.
   struct stat status;
-  if (!files->errors[i] && files->statuses) {
-    if (fstat(file, &status)) files->errors[i] = errno;
-    else files->statuses[i] = status_of(&status);
+  if (!error && fstat(file, &status)) error = errno;
+  for (const int64_t* i = first; i < end; i++) {
+    if (error) files->errors[*i] = error;
+    else files->statuses[*i] = status_of(&status);
   }
   if (file >= 0) close(file);
 }
@@ -148,12 +167,16 @@ void stat_files(const char* root, const char* names, const int64_t* name_starts,
   parallel_for(measure_file, &files, count, lock, threads);
 }
 
-// Reads parts of files. The table of `visit_files` has a fourth row, with where each part starts.
+// Reads parts of files. The table of `visit_files` has two more rows: where each part starts, and
+// an order in which the parts of a file are neighbours. `runs` cuts that order into `tasks`.
 void read_ranges(const char* names, const int64_t* name_starts, int64_t* table, uint8_t* buffer,
-                 Status* statuses, pthread_mutex_t* lock, int64_t count, int64_t threads) {
-  int64_t *errors = table + count, *offsets = errors + count, *starts = offsets + count;
-  Files files = {"", names, name_starts, table, errors, offsets, buffer, starts, statuses};
-  parallel_for(read_file, &files, count, lock, threads);
+                 Status* statuses, const int64_t* runs, pthread_mutex_t* lock, int64_t tasks,
+                 int64_t threads) {
+  int64_t count = runs[tasks], *errors = table + count, *offsets = errors + count;
+  int64_t *starts = offsets + count, *order = starts + count;
+  Files files = {
+      "", names, name_starts, table, errors, offsets, buffer, statuses, starts, order, runs};
+  parallel_for(read_run, &files, tasks, lock, threads);
 }
 
 typedef struct {

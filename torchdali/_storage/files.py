@@ -113,18 +113,23 @@ def read_ranges(
     paths: StringTable, starts: np.ndarray, sizes: np.ndarray, workspace: Workspace
 ) -> tuple[Batch, np.ndarray]:
     """Parts of local files with absolute ``paths``, and the ``Status`` each was read under."""
-    table = np.zeros((4, len(paths)), np.int64)
-    table[0], table[3] = sizes, starts
+    table = np.zeros((5, len(paths)), np.int64)
+    table[0], table[3], table[4] = sizes, starts, paths.starts.argsort(kind="stable")
+    # Opening a file costs about as much as reading a record. So a task takes several records of
+    # one file, but few enough for all threads to have work.
+    begins_run = np.diff(paths.starts[table[4]], prepend=-1, append=-1) != 0
+    begins_run[:: min(len(paths) // (4 * workspace.workers.count) + 1, 16)] = True
+    runs = np.flatnonzero(begins_run)
     buffer, table[2] = _make_room(table[0], workspace)
     threads = max(len(paths) // _FILES_PER_THREAD, len(buffer) // _BYTES_PER_THREAD)
     where = paths.blob, paths.starts.ctypes.data, table.ctypes.data, buffer.data_ptr()
     statuses, threads = statuses_for(paths), min(threads, workspace.workers.count)
     with python_lock.released():
-        lock = _lock_of(workspace)
-        native.library().read_ranges(*where, statuses.ctypes.data, lock, len(paths), threads)
+        tasks = runs.ctypes.data, _lock_of(workspace), len(runs) - 1
+        native.library().read_ranges(*where, statuses.ctypes.data, *tasks, threads)
     if table[1].any():
         index = int(np.flatnonzero(table[1])[0])
-        size, code, _, start = table[:, index].tolist()
+        size, code, _, start = table[:4, index].tolist()
         if code == errno.EAGAIN:
             raise cut_off(index, paths[index], start, size)
         raise unreadable(index, paths[index], code)

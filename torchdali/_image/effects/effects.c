@@ -1,4 +1,4 @@
-// Effectes uint8 and float32 images on the CPU.
+// Changes uint8 and float32 images on the CPU.
 #include <math.h>
 #include <stdbool.h>
 #include <stdint.h>

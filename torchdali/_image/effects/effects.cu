@@ -1,4 +1,4 @@
-// Effectes a ragged batch in place, each image in its own way.
+// Changes a ragged batch in place, each image in its own way.
 // A job's scratch memory has its table if it needs one, and then its staged pixels.
 #include "jobs.cuh"
 

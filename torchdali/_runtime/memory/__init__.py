@@ -25,7 +25,12 @@ def empty_output(size: int, dtype: torch.dtype, device: torch.device) -> torch.T
     # In deterministic mode `torch.empty` would fill it on that stream, maybe after our kernels.
     with torch.cuda.stream(stream):
         storage = torch.UntypedStorage(size * dtype.itemsize, device=device)
-    return torch.empty(0, dtype=dtype, device=device).set_(storage)
+    return _prototype(dtype, device).new(storage)  # Unlike `set_`, this keeps the GIL.
+
+
+@functools.cache
+def _prototype(dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    return torch.empty(0, dtype=dtype, device=device)
 
 
 @functools.cache
