@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+import torch
 from support.pipelines import arrays, assert_equal
 
 from torchdali import OperatorError, fn, pipeline_def
+from torchdali._engine import debugging
 from torchdali.auto_aug.rand_augment import rand_augment
 from torchdali.pipeline import experimental
 from torchdali.plugin.pytorch import DALIGenericIterator
@@ -108,3 +110,12 @@ def test_fed_inputs():
 def test_without_debug_mode_a_node_has_no_data():
     with pytest.raises(TypeError, match="debug=True"):
         fn.random.uniform().get()
+
+
+def test_scratch_memory_moves_to_the_gpu_with_the_first_operator_there(monkeypatch):
+    """Kernels that were given host memory would take the whole CUDA context down."""
+    elsewhere = torch.device("meta")
+    monkeypatch.setattr(debugging, "accelerator", lambda device_id: elsewhere)
+    pipe = pipeline_def(lambda: fn.zeros(shape=2, device="gpu"), batch_size=1, debug=True)()
+    pipe.run()
+    assert pipe._work_source.workspace.memory.arena(8).device == elsewhere

@@ -64,7 +64,8 @@ class _Stepper(PipelineSource):
             self._value(data)
         operator, seed = node.operator, 0
         if not self._has_device and node.uses_gpu:
-            self.workspace.device, self._has_device = accelerator(self.pipeline.device_id), True
+            self.workspace.move_to(accelerator(self.pipeline.device_id))
+            self._has_device = True
         if operator.is_random:
             self._random_nodes.append(node)
             seed = seeds_of(self._random_nodes, self._seed)[node]

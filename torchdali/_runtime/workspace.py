@@ -43,12 +43,16 @@ class Workspace(Shared):
     def __init__(
         self, device: torch.device, num_threads: int, limits: Limits | None = None
     ) -> None:
-        self.device, self.limits = device, limits or Limits()
+        self.move_to(device)
+        self.workers, self.limits = Workers(num_threads, device), limits or Limits()
+        self.paths, self.fallbacks, self.stopwatch = Tally(), Tally(), stages.Stopwatch()
+
+    def move_to(self, device: torch.device) -> None:
+        """Debug mode only learns that it needs a GPU when it meets the first such operator."""
         if device.type == "cuda":
             torch.cuda.init()
             process.protect_children()
-        self.workers, self.memory = Workers(num_threads, device), MemoryUse(device)
-        self.paths, self.fallbacks, self.stopwatch = Tally(), Tally(), stages.Stopwatch()
+        self.device, self.memory = device, MemoryUse(device)
 
     def unobserved(self) -> "Workspace":
         """For work whose sizes say nothing about what batches need."""
