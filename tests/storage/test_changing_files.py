@@ -13,8 +13,9 @@ from support.storage import web as web
 from torchdali import OperatorError
 from torchdali._data.npy.files import NpyFiles
 from torchdali._runtime.errors import SampleError
+from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import CPU, Workspace
-from torchdali._storage import storage
+from torchdali._storage import files, storage
 from torchdali._storage.batches import FileRanges
 from torchdali._storage.stores import scope
 
@@ -148,3 +149,22 @@ def test_an_open_remote_file_does_not_mix_versions(web):
     with storage.open_file(f"{web.url}/a") as file, pytest.raises(OSError, match="a changed"):
         web.files["a"] = b"new"
         file.read()
+
+
+@pytest.mark.parametrize("before, after", [(9, 10), (9, 8), (0, 1), (9, 0), (0, 0), (9, 9)])
+def test_a_file_whose_size_changes_once_it_is_measured(tmp_path, monkeypatch, before, after):
+    (path := tmp_path / "data").write_bytes(b"a" * before)
+    (tmp_path / "other").write_bytes(b"b")
+    make_room = files._make_room
+
+    def change_first(*arguments):
+        path.write_bytes(b"a" * after)
+        return make_room(*arguments)
+
+    monkeypatch.setattr(files, "_make_room", change_first)
+    reading = StringTable.of(["data", "other"]), Workspace(CPU, 1)
+    if before == after:
+        assert files.FileReader(str(tmp_path)).read(*reading).sizes.tolist() == [before, 1]
+    else:
+        with pytest.raises(SampleError, match=r"data: it changed while being read"):
+            files.FileReader(str(tmp_path)).read(*reading)

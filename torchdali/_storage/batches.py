@@ -143,12 +143,17 @@ class FileRanges:
             self._statuses[number] = version.detail
 
     def read(
-        self, numbers: np.ndarray, starts: np.ndarray, sizes: np.ndarray, workspace: Workspace
+        self,
+        numbers: np.ndarray,
+        starts: np.ndarray,
+        sizes: np.ndarray,
+        workspace: Workspace,
+        checksums: files.Checksums | None = None,
     ) -> Batch:
         """``sizes`` bytes from ``starts`` on in the files with these ``numbers``."""
         names = self._names.take(numbers)
         if self._is_local:
-            batch, statuses = files.read_ranges(names, starts, sizes, workspace)
+            batch, statuses = files.read_ranges(names, starts, sizes, workspace, checksums)
             self._check_statuses(numbers, statuses, workspace)
             return batch
         is_unconfirmed = np.zeros(len(numbers), bool)

@@ -18,6 +18,7 @@ from torchdali._runtime.limits import MAX_SAMPLE_BYTES, Limits
 from torchdali._runtime.workspace import Workspace
 from torchdali._storage import compression, storage
 from torchdali._storage.batches import FileRanges, Watch, regular
+from torchdali._storage.files import Checksums
 from torchdali._storage.temporary import TemporaryFile, TemporaryFiles
 
 _Result = TypeVar("_Result")
@@ -193,12 +194,19 @@ class ContainerFiles:
         return self._ranges.watch(numbers)
 
     def read(
-        self, numbers: np.ndarray, starts: np.ndarray, sizes: np.ndarray, workspace: Workspace
+        self,
+        numbers: np.ndarray,
+        starts: np.ndarray,
+        sizes: np.ndarray,
+        workspace: Workspace,
+        checksums: Checksums | None = None,
     ) -> Batch:
         """As ``FileRanges.read``."""
         if not self.copies:
-            return self._ranges.read(numbers, starts, sizes, workspace)
+            return self._ranges.read(numbers, starts, sizes, workspace, checksums)
         try:
-            return self._ranges.read(numbers, starts + self._origins[numbers], sizes, workspace)
+            return self._ranges.read(
+                numbers, starts + self._origins[numbers], sizes, workspace, checksums
+            )
         except MemoryError:
             raise compression.too_large_for_memory(int(sizes.argmax())) from None

@@ -16,6 +16,9 @@
 
 #include "file_status.h"
 
+extern int64_t crc32c_ranges(const uint8_t*, const int64_t*, const int64_t*, uint32_t*, int64_t,
+                             int64_t);
+
 // Threads that copy from the page cache slow each other down, and a few keep any GPU busy. More
 // are only started when the storage makes them wait.
 enum { BUSY_THREADS = 8, MAX_THREADS = 64 };
@@ -82,7 +85,9 @@ typedef struct {
   const int64_t* offsets;
   uint8_t* buffer;
   Status* statuses;                      // Optional.
-  const int64_t *starts, *order, *runs;  // For `read_ranges`.
+  const int64_t *starts, *order, *runs;  // This and the rest are for `read_ranges`.
+  uint32_t* checksums;
+  int64_t head, tail;
 } Files;
 
 static int path_of(const Files* files, int64_t i, char* path) {
@@ -141,6 +146,10 @@ static void read_run(void* context, int64_t run) {
   for (const int64_t* i = first; i < end && !error; i++) {
     uint8_t* target = files->buffer + files->offsets[*i];
     files->errors[*i] = read_exactly(file, target, files->starts[*i], files->sizes[*i], false);
+    int64_t covered = files->sizes[*i] - files->head - files->tail;
+    if (files->checksums && covered >= 0) {
+      crc32c_ranges(target, &files->head, &covered, files->checksums + *i, 1, false);
+    }
   }
   // A write changes the file's times before its bytes, so this has to come last.
   struct stat status;
@@ -169,13 +178,14 @@ void stat_files(const char* root, const char* names, const int64_t* name_starts,
 
 // Reads parts of files. The table of `visit_files` has two more rows: where each part starts, and
 // an order in which the parts of a file are neighbours. `runs` cuts that order into `tasks`.
+// The optional `checksums` leave out `head` and `tail` bytes of each part.
 void read_ranges(const char* names, const int64_t* name_starts, int64_t* table, uint8_t* buffer,
-                 Status* statuses, const int64_t* runs, pthread_mutex_t* lock, int64_t tasks,
-                 int64_t threads) {
+                 Status* statuses, uint32_t* checksums, int64_t head, int64_t tail,
+                 const int64_t* runs, pthread_mutex_t* lock, int64_t tasks, int64_t threads) {
   int64_t count = runs[tasks], *errors = table + count, *offsets = errors + count;
   int64_t *starts = offsets + count, *order = starts + count;
-  Files files = {
-      "", names, name_starts, table, errors, offsets, buffer, statuses, starts, order, runs};
+  Files files = {"", names, name_starts, table, errors, offsets, buffer, statuses,
+                 starts, order, runs, checksums, head, tail};
   parallel_for(read_run, &files, tasks, lock, threads);
 }
 

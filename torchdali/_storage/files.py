@@ -5,6 +5,7 @@ import errno
 import os
 import weakref
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -109,8 +110,24 @@ def cut_off(index: int, path: str, start: int, size: int) -> SampleError:
     return SampleError(index, reason)
 
 
+@dataclass
+class Checksums:
+    """Asks for the CRC-32C of each range, without ``head`` and ``tail`` bytes at its ends.
+
+    A local read fills ``values`` in while each range is still in the processor's cache.
+    """
+
+    head: int
+    tail: int
+    values: np.ndarray | None = None
+
+
 def read_ranges(
-    paths: StringTable, starts: np.ndarray, sizes: np.ndarray, workspace: Workspace
+    paths: StringTable,
+    starts: np.ndarray,
+    sizes: np.ndarray,
+    workspace: Workspace,
+    checksums: Checksums | None = None,
 ) -> tuple[Batch, np.ndarray]:
     """Parts of local files with absolute ``paths``, and the ``Status`` each was read under."""
     table = np.zeros((5, len(paths)), np.int64)
@@ -124,9 +141,13 @@ def read_ranges(
     threads = max(len(paths) // _FILES_PER_THREAD, len(buffer) // _BYTES_PER_THREAD)
     where = paths.blob, paths.starts.ctypes.data, table.ctypes.data, buffer.data_ptr()
     statuses, threads = statuses_for(paths), min(threads, workspace.workers.count)
+    summing: tuple[int | None, int, int] = None, 0, 0
+    if checksums is not None:
+        checksums.values = np.zeros(len(paths), np.uint32)
+        summing = checksums.values.ctypes.data, checksums.head, checksums.tail
     with python_lock.released():
         tasks = runs.ctypes.data, _lock_of(workspace), len(runs) - 1
-        native.library().read_ranges(*where, statuses.ctypes.data, *tasks, threads)
+        native.library().read_ranges(*where, statuses.ctypes.data, *summing, *tasks, threads)
     if table[1].any():
         index = int(np.flatnonzero(table[1])[0])
         size, code, _, start = table[:4, index].tolist()

@@ -11,6 +11,7 @@ from torchdali._runtime.batch import Batch
 from torchdali._runtime.limits import Limits
 from torchdali._runtime.workspace import CPU, Workspace
 from torchdali._storage.contents import ContainerFiles, Contents, Read
+from torchdali._storage.files import Checksums
 
 # The starts and the sizes of one file's records.
 Places = tuple[np.ndarray, np.ndarray]
@@ -56,8 +57,13 @@ class RecordIndex:
         return f"{self.files.paths[self.file_numbers[record]]} at index {self._starts[record]}"
 
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
+        return self._read(records, workspace, None)
+
+    def _read(
+        self, records: np.ndarray, workspace: Workspace, checksums: Checksums | None
+    ) -> Batch:
         where = self.file_numbers[records], self._starts[records], self._sizes[records]
-        contents = self.files.read(*where, workspace)
+        contents = self.files.read(*where, workspace, checksums)
         # The engine sizes its groups by the first output, which may be just a label.
         workspace.memory.observe(CPU, contents.nbytes // len(records))
         return contents

@@ -1,6 +1,5 @@
 """TFRecord files. Each record is a length, a checksum, the data and another checksum."""
 
-import contextlib
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -10,23 +9,21 @@ from torchdali._data.containers.records import Places, RecordIndex, cut_off, joi
 from torchdali._data.tfrecord.features import entries_of, names_of
 from torchdali._kernels import native
 from torchdali._runtime.batch import Batch
-from torchdali._runtime.concurrency import python_lock
 from torchdali._runtime.errors import require
 from torchdali._runtime.workspace import Workspace
 from torchdali._storage.contents import ContainerFiles, Contents, Read
+from torchdali._storage.files import Checksums
 
-_BEFORE, _FRAMING = 12, 16
+_BEFORE, _AFTER, _FRAMING = 12, 4, 16
 _FRAME = np.dtype([("size", "<i8"), ("checksum", "<u4")])
 _CRC_OFFSET = 0xA282EAD8
-# Less does not pay for starting a thread, and a few threads use up the memory's bandwidth.
-_BYTES_PER_THREAD, _MOST_THREADS = 2 << 20, 8
 
 
 def _is_plain(head: bytes) -> bool:
     """A length of 40,056 bytes begins as zlib does, and one of 559,903 as gzip does."""
     if len(head) <= _BEFORE:
         return False
-    (of_length,) = _checksums(np.frombuffer(head, np.uint8), np.array([0]), np.array([8]), 1)
+    (of_length,) = _masked(crc32c(np.frombuffer(head, np.uint8), np.array([0]), np.array([8])))
     # Without checksums, the tag of an Example's first field tells.
     return int.from_bytes(head[8:12], "little") == of_length or head[8:13] == b"\0\0\0\0\n"
 
@@ -85,28 +82,26 @@ class TFRecordIndex(RecordIndex):
 
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
         """Verified here, so that records from a cache need not be again."""
-        contents = super().read(records, workspace)
-        _verify(contents, lambda i: self._misfit(records[i]), workspace.workers.count)
+        checksums = Checksums(_BEFORE, _AFTER)
+        contents = self._read(records, workspace, checksums)
+        _verify(contents, checksums.values, lambda i: self._misfit(records[i]))
         return contents
 
 
-def crc32c(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, threads: int = 1) -> np.ndarray:
+def crc32c(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """A uint32 for each run. The caller keeps them within ``data``."""
     runs_table, checksums = np.array([starts, sizes], np.int64), np.empty(len(starts), np.uint32)
     where = [array.ctypes.data for array in (data, *runs_table, checksums)]
-    shares = min(int(sizes.sum()) // _BYTES_PER_THREAD, threads, _MOST_THREADS)
-    with python_lock.released() if shares else contextlib.nullcontext():
-        native.library().crc32c_ranges(*where, len(starts), shares or 1, False)
+    native.library().crc32c_ranges(*where, len(starts), False)
     return checksums
 
 
-def _checksums(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, threads: int) -> np.ndarray:
-    """Of runs of bytes, rotated and offset as the format stores them."""
-    crc = crc32c(data, starts, sizes, threads)
+def _masked(crc: np.ndarray) -> np.ndarray:
+    """Rotated and offset, as the format stores them."""
     return (crc >> 15 | crc << 17) + np.uint32(_CRC_OFFSET)
 
 
-def _verify(contents: Batch, misfit: Callable[[int], str], threads: int) -> None:
+def _verify(contents: Batch, crcs: np.ndarray | None, misfit: Callable[[int], str]) -> None:
     data, (starts, sizes) = contents.data.numpy(), unframe(contents)
     require(sizes >= 0, misfit)
     frames = join_ranges(data, contents.offsets, _BEFORE).view(_FRAME)
@@ -115,13 +110,13 @@ def _verify(contents: Batch, misfit: Callable[[int], str], threads: int) -> None
     # Some writers leave both at zero, since DALI verifies neither. Damage may zero just one.
     if (has_none := (of_length | of_data) == 0).all():
         return
+    of_lengths_read = _masked(crc32c(data, contents.offsets, np.full_like(sizes, 8)))
     require(
-        (of_length == 0)
-        | (of_length == _checksums(data, contents.offsets, np.full_like(sizes, 8), 1)),
+        (of_length == 0) | (of_length == of_lengths_read),
         lambda _: "the record is damaged: the checksum of its length is wrong",
     )
     require(
-        has_none | (of_data == _checksums(data, starts, sizes, threads)),
+        has_none | (of_data == _masked(crc32c(data, starts, sizes) if crcs is None else crcs)),
         lambda _: "the record is damaged: the checksum of its data is wrong",
     )
 

@@ -1,6 +1,4 @@
-// CRC-32C, the checksum of TFRecord files, for a whole batch on several threads.
-#include <pthread.h>
-#include <stdatomic.h>
+// CRC-32C, the checksum of TFRecord files.
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
@@ -11,7 +9,7 @@
 // Polynomials over GF(2) have their constant term in the highest bit.
 static const uint32_t POLYNOMIAL = 0x82F63B78, ONE = 0x80000000;
 // Streams are 2^7 to 2^20 bytes long. Shorter ones would not pay for being joined.
-enum { SHORTEST = 7, LONGEST = 20, MAX_THREADS = 64, RANGES_AT_ONCE = 4 };
+enum { SHORTEST = 7, LONGEST = 20 };
 
 static uint32_t byte_then_zeros[8][256];
 static uint32_t zeros_factor[LONGEST + 1];  // What 2^i bytes of zeros multiply a remainder by.
@@ -87,39 +85,13 @@ static uint32_t update_by_instruction(uint64_t crc, const uint8_t* data, int64_t
   return update_by_table(crc, data, size);
 }
 
-typedef struct {
-  const uint8_t* data;
-  const int64_t *starts, *sizes;
-  uint32_t* checksums;
-  int64_t count;
-  bool by_instruction;
-  atomic_llong next;
-} Ranges;
-
-static void* checksum_some(void* argument) {
-  Ranges* ranges = argument;
-  for (int64_t first; (first = atomic_fetch_add(&ranges->next, RANGES_AT_ONCE)) < ranges->count;) {
-    for (int64_t i = first; i < first + RANGES_AT_ONCE && i < ranges->count; i++) {
-      const uint8_t* data = ranges->data + ranges->starts[i];
-      ranges->checksums[i] = ranges->by_instruction
-                                 ? ~update_by_instruction(~0u, data, ranges->sizes[i])
-                                 : ~update_by_table(~0u, data, ranges->sizes[i]);
-    }
-  }
-  return NULL;
-}
-
 // Returns whether the processor's instruction was used. `portably` rules that out.
 int64_t crc32c_ranges(const uint8_t* data, const int64_t* starts, const int64_t* sizes,
-                      uint32_t* checksums, int64_t count, int64_t threads, int64_t portably) {
-  Ranges ranges = {data, starts, sizes, checksums, count, !portably && has_instruction(), 0};
-  pthread_t helpers[MAX_THREADS];
-  int started = 0;
-  while (started + 1 < threads && started < MAX_THREADS &&
-         pthread_create(&helpers[started], NULL, checksum_some, &ranges) == 0) {
-    started++;
+                      uint32_t* checksums, int64_t count, int64_t portably) {
+  bool by_instruction = !portably && has_instruction();
+  for (int64_t i = 0; i < count; i++) {
+    checksums[i] = by_instruction ? ~update_by_instruction(~0u, data + starts[i], sizes[i])
+                                  : ~update_by_table(~0u, data + starts[i], sizes[i]);
   }
-  checksum_some(&ranges);
-  while (started) pthread_join(helpers[--started], NULL);
-  return ranges.by_instruction;
+  return by_instruction;
 }
