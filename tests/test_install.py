@@ -123,6 +123,14 @@ def test_the_dataloader_benchmark_runs(tmp_path, photo_folder):
     assert {"torch", "torchdali.DataLoader"} <= set(re.findall(r"\| val \| (.*?) \|", output))
 
 
+def test_the_comparison_of_checkouts_runs(tmp_path, photo_folder):
+    options = ["--scenarios=tfrecord", "--files=24", "--batch-size=4", "--seconds=0", "--turns=2"]
+    output = python(
+        ROOT / "benchmarks/releases.py", ROOT, "--data", photo_folder, *options, cwd=tmp_path
+    )
+    assert re.search(r"\| tfrecord \| [\d,]+ \| [\d,]+ \| \d\.\d+ ±", output)
+
+
 def test_dali_programs_do_not_pay_for_importing_torchvision():
     program = "import sys, torchdali.plugin.pytorch; print('torchvision' in sys.modules)"
     assert python("-c", program, cwd=ROOT).strip() == "False"
