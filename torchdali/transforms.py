@@ -6,53 +6,12 @@ key points that are given as ``tv_tensors`` follow the geometry.
 """
 
 from torchvision.transforms import v2
-from torchvision.transforms.v2 import AutoAugmentPolicy, InterpolationMode
+from torchvision.transforms.v2 import AutoAugmentPolicy as AutoAugmentPolicy
+from torchvision.transforms.v2 import InterpolationMode as InterpolationMode
 
 from torchdali._torch.transforms.bases import Mixing as _Mixing
 from torchdali._torch.transforms.bases import PerSample as _PerSample
-from torchdali._torch.transforms.unfused import Batchwise
-
-__all__ = [
-    "AutoAugment",
-    "AutoAugmentPolicy",
-    "Batchwise",
-    "CenterCrop",
-    "ColorJitter",
-    "Compose",
-    "ConvertImageDtype",
-    "CutMix",
-    "GaussianBlur",
-    "Grayscale",
-    "InterpolationMode",
-    "MixUp",
-    "Normalize",
-    "PILToTensor",
-    "Pad",
-    "RandAugment",
-    "RandomAdjustSharpness",
-    "RandomAffine",
-    "RandomApply",
-    "RandomAutocontrast",
-    "RandomChoice",
-    "RandomCrop",
-    "RandomEqualize",
-    "RandomErasing",
-    "RandomGrayscale",
-    "RandomHorizontalFlip",
-    "RandomInvert",
-    "RandomPerspective",
-    "RandomPosterize",
-    "RandomResizedCrop",
-    "RandomRotation",
-    "RandomSolarize",
-    "RandomVerticalFlip",
-    "Resize",
-    "ToDtype",
-    "ToImage",
-    "ToPureTensor",
-    "ToTensor",
-    "TrivialAugmentWide",
-]
+from torchdali._torch.transforms.unfused import Batchwise as Batchwise
 
 
 class Compose(_PerSample, v2.Compose):
@@ -200,3 +159,6 @@ class MixUp(_Mixing, v2.MixUp):
 
 class CutMix(_Mixing, v2.CutMix):
     """Pastes into each sample the same window of the one before, and blends their labels."""
+
+
+__all__ = [name for name in dir() if name[0].isupper()]

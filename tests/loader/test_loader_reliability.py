@@ -331,3 +331,23 @@ def test_every_sample_once(seed):
         exact += labels_of(ExactShard(dataset, Share(rank, ranks, None, size, 1), size))
     assert len(set(seen)) == len(seen) == ranks * (count // ranks - drops * (count // ranks % size))
     assert sorted(exact) == [*range(count)]
+
+
+def test_ctrl_c_while_a_fused_batch_is_planned_loses_no_batch(tmp_path):
+    interruptions, seen = [KeyboardInterrupt], []
+
+    def target(label):
+        if label == 7 and interruptions:
+            raise interruptions.pop()
+        return label
+
+    dataset = datasets.ImageFolder(sets.write_numbered(tmp_path, 12), sets.training(), target)
+    torch.manual_seed(0)
+    batches = iter(loader := DataLoader(dataset, 2, device="cpu"))
+    with pytest.raises(KeyboardInterrupt):
+        while True:
+            seen.append(next(batches))
+    seen += batches
+    torch.manual_seed(0)
+    assert_same_batches(seen, loader)
+    assert loader.explain().startswith("One fused pipeline")

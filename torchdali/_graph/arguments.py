@@ -9,7 +9,7 @@ import typing
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -29,6 +29,10 @@ Ints = int | Sequence[int]
 Strings = str | Sequence[str]
 Path = str | os.PathLike[str]
 DType = DALIDataType | torch.dtype
+# Numbers with the least and the most that they may be, and those limits in words.
+Count = Annotated[int, 1, 2**31 - 1, "positive and below 2**31"]
+Amount = Annotated[int, 0, 2**31 - 1, "from 0 to 2**31 - 1"]
+Fraction = Annotated[float, 0, 1, "from 0 to 1"]
 
 REQUIRED = inspect.Parameter.empty
 _MISMATCH = object()
@@ -129,6 +133,7 @@ class Field:
     name: str
     annotation: Any
     default: Any
+    limits: tuple[Any, ...] = ()
 
     @property
     def varies(self) -> bool:
@@ -152,6 +157,10 @@ class Field:
         if isinstance(value, list | tuple) and len(value) == 1 and not takes_many:
             value = value[0]
         if (fitted := _fit_any(value, kinds)) is not _MISMATCH:
+            if self.limits and fitted is not None:
+                least, most, rule = self.limits
+                if not least <= fitted <= most:
+                    raise ArgumentError(f"{owner}: `{self.name}` must be {rule}, but is {fitted}")
             return fitted
         if isinstance(value, DataNode):
             raise TypeError(f"{owner}: `{self.name}` must be a constant, not a DataNode")
@@ -172,5 +181,8 @@ def collect_fields(cls: type) -> dict[str, Field]:
             continue
         for name, annotation in inspect.get_annotations(base, eval_str=True).items():
             if name not in fields and typing.get_origin(annotation) is not ClassVar:
-                fields[name] = Field(name, annotation, getattr(cls, name, REQUIRED))
+                first, *others = _members(annotation)
+                if limits := getattr(first, "__metadata__", ()):
+                    annotation = first.__origin__ | None if others else first.__origin__
+                fields[name] = Field(name, annotation, getattr(cls, name, REQUIRED), limits)
     return fields

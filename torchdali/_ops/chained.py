@@ -1,6 +1,7 @@
 """The base class of operators that add a kernel to a chain."""
 
-from typing import ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
@@ -18,6 +19,14 @@ class ChainOperator(Operator):
     sample_rank: ClassVar[int | None] = 3
     # The layouts that it takes, if not all. Samples without one get the first of their rank.
     layouts: ClassVar[tuple[str, ...]] = ()
+    # Takes the call, the first input as a chain, and any other inputs. It adds the kernels.
+    transform: ClassVar[Callable[..., Any]]
+
+    def _run_on_chain(self, call: Call, data: Batch | Deferred, *others: Batch) -> Any:
+        return self.transform(call, self.chain(call, data), *others)
+
+    # An operator that needs its input as it came has a `run` of its own instead.
+    run: ClassVar[Callable[..., Any]] = _run_on_chain
 
     def chain(self, call: Call, data: Batch | Deferred) -> Chain:
         chain = Chain.of(data, call.workspace)

@@ -250,3 +250,16 @@ def wave_offsets(shapes: np.ndarray, waves: int) -> np.ndarray:
     """Where each sample starts when each of ``waves`` equal runs is packed on its own."""
     sizes = volumes(shapes).reshape(waves, -1)
     return (sizes.cumsum(axis=1) - sizes).ravel()
+
+
+def indices_of(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The indices of all the runs, end to end."""
+    shifts = (starts - starts_of(counts)).repeat(counts)
+    return shifts + np.arange(len(shifts))
+
+
+def ragged_batch(rows: np.ndarray, counts: np.ndarray) -> Batch:
+    """A batch whose samples have ``counts`` of the rows each."""
+    shapes = np.empty((len(counts), rows.ndim), np.int64)
+    shapes[:, 0], shapes[:, 1:] = counts, rows.shape[1:]
+    return Batch(torch.from_numpy(rows.ravel()), shapes)

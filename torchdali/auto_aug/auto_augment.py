@@ -7,7 +7,7 @@ import numpy as np
 from torchdali import fn, types
 from torchdali._graph.arguments import suggestion
 from torchdali._graph.node import DataNode
-from torchdali._ops.sources.parameters import Pick
+from torchdali._ops.control.routing import Pick
 from torchdali._runtime.errors import ArgumentError
 from torchdali.auto_aug import _published, _suites, augmentations
 from torchdali.auto_aug._suites import Limit

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from torchdali._kernels.spans import indices_of, ragged_batch
-from torchdali._runtime.batch import Batch, starts_of
+from torchdali._runtime.batch import Batch, indices_of, ragged_batch, starts_of
 from torchdali._runtime.strings import StringTable
 
 

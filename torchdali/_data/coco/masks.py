@@ -3,8 +3,7 @@
 import numpy as np
 
 from torchdali._data.coco.index import CocoIndex
-from torchdali._kernels.spans import indices_of
-from torchdali._runtime.batch import owners_of, starts_of
+from torchdali._runtime.batch import indices_of, owners_of, starts_of
 
 # COCO defines a polygon's pixels by tracing its outline on a grid that is this much finer.
 _FINE = 5

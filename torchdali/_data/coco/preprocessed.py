@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from torchdali._data.coco.index import CocoIndex, Lists
-from torchdali._kernels.spans import indices_of
+from torchdali._runtime.batch import indices_of
 from torchdali._runtime.strings import StringTable
 from torchdali._storage import storage, text
 from torchdali._storage.batches import regular

@@ -5,8 +5,7 @@ from enum import IntEnum
 import numpy as np
 
 from torchdali._data.containers.protobuf import ABSENT, FIXED32, VARINT, Messages
-from torchdali._kernels.spans import ragged_batch
-from torchdali._runtime.batch import Batch, owners_of, starts_of
+from torchdali._runtime.batch import Batch, owners_of, ragged_batch, starts_of
 from torchdali._runtime.errors import require, require_alike, require_each
 
 # The numbers of a Datum's fields.

@@ -4,6 +4,7 @@ from torchdali._data.containers.reader import ContainerReader, Records, as_paths
 from torchdali._data.lmdb.caffe import LabelType, TensorLists, parse_datums
 from torchdali._data.lmdb.index import LmdbIndex
 from torchdali._data.reader import Dataset
+from torchdali._graph.arguments import Amount, Count
 from torchdali._graph.source import Setup
 from torchdali._runtime.batch import Batch
 
@@ -60,8 +61,8 @@ class Caffe2(_LmdbReader, path="readers.Caffe2", aliases=("Caffe2Reader",)):
     """
 
     label_type: int = 0
-    num_labels: int = 1
-    additional_inputs: int = 0
+    num_labels: Count = 1
+    additional_inputs: Amount = 0
     bbox: bool = False
 
     def output_count(self) -> int:
@@ -71,8 +72,6 @@ class Caffe2(_LmdbReader, path="readers.Caffe2", aliases=("Caffe2Reader",)):
     def check(self) -> None:
         if self.label_type not in [*LabelType]:
             raise ValueError(f"`label_type` must be from 0 to 4, but is {self.label_type}")
-        if self.num_labels < 1 or self.additional_inputs < 0:
-            raise ValueError("`num_labels` must be positive, and `additional_inputs` not negative")
         super().check()
 
     def _parse(self, contents: Batch) -> list[Batch]:

@@ -11,8 +11,7 @@ import numpy as np
 
 from torchdali._data.containers import index_files
 from torchdali._data.containers.records import Places, RecordIndex, cut_off, join_ranges, scan
-from torchdali._kernels.spans import ragged_batch
-from torchdali._runtime.batch import Batch
+from torchdali._runtime.batch import Batch, ragged_batch
 from torchdali._runtime.errors import SampleError, require
 from torchdali._runtime.workspace import Workspace
 from torchdali._storage import storage

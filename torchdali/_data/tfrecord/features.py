@@ -10,8 +10,7 @@ import torch
 
 from torchdali._data.containers.protobuf import ABSENT, Messages
 from torchdali._data.containers.records import join_ranges
-from torchdali._kernels.spans import ragged_batch
-from torchdali._runtime.batch import Batch, starts_of
+from torchdali._runtime.batch import Batch, ragged_batch, starts_of
 from torchdali._runtime.errors import require
 
 

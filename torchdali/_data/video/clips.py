@@ -5,6 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from torchdali._data.reader import Dataset, Reader
+from torchdali._graph.arguments import Count
 from torchdali._runtime.batch import starts_of
 from torchdali._runtime.strings import StringTable
 
@@ -12,16 +13,13 @@ from torchdali._runtime.strings import StringTable
 class ClipReader(Reader):
     """A reader whose samples are sequences of frames, cut from longer streams."""
 
-    sequence_length: int
-    stride: int = 1
+    sequence_length: Count
+    stride: Count = 1
 
     devices: ClassVar[tuple[str, ...]] = ("cpu", "gpu")
 
     def check(self) -> None:
         super().check()
-        for name in ("sequence_length", "stride"):
-            if not 0 < getattr(self, name) < 2**31:
-                raise ValueError(f"`{name}` must be positive, but is {getattr(self, name)}")
         if self.cache is not None:
             raise ValueError("`cache` is not supported, because this reader gives decoded frames")
 

@@ -16,8 +16,7 @@ from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._ops.audio.signals import SignalOperator
 from torchdali._ops.audio.spectra import check_size
 from torchdali._ops.structure.axes import axis_index
-from torchdali._runtime.batch import Batch, starts_of, volumes
-from torchdali._runtime.deferred import Deferred
+from torchdali._runtime.batch import starts_of, volumes
 from torchdali._runtime.errors import require
 
 _KERNEL = Kernel("audio_bands.cu", (Entry("sum_bands", 2048),))
@@ -127,7 +126,7 @@ class MelFilterBank(SignalOperator, path="MelFilterBank"):
                 f"{low}, {high} and {self.sample_rate}"
             )
 
-    def run(self, call: Call, spectra: Batch | Deferred) -> Chain:
+    def transform(self, call: Call, spectra: Chain) -> Chain:
         if not spectra.ndim or "f" not in (spectra.layout or "f"):
             found = f"the layout {spectra.layout!r}" if spectra.ndim else "scalars"
             raise ValueError(f"expected an axis of frequencies, named 'f', but got {found}")
@@ -135,7 +134,7 @@ class MelFilterBank(SignalOperator, path="MelFilterBank"):
         require(spectra.shapes[:, axis] > 0, lambda i: "the spectrum has no bins")
         settings = self.nfilter, self.sample_rate, *self._range, self.mel_formula, self.normalize
         filters = functools.partial(_mel_filters, *settings)
-        return _multiply(self.chain(call, spectra), axis, filters)
+        return _multiply(spectra, axis, filters)
 
 
 @functools.lru_cache(64)
@@ -181,7 +180,7 @@ class MFCC(SignalOperator, path="MFCC"):
         if not math.isfinite(self.lifter):
             raise ValueError(f"`lifter` must be finite, but is {self.lifter}")
 
-    def run(self, call: Call, spectra: Batch | Deferred) -> Chain:
+    def transform(self, call: Call, spectra: Chain) -> Chain:
         axis, least = axis_index(self.axis, spectra.ndim), 1 + (self.dct_type == 1)
         lengths = spectra.shapes[:, axis]
         require(
@@ -189,4 +188,4 @@ class MFCC(SignalOperator, path="MFCC"):
             lambda i: f"axis {axis} has {lengths[i]} elements, but the transform needs {least}",
         )
         settings = self.n_mfcc, self.dct_type, self.normalize, self.lifter
-        return _multiply(self.chain(call, spectra), axis, functools.partial(_cosines, *settings))
+        return _multiply(spectra, axis, functools.partial(_cosines, *settings))

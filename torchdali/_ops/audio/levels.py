@@ -14,8 +14,6 @@ from torchdali._kernels.chain import Chain
 from torchdali._kernels.checks import number_type
 from torchdali._kernels.kernel import C_TYPES, Entry, Kernel
 from torchdali._ops.audio.signals import SignalOperator
-from torchdali._runtime.batch import Batch
-from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.enums import DALIDataType
 
 _PARTS = 16  # As in audio_decibels.cu.
@@ -36,7 +34,7 @@ class PreemphasisFilter(SignalOperator, path="PreemphasisFilter"):
     border: Literal["zero", "clamp", "reflect"] = "clamp"
     dtype: DType = DALIDataType.FLOAT
 
-    def run(self, call: Call, signal: Batch | Deferred) -> Chain:
+    def transform(self, call: Call, signal: Chain) -> Chain:
         dtype = number_type(signal.dtype, self.dtype)
         real = torch.float64 if signal.dtype == torch.float64 else torch.float32
         # The index of the element that stands before the first, or -1 for a zero.
@@ -52,7 +50,7 @@ class PreemphasisFilter(SignalOperator, path="PreemphasisFilter"):
             return earlier.mul_(-float(jobs["coefficient"][index])).add_(values)
 
         kernel = _PREEMPHASIS.variant(REAL=C_TYPES[real])
-        return self.chain(call, signal).then(kernel, jobs, in_torch, dtype=dtype)
+        return signal.then(kernel, jobs, in_torch, dtype=dtype)
 
 
 class ToDecibels(SignalOperator, path="ToDecibels"):
@@ -74,7 +72,7 @@ class ToDecibels(SignalOperator, path="ToDecibels"):
         if math.isnan(self.cutoff_db):
             raise ValueError("`cutoff_db` is not a number")
 
-    def run(self, call: Call, data: Batch | Deferred) -> Chain:
+    def transform(self, call: Call, data: Chain) -> Chain:
         reference, multiplier, limits = self.reference, self.multiplier, np.finfo(np.float32)
         least = max(10 ** min(self.cutoff_db / multiplier, 38.0), float(limits.smallest_subnormal))
         kernel = _DECIBELS_OF_PEAK if reference is None else _DECIBELS
@@ -88,4 +86,4 @@ class ToDecibels(SignalOperator, path="ToDecibels"):
             ratios = values.div_(divisor).nan_to_num_(0, torch.inf).clamp_(min=least)
             return ratios.log10_().mul_(multiplier)
 
-        return self.chain(call, data).then(kernel, jobs, in_torch, dtype=torch.float32)
+        return data.then(kernel, jobs, in_torch, dtype=torch.float32)

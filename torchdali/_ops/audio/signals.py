@@ -73,7 +73,7 @@ class AudioResample(SignalOperator, path="AudioResample", aliases=("experimental
         if sum(map(self.has, ("in_rate", "scale", "out_length"))) != 1:
             raise ValueError("give one of `scale`, `out_length`, or `in_rate` with `out_rate`")
 
-    def run(self, call: Call, sound: Batch | Deferred) -> Chain:
+    def transform(self, call: Call, sound: Chain) -> Chain:
         if sound.ndim not in (1, 2):
             raise ValueError(f"expected (time,) or (time, channels), got {sound.ndim}-D samples")
         lengths = sound.shapes[:, 0]
@@ -86,4 +86,4 @@ class AudioResample(SignalOperator, path="AudioResample", aliases=("experimental
             require((lengths > 0) | (new == 0), lambda i: "an empty signal cannot be made longer")
         steps, dtype = old / np.where(new > 0, new, 1), number_type(sound.dtype, self.dtype)
         shapes = resampled_shapes(sound.shapes, old, new, dtype, call.workspace.limits)
-        return resample(self.chain(call, sound), shapes, steps, self.quality, dtype)
+        return resample(sound, shapes, steps, self.quality, dtype)

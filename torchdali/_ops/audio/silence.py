@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
+from torchdali._graph.arguments import Count
 from torchdali._graph.call import Call
+from torchdali._kernels.chain import Chain
 from torchdali._kernels.checks import require_int_offsets
 from torchdali._kernels.kernel import C_TYPES, Entry, Kernel
 from torchdali._ops.audio.signals import SignalOperator, require_one_channel
 from torchdali._runtime.batch import Batch
-from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.dtypes import to_numpy_type
 
 _KERNEL = Kernel("audio_silence.cu", (Entry("find_region", 0),))
@@ -48,14 +49,12 @@ class NonsilentRegion(SignalOperator, path="NonsilentRegion"):
 
     cutoff_db: float = -60.0
     reference_power: float | None = None
-    window_length: int = 2048
+    window_length: Count = 2048
     reset_interval: int = 8192
 
     outputs = ("start", "length")
 
     def check(self) -> None:
-        if self.window_length < 1:
-            raise ValueError(f"`window_length` must be positive, but is {self.window_length}")
         if self.reset_interval < 1 and self.reset_interval != -1:
             raise ValueError(f"`reset_interval` must be positive or -1, not {self.reset_interval}")
         if self.reference_power is not None and not self.reference_power > 0:
@@ -63,7 +62,7 @@ class NonsilentRegion(SignalOperator, path="NonsilentRegion"):
         if np.isnan(self.cutoff_db):
             raise ValueError("`cutoff_db` is not a number")
 
-    def run(self, call: Call, signal: Batch | Deferred) -> tuple[Batch, Batch]:
+    def transform(self, call: Call, signal: Chain) -> tuple[Batch, Batch]:
         require_one_channel(signal.shapes)
         require_int_offsets(signal.shapes)
         total, window, run = torch.float32, self.window_length, self.reset_interval
@@ -90,7 +89,6 @@ class NonsilentRegion(SignalOperator, path="NonsilentRegion"):
             return torch.tensor(region, dtype=torch.int32, device=sample.device)
 
         kernel, shapes = _KERNEL.variant(SUM=C_TYPES[total]), np.full((len(signal), 1), 2)
-        chain = self.chain(call, signal)
-        regions = chain.then(kernel, jobs, in_torch, shapes=shapes, dtype=torch.int32, layout="")
+        regions = signal.then(kernel, jobs, in_torch, shapes=shapes, dtype=torch.int32, layout="")
         begins, extents = regions.compute().dense().unbind(1)
         return Batch.from_dense(begins), Batch.from_dense(extents)

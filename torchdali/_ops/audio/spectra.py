@@ -15,7 +15,6 @@ from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._ops.audio.signals import SignalOperator, require_one_channel
 from torchdali._ops.structure.axes import axis_index
 from torchdali._runtime.batch import Batch, starts_of, volumes
-from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.errors import require
 from torchdali._runtime.memory import empty
 
@@ -174,7 +173,7 @@ class PowerSpectrum(_Fourier, path="PowerSpectrum"):
 
     axis: int = -1
 
-    def run(self, call: Call, signal: Batch | Deferred) -> Chain:
+    def transform(self, call: Call, signal: Chain) -> Chain:
         axis, shapes = axis_index(self.axis, signal.ndim), signal.shapes.copy()
         lengths = signal.shapes[:, axis]
         require(lengths > 0, lambda i: "the signal is empty")
@@ -183,8 +182,7 @@ class PowerSpectrum(_Fourier, path="PowerSpectrum"):
             volumes(shapes[:, :axis]), lengths, volumes(shapes[:, axis + 1 :]), sizes
         )
         shapes[:, axis] = sizes // 2 + 1
-        chain = self.chain(call, signal)
-        return _magnitudes(chain, windows, self.power, shapes, signal.layout, bins_last=False)
+        return _magnitudes(signal, windows, self.power, shapes, signal.layout, bins_last=False)
 
 
 @functools.lru_cache(16)
@@ -227,7 +225,7 @@ class Spectrogram(_Fourier, path="Spectrogram"):
                 f"`window_fn` has {count} values, but `window_length` is {self.window_length}"
             )
 
-    def run(self, call: Call, signal: Batch | Deferred) -> Chain:
+    def transform(self, call: Call, signal: Chain) -> Chain:
         require_one_channel(signal.shapes)
         lengths, window, step = signal.sizes, self.window_length, self.window_step
         is_centred = self.center_windows
@@ -244,5 +242,4 @@ class Spectrogram(_Fourier, path="Spectrogram"):
         windows = _Windows(np.ones_like(counts), lengths, counts, sizes, weights, step, *edges)
         extents = {"f": sizes // 2 + 1, "t": counts}
         shapes = np.stack([extents[axis] for axis in self.layout], axis=1)
-        chain = self.chain(call, signal)
-        return _magnitudes(chain, windows, self.power, shapes, self.layout, self.layout == "tf")
+        return _magnitudes(signal, windows, self.power, shapes, self.layout, self.layout == "tf")

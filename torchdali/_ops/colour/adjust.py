@@ -14,8 +14,6 @@ from torchdali._kernels.checks import number_type, require_channels
 from torchdali._ops.chained import ChainOperator
 from torchdali._ops.colour.colour_kernel import transform_colours
 from torchdali._ops.colour.spaces import FROM_RGB
-from torchdali._runtime.batch import Batch
-from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.enums import DALIDataType, DALIImageType
 
 # A matrix and an offset for each frame.
@@ -44,12 +42,11 @@ class _Adjustment(ChainOperator):
             return frames.scalars(name)
         return np.full(frames.batch_size, neutral, np.float32)
 
-    def run(self, call: Call, images: Batch | Deferred) -> Chain:
-        chain = self.chain(call, images)
-        dtype = number_type(chain.dtype, self.dtype)
-        with frames_of(call, chain) as frames:
-            matrices, offsets = self.affine_maps(frames, chain.dtype, dtype)
-            return transform_colours(chain, frames.shapes, matrices, offsets, dtype)
+    def transform(self, call: Call, images: Chain) -> Chain:
+        dtype = number_type(images.dtype, self.dtype)
+        with frames_of(call, images) as frames:
+            matrices, offsets = self.affine_maps(frames, images.dtype, dtype)
+            return transform_colours(images, frames.shapes, matrices, offsets, dtype)
 
 
 class _Levels(_Adjustment):

@@ -13,8 +13,6 @@ from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._ops.chained import ChainOperator
 from torchdali._ops.colour import lab
 from torchdali._ops.filters.sliding import padded
-from torchdali._runtime.batch import Batch
-from torchdali._runtime.deferred import Deferred
 
 _MAX_TILES = 1 << 20
 _KERNEL = Kernel("clahe.cu", (Entry("tabulate_tiles", 12288), Entry("blend_tiles", 16384)))
@@ -47,18 +45,17 @@ class Clahe(ChainOperator, path="Clahe"):
         if math.isnan(self.clip_limit):
             raise ValueError("`clip_limit` is not a number")
 
-    def run(self, call: Call, images: Batch | Deferred) -> Chain:
-        chain = self.chain(call, images)
-        require_type(chain.dtype, torch.uint8)
-        require_channels(chain.shapes, 1, 3)
+    def transform(self, call: Call, images: Chain) -> Chain:
+        require_type(images.dtype, torch.uint8)
+        require_channels(images.shapes, 1, 3)
         tiles = self.tiles_y, self.tiles_x
-        size, channels = chain.shapes[:, :2], chain.shapes[:, 2]
+        size, channels = images.shapes[:, :2], images.shapes[:, 2]
         # If one axis needs padding both get some, even one that the tiles divide.
         tile_size = np.maximum(size // tiles + (size % tiles).any(axis=1, keepdims=True), 1)
         require_int_offsets(np.column_stack([tile_size * tiles, channels]))
         area = tile_size[:, 0] * tile_size[:, 1]
-        jobs = _KERNEL.jobs(len(chain))
-        jobs["height"], jobs["width"], jobs["channels"] = chain.shapes.T
+        jobs = _KERNEL.jobs(len(images))
+        jobs["height"], jobs["width"], jobs["channels"] = images.shapes.T
         jobs["planes"] = planes = 1 if self.luma_only else channels
         jobs["tiles"], jobs["tile_size"] = tiles, tile_size
         multiple = float(np.float32(min(self.clip_limit, 256)))
@@ -73,7 +70,7 @@ class Clahe(ChainOperator, path="Clahe"):
             lightness, a, b = lab.to_lab(image)
             return lab.to_rgb(_equalise(lightness, job).int(), a, b)
 
-        return chain.then(
+        return images.then(
             _KERNEL, jobs, reference, work=size[:, 0] * size[:, 1], table=lab.tables()
         )
 

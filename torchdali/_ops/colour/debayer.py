@@ -14,8 +14,6 @@ from torchdali._kernels.checks import require_int_offsets, require_type
 from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._ops.chained import ChainOperator
 from torchdali._ops.colour.debayer_reference import demosaic
-from torchdali._runtime.batch import Batch
-from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.errors import require, require_values
 
 _KERNEL = Kernel("debayer.cu", (Entry("debayer", 24576),))
@@ -42,32 +40,32 @@ class Debayer(ChainOperator, path="Debayer", aliases=("experimental.Debayer",)):
 
     layouts = ("HW", "HWC", "FHW", "FHWC")
 
-    def run(self, call: Call, mosaics: Batch | Deferred) -> Chain:
-        chain = self.chain(call, mosaics)
+    def transform(self, call: Call, mosaics: Chain) -> Chain:
         on_gpu = self.device == "gpu" or call.device.type == "cuda"
         algorithm = self.algorithm or ("default_npp" if on_gpu else "bilinear_ocv")
-        require_type(chain.dtype, torch.uint8, *[torch.uint16] * (algorithm != "vng_ocv"))
-        if chain.layout.endswith("C"):
-            channels = chain.shapes[:, -1]
+        require_type(mosaics.dtype, torch.uint8, *[torch.uint16] * (algorithm != "vng_ocv"))
+        if mosaics.layout.endswith("C"):
+            channels = mosaics.shapes[:, -1]
             require(
                 channels == 1,
                 lambda i: f"expected 1 channel, not {channels[i]}; sequences need the layout FHW",
             )
-            chain = chain.reshape(chain.shapes[:, :-1], chain.layout[:-1])
-        size = chain.shapes[:, -2:]
+            mosaics = mosaics.reshape(mosaics.shapes[:, :-1], mosaics.layout[:-1])
+        size = mosaics.shapes[:, -2:]
         require(size % 2 == 0, lambda i: f"the height and width must be even: {size[i].tolist()}")
-        shapes = np.insert(chain.shapes, chain.ndim, 1 if algorithm == "gray_ocv" else 3, axis=1)
+        colours = 1 if algorithm == "gray_ocv" else 3
+        shapes = np.insert(mosaics.shapes, mosaics.ndim, colours, axis=1)
         require_int_offsets(shapes[:, -3:])
-        with frames_of(call, chain) as frames:
+        with frames_of(call, mosaics) as frames:
             red = frames.vectors("blue_position", 2, np.int64)
             require_values((red == 0) | (red == 1), "`blue_position` must lie in the 2x2 tile", red)
         jobs = _KERNEL.jobs(len(red))
         (jobs["height"], jobs["width"]), jobs["red"] = frames.shapes.T, red
-        return chain.then(
+        return mosaics.then(
             _KERNEL.variant(ALGORITHM=algorithm),
             jobs,
             lambda index, mosaic: demosaic(mosaic, algorithm, tuple(red[index].tolist())),
             shapes=shapes,
-            layout=chain.layout + "C",
+            layout=mosaics.layout + "C",
             outer=frames.outer,
         )

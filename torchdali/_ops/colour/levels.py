@@ -14,8 +14,7 @@ from torchdali._kernels.chain import Chain
 from torchdali._kernels.checks import require_type
 from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._ops.chained import ChainOperator
-from torchdali._runtime.batch import Batch, volumes
-from torchdali._runtime.deferred import Deferred
+from torchdali._runtime.batch import volumes
 from torchdali._runtime.dtypes import convert, to_torch_type, type_name
 from torchdali._runtime.enums import DALIDataType
 
@@ -81,10 +80,10 @@ class LookupTable(ChainOperator, path="LookupTable"):
         table[keys] = values
         self._table = convert(torch.from_numpy(table), to_torch_type(self.dtype)).numpy()[None]
 
-    def run(self, call: Call, data: Batch | Deferred) -> Chain:
+    def transform(self, call: Call, data: Chain) -> Chain:
         if data.dtype.is_floating_point or data.dtype == torch.bool:
             raise TypeError(f"the input must be integers, but is {type_name(data.dtype)}")
-        return _look_up(self.chain(call, data), self._table)
+        return _look_up(data, self._table)
 
 
 def _levels(method: Method, counts: torch.Tensor, factor: float) -> torch.Tensor:
@@ -110,10 +109,9 @@ class _ByHistogram(ChainOperator):
     layouts: ClassVar[tuple[str, ...]] = ("HW", "HWC", "CHW", "FHW", "FHWC", "FCHW")
     method: ClassVar[Method]
 
-    def run(self, call: Call, images: Batch | Deferred) -> Chain:
+    def transform(self, call: Call, images: Chain) -> Chain:
         require_type(images.dtype, torch.uint8)
-        chain = self.chain(call, images)
-        with frames_of(call, chain, chain.layout.index("H")) as frames:
+        with frames_of(call, images, images.layout.index("H")) as frames:
             factors = frames.scalars("factor") if self.has("factor") else 0.0
         channels = volumes(frames.shapes[:, 2:])
         jobs, most = _HISTOGRAM.jobs(len(channels)), int(channels.max(initial=1))
@@ -130,7 +128,7 @@ class _ByHistogram(ChainOperator):
 
         fits = most <= _MOST_CHANNELS and ((channels == most) & (jobs["pixels"] < 2**32)).all()
         kernel = _HISTOGRAM.variant(CHANNELS=most) if fits else None
-        return chain.then(kernel, jobs, reference, outer=frames.outer)
+        return images.then(kernel, jobs, reference, outer=frames.outer)
 
 
 class Equalize(_ByHistogram, path="Equalize", aliases=("experimental.Equalize",)):
@@ -166,8 +164,8 @@ class MapLevels(ChainOperator, path="_MapLevels"):
     def title(self) -> str:
         return f"the augmentation `{self.augmentation}`"
 
-    def run(self, call: Call, images: Batch | Deferred) -> Chain:
+    def transform(self, call: Call, images: Chain) -> Chain:
         require_type(images.dtype, torch.uint8)
         distinct, choices = np.unique(call.scalars("parameter"), return_inverse=True)
         tables = self.formula(np.arange(LEVELS)[None], distinct[:, None]).astype(np.uint8)
-        return _look_up(self.chain(call, images), tables if len(tables) == 1 else tables[choices])
+        return _look_up(images, tables if len(tables) == 1 else tables[choices])

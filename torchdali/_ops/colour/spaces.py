@@ -8,8 +8,6 @@ from torchdali._kernels.chain import Chain
 from torchdali._kernels.checks import require_channels, require_type
 from torchdali._ops.chained import ChainOperator
 from torchdali._ops.colour.colour_kernel import transform_colours
-from torchdali._runtime.batch import Batch
-from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.enums import DALIImageType
 
 _LUMA = np.array([0.299, 0.587, 0.114])
@@ -35,13 +33,12 @@ class ColorSpaceConversion(ChainOperator, path="ColorSpaceConversion"):
         if DALIImageType.ANY_DATA in (self.image_type, self.output_type):
             raise ValueError("ANY_DATA is not a colour space")
 
-    def run(self, call: Call, images: Batch | Deferred) -> Chain:
-        chain = self.chain(call, images)
-        require_type(chain.dtype, torch.uint8)
+    def transform(self, call: Call, images: Chain) -> Chain:
+        require_type(images.dtype, torch.uint8)
         source, source_offset = FROM_RGB[self.image_type]
         target, target_offset = FROM_RGB[self.output_type]
-        require_channels(chain.shapes, len(source))
+        require_channels(images.shapes, len(source))
         matrix = target @ (np.linalg.inv(source) if len(source) == 3 else np.ones((3, 1)))
-        matrices = np.broadcast_to(matrix, (len(chain), *matrix.shape))
+        matrices = np.broadcast_to(matrix, (len(images), *matrix.shape))
         offset = target_offset - matrix @ source_offset
-        return transform_colours(chain, chain.shapes, matrices, offset, torch.uint8)
+        return transform_colours(images, images.shapes, matrices, offset, torch.uint8)

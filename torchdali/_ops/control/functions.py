@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from torchdali._graph import scope
-from torchdali._graph.arguments import Strings, as_tuple
+from torchdali._graph.arguments import Amount, Strings, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
 from torchdali._runtime.batch import Batch
@@ -23,15 +23,13 @@ from torchdali._runtime.tensors import as_batch
 class UserCode(Operator):
     """Runs the user's code on a background thread, for one batch at a time and in order."""
 
-    num_outputs: int = 1
+    num_outputs: Amount = 1
     output_layouts: Strings = ()
 
     variadic = True
     is_ordered = True
 
     def check(self) -> None:
-        if self.num_outputs < 0:
-            raise ValueError(f"`num_outputs` must not be negative, but is {self.num_outputs}")
         if len(as_tuple(self.output_layouts)) > self.num_outputs:
             raise ValueError("there are more `output_layouts` than outputs")
 

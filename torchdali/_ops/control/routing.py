@@ -1,5 +1,7 @@
 """What conditionals are made of. The rows of a branch are described in ``Route``."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -25,6 +27,12 @@ def _scalars(batch: Batch) -> np.ndarray:
         lambda i: f"a condition must be a scalar, but has the shape {batch.shapes[i].tolist()}",
     )
     return batch.elements()
+
+
+def _choices(chosen: np.ndarray, count: int) -> np.ndarray:
+    fit = (chosen >= 0) & (chosen < count) & (chosen % 1 == 0)
+    require_values(fit, f"the choice must be a whole number below {count}", chosen)
+    return chosen.astype(np.int64)
 
 
 class _Routing(Operator):
@@ -65,9 +73,7 @@ class Route(_Routing, path="_Route"):
         chosen, count = _scalars(selector), self.output_count()
         if self.ways is None:
             chosen = chosen == 0
-        fit = (chosen >= 0) & (chosen < count) & (chosen % 1 == 0)
-        require_values(fit, f"the choice must be a whole number below {count}", chosen)
-        chosen = chosen.astype(np.int16)
+        chosen = _choices(chosen, count).astype(np.int16)
         order = chosen.argsort(kind="stable")
         rows = np.stack([order, order if call.rows is None else call.rows[order]], axis=1)
         shapes, ends = np.full((len(order), 1), 2), np.bincount(chosen, minlength=count).cumsum()
@@ -118,3 +124,17 @@ class Merge(_Routing, path="_Merge"):
         if is_large(sum(p.nbytes for p in parts if isinstance(p, Deferred)), call.device):
             return picked([Chain.of(p, call.workspace) for p in parts], order)
         return Batch.concatenate([*map(computed, parts)]).take(order)
+
+
+class Pick(_Routing, path="_Pick"):
+    """``table[first, second, ...]`` for each sample, given one integer in each input."""
+
+    table: Any
+
+    inputs = ("index",)
+    variadic = True
+    known_as = "the choice of a magnitude"
+
+    def run(self, call: Call, *inputs: Batch) -> Batch:
+        indices = tuple(map(_choices, map(_scalars, inputs), self.table.shape))
+        return Batch.from_numpy(self.table[indices]).to(call.device)

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchdali._kernels.spans import indices_of
-from torchdali._runtime.batch import owners_of
+from torchdali._runtime.batch import indices_of, owners_of
 
 
 class Blobs(NamedTuple):

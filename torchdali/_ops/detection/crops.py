@@ -5,14 +5,13 @@ from typing import Literal
 
 import numpy as np
 
-from torchdali._graph.arguments import Floats, Ints, as_tuple
+from torchdali._graph.arguments import Count, Floats, Fraction, Ints, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._image.view import ImageOperator
-from torchdali._kernels.spans import ragged_batch
 from torchdali._ops.detection.base import BoxFilter, count_boxes, deliver, kept_labels
 from torchdali._ops.detection.window_search import NO_CROP, Windows, WindowSearch
-from torchdali._runtime.batch import Batch, owners_of, starts_of
+from torchdali._runtime.batch import Batch, owners_of, ragged_batch, starts_of
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.errors import SampleError, require_values
 
@@ -98,7 +97,7 @@ class RandomBBoxCrop(BoxFilter, path="RandomBBoxCrop"):
     threshold_type: Literal["iou", "overlap"] = "iou"
     all_boxes_above_threshold: bool = True
     allow_no_crop: bool = True
-    num_attempts: int = 1
+    num_attempts: Count = 1
     total_num_attempts: int = -1
     quiet: bool = False
     scaling: Floats = (1.0, 1.0)
@@ -108,7 +107,7 @@ class RandomBBoxCrop(BoxFilter, path="RandomBBoxCrop"):
     shape_layout: str = ""
     bbox_layout: str = ""
     ltrb: bool = True
-    bbox_prune_threshold: float | None = None
+    bbox_prune_threshold: Fraction | None = None
     output_bbox_indices: bool = False
 
     inputs = ("boxes",)
@@ -127,10 +126,8 @@ class RandomBBoxCrop(BoxFilter, path="RandomBBoxCrop"):
         ranges = zip(ratios[::2], ratios[1::2], strict=False)
         if len(ratios) not in (2, 6) or not all(0 <= low <= high > 0 for low, high in ranges):
             raise ValueError(f"`aspect_ratio` must be 1 or 3 ranges from 0 on, but is {ratios}")
-        if self.num_attempts < 1 or self.total_num_attempts == 0:
-            raise ValueError("`num_attempts` and `total_num_attempts` must be positive")
-        if not 0 <= (self.bbox_prune_threshold or 0) <= 1:
-            raise ValueError("`bbox_prune_threshold` must be from 0 to 1")
+        if self.total_num_attempts == 0:
+            raise ValueError("`total_num_attempts` must be positive")
         if self.has("ltrb") and self.bbox_layout:
             raise ValueError("give either `ltrb` or `bbox_layout`, not both")
         if self.bbox_layout and not _standard(self.bbox_layout):
@@ -200,16 +197,12 @@ class SSDRandomCrop(ImageOperator, path="SSDRandomCrop"):
     same with more choices. Up to ``num_attempts`` windows are tried for each drawn threshold.
     """
 
-    num_attempts: int = 1
+    num_attempts: Count = 1
 
     inputs = ("images", "boxes", "labels")
     data_inputs = 1
     is_random = True
     outputs = ("images", "boxes", "labels")
-
-    def check(self) -> None:
-        if self.num_attempts < 1:
-            raise ValueError("`num_attempts` must be positive")
 
     def run(
         self, call: Call, images: Batch | Deferred, boxes: Batch, labels: Batch

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import torch
 
-from torchdali._graph.arguments import Floats, as_tuple
+from torchdali._graph.arguments import Floats, Fraction, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
 from torchdali._kernels.chain import Chain
@@ -52,7 +52,7 @@ class BoxEncoder(Operator, path="BoxEncoder"):
     """
 
     anchors: Floats
-    criteria: float = 0.5
+    criteria: Fraction = 0.5
     offset: bool = False
     scale: float = 1.0
     means: Floats = (0.0, 0.0, 0.0, 0.0)
@@ -66,8 +66,6 @@ class BoxEncoder(Operator, path="BoxEncoder"):
     def check(self) -> None:
         if not (count := len(as_tuple(self.anchors))) or count % 4:
             raise ValueError(f"`anchors` needs four values for each anchor, but has {count}")
-        if not 0 <= self.criteria <= 1:
-            raise ValueError(f"`criteria` must be from 0 to 1, but is {self.criteria}")
         for name in ("means", "stds"):
             if len(as_tuple(getattr(self, name))) not in (1, 4):
                 raise ValueError(f"`{name}` needs four values, but is {getattr(self, name)}")

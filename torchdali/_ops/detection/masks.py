@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from torchdali._graph.arguments import Floats, Ints, as_tuple
+from torchdali._graph.arguments import Count, Floats, Ints, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._ops.detection.base import HostOperator, deliver
@@ -102,7 +102,7 @@ class RandomObjectBBox(_MaskSampler, path="segmentation.RandomObjectBBox"):
     class_weights: Floats | DataNode | None = None
     ignore_class: bool = False
     threshold: Ints | DataNode | None = None
-    k_largest: int | None = None
+    k_largest: Count | None = None
 
     # Finding the objects takes one pass over the mask, as the hash for a cache would.
     former_arguments: ClassVar[dict[str, str | None]] = {"cache_objects": None}
@@ -115,8 +115,6 @@ class RandomObjectBBox(_MaskSampler, path="segmentation.RandomObjectBBox"):
             raise ValueError(
                 "`ignore_class` excludes `classes`, `class_weights` and `output_class`"
             )
-        if self.k_largest is not None and self.k_largest < 1:
-            raise ValueError(f"`k_largest` must be at least 1, but is {self.k_largest}")
 
     def _lists(self, call: Call, name: str) -> list[np.ndarray] | None:
         """An argument whose length may differ between samples."""

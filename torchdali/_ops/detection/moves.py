@@ -5,16 +5,15 @@ from typing import Literal
 import numpy as np
 import torch
 
-from torchdali._graph.arguments import Floats, Ints
+from torchdali._graph.arguments import Floats, Fraction, Ints
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.spans import ragged_batch
 from torchdali._ops.chained import ChainOperator
 from torchdali._ops.detection.base import BoxFilter, count_boxes, deliver, kept_labels
 from torchdali._ops.geometry.points_kernel import transform_points
 from torchdali._ops.geometry.warping import is_given
-from torchdali._runtime.batch import Batch, owners_of
+from torchdali._runtime.batch import Batch, owners_of, ragged_batch
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.errors import require_values
 
@@ -105,15 +104,13 @@ class BBoxRotate(BoxFilter, path="BBoxRotate"):
     bbox_layout: Literal["xyXY", "xyWH"] = "xyXY"
     bbox_normalized: bool = True
     mode: Literal["expand", "fixed", "halfway"] = "expand"
-    remove_threshold: float = 0.1
+    remove_threshold: Fraction = 0.1
 
     inputs = ("bboxes",)
 
     def check(self) -> None:
         if self.keep_size and is_given(self.size):
             raise ValueError("give either `keep_size` or `size`, not both")
-        if not 0 <= self.remove_threshold <= 1:
-            raise ValueError(f"`remove_threshold` must be 0 to 1, but is {self.remove_threshold}")
         if not {"H", "W"} <= set(self.shape_layout):
             raise ValueError(f"`shape_layout` needs H and W, but is {self.shape_layout!r}")
 

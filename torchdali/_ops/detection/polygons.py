@@ -4,9 +4,8 @@ import numpy as np
 import torch
 
 from torchdali._graph.call import Call
-from torchdali._kernels.spans import indices_of, ragged_batch
 from torchdali._ops.detection.base import HostOperator, deliver
-from torchdali._runtime.batch import Batch, owners_of, starts_of
+from torchdali._runtime.batch import Batch, indices_of, owners_of, ragged_batch, starts_of
 from torchdali._runtime.errors import require, require_each
 
 

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from torchdali._kernels.spans import indices_of
-from torchdali._runtime.batch import starts_of
+from torchdali._runtime.batch import indices_of, starts_of
 from torchdali._runtime.concurrency.shared import Shared
 from torchdali._runtime.errors import SampleError, require
 

@@ -10,8 +10,7 @@ from torchdali._kernels.checks import number_type
 from torchdali._ops.chained import ChainOperator
 from torchdali._ops.filters.base import grid_of, per_axis, with_eager_layout
 from torchdali._ops.filters.separable_kernel import Windows, slide_windows
-from torchdali._runtime.batch import Batch, starts_of
-from torchdali._runtime.deferred import Deferred
+from torchdali._runtime.batch import starts_of
 from torchdali._runtime.errors import require, require_values
 
 _WIDEST_WINDOW = 32767
@@ -39,8 +38,8 @@ class GaussianBlur(ChainOperator, path="GaussianBlur"):
         if not self.has("sigma", "window_size"):
             raise ValueError("give `sigma`, `window_size` or both")
 
-    def run(self, call: Call, images: Batch | Deferred) -> Chain:
-        chain = with_eager_layout(call, self.chain(call, images))
+    def transform(self, call: Call, images: Chain) -> Chain:
+        chain = with_eager_layout(call, images)
         with grid_of(call, chain) as (frames, grid):
             sigmas = per_axis(frames, "sigma", grid.rank, np.float32)
             sizes = per_axis(frames, "window_size", grid.rank)

@@ -18,7 +18,6 @@ from torchdali._ops.filters.filter_kernel import correlate
 from torchdali._ops.filters.separable_kernel import Windows, slide_windows
 from torchdali._ops.filters.sliding import Fold
 from torchdali._runtime.batch import Batch
-from torchdali._runtime.deferred import Deferred
 
 _WIDEST_WINDOW = 31
 # Up to this many weights, one pass with a whole filter does less than one for each derivative.
@@ -55,8 +54,8 @@ class Laplacian(ChainOperator, path="Laplacian"):
         if self.normalized_kernel and self.has("scale"):
             raise ValueError("give either `scale` or `normalized_kernel`, not both")
 
-    def run(self, call: Call, images: Batch | Deferred) -> Chain:
-        chain = with_eager_layout(call, self.chain(call, images))
+    def transform(self, call: Call, images: Chain) -> Chain:
+        chain = with_eager_layout(call, images)
         dtype = number_type(chain.dtype, self.dtype)
         with grid_of(call, chain) as (frames, grid):
             # By frame, derivative and axis.

@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 import torch
 
-from torchdali._graph.arguments import Ints
+from torchdali._graph.arguments import Amount, Ints
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._kernels.borders import OPENCV_BORDERS, Border
@@ -43,17 +43,16 @@ class MedianBlur(_RankFilter, path="MedianBlur", aliases=("experimental.MedianBl
 
     window_size: Ints | DataNode = (3, 3)
 
-    def run(self, call: Call, images: Batch | Deferred) -> Chain:
-        chain = self.chain(call, images)
-        with grid_of(call, chain) as (frames, grid):
+    def transform(self, call: Call, images: Chain) -> Chain:
+        with grid_of(call, images) as (frames, grid):
             sizes = odd_sizes(frames, "window_size", 2, 1, _WIDEST_MEDIAN)
-            return medians(chain, grid, sizes[:, ::-1])
+            return medians(images, grid, sizes[:, ::-1])
 
 
 class _Morphology(_RankFilter):
     mask_size: Ints | DataNode = (3, 3)
     anchor: Ints | DataNode = (-1, -1)
-    iterations: int = 1
+    iterations: Amount = 1
     border_mode: str = "constant"
 
     fold: ClassVar[Fold]
@@ -63,12 +62,9 @@ class _Morphology(_RankFilter):
             raise ValueError(
                 f"`border_mode` must be one of {list(_BORDERS)}, but is {self.border_mode!r}"
             )
-        if not 0 <= self.iterations < 2**31:
-            raise ValueError(f"`iterations` must be from 0 to 2**31 - 1, but is {self.iterations}")
 
-    def run(self, call: Call, images: Batch | Deferred) -> Chain:
-        chain = self.chain(call, images)
-        with grid_of(call, chain) as (frames, grid):
+    def transform(self, call: Call, images: Chain) -> Chain:
+        with grid_of(call, images) as (frames, grid):
             sizes = per_axis(frames, "mask_size", 2)
             require_values((sizes > 0) & (sizes < 2**31), "`mask_size` must be positive", sizes)
             anchors = anchors_in(frames, sizes, 2, "mask")
@@ -78,7 +74,7 @@ class _Morphology(_RankFilter):
             before = np.minimum(anchors * self.iterations, furthest)
             after = np.minimum((sizes - 1 - anchors) * self.iterations, furthest)
             windows = Windows(before + after + 1, before, self.fold, _BORDERS[self.border_mode])
-            return slide_windows(chain, grid, windows, chain.dtype)
+            return slide_windows(images, grid, windows, images.dtype)
 
 
 class Dilate(_Morphology, path="Dilate", aliases=("experimental.Dilate",)):

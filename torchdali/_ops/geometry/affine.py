@@ -93,14 +93,13 @@ class Rotate(_AffineWarp, path="Rotate"):
     axis: Floats | DataNode | None = None
     keep_size: bool = False
 
-    def run(self, call: Call, images: Batch | Deferred) -> Chain:
-        chain = self.chain(call, images)
-        sources = _extents(chain)
+    def transform(self, call: Call, images: Chain) -> Chain:
+        sources = _extents(images)
         is_volume = sources.shape[1] == 3
         if is_volume and not self.has("axis"):
             raise ValueError("volumes need an `axis` to turn about")
         extents = self.extents(call, sources)
-        with frames_of(call, chain) as frames:
+        with frames_of(call, images) as frames:
             axes = frames.vectors("axis", 3) if is_volume else None
             turns = rotations(frames.scalars("angle"), axes)
             # The y axis points down, so for images this already leads from the output to the input.
@@ -110,7 +109,7 @@ class Rotate(_AffineWarp, path="Rotate"):
                 if self.fill_value is None:  # An empty image has no edge to fill a canvas with.
                     extents = extents * sources.all(axis=1, keepdims=True)
             halves = extents[frames.owners, ::-1] * 0.5, frames.shapes[:, -2::-1] * 0.5
-            return self.warped(chain, frames, affine(backwards, *halves), extents)
+            return self.warped(images, frames, affine(backwards, *halves), extents)
 
 
 def _canvases(backwards: np.ndarray, frames: Frames, sources: np.ndarray) -> np.ndarray:

@@ -11,8 +11,7 @@ from torchdali._kernels.chain import Chain
 from torchdali._ops.chained import ChainOperator
 from torchdali._ops.geometry.matrices import TakesMatrices, of_argument
 from torchdali._ops.geometry.points_kernel import MOST_COORDINATES, transform_points
-from torchdali._runtime.batch import Batch, volumes
-from torchdali._runtime.deferred import Deferred
+from torchdali._runtime.batch import volumes
 from torchdali._runtime.dtypes import to_torch_type
 from torchdali._runtime.enums import DALIDataType
 from torchdali._runtime.errors import require
@@ -58,18 +57,17 @@ class CoordTransform(ChainOperator, TakesMatrices, path="CoordTransform"):
         if self.has("MT") and self.has("M", "T"):
             raise ValueError("`MT` takes the place of `M` and `T`, so it cannot go with them")
 
-    def run(self, call: Call, points: Batch | Deferred) -> Chain:
-        chain = self.chain(call, points)
+    def transform(self, call: Call, points: Chain) -> Chain:
         for name, batch in call.arguments.items():
-            if batch.layout.startswith("F") and not chain.layout.startswith("F"):
+            if batch.layout.startswith("F") and not points.layout.startswith("F"):
                 raise ValueError(f"`{name}` is per frame, but the input's layout has no leading F")
-        size = _dimensions(chain, MOST_COORDINATES)
-        with frames_of(call, chain) as frames:
+        size = _dimensions(points, MOST_COORDINATES)
+        with frames_of(call, points) as frames:
             if not size:  # There is neither a point nor a hint of its size.
                 matrices = np.empty((frames.batch_size, 0, 1), np.float32)
             else:
                 matrices = self._matrices(frames, size)
-            return transform_points(chain, frames.shapes, matrices, to_torch_type(self.dtype))
+            return transform_points(points, frames.shapes, matrices, to_torch_type(self.dtype))
 
     def _matrices(self, frames: Frames, size: int) -> np.ndarray:
         name = "MT" if self.has("MT") else "M"
@@ -113,15 +111,14 @@ class CoordFlip(ChainOperator, path="CoordFlip"):
         if len(set(self.layout) & set("xyz")) != len(self.layout):
             raise ValueError(f"`layout` takes x, y and z at most once each, but is {self.layout!r}")
 
-    def run(self, call: Call, points: Batch | Deferred) -> Chain:
-        chain = self.chain(call, points)
-        size = _dimensions(chain, 3)
+    def transform(self, call: Call, points: Chain) -> Chain:
+        size = _dimensions(points, 3)
         names = (self.layout or "xyz")[:size]
         if len(names) < size:
             raise ValueError(f"the layout {self.layout!r} does not name all {size} coordinates")
-        matrices = np.zeros((len(chain), size, size + 1), np.float32)
+        matrices = np.zeros((len(points), size, size + 1), np.float32)
         for axis, name in enumerate(names):
             flips = call.scalars(f"flip_{name}") != 0
             matrices[:, axis, axis] = np.where(flips, -1, 1)
             matrices[:, axis, -1] = np.where(flips, 2 * call.scalars(f"center_{name}"), 0)
-        return transform_points(chain, chain.shapes, matrices, torch.float32, is_diagonal=True)
+        return transform_points(points, points.shapes, matrices, torch.float32, is_diagonal=True)

@@ -11,8 +11,6 @@ from torchdali._ops.chained import ChainOperator
 from torchdali._ops.geometry import warp_maps
 from torchdali._ops.geometry.warp_kernel import warp
 from torchdali._ops.geometry.warping import taps_of
-from torchdali._runtime.batch import Batch
-from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.enums import DALIInterpType
 
 
@@ -29,14 +27,13 @@ class _Distortion(ChainOperator):
     def mapping(self, call: Call, extents: np.ndarray) -> warp_maps.Mapping:
         raise NotImplementedError
 
-    def run(self, call: Call, images: Batch | Deferred) -> Chain:
-        chain = self.chain(call, images)
-        extents, taps = chain.shapes[:, :2], taps_of(self.interp_type)
+    def transform(self, call: Call, images: Chain) -> Chain:
+        extents, taps = images.shapes[:, :2], taps_of(self.interp_type)
         mapping, copied = self.mapping(call, extents), call.scalars("mask") == 0
         # Unlike the other warps, DALI's distortions do not round the fill.
-        fill = self.fill_value if chain.dtype.is_floating_point else np.trunc(self.fill_value)
-        with frames_of(call, chain) as frames:
-            return warp(chain, mapping, frames, extents, taps=taps, fill=fill, copied=copied)
+        fill = self.fill_value if images.dtype.is_floating_point else np.trunc(self.fill_value)
+        with frames_of(call, images) as frames:
+            return warp(images, mapping, frames, extents, taps=taps, fill=fill, copied=copied)
 
 
 class Water(_Distortion, path="Water"):

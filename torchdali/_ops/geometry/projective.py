@@ -108,17 +108,16 @@ class Remap(ChainOperator, path="Remap", aliases=("experimental.Remap",)):
     def check(self) -> None:
         taps_of(self.interp)
 
-    def run(self, call: Call, images: Batch | Deferred, mapx: Batch, mapy: Batch) -> Chain:
-        chain = self.chain(call, images)
-        extents, others = _extents(mapx, chain, "mapx"), _extents(mapy, chain, "mapy")
+    def transform(self, call: Call, images: Chain, mapx: Batch, mapy: Batch) -> Chain:
+        extents, others = _extents(mapx, images, "mapx"), _extents(mapy, images, "mapy")
         require(
             extents == others,
             lambda i: f"`mapx` is {extents[i].tolist()}, but `mapy` is {others[i].tolist()}",
         )
-        with frames_of(call, chain) as frames:
+        with frames_of(call, images) as frames:
             xs, ys = frames.spread(mapx, "mapx"), frames.spread(mapy, "mapy")
             mapping = Lookup(as_float32(xs), as_float32(ys), self.pixel_origin == "center")
-            return warp(chain, mapping, frames, extents, taps=taps_of(self.interp))
+            return warp(images, mapping, frames, extents, taps=taps_of(self.interp))
 
 
 def _extents(maps: Batch, images: Chain, name: str) -> np.ndarray:

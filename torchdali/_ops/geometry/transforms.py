@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 import torch
 
-from torchdali._graph.arguments import Floats
+from torchdali._graph.arguments import Count, Floats
 from torchdali._graph.call import Call
 from torchdali._graph.frames import frames_of
 from torchdali._graph.node import DataNode
@@ -113,11 +113,7 @@ class Scale(_Centred, path="transforms.Scale"):
     """
 
     scale: Floats | DataNode
-    ndim: int | None = None
-
-    def check(self) -> None:
-        if self.ndim is not None and self.ndim < 1:
-            raise ValueError(f"`ndim` must be positive, but is {self.ndim}")
+    ndim: Count | None = None
 
     def own_matrices(self, call: Call, dimensions: int | None) -> np.ndarray:
         factors = _values(call, "scale")

@@ -18,8 +18,8 @@ from torchdali._ops.image.windows import (
     Windows,
     require_inside,
 )
+from torchdali._ops.structure.copying.common import truncate_to
 from torchdali._ops.structure.copying.stored import still_stored
-from torchdali._ops.structure.copying.values import truncate_to
 from torchdali._ops.structure.copying.window import copy_inside
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred

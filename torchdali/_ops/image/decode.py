@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 import torch
 
-from torchdali._graph.arguments import DType
+from torchdali._graph.arguments import DType, Fraction
 from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
 from torchdali._image.decode import exact, router
@@ -60,7 +60,7 @@ class ImageDecoder(_ReadsHeaders):
     dtype: DType = DALIDataType.UINT8
     adjust_orientation: bool = True
     palette_indices: bool = False
-    nvjpeg_share: float = 0.0
+    nvjpeg_share: Fraction = 0.0
     hw_decoder_load: float | None = None
     jpeg_fancy_upsampling: bool = False
     use_fast_idct: bool = False
@@ -83,8 +83,6 @@ class ImageDecoder(_ReadsHeaders):
         super().check()
         if self.use_fast_idct:
             raise ValueError("`use_fast_idct` is not supported: only the exact IDCT is implemented")
-        if not 0 <= self.nvjpeg_share <= 1:
-            raise ValueError(f"`nvjpeg_share` must be in [0, 1], but is {self.nvjpeg_share}")
         if self.dtype not in [DALIDataType[name] for name in _DECODED_TYPES]:
             raise ValueError(f"`dtype` must be one of {_DECODED_TYPES}, but is {self.dtype}")
         has_colours = self.has("output_type") and self.output_type not in _ONE_CHANNEL

@@ -11,8 +11,7 @@ from torchdali._kernels.checks import require_int_offsets
 from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._ops.chained import ChainOperator
 from torchdali._ops.structure.copying.common import bits, of_size
-from torchdali._runtime.batch import Batch, volumes
-from torchdali._runtime.deferred import Deferred
+from torchdali._runtime.batch import volumes
 from torchdali._runtime.errors import require
 
 _KERNEL = Kernel("grid_mask.cu", (Entry("mask_grid", 24576),))
@@ -36,11 +35,10 @@ class GridMask(ChainOperator, path="GridMask"):
     shift_x: float | DataNode = 0.0
     shift_y: float | DataNode = 0.0
 
-    def run(self, call: Call, images: Batch | Deferred) -> Chain:
-        chain = self.chain(call, images)
-        if chain.ndim < 2:
-            raise ValueError(f"expected images, but got {chain.ndim}-D samples")
-        with frames_of(call, chain, max(chain.layout.find("HW"), 0)) as frames:
+    def transform(self, call: Call, images: Chain) -> Chain:
+        if images.ndim < 2:
+            raise ValueError(f"expected images, but got {images.ndim}-D samples")
+        with frames_of(call, images, max(images.layout.find("HW"), 0)) as frames:
             require_int_offsets(frames.shapes)
             tile, ratio, angle, *shifts = values = np.stack(
                 [frames.scalars(name) for name in ("tile", "ratio", "angle", "shift_x", "shift_y")]
@@ -60,8 +58,8 @@ class GridMask(ChainOperator, path="GridMask"):
             return (pixels * ~masked[..., None]).view(image.dtype)
 
         count = next((count for count in (1, 3) if (channels == count).all()), 0)
-        kernel = of_size(_KERNEL, chain.dtype.itemsize, CHANNELS=count)
-        return chain.then(kernel, jobs, reference, outer=frames.outer)
+        kernel = of_size(_KERNEL, images.dtype.itemsize, CHANNELS=count)
+        return images.then(kernel, jobs, reference, outer=frames.outer)
 
 
 def _squares(job: np.void, device: torch.device) -> torch.Tensor:

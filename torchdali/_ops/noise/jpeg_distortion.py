@@ -15,8 +15,6 @@ from torchdali._kernels.chain import Chain
 from torchdali._kernels.checks import require_channels, require_int_offsets, require_type
 from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._ops.chained import ChainOperator
-from torchdali._runtime.batch import Batch
-from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.errors import require
 
 # Work is counted in samples of the planes, so 16384 give each thread one 8x8 block.
@@ -54,10 +52,9 @@ class JpegCompressionDistortion(ChainOperator, path="JpegCompressionDistortion")
 
     layouts: ClassVar[tuple[str, ...]] = ("HWC", "FHWC")
 
-    def run(self, call: Call, images: Batch | Deferred) -> Chain:
-        chain = self.chain(call, images)
-        require_type(chain.dtype, torch.uint8)
-        with frames_of(call, chain) as frames:
+    def transform(self, call: Call, images: Chain) -> Chain:
+        require_type(images.dtype, torch.uint8)
+        with frames_of(call, images) as frames:
             height, width, _ = frames.shapes.T
             require_channels(frames.shapes, 3)
             require(
@@ -75,4 +72,4 @@ class JpegCompressionDistortion(ChainOperator, path="JpegCompressionDistortion")
             return torch.from_numpy(np.array(_compressed(image.cpu().numpy(), int(quality[index]))))
 
         table = _standard_steps()
-        return chain.then(_KERNEL, jobs, reference, outer=frames.outer, work=work, table=table)
+        return images.then(_KERNEL, jobs, reference, outer=frames.outer, work=work, table=table)

@@ -57,7 +57,7 @@ class Gaussian(_Noise, path="noise.Gaussian"):
     mean: float | DataNode = 0.0
     stddev: float | DataNode = 1.0
 
-    def run(self, call: Call, data: Batch | Deferred) -> Chain:
+    def transform(self, call: Call, data: Chain) -> Chain:
         jobs = _jobs(_NOISE, call, data)
         jobs["mean"], jobs["scale"] = _finite(call, "mean"), _finite(call, "stddev")
 
@@ -70,7 +70,7 @@ class Gaussian(_Noise, path="noise.Gaussian"):
             fits_float32 = values.itemsize <= 2 or values.dtype == torch.float32
             return (values.float() if fits_float32 else values.double()) + noise
 
-        return self.chain(call, data).then(_NOISE.variant(NOISE="gaussian"), jobs, reference)
+        return data.then(_NOISE.variant(NOISE="gaussian"), jobs, reference)
 
 
 def _saturating_sum(values: torch.Tensor, steps: torch.Tensor) -> torch.Tensor:
@@ -91,7 +91,7 @@ class Shot(_Noise, path="noise.Shot"):
 
     factor: float | DataNode = 12.0
 
-    def run(self, call: Call, data: Batch | Deferred) -> Chain:
+    def transform(self, call: Call, data: Chain) -> Chain:
         jobs = _jobs(_NOISE, call, data)
         jobs["scale"] = factors = _finite(call, "factor")
         with np.errstate(divide="ignore", over="ignore"):
@@ -107,7 +107,7 @@ class Shot(_Noise, path="noise.Shot"):
             # With so many events the noise is below the precision of float32.
             return torch.where(means > 1e14, bits(values), bits(noisy)).view(values.dtype)
 
-        return self.chain(call, data).then(_NOISE.variant(NOISE="shot"), jobs, reference)
+        return data.then(_NOISE.variant(NOISE="shot"), jobs, reference)
 
 
 def _poisson(means: torch.Tensor, random: Random) -> torch.Tensor:
@@ -150,7 +150,7 @@ class SaltAndPepper(_Noise, path="noise.SaltAndPepper"):
     pepper_val: float | DataNode | None = None
     per_channel: bool = False
 
-    def run(self, call: Call, data: Batch | Deferred) -> Chain:
+    def transform(self, call: Call, data: Chain) -> Chain:
         jobs, size = _jobs(_SALT_AND_PEPPER, call, data), data.dtype.itemsize
         chance = _chance(call, "prob")
         jobs["below_any"] = chance * 2**31
@@ -178,7 +178,7 @@ class SaltAndPepper(_Noise, path="noise.SaltAndPepper"):
             return values.view(sample.dtype)
 
         kernel = of_size(_SALT_AND_PEPPER, size, CHANNELS=width)
-        return self.chain(call, data).then(kernel, jobs, reference)
+        return data.then(kernel, jobs, reference)
 
     def _grain(self, call: Call, name: str, dtype: torch.dtype, default: int) -> np.ndarray:
         if not self.has(name):

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from torchdali._graph.arguments import DType
+from torchdali._graph.arguments import Amount, DType
 from torchdali._graph.call import Call
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import C_TYPES, Entry, Kernel
@@ -30,7 +30,7 @@ class OneHot(Structural, path="OneHot"):
         axis_name: its letter. Without one the output has no layout.
     """
 
-    num_classes: int = 0
+    num_classes: Amount = 0
     axis: int = -1
     axis_name: str | None = None
     dtype: DType = DALIDataType.FLOAT
@@ -38,8 +38,6 @@ class OneHot(Structural, path="OneHot"):
     off_value: float = 0.0
 
     def check(self) -> None:
-        if not 0 <= self.num_classes < 2**31:
-            raise ValueError(f"`num_classes` must be from 0 to 2**31 - 1, not {self.num_classes}")
         check_axis_name(self.axis_name)
 
     def run(self, call: Call, labels: Batch | Deferred) -> Chain:

@@ -11,8 +11,8 @@ from torchdali._kernels.chain import Chain
 from torchdali._ops.image.windows import BORDER_SYNONYMS, OutOfBounds, SliceWindow
 from torchdali._ops.structure.axes import Axes, named_axes, ragged
 from torchdali._ops.structure.base import Structural, assumed_layout, channel_fill, fused_crop
+from torchdali._ops.structure.copying.common import truncate_to
 from torchdali._ops.structure.copying.fills import Fill, bits_of
-from torchdali._ops.structure.copying.values import truncate_to
 from torchdali._ops.structure.copying.window import Border, copy_inside, copy_window
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from torchdali._graph.arguments import Count
 from torchdali._graph.call import Call
 from torchdali._graph.source import Chunk, Feed, Setup, Source
 from torchdali._ops.sources.external import ExternalSource, FedInput
@@ -29,16 +30,12 @@ class VideoInput(Source, path="experimental.inputs.Video"):
         blocking: wait for another thread to call ``feed_input``.
     """
 
-    sequence_length: int
+    sequence_length: Count
     last_sequence_policy: Literal["partial", "pad"] = "partial"
     blocking: bool = False
 
     devices = ("cpu", "mixed")
     former_arguments: ClassVar[dict[str, str | None]] = {"affine": None, "no_copy": None}
-
-    def check(self) -> None:
-        if self.sequence_length < 1:
-            raise ValueError(f"`sequence_length` must be positive, but is {self.sequence_length}")
 
     def open(self, setup: Setup) -> Feed:
         return _FedVideos(self, setup)

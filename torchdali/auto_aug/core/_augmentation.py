@@ -13,8 +13,8 @@ import numpy as np
 from torchdali import fn, types
 from torchdali._graph.conditionals.conversion import convert
 from torchdali._graph.node import DataNode
+from torchdali._ops.control.routing import Pick
 from torchdali._ops.sources.constant import Constant
-from torchdali._ops.sources.parameters import Pick
 from torchdali._runtime.errors import ArgumentError
 
 

@@ -5,9 +5,10 @@ import torch
 
 from torchdali._kernels.broadcasting import is_small_on_host
 from torchdali._kernels.chain import Chain
-from torchdali._kernels.kernel import Kernel
+from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._runtime.batch import Batch, unfold, volumes
 from torchdali._runtime.deferred import Deferred
+from torchdali._runtime.dtypes import convert
 from torchdali._runtime.memory import empty
 from torchdali._runtime.workspace import Workspace
 
@@ -78,3 +79,23 @@ def whole_groups(is_whole: list[bool]) -> list[range]:
     """Joins each axis that is taken whole to the one before it. The innermost group is first."""
     starts = [axis for axis, whole in enumerate(is_whole) if not axis or not whole]
     return [range(*ends) for ends in zip(starts, [*starts[1:], len(is_whole)], strict=True)][::-1]
+
+
+_TRUNCATE = Kernel("copy_truncated.cu", (Entry("copy_truncated", 16384),))
+
+
+def truncate_to(chain: Chain, dtype: torch.dtype) -> Chain:
+    """Convert, and saturate. On the way to integers, fractions are dropped instead of rounded."""
+    if dtype == chain.dtype:
+        return chain
+    drops_fractions = chain.dtype.is_floating_point and not dtype.is_floating_point
+
+    def reference(index: int, sample: torch.Tensor) -> torch.Tensor:
+        return convert(sample.trunc() if drops_fractions else sample, dtype)
+
+    if is_on_host(chain):
+        batch = chain.compute().packed()
+        return Chain.of(batch.with_data(reference(0, batch.data)), chain.workspace)
+    jobs = _TRUNCATE.jobs(len(chain))
+    jobs["count"] = chain.sizes
+    return chain.then(_TRUNCATE, jobs, reference, dtype=dtype)
