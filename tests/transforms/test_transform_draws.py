@@ -25,7 +25,7 @@ def edits_of(transform, size=(60, 90), count=COUNT):
     rng = np.random.default_rng(0)
     spec = ImageSpec(torch.Tensor, 3, torch.uint8)
     trace = Trace(np.tile(size, (count, 1)), spec, lambda k: rng.random((count, k)))
-    catalogue.draw(transform, trace)
+    catalogue.draw([transform], trace)
     return trace.edits
 
 

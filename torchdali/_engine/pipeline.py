@@ -172,13 +172,8 @@ class Pipeline:
         """The pipeline whose graph this thread is defining."""
         return scope.current()
 
-    @staticmethod
-    def push_current(pipeline: Pipeline | None) -> None:
-        scope.push(pipeline)
-
-    @staticmethod
-    def pop_current() -> None:
-        scope.pop()
+    push_current = staticmethod(scope.push)
+    pop_current = staticmethod(scope.pop)
 
     def __enter__(self) -> Self:
         scope.push(self)
@@ -205,10 +200,8 @@ class Pipeline:
         if self._built is not None and not self._is_debug:
             raise RuntimeError("the outputs cannot change once the pipeline is built")
         for index, output in enumerate(outputs):
-            nested = isinstance(output, list | tuple) and any(
-                isinstance(o, DataNode) for o in output
-            )
-            if output is None or nested:
+            items = output if isinstance(output, list | tuple) else ()
+            if output is None or any(isinstance(item, DataNode) for item in items):
                 raise TypeError(f"output {index} must be one DataNode, but is {output!r}")
         self._output_nodes = [branches.narrow(as_node(output), None) for output in outputs]
 
@@ -238,10 +231,9 @@ class Pipeline:
 
     def build(self) -> None:
         """Index the data sets and start the workers. Running a pipeline builds it if needed."""
-        if self._built is not None:
-            return
-        require_count("batch_size", self.batch_size)
-        self._built = PipelineScheduler(self._make_source(self._restored))
+        if self._built is None:
+            require_count("batch_size", self.batch_size)
+            self._built = PipelineScheduler(self._make_source(self._restored))
 
     def _choose_seed(self) -> int:
         return secrets.randbits(63) if self.seed is None else self.seed

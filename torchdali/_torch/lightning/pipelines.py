@@ -151,10 +151,8 @@ class PipelineLoader:
         return settings | position | self._identity()
 
     def _shape(self) -> dict[str, Any]:
-        sizes = self._pipe.reader_meta().values()
-        samples = [meta["epoch_size"] for meta in sizes]
         return {
-            "samples": samples,
+            "samples": [meta["epoch_size"] for meta in self._pipe.reader_meta().values()],
             "batch_size": self._steps.batch_size,
             "ranks": self._share.ranks,
         }

@@ -38,9 +38,9 @@ def reads_as(dataset: Any, base: type) -> bool:
     own = getattr(type(dataset), "__getitem__", None) if isinstance(dataset, base) else None
     if not is_original(own, base, "__getitem__"):
         return False
-    batched = getattr(getattr(dataset, "__getitems__", None), "__func__", None)
     if not hasattr(dataset, "__getitems__"):
         return True
+    batched = getattr(dataset.__getitems__, "__func__", None)
     return base in (Subset, StackDataset) and is_original(batched, base, "__getitems__")
 
 

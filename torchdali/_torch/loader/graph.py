@@ -81,8 +81,7 @@ class Graph:
 
     def __init__(self, plans: Sequence[Plan], layout: str, seed: int, labelled: bool) -> None:
         decodes = {plan.origin: plan.decodes for plan in plans}
-        scope.push(None)  # The user may be defining a pipeline.
-        try:
+        with scope.suspended():  # The user may be defining a pipeline.
             given = _Samples(count=len(decodes) + 2 * len(plans) * labelled).record()
             nodes = [given] if isinstance(given, DataNode) else given
             self._source, numbers = nodes[0]._source, nodes[len(decodes) :]
@@ -96,8 +95,6 @@ class Graph:
                 transform = Transform.create(device="gpu", as_pillow=True, **settings)
                 outputs.append(transform.record(pixels[origin], *numbers[2 * at : 2 * at + 1]))
             outputs += [labels.gpu() for labels in numbers[1::2]]
-        finally:
-            scope.pop()
         self._program = Program(outputs, (), seed, fuse=True)
         for step in self._program.steps:
             step.node.origin = None  # No line of the user's has made it.

@@ -3,6 +3,7 @@
 import copy
 import itertools
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -67,11 +68,9 @@ class Recipe:
         if _dry_run(parts, steps, channels).is_pillow and not expects_pillow(batch_steps):
             steps = [*steps, v2.PILToTensor()]
         for count in range(len([*itertools.takewhile(is_known, batch_steps)]), -1, -1):
-            try:
+            with suppress(NotFusable):
                 self.spec = _dry_run(parts, steps + batch_steps[:count], channels)
                 break
-            except NotFusable:
-                continue
         self.parts, self.steps = copy.deepcopy((parts, steps + batch_steps[:count]))
         self.remaining = batch_steps[count:]
 

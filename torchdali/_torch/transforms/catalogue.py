@@ -97,9 +97,8 @@ def unwrapped(transform: Any) -> Any:
 
 def members(transform: Any) -> list[Any]:
     """The transforms directly inside a container."""
-    return list(
-        transform if isinstance(transform, nn.Sequential) else getattr(transform, "transforms", ())
-    )
+    is_sequential = isinstance(transform, nn.Sequential)
+    return list(transform if is_sequential else getattr(transform, "transforms", ()))
 
 
 def walk(transform: Any) -> Iterator[Any]:
@@ -138,18 +137,18 @@ def name_of(transform: Any) -> str:
     return getattr(transform, "__name__", type(transform).__name__)
 
 
-def draw(transform: Any, trace: Trace) -> None:
-    """Add the edits of ``transform`` to ``trace``."""
-    if (drawer := _drawer(transform)) is None:
-        raise NotBatchable(f"{name_of(transform)} is not a transform that torchdali knows")
-    drawer(transform, trace)
+def draw(steps: Iterable[Any], trace: Trace) -> None:
+    """Add the edits of ``steps`` to ``trace``."""
+    for step in steps:
+        if (drawer := _drawer(step)) is None:
+            raise NotBatchable(f"{name_of(step)} is not a transform that torchdali knows")
+        drawer(step, trace)
 
 
 # Every branch of a container is drawn for the whole batch, and masked.
 @draws("Compose", nn.Sequential, "Identity", nn.Identity)
 def _compose(transform: Any, trace: Trace) -> None:
-    for member in members(transform):
-        draw(member, trace)
+    draw(members(transform), trace)
 
 
 @draws("RandomApply")
@@ -165,7 +164,7 @@ def _random_choice(transform: Any, trace: Trace) -> None:
     chosen = np.searchsorted(ends, trace.uniform(1)[:, 0] * ends[-1], side="right")
     for index, member in enumerate(choices):
         with trace.only(chosen == index):
-            draw(member, trace)
+            draw([member], trace)
 
 
 def with_torchvision(transform: Any, *inputs: Any) -> Any:

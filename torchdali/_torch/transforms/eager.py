@@ -71,8 +71,7 @@ class _Application:
 
     def _draw(self, samples: list[int], size: np.ndarray, spec: ImageSpec) -> Trace:
         trace = Trace(size, spec, self._numbers(samples), bool(self._parts.annotations))
-        for step in self._steps:
-            catalogue.draw(step, trace)
+        catalogue.draw(self._steps, trace)
         for index, sample in enumerate(samples):
             self._first_images.setdefault(sample, (trace, index))
         return trace

@@ -15,7 +15,7 @@ from torchdali._runtime.batch import Batch
 from torchdali._runtime.errors import SampleError
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import Workspace
-from torchdali._storage.files import FileReader, gather
+from torchdali._storage.files import FileReader, staged
 
 # It holds what transforms decode to the limits of the loader that calls them.
 loaders_workspace: ContextVar[Workspace | None] = ContextVar("workspace", default=None)
@@ -96,7 +96,7 @@ def read_files(sources: Sequence[Any], workspace: Workspace) -> Batch:
     on_disk = [index for index, source in enumerate(sources) if isinstance(source, str)]
     if len(on_disk) == len(sources):
         return FileReader("").read(StringTable.of(sources), workspace)
-    contents = [np.frombuffer(b"" if isinstance(s, str) else s, np.uint8) for s in sources]
+    contents = [*sources]
     if on_disk:
         try:
             files = read_files([sources[index] for index in on_disk], workspace)
@@ -104,7 +104,6 @@ def read_files(sources: Sequence[Any], workspace: Workspace) -> Batch:
             raise SampleError(on_disk[error.index], error.reason, error.source) from None
         for index, file in zip(on_disk, files.samples(), strict=True):
             contents[index] = file.numpy()
-    sizes = np.array([len(content) for content in contents], np.int64)
-    buffer, offsets = gather(np.array([c.ctypes.data for c in contents]), sizes, workspace)
-    names = StringTable.of(source if isinstance(source, str) else "" for source in sources)
-    return Batch(buffer, sizes[:, None], "", names, offsets)
+    batch = staged(contents, workspace)
+    batch.sources = StringTable.of(source if isinstance(source, str) else "" for source in sources)
+    return batch

@@ -107,10 +107,8 @@ class Transform(ImageOperator):
     def draw(self, trace: Trace, part: np.ndarray) -> None:
         for index, steps in enumerate(self.parts):
             with trace.only(part == index):
-                for step in steps:
-                    catalogue.draw(step, trace)
-        for step in self.steps:
-            catalogue.draw(step, trace)
+                catalogue.draw(steps, trace)
+        catalogue.draw(self.steps, trace)
 
     def run(self, call: Call, images: Batch | ImageView, part: Batch | None = None) -> ImageView:
         view = self.view(call, images.to(call.device) if isinstance(images, Batch) else images)

@@ -6,6 +6,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -86,6 +87,7 @@ class Edit(ABC, Shared):
         return effects.Effect(images, jobs)
 
 
+@dataclass(eq=False)
 class Trace:
     """A batch as it will be after the edits so far.
 
@@ -96,18 +98,15 @@ class Trace:
         memo: lives as long as the transforms stay as they are, for what does not depend on draws.
     """
 
-    def __init__(
-        self,
-        size: np.ndarray,
-        spec: ImageSpec,
-        uniform: Callable[[int], np.ndarray],
-        annotated: bool = False,
-        memo: dict[Any, Any] | None = None,
-    ) -> None:
-        self.size, self.spec, self.uniform, self.annotated = size, spec, uniform, annotated
-        self.memo = {} if memo is None else memo
+    size: np.ndarray
+    spec: ImageSpec
+    uniform: Callable[[int], np.ndarray]
+    annotated: bool = False
+    memo: dict[Any, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
         self.edits: list[Edit] = []
-        self.active = np.ones(len(size), bool)
+        self.active = np.ones(len(self.size), bool)
         self._is_conditional = False
 
     def __len__(self) -> int:

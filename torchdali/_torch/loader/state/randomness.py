@@ -102,9 +102,8 @@ class Randomness:
                     self._owners[prefix + name] = value
             if hasattr(sampler, "state_dict") and hasattr(sampler, "load_state_dict"):
                 self._owners[prefix + "state_dict"] = sampler
-            sampler = getattr(
-                sampler, "batch_sampler" if is_accelerates(sampler) else "sampler", None
-            )
+            inner = "batch_sampler" if is_accelerates(sampler) else "sampler"
+            sampler = getattr(sampler, inner, None)
 
     def snapshot(self) -> Snapshot:
         return {name: _get(owner) for name, owner in self._owners.items()}
