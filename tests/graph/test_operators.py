@@ -133,6 +133,15 @@ def test_every_argument_of_dali_is_known(dali, path):
         assert operator(**{name: fn.random.uniform()}).has(name)
 
 
+def test_groups_name_arguments_and_subclasses_keep_rules():
+    for operator in OPERATORS.values():
+        groups = *operator.at_most_one_of, *operator.exactly_one_of, *operator.all_or_none_of
+        assert {name for group in groups for name in group} <= set(operator.fields)
+        for base in operator.__mro__:
+            for name, field in getattr(base, "fields", {}).items():
+                assert operator.fields[name].rule or not field.rule, (operator, name)
+
+
 def test_only_hints_have_no_effect():
     """Add a name here only if it cannot change DALI's results."""
     ignored = {

@@ -3,7 +3,7 @@
 import copy
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar, Literal
 
@@ -79,14 +79,13 @@ class Reader(Source):
     # Whether `random_shuffle` may be given together with `shuffle_after_epoch`.
     combines_shuffles: ClassVar[bool] = False
     # These tune DALI's buffers and its way of reading, not which data it reads.
-    former_arguments: ClassVar[dict[str, str | None]] = dict.fromkeys(
-        [
-            *("initial_fill", "prefetch_queue_depth", "tensor_init_bytes", "lazy_init"),
-            *("read_ahead", "dont_use_mmap", "skip_cached_images"),
-        ]
+    ignored_arguments: ClassVar[Sequence[str]] = (
+        *("initial_fill", "prefetch_queue_depth", "tensor_init_bytes", "lazy_init"),
+        *("read_ahead", "dont_use_mmap", "skip_cached_images"),
     )
 
     def check(self) -> None:
+        super().check()
         if not 0 <= self.shard_id < self.num_shards:
             raise ValueError(
                 f"`shard_id` must be at least 0 and below `num_shards` ({self.num_shards}), "

@@ -9,7 +9,7 @@ import typing
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -29,10 +29,35 @@ Ints = int | Sequence[int]
 Strings = str | Sequence[str]
 Path = str | os.PathLike[str]
 DType = DALIDataType | torch.dtype
-# Numbers with the least and the most that they may be, and those limits in words.
-Count = Annotated[int, 1, 2**31 - 1, "positive and below 2**31"]
-Amount = Annotated[int, 0, 2**31 - 1, "from 0 to 2**31 - 1"]
-Fraction = Annotated[float, 0, 1, "from 0 to 1"]
+
+
+class Rule(NamedTuple):
+    """In ``Annotated``, a test that an argument must pass, and what it must be, in words."""
+
+    holds: Callable[[Any], bool]
+    words: str
+
+
+def between(least: int, most: int) -> Rule:
+    return Rule(lambda value: least <= value <= most, f"from {least} to {most}")
+
+
+def one_of(*choices: Any) -> Rule:
+    names = (str(getattr(choice, "name", choice)) for choice in choices)
+    return Rule(lambda value: value in choices, " or ".join(names))
+
+
+def in_any_case(*choices: str) -> Rule:
+    return Rule(lambda text: text.lower() in map(str.lower, choices), f"one of {list(choices)}")
+
+
+POSITIVE = Rule(lambda value: value > 0, "positive")
+Count = Annotated[int, Rule(lambda value: 0 < value < 2**31, "positive and below 2**31")]
+Amount = Annotated[int, Rule(lambda value: 0 <= value < 2**31, "from 0 to 2**31 - 1")]
+Fraction = Annotated[float, between(0, 1)]
+Number = Annotated[float, Rule(lambda value: not np.isnan(value), "a number")]
+Letter = Annotated[str, Rule(lambda value: len(value) == 1, "one character")]
+Paths = Annotated[Path | Sequence[Path], Rule(lambda value: value != (), "at least one path")]
 
 REQUIRED = inspect.Parameter.empty
 _MISMATCH = object()
@@ -133,7 +158,7 @@ class Field:
     name: str
     annotation: Any
     default: Any
-    limits: tuple[Any, ...] = ()
+    rule: Rule | None = None
 
     @property
     def varies(self) -> bool:
@@ -157,10 +182,11 @@ class Field:
         if isinstance(value, list | tuple) and len(value) == 1 and not takes_many:
             value = value[0]
         if (fitted := _fit_any(value, kinds)) is not _MISMATCH:
-            if self.limits and fitted is not None:
-                least, most, rule = self.limits
-                if not least <= fitted <= most:
-                    raise ArgumentError(f"{owner}: `{self.name}` must be {rule}, but is {fitted}")
+            if self.rule and fitted is not None and not self.rule.holds(fitted):
+                shown = repr(fitted) if isinstance(fitted, str) else str(fitted)
+                raise ArgumentError(
+                    f"{owner}: `{self.name}` must be {self.rule.words}, but is {shown}"
+                )
             return fitted
         if isinstance(value, DataNode):
             raise TypeError(f"{owner}: `{self.name}` must be a constant, not a DataNode")
@@ -182,7 +208,7 @@ def collect_fields(cls: type) -> dict[str, Field]:
         for name, annotation in inspect.get_annotations(base, eval_str=True).items():
             if name not in fields and typing.get_origin(annotation) is not ClassVar:
                 first, *others = _members(annotation)
-                if limits := getattr(first, "__metadata__", ()):
+                if rules := getattr(first, "__metadata__", ()):
                     annotation = first.__origin__ | None if others else first.__origin__
-                fields[name] = Field(name, annotation, getattr(cls, name, REQUIRED), limits)
+                fields[name] = Field(name, annotation, getattr(cls, name, REQUIRED), *rules)
     return fields

@@ -34,6 +34,13 @@ class Operator(Schema):
         """Register the class as ``ops.<path>`` and, in snake case, in ``fn``."""
         super().__init_subclass__()
         cls.fields = collect_fields(cls)
+        for trait in ("at_most_one_of", "exactly_one_of", "all_or_none_of"):
+            groups = (group for base in cls.__mro__ for group in vars(base).get(trait, ()))
+            setattr(cls, trait, tuple(dict.fromkeys(groups)))
+        former = dict.fromkeys(cls.ignored_arguments)
+        for base in reversed(cls.__mro__):
+            former |= vars(base).get("former_arguments", {})
+        cls.former_arguments = {old: new for old, new in former.items() if old not in cls.fields}
         cls.__signature__ = inspect.Signature(cls.parameters_of_signature())  # type: ignore[attr-defined]
         if path:
             cls.registered_as = path
@@ -162,6 +169,18 @@ class Operator(Schema):
         try:
             if self.device is not None and self.device not in self.devices:
                 raise ValueError(f"`device` must be one of {self.devices}, but is {self.device!r}")
+            self._check_groups()
             self.check()
         except ValueError as error:
             raise ArgumentError(f"{self.title()}: {error}") from None
+
+    def _check_groups(self) -> None:
+        for group in (*self.at_most_one_of, *self.exactly_one_of):
+            if len(given := [*filter(self.has, group)]) > 1:
+                raise ValueError(f"give either `{given[0]}` or `{given[1]}`, not both")
+        for group in self.exactly_one_of:
+            if not self.has(*group):
+                raise ValueError(f"give either `{'` or `'.join(group)}`")
+        for group in self.all_or_none_of:
+            if self.has(*group) and not all(map(self.has, group)):
+                raise ValueError(f"`{'` and `'.join(group)}` must be given together")

@@ -7,6 +7,8 @@ from torch import nn
 
 from torchdali._graph.registry import function_path
 
+Groups = Sequence[Sequence[str]]
+
 
 class Schema(nn.Module):
     """The arguments that all operators have, and the traits that each may override."""
@@ -29,8 +31,14 @@ class Schema(nn.Module):
     generates: ClassVar[bool] = False
     # Arguments that may be given by position.
     positional: ClassVar[tuple[str, ...]] = ()
-    # Old argument names, each with its new name, or None if it no longer has an effect.
+    # The next five add to those of the base classes.
+    # Old argument names, each with its new name, or None if it is among `ignored_arguments`.
     former_arguments: ClassVar[dict[str, str | None]] = {}
+    ignored_arguments: ClassVar[Sequence[str]] = ()
+    # Groups of arguments, by how many of each group may be given.
+    at_most_one_of: ClassVar[Groups] = ()
+    exactly_one_of: ClassVar[Groups] = ()
+    all_or_none_of: ClassVar[Groups] = ()
     # Defaults of the function in `fn` that differ from those of the class.
     function_defaults: ClassVar[dict[str, Any]] = {}
     devices: ClassVar[tuple[str, ...]] = ("cpu", "gpu")
@@ -67,11 +75,6 @@ class Schema(nn.Module):
     def has(self, *names: str) -> bool:
         """Whether any of these arguments was given."""
         return not vars(self).keys().isdisjoint(names)
-
-    def require_either(self, first: str, second: str, optional: bool = False) -> None:
-        """For ``check``: one of two arguments is given, or if they are optional at most one."""
-        if self.has(first) == self.has(second) and (self.has(first) or not optional):
-            raise ValueError(f"give either `{first}` or `{second}`" + ", not both" * optional)
 
     def check(self) -> None:
         """Raise ``ValueError`` if the arguments do not go together."""

@@ -161,7 +161,10 @@ def test_the_lists_of_a_sequence_example_are_not_taken_for_missing(tmp_path):
         (lambda: VarLenFeature(string, ""), "one string"),
         (lambda: fn.readers.tfrecord(path="a", features={"x": 1}), "has 'x': 1"),
         (lambda: fn.readers.caffe(), "needs the argument `path`"),
-        (lambda: fn.readers.tfrecord(path=[], features=features(tfrecord)), "`path` is empty"),
+        (
+            lambda: fn.readers.tfrecord(path=[], features=features(tfrecord)),
+            "`path` must be at least one",
+        ),
         (lambda: fn.readers.tfrecord(path=["a", "b"], index_path="c"), "1 index files for 2"),
     ],
 )

@@ -145,7 +145,7 @@ def test_empty_files_links_and_names_that_are_not_utf8(tmp_path):
         ({"file_filters": "*.gif"}, r"no files found in .* \*\.gif"),
         ({"file_filters": "[[:digit:]].jpg"}, "character classes"),
         ({"dir_filters": []}, "`dir_filters` must be"),
-        ({"files": []}, "`files` is empty"),
+        ({"files": []}, "`files` must be at least one"),
         ({"files": ["a"], "labels": [1, 2]}, "2 `labels` for 1 `files`"),
         ({"files": ["a"], "file_list": "b"}, "not both"),
         ({"shard_id": 2, "num_shards": 2}, "`shard_id` must be"),

@@ -237,7 +237,7 @@ def test_a_speech_recognisers_front_end(dali, backend):
 @pytest.mark.parametrize(
     "name, arguments, message",
     [
-        ("audio_resample", {}, "give one of"),
+        ("audio_resample", {}, "give either `scale`"),
         ("audio_resample", {"in_rate": 3}, "together"),
         ("audio_resample", {"scale": 2, "quality": 101}, "quality"),
         ("nonsilent_region", {"window_length": 0}, "window_length"),

@@ -114,7 +114,7 @@ def test_bad_values_name_the_sample(use, message):
 def test_mistakes():
     with pytest.raises(OperatorError, match="but got int32"):
         run(lambda lib, x: fn.erode(x), images("i4"))
-    with pytest.raises(ValueError, match="`border_mode` must be one of"):
+    with pytest.raises(ValueError, match="`border_mode` must be constant or"):
         fn.erode(fn.external_source(), border_mode="clamp")
     with pytest.raises(ValueError, match="`iterations` must be from 0"):
         fn.erode(fn.external_source(), iterations=-1)

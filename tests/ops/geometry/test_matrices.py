@@ -151,7 +151,7 @@ def test_samples_without_points(backend):
         (lambda x: fn.transforms.combine(x, fn.transforms.scale(scale=1)), r"but has \[1, 2\]"),
         (lambda x: fn.coord_transform(x, M=[1, 2]), "rows of 3 values, but has 2"),
         (lambda x: fn.coord_transform(x, M=np.eye(3, 2)), r"\[2, 3\], but has the shape \[3, 2\]"),
-        (lambda x: fn.coord_transform(x, M=1, MT=1), "cannot go with them"),
+        (lambda x: fn.coord_transform(x, M=1, MT=1), "either `MT` or"),
         (lambda x: fn.coord_transform(x, T=fn.per_frame(x)), "has no leading F"),
         (lambda x: fn.coord_flip(x, layout="xx"), "at most once each"),
         (lambda x: fn.coord_flip(x, layout="xy"), "does not name all 3 coordinates"),

@@ -216,7 +216,7 @@ def test_random_resized_crop_uses_the_decoders_windows():
     [
         ({}, "exactly one way"),
         ({"size": 4, "resize_x": 3}, "exactly one way"),
-        ({"resize_shorter": 4, "mode": "stretch"}, "cannot be combined"),
+        ({"resize_shorter": 4, "mode": "stretch"}, "either `mode` or `resize_shorter`"),
         ({"size": 4, "roi_start": 0}, "together"),
         ({"size": [1, 2, 3]}, "1 or 2 values"),
         ({"size": float("nan")}, "cannot resize"),

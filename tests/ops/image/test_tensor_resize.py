@@ -113,9 +113,9 @@ def test_tensor_resize_of_images_uses_the_image_sampler(dali, backend):
     [
         ({}, "either `sizes` or `scales`"),
         ({"sizes": [1, 2]}, "1 or 3 values"),
-        ({"sizes": 2, "axes": [0, -3]}, "different axes"),
+        ({"sizes": 2, "axes": [0, -3]}, "more than once"),
         ({"sizes": 2, "axes": 3}, "do not exist"),
-        ({"sizes": 2, "axis_names": "H"}, "lacks some of 'H'"),
+        ({"sizes": 2, "axis_names": "H"}, "'H' do not exist"),
         ({"scales": 2, "mode": "not_larger"}, "cannot be combined"),
         ({"scales": float("nan")}, "sample 0: cannot resize"),
         ({"sizes": 2**21}, "too many elements"),

@@ -75,7 +75,7 @@ def test_selection_for_each_sample(dali, clips):
         ({"stride": 0}, OperatorError, "`stride` must be positive"),
         ({"start_frame": 2, "end_frame": 2}, OperatorError, "must be above"),
         ({"sequence_length": 2**31 - 1}, OperatorError, "far beyond"),
-        ({"frames": [1], "stride": 2}, ArgumentError, "`frames` excludes"),
+        ({"frames": [1], "stride": 2}, ArgumentError, "either `frames` or `stride`"),
         ({"end_frame": 1, "sequence_length": 2}, ArgumentError, "not both"),
         ({"fill_value": [1, 2]}, ArgumentError, "1 or 3 values"),
     ],

@@ -107,7 +107,7 @@ class COCO(Options, Reader, path="readers.COCO", aliases=("COCOReader",)):
     save_preprocessed_annotations_dir: Path = ""
     preprocessed_annotations: Path = ""
 
-    former_arguments: ClassVar[dict[str, str | None]] = Reader.former_arguments | {
+    former_arguments: ClassVar[dict[str, str | None]] = {
         "dump_meta_files": "save_preprocessed_annotations",
         "dump_meta_files_path": "save_preprocessed_annotations_dir",
         "meta_files_path": "preprocessed_annotations",

@@ -1,14 +1,14 @@
 """What the readers of container files share."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from torchdali._data.containers.records import RecordIndex
 from torchdali._data.reader import Dataset, Reader
-from torchdali._graph.arguments import Path, as_tuple
+from torchdali._graph.arguments import Paths, as_tuple
 from torchdali._graph.call import Call
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.strings import LazyNames
@@ -38,9 +38,4 @@ def as_paths(value: Any) -> list[str]:
 
 
 class ContainerReader(Reader):
-    path: Path | Sequence[Path]
-
-    def check(self) -> None:
-        super().check()
-        if not as_paths(self.path):
-            raise ValueError("`path` is empty")
+    path: Paths

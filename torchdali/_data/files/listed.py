@@ -11,7 +11,7 @@ from torchdali._data.files.globs import require_all_match
 from torchdali._data.files.lists import read_names
 from torchdali._data.fingerprint import head_of
 from torchdali._data.reader import Dataset, Reader
-from torchdali._graph.arguments import Path, as_tuple
+from torchdali._graph.arguments import Path, Paths, as_tuple
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import Workspace
@@ -42,16 +42,14 @@ class ListedFiles(Dataset):
 class NamedFilesReader(Reader):
     file_root: Path | None = None
     file_list: Path | None = None
-    files: Path | Sequence[Path] | None = None
+    files: Paths | None = None
+
+    at_most_one_of = (("file_list", "files"),)
 
     def check(self) -> None:
         super().check()
         if not self.has("file_root", "file_list", "files"):
             raise ValueError("give `file_root`, `file_list` or `files`")
-        if self.has("file_list") and self.has("files"):
-            raise ValueError("give either `file_list` or `files`, not both")
-        if self.files is not None and not as_tuple(self.files):
-            raise ValueError("`files` is empty")
 
 
 class ListedReader(NamedFilesReader):

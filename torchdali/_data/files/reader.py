@@ -1,7 +1,6 @@
 """Reading whole files."""
 
 import os
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -97,14 +96,11 @@ class File(NamedFilesReader, path="readers.File", aliases=("FileReader",)):
 class Read(Operator, path="io.file.Read"):
     """Reads the files whose paths or URLs are given as 1-D arrays of bytes."""
 
-    inputs: ClassVar[tuple[str, ...]] = ("filepaths",)
-    devices: ClassVar[tuple[str, ...]] = ("cpu",)
-    sample_rank: ClassVar[int | None] = 1
+    inputs = ("filepaths",)
+    devices = ("cpu",)
+    sample_rank = 1
     samplewise = True
-    former_arguments: ClassVar[dict[str, str | None]] = {
-        "dont_use_mmap": None,
-        "use_o_direct": None,
-    }
+    ignored_arguments = ("dont_use_mmap", "use_o_direct")
 
     def run(self, call: Call, filepaths: Batch) -> Batch:
         if filepaths.ndim != 1 or filepaths.dtype not in (torch.uint8, torch.int8):

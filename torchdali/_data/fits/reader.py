@@ -1,7 +1,6 @@
 """Reading FITS files."""
 
 from collections.abc import Sequence
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -34,7 +33,7 @@ class Fits(ListedReader, path="readers.Fits", aliases=("experimental.readers.Fit
     hdu_indices: Ints = (2,)
     dtypes: DType | Sequence[DALIDataType | torch.dtype] | None = None
 
-    other_filters: ClassVar[tuple[str, ...]] = ("*.fit", "*.fts", "*.fits.gz", "*.fits.fz")
+    other_filters = ("*.fit", "*.fts", "*.fits.gz", "*.fits.fz")
 
     def output_count(self) -> int:
         return len(as_tuple(self.hdu_indices))

@@ -1,10 +1,12 @@
 """Readers of the LMDB databases of Caffe and Caffe2."""
 
+from typing import Annotated
+
 from torchdali._data.containers.reader import ContainerReader, Records, as_paths
 from torchdali._data.lmdb.caffe import LabelType, TensorLists, parse_datums
 from torchdali._data.lmdb.index import LmdbIndex
 from torchdali._data.reader import Dataset
-from torchdali._graph.arguments import Amount, Count
+from torchdali._graph.arguments import Amount, Count, between
 from torchdali._graph.source import Setup
 from torchdali._runtime.batch import Batch
 
@@ -60,7 +62,7 @@ class Caffe2(_LmdbReader, path="readers.Caffe2", aliases=("Caffe2Reader",)):
     Sharding, shuffling and ``cache`` are as for ``readers.file``.
     """
 
-    label_type: int = 0
+    label_type: Annotated[int, between(0, 4)] = 0
     num_labels: Count = 1
     additional_inputs: Amount = 0
     bbox: bool = False
@@ -68,11 +70,6 @@ class Caffe2(_LmdbReader, path="readers.Caffe2", aliases=("Caffe2Reader",)):
     def output_count(self) -> int:
         has_label = self.label_type != LabelType.NONE
         return self.image_available + has_label + self.additional_inputs + self.bbox
-
-    def check(self) -> None:
-        if self.label_type not in [*LabelType]:
-            raise ValueError(f"`label_type` must be from 0 to 4, but is {self.label_type}")
-        super().check()
 
     def _parse(self, contents: Batch) -> list[Batch]:
         tensors = TensorLists(contents)

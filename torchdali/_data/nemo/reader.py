@@ -2,15 +2,13 @@
 
 import math
 import os
-from collections.abc import Sequence
-from typing import ClassVar
 
 import numpy as np
 import torch
 
 from torchdali._data.nemo.manifest import Manifest
 from torchdali._data.reader import Dataset, Reader
-from torchdali._graph.arguments import Path, as_tuple
+from torchdali._graph.arguments import Paths, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.source import Setup
 from torchdali._ops.audio.decode.audio import read_each, split_sounds
@@ -41,7 +39,7 @@ class NemoAsr(DecodesAudio, Reader, path="readers.NemoAsr", aliases=("NemoAsrRea
         downmix, dtype, sample_rate, quality: as for ``decoders.audio``.
     """
 
-    manifest_filepaths: Path | Sequence[Path]
+    manifest_filepaths: Paths
     read_sample_rate: bool = True
     read_text: bool = True
     read_idxs: bool = False
@@ -50,17 +48,10 @@ class NemoAsr(DecodesAudio, Reader, path="readers.NemoAsr", aliases=("NemoAsrRea
     downmix: bool = True
     sample_rate: float = -1.0
 
-    former_arguments: ClassVar[dict[str, str | None]] = Reader.former_arguments | {
-        "normalize_text": None
-    }
+    ignored_arguments = ("normalize_text",)
 
     def output_count(self) -> int:
         return 1 + self.read_sample_rate + self.read_text + self.read_idxs
-
-    def check(self) -> None:
-        super().check()
-        if not as_tuple(self.manifest_filepaths):
-            raise ValueError("`manifest_filepaths` is empty")
 
     def index(self, setup: Setup) -> Dataset:
         import_extra("soundfile", "audio")

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 
 from torchdali._data.npy.arrays import Arrays, Header, headers_in, typed
-from torchdali._graph.arguments import DType, Ints
+from torchdali._graph.arguments import DType, Ints, Letter, in_any_case
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._graph.operator import Operator
@@ -46,9 +46,9 @@ class Numpy(Operator, path="decoders.Numpy"):
 
     dtype: DType | None = None
 
-    inputs: ClassVar[tuple[str, ...]] = ("data",)
+    inputs = ("data",)
     moves_inputs = False
-    sample_rank: ClassVar[int | None] = 1
+    sample_rank = 1
     samplewise = True
 
     def run(self, call: Call, data: Batch) -> Batch:
@@ -98,22 +98,14 @@ class Inflate(Operator, path="decoders.Inflate", aliases=("experimental.Inflate"
     layout: str = ""
     chunk_offsets: Ints | DataNode | None = None
     chunk_sizes: Ints | DataNode | None = None
-    sequence_axis_name: str = "F"
-    algorithm: str = "LZ4"
+    sequence_axis_name: Letter = "F"
+    algorithm: Annotated[str, in_any_case("LZ4")] = "LZ4"
 
     moves_inputs = False
-    sample_rank: ClassVar[int | None] = 1
+    sample_rank = 1
     samplewise = True
     # The size is always checked.
-    former_arguments: ClassVar[dict[str, str | None]] = {"check_output_size": None}
-
-    def check(self) -> None:
-        if self.algorithm.upper() != "LZ4":
-            raise ValueError(f'`algorithm` must be "LZ4", but is {self.algorithm!r}')
-        if len(self.sequence_axis_name) != 1:
-            raise ValueError(
-                f"`sequence_axis_name` must be one character, but is {self.sequence_axis_name!r}"
-            )
+    ignored_arguments = ("check_output_size",)
 
     def _chunks(self, call: Call, lengths: np.ndarray) -> tuple[np.ndarray, ...]:
         """How many chunks each sample has, and the offset and the size of each."""

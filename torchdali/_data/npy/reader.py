@@ -1,7 +1,7 @@
 """Reading NumPy's .npy files."""
 
 from dataclasses import replace
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -59,10 +59,7 @@ class Numpy(ListedReader, path="readers.Numpy", aliases=("NumpyReader",)):
     out_of_bounds_policy: Literal["error", "pad", "constant", "trim_to_shape"] = "error"
     fill_value: float = 0.0
 
-    former_arguments: ClassVar[dict[str, str | None]] = (
-        ListedReader.former_arguments
-        | dict.fromkeys(["cache_header_information", "register_buffers", "use_o_direct"])
-    )
+    ignored_arguments = ("cache_header_information", "register_buffers", "use_o_direct")
 
     def given(self, names: tuple[str, ...] = _STARTS + _ENDS) -> list[str]:
         return [name for name in names if self.has(name) and as_tuple(getattr(self, name))]

@@ -1,7 +1,6 @@
 """The reader of MXNet's RecordIO files."""
 
 from collections.abc import Sequence
-from typing import ClassVar
 
 from torchdali._data.containers.reader import ContainerReader, Records, as_paths
 from torchdali._data.reader import Dataset
@@ -26,7 +25,7 @@ class MXNet(ContainerReader, path="readers.MXNet", aliases=("MXNetReader",)):
     index_path: Path | Sequence[Path] | None = None
     partial_index: bool = False
 
-    combines_shuffles: ClassVar[bool] = True
+    combines_shuffles = True
 
     def output_count(self) -> int:
         return 2

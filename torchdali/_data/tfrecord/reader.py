@@ -1,14 +1,14 @@
 """The reader of TFRecord files."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 from torchdali._data.containers.reader import ContainerReader, Records, as_paths
 from torchdali._data.reader import Dataset
 from torchdali._data.tfrecord.feature_names import check_names
 from torchdali._data.tfrecord.features import Feature, parse_examples
 from torchdali._data.tfrecord.index import TFRecordIndex, unframe
-from torchdali._graph.arguments import Path
+from torchdali._graph.arguments import Path, Paths
 from torchdali._graph.source import Setup
 from torchdali._runtime.batch import Batch
 from torchdali._storage.contents import ContainerFiles
@@ -27,17 +27,14 @@ class TFRecord(ContainerReader, path="readers.TFRecord", aliases=("TFRecordReade
     Sharding, shuffling and ``cache`` are as for ``readers.file``.
     """
 
-    path: Path | Sequence[Path]
+    path: Paths
     index_path: Path | Sequence[Path] | None = None
     features: dict[str, Any] | None = None
     partial_index: bool = False
 
-    positional: ClassVar[tuple[str, ...]] = ("path", "index_path", "features")
-    combines_shuffles: ClassVar[bool] = True
-    former_arguments: ClassVar[dict[str, str | None]] = {
-        **ContainerReader.former_arguments,
-        "use_o_direct": None,
-    }
+    positional = ("path", "index_path", "features")
+    combines_shuffles = True
+    ignored_arguments = ("use_o_direct",)
 
     def output_count(self) -> int:
         return len(self.features or ())

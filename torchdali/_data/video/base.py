@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from torchdali._data.video.clips import ClipReader, Clips
 from torchdali._data.video.columns import Unit
 from torchdali._data.video.files import VIDEO_ENDINGS, index_files
 from torchdali._data.video.lists import Entry, read_video_list
-from torchdali._graph.arguments import Ints, Path, as_tuple
+from torchdali._graph.arguments import Ints, Path, as_tuple, one_of
 from torchdali._graph.call import Call
 from torchdali._graph.source import Setup
 from torchdali._ops.video.clips import Clip, ClipDecoder
@@ -30,6 +30,8 @@ from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import Workspace
 from torchdali._storage import storage
 
+_COLOUR_SPACES = one_of(DALIImageType.RGB, DALIImageType.YCbCr)
+
 
 class VideoReader(ClipReader):
     """A reader of video files. Its subclasses differ in which frames make up a clip."""
@@ -39,7 +41,7 @@ class VideoReader(ClipReader):
     file_root: Path | None = None
     file_list: Path | None = None
     step: int = -1
-    image_type: DALIImageType = DALIImageType.RGB
+    image_type: Annotated[DALIImageType, _COLOUR_SPACES] = DALIImageType.RGB
     enable_frame_num: bool | Literal["none", "scalar", "sequence"] = "none"
     enable_timestamps: bool = False
 
@@ -71,8 +73,6 @@ class VideoReader(ClipReader):
         super().check()
         if sum(map(bool, (self.filenames, self.file_root, self.file_list))) != 1:
             raise ValueError("give exactly one of `filenames`, `file_root` and `file_list`")
-        if self.image_type not in (DALIImageType.RGB, DALIImageType.YCbCr):
-            raise ValueError(f"`image_type` must be RGB or YCbCr, but is {self.image_type.name}")
         if self.labels is not None and (labels := as_tuple(self.labels)):
             check_labels(labels, "filenames", len(as_tuple(self.filenames or ())))
 

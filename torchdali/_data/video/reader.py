@@ -1,7 +1,8 @@
 """Reading clips from video files."""
 
 import math
-from typing import ClassVar, Literal
+from collections.abc import Sequence
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ import torch
 from torchdali._data.video.base import VideoReader
 from torchdali._data.video.clips import whole_clips
 from torchdali._data.video.columns import Unit
-from torchdali._graph.arguments import DType, Ints
+from torchdali._graph.arguments import DType, Ints, one_of
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._ops.image.sizes import SizedResampler
@@ -71,17 +72,12 @@ class Video(VideoReader, path="readers.Video", aliases=("VideoReader",)):
     pad_sequences: bool = False
     dtype: DType = DALIDataType.UINT8
     normalized: bool = False
-    channels: int = 3
+    channels: Annotated[int, one_of(3)] = 3
 
-    former_arguments: ClassVar[dict[str, str | None]] = VideoReader.former_arguments | {
-        "additional_decode_surfaces": None,
-        "skip_vfr_check": None,
-    }
+    ignored_arguments: ClassVar[Sequence[str]] = ("additional_decode_surfaces", "skip_vfr_check")
 
     def check(self) -> None:
         super().check()
-        if self.channels != 3:
-            raise ValueError(f"`channels` must be 3, but is {self.channels}")
         if to_torch_type(self.dtype) not in (torch.uint8, torch.float32):
             raise ValueError(f"`dtype` must be UINT8 or FLOAT, but is {self.dtype!s}")
         if self.normalized and to_torch_type(self.dtype) != torch.float32:
@@ -115,10 +111,6 @@ class VideoResize(
     """``readers.video`` and ``resize`` in one, with the arguments of both."""
 
     dtype: DType = DALIDataType.UINT8
-
-    def check(self) -> None:
-        Video.check(self)
-        SizedResampler.check(self)
 
     def finish(self, call: Call, sequences: Deferred) -> Deferred:
         view = self.view(call, sequences)

@@ -13,7 +13,7 @@ from torchdali._data.files.folders import FileIndex, scan_streams
 from torchdali._data.fingerprint import fingerprint
 from torchdali._data.reader import Dataset
 from torchdali._data.video.clips import ClipReader, Clips, whole_clips
-from torchdali._graph.arguments import Path
+from torchdali._graph.arguments import Count, Path
 from torchdali._graph.call import Call
 from torchdali._graph.source import Setup
 from torchdali._ops.image.decode import ImageDecoder
@@ -45,13 +45,8 @@ class FrameFolders(ClipReader, path="readers.Sequence", aliases=("SequenceReader
     """
 
     file_root: Path
-    step: int = 1
+    step: Count = 1
     image_type: DALIImageType = DALIImageType.RGB
-
-    def check(self) -> None:
-        super().check()
-        if self.step < 1:
-            raise ValueError(f"`step` must be positive, but is {self.step}")
 
     def index(self, setup: Setup) -> Dataset:
         return _Sequences(self, scan_streams(os.fspath(self.file_root)))

@@ -1,7 +1,7 @@
 """The reader of WebDataset archives."""
 
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torchdali._data.reader import Dataset, Reader
 from torchdali._data.webdataset import tar
 from torchdali._data.webdataset.index_file import read_index
 from torchdali._data.webdataset.samples import Component, Selection, describe, scan_archive
-from torchdali._graph.arguments import DType, Path, Strings, as_tuple
+from torchdali._graph.arguments import DType, Path, Strings, as_tuple, in_any_case
 from torchdali._graph.call import Call
 from torchdali._graph.source import Setup
 from torchdali._runtime.batch import Batch
@@ -151,10 +151,10 @@ class Webdataset(Reader, path="readers.Webdataset"):
     index_paths: Path | Sequence[Path] | None = None
     dtypes: DType | Sequence[DType] | None = None
     case_sensitive_extensions: bool = True
-    missing_component_behavior: str = ""
+    missing_component_behavior: Annotated[str, in_any_case("", "empty", "skip", "error")] = ""
     partial_index: bool = False
 
-    combines_shuffles: ClassVar[bool] = True
+    combines_shuffles = True
 
     def output_count(self) -> int:
         return len(as_tuple(self.ext))
@@ -175,11 +175,6 @@ class Webdataset(Reader, path="readers.Webdataset"):
             raise ValueError(f"there are {len(types)} `dtypes` for {self.output_count()} `ext`")
         if torch.bool in types:
             raise ValueError("`dtypes` must be types of numbers, not bool")
-        if self.missing_component_behavior.lower() not in ("", "empty", "skip", "error"):
-            raise ValueError(
-                '`missing_component_behavior` must be "empty", "skip" or "error", but is '
-                f"{self.missing_component_behavior!r}"
-            )
 
     def _shard(self, path: str, chosen: list[Component], index_path: str) -> _Shard:
         sources = StringTable.of([describe(path, c) if c[1] else "" for c in chosen])

@@ -3,18 +3,19 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
 from torch.nn import functional
 
+from torchdali._graph.arguments import Rule, between
 from torchdali._graph.call import Call
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.checks import require_int_offsets
 from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._ops.audio.signals import SignalOperator
-from torchdali._ops.audio.spectra import check_size
+from torchdali._ops.audio.spectra import Size
 from torchdali._ops.structure.axes import axis_index
 from torchdali._runtime.batch import starts_of, volumes
 from torchdali._runtime.errors import require
@@ -106,7 +107,7 @@ class MelFilterBank(SignalOperator, path="MelFilterBank"):
         normalize: give each triangle an area of 1, and not a height of 1.
     """
 
-    nfilter: int = 128
+    nfilter: Size = 128
     sample_rate: float = 44100.0
     freq_low: float = 0.0
     freq_high: float = 0.0
@@ -118,7 +119,6 @@ class MelFilterBank(SignalOperator, path="MelFilterBank"):
         return self.freq_low, self.sample_rate / 2 if self.freq_high <= 0 else self.freq_high
 
     def check(self) -> None:
-        check_size("nfilter", self.nfilter)
         low, high = self._range
         if not 0 <= low < high <= self.sample_rate < math.inf:
             raise ValueError(
@@ -165,20 +165,15 @@ class MFCC(SignalOperator, path="MFCC"):
         lifter: scales coefficient ``i`` by ``1 + lifter / 2 * sin(pi * (i + 1) / lifter)``.
     """
 
-    n_mfcc: int = 20
+    n_mfcc: Size = 20
     axis: int = 0
-    dct_type: int = 2
+    dct_type: Annotated[int, between(1, 4)] = 2
     normalize: bool = False
-    lifter: float = 0.0
+    lifter: Annotated[float, Rule(math.isfinite, "finite")] = 0.0
 
     def check(self) -> None:
-        check_size("n_mfcc", self.n_mfcc)
-        if self.dct_type not in (1, 2, 3, 4):
-            raise ValueError(f"`dct_type` must be 1, 2, 3 or 4, but is {self.dct_type}")
         if self.dct_type == 1 and self.normalize:
             raise ValueError("`normalize` does not go with dct_type=1")
-        if not math.isfinite(self.lifter):
-            raise ValueError(f"`lifter` must be finite, but is {self.lifter}")
 
     def transform(self, call: Call, spectra: Chain) -> Chain:
         axis, least = axis_index(self.axis, spectra.ndim), 1 + (self.dct_type == 1)

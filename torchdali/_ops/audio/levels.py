@@ -1,13 +1,12 @@
 """Pre-emphasis and decibels: a formula for each element."""
 
-import math
 from dataclasses import replace
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
 
-from torchdali._graph.arguments import DType
+from torchdali._graph.arguments import DType, Number, Rule
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
@@ -20,6 +19,8 @@ _PARTS = 16  # As in audio_decibels.cu.
 _PREEMPHASIS = Kernel("audio_preemphasis.cu", (Entry("preemphasise", 8192),))
 _DECIBELS = Kernel("audio_decibels.cu", (Entry("take_logarithms", 8192),))
 _DECIBELS_OF_PEAK = replace(_DECIBELS, entries=(Entry("find_peaks", 8192), *_DECIBELS.entries))
+
+_Factor = Annotated[float, Rule(lambda value: 1e-45 <= abs(value) < 3e38, "finite and not 0")]
 
 
 class PreemphasisFilter(SignalOperator, path="PreemphasisFilter"):
@@ -61,16 +62,9 @@ class ToDecibels(SignalOperator, path="ToDecibels"):
         reference: by default each sample's maximum.
     """
 
-    multiplier: float = 10.0
-    reference: float | None = None
-    cutoff_db: float = -200.0
-
-    def check(self) -> None:
-        for name in filter(self.has, ("multiplier", "reference")):
-            if not 1e-45 <= abs(value := getattr(self, name)) < 3e38:
-                raise ValueError(f"`{name}` must be finite and not 0, but is {value}")
-        if math.isnan(self.cutoff_db):
-            raise ValueError("`cutoff_db` is not a number")
+    multiplier: _Factor = 10.0
+    reference: _Factor | None = None
+    cutoff_db: Number = -200.0
 
     def transform(self, call: Call, data: Chain) -> Chain:
         reference, multiplier, limits = self.reference, self.multiplier, np.finfo(np.float32)

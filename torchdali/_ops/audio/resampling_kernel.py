@@ -28,8 +28,6 @@ _PIECE = 1 << 17
 
 def lobes_of(quality: float) -> int:
     """The parabola through 3 lobes at 0, 16 at 50 and 64 at 100."""
-    if not 0 <= quality <= 100:
-        raise ValueError(f"`quality` must be between 0 and 100, but is {quality}")
     return int(3 + quality * (0.007 * quality - 0.09) + 0.5)
 
 

@@ -1,14 +1,16 @@
 """The base class of operators on sound, and changing its rate."""
 
+from typing import Annotated
+
 import numpy as np
 
-from torchdali._graph.arguments import DType
+from torchdali._graph.arguments import DType, between
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.checks import number_type
 from torchdali._ops.audio.decode.waveforms import Waveforms
-from torchdali._ops.audio.resampling_kernel import lobes_of, resample, resampled_shapes
+from torchdali._ops.audio.resampling_kernel import resample, resampled_shapes
 from torchdali._ops.chained import ChainOperator
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
@@ -63,15 +65,11 @@ class AudioResample(SignalOperator, path="AudioResample", aliases=("experimental
     out_rate: float | DataNode | None = None
     scale: float | DataNode | None = None
     out_length: int | DataNode | None = None
-    quality: float = 50.0
+    quality: Annotated[float, between(0, 100)] = 50.0
     dtype: DType | None = None
 
-    def check(self) -> None:
-        lobes_of(self.quality)
-        if self.has("in_rate") != self.has("out_rate"):
-            raise ValueError("`in_rate` and `out_rate` must be given together")
-        if sum(map(self.has, ("in_rate", "scale", "out_length"))) != 1:
-            raise ValueError("give one of `scale`, `out_length`, or `in_rate` with `out_rate`")
+    exactly_one_of = (("scale", "out_length", "in_rate"),)
+    all_or_none_of = (("in_rate", "out_rate"),)
 
     def transform(self, call: Call, sound: Chain) -> Chain:
         if sound.ndim not in (1, 2):

@@ -4,11 +4,13 @@ The rounding of that sum moves the ends by a few elements. So it is done in DALI
 that each start afresh, adding the new square before the oldest is taken away.
 """
 
+from typing import Annotated
+
 import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
-from torchdali._graph.arguments import Count
+from torchdali._graph.arguments import POSITIVE, Count, Number, Rule
 from torchdali._graph.call import Call
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.checks import require_int_offsets
@@ -17,6 +19,7 @@ from torchdali._ops.audio.signals import SignalOperator, require_one_channel
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.dtypes import to_numpy_type
 
+_INTERVAL = Rule(lambda interval: interval > 0 or interval == -1, "positive or -1")
 _KERNEL = Kernel("audio_silence.cu", (Entry("find_region", 0),))
 _EXACT_RUN, _LONGEST = 1024, 2**31
 
@@ -47,20 +50,12 @@ class NonsilentRegion(SignalOperator, path="NonsilentRegion"):
             limits its drift; -1 means never.
     """
 
-    cutoff_db: float = -60.0
-    reference_power: float | None = None
+    cutoff_db: Number = -60.0
+    reference_power: Annotated[float, POSITIVE] | None = None
     window_length: Count = 2048
-    reset_interval: int = 8192
+    reset_interval: Annotated[int, _INTERVAL] = 8192
 
     outputs = ("start", "length")
-
-    def check(self) -> None:
-        if self.reset_interval < 1 and self.reset_interval != -1:
-            raise ValueError(f"`reset_interval` must be positive or -1, not {self.reset_interval}")
-        if self.reference_power is not None and not self.reference_power > 0:
-            raise ValueError(f"`reference_power` must be positive, but is {self.reference_power}")
-        if np.isnan(self.cutoff_db):
-            raise ValueError("`cutoff_db` is not a number")
 
     def transform(self, call: Call, signal: Chain) -> tuple[Batch, Batch]:
         require_one_channel(signal.shapes)

@@ -2,13 +2,13 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
 from torch.nn import functional
 
-from torchdali._graph.arguments import Floats, as_tuple
+from torchdali._graph.arguments import Floats, Rule, as_tuple, between, one_of
 from torchdali._graph.call import Call
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import Entry, Kernel
@@ -23,12 +23,9 @@ _MAGNITUDES = Kernel("audio_magnitudes.cu", (Entry("take_magnitudes", 8192),))
 _LEAST_ELEMENTS = 1 << 17
 # The kernels index with ints, and a reflection's period is twice the length.
 _MOST_ELEMENTS = 2**30
-_LARGEST_SIZE = 2**29
-
-
-def check_size(name: str, value: int) -> None:
-    if not 0 < value <= _LARGEST_SIZE:
-        raise ValueError(f"`{name}` must be between 1 and {_LARGEST_SIZE}, but is {value}")
+_SIZE = between(1, 2**29)
+_TRANSFORM_SIZE = Rule(lambda size: size == -1 or _SIZE.holds(size), f"-1 or {_SIZE.words}")
+Size = Annotated[int, _SIZE]
 
 
 @dataclass
@@ -148,14 +145,8 @@ def _transform_alike(rows: Chain) -> torch.Tensor:
 
 
 class _Fourier(SignalOperator):
-    nfft: int | None = None
-    power: int = 2
-
-    def check(self) -> None:
-        if self.power not in (1, 2):
-            raise ValueError(f"`power` must be 1 or 2, but is {self.power}")
-        if self.nfft is not None and self.nfft != -1:
-            check_size("nfft", self.nfft)
+    nfft: Annotated[int, _TRANSFORM_SIZE] | None = None
+    power: Annotated[int, one_of(1, 2)] = 2
 
     @property
     def _size(self) -> int:
@@ -205,8 +196,8 @@ class Spectrogram(_Fourier, path="Spectrogram"):
         layout: "ft" for (frequency, time), or "tf".
     """
 
-    window_length: int = 512
-    window_step: int = 256
+    window_length: Size = 512
+    window_step: Size = 256
     window_fn: Floats | None = None
     center_windows: bool = True
     reflect_padding: bool = True
@@ -214,8 +205,6 @@ class Spectrogram(_Fourier, path="Spectrogram"):
 
     def check(self) -> None:
         super().check()
-        check_size("window_length", self.window_length)
-        check_size("window_step", self.window_step)
         if 0 < self._size < self.window_length:
             raise ValueError(
                 f"`nfft` ({self.nfft}) is below `window_length` ({self.window_length})"

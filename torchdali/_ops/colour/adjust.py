@@ -1,6 +1,6 @@
 """Brightness, contrast, hue and saturation. All are affine maps of a pixel."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -109,7 +109,7 @@ class _Twist(_Adjustment):
 class _TwistInSpace(_Twist):
     """It takes ``image_type``, which is no field because stored checkpoints do not spell it."""
 
-    former_arguments: ClassVar[dict[str, str | None]] = {"image_type": None}
+    ignored_arguments = ("image_type",)
 
     def _assign(self, arguments: dict[str, Any]) -> None:
         super()._assign(arguments)

@@ -1,10 +1,9 @@
 """Contrast-limited adaptive histogram equalisation, with the results of OpenCV."""
 
-import math
-
 import numpy as np
 import torch
 
+from torchdali._graph.arguments import Number
 from torchdali._graph.call import Call
 from torchdali._kernels.borders import Border
 from torchdali._kernels.chain import Chain
@@ -30,7 +29,7 @@ class Clahe(ChainOperator, path="Clahe"):
 
     tiles_x: int
     tiles_y: int
-    clip_limit: float
+    clip_limit: Number
     luma_only: bool = True
     bins: int = 256
 
@@ -42,8 +41,6 @@ class Clahe(ChainOperator, path="Clahe"):
                 f"`tiles_x` and `tiles_y` must be positive and give at most {_MAX_TILES} tiles, "
                 f"but are {self.tiles_x} and {self.tiles_y}"
             )
-        if math.isnan(self.clip_limit):
-            raise ValueError("`clip_limit` is not a number")
 
     def transform(self, call: Call, images: Chain) -> Chain:
         require_type(images.dtype, torch.uint8)

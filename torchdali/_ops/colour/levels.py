@@ -134,13 +134,13 @@ class _ByHistogram(ChainOperator):
 class Equalize(_ByHistogram, path="Equalize", aliases=("experimental.Equalize",)):
     """Flattens the histogram of each channel of uint8 images or frames, as OpenCV does."""
 
-    method: ClassVar[Method] = Method.EQUALIZE
+    method = Method.EQUALIZE
 
 
 class AutoContrast(_ByHistogram, path="_AutoContrast"):
     """Stretches each channel to the whole range."""
 
-    method: ClassVar[Method] = Method.STRETCH
+    method = Method.STRETCH
     known_as = "auto_contrast"
 
 
@@ -150,7 +150,7 @@ class MeanContrast(_ByHistogram, path="_MeanContrast"):
     factor: float | DataNode
 
     layouts = ("HWC", "FHWC")
-    method: ClassVar[Method] = Method.CONTRAST
+    method = Method.CONTRAST
     known_as = "the augmentation `contrast`"
 
 

@@ -1,11 +1,11 @@
 """Random crops that go by the boxes in an image."""
 
 import warnings
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
-from torchdali._graph.arguments import Count, Floats, Fraction, Ints, as_tuple
+from torchdali._graph.arguments import Count, Floats, Fraction, Ints, Rule, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._image.view import ImageOperator
@@ -98,7 +98,7 @@ class RandomBBoxCrop(BoxFilter, path="RandomBBoxCrop"):
     all_boxes_above_threshold: bool = True
     allow_no_crop: bool = True
     num_attempts: Count = 1
-    total_num_attempts: int = -1
+    total_num_attempts: Annotated[int, Rule(lambda value: value != 0, "positive")] = -1
     quiet: bool = False
     scaling: Floats = (1.0, 1.0)
     aspect_ratio: Floats = (1.0, 1.0)
@@ -126,8 +126,6 @@ class RandomBBoxCrop(BoxFilter, path="RandomBBoxCrop"):
         ranges = zip(ratios[::2], ratios[1::2], strict=False)
         if len(ratios) not in (2, 6) or not all(0 <= low <= high > 0 for low, high in ranges):
             raise ValueError(f"`aspect_ratio` must be 1 or 3 ranges from 0 on, but is {ratios}")
-        if self.total_num_attempts == 0:
-            raise ValueError("`total_num_attempts` must be positive")
         if self.has("ltrb") and self.bbox_layout:
             raise ValueError("give either `ltrb` or `bbox_layout`, not both")
         if self.bbox_layout and not _standard(self.bbox_layout):

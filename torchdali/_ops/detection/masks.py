@@ -1,7 +1,7 @@
 """Picks pixels and objects from segmentation masks."""
 
 from collections.abc import Callable
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -52,8 +52,7 @@ class RandomMaskPixel(_MaskSampler, path="segmentation.RandomMaskPixel"):
     threshold: float | DataNode = 0.0
     value: int | DataNode | None = None
 
-    def check(self) -> None:
-        self.require_either("value", "threshold", optional=True)
+    at_most_one_of = (("value", "threshold"),)
 
     def run(self, call: Call, masks: Batch) -> tuple[Batch, ...]:
         sizes, fractions = masks.sizes, call.uniform(1)[:, 0]
@@ -105,7 +104,7 @@ class RandomObjectBBox(_MaskSampler, path="segmentation.RandomObjectBBox"):
     k_largest: Count | None = None
 
     # Finding the objects takes one pass over the mask, as the hash for a cache would.
-    former_arguments: ClassVar[dict[str, str | None]] = {"cache_objects": None}
+    ignored_arguments = ("cache_objects",)
 
     def output_count(self) -> int:
         return 1 + (self.format != "box") + self.output_class

@@ -1,9 +1,11 @@
 """Filters that the user supplies."""
 
+from typing import Annotated
+
 import numpy as np
 import torch
 
-from torchdali._graph.arguments import DType, Ints
+from torchdali._graph.arguments import DType, Ints, in_any_case
 from torchdali._graph.call import Call
 from torchdali._graph.frames import Frames, as_sequences
 from torchdali._graph.node import DataNode
@@ -45,20 +47,13 @@ class Filter(ChainOperator, path="Filter", aliases=("experimental.Filter",)):
     """
 
     anchor: Ints | DataNode = -1
-    border: str = "reflect_101"
-    mode: str = "same"
+    border: Annotated[str, in_any_case(*_BORDERS)] = "reflect_101"
+    mode: Annotated[str, in_any_case("same", "valid")] = "same"
     dtype: DType | None = None
 
     inputs = ("data", "filter")
     optional_inputs = ("fill_value",)
     data_inputs = 1
-
-    def check(self) -> None:
-        if self.border.lower() not in _BORDERS:
-            names = [border.name.lower() for border in Border]
-            raise ValueError(f"`border` must be one of {names}, but is {self.border!r}")
-        if self.mode.lower() not in ("same", "valid"):
-            raise ValueError(f"`mode` must be 'same' or 'valid', but is {self.mode!r}")
 
     def run(
         self, call: Call, data: Batch | Deferred, filters: Batch, fills: Batch | None = None

@@ -1,11 +1,11 @@
 """Filters that pick the least, the middle or the greatest value of a rectangle."""
 
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 import torch
 
-from torchdali._graph.arguments import Amount, Ints
+from torchdali._graph.arguments import Amount, Ints, one_of
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._kernels.borders import OPENCV_BORDERS, Border
@@ -53,15 +53,9 @@ class _Morphology(_RankFilter):
     mask_size: Ints | DataNode = (3, 3)
     anchor: Ints | DataNode = (-1, -1)
     iterations: Amount = 1
-    border_mode: str = "constant"
+    border_mode: Annotated[str, one_of(*_BORDERS)] = "constant"
 
     fold: ClassVar[Fold]
-
-    def check(self) -> None:
-        if self.border_mode not in _BORDERS:
-            raise ValueError(
-                f"`border_mode` must be one of {list(_BORDERS)}, but is {self.border_mode!r}"
-            )
 
     def transform(self, call: Call, images: Chain) -> Chain:
         with grid_of(call, images) as (frames, grid):
@@ -88,10 +82,10 @@ class Dilate(_Morphology, path="Dilate", aliases=("experimental.Dilate",)):
             ``"replicate"`` (ddd), ``"reflect"`` (dcb), ``"reflect_101"`` (cba) or ``"wrap"`` (abc).
     """
 
-    fold: ClassVar[Fold] = Fold.GREATEST
+    fold = Fold.GREATEST
 
 
 class Erode(_Morphology, path="Erode", aliases=("experimental.Erode",)):
     """Replaces each value by the least in a rectangle. The arguments are those of ``dilate``."""
 
-    fold: ClassVar[Fold] = Fold.LEAST
+    fold = Fold.LEAST

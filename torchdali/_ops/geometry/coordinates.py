@@ -49,13 +49,10 @@ class CoordTransform(ChainOperator, TakesMatrices, path="CoordTransform"):
 
     inputs = ("points",)
     sample_rank = None
+    at_most_one_of = (("MT", "M"), ("MT", "T"))
 
     def is_matrix(self, name: str, shape: tuple[int, ...]) -> bool:
         return name in ("M", "MT")
-
-    def check(self) -> None:
-        if self.has("MT") and self.has("M", "T"):
-            raise ValueError("`MT` takes the place of `M` and `T`, so it cannot go with them")
 
     def transform(self, call: Call, points: Chain) -> Chain:
         for name, batch in call.arguments.items():

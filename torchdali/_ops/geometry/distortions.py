@@ -1,7 +1,10 @@
 """Warps with a fixed formula, which a mask applies to some of the samples."""
 
+from typing import Annotated
+
 import numpy as np
 
+from torchdali._graph.arguments import between
 from torchdali._graph.call import Call
 from torchdali._graph.frames import frames_of
 from torchdali._graph.node import DataNode
@@ -85,14 +88,9 @@ class Jitter(_Distortion, path="Jitter"):
         mask: samples for which it is 0 stay as they are.
     """
 
-    nDegree: int = 2
+    nDegree: Annotated[int, between(0, 65536)] = 2
 
     is_random = True
-
-    def check(self) -> None:
-        super().check()
-        if not 0 <= self.nDegree <= 65536:
-            raise ValueError(f"`nDegree` must be from 0 to 65536, but is {self.nDegree}")
 
     def mapping(self, call: Call, extents: np.ndarray) -> warp_maps.Mapping:
         return warp_maps.Jitter(keys_of(call.uniform(2)), self.nDegree)

@@ -1,6 +1,6 @@
 """The warps that follow OpenCV: by a homography, and by a map of coordinates."""
 
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 import torch
@@ -44,7 +44,7 @@ class WarpPerspective(
     pixel_origin: Literal["corner", "center"] = "corner"
 
     layouts = ("HW", "HWC", "FHWC", "CHW", "FCHW", "FHW")
-    truncates_sizes: ClassVar[bool] = False
+    truncates_sizes = False
 
     def check(self) -> None:
         taps_of(self.interp_type)

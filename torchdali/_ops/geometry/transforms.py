@@ -150,11 +150,10 @@ class Shear(_Centred, TakesMatrices, path="transforms.Shear"):
     shear: Floats | DataNode | None = None
     angles: Floats | DataNode | None = None
 
+    exactly_one_of = (("shear", "angles"),)
+
     def is_matrix(self, name: str, shape: tuple[int, ...]) -> bool:
         return name in ("shear", "angles") and shape in ((2, 1), (3, 2))
-
-    def check(self) -> None:
-        self.require_either("shear", "angles")
 
     def own_matrices(self, call: Call, dimensions: int | None) -> np.ndarray:
         name = "shear" if self.has("shear") else "angles"

@@ -45,10 +45,8 @@ class Cropping(FixedWindow, ImageOperator):
     out_of_bounds_policy: OutOfBounds = "error"
     fill_values: Floats = 0.0
 
-    former_arguments: ClassVar[dict[str, str | None]] = {
-        "output_dtype": "dtype",
-        "image_type": None,
-    }
+    former_arguments: ClassVar[dict[str, str | None]] = {"output_dtype": "dtype"}
+    ignored_arguments = ("image_type",)
     default_layouts: ClassVar[dict[int, str]] = ImageOperator.default_layouts | {4: "DHWC"}
 
     def cuts_frames(self, call: Call, layout: str) -> bool:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 import torch
 
-from torchdali._graph.arguments import DType, Fraction
+from torchdali._graph.arguments import POSITIVE, DType, Fraction
 from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
 from torchdali._image.decode import exact, router
@@ -30,16 +30,11 @@ _ONE_CHANNEL = DALIImageType.GRAY, DALIImageType.ANY_DATA
 
 
 class _ReadsHeaders(Operator):
-    max_pixels: int | None = None
+    max_pixels: Annotated[int, POSITIVE] | None = None
 
     inputs: ClassVar[tuple[str, ...]] = ("encoded",)
     sample_rank: ClassVar[int | None] = 1
     samplewise = True
-
-    def check(self) -> None:
-        super().check()
-        if self.max_pixels is not None and self.max_pixels < 1:
-            raise ValueError(f"`max_pixels` must be positive, but is {self.max_pixels}")
 
     def limits(self, call: Call) -> Limits:
         limits = call.workspace.limits
@@ -69,14 +64,12 @@ class ImageDecoder(_ReadsHeaders):
     moves_inputs = False
     as_pillow: ClassVar[bool] = False
     # These tune DALI's allocators and its cache of decoded images, not its results.
-    former_arguments: ClassVar[dict[str, str | None]] = dict.fromkeys(
-        [
-            *("affine", "hybrid_huffman_threshold", "memory_stats", "split_stages"),
-            *("device_memory_padding", "device_memory_padding_jpeg2k", "use_chunk_allocator"),
-            *("host_memory_padding", "host_memory_padding_jpeg2k"),
-            *("preallocate_height_hint", "preallocate_width_hint"),
-            *("cache_batch_copy", "cache_debug", "cache_size", "cache_threshold", "cache_type"),
-        ]
+    ignored_arguments = (
+        *("affine", "hybrid_huffman_threshold", "memory_stats", "split_stages"),
+        *("device_memory_padding", "device_memory_padding_jpeg2k", "use_chunk_allocator"),
+        *("host_memory_padding", "host_memory_padding_jpeg2k"),
+        *("preallocate_height_hint", "preallocate_width_hint"),
+        *("cache_batch_copy", "cache_debug", "cache_size", "cache_threshold", "cache_type"),
     )
 
     def check(self) -> None:
@@ -165,7 +158,7 @@ class ImageAsPillow(ImageDecoder):
 
     adjust_orientation: bool = False
 
-    as_pillow: ClassVar[bool] = True
+    as_pillow = True
 
     def title(self) -> str:
         return "decoding"
@@ -229,7 +222,7 @@ class PeekImageShape(
     image_type: DALIImageType = DALIImageType.RGB
     adjust_orientation: bool = True
 
-    devices: ClassVar[tuple[str, ...]] = ("cpu",)
+    devices = ("cpu",)
     former_arguments: ClassVar[dict[str, str | None]] = {"type": "dtype"}
 
     def run(self, call: Call, encoded: Batch) -> Batch:

@@ -67,14 +67,11 @@ class MultiPaste(ChainOperator, path="MultiPaste"):
     variadic = True
     extends_deferred = False
     layouts = ("HWC", "FHWC")
+    at_most_one_of = tuple((name, f"{name}_rel") for name in _PAIRS)
 
     def is_samplewise(self, input_count: int) -> bool:
         # Without a size, each batch must agree on one, but need not with the next batch.
         return self.has("output_size") and not self.has("in_ids")
-
-    def check(self) -> None:
-        for name in _PAIRS:
-            self.require_either(name, f"{name}_rel", optional=True)
 
     def run(self, call: Call, *batches: Batch) -> Chain:
         layout, first = self.chain(call, batches[0]).layout, batches[0]

@@ -1,6 +1,7 @@
 """The arguments and the arithmetic of resizing filters."""
 
 import itertools
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -69,7 +70,7 @@ class Resampler(ImageOperator):
     minibatch_size: int = 32
     temp_buffer_hint: int = 0
 
-    former_arguments: ClassVar[dict[str, str | None]] = {"image_type": None}
+    ignored_arguments: ClassVar[Sequence[str]] = ("image_type",)
 
     def _filter(self, call: Call, name: str) -> np.ndarray:
         name = name if self.has(name) else "interp_type"

@@ -1,12 +1,13 @@
 """The arguments and the arithmetic of resizing: which region, and which output size."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from torchdali._graph.arguments import Floats
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
+from torchdali._graph.schema import Groups
 from torchdali._ops.image.resampling import Geometry, Resampler
 from torchdali._runtime.errors import require
 
@@ -61,10 +62,7 @@ class RegionResampler(Resampler):
     roi_relative: bool = False
     subpixel_scale: bool = True
 
-    def check(self) -> None:
-        super().check()
-        if self.has("roi_start") != self.has("roi_end"):
-            raise ValueError("`roi_start` and `roi_end` must be given together")
+    all_or_none_of = (("roi_start", "roi_end"),)
 
     def region(self, call: Call, extent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         whole = extent.astype(np.float32)
@@ -116,6 +114,8 @@ class SizedResampler(RegionResampler):
     resize_shorter: float | DataNode | None = None
     resize_longer: float | DataNode | None = None
 
+    at_most_one_of: ClassVar[Groups] = (("mode", "resize_shorter", "resize_longer"),)
+
     def check(self) -> None:
         super().check()
         ways = [self.has(name) for name in ("size", "resize_shorter", "resize_longer")]
@@ -124,8 +124,6 @@ class SizedResampler(RegionResampler):
                 "give the size in exactly one way: `size`, `resize_shorter`, `resize_longer`, "
                 "or `resize_x`, `resize_y` and `resize_z`"
             )
-        if self.has("mode") and self.has("resize_shorter", "resize_longer"):
-            raise ValueError("`mode` cannot be combined with `resize_shorter` or `resize_longer`")
 
     def geometry(self, call: Call, extent: np.ndarray) -> Geometry:
         rank = extent.shape[1]

@@ -13,6 +13,7 @@ from torchdali._kernels.chain import Chain
 from torchdali._ops.image.resampling import Geometry
 from torchdali._ops.image.sizes import RegionResampler, complete_size
 from torchdali._ops.image.windows import require_fractions
+from torchdali._ops.structure.axes import named_axes, numbered_axes
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.enums import DALIInterpType
@@ -41,26 +42,23 @@ class TensorResize(RegionResampler, path="TensorResize", aliases=("experimental.
 
     inputs = ("data",)
     sample_rank = None
+    exactly_one_of = (("sizes", "scales"),)
+    at_most_one_of = (("axes", "axis_names"),)
 
     def check(self) -> None:
         super().check()
-        self.require_either("sizes", "scales")
-        self.require_either("axes", "axis_names", optional=True)
         if self.has("scales") and self.mode in ("not_larger", "not_smaller"):
             raise ValueError(f"`scales` cannot be combined with the mode {self.mode!r}")
 
     def _axes(self, data: Batch | Deferred) -> list[int]:
         if self.axis_names is not None:
-            if not set(self.axis_names) <= set(data.layout):
-                raise ValueError(f"the layout {data.layout!r} lacks some of {self.axis_names!r}")
-            axes = [data.layout.index(letter) for letter in self.axis_names]
+            axes = named_axes(self.axis_names, data.layout)
         else:
-            axes = list(range(data.ndim) if self.axes is None else as_tuple(self.axes))
-        if not all(-data.ndim <= axis < data.ndim for axis in axes):
-            raise ValueError(f"the axes {axes} do not exist in {data.ndim}-D samples")
-        if not axes or len({axis % data.ndim for axis in axes}) < len(axes):
-            raise ValueError(f"expected one or more different axes, but got {axes}")
-        return [axis % data.ndim for axis in axes]
+            given = range(data.ndim) if self.axes is None else as_tuple(self.axes)
+            axes = numbered_axes(given, data.ndim)
+        if not axes:
+            raise ValueError("there must be at least one axis to resize")
+        return axes
 
     def _geometry(self, call: Call, extent: np.ndarray, axes: list[int]) -> Geometry:
         def over_all_axes(name: str, default: np.ndarray | float) -> np.ndarray:

@@ -4,10 +4,11 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from torchdali._graph.arguments import Floats, Ints, as_tuple
+from torchdali._graph.arguments import Count, Floats, Ints, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._graph.operator import Operator
+from torchdali._graph.schema import Groups
 from torchdali._ops.structure.axes import Axes, named_axes, ragged
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.errors import require, require_values
@@ -53,12 +54,8 @@ class FixedWindow(Operator):
     crop_pos_z: float | DataNode = 0.5
     rounding: Literal["round", "truncate"] = "round"
 
-    def check(self) -> None:
-        super().check()
-        if self.has("crop") and self.has("crop_d", "crop_h", "crop_w"):
-            raise ValueError("give either `crop` or `crop_h` and `crop_w`, not both")
-        if self.has("crop_h") != self.has("crop_w"):
-            raise ValueError("`crop_h` and `crop_w` must be given together")
+    at_most_one_of: ClassVar[Groups] = (("crop", "crop_d"), ("crop", "crop_h"), ("crop", "crop_w"))
+    all_or_none_of = (("crop_h", "crop_w"),)
 
     def fixed_windows(self, call: Call, extent: np.ndarray) -> Windows:
         rank = extent.shape[1]
@@ -84,7 +81,7 @@ class RandomWindow(Operator):
 
     random_area: Floats = (0.08, 1.0)
     random_aspect_ratio: Floats = (0.75, 4 / 3)
-    num_attempts: int = 10
+    num_attempts: Count = 10
 
     is_random = True
 
@@ -94,8 +91,8 @@ class RandomWindow(Operator):
             bounds = as_tuple(getattr(self, name))
             if len(bounds) not in (1, 2) or not 0 <= bounds[0] <= bounds[-1] or not bounds[-1]:
                 raise ValueError(f"`{name}` must be a positive range (low, high), but is {bounds}")
-        if not as_tuple(self.random_aspect_ratio)[0] or self.num_attempts < 1:
-            raise ValueError("`random_aspect_ratio` and `num_attempts` must be positive")
+        if not as_tuple(self.random_aspect_ratio)[0]:
+            raise ValueError("`random_aspect_ratio` must be positive")
 
     def random_windows(self, call: Call, extent: np.ndarray) -> Windows:
         areas, ratios = as_tuple(self.random_area), np.array(self.random_aspect_ratio, np.float32)
@@ -147,12 +144,7 @@ class SliceWindow(Operator):
     optional_inputs = ("anchor", "shape_input")
     _STARTS: ClassVar[tuple[str, ...]] = ("start", "rel_start")
     _ENDS: ClassVar[tuple[str, ...]] = ("end", "rel_end", "shape", "rel_shape")
-
-    def check(self) -> None:
-        super().check()
-        for group in (self._STARTS, self._ENDS):
-            if sum(map(self.has, group)) > 1:
-                raise ValueError(f"give at most one of {', '.join(group)}")
+    at_most_one_of = (_STARTS, _ENDS)
 
     def _sliced_axes(self, call: Call, layout: str, rank: int) -> Axes:
         if self.has("axes") and not (self.has("axis_names") and self.axis_names):

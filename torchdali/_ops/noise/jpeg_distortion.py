@@ -2,7 +2,6 @@
 
 import functools
 import io
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -50,7 +49,7 @@ class JpegCompressionDistortion(ChainOperator, path="JpegCompressionDistortion")
 
     quality: int | DataNode = 50
 
-    layouts: ClassVar[tuple[str, ...]] = ("HWC", "FHWC")
+    layouts = ("HWC", "FHWC")
 
     def transform(self, call: Call, images: Chain) -> Chain:
         require_type(images.dtype, torch.uint8)

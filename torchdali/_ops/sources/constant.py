@@ -79,8 +79,9 @@ class ListedConstant(_Repeated, path="Constant"):
     fdata: Floats | None = None
     idata: Ints | None = None
 
+    exactly_one_of = (("fdata", "idata"),)
+
     def check(self) -> None:
-        self.require_either("fdata", "idata")
         if self.has("fdata"):
             given, dtype = np.array(as_tuple(self.fdata), np.float64), torch.float32
         else:

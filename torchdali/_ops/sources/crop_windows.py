@@ -66,9 +66,7 @@ class ROIRandomCrop(Operator, path="ROIRandomCrop"):
     reads_structure_only = True
     is_random = True
     samplewise = True
-
-    def check(self) -> None:
-        self.require_either("roi_end", "roi_shape")
+    exactly_one_of = (("roi_end", "roi_shape"),)
 
     def run(self, call: Call, data: Batch | Deferred | None = None) -> Batch:
         crop = call.vectors("crop_shape", dtype=np.int64)

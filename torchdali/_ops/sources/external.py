@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal
 
 import torch
 
-from torchdali._graph.arguments import DType, Strings
+from torchdali._graph.arguments import Count, DType, Strings
 from torchdali._graph.call import Call, explain
 from torchdali._graph.source import Chunk, Feed, Progress, Setup, Source
 from torchdali._ops.sources.callbacks import Callback, is_iterated, takes_index
@@ -47,7 +47,7 @@ class ExternalSource(Source, path="ExternalSource"):
     """
 
     source: Any = None
-    num_outputs: int | None = None
+    num_outputs: Count | None = None
     batch: bool | None = None
     batch_info: bool = False
     cycle: bool | Literal["no", "quiet", "raise"] = False
@@ -55,7 +55,7 @@ class ExternalSource(Source, path="ExternalSource"):
     dtype: DType | Sequence[DType | None] | None = None
     ndim: int | Sequence[int | None] | None = None
     parallel: bool = False
-    prefetch_queue_depth: int = 1
+    prefetch_queue_depth: Count = 1
     no_copy: bool = False
     cuda_stream: Any = None
     blocking: bool = False
@@ -64,7 +64,7 @@ class ExternalSource(Source, path="ExternalSource"):
     positional = ("source", "num_outputs")
     samplewise = True
     function_defaults: ClassVar[dict[str, Any]] = {"batch": True}
-    former_arguments: ClassVar[dict[str, str | None]] = {"use_copy_kernel": None}
+    ignored_arguments = ("use_copy_kernel",)
 
     def output_count(self) -> int:
         return self.num_outputs or 1
@@ -96,8 +96,6 @@ class ExternalSource(Source, path="ExternalSource"):
                 "a parallel `source` must be a callable that takes one argument or, with "
                 "batch=True, an iterable or a generator function"
             )
-        if self.prefetch_queue_depth < 1 or (self.num_outputs is not None and self.num_outputs < 1):
-            raise ValueError("`prefetch_queue_depth` and `num_outputs` must be positive")
 
     def open(self, setup: Setup) -> Feed:
         return FedInput(self, setup) if self.source is None else CalledSource(self, setup)

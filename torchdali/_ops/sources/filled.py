@@ -77,7 +77,7 @@ class Zeros(Operator, path="Zeros"):
 class Ones(Zeros, path="Ones"):
     """Ones of that ``shape``, ``dtype`` and ``layout``; by default an int32 scalar."""
 
-    value: ClassVar[int] = 1
+    value = 1
 
 
 class ZerosLike(Operator, path="ZerosLike"):
@@ -99,7 +99,7 @@ class ZerosLike(Operator, path="ZerosLike"):
 class OnesLike(ZerosLike, path="OnesLike"):
     """Ones with the input's shape and layout, and with its type unless ``dtype`` is given."""
 
-    value: ClassVar[int] = 1
+    value = 1
 
 
 class Full(Operator, path="Full"):

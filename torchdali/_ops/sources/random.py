@@ -75,8 +75,7 @@ class Uniform(Distribution, path="random.Uniform", aliases=("Uniform",)):
     range: Floats | DataNode = (-1.0, 1.0)
     values: Floats | DataNode | None = None
 
-    def check(self) -> None:
-        self.require_either("range", "values", optional=True)
+    at_most_one_of = (("range", "values"),)
 
     def draw(self, call: Call, fractions: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         fractions = fractions[0]
@@ -108,7 +107,7 @@ class Normal(Distribution, path="random.Normal", aliases=("NormalDistribution",)
     mean: float | DataNode = 0.0
     stddev: float | DataNode = 1.0
 
-    fractions_per_draw: ClassVar[int] = 2
+    fractions_per_draw = 2
 
     def draw(self, call: Call, fractions: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         mean, stddev = call.scalars("mean").repeat(sizes), call.scalars("stddev").repeat(sizes)
@@ -131,7 +130,7 @@ class Beta(Distribution, path="random.Beta"):
     alpha: float | DataNode = 1.0
     beta: float | DataNode = 1.0
 
-    fractions_per_draw: ClassVar[int] = 2 * (1 + 3 * _GAMMA_ATTEMPTS)
+    fractions_per_draw = 2 * (1 + 3 * _GAMMA_ATTEMPTS)
 
     def check(self) -> None:
         if not to_torch_type(self.dtype).is_floating_point:

@@ -39,11 +39,6 @@ def assumed_layout(data: Batch | Deferred) -> str:
     return data.layout or {2: "HW", 3: "HWC", 4: "DHWC", 5: "FDHWC"}.get(data.ndim, "")
 
 
-def check_axis_name(name: str | None) -> None:
-    if name is not None and len(name) != 1:
-        raise ValueError(f"`axis_name` must be one character, but is {name!r}")
-
-
 def with_new_axes(layout: str, rank: int, axes: list[int], names: str) -> str:
     """The layout of ``rank`` axes after ``names`` are inserted, to end up at ``axes``."""
     if not names:

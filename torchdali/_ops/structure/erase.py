@@ -37,9 +37,7 @@ class Erase(Structural, path="Erase"):
     centered_anchor: bool = False
     fill_value: Floats | DataNode = 0.0
 
-    def check(self) -> None:
-        if self.has("normalized") and self.has("normalized_anchor", "normalized_shape"):
-            raise ValueError("give `normalized`, or `normalized_anchor` and `normalized_shape`")
+    at_most_one_of = (("normalized", "normalized_anchor"), ("normalized", "normalized_shape"))
 
     def _axes(self, layout: str, rank: int) -> list[int]:
         if self.axis_names:

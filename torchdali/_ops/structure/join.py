@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from torchdali._graph.arguments import Letter
 from torchdali._graph.call import Call
 from torchdali._kernels.chain import Chain
 from torchdali._ops.structure.axes import axis_index, named_axes
-from torchdali._ops.structure.base import Structural, check_axis_name, with_new_axes
+from torchdali._ops.structure.base import Structural, with_new_axes
 from torchdali._ops.structure.copying.pieces import join_rows
 from torchdali._runtime.batch import Batch, volumes
 from torchdali._runtime.deferred import Deferred
@@ -15,12 +16,9 @@ from torchdali._runtime.errors import require
 
 class _Join(Structural):
     axis: int = 0
-    axis_name: str | None = None
+    axis_name: Letter | None = None
 
     variadic = True
-
-    def check(self) -> None:
-        check_axis_name(self.axis_name)
 
     def plan(self, layout: str, inputs: np.ndarray) -> tuple[np.ndarray, str, int, np.ndarray]:
         """The output's shapes and layout, the joined axis, and each input's extent along it.
@@ -57,9 +55,7 @@ class Cat(_Join, path="Cat"):
         axis, axis_name: the axis, by its index or by its letter in the first input's layout.
     """
 
-    def check(self) -> None:
-        super().check()
-        self.require_either("axis", "axis_name", optional=True)
+    at_most_one_of = (("axis", "axis_name"),)
 
     def plan(self, layout: str, inputs: np.ndarray) -> tuple[np.ndarray, str, int, np.ndarray]:
         if self.axis_name is None:

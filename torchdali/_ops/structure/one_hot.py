@@ -3,12 +3,12 @@
 import numpy as np
 import torch
 
-from torchdali._graph.arguments import Amount, DType
+from torchdali._graph.arguments import Amount, DType, Letter
 from torchdali._graph.call import Call
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import C_TYPES, Entry, Kernel
 from torchdali._ops.structure.axes import axis_index
-from torchdali._ops.structure.base import Structural, check_axis_name, with_new_axes
+from torchdali._ops.structure.base import Structural, with_new_axes
 from torchdali._ops.structure.copying import common
 from torchdali._ops.structure.copying.fills import bits_of
 from torchdali._runtime.batch import Batch, starts_of, unfold, volumes
@@ -32,13 +32,10 @@ class OneHot(Structural, path="OneHot"):
 
     num_classes: Amount = 0
     axis: int = -1
-    axis_name: str | None = None
+    axis_name: Letter | None = None
     dtype: DType = DALIDataType.FLOAT
     on_value: float = 1.0
     off_value: float = 0.0
-
-    def check(self) -> None:
-        check_axis_name(self.axis_name)
 
     def run(self, call: Call, labels: Batch | Deferred) -> Chain:
         chain = Chain.of(labels, call.workspace)

@@ -76,9 +76,7 @@ class Reshape(Structural, path="Reshape"):
     inputs = ("data",)
     optional_inputs = ("shape_input",)
     data_inputs = 1
-
-    def check(self) -> None:
-        self.require_either("shape", "rel_shape", optional=True)
+    at_most_one_of = (("shape", "rel_shape"),)
 
     def _integers(self, call: Call, name: str) -> np.ndarray:
         if (batch := call.per_sample(name)) is None:
@@ -193,9 +191,7 @@ class Squeeze(Structural, path="Squeeze"):
     axis_names: str | None = None
 
     inputs = ("data",)
-
-    def check(self) -> None:
-        self.require_either("axes", "axis_names")
+    exactly_one_of = (("axes", "axis_names"),)
 
     def run(self, call: Call, data: Batch | Deferred) -> Batch | Deferred:
         if self.axis_names is None:

@@ -41,10 +41,8 @@ class Slice(SliceWindow, Structural, path="Slice"):
 
     inputs = ("data",)
     data_inputs = 1
-    former_arguments: ClassVar[dict[str, str | None]] = {
-        "output_dtype": "dtype",
-        "image_type": None,
-    }
+    former_arguments: ClassVar[dict[str, str | None]] = {"output_dtype": "dtype"}
+    ignored_arguments = ("image_type",)
 
     def run(self, call: Call, data: Batch | Deferred, *inputs: Batch) -> Deferred:
         if not inputs and not self.has(*self._STARTS, *self._ENDS):
@@ -99,8 +97,7 @@ class Pad(Structural, path="Pad"):
     align: Ints | DataNode | None = None
     fill_value: float | DataNode = 0.0
 
-    def check(self) -> None:
-        self.require_either("axes", "axis_names", optional=True)
+    at_most_one_of = (("axes", "axis_names"),)
 
     def _is_given(self, name: str) -> bool:
         return self.has(name) and len(as_tuple(getattr(self, name))) > 0

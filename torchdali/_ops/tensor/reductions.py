@@ -27,8 +27,7 @@ class AlongAxes(Structural):
     axes: Ints | None = None
     axis_names: str | None = None
 
-    def check(self) -> None:
-        self.require_either("axes", "axis_names", optional=True)
+    at_most_one_of = (("axes", "axis_names"),)
 
     def chosen_axes(self, data: Batch | Deferred) -> tuple[int, ...]:
         """In order, and not negative."""
@@ -121,13 +120,13 @@ class Mean(Reduce, path="reductions.Mean"):
 class MeanSquare(Mean, path="reductions.MeanSquare"):
     """The mean of the squares. The arguments are those of ``reductions.mean``."""
 
-    squares: ClassVar[bool] = True
+    squares = True
 
 
 class RMS(MeanSquare, path="reductions.RMS"):
     """The root of the mean of the squares. The arguments are those of ``reductions.mean``."""
 
-    root: ClassVar[bool] = True
+    root = True
 
 
 class Variance(Reduce, path="reductions.Variance"):
@@ -160,4 +159,4 @@ class Variance(Reduce, path="reductions.Variance"):
 class StdDev(Variance, path="reductions.StdDev"):
     """The root of ``reductions.variance``, whose inputs and arguments it takes."""
 
-    root: ClassVar[bool] = True
+    root = True

@@ -1,7 +1,6 @@
 """Decoding videos that are samples of a batch."""
 
 from collections.abc import Sequence
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -26,7 +25,6 @@ from torchdali._runtime.errors import SampleError, require, require_values
 from torchdali._runtime.limits import Limits
 from torchdali._runtime.workspace import CPU
 
-_RANGE_ARGUMENTS = "start_frame", "end_frame", "sequence_length", "stride"
 _MOST_PADDING = 1 << 20
 
 
@@ -75,13 +73,15 @@ class VideoDecoder(Operator, path="decoders.Video", aliases=("experimental.decod
     moves_inputs = False
     sample_rank = 1
     samplewise = True
-    former_arguments: ClassVar[dict[str, str | None]] = {"affine": None, "build_index": None}
+    ignored_arguments = ("affine", "build_index")
+    at_most_one_of = (
+        ("frames", "start_frame"),
+        ("frames", "stride"),
+        ("frames", "end_frame", "sequence_length"),
+    )
 
     def check(self) -> None:
         check_padding(self.pad_mode, self.fill_value)
-        if self.has("frames") and self.has(*_RANGE_ARGUMENTS):
-            raise ValueError(f"`frames` excludes {', '.join(map('`{}`'.format, _RANGE_ARGUMENTS))}")
-        self.require_either("end_frame", "sequence_length", optional=True)
 
     def _listed_frames(self, call: Call) -> list[np.ndarray]:
         batch = call.argument("frames", np.int64)

@@ -1,7 +1,7 @@
 """Decoding a long video from memory, a batch at a time."""
 
 from functools import partial
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class VideoInput(Source, path="experimental.inputs.Video"):
     blocking: bool = False
 
     devices = ("cpu", "mixed")
-    former_arguments: ClassVar[dict[str, str | None]] = {"affine": None, "no_copy": None}
+    ignored_arguments = ("affine", "no_copy")
 
     def open(self, setup: Setup) -> Feed:
         return _FedVideos(self, setup)

@@ -1,33 +1,29 @@
 """Decoding audio files."""
 
-import numpy as np
-import torch
+from typing import Annotated
 
-from torchdali._graph.arguments import DType
+import numpy as np
+
+from torchdali._graph.arguments import DType, between, one_of
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._graph.operator import Operator
 from torchdali._ops.audio.decode.audio import find_pcm
 from torchdali._ops.audio.decode.waveforms import Pcm, Waveforms
-from torchdali._ops.audio.resampling_kernel import lobes_of
 from torchdali._runtime.batch import Batch
-from torchdali._runtime.dtypes import to_torch_type, type_name
+from torchdali._runtime.dtypes import to_torch_type
 from torchdali._runtime.enums import DALIDataType
 from torchdali._runtime.errors import require
+
+_SAMPLE_TYPES = one_of(DALIDataType.INT16, DALIDataType.INT32, DALIDataType.FLOAT)
 
 
 class DecodesAudio(Operator):
     """What the decoder and the readers of audio share."""
 
     downmix: bool = False
-    dtype: DType = DALIDataType.FLOAT
-    quality: float = 50.0
-
-    def check(self) -> None:
-        super().check()
-        lobes_of(self.quality)
-        if (dtype := to_torch_type(self.dtype)) not in (torch.int16, torch.int32, torch.float32):
-            raise ValueError(f"`dtype` must be int16, int32 or float32, but is {type_name(dtype)}")
+    dtype: Annotated[DType, _SAMPLE_TYPES] = DALIDataType.FLOAT
+    quality: Annotated[float, between(0, 100)] = 50.0
 
     def waveforms(self, call: Call, pcm: Pcm) -> tuple[Waveforms, np.ndarray]:
         """Also returns their rates. A ``sample_rate`` that is not positive keeps the file's."""
