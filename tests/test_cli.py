@@ -15,8 +15,8 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 import torch
-from support import container_files as containers
 from support import sounds, videos
+from support.data import container_files as containers
 from support.images import encode, picture
 from support.pipelines import build
 

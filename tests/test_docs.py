@@ -12,7 +12,8 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from support import ROOT, container_files, sounds, videos
+from support import ROOT, sounds, videos
+from support.data import container_files
 
 from torchdali import _cli
 from torchdali._graph.registry import OPERATORS, function_path, public_operators

@@ -6,11 +6,12 @@ from concurrent.futures import wait
 
 import numpy as np
 import pytest
-from support import container_files, images
-from support.file_reader import reader
+from support import images
+from support.data import container_files
+from support.data.file_reader import reader
+from support.data.storage import contents, point_s3_at, shard, shard_reader
+from support.data.storage import web as web
 from support.pipelines import arrays, assert_equal, build, paths
-from support.storage import contents, point_s3_at, shard, shard_reader
-from support.storage import web as web
 
 import torchdali
 from torchdali import OperatorError, fn

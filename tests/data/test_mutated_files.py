@@ -9,7 +9,13 @@ import tracemalloc
 import numpy as np
 import pytest
 from support import images
-from support.container_files import message, tensors, write_lmdb, write_recordio, write_tfrecord
+from support.data.container_files import (
+    message,
+    tensors,
+    write_lmdb,
+    write_recordio,
+    write_tfrecord,
+)
 from support.pipelines import build
 
 import torchdali

@@ -4,7 +4,7 @@ import json
 import os
 
 import pytest
-from support.file_reader import make
+from support.data.file_reader import make
 
 from torchdali._data.coco import preprocessed
 from torchdali._data.coco.annotations import AnnotationFile, Options

@@ -10,7 +10,7 @@ import pytest
 import torch
 from support import images
 from support.batches import assert_same_batches, take, use_groups
-from support.container_files import write_recordio
+from support.data.container_files import write_recordio
 from support.pipelines import arrays, assert_equal, paths
 
 from torchdali import OperatorError, fn, pipeline_def

@@ -13,7 +13,7 @@ import pytest
 import torch
 from PIL import Image, ImageFile
 from support import images
-from support.container_files import pipeline, write_recordio, write_tfrecord
+from support.data.container_files import pipeline, write_recordio, write_tfrecord
 from support.pipelines import arrays, assert_equal, build, paths, run
 
 import torchdali

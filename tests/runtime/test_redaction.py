@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.data.storage import contents, shard, shard_reader
+from support.data.storage import web as web
 from support.pipelines import build
-from support.storage import contents, shard, shard_reader
-from support.storage import web as web
 from torchvision import datasets, transforms
 
 import torchdali

@@ -6,9 +6,9 @@ import tarfile
 import zipfile
 
 import pytest
-from support.file_reader import reader, records
-from support.storage import contents, shard, shard_reader
-from support.storage import web as web
+from support.data.file_reader import reader, records
+from support.data.storage import contents, shard, shard_reader
+from support.data.storage import web as web
 
 import torchdali
 from torchdali import OperatorError

@@ -9,7 +9,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from support.container_files import MAGIC, pipeline, without_index, write_numbers
+from support.data.container_files import MAGIC, pipeline, without_index, write_numbers
 from support.pipelines import build
 
 import torchdali

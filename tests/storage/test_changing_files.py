@@ -6,9 +6,9 @@ import os
 import numpy as np
 import pytest
 import torch
-from support import container_files
-from support.storage import contents, point_s3_at, shard, shard_reader
-from support.storage import web as web
+from support.data import container_files
+from support.data.storage import contents, point_s3_at, shard, shard_reader
+from support.data.storage import web as web
 
 from torchdali import OperatorError
 from torchdali._data.npy.files import NpyFiles

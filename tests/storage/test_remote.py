@@ -9,10 +9,10 @@ import threading
 import zipfile
 
 import pytest
-from support import container_files
-from support.file_reader import reader, records
+from support.data import container_files
+from support.data.file_reader import reader, records
+from support.data.storage import point_s3_at
 from support.pipelines import build, paths, run
-from support.storage import point_s3_at
 
 import torchdali
 from torchdali import OperatorError, fn

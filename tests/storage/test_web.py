@@ -13,10 +13,10 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
-from support.file_reader import reader, records
+from support.data.file_reader import reader, records
+from support.data.storage import contents, point_s3_at, shard, shard_reader
+from support.data.storage import web as web
 from support.pipelines import build
-from support.storage import contents, point_s3_at, shard, shard_reader
-from support.storage import web as web
 from support.waiting import soon
 
 import torchdali

@@ -67,7 +67,7 @@ class Pipeline:
         num_threads: for reading files and for work on the CPU; by default one per core.
         device_id: the GPU; by default torch's current one. A CPU graph never touches it.
         seed: makes random operators repeatable, whatever the threads, prefetching or device.
-        prefetch_queue_depth: how many batches are made ahead, and at the same time.
+        prefetch_queue_depth: how many batches are made at the same time, ahead of their use.
         py_num_workers, py_start_method: the processes of each parallel external source.
         output_dtype, output_ndim, output_layout: checked against every batch.
         fuse: run neighbouring image operators as one kernel. Results are the same without.

@@ -61,7 +61,7 @@ def _make_room(sizes: np.ndarray, workspace: Workspace) -> tuple[torch.Tensor, n
 
 
 def unreadable(index: int, path: str, code: int, source: str = "") -> SampleError:
-    """For an ``errno`` of the host helper's."""
+    """For an ``errno`` of the C helper's."""
     cause = _CAUSES.get(code) or os.strerror(code)
     return SampleError(index, f"cannot read {path}: {cause}", source)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.container_files import read, write_tfrecord
+from support.data.container_files import read, write_tfrecord
 from support.pipelines import arrays, build
 
 import torchdali

@@ -14,7 +14,7 @@ import zlib
 
 import numpy as np
 import pytest
-from support.container_files import (
+from support.data.container_files import (
     assert_same_outputs,
     epoch,
     pipeline,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.container_files import epoch, pipeline, write_numbers, write_tar
+from support.data.container_files import epoch, pipeline, write_numbers, write_tar
 from support.pipelines import paths
 
 from torchdali import OperatorError

@@ -4,7 +4,14 @@ import os
 
 import numpy as np
 import pytest
-from support.container_files import assert_as_in_dali, message, pipeline, read, tensors, write_lmdb
+from support.data.container_files import (
+    assert_as_in_dali,
+    message,
+    pipeline,
+    read,
+    tensors,
+    write_lmdb,
+)
 from support.pipelines import assert_equal
 
 from torchdali import OperatorError

@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from support.container_files import assert_as_in_dali, read, write_tfrecord
+from support.data.container_files import assert_as_in_dali, read, write_tfrecord
 from support.pipelines import arrays, assert_equal, build
 
 import torchdali

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.container_files import (
+from support.data.container_files import (
     MAGIC,
     assert_as_in_dali,
     assert_same_outputs,

@@ -7,7 +7,7 @@ import tarfile
 
 import numpy as np
 import pytest
-from support.container_files import epoch, without_index, write_tar
+from support.data.container_files import epoch, without_index, write_tar
 
 from torchdali import OperatorError
 from torchdali._cli.check import check

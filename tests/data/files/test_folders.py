@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
-from support.file_reader import make, samples
+from support.data.file_reader import make, samples
 from support.pipelines import build
 from torchvision.datasets import ImageFolder
 

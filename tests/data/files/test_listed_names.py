@@ -7,7 +7,7 @@ from pathlib import Path
 from random import Random
 
 import pytest
-from support.file_reader import make
+from support.data.file_reader import make
 from support.pipelines import build
 
 import torchdali

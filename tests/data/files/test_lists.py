@@ -7,7 +7,7 @@ from random import Random
 
 import numpy as np
 import pytest
-from support.file_reader import make, samples
+from support.data.file_reader import make, samples
 
 from torchdali import OperatorError
 from torchdali._data.files import lists

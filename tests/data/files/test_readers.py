@@ -2,7 +2,7 @@ import os
 
 import numpy as np
 import pytest
-from support.file_reader import reader, records
+from support.data.file_reader import reader, records
 from support.images import encode, picture
 from support.pipelines import arrays, build, paths, run
 

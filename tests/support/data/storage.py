@@ -6,8 +6,8 @@ import tarfile
 import pytest
 
 import torchdali
+from support.data.web import Web
 from support.pipelines import arrays, build
-from support.web import Web
 from torchdali import fn
 from torchdali._storage import remote
 from torchdali._storage.stores import scope

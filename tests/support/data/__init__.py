@@ -1,0 +1,1 @@
+"""Files, servers and readers for the tests of data formats and storage."""
