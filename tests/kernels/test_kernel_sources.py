@@ -75,7 +75,8 @@ def test_a_helper_that_cannot_be_used_says_how_to_build_it(fault, tmp_path, monk
     if fault == "missing":
         monkeypatch.setattr(native, "_PATH", tmp_path / "absent.so")
     else:
-        monkeypatch.setitem(native._SIGNATURES, "added_since_the_build", (None, []))
+        (added := tmp_path / "added.c").write_text("\nvoid added_since_the_build(void) {}\n")
+        monkeypatch.setitem(sources.paths(), added.name, added)
     with pytest.raises(
         RuntimeError, match=r"C helper is missing or out of date.*\n.*pip install -e"
     ):

@@ -111,10 +111,7 @@ def _separate_allocations():
 def sanitized_helper():
     files = {name: path for name, path in sources.paths().items() if path.suffix == ".c"}
     options = [*shim.SANITIZERS, *sources.include_options(), *files.values(), "-lm", "-pthread"]
-    helper = shim.build("gcc", options, files)
-    for name, (result, arguments) in native._SIGNATURES.items():
-        getattr(helper, name).restype, getattr(helper, name).argtypes = result, arguments
-    return helper
+    return native.load(shim.build("gcc", options, files)._name)
 
 
 def _run_on_exact_copies(helper, count):

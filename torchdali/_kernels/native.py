@@ -6,34 +6,32 @@ It has each function of a ``.c`` file that is not static. They take pointers and
 import ctypes
 import functools
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from torchdali._kernels import sources
 
 _PATH = Path(__file__).with_name("_host.abi3.so")
-_TYPES = {"void": None, "int64_t": ctypes.c_int64, "*": ctypes.c_void_p}
+_TYPES: dict[str, Any] = {"void": None, "int64_t": ctypes.c_int64, "*": ctypes.c_void_p}
 
 
-def _read_signatures() -> Iterator[tuple[str, tuple[Any, list[Any]]]]:
+def load(path: str | Path) -> ctypes.CDLL:
+    """A build of the helper, with each function's types taken from its source."""
+    helper = ctypes.CDLL(str(path))
     text = "".join(sources.text(name) for name in sources.paths() if name.endswith(".c"))
     for result, name, parameters in re.findall(r"\n(void|int64_t) (\w+)\(([^)]*)\)", text):
         kinds = ["*" if "*" in given else given.split()[0] for given in parameters.split(",")]
-        yield name, (_TYPES[result], [_TYPES[kind] for kind in kinds if kind != "void"])
-
-
-_SIGNATURES = dict(_read_signatures())
+        function = getattr(helper, name)
+        function.restype = _TYPES[result]
+        function.argtypes = [_TYPES[kind] for kind in kinds if kind != "void"]
+    return helper
 
 
 @functools.cache
 def library() -> ctypes.CDLL:
     """The helper. Every installation has it; only a checkout can lack it or have an old one."""
     try:
-        helper = ctypes.CDLL(str(_PATH))
-        for name, (result, arguments) in _SIGNATURES.items():
-            function = getattr(helper, name)
-            function.restype, function.argtypes = result, arguments
+        helper = load(_PATH)
         if helper.sources_digest() not in (0, sources.helper_digest()):
             raise OSError("its C files have changed since it was built")
     except (OSError, AttributeError) as error:
