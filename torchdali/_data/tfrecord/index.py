@@ -9,12 +9,14 @@ from torchdali._data.containers.records import Places, RecordIndex, cut_off, joi
 from torchdali._data.tfrecord.features import entries_of, names_of
 from torchdali._kernels import native
 from torchdali._runtime.batch import Batch
+from torchdali._runtime.concurrency import python_lock
 from torchdali._runtime.errors import require
 from torchdali._runtime.workspace import Workspace
 from torchdali._storage.contents import ContainerFiles, Contents, Read
 from torchdali._storage.files import Checksums
 
-_BEFORE, _AFTER, _FRAMING = 12, 4, 16
+_BEFORE, _AFTER = 12, 4
+_FRAMING = _BEFORE + _AFTER
 _FRAME = np.dtype([("size", "<i8"), ("checksum", "<u4")])
 _CRC_OFFSET = 0xA282EAD8
 
@@ -106,7 +108,7 @@ def _verify(contents: Batch, crcs: np.ndarray | None, misfit: Callable[[int], st
     require(sizes >= 0, misfit)
     frames = join_ranges(data, contents.offsets, _BEFORE).view(_FRAME)
     require(frames["size"] == sizes, misfit)
-    of_length, of_data = frames["checksum"], join_ranges(data, starts + sizes, 4).view("<u4")
+    of_length, of_data = frames["checksum"], join_ranges(data, starts + sizes, _AFTER).view("<u4")
     # Some writers leave both at zero, since DALI verifies neither. Damage may zero just one.
     if (has_none := (of_length | of_data) == 0).all():
         return
@@ -115,8 +117,11 @@ def _verify(contents: Batch, crcs: np.ndarray | None, misfit: Callable[[int], st
         (of_length == 0) | (of_length == of_lengths_read),
         lambda _: "the record is damaged: the checksum of its length is wrong",
     )
+    if crcs is None:  # Only a local read sums them as it goes.
+        with python_lock.released():
+            crcs = crc32c(data, starts, sizes)
     require(
-        has_none | (of_data == _masked(crc32c(data, starts, sizes) if crcs is None else crcs)),
+        has_none | (of_data == _masked(crcs)),
         lambda _: "the record is damaged: the checksum of its data is wrong",
     )
 
