@@ -5,17 +5,15 @@ import functools
 import importlib
 import os
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import folders
 import format_cases
-import torch
 from imagenet import has_dali
 from loaders import PACKAGES
-from measure import PROCESSES
+from measure import PROCESSES, steps_per_second
 
 CASES = format_cases.collect()
 
@@ -31,13 +29,7 @@ def _rate(
         pipe.set_outputs(*case.graph(library, folder, gpu, decoding))
 
     def run(seconds: float) -> float:
-        start, count = time.perf_counter(), 0
-        while count < 2 * depth or time.perf_counter() < start + seconds:
-            pipe.run()
-            count += 1
-        if gpu:
-            torch.cuda.synchronize()
-        return count * batch_size / (time.perf_counter() - start)
+        return batch_size * steps_per_second(pipe.run, seconds, 2 * depth, gpu)
 
     run(0)
     run(min(options.seconds, 1.5))

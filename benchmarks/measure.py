@@ -50,6 +50,17 @@ def trainer(name: str, device: str = "cuda") -> Callable[[torch.Tensor, torch.Te
     return train
 
 
+def steps_per_second(step: Callable[[], object], seconds: float, least: int, gpu: bool) -> float:
+    """Over at least that many steps and seconds."""
+    start, count = time.perf_counter(), 0
+    while count < least or time.perf_counter() < start + seconds:
+        step()
+        count += 1
+    if gpu:
+        torch.cuda.synchronize()
+    return count / (time.perf_counter() - start)
+
+
 def _measure(case: Case, seconds: float) -> Result:
     multiprocessing.set_start_method("fork", force=True)  # DataLoader's usual workers
     wait = torch.cuda.synchronize if case.gpu else lambda: None

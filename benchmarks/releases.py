@@ -10,15 +10,16 @@ import os
 import statistics
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import folders
+import format_cases
 import torch
 from loaders import Case, steps
+from measure import steps_per_second
 
 _LOADER = {"library": "torchdali-loader", "half": False, "epoch": 128_000}
 SCENARIOS: dict[str, dict[str, Any]] = {
@@ -38,8 +39,6 @@ _batches: Iterator[Any]
 def _open(name: str, case: Case) -> None:
     global _batches
     if name == "tfrecord":
-        import format_cases
-
         import torchdali
 
         decoding = {"device": "mixed" if case.gpu else "cpu"}
@@ -55,13 +54,7 @@ def _open(name: str, case: Case) -> None:
 
 def _run(seconds: float) -> float:
     """Batches per second."""
-    start, count = time.perf_counter(), 0
-    while count < 2 or time.perf_counter() < start + seconds:
-        next(_batches)
-        count += 1
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
-    return count / (time.perf_counter() - start)
+    return steps_per_second(_batches.__next__, seconds, 2, torch.cuda.is_initialized())
 
 
 def _turn(seconds: float) -> float:
@@ -110,8 +103,6 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, pair[0], pair[1]:
         files = folders.repeat(photographs, options.files, Path(scratch, "files"))
         if "tfrecord" in options.scenarios:
-            import format_cases
-
             format_cases.collect()["tfrecord"].write(Path(scratch), photographs, options.files)
         for name in options.scenarios:
             data = scratch if name == "tfrecord" else files
