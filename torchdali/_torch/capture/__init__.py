@@ -1,0 +1,1 @@
+"""Runs a dataset on images whose pixels are deferred, and replays what it did to them."""

@@ -1,0 +1,91 @@
+"""The fetch of one batch, during which a thread may defer the images that it opens."""
+
+import sys
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import NamedTuple, Protocol
+
+from torchdali._torch.capture import hooks
+
+# A line in one of these is never the one that a user could change.
+_LIBRARIES = {"torchdali", "PIL", "numpy", "torch", "torchvision", *sys.stdlib_module_names}
+
+
+class Cause(NamedTuple):
+    """A use of an image's pixels that could not be recorded."""
+
+    call: str
+    file: str
+    line: int
+
+
+class Deferral(Protocol):
+    def make_real(self) -> None:
+        """Become an ordinary object, in place."""
+
+
+@dataclass
+class Fetch:
+    """Attributes:
+
+    is_in_process: the training loop runs in this process, so it could meet what is deferred.
+    has_deferred: whether an image has been opened with its pixels deferred.
+    forced: how many images each cause has had computed on the spot.
+    """
+
+    is_in_process: bool
+    has_deferred: bool = False
+    forced: Counter[Cause] = field(default_factory=Counter)
+    _watched: list[weakref.ref[Deferral]] = field(default_factory=list)
+
+    def watch(self, deferred: Deferral) -> None:
+        """Call it for each new deferred object, if the fetch ``is_in_process``."""
+        self._watched.append(weakref.ref(deferred))
+
+    def survivors(self) -> list[Deferral]:
+        """The watched objects that something still holds."""
+        return [found for watched in self._watched if (found := watched()) is not None]
+
+
+class _Thread(threading.local):
+    fetch: Fetch | None = None
+
+
+# Only what starts a record looks at it. An image that is deferred stays valid on any thread.
+current = _Thread()
+
+
+@contextmanager
+def fetching(fetch: Fetch | None) -> Iterator[None]:
+    """With ``None``, this thread defers nothing for a while."""
+    outer, current.fetch = current.fetch, fetch
+    try:
+        with hooks.installed():
+            yield
+    finally:
+        current.fetch = outer
+
+
+def note_forced(call: str = "") -> None:
+    """Count an image that is being computed on the spot, against the user's line."""
+    if (fetch := current.fetch) is None:
+        return
+    frame: FrameType | None = sys._getframe(1)
+    innermost, last = None, ""
+    while frame is not None:
+        module = frame.f_globals.get("__name__", "")
+        if module.partition(".")[0] not in _LIBRARIES:
+            break
+        if not module.startswith("torchdali.") and frame.f_code.co_filename != "<hook>":
+            last, innermost = frame.f_code.co_qualname, innermost or frame
+        if module.startswith("torchdali._torch.loader."):  # No code of the user's is running.
+            frame = innermost
+            break
+        frame = frame.f_back
+    place = (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
+    fetch.forced[Cause(call or last, *place)] += 1

@@ -1,0 +1,1 @@
+"""What can be recorded, and the edits that replay it."""
