@@ -5,22 +5,13 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "jpeg_segments.h"
+
 enum {
   NOT_STATED = -1,
   MAX_SIDE = 65500,
   MAX_CUDA_BYTES = (1 << 28) - 4096,  // bit positions must fit an int
 };
-
-static const char XMP[] = "http://ns.adobe.com/xap/1.0/";
-
-typedef struct {
-  const uint8_t* data;
-  int frame_at, frame_marker, quant_at[4], quant_is_wide[4], huffman_at[2][4];
-  int restart_interval, adobe_transform, exif_at, exif_size, xmp_at, xmp_size;
-  bool jfif;
-} Segments;
-
-static int be16(const uint8_t* p) { return p[0] << 8 | p[1]; }
 
 static int64_t tiff_number(const uint8_t* p, int bytes, bool little) {
   int64_t value = 0;
@@ -64,47 +55,6 @@ static int orientation(const Segments* s) {
   int64_t value = exif_orientation(s->data + s->exif_at, s->exif_size);
   if (value == NOT_STATED) value = xmp_orientation(s->data + s->xmp_at, s->xmp_size);
   return value >= 1 && value <= 8 ? value : 1;
-}
-
-static bool note_segment(Segments* s, int marker, int at, int end) {
-  const uint8_t* data = s->data;
-  int size = end - at;
-  if (marker >= SOF0 && marker <= SOF2) {
-    if (s->frame_at || size < 6 || size != 6 + 3 * data[at + 5]) return false;
-    s->frame_at = at;
-    s->frame_marker = marker;
-  } else if (marker == DQT) {
-    while (at < end) {
-      int wide = data[at] >> 4, id = data[at] & 15;
-      if (wide > 1 || id > 3) return false;
-      s->quant_at[id] = at + 1;
-      s->quant_is_wide[id] = wide;
-      at += 1 + (64 << wide);
-    }
-    return at == end;
-  } else if (marker == DHT) {
-    while (at + 17 <= end) {
-      int is_ac = data[at] >> 4, id = data[at] & 15, bytes = table_size(data + at + 1);
-      if (is_ac > 1 || id > 3 || bytes > 16 + 256) return false;
-      s->huffman_at[is_ac][id] = at + 1;
-      at += 1 + bytes;
-    }
-    return at == end;
-  } else if (marker == DRI) {
-    if (size != 2) return false;
-    s->restart_interval = be16(data + at);
-  } else if (marker == APP0 && size >= 14 && !memcmp(data + at, "JFIF", 5)) {
-    s->jfif = true;
-  } else if (marker == APP1 && size >= 6 && !memcmp(data + at, "Exif\0", 6)) {
-    if (!s->exif_at) s->exif_at = at, s->exif_size = size;
-  } else if (marker == APP1 && size >= (int)sizeof XMP && !memcmp(data + at, XMP, sizeof XMP)) {
-    s->xmp_at = at, s->xmp_size = size;
-  } else if (marker == APP14 && size >= 12 && !memcmp(data + at, "Adobe", 5)) {
-    s->adobe_transform = data[at + 11];
-  } else {
-    return (marker >= APP0 && marker <= APP15) || marker == COM;
-  }
-  return true;
 }
 
 static bool same_table(const uint8_t* a, const uint8_t* b) {
@@ -182,10 +132,8 @@ static JpegHeader parse(const uint8_t* data, int64_t size) {
   if (size < 2 || be16(data) != 0xFFD8) return unknown;
   int limit = size < MAX_CUDA_BYTES ? size : MAX_CUDA_BYTES, at = 2, end;
   for (;; at = end) {
-    while (at + 1 < limit && be16(data + at) == 0xFFFF) at++;
-    if (at + 4 > limit || data[at] != 0xFF) return unknown;
-    end = at + 2 + be16(data + at + 2);
-    if (end < at + 4 || end > limit) return unknown;
+    at = marker_at(data, at, limit);
+    if (!(end = segment_end(data, at, limit))) return unknown;
     if (data[at + 1] == SOS) break;
     if (!note_segment(&s, data[at + 1], at + 4, end)) return unknown;
   }

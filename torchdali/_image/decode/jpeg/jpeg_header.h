@@ -29,6 +29,9 @@ typedef struct {
 #include <stdbool.h>
 #include <stdint.h>
 
+void parse_jpeg_headers(const uint8_t* data, const int64_t* offsets, const int64_t* sizes,
+                        int64_t count, JpegHeader* headers);
+
 // A Huffman table is 16 counts of codes by length, then the symbols.
 static inline int table_size(const uint8_t* table) {
   int size = 16;
