@@ -17,11 +17,19 @@ _LIBRARIES = {"torchdali", "PIL", "numpy", "torch", "torchvision", *sys.stdlib_m
 
 
 class Cause(NamedTuple):
-    """A use of an image's pixels that could not be recorded."""
+    """A use of an image's pixels that could not be recorded.
+
+    Attributes:
+        decodes: it had a JPEG decoded. Other files have been decoded by then.
+    """
 
     call: str
     file: str
     line: int
+    decodes: bool
+
+
+NO_ROOM = Cause("a lack of shared memory for the batch's files", "", 0, True)
 
 
 class Deferral(Protocol):
@@ -31,17 +39,29 @@ class Deferral(Protocol):
 
 @dataclass
 class Fetch:
-    """Attributes:
+    """What has happened so far.
 
-    is_in_process: the training loop runs in this process, so it could meet what is deferred.
-    has_deferred: whether an image has been opened with its pixels deferred.
-    forced: how many images each cause has had computed on the spot.
+    Attributes:
+        is_in_process: the training loop runs in this process, so it could meet what is deferred.
+        room: how many more bytes of files the batch may hold.
+        has_deferred: whether an image has been opened with its pixels deferred.
+        forced: how many images each cause has had computed on the spot.
+        formats: how many files of each the library itself has decoded.
     """
 
     is_in_process: bool
+    room: int = sys.maxsize
     has_deferred: bool = False
     forced: Counter[Cause] = field(default_factory=Counter)
+    formats: Counter[str] = field(default_factory=Counter)
     _watched: list[weakref.ref[Deferral]] = field(default_factory=list)
+
+    def has_room(self, size: int) -> bool:
+        """Take room for a file, if there is any."""
+        self.room -= size
+        if self.room < 0:
+            self.forced[NO_ROOM] += 1
+        return self.room >= 0
 
     def watch(self, deferred: Deferral) -> None:
         """Call it for each new deferred object, if the fetch ``is_in_process``."""
@@ -71,7 +91,7 @@ def fetching(fetch: Fetch | None) -> Iterator[None]:
         current.fetch = outer
 
 
-def note_forced(call: str = "") -> None:
+def note_forced(call: str = "", decodes: bool = True) -> None:
     """Count an image that is being computed on the spot, against the user's line."""
     if (fetch := current.fetch) is None:
         return
@@ -88,4 +108,4 @@ def note_forced(call: str = "") -> None:
             break
         frame = frame.f_back
     place = (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
-    fetch.forced[Cause(call or last, *place)] += 1
+    fetch.forced[Cause(call or last, *place, decodes)] += 1

@@ -20,7 +20,7 @@ class Source:
         data: the bytes of a JPEG that is sure to decode, or else what gives its pixels.
         size: the height and the width.
         name: of its file, if it has one.
-        is_counted: false once it has been forced, and for what is no photograph, such as a mask.
+        is_counted: false once it has been forced, which is only reported once.
     """
 
     __slots__ = ("data", "is_counted", "name", "size")
@@ -87,7 +87,7 @@ class Record:
         """
         if self.source.is_counted:
             self.source.is_counted = False
-            note_forced(call)
+            note_forced(call, decodes=not callable(self.source.data))
         return self.compute()
 
     def compute(self) -> Any:

@@ -1,0 +1,210 @@
+"""Where Pillow's images become deferred, and the functions that would look at their pixels."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from types import CodeType
+from typing import Any
+
+from PIL import Image, ImageEnhance, ImageFile, ImageOps
+from PIL.JpegImagePlugin import JpegImageFile
+from PIL.MpoImagePlugin import MpoImageFile
+from torchvision.transforms import _functional_pil
+
+from torchdali._image.effects.effects import Kind
+from torchdali._torch.capture.fetch import Fetch, current
+from torchdali._torch.capture.hooks import intercepts, original_of
+from torchdali._torch.capture.pillow.core import (
+    MODES,
+    DeferredCore,
+    around,
+    colour_of,
+    is_size,
+    record_of,
+)
+from torchdali._torch.capture.pillow.jpeg import vouched
+from torchdali._torch.capture.record import Record, Source, Step
+from torchdali._torch.capture.steps import common
+from torchdali._torch.capture.steps import pillow as steps
+
+# These only call the methods of a core. Any other code could hand it to C, so it gets a real one.
+_METHODS = "load", "copy", "_copy", "convert", "crop", "resize", "reduce", "thumbnail", "transpose"
+_CALLERS = {f"Image.{name}" for name in (*_METHODS, "point", "filter")} | {"exif_transpose"}
+# These hand it to a method of the core of `self`.
+_DRAWERS = {"Image.paste", "Image.__transformer"}
+# Files of one frame in these formats are done with their core once they are loaded.
+_STILL_FORMATS = {"JPEG", "PNG", "WEBP", "BMP", "PPM", "AVIF"}
+
+_im: Any = vars(Image.Image)["im"]
+_load, _new = original_of(ImageFile.ImageFile.load), original_of(Image.new)
+_callers: dict[int, CodeType] = {}
+
+
+@intercepts(_im.fget)
+def _get_core(self: Any) -> Any:
+    core = self.__dict__.get("_im")
+    if type(core) is not DeferredCore:
+        return NotImplemented
+    if current.fetch is not None:
+        caller = sys._getframe(2)
+        if id(code := caller.f_code) in _callers:
+            return core
+        name = code.co_qualname if caller.f_globals.get("__package__") == "PIL" else ""
+        if name in _CALLERS:
+            _callers[id(code)] = code
+            return core
+        if name in _DRAWERS and type(vars(caller.f_locals["self"]).get("_im")) is DeferredCore:
+            return core
+    return core.real()
+
+
+@intercepts(_im.fset)
+def _set_core(self: Any, im: Any) -> Any:
+    if type(im) is DeferredCore and (fetch := current.fetch) is not None and fetch.is_in_process:
+        im.belong_to(self)
+        fetch.watch(im)
+    return NotImplemented
+
+
+def _decode(data: bytes, mode: str, size: tuple[int, int]) -> Any:
+    (image := _new(mode, size, None)).frombytes(data, "jpeg", mode, "")
+    return image.im
+
+
+def _defer_jpeg(image: Any, fetch: Fetch) -> bool:
+    mode, size, file = image.mode, image.size, image.fp
+    is_whole = image.tile == [("jpeg", (0, 0, *size), 0, (mode, ""))] and not image.decoderconfig
+    if not (is_whole and mode in MODES and image._im is None and file is not None):
+        return False
+    file.seek(0)
+    data = file.read()
+    if type(data) is not bytes or vouched(data) != (size[1], size[0], len(mode)):
+        return False
+    if not fetch.has_room(len(data)):
+        return False
+    source = Source(data, size[::-1], image.filename)
+    image.im = DeferredCore(mode, size, Record.of(source, partial(_decode, data, mode, size)))
+    if image._exclusive_fp and image._close_exclusive_fp_after_loading:
+        file.close()
+    image.tile, image.readonly, image.fp = [], 0, None
+    return True
+
+
+@intercepts(ImageFile.ImageFile.load)
+def _load_file(self: Any) -> Any:
+    if not self.tile or (fetch := current.fetch) is None:
+        return NotImplemented
+    if type(self) in (JpegImageFile, MpoImageFile) and _defer_jpeg(self, fetch):
+        fetch.has_deferred = True
+        return self._im.pixel_access(0)
+    access = _load(self)
+    fetch.formats[self.format] += 1
+    is_still = self.format in _STILL_FORMATS and not getattr(self, "is_animated", False)
+    if is_still and not self.readonly and type(self._im) is not DeferredCore:
+        self.im, fetch.has_deferred = DeferredCore.holding(self._im), True
+    return access
+
+
+@intercepts(Image.new)
+def _new_canvas(mode: Any, size: Any, color: Any) -> Any:
+    fetch = current.fetch
+    if fetch is None or not (fetch.has_deferred and mode in MODES and is_size(size)):
+        return NotImplemented
+    core = DeferredCore(mode, tuple(size))
+    core.canvas = _new(mode, (1, 1), color).im
+    return around(core)
+
+
+def _core_of(image: Any) -> DeferredCore | None:
+    core = getattr(image, "__dict__", {}).get("_im")
+    return core if type(core) is DeferredCore and current.fetch is not None else None
+
+
+def _after(
+    image: Any, function: Callable[..., Any], arguments: tuple[Any, ...], *replay: Step
+) -> Any:
+    """``function(image, *arguments)``, which keeps its size and its mode."""
+    if isinstance(image, ImageFile.ImageFile):
+        image.load()
+    if (record := record_of(image)) is None:
+        return NotImplemented
+    record = record.then(lambda pixels: function(around(pixels), *arguments).im, *replay)
+    return image._new(DeferredCore(image.mode, image.size, record))
+
+
+def _mean_gray(pixels: Any) -> Any:
+    return ImageEnhance.Contrast(around(pixels)).degenerate.im
+
+
+@intercepts(ImageEnhance.Contrast.__init__)
+def _start_contrast(self: Any, image: Any) -> Any:
+    if isinstance(image, ImageFile.ImageFile):
+        image.load()
+    if (core := _core_of(image)) is None or core.record is None:
+        return NotImplemented
+    self.image, self.degenerate = image, around(core.as_backdrop(Kind.CONTRAST, _mean_gray))
+    return None
+
+
+@intercepts(Image.blend)
+def _blend(im1: Any, im2: Any, alpha: Any) -> Any:
+    if isinstance(im2, ImageFile.ImageFile) and _core_of(im1) is not None:
+        im2.load()
+    backdrop, core = _core_of(im1), _core_of(im2)
+    if backdrop is None or core is None or (record := core.record) is None:
+        return NotImplemented
+    is_alike = (backdrop.mode, backdrop.size) == (core.mode, core.size)
+    if not (is_alike and isinstance(alpha, int | float) and 0 <= alpha < 1e6):
+        return NotImplemented
+    if backdrop.record is record:
+        return im1._new(core.copy())
+    if backdrop.canvas is not None and not any(colour_of(backdrop.canvas)):
+        kind, make = Kind.BRIGHTNESS, partial(Image.core.fill, core.mode, core.size, 0)
+    elif backdrop.backdrop and backdrop.backdrop[1] is record and backdrop.record:
+        kind, make = backdrop.backdrop[0], backdrop.record.compute
+    else:
+        return NotImplemented
+    step = common.adjust(kind, alpha, is_pillow=True)
+    record = record.then(lambda pixels: Image.core.blend(make(), pixels, alpha), step)
+    return im1._new(DeferredCore(core.mode, core.size, record))
+
+
+@intercepts(ImageOps.autocontrast)
+def _autocontrast(image: Any, cutoff: Any, ignore: Any, mask: Any, preserve_tone: Any) -> Any:
+    if ignore is not None or mask is not None or preserve_tone:
+        return NotImplemented
+    if not cutoff:
+        replay: Any = (common.adjust(Kind.AUTOCONTRAST, 0, is_pillow=True),)
+    elif not isinstance(cutoff, int | float | tuple) or not (replay := steps.autocontrast(cutoff)):
+        return NotImplemented
+    return _after(image, ImageOps.autocontrast, (cutoff,), *replay)
+
+
+@intercepts(ImageOps.equalize)
+def _equalize(image: Any, mask: Any) -> Any:
+    if mask is not None:
+        return NotImplemented
+    return _after(image, ImageOps.equalize, (), common.adjust(Kind.EQUALIZE, 0, is_pillow=True))
+
+
+def _without_info(image: Any) -> Any:
+    """torchvision makes its result from an array."""
+    if image is not NotImplemented:
+        image.info = {}
+    return image
+
+
+@intercepts(_functional_pil.adjust_hue)
+def _adjust_hue(img: Any, hue_factor: Any) -> Any:
+    is_plain = type(hue_factor) in (int, float) and -0.5 <= hue_factor <= 0.5
+    if not (is_plain and isinstance(img, Image.Image) and img.mode == "RGB"):
+        return NotImplemented
+    step = common.adjust(Kind.HUE, hue_factor, is_pillow=True)
+    return _without_info(_after(img, _functional_pil.adjust_hue, (hue_factor,), step))
+
+
+@intercepts(_functional_pil.to_grayscale)
+def _to_grayscale(img: Any, num_output_channels: Any) -> Any:
+    if current.fetch is None or num_output_channels != 3 or not isinstance(img, Image.Image):
+        return NotImplemented
+    return _without_info(img.convert("L").convert("RGB"))
