@@ -36,11 +36,13 @@ def streams(call: Call) -> Callable[[int], np.ndarray]:
     return lambda count: replace(call, key=(next(seeds), call.key[1])).uniform(count)
 
 
-def carry_out(trace: Trace, view: ImageView, workspace: Workspace) -> ImageView:
+def carry_out(
+    trace: Trace, view: ImageView, workspace: Workspace, with_kernels: bool = True
+) -> ImageView:
     """Add the trace's edits to the view. torchvision does what the kernels cannot."""
     results = [*((edit.extent, edit.spec) for edit in trace.edits), (trace.size, trace.spec)]
     for edit, (size, spec) in zip(trace.edits, results[1:], strict=True):
-        if edit.active.any() and not (edit.suits_kernels and edit.extend(view)):
+        if edit.active.any() and not (with_kernels and edit.suits_kernels and edit.extend(view)):
             layout = view.layout
             view.transpose("CHW")
             change = partial(_with_torchvision, edit, workspace=workspace)

@@ -176,7 +176,9 @@ class DeferredCore:
         return len(self.mode) if self._pixels is None else self._pixels.bands
 
     def pixel_access(self, readonly: int) -> Any:
-        return _Pixels(self, readonly) if self._pixels is None else self._pixels.pixel_access(readonly)
+        return (
+            _Pixels(self, readonly) if self._pixels is None else self._pixels.pixel_access(readonly)
+        )
 
     def copy(self) -> Any:
         if self.record is None:
@@ -278,7 +280,9 @@ class DeferredCore:
 
     # These change the image in place.
 
-    def _draw(self, other: Record, replay: tuple[Step, ...], call: Callable[[Any, Any], Any]) -> None:
+    def _draw(
+        self, other: Record, replay: tuple[Step, ...], call: Callable[[Any, Any], Any]
+    ) -> None:
         """Become what ``call`` makes of this canvas and the other image."""
         mode, size, colour = self.mode, self.size, self.canvas.getpixel((0, 0))
 

@@ -74,7 +74,7 @@ def _decode(data: bytes, mode: str, size: tuple[int, int]) -> Any:
 def _defer_jpeg(image: Any, fetch: Fetch) -> bool:
     mode, size, file = image.mode, image.size, image.fp
     is_whole = image.tile == [("jpeg", (0, 0, *size), 0, (mode, ""))] and not image.decoderconfig
-    if not (is_whole and mode in MODES and image._im is None and file is not None):
+    if not (is_whole and mode in MODES and is_size(size) and image._im is None and file):
         return False
     file.seek(0)
     data = file.read()

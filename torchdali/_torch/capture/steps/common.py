@@ -12,7 +12,7 @@ from torchdali._image.sampler.sampling import has_kernels
 from torchdali._image.view import ImageView
 from torchdali._torch.capture.record import Step
 from torchdali._torch.capture.steps.column import Column, as_pillow
-from torchdali._torch.transforms.colour import Adjust
+from torchdali._torch.transforms.colour import Adjust, SpreadFirstChannel
 from torchdali._torch.transforms.geometry import Crop, Flip
 from torchdali._torch.transforms.trace import Edit, Trace
 
@@ -102,3 +102,16 @@ def convert(
         dtype: of the result.
     """
     return (replay_convert, function, arguments, channels, dtype), ()
+
+
+def _keep_one_channel(trace: Trace, column: Column) -> None:
+    trace.add(SpreadFirstChannel(1), spec=trace.spec._replace(channels=1))
+
+
+def keep_one_channel() -> Step:
+    """The last step of a gray image."""
+    return (_keep_one_channel,), ()
+
+
+# These change the type of all the images, so they cannot be done to only some.
+BARRIERS = {replay_convert, _keep_one_channel}

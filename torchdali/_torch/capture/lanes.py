@@ -1,0 +1,190 @@
+"""Sorts a batch's records into lanes: arrays that the engine can replay for many images at once."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from torchdali._torch.capture.record import Record, Source, Step
+from torchdali._torch.capture.steps.common import BARRIERS, keep_one_channel
+
+# For each step of an image: its key, how many numbers it has, and whether it has data.
+Signature = tuple[tuple[Any, int, bool], ...]
+# Each view costs a plan. Further views of the same image decode it again.
+_MOST_VIEWS = 12
+
+
+class Run(NamedTuple):
+    """Neighbouring images of one view of one lane."""
+
+    lane: int
+    view: int
+    first: int
+    length: int
+
+
+@dataclass
+class StepTable:
+    """The steps of some images. Their barriers are the same, and their other steps may differ.
+
+    Attributes:
+        kinds: for each image, which of the ``signatures`` it has.
+        starts: for each image, where its numbers start, and where its data does.
+        numbers: those of a step with data end in its offset in the image's data, and its length.
+    """
+
+    signatures: list[Signature]
+    kinds: np.ndarray
+    starts: np.ndarray
+    numbers: np.ndarray
+    data: Any
+
+    @classmethod
+    def join(cls, tables: Sequence[StepTable]) -> StepTable:
+        if len(tables) == 1:
+            return tables[0]
+        known: dict[Signature, int] = {}
+        kinds = [
+            np.array([known.setdefault(each, len(known)) for each in table.signatures])[table.kinds]
+            for table in tables
+        ]
+        lengths = np.array([(len(table.numbers), len(table.data)) for table in tables])
+        shifts = lengths.cumsum(axis=0) - lengths
+        return cls(
+            [*known],
+            np.concatenate(kinds),
+            np.concatenate([each.starts + at for each, at in zip(tables, shifts, strict=True)]),
+            np.concatenate([table.numbers for table in tables]),
+            np.concatenate([table.data for table in tables]),
+        )
+
+    def take(self, rows: np.ndarray) -> StepTable:
+        return StepTable(
+            self.signatures, self.kinds[rows], self.starts[rows], self.numbers, self.data
+        )
+
+
+@dataclass
+class Lane:
+    """Sources of one sort, each with one image in every view.
+
+    Attributes:
+        sort: the channels of the sources' pixels, or 0 for files; and each view's barriers.
+        places: for each source, its offset and length in the batch's buffer, its height and width.
+        views: until the lane has arrived, their ``data`` is a slice of the buffer.
+    """
+
+    sort: tuple[int, tuple[Any, ...]]
+    places: np.ndarray
+    views: list[StepTable]
+
+    def arrive(self, buffer: np.ndarray) -> None:
+        for table in self.views:
+            table.data = buffer[table.data]
+
+
+@dataclass
+class Contents:
+    """The pieces of a batch's buffer. Each starts on a boundary that suits any type."""
+
+    pieces: list[tuple[int, Any]] = field(default_factory=list)
+    size: int = 0
+
+    def add(self, piece: Any) -> int:
+        self.pieces.append((at := self.size, piece))
+        self.size += len(piece) + 15 & -16
+        return at
+
+    def write(self, buffer: np.ndarray) -> None:
+        memory = buffer.data
+        for at, piece in self.pieces:
+            memory[at : at + len(piece)] = piece
+
+
+def _bytes_of(data: Any) -> Any:
+    return (
+        data if type(data) is bytes else np.ascontiguousarray(data).reshape(-1).view(np.uint8).data
+    )
+
+
+def _table(images: list[tuple[Step, ...]], keys: list[Any], contents: Contents) -> StepTable:
+    known: dict[Any, int] = {}
+    signatures: list[Signature] = []
+    kinds, starts, numbers, first = [], [], array("d"), contents.size
+    for steps, key in zip(images, keys, strict=True):
+        if (kind := known.setdefault(key, len(known))) == len(signatures):
+            signatures.append(tuple((s[0], len(s[1]) + 2 * len(s[2:]), len(s) > 2) for s in steps))
+        kinds.append(kind)
+        starts += len(numbers), (own := contents.size) - first
+        for step in steps:
+            numbers.extend(step[1])
+            if len(step) > 2:
+                piece = _bytes_of(step[2])
+                numbers.extend((contents.add(piece) - own, len(piece)))
+    arrays = np.array(kinds), np.array(starts).reshape(-1, 2), np.array(numbers)
+    return StepTable(signatures, *arrays, slice(first, contents.size))
+
+
+def _runs(places: list[list[int]]) -> list[Run]:
+    runs: list[list[int]] = []
+    for lane, view, row in places:
+        if runs and (last := runs[-1])[:2] == [lane, view] and last[2] + last[3] == row:
+            last[3] += 1
+        else:
+            runs.append([lane, view, row, 1])
+    return [Run(*run) for run in runs]
+
+
+def sort_into_lanes(
+    stacks: Sequence[tuple[Sequence[Record], int]], contents: Contents
+) -> tuple[list[Lane], list[list[Run]]]:
+    """The lanes, and where to find each stack's images in their results.
+
+    Args:
+        stacks: some records, and how many channels their images have.
+        contents: gets the sources and the steps' data.
+    """
+    rows: list[tuple[Source, list[Any]]] = []
+    newest: dict[Source, list[Any]] = {}
+    barriers: dict[Any, tuple[Any, ...]] = {}
+    found: list[list[list[int]]] = []
+    for records, channels in stacks:
+        found.append(places := [])
+        ending = (keep_one_channel(),) * (channels == 1)
+        for record in records:
+            assert record.steps is not None
+            views, steps = newest.get(record.source), record.steps + ending
+            if views is None or len(views) == _MOST_VIEWS:
+                views = newest[record.source] = []
+                rows.append((record.source, views))
+            if (own := barriers.get(keys := tuple([step[0] for step in steps]))) is None:
+                own = barriers[keys] = tuple(key for key in keys if key[0] in BARRIERS)
+            places.append(place := [0, len(views), 0])
+            views.append((steps, keys, own, place))
+
+    sorts: dict[Any, tuple[int, list[Any], list[Any]]] = {}
+    stored: dict[Source, tuple[int, int]] = {}
+    for source, views in rows:
+        is_file = not callable(source.data)
+        if (span := stored.get(source)) is None:
+            data: bytes | Callable[[], Any] = source.data
+            piece = _bytes_of(data() if callable(data) else data)
+            span = stored[source] = contents.add(piece), len(piece)
+        channels = 0 if is_file else span[1] // (source.size[0] * source.size[1])
+        sort = channels, tuple([view[2] for view in views])
+        number, spans, members = sorts.setdefault(sort, (len(sorts), [], []))
+        for view in views:
+            view[3][::2] = number, len(members)
+        spans += *span, *source.size
+        members.append(views)
+
+    lanes = []
+    for sort, (_, spans, members) in sorts.items():
+        columns = ([*zip(*view, strict=True)] for view in zip(*members, strict=True))
+        tables = [_table(steps, keys, contents) for steps, keys, _, _ in columns]  # type: ignore[arg-type]
+        lanes.append(Lane(sort, np.array(spans).reshape(-1, 4), tables))
+    return lanes, [*map(_runs, found)]
