@@ -1,6 +1,7 @@
 """A faster stand-in for ``torch.utils.data.DataLoader``."""
 
 from torchdali._torch.loader.loader import DataLoader
+from torchdali._torch.loader.swap.patch import swap_dataloader
 from torchdali._torch.transforms.encoded import EncodedImage
 
-__all__ = ["DataLoader", "EncodedImage"]
+__all__ = ["DataLoader", "EncodedImage", "swap_dataloader"]

@@ -17,7 +17,9 @@ from typing import Any
 DALI_VERSION = "2.4.0"
 _THEIRS, _OURS = "nvidia.dali", "torchdali"
 # `from nvidia.dali import *` must not replace what a program has imported from torch.
-_NOT_DALIS = "Compose", "DataLoader", "loader", "transforms"
+_NOT_DALIS = "Compose", "DataLoader", "loader", "swap_dataloader", "transforms"
+# If it is set, torch's loader is swapped. It lists the true arguments of `swap_dataloader`.
+LOADER_VARIABLE = "TORCHDALI_SWAP_DATALOADER"
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 
 
@@ -47,6 +49,12 @@ class _MissingNames:
         raise AttributeError(message)
 
 
+def import_ours(name: str) -> ModuleType:
+    if _OURS not in sys.modules and importlib.util.find_spec(_OURS) is None:
+        sys.path.append(os.path.dirname(os.path.dirname(_FOLDER)))  # It is run from a clone.
+    return importlib.import_module(name)
+
+
 class _AliasLoader:
     def __init__(self, target: str) -> None:
         self._target = target
@@ -55,10 +63,8 @@ class _AliasLoader:
         """A blank one. The import system would overwrite the ``__spec__`` of the real one."""
 
     def exec_module(self, module: ModuleType) -> None:
-        if _OURS not in sys.modules and importlib.util.find_spec(_OURS) is None:
-            sys.path.append(os.path.dirname(os.path.dirname(_FOLDER)))  # It is run from a clone.
         # An import gives whatever is in `sys.modules` once this returns.
-        sys.modules[module.__name__] = importlib.import_module(self._target)
+        sys.modules[module.__name__] = import_ours(self._target)
         package = vars(sys.modules[_OURS])
         package["__version__"] = DALI_VERSION
         package["__all__"] = [name for name in package["__all__"] if name not in _NOT_DALIS]

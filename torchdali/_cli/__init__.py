@@ -48,7 +48,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--max-pixels", **count, default=MAX_PIXELS, help="per image or frame (%(default)s)")
     add("--workers", **count, default=cores, help="processes (%(default)s)")
 
-    commands.add_parser("run", help="run a DALI program on torchdali, unchanged")
+    commands.add_parser("run", help="run a DALI or PyTorch program on torchdali, unchanged")
     command("info", info.info, "show versions, and which fast paths work here")
 
     add = command("bench", bench.bench, "compare loaders on your images")

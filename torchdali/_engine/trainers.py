@@ -1,8 +1,10 @@
-"""Recognises Lightning's loops, which end an epoch or rebuild a loader and never tell it."""
+"""Recognises trainers' loops, which end an epoch, rebuild a loader or move its batches unasked."""
 
 import sys
 from types import FrameType
 from typing import Any
+
+import torch
 
 _PACKAGES = ("lightning.", "pytorch_lightning.", "lightning_fabric.")
 
@@ -41,3 +43,15 @@ def loader_that_lightning_rebuilds() -> Any:
             return frame.f_locals.get("orig_object")
         frame = frame.f_back
     return None
+
+
+def device_of_accelerates_loop() -> torch.device | None:
+    """If a loader of accelerate's is calling, the GPU that it will move each batch to, if any."""
+    frame = _outside_caller()
+    if frame is None or frame.f_globals.get("__name__") != "accelerate.data_loader":
+        return None
+    own = getattr(frame.f_locals.get("self"), "__dict__", {})
+    device = own["state"].device if "state" in own else own.get("device")
+    if device is None or (device := torch.device(device)).type != "cuda":
+        return None
+    return torch.device("cuda", torch.cuda.current_device()) if device.index is None else device

@@ -14,6 +14,8 @@ from torchdali._torch.transforms.structure import Column, map_columns
 from torchdali._torch.transforms.unfused import Batchwise
 
 _RANKS: dict[torch.memory_format | None, int] = {torch.channels_last: 4, torch.channels_last_3d: 5}
+# As a loader's device, this very object leaves each tensor where the dataset has put it.
+UNMOVED = torch.device("cpu")
 
 
 def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
@@ -64,7 +66,7 @@ def to_device(batch: Any, device: torch.device) -> Any:
         movable = device.type != "cpu" and callable(getattr(leaf, "to", None))
         return leaf.to(device) if movable else leaf
 
-    return map_leaves(move, batch)
+    return batch if device is UNMOVED else map_leaves(move, batch)
 
 
 def steps_of(transform: Any) -> list[Any]:

@@ -1,0 +1,1 @@
+"""Makes torch's own ``DataLoader`` class fast, for programs that were written for it."""
