@@ -27,6 +27,11 @@ def raster_of(images: Batch | Deferred, layout: str, start: np.ndarray, waves: i
     return Raster.packed(lambda wave: [compute(wave).data], *kind, offsets, layout, start)
 
 
+def swap_pairs(pairs: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """With the two columns swapped in the rows that are marked true."""
+    return np.where(rows[:, None], pairs[..., ::-1], pairs)
+
+
 @dataclass(frozen=True)
 class Window:
     """The part of a source that a plan takes for its whole image. It costs only strides.
@@ -34,12 +39,15 @@ class Window:
     Attributes:
         first: the source pixel that is the window's first.
         backwards: the axes along which it runs against the source, if there are any.
+        swapped: the images whose rows are the source's columns, if there are any. The other
+            attributes have their axes in the window's order.
         spreads: whether every channel shows the source's first.
     """
 
     first: np.ndarray | int = 0
     backwards: np.ndarray | None = None
     first_frame: np.ndarray | None = None
+    swapped: np.ndarray | None = None
     spreads: bool = False
 
     def narrowed(self, first: np.ndarray, backwards: np.ndarray) -> Window:
@@ -49,14 +57,24 @@ class Window:
         turned = backwards if backwards.any() else None
         return replace(self, first=self.first + first, backwards=turned)
 
-    def corner(self, start: np.ndarray, size: np.ndarray) -> np.ndarray:
-        """Where a part of the window begins in the source."""
-        if self.backwards is None:
-            return self.first + start
-        return self.first + np.where(self.backwards, 1 - start - size, start)
+    def with_axes_swapped(self, images: np.ndarray) -> Window:
+        first = self.first if isinstance(self.first, int) else swap_pairs(self.first, images)
+        backwards = None if self.backwards is None else swap_pairs(self.backwards, images)
+        swapped = images if self.swapped is None else images ^ self.swapped
+        return replace(self, first=first, backwards=backwards, swapped=swapped)
+
+    def in_source(self, start: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The start and the size that a part of the window has in the source."""
+        if self.backwards is not None:
+            start = np.where(self.backwards, 1 - start - size, start)
+        if self.swapped is None:
+            return self.first + start, size
+        return swap_pairs(self.first + start, self.swapped), swap_pairs(size, self.swapped)
 
     def seen(self, raster: Raster, size: np.ndarray) -> Raster:
-        """That part, given the source's pixels from its ``corner`` on."""
+        """That part, given the source's pixels from its start on."""
+        if self.swapped is not None:
+            raster = replace(raster, strides=swap_pairs(raster.strides, self.swapped))
         if self.backwards is not None:
             raster = raster.flipped(self.backwards, size)
         if self.first_frame is not None:

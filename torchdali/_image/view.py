@@ -22,7 +22,7 @@ from torchdali._image.sampler.sampling_plan import (
     column,
     spatial_axes,
 )
-from torchdali._image.source import Fetch, SharedSource, Window, raster_of
+from torchdali._image.source import Fetch, SharedSource, Window, raster_of, swap_pairs
 from torchdali._runtime.batch import Batch, volumes
 from torchdali._runtime.concurrency.shared import Shared
 from torchdali._runtime.deferred import Allocate, Deferred, Waves
@@ -177,9 +177,9 @@ class ImageView(Deferred, Shared):
             return sampling.prepare(raster, start, size, plan, waves, allocate, workspace)
 
         if self._shared is None:
-            sample = sample_from(self._fetch(window.corner(start, size), size, waves))
+            sample = sample_from(self._fetch(*window.in_source(start, size), waves))
         else:
-            sample = self._shared.request(window.corner(start, size), size, waves, sample_from)
+            sample = self._shared.request(*window.in_source(start, size), waves, sample_from)
         if not self._effects:
             return sample
         finish = effects.prepare(self._effects, plan, waves, self.device, workspace)
@@ -227,16 +227,23 @@ class ImageView(Deferred, Shared):
         start: np.ndarray,
         size: np.ndarray,
         border: str = "none",
-        fill: tuple[float, ...] = (0.0,),
+        fill: tuple[float, ...] | np.ndarray = (0.0,),
     ) -> None:
-        """Keep a window. It may reach outside the image only if there is a ``border``."""
+        """Keep a window. It may reach outside the image only if there is a ``border``.
+
+        An array for ``fill`` has a row of bytes for each image, and needs ``has_kernels``.
+        """
         if self._effects:
             self._restart()
         if border != "none":
             self._drop_last_steps()
             if (self._plan.size != self._plan.extent).any():
                 self._make_window_the_source()
-            self._plan.border, self._plan.fill = border, fill
+            self._plan.border = border
+            if isinstance(fill, np.ndarray):
+                self._plan.colours = fill
+            else:
+                self._plan.fill = fill
         plan = self._plan
         plan.first, plan.size = plan.first + plan.direction * start, size
 
@@ -255,6 +262,15 @@ class ImageView(Deferred, Shared):
         plan = self._plan
         plan.first = plan.first + axes * plan.direction * (plan.size - 1)
         plan.direction = np.where(axes, -plan.direction, plan.direction)
+
+    def swap_axes(self, images: np.ndarray) -> None:
+        """Make the rows of the images that are marked true their columns. They must be 2-D."""
+        if self._effects or self._plan.resampling is not None:
+            self._restart()
+        plan, self._window = self._plan, self._window.with_axes_swapped(images)
+        self._source_size = swap_pairs(self._source_size, images)
+        for name in ("extent", "first", "direction", "size"):
+            setattr(plan, name, swap_pairs(getattr(plan, name), images))
 
     def resample(self, resampling: Resampling, size: np.ndarray) -> None:
         self.settle()

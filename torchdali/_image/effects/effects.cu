@@ -55,7 +55,11 @@ DEVICE void visit_tiles(const Launch& launch) {
   Task<EffectJob> task(launch);
   __shared__ EffectJob job;
   copy_to_shared<THREADS>(task.job, job);
-  if (STAGES && !needs_staging(job.kind)) return;
+  if (STAGES ? !needs_staging(job.kind) : job.kind == BOX_BLUR) return;
+  if (!STAGES && (job.kind == POINT || job.kind == FILTER)) {
+    if (threadIdx.x == 0) job.table = (long long)task.table;
+    __syncthreads();
+  }
   const int* size = STAGES ? job.source_size : job.size;
   int width = size[X], pixels = size[Y] * width;
   Table* table = global((Table*)task.scratch);
@@ -74,3 +78,71 @@ DEVICE void visit_tiles(const Launch& launch) {
 KERNEL(THREADS) stage(Launch launch) { visit_tiles<true>(launch); }
 
 KERNEL(THREADS) apply_effect(Launch launch) { visit_tiles<false>(launch); }
+
+// MAX_BOX_BLUR_SIDE in effects.py.
+constexpr int STRIP_PIXELS = 4096;
+
+// Calls `visit(i, y, x)` without a division for each pixel, and waits for the whole block.
+template <class Visit>
+DEVICE void each_pixel(int pixels, int width, Visit visit) {
+  int y = threadIdx.x / width, x = threadIdx.x % width;
+  int down = THREADS / width, across = THREADS % width;
+  for (int i = threadIdx.x; i < pixels; i += THREADS) {
+    visit(i, y, x);
+    y += down, x += across;
+    if (x >= width) x -= width, y++;
+  }
+  __syncthreads();
+}
+
+// A block makes all the passes along one axis over a strip of whole lines, in shared memory.
+// A pixel is one word there, so that red and blue can be summed side by side.
+template <int AXIS>
+DEVICE void blur_strips(const Launch& launch) {
+  Task<EffectJob> task(launch);
+  __shared__ EffectJob job;
+  __shared__ u32 strips[2][STRIP_PIXELS];
+  copy_to_shared<THREADS>(task.job, job);
+  if (TYPE != BYTES || job.kind != BOX_BLUR) return;
+  int length = job.size[AXIS], lines = job.size[1 - AXIS], most = STRIP_PIXELS / length;
+  int radius = job.radius[AXIS], passes = job.numbers[PASSES];
+  BoxWeights weights = box_weights(&job, AXIS);
+  for (int first = task.block * most; first < lines; first += task.blocks * most) {
+    int count = min(most, lines - first), pixels = count * length;
+    int width = AXIS == X ? length : count, step = AXIS == X ? 1 : width;
+    TARGET* corner = task.target + first * job.stride[1 - AXIS];
+    each_pixel(pixels, width, [&](int i, int y, int x) {
+      u32 word = 0;
+      for (int c = 0; c < COLOURS; c++) {
+        word |= (u32)read_value(corner, TYPE, offset_of(&job, y, x, c)) << 8 * c;
+      }
+      strips[0][i] = word;
+    });
+    for (int pass = 0; pass < passes; pass++) {
+      each_pixel(pixels, width, [&](int i, int y, int x) {
+        int along = AXIS == X ? x : y;
+        const u32* line = strips[pass % 2] + (i - along * step);
+        auto tap = [&](int k) { return line[clamped(along + k, length) * step]; };
+        u32 outer = 0, green = 0, before = tap(-radius - 1), after = tap(radius + 1);
+#pragma unroll 1
+        for (int k = -radius; k <= radius; k++) {
+          outer += tap(k) & 0xFF00FF, green += tap(k) & 0xFF00;
+        }
+        u32 ends = (before & 0xFF00FF) + (after & 0xFF00FF);
+        u32 green_ends = (before & 0xFF00) + (after & 0xFF00);
+        strips[1 - pass % 2][i] = box_level(weights, outer & 0xFFFF, ends & 0xFFFF) |
+                                  box_level(weights, green >> 8, green_ends >> 8) << 8 |
+                                  box_level(weights, outer >> 16, ends >> 16) << 16;
+      });
+    }
+    each_pixel(pixels, width, [&](int i, int y, int x) {
+      for (int c = 0; c < COLOURS; c++) {
+        write_value(corner, TYPE, offset_of(&job, y, x, c), strips[passes % 2][i] >> 8 * c & 255);
+      }
+    });
+  }
+}
+
+KERNEL(THREADS) blur_rows(Launch launch) { blur_strips<X>(launch); }
+
+KERNEL(THREADS) blur_columns(Launch launch) { blur_strips<Y>(launch); }

@@ -12,21 +12,28 @@ enum { LEVELS = 256, COLOURS = 3 };
 enum Element { BYTES, REALS };
 // Mirrored in effects.py. The order groups them by the phases they need.
 enum Kind {
-  ERASE, NOISE, GRAY, SATURATION, HUE,
-  BRIGHTNESS, SOLARIZE, POSTERIZE, INVERT, CONTRAST, AUTOCONTRAST, EQUALIZE,
-  BLUR, SHARPNESS, AFFINE, PERSPECTIVE,
+  ERASE, NOISE, BOX_BLUR, PERMUTE, GRAY, SATURATION, HUE,
+  BRIGHTNESS, SOLARIZE, POSTERIZE, INVERT, POINT,
+  CONTRAST, AUTOCONTRAST, CUT_AUTOCONTRAST, EQUALIZE,
+  BLUR, SHARPNESS, FILTER, AFFINE, PERSPECTIVE, QUAD,
 };
 enum Interpolation { NEAREST, BILINEAR, BICUBIC };
 
 // Pairs are (y, x), and strides count elements. A warp reads `source_size` pixels.
+//
+// These kinds are only for Pillow's bytes:
+//   BOX_BLUR          see effects_box.h
+//   PERMUTE           channel c shows channel `numbers[c]`
+//   POINT             `table` has 256 bytes for each channel
+//   CUT_AUTOCONTRAST  ignores the `numbers[0]` darkest and the `numbers[1]` brightest values
+//   FILTER            `table` has a square of float weights, and the sums start at `value`
 typedef struct {
   long long source, target, table, scratch;  // JobHeader of jobs.cuh; the image is at `target`
   unsigned long long seed;
   double value, matrix[8];
   int kind, pillow, channels, interpolation, size[2], source_size[2], radius[2];
-  int stride[2], channel_stride;
+  int stride[2], channel_stride, numbers[3], fades;  // for `fades`, see effects_warp.h
   float fill[3];
-  short fades, fixed_point;  // see effects_warp.h
 } EffectJob;
 
 typedef float Table[COLOURS][LEVELS];
@@ -45,6 +52,12 @@ DEVICE int offset_of(const EffectJob* job, int y, int x, int c) {
   return y * job->stride[Y] + x * job->stride[X] + c * job->channel_stride;
 }
 
+// For an edge that repeats.
+DEVICE int clamped(int index, int extent) {
+  return index < 0 ? 0 : index < extent ? index : extent - 1;
+}
+
+#include "effects_box.h"
 #include "effects_colour.h"
 #include "effects_warp.h"
 
@@ -66,7 +79,7 @@ DEVICE void tally(const EffectJob* job, int kind, int type, const void* image, i
   read_pixel(job, type, image, y, x, pixel);
   if (kind == CONTRAST) totals->gray += job->channels == 1 ? pixel[0] : gray_of(job, type, pixel);
   for (int c = 0; c < COLOURS; c++) {
-    if (kind == EQUALIZE) COUNT(histogram[c][byte_of(type, pixel[c])]);
+    if (kind >= CUT_AUTOCONTRAST) COUNT(histogram[c][byte_of(type, pixel[c])]);
     if (kind == AUTOCONTRAST && pixel[c] < totals->low[c]) totals->low[c] = pixel[c];
     if (kind == AUTOCONTRAST && pixel[c] > totals->high[c]) totals->high[c] = pixel[c];
   }
@@ -80,6 +93,7 @@ DEVICE void summarise(const EffectJob* job, int c, const Totals* totals, const i
     row[0] = job->pillow ? (int)(totals->gray / pixels + 0.5) : totals->gray / pixels;
   }
   if (job->kind == AUTOCONTRAST) row[0] = totals->low[c], row[1] = totals->high[c];
+  if (job->kind == CUT_AUTOCONTRAST) uncut_range(histogram, job->numbers, row);
   if (job->kind == EQUALIZE) equalising_levels(histogram, pixels, row);
   if (job->kind == BLUR && c <= X) {
     float sum = 0;
@@ -131,6 +145,20 @@ DEVICE float sharpened(const EffectJob* job, int type, const float* plane, int y
   return bounded(fmaf(smooth - *at, (float)(1 - job->value), *at), full_scale(type));
 }
 
+// The weights' first row is for the lowest pixels. The order of the sums decides some results.
+DEVICE float filtered(const EffectJob* job, const float* plane, int y, int x) {
+  int radius = job->radius[X], width = job->size[X];
+  const float *at = plane + y * width + x, *weight = (const float*)job->table;
+  if (y < radius || x < radius || y >= job->size[Y] - radius || x >= width - radius) return *at;
+  float sum = job->value;
+  for (int j = radius; j >= -radius; j--) {
+    float row = 0;
+    for (int i = -radius; i <= radius; i++) row += at[j * width + i] * *weight++;
+    sum += row;
+  }
+  return bounded(sum, 255);
+}
+
 // A standard normal number that depends on its arguments alone.
 DEVICE float noise_at(unsigned long long seed, int index) {
   unsigned long long bits = seed + 0x9E3779B97F4A7C15ull * (index + 1ll);
@@ -144,7 +172,10 @@ DEVICE float noise_at(unsigned long long seed, int index) {
 DEVICE void write_pixel(const EffectJob* job, int kind, int type, void* image, const Table table,
                         const float* staged, int y, int x) {
   float pixel[COLOURS] = {0, 0, 0};
-  if (kind > NOISE && !needs_staging(kind)) read_pixel(job, type, image, y, x, pixel);
+  if (kind >= GRAY && !needs_staging(kind)) read_pixel(job, type, image, y, x, pixel);
+  for (int c = 0; type == BYTES && kind == PERMUTE && c < COLOURS; c++) {
+    pixel[c] = read_value(image, type, offset_of(job, y, x, job->numbers[c]));
+  }
   if (kind == GRAY || kind == SATURATION || kind == HUE) map_colour(job, kind, type, pixel);
   if (kind >= AFFINE) warp(job, kind, type, staged, y, x, pixel);
   for (int c = 0; c < COLOURS; c++) {
@@ -152,9 +183,10 @@ DEVICE void write_pixel(const EffectJob* job, int kind, int type, void* image, c
     int plane = c * job->size[Y] * job->size[X];
     if (kind == ERASE) pixel[c] = job->fill[c];
     if (kind == NOISE) pixel[c] = noise_at(job->seed, plane + y * job->size[X] + x);
-    if (maps_values(kind)) pixel[c] = map_value(job, kind, type, table[c], pixel[c]);
+    if (maps_values(kind)) pixel[c] = map_value(job, kind, type, table, c, pixel[c]);
     if (kind == BLUR) pixel[c] = blurred(job, type, table, staged + plane, y, x);
     if (kind == SHARPNESS) pixel[c] = sharpened(job, type, staged + plane, y, x);
+    if (type == BYTES && kind == FILTER) pixel[c] = filtered(job, staged + plane, y, x);
     write_value(image, type, offset_of(job, y, x, c), pixel[c]);
   }
 }

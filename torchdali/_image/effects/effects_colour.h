@@ -32,6 +32,14 @@ DEVICE void equalising_levels(const int* histogram, int pixels, float* levels) {
   }
 }
 
+// The lowest and the highest level that are left without `cuts` values at the two ends.
+DEVICE void uncut_range(const int* histogram, const int* cuts, float* range) {
+  int low = 0, high = LEVELS - 1;
+  for (int seen = histogram[low]; seen <= cuts[0] && low < high;) seen += histogram[++low];
+  for (int seen = histogram[high]; seen <= cuts[1] && low < high;) seen += histogram[--high];
+  range[0] = low, range[1] = high;
+}
+
 DEVICE float stretched(const EffectJob* job, int type, float value, float low, float high) {
   if (high == low) return bounded(value, full_scale(type));
   if (job->pillow) {
@@ -42,12 +50,16 @@ DEVICE float stretched(const EffectJob* job, int type, float value, float low, f
   return bounded((value - low) / ((high - low) * per_level), full_scale(type));
 }
 
-// `row` is the channel's row of the job's table.
-DEVICE float map_value(const EffectJob* job, int kind, int type, const float* row, float value) {
+DEVICE float map_value(const EffectJob* job, int kind, int type, const Table table, int c,
+                       float value) {
+  const float* row = table[c];
   float full = full_scale(type), setting = job->value;
   if (kind == BRIGHTNESS) return bounded(value * setting, full);
   if (kind == CONTRAST) return blended(job, type, value, row[0]);
-  if (kind == AUTOCONTRAST) return stretched(job, type, value, row[0], row[1]);
+  if (kind == AUTOCONTRAST || kind == CUT_AUTOCONTRAST) {
+    return stretched(job, type, value, row[0], row[1]);
+  }
+  if (kind == POINT) return ((const unsigned char*)job->table)[c * LEVELS + (int)value];
   if (kind == EQUALIZE) return row[byte_of(type, value)] * (type == BYTES ? 1 : (float)(1 / 255.0));
   if (kind == POSTERIZE) {
     int bits = setting, levels = 1 << bits;

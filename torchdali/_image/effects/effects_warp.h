@@ -1,4 +1,4 @@
-// Affine and perspective warps. The job's matrix maps output coordinates to the source's.
+// Affine, perspective and quad warps. The job's matrix maps output coordinates to the source's.
 #pragma once
 
 // Pillow adds up steps when it only scales and shifts, which decides a tie.
@@ -15,10 +15,6 @@ DEVICE long long fixed_point(double value) { return floor(value * 65536 + 0.5); 
 DEVICE int fixed_point_index(const double* row, int y, int x) {
   long long start = fixed_point(row[2] + row[0] * 0.5 + row[1] * 0.5);
   return (start + x * fixed_point(row[0]) + y * fixed_point(row[1])) >> 16;
-}
-
-DEVICE int clamped(int index, int extent) {
-  return index < 0 ? 0 : index < extent ? index : extent - 1;
 }
 
 DEVICE double cubic_between(const double* v, double along) {
@@ -46,8 +42,8 @@ DEVICE float interpolated(const EffectJob* job, const float* plane, double y, do
   return bounded((int)cubic_between(rows, y - top), 255);
 }
 
-// Coordinates are in pixels from the image's corner. With `fixed_point`, they are small enough for
-// the 16.16 arithmetic that Pillow then uses to find the nearest pixel.
+// Coordinates are in pixels from the image's corner. Those of an affine warp to the nearest pixel
+// must be small enough for the 16.16 arithmetic that Pillow then uses.
 DEVICE void warp_as_pillow(const EffectJob* job, int kind, const float* staged, int y, int x,
                            float* pixel) {
   const double* m = job->matrix;
@@ -56,8 +52,11 @@ DEVICE void warp_as_pillow(const EffectJob* job, int kind, const float* staged, 
   double u = x + 0.5, v = y + 0.5, across, down;
   if (nearest && kind == AFFINE && m[1] == 0 && m[3] == 0) {
     across = stepped_index(m[0], m[2], x), down = stepped_index(m[4], m[5], y);
-  } else if (nearest && kind == AFFINE && job->fixed_point) {
+  } else if (nearest && kind == AFFINE) {
     across = fixed_point_index(m, y, x), down = fixed_point_index(m + 3, y, x);
+  } else if (kind == QUAD) {
+    across = m[0] + m[1] * u + m[2] * v + m[3] * u * v;
+    down = m[4] + m[5] * u + m[6] * v + m[7] * u * v;
   } else {
     across = m[0] * u + m[1] * v + m[2], down = m[3] * u + m[4] * v + m[5];
     if (kind == PERSPECTIVE) {

@@ -9,7 +9,7 @@
 #include "sampling_rows.h"
 
 enum Target { UINT8 = 0, FLOAT16 = 8, FLOAT32 = 9 };  // DALI's numbers
-enum Method { COPY, FILTER, TABLES };
+enum Method { COPY, FILTER, TABLES, MEANS };
 
 // What all the images of a call share. Mirrored in _native_runner in _image/sampler/sampling.py.
 typedef struct {
@@ -94,7 +94,7 @@ static bool sample_image(const SamplingJob* job, const Settings* settings) {
   rows.line = malloc(20ll * job->size[X]);
   bool ready = rows.line && (method == COPY     ? begin_copying(&rows)
                              : method == FILTER ? begin_filtering(&rows)
-                                                : begin_with_tables(&rows));
+                                                : method == MEANS || begin_with_tables(&rows));
   if (ready) rows.levels = (uint8_t*)(rows.line + 4ll * job->size[X]);
 
   union { float reals[256 * MAX_CHANNELS]; uint16_t halves[256 * MAX_CHANNELS]; } normalising;
@@ -106,6 +106,7 @@ static bool sample_image(const SamplingJob* job, const Settings* settings) {
     if (shows && method == COPY) copy_row(&rows, y);
     if (shows && method == FILTER) filter_row(&rows, y, settings->quantise);
     if (shows && method == TABLES) row_from_tables(&rows, y);
+    if (shows && method == MEANS) average_row(&rows, y);
     const char* table = settings->table ? settings->table : (const char*)&normalising;
     write_row(&rows, settings, table, y, rows.left, shows ? rows.right : rows.left);
   }

@@ -3,7 +3,8 @@
 // Compiled once per combination of:
 //   SOURCE, TARGET  element types
 //   CHANNELS        the most channels that any output has
-//   RESAMPLE        0: copy pixels; 1: linear filters only; 2: any of DALI's filters; 3: tables
+//   RESAMPLE        0: copy pixels; 1: linear filters only; 2: any of DALI's filters; 3: tables;
+//                   4: the means of blocks of bytes
 //   QUANTISE        round resampled values to SOURCE, as an unfused resize would
 //   CONVERT         normalise and cast; without it values are moved bit for bit
 //   LOOK_UP         convert bytes with a table instead
@@ -193,7 +194,7 @@ KERNEL(THREADS) sample(Arguments arguments) {
   bool x_visible = (u32)resampled_index(&job, X, x) < (u32)job.extent[X];
   float sums[ROWS_PER_THREAD][CHANNELS] = {};
   if (RESAMPLE == 3 && x_visible) resample_with_tables(job, image, arguments.weights, top, x, sums);
-  if (RESAMPLE % 3 && x_visible) resample(job, image, top, x, sums);
+  if ((RESAMPLE == 1 || RESAMPLE == 2) && x_visible) resample(job, image, top, x, sums);
 
 #pragma unroll
   for (int r = 0; r < ROWS_PER_THREAD; r++) {
@@ -213,6 +214,9 @@ KERNEL(THREADS) sample(Arguments arguments) {
       bool filled = !visible || c >= job.channels;
 #if RESAMPLE || CONVERT
       float value = sums[r][c];
+#if RESAMPLE == 4
+      if (!filled) value = block_mean(&job, image + c * job.source_channel_stride, y, x);
+#endif
 #if QUANTISE
       value = rintf(saturate<SOURCE>(value));
 #endif

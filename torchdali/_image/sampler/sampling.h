@@ -18,13 +18,14 @@ enum Border { CONSTANT, CLAMP, REFLECT_1001, REFLECT_101, WRAP };
 // Output index i shows index `first + direction * i` of the resampled image, or the border where
 // that lies outside [0, extent). Resampled index j is centred on source coordinate
 // `origin + (j + 0.5) * step`. Source index k is stored at `clamp(k - stored_from, 0, stored - 1)`.
-// `tables`, `source_extent`, `taps`, `y_first` and `short_weights` are for sampling_weights.h.
+// `tables`, `source_extent`, `taps`, `y_first`, `short_weights` and `box_size` are for
+// sampling_weights.h. A `box_size` of 0 stands for the whole source.
 typedef struct {
   long long source, source_stride[2], source_channel_stride;
   long long target, target_stride[2], target_channel_stride, tables[2];
   int size[2], first[2], direction[2], extent[2], stored_from[2], stored[2], filter[2];
   int source_extent[2], taps[2], channels, target_channels, border, y_first, short_weights;
-  float origin[2], step[2], radius[2];
+  float origin[2], step[2], radius[2], box_size[2];
   float mean[4], gain[4], fill[4], shift;  // for each of MAX_CHANNELS
 } SamplingJob;
 

@@ -144,6 +144,8 @@ def _describe(
             jobs["taps"] = np.minimum(2 * plan.resampling.radius + 2, extent)
             jobs["y_first"] = plan.resampling.y_first
             jobs["short_weights"] = plan.resampling.short_weights
+            if plan.resampling.box_size is not None:
+                jobs["box_size"] = plan.resampling.box_size
     jobs["border"] = plan.border_code
     if plan.normalisation is None:
         jobs["gain"] = 1
@@ -152,7 +154,9 @@ def _describe(
             table = getattr(plan.normalisation, name)[:, :_MAX_CHANNELS]
             jobs[name][:, : table.shape[1] if table.shape[1] > 1 else None] = table
         jobs["shift"] = plan.normalisation.shift
-    if any(plan.fill):
+    if plan.colours is not None:
+        jobs["fill"][:, : plan.colours.shape[1]] = plan.colours
+    elif any(plan.fill):
         jobs["fill"] = plan.fill_values(_MAX_CHANNELS)
     if "F" in plan.layout:
         owner = np.repeat(np.arange(len(jobs)), plan.frames)
@@ -171,7 +175,7 @@ def _cuda_runner(
     if resampling is None:
         filters = 0
     elif plan.resamples_with_tables:
-        filters = 3
+        filters = 3 + plan.averages
     else:
         filters = 1 if (resampling.filter == DALIInterpType.INTERP_LINEAR.value).all() else 2
     table = plan.table
@@ -193,7 +197,7 @@ def _cuda_runner(
     )
     first_tiles = np.concatenate([[0], tiles.cumsum()])
     wave_tiles = first_tiles[bounds].tolist()
-    weight_counts = _place_weights(jobs, bounds) if plan.resamples_with_tables else None
+    weight_counts = _place_weights(jobs, bounds) if filters == 3 else None
     levels = np.zeros(0) if table is None else table.view(torch.uint8).numpy()
     tables = upload([jobs, first_tiles, levels], raster.device)
 
@@ -225,7 +229,7 @@ def _native_runner(
     jobs: np.ndarray, bounds: list[int], raster: Raster, plan: Sampling, workspace: Workspace
 ) -> Runner:
     helper, table = native.library(), plan.table
-    method = (plan.resampling is not None) + plan.resamples_with_tables
+    method = (plan.resampling is not None) + plan.resamples_with_tables + plan.averages
     quantise = plan.resampling is None or plan.resampling.quantise
     target_type = to_dali_type(plan.dtype) if table is None else -1
 

@@ -23,12 +23,11 @@ TableFilter = IntEnum(
     "NEAREST_PILLOW NEAREST_CORNER NEAREST_CENTRE",
     start=8,
 )
-_TABLE_RADII = {
-    TableFilter.CATMULL_ROM: 2,
-    TableFilter.NARROW_CUBIC: 2,
-    TableFilter.LANCZOS: 3,
-}
-_NARROW = (TableFilter.NARROW_TRIANGLE, TableFilter.NARROW_CUBIC)
+_TABLE_RADII = np.ones(max(TableFilter) + 1)
+_TABLE_RADII[[TableFilter.CATMULL_ROM, TableFilter.NARROW_CUBIC, TableFilter.LANCZOS]] = 2, 2, 3
+_WIDENS = ~np.isin(
+    range(len(_TABLE_RADII)), [TableFilter.NARROW_TRIANGLE, TableFilter.NARROW_CUBIC]
+)
 
 
 def spatial_axes(layout: str) -> list[int]:
@@ -93,6 +92,8 @@ class Resampling:
         source_extent: set for a ``TableFilter``, which only the kernels can run.
         y_first: for those, the images that are filtered along y before x.
         short_weights: for those, whether bytes get torch's 16-bit weights and not Pillow's.
+        box_size: for those, the part of the source from ``origin`` on, if it is not all of it.
+        averages: in place of a table, bytes get the mean of each block of ``step`` pixels.
     """
 
     origin: np.ndarray
@@ -104,14 +105,34 @@ class Resampling:
     source_extent: np.ndarray | None = None
     y_first: np.ndarray | bool = False
     short_weights: bool = False
+    box_size: np.ndarray | None = None
+    averages: bool = False
 
     @classmethod
-    def with_tables(cls, kind: TableFilter, extent: np.ndarray, size: np.ndarray) -> Resampling:
-        """From whole images of ``extent`` to ``size``, as Pillow and torch do it."""
-        step = extent / size
-        width = np.ones_like(step) if kind in _NARROW else np.maximum(step, 1)
-        radius, filters = _TABLE_RADII.get(kind, 1) * width, np.full(step.shape, kind)
-        return cls(np.zeros_like(step), step, radius, filters, True, source_extent=extent)
+    def with_tables(
+        cls,
+        kind: TableFilter | np.ndarray,
+        extent: np.ndarray,
+        size: np.ndarray,
+        box: tuple[np.ndarray, np.ndarray] | None = None,
+    ) -> Resampling:
+        """From images of ``extent`` to ``size``, as Pillow and torch do it.
+
+        Args:
+            kind: one for all, or a column with one for each image.
+            box: the start and the size, in float32, of the part to resize.
+        """
+        origin, box_size = box or (np.zeros(size.shape), None)
+        step = (extent if box_size is None else box_size) / size
+        radius = _TABLE_RADII[kind] * np.maximum(step * _WIDENS[kind], 1)
+        filters = np.full(step.shape, kind)
+        return cls(origin, step, radius, filters, True, source_extent=extent, box_size=box_size)
+
+    @classmethod
+    def of_blocks(cls, factor: np.ndarray, extent: np.ndarray) -> Resampling:
+        """Pillow's ``reduce``. The last blocks may be smaller."""
+        origin, filters = np.zeros(extent.shape), np.full(extent.shape, TableFilter.BOX)
+        return cls(origin, factor, factor / 2, filters, True, source_extent=extent, averages=True)
 
 
 @dataclass
@@ -137,6 +158,7 @@ class Sampling(Shared):
         target_channels: at least ``channels``.
         table: for bytes, in place of normalising and casting: the output for each channel and
             level. Fill values go through it too. Only the kernels can run it.
+        colours: in place of ``fill``, a row for each image. Only the kernels can run it.
     """
 
     extent: np.ndarray
@@ -153,6 +175,7 @@ class Sampling(Shared):
     border: str = "none"
     fill: tuple[float, ...] = (0.0,)
     table: torch.Tensor | None = None
+    colours: np.ndarray | None = None
 
     @property
     def border_code(self) -> Border:
@@ -160,7 +183,7 @@ class Sampling(Shared):
 
     @property
     def needs_kernels(self) -> bool:
-        return self.table is not None or self.resamples_with_tables
+        return self.table is not None or self.colours is not None or self.resamples_with_tables
 
     @property
     def resamples_with_tables(self) -> bool:
@@ -174,6 +197,10 @@ class Sampling(Shared):
             if letter in self.layout:
                 shapes[:, self.layout.index(letter)] = extents
         return shapes
+
+    @property
+    def averages(self) -> bool:
+        return self.resampling is not None and self.resampling.averages
 
     def fill_values(self, channels: int) -> np.ndarray:
         if len(self.fill) == 1:

@@ -1,4 +1,4 @@
-// The CPU sampler's three ways to make one output row: copying, DALI's filters, and tables.
+// The CPU sampler's ways to make one output row: copying, DALI's filters, tables and block means.
 #pragma once
 #include "sampling_weights.h"
 
@@ -37,6 +37,15 @@ static inline void copy_row(Rows* rows, int y) {
     const uint8_t* restrict plane = rows->image + row + c * job->source_channel_stride;
     uint8_t* restrict levels = rows->levels + c;
     for (int x = rows->left, end = rows->right; x < end; x++) levels[4 * x] = plane[columns[x]];
+  }
+}
+
+static inline void average_row(Rows* rows, int y) {
+  const SamplingJob job = *rows->job;  // A copy, which writing bytes is known not to change.
+  for (int x = rows->left, end = rows->right; x < end; x++) {
+    for (int c = 0; c < job.channels; c++) {
+      rows->levels[4 * x + c] = block_mean(&job, rows->image + c * job.source_channel_stride, y, x);
+    }
   }
 }
 

@@ -39,13 +39,13 @@ DEVICE double table_weight(int filter, double x) {
   return x < 1 ? ((a + 2) * x - (a + 3)) * x * x + 1 : x < 2 ? (((x - 5) * x + 8) * x - 4) * a : 0;
 }
 
-DEVICE int nearest_source(int filter, int index, double scale) {
+DEVICE int nearest_source(int filter, int index, double origin, double scale) {
   if (filter == NEAREST_CORNER) return index * (float)scale;
   if (filter == NEAREST_CENTRE) return (index + 0.5f) * (float)scale;
-  double centre = (index + 0.5) * scale;
+  double centre = origin + (index + 0.5) * scale;
   if (fabs(centre - rint(centre)) > 1e-3) return centre;
   // Pillow adds up steps, which decides a tie.
-  for (centre = scale / 2; index; index--) centre += scale;
+  for (centre = origin + scale / 2; index; index--) centre += scale;
   return centre;
 }
 
@@ -61,12 +61,14 @@ DEVICE double raw_weight(const Span* span, int k) {
 
 DEVICE Span span_of(const SamplingJob* job, int axis, int index) {
   int filter = job->filter[axis], limit = job->source_extent[axis];
-  double scale = (double)limit / job->extent[axis], centre = (index + 0.5) * scale;
+  double length = job->box_size[axis] ? (double)job->box_size[axis] : limit;
+  double scale = length / job->extent[axis], origin = job->origin[axis];
+  double centre = origin + (index + 0.5) * scale;
   double width = filter < NARROW_TRIANGLE && scale > 1 ? scale : 1;
   int is_cubic = filter == CATMULL_ROM || filter == NARROW_CUBIC;
   double radius = width * (filter == BOX ? 0.5 : filter == LANCZOS ? 3 : is_cubic ? 2 : 1);
   int from = floor(centre - radius + 0.5), to = floor(centre + radius + 0.5);
-  if (filter >= NEAREST_PILLOW) from = nearest_source(filter, index, scale), to = from + 1;
+  if (filter >= NEAREST_PILLOW) from = nearest_source(filter, index, origin, scale), to = from + 1;
   int first = from < 0 ? 0 : from < limit ? from : limit - 1, end = to < limit ? to : limit;
   Span span = {filter, first, end, {from, to}, centre, 1 / width, filter == NARROW_CUBIC};
   for (int k = first; k < end && filter != NARROW_CUBIC; k++) span.total += raw_weight(&span, k);
@@ -74,7 +76,8 @@ DEVICE Span span_of(const SamplingJob* job, int axis, int index) {
 }
 
 DEVICE double weight_of(const Span* span, int k) {
-  if (span->end - span->first == 1) return 1;
+  if (span->end - span->first == 1 && span->filter >= NARROW_TRIANGLE) return 1;
+  if (span->total == 0) return 0;  // A tie can leave a box without pixels.
   if (span->filter != NARROW_CUBIC) return raw_weight(span, k) / span->total;
   // This one repeats the edge.
   int from = k == span->first ? span->reach[0] : k;
@@ -95,6 +98,24 @@ DEVICE int weight_bits(const SamplingJob* job, int axis, int index, int stride) 
     }
   }
   return bits;
+}
+
+// Pillow's `reduce`: the mean of the source's block under output pixel (y, x), which must show the
+// image. It multiplies by a truncated reciprocal, so the result can be below the nearest level.
+DEVICE int block_mean(const SamplingJob* job, const unsigned char* plane, int y, int x) {
+  int count[2];
+  for (int axis = Y; axis <= X; axis++) {
+    int step = job->step[axis], first = resampled_index(job, axis, axis == Y ? y : x) * step;
+    int rest = job->source_extent[axis] - first;
+    count[axis] = step < rest ? step : rest;
+    plane += (first - job->stored_from[axis]) * job->source_stride[axis];
+  }
+  int down = job->source_stride[Y], across = job->source_stride[X];
+  unsigned pixels = count[Y] * count[X], sum = pixels / 2;
+  for (int j = 0; j < count[Y]; j++) {
+    for (int i = 0; i < count[X]; i++) sum += plane[j * down + i * across];
+  }
+  return sum * (unsigned)(16777216.f / pixels) >> 24;
 }
 
 // Fills the entry of output index i, whose fields are `pitch` apart. Weights are rounded to `bits`

@@ -139,7 +139,7 @@ class Flip(_Move):
         return (functional.horizontal_flip if self.horizontal else functional.vertical_flip)(value)
 
 
-def _pillow_filters_y_first(extent: np.ndarray, size: np.ndarray) -> np.ndarray | bool:
+def pillow_filters_y_first(extent: np.ndarray, size: np.ndarray) -> np.ndarray | bool:
     """It rounds between the axes, so their order shows in the results."""
     rows_lost, columns_lost = (extent - size).T
     if _PILLOW_VERSION >= (13, 0):
@@ -163,7 +163,7 @@ class Resize(_Move):
             resampling = Resampling.with_tables(kind, self.extent, size)
             resampling.short_weights = not self.spec.is_pillow
             if self.spec.is_pillow:
-                resampling.y_first = _pillow_filters_y_first(self.extent, size)
+                resampling.y_first = pillow_filters_y_first(self.extent, size)
             view.resample(resampling, size)
         return True
 

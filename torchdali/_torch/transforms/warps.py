@@ -46,25 +46,32 @@ class _Warp(Edit):
         step = self.start_effect(self.kind)
         jobs, extent = step.jobs, self.extent[step.images]
         matrix, size = self.geometry(step.images)
-        if self.spec.is_pillow:
-            corners = _apply(matrix, _CORNERS * size[:, None, ::-1])
-            jobs["fixed_point"] = abs(corners).max(axis=(1, 2)) < _FIXED_POINT_LIMIT
-        else:
+        if self.spec.is_pillow and name == "nearest" and self.kind == effects.Kind.AFFINE:
+            reach = abs(_apply(matrix, _CORNERS * size[:, None, ::-1])).max(axis=(1, 2))
+            # Further out, Pillow adds up a rounded step for each pixel, unless it only scales.
+            if matrix[reach >= _FIXED_POINT_LIMIT][:, [1, 3]].any():
+                return False
+        elif not self.spec.is_pillow:
             matrix = matrix.astype(np.float32)
             matrix[:, :6] /= (extent[:, ::-1] / 2).astype(np.float32).repeat(3, axis=1)
             jobs["fades"] = fill_for(self.fill, self.spec.kind) is not None
-        jobs["matrix"], jobs["size"], jobs["interpolation"] = matrix, size, known.index(name)
+        jobs["matrix"], jobs["interpolation"] = matrix, known.index(name)
         jobs["fill"][:, : len(fill)] = fill
-        if (size == extent).all():
-            view.add_effect(step)
-            return True
-        # The warp works in place, on a canvas that holds both its source and its result.
-        sizes, corner = self.extent.copy(), np.zeros_like(self.extent)
-        sizes[step.images] = size
-        view.crop(corner, np.maximum(sizes, self.extent), "constant")
-        view.add_effect(step)
-        view.crop(corner, sizes)
+        add_warp(view, step, size)
         return True
+
+
+def add_warp(view: ImageView, step: effects.Effect, size: np.ndarray) -> None:
+    """Add a step whose images get that ``size``."""
+    extent, step.jobs["size"] = view.size, size
+    if (size == extent[step.images]).all():
+        return view.add_effect(step)
+    # The warp works in place, on a canvas that holds both its source and its result.
+    sizes, corner = extent.copy(), np.zeros_like(extent)
+    sizes[step.images] = size
+    view.crop(corner, np.maximum(sizes, extent), "constant")
+    view.add_effect(step)
+    view.crop(corner, sizes)
 
 
 def _apply(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
