@@ -54,7 +54,7 @@ def is_size(size: Any) -> bool:
     if type(size) not in (tuple, list) or len(size) != 2:
         return False
     width, height = size
-    return type(width) is type(height) is int and 0 < min(size) and max(size) <= _LONGEST_SIDE
+    return type(width) is type(height) is int and min(size) > 0 and max(size) <= _LONGEST_SIDE
 
 
 def _are(values: Any, count: int, *kinds: type) -> bool:

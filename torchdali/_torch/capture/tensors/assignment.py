@@ -1,0 +1,161 @@
+"""New memory that is about to be filled, and assignments to it."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from torchdali._torch.capture.steps.tensors import assign
+from torchdali._torch.capture.tensors.copies import records_of
+from torchdali._torch.capture.tensors.expression import Images, Known
+from torchdali._torch.capture.tensors.layout import Layout, select
+from torchdali._torch.capture.tensors.recording import (
+    IMAGE_TYPES,
+    can_change,
+    change,
+    is_plain,
+    like,
+    number,
+    replace_records,
+    tiny,
+)
+from torchdali._torch.capture.tensors.tensor import (
+    DeferredTensor,
+    deferred,
+    handles,
+    is_deferred,
+    view_of,
+)
+from torchdali._torch.capture.tensors.views import basic_view
+
+
+def _blank(layout: Layout, value: torch.Tensor) -> torch.Tensor:
+    """It is deferred if images could be put into it."""
+    shape = layout.shape
+    if len(shape) < 3 or shape[-3] not in (1, 3) or value.dtype not in IMAGE_TYPES:
+        return value.new_empty_strided(shape, layout.strides).fill_(value)
+    records = (Known(value, shape[-3:]),) * math.prod(shape[:-3])
+    return deferred(Images(records, shape[-3], value.dtype), layout, value.dtype)
+
+
+def _filled(make: Callable[..., Any], name: str, args: Sequence[Any], kwargs: Any) -> Any:
+    """For ``zeros``, ``full`` and their kin, whose first arguments are a shape."""
+    shape, rest = (args[0], args[1:]) if isinstance(args[0], list | tuple) else (args, ())
+    if not shape or not all(type(size) is int and size > 0 for size in shape) or "out" in kwargs:
+        return NotImplemented
+    tried = make(*[min(size, 2) for size in shape], **kwargs) if name == "new" else None
+    if tried is None:
+        tried = make([min(size, 2) for size in shape], *rest, **kwargs)
+    if not is_plain(tried) or kwargs.get("pin_memory"):
+        return NotImplemented
+    is_unset = name.endswith(("new", "empty"))
+    return _blank(like(tried, shape), tried.new_zeros(()) if is_unset else tried.flatten()[0])
+
+
+@handles("new", "new_empty", "new_zeros", "new_ones", "new_full")
+def _new(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    small, name = tiny(tensor), func.__name__
+    if name == "new" and not (type(args[0]) is torch.Size or all(type(a) is int for a in args)):
+        return NotImplemented
+    result = _filled(getattr(small, name), name, args, kwargs)
+    return func(small, *args, **kwargs) if result is NotImplemented else result
+
+
+@handles("empty_like", "zeros_like", "ones_like", "full_like", "rand_like", "randn_like")
+def _like(func: Any, tensor: DeferredTensor, *args: Any, **kwargs: Any) -> Any:
+    name = func.__name__
+    if kwargs.keys() - {"dtype", "device", "memory_format", "fill_value"}:
+        return NotImplemented
+    is_unset = name.startswith(("rand", "empty"))
+    tried = (torch.zeros_like if is_unset else func)(tiny(tensor), *args, **kwargs)
+    if not is_plain(tried):
+        return NotImplemented
+    layout = like(tried, tensor.shape)
+    if not name.startswith("rand"):
+        return _blank(layout, tried.flatten()[0])
+    return func(tried.new_empty_strided(layout.shape, layout.strides))
+
+
+class Canvases(TorchFunctionMode):
+    """While it is entered, ``torch.zeros`` and its kin defer what could become a batch of images.
+
+    That is for a ``collate_fn`` which then copies deferred images into it.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if args and func in (torch.zeros, torch.empty, torch.full):
+            shape = args[0] if isinstance(args[0], list | tuple) else args
+            if len(shape) > 3 and shape[-3] in (1, 3):
+                result = _filled(func, func.__name__, args, kwargs)
+                if result is not NotImplemented:
+                    return result
+        return func(*args, **kwargs)
+
+
+def is_zero(tensor: Any) -> bool:
+    """Whether it is deferred, and still as ``zeros`` made it."""
+    images = tensor.images() if isinstance(tensor, DeferredTensor) else None
+    records = set(images.records) if images else [None]
+    return all(isinstance(r, Known) and r.is_blank and not r.value for r in records)
+
+
+def _erased(target: DeferredTensor, value: torch.Tensor) -> bool:
+    return False
+
+
+def _store(target: DeferredTensor, value: torch.Tensor) -> Any:
+    """``target.copy_(value)``."""
+    if not (is_plain(value) and can_change(target, value)):
+        return NotImplemented
+    if is_deferred(value) and (value.buffer, value.placement) == (target.buffer, target.placement):  # type: ignore[attr-defined]
+        return target
+    sizes = zip(value.shape[::-1], target.shape[::-1], strict=False)
+    if value.ndim > target.ndim or any(given not in (1, wanted) for given, wanted in sizes):
+        return NotImplemented
+    content = target.buffer.content
+    if type(content) is Images and (chosen := select(target.buffer.layout, target.placement)):
+        records = None
+        if not is_deferred(value) and value.numel() == 1:
+            blank = Known(value.reshape(()).to(target.dtype, copy=True), target.shape[-3:])
+            records = [blank] * len(chosen.images)
+        elif value.shape == target.shape and not chosen.window:
+            records = records_of(value.to(target.dtype))
+        if records is not None and replace_records(target, records):
+            return target
+        if not is_deferred(value) and _erased(target, value):
+            return target
+    return change(assign, target, value)
+
+
+def _as_tensor(value: Any, dtype: torch.dtype) -> torch.Tensor:
+    if isinstance(value, torch.Tensor):
+        return value
+    return torch.empty((), dtype=dtype, device="cpu").fill_(number(value))
+
+
+@handles("copy_")
+def _copy(func: Any, target: Any, source: torch.Tensor, non_blocking: bool = False) -> Any:
+    return _store(target, source)
+
+
+@handles("fill_", "zero_")
+def _fill(func: Any, target: Any, *value: Any) -> Any:
+    if func is torch.Tensor.zero_:
+        value = (*value, 0)
+    return _store(target, _as_tensor(*map(number, value), target.dtype))
+
+
+@handles("__setitem__")
+def _set_item(func: Any, tensor: Any, index: Any, value: Any) -> Any:
+    if (part := basic_view(tensor, index)) is None:
+        return NotImplemented
+    if not isinstance(value, torch.Tensor):
+        (dot := torch.empty((), dtype=tensor.dtype, device="cpu"))[...] = number(value)
+        value = dot
+    if not part.numel():
+        return None if value.shape in ((), part.shape) else NotImplemented
+    result = _store(view_of(tensor.buffer, Layout.of(part)), value)
+    return result if result is NotImplemented else None
