@@ -122,6 +122,7 @@ def _run_on_exact_copies(helper, count):
             data, place = np.frombuffer(file, np.uint8)[:size].copy(), np.array([0, size])
             at = place.ctypes.data
             helper.parse_jpeg_headers(data.ctypes.data, at, at + 8, 1, header.ctypes.data)
+            helper.check_jpeg(data.ctypes.data, size)
             if header["kind"] == jpeg_header.PROGRESSIVE:
                 window = np.array(
                     [0, 0, *(header["size"][0] - 1) // (8 * header["luma_blocks"][0]) + 1], "i4"
