@@ -43,11 +43,16 @@ def turned(path, axes):
     return copy
 
 
-def ffmpegs(path):
-    """With its exact arithmetic. By default it takes short cuts that cost several levels."""
+def ffmpegs(path, location=None):
+    """With its exact arithmetic. By default it takes short cuts that cost several levels.
+
+    Only newer versions of its filter take the chroma location from the file, so it is told.
+    """
     with av.open(path) as file:
         stream, graph = file.streams.video[0], av.filter.Graph()
-        steps = ("scale", "flags=bilinear+accurate_rnd+full_chroma_int"), ("format", "rgb24")
+        location = location or ("left" if stream.codec_context.name == "h264" else "center")
+        scaling = f"flags=bilinear+accurate_rnd+full_chroma_int:in_chroma_loc={location}"
+        steps = ("scale", scaling), ("format", "rgb24")
         nodes = [graph.add(*step) for step in (*steps, ("buffersink",))]
         graph.link_nodes(graph.add_buffer(stream), *nodes).configure()
         return np.stack([graph.push(f) or graph.pull().to_ndarray() for f in file.decode(stream)])
@@ -85,6 +90,20 @@ def test_pixel_formats_in_one_batch(backend, tmp_path, colour_range):
     files += [tagged(tmp_path / f"{name}.mkv", 1, colour_range, "ffv1", name) for name in formats]
     files += [tagged(tmp_path / "a.webm", 9, colour_range, "libvpx-vp9")]
     assert_within(decoded(files, backend.decoder_device), [*map(ffmpegs, files)], 1)
+
+
+def test_every_chroma_location_in_one_batch(backend, tmp_path):
+    locations = "left", "center", "topleft", "top", "bottomleft", "bottom"
+    kinds = [(location, "libx264", "yuv420p", (32, 48)) for location in locations]
+    kinds += [("topleft", "libx264", "yuv420p10le", (32, 48))]
+    kinds += [("topleft", "ffv1", f"yuv{name}p", (32, 48)) for name in (422, 440, 444)]
+    kinds += [("topleft", "libvpx-vp9", "yuv420p", (33, 47))]
+    files, want = [], []
+    for number, (location, codec, pixels, size) in enumerate(kinds):
+        settings = {"size": size, "chroma_sample_location": location}
+        files.append(tagged(tmp_path / f"{number}.mkv", 1, LIMITED, codec, pixels, **settings))
+        want.append(ffmpegs(files[-1], location))
+    assert_within(decoded(files, backend.decoder_device), want, 1)
 
 
 def flat(path, values, pixels="yuv444p", **tags):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from torchdali._ops.video.chroma import CENTRED, Shift, stated_shift
 from torchdali._runtime.extras import import_extra
 
 # Colour matrices go by their numbers in ITU-T H.273, as in FFmpeg.
@@ -35,6 +36,7 @@ class Coding(NamedTuple):
     matrix: int = _BT601
     is_full_range: bool = False
     bits: int = 8
+    chroma_shift: Shift = CENTRED
 
     def updated(self, frame: Any) -> "Coding":
         """With what a frame of luma and chroma says about itself."""
@@ -45,7 +47,7 @@ class Coding(NamedTuple):
         is_full = self.is_full_range or frame.format.name.startswith("yuvj")
         if frame.color_range:  # H.264's decoder keeps the format's name when the range changes.
             is_full = frame.color_range == _FULL_RANGE
-        return Coding(matrix, is_full, self.bits)
+        return Coding(matrix, is_full, self.bits, stated_shift(frame, self.chroma_shift))
 
 
 RGB = Coding(_IDENTITY, True)

@@ -6,7 +6,6 @@ from typing import Literal
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 
 from torchdali._graph.arguments import Ints, as_tuple
 from torchdali._graph.call import Call
@@ -14,6 +13,7 @@ from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._ops.media_faults import require_room
 from torchdali._ops.structure.copying.window import fold
+from torchdali._ops.video.chroma import upsampled
 from torchdali._ops.video.clips import Clip, ClipDecoder
 from torchdali._ops.video.display import RGB, Coding, conversion
 from torchdali._ops.video.index import Video
@@ -81,17 +81,21 @@ def decode_clips(
     blank = np.concatenate([clip.frames for clip in clips]) < 0
     maps[blank, :, :3], maps[blank, :, 3] = 0, colours.fill
     videos = [clip.video for clip in clips]
-    return _interleave(Chain.of(stored, call.workspace), videos, maps, colours)
+    shifts = np.array([coding.chroma_shift for coding in codings], float).reshape(-1, 2)
+    return _interleave(Chain.of(stored, call.workspace), videos, maps, shifts, colours)
 
 
-def _interleave(planes: Chain, videos: list[Video], maps: np.ndarray, colours: Colours) -> Chain:
-    """Each frame is a row of ``planes``, and has a 3x4 affine map of its channels in ``maps``."""
+def _interleave(
+    planes: Chain, videos: list[Video], maps: np.ndarray, shifts: np.ndarray, colours: Colours
+) -> Chain:
+    """Each frame is a row of ``planes``, with a 3x4 affine map of its channels and a ``Shift``."""
     counts, limit, dtype = planes.shapes[:, 0], colours.white, colours.dtype
     sizes = np.array([Planes.of(video)[:5] for video in videos], np.int64)
     orientations = np.array([video.orientation for video in videos])
     frame_sizes, turns = sizes.repeat(counts, axis=0), orientations.repeat(counts, axis=0)
     jobs = _KERNEL.jobs(len(maps))
     jobs["height"], jobs["width"], jobs["chroma_height"], jobs["chroma_width"] = frame_sizes.T[:4]
+    jobs["chroma_shift"] = shifts * (frame_sizes[:, 2:4] < frame_sizes[:, :2])
     jobs["itemsize"] = frame_sizes[:, 4]
     jobs["transposes"], jobs["flips_rows"], jobs["flips_columns"] = turns.T
     jobs["matrix"], jobs["offset"], jobs["limit"] = maps[:, :, :3], maps[:, :, 3], limit
@@ -101,8 +105,9 @@ def _interleave(planes: Chain, videos: list[Video], maps: np.ndarray, colours: C
         if itemsize == 2:  # An earlier sample may leave it at an odd address.
             frame = frame.clone().view(torch.uint16)
         affine = torch.tensor(maps[index], dtype=torch.float32, device=frame.device)
-        luma, chroma = frame[: height * width], frame[height * width :].view(1, 2, *chroma_size)
-        chroma = F.interpolate(chroma.float(), (height, width), mode="bilinear").view(2, -1)
+        luma, chroma = frame[: height * width], frame[height * width :].view(2, *chroma_size)
+        up, left = shifts[index].tolist()
+        chroma = upsampled(upsampled(chroma.float(), 2, width, left), 1, height, up).view(2, -1)
         channels = torch.addcmul(affine[:, 3:], affine[:, :1], luma.float())
         channels.addmm_(affine[:, 1:3], chroma).clamp_(0, limit)
         if dtype == torch.uint8:  # Bytes are cheaper to interleave, and cheaper to get from int16.

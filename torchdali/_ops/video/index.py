@@ -12,6 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from torchdali._ops.media_faults import is_exhaustion
+from torchdali._ops.video.chroma import measured_shift
 from torchdali._ops.video.display import RGB, Coding, Orientation, has_luma_and_chroma
 from torchdali._ops.video.length import require_whole
 from torchdali._runtime.extras import import_extra
@@ -191,7 +192,9 @@ def _display(frame: Any, pixel_format: str) -> tuple[Coding, Orientation]:
     coding = Coding() if has_luma_and_chroma(pixel_format) else RGB
     if frame is None:
         return coding, Orientation()
-    return RGB if coding == RGB else coding.updated(frame), Orientation.of(frame)
+    if coding != RGB:
+        coding = coding._replace(chroma_shift=measured_shift(frame)).updated(frame)
+    return coding, Orientation.of(frame)
 
 
 def _increases(stamps: np.ndarray) -> bool:

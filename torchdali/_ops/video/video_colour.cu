@@ -6,6 +6,7 @@ struct Job : JobHeader {
   int height, width, chroma_height, chroma_width, itemsize;
   int transposes, flips_rows, flips_columns;
   float matrix[3][3], offset[3], limit;
+  float chroma_shift[2];  // Shift in chroma.py
 };
 
 // The two neighbours of a pixel's centre along one axis of a smaller plane.
@@ -13,8 +14,8 @@ struct Neighbours {
   int low, high;
   float share;
 
-  DEVICE Neighbours(int pixel, float scale, int extent) {
-    float centre = fmaxf(fmaf(pixel + 0.5f, scale, -0.5f), 0.f);
+  DEVICE Neighbours(int pixel, float scale, float shift, int extent) {
+    float centre = fmaxf(fmaf(pixel + 0.5f, scale, shift - 0.5f), 0.f);
     low = min((int)centre, extent - 1);
     high = min(low + 1, extent - 1);
     share = centre - low;
@@ -48,7 +49,8 @@ DEVICE void interleave(const Task<Job>& task, Planes planes) {
     if (job.flips_rows) line = height - 1 - line;
     if (job.flips_columns) column = width - 1 - column;
     const int y = job.transposes ? column : line, x = job.transposes ? line : column;
-    const Neighbours rows(y, down, job.chroma_height), columns(x, across, job.chroma_width);
+    const Neighbours rows(y, down, job.chroma_shift[0], job.chroma_height);
+    const Neighbours columns(x, across, job.chroma_shift[1], job.chroma_width);
     float in[3] = {planes[y * job.width + x]};
 #pragma unroll
     for (int c = 0; c < 2; c++) {
