@@ -1,10 +1,14 @@
 """Says in words what a loader runs where."""
 
+import linecache
 from typing import Any
 
 from torch.utils.data import default_collate
 
 from torchdali._kernels import cuda
+from torchdali._runtime.redaction import safe_line
+from torchdali._torch.capture.fetch import NO_ROOM, Cause
+from torchdali._torch.capture.tally import Tally
 from torchdali._torch.loader.batches import steps_of
 from torchdali._torch.loader.fused.source import reads_ahead
 from torchdali._torch.loader.fused.tree import SampleTree
@@ -12,6 +16,8 @@ from torchdali._torch.loader.graph import Plan
 from torchdali._torch.loader.recipe import Recipe
 from torchdali._torch.loader.runtime import Runtime
 from torchdali._torch.transforms.catalogue import name_of
+
+_MOST_CAUSES = 3
 
 
 def _table(headline: str, rows: list[tuple[str, str]]) -> str:
@@ -22,13 +28,20 @@ def _listed(steps: list[Any]) -> str:
     return ", ".join(map(name_of, steps))
 
 
-def _engine_rows(runtime: Runtime, plans: list[Plan]) -> list[tuple[str, str]]:
+def _places(runtime: Runtime, other_formats: str) -> tuple[str, str]:
+    """Where images are decoded, and where they are transformed."""
     device = runtime.workspace.device
     if cuda.is_available(device):
-        decoding, how = f"JPEGs on {device}, other formats on the threads", f"fused, on {device}"
-    else:
-        decoding, how = "with Pillow, on the threads", "fused, on the threads"
-        how = how if device.type == "cpu" else "one image at a time, as NVRTC is missing"
+        return f"JPEGs on {device}{other_formats}", f"fused, on {device}"
+    slowly = "one image at a time, as NVRTC is missing"
+    return (
+        "with Pillow, on the threads",
+        "fused, on the threads" if device.type == "cpu" else slowly,
+    )
+
+
+def _engine_rows(runtime: Runtime, plans: list[Plan]) -> list[tuple[str, str]]:
+    decoding, how = _places(runtime, ", other formats on the threads")
     origins, later = [plan.origin for plan in plans if plan.decodes], plans[0].recipe.remaining
     if len({*origins}) < len(origins):
         decoding += "; once for the images that come from the same file"
@@ -58,13 +71,82 @@ def describe_fused(loader: Any, runtime: Runtime, tree: SampleTree, plans: list[
     return _table(f"One fused pipeline, because torchdali knows {names} and every transform.", rows)
 
 
+def _advice(cause: Cause) -> str:
+    if cause == NO_ROOM:
+        return "use fewer workers, a lower prefetch_factor, or a larger /dev/shm"
+    if not cause.file:
+        return "turn it into a tensor in the dataset"
+    return (
+        "use Pillow's or torchvision's own calls there, move the step to the loader's `transform`, "
+        "or give it a batched version with torchdali.register_batched"
+    )
+
+
+def _forced_by(cause: Cause) -> str:
+    if not cause.file:
+        return cause.call
+    place = f"{safe_line(cause.file)}:{cause.line}"
+    line = safe_line(linecache.getline(cause.file, cause.line).strip())
+    return f"{cause.call or 'the line'} at {place}" + f" (`{line}`)" * bool(line)
+
+
+def _capture_rows(tally: Tally) -> list[tuple[str, str]]:
+    rows = [("off", tally.obstacle)]
+    causes = tally.forced.most_common(_MOST_CAUSES)
+    rows += [("forced", f"{count} images, by {_forced_by(cause)}") for cause, count in causes]
+    rows += [("advice", text) for text in dict.fromkeys(_advice(cause) for cause, _ in causes)]
+    if not (tally.captured or causes or tally.obstacle):
+        rows += [
+            (
+                "cause",
+                "no tensor in the batches comes from a file that Pillow or torchvision opened",
+            ),
+            (
+                "advice",
+                "open images with PIL.Image.open or torchvision.io, in __getitem__ or __iter__",
+            ),
+        ]
+    return rows
+
+
+def require_captured(batch: Tally, so_far: Tally) -> None:
+    """A batch may lack images because its files were bad, unless all batches have lacked them."""
+    if batch.has_decoded or batch.obstacle or not so_far.captured:
+        missed = f"{batch.samples - batch.captured} of a batch's {batch.samples} samples"
+        raise RuntimeError(
+            _table(f"`require_fast`: {missed} were not captured.", _capture_rows(batch))
+        )
+
+
 def describe_workers(loader: Any, runtime: Runtime, reason: str) -> str:
     where = f"{loader.num_workers} worker processes" if loader.num_workers else "this process"
-    steps = steps_of(loader.transform)
-    rows = [("samples", f"made by the dataset, in {where}"), ("move", f"to {runtime.device}")]
+    steps, tally = steps_of(loader.transform), runtime.tally
+    rows = [("samples", f"made by the dataset, in {where}")]
     if runtime.has_decoded:
         rows += _engine_rows(runtime, [Plan(Recipe([[]], steps, channels=3), 0)])
+        return _table(f"torch's DataLoader runs the dataset, because {reason}.", rows)
+    if not loader.capture:
+        rows.append(("captured", "nothing, because `capture` is false"))
+    elif not tally.samples:
+        rows.append(("captured", "not known yet; ask again after the first batch"))
     else:
-        rows.append(("decode", f"any torchdali.EncodedImage in a sample, on {runtime.device}"))
-        rows.append(("batch", f"{_listed(steps)}: on {runtime.device}" * bool(steps)))
+        share = 100 * tally.captured // tally.samples
+        rows.append(("captured", f"{share}% ({tally.captured} of {tally.samples} samples)"))
+    if tally.captured:
+        decoding, how = _places(runtime, "")
+        others = ", ".join(f"{count} {name}" for name, count in tally.formats.items())
+        rows += [
+            (
+                "decode",
+                decoding + f"; the dataset decoded other files itself ({others})" * bool(others),
+            ),
+            ("replay", f"what the dataset did to its images: {how}"),
+        ]
+    rows += _capture_rows(tally) if tally.samples else []
+    rows += [("move", f"to {runtime.device}")]
+    rows += [("batch", f"{_listed(steps)}: on {runtime.device}" * bool(steps))]
+    if tally.captured:
+        return _table(
+            "The dataset is captured: torchdali makes its images, a batch at a time.", rows
+        )
     return _table(f"torch's DataLoader runs the dataset, because {reason}.", rows)

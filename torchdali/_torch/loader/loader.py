@@ -21,6 +21,8 @@ from torchdali._runtime.limits import MAX_PIXELS, Limits
 from torchdali._runtime.workspace import CPU
 from torchdali._showing.collated import descriptions_of, preview_collated, with_batch_axis
 from torchdali._showing.grid import Destination
+from torchdali._torch.capture.buffers import room_for_each
+from torchdali._torch.capture.recorder import Recorder, patch_in_libraries
 from torchdali._torch.loader.accelerate import Timeout
 from torchdali._torch.loader.batches import steps_of
 from torchdali._torch.loader.datasets import NotFusable
@@ -32,7 +34,7 @@ from torchdali._torch.loader.fused.tree import SampleTree
 from torchdali._torch.loader.fused.worker_init import fixed_seed
 from torchdali._torch.loader.graph import Plan
 from torchdali._torch.loader.runtime import Runtime
-from torchdali._torch.loader.state.identity import has_same_data, identity_of
+from torchdali._torch.loader.state.identity import checksum_of_batch, has_same_data, identity_of
 from torchdali._torch.loader.state.order import Order
 from torchdali._torch.loader.state.randomness import Continuation, Randomness, global_snapshot
 from torchdali._torch.loader.state.reserve import Reserve
@@ -42,7 +44,17 @@ from torchdali._torch.loader.workers.pool import Workers
 from torchdali._torch.loader.workers.source import WorkerSource
 
 _Sample = TypeVar("_Sample", covariant=True)
-_OWN_SETTINGS = "device", "transform", "memory_format", "on_error", "max_skipped", "max_pixels"
+_OWN_SETTINGS = (
+    "device",
+    "transform",
+    "memory_format",
+    "on_error",
+    "max_skipped",
+    "max_pixels",
+    "capture",
+    "require_fast",
+    "cache",
+)
 _STATE_VERSION = 1
 _STATE_FORMS: State = {
     **dict.fromkeys(("batches", "rank"), int),
@@ -66,8 +78,9 @@ class DataLoader(data.DataLoader[_Sample]):
     """torch's ``DataLoader``, with batches that are made on the device.
 
     torchvision's image folders and array datasets run as one fused pipeline, on threads. Any other
-    dataset runs in torch's loader, and its batches are prefetched to the device. ``explain`` says
-    which it is. The batches, their order and their number are torch's either way.
+    dataset runs in torch's workers, where what it does to its images is recorded, to be replayed
+    on the device. ``explain`` says which it is. The batches, their order and their number are
+    torch's either way.
 
     Args:
         num_workers: for a fused pipeline, its threads; 0 means one for each core.
@@ -78,6 +91,9 @@ class DataLoader(data.DataLoader[_Sample]):
         on_error: "skip" replaces bad samples, and lists them in ``skipped`` as (source, reason).
         max_skipped: by default 1% of the dataset, and at least 10.
         max_pixels: in an image that the loader decodes.
+        capture: if false, a dataset that is not fused decodes and transforms its images itself.
+        require_fast: raise an error if the dataset has to do that.
+        cache: keep files in "host" or "gpu" memory, as a pipeline's readers do.
     """
 
     skipped = _Skipped()
@@ -109,6 +125,9 @@ class DataLoader(data.DataLoader[_Sample]):
         on_error: str = "raise",
         max_skipped: int | None = None,
         max_pixels: int = MAX_PIXELS,
+        capture: bool = True,
+        require_fast: bool = False,
+        cache: str | None = None,
     ) -> None:
         batching = batch_size, shuffle, sampler, batch_sampler, num_workers, collate_fn
         working = timeout, worker_init_fn, multiprocessing_context, generator
@@ -131,6 +150,7 @@ class DataLoader(data.DataLoader[_Sample]):
         self.transform, self.memory_format = transform, memory_format
         SkipPolicy(on_error, max_skipped), Limits(max_pixels)  # These check the arguments.
         self.on_error, self.max_skipped, self.max_pixels = on_error, max_skipped, max_pixels
+        self.capture, self.require_fast, self.cache = capture, require_fast, cache
         self._runtime: Runtime | None = None
         self._workers: Workers | None = None
         self._order: Order | None = None
@@ -279,6 +299,7 @@ class DataLoader(data.DataLoader[_Sample]):
         collator = Collator(self.collate_fn, batched, transforms, skips, pins, self.pin_memory)
         workers = self._workers
         if saved or not (workers and workers.serves(collator)):
+            collator.recorder = self._recorder()
             workers = Workers(self, collator, saved)
         is_reused = workers is self._workers
         self._workers = workers if self.persistent_workers else None
@@ -293,6 +314,15 @@ class DataLoader(data.DataLoader[_Sample]):
         # Persistent workers leave the generators alone, so these may be as in the last epoch.
         self._seed = (self._seed or 0) + 1 if is_reused else order.entropy()
         return Epoch(WorkerSource(self, workers, batches, self._seed_of_rank(saved)), False)
+
+    def _recorder(self) -> Recorder | None:
+        runtime = self._current_runtime()
+        if not self.capture or runtime.obstacle:
+            return None
+        patch_in_libraries()  # Forked workers inherit the result of this slow search.
+        room = room_for_each(max(self.num_workers, 1) * ((self.prefetch_factor or 0) + 2))
+        checks, on_cpu = not runtime.tally.captured, runtime.workspace.device.type == "cpu"
+        return Recorder(room, checks, on_cpu, None if self._is_indexed else checksum_of_batch)
 
     def _seed_of_rank(self, saved: dict[str, Any] | None) -> int:
         """Ranks that share ``torch.manual_seed`` should still augment differently."""

@@ -9,6 +9,7 @@ import torch
 from torchdali._engine.executor import Executor
 from torchdali._runtime.limits import Limits
 from torchdali._runtime.workspace import CPU, Workspace
+from torchdali._torch.capture.tally import Tally
 from torchdali._torch.loader.datasets import Leaf
 
 
@@ -20,6 +21,8 @@ class Runtime:
         collate_is_tried: the user's ``collate_fn`` has had a batch of tensors on the device.
         collates_on_host: it failed on those, and worked with tensors on the CPU.
         has_decoded: the dataset has given an ``EncodedImage``.
+        tally: of the samples that the dataset has given with capture on.
+        obstacle: why capture has been given up, if it has.
         leaves: of the dataset, in the last epoch.
     """
 
@@ -31,6 +34,8 @@ class Runtime:
     collate_is_tried: bool = False
     collates_on_host: bool = False
     has_decoded: bool = False
+    tally: Tally = field(default_factory=Tally)
+    obstacle: str = ""
     leaves: list[Leaf] = field(default_factory=list)
     suspects: set[int] = field(default_factory=set)
 

@@ -16,9 +16,10 @@ from torchdali._engine.spelling import settings_of, spelt
 from torchdali._engine.trainers import called_by_lightning
 from torchdali._ops.sources.replay import checksum, excerpt
 from torchdali._runtime.strings import StringTable
+from torchdali._torch.capture.packed import Packed
 from torchdali._torch.loader.batches import leaves_of
 from torchdali._torch.loader.datasets import ARRAYS, as_labels
-from torchdali._torch.loader.workers.collating import Parcel, encoded_rows
+from torchdali._torch.loader.workers.collating import encoded_rows, unwrapped
 from torchdali._torch.transforms import catalogue
 
 
@@ -27,9 +28,11 @@ def _checksum(values: Any) -> int:
     return zlib.crc32(spelt(values).encode() if labels is None else labels.tobytes())
 
 
-def checksum_of_batch(batch: Any) -> int:
+def checksum_of_batch(batch: Any) -> int | None:
     """Of its labels, names and files if it has any, since its other values may be augmented."""
-    leaves = leaves_of(batch.batch if isinstance(batch, Parcel) else batch)
+    if isinstance(batch := unwrapped(batch), Packed):
+        return batch.checksum
+    leaves = leaves_of(batch)
     files = (getattr(image, "source", image) for row in encoded_rows(batch) for image in row)
     leaves += [file if isinstance(file, str) else zlib.crc32(file) for file in files]
     arrays = (torch.tensor(x, device="cpu") if _is_numeric(x) else x for x in leaves)

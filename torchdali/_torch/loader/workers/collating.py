@@ -17,6 +17,8 @@ from torchvision import tv_tensors
 from torchvision.transforms.functional import pil_to_tensor
 
 from torchdali._runtime.cuda import driver
+from torchdali._torch.capture.packed import Packed
+from torchdali._torch.capture.recorder import Recorder, Tallied
 from torchdali._torch.loader.batches import is_dense_on_host, leaves_of, map_leaves
 from torchdali._torch.loader.guard import Fetched, Padding
 from torchdali._torch.loader.state.randomness import Snapshot, global_snapshot
@@ -90,6 +92,9 @@ class Parcel:
         if self._as_torch:
             return Parcel(pin_memory(self.batch))
 
+        if isinstance(self.batch, Packed):
+            return Parcel(self.batch.pin())
+
         def pin(leaf: Any) -> Any:
             pins = isinstance(leaf, TypedColumn) or is_dense_on_host(leaf)
             return leaf.pin_memory() if pins else leaf
@@ -97,12 +102,18 @@ class Parcel:
         return Parcel(map_leaves(pin, self.batch))
 
 
+def unwrapped(batch: Any) -> Any:
+    """A collator's batch, without what takes it through torch's loader."""
+    batch = batch.batch if isinstance(batch, Tallied) else batch
+    return batch.batch if isinstance(batch, Parcel) else batch
+
+
 def encoded_rows(batch: Any) -> list[list[Any]]:
     """For each sample of a collator's batch, its encoded images. Empty if there are none."""
-    if isinstance(batch, Uncollated):
+    if isinstance(batch := unwrapped(batch), Uncollated):
         return [[x for x in leaves_of(s) if isinstance(x, EncodedImage)] for s in batch.samples]
     columns: list[Any] = []
-    for leaf in leaves_of(batch.batch if isinstance(batch, Parcel) else batch):
+    for leaf in leaves_of(batch):
         if isinstance(leaf, EncodedColumn):
             columns.append(leaf.sources())
         elif isinstance(leaf, TypedColumn) and leaf._kind is EncodedImage:
@@ -112,9 +123,7 @@ def encoded_rows(batch: Any) -> list[list[Any]]:
 
 def take_rows(batch: Any, rows: list[int], is_default: bool = True) -> Any:
     """A batch of those of its samples. ``is_default`` means that torch collated it."""
-    if isinstance(batch, Parcel):
-        return take_rows(batch.batch, rows)
-    if isinstance(batch, Uncollated):  # A `collate_fn` may change its samples.
+    if isinstance(batch := unwrapped(batch), Uncollated):  # A `collate_fn` may change its samples.
         return Uncollated([copy.deepcopy(batch.samples[row]) for row in rows])
     if isinstance(batch, EncodedColumn):
         sources = batch.sources()
@@ -147,6 +156,7 @@ class Collator:
         skips: whether bad samples are replaced.
         pins: whether a thread pins the batches.
         pins_as_torch: whether the user has asked for that.
+        recorder: set if the dataset runs with capture on.
     """
 
     collate: Callable[[Any], Any]
@@ -155,6 +165,8 @@ class Collator:
     skips: bool
     pins: bool
     pins_as_torch: bool
+    recorder: Recorder | None = field(default=None, compare=False)
+    _has_encoded: bool = field(default=False, compare=False)
     _reported: Snapshot = field(default_factory=dict, compare=False)
 
     def __call__(self, samples: Any) -> Any:
@@ -167,6 +179,14 @@ class Collator:
                 report.worker, report.draws = worker.id, self._new_draws()
             return Fetched(batch, report)
         batch = self._collate(samples)
+        if self.recorder is None:
+            return self._parcel(batch)
+        count = len(samples) if self.batches and isinstance(samples, list) else 0
+        # The loader itself collates or transforms what comes with an `EncodedImage`.
+        batch, tally = self.recorder.finish(batch, count, may_pack=not self._has_encoded)
+        return Tallied(self._parcel(batch), tally)
+
+    def _parcel(self, batch: Any) -> Any:
         return Parcel(batch, self.pins_as_torch) if self.pins else batch
 
     def _new_draws(self) -> Snapshot:
@@ -182,19 +202,23 @@ class Collator:
         leaf.save(file := io.BytesIO(), "PPM")  # It is the pixels as they are.
         return EncodedImage(file.getvalue())
 
+    def _finds_encoded(self, leaves: list[Any]) -> bool:
+        self._has_encoded = any(isinstance(leaf, EncodedImage) for leaf in leaves)
+        return self._has_encoded
+
     def _collate(self, samples: Any) -> Any:
         if dataset_has_decoded.get():
             samples = map_leaves(self._like_encoded, samples)
             dataset_has_decoded.set(False)
         if not self.batches:
-            encoded = any(isinstance(leaf, EncodedImage) for leaf in leaves_of(samples))
+            encoded = self._finds_encoded(leaves_of(samples))
             return Uncollated([samples]) if encoded else self.collate(samples)
         if not isinstance(samples, list):  # A dataset's __getitems__ may have collated them.
             return self.collate(samples)
         is_default = self.collate is default_collate
         # torch's own function needs all samples to be alike, so the first speaks for them.
         leaves = leaves_of(samples[:1] if is_default else samples)
-        encoded = any(isinstance(leaf, EncodedImage) for leaf in leaves)
+        encoded = self._finds_encoded(leaves)
         if not is_default:
             return Uncollated(samples) if encoded else self.collate(samples)
         functions: dict[Any, Any] = {EncodedImage: EncodedColumn}

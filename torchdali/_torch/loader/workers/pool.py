@@ -9,6 +9,7 @@ from typing import Any
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from torchdali._runtime.concurrency.threads import exiting
+from torchdali._torch.capture.fetch import current
 from torchdali._torch.loader.guard import Guard, Padding
 from torchdali._torch.loader.workers.collating import Collator
 from torchdali._torch.loader.workers.draws import WorkerDraws
@@ -38,13 +39,19 @@ class _Indices:
         return Padding
 
 
-def _start_worker(own: Callable[[int], None] | None, draws: WorkerDraws, number: int) -> None:
-    """The user's code expects its own dataset in the worker's info."""
+def _start_worker(
+    own: Callable[[int], None] | None, draws: WorkerDraws, collator: Collator, number: int
+) -> None:
     info: Any = get_worker_info()
-    object.__setattr__(info, "dataset", info.dataset.dataset)
+    if is_guarded := isinstance(info.dataset, Guard):  # The user's code expects its own dataset.
+        object.__setattr__(info, "dataset", info.dataset.dataset)
+    current.fetch = None  # The thread that has forked may have been fetching for another loader.
     if own is not None:
         own(number)
-    draws.apply(number)
+    if is_guarded:
+        draws.apply(number)
+    if collator.recorder is not None:
+        collator.recorder.start_worker()
 
 
 class Workers:
@@ -68,14 +75,25 @@ class Workers:
             settings.update(batch_sampler=self.indices)
         if not isinstance(dataset, IterableDataset):
             dataset = Guard(dataset, collator.skips, model.max_pixels)
-            start = functools.partial(_start_worker, model.worker_init_fn, self.draws)
-            settings["worker_init_fn"] = start
+        start = functools.partial(_start_worker, model.worker_init_fn, self.draws, collator)
+        settings["worker_init_fn"] = start
         self.loader = DataLoader(dataset, collate_fn=collator, **settings)
 
     def __iter__(self) -> Iterator[Any]:
         dataset_has_decoded.set(False)  # Forked workers would inherit it.
         self.iterator = iter(self.loader)
-        return self.iterator
+        if self.loader.num_workers or self.collator.recorder is None:
+            return self.iterator
+        return self.collator.recorder.in_process(self.iterator)
+
+    @property
+    def has_batch(self) -> bool:
+        """Whether one has come from a worker. It need not be the one that is due."""
+        iterator = self.iterator
+        if getattr(iterator, "_shutdown", True):
+            return False
+        is_kept = len(iterator._task_info.get(iterator._rcvd_idx, ())) == 2
+        return is_kept or not iterator._data_queue.empty()
 
     def serves(self, collator: Collator) -> bool:
         return self.collator == collator and not self.loss() and self.iterator is not None

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import traceback
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +18,17 @@ from torchdali._engine.work import Outcome
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.errors import ArgumentError, BadSample, OperatorError
 from torchdali._runtime.limits import MAX_PIXELS
-from torchdali._torch.loader.batches import as_images, leaves_of, map_leaves, steps_of, to_device
+from torchdali._torch.capture.packed import Packed
+from torchdali._torch.capture.recorder import Tallied
+from torchdali._torch.loader.batches import (
+    as_images,
+    is_dense_on_host,
+    leaves_of,
+    map_leaves,
+    steps_of,
+    to_device,
+)
+from torchdali._torch.loader.explanation import require_captured
 from torchdali._torch.loader.graph import Graph, Origin, Plan
 from torchdali._torch.loader.guard import (
     Fetched,
@@ -29,13 +40,14 @@ from torchdali._torch.loader.guard import (
 )
 from torchdali._torch.loader.recipe import Recipe
 from torchdali._torch.loader.source import LoaderSource, Pending
+from torchdali._torch.loader.workers.captured import Arrival, Replaying, are_alike
 from torchdali._torch.loader.workers.collating import (
     EncodedColumn,
-    Parcel,
     TypedColumn,
     Uncollated,
     encoded_rows,
     take_rows,
+    unwrapped,
 )
 from torchdali._torch.loader.workers.pool import Workers
 from torchdali._torch.loader.workers.upload import start_upload
@@ -65,6 +77,19 @@ class _Rest:
     uploaded: Callable[[], Any]
 
 
+@dataclass
+class _Captured:
+    """The same for a batch whose images were deferred."""
+
+    arrival: Arrival
+    report: Report
+    batch: None = None
+
+
+def _batch_in(fetched: Any) -> Any:
+    return unwrapped(fetched.batch if isinstance(fetched, Fetched) else fetched)
+
+
 def _name(dataset: Any, indices: list[Any], position: int) -> str:
     """For an image that has no path."""
     number, row = divmod(position, _POSITIONS)
@@ -73,6 +98,10 @@ def _name(dataset: Any, indices: list[Any], position: int) -> str:
 
 def _opened(leaf: Any) -> Any:
     return leaf.opened() if isinstance(leaf, TypedColumn) else leaf
+
+
+class _Failure(list[Exception]):
+    """In place of a batch. It lets go of its error, whose traceback will hold the epoch."""
 
 
 class WorkerSource(LoaderSource):
@@ -87,6 +116,9 @@ class WorkerSource(LoaderSource):
         self._workers, self._batches = workers, batches
         self._steps, self._seed = steps_of(loader.transform), seed
         self._graphs: dict[int, Graph] = {}
+        self._replaying = Replaying(self._runtime, self._layout)
+        self._taken: deque[Any] = deque()
+        self._is_capturing = False
         self._has_plain_stacks = workers.collator.batches and loader.collate_fn is default_collate
         is_limited = loader.max_pixels < MAX_PIXELS
         self._needs_encoded_images = is_limited and not can_limit_pixels(loader.dataset)
@@ -96,6 +128,7 @@ class WorkerSource(LoaderSource):
 
     def close(self) -> None:
         vars(self).pop("_spare_workers", None)
+        self._taken.clear()
         self.order.close()
 
     @functools.cached_property
@@ -116,11 +149,64 @@ class WorkerSource(LoaderSource):
         dataset_has_decoded.set(False)  # The user's loop may have looked at an image.
 
     def next(self, is_awaited: bool) -> list[Group[Pending]]:
+        taken = self._taken
+        # The engine is quicker than the workers, so what it has made must not wait for them.
+        if self._is_capturing and not (is_awaited or taken or self._workers.has_batch):
+            return []
+        fetched = taken.popleft() if taken else self._take()
+        if isinstance(fetched, _Failure):
+            raise fetched.pop()
+        position = self._number * _POSITIONS
+        self._is_capturing = isinstance(_batch_in(fetched), Packed) and self.loader.num_workers > 0
+        group = self._gathered(fetched, position) if self._is_capturing else None
+        group = group or self._group(fetched, position)
+        self._number += len(group.tickets)
+        return [group]
+
+    def _take(self) -> Any:
         while (fetched := next(self._batches)) is Padding:
             pass
-        group = self._group(fetched, self._number * _POSITIONS)
-        self._number += 1
-        return [group]
+        self._count(fetched.batch if isinstance(fetched, Fetched) else fetched)
+        return fetched
+
+    def _count(self, batch: Any) -> None:
+        runtime = self._runtime
+        if isinstance(batch, Tallied) and not encoded_rows(batch):
+            runtime.tally.add(batch.tally)
+            if self.loader.require_fast:
+                require_captured(batch.tally, runtime.tally)
+
+    def _gathered(self, first: Any, position: int) -> Group[Pending] | None:
+        """It and the batches like it that have come too, if there are any."""
+        packed, taken = _batch_in(first), self._taken
+        if not are_alike(packed, packed):
+            return None
+        batches, waves = self.executor.grouping(len(packed.lanes[0].places))
+        alike = 1
+        while alike < batches * waves and (len(taken) >= alike or self._workers.has_batch):
+            if len(taken) < alike:
+                try:
+                    taken.append(self._take())
+                except Exception as error:  # It is raised in its turn.
+                    taken.append(_Failure([error]))
+            if not are_alike(packed, _batch_in(taken[alike - 1])):
+                break
+            alike += 1
+        batches, waves = min(batches, alike), max(alike // batches, 1)
+        chosen = [first, *(taken.popleft() for _ in range(batches * waves - 1))]
+        return self._captured(chosen, position, waves)
+
+    def _captured(self, batches: list[Any], position: int, waves: int = 1) -> Group[Pending]:
+        tickets, device = [], self._runtime.workspace.device
+        for number, fetched in enumerate(batches):
+            report = fetched.report if isinstance(fetched, Fetched) else Report()
+            rest = _Captured(Arrival(_batch_in(fetched), device), report)
+            tickets.append(
+                Pending(position + number * _POSITIONS, report.size, rest, report.failures)
+            )
+        if self.loader.num_workers:
+            self.depth = self._runtime.depth
+        return Group(self._replaying.start([each.rest.arrival for each in tickets]), tickets, waves)
 
     def failed(self, error: Exception, is_awaited: bool) -> Pending:
         if self.loader.num_workers:
@@ -149,8 +235,8 @@ class WorkerSource(LoaderSource):
         return start_upload(opened, self._runtime.device)
 
     def _group(self, fetched: Any, position: int) -> Group[Pending]:
-        batch, report = fetched if isinstance(fetched, Fetched) else (fetched, Report())
-        batch = batch.batch if isinstance(batch, Parcel) else batch
+        batch = _batch_in(fetched)
+        report = fetched.report if isinstance(fetched, Fetched) else Report()
         if self._needs_encoded_images and batch is not None:
             if not encoded_rows(batch):
                 raise ArgumentError(
@@ -158,6 +244,8 @@ class WorkerSource(LoaderSource):
                     "torchdali.EncodedImage, or leave it out and set PIL.Image.MAX_IMAGE_PIXELS"
                 )
             self._needs_encoded_images = False
+        if isinstance(batch, Packed):
+            return self._captured([fetched], position)
         leaves = leaves_of(batch)
         is_marked = TypedColumn in map(type, leaves)
         rest = _Rest(batch, batch, report, is_marked, self._upload(batch, is_marked))
@@ -193,7 +281,7 @@ class WorkerSource(LoaderSource):
         self, error: OperatorError, pending: Pending, rows: np.ndarray | None
     ) -> BadSample | None:
         """Images that come with annotations, or go to a ``collate_fn``, are decoded only now."""
-        if not (sample := error._bad_sample) or (rest := pending.rest) is None:
+        if not (sample := error._bad_sample) or not isinstance(rest := pending.rest, _Rest):
             return None
         name = functools.partial(_name, self.loader.dataset, rest.report.indices)
         images, image = encoded_rows(rest.replaced), vars(error).pop("_image", None)
@@ -211,6 +299,8 @@ class WorkerSource(LoaderSource):
 
     def assemble(self, outputs: list[Batch], pending: Pending, rows: np.ndarray | None) -> Any:
         rest = pending.rest
+        if isinstance(rest, _Captured):
+            return self._replayed(rest.arrival, outputs)
         if rows is not None:
             rest.replaced = take_rows(rest.batch, rows.tolist())
             rest.uploaded = self._upload(rest.replaced, rest.is_marked)
@@ -223,6 +313,18 @@ class WorkerSource(LoaderSource):
             return self._last_steps(rest.uploaded(), self._steps, rest.is_marked)
         finally:
             loaders_workspace.reset(token)
+
+    def _replayed(self, arrival: Arrival, outputs: list[Batch]) -> Any:
+        runtime, is_marked = self._runtime, False
+        batch = self._replaying.finish(arrival, outputs)
+        if runtime.obstacle and (recorder := self._workers.collator.recorder):
+            recorder.is_stopped = True
+        if arrival.packed.has_others or runtime.device != runtime.workspace.device:
+            is_marked = TypedColumn in map(type, leaves_of(batch))
+            batch = to_device(map_leaves(_opened, batch), runtime.device)
+        elif runtime.device.type == "cpu" and self.loader.pin_memory and torch.cuda.is_available():
+            batch = map_leaves(lambda x: x.pin_memory() if is_dense_on_host(x) else x, batch)
+        return self._last_steps(batch, self._steps, is_marked)
 
     def _with_images(self, batch: Any, outputs: list[Batch]) -> Any:
         spec, steps = self._recipe.spec, self._recipe.remaining

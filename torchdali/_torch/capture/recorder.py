@@ -1,0 +1,117 @@
+"""Switches capture on wherever a loader's dataset runs, and packs each batch that it gives."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import torchdali._torch.capture.pillow.hooks  # noqa: F401  (It registers them.)
+from torchdali._torch.capture import hooks
+from torchdali._torch.capture.buffers import Buffer, Pool
+from torchdali._torch.capture.fetch import Fetch, current, fetching
+from torchdali._torch.capture.packed import Packed
+from torchdali._torch.capture.pillow.core import DeferredCore
+from torchdali._torch.capture.tally import Tally
+from torchdali._torch.capture.template import Hollowing, filled
+from torchdali._torch.capture.tensors.hooks import hook_libraries
+from torchdali._torch.loader.batches import map_leaves
+from torchdali._torch.transforms.patches import patch_of
+
+# A worker never leaves it: the thread that pickles its batches may meet deferred images.
+_for_life = ExitStack()
+
+
+class Tallied(NamedTuple):
+    batch: Any
+    tally: Tally
+
+
+def patch_in_libraries() -> str | None:
+    """The name of something that a hook would pass over, and that a program has replaced."""
+    hook_libraries()
+    return patch_of(*hooks.intercepted())
+
+
+class Recorder:
+    """The training process makes it, and each worker has a copy.
+
+    Args:
+        room: for the files of one batch, in bytes.
+        checks: whether the first batch comes with images to compare the engine's with.
+        keeps_caches: whether images that the dataset keeps are computed. A GPU would rather make
+            them again, but on the CPU that would defeat the dataset's cache.
+        checksum: for an ``IterableDataset``, what identifies its first batch.
+    """
+
+    def __init__(
+        self, room: int, checks: bool, keeps_caches: bool, checksum: Callable[[Any], int] | None
+    ) -> None:
+        self._room, self._checks, self._checksum = room, checks, checksum
+        self._keeps_caches = keeps_caches and checksum is None
+        self._pool, self._is_worker, self._is_first = Pool(), False, True
+        self._previous: Fetch | None = None
+        self._patch: str | None = None
+        self.is_stopped = False
+
+    def _new_fetch(self) -> Fetch | None:
+        self._patch = patch_in_libraries()
+        if self._patch or self.is_stopped or self._pool.is_stopped:
+            return None
+        return Fetch(self._keeps_caches or not self._is_worker, self._room)
+
+    def start_worker(self) -> None:
+        self._is_worker = True
+        current.fetch = self._new_fetch()
+        _for_life.enter_context(hooks.installed())
+
+    def start_epoch(self) -> None:
+        """Of a stream. It is called where the dataset runs."""
+        self._is_first = True
+
+    def in_process(self, batches: Iterator[Any]) -> Iterator[Any]:
+        """Unlike a generator, the result goes on after an error."""
+
+        def fetch_one() -> Any:
+            with fetching(fetch := self._new_fetch()):
+                try:
+                    return next(batches)
+                finally:
+                    self._make_survivors_real(fetch)
+
+        return iter(fetch_one, object())
+
+    def _make_survivors_real(self, fetch: Fetch | None) -> None:
+        """A stream's generator still holds the tensors that it gave, but they need no hooks."""
+        with fetching(None):
+            for survivor in fetch.survivors() if fetch else ():
+                if self._checksum is None or type(survivor) is DeferredCore:
+                    survivor.make_real()
+
+    def _allocate(self, size: int) -> Buffer:
+        return self._pool.take(size) if self._is_worker else Buffer(np.empty(size, np.uint8))
+
+    def finish(self, batch: Any, samples: int, may_pack: bool) -> Tallied:
+        """End the fetch of a batch that has been collated from that many samples."""
+        fetch, hollowing, sources = current.fetch, Hollowing(), 0
+        template = map_leaves(hollowing, batch)
+        if hollowing.deferred and may_pack:
+            checksum = self._checksum_of(template, hollowing)
+            batch = Packed(template, hollowing, self._allocate, self._checks)
+            batch.checksum, sources = checksum, batch.sources
+            self._checks = self._checks and not sources
+        elif hollowing.deferred:
+            batch = filled(template, hollowing.real + [t.real() for t in hollowing.deferred[::-1]])
+        tally, self._is_first = Tally.of(fetch, samples, sources, self._patch), False
+        if self._is_worker:
+            # This also installs the hooks of a library that the dataset has just imported.
+            self._make_survivors_real(self._previous)
+            self._previous, current.fetch = fetch, self._new_fetch()
+        return Tallied(batch, tally)
+
+    def _checksum_of(self, template: Any, hollowing: Hollowing) -> int | None:
+        if self._checksum is None or not self._is_first:
+            return None
+        copies = [tensor.clone() for tensor in hollowing.deferred[::-1]]
+        with fetching(None):  # It forces the copies if the batch has nothing but images.
+            return self._checksum(filled(template, hollowing.real + copies))
