@@ -12,7 +12,7 @@ from functools import cached_property
 from operator import methodcaller
 from typing import Any
 
-from PIL import Image, ImageFilter
+from PIL import Image, ImageFile, ImageFilter
 
 from torchdali._image.effects.effects import Kind
 from torchdali._torch.capture.fetch import current, note_forced
@@ -39,8 +39,11 @@ def around(core: Any) -> Image.Image:
 
 def record_of(image: Any) -> Record | None:
     """What has been done to an RGB or gray image, if the engine can go on with it."""
-    core = vars(image).get("_im") if isinstance(image, Image.Image) else None
-    if type(core) is not DeferredCore or current.fetch is None:
+    if current.fetch is None or not isinstance(image, Image.Image):
+        return None
+    if isinstance(image, ImageFile.ImageFile):
+        image.load()
+    if type(core := vars(image).get("_im")) is not DeferredCore:
         return None
     record = core.recorded()
     return record if record is not None and record.steps is not None else None

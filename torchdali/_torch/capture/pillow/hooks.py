@@ -66,6 +66,14 @@ def _set_core(self: Any, im: Any) -> Any:
     return NotImplemented
 
 
+@intercepts(Image.open)
+def _note_opening(*arguments: Any, **settings: Any) -> Any:
+    """A canvas may be made for an image before that is loaded."""
+    if (fetch := current.fetch) is not None:
+        fetch.has_deferred = True
+    return NotImplemented
+
+
 def _decode(data: bytes, mode: str, size: tuple[int, int]) -> Any:
     (image := _new(mode, size, None)).frombytes(data, "jpeg", mode, "")
     return image.im
@@ -95,13 +103,12 @@ def _load_file(self: Any) -> Any:
     if not self.tile or (fetch := current.fetch) is None:
         return NotImplemented
     if type(self) in (JpegImageFile, MpoImageFile) and _defer_jpeg(self, fetch):
-        fetch.has_deferred = True
         return self._im.pixel_access(0)
     access = _load(self)
     fetch.formats[self.format] += 1
     is_still = self.format in _STILL_FORMATS and not getattr(self, "is_animated", False)
     if is_still and not self.readonly and type(self._im) is not DeferredCore:
-        self.im, fetch.has_deferred = DeferredCore.holding(self._im), True
+        self.im = DeferredCore.holding(self._im)
     return access
 
 
@@ -116,16 +123,18 @@ def _new_canvas(mode: Any, size: Any, color: Any) -> Any:
 
 
 def _core_of(image: Any) -> DeferredCore | None:
-    core = getattr(image, "__dict__", {}).get("_im")
-    return core if type(core) is DeferredCore and current.fetch is not None else None
+    """The function that is hooked would load the image too."""
+    if current.fetch is None or not isinstance(image, Image.Image):
+        return None
+    if isinstance(image, ImageFile.ImageFile):
+        image.load()
+    return core if type(core := vars(image).get("_im")) is DeferredCore else None
 
 
 def _after(
     image: Any, function: Callable[..., Any], arguments: tuple[Any, ...], *replay: Step
 ) -> Any:
     """``function(image, *arguments)``, which keeps its size and its mode."""
-    if isinstance(image, ImageFile.ImageFile):
-        image.load()
     if (record := record_of(image)) is None:
         return NotImplemented
     record = record.then(lambda pixels: function(around(pixels), *arguments).im, *replay)
@@ -138,8 +147,6 @@ def _mean_gray(pixels: Any) -> Any:
 
 @intercepts(ImageEnhance.Contrast.__init__)
 def _start_contrast(self: Any, image: Any) -> Any:
-    if isinstance(image, ImageFile.ImageFile):
-        image.load()
     if (core := _core_of(image)) is None or core.record is None:
         return NotImplemented
     self.image, self.degenerate = image, around(core.as_backdrop(Kind.CONTRAST, _mean_gray))
@@ -148,8 +155,6 @@ def _start_contrast(self: Any, image: Any) -> Any:
 
 @intercepts(Image.blend)
 def _blend(im1: Any, im2: Any, alpha: Any) -> Any:
-    if isinstance(im2, ImageFile.ImageFile) and _core_of(im1) is not None:
-        im2.load()
     backdrop, core = _core_of(im1), _core_of(im2)
     if backdrop is None or core is None or (record := core.record) is None:
         return NotImplemented
