@@ -83,7 +83,7 @@ def seed_all(seed):
 def test_it_takes_every_argument_of_torchs():
     ours, theirs = (inspect.signature(c).parameters.values() for c in (DataLoader, data.DataLoader))
     described = [[(p.name, p.kind, p.default) for p in group] for group in (ours, theirs)]
-    assert described[0][:-6] == described[1]
+    assert described[0][: len(described[1])] == described[1]
     assert isinstance(DataLoader([]), data.DataLoader)
 
 

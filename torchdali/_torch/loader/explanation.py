@@ -146,7 +146,5 @@ def describe_workers(loader: Any, runtime: Runtime, reason: str) -> str:
     rows += [("move", f"to {runtime.device}")]
     rows += [("batch", f"{_listed(steps)}: on {runtime.device}" * bool(steps))]
     if tally.captured:
-        return _table(
-            "The dataset is captured: torchdali makes its images, a batch at a time.", rows
-        )
+        return _table(f"The dataset is captured. It is not fused, because {reason}.", rows)
     return _table(f"torch's DataLoader runs the dataset, because {reason}.", rows)

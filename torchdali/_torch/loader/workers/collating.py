@@ -19,6 +19,7 @@ from torchvision.transforms.functional import pil_to_tensor
 from torchdali._runtime.cuda import driver
 from torchdali._torch.capture.packed import Packed
 from torchdali._torch.capture.recorder import Recorder, Tallied
+from torchdali._torch.capture.tensors.tensor import DeferredTensor
 from torchdali._torch.loader.batches import is_dense_on_host, leaves_of, map_leaves
 from torchdali._torch.loader.guard import Fetched, Padding
 from torchdali._torch.loader.state.randomness import Snapshot, global_snapshot
@@ -55,7 +56,9 @@ class TypedColumn:
     """Images or annotations at one place of every sample. Collating would hide what they are."""
 
     def __init__(self, values: list[Any], collate_fn_map: Any = None) -> None:
-        self._kind, self._values = type(values[0]), stacked(values)
+        first = values[0]
+        self._kind = first.ordinary if isinstance(first, DeferredTensor) else type(first)
+        self._values = stacked(values)
         if not isinstance(self._values, Column):
             self._values = self._values.as_subclass(torch.Tensor)
 
