@@ -12,15 +12,36 @@ DEVICE int stepped_index(double step, double shift, int index) {
 
 DEVICE long long fixed_point(double value) { return floor(value * 65536 + 0.5); }
 
-DEVICE int fixed_point_index(const double* row, int y, int x) {
+DEVICE long long fixed_point_at(const double* row, int y, int x) {
   long long start = fixed_point(row[2] + row[0] * 0.5 + row[1] * 0.5);
-  return (start + x * fixed_point(row[0]) + y * fixed_point(row[1])) >> 16;
+  return start + x * fixed_point(row[0]) + y * fixed_point(row[1]);
 }
 
-DEVICE double cubic_between(const double* v, double along) {
-  double slope = v[2] - v[0], bend = 2 * (v[0] - v[1]) + v[2] - v[3];
-  return v[1] + along * (slope + along * (bend + along * (v[1] - v[0] - v[2] + v[3])));
+DEVICE int only_scales(const double* matrix) { return matrix[1] == 0 && matrix[3] == 0; }
+
+typedef struct { double y, x; } Position;
+
+// Where Pillow looks for an output pixel, from the corner of the source.
+DEVICE Position position_of(const double* m, int kind, int y, int x) {
+  double u = x + 0.5, v = y + 0.5;
+  Position at = {m[3] * u + m[4] * v + m[5], m[0] * u + m[1] * v + m[2]};
+  if (kind == PERSPECTIVE) {
+    double depth = m[6] * u + m[7] * v + 1;
+    at.y /= depth, at.x /= depth;
+  }
+  if (kind == QUAD) {
+    at.y = m[4] + m[5] * u + m[6] * v + m[7] * u * v;
+    at.x = m[0] + m[1] * u + m[2] * v + m[3] * u * v;
+  }
+  return at;
 }
+
+// From v[0] to v[1], and from v[1] to v[2]. The CPU uses them on vectors.
+#define LINEAR_BETWEEN(v, along) (v[0] + (v[1] - v[0]) * (along))
+#define CUBIC_BETWEEN(v, along)                                   \
+  (v[1] + (along) * (v[2] - v[0] +                                \
+                     (along) * (2 * (v[0] - v[1]) + v[2] - v[3] + \
+                                (along) * (v[1] - v[0] - v[2] + v[3]))))
 
 // The value at (y, x), where pixels are centred on whole numbers and the edge repeats.
 DEVICE float interpolated(const EffectJob* job, const float* plane, double y, double x) {
@@ -32,14 +53,14 @@ DEVICE float interpolated(const EffectJob* job, const float* plane, double y, do
       float first = line[clamped(left, width)];
       rows[j] = first + (line[clamped(left + 1, width)] - first) * (x - left);
     }
-    return (int)(rows[0] + (rows[1] - rows[0]) * (y - top));
+    return (int)LINEAR_BETWEEN(rows, y - top);
   }
   for (int j = 0; j < 4; j++) {
     const float* line = plane + clamped(top + j - 1, height) * width;
     for (int i = 0; i < 4; i++) row[i] = line[clamped(left + i - 1, width)];
-    rows[j] = cubic_between(row, x - left);
+    rows[j] = CUBIC_BETWEEN(row, x - left);
   }
-  return bounded((int)cubic_between(rows, y - top), 255);
+  return bounded((int)CUBIC_BETWEEN(rows, y - top), 255);
 }
 
 // Coordinates are in pixels from the image's corner. Those of an affine warp to the nearest pixel
@@ -49,20 +70,14 @@ DEVICE void warp_as_pillow(const EffectJob* job, int kind, const float* staged, 
   const double* m = job->matrix;
   int height = job->source_size[Y], width = job->source_size[X];
   int nearest = job->interpolation == NEAREST;
-  double u = x + 0.5, v = y + 0.5, across, down;
-  if (nearest && kind == AFFINE && m[1] == 0 && m[3] == 0) {
+  double across, down;
+  if (nearest && kind == AFFINE && only_scales(m)) {
     across = stepped_index(m[0], m[2], x), down = stepped_index(m[4], m[5], y);
   } else if (nearest && kind == AFFINE) {
-    across = fixed_point_index(m, y, x), down = fixed_point_index(m + 3, y, x);
-  } else if (kind == QUAD) {
-    across = m[0] + m[1] * u + m[2] * v + m[3] * u * v;
-    down = m[4] + m[5] * u + m[6] * v + m[7] * u * v;
+    across = (int)(fixed_point_at(m, y, x) >> 16), down = (int)(fixed_point_at(m + 3, y, x) >> 16);
   } else {
-    across = m[0] * u + m[1] * v + m[2], down = m[3] * u + m[4] * v + m[5];
-    if (kind == PERSPECTIVE) {
-      double depth = m[6] * u + m[7] * v + 1;
-      across /= depth, down /= depth;
-    }
+    Position at = position_of(m, kind, y, x);
+    across = at.x, down = at.y;
   }
   int inside = across >= 0 && across < width && down >= 0 && down < height;
   for (int c = 0; c < COLOURS; c++) {

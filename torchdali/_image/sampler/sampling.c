@@ -70,9 +70,10 @@ static inline void write_row(const Rows* rows, const Settings* settings, const c
     int64_t at = job->target + y * job->target_stride[Y] + c * job->target_channel_stride;
     int64_t stride = job->target_stride[X];
     int from = begin, to = c < job->channels ? end : begin;
+    float fill = job->fill[c];
     for (int x = from ? 0 : to; x < width; x = x + 1 == from ? to : x + 1) {
-      if (settings->table) rows->levels[4 * x + c] = job->fill[c];
-      if (!settings->table) store(settings->target, type, at + x * stride, job->fill[c]);
+      if (settings->table) rows->levels[4 * x + c] = fill;
+      if (!settings->table) store(settings->target, type, at + x * stride, fill);
     }
     if (settings->table) from = 0, to = width;
     if (settings->quantise) {
@@ -85,6 +86,26 @@ static inline void write_row(const Rows* rows, const Settings* settings, const c
   }
 }
 
+// Whether the levels are the output, as they are between two passes.
+static inline bool keeps_levels(const SamplingJob* job, const Settings* settings) {
+  bool keeps = !settings->table && settings->type == UINT8 && settings->quantise && !job->shift;
+  for (int c = 0; c < 3; c++) keeps = keeps && job->mean[c] == 0 && job->gain[c] == 1;
+  return keeps && job->channels == 3 && job->target_channels == 3;
+}
+
+static inline void write_levels(const Rows* rows, const Settings* settings, int y, int begin,
+                                int end) {
+  const SamplingJob* job = rows->job;
+  int width = job->size[X];
+  uint8_t fill[3];
+  for (int c = 0; c < 3; c++) store(fill, UINT8, c, job->fill[c]);
+  Word *words = (Word*)rows->levels, border = word_of(fill[0], fill[1], fill[2]);
+  for (int x = 0; x < begin; x++) words[x] = border;
+  for (int x = end; x < width; x++) words[x] = border;
+  uint8_t* row = (uint8_t*)settings->target + job->target + y * job->target_stride[Y];
+  store_words(words, row, width, job->target_stride[X], job->target_channel_stride);
+}
+
 CLONED_FOR_AVX2
 static bool sample_image(const SamplingJob* job, const Settings* settings) {
   int top, bottom, method = settings->method;
@@ -94,11 +115,13 @@ static bool sample_image(const SamplingJob* job, const Settings* settings) {
   rows.line = malloc(20ll * job->size[X]);
   bool ready = rows.line && (method == COPY     ? begin_copying(&rows)
                              : method == FILTER ? begin_filtering(&rows)
-                                                : method == MEANS || begin_with_tables(&rows));
+                             : method == TABLES ? begin_with_tables(&rows)
+                                                : begin_averaging(&rows));
   if (ready) rows.levels = (uint8_t*)(rows.line + 4ll * job->size[X]);
 
   union { float reals[256 * MAX_CHANNELS]; uint16_t halves[256 * MAX_CHANNELS]; } normalising;
-  for (int i = 0; !settings->table && i < 256 * job->channels; i++) {
+  bool is_plain = keeps_levels(job, settings);
+  for (int i = 0; !settings->table && !is_plain && i < 256 * job->channels; i++) {
     store(&normalising, settings->type, i, normalised(job, i / 256, i % 256));
   }
   for (int y = 0; ready && y < job->size[Y]; y++) {
@@ -108,7 +131,9 @@ static bool sample_image(const SamplingJob* job, const Settings* settings) {
     if (shows && method == TABLES) row_from_tables(&rows, y);
     if (shows && method == MEANS) average_row(&rows, y);
     const char* table = settings->table ? settings->table : (const char*)&normalising;
-    write_row(&rows, settings, table, y, rows.left, shows ? rows.right : rows.left);
+    int end = shows ? rows.right : rows.left;
+    if (is_plain) write_levels(&rows, settings, y, rows.left, end);
+    if (!is_plain) write_row(&rows, settings, table, y, rows.left, end);
   }
   free(rows.memory);
   free(rows.line);

@@ -178,6 +178,16 @@ DEVICE void resample_with_tables(const SamplingJob& job, const SOURCE* image, co
   }
 }
 
+template <class T>
+DEVICE int block_mean(const SamplingJob& job, const T* plane, int y, int x) {
+  Block lines = block_of(&job, Y, y), columns = block_of(&job, X, x);
+  int down = job.source_stride[Y], across = job.source_stride[X], sum = 0;
+  for (int j = lines.first; j < lines.first + lines.count; j++) {
+    for (int i = 0; i < columns.count; i++) sum += plane[j * down + (columns.first + i) * across];
+  }
+  return mean_of(sum, lines.count * columns.count);
+}
+
 KERNEL(THREADS) sample(Arguments arguments) {
   __shared__ SamplingJob job;
   int tile = arguments.first_tile + blockIdx.x;
@@ -215,7 +225,7 @@ KERNEL(THREADS) sample(Arguments arguments) {
 #if RESAMPLE || CONVERT
       float value = sums[r][c];
 #if RESAMPLE == 4
-      if (!filled) value = block_mean(&job, image + c * job.source_channel_stride, y, x);
+      if (!filled) value = block_mean(job, image + c * job.source_channel_stride, y, x);
 #endif
 #if QUANTISE
       value = rintf(saturate<SOURCE>(value));

@@ -93,7 +93,7 @@ class Resampling:
         y_first: for those, the images that are filtered along y before x.
         short_weights: for those, whether bytes get torch's 16-bit weights and not Pillow's.
         box_size: for those, the part of the source from ``origin`` on, if it is not all of it.
-        averages: in place of a table, bytes get the mean of each block of ``step`` pixels.
+        averages: whether RGB bytes get the mean of each block of ``step`` pixels instead.
     """
 
     origin: np.ndarray

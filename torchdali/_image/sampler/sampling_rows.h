@@ -1,5 +1,6 @@
 // The CPU sampler's ways to make one output row: copying, DALI's filters, tables and block means.
 #pragma once
+#include "pixel_words.h"
 #include "sampling_weights.h"
 
 typedef float Pixel __attribute__((vector_size(16), aligned(4), may_alias));
@@ -33,19 +34,15 @@ static inline void copy_row(Rows* rows, int y) {
   const SamplingJob* job = rows->job;
   int64_t row = stored_index(job, Y, resampled_index(job, Y, y)) * job->source_stride[Y];
   const int* restrict columns = rows->indices;
+  if (job->channels == 3 && job->border == CONSTANT) {
+    return load_words((Word*)rows->levels + rows->left, rows->image + row + columns[rows->left],
+                      rows->right - rows->left, job->direction[X] * job->source_stride[X],
+                      job->source_channel_stride);
+  }
   for (int c = 0; c < job->channels; c++) {
     const uint8_t* restrict plane = rows->image + row + c * job->source_channel_stride;
     uint8_t* restrict levels = rows->levels + c;
     for (int x = rows->left, end = rows->right; x < end; x++) levels[4 * x] = plane[columns[x]];
-  }
-}
-
-static inline void average_row(Rows* rows, int y) {
-  const SamplingJob job = *rows->job;  // A copy, which writing bytes is known not to change.
-  for (int x = rows->left, end = rows->right; x < end; x++) {
-    for (int c = 0; c < job.channels; c++) {
-      rows->levels[4 * x + c] = block_mean(&job, rows->image + c * job.source_channel_stride, y, x);
-    }
   }
 }
 
@@ -141,6 +138,26 @@ static inline void weigh_row(const Rows* rows, int64_t y, int weight, bool adds)
     for (int64_t x = 0; x < width; x++) {
       wide[4 * x + c] = (adds ? wide[4 * x + c] : 0) + weight * plane[x * stride];
     }
+  }
+}
+
+static inline bool begin_averaging(Rows* rows) {
+  return (rows->wide = rows->memory = calloc(rows->job->stored[X] + 1ll, sizeof(Sums)));
+}
+
+static inline void average_row(Rows* rows, int y) {
+  const SamplingJob job = *rows->job;  // A copy, which writing bytes is known not to change.
+  Block lines = block_of(&job, Y, y);
+  for (int k = 0; k < lines.count; k++) weigh_row(rows, lines.first + k, 1, k);
+  int64_t pitch = interleaved_pitch(&job) ? interleaved_pitch(&job) : 4;
+  const int* wide = rows->wide;
+  Word* words = (Word*)rows->levels;
+  for (int x = rows->left, end = rows->right; x < end; x++) {
+    Block columns = block_of(&job, X, x);
+    Sums sum = {0};
+    for (int k = 0; k < columns.count; k++) sum += *(const Sums*)(wide + (columns.first + k) * pitch);
+    int pixels = lines.count * columns.count;
+    words[x] = word_of(mean_of(sum[0], pixels), mean_of(sum[1], pixels), mean_of(sum[2], pixels));
   }
 }
 

@@ -100,22 +100,19 @@ DEVICE int weight_bits(const SamplingJob* job, int axis, int index, int stride) 
   return bits;
 }
 
-// Pillow's `reduce`: the mean of the source's block under output pixel (y, x), which must show the
-// image. It multiplies by a truncated reciprocal, so the result can be below the nearest level.
-DEVICE int block_mean(const SamplingJob* job, const unsigned char* plane, int y, int x) {
-  int count[2];
-  for (int axis = Y; axis <= X; axis++) {
-    int step = job->step[axis], first = resampled_index(job, axis, axis == Y ? y : x) * step;
-    int rest = job->source_extent[axis] - first;
-    count[axis] = step < rest ? step : rest;
-    plane += (first - job->stored_from[axis]) * job->source_stride[axis];
-  }
-  int down = job->source_stride[Y], across = job->source_stride[X];
-  unsigned pixels = count[Y] * count[X], sum = pixels / 2;
-  for (int j = 0; j < count[Y]; j++) {
-    for (int i = 0; i < count[X]; i++) sum += plane[j * down + i * across];
-  }
-  return sum * (unsigned)(16777216.f / pixels) >> 24;
+// For Pillow's `reduce`: the stored pixels under an output index, which must show the image.
+typedef struct { int first, count; } Block;
+
+DEVICE Block block_of(const SamplingJob* job, int axis, int i) {
+  int step = job->step[axis], first = resampled_index(job, axis, i) * step;
+  int rest = job->source_extent[axis] - first;
+  Block block = {first - job->stored_from[axis], step < rest ? step : rest};
+  return block;
+}
+
+// Pillow multiplies by a truncated reciprocal, so this can be below the nearest level.
+DEVICE int mean_of(unsigned sum, int pixels) {
+  return (sum + pixels / 2) * (unsigned)(16777216.f / pixels) >> 24;
 }
 
 // Fills the entry of output index i, whose fields are `pitch` apart. Weights are rounded to `bits`
