@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 
-from torchdali._torch.capture.steps.tensors import Numbers, calculate
+from torchdali._torch.capture.tensors.assignment import is_zero
 from torchdali._torch.capture.tensors.expression import Images
+from torchdali._torch.capture.tensors.functions import Numbers, calculate
 from torchdali._torch.capture.tensors.recording import (
     IMAGE_TYPES,
     call,
@@ -84,6 +85,13 @@ def _calculate(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
     is_in_place = method.endswith("_") and method != "__rsub__"
     if is_in_place and not can_change(tensor, *operands):
         return NotImplemented
+    if method == "add_" and tensor.dtype == torch.uint8 and is_zero(tensor):
+        other = operands[0]  # That is how timm fills a batch.
+        if isinstance(other, torch.Tensor) and (other.shape, other.dtype) == (
+            tensor.shape,
+            tensor.dtype,
+        ):
+            return tensor.copy_(other)
     small = tiny(tensor)
     tried = calculate(small.clone() if is_in_place else small, method, *map(tiny, operands))
     others = [operand.shape for operand in operands if isinstance(operand, torch.Tensor)]

@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
-from torchdali._torch.capture.steps.tensors import assign
-from torchdali._torch.capture.tensors.copies import records_of
+from torchdali._torch.capture.fetch import current
+from torchdali._torch.capture.steps import tensors
 from torchdali._torch.capture.tensors.expression import Images, Known
-from torchdali._torch.capture.tensors.layout import Layout, select
+from torchdali._torch.capture.tensors.functions import assign, paint
+from torchdali._torch.capture.tensors.layout import Layout, Selection, select
 from torchdali._torch.capture.tensors.recording import (
     IMAGE_TYPES,
+    KERNEL_TYPES,
     can_change,
     change,
     is_plain,
@@ -21,7 +24,9 @@ from torchdali._torch.capture.tensors.recording import (
     replace_records,
     tiny,
 )
+from torchdali._torch.capture.tensors.stacks import records_of
 from torchdali._torch.capture.tensors.tensor import (
+    Buffer,
     DeferredTensor,
     deferred,
     handles,
@@ -78,6 +83,10 @@ def _like(func: Any, tensor: DeferredTensor, *args: Any, **kwargs: Any) -> Any:
     return func(tried.new_empty_strided(layout.shape, layout.strides))
 
 
+def has_deferred() -> bool:
+    return current.fetch is not None and current.fetch.has_deferred
+
+
 class Canvases(TorchFunctionMode):
     """While it is entered, ``torch.zeros`` and its kin defer what could become a batch of images.
 
@@ -88,7 +97,7 @@ class Canvases(TorchFunctionMode):
         kwargs = kwargs or {}
         if args and func in (torch.zeros, torch.empty, torch.full):
             shape = args[0] if isinstance(args[0], list | tuple) else args
-            if len(shape) > 3 and shape[-3] in (1, 3):
+            if len(shape) > 3 and shape[-3] in (1, 3) and has_deferred():
                 result = _filled(func, func.__name__, args, kwargs)
                 if result is not NotImplemented:
                     return result
@@ -102,8 +111,18 @@ def is_zero(tensor: Any) -> bool:
     return all(isinstance(r, Known) and r.is_blank and not r.value for r in records)
 
 
-def _erased(target: DeferredTensor, value: torch.Tensor) -> bool:
-    return False
+def _paint(buffer: Buffer, chosen: Selection, value: torch.Tensor) -> bool:
+    """Fill a window of an image with a real colour, as a step of the engine."""
+    content = buffer.content
+    assert type(content) is Images and chosen.window is not None
+    is_colour = set(value.shape[-2:] + value.shape[:-3]) <= {1} and content.dtype in KERNEL_TYPES
+    if not is_colour or len(content.records) > 1 or content.records[0].steps is None:
+        return False
+    colour = value.as_subclass(torch.Tensor).to(content.dtype, copy=True).view(-1, 1, 1)
+    step = tensors.paint(chosen.window, (colour.flatten().tolist() * 3)[:3])
+    record = content.records[0].then(partial(paint, chosen.window, colour), step)
+    buffer.content = Images((record,), content.channels, content.dtype)
+    return True
 
 
 def _store(target: DeferredTensor, value: torch.Tensor) -> Any:
@@ -118,14 +137,15 @@ def _store(target: DeferredTensor, value: torch.Tensor) -> Any:
     content = target.buffer.content
     if type(content) is Images and (chosen := select(target.buffer.layout, target.placement)):
         records = None
-        if not is_deferred(value) and value.numel() == 1:
+        if chosen.window:
+            if not isinstance(value, DeferredTensor) and _paint(target.buffer, chosen, value):
+                return target
+        elif not is_deferred(value) and value.numel() == 1:
             blank = Known(value.reshape(()).to(target.dtype, copy=True), target.shape[-3:])
             records = [blank] * len(chosen.images)
-        elif value.shape == target.shape and not chosen.window:
+        elif value.shape == target.shape:
             records = records_of(value.to(target.dtype))
         if records is not None and replace_records(target, records):
-            return target
-        if not is_deferred(value) and _erased(target, value):
             return target
     return change(assign, target, value)
 

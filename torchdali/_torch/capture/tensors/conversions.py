@@ -11,7 +11,7 @@ from torchvision.transforms.v2 import functional as v2
 from torchdali._torch.capture.hooks import intercepts
 from torchdali._torch.capture.pillow.core import around, image_of, record_of
 from torchdali._torch.capture.record import Record
-from torchdali._torch.capture.steps import tensors as steps
+from torchdali._torch.capture.tensors import functions
 from torchdali._torch.capture.tensors.layout import Layout, interleaved, planar, specimen
 from torchdali._torch.capture.tensors.recording import (
     IMAGE_TYPES,
@@ -23,7 +23,7 @@ from torchdali._torch.capture.tensors.recording import (
 from torchdali._torch.capture.tensors.tensor import DeferredTensor, deferred, of_record
 
 
-def _loaded(image: Any) -> Record | None:
+def loaded(image: Any) -> Record | None:
     if isinstance(image, ImageFile):
         image.load()  # That is when a file is deferred.
     return record_of(image)
@@ -34,7 +34,7 @@ def _from_core(core: Any) -> torch.Tensor:
 
 
 def _floats_from_core(dtype: torch.dtype, core: Any) -> torch.Tensor:
-    return steps.scale_bytes(_from_core(core).contiguous(), dtype)
+    return functions.scale_bytes(_from_core(core).contiguous(), dtype)
 
 
 def _to_core(image: torch.Tensor) -> Any:
@@ -44,7 +44,7 @@ def _to_core(image: torch.Tensor) -> Any:
 
 @intercepts(v1.pil_to_tensor)
 def _pil_to_tensor(pic: Any) -> Any:
-    if (record := _loaded(pic)) is None:
+    if (record := loaded(pic)) is None:
         return NotImplemented
     return of_record(record.then(_from_core), len(pic.mode), torch.uint8, interleaved)
 
@@ -52,12 +52,12 @@ def _pil_to_tensor(pic: Any) -> Any:
 @intercepts(v1.to_tensor)
 def _to_tensor(pic: Any) -> Any:
     dtype = torch.get_default_dtype()
-    if (record := _loaded(pic)) is None:
+    if (record := loaded(pic)) is None:
         return NotImplemented
     channels = len(pic.mode)
     if dtype not in IMAGE_TYPES:
         return _pil_to_tensor(pic).contiguous().to(dtype).div(255)
-    step = conversion(dtype, steps.scale_bytes, dtype).step
+    step = conversion(dtype, functions.scale_bytes, dtype).step
     record = record.then(partial(_floats_from_core, dtype), step)
     return of_record(record, channels, dtype, planar if channels == 3 else interleaved)
 
@@ -73,7 +73,7 @@ def _to_pil_image(pic: Any, mode: Any) -> Any:
     if mode not in (None, own_mode):
         return NotImplemented
     if images.dtype == torch.float32:
-        images = conversion(torch.uint8, steps.to_bytes).of(images)
+        images = conversion(torch.uint8, functions.to_bytes).of(images)
     return image_of(images.records[0].then(_to_core), own_mode)
 
 
@@ -97,9 +97,9 @@ def _normalize(image: Any, mean: Any, std: Any, inplace: Any, is_v1: bool) -> An
     numbers = _per_channel(mean, images.channels), _per_channel(std, images.channels)
     if numbers[0] is None or numbers[1] is None or images.dtype != torch.float32:
         return NotImplemented
-    if min(map(abs, numbers[1])) < 1e-30 or not may_be_table(steps.normalize, numbers):
+    if min(map(abs, numbers[1])) < 1e-30 or not may_be_table(functions.normalize, numbers):
         return NotImplemented
-    images = conversion(torch.float32, steps.normalize, *numbers).of(images)
+    images = conversion(torch.float32, functions.normalize, *numbers).of(images)
     if inplace:
         return image if replace_records(image, images.records) else NotImplemented
     return deferred(images, _normalized(image.placement, is_v1), torch.float32)

@@ -1,27 +1,23 @@
-"""Calls that copy values into new memory: clones, casts, flips, stacks and padding."""
+"""Calls that copy values into new memory: clones, casts, flips and padding."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch.nn import functional
-from torch.utils.data import get_worker_info
-from torch.utils.data._utils.collate import collate_tensor_fn
 
-from torchdali._torch.capture.hooks import intercepts
-from torchdali._torch.capture.record import Record
-from torchdali._torch.capture.steps import common
-from torchdali._torch.capture.steps.tensors import calculate, spread
-from torchdali._torch.capture.tensors.expression import Images, Known
+from torchdali._torch.capture.steps import common, pillow, tensors
+from torchdali._torch.capture.tensors.functions import calculate, spread
 from torchdali._torch.capture.tensors.recording import (
     IMAGE_TYPES,
+    KERNEL_TYPES,
     call,
     conversion,
+    extended,
     is_plain,
-    layout_of,
     like,
     number,
+    permuted,
     tiny,
 )
 from torchdali._torch.capture.tensors.tensor import DeferredTensor, deferred, handles, is_deferred
@@ -41,7 +37,9 @@ def copy_as(tensor: DeferredTensor, tried: torch.Tensor) -> DeferredTensor:
     return call(tried, tensor.shape, calculate, tensor, "to", dtype)
 
 
-@handles("clone", "contiguous", "to", "type", "type_as", "cpu", *_CASTS)
+@handles(
+    "clone", "contiguous", "to", "type", "type_as", "cpu", *_CASTS, torch.ops.aten._to_copy.default
+)
 def _copy(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
     if not isinstance(tensor, DeferredTensor):
         return (
@@ -65,15 +63,14 @@ def _axes(given: Any, count: int) -> list[int]:
 @handles("flip")
 def _flip(func: Any, tensor: DeferredTensor, *args: Any, **kwargs: Any) -> Any:
     tried = func(tiny(tensor), *args, **kwargs)
-    axes = _axes(args if len(args) > 1 else [*args, *kwargs.values()][0], tensor.ndim)
-    images = tensor.images()
-    if images is None or min(axes) < tensor.ndim - 2:
-        return call(tried, tensor.shape, torch.flip, tensor, tuple(axes))
-    redo = partial(torch.flip, dims=[axis - tensor.ndim for axis in axes])
-    steps = [common.flip(axis == tensor.ndim - 1) for axis in axes]
-    records = tuple([record.then(redo, *steps) for record in images.records])
-    flipped = Images(records, images.channels, images.dtype)
-    return deferred(flipped, like(tried, tensor.shape), images.dtype)
+    given = args if len(args) > 1 else [*args, *kwargs.values()][0]
+    axes = tuple([axis - tensor.ndim for axis in _axes(given, tensor.ndim)])
+    if axes == (-3,) and (result := permuted(tensor, (2, 1, 0), tried)) is not None:
+        return result
+    if min(axes) < -2 or (images := tensor.images()) is None:
+        return call(tried, tensor.shape, torch.flip, tensor, axes)
+    steps = [common.flip(axis == -1) for axis in axes]
+    return extended(images, like(tried, tensor.shape), partial(torch.flip, dims=axes), *steps)
 
 
 @handles("roll")
@@ -88,11 +85,6 @@ def _roll(func: Any, tensor: DeferredTensor, shifts: Any, dims: Any = ()) -> Any
     return call(func(tiny(tensor), 1, axes), tensor.shape, torch.roll, tensor, shifts, axes)
 
 
-def _spread(images: Images, tried: torch.Tensor, shape: Sequence[int]) -> DeferredTensor:
-    records = tuple([record.then(spread) for record in images.records])
-    return deferred(Images(records, 3, images.dtype), like(tried, shape), images.dtype)
-
-
 @handles("repeat")
 def _repeat(func: Any, tensor: DeferredTensor, *counts: Any) -> Any:
     counts = tuple(map(number, counts[0] if isinstance(counts[0], list | tuple) else counts))
@@ -103,73 +95,14 @@ def _repeat(func: Any, tensor: DeferredTensor, *counts: Any) -> Any:
     if images is not None and set(counts) == {1}:
         return deferred(images, like(tried, shape), images.dtype)
     if images and images.channels == 1 and counts == (1,) * (len(counts) - 3) + (3, 1, 1):
-        return _spread(images, tried, shape)
+        return extended(images, like(tried, shape), spread)
     return call(tried, shape, calculate, tensor, "repeat", counts)
-
-
-def records_of(tensor: torch.Tensor) -> Sequence[Record] | None:
-    """Those of a tensor that has the shape and the type of images. It may be a real one."""
-    if is_deferred(tensor):
-        images = tensor.images()  # type: ignore[attr-defined]
-        return None if images is None else images.records
-    if not is_plain(tensor):
-        return None
-    own = tensor.real() if isinstance(tensor, DeferredTensor) else tensor
-    shape = own.shape[-3:]
-    return [
-        Known(image.clone(), shape) for image in own.as_subclass(torch.Tensor).reshape(-1, *shape)
-    ]
-
-
-def _join(function: Any, axis: int, *tensors: torch.Tensor) -> torch.Tensor:
-    return function(tensors, axis)
-
-
-@handles("stack", "cat", "concat")
-def _stack(func: Any, tensors: Sequence[Any], dim: int = 0, out: Any = None) -> Any:
-    if out is not None or not any(map(is_deferred, tensors)):
-        return NotImplemented
-    is_stack, first = func is torch.stack, tensors[0]
-    kinds = {(layout_of(tensor), tensor.dtype): tensor for tensor in tensors}
-    if not all(map(is_plain, tensors)) or any(t.ndim != first.ndim for t in kinds.values()):
-        return NotImplemented
-    axis, shape = range(first.ndim + is_stack)[dim], [*first.shape]
-    rest = {t.shape if is_stack else t.shape[:axis] + t.shape[axis + 1 :] for t in kinds.values()}
-    if len(rest) > 1:
-        return NotImplemented
-    tried = func([tiny(tensor) for tensor in kinds.values()] * min(len(tensors), 2), axis)
-    if is_stack:
-        shape.insert(axis, len(tensors))
-    else:
-        shape[axis] = sum(tensor.shape[axis] for tensor in tensors)
-    are_images = first.ndim >= 3 and first.shape[-3] in (1, 3) and tried.dtype in IMAGE_TYPES
-    if are_images and all(tensor.dtype == tried.dtype for tensor in kinds.values()):
-        if axis == 0 and len(shape) > 3 and None not in (parts := [*map(records_of, tensors)]):
-            records = tuple([record for part in parts for record in part or ()])
-            return deferred(
-                Images(records, shape[-3], tried.dtype), like(tried, shape), tried.dtype
-            )
-        is_thrice = len(tensors) == 3 and all(tensor is first for tensor in tensors)
-        spreads = is_thrice and not is_stack and axis == len(shape) - 3 and shape[axis] == 3
-        if spreads and (images := first.images()) is not None:
-            return _spread(images, tried, shape)
-    return call(tried, shape, _join, torch.stack if is_stack else torch.cat, axis, *tensors)
-
-
-@intercepts(collate_tensor_fn)
-def _collate(batch: Any, *, collate_fn_map: Any) -> Any:
-    """In a worker, torch would ask the first tensor for shared memory."""
-    if get_worker_info() is None or not any(map(is_deferred, batch)):
-        return NotImplemented
-    if len({(t.shape, t.dtype) if isinstance(t, torch.Tensor) else None for t in batch}) > 1:
-        return NotImplemented
-    return torch.stack(batch).contiguous()
 
 
 @handles(functional.pad)
 def _pad(func: Any, tensor: Any, pad: Any, mode: str = "constant", value: Any = None) -> Any:
     margins, shape = tuple(map(number, pad)), [*tensor.shape]
-    if mode not in ("constant", "reflect", "replicate") or min(margins) < 0 or not any(margins):
+    if mode not in ("constant", "reflect", "replicate") or min(margins) < 0:
         return NotImplemented
     for at, margin in enumerate(margins):
         if mode != "constant" and margin >= tensor.shape[-1 - at // 2]:
@@ -179,4 +112,17 @@ def _pad(func: Any, tensor: Any, pad: Any, mode: str = "constant", value: Any = 
         return NotImplemented
     value = None if value is None else number(value)
     tried = func(tiny(tensor), [min(margin, 1) for margin in margins], mode, value)
-    return call(tried, shape, functional.pad, tensor, margins, mode, value)
+    if not any(margins):
+        return copy_as(tensor, tried)
+    images = tensor.images() if not any(margins[4:]) else None
+    if images is None or images.dtype not in KERNEL_TYPES:
+        return call(tried, shape, functional.pad, tensor, margins, mode, value)
+    left, right, top, bottom = (*margins, 0, 0)[:4]
+    redo = partial(functional.pad, pad=(left, right, top, bottom), mode=mode, value=value)
+    if images.dtype == torch.uint8:
+        fill = (int(tiny(tensor).new_full((), value or 0)),) * 3
+        steps = pillow.pad(tensor.shape[-2:], top, left, (shape[-2], shape[-1]), fill)
+    else:
+        border = "edge" if mode == "replicate" else mode
+        steps = (tensors.pad((top, left), (bottom, right), value or 0, border),)
+    return NotImplemented if steps is None else extended(images, like(tried, shape), redo, *steps)

@@ -8,12 +8,15 @@ import numpy as np
 import torch
 
 from torchdali._torch.capture.record import Record, Step
-from torchdali._torch.capture.steps import common
+from torchdali._torch.capture.steps import common, pillow
+from torchdali._torch.capture.tensors import functions
 from torchdali._torch.capture.tensors.expression import Call, Images, Operand
 from torchdali._torch.capture.tensors.layout import Layout, in_order_of, select, specimen
 from torchdali._torch.capture.tensors.tensor import DeferredTensor, deferred, is_deferred
 
 IMAGE_TYPES = (torch.uint8, torch.float16, torch.bfloat16, torch.float32)
+# The engine has kernels for these that round as torch does.
+KERNEL_TYPES = (torch.uint8, torch.float32)
 # Others lack kernels on some device.
 TYPES = {*IMAGE_TYPES, torch.float64, torch.bool, torch.int8, torch.int16, torch.int32, torch.int64}
 # A longer chain of calls is a loop over pixels, which a worker does better than a GPU.
@@ -105,6 +108,15 @@ def change(function: Callable[..., Any], target: DeferredTensor, *arguments: Any
     return target
 
 
+def permuted(tensor: DeferredTensor, order: tuple[int, ...], tried: torch.Tensor) -> Any:
+    """With its three channels in that order, or ``None`` if the engine cannot do that."""
+    images = tensor.images()
+    if images is None or (images.dtype, images.channels, len(order)) != (torch.uint8, 3, 3):
+        return None
+    redo, steps = partial(functions.permute, order), pillow.permute(order) or ()
+    return extended(images, like(tried, tensor.shape), redo, *steps)
+
+
 def replace_records(target: DeferredTensor, records: Sequence[Record]) -> bool:
     """Change its images in place, unless it shows only a part of each."""
     buffer, content = target.buffer, target.buffer.content
@@ -118,6 +130,18 @@ def replace_records(target: DeferredTensor, records: Sequence[Record]) -> bool:
         records = [new.get(place, record) for place, record in enumerate(content.records)]
     buffer.content = Images(tuple(records), content.channels, content.dtype)
     return True
+
+
+def extended(
+    images: Images,
+    layout: Layout,
+    redo: Callable[[torch.Tensor], torch.Tensor],
+    *steps: Step,
+) -> DeferredTensor:
+    """The images after some more steps, in new memory."""
+    size = layout.shape[-2], layout.shape[-1]
+    records = tuple([record.then(redo, *steps, size=size) for record in images.records])
+    return deferred(Images(records, layout.shape[-3], images.dtype), layout, images.dtype)
 
 
 class Conversion(NamedTuple):

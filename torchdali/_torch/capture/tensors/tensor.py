@@ -17,8 +17,8 @@ from torchvision.tv_tensors import _torch_function_helpers as tv_rules
 from torchdali._torch.capture.fetch import current
 from torchdali._torch.capture.record import Record
 from torchdali._torch.capture.steps import common
-from torchdali._torch.capture.steps.tensors import cut, spread
 from torchdali._torch.capture.tensors.expression import Call, Images, Operand, evaluate
+from torchdali._torch.capture.tensors.functions import cut, spread
 from torchdali._torch.capture.tensors.layout import Layout, planar, select
 
 _Handler = TypeVar("_Handler", bound=Callable[..., Any])
@@ -81,6 +81,7 @@ class DeferredTensor(torch.Tensor, metaclass=_Impostor):
     ordinary: type[torch.Tensor] = torch.Tensor
     buffer: Buffer
     placement: Layout
+    detached_from: DeferredTensor
     _handle: _Handle
 
     # These are asked for all the time, and are ten times as fast without `__torch_function__`.
@@ -143,6 +144,8 @@ class DeferredTensor(torch.Tensor, metaclass=_Impostor):
             # `swap_tensors` does the same, but refuses a tensor that has a weak reference.
             torch._C._swap_tensor_impl(self, value)
             self.__class__ = self.ordinary  # type: ignore[assignment]
+            if isinstance(origin := vars(self).pop("detached_from", None), DeferredTensor):
+                origin.make_real()  # `Parameter` insists that the two have one class.
             for name in ("buffer", "placement", "_handle"):
                 vars(self).pop(name, None)
             return self
@@ -175,6 +178,11 @@ class DeferredTensor(torch.Tensor, metaclass=_Impostor):
         cls, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         """TorchScript and some constructors only come by here."""
+
+        if func in _handlers and is_deferred(args[0]):
+            result = _recorded(_handlers[func], func, args, kwargs or {})
+            if result is not NotImplemented:
+                return result
 
         def plain(tensor: DeferredTensor) -> torch.Tensor:
             return tensor.real().as_subclass(torch.Tensor)

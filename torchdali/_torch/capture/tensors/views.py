@@ -1,17 +1,16 @@
 """Calls that give another view of the same memory, and indexing."""
 
-import operator
 from typing import Any
 
 import numpy as np
 import torch
 
 from torchdali._torch.capture.tensors.layout import Layout, is_view
-from torchdali._torch.capture.tensors.recording import call, tiny
+from torchdali._torch.capture.tensors.recording import call, permuted, tiny
 from torchdali._torch.capture.tensors.tensor import DeferredTensor, handles, view_of
 
 _VIEWS = """view permute transpose swapaxes swapdims movedim moveaxis squeeze unsqueeze expand
-broadcast_to narrow select unflatten unbind split chunk detach""".split()  # noqa: SIM905
+broadcast_to narrow select unflatten unbind split chunk""".split()  # noqa: SIM905
 
 
 def _is_whole_numbers(value: Any) -> bool:
@@ -33,13 +32,18 @@ def _view(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
     result = func(stand_in := tensor.placement.stand_in(), *args, **kwargs)
     if result is stand_in:
         return tensor
-    if func.__name__ == "detach":
-        return view_of(tensor.buffer, tensor.placement)
     if isinstance(result, tuple):
         return tuple([_wrap(tensor, part) for part in result])
     if not is_view(result) and func.__name__ in ("reshape", "flatten"):
         return torch.clone(tensor, memory_format=torch.contiguous_format).view(result.shape)
     return _wrap(tensor, result)
+
+
+@handles("detach", torch.ops.aten.detach.default)
+def _detach(func: Any, tensor: DeferredTensor) -> Any:
+    detached = view_of(tensor.buffer, tensor.placement)
+    detached.detached_from = tensor
+    return detached
 
 
 @handles("expand_as", "view_as", "reshape_as")
@@ -93,7 +97,9 @@ def _get_item(func: Any, tensor: Any, index: Any) -> Any:
 
 def _choose(tensor: DeferredTensor, axis: int, chosen: list[int]) -> Any:
     shape = [*tensor.shape]
-    places = torch.tensor([operator.getitem(range(shape[axis]), i) for i in chosen], device="cpu")
+    order = tuple([range(shape[axis])[index] for index in chosen])
     tried = tiny(tensor)[(slice(None),) * axis + ([0] * len(chosen[:2]),)]
-    shape[axis] = len(chosen)
+    if axis == tensor.ndim - 3 and (result := permuted(tensor, order, tried)) is not None:
+        return result
+    shape[axis], places = len(chosen), torch.tensor(order, device="cpu")
     return call(tried, shape, torch.index_select, tensor, axis, places)

@@ -1,0 +1,161 @@
+"""The decoders of ``torchvision.io``."""
+
+import io
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torchvision.io import ImageReadMode
+from torchvision.io import image as library
+
+from torchdali._torch.capture.fetch import Fetch, current
+from torchdali._torch.capture.hooks import intercepts, original_of
+from torchdali._torch.capture.pillow.core import _MOST_SENT_PIXELS, is_size
+from torchdali._torch.capture.pillow.jpeg import vouched
+from torchdali._torch.capture.record import Record, Source
+from torchdali._torch.capture.steps import pillow
+from torchdali._torch.capture.tensors.expression import Images
+from torchdali._torch.capture.tensors.layout import Layout, in_order_of, interleaved, shrunk
+from torchdali._torch.capture.tensors.tensor import deferred, of_record
+
+_APP1, _START_OF_SCAN = 0xE1, 0xDA
+# Pillow's transpositions: whether each swaps the axes, and which it then reverses.
+_TRANSPOSITIONS = {
+    0: (False, [2]),
+    1: (False, [1]),
+    2: (True, [1]),
+    3: (False, [1, 2]),
+    4: (True, [2]),
+    5: (True, []),
+    6: (True, [1, 2]),
+}
+_decode_image, _decode_jpeg = original_of(library.decode_image), original_of(library.decode_jpeg)
+
+
+def _decode(data: bytes, mode: ImageReadMode, turns: bool = False) -> torch.Tensor:
+    file = torch.frombuffer(bytearray(data), dtype=torch.uint8)
+    return torch.ops.image.decode_jpeg(file, mode.value, turns)
+
+
+@cache
+def _noise(height: int, width: int, subsampling: int) -> bytes:
+    pixels = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
+    Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", subsampling=subsampling)
+    return file.getvalue()
+
+
+@cache
+def _decodes_as_pillow() -> bool:
+    """torchvision brings its own libjpeg, which in some builds upsamples in another way."""
+    for data in (_noise(19, 21, subsampling) for subsampling in range(3)):
+        own = Image.frombytes("RGB", (21, 19), data, "jpeg", "RGB", "").tobytes()
+        if own != _decode(data, ImageReadMode.RGB).permute(1, 2, 0).numpy().tobytes():
+            return False
+    return True
+
+
+def _transposed(method: int, image: torch.Tensor) -> torch.Tensor:
+    swaps, axes = _TRANSPOSITIONS[method]
+    return (image.transpose(1, 2) if swaps else image).flip(axes)
+
+
+def _exif_segments(data: bytes) -> bytes | None:
+    at, found = 2, b""
+    while data[at] == 0xFF and (marker := data[at + 1]) != 0xFF:
+        if marker == _START_OF_SCAN:
+            return found
+        end = at + 2 + int.from_bytes(data[at + 2 : at + 4])
+        at, found = end, found + data[at:end] * (marker == _APP1)
+    return None
+
+
+def _upright(record: Record, channels: int, segments: bytes) -> Any:
+    """torchvision has its own reader of EXIF, so it is shown a tiny image with the same data."""
+    small = _noise(2, 3, 0)
+    mode = ImageReadMode.RGB if channels == 3 else ImageReadMode.GRAY
+    stored, seen = _decode(small, mode), _decode(small[:2] + segments + small[2:], mode, True)
+    for method, (swaps, _) in _TRANSPOSITIONS.items() if not seen.equal(stored) else ():
+        if _transposed(method, stored).equal(seen):
+            size = record.size[::-1] if swaps else record.size
+            steps = pillow.transpose(method) or ()
+            record = record.then(partial(_transposed, method), *steps, size=size)
+    layout = in_order_of(shrunk(Layout.of(seen)), (channels, *record.size))
+    return deferred(Images((record,), channels, torch.uint8), layout, torch.uint8)
+
+
+def _deferred_file(fetch: Fetch, file: Any, name: str, mode: Any, turns: Any) -> Any:
+    """``None`` unless it is a JPEG whose pixels the engine is sure to give."""
+    is_bytes = type(file) is torch.Tensor and file.dtype == torch.uint8 and file.ndim == 1
+    if not (is_bytes and file.is_cpu and file.is_contiguous() and type(turns) is bool):
+        return None
+    if (found := vouched(data := file.numpy().tobytes())) is None:
+        return None
+    size, components = found[:2], found[2]
+    mode = ImageReadMode.__members__.get(mode.upper()) if isinstance(mode, str) else mode
+    # In gray, a file with colours gives its luma, which is not what Pillow computes.
+    keeps = mode is ImageReadMode.UNCHANGED or (mode is ImageReadMode.GRAY and components == 1)
+    channels = components if keeps else 3 if mode is ImageReadMode.RGB else 0
+    segments = _exif_segments(data) if turns else b""
+    if channels not in (1, 3) or segments is None or not (is_size(size) and _decodes_as_pillow()):
+        return None
+    if not fetch.has_room(len(data)):
+        return None
+    getattr(library, "_warn_deprecated", lambda: None)()
+    fetch.has_deferred = True
+    record = Record.of(Source(data, size, name), partial(_decode, data, mode))
+    if segments:
+        return _upright(record, channels, segments)
+    return of_record(record, channels, torch.uint8, interleaved)
+
+
+def _deferred_pixels(fetch: Fetch, image: Any, name: str) -> Any:
+    """What is done to an image that torchvision has decoded can still be left to the engine."""
+    if image.ndim != 3 or image.dtype != torch.uint8 or len(image) not in (1, 3):
+        return image
+    channels, height, width = image.shape
+    if not 0 < height * width <= _MOST_SENT_PIXELS:
+        return image
+
+    def pixels() -> bytes:
+        return image.permute(1, 2, 0).numpy().tobytes()
+
+    record = Record.of(Source(pixels, (height, width), name, is_counted=False), image.clone)
+    fetch.has_deferred = True
+    layout = Layout(image.shape, image.stride())
+    return deferred(Images((record,), channels, torch.uint8), layout, torch.uint8)
+
+
+@intercepts(library.decode_image)
+def _image(input: Any, mode: Any, apply_exif_orientation: Any) -> Any:
+    if (fetch := current.fetch) is None:
+        return NotImplemented
+    name = "" if isinstance(input, torch.Tensor) else str(input)
+    file = input if isinstance(input, torch.Tensor) else library.read_file(name)
+    image = _deferred_file(fetch, file, name, mode, apply_exif_orientation)
+    if image is None:
+        return _deferred_pixels(fetch, _decode_image(file, mode, apply_exif_orientation), name)
+    return image
+
+
+@intercepts(library.read_image)
+def _read(path: Any, mode: Any, apply_exif_orientation: Any) -> Any:
+    """It would work without a hook, but the image would not know its file's name."""
+    return _image(str(path), mode, apply_exif_orientation)
+
+
+@intercepts(library.decode_jpeg)
+def _jpeg(input: Any, mode: Any, device: Any, apply_exif_orientation: Any) -> Any:
+    if (fetch := current.fetch) is None or str(device) != "cpu":
+        return NotImplemented
+    if type(input) is list and input and all(type(file) is torch.Tensor for file in input):
+        return [_jpeg(file, mode, device, apply_exif_orientation) for file in input]
+    if type(input) is not torch.Tensor:
+        return NotImplemented
+    image = _deferred_file(fetch, input, "", mode, apply_exif_orientation)
+    if image is None:
+        return _deferred_pixels(
+            fetch, _decode_jpeg(input, mode, device, apply_exif_orientation), ""
+        )
+    return image
