@@ -78,6 +78,10 @@ def _stamps(statuses: np.ndarray) -> np.ndarray:
     return statuses @ _MIXERS
 
 
+def local_stamps(paths: StringTable, workspace: Workspace) -> np.ndarray:
+    return _stamps(files.FileReader("").statuses(paths, workspace))
+
+
 def _stamp(path: str) -> int:
     try:
         version = storage.locate(path).version()

@@ -11,6 +11,7 @@ from types import FrameType
 from typing import NamedTuple, Protocol
 
 from torchdali._torch.capture import hooks
+from torchdali._torch.capture.cached import Catalogue
 
 # A line in one of these is never the one that a user could change.
 _LIBRARIES = {"torchdali", "PIL", "numpy", "torch", "torchvision", *sys.stdlib_module_names}
@@ -44,6 +45,7 @@ class Fetch:
     Attributes:
         is_in_process: the training loop runs in this process, so it could meet what is deferred.
         room: how many more bytes of files the batch may hold.
+        catalogue: of the loader's cache, if it has one.
         has_deferred: whether an image has been opened with its pixels deferred.
         forced: how many images each cause has had computed on the spot.
         formats: how many files of each the library itself has decoded.
@@ -51,6 +53,7 @@ class Fetch:
 
     is_in_process: bool
     room: int = sys.maxsize
+    catalogue: Catalogue | None = None
     has_deferred: bool = False
     forced: Counter[Cause] = field(default_factory=Counter)
     formats: Counter[str] = field(default_factory=Counter)

@@ -74,7 +74,8 @@ class Lane:
 
     Attributes:
         sort: the channels of the sources' pixels, or 0 for files; and each view's barriers.
-        places: for each source, its offset and length in the batch's buffer, its height and width.
+        places: for each source, its offset and length in the batch's buffer, its height and width,
+            and its key.
         views: until the lane has arrived, their ``data`` is a slice of the buffer.
     """
 
@@ -179,12 +180,12 @@ def sort_into_lanes(
         number, spans, members = sorts.setdefault(sort, (len(sorts), [], []))
         for view in views:
             view[3][::2] = number, len(members)
-        spans += *span, *source.size
+        spans += *span, *source.size, source.key
         members.append(views)
 
     lanes = []
     for sort, (_, spans, members) in sorts.items():
         columns = ([*zip(*view, strict=True)] for view in zip(*members, strict=True))
         tables = [_table(steps, keys, contents) for steps, keys, _, _ in columns]  # type: ignore[arg-type]
-        lanes.append(Lane(sort, np.array(spans).reshape(-1, 4), tables))
+        lanes.append(Lane(sort, np.array(spans).reshape(-1, 5), tables))
     return lanes, [*map(_runs, found)]

@@ -21,9 +21,10 @@ class Source:
         size: the height and the width.
         name: of its file, if it has one.
         is_counted: false once it has been forced, which is only reported once.
+        key: of its file in the loader's cache, or 0. ``data`` is empty if the cache has the file.
     """
 
-    __slots__ = ("data", "is_counted", "name", "size")
+    __slots__ = ("data", "is_counted", "key", "name", "size")
 
     def __init__(
         self,
@@ -31,9 +32,11 @@ class Source:
         size: tuple[int, int],
         name: str = "",
         is_counted: bool = True,
+        key: int = 0,
     ) -> None:
         """A function for ``data`` gives a buffer of HWC bytes, with one channel or three."""
         self.data, self.size, self.name, self.is_counted = data, size, name, is_counted
+        self.key = key
 
 
 class Record:

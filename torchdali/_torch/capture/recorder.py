@@ -9,6 +9,7 @@ import numpy as np
 import torchdali._torch.capture.pillow.hooks  # noqa: F401  (It registers them.)
 from torchdali._torch.capture import hooks
 from torchdali._torch.capture.buffers import Buffer, Pool
+from torchdali._torch.capture.cached import Catalogue
 from torchdali._torch.capture.fetch import Fetch, current, fetching
 from torchdali._torch.capture.packed import Packed
 from torchdali._torch.capture.pillow.core import DeferredCore
@@ -42,11 +43,18 @@ class Recorder:
         keeps_caches: whether images that the dataset keeps are computed. A GPU would rather make
             them again, but on the CPU that would defeat the dataset's cache.
         checksum: for an ``IterableDataset``, what identifies its first batch.
+        catalogue: of the loader's cache, if it has one.
     """
 
     def __init__(
-        self, room: int, checks: bool, keeps_caches: bool, checksum: Callable[[Any], int] | None
+        self,
+        room: int,
+        checks: bool,
+        keeps_caches: bool,
+        checksum: Callable[[Any], int] | None,
+        catalogue: Catalogue | None = None,
     ) -> None:
+        self._catalogue = catalogue
         self._room, self._checks, self._checksum = room, checks, checksum
         self._keeps_caches = keeps_caches and checksum is None
         self._pool, self._is_worker, self._is_first = Pool(), False, True
@@ -58,7 +66,7 @@ class Recorder:
         self._patch = patch_in_libraries()
         if self._patch or self.is_stopped or self._pool.is_stopped:
             return None
-        return Fetch(self._keeps_caches or not self._is_worker, self._room)
+        return Fetch(self._keeps_caches or not self._is_worker, self._room, self._catalogue)
 
     def start_worker(self) -> None:
         self._is_worker = True

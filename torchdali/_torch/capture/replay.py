@@ -1,6 +1,6 @@
 """Turns lanes into work for the engine: one decode of each source, and one plan for each view."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
@@ -27,6 +27,8 @@ from torchdali._torch.transforms.trace import Trace
 
 # An alignment is kept for all the signatures so far, unless a program keeps making new ones.
 _MOST_SIGNATURES = 512
+# A cache's way to files, given what reads some rows of them, and their keys.
+Cached = Callable[[Callable[[Any], Batch], np.ndarray], Batch]
 
 
 class _Steps(Batch):
@@ -105,20 +107,29 @@ class Replay(ImageOperator):
         return view
 
 
-def _load(parts: Sequence[tuple[Lane, Any]], rows: np.ndarray, call: Call) -> list[Batch]:
+def _load(
+    parts: Sequence[tuple[Lane, Any]], cached: Cached | None, rows: np.ndarray, call: Call
+) -> list[Batch]:
     places = np.concatenate([lane.places for lane, _ in parts])[rows]
     bases = [np.full(len(lane.places), buffer.array.ctypes.data) for lane, buffer in parts]
-    data, offsets = gather(np.concatenate(bases)[rows] + places[:, 0], places[:, 1], call.workspace)
+    addresses = np.concatenate(bases)[rows] + places[:, 0]
+
+    def files(some: Any) -> Batch:
+        data, offsets = gather(addresses[some], places[some, 1], call.workspace)
+        return Batch(data, places[some, 1:2], "", None, offsets)
+
     if channels := parts[0][0].sort[0]:
-        sources = Batch(data, np.insert(places[:, 2:], 2, channels, axis=1), "HWC", None, offsets)
+        data, offsets = gather(addresses, places[:, 1], call.workspace)
+        sources = Batch(data, np.insert(places[:, 2:4], 2, channels, axis=1), "HWC", None, offsets)
     else:
-        sources = Batch(data, places[:, 1:2], "", None, offsets)
+        sources = cached(files, places[:, 4]) if cached else files(slice(None))
     views = zip(*(lane.views for lane, _ in parts), strict=True)
     return [sources, *(_Steps(StepTable.join(tables).take(rows)) for tables in views)]
 
 
-def _chunk(parts: Sequence[tuple[Lane, Any]], rows: np.ndarray) -> Chunk:
-    return Chunk(len(rows), partial(_load, parts, rows), lambda some: _chunk(parts, rows[some]))
+def _chunk(parts: Sequence[tuple[Lane, Any]], cached: Cached | None, rows: np.ndarray) -> Chunk:
+    load = partial(_load, parts, cached, rows)
+    return Chunk(len(rows), load, lambda some: _chunk(parts, cached, rows[some]))
 
 
 class Replayer:
@@ -128,8 +139,10 @@ class Replayer:
         layout: of the results in memory.
     """
 
-    def __init__(self, layout: str, with_kernels: bool = True) -> None:
-        self._layout, self._with_kernels = layout, with_kernels
+    def __init__(
+        self, layout: str, with_kernels: bool = True, cached: Cached | None = None
+    ) -> None:
+        self._layout, self._with_kernels, self._cached = layout, with_kernels, cached
         self._programs: dict[tuple[bool, int], tuple[Program, Any]] = {}
 
     def _program(self, decodes: bool, views: int) -> tuple[Program, Any]:
@@ -149,7 +162,7 @@ class Replayer:
         if (shape := (not lane.sort[0], len(lane.views))) not in self._programs:
             self._programs[shape] = self._program(*shape)
         (program, source), size = self._programs[shape], len(lane.places)
-        chunk = _chunk(parts, np.arange(size * len(parts)))
+        chunk = _chunk(parts, self._cached, np.arange(size * len(parts)))
         return Work(program, {source: chunk}, chunk.size, 0, size)
 
     def stacks(self, results: list[list[Batch]], stacks: list[list[Run]]) -> list[torch.Tensor]:

@@ -25,6 +25,7 @@ from torchdali._torch.capture.buffers import room_for_each
 from torchdali._torch.capture.recorder import Recorder, patch_in_libraries
 from torchdali._torch.loader.accelerate import Timeout
 from torchdali._torch.loader.batches import steps_of
+from torchdali._torch.loader.cache import check_cache
 from torchdali._torch.loader.datasets import NotFusable
 from torchdali._torch.loader.epoch import Epoch
 from torchdali._torch.loader.explanation import describe_fused, describe_workers
@@ -54,6 +55,7 @@ _OWN_SETTINGS = (
     "capture",
     "require_fast",
     "cache",
+    "cache_bytes",
 )
 _STATE_VERSION = 1
 _STATE_FORMS: State = {
@@ -94,6 +96,7 @@ class DataLoader(data.DataLoader[_Sample]):
         capture: if false, a dataset that is not fused decodes and transforms its images itself.
         require_fast: raise an error if the dataset has to do that.
         cache: keep files in "host" or "gpu" memory, as a pipeline's readers do.
+        cache_bytes: the cache's limit. What does not fit is read as usual.
     """
 
     skipped = _Skipped()
@@ -128,6 +131,7 @@ class DataLoader(data.DataLoader[_Sample]):
         capture: bool = True,
         require_fast: bool = False,
         cache: str | None = None,
+        cache_bytes: int | None = None,
     ) -> None:
         batching = batch_size, shuffle, sampler, batch_sampler, num_workers, collate_fn
         working = timeout, worker_init_fn, multiprocessing_context, generator
@@ -150,7 +154,9 @@ class DataLoader(data.DataLoader[_Sample]):
         self.transform, self.memory_format = transform, memory_format
         SkipPolicy(on_error, max_skipped), Limits(max_pixels)  # These check the arguments.
         self.on_error, self.max_skipped, self.max_pixels = on_error, max_skipped, max_pixels
-        self.capture, self.require_fast, self.cache = capture, require_fast, cache
+        self.capture, self.require_fast = capture, require_fast
+        check_cache(cache, cache_bytes)
+        self.cache, self.cache_bytes = cache, cache_bytes
         self._runtime: Runtime | None = None
         self._workers: Workers | None = None
         self._order: Order | None = None
@@ -210,7 +216,8 @@ class DataLoader(data.DataLoader[_Sample]):
 
     def _current_runtime(self) -> Runtime:
         threads, depth = self.num_workers or available_cores(), self.prefetch_factor or 2
-        wanted = self._target(), threads, depth, Limits(self.max_pixels)
+        caching = self.cache, self.cache_bytes
+        wanted = self._target(), threads, depth, Limits(self.max_pixels), caching
         runtime = self._runtime
         if runtime is None or not runtime.serves(*wanted):
             self._runtime = runtime = Runtime(*wanted)
@@ -322,7 +329,8 @@ class DataLoader(data.DataLoader[_Sample]):
         patch_in_libraries()  # Forked workers inherit the result of this slow search.
         room = room_for_each(max(self.num_workers, 1) * ((self.prefetch_factor or 0) + 2))
         checks, on_cpu = not runtime.tally.captured, runtime.workspace.device.type == "cpu"
-        return Recorder(room, checks, on_cpu, None if self._is_indexed else checksum_of_batch)
+        checksum = None if self._is_indexed else checksum_of_batch
+        return Recorder(room, checks, on_cpu, checksum, runtime.cache and runtime.cache.catalogue)
 
     def _seed_of_rank(self, saved: dict[str, Any] | None) -> int:
         """Ranks that share ``torch.manual_seed`` should still augment differently."""

@@ -1,15 +1,19 @@
 """What a loader keeps from one epoch to the next."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
 
 from torchdali._engine.executor import Executor
+from torchdali._runtime.batch import Batch
 from torchdali._runtime.limits import Limits
 from torchdali._runtime.workspace import CPU, Workspace
 from torchdali._torch.capture.tally import Tally
+from torchdali._torch.loader.cache import FileCache
 from torchdali._torch.loader.datasets import Leaf
 
 
@@ -18,6 +22,7 @@ class Runtime:
     """It is not pickled, nor used after a fork.
 
     Attributes:
+        caching: the loader's ``cache`` and ``cache_bytes``.
         collate_is_tried: the user's ``collate_fn`` has had a batch of tensors on the device.
         collates_on_host: it failed on those, and worked with tensors on the CPU.
         has_decoded: the dataset has given an ``EncodedImage``.
@@ -30,6 +35,7 @@ class Runtime:
     threads: int
     depth: int
     limits: Limits
+    caching: tuple[str | None, int | None]
     process: int = field(default_factory=os.getpid)
     collate_is_tried: bool = False
     collates_on_host: bool = False
@@ -44,10 +50,16 @@ class Runtime:
         device = self.device if self.device.type == "cuda" else CPU
         self.workspace = Workspace(device, self.threads, self.limits)
         self.executor = Executor(self.workspace, self.depth)
+        place, budget = self.caching
+        self.cache = FileCache(place, budget, self.workspace) if place else None
 
     def __del__(self) -> None:
         self.workspace.workers.abandon()
 
+    def cached(self, read: Callable[[Any, Workspace], Batch]) -> Callable[[Any, Workspace], Batch]:
+        """A function that reads files, through the cache if there is one."""
+        return read if self.cache is None else partial(self.cache.read, read)
+
     def serves(self, *settings: Any) -> bool:
-        own = self.device, self.threads, self.depth, self.limits
+        own = self.device, self.threads, self.depth, self.limits, self.caching
         return own == settings and self.process == os.getpid()

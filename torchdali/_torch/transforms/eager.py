@@ -18,7 +18,12 @@ from torchdali._runtime.batch import Batch
 from torchdali._runtime.errors import OperatorError, SampleError
 from torchdali._runtime.workspace import CPU
 from torchdali._torch.transforms import annotations, catalogue
-from torchdali._torch.transforms.encoded import EncodedImage, loaders_workspace, read_files
+from torchdali._torch.transforms.encoded import (
+    EncodedImage,
+    loaders_reader,
+    loaders_workspace,
+    read_files,
+)
 from torchdali._torch.transforms.operator import carry_out
 from torchdali._torch.transforms.spec import ImageSpec, planes_of
 from torchdali._torch.transforms.structure import Column, Structure, stacked
@@ -174,7 +179,10 @@ class _Application:
             else:
                 call = Call(ImageAsPillow(), len(images), device, workspace, {}, (0, 0))
                 with call.reporting():
-                    files = read_files(images, workspace)
+                    read = (
+                        loaders_reader.get() if workspace is loaders_workspace.get() else read_files
+                    )
+                    files = read(np.fromiter(images, object), workspace)
                 (view,) = call.execute([files], defer=True)
             trace = self._draw(samples, view.size, spec or ImageSpec.pillow(3))
             try:

@@ -3,7 +3,7 @@
 import functools
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, Self
 
@@ -107,3 +107,9 @@ def read_files(sources: Sequence[Any], workspace: Workspace) -> Batch:
     batch = staged(contents, workspace)
     batch.sources = StringTable.of(source if isinstance(source, str) else "" for source in sources)
     return batch
+
+
+# It takes transforms through the cache of the loader that calls them.
+loaders_reader: ContextVar[Callable[[Any, Workspace], Batch]] = ContextVar(
+    "reader", default=read_files
+)

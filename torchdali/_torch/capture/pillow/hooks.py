@@ -1,5 +1,6 @@
 """Where Pillow's images become deferred, and the functions that would look at their pixels."""
 
+import os
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -12,6 +13,7 @@ from PIL.MpoImagePlugin import MpoImageFile
 from torchvision.transforms import _functional_pil
 
 from torchdali._image.effects.effects import Kind
+from torchdali._torch.capture.cached import key_of
 from torchdali._torch.capture.fetch import Fetch, current
 from torchdali._torch.capture.hooks import intercepts, original_of
 from torchdali._torch.capture.pillow.core import (
@@ -74,7 +76,8 @@ def _note_opening(*arguments: Any, **settings: Any) -> Any:
     return NotImplemented
 
 
-def _decode(data: bytes, mode: str, size: tuple[int, int]) -> Any:
+def _decode(data: bytes | Callable[[], bytes], mode: str, size: tuple[int, int]) -> Any:
+    data = data() if callable(data) else data
     (image := _new(mode, size, None)).frombytes(data, "jpeg", mode, "")
     return image.im
 
@@ -84,13 +87,20 @@ def _defer_jpeg(image: Any, fetch: Fetch) -> bool:
     is_whole = image.tile == [("jpeg", (0, 0, *size), 0, (mode, ""))] and not image.decoderconfig
     if not (is_whole and mode in MODES and is_size(size) and image._im is None and file):
         return False
-    file.seek(0)
-    data = file.read()
-    if type(data) is not bytes or vouched(data) != (size[1], size[0], len(mode)):
-        return False
-    if not fetch.has_room(len(data)):
-        return False
-    source = Source(data, size[::-1], image.filename)
+    data: Any
+    key = 0 if fetch.catalogue is None else key_of(file, mode, size)
+    if fetch.catalogue is not None and key in fetch.catalogue:
+        source = Source(b"", size[::-1], image.filename, key=key)
+        data = partial(fetch.catalogue.read, key, file.name, mode, size)
+        file.seek(0, os.SEEK_END)
+    else:
+        file.seek(0)
+        data = file.read()
+        if type(data) is not bytes or vouched(data) != (size[1], size[0], len(mode)):
+            return False
+        if not fetch.has_room(len(data)):
+            return False
+        source = Source(data, size[::-1], image.filename, key=key)
     image.im = DeferredCore(mode, size, Record.of(source, partial(_decode, data, mode, size)))
     if image._exclusive_fp and image._close_exclusive_fp_after_loading:
         file.close()

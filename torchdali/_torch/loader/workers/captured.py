@@ -48,7 +48,9 @@ class Replaying:
     """
 
     def __init__(self, runtime: Runtime, layout: str) -> None:
-        self._runtime, self._replayer, self._layout = runtime, Replayer(layout), layout
+        self._runtime, self._layout = runtime, layout
+        self._cached = runtime.cache.captured if runtime.cache else None
+        self._replayer = Replayer(layout, cached=self._cached)
 
     def start(self, arrivals: Sequence[Arrival]) -> Work | Outcome:
         """For one batch, or for several that are alike."""
@@ -78,7 +80,9 @@ class Replaying:
     @cached_property
     def _slowly(self) -> tuple[Replayer, Executor]:
         workspace = Workspace(CPU, self._runtime.threads, self._runtime.limits)
-        return Replayer(self._layout, with_kernels=False), Executor(workspace, 1)
+        return Replayer(self._layout, with_kernels=False, cached=self._cached), Executor(
+            workspace, 1
+        )
 
     def _with_libraries(self, packed: Packed) -> list[torch.Tensor]:
         """For the batches that were under way when the engine's results were found to differ."""

@@ -51,7 +51,12 @@ from torchdali._torch.loader.workers.collating import (
 )
 from torchdali._torch.loader.workers.pool import Workers
 from torchdali._torch.loader.workers.upload import start_upload
-from torchdali._torch.transforms.encoded import dataset_has_decoded, loaders_workspace, read_files
+from torchdali._torch.transforms.encoded import (
+    dataset_has_decoded,
+    loaders_reader,
+    loaders_workspace,
+    read_files,
+)
 from torchdali._torch.transforms.mixing import mixes_samples
 from torchdali._torch.transforms.structure import Samples
 
@@ -256,7 +261,8 @@ class WorkerSource(LoaderSource):
         if (graph := self._graphs.get(len(columns))) is None:
             plans = [Plan(self._recipe, origin) for origin in range(len(columns))]
             self._graphs[len(plans)] = graph = Graph(plans, self._layout, self._seed, False)
-        origins = [Origin(np.fromiter(column.sources(), object), read_files) for column in columns]
+        read = self._runtime.cached(read_files)
+        origins = [Origin(np.fromiter(column.sources(), object), read) for column in columns]
         pending.size = len(origins[0].places)  # A stream or a `__getitems__` may give any number.
         work = graph.work(origins, position, pending.size)
         work.policy = self.policy if self.policy.skips else None
@@ -305,6 +311,7 @@ class WorkerSource(LoaderSource):
             rest.replaced = take_rows(rest.batch, rows.tolist())
             rest.uploaded = self._upload(rest.replaced, rest.is_marked)
         token = loaders_workspace.set(self._runtime.workspace)
+        reading = loaders_reader.set(self._runtime.cached(read_files))
         try:
             if isinstance(rest.replaced, Uncollated):
                 return self._from_samples(rest.replaced.samples)
@@ -313,6 +320,7 @@ class WorkerSource(LoaderSource):
             return self._last_steps(rest.uploaded(), self._steps, rest.is_marked)
         finally:
             loaders_workspace.reset(token)
+            loaders_reader.reset(reading)
 
     def _replayed(self, arrival: Arrival, outputs: list[Batch]) -> Any:
         runtime, is_marked = self._runtime, False
