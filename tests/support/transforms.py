@@ -1,17 +1,25 @@
 """Compares torchdali's transforms with torchvision's."""
 
+import collections
+
 import numpy as np
 import PIL.Image
 import torch
+from scipy import stats
 from torchvision.transforms import v2
 
 from support.images import picture
 from torchdali import transforms
 from torchdali._graph.eager import shared_workspace
 from torchdali._runtime.workspace import CPU
-from torchdali._torch.transforms import dispatch
+from torchdali._torch.transforms import catalogue, dispatch
+from torchdali._torch.transforms.spec import ImageSpec
+from torchdali._torch.transforms.trace import Trace
 
 SIZES = [(48, 64), (37, 29), (20, 75), (64, 64)]
+COUNT = 2000
+# Seeds are fixed, so this only decides how different two distributions must be to fail.
+SIGNIFICANCE = 1e-4
 
 
 def tensors(sizes=SIZES, channels=3):
@@ -56,3 +64,31 @@ def levels_apart(got, want):
         assert values(a).shape == values(b).shape
     pairs = zip(got, want, strict=True)
     return np.concatenate([abs(values(a) - values(b)).ravel() for a, b in pairs])
+
+
+def traced(transform, size=(60, 90), count=COUNT, **known):
+    rng, spec = np.random.default_rng(0), ImageSpec(torch.Tensor, 3, torch.uint8)
+    sizes = np.broadcast_to(size, (count, 2)).copy()
+    trace = Trace(sizes, spec, lambda k: rng.random((count, k)), **known)
+    catalogue.draw([transform], trace)
+    return trace
+
+
+def edits_of(*arguments, **named):
+    return traced(*arguments, **named).edits
+
+
+def assert_alike(ours, theirs):
+    """Each column, and each product of neighbouring ones, has one distribution in both."""
+    ours, theirs = (np.array(rows, float).reshape(len(rows), -1) for rows in (ours, theirs))
+    assert ours.shape[1] == theirs.shape[1]
+    columns = (np.hstack([x, x[:, 1:] * x[:, :-1]]).T.round(5) for x in (ours, theirs))
+    for a, b in zip(*columns, strict=True):
+        assert stats.ks_2samp(a, b, method="asymp").pvalue > SIGNIFICANCE
+
+
+def assert_same_shares(ours, theirs):
+    counts = [collections.Counter(outcomes) for outcomes in (ours, theirs)]
+    assert set(counts[0]) == set(counts[1])
+    table = [[count[key] for key in counts[0]] for count in counts]
+    assert stats.chi2_contingency(table).pvalue > SIGNIFICANCE

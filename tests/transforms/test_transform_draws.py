@@ -1,54 +1,33 @@
 """The random parameters have torchvision's distributions, and each sample has its own."""
 
-import collections
+import itertools
 
 import numpy as np
 import pytest
 import torch
 from scipy import stats
+from support.transforms import (
+    COUNT,
+    SIGNIFICANCE,
+    assert_alike,
+    assert_same_shares,
+    both,
+    edits_of,
+    traced,
+)
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import _auto_augment
 
 from torchdali import transforms
 from torchdali._image.effects.effects import Kind
-from torchdali._torch.transforms import catalogue, colour, mixing, warps
-from torchdali._torch.transforms.spec import ImageSpec
-from torchdali._torch.transforms.trace import Trace
-
-COUNT = 2000
-# Seeds are fixed, so this only decides how different two distributions must be to fail.
-SIGNIFICANCE = 1e-4
-
-
-def edits_of(transform, size=(60, 90), count=COUNT):
-    rng = np.random.default_rng(0)
-    spec = ImageSpec(torch.Tensor, 3, torch.uint8)
-    trace = Trace(np.tile(size, (count, 1)), spec, lambda k: rng.random((count, k)))
-    catalogue.draw([transform], trace)
-    return trace.edits
+from torchdali._torch.transforms import colour, mixing, warps
 
 
 def their_draws(transform, size=(60, 90)):
     torch.manual_seed(0)
     image = torch.zeros(3, *size)
     return [transform.make_params([image]) for _ in range(COUNT)]
-
-
-def assert_alike(ours, theirs):
-    """Each column, and each product of neighbouring ones, has one distribution in both."""
-    ours, theirs = (np.array(rows, float).reshape(len(rows), -1) for rows in (ours, theirs))
-    assert ours.shape[1] == theirs.shape[1]
-    columns = (np.hstack([x, x[:, 1:] * x[:, :-1]]).T.round(5) for x in (ours, theirs))
-    for a, b in zip(*columns, strict=True):
-        assert stats.ks_2samp(a, b, method="asymp").pvalue > SIGNIFICANCE
-
-
-def assert_same_shares(ours, theirs):
-    counts = [collections.Counter(outcomes) for outcomes in (ours, theirs)]
-    assert set(counts[0]) == set(counts[1])
-    table = [[count[key] for key in counts[0]] for count in counts]
-    assert stats.chi2_contingency(table).pvalue > SIGNIFICANCE
 
 
 @pytest.mark.parametrize("size", [(60, 90), (100, 12), (5, 5)])
@@ -72,6 +51,73 @@ def test_random_crop(library, arguments):
         assert_same_shares(crop.start[:, axis].tolist(), [d[key] for d in draws])
     padding = sum(np.hstack([pad.before[0, ::-1], pad.after[0, ::-1]]) for pad in pads)
     assert padding.tolist() == draws[0]["padding"]
+
+
+def test_random_zoom_out():
+    ours, theirs = both("RandomZoomOut", side_range=(1.2, 3))
+    (pad,) = edits_of(ours)
+    got = np.hstack([pad.before[:, ::-1], pad.after[:, ::-1]])
+    assert_alike(got, [d["padding"] for d in their_draws(theirs)])
+
+
+@pytest.mark.parametrize("size", [(60, 90), (100, 37)])
+@pytest.mark.parametrize(
+    "name, arguments",
+    [
+        ("ScaleJitter", ((200, 120),)),
+        ("RandomShortestSize", ([30, 41, 77, 90], 170)),
+        ("RandomResize", (20, 27)),
+    ],
+)
+def test_random_sizes(name, arguments, size):
+    ours, theirs = both(name, *arguments)
+    (resize,) = edits_of(ours, size)
+    sizes = [tuple(d["size"]) for d in their_draws(theirs, size)]
+    if name == "ScaleJitter":
+        return assert_alike(resize.size, sizes)
+    shapes = {s: v2.functional.resize(torch.zeros(1, *size), s).shape[1:] for s in {*sizes}}
+    assert_same_shares(map(tuple, resize.size.tolist()), map(shapes.get, sizes))
+
+
+@pytest.mark.parametrize(
+    "name, arguments",
+    [
+        ("ScaleJitter", ((333, 512), (1, 1))),
+        ("ScaleJitter", ((800, 800), (0.7, 0.7))),
+        ("RandomShortestSize", (800, 1333)),
+        ("RandomZoomOut", (0, (1.3, 1.3), 1)),
+    ],
+)
+def test_sizes_are_cut_down_to_the_same_pixel(name, arguments):
+    ours, theirs = both(name, *arguments)
+    sizes = np.random.default_rng(0).integers(10, 700, (300, 2))
+    for size, got in zip(sizes, traced(ours, sizes, len(sizes)).size, strict=True):
+        drawn = theirs.make_params([torch.empty(0, *size)])
+        want = drawn.get("size") or size + np.reshape(drawn["padding"], (2, 2)).sum(0)[::-1]
+        assert [*got] == [*want]
+
+
+def test_random_photometric_distort():
+    ours, theirs = both("RandomPhotometricDistort", hue=(-0.1, 0.3), p=0.6)
+    *edits, permute = edits_of(ours)
+    draws, names = their_draws(theirs), ("brightness", "contrast", "saturation", "hue", "contrast")
+    assert [edit.kind[0] for edit in edits] == [Kind[name.upper()] for name in names]
+    want = np.array([[d[f"{name}_factor"] or -9 for name in names] for d in draws])
+    want[np.arange(COUNT), [4 if d["contrast_before"] else 1 for d in draws]] = -9
+    assert_alike(np.stack([np.where(e.active, e.value, -9) for e in edits], 1), want)
+    orders = [d["channel_permutation"] for d in draws]
+    assert_same_shares(
+        map(tuple, np.where(permute.active[:, None], permute.order, 0).tolist()),
+        [(0, 0, 0) if order is None else tuple(order.tolist()) for order in orders],
+    )
+
+
+@pytest.mark.parametrize("library", [transforms, v1])
+def test_random_order(library):
+    edits = edits_of(library.RandomOrder([v2.CenterCrop(size) for size in (3, 2, 1)]))
+    crops = [edit for edit in edits if hasattr(edit, "start")]
+    orders = [tuple(c.size[at, 0] for c in crops if c.active[at]) for at in range(COUNT)]
+    assert_same_shares(orders, [*itertools.permutations((1, 2, 3))] * COUNT)
 
 
 def test_random_rotation():
@@ -129,7 +175,7 @@ def test_random_erasing(size):
         *[(f"Random{name}", ()) for name in ("HorizontalFlip", "VerticalFlip", "Grayscale")],
         *[(f"Random{name}", ()) for name in ("Equalize", "Autocontrast", "Invert", "Erasing")],
         *[(f"Random{name}", (2,)) for name in ("Solarize", "Posterize", "AdjustSharpness")],
-        ("RandomPerspective", ()),
+        *[("RandomPerspective", ()), ("RandomZoomOut", ())],
         ("RandomApply", ([transforms.CenterCrop(9)],)),
     ],
 )

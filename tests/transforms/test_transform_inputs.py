@@ -170,20 +170,15 @@ def test_other_steps_run_in_their_place():
     assert shapes == [(3, 5, 5)] * 66
     torch.manual_seed(0)
     assert transforms.RandomApply([note])(stack).unique().tolist() == [0, 1]
-    assert (
-        len(
-            transforms.Compose([v2.RandomChannelPermutation()])(
-                stack + torch.arange(3).view(3, 1, 1)
-            ).unique(dim=0)
-        )
-        == 6
-    )
+    copies = torch.rand(3, 9, 9).expand(6, -1, -1, -1)
+    assert len(transforms.Compose([v2.ElasticTransform(sigma=1)])(copies).unique(dim=0)) == 6
     sometimes = transforms.RandomApply([transforms.Grayscale()])(stack)
     assert {len(image) for image in sometimes} == {1, 3}
 
 
 def test_steps_after_a_change_of_size_give_a_stack_again():
-    transform = transforms.Compose([v2.RandomZoomOut(p=1), transforms.Resize((5, 5))])
+    unknown = v2.Lambda(v2.RandomZoomOut(p=1))
+    transform = transforms.Compose([unknown, transforms.Resize((5, 5))])
     assert transform(torch.rand(6, 3, 9, 9)).shape == (6, 3, 5, 5)
 
 
@@ -298,7 +293,7 @@ def test_random_transforms_and_mixing_in_a_pipeline_follow_its_seed(device):
     np.testing.assert_allclose(mixed.mean((1, 2, 3)), weights @ np.arange(8), atol=1e-5)
     assert first(1)[1].tolist() == weights.tolist() != first(3)[1].tolist()
     assert len(set(weights.diagonal())) == 1
-    with pytest.raises(TypeError, match="<lambda> is not one of torchdali's transforms"):
+    with pytest.raises(TypeError, match="cannot fuse <lambda>"):
         transforms.Compose([lambda x: x])(fn.external_source())
 
 

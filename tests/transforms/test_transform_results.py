@@ -32,6 +32,9 @@ CASES = [
     ("Resize", {"size": (30, 45), "interpolation": BICUBIC, "antialias": False}),
     ("Resize", {"size": (72, 50), "interpolation": NEAREST}),
     ("Resize", {"size": (72, 50), "interpolation": InterpolationMode.NEAREST_EXACT}),
+    ("ScaleJitter", {"target_size": (50, 31), "scale_range": fixed(1.5)}),
+    ("RandomShortestSize", {"min_size": 30, "max_size": 70, "interpolation": BICUBIC}),
+    ("RandomResize", {"min_size": 25, "max_size": 26, "antialias": False}),
     ("CenterCrop", {"size": (15, 20)}),
     ("CenterCrop", {"size": 41}),
     ("RandomResizedCrop", {"size": 31, "scale": (2, 3), "ratio": (0.9, 1.2)}),
@@ -58,6 +61,7 @@ CASES = [
     ("ColorJitter", {"saturation": fixed(1.625)}),
     ("ColorJitter", {"hue": fixed(0.25)}),
     ("ColorJitter", {"hue": fixed(-0.0625)}),
+    ("RGB", {}),
     ("Grayscale", {}),
     ("Grayscale", {"num_output_channels": 3}),
     ("RandomGrayscale", {"p": 1}),
@@ -137,6 +141,7 @@ RANDOM_CASES = [
     ("RandAugment", {"num_ops": 1}),
     ("RandAugment", {"num_ops": 1, "magnitude": 20, "interpolation": BILINEAR, "fill": 1}),
     ("TrivialAugmentWide", {}),
+    ("RandomZoomOut", {"fill": (1, 0, 1), "side_range": (1, 1.5)}),
 ]
 
 
@@ -158,6 +163,16 @@ def test_drawn_parameters_give_torchvisions_results(backend, monkeypatch, name, 
 
 
 @pytest.mark.parametrize("form", FORMS)
+def test_permuted_channels_are_torchvisions(backend, monkeypatch, form):
+    images = in_form(tensors([(9, 12)] * 40), form)
+    transform = transforms.RandomApply([transforms.RandomChannelPermutation()])
+    torch.manual_seed(1)
+    got, taken = run_on(backend, transform, images)
+    assert not taken["transform.torchvision"]
+    assert levels_apart(got, by_torchvision(monkeypatch, transform, images)).max() == 0
+
+
+@pytest.mark.parametrize("form", FORMS)
 def test_nearest_warps_of_tensors_only_differ_at_ties(backend, monkeypatch, form):
     """Corners land exactly between pixels, where torch's pick depends on its matrix library."""
     images = in_form(tensors() * 16, form)
@@ -175,6 +190,7 @@ def test_long_lists_equal_pillows_bit_for_bit(backend, monkeypatch):
             transforms.RandomResizedCrop(32),
             transforms.RandomApply([transforms.ColorJitter(0.4, 0.4, 0.4, 0.1)], 0.8),
             transforms.RandomHorizontalFlip(),
+            transforms.RandomOrder([transforms.RandomPhotometricDistort(), transforms.Pad(2)]),
             transforms.RandAugment(interpolation=BICUBIC, fill=(1, 2, 3)),
             transforms.RandomChoice(either),
             transforms.AutoAugment(),
@@ -228,6 +244,7 @@ def test_erasing_with_noise_is_standard_normal(backend):
     [
         ("RandomCrop", {"size": 30}, "uint8", r"crop size \[30, 30\] is larger than the image"),
         ("Resize", {"size": 30, "max_size": 20}, "uint8", "max_size=20"),
+        ("RandomResize", {"min_size": 9, "max_size": 9}, "uint8", "less than max_size=9"),
         ("Pad", {"padding": 25, "padding_mode": "reflect"}, "uint8", "Padding size"),
         ("Pad", {"padding": 1, "fill": (1, 2)}, "pillow", "number of channels"),
         ("RandomSolarize", {"threshold": 128, "p": 1}, "float", "hreshold"),

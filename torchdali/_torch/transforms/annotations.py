@@ -16,6 +16,7 @@ from torchdali._torch.transforms.spec import is_annotation, planes_of
 from torchdali._torch.transforms.trace import Edit
 
 _COORDINATE_TYPES = torch.float32, torch.float64, torch.int32, torch.int64
+_BATCHED = "annotation.batched"
 
 
 def follow(edits: list[Edit], samples: np.ndarray, values: list[Any]) -> list[Any]:
@@ -70,27 +71,37 @@ def _one_by_one(edits: list[Edit], samples: np.ndarray, values: list[Any]) -> li
 
 
 def _move_coordinates(edits: list[Edit], values: list[Any]) -> tuple[list[Any], int]:
-    """Boxes or key points after as many of the edits as have a coordinate map, and that number."""
-    tensors, boxes = [*map(planes_of, values)], _boxes(values[0])
+    """Boxes or key points after as many of the edits as work on a table, and that number."""
+    tensors = [*map(planes_of, values)]
     shares = [tensor.reshape(-1, tensor.shape[-1]) for tensor in tensors]
-    rows, counts = torch.cat(shares), np.array([*map(len, shares)])
-    canvas, done = np.array([value.canvas_size for value in values]), 0
+    counts, canvas = np.array([*map(len, shares)]), np.array([v.canvas_size for v in values])
+    table, done = coordinates.Table(torch.cat(shares), counts, canvas, _boxes(values[0])), 0
     for edit in edits:
         if not edit.ignores(values[0]):
-            active = np.flatnonzero(edit.active)
-            along = edit.take(active).coordinate_map()
-            if along is None or (canvas != edit.extent).any():
+            if not (edit.on_table(table) or _move_table(edit, table)):
                 break
-            chosen = torch.from_numpy(np.flatnonzero(edit.active.repeat(counts))).to(rows.device)
-            rows[chosen] = coordinates.moved(rows[chosen], counts[active], along, boxes)
-            canvas[active] = along.size
-            shared_workspace(rows.device).paths.add("annotation.batched", len(active))
+            shared_workspace(table.rows.device).paths.add(_BATCHED, int(edit.active.sum()))
         done += 1
-    parts = zip(rows.split(counts.tolist()), tensors, values, canvas.tolist(), strict=True)
+    named = {"format": table.boxes.format} if table.boxes else {}
+    parts = table.rows.split(table.counts.tolist())
+    if not table.boxes:
+        parts = tuple(map(torch.Tensor.view_as, parts, tensors))
     return [
-        tv_tensors.wrap(part.view_as(tensor), like=value, canvas_size=tuple(size))
-        for part, tensor, value, size in parts
+        tv_tensors.wrap(part, like=value, canvas_size=tuple(size), **named)
+        for part, value, size in zip(parts, values, table.canvas.tolist(), strict=True)
     ], done
+
+
+def _move_table(edit: Edit, table: coordinates.Table) -> bool:
+    """Along the edit's coordinate map, if it has one."""
+    active, rows = np.flatnonzero(edit.active), table.rows
+    along = edit.take(active).coordinate_map()
+    if along is None or (table.canvas != edit.extent).any():
+        return False
+    chosen = torch.from_numpy(np.flatnonzero(edit.active.repeat(table.counts))).to(rows.device)
+    rows[chosen] = coordinates.moved(rows[chosen], table.counts[active], along, table.boxes)
+    table.canvas[active] = along.size
+    return True
 
 
 def _move_masks(edits: list[Edit], values: list[Any]) -> tuple[list[Any], int]:
@@ -108,7 +119,7 @@ def _move_masks(edits: list[Edit], values: list[Any]) -> tuple[list[Any], int]:
                 fits = step.suits_kernels and (view.size == edit.extent).all()
                 if not (fits and step.extend(view)):
                     break
-                workspace.paths.add("annotation.batched", int(edit.active.sum()))
+                workspace.paths.add(_BATCHED, int(edit.active.sum()))
             done += 1
         if view is None:
             return values, done

@@ -6,7 +6,11 @@ from torch.utils._pytree import tree_leaves
 
 from torchdali._graph.node import DataNode
 from torchdali._torch.transforms import catalogue, dispatch
-from torchdali._torch.transforms.structure import map_columns
+from torchdali._torch.transforms.structure import Structure, map_columns
+
+
+def _holds_nodes(inputs: Any) -> bool:
+    return any(isinstance(leaf, DataNode) for leaf in tree_leaves(inputs))
 
 
 class PerSample(catalogue.Batched):
@@ -17,11 +21,23 @@ class PerSample(catalogue.Batched):
         return map_columns(list, results)
 
 
+class Stackwise(catalogue.Batched):
+    """It draws nothing, so torchvision takes a whole stack at once, and a list item by item."""
+
+    def forward(self, *inputs: Any) -> Any:
+        if _holds_nodes(inputs):
+            return dispatch.call([self], inputs)
+        parts = Structure(inputs if len(inputs) > 1 else inputs[0])
+        for at in parts.annotations + parts.images:
+            parts.leaves[at] = catalogue.with_torchvision(self, parts.leaves[at])
+        return parts.rebuild()
+
+
 class Mixing(catalogue.Batched):
     """It is torchvision's own, except in a pipeline."""
 
     def forward(self, *inputs: Any) -> Any:
-        if any(isinstance(leaf, DataNode) for leaf in tree_leaves(inputs)):
+        if _holds_nodes(inputs):
             return dispatch.call([self], inputs if len(inputs) > 1 else inputs[0])
         return catalogue.with_torchvision(self, *inputs)
 

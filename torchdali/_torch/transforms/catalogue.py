@@ -19,6 +19,7 @@ _DRAWERS: dict[type, Drawer] = {}
 # What a subclass or an instance may replace and still behave as its base. So may it most dunders.
 _HARMLESS = {"extra_repr", "_compiled_call_impl"}
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
+_ORDERS = v1.RandomOrder, v2.RandomOrder
 
 
 class Batched:
@@ -101,22 +102,27 @@ def members(transform: Any) -> list[Any]:
     return list(transform if is_sequential else getattr(transform, "transforms", ()))
 
 
-def walk(transform: Any) -> Iterator[Any]:
-    """A transform and, if it is a known container, all that it holds."""
+def contents(transform: Any, closed: tuple[type, ...] = ()) -> Iterator[Any]:
+    """A transform and, if it is a known container of no ``closed`` class, all that it holds."""
     yield transform
-    if _drawer(transform) is not None:
+    if _drawer(transform) is not None and not isinstance(transform, closed):
         for member in members(transform):
-            yield from walk(member)
+            yield from contents(member, closed)
+
+
+def walk(transform: Any) -> Iterator[Any]:
+    """The transforms that a saved state lists. Its format has no members of a ``RandomOrder``."""
+    return contents(transform, _ORDERS)
 
 
 def first_unknown(transform: Any) -> Any:
-    return next((inner for inner in walk(transform) if _drawer(inner) is None), None)
+    return next((inner for inner in contents(transform) if _drawer(inner) is None), None)
 
 
 def patch_in(transforms: Iterable[Any]) -> str | None:
     """The name of something in torchvision or Pillow that they use and a program has replaced."""
     libraries = "torchvision.", "torchdali."
-    classes = (type(inner).__mro__ for transform in transforms for inner in walk(transform))
+    classes = (type(inner).__mro__ for transform in transforms for inner in contents(transform))
     nearest = (
         next((c for c in mro if c.__module__.startswith(libraries)), object) for mro in classes
     )
@@ -161,7 +167,17 @@ def _random_apply(transform: Any, trace: Trace) -> None:
 def _random_choice(transform: Any, trace: Trace) -> None:
     choices = members(transform)
     ends = np.cumsum(np.ones(len(choices)) if transform.p is None else transform.p)
-    chosen = np.searchsorted(ends, trace.uniform(1)[:, 0] * ends[-1], side="right")
+    _draw_chosen(choices, np.searchsorted(ends, trace.uniform(1)[:, 0] * ends[-1], "right"), trace)
+
+
+@draws("RandomOrder")
+def _random_order(transform: Any, trace: Trace) -> None:
+    choices = members(transform)
+    for chosen in trace.uniform(len(choices)).argsort(axis=1).T:
+        _draw_chosen(choices, chosen, trace)
+
+
+def _draw_chosen(choices: list[Any], chosen: np.ndarray, trace: Trace) -> None:
     for index, member in enumerate(choices):
         with trace.only(chosen == index):
             draw([member], trace)

@@ -4,6 +4,7 @@ torchvision has its own arithmetic for each kind of step, and the last bit decid
 is cut down to. So each kind is worked out here in the same types and order.
 """
 
+from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
@@ -45,6 +46,20 @@ class Boxes(NamedTuple):
 
     format: BoundingBoxFormat
     clamps: bool
+
+
+@dataclass
+class Table:
+    """The boxes or key points of some images, one after the other. Edits change it in place.
+
+    Attributes:
+        counts, canvas: for each image, its number of rows, and its height and width.
+    """
+
+    rows: torch.Tensor
+    counts: np.ndarray
+    canvas: np.ndarray
+    boxes: Boxes | None
 
 
 def moved(

@@ -34,6 +34,11 @@ from torchdali._torch.transforms.unfused import (
     takes_image_alone,
 )
 
+_FOR_ANNOTATIONS = (
+    *(v2.RandomIoUCrop, v2.SanitizeBoundingBoxes, v2.ConvertBoundingBoxFormat),
+    *(v2.ClampBoundingBoxes, v2.ClampKeyPoints, v2.SetClampingMode),
+)
+
 
 def is_known(step: Any) -> bool:
     return catalogue.first_unknown(step) is None and not catalogue.patch_in([step])
@@ -180,6 +185,10 @@ def _record(steps: Sequence[Any], inputs: Any) -> Any:
     """Add the steps to a pipeline's graph. The first node is the images, the second the labels."""
     leaves, spec = tree_flatten(inputs)
     nodes = [at for at, leaf in enumerate(leaves) if isinstance(leaf, DataNode)]
+    for inner in itertools.chain(*map(catalogue.contents, steps)):
+        if isinstance(inner, _FOR_ANNOTATIONS):
+            name = catalogue.name_of(inner)
+            raise TypeError(f"{name} needs tv_tensors, so a pipeline cannot run it")
     for known, run in _runs(copy.deepcopy(steps)):
         if known:
             fused = Transform(steps=run, as_pillow=expects_pillow(run))
@@ -191,9 +200,7 @@ def _record(steps: Sequence[Any], inputs: Any) -> Any:
                 )
             if not mixes_samples(step):
                 name = catalogue.name_of(catalogue.first_unknown(step))
-                raise TypeError(
-                    f"{name} is not one of torchdali's transforms, so a pipeline cannot run it"
-                )
+                raise TypeError(f"torchdali cannot fuse {name}, so a pipeline cannot run it")
             results = Mix(step=step).record(*(leaves[at] for at in nodes[:2]))
             leaves[nodes[0]], leaves[nodes[1]] = results
     return tree_unflatten(leaves, spec)

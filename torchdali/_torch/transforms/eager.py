@@ -1,7 +1,7 @@
 """Applies known transforms at once, to images and the annotations that come with them."""
 
 import functools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,7 +17,7 @@ from torchdali._ops.image.decode import ImageAsPillow
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.errors import OperatorError, SampleError
 from torchdali._runtime.workspace import CPU
-from torchdali._torch.transforms import annotations, catalogue
+from torchdali._torch.transforms import annotations, catalogue, labels
 from torchdali._torch.transforms.encoded import (
     EncodedImage,
     loaders_reader,
@@ -64,6 +64,12 @@ class _Application:
         self._steps, self._parts, self._device = steps, parts, device
         # The trace of each sample's first image, and the sample's index in it.
         self._first_images: dict[int, tuple[Trace, int]] = {}
+        self._images_drawn: Counter[int] = Counter()
+        self._first_boxes = {
+            parts.owners[at]: parts.leaves[at]
+            for at in reversed(parts.annotations)
+            if isinstance(parts.leaves[at], tv_tensors.BoundingBoxes)
+        }
 
     @functools.cached_property
     def _seed(self) -> int:
@@ -76,9 +82,13 @@ class _Application:
 
     def _draw(self, samples: list[int], size: np.ndarray, spec: ImageSpec) -> Trace:
         trace = Trace(size, spec, self._numbers(samples), bool(self._parts.annotations))
-        catalogue.draw(self._steps, trace)
+        trace.boxes = [*map(self._first_boxes.get, samples)]
+        trace.image = np.zeros(len(samples), np.int64)
         for index, sample in enumerate(samples):
             self._first_images.setdefault(sample, (trace, index))
+            trace.image[index] = self._images_drawn[sample]
+            self._images_drawn[sample] += 1
+        catalogue.draw(self._steps, trace)
         return trace
 
     def run(self) -> Any:
@@ -117,6 +127,9 @@ class _Application:
             keys, indices, values = zip(*entries, strict=True)
             followed = annotations.follow(trace.edits, np.array(indices), [*values])
             moved.update(zip(keys, followed, strict=True))
+        for sample, (trace, index) in self._first_images.items() if self._first_boxes else ():
+            for at, label in labels.follow(trace.edits, index, self._parts, sample).items():
+                moved[at, sample] = label
         results: defaultdict[int, list[Any]] = defaultdict(list)
         for at, sample in sorted(moved):
             results[at].append(moved[at, sample])

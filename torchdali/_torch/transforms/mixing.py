@@ -9,11 +9,11 @@ from torchvision.transforms import v2
 from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
 from torchdali._runtime.batch import Batch
-from torchdali._torch.transforms.catalogue import members, name_of, overrides, walk
+from torchdali._torch.transforms.catalogue import contents, members, name_of, overrides
 
 
 def mixes_samples(transform: Any) -> bool:
-    return any(isinstance(inner, v2.MixUp | v2.CutMix) for inner in walk(transform))
+    return any(isinstance(inner, v2.MixUp | v2.CutMix) for inner in contents(transform))
 
 
 def _draw(step: Any, size: Any, generator: np.random.Generator) -> tuple[float, Any]:

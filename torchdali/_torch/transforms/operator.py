@@ -59,7 +59,8 @@ def carry_out(
 
 def _with_torchvision(edit: Edit, batch: Batch, first: int, workspace: Workspace) -> Batch:
     """The batch holds the edit's samples from number ``first`` on."""
-    if batch.is_uniform and (stack := edit.on_stack(batch.dense())) is not None:
+    own = edit.take(np.arange(first, first + len(batch)))
+    if batch.is_uniform and (stack := own.on_stack(batch.dense())) is not None:
         return Batch.from_dense(stack, "CHW", batch.sources)
     samples = batch.samples()
 
@@ -73,7 +74,7 @@ def _with_torchvision(edit: Edit, batch: Batch, first: int, workspace: Workspace
             raise SampleError(first + index, str(error)) from error
         samples[index] = planes_of(edited).to(batch.device)
 
-    chosen = np.flatnonzero(edit.active[first : first + len(batch)]).tolist()
+    chosen = np.flatnonzero(own.active).tolist()
     if batch.data.is_cuda:  # Other threads would use another stream.
         for index in chosen:
             edit_sample(index)
@@ -91,12 +92,14 @@ class Transform(ImageOperator):
         output_layout: by default the input's, or CHW if the steps make tensors of Pillow's images.
         parts: for each of some lists, the transforms that come first for the samples whose
             ``part`` is its position.
+        image: tells apart the images of one sample, if their operators have the same seed.
     """
 
     steps: Any = ()
     as_pillow: bool
     output_layout: str = ""
     parts: Any = ()
+    image: int = 0
 
     optional_inputs: ClassVar[tuple[str, ...]] = ("part",)
     moves_inputs = False
@@ -121,7 +124,8 @@ class Transform(ImageOperator):
         spec = ImageSpec(torch.Tensor, int(channels[0]), view.dtype)
         if self.as_pillow and spec.suits_kernels and view.dtype == torch.uint8:
             spec = ImageSpec.pillow(spec.channels)
-        trace = Trace(view.size, spec, streams(call), memo=vars(self).setdefault("_memo", {}))
+        memo = vars(self).setdefault("_memo", {})
+        trace = Trace(view.size, spec, streams(call), memo=memo, image=self.image)
         self.draw(trace, np.zeros(len(trace)) if part is None else part.data.numpy())
         view = carry_out(trace, view, call.workspace)
         view.transpose(self.output_layout or ("CHW" if self.as_pillow else view.layout))

@@ -170,7 +170,9 @@ class _Audit:
             if isinstance(value, dict) and not name.startswith("__"):
                 for key in value:
                     self._note(value, value, key)
-        # RandAugment and its kin keep their operations in a table of lambdas.
+        # RandAugment and its kin keep their operations in a table of lambdas. AugMix has two tables
+        # that share some.
+        own = [*dict.fromkeys(own)]
         lambdas = _definitions(cls.__module__).get(f"{cls.__qualname__}.<lambda>", [])
         if [code for code in own if code.co_name == "<lambda>" or lambdas] != lambdas:
             self._report(cls, "_AUGMENTATION_SPACE")

@@ -1,5 +1,7 @@
 """Finds the images in a transform's arguments, and the sample that each part belongs to."""
 
+import functools
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -159,17 +161,31 @@ class Structure:
 
     def sample(self, index: int) -> Any:
         """The arguments as they would be for one sample of the batch."""
-        return self._pick(self._inputs, index, [self.leaves[at] for at in self._stacks()])
+        if not self.is_batch:
+            return self._inputs
+        return self._pick(self._inputs, index, [self.leaves[at] for at in self.stacks])
+
+    def positions(self, index: int) -> list[int]:
+        """Those of the leaves of a ``sample``."""
+        return sorted(self._owned[index] + self._owned[None])
+
+    @functools.cached_property
+    def _owned(self) -> dict[int | None, list[int]]:
+        owned = defaultdict(list)
+        for at, owner in enumerate(self.owners):
+            owned[owner].append(at)
+        return owned
 
     def _pick(self, value: Any, index: int, stacks: list[Any]) -> Any:
+        if type(value) in (list, tuple, Column, Samples) and self._is_column(value):
+            return value[index]
         if (split := _children(value)) is None:
             is_split = any(value is stack for stack in stacks)
             return value[index].as_subclass(type(value)) if is_split else value
-        if self._is_column(value):
-            return value[index]
         return tree_unflatten([self._pick(child, index, stacks) for child in split[0]], split[1])
 
-    def _stacks(self) -> list[int]:
+    @functools.cached_property
+    def stacks(self) -> list[int]:
         """With annotations come their labels, which a step may have to filter too."""
         labels = [
             at
@@ -182,9 +198,9 @@ class Structure:
         """The batch made of changed results of ``sample``."""
         if self._is_column(self._inputs) and type(self._inputs) in (list, Samples):
             return type(self._inputs)(samples)
-        stacks: dict[int, list[Any]] = {at: [] for at in self._stacks()}
+        stacks: dict[int, list[Any]] = {at: [] for at in self.stacks}
         for index, sample in enumerate(samples):
-            positions = [at for at, owner in enumerate(self.owners) if owner in (index, None)]
+            positions = self.positions(index)
             if len(leaves := tree_leaves(sample)) != len(positions):
                 raise TypeError("a transform of a batch must give one result for each input")
             for at, leaf in zip(positions, leaves, strict=True):

@@ -16,7 +16,7 @@ from torchdali._image.effects import effects
 from torchdali._image.view import ImageView
 from torchdali._runtime.batch import volumes
 from torchdali._runtime.concurrency.shared import Shared
-from torchdali._torch.transforms.coordinates import CoordinateMap
+from torchdali._torch.transforms.coordinates import CoordinateMap, Table
 from torchdali._torch.transforms.spec import ImageSpec
 
 # The kernels count in 32 bits. Larger images, which `max_pixels` may let in, go to torchvision.
@@ -63,6 +63,10 @@ class Edit(ABC, Shared):
         """What boxes and key points follow, unless they need ``on_sample``."""
         return None
 
+    def on_table(self, table: Table) -> bool:
+        """Do a step that is no coordinate map on a batch's boxes, or return false."""
+        return False
+
     def for_masks(self) -> Edit | None:
         """The step that gives torchvision's masks when it extends a view of their planes."""
         return None
@@ -96,6 +100,8 @@ class Trace:
         uniform: gives that many new numbers in [0, 1) for each sample.
         annotated: whether masks, boxes or key points come with the images.
         memo: lives as long as the transforms stay as they are, for what does not depend on draws.
+        boxes: the first ``BoundingBoxes`` of each sample, after ``followed`` of the edits.
+        image: tells apart the images of one sample, which get the same numbers.
     """
 
     size: np.ndarray
@@ -103,6 +109,9 @@ class Trace:
     uniform: Callable[[int], np.ndarray]
     annotated: bool = False
     memo: dict[Any, Any] = field(default_factory=dict)
+    boxes: list[Any] = field(default_factory=list)
+    followed: int = 0
+    image: np.ndarray | int = 0
 
     def __post_init__(self) -> None:
         self.edits: list[Edit] = []
@@ -120,6 +129,10 @@ class Trace:
     def below(self, limits: np.ndarray) -> np.ndarray:
         """Whole numbers from 0 up to, but without, each of ``limits``."""
         return (self.uniform(limits.shape[1]) * limits).astype(np.int64)
+
+    def seeds(self) -> np.ndarray:
+        """One for each sample."""
+        return (self.uniform(1)[:, 0] * 2**53).astype(np.int64)
 
     @contextmanager
     def only(self, chosen: np.ndarray) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """Calls a step that the engine does not know on what it was written for."""
 
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -34,9 +35,12 @@ class Batchwise(nn.Module):
 
 def _keeping_class(step: Callable[[Any], Any], image: Any) -> Any:
     """The class tells later steps that it is an image. Most operations would drop it."""
+    takes_classes = isinstance(step, v2.Transform)
+    if isinstance(step, v2.Lambda):  # Ours would take the stacked crops of an image for a batch.
+        step = functools.partial(catalogue.with_torchvision, step)
     if not isinstance(image, tv_tensors.TVTensor):
         return step(image)
-    result = step(image if isinstance(step, v2.Transform) else image.as_subclass(torch.Tensor))
+    result = step(image if takes_classes else image.as_subclass(torch.Tensor))
     return result.as_subclass(type(image)) if type(result) is torch.Tensor else result
 
 
