@@ -101,10 +101,20 @@ COLLATIONS = {
     "noise": lambda: torch.stack([(x + torch.randn_like(x)).clamp(0, 1) for x, _ in samples()]),
     "noise in HWC": lambda: torch.rand_like(image(0, F.pil_to_tensor).float()),
     "ten crops": lambda: default_collate([torch.stack(v2.TenCrop(9)(x)) for x, _ in samples()]),
+    "made anew": lambda: torch.tensor(image(), dtype=torch.bfloat16),
+    "gray thrice": lambda: [
+        spread(F.to_tensor(opened(jpeg(0, mode="L"))))
+        for spread in (
+            lambda x: x.repeat(3, 1, 1),
+            lambda x: x.expand(3, -1, -1),
+            lambda x: torch.cat([x] * 3),
+        )
+    ],
     "copied": lambda: torch.as_tensor(image(0, F.pil_to_tensor), dtype=torch.float32),
 }
 
 
+@pytest.mark.filterwarnings("ignore:To copy construct")
 @pytest.mark.parametrize("name", COLLATIONS)
 def test_what_collate_functions_do_needs_no_pixels(name, backend):
     assert captured(COLLATIONS[name], backend).check().causes == []
@@ -169,8 +179,7 @@ def test_random_factors_do_not_become_tables():
     assert outcome.calls >= 12
 
 
-@torch.jit.script
-def scripted(x):
+def summed(x):
     x[0] += 1
     return x.sum(0)
 
@@ -200,7 +209,7 @@ USES = {
     "dlpack": torch.from_dlpack,
     "autograd": with_gradient,
     "parameter": lambda x: torch.nn.Parameter(x).data,
-    "script": lambda x: (scripted(x), x),
+    "script": lambda x: (torch.jit.script(summed)(x), x),
     "out": lambda x: (torch.mul(torch.ones(3, 24, 32), 2, out=x[:]), x),
     "reshaped in place": lambda x: (x.unsqueeze_(0), x),
     "pickle": lambda x: pickle.loads(pickle.dumps([x, tv_tensors.Image(image(1))])),
@@ -215,11 +224,14 @@ USES = {
     "mask": lambda x: x[x > 0.5],
     "in a real one": lambda x: torch.zeros(3, 24, 32).add_(x),
     "with a mask": lambda x: x * tv_tensors.Mask(torch.ones(24, 32)),
+    "unknown kernel": lambda x: v2.functional.adjust_gamma(v2.ToImage()(x), 0.5),
+    "its class": lambda x: x.sqrt().as_subclass(type(v2.ToImage()(image(1)))).clone(),
+    "its class again": lambda x: type(v2.ToImage()(image(1)))(x.sqrt())[0],
     "video": lambda x: tv_tensors.Video(x[None]),
 }
 
 
-@pytest.mark.filterwarnings("ignore:To copy construct")
+@pytest.mark.filterwarnings("ignore:To copy construct", "ignore:`torch.jit.script`")
 @pytest.mark.parametrize("name", USES)
 def test_any_other_use_gets_the_real_tensor(name):
     assert captured(lambda: USES[name](image())).check().causes

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 from support.capture import replayed
 from torchdali._torch.capture.fetch import Fetch, fetching
 from torchdali._torch.capture.pillow import hooks as _pillow_hooks  # noqa: F401
+from torchdali._torch.capture.tensors import recording
 from torchdali._torch.capture.tensors.expression import plan
 from torchdali._torch.capture.tensors.hooks import hook_libraries
 from torchdali._torch.capture.tensors.tensor import DeferredTensor
@@ -58,6 +59,7 @@ def captured(function, backend=None, seed=0, paths=None):
     eager = [leaf for leaf in tree_leaves(function()) if isinstance(leaf, torch.Tensor)]
     seed_all(seed)
     hook_libraries()
+    recording._tables.clear()
     with fetching(fetch := Fetch(is_in_process=False)):
         tensors = [leaf for leaf in tree_leaves(function()) if isinstance(leaf, torch.Tensor)]
         images, constants, program = plan([t for t in tensors if isinstance(t, DeferredTensor)])

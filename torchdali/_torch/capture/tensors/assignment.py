@@ -62,9 +62,8 @@ def _filled(make: Callable[..., Any], name: str, args: Sequence[Any], kwargs: An
 @handles("new", "new_empty", "new_zeros", "new_ones", "new_full")
 def _new(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
     small, name = tiny(tensor), func.__name__
-    if name == "new" and not (type(args[0]) is torch.Size or all(type(a) is int for a in args)):
-        return NotImplemented
-    result = _filled(getattr(small, name), name, args, kwargs)
+    is_shape = args and (name != "new" or type(args[0]) in (int, torch.Size))
+    result = _filled(getattr(small, name), name, args, kwargs) if is_shape else NotImplemented
     return func(small, *args, **kwargs) if result is NotImplemented else result
 
 

@@ -20,7 +20,7 @@ from torchdali._torch.capture.tensors.recording import (
     may_be_table,
     replace_records,
 )
-from torchdali._torch.capture.tensors.tensor import DeferredTensor, deferred, of_record
+from torchdali._torch.capture.tensors.tensor import DeferredTensor, deferred, is_deferred, of_record
 
 
 def loaded(image: Any) -> Record | None:
@@ -64,7 +64,7 @@ def _to_tensor(pic: Any) -> Any:
 
 @intercepts(v1.to_pil_image)
 def _to_pil_image(pic: Any, mode: Any) -> Any:
-    if not isinstance(pic, DeferredTensor) or pic.ndim not in (2, 3):
+    if not is_deferred(pic) or pic.ndim not in (2, 3):
         return NotImplemented
     images = (pic if pic.ndim == 3 else pic[None]).images()
     if images is None or images.dtype not in (torch.uint8, torch.float32):

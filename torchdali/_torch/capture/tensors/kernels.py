@@ -5,7 +5,7 @@ call that it makes is recorded or forces the image.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -111,6 +111,7 @@ def _resize_v2(image: Any, size: Any, interpolation: Any, max_size: Any, antiali
     return _resized(image, size, mode.value, bool(antialias), call)
 
 
+@cache
 def _resizes_bytes(mode: InterpolationMode) -> bool:
     native = getattr(_geometry, "_do_native_uint8_resize_on_cpu", None)
     return native is not None and native(mode)
@@ -118,7 +119,7 @@ def _resizes_bytes(mode: InterpolationMode) -> bool:
 
 @intercepts(v1.resize)
 def _resize_v1(img: Any, size: Any, interpolation: Any, antialias: Any) -> Any:
-    if type(img) is not DeferredTensor:
+    if not isinstance(img, DeferredTensor):
         return NotImplemented
     if img.dtype == torch.uint8 and interpolation not in _NEAREST:
         img.make_real()  # It rounds floats, whose last bits the engine does not match.

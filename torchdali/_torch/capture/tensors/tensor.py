@@ -6,7 +6,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import torch
@@ -79,8 +79,6 @@ class DeferredTensor(torch.Tensor, metaclass=_Impostor):
     """A view of a buffer. Make one with ``deferred``."""
 
     ordinary: type[torch.Tensor] = torch.Tensor
-    buffer: Buffer
-    placement: Layout
     detached_from: DeferredTensor
     _handle: _Handle
 
@@ -88,7 +86,18 @@ class DeferredTensor(torch.Tensor, metaclass=_Impostor):
     shape = property(lambda self: self.placement.shape)
     ndim = property(lambda self: len(self.placement.shape))
     dtype = property(lambda self: self.buffer.dtype)
-    device = property(lambda self: _CPU)
+
+    # `view_of` sets these two. But a real tensor can get this class, too: torchvision gives each
+    # result the class of its input. It then counts as forced, and loses the class on first use.
+    @cached_property
+    def buffer(self) -> Buffer:
+        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+            values = self.detach()
+        return Buffer(values, Layout(values.shape, values.stride()), values.dtype)
+
+    @cached_property
+    def placement(self) -> Layout:
+        return self.buffer.layout
 
     @property
     def is_whole(self) -> bool:
@@ -151,6 +160,8 @@ class DeferredTensor(torch.Tensor, metaclass=_Impostor):
             return self
 
     def as_subclass(self, cls: Any) -> Any:
+        if _is_forced(self):
+            return self.make_real().as_subclass(getattr(cls, "ordinary", cls))
         if cls == torch.Tensor or cls == tv_tensors.Image:
             return view_of(self.buffer, self.placement, cls == tv_tensors.Image)
         return self.real(blames=not issubclass(cls, tv_tensors.Mask)).as_subclass(cls)
@@ -193,6 +204,10 @@ class DeferredTensor(torch.Tensor, metaclass=_Impostor):
 
 class DeferredImage(DeferredTensor, tv_tensors.Image):
     ordinary = tv_tensors.Image
+
+    @classmethod
+    def wrap(cls, tensor: torch.Tensor, like: Any, **kwargs: Any) -> Any:
+        return tensor.as_subclass(tv_tensors.Image)
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:
         return repr(self.make_real())
@@ -254,6 +269,8 @@ def view_of(buffer: Buffer, layout: Layout, is_image: bool = False) -> DeferredT
         DeferredImage if is_image else DeferredTensor, *layout, dtype=buffer.dtype, device=_CPU
     )
     tensor.buffer, tensor.placement = buffer, layout
+    # A C++ extension would otherwise read from a null pointer.
+    torch._C._set_throw_on_mutable_data_ptr(tensor)
     if (fetch := current.fetch) is not None and fetch.is_in_process:
         tensor._handle = _Handle(tensor)
         fetch.watch(tensor._handle)

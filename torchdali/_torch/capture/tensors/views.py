@@ -46,6 +46,12 @@ def _detach(func: Any, tensor: DeferredTensor) -> Any:
     return detached
 
 
+@handles(torch.ops.aten.detach_.default, torch.ops.aten.lift_fresh.default)
+def _keep(func: Any, tensor: DeferredTensor) -> Any:
+    """``torch.tensor(image)`` ends with these."""
+    return tensor
+
+
 @handles("expand_as", "view_as", "reshape_as")
 def _view_as(func: Any, tensor: Any, other: torch.Tensor) -> Any:
     if not isinstance(other, torch.Tensor):
