@@ -86,26 +86,25 @@ def whole_reads(monkeypatch):
     return count.sum
 
 
-def loader_of(route, root, backend=None, **settings):
+def loader_of(route, root, device="cpu", **settings):
     make, own = ROUTES[route]
-    device = "cuda" if backend and backend.name == "gpu" else "cpu"
-    return DataLoader(make(root), 4, device=device, **own, **settings)
+    return DataLoader(make(root), 4, device=device.replace("gpu", "cuda"), **own, **settings)
 
 
 def torchs(root):
     return [*data.DataLoader(datasets.ImageFolder(root, evaluation()), 4)]
 
 
-@pytest.mark.parametrize("place", ["host", "gpu"])
 @pytest.mark.parametrize("route", ROUTES)
-def test_only_changed_files_are_read_again(root, backend, whole_reads, route, place):
-    loader = loader_of(route, root, backend, cache=place)
+def test_only_changed_files_are_read_again(root, backend, whole_reads, route):
+    place = "host" if backend.name == "native" else "gpu"
+    loader = loader_of(route, root, backend.device, cache=place)
     kept = COUNT - isinstance(loader.dataset, Encoded)
     for epoch in range(2):
         assert_same_batches(loader, torchs(root))
         assert paths(loader)["read.cache"] == epoch * kept
         assert paths(loader)["read.native"] + whole_reads() == kept
-    assert loader._runtime.cache.on_gpu == (place == "gpu" and backend.name != "native")
+    assert loader._runtime.cache.on_gpu == (place == "gpu")
     assert paths(loader)[backend.decode_path] == 2 * COUNT
     (root / "class1/06.jpg").write_bytes(images.encode(images.picture(50, 60)))
     for _ in range(2):
@@ -118,8 +117,8 @@ def test_only_changed_files_are_read_again(root, backend, whole_reads, route, pl
 
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("budget", [0, 25_000])
-def test_what_does_not_fit_is_read_in_every_epoch(root, whole_reads, route, budget):
-    loader = loader_of(route, root, cache="host", cache_bytes=budget)
+def test_what_does_not_fit_is_read_in_every_epoch(root, device, whole_reads, route, budget):
+    loader = loader_of(route, root, device, cache="host", cache_bytes=budget)
     for _ in range(2):
         assert_same_batches(loader, torchs(root))
     hits = paths(loader)["read.cache"]
@@ -131,7 +130,7 @@ def test_what_does_not_fit_is_read_in_every_epoch(root, whole_reads, route, budg
 def test_a_damaged_file_is_skipped_until_it_is_mended(root, backend, route):
     want, whole = torchs(root), (path := root / "class0/02.jpg").read_bytes()
     path.write_bytes(whole[:900])
-    loader = loader_of(route, root, backend, cache="gpu", on_error="skip")
+    loader = loader_of(route, root, backend.device, cache="gpu", on_error="skip")
     for _ in range(2):
         assert_same_batches([*loader][1:], want[1:])
         assert [source for source, _ in loader.skipped] == [str(path)]

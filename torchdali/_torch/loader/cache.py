@@ -84,7 +84,7 @@ class FileCache(RecordCache):
                     records[row] = numbers.setdefault(keys[row], len(numbers))
             # The others borrow numbers. Without a stamp they neither match nor change a record.
             borrows = records == _NO_NUMBER
-            end = len(numbers) + np.count_nonzero(borrows)
+            end = len(numbers) + int(borrows.sum())
             records[borrows] = np.arange(len(numbers), end)
             if end > len(self._stamps):
                 self._grow(2 * end - len(self._stamps))

@@ -330,7 +330,8 @@ class DataLoader(data.DataLoader[_Sample]):
         room = room_for_each(max(self.num_workers, 1) * ((self.prefetch_factor or 0) + 2))
         checks, on_cpu = not runtime.tally.captured, runtime.workspace.device.type == "cpu"
         checksum = None if self._is_indexed else checksum_of_batch
-        return Recorder(room, checks, on_cpu, checksum, runtime.cache and runtime.cache.catalogue)
+        catalogue = runtime.cache.catalogue if runtime.cache else None
+        return Recorder(room, checks, on_cpu, checksum, catalogue)
 
     def _seed_of_rank(self, saved: dict[str, Any] | None) -> int:
         """Ranks that share ``torch.manual_seed`` should still augment differently."""

@@ -35,7 +35,7 @@ class Runtime:
     threads: int
     depth: int
     limits: Limits
-    caching: tuple[str | None, int | None]
+    caching: tuple[str | None, int | None] = None, None
     process: int = field(default_factory=os.getpid)
     collate_is_tried: bool = False
     collates_on_host: bool = False
@@ -61,5 +61,6 @@ class Runtime:
         return read if self.cache is None else partial(self.cache.read, read)
 
     def serves(self, *settings: Any) -> bool:
+        """The settings are the first fields, in their order."""
         own = self.device, self.threads, self.depth, self.limits, self.caching
-        return own == settings and self.process == os.getpid()
+        return own[: len(settings)] == settings and self.process == os.getpid()

@@ -91,7 +91,7 @@ def _decoded(image: EncodedImage) -> PIL.Image.Image:
         return file.convert("RGB")
 
 
-def read_files(sources: Sequence[Any], workspace: Workspace) -> Batch:
+def read_files(sources: Sequence[Any] | np.ndarray, workspace: Workspace) -> Batch:
     """The bytes of files that are given by path or as buffers."""
     on_disk = [index for index, source in enumerate(sources) if isinstance(source, str)]
     if len(on_disk) == len(sources):
