@@ -97,7 +97,9 @@ class Call:
         else:
             if not len(batch):  # Sequences without frames.
                 return np.empty((0, length or int(batch.shapes[:1].prod())), dtype)
-            require_alike(batch.sizes, f"`{name}` has {{}} values here but {{}} in others".format)
+            if not batch.is_uniform:
+                reason = f"`{name}` has {{}} values here but {{}} in others"
+                require_alike(batch.sizes, reason.format)
             values = batch.data.numpy().reshape(len(batch), -1)
         if length is not None and values.shape[1] not in (1, length):
             expected = "one value" if length == 1 else f"1 or {length} values"

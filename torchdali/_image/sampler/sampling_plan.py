@@ -192,7 +192,8 @@ class Sampling(Shared):
     @property
     def shapes(self) -> np.ndarray:
         shapes = np.empty((len(self.size), len(self.layout)), np.int64)
-        shapes[:, spatial_axes(self.layout)] = self.size
+        for axis, place in enumerate(spatial_axes(self.layout)):  # Faster than one assignment.
+            shapes[:, place] = self.size[:, axis]
         for letter, extents in (("C", self.target_channels), ("F", self.frames)):
             if letter in self.layout:
                 shapes[:, self.layout.index(letter)] = extents

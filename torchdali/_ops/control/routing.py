@@ -1,5 +1,6 @@
 """What conditionals are made of. The rows of a branch are described in ``Route``."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -22,15 +23,18 @@ def _places(rows: Batch) -> np.ndarray:
 
 
 def _scalars(batch: Batch) -> np.ndarray:
-    require(
-        batch.sizes == 1,
-        lambda i: f"a condition must be a scalar, but has the shape {batch.shapes[i].tolist()}",
-    )
+    if batch.ndim:
+        require(
+            batch.sizes == 1,
+            lambda i: f"a condition must be a scalar, but has the shape {batch.shapes[i].tolist()}",
+        )
     return batch.elements()
 
 
 def _choices(chosen: np.ndarray, count: int) -> np.ndarray:
-    fit = (chosen >= 0) & (chosen < count) & (chosen % 1 == 0)
+    fit = (chosen >= 0) & (chosen < count)
+    if chosen.dtype.kind == "f":
+        fit &= chosen % 1 == 0
     require_values(fit, f"the choice must be a whole number below {count}", chosen)
     return chosen.astype(np.int64)
 
@@ -71,20 +75,20 @@ class Route(_Routing, path="_Route"):
 
     def run(self, call: Call, selector: Batch) -> tuple[Batch, ...]:
         chosen, count = _scalars(selector), self.output_count()
-        if self.ways is None:
-            chosen = chosen == 0
-        chosen = _choices(chosen, count).astype(np.int16)
+        chosen = (chosen == 0 if self.ways is None else _choices(chosen, count)).astype(np.int16)
         order = chosen.argsort(kind="stable")
-        rows = np.stack([order, order if call.rows is None else call.rows[order]], axis=1)
-        shapes, ends = np.full((len(order), 1), 2), np.bincount(chosen, minlength=count).cumsum()
+        rows = order.repeat(2)
+        if call.rows is not None:
+            rows[1::2] = call.rows[order]
+        shapes, lengths = np.full((len(order), 1), 2), np.bincount(chosen, minlength=count).tolist()
         return tuple(
-            Batch(torch.from_numpy(own.ravel()), shapes[: len(own)])
-            for own in np.split(rows, ends[:-1])
+            Batch(torch.from_numpy(rows[2 * start : 2 * end]), shapes[start:end])
+            for start, end in itertools.pairwise(itertools.accumulate(lengths, initial=0))
         )
 
 
 class Take(_Routing, path="_Take"):
-    """The samples that are in a branch. It copies nothing."""
+    """The samples that are in a branch. It copies only scalars on the host."""
 
     extends_deferred = True
     shares_input = True
@@ -95,7 +99,13 @@ class Take(_Routing, path="_Take"):
         if isinstance(whole, Deferred) and is_large(whole.nbytes, whole.device):
             call.sources = whole.sources and whole.sources.take(_places(rows))
             return picked([whole], _places(rows))
-        return computed(whole).take(_places(rows))
+        batch, places = computed(whole), _places(rows)
+        if batch.ndim or not (batch.is_packed and batch.data.is_cpu):
+            return batch.take(places)
+        # Their reader would pack them, which from views takes ten times as many calls.
+        values = torch.from_numpy(batch.data.numpy()[places])
+        sources = batch.sources and batch.sources.take(places)
+        return Batch(values, batch.shapes[: len(places)], "", sources)
 
 
 class Merge(_Routing, path="_Merge"):

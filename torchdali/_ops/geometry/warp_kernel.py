@@ -9,6 +9,7 @@ from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._ops.geometry.warp_maps import Mapping
 from torchdali._ops.geometry.warp_sampler import sample
+from torchdali._runtime.batch import volumes
 from torchdali._runtime.dtypes import type_name
 from torchdali._runtime.errors import require
 
@@ -101,4 +102,4 @@ def _checked_pixels(frame_shapes: np.ndarray, extents: np.ndarray, border: Borde
                 sources.all(axis=1) | ~extents.all(axis=1) | (channels == 0),
                 lambda i: "the input is empty, so it has no border to extend; give a fill value",
             )
-    return extents.prod(axis=1)
+    return volumes(extents)

@@ -1,5 +1,6 @@
 """Replays the steps of pillow.py. Images have three channels of bytes, and pairs are (y, x)."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -19,8 +20,10 @@ from torchdali._torch.transforms.warps import add_warp
 
 # These are indexed by Pillow's numbers.
 _FILTERS = np.array(
-    [TableFilter[n] for n in ("NEAREST_PILLOW", "LANCZOS", "TRIANGLE", "CATMULL_ROM", "BOX")]
-    + [TableFilter.HAMMING]
+    [
+        TableFilter[name]
+        for name in ("NEAREST_PILLOW", "LANCZOS", "TRIANGLE", "CATMULL_ROM", "BOX", "HAMMING")
+    ]
 )
 _WARPS = np.array([Kind.AFFINE, -1, Kind.PERSPECTIVE, Kind.QUAD])
 _INTERPOLATIONS = np.array([0, -1, 1, 2])
@@ -47,8 +50,9 @@ class CoreEdit(Edit):
             self.add_to(view)
         return available
 
+    @abstractmethod
     def add_to(self, view: ImageView) -> None:
-        raise NotImplementedError
+        """Add the step to a view that the kernels can run."""
 
     def _or(self, values: np.ndarray, otherwise: Any) -> np.ndarray:
         """With ``otherwise`` in the rows that are not active."""
