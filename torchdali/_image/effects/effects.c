@@ -105,7 +105,8 @@ int64_t apply_effects(const EffectJob* jobs, int64_t count, char* images, int64_
     // A blur also needs one line with its margins.
     int64_t values = (job->channels * job->source_size[Y] + 3ll) * job->source_size[X];
     bool in_rows = !is_real && takes_rows(job);
-    void* staged = malloc(4 * (in_rows ? words_needed(job) : needs_staging(job->kind) ? values : 1));
+    int64_t words = in_rows ? words_needed(job) : needs_staging(job->kind) ? values : 1;
+    void* staged = malloc(4 * words);
     if (!staged) return 0;
     if (in_rows) apply_to_rows(job, (uint8_t*)images + job->target, staged);
     if (!in_rows) (is_real ? apply_to_reals : apply_to_bytes)(job, images + job->target, staged);

@@ -34,7 +34,7 @@ DEVICE void erase_rows(const EffectJob* job, uint8_t* image, Word* row) {
   for (int y = 0; y < job->size[Y]; y++) store_row(job, image, y, row);
 }
 
-// The kinds from PERMUTE to SOLARIZE. The job is a copy, so that the compiler can take its `pillow`.
+// The kinds from PERMUTE to SOLARIZE. With a copy of the job, `pillow` is a constant.
 DEVICE void mix_rows(const EffectJob* given, int kind, int pillow, uint8_t* image, Word* row) {
   EffectJob job = *given;
   job.pillow = pillow;
@@ -193,7 +193,7 @@ DEVICE void blur_with_boxes(const EffectJob* job, uint8_t* image, Word* words) {
   for (int y = 0; y < job->size[Y]; y++) store_row(job, image, y, words + y * width);
 }
 
-// `interpolated` for all the channels at once. Macros pass its vectors, whose ABI depends on AVX.
+// `interpolated` for all the channels at once.
 DEVICE Word interpolated_word(const Word* words, int height, int width, int taps, double y,
                               double x) {
   int top = floor(y), left = floor(x), before = taps / 2 - 1;
@@ -259,7 +259,8 @@ DEVICE void warp_rows(const EffectJob* given, int interpolation, uint8_t* image,
       Position at = position_of(job.matrix, job.kind, y, x);
       int inside = at.x >= 0 && at.x < width && at.y >= 0 && at.y < height;
       int taps = interpolation == BILINEAR ? 2 : 4;
-      row[x] = inside ? interpolated_word(words, height, width, taps, at.y - 0.5, at.x - 0.5) : fill;
+      row[x] = fill;
+      if (inside) row[x] = interpolated_word(words, height, width, taps, at.y - 0.5, at.x - 0.5);
     }
     store_row(given, image, y, row);
   }

@@ -17,8 +17,9 @@ typedef uint8_t Bytes __attribute__((vector_size(16), aligned(1), may_alias));
 static inline int64_t widen_pixels(Word* words, const uint8_t* pixels, int64_t count) {
   int64_t x = 0;
   for (Bytes zero = {0}; x + 6 <= count; x += 4) {
-    *(Bytes*)(words + x) = __builtin_shufflevector(*(const Bytes*)(pixels + 3 * x), zero, 0, 1, 2, 16,
-                                                   3, 4, 5, 16, 6, 7, 8, 16, 9, 10, 11, 16);
+    Bytes own = *(const Bytes*)(pixels + 3 * x);
+    *(Bytes*)(words + x) =
+        __builtin_shufflevector(own, zero, 0, 1, 2, 16, 3, 4, 5, 16, 6, 7, 8, 16, 9, 10, 11, 16);
   }
   return x;
 }

@@ -155,7 +155,8 @@ static inline void average_row(Rows* rows, int y) {
   for (int x = rows->left, end = rows->right; x < end; x++) {
     Block columns = block_of(&job, X, x);
     Sums sum = {0};
-    for (int k = 0; k < columns.count; k++) sum += *(const Sums*)(wide + (columns.first + k) * pitch);
+    const int* first = wide + columns.first * pitch;
+    for (int k = 0; k < columns.count; k++) sum += *(const Sums*)(first + k * pitch);
     int pixels = lines.count * columns.count;
     words[x] = word_of(mean_of(sum[0], pixels), mean_of(sum[1], pixels), mean_of(sum[2], pixels));
   }
