@@ -46,6 +46,7 @@ class Fetch:
         is_in_process: the training loop runs in this process, so it could meet what is deferred.
         room: how many more bytes of files the batch may hold.
         catalogue: of the loader's cache, if it has one.
+        takes_shortcuts: no transform that has one has been patched.
         has_deferred: whether an image has been opened with its pixels deferred.
         forced: how many images each cause has had computed on the spot.
         formats: how many files of each the library itself has decoded.
@@ -55,6 +56,7 @@ class Fetch:
     room: int = sys.maxsize
     catalogue: Catalogue | None = None
     has_deferred: bool = False
+    takes_shortcuts: bool = False
     forced: Counter[Cause] = field(default_factory=Counter)
     formats: Counter[str] = field(default_factory=Counter)
     _watched: list[weakref.ref[Deferral]] = field(default_factory=list)

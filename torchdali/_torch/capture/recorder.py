@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import torchdali._torch.capture.pillow.hooks  # noqa: F401  (It registers them.)
+import torchdali._torch.capture.pillow.hooks
+import torchdali._torch.capture.shortcuts.boxes  # noqa: F401  (These two register hooks.)
 from torchdali._torch.capture import hooks
 from torchdali._torch.capture.buffers import Buffer, Pool
 from torchdali._torch.capture.cached import Catalogue
 from torchdali._torch.capture.fetch import Fetch, current, fetching
 from torchdali._torch.capture.packed import Packed
 from torchdali._torch.capture.pillow.core import DeferredCore
+from torchdali._torch.capture.shortcuts.compose import may_take_shortcuts
 from torchdali._torch.capture.tally import Tally
 from torchdali._torch.capture.template import Hollowing, filled
 from torchdali._torch.capture.tensors.hooks import hook_libraries
@@ -60,13 +62,16 @@ class Recorder:
         self._pool, self._is_worker, self._is_first = Pool(), False, True
         self._previous: Fetch | None = None
         self._patch: str | None = None
+        may_take_shortcuts()  # Forked workers inherit the result of this slow search.
         self.is_stopped = False
 
     def _new_fetch(self) -> Fetch | None:
         self._patch = patch_in_libraries()
         if self._patch or self.is_stopped or self._pool.is_stopped:
             return None
-        return Fetch(self._keeps_caches or not self._is_worker, self._room, self._catalogue)
+        fetch = Fetch(self._keeps_caches or not self._is_worker, self._room, self._catalogue)
+        fetch.takes_shortcuts = may_take_shortcuts()
+        return fetch
 
     def start_worker(self) -> None:
         self._is_worker = True

@@ -1,0 +1,119 @@
+"""Shortcuts through torchvision's transforms give its results, and leave its generator's state."""
+
+import io
+
+import pytest
+import torch
+from PIL import Image, ImageOps
+from support import images
+from support.capture import replayed
+from torchvision import transforms as v1
+from torchvision import tv_tensors
+from torchvision.transforms import InterpolationMode, v2
+
+from torchdali._torch.capture import recorder  # noqa: F401
+from torchdali._torch.capture.fetch import Fetch, fetching
+from torchdali._torch.capture.shortcuts import boxes, compose, transforms
+from torchdali._torch.capture.tensors.tensor import DeferredTensor
+
+FILES = [images.encode(images.picture(*size, seed=2)) for size in ((50, 70), (90, 31), (24, 24))]
+
+
+def lists(t):
+    ending = [t.ToTensor()] if t is v1 else [t.ToImage(), t.ToDtype(torch.float32, scale=True)]
+    ending += [t.Normalize([0.5, 0.4, 0.3], torch.tensor([0.2, 0.3, 0.4]))]
+    jitter = t.RandomApply([t.ColorJitter(0.4, 0.4, 0.2, 0.1), ImageOps.invert], 0.7)
+    return [
+        [t.RandomResizedCrop(24), t.RandomHorizontalFlip(), t.RandomVerticalFlip(0.3), *ending],
+        [t.RandomResizedCrop((9, 20), (0.9, 1), (2, 3), InterpolationMode.BICUBIC), *ending],
+        [t.Resize(21), t.CenterCrop(16), jitter, t.RandomGrayscale(0.4), *ending],
+        [t.Resize((24, 24)), t.ColorJitter(contrast=0.5), t.PILToTensor()],
+    ]
+
+
+def run(steps, data, seed, takes_shortcuts=None):
+    torch.manual_seed(seed)
+    fetch = None if takes_shortcuts is None else Fetch(False, takes_shortcuts=takes_shortcuts)
+    with fetching(fetch):
+        return steps(Image.open(io.BytesIO(data)).convert("RGB")), torch.rand(1).item()
+
+
+@pytest.mark.parametrize("number", range(4))
+@pytest.mark.parametrize("module", [v1, v2], ids=["v1", "v2"])
+def test_results_and_draws_are_torchvisions(module, number, monkeypatch):
+    steps, records, wanted = module.Compose(lists(module)[number]), [], []
+    for data in FILES:  # The first uses are compared with the real transforms.
+        for seed in range(4):
+            run(steps, data, seed, True)
+    called = []
+    for seed in range(60):
+        want, next_draw = run(steps, data := FILES[seed % 3], seed)
+        with monkeypatch.context() as patch:
+            patch.setattr(torch.nn.Module, "_call_impl", spy(called), raising=True)
+            got, own_draw = run(steps, data, seed, True)
+        assert own_draw == next_draw and isinstance(got, DeferredTensor)
+        records += got.images().records
+        assert (got.ordinary, got.stride()) == (type(want), want.stride())
+        assert torch.equal(got, want)
+        wanted.append(want)
+    assert set(called) <= {v2.Compose}
+    assert all(map(torch.equal, replayed(records), wanted))
+
+
+def spy(called, real=torch.nn.Module._call_impl):
+    return lambda self, *inputs: called.append(type(self)) or real(self, *inputs)
+
+
+def test_changed_settings_and_hooks_are_obeyed():
+    steps = v1.Compose(lists(v1)[0])
+    crop, flip, _, _, normalize = steps.transforms
+
+    def assert_same():
+        for seed in range(4):
+            assert torch.equal(run(steps, FILES[0], seed, True)[0], run(steps, FILES[0], seed)[0])
+
+    assert_same()
+    normalize.mean[0], normalize.std[1], crop.size = 0.1, 7, (24, 24)
+    assert_same()
+    flip.register_forward_hook(lambda module, inputs, output: ImageOps.invert(output))
+    crop.get_params = lambda *arguments: (1, 2, 30, 40)
+    assert_same()
+
+
+def test_a_shortcut_that_differs_from_the_library_is_dropped(monkeypatch):
+    def wrong(transform, draft):
+        return torch.rand(2) is not None
+
+    monkeypatch.setitem(transforms.SHORTCUTS, v1.RandomVerticalFlip, wrong)
+    monkeypatch.setattr(compose, "agreed", {})
+    steps = v1.Compose([v1.RandomVerticalFlip()])
+    for seed in range(6):
+        (got, own), (want, draw) = run(steps, FILES[0], seed, True), run(steps, FILES[0], seed)
+        with fetching(None):
+            assert (got.tobytes(), own) == (want.tobytes(), draw)
+    assert compose.agreed == {v1.RandomVerticalFlip: False}
+
+
+def test_patched_classes_have_no_shortcuts(monkeypatch):
+    assert compose.may_take_shortcuts()
+    monkeypatch.setattr(v1.ColorJitter, "forward", lambda self, image: image)
+    assert not compose.may_take_shortcuts()
+
+
+def test_the_search_for_a_window_that_overlaps_boxes(monkeypatch):
+    searches, search = [], boxes._search
+    monkeypatch.setattr(boxes, "_search", lambda *given: searches.append(1) or search(*given))
+    crop = v2.RandomIoUCrop(trials=8)
+    for seed in range(150):
+        torch.manual_seed(seed)
+        size = torch.randint(20, 700, (2,)).tolist()
+        ends = (torch.rand(seed % 6, 2, 2) * torch.tensor(size[::-1])).sort(dim=1).values
+        ends = ends.round() if seed % 2 else ends
+        found = tv_tensors.BoundingBoxes(ends.reshape(-1, 4), format="XYXY", canvas_size=size)
+        results = []
+        for fetch in (None, Fetch(False, takes_shortcuts=True)):
+            torch.manual_seed(seed)
+            with fetching(fetch):
+                results.append(boxes._comparable(crop.make_params([found])))
+        assert results[0] == results[1]
+    assert len(searches) == 150 and compose.agreed[v2.RandomIoUCrop]
