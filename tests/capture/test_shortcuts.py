@@ -1,6 +1,8 @@
 """Shortcuts through torchvision's transforms give its results, and leave its generator's state."""
 
 import io
+import random
+import warnings
 
 import pytest
 import torch
@@ -13,7 +15,7 @@ from torchvision.transforms import InterpolationMode, v2
 
 from torchdali._torch.capture import recorder  # noqa: F401
 from torchdali._torch.capture.fetch import Fetch, fetching
-from torchdali._torch.capture.shortcuts import boxes, compose, transforms
+from torchdali._torch.capture.shortcuts import boxes, compose, header, transforms
 from torchdali._torch.capture.tensors.tensor import DeferredTensor
 
 FILES = [images.encode(images.picture(*size, seed=2)) for size in ((50, 70), (90, 31), (24, 24))]
@@ -117,3 +119,37 @@ def test_the_search_for_a_window_that_overlaps_boxes(monkeypatch):
                 results.append(boxes._comparable(crop.make_params([found])))
         assert results[0] == results[1]
     assert len(searches) == 150 and compose.agreed[v2.RandomIoUCrop]
+
+
+def opened(data):
+    try:
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            image = Image.open(file := io.BytesIO(data))
+    except Exception as error:
+        return type(error)
+    attributes = {key: value for key, value in vars(image).items() if key not in ("fp", "_fp")}
+    return type(image), repr(attributes | {"_exif": None}), file.tell(), len(caught)
+
+
+def test_headers_are_read_as_pillow_reads_them():
+    picture, (exif := Image.Exif())[274] = Image.open(io.BytesIO(FILES[0])), 6
+    kinds = [{}, {"exif": exif, "comment": "a"}, {"icc_profile": b"p" * 70000, "progressive": True}]
+    kinds += [
+        {"qtables": [[300] * 64]},
+        {"format": "MPO", "save_all": True, "append_images": [picture]},
+    ]
+    generator, shortened = random.Random(0), 0
+    for options in kinds:
+        picture.save(file := io.BytesIO(), **{"format": "JPEG"} | options)
+        for damage in range(120):
+            data = bytearray(file.getvalue())
+            for _ in range(damage % 3):
+                data[generator.randrange(700)] = generator.choice(
+                    [0, 255, generator.randrange(256)]
+                )
+            data = bytes(data[: generator.randrange(900) if damage % 7 == 6 else None])
+            want = opened(data)
+            with fetching(Fetch(False)):
+                assert opened(data) == want
+            shortened += header._without_tables(io.BytesIO(data)) is not None
+    assert shortened > 300

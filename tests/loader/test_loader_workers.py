@@ -92,7 +92,7 @@ REASONS = {
     "know the transform <lambda>": lambda root: folder(root, v2.RandomApply([lambda x: x])),
     "know the transform Darker": lambda root: folder(root, Darker(30)),
     "know the transform Resize": lambda root: folder(root, hooked()),
-    "know the transform RGB": lambda root: folder(root, sometimes_gray()),
+    "only some samples would change": lambda root: folder(root, sometimes_gray()),
     "Doubled has its own way": lambda root: folder(root, kind=Doubled),
     "Batched has its own way": lambda root: folder(root, kind=Batched),
     "Shifted has its own way": lambda root: Shifted(folder(root), [0, 4, 7]),
@@ -287,7 +287,7 @@ def test_a_pair_in_a_list_shares_its_draw(photo_folder, collate):
 @pytest.mark.filterwarnings("ignore:The transform `ToTensor")
 @pytest.mark.parametrize("steps", [lambda: [v2.ToTensor()], to_float, list])
 def test_an_unknown_step_may_come_before_the_resize(device, photo_folder, steps):
-    transform = v2.Compose([v2.RGB(), v2.Resize((8, 8)), *steps()])
+    transform = v2.Compose([v2.Lambda(lambda x: x), v2.Resize((8, 8)), *steps()])
     converted = v2.Compose([transform] if steps() else [v2.PILToTensor(), transform])
     want, _ = next(iter(data.DataLoader(datasets.ImageFolder(photo_folder, converted), 4)))
     for dataset in (encoded(photo_folder), datasets.ImageFolder(photo_folder)):

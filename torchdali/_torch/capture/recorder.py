@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import torchdali._torch.capture.pillow.hooks
-import torchdali._torch.capture.shortcuts.boxes  # noqa: F401  (These two register hooks.)
+import torchdali._torch.capture.shortcuts.boxes
+import torchdali._torch.capture.shortcuts.header  # noqa: F401  (These three register hooks.)
 from torchdali._torch.capture import hooks
 from torchdali._torch.capture.buffers import Buffer, Pool
 from torchdali._torch.capture.cached import Catalogue

@@ -1,5 +1,6 @@
 """Where Pillow's images become deferred, and the functions that would look at their pixels."""
 
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -82,6 +83,14 @@ def _decode(data: bytes | Callable[[], bytes], mode: str, size: tuple[int, int])
     return image.im
 
 
+def _contents(file: Any) -> Any:
+    file.seek(0)
+    if type(file) is io.BufferedReader and type(file.raw) is io.FileIO:
+        # `read` would copy it all once more, to join it to what it has buffered.
+        return os.pread(number := file.fileno(), os.fstat(number).st_size, 0)
+    return file.read()
+
+
 def _defer_jpeg(image: Any, fetch: Fetch) -> bool:
     mode, size, file = image.mode, image.size, image.fp
     is_whole = image.tile == [("jpeg", (0, 0, *size), 0, (mode, ""))] and not image.decoderconfig
@@ -94,8 +103,7 @@ def _defer_jpeg(image: Any, fetch: Fetch) -> bool:
         data = partial(fetch.catalogue.read, key, file.name, mode, size)
         file.seek(0, os.SEEK_END)
     else:
-        file.seek(0)
-        data = file.read()
+        data = _contents(file)
         if type(data) is not bytes or vouched(data) != (size[1], size[0], len(mode)):
             return False
         if not fetch.has_room(len(data)):
