@@ -27,7 +27,7 @@ from torchdali.pipeline import OperatorConcurrency, Pipeline, StreamPolicy, pipe
 
 if TYPE_CHECKING:
     from torchdali import auto_aug, loader, transforms
-    from torchdali.loader import DataLoader, EncodedImage, swap_dataloader
+    from torchdali.loader import DataLoader, EncodedImage, register_batched, swap_dataloader
 
 __version__ = "0.1.0"
 
@@ -56,6 +56,7 @@ __all__ = [
     "pipeline",
     "pipeline_def",
     "plugin",
+    "register_batched",
     "swap_dataloader",
     "tensors",
     "tfrecord",
@@ -68,6 +69,6 @@ def __getattr__(name: str) -> Any:
     # The last two need torchvision, whose import would cost every DALI program a second or two.
     if name in ("auto_aug", "loader", "transforms"):
         return importlib.import_module(f"torchdali.{name}")
-    if name in ("DataLoader", "EncodedImage", "swap_dataloader"):
+    if name in ("DataLoader", "EncodedImage", "register_batched", "swap_dataloader"):
         return getattr(importlib.import_module("torchdali.loader"), name)
     raise AttributeError(f"module 'torchdali' has no attribute {name!r}")

@@ -8,7 +8,7 @@ import PIL.Image
 import PIL.ImageDraw
 import pytest
 import torch
-from support.datasets import assert_same_batches, evaluation, in_memory, labels_of, paths
+from support.datasets import assert_same_batches, evaluation, in_memory, labels_of, paths, where
 from torch import nn
 from torch.utils import data
 from torchvision import datasets, tv_tensors
@@ -17,10 +17,6 @@ from torchvision.transforms import v2
 
 import torchdali
 from torchdali import DataLoader, EncodedImage, transforms
-
-
-def where(device):
-    return "cuda" if device == "gpu" else "cpu"
 
 
 def to_bgr(image):

@@ -8,7 +8,15 @@ import numpy as np
 import PIL.Image
 import pytest
 import torch
-from support.datasets import assert_same_batches, evaluation, in_memory, paths, to_float, training
+from support.datasets import (
+    assert_same_batches,
+    evaluation,
+    in_memory,
+    paths,
+    to_float,
+    training,
+    where,
+)
 from support.transforms import device_of
 from torch.utils import data
 from torchvision import datasets, tv_tensors
@@ -20,10 +28,6 @@ from torchdali import DataLoader, EncodedImage, transforms
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 Pair = collections.namedtuple("Pair", "image weight")
-
-
-def where(device):
-    return "cuda" if device == "gpu" else "cpu"
 
 
 class Doubled(datasets.ImageFolder):

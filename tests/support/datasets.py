@@ -70,3 +70,7 @@ def paths(loader):
 
 def labels_of(batches):
     return [label for _, labels in batches for label in labels.flatten().tolist()]
+
+
+def where(device):
+    return "cuda" if device == "gpu" else "cpu"

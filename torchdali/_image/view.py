@@ -321,6 +321,14 @@ class ImageView(Deferred, Shared):
         self._window, plan = replace(self._window, spreads=True), self._plan
         plan.channels = plan.target_channels = np.full_like(plan.channels, count)
 
+    def change_planes(self, change: Callable[[Batch, int], Batch]) -> None:
+        """Go on from what ``change`` makes of the CHW images so far. See ``mapped``."""
+        layout, so_far = self.layout, self.copy()
+        so_far.transpose("CHW")
+        changed = so_far.mapped(change, so_far.shapes, "CHW", self.dtype)
+        vars(self).update(vars(ImageView.of(changed, "CHW", self.workspace)))
+        self.transpose(layout)
+
     def add_effect(self, step: effects.Effect) -> None:
         """Change the result in place. Needs ``effects.is_available``."""
         self._effects.append(step)

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import traceback
 import weakref
 from collections import Counter
 from collections.abc import Iterator
@@ -96,21 +97,29 @@ def fetching(fetch: Fetch | None) -> Iterator[None]:
         current.fetch = outer
 
 
+def _name_of(calls: list[FrameType]) -> str:
+    """What a user would call some nested calls of libraries, given from the innermost on."""
+    for frame in calls:  # The innermost transform is the one in a `Compose` that is to blame.
+        if frame.f_code.co_name in ("forward", "__call__") and "self" in frame.f_locals:
+            return type(frame.f_locals["self"]).__name__
+    name = calls[-1].f_code.co_qualname if calls else ""
+    return "making an array" if name.endswith(("__array_interface__", "__array__")) else name
+
+
 def note_forced(call: str = "", decodes: bool = True) -> None:
     """Count an image that is being computed on the spot, against the user's line."""
     if (fetch := current.fetch) is None:
         return
-    frame: FrameType | None = sys._getframe(1)
-    innermost, last = None, ""
-    while frame is not None:
+    calls, place = [], ("", 0)
+    for frame, line in traceback.walk_stack(sys._getframe(1)):
         module = frame.f_globals.get("__name__", "")
-        if module.partition(".")[0] not in _LIBRARIES:
-            break
-        if not module.startswith("torchdali.") and frame.f_code.co_filename != "<hook>":
-            last, innermost = frame.f_code.co_qualname, innermost or frame
         if module.startswith("torchdali._torch.loader."):  # No code of the user's is running.
-            frame = innermost
             break
-        frame = frame.f_back
-    place = (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
-    fetch.forced[Cause(call or last, *place, decodes)] += 1
+        if frame.f_code.co_filename == "<hook>" or module.startswith("torchdali."):
+            continue
+        if module.partition(".")[0] not in _LIBRARIES:
+            place = frame.f_code.co_filename, line
+            break
+        if not module.startswith(("torch.nn.", "torch.utils.data._utils.fetch")):
+            calls.append(frame)
+    fetch.forced[Cause(call or _name_of(calls), *place, decodes)] += 1

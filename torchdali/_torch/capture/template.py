@@ -16,6 +16,7 @@ from torchdali._torch.loader.batches import is_dense_on_host, leaves_of, map_lea
 _PLAIN = {str, bytes, int, float, bool, type(None)}
 # How many objects deep a deferred tensor is looked for. One that is missed is forced.
 _DEPTH = 3
+IN_THE_BATCH = "a Pillow image in the batch"
 
 
 class Hole(int):
@@ -80,7 +81,7 @@ class Hollowing:
         self.has_others = True
         if isinstance(leaf, PIL.Image.Image):
             if type(core := vars(leaf).get("_im")) is DeferredCore:
-                leaf._im = core.real("a Pillow image in the batch")
+                leaf._im = core.real(IN_THE_BATCH)
         elif _holds_deferred(leaf) and (shell := copy.copy(leaf)) is not leaf:
             vars(shell).clear()
             return _Object(shell, map_leaves(self, vars(leaf)))

@@ -9,6 +9,7 @@ from torchdali._kernels import cuda
 from torchdali._runtime.redaction import safe_line
 from torchdali._torch.capture.fetch import NO_ROOM, Cause
 from torchdali._torch.capture.tally import Tally
+from torchdali._torch.capture.template import IN_THE_BATCH
 from torchdali._torch.loader.batches import steps_of
 from torchdali._torch.loader.fused.source import reads_ahead
 from torchdali._torch.loader.fused.tree import SampleTree
@@ -74,7 +75,7 @@ def describe_fused(loader: Any, runtime: Runtime, tree: SampleTree, plans: list[
 def _advice(cause: Cause) -> str:
     if cause == NO_ROOM:
         return "use fewer workers, a lower prefetch_factor, or a larger /dev/shm"
-    if not cause.file:
+    if cause.call == IN_THE_BATCH:
         return "turn it into a tensor in the dataset"
     return (
         "use Pillow's or torchvision's own calls there, move the step to the loader's `transform`, "

@@ -154,6 +154,8 @@ class DataLoader(data.DataLoader[_Sample]):
         self.transform, self.memory_format = transform, memory_format
         SkipPolicy(on_error, max_skipped), Limits(max_pixels)  # These check the arguments.
         self.on_error, self.max_skipped, self.max_pixels = on_error, max_skipped, max_pixels
+        if require_fast and not capture:
+            raise ValueError("`require_fast` needs `capture`")
         self.capture, self.require_fast = capture, require_fast
         check_cache(cache, cache_bytes)
         self.cache, self.cache_bytes = cache, cache_bytes

@@ -101,7 +101,6 @@ def _defer_jpeg(image: Any, fetch: Fetch) -> bool:
     if fetch.catalogue is not None and key in fetch.catalogue:
         source = Source(b"", size[::-1], image.filename, key=key)
         data = partial(fetch.catalogue.read, key, file.name, mode, size)
-        file.seek(0, os.SEEK_END)
     else:
         data = _contents(file)
         if type(data) is not bytes or vouched(data) != (size[1], size[0], len(mode)):
@@ -112,6 +111,8 @@ def _defer_jpeg(image: Any, fetch: Fetch) -> bool:
     image.im = DeferredCore(mode, size, Record.of(source, partial(_decode, data, mode, size)))
     if image._exclusive_fp and image._close_exclusive_fp_after_loading:
         file.close()
+    else:
+        file.seek(0, os.SEEK_END)
     image.tile, image.readonly, image.fp = [], 0, None
     return True
 
