@@ -1,6 +1,7 @@
 """Scratch memory, which is given back once the need for it has passed."""
 
 import os
+from collections.abc import Callable
 
 import torch
 
@@ -69,6 +70,7 @@ class MemoryUse:
             scratch_pool.release_unused()
         process.trim_heap()
 
-    def __del__(self) -> None:
-        if not threads.exiting.is_set() and self._process == os.getpid():
+    def __del__(self, is_exiting: Callable[[], bool] = threads.exiting.is_set) -> None:
+        """The module's own names may be gone by the time that Python exits."""
+        if not is_exiting() and self._process == os.getpid():
             self._release()

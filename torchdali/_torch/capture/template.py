@@ -26,8 +26,8 @@ class Hole(int):
 class _Object:
     """An object of the user's class, whose methods must not run while it has holes."""
 
-    def __init__(self, shell: Any, attributes: dict[str, Any]) -> None:
-        self.shell, self.attributes = shell, attributes
+    def __init__(self, shell: Any) -> None:
+        self.shell, self.attributes = shell, dict[str, Any]()
 
 
 def _attributes(value: Any) -> dict[str, Any]:
@@ -67,7 +67,6 @@ class Hollowing:
         if type(leaf) in _PLAIN:
             return leaf
         if id(leaf) not in self._holes:
-            self._holes[id(leaf)] = leaf  # An object may refer to itself.
             self._holes[id(leaf)] = self._replace(leaf)
         return self._holes[id(leaf)]
 
@@ -84,16 +83,21 @@ class Hollowing:
                 leaf._im = core.real(IN_THE_BATCH)
         elif _holds_deferred(leaf) and (shell := copy.copy(leaf)) is not leaf:
             vars(shell).clear()
-            return _Object(shell, map_leaves(self, vars(leaf)))
+            self._holes[id(leaf)] = hollow = _Object(shell)  # It may refer to itself.
+            hollow.attributes = map_leaves(self, vars(leaf))
+            return hollow
         return leaf
 
 
 def filled(template: Any, tensors: list[torch.Tensor]) -> Any:
     """``tensors`` has the real ones in order, and then the deferred ones in reverse."""
+    seen: set[int] = set()
 
     def fill(leaf: Any) -> Any:
         if type(leaf) is _Object:
-            vars(leaf.shell).update(map_leaves(fill, leaf.attributes))
+            if id(leaf) not in seen:
+                seen.add(id(leaf))
+                vars(leaf.shell).update(map_leaves(fill, leaf.attributes))
             return leaf.shell
         return tensors[leaf] if type(leaf) is Hole else leaf
 
