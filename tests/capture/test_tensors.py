@@ -17,7 +17,7 @@ from torchvision.transforms import functional as F
 from torchvision.transforms import v2
 
 from torchdali._torch.capture.fetch import Fetch, fetching
-from torchdali._torch.capture.tensors.assignment import Canvases
+from torchdali._torch.capture.tensors.assignment import canvases
 from torchdali._torch.capture.tensors.tensor import DeferredTensor
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -71,7 +71,7 @@ def cat_list(images):
 
 
 def nested(images):
-    with Canvases():
+    with canvases():
         batch = torch.zeros(
             (len(images), 3, 24, 30), dtype=images[0].dtype, device=images[0].device
         )
@@ -302,3 +302,15 @@ def test_a_worker_collates_without_pixels(monkeypatch):
     monkeypatch.setattr(torch.utils.data._utils.worker, "_worker_info", object())
     outcome = captured(lambda: default_collate(samples(v2.ToImage()))).check()
     assert (outcome.causes, outcome.calls, len(outcome.images)) == ([], 0, 1)
+
+
+@pytest.mark.parametrize("mode", [torch.inference_mode, torch.no_grad, canvases])
+def test_a_dataset_may_enter_modes_and_force_what_went_back_to_pillow(mode):
+    def run():
+        first = image()
+        with mode():
+            batch = torch.stack([first, image(1)])[:, :, 2:9].contiguous().mul_(2)
+            back = F.to_pil_image(image(2))
+            return batch, batch.view(2, -1).sum(1), torch.from_numpy(np.array(back)), image(3)[0]
+
+    assert len(captured(run).check().images) == 1

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from torchdali._torch.capture.fetch import current
+from torchdali._torch.capture.record import Record
 from torchdali._torch.capture.steps import tensors
 from torchdali._torch.capture.tensors.expression import Images, Known
 from torchdali._torch.capture.tensors.functions import assign, paint
@@ -82,25 +84,25 @@ def _like(func: Any, tensor: DeferredTensor, *args: Any, **kwargs: Any) -> Any:
     return func(tried.new_empty_strided(layout.shape, layout.strides))
 
 
-def has_deferred() -> bool:
-    return current.fetch is not None and current.fetch.has_deferred
-
-
-class Canvases(TorchFunctionMode):
-    """While it is entered, ``torch.zeros`` and its kin defer what could become a batch of images.
-
-    That is for a ``collate_fn`` which then copies deferred images into it.
-    """
-
+class _Canvases(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if args and func in (torch.zeros, torch.empty, torch.full):
             shape = args[0] if isinstance(args[0], list | tuple) else args
-            if len(shape) > 3 and shape[-3] in (1, 3) and has_deferred():
+            if len(shape) > 3 and shape[-3] in (1, 3):
                 result = _filled(func, func.__name__, args, kwargs)
                 if result is not NotImplemented:
                     return result
         return func(*args, **kwargs)
+
+
+def canvases() -> AbstractContextManager[Any]:
+    """In here, ``torch.zeros`` and its kin defer what could become a batch of images.
+
+    That is for a ``collate_fn`` which then copies deferred images into it.
+    """
+    fetch = current.fetch
+    return _Canvases() if fetch is not None and fetch.has_deferred else nullcontext()
 
 
 def is_zero(tensor: Any) -> bool:
@@ -135,7 +137,7 @@ def _store(target: DeferredTensor, value: torch.Tensor) -> Any:
         return NotImplemented
     content = target.buffer.content
     if type(content) is Images and (chosen := select(target.buffer.layout, target.placement)):
-        records = None
+        records: Sequence[Record] | None = None
         if chosen.window:
             if not isinstance(value, DeferredTensor) and _paint(target.buffer, chosen, value):
                 return target
@@ -149,12 +151,6 @@ def _store(target: DeferredTensor, value: torch.Tensor) -> Any:
     return change(assign, target, value)
 
 
-def _as_tensor(value: Any, dtype: torch.dtype) -> torch.Tensor:
-    if isinstance(value, torch.Tensor):
-        return value
-    return torch.empty((), dtype=dtype, device="cpu").fill_(number(value))
-
-
 @handles("copy_")
 def _copy(func: Any, target: Any, source: torch.Tensor, non_blocking: bool = False) -> Any:
     return _store(target, source)
@@ -162,9 +158,8 @@ def _copy(func: Any, target: Any, source: torch.Tensor, non_blocking: bool = Fal
 
 @handles("fill_", "zero_")
 def _fill(func: Any, target: Any, *value: Any) -> Any:
-    if func is torch.Tensor.zero_:
-        value = (*value, 0)
-    return _store(target, _as_tensor(*map(number, value), target.dtype))
+    dot = torch.empty((), dtype=target.dtype, device="cpu")
+    return _store(target, func(dot, *map(number, value)))
 
 
 @handles("__setitem__")

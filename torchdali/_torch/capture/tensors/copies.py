@@ -1,5 +1,6 @@
 """Calls that copy values into new memory: clones, casts, flips and padding."""
 
+import operator
 from functools import partial
 from typing import Any
 
@@ -101,7 +102,7 @@ def _repeat(func: Any, tensor: DeferredTensor, *counts: Any) -> Any:
 
 @handles(functional.pad)
 def _pad(func: Any, tensor: Any, pad: Any, mode: str = "constant", value: Any = None) -> Any:
-    margins, shape = tuple(map(number, pad)), [*tensor.shape]
+    margins, shape = tuple(map(operator.index, pad)), [*tensor.shape]
     if mode not in ("constant", "reflect", "replicate") or min(margins) < 0:
         return NotImplemented
     for at, margin in enumerate(margins):

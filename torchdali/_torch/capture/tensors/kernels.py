@@ -35,6 +35,9 @@ from torchdali._torch.capture.tensors.tensor import DeferredTensor, handles
 # Smaller images have special cases, and larger ones are left to torch, which may refuse them.
 _SIDES = range(3, 1 << 14)
 _NEAREST = ("nearest", "nearest-exact")
+_ADJUSTED = "brightness", "contrast", "saturation", "hue", "sharpness"
+_OTHER_COLOUR_KERNELS = "solarize", "posterize", "autocontrast", "equalize", "invert"
+_RANGES = {Kind.HUE: (-0.5, 0.5), Kind.POSTERIZE: (1, 7)}
 # The engine rounds bytes as v2 does.
 _EXACT_IN_V1 = {Kind.BRIGHTNESS, Kind.SOLARIZE, Kind.POSTERIZE, Kind.EQUALIZE, Kind.INVERT}
 _layouts: dict[Any, Layout | None] = {}
@@ -99,6 +102,12 @@ def _resized(
     return _record(images, tensor, call, step, size)
 
 
+def _left_to_torch(tensor: DeferredTensor) -> Any:
+    """For bytes that are resized as floats. Those of the engine could round the other way."""
+    tensor.make_real()
+    return NotImplemented
+
+
 @intercepts(v2.resize_image)
 def _resize_v2(image: Any, size: Any, interpolation: Any, max_size: Any, antialias: Any) -> Any:
     if type(image) is not DeferredTensor or image.ndim < 3:
@@ -106,7 +115,7 @@ def _resize_v2(image: Any, size: Any, interpolation: Any, max_size: Any, antiali
     mode = _geometry._check_interpolation(interpolation)
     size = _geometry._compute_resized_output_size(image.shape[-2:], size=size, max_size=max_size)
     if image.dtype == torch.uint8 and mode.value not in _NEAREST and not _resizes_bytes(mode):
-        return NotImplemented
+        return _left_to_torch(image)
     call = v2.resize_image, [*size], mode, None, bool(antialias)
     return _resized(image, size, mode.value, bool(antialias), call)
 
@@ -122,8 +131,7 @@ def _resize_v1(img: Any, size: Any, interpolation: Any, antialias: Any) -> Any:
     if not isinstance(img, DeferredTensor):
         return NotImplemented
     if img.dtype == torch.uint8 and interpolation not in _NEAREST:
-        img.make_real()  # It rounds floats, whose last bits the engine does not match.
-        return NotImplemented
+        return _left_to_torch(img)
     if interpolation == "lanczos":
         return NotImplemented
     call = v1.resize, [*size], interpolation, bool(antialias)
@@ -171,7 +179,8 @@ def _pad_v1(img: Any, padding: Any, fill: Any, padding_mode: Any) -> Any:
     return _padded(v1.pad, img, padding, fill, padding_mode) if is_plain else NotImplemented
 
 
-def _adjusts(kernel: Any, kind: Kind, lowest: float = 0, highest: float = 1e9) -> None:
+def _adjusts(kernel: Any, kind: Kind) -> None:
+    lowest, highest = _RANGES.get(kind, (0, 1e9))
     count = original_of(kernel).__code__.co_argcount - 1
 
     @intercepts(kernel)
@@ -201,20 +210,9 @@ def _has_step(kernel: Any, kind: Kind, images: Images, value: float) -> bool:
     return is_bytes or kind != Kind.EQUALIZE
 
 
-for _name, _kind, *_range in [
-    ("adjust_brightness", Kind.BRIGHTNESS),
-    ("adjust_contrast", Kind.CONTRAST),
-    ("adjust_saturation", Kind.SATURATION),
-    ("adjust_hue", Kind.HUE, -0.5, 0.5),
-    ("adjust_sharpness", Kind.SHARPNESS),
-    ("solarize", Kind.SOLARIZE),
-    ("posterize", Kind.POSTERIZE, 1, 7),
-    ("autocontrast", Kind.AUTOCONTRAST),
-    ("equalize", Kind.EQUALIZE),
-    ("invert", Kind.INVERT),
-]:
-    _adjusts(getattr(v1, _name), _kind, *_range)
-    _adjusts(getattr(v2, f"{_name}_image"), _kind, *_range)
+for _name in (*(f"adjust_{name}" for name in _ADJUSTED), *_OTHER_COLOUR_KERNELS):
+    for _kernel in getattr(v1, _name), getattr(v2, f"{_name}_image"):
+        _adjusts(_kernel, Kind[_name.removeprefix("adjust_").upper()])
 
 
 def _gray(kernel: Any, tensor: Any, channels: Any) -> Any:

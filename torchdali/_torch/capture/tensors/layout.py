@@ -120,7 +120,7 @@ def select(base: Layout, view: Layout) -> Selection | None:
     image = math.prod(sides)
     if len(base.shape) > 3 and _places(base, image) != [*range(math.prod(base.shape[:-3]))]:
         return None
-    corner = []
+    corner: list[int] = []
     for side, step, size, stride in zip(
         sides, steps, view.shape[-3:], view.strides[-3:], strict=True
     ):
@@ -131,8 +131,10 @@ def select(base: Layout, view: Layout) -> Selection | None:
         corner.append(start)
     if view.shape[-3] < sides[0] or (places := _places(view, image)) is None:
         return None
-    height, width = size = view.shape[-2:]
-    return Selection(places, None if size == sides[1:] else (corner[1], corner[2], height, width))
+    height, width = view.shape[-2:]
+    return Selection(
+        places, None if (height, width) == sides[1:] else (corner[1], corner[2], height, width)
+    )
 
 
 @lru_cache(_CACHED)

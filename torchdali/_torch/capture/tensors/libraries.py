@@ -7,7 +7,7 @@ import torch
 from torchvision.transforms.functional import pil_to_tensor
 
 from torchdali._torch.capture.hooks import intercepts, original_of
-from torchdali._torch.capture.tensors.assignment import Canvases, has_deferred
+from torchdali._torch.capture.tensors.assignment import canvases
 from torchdali._torch.capture.tensors.conversions import loaded
 from torchdali._torch.capture.tensors.tensor import is_deferred
 
@@ -17,9 +17,7 @@ def _with_canvases(function: Any) -> None:
 
     @intercepts(function)
     def collate(*args: Any, **kwargs: Any) -> Any:
-        if not has_deferred():
-            return NotImplemented
-        with Canvases():
+        with canvases():
             return original(*args, **kwargs)
 
 

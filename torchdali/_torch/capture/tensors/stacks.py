@@ -36,7 +36,8 @@ def records_of(tensor: Any) -> Sequence[Record] | None:
 
 def _unpatched(tensor: DeferredTensor) -> tuple[Record, list[tuple[Any, Any]]] | None:
     """An image before real patches were assigned to it, and those with their windows."""
-    content, patches = tensor.buffer.content, []
+    content: Any = tensor.buffer.content
+    patches: list[tuple[Any, Any]] = []
     while type(content) is Call and content.function is assign:
         (content, base, view), value = content.arguments
         chosen = view and len(base.shape) == 3 and select(base, view)

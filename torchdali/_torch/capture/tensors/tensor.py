@@ -133,7 +133,7 @@ class DeferredTensor(torch.Tensor, metaclass=_Impostor):
             return Operand(images, self.placement)
         return Operand(content, buffer.layout, self.placement)
 
-    def real(self, blames: bool = True) -> torch.Tensor:
+    def real(self, blames: bool = True) -> torch.Tensor:  # type: ignore[override]
         """An ordinary tensor that shares its memory from now on."""
         buffer = self.buffer
         with _lock, torch._C.DisableTorchFunction():
@@ -148,7 +148,7 @@ class DeferredTensor(torch.Tensor, metaclass=_Impostor):
             if not isinstance(self, DeferredTensor):  # Another thread was faster.
                 return self
             value = self.real()
-            if self._use_count() > 1:
+            if self._use_count() > 1:  # type: ignore[attr-defined]
                 return value
             # `swap_tensors` does the same, but refuses a tensor that has a weak reference.
             torch._C._swap_tensor_impl(self, value)
@@ -209,7 +209,7 @@ class DeferredImage(DeferredTensor, tv_tensors.Image):
     def wrap(cls, tensor: torch.Tensor, like: Any, **kwargs: Any) -> Any:
         return tensor.as_subclass(tv_tensors.Image)
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return repr(self.make_real())
 
 
