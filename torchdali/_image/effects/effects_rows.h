@@ -237,7 +237,7 @@ DEVICE void nearest_pixels(const EffectJob* job, int y, const int* restrict colu
     unsigned across_step = fixed_point(m[0]), down_step = fixed_point(m[3]);
     for (int x = 0; x < count; x++, across += across_step, down += down_step) {
       unsigned column = (int)across >> 16, line = (int)down >> 16;
-      found[x] = (column < width) & (line < height) ? line * width + column : -1;
+      found[x] = ((column < width) & (line < height)) ? line * width + column : -1;
     }
   }
 }
