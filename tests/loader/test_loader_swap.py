@@ -16,25 +16,8 @@ from torchvision import datasets
 
 import torchdali
 from torchdali._cli import main
-from torchdali._torch.loader.swap import loader as swapped
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-
-@pytest.fixture
-def swap(monkeypatch):
-    """Python cannot take a `__new__` away again, so one that does nothing is left."""
-
-    @functools.wraps(data.DataLoader.__init__)
-    def plain(cls, *args, **settings):
-        return object.__new__(cls)
-
-    data.DataLoader.__new__ = staticmethod(plain)
-    monkeypatch.setattr(data.DataLoader, "__iter__", data.DataLoader.__iter__)
-    monkeypatch.setattr(data.DataLoader, "explain", None, raising=False)
-    swapped._say_once.cache_clear()
-    yield torchdali.swap_dataloader
-    data.DataLoader.__new__ = staticmethod(plain)
 
 
 @pytest.fixture
@@ -121,12 +104,25 @@ def test_tensors_stay_where_the_dataset_has_put_them(swap):
     assert values.is_meta and labels.is_cpu and texts == ("text", "text")
 
 
+def test_require_fast_stops_a_loader_that_is_not(swap):
+    swap(require_fast=True)
+    with pytest.raises(RuntimeError, match="require_fast"):
+        next(iter(data.DataLoader(range(2))))
+
+
+class OwnFolder(datasets.ImageFolder):
+    def __getitem__(self, index):
+        return *super().__getitem__(index), index
+
+
 @pytest.mark.parametrize("on_device", [False, True])
-def test_the_models_gpu_decodes_and_batches_come_on_the_host(swap, folder, device, on_device):
+@pytest.mark.parametrize("kind", [datasets.ImageFolder, OwnFolder])
+def test_the_models_gpu_decodes_and_batches_come_on_the_host(swap, folder, device, on_device, kind):
+    folder = kind(folder.root, folder.transform)
     want = [*data.DataLoader(folder, 2)]
     model = torch.zeros(1, device="cuda" if device == "gpu" else "cpu")
-    swap(on_device=on_device)
-    loader = data.DataLoader(folder, 2)
+    swap(on_device=on_device, require_fast=True)
+    loader = data.DataLoader(folder, 2, num_workers=1)
     for _ in range(2):  # The second epoch has waves of several batches.
         assert_same_batches(got := [*loader], want)
         is_on_gpu = on_device and torch.cuda.is_available()

@@ -20,13 +20,6 @@ SETTINGS = {
 }
 
 
-@pytest.fixture
-def accelerate():
-    accelerate = pytest.importorskip("accelerate")
-    yield accelerate
-    accelerate.state.AcceleratorState._reset_state(True)
-
-
 def numbers(count=16):
     return in_memory(datasets.CIFAR10, count, v1.ToTensor())
 

@@ -23,6 +23,7 @@ from torchdali._showing.collated import descriptions_of, preview_collated, with_
 from torchdali._showing.grid import Destination
 from torchdali._torch.capture.buffers import room_for_each
 from torchdali._torch.capture.recorder import Recorder, patch_in_libraries
+from torchdali._torch.capture.tally import Tally
 from torchdali._torch.loader.accelerate import Timeout
 from torchdali._torch.loader.batches import steps_of
 from torchdali._torch.loader.cache import check_cache
@@ -35,6 +36,7 @@ from torchdali._torch.loader.fused.tree import SampleTree
 from torchdali._torch.loader.fused.worker_init import fixed_seed
 from torchdali._torch.loader.graph import Plan
 from torchdali._torch.loader.runtime import Runtime
+from torchdali._torch.loader.state import streams
 from torchdali._torch.loader.state.identity import checksum_of_batch, has_same_data, identity_of
 from torchdali._torch.loader.state.order import Order
 from torchdali._torch.loader.state.randomness import Continuation, Randomness, global_snapshot
@@ -43,6 +45,7 @@ from torchdali._torch.loader.state.samplers import ArrayBatches, draw_seed
 from torchdali._torch.loader.workers.collating import Collator, encoded_rows
 from torchdali._torch.loader.workers.pool import Workers
 from torchdali._torch.loader.workers.source import WorkerSource
+from torchdali._torch.loader.workers.stream import load_between_epochs
 
 _Sample = TypeVar("_Sample", covariant=True)
 _OWN_SETTINGS = (
@@ -62,9 +65,10 @@ _STATE_FORMS: State = {
     **dict.fromkeys(("batches", "rank"), int),
     **dict.fromkeys(("samples", "batch_size", "seed", "last_batch"), Integral | None),
     **{"start": dict, "first_draw": dict | None, "sampler_epochs": list, "skipped": [[str]]},
+    "streams": streams.FORM,
 }
 _STATE_DEFAULTS: State = {
-    **dict.fromkeys(("iterated", "first_batch", "data", "transforms")),
+    **dict.fromkeys(("iterated", "first_batch", "data", "transforms", "streams")),
     **{"draws": {}, "worker_draws": [], "skipped": []},
 }
 
@@ -133,14 +137,21 @@ class DataLoader(data.DataLoader[_Sample]):
         cache: str | None = None,
         cache_bytes: int | None = None,
     ) -> None:
-        batching = batch_size, shuffle, sampler, batch_sampler, num_workers, collate_fn
-        working = timeout, worker_init_fn, multiprocessing_context, generator
+        # By name, because Lightning may note these arguments, and replace some to rebuild it.
         super().__init__(
             dataset,
-            *batching,
-            pin_memory,
-            drop_last,
-            *working,
+            batch_size=batch_size,
+            shuffle=shuffle,
+            sampler=sampler,
+            batch_sampler=batch_sampler,
+            num_workers=num_workers,
+            collate_fn=collate_fn,
+            pin_memory=pin_memory,
+            drop_last=drop_last,
+            timeout=timeout,
+            worker_init_fn=worker_init_fn,
+            multiprocessing_context=multiprocessing_context,
+            generator=generator,
             prefetch_factor=prefetch_factor,
             persistent_workers=persistent_workers,
             pin_memory_device=pin_memory_device,
@@ -170,6 +181,7 @@ class DataLoader(data.DataLoader[_Sample]):
         # If a trainer has rebuilt a loader, these lead from one to the other.
         self._original: DataLoader[Any] | None = None
         self._successor: Callable[[], Any] | None = None
+        self._successors_tally: Tally | None = None
         # Lightning passes on only torch's arguments to a subclass that takes `**kwargs`.
         if type(original := loader_that_lightning_rebuilds()) is type(self):
             self._take_over(original)
@@ -216,19 +228,26 @@ class DataLoader(data.DataLoader[_Sample]):
         index = torch.cuda.current_device() if device.index is None else device.index
         return torch.device("cuda", index)
 
+    def _runtime_class(self) -> type[Runtime]:
+        return Runtime
+
     def _current_runtime(self) -> Runtime:
         threads, depth = self.num_workers or available_cores(), self.prefetch_factor or 2
         caching = self.cache, self.cache_bytes
         wanted = self._target(), threads, depth, Limits(self.max_pixels), caching
         runtime = self._runtime
-        if runtime is None or not runtime.serves(*wanted):
-            self._runtime = runtime = Runtime(*wanted)
+        kind = self._runtime_class()
+        if runtime is None or type(runtime) is not kind or not runtime.serves(*wanted):
+            self._runtime = runtime = kind(*wanted)
             self._workers = None
         return runtime
 
     def explain(self) -> str:
         """Say what runs where, and why, for the next epoch."""
+        if self._successor and (successor := self._successor()) is not None:
+            return successor.explain()
         runtime = self._current_runtime()
+        runtime.tally = self._successors_tally or runtime.tally  # The trainer has dropped it.
         try:
             return describe_fused(self, runtime, *plan_fusion(self, runtime))
         except NotFusable as reason:
@@ -271,8 +290,12 @@ class DataLoader(data.DataLoader[_Sample]):
         runtime = self._current_runtime()
         saved = self._resumed or (self._order.unused_state if self._order is not None else None)
         self._resumed = self._fingerprint = self._successor = None
-        if self._original is not None:
-            self._original._resumed = None
+        if self._successors_tally is runtime.tally:
+            runtime.tally = Tally()
+        self._successors_tally, original = None, self._original
+        while original is not None:
+            original._resumed, original._successors_tally = None, runtime.tally
+            original = original._original
         if saved is not None:
             draws = saved["draws"] if saved["rank"] == rank() else {}
             self._continuation = Continuation(draws)
@@ -307,10 +330,11 @@ class DataLoader(data.DataLoader[_Sample]):
         batched, skips = self.batch_sampler is not None, self.on_error == "skip"
         collator = Collator(self.collate_fn, batched, transforms, skips, pins, self.pin_memory)
         workers = self._workers
-        if saved or not (workers and workers.serves(collator)):
+        is_reused = not saved and workers is not None and workers.serves(collator)
+        states = None if self._is_indexed else self._stream_states(saved, is_reused)
+        if workers is None or not is_reused:
             collator.recorder = self._recorder()
-            workers = Workers(self, collator, saved)
-        is_reused = workers is self._workers
+            workers = Workers(self, collator, saved, states)
         self._workers = workers if self.persistent_workers else None
         source = self._index_sampler if self._is_indexed else workers
         self._order = order = self._new_order(source, saved)
@@ -318,11 +342,18 @@ class DataLoader(data.DataLoader[_Sample]):
         workers.indices.padding = 0 if is_reused else workers.draws.padding
         workers.loader._IterableDataset_len_called = self._IterableDataset_len_called  # It warns.
         order.worker_draws = workers.draws.states
+        order.streams = workers.streams = states
         with order.starting():
             batches = iter(workers if self._is_indexed else order)
         # Persistent workers leave the generators alone, so these may be as in the last epoch.
         self._seed = (self._seed or 0) + 1 if is_reused else order.entropy()
         return Epoch(WorkerSource(self, workers, batches, self._seed_of_rank(saved)), False)
+
+    def _stream_states(self, saved: State | None, reuses_workers: bool) -> streams.StreamStates:
+        goes_on = not saved and (reuses_workers or not self.num_workers)
+        earlier = self._order.streams if goes_on and self._order is not None else None
+        places = streams.usable(saved, self.num_workers) if saved else None
+        return streams.StreamStates(self.num_workers, places, earlier)
 
     def _recorder(self) -> Recorder | None:
         runtime = self._current_runtime()
@@ -352,7 +383,7 @@ class DataLoader(data.DataLoader[_Sample]):
         if self._successor and (successor := self._successor()) is not None:
             return successor.state_dict()
         if self._resumed is not None:
-            return copy.deepcopy(self._resumed)
+            return _copied(self._resumed)
         with self._drawing():
             progress = self._order_state() | {"draws": global_snapshot()}
         # Listing a large data set takes a while, so it is done once in an epoch.
@@ -360,7 +391,7 @@ class DataLoader(data.DataLoader[_Sample]):
             self._fingerprint = identity_of(self.dataset, self.transform)
         skipped = [[*pair] for pair in self._skip_reasons.items()]
         state = {**self._shape(), **progress, **self._fingerprint, "skipped": skipped}
-        return {"version": _STATE_VERSION, **_copied(state)}
+        return _copied({"version": _STATE_VERSION, **state})
 
     def _order_state(self) -> dict[str, Any]:
         order, seed = self._order, self._seed
@@ -377,7 +408,11 @@ class DataLoader(data.DataLoader[_Sample]):
             progress = order.state()
         if self._workers is not None:
             progress["worker_draws"] = self._workers.draws.states
-        return {"seed": seed, **progress}
+        has_begun = order is not None and not (order.is_over or lightning_has_ended_the_epoch())
+        # Other workers get new copies of the dataset in each epoch.
+        goes_on = has_begun or self._workers is not None or not self.num_workers
+        states = order.streams if order is not None and goes_on else None
+        return {"seed": seed, **progress, "streams": states and states.state(has_begun)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Make the next ``iter()`` continue from there."""
@@ -396,12 +431,17 @@ class DataLoader(data.DataLoader[_Sample]):
                     )
             if not self.in_order and self.num_workers:
                 raise ValueError("an epoch cannot be resumed with in_order=False")
+        state_dict["streams"] = streams.usable(state_dict, self.num_workers)
         # Lightning gives every rank the state of the first, whose data may be its own.
         if state_dict["rank"] == rank() and state_dict["data"] is not None:
             found = identity_of(self.dataset, self.transform)
             if has_same_data(state_dict, found, state_dict["batches"] > 0):
                 self._skip_reasons.clear()  # In place, for a rebuilt loader shares it.
                 self._skip_reasons.update(state_dict["skipped"])
+        if state_dict["streams"] and not self.num_workers:
+            (place,) = state_dict["streams"]["places"]
+            if place["stage"] != streams.RUNNING:  # Now, since the program may call `set_epoch`.
+                load_between_epochs(self.dataset, copy.deepcopy(place["state"]))
         self._resume_from(state_dict)
 
     def _resume_from(self, state: dict[str, Any]) -> None:
@@ -409,5 +449,8 @@ class DataLoader(data.DataLoader[_Sample]):
 
 
 def _copied(state: dict[str, Any]) -> dict[str, Any]:
-    """accelerate asks for a state with every batch, and ``deepcopy`` would take milliseconds."""
-    return pickle.loads(pickle.dumps(state))
+    """accelerate asks for a state with every batch, and ``deepcopy`` would take milliseconds.
+
+    A dataset's own states may be large. They are copies already, and are never changed.
+    """
+    return pickle.loads(pickle.dumps(state | {"streams": None})) | {"streams": state["streams"]}

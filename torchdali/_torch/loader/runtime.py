@@ -53,6 +53,11 @@ class Runtime:
         place, budget = self.caching
         self.cache = FileCache(place, budget, self.workspace) if place else None
 
+    @property
+    def results_device(self) -> torch.device:
+        """Where the executor leaves what it has made."""
+        return self.workspace.device
+
     def __del__(self) -> None:
         self.workspace.workers.abandon()
 

@@ -16,6 +16,7 @@ from torchdali._torch.loader.state.randomness import (
     restore_globals,
 )
 from torchdali._torch.loader.state.reserve import Reserve
+from torchdali._torch.loader.state.streams import StreamStates
 
 # A sampler may have no end.
 _MOST_BATCHES_SEARCHED = 10_000
@@ -49,6 +50,7 @@ class Order:
         loss: why the epoch cannot go on, if it cannot.
         worker_draws: of the processes that make the samples, if any.
         reserve: set if bad samples are replaced.
+        streams: set for an ``IterableDataset``. If they resume, nothing is replayed.
     """
 
     def __init__(
@@ -71,6 +73,8 @@ class Order:
         self.loss: str | None = None
         self.worker_draws: list[Snapshot] = []
         self.reserve: Reserve | None = None
+        self.streams: StreamStates | None = None
+        self._is_first = True
 
     @contextmanager
     def starting(self) -> Iterator[None]:
@@ -116,8 +120,8 @@ class Order:
             # That ends a generator, which would pass for the end of the epoch.
             self.loss = "the epoch was interrupted while it drew a batch"
             raise
-        if not self._indexed and self._first_batch is None:
-            self._first_batch = checksum_of_batch(batch)
+        if not self._indexed and self._is_first:
+            self._first_batch, self._is_first = checksum_of_batch(batch), False
         if self._indexed and (type(batch) is list or isinstance(batch, Iterator)):
             batch = list(batch)  # A sampler may use its list again.
         if self.reserve is not None:
@@ -171,9 +175,14 @@ class Order:
             if self._saved is None:
                 return
             count = 0
+            if self.delivered and self.streams is not None and self.streams.is_resumed:
+                count, self._is_first = self.delivered, False
+                self._first_batch = self._saved["first_batch"]
             while count < self.delivered and self._peek():
                 if isinstance(batch := self._peeked.pop(), Exception) and self._indexed:
                     raise batch
+                if self.streams is not None:
+                    self.streams.deliver()
                 count, self._last = count + 1, batch if self._indexed else None
                 self.skipped += len(batch) if self._indexed and isinstance(batch, Sized) else 1
             if not self.delivered:
@@ -206,6 +215,8 @@ class Order:
     def deliver(self) -> None:
         """Count one more batch as the user's, even if it fails."""
         self.delivered += 1
+        if self.streams is not None:
+            self.streams.deliver()
         self._last = self._given.popleft() if self._given else None
 
     def state(self, has_begun: bool = True) -> dict[str, Any]:

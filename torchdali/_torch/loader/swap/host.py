@@ -60,5 +60,9 @@ class HostRuntime(Runtime):
         super().__post_init__()
         self.device, self.executor = UNMOVED, _Downloading(self.workspace, self.depth)
 
+    @property
+    def results_device(self) -> torch.device:
+        return CPU
+
     def serves(self, device: Any = None, *settings: Any) -> bool:
         return device == self.workspace.device and super().serves(UNMOVED, *settings)

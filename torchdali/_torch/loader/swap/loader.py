@@ -12,8 +12,6 @@ from torch.utils import data
 
 from torchdali._engine.states import rank
 from torchdali._engine.trainers import device_of_accelerates_loop
-from torchdali._runtime.concurrency.threads import available_cores
-from torchdali._runtime.limits import Limits
 from torchdali._torch.capture import fetch
 from torchdali._torch.loader.loader import DataLoader
 from torchdali._torch.loader.runtime import Runtime
@@ -49,7 +47,7 @@ class SwappedDataLoader(DataLoader[Any]):
     @functools.wraps(data.DataLoader.__init__)
     def __init__(self, *args: Any, **settings: Any) -> None:
         inspect.signature(data.DataLoader.__init__).bind(self, *args, **settings)
-        super().__init__(*args, **settings)
+        super().__init__(*args, **settings, require_fast=options.require_fast)
         self._options, self._has_reported = options, False
         self._gpu: torch.device | None = None
         self._delivers_to: torch.device | None = None
@@ -66,14 +64,8 @@ class SwappedDataLoader(DataLoader[Any]):
         self._gpu = device if device.type == "cuda" else None
         return device
 
-    def _current_runtime(self) -> Runtime:
-        if self._options.on_device or self._delivers_to:
-            return super()._current_runtime()
-        threads, depth = self.num_workers or available_cores(), self.prefetch_factor or 2
-        wanted = self._target(), threads, depth, Limits(self.max_pixels)
-        if self._runtime is None or not self._runtime.serves(*wanted):
-            self._runtime, self._workers = HostRuntime(*wanted), None
-        return self._runtime
+    def _runtime_class(self) -> type[Runtime]:
+        return Runtime if self._options.on_device or self._delivers_to else HostRuntime
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         if is_inside_a_dataset():

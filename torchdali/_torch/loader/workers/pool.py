@@ -6,13 +6,15 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+from torch.utils.data import DataLoader, IterableDataset, IterDataPipe, get_worker_info
 
 from torchdali._runtime.concurrency.threads import exiting
 from torchdali._torch.capture.fetch import current
 from torchdali._torch.loader.guard import Guard, Padding
+from torchdali._torch.loader.state.streams import StreamStates
 from torchdali._torch.loader.workers.collating import Collator
 from torchdali._torch.loader.workers.draws import WorkerDraws
+from torchdali._torch.loader.workers.stream import Stream
 from torchdali._torch.transforms.encoded import dataset_has_decoded
 
 _SHARED_SETTINGS = (
@@ -43,32 +45,50 @@ def _start_worker(
     own: Callable[[int], None] | None, draws: WorkerDraws, collator: Collator, number: int
 ) -> None:
     info: Any = get_worker_info()
-    if is_guarded := isinstance(info.dataset, Guard):  # The user's code expects its own dataset.
-        object.__setattr__(info, "dataset", info.dataset.dataset)
+    if isinstance(wrapper := info.dataset, Guard | Stream):  # The user's code expects its own.
+        object.__setattr__(info, "dataset", wrapper.dataset)
+    if isinstance(wrapper, Stream):
+        wrapper.restore_seed(info)
     current.fetch = None  # The thread that has forked may have been fetching for another loader.
     if own is not None:
         own(number)
-    if is_guarded:
+    if isinstance(wrapper, Guard):
         draws.apply(number)
     if collator.recorder is not None:
         collator.recorder.start_worker()
 
 
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
 class Workers:
-    """A loader of torch's own, with the arguments of one of ours."""
+    """A loader of torch's own, with the arguments of one of ours.
+
+    Attributes:
+        streams: for an ``IterableDataset``, the newest epoch's.
+    """
 
     iterator: Any = None
 
     def __init__(
-        self, model: Any, collator: Collator, saved: dict[str, Any] | None, **changes: Any
+        self,
+        model: Any,
+        collator: Collator,
+        saved: dict[str, Any] | None,
+        streams: StreamStates | None = None,
+        **changes: Any,
     ) -> None:
         self.indices, self.collator, self._process = _Indices(), collator, os.getpid()
         settings = {name: getattr(model, name) for name in _SHARED_SETTINGS} | changes
         settings["pin_memory"] = model.pin_memory or collator.pins
         self.draws = WorkerDraws(settings["num_workers"], saved)
-        dataset = model.dataset
-        if isinstance(dataset, IterableDataset):
+        dataset, self.streams, settings["collate_fn"] = model.dataset, streams, collator
+        if isinstance(dataset, IterDataPipe):  # torch shards and seeds it, if it sees it.
             settings.update(batch_size=model.batch_size, drop_last=model.drop_last)
+        elif streams is not None:
+            dataset = Stream(model, collator, streams)
+            settings.update(batch_size=None, collate_fn=_unchanged)
         elif model.batch_sampler is None:
             settings.update(batch_size=None, sampler=self.indices)
         else:
@@ -77,14 +97,18 @@ class Workers:
             dataset = Guard(dataset, collator.skips, model.max_pixels)
         start = functools.partial(_start_worker, model.worker_init_fn, self.draws, collator)
         settings["worker_init_fn"] = start
-        self.loader = DataLoader(dataset, collate_fn=collator, **settings)
+        self.loader = DataLoader(dataset, **settings)
 
     def __iter__(self) -> Iterator[Any]:
         dataset_has_decoded.set(False)  # Forked workers would inherit it.
-        self.iterator = iter(self.loader)
-        if self.loader.num_workers or self.collator.recorder is None:
-            return self.iterator
-        return self.collator.recorder.in_process(self.iterator)
+        batches = self.iterator = iter(self.loader)
+        if not self.loader.num_workers and self.collator.recorder is not None:
+            batches = self.collator.recorder.in_process(batches)
+        if self.streams is None:
+            return batches
+        # torch would count the notes that have no batch, and warn that the length is wrong.
+        forget = functools.partial(setattr, self.iterator, "_IterableDataset_len_called", None)
+        return self.streams.follow(batches, forget)
 
     @property
     def has_batch(self) -> bool:
