@@ -1,6 +1,7 @@
 """torchvision's decoders and kernels on deferred tensors."""
 
 import io
+import itertools
 
 import pytest
 import torch
@@ -35,6 +36,9 @@ ROUNDED = {
     "bilinear": lambda f, x: f.resize(x, 15),
     "aliased": lambda f, x: f.resize(x, [15, 45], antialias=False),
     "bicubic": lambda f, x: f.resized_crop(x, 2, 3, 15, 20, [18, 18], Mode.BICUBIC),
+}
+# It would round floats in another way than either.
+COLOURS = {
     "contrast": lambda f, x: f.adjust_contrast(x, 0.63),
     "saturation": lambda f, x: f.adjust_saturation(x, 1.4),
     "hue": lambda f, x: f.adjust_hue(x, -0.2),
@@ -52,7 +56,8 @@ def run_all(calls, library, to, backend, data=COLOUR):
 def test_kernels_are_exact_for_bytes(library, backend):
     calls = [*EXACT.values(), lambda f, x: f.equalize(f.posterize(x, 3))]
     if library is v2:
-        calls += [*ROUNDED.values(), lambda f, x: f.permute_channels(x, [2, 0, 1])]
+        calls += [*ROUNDED.values(), *COLOURS.values()]
+        calls += [lambda f, x: f.permute_channels(x, [2, 0, 1])]
         calls += [lambda f, x: f.pad(x, 2, fill=[1, 2, 3])]
     outcome = run_all(calls, library, v1.pil_to_tensor, backend).check()
     assert (outcome.causes, outcome.calls) == ([], 0)
@@ -67,10 +72,13 @@ def test_kernels_round_floats_alike(library, backend):
     assert (outcome.causes, outcome.calls) == ([], 0)
 
 
-@pytest.mark.parametrize(("library", "data"), [(v1, COLOUR), (v1, GRAY), (v2, GRAY)], ids=range(3))
+@pytest.mark.parametrize(
+    ("library", "data"), [*itertools.product((v1, v2), (COLOUR, GRAY))], ids=range(4)
+)
 def test_what_the_engine_would_round_otherwise_is_left_to_torch(library, data):
-    calls = [*EXACT.values(), *ROUNDED.values(), lambda f, x: f.rotate(x, 9, Mode.BILINEAR)]
+    calls = [*(EXACT | ROUNDED | COLOURS).values(), lambda f, x: f.rotate(x, 9, Mode.BILINEAR)]
     run_all(calls, library, v1.pil_to_tensor, None, data).check()
+    run_all(COLOURS.values(), library, v1.to_tensor, None, data).check()
 
 
 @pytest.mark.parametrize("library", [v1, v2])

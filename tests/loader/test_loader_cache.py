@@ -14,6 +14,7 @@ from support import images
 from support.datasets import assert_same_batches, evaluation, paths
 from torch.utils import data
 from torchvision import datasets
+from torchvision.io import decode_image
 
 import torchdali
 from torchdali import DataLoader, EncodedImage
@@ -161,6 +162,24 @@ def test_a_full_catalogue_leaves_files_to_the_workers(root, whole_reads, monkeyp
     for _ in range(2):
         assert_same_batches(loader, torchs(root))
     assert whole_reads() == 2 * COUNT - 4
+
+
+class Decodes(Own):
+    forces = False
+
+    def open(self, path):
+        image = decode_image(path, "RGB", apply_exif_orientation=True)
+        return torch.from_numpy(image.numpy()) if self.forces else image
+
+
+def test_torchvisions_decoder(root, backend):
+    (root / "class0/turned.jpg").write_bytes(images.encode(images.picture(40, 60), orientation=6))
+    (root / "class0/other.png").write_bytes(images.encode(images.picture(40, 60), "PNG"))
+    device = backend.device.replace("gpu", "cuda")
+    loader = DataLoader(dataset := Decodes(root), 4, device=device, cache="gpu")
+    for dataset.forces in False, False, True:
+        assert_same_batches(loader, data.DataLoader(dataset, 4))
+    assert paths(loader)["read.cache"] == COUNT + 1
 
 
 class Forces(Own):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from array import array
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from torchdali._torch.capture.steps.common import BARRIERS, keep_one_channel
 Signature = tuple[tuple[Any, int, bool], ...]
 # Each view costs a plan. Further views of the same image decode it again.
 _MOST_VIEWS = 12
+_KEY = operator.itemgetter(0)
 
 
 class Run(NamedTuple):
@@ -112,22 +113,43 @@ def _bytes_of(data: Any) -> Any:
     )
 
 
-def _table(images: list[tuple[Step, ...]], keys: list[Any], contents: Contents) -> StepTable:
-    known: dict[Any, int] = {}
-    signatures: list[Signature] = []
-    kinds, starts, numbers, first = [], [], array("d"), contents.size
-    for steps, key in zip(images, keys, strict=True):
-        if (kind := known.setdefault(key, len(known))) == len(signatures):
-            signatures.append(tuple((s[0], len(s[1]) + 2 * len(s[2:]), len(s) > 2) for s in steps))
-        kinds.append(kind)
+@dataclass(eq=False)
+class _Shape:
+    """What images with the same kinds of steps share. It is quick to compare and to pickle."""
+
+    signature: Signature
+    barriers: int
+
+
+class _Shapes:
+    def __init__(self) -> None:
+        self.barriers: dict[tuple[Any, ...], int] = {}
+        self._shapes: dict[tuple[Any, ...], _Shape] = {}
+        self._kinds: dict[Any, tuple[Any, int, bool]] = {}
+
+    def of(self, steps: tuple[Step, ...]) -> _Shape:
+        if (shape := self._shapes.get(keys := tuple(map(_KEY, steps)))) is None:
+            kinds = ((s[0], len(s[1]) + 2 * len(s[2:]), len(s) > 2) for s in steps)
+            signature = tuple(self._kinds.setdefault(kind[0], kind) for kind in kinds)
+            own = tuple(key for key in keys if key[0] in BARRIERS)
+            number = self.barriers.setdefault(own, len(self.barriers))
+            self._shapes[keys] = shape = _Shape(signature, number)
+        return shape
+
+
+def _table(images: Sequence[Any], contents: Contents) -> StepTable:
+    known: dict[_Shape, int] = {}
+    kinds, starts, numbers, first = [], [], [], contents.size
+    for steps, shape, _ in images:
+        kinds.append(known.setdefault(shape, len(known)))
         starts += len(numbers), (own := contents.size) - first
         for step in steps:
-            numbers.extend(step[1])
+            numbers += step[1]
             if len(step) > 2:
                 piece = _bytes_of(step[2])
-                numbers.extend((contents.add(piece) - own, len(piece)))
-    arrays = np.array(kinds), np.array(starts).reshape(-1, 2), np.array(numbers)
-    return StepTable(signatures, *arrays, slice(first, contents.size))
+                numbers += contents.add(piece) - own, len(piece)
+    arrays = np.array(kinds), np.array(starts).reshape(-1, 2), np.array(numbers, np.float64)
+    return StepTable([shape.signature for shape in known], *arrays, slice(first, contents.size))
 
 
 def _runs(places: list[list[int]]) -> list[Run]:
@@ -151,7 +173,7 @@ def sort_into_lanes(
     """
     rows: list[tuple[Source, list[Any]]] = []
     newest: dict[Source, list[Any]] = {}
-    barriers: dict[Any, tuple[Any, ...]] = {}
+    shapes = _Shapes()
     found: list[list[list[int]]] = []
     for records, channels in stacks:
         found.append(places := [])
@@ -162,10 +184,8 @@ def sort_into_lanes(
             if views is None or len(views) == _MOST_VIEWS:
                 views = newest[record.source] = []
                 rows.append((record.source, views))
-            if (own := barriers.get(keys := tuple([step[0] for step in steps]))) is None:
-                own = barriers[keys] = tuple(key for key in keys if key[0] in BARRIERS)
             places.append(place := [0, len(views), 0])
-            views.append((steps, keys, own, place))
+            views.append((steps, shapes.of(steps), place))
 
     sorts: dict[Any, tuple[int, list[Any], list[Any]]] = {}
     stored: dict[Source, tuple[int, int]] = {}
@@ -176,16 +196,16 @@ def sort_into_lanes(
             piece = _bytes_of(data() if callable(data) else data)
             span = stored[source] = contents.add(piece), len(piece)
         channels = 0 if is_file else span[1] // (source.size[0] * source.size[1])
-        sort = channels, tuple([view[2] for view in views])
+        sort = channels, tuple([view[1].barriers for view in views])
         number, spans, members = sorts.setdefault(sort, (len(sorts), [], []))
         for view in views:
-            view[3][::2] = number, len(members)
+            view[2][::2] = number, len(members)
         spans += *span, *source.size, source.key
         members.append(views)
 
-    lanes = []
-    for sort, (_, spans, members) in sorts.items():
-        columns = ([*zip(*view, strict=True)] for view in zip(*members, strict=True))
-        tables = [_table(steps, keys, contents) for steps, keys, _, _ in columns]  # type: ignore[arg-type]
+    lanes, barriers = [], [*shapes.barriers]
+    for (channels, numbers), (_, spans, members) in sorts.items():
+        tables = [_table(view, contents) for view in zip(*members, strict=True)]
+        sort = channels, tuple(barriers[number] for number in numbers)
         lanes.append(Lane(sort, np.array(spans).reshape(-1, 5), tables))
     return lanes, [*map(_runs, found)]

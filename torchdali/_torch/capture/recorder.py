@@ -37,6 +37,13 @@ def patch_in_libraries() -> str | None:
     return patch_of(*hooks.intercepted())
 
 
+def _make_survivors_real(fetch: Fetch | None, kind: type = object) -> None:
+    with fetching(None):
+        for survivor in fetch.survivors() if fetch else ():
+            if isinstance(survivor, kind):
+                survivor.make_real()
+
+
 class Recorder:
     """The training process makes it, and each worker has a copy.
 
@@ -54,7 +61,7 @@ class Recorder:
         room: int,
         checks: bool,
         keeps_caches: bool,
-        checksum: Callable[[Any], int] | None,
+        checksum: Callable[[Any], int | None] | None,
         catalogue: Catalogue | None = None,
     ) -> None:
         self._catalogue = catalogue
@@ -91,16 +98,14 @@ class Recorder:
                 try:
                     return next(batches)
                 finally:
-                    self._make_survivors_real(fetch)
+                    # A stream's generator holds the tensors that it gave until it goes on. They
+                    # can wait, because unlike Pillow's images they work without hooks.
+                    is_stream = self._checksum is not None
+                    _make_survivors_real(self._previous)
+                    _make_survivors_real(fetch, DeferredCore if is_stream else object)
+                    self._previous = fetch
 
         return iter(fetch_one, object())
-
-    def _make_survivors_real(self, fetch: Fetch | None) -> None:
-        """A stream's generator still holds the tensors that it gave, but they need no hooks."""
-        with fetching(None):
-            for survivor in fetch.survivors() if fetch else ():
-                if self._checksum is None or type(survivor) is DeferredCore:
-                    survivor.make_real()
 
     def _allocate(self, size: int) -> Buffer:
         return self._pool.take(size) if self._is_worker else Buffer(np.empty(size, np.uint8))
@@ -119,7 +124,7 @@ class Recorder:
         tally, self._is_first = Tally.of(fetch, samples, sources, self._patch), False
         if self._is_worker:
             # This also installs the hooks of a library that the dataset has just imported.
-            self._make_survivors_real(self._previous)
+            _make_survivors_real(self._previous)
             self._previous, current.fetch = fetch, self._new_fetch()
         return Tallied(batch, tally)
 

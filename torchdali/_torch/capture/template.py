@@ -16,6 +16,7 @@ from torchdali._torch.loader.batches import is_dense_on_host, leaves_of, map_lea
 _PLAIN = {str, bytes, int, float, bool, type(None)}
 # How many objects deep a deferred tensor is looked for. One that is missed is forced.
 _DEPTH = 3
+_OWN_ATTRIBUTES = {"buffer", "placement", "_handle"}
 IN_THE_BATCH = "a Pillow image in the batch"
 
 
@@ -71,6 +72,8 @@ class Hollowing:
         return self._holes[id(leaf)]
 
     def _replace(self, leaf: Any) -> Any:
+        if isinstance(leaf, DeferredTensor) and not vars(leaf).keys() <= _OWN_ATTRIBUTES:
+            leaf = leaf.make_real()  # It keeps those of the user's.
         if isinstance(leaf, DeferredTensor):
             self.deferred.append(leaf)
             return Hole(-len(self.deferred))

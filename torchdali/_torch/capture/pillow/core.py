@@ -23,7 +23,7 @@ from torchdali._torch.capture.steps import pillow as steps
 MODES = ("RGB", "L")
 _CORE = type(Image.core.new("L", (1, 1)))
 # Decoded pixels are only sent to the engine if they are no more than its results usually are.
-_MOST_SENT_PIXELS = 640 * 640
+MOST_SENT_PIXELS = 640 * 640
 # Larger results are left to Pillow, which has its own ways to refuse them.
 _LONGEST_SIDE = 1 << 14
 _TURNS = {Image.Transpose[name] for name in ("ROTATE_90", "ROTATE_270", "TRANSPOSE", "TRANSVERSE")}
@@ -143,7 +143,7 @@ class DeferredCore:
         """The record to which steps can be added. For real pixels, it starts from a copy."""
         if (pixels := self._pixels) is None:
             return self.record
-        if self.mode not in MODES or not 0 < self.size[0] * self.size[1] <= _MOST_SENT_PIXELS:
+        if self.mode not in MODES or not 0 < self.size[0] * self.size[1] <= MOST_SENT_PIXELS:
             return None
         kept = pixels.copy()
         source = Source(around(kept).tobytes, self.size[::-1], is_counted=not self._is_blamed)

@@ -87,7 +87,9 @@ def _contents(file: Any) -> Any:
     file.seek(0)
     if type(file) is io.BufferedReader and type(file.raw) is io.FileIO:
         # `read` would copy it all once more, to join it to what it has buffered.
-        return os.pread(number := file.fileno(), os.fstat(number).st_size, 0)
+        data = os.pread(number := file.fileno(), os.fstat(number).st_size, 0)
+        if data.startswith(file.peek()):
+            return data
     return file.read()
 
 

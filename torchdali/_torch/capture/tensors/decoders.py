@@ -1,6 +1,10 @@
 """The decoders of ``torchvision.io``."""
 
 import io
+import os
+import struct
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -10,9 +14,10 @@ from PIL import Image
 from torchvision.io import ImageReadMode
 from torchvision.io import image as library
 
+from torchdali._torch.capture.cached import key_of
 from torchdali._torch.capture.fetch import Fetch, current
 from torchdali._torch.capture.hooks import intercepts, original_of
-from torchdali._torch.capture.pillow.core import _MOST_SENT_PIXELS, is_size
+from torchdali._torch.capture.pillow.core import MOST_SENT_PIXELS, is_size
 from torchdali._torch.capture.pillow.jpeg import vouched
 from torchdali._torch.capture.record import Record, Source
 from torchdali._torch.capture.steps import pillow
@@ -21,6 +26,7 @@ from torchdali._torch.capture.tensors.layout import Layout, in_order_of, interle
 from torchdali._torch.capture.tensors.tensor import deferred, of_record
 
 _APP1, _START_OF_SCAN = 0xE1, 0xDA
+_FRAMES = 0xC0, 0xC1, 0xC2
 # Pillow's transpositions: whether each swaps the axes, and which it then reverses.
 _TRANSPOSITIONS = {
     0: (False, [2]),
@@ -34,8 +40,10 @@ _TRANSPOSITIONS = {
 _decode_image, _decode_jpeg = original_of(library.decode_image), original_of(library.decode_jpeg)
 
 
-def _decode(data: bytes, mode: ImageReadMode, turns: bool = False) -> torch.Tensor:
-    file = torch.frombuffer(bytearray(data), dtype=torch.uint8)
+def _decode(
+    data: bytes | Callable[[], bytes], mode: ImageReadMode, turns: bool = False
+) -> torch.Tensor:
+    file = torch.frombuffer(bytearray(data() if callable(data) else data), dtype=torch.uint8)
     return torch.ops.image.decode_jpeg(file, mode.value, turns)
 
 
@@ -92,19 +100,55 @@ def _deferred_file(fetch: Fetch, file: Any, name: str, mode: Any, turns: Any) ->
         return None
     if (found := vouched(data := file.numpy().tobytes())) is None:
         return None
-    size, components = found[:2], found[2]
+    return _deferred_jpeg(fetch, Source(data, found[:2], name), found[2], data, data, mode, turns)
+
+
+def _header_of(file: Any) -> tuple[bytes, tuple[int, int, int]]:
+    """The segments of a usual JPEG up to its first scan, and its size and components."""
+    header, found = file.read(2), (0, 0, 0)
+    while header.startswith(b"\xff\xd8") and len(start := file.read(4)) == 4 and start[0] == 0xFF:
+        header += start + (body := file.read(max(int.from_bytes(start[2:]) - 2, 0)))
+        if start[1] == _START_OF_SCAN:
+            break
+        if start[1] in _FRAMES and len(body) > 5:
+            found = struct.unpack_from(">xHHB", body)
+    return header, found
+
+
+def _cached_file(fetch: Fetch, name: str, mode: Any, turns: Any) -> Any:
+    """The same for a path, by way of the loader's cache."""
+    if fetch.catalogue is None or type(turns) is not bool or not os.path.isfile(name):
+        return None
+    with suppress(OSError), open(name, "rb") as file:
+        header, found = _header_of(file)
+        if not found[2] or not (key := key_of(file, found)):
+            return None
+        data: Any = partial(fetch.catalogue.read, key, name, found)
+        source = Source(b"", found[:2], name, key=key)
+        if key not in fetch.catalogue:
+            source.data = data = file.read()
+            if vouched(data) != found:
+                return None
+        return _deferred_jpeg(fetch, source, found[2], data, header, mode, turns)
+    return None
+
+
+def _deferred_jpeg(
+    fetch: Fetch, source: Any, components: int, data: Any, header: bytes, mode: Any, turns: bool
+) -> Any:
+    size = source.size
     mode = ImageReadMode.__members__.get(mode.upper()) if isinstance(mode, str) else mode
     # In gray, a file with colours gives its luma, which is not what Pillow computes.
     keeps = mode is ImageReadMode.UNCHANGED or (mode is ImageReadMode.GRAY and components == 1)
     channels = components if keeps else 3 if mode is ImageReadMode.RGB else 0
-    segments = _exif_segments(data) if turns else b""
+    segments = _exif_segments(header) if turns else b""
     if channels not in (1, 3) or segments is None or not (is_size(size) and _decodes_as_pillow()):
         return None
-    if not fetch.has_room(len(data)):
+    if not fetch.has_room(len(source.data)):
         return None
     getattr(library, "_warn_deprecated", lambda: None)()
     fetch.has_deferred = True
-    record = Record.of(Source(data, size, name), partial(_decode, data, mode))
+    record = Record.of(source, partial(_decode, data, mode))
     if segments:
         return _upright(record, channels, segments)
     return of_record(record, channels, torch.uint8, interleaved)
@@ -115,7 +159,7 @@ def _deferred_pixels(fetch: Fetch, image: Any, name: str) -> Any:
     if image.ndim != 3 or image.dtype != torch.uint8 or len(image) not in (1, 3):
         return image
     channels, height, width = image.shape
-    if not 0 < height * width <= _MOST_SENT_PIXELS:
+    if not 0 < height * width <= MOST_SENT_PIXELS:
         return image
 
     def pixels() -> bytes:
@@ -132,6 +176,8 @@ def _image(input: Any, mode: Any, apply_exif_orientation: Any) -> Any:
     if (fetch := current.fetch) is None:
         return NotImplemented
     name = "" if isinstance(input, torch.Tensor) else str(input)
+    if name and (image := _cached_file(fetch, name, mode, apply_exif_orientation)) is not None:
+        return image
     file = input if isinstance(input, torch.Tensor) else library.read_file(name)
     image = _deferred_file(fetch, file, name, mode, apply_exif_orientation)
     if image is None:

@@ -38,8 +38,8 @@ _NEAREST = ("nearest", "nearest-exact")
 _ADJUSTED = "brightness", "contrast", "saturation", "hue", "sharpness"
 _OTHER_COLOUR_KERNELS = "solarize", "posterize", "autocontrast", "equalize", "invert"
 _RANGES = {Kind.HUE: (-0.5, 0.5), Kind.POSTERIZE: (1, 7)}
-# The engine rounds bytes as v2 does.
-_EXACT_IN_V1 = {Kind.BRIGHTNESS, Kind.SOLARIZE, Kind.POSTERIZE, Kind.EQUALIZE, Kind.INVERT}
+# For the others, the engine only rounds as torchvision does with v2 and bytes.
+_ALWAYS_EXACT = {Kind.BRIGHTNESS, Kind.SOLARIZE, Kind.POSTERIZE, Kind.EQUALIZE, Kind.INVERT}
 _layouts: dict[Any, Layout | None] = {}
 
 
@@ -201,7 +201,7 @@ def _has_step(kernel: Any, kind: Kind, images: Images, value: float) -> bool:
     is_bytes = images.dtype == torch.uint8
     if kind in (Kind.CONTRAST, Kind.SATURATION, Kind.HUE) and images.channels == 1:
         return False
-    if is_bytes and kernel.__module__ == v1.__name__ and kind not in _EXACT_IN_V1:
+    if (not is_bytes or kernel.__module__ == v1.__name__) and kind not in _ALWAYS_EXACT:
         return False
     if kind == Kind.SOLARIZE:
         return value <= (255 if is_bytes else 1)

@@ -4,6 +4,7 @@ import copy
 import io
 from collections import OrderedDict, UserDict
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +20,7 @@ from torchvision.transforms.functional import pil_to_tensor
 from torchdali._runtime.cuda import driver
 from torchdali._torch.capture.packed import Packed
 from torchdali._torch.capture.recorder import Recorder, Tallied
+from torchdali._torch.capture.tensors.assignment import canvases
 from torchdali._torch.capture.tensors.tensor import DeferredTensor
 from torchdali._torch.loader.batches import is_dense_on_host, leaves_of, map_leaves
 from torchdali._torch.loader.guard import Fetched, Padding
@@ -181,7 +183,8 @@ class Collator:
             if (worker := get_worker_info()) is not None:
                 report.worker, report.draws = worker.id, self._new_draws()
             return Fetched(batch, report)
-        batch = self._collate(samples)
+        with nullcontext() if self.collate is default_collate else canvases():
+            batch = self._collate(samples)
         if self.recorder is None:
             return self._parcel(batch)
         count = len(samples) if self.batches and isinstance(samples, list) else 0
