@@ -19,13 +19,14 @@ _parse = original_of(JpegImagePlugin.JpegImageFile._open)
 
 def _without_tables(file: Any) -> tuple[bytes, dict[int, list[int]], int] | None:
     """A shorter header, the quantisation tables and the scan's offset, if all is as usual."""
-    head, at, marker = file.read(_USUAL_HEADER), 2, 0
+    head, at, marker = file.peek() if hasattr(file, "peek") else file.read(_USUAL_HEADER), 2, 0
     kept, tables, has_dropped = [head[:2]], {}, False
     while marker != _SCAN:
         if len(head) < at + 4 or head[at] != 0xFF:
             return None
         marker, end = head[at + 1], at + 2 + (head[at + 2] << 8 | head[at + 3])
         if len(head) < end + 4:
+            file.seek(len(head))
             head += file.read(end + _USUAL_HEADER - len(head))
         if not at + 4 <= end <= len(head):
             return None
