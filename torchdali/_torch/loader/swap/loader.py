@@ -42,9 +42,9 @@ class SwappedDataLoader(DataLoader[Any]):
     # the methods in the class, or else with `hasattr`.
     state_dict = load_state_dict = None  # type: ignore[assignment]
     # accelerate need not be taught: it rebuilds with torch's class, and so gets this one.
-    timeout = 0  # type: ignore[assignment]
+    timeout = 0
 
-    @functools.wraps(data.DataLoader.__init__)
+    @functools.wraps(data.DataLoader.__init__)  # type: ignore[misc]
     def __init__(self, *args: Any, **settings: Any) -> None:
         inspect.signature(data.DataLoader.__init__).bind(self, *args, **settings)
         super().__init__(*args, **settings, require_fast=options.require_fast)

@@ -77,6 +77,7 @@ class Workers:
         collator: Collator,
         saved: dict[str, Any] | None,
         streams: StreamStates | None = None,
+        /,
         **changes: Any,
     ) -> None:
         self.indices, self.collator, self._process = _Indices(), collator, os.getpid()
@@ -101,7 +102,8 @@ class Workers:
 
     def __iter__(self) -> Iterator[Any]:
         dataset_has_decoded.set(False)  # Forked workers would inherit it.
-        batches = self.iterator = iter(self.loader)
+        self.iterator = iter(self.loader)
+        batches: Iterator[Any] = self.iterator
         if not self.loader.num_workers and self.collator.recorder is not None:
             batches = self.collator.recorder.in_process(batches)
         if self.streams is None:

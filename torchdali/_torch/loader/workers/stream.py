@@ -142,7 +142,8 @@ class Cursor:
 
     def _take(self) -> Any:
         """The samples of one batch."""
-        size, samples = self._stream.batch_size, []
+        size = self._stream.batch_size
+        samples: list[Any] = []
         try:
             while not self._has_ended and len(samples) < (size or 1):
                 samples.append(next(self._samples))
