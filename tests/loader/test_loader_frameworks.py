@@ -148,7 +148,6 @@ def test_lightnings_trainer(swap, photo_folder, swaps):
     def fit(make):
         lightning.seed_everything(0, verbose=False)
         quiet = ("logger", "enable_progress_bar", "enable_checkpointing", "enable_model_summary")
-        quiet += ("inference_mode",)
         trainer = lightning.Trainer(accelerator="cpu", max_epochs=2, **dict.fromkeys(quiet, False))
         trainer.fit(model := Model(make))
         trainer.predict(model)

@@ -39,7 +39,10 @@ def copy_as(tensor: DeferredTensor, tried: torch.Tensor) -> DeferredTensor:
 
 
 @handles(
-    "clone", "contiguous", "to", "type", "type_as", "cpu", *_CASTS, torch.ops.aten._to_copy.default
+    *("clone", "contiguous", "to", "type", "type_as", "cpu", *_CASTS),
+    torch.ops.aten._to_copy.default,
+    # In inference mode, which Lightning validates in, `as_tensor` comes as one of these.
+    *(torch.ops.aten.to.device, torch.ops.aten.to.dtype, torch.ops.aten.to.dtype_layout),
 )
 def _copy(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
     if not isinstance(tensor, DeferredTensor):

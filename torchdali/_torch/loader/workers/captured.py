@@ -91,4 +91,4 @@ class Replaying:
             executor.submit(replayer.work([(lane, packed.buffer)]), 1) for lane in packed.lanes
         ]
         images = packed.images([future.result()[0].deliver() for future in futures], replayer)
-        return [stack.to(self._runtime.workspace.device) for stack in images]
+        return [stack.to(self._runtime.results_device) for stack in images]

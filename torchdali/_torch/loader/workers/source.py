@@ -202,7 +202,7 @@ class WorkerSource(LoaderSource):
         return self._captured(chosen, position, waves)
 
     def _captured(self, batches: list[Any], position: int, waves: int = 1) -> Group[Pending]:
-        tickets, device = [], self._runtime.workspace.device
+        tickets, device = [], self._runtime.results_device
         for number, fetched in enumerate(batches):
             report = fetched.report if isinstance(fetched, Fetched) else Report()
             rest = _Captured(Arrival(_batch_in(fetched), device), report)
