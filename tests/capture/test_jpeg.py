@@ -45,10 +45,19 @@ def in_torchvision(file):
     return image.permute(1, 2, 0).numpy()
 
 
+def without_metadata(file):
+    """Pillow's pixels, also of a file that ``Image.open`` objects to."""
+    height, width, components = vouched(file)
+    mode = "L" if components == 1 else "RGB"
+    return np.asarray(Image.frombytes(mode, (width, height), file, "jpeg", mode, "").convert("RGB"))
+
+
 def assert_sound(files, backend):
     """Whole, and in the top left corner, for which the engine skips the rest of each scan."""
     assert all(map(vouched, files))
-    want = [*map(in_torchvision, files)]
+    for file in files:  # Its pixels depend on the age of its libjpeg, but it must not fail.
+        in_torchvision(file)
+    want = [*map(without_metadata, files)]
     for file, pixels in zip(files, want, strict=True):
         for loads_truncated in False, True:
             if (got := in_pillow(file, loads_truncated)) is not None:

@@ -6,6 +6,7 @@ import itertools
 import pytest
 import torch
 from PIL import Image
+from support import jpeg_writer
 from support.tensors import captured, jpeg, opened
 from torch.nn.functional import interpolate
 from torchvision.io import decode_image, decode_jpeg, read_file, read_image
@@ -129,6 +130,12 @@ def test_exif_orientation(orientation):
 
     outcome = captured(decode).check()
     assert (outcome.causes, len(outcome.images)) == ([], 5)
+
+
+def test_torchvision_itself_decodes_an_unusual_subsampling():
+    file = as_tensor(jpeg_writer.write(70, 40, ((1, 2), (1, 1), (1, 1))))
+    (images,) = captured(lambda: decode_image(file)).check().images
+    assert callable(images.records[0].source.data)
 
 
 def test_a_bad_file_raises_in_the_dataset():

@@ -8,7 +8,7 @@ def vouched(data: bytes) -> tuple[int, int, int] | None:
     """The height, width and number of components of a JPEG that is sure to decode.
 
     Pillow's ``load`` and torchvision's ``decode_jpeg`` raise nothing for such a file, and the
-    engine gives their pixels. That holds for the first image of a file with several. Metadata is
+    engine gives Pillow's pixels. That holds for the first image of a file with several. Metadata is
     not judged, so ``Image.open`` may still object to it.
     """
     found = native.library().check_jpeg(data, len(data))

@@ -27,6 +27,10 @@ from torchdali._torch.capture.tensors.tensor import deferred, of_record
 
 _APP1, _START_OF_SCAN = 0xE1, 0xDA
 _FRAMES = 0xC0, 0xC1, 0xC2
+# Versions of libjpeg upsample 4:4:0 in different ways.
+_USUAL_SAMPLINGS = {
+    luma + chroma for luma in (b"\x11", b"\x21", b"\x22") for chroma in (b"", b"\x11\x11")
+}
 # Pillow's transpositions: whether each swaps the axes, and which it then reverses.
 _TRANSPOSITIONS = {
     0: (False, [2]),
@@ -70,11 +74,14 @@ def _transposed(method: int, image: torch.Tensor) -> torch.Tensor:
 
 
 def _exif_segments(data: bytes) -> bytes | None:
+    """``None`` unless the header is plain, and its subsampling one that has been tried."""
     at, found = 2, b""
     while data[at] == 0xFF and (marker := data[at + 1]) != 0xFF:
         if marker == _START_OF_SCAN:
             return found
         end = at + 2 + int.from_bytes(data[at + 2 : at + 4])
+        if marker in _FRAMES and data[at + 11 : end : 3] not in _USUAL_SAMPLINGS:
+            return None
         at, found = end, found + data[at:end] * (marker == _APP1)
     return None
 
@@ -141,7 +148,7 @@ def _deferred_jpeg(
     # In gray, a file with colours gives its luma, which is not what Pillow computes.
     keeps = mode is ImageReadMode.UNCHANGED or (mode is ImageReadMode.GRAY and components == 1)
     channels = components if keeps else 3 if mode is ImageReadMode.RGB else 0
-    segments = _exif_segments(header) if turns else b""
+    segments = _exif_segments(header)
     if channels not in (1, 3) or segments is None or not (is_size(size) and _decodes_as_pillow()):
         return None
     if not fetch.has_room(len(source.data)):
@@ -149,7 +156,7 @@ def _deferred_jpeg(
     getattr(library, "_warn_deprecated", lambda: None)()
     fetch.has_deferred = True
     record = Record.of(source, partial(_decode, data, mode))
-    if segments:
+    if segments and turns:
         return _upright(record, channels, segments)
     return of_record(record, channels, torch.uint8, interleaved)
 
