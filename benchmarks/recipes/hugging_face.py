@@ -53,14 +53,15 @@ class InTrainer(Program):
     def loader(self, kind: Callable[..., Any], batch_size: int, passes: int, **options: Any) -> Any:
         from transformers import Trainer, TrainingArguments
 
+        is_pinned = options["pin_memory"]
         with tempfile.TemporaryDirectory() as folder:
             arguments = TrainingArguments(
                 folder,
                 per_device_train_batch_size=batch_size,
                 remove_unused_columns=False,
                 report_to="none",
-                use_cpu=not options.get("pin_memory"),
-                accelerator_config={"non_blocking": True},
+                use_cpu=not is_pinned,
+                accelerator_config={"non_blocking": is_pinned},
                 **{f"dataloader_{name}": value for name, value in options.items()},
             )
             trainer = Trainer(torch.nn.Linear(1, 1), arguments, self.collate_fn, self.dataset)

@@ -62,7 +62,7 @@ def check(name, data, is_random, device, workers):
     _, want = run(name, data, is_random, torch.utils.data.DataLoader, **options)
     loader, got = run(name, data, is_random, ours, **options)
     assert len(want) == 2
-    assert [*differences(got, want)] == []
+    assert [*differences(got, want, rounds=device == "gpu")] == []
     if name == "image-folder":
         assert "One fused pipeline" in loader.explain()
     else:

@@ -46,10 +46,20 @@ def _parts(value):
     return value if isinstance(value, Mapping) else None
 
 
-def _tensor_differences(got, want):
+def _are_same(got, want, rounds):
+    is_same = (got == want) | (got.isnan() & want.isnan())
+    if not (rounds and want.is_floating_point() and want.numel()):
+        return is_same
+    # A float32 position in an image of a hundred pixels is good to about 1e-5 of a pixel.
+    values = want.double().nan_to_num(0, 0, 0)
+    extent = values.max().clamp(min=0) - values.min().clamp(max=0)
+    return is_same | ((got.double() - values).abs() <= 1e-5 * extent)
+
+
+def _tensor_differences(got, want, rounds):
     if (got.shape, got.dtype) != (want.shape, want.dtype):
         yield f"is {got.dtype} {[*got.shape]}, not {want.dtype} {[*want.shape]}"
-    elif not (is_same := (got == want) | (got.isnan() & want.isnan())).all():
+    elif not (is_same := _are_same(got, want, rounds)).all():
         gap = (got.double() - want.double())[~is_same].abs().max()
         yield f"differs in {int((~is_same).sum())} of {want.numel()} values, by up to {gap:.3g}"
     elif want.is_contiguous() and not got.is_contiguous():
@@ -58,15 +68,19 @@ def _tensor_differences(got, want):
         yield "has another canvas"
 
 
-def differences(got, want, place=""):
-    """In structure, exact types and every value, on whatever device."""
+def differences(got, want, rounds=False, place=""):
+    """In structure, exact types and every value, on whatever device.
+
+    ``rounds`` is for batches that CUDA kernels made. Only their floats may differ, in rounding.
+    """
     if type(got) is not type(want):
         kinds = [
             repr(x)[-300:] if isinstance(x, Exception) else type(x).__name__ for x in (got, want)
         ]
         yield f"{place} is {kinds[0]}, not {kinds[1]}"
     elif isinstance(want, torch.Tensor):
-        yield from (f"{place} {text}" for text in _tensor_differences(got.cpu(), want.cpu()))
+        for text in _tensor_differences(got.cpu(), want.cpu(), rounds):
+            yield f"{place} {text}"
     elif isinstance(want, np.ndarray):
         if got.dtype != want.dtype or not np.array_equal(got, want):
             yield f"{place} is another array"
@@ -77,4 +91,4 @@ def differences(got, want, place=""):
         yield f"{place} has {[*found]}, not {[*wanted]}"
     else:
         for key in wanted:
-            yield from differences(found[key], wanted[key], f"{place}[{key!r}]")
+            yield from differences(found[key], wanted[key], rounds, f"{place}[{key!r}]")
