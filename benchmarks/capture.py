@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import functools
+import math
 import multiprocessing
 import os
 import re
@@ -27,8 +28,8 @@ from recipes import RECIPES, Data, Program
 
 from torchdali import DataLoader
 
-# An epoch must outlast a measurement, even at the speed of the fused pipeline.
-EPOCH = 2**20
+# An epoch must outlast a measurement, even at this many samples a second.
+HIGHEST_RATE = 200_000
 PROFILE_SECONDS = 1.0
 
 
@@ -184,7 +185,8 @@ def main() -> None:
     torch.set_num_threads(1)
     multiprocessing.set_start_method("fork")
     options.gpu = not options.cpu and torch.cuda.is_available()
-    options.passes = -(-EPOCH // options.files)
+    seconds = options.warm_up + options.seconds + 2 * PROFILE_SECONDS
+    options.passes = math.ceil(HIGHEST_RATE * seconds / options.files)
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # One for each tensor.
     print("Rates are samples/s. Times are CPU microseconds a sample, in workers + main process.\n")

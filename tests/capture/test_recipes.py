@@ -1,5 +1,7 @@
 """The benchmark's training recipes give torch's batches, and all but OpenCV's are captured."""
 
+import re
+import subprocess
 import sys
 from functools import partial
 from pathlib import Path
@@ -12,8 +14,9 @@ from support.comparison import differences, seed_everything, share_captured
 
 import torchdali
 
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 # Only for this import, because other modules there have the names of installed packages.
-with mock.patch.object(sys, "path", [str(Path(__file__).parents[2] / "benchmarks"), *sys.path]):
+with mock.patch.object(sys, "path", [str(BENCHMARKS), *sys.path]):
     from recipes import RECIPES, Data
 
 ON_ARRAYS = {"albumentations", "opencv"}
@@ -56,8 +59,10 @@ def run(name, data, is_random, kind, **options):
     return loader, [*loader]
 
 
-def check(name, data, is_random, device, workers):
-    options = {"num_workers": workers, "pin_memory": device == "gpu"}
+@pytest.mark.parametrize(("name", "is_random"), CASES)
+def test_a_recipe_gives_the_batches_of_torch(data, device, name, is_random):
+    """Random steps run in workers, as in training, and fixed ones in this process."""
+    options = {"num_workers": 2 * is_random, "pin_memory": device == "gpu"}
     ours = partial(torchdali.DataLoader, device="cuda" if device == "gpu" else device)
     _, want = run(name, data, is_random, torch.utils.data.DataLoader, **options)
     loader, got = run(name, data, is_random, ours, **options)
@@ -69,7 +74,8 @@ def check(name, data, is_random, device, workers):
         assert share_captured(loader) == (name not in ON_ARRAYS), loader.explain()
 
 
-@pytest.mark.parametrize(("name", "is_random"), CASES)
-def test_a_recipe_gives_the_batches_of_torch(data, device, name, is_random):
-    """Random steps run in workers, as in training, and fixed ones in this process."""
-    check(name, data, is_random, device, workers=2 * is_random)
+def test_the_benchmark_runs(photo_folder):
+    options = ["--cpu", "--recipes=own", "--files=24", "--batch-size=4", "--workers=1"]
+    options += ["--warm-up=0", "--seconds=0", "--data", photo_folder]
+    output = subprocess.check_output([sys.executable, BENCHMARKS / "capture.py", *options])
+    assert re.search(rb"\| own \| [\d,]+ \| [\d,]+ \| [\d.]+ \| 100% \|", output)

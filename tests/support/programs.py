@@ -23,6 +23,7 @@ from support.programs import Pair, Sample
 
 def read(path): return pathlib.Path(path).read_bytes()
 def digest(value): return zlib.crc32(np.asarray(value).tobytes())
+def strides(x): return [step for step, side in zip(x.stride(), x.shape) if side != 1]
 def white(image): return (255,) * len(image.getbands())
 def labelled(image):
     size = image.height, image.width
@@ -177,14 +178,14 @@ TENSOR_STEPS = [
     "y = x.new_<zeros((3, 99, 99))|full((3, 99, 99), 7)>; y[:, 1:9, :8] = x[:3, :8, :8]; x = y",
     "y = <x|x|x.clone()|x[:, 1:]|x.detach()|x[:1]|x.contiguous()|x.float()|tv_tensors.Image(x)>",
     "y = <x|x[:, 1:]|x[:1]|x.transpose(1, 2)|x.clone()>; <x|y>.<add_(1)|mul_(2)|fill_(1)>",
-    "notes.append((type(x) in (torch.Tensor, int), x.is_contiguous(), x.stride()))",
+    "notes.append((type(x) in (torch.Tensor, int), x.is_contiguous(), strides(x)))",
     "x, y = y, x",
     "views.append(<x|y>)",
     "notes.append((x.shape, x.dtype, x.device, x.ndim, x.numel(), x.requires_grad, x is y))",
     "notes.append((isinstance(x, tv_tensors.Image), torch.is_tensor(x), F2.get_size(x)))",
 ]
 TENSOR_STEPS_ON_PIXELS = [
-    "notes.append(<digest(x)|digest(y)|x.max().item()|x[0, 0, :3].tolist()|x.stride()>)",
+    "notes.append(<digest(x)|digest(y)|x.max().item()|x[0, 0, :3].tolist()|strides(x)>)",
     "<x|y>[<0|..., :3, 2:5|:, 0>] = 1",
     "<x|y>.<add_(1)|mul_(2)|clamp_(0, 1)|zero_()>",
     "x += 1",
