@@ -19,6 +19,7 @@ from torchdali import DataLoader
 from torchdali._engine import executor
 from torchdali._torch.capture.steps import common
 from torchdali._torch.loader import loader as loader_module
+from torchdali._torch.loader.workers.pool import Workers
 
 CROP = v1.Compose([v1.RandomResizedCrop(24), v1.RandomHorizontalFlip(), v1.ToTensor()])
 
@@ -91,6 +92,8 @@ def test_tensors_in_an_object_of_the_users(device, photo_folder, workers):
 
 def test_batches_that_are_ready_are_planned_together(device, photo_folder, monkeypatch):
     monkeypatch.setattr(executor.Executor, "grouping", lambda *arguments: (2, 2))
+    if device == "cpu":  # Only the queue of the thread that pins shows what has come.
+        monkeypatch.setattr(Workers, "ready", 3)
     waves, plan = [], executor.Executor.plan
     monkeypatch.setattr(executor.Executor, "plan", lambda *a: waves.append(a[2]) or plan(*a))
     jitter = v1.Compose([v1.RandAugment(), CROP])

@@ -151,5 +151,18 @@ def test_headers_are_read_as_pillow_reads_them():
             want = opened(data)
             with fetching(Fetch(False)):
                 assert opened(data) == want
+                assert opened(data) == want  # It may now be copied from the first.
             shortened += header._without_tables(io.BytesIO(data)) is not None
     assert shortened > 300
+
+
+def test_a_header_that_differs_only_in_size_is_not_read_again(tmp_path, monkeypatch):
+    for number, data in enumerate(FILES):
+        (tmp_path / f"{number}.jpg").write_bytes(data)
+    with fetching(Fetch(False)), Image.open(tmp_path / "0.jpg") as first:
+        first.info["mine"], first.quantization[0][0] = 1, 999
+        monkeypatch.setattr(header, "_open", None)
+        got = Image.open(tmp_path / "1.jpg")
+    with got, Image.open(tmp_path / "1.jpg") as want:
+        assert vars(got) | {"fp": got.fp.name} == vars(want) | {"fp": want.fp.name}
+        assert got.tobytes() == want.tobytes() and got.fp is None

@@ -90,8 +90,9 @@ class Pool:
         number = [*fitting, *free, len(self._slots)][0]
         if not fitting:
             # The margin lets it take the next batches too.
-            slot = torch.zeros(_HEADER + size + size // 4, dtype=torch.uint8, device="cpu")
-            self._slots[number : number + 1] = [(slot.share_memory_(), slot.numpy())]
+            memory = torch.UntypedStorage._new_shared(_HEADER + size + size // 3)
+            slot = torch.empty(0, dtype=torch.uint8, device="cpu").set_(memory)
+            self._slots[number : number + 1] = [(slot, slot.numpy())]
         slot, flags = self._slots[number]
         flags[_IN_USE] = 1
         return _Sent(slot, (self._name, os.getpid(), number), not fitting)

@@ -19,7 +19,7 @@ from torchdali._torch.capture.replay import Replayer
 from torchdali._torch.capture.template import Hollowing, filled
 from torchdali._torch.capture.tensors import expression
 
-# torch sends each tensor as a file of its own, which takes longer than copying this much.
+# torch sends each tensor as a file of its own, which takes longer than copying this much twice.
 _SMALL_BYTES = 1 << 18
 _CHECKED_IMAGES = 2
 # Blurs and warps may differ in a few values. Other arithmetic shows in many more.
@@ -32,12 +32,16 @@ class _Small(NamedTuple):
     offset: int
     dtype: torch.dtype
     shape: tuple[int, ...]
+    strides: tuple[int, ...]
     kind: type[torch.Tensor]
     attributes: dict[str, Any]
 
-    def view(self, region: torch.Tensor) -> torch.Tensor:
-        data = region[self.offset :].view(self.dtype)
-        tensor = data[: torch.Size(self.shape).numel()].view(self.shape)
+    def view(self, regions: dict[torch.dtype, torch.Tensor]) -> torch.Tensor:
+        """``regions`` has the bytes, and keeps the other views of them."""
+        if (region := regions.get(self.dtype)) is None:
+            region = regions[self.dtype] = regions[torch.uint8].view(self.dtype)
+        start = region.storage_offset() + self.offset // self.dtype.itemsize
+        tensor = region.as_strided(self.shape, self.strides, start)
         tensor = tensor if self.kind is torch.Tensor else tensor.as_subclass(self.kind)
         vars(tensor).update(self.attributes)
         return tensor
@@ -65,6 +69,7 @@ class Packed:
     """
 
     checksum: int | None = None
+    _small: torch.Tensor | None = None
 
     def __init__(
         self, template: Any, hollowing: Hollowing, allocate: Callable[[int], Buffer], checks: bool
@@ -84,16 +89,18 @@ class Packed:
         self._expected = [_expected(stack.records[0]) for stack in checked]
 
     def _store(self, tensor: torch.Tensor, contents: Contents) -> _Small | int:
-        if tensor.nbytes > _SMALL_BYTES:
+        if tensor.nbytes > _SMALL_BYTES and tensor.is_shared():
             self.large.append(tensor)
             return len(self.large) - 1
         plain = tensor if type(tensor) is torch.Tensor else tensor.as_subclass(torch.Tensor)
-        flat = plain.resolve_conj().resolve_neg().contiguous().view(-1)
-        data = flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy().data
-        return _Small(contents.add(data), plain.dtype, (*plain.shape,), type(tensor), vars(tensor))
+        plain = plain.resolve_conj().resolve_neg().contiguous()
+        data = plain.as_strided((plain.numel(),), (1,)).view(torch.uint8).numpy().data
+        form = plain.dtype, (*plain.shape,), plain.stride(), type(tensor), vars(tensor)
+        return _Small(contents.add(data), *form)
 
     def pin(self) -> Packed:
         self.large = [pin_memory(tensor) for tensor in self.large]
+        self._small = self._copied_out(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
         return self
 
     def pin_memory(self) -> Packed:
@@ -105,9 +112,12 @@ class Packed:
         """Call it once, in the training process. It returns what must be moved to the device."""
         for lane in self.lanes:
             lane.arrive(self.buffer.array)
-        small = staging(self._small_bytes, device)
-        small.numpy()[:] = self.buffer.array[: self._small_bytes]
-        return [small, *self.large]
+        return [self._copied_out(device) if self._small is None else self._small, *self.large]
+
+    def _copied_out(self, device: torch.device) -> torch.Tensor:
+        small, contents = staging(self._small_bytes, device), self.buffer.array[: self._small_bytes]
+        small.numpy()[: len(contents)] = contents  # A dropped epoch's buffer is empty.
+        return small
 
     def images(self, results: list[list[Batch]], replayer: Replayer) -> list[torch.Tensor]:
         return replayer.stacks(results, self._stacks)
@@ -121,7 +131,7 @@ class Packed:
 
     def batch(self, images: list[torch.Tensor], moved: list[torch.Tensor]) -> Any:
         """``moved`` is what ``arrive`` gave, on the images' device."""
-        small, *large = moved
+        small, large = {torch.uint8: moved[0]}, moved[1:]
         real = [large[own] if isinstance(own, int) else own.view(small) for own in self._real]
         made = self._program.run(images, real[self._constants :])
         return filled(self.template, real[: self._constants] + made[::-1])

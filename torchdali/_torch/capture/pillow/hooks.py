@@ -69,14 +69,6 @@ def _set_core(self: Any, im: Any) -> Any:
     return NotImplemented
 
 
-@intercepts(Image.open)
-def _note_opening(*arguments: Any, **settings: Any) -> Any:
-    """A canvas may be made for an image before that is loaded."""
-    if (fetch := current.fetch) is not None:
-        fetch.has_deferred = True
-    return NotImplemented
-
-
 def _decode(data: bytes | Callable[[], bytes], mode: str, size: tuple[int, int]) -> Any:
     data = data() if callable(data) else data
     (image := _new(mode, size, None)).frombytes(data, "jpeg", mode, "")

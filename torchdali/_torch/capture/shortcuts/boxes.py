@@ -1,5 +1,6 @@
 """``RandomIoUCrop``'s search for a window, which takes it milliseconds with tensors."""
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ def _search(crop: Any, rows: int, columns: int, boxes: np.ndarray) -> dict[str, 
     sides = single(columns), single(rows)
     starts, ends = boxes[:, :2], boxes[:, 2:]
     centres, areas = (single(0.5) * (starts + ends)).tolist(), (ends - starts).prod(axis=1)
+    sizes = areas.tolist()
     while (wanted := crop.options[draws.below(len(crop.options))]) < 1:
         for _ in range(crop.trials):
             across, down = draws.two_chances()
@@ -33,13 +35,14 @@ def _search(crop: Any, rows: int, columns: int, boxes: np.ndarray) -> dict[str, 
             left, top = int(single(columns - width) * across), int(single(rows - height) * down)
             right, bottom = left + width, top + height
             inside = [left < x < right and top < y < bottom for x, y in centres]
-            if not any(inside):
+            # Most windows fail because they are far larger than any box.
+            if max(compress(sizes, inside), default=-1) < wanted * width * height * 0.999:
                 continue
             window = np.array([left, top, right, bottom], single)
             shared = np.maximum(np.minimum(ends, window[2:]) - np.maximum(starts, window[:2]), 0)
             common = shared[:, 0] * shared[:, 1]
             overlaps = common / (areas + single(width) * single(height) - common)
-            if overlaps[inside].max() < single(wanted):
+            if not any(inside) or overlaps[inside].max() < single(wanted):
                 continue
             place = {"top": top, "left": left, "height": height, "width": width}
             return place | {"is_within_crop_area": torch.tensor(inside)}

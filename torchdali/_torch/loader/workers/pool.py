@@ -1,9 +1,12 @@
 """torch's loader and its worker processes, which must end promptly."""
 
 import functools
+import itertools
 import os
+import queue
 import threading
 from collections.abc import Callable, Iterator
+from multiprocessing import connection
 from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset, IterDataPipe, get_worker_info
@@ -113,24 +116,34 @@ class Workers:
         return self.streams.follow(batches, forget)
 
     @property
-    def has_batch(self) -> bool:
-        """Whether one has come from a worker. It need not be the one that is due."""
+    def ready(self) -> int:
+        """How many of the next batches have come from the workers."""
         iterator = self.iterator
         if getattr(iterator, "_shutdown", True):
-            return False
-        is_kept = len(iterator._task_info.get(iterator._rcvd_idx, ())) == 2
-        return is_kept or not iterator._data_queue.empty()
+            return 0
+        tasks, results = iterator._task_info, iterator._data_queue
+        arrived = {number for number, task in tasks.items() if len(task) == 2}
+        if isinstance(results, queue.Queue):  # It comes after the thread that pins them.
+            arrived.update(result[0] for result in results.queue.copy())
+        elif not results.empty():
+            arrived.add(iterator._rcvd_idx)  # It may be another, but a pipe does not show that.
+        due = (n for n, task in tasks.items() if n in arrived or iterator._workers_status[task[0]])
+        in_turn = itertools.takewhile(arrived.__contains__, due)
+        return len([*in_turn] if self.loader.in_order else arrived)
 
     def serves(self, collator: Collator) -> bool:
         return self.collator == collator and not self.loss() and self.iterator is not None
 
-    def loss(self) -> str | None:
+    def loss(self, is_suspected: bool = True) -> str | None:
         """If a process has died, end the others. torch would go on without its batches.
 
         torch has no public way to reach its processes, so this class alone reads its private names.
         """
         iterator = self.iterator
-        if not getattr(iterator, "_shutdown", True):
+        if getattr(iterator, "_shutdown", True):
+            return None
+        # Asking each process would hand the GIL to the engine's threads that many times.
+        if is_suspected or connection.wait([process.sentinel for process in iterator._workers], 0):
             for process, is_due in zip(iterator._workers, iterator._workers_status, strict=True):
                 if process.exitcode or (is_due and process.exitcode == 0):
                     self.stop()

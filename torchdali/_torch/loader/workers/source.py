@@ -123,7 +123,7 @@ class WorkerSource(LoaderSource):
         self._graphs: dict[int, Graph] = {}
         self._replaying = Replaying(self._runtime, self._layout)
         self._taken: deque[Any] = deque()
-        self._is_capturing = False
+        self._full_group = 0  # How many batches, while workers send captured ones.
         self._has_plain_stacks = workers.collator.batches and loader.collate_fn is default_collate
         is_limited = loader.max_pixels < MAX_PIXELS
         self._needs_encoded_images = is_limited and not can_limit_pixels(loader.dataset)
@@ -150,23 +150,29 @@ class WorkerSource(LoaderSource):
     def check(self) -> None:
         if self.loader.num_workers or self._runtime.has_decoded:
             self._runtime.workspace.workers.require_own_process()
-        self.order.loss = self.order.loss or self._workers.loss()
+        self.order.loss = self.order.loss or self._workers.loss(not self._full_group)
         dataset_has_decoded.set(False)  # The user's loop may have looked at an image.
 
     def next(self, is_awaited: bool) -> list[Group[Pending]]:
         taken = self._taken
-        # The engine is quicker than the workers, so what it has made must not wait for them.
-        if self._is_capturing and not (is_awaited or taken or self._workers.has_batch):
+        if self._full_group and not is_awaited and not self._is_worth_a_group():
             return []
         fetched = taken.popleft() if taken else self._take()
         if isinstance(fetched, _Failure):
             raise fetched.pop()
         position = self._number * _POSITIONS
-        self._is_capturing = isinstance(_batch_in(fetched), Packed) and self.loader.num_workers > 0
-        group = self._gathered(fetched, position) if self._is_capturing else None
+        self._full_group = min(isinstance(_batch_in(fetched), Packed), self.loader.num_workers)
+        group = self._gathered(fetched, position) if self._full_group else None
         group = group or self._group(fetched, position)
         self._number += len(group.tickets)
         return [group]
+
+    def _is_worth_a_group(self) -> bool:
+        """Never wait for batches ahead of time, and let them add up while others are left."""
+        under_way = self.loader.num_workers * self.loader.prefetch_factor
+        is_running_out = self._number - self.order.delivered <= self.depth + 1
+        least = 1 if is_running_out else max(min(self._full_group, under_way // 2), 1)
+        return len(self._taken) + self._workers.ready >= least
 
     def _take(self) -> Any:
         while (fetched := next(self._batches)) is Padding:
@@ -187,8 +193,9 @@ class WorkerSource(LoaderSource):
         if not are_alike(packed, packed):
             return None
         batches, waves = self.executor.grouping(len(packed.lanes[0].places))
-        alike = 1
-        while alike < batches * waves and (len(taken) >= alike or self._workers.has_batch):
+        alike, self._full_group = 1, batches * waves
+        most = min(self._full_group, 1 + len(taken) + self._workers.ready)
+        while alike < most:
             if len(taken) < alike:
                 try:
                     taken.append(self._take())
