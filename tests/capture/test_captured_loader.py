@@ -93,7 +93,7 @@ def test_tensors_in_an_object_of_the_users(device, photo_folder, workers):
 def test_batches_that_are_ready_are_planned_together(device, photo_folder, monkeypatch):
     monkeypatch.setattr(executor.Executor, "grouping", lambda *arguments: (2, 2))
     if device == "cpu":  # Only the queue of the thread that pins shows what has come.
-        monkeypatch.setattr(Workers, "ready", 3)
+        monkeypatch.setattr(Workers, "progress", lambda self: (3, 3))
     waves, plan = [], executor.Executor.plan
     monkeypatch.setattr(executor.Executor, "plan", lambda *a: waves.append(a[2]) or plan(*a))
     jitter = v1.Compose([v1.RandAugment(), CROP])

@@ -115,21 +115,20 @@ class Workers:
         forget = functools.partial(setattr, self.iterator, "_IterableDataset_len_called", None)
         return self.streams.follow(batches, forget)
 
-    @property
-    def ready(self) -> int:
-        """How many of the next batches have come from the workers."""
+    def progress(self) -> tuple[int, int]:
+        """How many of the next batches have come from the workers, and how many are under way."""
         iterator = self.iterator
         if getattr(iterator, "_shutdown", True):
-            return 0
+            return 0, 0
         tasks, results = iterator._task_info, iterator._data_queue
         arrived = {number for number, task in tasks.items() if len(task) == 2}
         if isinstance(results, queue.Queue):  # It comes after the thread that pins them.
             arrived.update(result[0] for result in results.queue.copy())
         elif not results.empty():
             arrived.add(iterator._rcvd_idx)  # It may be another, but a pipe does not show that.
-        due = (n for n, task in tasks.items() if n in arrived or iterator._workers_status[task[0]])
+        due = [n for n, task in tasks.items() if n in arrived or iterator._workers_status[task[0]]]
         in_turn = itertools.takewhile(arrived.__contains__, due)
-        return len([*in_turn] if self.loader.in_order else arrived)
+        return len([*in_turn] if self.loader.in_order else arrived), len(due)
 
     def serves(self, collator: Collator) -> bool:
         return self.collator == collator and not self.loss() and self.iterator is not None

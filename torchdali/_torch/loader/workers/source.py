@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import time
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -63,6 +64,9 @@ from torchdali._torch.transforms.structure import Samples
 # Batches may differ in size, and a resumed epoch only knows how many came before. So each batch
 # has this many positions to itself.
 _POSITIONS = 1 << 32
+# Planning one captured batch takes nearly as long as planning many, so a user who has run out of
+# batches waits this many seconds for a whole group.
+_PATIENCE = 0.1
 
 
 @dataclass
@@ -155,7 +159,9 @@ class WorkerSource(LoaderSource):
 
     def next(self, is_awaited: bool) -> list[Group[Pending]]:
         taken = self._taken
-        if self._full_group and not is_awaited and not self._is_worth_a_group():
+        if is_awaited and self._full_group > 1:
+            self._has_a_group(_PATIENCE)
+        elif not is_awaited and self._full_group and not self._has_a_group(0):
             return []
         fetched = taken.popleft() if taken else self._take()
         if isinstance(fetched, _Failure):
@@ -167,12 +173,17 @@ class WorkerSource(LoaderSource):
         self._number += len(group.tickets)
         return [group]
 
-    def _is_worth_a_group(self) -> bool:
-        """Never wait for batches ahead of time, and let them add up while others are left."""
-        under_way = self.loader.num_workers * self.loader.prefetch_factor
-        is_running_out = self._number - self.order.delivered <= self.depth + 1
-        least = 1 if is_running_out else max(min(self._full_group, under_way // 2), 1)
-        return len(self._taken) + self._workers.ready >= least
+    def _has_a_group(self, patience: float) -> bool:
+        """Whether enough batches have come. Waiting costs little, for the workers go on."""
+        deadline = time.monotonic() + patience
+        most = self.loader.num_workers * self.loader.prefetch_factor // 2
+        while True:
+            ready, under_way = self._workers.progress()
+            if len(self._taken) + ready >= min(self._full_group, most or 1) or ready == under_way:
+                return True
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(_PATIENCE / 25)
 
     def _take(self) -> Any:
         while (fetched := next(self._batches)) is Padding:
@@ -194,7 +205,7 @@ class WorkerSource(LoaderSource):
             return None
         batches, waves = self.executor.grouping(len(packed.lanes[0].places))
         alike, self._full_group = 1, batches * waves
-        most = min(self._full_group, 1 + len(taken) + self._workers.ready)
+        most = min(self._full_group, 1 + len(taken) + self._workers.progress()[0])
         while alike < most:
             if len(taken) < alike:
                 try:
