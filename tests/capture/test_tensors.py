@@ -287,7 +287,7 @@ def test_a_mask_is_computed_without_blame():
 
 
 def test_survivors_become_ordinary_and_still_share_memory():
-    with fetching(fetch := Fetch(is_in_process=True)):
+    with fetching(fetch := Fetch(watches_survivors=True)):
         whole = v2.ToImage()(opened(FILES[0]))
         whole.note, row = "kept", whole[1]
     for survivor in fetch.survivors():

@@ -60,7 +60,7 @@ def captured(function, backend=None, seed=0, paths=None):
     seed_all(seed)
     hook_libraries()
     recording._tables.clear()
-    with fetching(fetch := Fetch(is_in_process=False)):
+    with fetching(fetch := Fetch(watches_survivors=False)):
         tensors = [leaf for leaf in tree_leaves(function()) if isinstance(leaf, torch.Tensor)]
         images, constants, program = plan([t for t in tensors if isinstance(t, DeferredTensor)])
     device = "cuda" if backend is not None and backend.name == "gpu" else "cpu"
@@ -70,5 +70,5 @@ def captured(function, backend=None, seed=0, paths=None):
         stacks = [stack.contiguous(memory_format=torch.channels_last) for stack in stacks]
     made = iter(program.run(*([t.to(device) for t in group] for group in (stacks, constants))))
     engine = [next(made).to("cpu") if isinstance(t, DeferredTensor) else t for t in tensors]
-    forced = [t.real() if isinstance(t, DeferredTensor) else t for t in tensors]
+    forced = [t.forced() if isinstance(t, DeferredTensor) else t for t in tensors]
     return Outcome(eager, engine, forced, [*fetch.forced], images, len(program.instructions))

@@ -44,7 +44,8 @@ class Fetch:
     """What has happened so far.
 
     Attributes:
-        is_in_process: the training loop runs in this process, so it could meet what is deferred.
+        watches_survivors: what is still deferred after the fetch must be made real, because the
+            training loop could meet it, or the dataset keeps it as a cache.
         room: how many more bytes of files the batch may hold.
         catalogue: of the loader's cache, if it has one.
         takes_shortcuts: no transform that has one has been patched.
@@ -53,7 +54,7 @@ class Fetch:
         formats: how many files of each the library itself has decoded.
     """
 
-    is_in_process: bool
+    watches_survivors: bool
     room: int = sys.maxsize
     catalogue: Catalogue | None = None
     has_deferred: bool = False
@@ -70,7 +71,7 @@ class Fetch:
         return self.room >= 0
 
     def watch(self, deferred: Deferral) -> None:
-        """Call it for each new deferred object, if the fetch ``is_in_process``."""
+        """Call it for each new deferred object, if the fetch ``watches_survivors``."""
         self._watched.append(weakref.ref(deferred))
 
     def survivors(self) -> list[Deferral]:

@@ -120,7 +120,8 @@ class Recorder:
             batch.checksum, sources = checksum, batch.sources
             self._checks = self._checks and not sources
         elif hollowing.deferred:
-            batch = filled(template, hollowing.real + [t.real() for t in hollowing.deferred[::-1]])
+            forced = [tensor.forced() for tensor in hollowing.deferred[::-1]]
+            batch = filled(template, hollowing.real + forced)
         tally, self._is_first = Tally.of(fetch, samples, sources, self._patch), False
         if self._is_worker:
             # This also installs the hooks of a library that the dataset has just imported.

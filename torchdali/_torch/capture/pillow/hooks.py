@@ -63,7 +63,7 @@ def _get_core(self: Any) -> Any:
 
 @intercepts(_im.fset)
 def _set_core(self: Any, im: Any) -> Any:
-    if type(im) is DeferredCore and (fetch := current.fetch) is not None and fetch.is_in_process:
+    if type(im) is DeferredCore and (fetch := current.fetch) and fetch.watches_survivors:
         im.belong_to(self)
         fetch.watch(im)
     return NotImplemented

@@ -29,7 +29,7 @@ def records_of(tensor: Any) -> Sequence[Record] | None:
     """Those of a plain tensor that has the shape and the type of images. It may be a real one."""
     if is_deferred(tensor):
         return None if (images := tensor.images()) is None else images.records
-    own = tensor.real() if isinstance(tensor, DeferredTensor) else tensor
+    own = tensor.forced() if isinstance(tensor, DeferredTensor) else tensor
     images = own.as_subclass(torch.Tensor).reshape(-1, *own.shape[-3:])
     return [Known(image.clone(), image.shape) for image in images]
 

@@ -124,7 +124,7 @@ class DeferredTensor(torch.Tensor, metaclass=_Impostor):
         """Its present value."""
         buffer, content = self.buffer, self.buffer.content
         if isinstance(content, torch.Tensor):
-            return Operand.snapshot(self.real())
+            return Operand.snapshot(self.forced())
         if self.is_whole:
             return Operand(content, buffer.layout)
         # The parts of a batch are cheaper as views, for the engine would make them once more.
@@ -133,7 +133,7 @@ class DeferredTensor(torch.Tensor, metaclass=_Impostor):
             return Operand(images, self.placement)
         return Operand(content, buffer.layout, self.placement)
 
-    def real(self, blames: bool = True) -> torch.Tensor:  # type: ignore[override]
+    def forced(self, blames: bool = True) -> torch.Tensor:
         """An ordinary tensor that shares its memory from now on."""
         buffer = self.buffer
         with _lock, torch._C.DisableTorchFunction():
@@ -147,7 +147,7 @@ class DeferredTensor(torch.Tensor, metaclass=_Impostor):
         with _lock:
             if not isinstance(self, DeferredTensor):  # Another thread was faster.
                 return self
-            value = self.real()
+            value = self.forced()
             if self._use_count() > 1:  # type: ignore[attr-defined]
                 return value
             # `swap_tensors` does the same, but refuses a tensor that has a weak reference.
@@ -164,7 +164,7 @@ class DeferredTensor(torch.Tensor, metaclass=_Impostor):
             return self.make_real().as_subclass(getattr(cls, "ordinary", cls))
         if cls == torch.Tensor or cls == tv_tensors.Image:
             return view_of(self.buffer, self.placement, cls == tv_tensors.Image)
-        return self.real(blames=not issubclass(cls, tv_tensors.Mask)).as_subclass(cls)
+        return self.forced(blames=not issubclass(cls, tv_tensors.Mask)).as_subclass(cls)
 
     @classmethod
     def __torch_function__(
@@ -196,7 +196,7 @@ class DeferredTensor(torch.Tensor, metaclass=_Impostor):
                 return result
 
         def plain(tensor: DeferredTensor) -> torch.Tensor:
-            return tensor.real().as_subclass(torch.Tensor)
+            return tensor.forced().as_subclass(torch.Tensor)
 
         args, kwargs = _with_real(plain, (args, kwargs or {}))
         return func(*args, **kwargs)
@@ -271,7 +271,7 @@ def view_of(buffer: Buffer, layout: Layout, is_image: bool = False) -> DeferredT
     tensor.buffer, tensor.placement = buffer, layout
     # A C++ extension would otherwise read from a null pointer.
     torch._C._set_throw_on_mutable_data_ptr(tensor)
-    if (fetch := current.fetch) is not None and fetch.is_in_process:
+    if (fetch := current.fetch) is not None and fetch.watches_survivors:
         tensor._handle = _Handle(tensor)
         fetch.watch(tensor._handle)
     return tensor

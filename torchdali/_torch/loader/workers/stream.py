@@ -121,7 +121,7 @@ class Cursor:
             self._samples.load_state_dict(state["iterator"])
         restore_globals(place["draws"])
         for _ in range(place["behind"]):
-            with fetching(current.fetch and Fetch(is_in_process=False)):
+            with fetching(current.fetch and Fetch(watches_survivors=False)):
                 self._stream.collator._collate(self._take())
         if not self._stream.has_workers:  # The loader looks after this process's generators.
             restore_globals(own)
