@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import threading
+import weakref
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +14,9 @@ from torchdali._torch.capture.fetch import note_forced
 # further arguments; it must be hashable and picklable. Steps with equal keys are replayed together,
 # so whatever is drawn at random belongs to the numbers, or to the bytes of the data.
 Step = tuple[Any, ...]
+# Earlier values are kept, so that several views that are forced cost one decode. But a batch of
+# photographs in full size would not fit in memory, so only the latest are, up to this many pixels.
+_MOST_KEPT_PIXELS = 1 << 25
 
 
 class Source:
@@ -39,6 +45,25 @@ class Source:
         self.key = key
 
 
+class _Kept(threading.local):
+    """The records whose values a thread has kept, with the number of pixels up to each."""
+
+    def __init__(self) -> None:
+        self._records: deque[tuple[weakref.ref[Record], int]] = deque()
+        self._pixels = 0
+
+    def add(self, record: Record) -> None:
+        while self._records and self._pixels - self._records[0][1] > _MOST_KEPT_PIXELS:
+            if (oldest := self._records.popleft()[0]()) is not None:
+                oldest._value = None
+        self._records.append((weakref.ref(record), self._pixels))
+        # Small images count for more, which bounds their number.
+        self._pixels += max(record.size[0] * record.size[1], 1 << 12)
+
+
+_kept = _Kept()
+
+
 class Record:
     """It never changes, so images can share their beginnings.
 
@@ -49,7 +74,7 @@ class Record:
         size: the height and the width.
     """
 
-    __slots__ = ("_redo", "_value", "parent", "size", "source", "steps")
+    __slots__ = ("__weakref__", "_redo", "_value", "parent", "size", "source", "steps")
 
     def __init__(
         self,
@@ -99,13 +124,13 @@ class Record:
             return value.clone() if hasattr(value, "clone") else value.copy()
         if self.parent is None:
             return self._redo()
-        # The earlier values are kept, so that several views cost one decode here too.
         missing, record = [], self.parent
-        while record._value is None:
+        while (value := record._value) is None:
             missing.append(record)
             if record.parent is None:
                 break
             record = record.parent
         for record in reversed(missing):
-            record._value = record._redo(*([record.parent._value] if record.parent else []))
-        return self._redo(self.parent._value)
+            record._value = value = record._redo(value) if record.parent else record._redo()
+            _kept.add(record)
+        return self._redo(value)
