@@ -22,6 +22,7 @@ from torchdali._runtime.errors import BadSample
 from torchdali._runtime.limits import MAX_PIXELS
 from torchdali._runtime.redaction import safe_line
 from torchdali._torch.loader.datasets import ARRAYS, reads_as
+from torchdali._torch.loader.state.randomness import global_snapshot, restore_globals
 
 _PILLOWS_MESSAGE = re.compile(r"cannot identify image file [^']*'(.+)'")
 
@@ -168,7 +169,13 @@ class Guard(Dataset[Fetched]):
         except Exception as error:
             if is_the_machines(error):
                 raise
-            _, report = self.each([*indices], lambda index: dataset.__getitems__([index]))
+            # The search for the bad sample must not use up the draws of later batches.
+            draws = global_snapshot()
+            try:
+                _, report = self.each([*indices], lambda index: dataset.__getitems__([index]))
+            finally:
+                if not self._skips:
+                    restore_globals(draws)
             if not report.failures:
                 raise
         return Fetched(report.indices and dataset.__getitems__(report.indices), report)
