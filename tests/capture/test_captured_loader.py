@@ -128,7 +128,8 @@ def peeks(image, index):
 def test_only_the_samples_that_need_pixels_pay_for_them(device, photo_folder):
     text = both(Photos(photo_folder, peeks), device, num_workers=2).explain()
     assert "75% (18 of 24 samples)" in text and "register_batched" in text
-    assert f"6 images, by making an array at {__file__}:" in text and "`np.asarray(image)`" in text
+    assert "6 images were computed" in text and "`np.asarray(image)`" in text
+    assert f"because of making an array at {__file__}:" in text
     with pytest.raises(RuntimeError, match=r"(?s)1 of a batch's 4 samples.*np\.asarray\(image\)"):
         next(iter(DataLoader(Photos(photo_folder, peeks), 4, require_fast=True)))
 
@@ -142,7 +143,7 @@ def test_what_explain_says_of_other_datasets(photo_folder):
     assert "`capture` is false" in said(Photos(photo_folder), capture=False)
     assert "open images with PIL.Image.open" in said([torch.zeros(2)] * 4)
     pillows = Photos(photo_folder, lambda image, at: image)
-    assert "by a Pillow image in the batch" in said(pillows, collate_fn=list)
+    assert "because of a Pillow image in the batch" in said(pillows, collate_fn=list)
     elastic = v1.Compose([v1.Resize((40, 40)), v1.ElasticTransform(1.0, 1.0), CROP])
     assert "by ElasticTransform at" in said(Photos(photo_folder, lambda image, at: elastic(image)))
     for dataset, settings in ([torch.zeros(2)], {}), (Photos(photo_folder), {"capture": False}):

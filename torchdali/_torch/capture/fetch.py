@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import NamedTuple, Protocol
 
+from torch.overrides import resolve_name
+
 from torchdali._torch.capture import hooks
 from torchdali._torch.capture.cached import Catalogue
 
@@ -31,6 +33,7 @@ class Cause(NamedTuple):
     decodes: bool
 
 
+AN_ARRAY = "making an array"
 NO_ROOM = Cause("a lack of shared memory for the batch's files", "", 0, True)
 
 
@@ -103,8 +106,12 @@ def _name_of(calls: list[FrameType]) -> str:
     for frame in calls:  # The innermost transform is the one in a `Compose` that is to blame.
         if frame.f_code.co_name in ("forward", "__call__") and "self" in frame.f_locals:
             return type(frame.f_locals["self"]).__name__
-    name = calls[-1].f_code.co_qualname if calls else ""
-    return "making an array" if name.endswith(("__array_interface__", "__array__")) else name
+    if not calls:
+        return ""
+    name, called = calls[-1].f_code.co_qualname, calls[-1].f_locals.get("func")
+    if name.endswith("__torch_function__"):
+        name = (resolve_name(called) or getattr(called, "__name__", "")).removesuffix(".__get__")
+    return AN_ARRAY if name.endswith(("__array_interface__", "__array__", ".numpy")) else name
 
 
 def note_forced(call: str = "", decodes: bool = True) -> None:
@@ -116,7 +123,8 @@ def note_forced(call: str = "", decodes: bool = True) -> None:
         module = frame.f_globals.get("__name__", "")
         if module.startswith("torchdali._torch.loader."):  # No code of the user's is running.
             break
-        if frame.f_code.co_filename == "<hook>" or module.startswith("torchdali."):
+        is_own = frame.f_code.co_filename == "<hook>" or module.startswith("torchdali.")
+        if is_own and frame.f_code.co_name != "__torch_function__":
             continue
         if module.partition(".")[0] not in _LIBRARIES:
             place = frame.f_code.co_filename, line

@@ -33,7 +33,9 @@ class Tally:
         tally.captured = max(min(tally.samples - decoded, sources), 0)
         if tally.captured == tally.samples:  # Then they were only masks and the like.
             tally.forced = Counter()
-        tally.obstacle = f"{patch} has been replaced" if patch else ""
+        tally.obstacle = (
+            f"{patch} has been replaced, and capture would pass it over" if patch else ""
+        )
         return tally
 
     def add(self, other: Tally) -> None:

@@ -7,7 +7,7 @@ from torch.utils.data import default_collate
 
 from torchdali._kernels import cuda
 from torchdali._runtime.redaction import safe_line
-from torchdali._torch.capture.fetch import NO_ROOM, Cause
+from torchdali._torch.capture.fetch import AN_ARRAY, NO_ROOM, Cause
 from torchdali._torch.capture.tally import Tally
 from torchdali._torch.capture.template import IN_THE_BATCH
 from torchdali._torch.loader.batches import steps_of
@@ -77,6 +77,11 @@ def _advice(cause: Cause) -> str:
         return "use fewer workers, a lower prefetch_factor, or a larger /dev/shm"
     if cause.call == IN_THE_BATCH:
         return "turn it into a tensor in the dataset"
+    if cause.call == AN_ARRAY:
+        return (
+            "NumPy's work cannot be recorded, so make the tensor with torchvision's pil_to_tensor "
+            "or to_tensor, or give the step a batched version with torchdali.register_batched"
+        )
     return (
         "use Pillow's or torchvision's own calls there, move the step to the loader's `transform`, "
         "or give it a batched version with torchdali.register_batched"
@@ -94,7 +99,9 @@ def _forced_by(cause: Cause) -> str:
 def _capture_rows(tally: Tally) -> list[tuple[str, str]]:
     rows = [("off", tally.obstacle)]
     causes = tally.forced.most_common(_MOST_CAUSES)
-    rows += [("forced", f"{count} images, by {_forced_by(cause)}") for cause, count in causes]
+    for cause, count in causes:
+        images = f"{count} images were" if count > 1 else "1 image was"
+        rows.append(("forced", f"{images} computed in the dataset, because of {_forced_by(cause)}"))
     rows += [("advice", text) for text in dict.fromkeys(_advice(cause) for cause, _ in causes)]
     if not (tally.captured or causes or tally.obstacle):
         rows += [
@@ -148,4 +155,6 @@ def describe_workers(loader: Any, runtime: Runtime, reason: str) -> str:
     rows += [("batch", f"{_listed(steps)}: on {runtime.device}" * bool(steps))]
     if tally.captured:
         return _table(f"The dataset is captured. It is not fused, because {reason}.", rows)
+    if loader.capture and tally.samples:
+        reason = f"nothing was captured. It is not fused, because {reason}"
     return _table(f"torch's DataLoader runs the dataset, because {reason}.", rows)
