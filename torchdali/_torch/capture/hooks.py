@@ -13,16 +13,18 @@ from contextlib import contextmanager
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple, TypeVar
 
+from torch.compiler import is_dynamo_compiling
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-# A body must have as many free variables as the one that it replaces. The ellipsis is a constant,
-# and is exchanged for the two functions, because the body runs with the library's globals.
+# A body must have as many free variables as the one that it replaces. It runs with the library's
+# globals, so it gets its functions as a default value; `torch.compile` refuses them as constants.
 _BODY = """
 def enclosing({free}):
-    def hooked(*args, **kwargs):
+    def hooked(*args, _torchdali, **kwargs):
         if False: ({free})
-        hook, original = ...
-        result = hook(*args, **kwargs)
+        hook, original, is_compiling = _torchdali
+        result = NotImplemented if is_compiling() else hook(*args, **kwargs)
         return original(*args, **kwargs) if result is NotImplemented else result
 """
 
@@ -30,6 +32,7 @@ def enclosing({free}):
 class _Hook(NamedTuple):
     original: FunctionType
     body: CodeType
+    defaults: dict[str, Any]
 
 
 _hooks: dict[FunctionType, _Hook] = {}
@@ -50,13 +53,12 @@ def _copy_of(function: FunctionType) -> FunctionType:
     return copy
 
 
-def _body(hook: Callable[..., Any], original: FunctionType) -> CodeType:
+def _hook(own: FunctionType, original: FunctionType) -> _Hook:
     code = compile(_BODY.format(free=", ".join(original.__code__.co_freevars)), "<hook>", "exec")
     for _ in range(2):
         code = next(constant for constant in code.co_consts if isinstance(constant, CodeType))
-    return code.replace(
-        co_consts=tuple((hook, original) if c is ... else c for c in code.co_consts)
-    )
+    functions = own, original, is_dynamo_compiling
+    return _Hook(original, code, {**(original.__kwdefaults__ or {}), "_torchdali": functions})
 
 
 def intercepts(*functions: Any) -> Callable[[_Function], _Function]:
@@ -79,7 +81,7 @@ def intercepts(*functions: Any) -> Callable[[_Function], _Function]:
                     original.__defaults__,
                     original.__kwdefaults__,
                 )
-            _hooks[function] = _Hook(original, _body(own, original))
+            _hooks[function] = _hook(own, original)
         return hook
 
     return register
@@ -87,7 +89,8 @@ def intercepts(*functions: Any) -> Callable[[_Function], _Function]:
 
 def original_of(function: Any) -> FunctionType:
     """The function without its hook. What it calls may still have hooks."""
-    return _hooks[function].original if function in _hooks else _copy_of(function)
+    hook = _hooks.get(function)
+    return _copy_of(function) if hook is None else hook.original
 
 
 def intercepted() -> tuple[FunctionType, ...]:
@@ -114,16 +117,16 @@ def installed() -> Iterator[None]:
 def _install() -> None:
     for function, hook in [*_hooks.items()][len(_installed) :]:
         _installed.append(function)
-        function.__code__ = hook.body
+        function.__kwdefaults__, function.__code__ = hook.defaults, hook.body
         # `inspect`, TorchScript and the search for patches all look there.
         vars(function).setdefault("__wrapped__", hook.original)
 
 
 def _remove() -> None:
     while _installed:
-        function = _installed.pop()
-        function.__code__ = _hooks[function].original.__code__
-        if vars(function).get("__wrapped__") is _hooks[function].original:
+        original = _hooks[function := _installed.pop()].original
+        function.__code__, function.__kwdefaults__ = original.__code__, original.__kwdefaults__
+        if vars(function).get("__wrapped__") is original:
             del vars(function)["__wrapped__"]
 
 

@@ -9,7 +9,7 @@ import PIL.Image
 import torch
 from torchvision import tv_tensors
 
-from torchdali._torch.capture.pillow.core import DeferredCore
+from torchdali._torch.capture.pillow.core import release
 from torchdali._torch.capture.tensors.tensor import DeferredTensor
 from torchdali._torch.loader.batches import is_dense_on_host, leaves_of, map_leaves
 
@@ -82,8 +82,7 @@ class Hollowing:
             return Hole(len(self.real) - 1)
         self.has_others = True
         if isinstance(leaf, PIL.Image.Image):
-            if type(core := vars(leaf).get("_im")) is DeferredCore:
-                leaf._im = core.real(IN_THE_BATCH)
+            release(leaf, IN_THE_BATCH)
         elif _holds_deferred(leaf) and (shell := copy.copy(leaf)) is not leaf:
             vars(shell).clear()
             self._holes[id(leaf)] = hollow = _Object(shell)  # It may refer to itself.

@@ -53,6 +53,12 @@ def image_of(record: Record, mode: str) -> Image.Image:
     return around(DeferredCore(mode, record.size[::-1], record))
 
 
+def release(image: Image.Image, call: str = "") -> None:
+    """Give it a real core, which needs no hooks."""
+    if type(core := vars(image).get("_im")) is DeferredCore:
+        image._im = core.real(call)
+
+
 def is_size(size: Any) -> bool:
     if type(size) not in (tuple, list) or len(size) != 2:
         return False
@@ -111,7 +117,12 @@ class DeferredCore:
     _owner: Callable[[], Image.Image | None] | None = None
 
     def __init__(self, mode: str, size: tuple[int, int], record: Record | None = None) -> None:
-        self.mode, self.size, self.record = mode, size, record
+        self._mode, self.size, self.record = mode, size, record
+
+    @property
+    def mode(self) -> str:
+        """``putalpha`` and ``putpalette`` change that of real pixels in place."""
+        return self._mode if self._pixels is None else self._pixels.mode
 
     @classmethod
     def holding(cls, pixels: Any, is_blamed: bool = False) -> DeferredCore:
@@ -137,7 +148,7 @@ class DeferredCore:
     def make_real(self) -> None:
         image = self._owner and self._owner()
         if image is not None and image._im is self:
-            image._im = self.real("an image that outlives its batch")
+            release(image, "an image that outlives its batch")
 
     def recorded(self) -> Record | None:
         """The record to which steps can be added. For real pixels, it starts from a copy."""

@@ -7,7 +7,7 @@ import torch
 
 from torchdali._torch.capture.tensors.assignment import is_zero
 from torchdali._torch.capture.tensors.expression import Images
-from torchdali._torch.capture.tensors.functions import Numbers, calculate
+from torchdali._torch.capture.tensors.functions import Numbers, calculate, calculate_as
 from torchdali._torch.capture.tensors.recording import (
     IMAGE_TYPES,
     call,
@@ -49,6 +49,12 @@ def _fixed(operand: Any) -> Any:
     return Numbers(tuple(operand.flatten().tolist()), (-1, 1, 1) if sides else (), operand.dtype)
 
 
+def _calculation(tensor: torch.Tensor, dtype: torch.dtype) -> tuple[Any, ...]:
+    """The function that gives a result of that type, and its arguments before the method."""
+    promotes = dtype.is_floating_point and not tensor.dtype.is_floating_point
+    return (calculate_as, dtype) if promotes else (calculate,)
+
+
 def _converted(tensor: Any, method: str, operands: list[Any], dtype: torch.dtype) -> Images | None:
     if not isinstance(tensor, DeferredTensor) or dtype not in IMAGE_TYPES:
         return None
@@ -59,7 +65,7 @@ def _converted(tensor: Any, method: str, operands: list[Any], dtype: torch.dtype
     is_alone = tensor.buffer.layout.shape[:-3] in ((), (1,))
     if not may_be_table(method, fixed, admits_new=is_alone):
         return None
-    return conversion(dtype, calculate, method, *fixed).of(images)
+    return conversion(dtype, *_calculation(tensor, dtype), method, *fixed).of(images)
 
 
 @lru_cache(256)
@@ -113,7 +119,8 @@ def _calculate(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
         return NotImplemented  # Devices differ in whether they round the scalar first.
     if is_in_place:
         return change(calculate, tensor, method, *operands)
-    return call(tried, shape, calculate, tensor, method, *operands)
+    function, *first = _calculation(tensor, tried.dtype)
+    return call(tried, shape, function, tensor, *first, method, *operands)
 
 
 @handles("where")
@@ -122,4 +129,8 @@ def _where(func: Any, *operands: Any) -> Any:
         return NotImplemented
     given = [value if isinstance(value, torch.Tensor) else number(value) for value in operands]
     shape = _broadcast(*[value.shape for value in given if isinstance(value, torch.Tensor)])
-    return call(func(*map(tiny, given)), shape, torch.where, *given)
+    tried = func(*map(tiny, given))
+    dtypes = [value.dtype for value in given if isinstance(value, torch.Tensor)]
+    if tried.is_floating_point() and tried.dtype not in dtypes:
+        return NotImplemented  # It has the default type, which may be another at the replay.
+    return call(tried, shape, torch.where, *given)

@@ -34,8 +34,13 @@ def calculate(tensor: torch.Tensor, method: str, *operands: Any) -> torch.Tensor
     return getattr(tensor, method)(*given)
 
 
+def calculate_as(tensor: torch.Tensor, dtype: torch.dtype, *call: Any) -> torch.Tensor:
+    """For integers that give floats, whose type would be the default of the place of replay."""
+    return calculate(tensor.to(dtype), *call)
+
+
 def scale_bytes(image: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    return calculate(image.to(dtype), "div", 255)
+    return calculate_as(image, dtype, "div", 255)
 
 
 def to_bytes(image: torch.Tensor) -> torch.Tensor:

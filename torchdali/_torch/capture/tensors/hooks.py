@@ -12,6 +12,8 @@ from torchdali._torch.capture.tensors import (  # noqa: F401
 )
 
 _waiting = {
+    "torch._dynamo.eval_frame": libraries.torch_compile,
+    "torch.jit._trace": libraries.torch_trace,
     "timm.data.loader": libraries.timm_loader,
     "timm.data.mixup": libraries.timm_mixup,
     "transformers.image_processing_backends": libraries.transformers_backends,

@@ -46,6 +46,8 @@ _layouts: dict[Any, Layout | None] = {}
 def _images(tensor: Any) -> Images | None:
     if type(tensor) is not DeferredTensor or tensor.dtype not in KERNEL_TYPES:
         return None
+    if torch.is_autocast_enabled("cpu"):  # Blurs and warps then have fewer bits.
+        return None
     return tensor.images() if tensor.ndim in (3, 4) and _is_size(tensor.shape[-2:]) else None
 
 

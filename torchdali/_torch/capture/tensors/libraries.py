@@ -1,15 +1,46 @@
-"""Hooks for timm and transformers. Each function gets a module that the program has imported."""
+"""Hooks for compilers, timm and transformers. Each function gets a module that is imported."""
 
+import sys
 from types import ModuleType
 from typing import Any
 
 import torch
+from PIL.Image import Image
+from torch.utils._pytree import tree_leaves
 from torchvision.transforms.functional import pil_to_tensor
 
+from torchdali._torch.capture.fetch import current
 from torchdali._torch.capture.hooks import intercepts, original_of
+from torchdali._torch.capture.pillow.core import release
 from torchdali._torch.capture.tensors.assignment import canvases
 from torchdali._torch.capture.tensors.conversions import loaded
-from torchdali._torch.capture.tensors.tensor import is_deferred
+from torchdali._torch.capture.tensors.tensor import DeferredTensor, is_deferred
+
+
+def _make_real(arguments: Any) -> Any:
+    """A compiler would take the recording for a part of the user's program."""
+    for leaf in tree_leaves(arguments) if current.fetch else ():
+        if isinstance(leaf, DeferredTensor):
+            leaf.make_real()
+        elif isinstance(leaf, Image):
+            release(leaf)
+    return NotImplemented
+
+
+def torch_compile(module: ModuleType) -> None:
+    @intercepts(module._callback_from_stance)
+    def enter(*args: Any, **kwargs: Any) -> Any:
+        """Each compiled function has a wrapper of its own, and all of them call this."""
+        caller = sys._getframe(2)
+        if current.fetch is None or caller.f_code.co_name != "compile_wrapper":
+            return NotImplemented
+        return _make_real([caller.f_locals.get(name) for name in ("args", "kwargs")])
+
+
+def torch_trace(module: ModuleType) -> None:
+    @intercepts(module._trace_impl, module.trace_module)
+    def trace(*args: Any, **kwargs: Any) -> Any:
+        return _make_real((args, kwargs))
 
 
 def _with_canvases(function: Any) -> None:

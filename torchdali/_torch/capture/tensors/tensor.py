@@ -23,6 +23,11 @@ from torchdali._torch.capture.tensors.layout import Layout, planar, select
 
 _Handler = TypeVar("_Handler", bound=Callable[..., Any])
 _CPU = torch.device("cpu")
+_storage_of = torch._C._storage_address  # type: ignore[attr-defined]
+_NO_MEMORY = (
+    "C++ code has asked for the memory of an image that torchdali has not decoded yet. Call "
+    "`tensor.numpy()` before you pass the tensor on, or give the DataLoader `capture=False`."
+)
 
 # Each takes the function and its arguments, and may return `NotImplemented`.
 _handlers: dict[Any, Callable[..., Any]] = {}
@@ -138,7 +143,9 @@ class DeferredTensor(torch.Tensor, metaclass=_Impostor):
         buffer = self.buffer
         with _lock, torch._C.DisableTorchFunction():
             if not isinstance(buffer.content, torch.Tensor):
-                buffer.content = evaluate(buffer.content, buffer.layout, blames)
+                # The modes of this moment are not those in which the calls were recorded.
+                with torch.inference_mode(False), torch.autocast("cpu", enabled=False):
+                    buffer.content = evaluate(buffer.content, buffer.layout, blames)
             value = self.placement.view_of(buffer.content).detach()
         return value if self.ordinary is torch.Tensor else value.as_subclass(self.ordinary)
 
@@ -269,8 +276,8 @@ def view_of(buffer: Buffer, layout: Layout, is_image: bool = False) -> DeferredT
         DeferredImage if is_image else DeferredTensor, *layout, dtype=buffer.dtype, device=_CPU
     )
     tensor.buffer, tensor.placement = buffer, layout
-    # A C++ extension would otherwise read from a null pointer.
-    torch._C._set_throw_on_mutable_data_ptr(tensor)
+    # C++ code that takes no notice of subclasses would otherwise read from a null pointer.
+    torch._C._set_storage_data_ptr_access_error_msg(_storage_of(tensor), _NO_MEMORY)
     if (fetch := current.fetch) is not None and fetch.watches_survivors:
         tensor._handle = _Handle(tensor)
         fetch.watch(tensor._handle)
