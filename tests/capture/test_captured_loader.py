@@ -163,6 +163,12 @@ def test_a_patch_that_a_hook_would_pass_over_switches_capture_off(photo_folder, 
     assert "_lut has been replaced" in both(dataset).explain()
 
 
+def test_a_wrapper_around_image_open_is_called_and_keeps_capture_on(photo_folder, monkeypatch):
+    original = Image.open
+    monkeypatch.setattr(Image, "open", lambda path: ImageOps.flip(original(path)))
+    both(Photos(photo_folder), own={"require_fast": True})
+
+
 @pytest.mark.parametrize("workers", [0, 2])
 def test_kernels_that_differ_from_the_library_are_given_up(
     device, photo_folder, workers, monkeypatch

@@ -21,6 +21,11 @@ from torchdali._torch.capture.tensors.tensor import DeferredTensor
 FILES = [images.encode(images.picture(*size, seed=2)) for size in ((50, 70), (90, 31), (24, 24))]
 
 
+def own_window(image):
+    top, left = torch.randint(-1, 5, (2,)).tolist()
+    return v1.functional.resized_crop(image, top, left, 19, 20, (30, 20), InterpolationMode.LANCZOS)
+
+
 def lists(t):
     ending = [t.ToTensor()] if t is v1 else [t.ToImage(), t.ToDtype(torch.float32, scale=True)]
     ending += [t.Normalize([0.5, 0.4, 0.3], torch.tensor([0.2, 0.3, 0.4]))]
@@ -29,7 +34,7 @@ def lists(t):
         [t.RandomResizedCrop(24), t.RandomHorizontalFlip(), t.RandomVerticalFlip(0.3), *ending],
         [t.RandomResizedCrop((9, 20), (0.9, 1), (2, 3), InterpolationMode.BICUBIC), *ending],
         [t.Resize(21), t.CenterCrop(16), jitter, t.RandomGrayscale(0.4), *ending],
-        [t.Resize((24, 24)), t.ColorJitter(contrast=0.5), t.PILToTensor()],
+        [own_window, t.Resize((24, 24)), t.ColorJitter(contrast=0.5), t.PILToTensor()],
     ]
 
 

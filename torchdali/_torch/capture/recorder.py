@@ -1,5 +1,6 @@
 """Switches capture on wherever a loader's dataset runs, and packs each batch that it gives."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ from torchdali._torch.transforms.patches import patch_of
 
 # A worker never leaves it: the thread that pickles its batches may meet deferred images.
 _for_life = ExitStack()
+_NICENESS = 10
 
 
 class Tallied(NamedTuple):
@@ -34,7 +36,8 @@ class Tallied(NamedTuple):
 def patch_in_libraries() -> str | None:
     """The name of something that a hook would pass over, and that a program has replaced."""
     hook_libraries()
-    return patch_of(*hooks.intercepted())
+    # Some libraries wrap `Image.open`. No hook calls it in their place.
+    return patch_of(*hooks.intercepted(), ignored=("open",))
 
 
 def _make_survivors_real(fetch: Fetch | None, kind: type = object) -> None:
@@ -50,8 +53,8 @@ class Recorder:
     Args:
         room: for the files of one batch, in bytes.
         checks: whether the first batch comes with images to compare the engine's with.
-        keeps_caches: whether images that the dataset keeps are computed. A GPU would rather make
-            them again, but on the CPU that would defeat the dataset's cache.
+        on_cpu: whether the engine runs there. Images that the dataset keeps are then computed in
+            workers too, since making them again would defeat its cache.
         checksum: for an ``IterableDataset``, what identifies its first batch.
         catalogue: of the loader's cache, if it has one.
     """
@@ -60,13 +63,13 @@ class Recorder:
         self,
         room: int,
         checks: bool,
-        keeps_caches: bool,
+        on_cpu: bool,
         checksum: Callable[[Any], int | None] | None,
         catalogue: Catalogue | None = None,
     ) -> None:
         self._catalogue = catalogue
         self._room, self._checks, self._checksum = room, checks, checksum
-        self._keeps_caches = keeps_caches and checksum is None
+        self._keeps_caches, self._gives_way = on_cpu and checksum is None, not on_cpu
         self._pool, self._is_worker, self._is_first = Pool(), False, True
         self._previous: Fetch | None = None
         self._patch: str | None = None
@@ -123,6 +126,10 @@ class Recorder:
             forced = [tensor.forced() for tensor in hollowing.deferred[::-1]]
             batch = filled(template, hollowing.real + forced)
         tally, self._is_first = Tally.of(fetch, samples, sources, self._patch), False
+        if self._is_worker and sources and self._gives_way:
+            # One late wake-up of the threads that feed the GPU would hold up all the workers.
+            self._gives_way = False
+            os.nice(_NICENESS)
         if self._is_worker:
             # This also installs the hooks of a library that the dataset has just imported.
             _make_survivors_real(self._previous)

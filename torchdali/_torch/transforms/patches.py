@@ -108,8 +108,9 @@ class _Audit:
         patch: the name of the first thing that is not the library's own.
     """
 
-    def __init__(self, roots: tuple[Any, ...]) -> None:
+    def __init__(self, roots: tuple[Any, ...], ignored: tuple[str, ...]) -> None:
         self.patch: str | None = None
+        self._unused = {*_UNUSED, *ignored}
         self._seen: set[int] = set()
         self._spaces: dict[int, Mapping[Any, Any]] = {}
         self._bindings: dict[tuple[int, Any], Any] = {}
@@ -136,7 +137,7 @@ class _Audit:
         return space[key]
 
     def _check(self, owner: Any, name: str) -> None:
-        if name in _UNUSED or name not in vars(owner) or (id(owner), name) in self._bindings:
+        if name in self._unused or name not in vars(owner) or (id(owner), name) in self._bindings:
             return
         value = self._note(owner, vars(owner), name)
         if name == "get_params" and ".v2." in _module_of(owner):
@@ -201,11 +202,11 @@ class _Audit:
 _audits: dict[tuple[Any, ...], _Audit] = {}
 
 
-def patch_of(*roots: Any) -> str | None:
+def patch_of(*roots: Any, ignored: tuple[str, ...] = ()) -> str | None:
     """The name of something that has been replaced in some classes or functions of a library."""
-    if roots not in _audits or not _audits[roots].is_current:
-        _audits[roots] = _Audit(roots)
-    return _audits[roots].patch
+    if (key := (roots, ignored)) not in _audits or not _audits[key].is_current:
+        _audits[key] = _Audit(roots, ignored)
+    return _audits[key].patch
 
 
 def is_original(function: Any, owner: Any, name: str) -> bool:

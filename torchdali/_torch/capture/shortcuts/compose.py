@@ -26,7 +26,7 @@ agreed: dict[type, bool] = dict.fromkeys(SETTINGS, True)
 
 
 def may_take_shortcuts() -> bool:
-    return not patch_of(*CLASSES)
+    return not patch_of(*CLASSES, ignored=("open",))
 
 
 def _is_plain(transform: Any) -> bool:

@@ -10,6 +10,7 @@ import torch
 class _Cells(threading.local):
     """Each thread has its own, because torch lets go of the GIL while it draws."""
 
+    @torch.inference_mode(False)
     def __init__(self) -> None:
         self.real = torch.zeros(1, dtype=torch.float32, device="cpu")
         self.pair = torch.zeros(2, dtype=torch.float32, device="cpu")

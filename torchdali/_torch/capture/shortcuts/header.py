@@ -16,6 +16,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 
 from torchdali._torch.capture.fetch import current
 from torchdali._torch.capture.hooks import intercepts, original_of
+from torchdali._torch.transforms.patches import is_original
 
 _HUFFMAN, _SCAN, _QUANTISATION, _COMMENT, _RESTART = 0xC4, 0xDA, 0xDB, 0xFE, 0xDD
 _FRAMES, _METADATA = range(0xC0, 0xC3), range(0xE0, 0xF0)
@@ -30,7 +31,8 @@ _PLAIN = re.compile(
 _MOST_MODELS = 1024
 _models: dict[Any, dict[str, Any]] = {}
 _in_natural_order = operator.itemgetter(*JpegImagePlugin.zigzag_index)
-_parse, _open = original_of(JpegImageFile._open), original_of(Image.open)
+_parse = original_of(JpegImageFile._open)
+_open: Any = original_of(Image.open) if is_original(Image.open, Image, "open") else None
 
 
 def _start_of(file: Any) -> bytes:
@@ -69,7 +71,10 @@ def _without_tables(file: Any) -> tuple[bytes, dict[int, list[int]], int] | None
 @intercepts(JpegImageFile._open)
 def _parse_less(self: Any) -> Any:
     file = self.fp
-    if current.fetch is None or type(file) not in (io.BufferedReader, io.BytesIO) or file.tell():
+    if (fetch := current.fetch) is None:
+        return NotImplemented
+    fetch.has_deferred = True  # `Image.open` has no hook if a program has replaced it.
+    if type(file) not in (io.BufferedReader, io.BytesIO) or file.tell():
         return NotImplemented
     if (found := _without_tables(file)) is None:
         file.seek(0)
@@ -105,7 +110,7 @@ def _copied(attributes: dict[str, Any]) -> dict[str, Any]:
     return own
 
 
-@intercepts(Image.open)
+@intercepts(_open and Image.open)
 def _open_alike(fp: Any, mode: Any, formats: Any) -> Any:
     if (fetch := current.fetch) is None:
         return NotImplemented

@@ -11,6 +11,8 @@ from torchvision import transforms as v1
 from torchvision.transforms import InterpolationMode, functional, v2
 
 from torchdali._image.effects.effects import Kind
+from torchdali._torch.capture.fetch import current
+from torchdali._torch.capture.hooks import intercepts
 from torchdali._torch.capture.pillow.core import is_size
 from torchdali._torch.capture.shortcuts import draws
 from torchdali._torch.capture.shortcuts.draft import Draft
@@ -153,3 +155,29 @@ def _color_jitter(transform: Any, draft: Draft) -> bool:
             draft.add((function, factor), common.adjust(kind, factor, True))
     draft.keeps_info = draft.keeps_info and hue is None
     return True
+
+
+@intercepts(functional.resized_crop)
+def _resized_crop(
+    img: Any,
+    top: Any,
+    left: Any,
+    height: Any,
+    width: Any,
+    size: Any,
+    interpolation: Any,
+    antialias: Any,
+) -> Any:
+    """timm and others draw their own windows, and then call this."""
+    if current.fetch is None or type(draft := Draft.of(img)) is not Draft:
+        return NotImplemented
+    is_plain = type(interpolation) is InterpolationMode and antialias is not False
+    if not (is_plain and interpolation in _FILTERS and is_size(size) and is_size((width, height))):
+        return NotImplemented
+    if type(top) is not int or type(left) is not int:
+        return NotImplemented
+    if not (0 <= top <= draft.height - height and 0 <= left <= draft.width - width):
+        return NotImplemented
+    _crop(draft, top, left, height, width)
+    _resize(draft, size[0], size[1], _FILTERS[interpolation])
+    return draft.image()
