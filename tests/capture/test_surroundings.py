@@ -1,5 +1,6 @@
 """Capture beside torch's modes and compilers, C++ code, and calls that change an image's kind."""
 
+import threading
 import weakref
 
 import pytest
@@ -79,6 +80,21 @@ def test_programs_give_torchs_batches(photo_folder, name):
 def test_compiled_transforms(photo_folder):
     normalize, convert = (torch.compile(step, backend="eager") for step in (NORMALIZE, CONVERT))
     both(Photos(photo_folder, lambda image: (normalize(F.to_tensor(image)), convert(image.copy()))))
+
+
+def test_hooks_wait_for_another_threads_compiler(photo_folder):
+    loader = DataLoader(Photos(photo_folder, F.to_tensor), 2, device="cpu")
+    thread, has_waited = threading.Thread(target=list, args=(loader,)), []
+
+    def backend(graph, inputs):
+        thread.start()
+        thread.join(1)
+        has_waited.append(thread.is_alive())
+        return graph
+
+    assert torch.compile(lambda x: x + 1, backend=backend)(torch.ones(1)) == 2
+    thread.join()
+    assert has_waited == [True] and "100%" in loader.explain()
 
 
 def test_a_worker_has_a_default_type_of_its_own(photo_folder):

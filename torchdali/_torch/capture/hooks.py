@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple, TypeVar
 
+from torch._dynamo.convert_frame import compile_lock
 from torch.compiler import is_dynamo_compiling
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -30,7 +31,7 @@ def enclosing({free}):
 
 
 class _Hook(NamedTuple):
-    original: FunctionType
+    original: Any
     body: CodeType
     defaults: dict[str, Any]
 
@@ -38,7 +39,8 @@ class _Hook(NamedTuple):
 _hooks: dict[FunctionType, _Hook] = {}
 _installed: list[FunctionType] = []
 _users = 0
-_lock = threading.Lock()
+# `torch.compile` fails if a function changes while another thread compiles it.
+_lock = compile_lock
 
 
 def _parameters(function: FunctionType) -> tuple[str, ...]:
@@ -89,8 +91,7 @@ def intercepts(*functions: Any) -> Callable[[_Function], _Function]:
 
 def original_of(function: Any) -> FunctionType:
     """The function without its hook. What it calls may still have hooks."""
-    hook = _hooks.get(function)
-    return _copy_of(function) if hook is None else hook.original
+    return _hooks[function].original if function in _hooks else _copy_of(function)
 
 
 def intercepted() -> tuple[FunctionType, ...]:
@@ -132,7 +133,10 @@ def _remove() -> None:
 
 def _after_fork() -> None:
     global _lock
-    _lock = threading.Lock()  # Another thread may have held it.
+    if _lock.acquire(blocking=False):
+        _lock.release()
+    else:  # The thread that holds it is gone.
+        _lock = threading.RLock()
 
 
 os.register_at_fork(after_in_child=_after_fork)

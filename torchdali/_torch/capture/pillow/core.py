@@ -66,7 +66,7 @@ def is_size(size: Any) -> bool:
     return type(width) is type(height) is int and min(size) > 0 and max(size) <= _LONGEST_SIDE
 
 
-def _are(values: Any, count: int, *kinds: type) -> bool:
+def _are(values: Any, count: int, *kinds: type[float]) -> bool:
     is_row = type(values) in (tuple, list) and len(values) == count
     return is_row and all(isinstance(value, kinds) and abs(value) < 1 << 30 for value in values)
 
@@ -255,14 +255,14 @@ class DeferredCore:
             levels = bytes(table) if fits and self.mode in MODES else None
         except (ValueError, TypeError):
             levels = None
-        replay = levels and steps.point(levels * (3 // self.bands))
-        return self._then(replay and self.recorded(), replay, ("point", table, mode))
+        replay = steps.point(levels * (3 // self.bands)) if levels else None
+        return self._then(self.recorded() if replay else None, replay, ("point", table, mode))
 
     def _blur(self, name: str, radius: Any) -> Any:
         if not (_are(radius, 2, int, float) and min(radius) >= 0):
             return self._at_once(name, radius)
         replay = getattr(steps, name)(self.size[::-1], radius := tuple(radius))
-        return self._then(replay and self.recorded(), replay, (name, radius))
+        return self._then(self.recorded() if replay else None, replay, (name, radius))
 
     def gaussian_blur(self, radius: Any) -> Any:
         return self._blur("gaussian_blur", radius)
@@ -277,7 +277,7 @@ class DeferredCore:
         arguments, record = (size, scale, offset, tuple(kernel)), self.record
         replay = steps.kernel_filter(self.size[::-1], *arguments)
         if record is None or arguments != ImageFilter.SMOOTH.filterargs:
-            return self._then(replay and self.recorded(), replay, ("filter", *arguments))
+            return self._then(self.recorded() if replay else None, replay, ("filter", *arguments))
         return self.as_backdrop(Kind.SHARPNESS, methodcaller("filter", *arguments), replay)
 
     def as_backdrop(

@@ -176,6 +176,7 @@ def _blend(im1: Any, im2: Any, alpha: Any) -> Any:
         return NotImplemented
     if backdrop.record is record:
         return im1._new(core.copy())
+    make: Callable[[], Any]
     if backdrop.canvas is not None and not any(colour_of(backdrop.canvas)):
         kind, make = Kind.BRIGHTNESS, partial(Image.core.fill, core.mode, core.size, 0)
     elif backdrop.backdrop and backdrop.backdrop[1] is record and backdrop.record:
