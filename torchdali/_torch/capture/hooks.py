@@ -7,7 +7,6 @@ another body, which tries the hook and then the original.
 
 import inspect
 import os
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import CodeType, FunctionType
@@ -131,12 +130,5 @@ def _remove() -> None:
             del vars(function)["__wrapped__"]
 
 
-def _after_fork() -> None:
-    global _lock
-    if _lock.acquire(blocking=False):
-        _lock.release()
-    else:  # The thread that holds it is gone.
-        _lock = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_after_fork)
+# Another thread may have held it.
+os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]

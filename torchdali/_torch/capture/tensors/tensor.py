@@ -295,9 +295,5 @@ def of_record(
     return deferred(Images((record,), channels, dtype), arrange(channels, *record.size), dtype)
 
 
-def _after_fork() -> None:
-    global _lock
-    _lock = threading.RLock()  # Another thread may have held it.
-
-
-os.register_at_fork(after_in_child=_after_fork)
+# Another thread may have held it.
+os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
