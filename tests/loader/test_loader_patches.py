@@ -191,6 +191,7 @@ T.RandomCrop.get_params = staticmethod(lambda *_: (0, 0, 8, 8))
 before = contents()
 import torchdali, torchdali.transforms
 assert not [k for now, was in before for k in was if callable(was[k]) and now[k] is not was[k]]
+del before  # It would keep torch's modules alive past their turn at exit.
 for crop in (T.CenterCrop(8), T.RandomCrop(8)):
     dataset = datasets.ImageFolder(sys.argv[1], T.Compose([crop, T.ToTensor()]))
     assert torch.equal(next(iter(torchdali.DataLoader(dataset)))[0][0].cpu(), dataset[0][0])

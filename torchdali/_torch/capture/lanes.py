@@ -139,7 +139,9 @@ class _Shapes:
 
 def _table(images: Sequence[Any], contents: Contents) -> StepTable:
     known: dict[_Shape, int] = {}
-    kinds, starts, numbers, first = [], [], [], contents.size
+    starts: list[int] = []
+    numbers: list[float] = []
+    kinds, first = [], contents.size
     for steps, shape, _ in images:
         kinds.append(known.setdefault(shape, len(known)))
         starts += len(numbers), (own := contents.size) - first

@@ -27,7 +27,7 @@ from torchdali._torch.capture.pillow.core import (
 )
 from torchdali._torch.capture.pillow.jpeg import vouched
 from torchdali._torch.capture.record import Record, Source, Step
-from torchdali._torch.capture.steps import common
+from torchdali._torch.capture.steps import common, tensors
 from torchdali._torch.capture.steps import pillow as steps
 
 # These only call the methods of a core. Any other code could hand it to C, so it gets a real one.
@@ -220,6 +220,30 @@ def _adjust_hue(img: Any, hue_factor: Any) -> Any:
         return NotImplemented
     step = common.adjust(Kind.HUE, hue_factor, is_pillow=True)
     return _without_info(_after(img, _functional_pil.adjust_hue, (hue_factor,), step))
+
+
+def _padded(margins: tuple[int, ...], mode: str, pixels: Any) -> Any:
+    return _functional_pil.pad(around(pixels), margins, 0, mode).im
+
+
+@intercepts(_functional_pil.pad)
+def _pad(img: Any, padding: Any, fill: Any, padding_mode: Any) -> Any:
+    """torchvision makes these borders with NumPy. A constant one is recorded call by call."""
+    margins = tuple(padding) if type(padding) in (list, tuple) else (padding,)
+    if padding_mode not in ("edge", "reflect", "symmetric") or len(margins) not in (1, 2, 4):
+        return NotImplemented
+    is_plain = fill is None or type(fill) in (int, float, tuple, list)
+    if not (is_plain and all(type(margin) is int and margin >= 0 for margin in margins)):
+        return NotImplemented
+    if (record := record_of(img)) is None:
+        return NotImplemented
+    left, top, right, bottom = margins = margins * (4 // len(margins))
+    size = left + img.width + right, top + img.height + bottom
+    if max(left, right) >= img.width or max(top, bottom) >= img.height or not is_size(size):
+        return NotImplemented
+    step = tensors.pad((top, left), (bottom, right), 0, padding_mode)
+    record = record.then(partial(_padded, margins, padding_mode), step, size=size[::-1])
+    return around(DeferredCore(img.mode, size, record))
 
 
 @intercepts(_functional_pil.to_grayscale)

@@ -55,5 +55,5 @@ class Draft:
     def image(self) -> Image.Image:
         if not self.calls:  # torchvision returns the very image too.
             return self._image
-        core = DeferredCore(self.mode, (self.width, self.height), self.record())
+        core: Any = DeferredCore(self.mode, (self.width, self.height), self.record())
         return self._image._new(core) if self.keeps_info else around(core)

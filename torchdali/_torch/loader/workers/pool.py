@@ -149,8 +149,11 @@ class Workers:
                     return f"DataLoader worker (pid {process.pid}) exited with {process.exitcode}"
         return None
 
-    def stop(self) -> None:
-        """torch would wait five seconds for each process that is still at work."""
+    def stop(self, exiting: threading.Event = exiting) -> None:
+        """torch would wait five seconds for each process that is still at work.
+
+        At exit this runs after the module's names are gone, so it keeps the event itself.
+        """
         iterator, self.iterator = self.iterator, None
         if getattr(iterator, "_shutdown", True) or exiting.is_set():
             return
