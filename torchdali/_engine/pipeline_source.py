@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from torchdali._data.reader import ReaderFeed
-from torchdali._engine.direct import DirectRunner
 from torchdali._engine.executor import Executor
 from torchdali._engine.program import Program
 from torchdali._engine.scheduler import Group, Scheduler, WorkSource
+from torchdali._engine.shortcuts.direct import DirectRunner
 from torchdali._engine.skipping import SkipPolicy
 from torchdali._engine.statistics import Meter
 from torchdali._engine.work import Outcome, Work

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from torchdali._engine.direct import DirectRunner, Queued
 from torchdali._engine.executor import GROUPS_AHEAD, Executor
+from torchdali._engine.shortcuts.direct import DirectRunner, Queued
 from torchdali._engine.work import Outcome, Work, finished
 
 # What a source needs to know of one batch once the user comes for it.

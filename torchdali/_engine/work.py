@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -20,6 +21,7 @@ from torchdali._ops.control import functions
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import computed
 from torchdali._runtime.errors import INTERRUPTIONS, BadSample, OperatorError, bad_sample_of
+from torchdali._storage.files import NothingRead
 
 _Result = TypeVar("_Result")
 # A fault that lies in the pipeline and not in its data must not try a whole data set.
@@ -77,6 +79,10 @@ class Work:
         skips: every failure so far. A place that has failed k times holds its k-th stand-in.
         passed: for each ordered node, whether these samples are through it.
         predecessors: the same for the work before this.
+        loaded: while it can be planned again without reading again, what each source has given,
+            and how many ``skips`` there were by then.
+        unread: the places whose stand-ins came too late to be read. In the plan they hold a
+            neighbour, so their waves must run on their own.
     """
 
     program: Program
@@ -89,6 +95,9 @@ class Work:
     skips: list[BadSample] = field(default_factory=list)
     passed: dict[Node, threading.Event] = field(default_factory=dict)
     predecessors: dict[Node, threading.Event] = field(default_factory=dict)
+    loaded: dict[Node, tuple[list[Batch], int]] | None = None
+    replans: int = 0
+    unread: frozenset[int] = frozenset()
 
     def part(self, index: int, count: int) -> Work:
         size = self.size // count
@@ -102,7 +111,20 @@ class Work:
             skips=self._skips_among(first, size),
             passed={},
             predecessors={},
+            loaded=None,
+            unread=frozenset(),
         )
+
+    def is_planned(self, wave: int, waves: int) -> bool:
+        return all(place * waves // self.size != wave for place in self.unread)
+
+    @contextmanager
+    def keeping_loads(self) -> Iterator[None]:
+        self.loaded = None if self.policy is None else {}
+        try:
+            yield
+        finally:
+            self.loaded = None
 
     def _skips_among(self, first: int, size: int) -> list[BadSample]:
         own = (skip for skip in self.skips if first <= skip.position < first + size)
@@ -120,6 +142,35 @@ class Work:
 
     def load(self, node: Node, call: Call) -> list[Any]:
         """A source's outputs. All sources replace the same places, to keep a sample together."""
+        if self.loaded is None:
+            return self._read(node, call)
+        if node in self.loaded:
+            return self._without_bad(*self.loaded[node])
+        loaded, self.loaded = (
+            self.loaded,
+            None,
+        )  # Most failures make a second try costly.
+        try:
+            outputs = self._read(node, call)
+        except NothingRead:
+            self.loaded = loaded
+            raise
+        if all(isinstance(output, Batch) for output in outputs):
+            self.loaded = loaded
+        # Files in a cache on the GPU are quickly found again, and slow to take rows of.
+        if all(type(output) is Batch for output in outputs):
+            loaded[node] = [*outputs], len(self.skips)
+        return outputs
+
+    def _without_bad(self, outputs: list[Batch], known: int) -> list[Batch]:
+        if self._has_spares:
+            self.unread |= frozenset(late := self._failed_places[known:])
+            rows = good_rows(self.size, self._batch_size, late)
+        else:
+            rows = self._good_rows()
+        return [output.take(rows) for output in outputs]
+
+    def _read(self, node: Node, call: Call) -> list[Any]:
         chunk = self.chunks[node]
         if not self.skips:
             return chunk.load(call)
@@ -138,9 +189,12 @@ class Work:
     def _failed_places(self) -> list[int]:
         return [skip.position - self.position for skip in self.skips]
 
+    @property
+    def _batch_size(self) -> int:
+        return min(self.batch_length or self.size, self.size)
+
     def _good_rows(self) -> np.ndarray:
-        batch_size = min(self.batch_length or self.size, self.size)
-        return good_rows(self.size, batch_size, self._failed_places)
+        return good_rows(self.size, self._batch_size, self._failed_places)
 
     @property
     def keys(self) -> np.ndarray | None:
@@ -149,11 +203,28 @@ class Work:
         can_part = chunks and all(p.take for p in chunks) and self.program.is_samplewise
         return chunks[0].keys if can_part else None
 
+    def suspect_rows(self) -> list[int]:
+        """Those whose samples have failed before, if each can run alone."""
+        if self.policy is None or not self.policy.suspects or (keys := self.keys) is None:
+            return []
+        suspects = self.policy.suspects
+        return [row for row, key in enumerate(keys.tolist()) if key in suspects]
+
+    def acquit(self, row: int) -> None:
+        assert self.policy is not None and self.keys is not None
+        self.policy.suspects.discard(int(self.keys[row]))
+
     def replace_sample(self, error: Exception) -> bool:
         """Replace the sample that ``error`` is about, if there is one and that is wanted."""
         bad = bad_sample_of(error)
         if self.policy is None or bad is None or not self.chunks:
             return False
+        self.skip(bad)
+        without_buffers(error)
+        return True
+
+    def skip(self, bad: BadSample) -> None:
+        assert self.policy is not None
         place, keys = bad.position - self.position, next(iter(self.chunks.values())).keys
         row = place if self._has_spares else int(self._good_rows()[place])
         is_spare = self._has_spares and place in self._failed_places
@@ -162,8 +233,6 @@ class Work:
         self.skips.append(bad._replace(source=source, key=key))
         if key is not None and self.keys is not None:
             self.policy.suspects.add(key)
-        without_buffers(error)
-        return True
 
     def run_skipping(self, run: Callable[[Work], _Result]) -> _Result:
         """``run`` one batch again and again, until it has no bad sample."""

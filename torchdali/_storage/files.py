@@ -31,6 +31,10 @@ Status = tuple[int, int, int, int]
 _locks: weakref.WeakKeyDictionary[Workspace, Any] = weakref.WeakKeyDictionary()
 
 
+class NothingRead(SampleError):
+    """A file's fault that was found before any file of its batch had been read."""
+
+
 def _lock_of(workspace: Workspace) -> Any:
     """See ``make_lock`` in files.c."""
     if (lock := _locks.get(workspace)) is None:
@@ -83,7 +87,8 @@ class FileReader:
             if errors.any():
                 index = int(np.flatnonzero(errors)[0])
                 path = os.path.join(self._root, names[index])
-                raise unreadable(index, path, int(errors[index]), names[index])
+                error = unreadable(index, path, int(errors[index]), names[index])
+                raise NothingRead(*error.args) if buffer is None else error
 
         with python_lock.released():
             visit(None, len(names) // _FILES_PER_THREAD)

@@ -1,0 +1,1 @@
+"""Cheaper ways to the same batches, for work that allows them."""
