@@ -11,10 +11,14 @@ import torch
 from support import images
 from support.batches import assert_same_batches, take, use_groups
 from support.data.container_files import write_recordio
+from support.datasets import paths as loader_paths
 from support.pipelines import arrays, assert_equal, paths
+from torchvision import datasets
+from torchvision.transforms import v2
 
-from torchdali import OperatorError, fn, pipeline_def
-from torchdali._engine import executor
+from torchdali import DataLoader, OperatorError, fn, pipeline_def
+from torchdali._engine import executor, scheduler
+from torchdali._engine.shortcuts import refusals
 from torchdali._engine.skipping import good_rows
 from torchdali._runtime.cuda import streams
 from torchdali.plugin.pytorch import DALIGenericIterator, LastBatchPolicy
@@ -135,7 +139,7 @@ def test_trying_bad_files_adds_no_streams_for_waves(files, monkeypatch):
     monkeypatch.setattr(streams, "borrowed", noting)
     files[9].unlink()
     assert 9 not in labels_of_sound(pipe := decoded(files), files, 20)
-    assert paths(pipe)["sample.tried_alone"]
+    assert paths(pipe)["sample.refused"]
     assert threads["run"] == {"torchdali-lane"} and "torchdali-planner" in threads["plan"]
 
 
@@ -146,9 +150,72 @@ def test_a_known_bad_file_is_tried_alone_and_used_once_it_is_back(files, monkeyp
     assert 9 not in labels_of_sound(pipe, files, 10)
     retried = paths(pipe)["wave.retried"]
     assert 9 not in labels_of_sound(pipe, files, 10)
-    assert paths(pipe)["sample.tried_alone"] and paths(pipe)["wave.retried"] == retried
+    assert paths(pipe)["sample.refused"] and paths(pipe)["wave.retried"] == retried
     files[9].write_bytes(FILES[9])
     assert 9 in labels_of_sound(pipe, files, 15)
+
+
+@pytest.mark.parametrize("fault", ["empty", "text", "half"])
+def test_a_verdict_on_a_file_lasts_until_its_bytes_change(kernels, files, monkeypatch, fault):
+    use_groups(monkeypatch, wave=4, group=8)
+    FAULTS[fault][0](files[9])
+    pipe = decoded(files, kernels.decoder_device, prefetch_queue_depth=1)
+    assert 9 not in labels_of_sound(pipe, files, 15)
+    retried = paths(pipe)["wave.retried"]
+    with monkeypatch.context() as patch:
+        patch.setattr(refusals, "_require_sound", None)
+        assert 9 not in labels_of_sound(pipe, files, 10)
+    assert not paths(pipe)["sample.tried_alone"] and paths(pipe)["wave.retried"] == retried
+    files[9].write_bytes(FILES[9])
+    assert 9 in labels_of_sound(pipe, files, 15)
+
+
+def test_a_file_that_is_only_bad_for_the_program_is_tried_alone(files, monkeypatch):
+    use_groups(monkeypatch, wave=4, group=8)
+    files[9].write_bytes(images.encode(images.picture(10, 10))[:-2])
+
+    @pipeline_def(batch_size=4, num_threads=2, on_error="skip")
+    def define():
+        encoded, labels = fn.readers.file(files=files)
+        return fn.decoders.image_slice(encoded, start=(0, 0), shape=(48, 40)), labels
+
+    assert 9 not in labels_of_sound(pipe := define(), files, 25)
+    assert paths(pipe)["sample.tried_alone"] and not paths(pipe)["sample.refused"]
+
+
+@pytest.mark.parametrize("door", ["pipeline", "loader"])
+@pytest.mark.parametrize("fault", ["vanished", "empty", "text", "half"])
+def test_a_new_bad_file_does_not_make_its_group_run_again(
+    kernels, tmp_path, monkeypatch, fault, door
+):
+    (tmp_path / "class").mkdir()
+    files = [tmp_path / f"class/{index:02}.jpg" for index in range(96)]
+    for index, file in enumerate(files):
+        file.write_bytes(FILES[index % 20])
+    dataset = datasets.ImageFolder(tmp_path, v2.Compose([v2.RandomCrop(32), v2.PILToTensor()]))
+    for index in (61, 75):
+        FAULTS[fault][0](files[index])
+
+    def epoch():
+        if door == "pipeline":
+            pipe = decoded(files, kernels.decoder_device, crops=True, prefetch_queue_depth=1)
+            return take(pipe, 24), pipe.skipped, paths(pipe)
+        torch.manual_seed(0)
+        where = "cuda" if kernels.device == "gpu" else "cpu"
+        loader = DataLoader(dataset, 4, on_error="skip", device=where)
+        batches = [[part.cpu().numpy() for part in batch] for batch in loader]
+        return batches, loader.skipped, loader_paths(loader)
+
+    monkeypatch.setattr(executor, "gains_from_groups", lambda workspace: False)
+    want, skipped, _ = epoch()
+    use_groups(monkeypatch, wave=4, group=32)
+    monkeypatch.setattr(scheduler, "GROUPS_AHEAD", 0)  # So that no group reaches the next epoch.
+    got, also_skipped, taken = epoch()
+    assert_same_batches(got, want)
+    assert also_skipped == skipped and len(skipped) == 2
+    # A wave runs again if it has to read a stand-in, or if its decoder has found the fault.
+    reruns = fault == "half" or (door == "pipeline" and fault != "vanished")
+    assert (taken["sample.refused"], taken["wave.retried"]) == (2, 8 * reruns)
 
 
 @pytest.mark.parametrize("debug", [False, True])

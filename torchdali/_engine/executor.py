@@ -5,10 +5,9 @@ import threading
 from concurrent.futures import Future
 from typing import Any
 
-import numpy as np
-
 from torchdali._engine import pending
 from torchdali._engine.program import Slot, Step, slot_of
+from torchdali._engine.shortcuts.refusals import Refusals
 from torchdali._engine.work import Outcome, Work, without_buffers
 from torchdali._graph.call import Call
 from torchdali._graph.node import Node
@@ -48,6 +47,7 @@ class Executor(Shared):
         self._python_lock = threading.Lock() if workspace.device.type == "cuda" else None
         self._wave_bytes_per_sample = 0
         self._passed: dict[Node, threading.Event] = {}
+        self._refusals = Refusals(workspace)
 
     @property
     def _profile(self) -> profile.Profile:
@@ -91,27 +91,29 @@ class Executor(Shared):
 
     def _plan_ahead(self, work: Work, waves: int) -> Plan | None:
         self._try_suspects(work)
-        try:
-            with (
-                python_lock.holding(self._python_lock),
-                streams.borrowed(self._workspace.device, "plan"),
-            ):
-                return self.plan_now(work, waves)
-        except Exception as error:
-            without_buffers(error)
-            return None
+        with work.keeping_loads():
+            while True:
+                try:
+                    with (
+                        python_lock.holding(self._python_lock),
+                        streams.borrowed(self._workspace.device, "plan"),
+                    ):
+                        return self.plan_now(work, waves)
+                except Exception as error:
+                    if not self._refusals.allow_replanning(work, without_buffers(error)):
+                        return None
 
     def _run_planned(
         self, plan: Future[Plan | None], work: Work, wave: int, waves: int, batches: int
     ) -> list[Outcome]:
         outputs, own = plan.result(), work.part(wave, waves)
         try:
-            if outputs is not None:
+            if outputs is not None and work.is_planned(wave, waves):
                 with streams.borrowed(self._workspace.device, "run"):
                     results = _compute(outputs, wave, self._workspace)
                 return own.outcomes(results, batches)
         except Exception as error:
-            without_buffers(error)
+            self._refusals.replace_blamed(own, without_buffers(error))
         # Without the other waves it will either succeed, or say what is wrong with it.
         self._workspace.paths.add("wave.retried", own.size)
         return self._run_alone(own, batches)
@@ -142,15 +144,15 @@ class Executor(Shared):
             return _compute(self.plan_now(work, 1), 0, self._workspace)
 
     def _try_suspects(self, work: Work) -> None:
-        if work.policy is None or not work.policy.suspects or (keys := work.keys) is None:
-            return
-        suspects, alone = work.policy.suspects, copy.copy(self)
-        alone._workspace = self._workspace.unobserved()
-        for row in np.flatnonzero(np.isin(keys, [*suspects])).tolist():
+        for row in work.suspect_rows():
+            if self._refusals.replace(work, row):
+                continue
+            alone = copy.copy(self)
+            alone._workspace = self._workspace.unobserved()
             try:
                 # Each further stream for waves would come to keep a wave's scratch memory.
                 alone._run(work.part(row, work.size), "plan")
-                suspects.discard(int(keys[row]))
+                work.acquit(row)
             except Exception as error:
                 self._workspace.paths.add("sample.tried_alone", work.replace_sample(error))
 
