@@ -93,6 +93,7 @@ class Program:
                 step.expired.append(slot)
         self.random_steps = [step for step in self.steps if step.node in seeds]
         self.is_samplewise = all(node.operator.is_samplewise(len(node.inputs)) for node in nodes)
+        self.can_combine = all(node.operator.can_combine(len(node.inputs)) for node in nodes)
         self.uses_gpu = any(node.uses_gpu for node in nodes)
         self.may_block = any(map(_may_block, nodes))
         self.ordered = [node for node in nodes if node.operator.is_ordered]

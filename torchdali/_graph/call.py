@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -57,11 +58,30 @@ class Call:
     def is_eager(self) -> bool:
         return self.location is None
 
+    def _batch_starts(self) -> list[int]:
+        if self.batch_length is None:
+            return [0]
+        if self.rows is None:
+            return [*range(0, self.batch_size, self.batch_length)]
+        return np.flatnonzero(np.diff(self.rows // self.batch_length, prepend=-1)).tolist()
+
+    def batches(self) -> Iterator[tuple[slice, "Call"]]:
+        """The samples of each batch, and the call that they would have if they ran alone."""
+        if self.batch_length is None:
+            yield slice(0, self.batch_size), self
+            return
+        for start, end in pairwise([*self._batch_starts(), self.batch_size]):
+            run, place = slice(start, end), start if self.rows is None else int(self.rows[start])
+            place -= place % self.batch_length
+            own = replace(self, batch_size=end - start, batch_length=None, sources=None)
+            own.arguments = {name: batch.take(run) for name, batch in self.arguments.items()}
+            own.key = self.key[0], self.key[1] + place
+            own.rows = None if self.rows is None else self.rows[run] - place
+            yield run, own
+
     def batch_maxima(self, values: np.ndarray) -> np.ndarray:
         """For each sample's row of ``values``, the largest among those of its own batch."""
-        places = np.arange(self.batch_size) if self.rows is None else self.rows
-        batches = places // (self.batch_length or places[-1] + 1)
-        starts = np.flatnonzero(np.diff(batches, prepend=-1))
+        starts = self._batch_starts()
         return np.maximum.reduceat(values, starts).repeat(np.diff(starts, append=len(values)), 0)
 
     def uniform(self, count: int) -> np.ndarray:
@@ -74,6 +94,7 @@ class Call:
 
     def generator(self) -> np.random.Generator:
         """For draws of any size. An operator that uses it is not samplewise."""
+        assert self.batch_length is None, "each of `batches` has its own"
         return np.random.default_rng(self.key)
 
     def per_sample(self, name: str) -> Batch | None:

@@ -58,6 +58,8 @@ class Schema(nn.Module):
     # Whether batches may be run together: no sample's result depends on the others, except through
     # `Call.batch_maxima`.
     samplewise: ClassVar[bool] = False
+    # Whether they may even if it is not samplewise, because it goes by `Call.batches`.
+    keeps_batches_apart: ClassVar[bool] = False
     # In an eager call, a tensor with more dimensions than this is a batch.
     sample_rank: ClassVar[int | None] = None
 
@@ -81,6 +83,9 @@ class Schema(nn.Module):
 
     def is_samplewise(self, input_count: int) -> bool:
         return self.samplewise
+
+    def can_combine(self, input_count: int) -> bool:
+        return self.keeps_batches_apart or self.is_samplewise(input_count)
 
     def extends(self, position: int) -> bool:
         """Whether that input may be a ``Deferred``."""

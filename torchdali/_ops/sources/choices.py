@@ -31,6 +31,7 @@ class Choice(Operator, path="random.Choice"):
     data_inputs = 1
     moves_inputs = False
     is_random = True
+    keeps_batches_apart = True
 
     def is_samplewise(self, input_count: int) -> bool:
         return input_count == 1 and not self.has("shape")
@@ -42,11 +43,12 @@ class Choice(Operator, path="random.Choice"):
             raise TypeError(f"a scalar input must be an integer, but is {values.dtype}")
         counts = a.shapes[:, 0] if a.ndim else values
         require(counts > 0, lambda i: f"there are {counts[i]} elements to choose from")
-        owners = owners_of(volumes(shapes))
+        owners = owners_of(sizes := volumes(shapes))
         if self.is_samplewise(1 + (shape_like is not None)):
             fractions = call.uniform(1)[:, 0]
         else:
-            fractions = call.generator().random(len(owners))
+            each = [own.generator().random(sizes[rows].sum()) for rows, own in call.batches()]
+            fractions = np.concatenate(each)
         if self.has("p"):
             chosen = self._weighted(call, counts, owners, fractions)
         else:
@@ -90,8 +92,13 @@ class BatchPermutation(Operator, path="BatchPermutation"):
     inputs = ()
     is_random = True
     counts_samples = True
+    keeps_batches_apart = True
 
     def run(self, call: Call) -> Batch:
+        indices = np.concatenate([self._draw(batch) for _, batch in call.batches()])
+        return Batch.from_numpy(indices.astype(np.int32)).to(call.device)
+
+    def _draw(self, call: Call) -> np.ndarray:
         count, generator = call.batch_size, call.generator()
         own, must_move = np.arange(count), self.no_fixed_points and count > 1
         if self.allow_repetitions:
@@ -100,4 +107,4 @@ class BatchPermutation(Operator, path="BatchPermutation"):
             indices = generator.permutation(count)
             while must_move and (indices == own).any():  # A third or more have no fixed point.
                 indices = generator.permutation(count)
-        return Batch.from_numpy(indices.astype(np.int32)).to(call.device)
+        return indices

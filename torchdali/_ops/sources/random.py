@@ -1,4 +1,4 @@
-"""Random numbers. They are drawn on the host, so the CPU and the GPU get the same ones."""
+"""Random numbers. The CPU and the GPU get the same ones."""
 
 from typing import ClassVar
 
@@ -9,7 +9,11 @@ from torchdali._graph.arguments import DType, Floats, Ints
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._graph.operator import Operator
+from torchdali._kernels import cuda
+from torchdali._ops.sources import random_kernel
 from torchdali._ops.sources.filled import requested_shapes
+from torchdali._ops.sources.random_kernel import Formula
+from torchdali._ops.structure.copying.common import bits
 from torchdali._runtime.batch import Batch, volumes
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.dtypes import convert, to_torch_type
@@ -40,6 +44,7 @@ class Distribution(Operator):
     moves_inputs = False
     reads_structure_only = True
     is_random = True
+    keeps_batches_apart = True
 
     # How many uniform numbers one draw takes.
     fractions_per_draw: ClassVar[int] = 1
@@ -55,14 +60,22 @@ class Distribution(Operator):
         fractions = call.generator().random((sizes.sum(), self.fractions_per_draw))
         return self.draw(call, fractions.T, sizes)
 
-    def run(self, call: Call, shape_like: Batch | Deferred | None = None) -> Batch:
-        shapes = shapes_to_draw(call, shape_like)
+    def formula(self, call: Call) -> Formula | None:
+        """How a kernel does what ``draw_tensors`` does, if one can."""
+        return None
+
+    def run(self, call: Call, shape_like: Batch | Deferred | None = None) -> Batch | Deferred:
+        shapes, dtype = shapes_to_draw(call, shape_like), to_torch_type(self.dtype)
         if self.is_samplewise(input_count=int(shape_like is not None)):
             values = self.draw(call, call.uniform(self.fractions_per_draw).T, volumes(shapes))
-        else:
-            values = self.draw_tensors(call, volumes(shapes))
-        data = convert(torch.from_numpy(values), to_torch_type(self.dtype))
-        return Batch(data, shapes).to(call.device)
+            return Batch(convert(torch.from_numpy(values), dtype), shapes).to(call.device)
+        if cuda.is_available(call.device) and (formula := self.formula(call)) is not None:
+            return random_kernel.draw_tensors(call, formula, self.fractions_per_draw, shapes, dtype)
+        parts = [
+            convert(torch.from_numpy(self.draw_tensors(batch, volumes(shapes[rows]))), dtype)
+            for rows, batch in call.batches()
+        ]
+        return Batch(torch.cat(parts) if parts[1:] else parts[0], shapes).to(call.device)
 
 
 class Uniform(Distribution, path="random.Uniform", aliases=("Uniform",)):
@@ -77,18 +90,33 @@ class Uniform(Distribution, path="random.Uniform", aliases=("Uniform",)):
 
     at_most_one_of = (("range", "values"),)
 
+    def _choices(self, call: Call) -> Batch:
+        choices = call.argument("values", np.float32)
+        require(choices.sizes > 0, lambda i: "`values` is empty")
+        return choices
+
+    def _ends(self, call: Call) -> np.ndarray:
+        bounds = call.vectors("range", 2)
+        require_values(bounds[:, 0] < bounds[:, 1], "`range` must be (low, high)", bounds)
+        return bounds.T if to_torch_type(self.dtype).is_floating_point else np.trunc(bounds.T)
+
+    def formula(self, call: Call) -> Formula:
+        if self.has("values"):
+            choices = self._choices(call)
+            table = bits(convert(choices.data, to_torch_type(self.dtype))).numpy()
+            fields = {"scale": choices.sizes, "table": choices.offsets * table.itemsize}
+            return Formula("choice", fields, table)
+        low, high = self._ends(call)
+        width, most = high - low.astype(np.float64), np.nextafter(high, low)
+        return Formula("uniform", {"shift": low, "scale": width, "most": most})
+
     def draw(self, call: Call, fractions: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         fractions = fractions[0]
         if self.has("values"):
-            choices = call.argument("values", np.float32)
-            require(choices.sizes > 0, lambda i: "`values` is empty")
+            choices = self._choices(call)
             chosen = (fractions * choices.sizes.repeat(sizes)).astype(np.int64)
             return choices.data.numpy()[choices.offsets.repeat(sizes) + chosen]
-        bounds = call.vectors("range", 2)
-        low, high = bounds.T
-        require_values(low < high, "`range` must be (low, high)", bounds)
-        if not to_torch_type(self.dtype).is_floating_point:
-            low, high = np.trunc(low), np.trunc(high)
+        low, high = self._ends(call)
         values = low.repeat(sizes) + fractions * (high - low.astype(np.float64)).repeat(sizes)
         if self.dtype != DALIDataType.FLOAT:
             return values
@@ -109,6 +137,9 @@ class Normal(Distribution, path="random.Normal", aliases=("NormalDistribution",)
 
     fractions_per_draw = 2
 
+    def formula(self, call: Call) -> Formula:
+        return Formula("normal", {"shift": call.scalars("mean"), "scale": call.scalars("stddev")})
+
     def draw(self, call: Call, fractions: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         mean, stddev = call.scalars("mean").repeat(sizes), call.scalars("stddev").repeat(sizes)
         return _standard_normal(fractions[0], fractions[1]) * stddev + mean
@@ -119,6 +150,9 @@ class CoinFlip(Distribution, path="random.CoinFlip", aliases=("CoinFlip",)):
 
     probability: float | DataNode = 0.5
     dtype: DType = DALIDataType.INT32
+
+    def formula(self, call: Call) -> Formula:
+        return Formula("coin_flip", {"scale": call.scalars("probability")})
 
     def draw(self, call: Call, fractions: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         return (fractions[0] < call.scalars("probability").repeat(sizes)).astype(np.int32)

@@ -125,13 +125,20 @@ class PermuteBatch(Operator, path="PermuteBatch"):
 
     indices: Ints | DataNode
 
-    def run(self, call: Call, data: Batch) -> Chain:
+    keeps_batches_apart = True
+
+    def _indices_of(self, call: Call) -> np.ndarray:
+        count = call.batch_size
         if "indices" in call.arguments:
             indices = call.scalars("indices", np.int64)
-        elif len(indices := np.array(as_tuple(self.indices), np.int64)) != len(data):
-            raise ValueError(f"`indices` has {len(indices)} values for a batch of {len(data)}")
+        elif len(indices := np.array(as_tuple(self.indices), np.int64)) != count:
+            raise ValueError(f"`indices` has {len(indices)} values for a batch of {count}")
         require(
-            (indices >= 0) & (indices < len(data)),
-            lambda i: f"the index {indices[i]} is out of range for a batch of {len(data)}",
+            (indices >= 0) & (indices < count),
+            lambda i: f"the index {indices[i]} is out of range for a batch of {count}",
         )
-        return copied(data.take(indices), call.workspace)
+        return indices
+
+    def run(self, call: Call, data: Batch) -> Chain:
+        indices = [self._indices_of(batch) + rows.start for rows, batch in call.batches()]
+        return copied(data.take(np.concatenate(indices)), call.workspace)
