@@ -10,6 +10,7 @@ from torchdali._engine.executor import Executor
 from torchdali._engine.program import Program
 from torchdali._engine.scheduler import Group, Scheduler, WorkSource
 from torchdali._engine.shortcuts.direct import DirectRunner
+from torchdali._engine.shortcuts.joining import Joiner
 from torchdali._engine.skipping import SkipPolicy
 from torchdali._engine.statistics import Meter
 from torchdali._engine.work import Outcome, Work
@@ -61,9 +62,13 @@ class PipelineSource(WorkSource[Place]):
             self.close()
             raise
         self.runs_users_code = bool(self.external) or pipeline._has_iter_setup
-        self._groups_batches = program.is_samplewise and not self.runs_users_code
+        self._groups_batches = program.can_combine and not self.runs_users_code
         self.executor = Executor(workspace, self.depth)
-        self.direct = DirectRunner(program, self.executor, workspace)
+        is_external = bool(self.feeds) and len(self.external) == len(self.feeds)
+        if is_external and Joiner.suits(program, workspace, self.depth):
+            self.collector = Joiner(self.executor, workspace)
+        else:
+            self.collector = DirectRunner(program, self.executor, workspace)
         self._scheduled = self._asked_at = start
         self._delivered = self._last = Place(start)
         self._answers: dict[Node, Chunk | Exception] = {}

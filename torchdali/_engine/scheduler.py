@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 
 from torchdali._engine.executor import GROUPS_AHEAD, Executor
 from torchdali._engine.shortcuts.direct import DirectRunner, Queued
+from torchdali._engine.shortcuts.joining import Held, Joiner
 from torchdali._engine.work import Outcome, Work, finished
 
 # What a source needs to know of one batch once the user comes for it.
@@ -37,12 +38,12 @@ class WorkSource(ABC, Generic[Ticket]):
 
     Attributes:
         depth: how many waves run ahead of the user.
-        direct: takes the work that is better done without a thread.
+        collector: takes single batches that are better started together.
     """
 
     executor: Executor
     depth: int
-    direct: DirectRunner | None = None
+    collector: DirectRunner | Joiner | None = None
 
     @abstractmethod
     def next(self, is_awaited: bool) -> list[Group[Ticket]]:
@@ -80,7 +81,7 @@ class _Wave(Generic[Ticket]):
     plan: Future[Any] | None = None
     future: Any = None
 
-    def started(self) -> Future[list[Outcome]] | Queued:
+    def started(self) -> Future[list[Outcome]] | Queued | Held:
         if self.future is None and self.start is not None:
             self.future = self.start()
         return self.future
@@ -124,7 +125,7 @@ class Scheduler(Generic[Ticket]):
             self._fill(self.source.depth, len(self._waves[0].tickets) == 1, False)
 
     def _fill(self, depth: int, leaving: int, urgent: bool) -> None:
-        waves, direct = self._waves, self.source.direct
+        waves, collector = self._waves, self.source.collector
         # Direct work is planned for several batches at once, while the last earlier ones run.
         if len(waves) - leaving > max(depth * 3 // 8, 1) and isinstance(waves[-1].future, Queued):
             return
@@ -140,8 +141,8 @@ class Scheduler(Generic[Ticket]):
                     return
                 is_flowing = self._extend(urgent and not waves)
         finally:
-            if direct is not None:
-                direct.flush()
+            if collector is not None:
+                collector.flush(len(waves) - leaving)
 
     def _extend(self, is_awaited: bool) -> bool:
         """Returns whether the source may have more."""
@@ -164,12 +165,12 @@ class Scheduler(Generic[Ticket]):
         return bool(groups)
 
     def _split(self, group: Group[Ticket]) -> list[_Wave[Ticket]]:
-        executor, direct = self.source.executor, self.source.direct
+        executor, collector = self.source.executor, self.source.collector
         work, tickets, count = group.work, [*group.tickets], group.waves
         if isinstance(work, Outcome):
             return [_Wave(tickets, partial(finished, work))]
-        if direct is not None and direct.accepts(work):
-            return [_Wave(tickets, partial(direct.add, work))]
+        if collector is not None and collector.accepts(work):
+            return [_Wave(tickets, partial(collector.add, work))]
         if count == 1:
             return [_Wave(tickets, partial(_submit, executor, work, len(tickets)))]
         plan, batches = executor.plan(work, count), len(tickets) // count

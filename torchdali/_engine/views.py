@@ -6,6 +6,7 @@ from PIL import Image
 
 from torchdali._engine import executor
 from torchdali._engine.pipeline_source import PipelineScheduler
+from torchdali._engine.shortcuts.joining import Joiner
 from torchdali._ops.sources.external import FedInput
 from torchdali._runtime.batch import Batch
 from torchdali._showing.explanation import describe_counts, describe_steps, title
@@ -46,9 +47,11 @@ def explain(scheduler: PipelineScheduler) -> str:
         scheduler.wait()
         source.meter.forget_start()
     workspace, fused = source.workspace, {s.node: s.fused for s in source.program.steps}
-    alone = [n for n in fused if not n.operator.is_samplewise(len(n.inputs))]
+    alone = [n for n in fused if not n.operator.can_combine(len(n.inputs))]
     causes = [*map(title, [*source.external, *alone])]
     causes += ["iter_setup"] * source.pipeline._has_iter_setup
+    if isinstance(source.collector, Joiner):
+        causes = []
     if not causes and not executor.gains_from_groups(workspace):
         causes = ["the CPU, where it gains nothing"]
     headline = "Several batches are prepared together, if they are small enough."

@@ -178,7 +178,7 @@ class Work:
             return chunk.with_stand_ins(Counter(self._failed_places)).load(call)
         if chunk.take:
             return chunk.take(self._good_rows()).load(call)
-        return [computed(batch).take(self._good_rows()).packed() for batch in chunk.load(call)]
+        return [computed(batch).take(self._good_rows()) for batch in chunk.load(call)]
 
     @property
     def _has_spares(self) -> bool:

@@ -2,10 +2,22 @@ import itertools
 
 import numpy as np
 import pytest
-from support.pipelines import arrays, assert_equal, assert_parity, build, resolve, run
+from support.batches import assert_same_batches, take, use_groups
+from support.pipelines import (
+    arrays,
+    assert_close,
+    assert_equal,
+    assert_parity,
+    build,
+    paths,
+    resolve,
+    run,
+)
 
 import torchdali
 from torchdali import fn, types
+from torchdali._engine import executor
+from torchdali._kernels import cuda
 
 DRAWS = 20_000
 NAMES = ["uniform", "normal", "coin_flip", "beta"]
@@ -55,6 +67,56 @@ def test_distributions(dali, device, name, arguments):
     for got in (by_element, by_sample):
         assert got.dtype == want.dtype
         assert_same_distribution(got, want)
+
+
+@pytest.mark.parametrize(
+    "name, arguments",
+    [
+        ("uniform", {"range": [(1, 1.0000002), (-5, 3), (0, 1e30)]}),
+        ("uniform", {"range": [(-2.6, 2.6), (0, 1e5), (0, 9)], "dtype": "types.INT16"}),
+        ("uniform", {"values": [(1, 2.5, 7), (4,), (-3, 300)], "dtype": "types.UINT8"}),
+        ("normal", {"mean": [0, 5, -1], "stddev": [1, 0, 30]}),
+        ("normal", {"mean": [0, 5, -1], "stddev": [1, 1e6, 30], "dtype": "types.INT32"}),
+        ("coin_flip", {"probability": [0.5, 0.01, 1], "dtype": "types.BOOL"}),
+    ],
+    ids=str,
+)
+def test_the_kernel_draws_what_the_host_draws(kernels, monkeypatch, name, arguments):
+    given = {key: [*map(np.float32, value)] for key, value in arguments.items() if key != "dtype"}
+
+    def graph(lib, like, *nodes):
+        own = resolve(lib, arguments) | dict(zip(given, nodes, strict=True))
+        return getattr(lib.fn.random, name)(like, **own)
+
+    def two_batches(device):
+        like = [np.empty(shape, np.uint8) for shape in ((7, 3), (0, 2), (200, 201))]
+        pipe = build(torchdali, graph, like, *given.values(), device=device)
+        return arrays(pipe.run()[0]) + arrays(pipe.run()[0]), pipe
+
+    got, pipe = two_batches(kernels.device)
+    kernels.assert_ran(pipe, "random")
+    monkeypatch.setattr(cuda, "is_available", lambda device: False)
+    # A GPU's logarithm and cosine may differ in the last bit of a double.
+    (assert_close if name == "normal" else assert_equal)(got, two_batches("cpu")[0])
+
+
+def test_batches_that_run_together_keep_their_own_draws(backend, photo_folder, monkeypatch):
+    @torchdali.pipeline_def(batch_size=3, num_threads=1, seed=1, enable_conditionals=True)
+    def define():
+        _, labels = fn.readers.file(file_root=photo_folder, random_shuffle=True)
+        mean = fn.random.uniform()
+        if fn.random.coin_flip(probability=0.4):
+            noise = fn.random.normal(shape=[5], mean=mean, device=backend.device)
+        else:
+            noise = fn.random.beta(shape=[4], alpha=mean + 2, device=backend.device)
+        shuffled = fn.permute_batch(noise, indices=fn.batch_permutation())
+        return shuffled, fn.random.choice(9, shape=[2]), fn.permute_batch(labels, indices=[2, 0, 0])
+
+    monkeypatch.setattr(executor, "gains_from_groups", lambda workspace: False)
+    want = take(define(), 20)
+    use_groups(monkeypatch)
+    assert_same_batches(take(pipe := define(), 20), want)
+    assert pipe._scheduler._planned_ahead and not paths(pipe)["wave.retried"]
 
 
 def test_shapes_and_arguments_per_sample(dali, device):

@@ -16,6 +16,7 @@ from torchdali._engine.program import Program
 from torchdali._engine.work import Outcome, Work, without_buffers
 from torchdali._graph.call import Call
 from torchdali._graph.source import Chunk, Source
+from torchdali._ops.structure.reorder import PermuteBatch
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Allocate, Deferred, Waves
 from torchdali._runtime.memory import empty
@@ -74,8 +75,14 @@ class DirectRunner:
         self._waiting: list[Queued] = []
         self._is_possible = executor.gains_from_groups(workspace) and not program.may_block
         # Joining the batches of a source would take a copy, unless its consumer can wait for them.
-        self._may_join = program.is_samplewise and all(
-            step.defers or step.node.device == "cpu"
+        # `permute_batch` cannot, but planning it for each batch takes longer than that copy.
+        permuted = {
+            step.node.inputs[0]._source
+            for step in program.steps
+            if isinstance(step.node.operator, PermuteBatch)
+        }
+        self._may_join = program.can_combine and all(
+            step.defers or step.node.device == "cpu" or step.node in permuted
             for step in program.steps
             if isinstance(step.node.operator, Source)
         )
@@ -91,7 +98,7 @@ class DirectRunner:
         self._waiting.append(Queued(work))
         return self._waiting[-1]
 
-    def flush(self) -> None:
+    def flush(self, in_the_making: int) -> None:
         """Launch all the work that has been added."""
         waiting, self._waiting = self._waiting, []
         if not waiting:

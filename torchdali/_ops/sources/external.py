@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 import torch
 
 from torchdali._graph.arguments import Count, DType, Strings
@@ -21,6 +22,35 @@ from torchdali._runtime.enums import DALIDataType
 from torchdali._runtime.errors import ArgumentError
 from torchdali._runtime.interop import as_stream, as_tensor
 from torchdali._runtime.tensors import Tensor, as_batch
+from torchdali._storage import files
+
+# From this size on, a batch of byte strings is worth threads and pinned memory.
+_LEAST_FILE_BYTES = 1 << 20
+# torch keeps pinned memory for good, so batches that are fed further ahead get ordinary memory.
+_MOST_PINNED_BATCHES = 16
+
+
+def may_be_files(batch: Batch) -> bool:
+    is_bytes = batch.dtype == torch.uint8 and batch.ndim == 1 and batch.device.type == "cpu"
+    return is_bytes and batch.nbytes >= _LEAST_FILE_BYTES
+
+
+def _byte_string(sample: Any) -> Any:
+    """The sample in place, if it is a run of bytes on the host, and else ``None``."""
+    if type(sample) is torch.Tensor and sample.dtype == torch.uint8 and sample.is_cpu:
+        sample = sample.numpy()
+    if type(sample) is np.ndarray:
+        return sample if sample.dtype == np.uint8 and sample.strides == (1,) else None
+    return sample if type(sample) is bytes else None
+
+
+def _kept(sample: Any) -> Any:
+    """A sample that stays as it is when the source reuses its memory."""
+    if (string := _byte_string(sample)) is None:
+        return sample if isinstance(sample, Tensor) else as_tensor(sample).clone()
+    if isinstance(string, bytes) or (isinstance(string.base, bytes) and not string.flags.writeable):
+        return string
+    return string.copy()
 
 
 class ExternalSource(Source, path="ExternalSource"):
@@ -109,6 +139,23 @@ class _Intake(Feed):
     def __init__(self, operator: ExternalSource, setup: Setup) -> None:
         self._operator, self._batch_size = operator, setup.batch_size
         self._first_seen: dict[int, dict[str, Any]] = {}
+        self._accepted: dict[int, tuple[Any, ...]] = {}
+        # The user's thread must not wait for its turn behind the reads of the pipeline's threads.
+        self._workspace = setup.workspace.unobserved()
+
+    @property
+    def _may_pin(self) -> bool:
+        return True
+
+    def _as_batch(self, data: Any, layout: str | None) -> Batch:
+        """Encoded files are laid out as a reader's are, so that a decoder can upload them."""
+        is_list = isinstance(data, list | tuple) and len(data) > 0
+        if is_list and self._may_pin and _byte_string(data[0]) is not None:
+            strings = [string for string in map(_byte_string, data) if string is not None]
+            if len(strings) == len(data) and sum(map(len, strings)) >= _LEAST_FILE_BYTES:
+                self._workspace.paths.add("source.staged", len(data))
+                return files.staged(strings, self._workspace).with_layout(layout or "")
+        return as_batch(data, layout)
 
     def _declared(self, name: str, output: int) -> Any:
         value = getattr(self._operator, name)
@@ -119,6 +166,8 @@ class _Intake(Feed):
     def _check(self, batch: Batch, output: int) -> None:
         if not 0 < len(batch) <= self._batch_size:
             raise ValueError(f"a batch must have 1 to {self._batch_size} samples, not {len(batch)}")
+        if (kind := (batch.dtype, batch.ndim, batch.layout)) == self._accepted.get(output):
+            return
         seen = {"dtype": to_dali_type(batch.dtype), "ndim": batch.ndim, "layout": batch.layout}
         first = self._first_seen.get(output, seen)
         for name, value in seen.items():
@@ -127,7 +176,7 @@ class _Intake(Feed):
                 raise TypeError(f"the data's {name} is {value}, but `{name}` says {declared}")
             if value != first[name]:
                 raise TypeError(f"the data's {name} changed from {first[name]!s} to {value!s}")
-        self._first_seen[output] = seen
+        self._first_seen[output], self._accepted[output] = seen, kind
 
     def _take(self, outputs: Sequence[Any], layout: str | None = None, stream: Any = None) -> Chunk:
         stream = self._operator.cuda_stream if stream is None else stream
@@ -138,7 +187,7 @@ class _Intake(Feed):
             if stream is not None and hasattr(first, "__cuda_array_interface__"):
                 device = as_tensor(first).device
                 torch.cuda.current_stream(device).wait_stream(as_stream(stream, device))
-            batch = as_batch(data, layout or self._declared("layout", output))
+            batch = self._as_batch(data, layout or self._declared("layout", output))
             self._check(batch, output)
             if not is_list and not self._operator.no_copy:
                 batch = batch.with_data(batch.data.clone())
@@ -168,6 +217,10 @@ class FedInput(_Intake):
         super().__init__(operator, setup)
         self._queue: queue.Queue[Chunk] = queue.Queue()
         self._last: Chunk | None = None
+
+    @property
+    def _may_pin(self) -> bool:
+        return self._queue.qsize() < _MOST_PINNED_BATCHES
 
     def put(self, data: Any, layout: str | None, stream: Any) -> None:
         self._queue.put(self._take([data], layout, stream))
@@ -236,7 +289,7 @@ class CalledSource(_Intake):
 
     def _snapshot(self, value: Any) -> Sequence[Any]:
         """The outputs for one sample, copied before the source can reuse their memory."""
-        return [v if isinstance(v, Tensor) else as_tensor(v).clone() for v in self._split(value)]
+        return [*map(_kept, self._split(value))]
 
     def next(self, at: Progress, size: int) -> Chunk:
         self._repeat()
