@@ -117,18 +117,21 @@ class Scheduler(Generic[Ticket]):
 
     def fill(self, urgent: bool = False) -> None:
         """Start waves up to the source's depth. ``urgent`` means that the user wants a batch."""
-        self._fill(max(self.source.depth, urgent), 0, urgent)
+        if not self._has_enough(0):
+            self._fill(max(self.source.depth, urgent), 0, urgent)
 
     def refill(self) -> None:
         """The same for a user who is about to take the oldest batch."""
-        if self.source.depth:
-            self._fill(self.source.depth, len(self._waves[0].tickets) == 1, False)
+        if self.source.depth and not self._has_enough(leaving := len(self._waves[0].tickets) == 1):
+            self._fill(self.source.depth, leaving, False)
+
+    def _has_enough(self, leaving: int) -> bool:
+        """Direct work is planned for several batches at once, while the last earlier ones run."""
+        waves, few = self._waves, max(self.source.depth * 3 // 8, 1)
+        return len(waves) - leaving > few and isinstance(waves[-1].future, Queued)
 
     def _fill(self, depth: int, leaving: int, urgent: bool) -> None:
         waves, collector = self._waves, self.source.collector
-        # Direct work is planned for several batches at once, while the last earlier ones run.
-        if len(waves) - leaving > max(depth * 3 // 8, 1) and isinstance(waves[-1].future, Queued):
-            return
         try:
             is_flowing = True
             while True:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -57,6 +57,11 @@ class Call:
     @property
     def is_eager(self) -> bool:
         return self.location is None
+
+    @cached_property
+    def stream(self) -> torch.cuda.Stream | None:
+        """The one that it runs on. To ask torch takes as long as to launch a kernel."""
+        return torch.cuda.current_stream(self.device) if self.device.type == "cuda" else None
 
     def _batch_starts(self) -> list[int]:
         if self.batch_length is None:

@@ -53,12 +53,12 @@ class Queued:
         self._outcomes = [Outcome(RuntimeError("the batch was interrupted"))]
         self._done: torch.cuda.Event | None = None
 
-    def launch(self, plan: list[Waves], wave: int, device: torch.device) -> None:
+    def launch(self, plan: list[Waves], wave: int, stream: torch.cuda.Stream | None) -> None:
         self._plan = plan
         self._outcomes = self.work.outcomes([output(wave) for output in plan], 1)
-        if device.type == "cuda":
+        if stream is not None:
             self._done = torch.cuda.Event(blocking=True)
-            self._done.record(torch.cuda.current_stream(device))
+            self._done.record(stream)
 
     def fail(self, error: Exception) -> None:
         self._outcomes = [self.work.failure(error)]
@@ -66,6 +66,7 @@ class Queued:
     def result(self, timeout: float | None = None) -> list[Outcome]:
         if self._done is not None and not self._done.query():
             self._done.synchronize()
+        self._done = None
         return self._outcomes
 
 
@@ -114,8 +115,12 @@ class DirectRunner:
                     queued.fail(error)
                 self._workspace.paths.add("wave.direct", queued.work.size)
 
+    def _stream(self) -> torch.cuda.Stream | None:
+        device = self._workspace.device
+        return torch.cuda.current_stream(device) if device.type == "cuda" else None
+
     def _launch_alone(self, queued: Queued, work: Work) -> None:
-        queued.launch(self._planner.plan_now(work, 1, empty), 0, self._workspace.device)
+        queued.launch(self._planner.plan_now(work, 1, empty), 0, self._stream())
 
     def _launch_together(self, waiting: list[Queued]) -> bool:
         first, works = waiting[0].work, [queued.work for queued in waiting]
@@ -130,9 +135,9 @@ class DirectRunner:
         }
         try:
             joined = Work(first.program, chunks, size, first.position, first.size)
-            plan = self._planner.plan_now(joined, len(works), empty)
+            plan, stream = self._planner.plan_now(joined, len(works), empty), self._stream()
             for wave, queued in enumerate(waiting):
-                queued.launch(plan, wave, self._workspace.device)
+                queued.launch(plan, wave, stream)
         except Exception as error:  # Only the batch with the bad sample may fail.
             without_buffers(error)
             self._workspace.paths.add("wave.retried", size)

@@ -51,8 +51,10 @@ class _Bands:
 def _multiply(data: Chain, axis: int, bands_for: Callable[[int], _Bands]) -> Chain:
     """In float32, whatever torch's settings. ``bands_for`` gives the matrix for an extent."""
     jobs, inputs = _KERNEL.jobs(len(data)), data.shapes[:, axis]
-    extents = sorted(set(inputs.tolist()))
-    matrices, kinds = [*map(bands_for, extents)], np.searchsorted(extents, inputs)
+    extents, kinds = inputs[:1], np.zeros(len(inputs), np.int64)
+    if (inputs != extents).any():
+        extents, kinds = np.unique(inputs, return_inverse=True)
+    matrices = [*map(bands_for, extents.tolist())]
     shapes = data.shapes.copy()
     shapes[:, axis] = jobs["outputs"] = np.array([bands.outputs for bands in matrices])[kinds]
     require_int_offsets(np.maximum(shapes, data.shapes))

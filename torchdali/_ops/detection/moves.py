@@ -1,5 +1,6 @@
 """Moves boxes the way that flip, paste and rotate move their image."""
 
+import functools
 from typing import Literal
 
 import numpy as np
@@ -26,18 +27,26 @@ class _AffineBoxes(ChainOperator):
     inputs = ("boxes",)
     sample_rank = 2
 
-    def adjust(self, call: Call, matrices: np.ndarray) -> None:
-        """Turn identities into each sample's map. The last column is the offset."""
+    def matrices(self, call: Call) -> np.ndarray:
+        """Each sample's map. The last column is the offset."""
         raise NotImplementedError
 
     def run(self, call: Call, boxes: Batch | Deferred) -> Chain:
         shapes = np.full((len(boxes), 2), 4)
         shapes[:, 0] = count_boxes(boxes)
-        matrices = np.tile(np.eye(4, 5, dtype=np.float32), (len(boxes), 1, 1))
-        self.adjust(call, matrices)
         rows = self.chain(call, boxes).reshape(shapes, "")
-        moved = transform_points(rows, shapes, matrices, torch.float32)
+        moved = transform_points(rows, shapes, self.matrices(call), torch.float32)
         return moved.reshape(boxes.shapes, boxes.layout)
+
+
+@functools.cache
+def _mirrors(ltrb: bool) -> np.ndarray:
+    """The maps that mirror no axis, the horizontal one, the vertical one, and both."""
+    rows = np.array([[0, -1, 1], [-1, 0, 1]] if ltrb else [[-1, -1, 1], [0, 1, 0]])
+    matrices = np.tile(np.eye(4, 5, dtype=np.float32), (4, 1, 1))
+    for axis in range(2):
+        matrices[np.ix_([1 + axis, 3], [axis, axis + 2], [axis, axis + 2, 4])] = rows
+    return matrices
 
 
 class BbFlip(_AffineBoxes, path="BbFlip"):
@@ -51,12 +60,9 @@ class BbFlip(_AffineBoxes, path="BbFlip"):
     horizontal: int | DataNode = 1
     vertical: int | DataNode = 0
 
-    def adjust(self, call: Call, matrices: np.ndarray) -> None:
-        for axis, name in enumerate(("horizontal", "vertical")):
-            rows = [[0, -1, 1], [-1, 0, 1]] if self.ltrb else [[-1, -1, 1], [0, 1, 0]]
-            mirror = np.zeros((2, 5), np.float32)
-            mirror[:, [axis, axis + 2, 4]] = rows
-            matrices[call.scalars(name) != 0, axis::2] = mirror
+    def matrices(self, call: Call) -> np.ndarray:
+        ways = (call.scalars("horizontal") != 0) + 2 * (call.scalars("vertical") != 0)
+        return _mirrors(self.ltrb).take(ways, axis=0)
 
 
 class BBoxPaste(_AffineBoxes, path="BBoxPaste"):
@@ -72,15 +78,16 @@ class BBoxPaste(_AffineBoxes, path="BBoxPaste"):
     paste_x: float | DataNode = 0.5
     paste_y: float | DataNode = 0.5
 
-    def adjust(self, call: Call, matrices: np.ndarray) -> None:
+    def matrices(self, call: Call) -> np.ndarray:
         ratio = call.scalars("ratio")
         require_values((ratio > 0) & (ratio < np.inf), "`ratio` must be positive", ratio)
         scale = 1 / ratio
-        matrices *= scale[:, None, None]
+        matrices = np.eye(4, 5, dtype=np.float32) * scale[:, None, None]
         for axis, name in enumerate(("paste_x", "paste_y")):
             # As in DALI, the image never reaches over the right or the bottom edge.
             offset = np.minimum(call.scalars(name) * (1 - scale), 1 - scale)
             matrices[:, axis : 4 if self.ltrb else 2 : 2, 4] = offset[:, None]
+        return matrices
 
 
 class BBoxRotate(BoxFilter, path="BBoxRotate"):

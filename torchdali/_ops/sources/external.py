@@ -192,8 +192,8 @@ class _Intake(Feed):
             if not is_list and not self._operator.no_copy:
                 batch = batch.with_data(batch.data.clone())
             if batch.data.is_cuda:
-                event = torch.cuda.current_stream(batch.device).record_event()
-                ready.append((batch.device, event))
+                current = torch.cuda.current_stream(batch.device)
+                ready.append((current, event := current.record_event()))
                 if stream is not None:  # Its next writes must wait for our copy.
                     as_stream(stream, batch.device).wait_event(event)
             batches.append(batch)
@@ -202,8 +202,10 @@ class _Intake(Feed):
         shared = self._operator.repeat_last
 
         def load(call: Call) -> list[Batch]:
-            for device, event in ready:
-                torch.cuda.current_stream(device).wait_event(event)
+            for filled_on, event in ready:
+                if filled_on == call.stream:
+                    continue
+                torch.cuda.current_stream(filled_on.device).wait_event(event)
             owned = [b.with_data(b.data.clone()) for b in batches] if shared else batches
             return [batch.to(call.device) for batch in owned]
 

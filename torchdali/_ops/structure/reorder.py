@@ -88,9 +88,10 @@ class ElementExtract(Structural, path="ElementExtract"):
         )
         shapes = data.shapes[:, 1:].copy()
         chain = Chain.of(data if len(frames) == 1 else computed(data), call.workspace)
-        strides, sizes = dense_strides(shapes), volumes(shapes)
+        sizes = volumes(shapes)
+        runs = sizes[:, None], np.ones((len(sizes), 1), np.int64)
         return tuple(
-            copy_strided(chain, shapes, strides, frame * sizes).reshape(shapes, data.layout[1:])
+            copy_strided(chain, *runs, frame * sizes).reshape(shapes, data.layout[1:])
             for frame in frames
         )
 
