@@ -118,9 +118,8 @@ def test_a_source_may_reuse_the_memory_of_its_files(backend, batch, kind):
 def test_waiting_batches_do_not_keep_a_pipeline_alive(monkeypatch):
     use_groups(monkeypatch)
     pipe = cropped(lambda: batch_at(0), "cpu")
-    take(pipe, 3)
     collector = weakref.ref(pipe._work_source.collector)
-    assert collector()._waiting
+    assert any(pipe.run() and collector()._waiting for _ in range(8))
     with contextlib.ExitStack() as stack:
         gc.disable()
         stack.callback(gc.enable)

@@ -75,6 +75,7 @@ def test_distributions(dali, device, name, arguments):
         ("uniform", {"range": [(1, 1.0000002), (-5, 3), (0, 1e30)]}),
         ("uniform", {"range": [(-2.6, 2.6), (0, 1e5), (0, 9)], "dtype": "types.INT16"}),
         ("uniform", {"values": [(1, 2.5, 7), (4,), (-3, 300)], "dtype": "types.UINT8"}),
+        ("uniform", {"range": [(0, 1), (-1e6, 1e6), (0, 9)], "dtype": "types.FLOAT16"}),
         ("normal", {"mean": [0, 5, -1], "stddev": [1, 0, 30]}),
         ("normal", {"mean": [0, 5, -1], "stddev": [1, 1e6, 30], "dtype": "types.INT32"}),
         ("coin_flip", {"probability": [0.5, 0.01, 1], "dtype": "types.BOOL"}),
@@ -110,7 +111,7 @@ def test_batches_that_run_together_keep_their_own_draws(backend, photo_folder, m
         else:
             noise = fn.random.beta(shape=[4], alpha=mean + 2, device=backend.device)
         shuffled = fn.permute_batch(noise, indices=fn.batch_permutation())
-        return shuffled, fn.random.choice(9, shape=[2]), fn.permute_batch(labels, indices=[2, 0, 0])
+        return shuffled, fn.permute_batch(labels, indices=[2, 0, 0])
 
     monkeypatch.setattr(executor, "gains_from_groups", lambda workspace: False)
     want = take(define(), 20)

@@ -31,7 +31,6 @@ class Choice(Operator, path="random.Choice"):
     data_inputs = 1
     moves_inputs = False
     is_random = True
-    keeps_batches_apart = True
 
     def is_samplewise(self, input_count: int) -> bool:
         return input_count == 1 and not self.has("shape")
@@ -43,12 +42,11 @@ class Choice(Operator, path="random.Choice"):
             raise TypeError(f"a scalar input must be an integer, but is {values.dtype}")
         counts = a.shapes[:, 0] if a.ndim else values
         require(counts > 0, lambda i: f"there are {counts[i]} elements to choose from")
-        owners = owners_of(sizes := volumes(shapes))
+        owners = owners_of(volumes(shapes))
         if self.is_samplewise(1 + (shape_like is not None)):
             fractions = call.uniform(1)[:, 0]
         else:
-            each = [own.generator().random(sizes[rows].sum()) for rows, own in call.batches()]
-            fractions = np.concatenate(each)
+            fractions = call.generator().random(len(owners))
         if self.has("p"):
             chosen = self._weighted(call, counts, owners, fractions)
         else:

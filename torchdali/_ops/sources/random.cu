@@ -6,7 +6,7 @@ struct Job : JobHeader {
   u64 state[2], increment[2];  // Of its batch's generator, with the low half first.
   i64 first, count;            // Its place among the draws of that batch.
   double scale, shift;
-  double most;
+  double most;  // The last float before the open end of a range.
 };
 
 struct Wide {
@@ -48,9 +48,8 @@ DEVICE double fraction_of(Wide state) {
 
 // These follow the operators' `draw` in random.py, and round where it rounds.
 DEVICE TARGET uniform(const Task<Job>&, const Job& job, const double* fractions) {
-  TARGET value = convert<TARGET>(job.shift + fractions[0] * job.scale);
-  if constexpr (is_same<TARGET, float>) return value > (float)job.most ? (float)job.most : value;
-  return value;
+  double value = job.shift + fractions[0] * job.scale;
+  return convert<TARGET>(is_same<TARGET, float> && value > job.most ? job.most : value);
 }
 
 DEVICE TARGET choice(const Task<Job>& task, const Job& job, const double* fractions) {
@@ -72,7 +71,8 @@ KERNEL(THREADS) draw_tensors(Launch launch) {
   if (task.thread() >= job.count) return;
   const Steps step{{0x4385DF649FCCF645, 0x2360ED051FC65DA4}, {job.increment[0], job.increment[1]}};
   const Steps stride = step.times((u64)task.threads() * FRACTIONS);
-  Wide state = step.times((job.first + task.thread()) * FRACTIONS + 1)({job.state[0], job.state[1]});
+  const Wide start{job.state[0], job.state[1]};
+  Wide state = step.times((job.first + task.thread()) * FRACTIONS + 1)(start);
   for (i64 i = task.thread(); i < job.count; i += task.threads(), state = stride(state)) {
     double fractions[2] = {fraction_of(state), FRACTIONS > 1 ? fraction_of(step(state)) : 0};
     task.target[i] = DRAW(task, job, fractions);
