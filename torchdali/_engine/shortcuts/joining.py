@@ -115,11 +115,10 @@ class Joiner:
 
     def _consecutive(self, most: int) -> list[Held]:
         """A failure, a short batch or the end of an epoch leaves a gap in the positions."""
-        first, run = self._waiting[0].work, []
-        for held in self._waiting[:most]:
-            if held.work.position != first.position + len(run) * first.size:
-                break
-            run.append(held)
+        first, run = self._waiting[0].work, self._waiting[:most]
+        for number, held in enumerate(run):
+            if held.work.position != first.position + number * first.size:
+                return run[:number]
         return run
 
     def _start(self, run: list[Held], batches: int) -> None:
