@@ -20,6 +20,7 @@ from torchdali import DataLoader, OperatorError, fn, pipeline_def
 from torchdali._engine import executor, scheduler
 from torchdali._engine.shortcuts import refusals
 from torchdali._engine.skipping import good_rows
+from torchdali._engine.work import Work
 from torchdali._runtime.cuda import streams
 from torchdali.plugin.pytorch import DALIGenericIterator, LastBatchPolicy
 
@@ -181,6 +182,26 @@ def test_a_file_that_is_only_bad_for_the_program_is_tried_alone(files, monkeypat
 
     assert 9 not in labels_of_sound(pipe := define(), files, 25)
     assert paths(pipe)["sample.tried_alone"] and not paths(pipe)["sample.refused"]
+
+
+def test_a_cut_off_file_stays_where_no_branch_decodes_it(files, monkeypatch):
+    FAULTS["half"][0](files[9])
+
+    @pipeline_def(batch_size=1, num_threads=2, seed=1, on_error="skip", enable_conditionals=True)
+    def define():
+        encoded, labels = fn.readers.file(files=files[8:12])
+        pixels = fn.decoders.image(encoded)
+        if fn.random.coin_flip():
+            return fn.reductions.max(pixels), labels
+        return np.uint8(0), labels
+
+    with monkeypatch.context() as patch:
+        patch.setattr(executor, "gains_from_groups", lambda workspace: False)
+        patch.setattr(Work, "suspect_rows", lambda work: [])
+        want = take(define(), 40)
+    assert {batch[-1].item() == 1 for batch in want[1::4]} == {True, False}
+    use_groups(monkeypatch, wave=2, group=8)
+    assert_same_batches(take(define(), 40), want)
 
 
 @pytest.mark.parametrize("door", ["pipeline", "loader"])

@@ -146,10 +146,8 @@ class Work:
             return self._read(node, call)
         if node in self.loaded:
             return self._without_bad(*self.loaded[node])
-        loaded, self.loaded = (
-            self.loaded,
-            None,
-        )  # Most failures make a second try costly.
+        # Most failures make a second try costly.
+        loaded, self.loaded = self.loaded, None
         try:
             outputs = self._read(node, call)
         except NothingRead:

@@ -5,7 +5,6 @@ import pytest
 from support.batches import assert_same_batches, take, use_groups
 from support.pipelines import (
     arrays,
-    assert_close,
     assert_equal,
     assert_parity,
     build,
@@ -97,8 +96,7 @@ def test_the_kernel_draws_what_the_host_draws(kernels, monkeypatch, name, argume
     got, pipe = two_batches(kernels.device)
     kernels.assert_ran(pipe, "random")
     monkeypatch.setattr(cuda, "is_available", lambda device: False)
-    # A GPU's logarithm and cosine may differ in the last bit of a double.
-    (assert_close if name == "normal" else assert_equal)(got, two_batches("cpu")[0])
+    assert_equal(got, two_batches("cpu")[0])
 
 
 def test_batches_that_run_together_keep_their_own_draws(backend, photo_folder, monkeypatch):

@@ -67,23 +67,24 @@ class Refusals:
             device = CPU if node.device == "cpu" else workspace.device
             return Call(node.operator, 1, device, workspace, {}, (0, sample.position))
 
-        loaded = {}
-        for number, step in enumerate(sample.program.schedule):
-            node, decoder = step.node, step.node.operator
-            if not isinstance(decoder, ImageDecoder) or node.branch is not None:
-                continue
-            source, output = slot_of(node.inputs[0])
-            if source not in sample.chunks or source.dependencies:
-                continue
-            if source not in loaded:
+        nodes, loaded = [step.node for step in sample.program.schedule], {}
+        for source in nodes:
+            if source in sample.chunks and source.branch is None and not source.dependencies:
                 with (reading := call_of(source)).reporting():
                     loaded[source] = sample.load(source, reading)
+        decoders = {n: n.operator for n in nodes if isinstance(n.operator, ImageDecoder)}
+        # Pixels are decoded late: a branch may never ask for them, or another file may fail first.
+        may_decode &= len(decoders) == 1 and all(node.branch is None for node in nodes)
+        for node, decoder in decoders.items():
+            source, output = slot_of(node.inputs[0])
+            if node.branch is not None or source not in loaded:
+                continue
             if not isinstance(files := loaded[source][output], Batch):
                 continue
             file = files.samples()[0].cpu().numpy()
             # The user may change Pillow's settings between epochs.
             settings = ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS
-            case = number, hash(file.tobytes()), settings
+            case = node, hash(file.tobytes()), settings
             if case in self._reasons:
                 return BadSample(sample.position, files.source(0), self._reasons[case])
             call = call_of(node)

@@ -137,7 +137,10 @@ class Normal(Distribution, path="random.Normal", aliases=("NormalDistribution",)
 
     fractions_per_draw = 2
 
-    def formula(self, call: Call) -> Formula:
+    def formula(self, call: Call) -> Formula | None:
+        # A GPU's logarithm and cosine may differ from the host's in the last bit of a double.
+        if self.dtype == DALIDataType.FLOAT64:
+            return None
         return Formula("normal", {"shift": call.scalars("mean"), "scale": call.scalars("stddev")})
 
     def draw(self, call: Call, fractions: np.ndarray, sizes: np.ndarray) -> np.ndarray:
