@@ -55,7 +55,7 @@ def _compile_for_a_gpu(name, defines):
 
 @functools.cache
 def _compile(name, defines, sanitize):
-    kernels = set(re.findall(r"\nKERNEL\(\w+\) (\w+)", sources.text_with_headers(name)))
+    kernels = set(re.findall(r"\nKERNEL\([\w, ]+\) (\w+)", sources.text_with_headers(name)))
     exports = " ".join(f"EXPORT({kernel})" for kernel in sorted(kernels))
     arguments = [
         "-std=c++17",

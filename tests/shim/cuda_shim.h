@@ -8,7 +8,7 @@
 #include <ucontext.h>
 
 #define __global__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __shared__ static
 #define __device__
 #define DEVICE inline
@@ -18,7 +18,7 @@ struct alignas(8) uint2 { unsigned x, y; };
 struct alignas(16) uint4 { unsigned x, y, z, w; };
 inline uint2 make_uint2(unsigned x, unsigned y) { return {x, y}; }
 inline uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w) { return {x, y, z, w}; }
-static struct { unsigned x; } threadIdx, blockIdx;
+static struct { unsigned x; } threadIdx, blockIdx, gridDim;
 
 namespace shim {
 constexpr int MAX_THREADS = 256, STACK_BYTES = 32 << 10;
@@ -92,6 +92,7 @@ void launch(void (*kernel)(Arguments), int blocks, int threads, int shared_bytes
   body = [] { current(*arguments); };
   for (; started < threads; started++) start_fiber();
   dynamic_shared = (uint4*)malloc(shared_bytes);
+  gridDim.x = blocks;
   for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++) run_block(threads);
   free(dynamic_shared);
 }

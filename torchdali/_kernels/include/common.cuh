@@ -32,7 +32,8 @@ DEVICE u32 round_small(float value) {
 #endif
 
 // Every kernel takes one struct of 8-byte fields.
-#define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads) void
+// The threads in a block, and optionally how many blocks should fit on a multiprocessor.
+#define KERNEL(...) extern "C" __global__ __launch_bounds__(__VA_ARGS__) void
 
 DEVICE int clamp(int value, int low, int high) { return min(max(value, low), high); }
 
@@ -48,6 +49,11 @@ DEVICE void copy_to_shared(const T& from, T& to) {
 
 // Which of `count` items owns `tile`, given the first tile of each.
 DEVICE int owner_of(const i64* first_tiles, int count, int tile) {
+  // Mostly all items have the same number of tiles.
+  int guess = min((int)((tile + 0.5f) * __fdividef(count, gridDim.x)), count - 1);
+  if (first_tiles[guess] <= tile && (guess == count - 1 || tile < first_tiles[guess + 1])) {
+    return guess;
+  }
   int low = 0, high = count;
   while (high - low > 1) {
     int middle = (low + high) / 2;

@@ -21,8 +21,8 @@ from torchdali._storage.files import ALIGNMENT
 # All as in jpeg_batch.cuh.
 _PIECE_BYTES, _SPAN_BYTES, _CHUNK_SPANS, _OWN_SPANS = 8192, 128, 256, 224
 _IDCT_TILE, _COLOUR_TILE = 128, 1024
-_PAIR_BYTES = 2 * 2048 * 2
-_SHARED_CHUNK_BYTES = (_CHUNK_SPANS + 1) * (_SPAN_BYTES + 4)
+_PAIR_BYTES, _TABLES_BYTES = 4 * 2048, 3 * 6 * 2048 + 16
+_SHARED_CHUNK_BYTES = _CHUNK_SPANS * 4 * 35
 _PART_ALIGNMENT = 256
 _IMAGE, _STATUS = struct_type("jpeg_batch.cuh", "Image"), struct_type("jpeg_batch.cuh", "Status")
 
@@ -93,7 +93,7 @@ def _lay_out(count: int, totals: list[int], file_bytes: int, pixel_bytes: int) -
     pieces, chunks, segments, clean, starts, _, _, blocks, host_blocks = totals
     span_bytes = 4 * _CHUNK_SPANS * chunks
     # In the order of the fields of Batch.
-    sizes = [file_bytes + ALIGNMENT, 3 * _PAIR_BYTES * count, 8 * pieces, 4 * segments, clean]
+    sizes = [file_bytes + ALIGNMENT, _TABLES_BYTES * count, 8 * pieces, 4 * segments, clean]
     sizes += [span_bytes, 4 * chunks, span_bytes, 3 * span_bytes, 8 * starts]
     *places, end = 0, *itertools.accumulate(map(_aligned, [*sizes, BLOCK_BYTES * host_blocks]))
     planes_at = max(end, _aligned(pixel_bytes))
@@ -185,7 +185,7 @@ class CudaDecoder(Decoder):
         chunk_bytes = self._table_bytes + _SHARED_CHUNK_BYTES
         self._module.launch(
             [
-                ("build_tables", 6 * count, 256, 0),
+                ("build_tables", 3 * count, 256, 0),
                 ("count_markers", pieces, 256, 0),
                 ("unstuff", pieces, 256, 0),
                 ("synchronise", chunks, _CHUNK_SPANS, chunk_bytes),

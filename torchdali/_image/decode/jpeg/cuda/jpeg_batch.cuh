@@ -6,6 +6,7 @@
 constexpr int PIECE_BYTES = 8192;  // of the raw scan, unstuffed by one thread block
 constexpr int SPAN_BYTES = 128;    // of the clean stream, Huffman-decoded by one thread
 constexpr int SPAN_BITS = 8 * SPAN_BYTES;
+constexpr int CELL_WORDS = 35;     // a span's, and those that its last step looks at
 constexpr int CHUNK_SPANS = 256;   // spans per thread block
 constexpr int OWN_SPANS = 224;     // of those, how many `synchronise` keeps; the rest are a run-up
 constexpr int IDCT_TILE = 128;     // 8x8 blocks per thread block
@@ -29,11 +30,22 @@ typedef struct {
   int bad_markers, bad_codes, out_of_range;
 } Status;
 
+// For each pair of a DC and an AC table that an image uses.
+struct alignas(16) Tables {
+  u32 steps[3][TABLE_ENTRIES];
+  u16 ac_codes[3][TABLE_ENTRIES];
+  int has_gaps[4];  // some codes are too long for the tables, which is very rare
+};
+
 // Where one 8x8 block's AC coefficients start.
 struct alignas(8) BlockStart {
   int position;
-  u16 dc;       // the sum of this component's DC differences since the start of the span
-  u16 dc_bits;  // the length of the DC code, which ends at `position`
+  u32 fields;
+
+  // The sum of this component's DC differences since the start of the span.
+  DEVICE u32 dc() const { return fields >> 16; }
+  // The length of the DC code, which ends at `position`.
+  DEVICE int dc_bits() const { return fields & 0xFFFF; }
 };
 
 // The rows of Batch::firsts: each image's first thread block or scratch element of each kind.
@@ -48,7 +60,7 @@ struct Batch {
   const Image* images;
   const i64* firsts;
   Status* statuses;
-  u16* tables;          // [image][pair][DC, AC][TABLE_ENTRIES]
+  Tables* tables;
   uint2* piece_counts;  // clean bytes and restart markers in each piece
   int* segment_starts;  // in clean bytes; one more than there are segments
   u8* clean;            // the scans without stuffing and markers

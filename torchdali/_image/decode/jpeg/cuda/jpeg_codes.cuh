@@ -51,35 +51,11 @@ DEVICE const u8* file_table(const Batch& batch, int index, int pair, bool is_dc)
   return batch.file(index) + (is_dc ? h.dc_at[pair] : h.ac_at[pair]);
 }
 
-DEVICE u16* tables_of(const Batch& batch, int index) {
-  return batch.tables + (i64)index * 6 * TABLE_ENTRIES;
-}
-
-KERNEL(256) build_tables(Batch batch) {
-  __shared__ u8 table[16 + 256];
-  int index = blockIdx.x / 6, slot = blockIdx.x % 6;
-  if (!batch.has_stream(index) || slot / 2 >= pair_count(batch.headers[index])) return;
-  bool is_dc = slot % 2 == 0;
-  const Image& image = batch.images[index];
-  const u8* stored = file_table(batch, index, slot / 2, is_dc);
-  for (int i = threadIdx.x; i < sizeof table; i += 256) {
-    table[i] = stored + i < batch.file(index) + image.file_size ? stored[i] : 0;
-  }
-  __syncthreads();
-  for (int i = threadIdx.x; i < TABLE_ENTRIES; i += 256) {
-    bool is_short = i < SHORT_ENTRIES;
-    u32 bits = is_short ? (u32)i << (32 - SHORT_BITS) : (u32)min(i + LONG_BASE, 0xFFFF) << 16;
-    Code code = search_code(table, is_dc, bits);
-    bool too_long = is_short && code.advance() != Code::INVALID &&
-                    code.length() - code.value_bits() > SHORT_BITS;
-    tables_of(batch, index)[slot * TABLE_ENTRIES + i] = too_long ? 0 : code.entry;
-  }
-}
-
 DEVICE u32 big_endian(u32 word) { return __byte_perm(word, 0, 0x0123); }
 
 struct GlobalWords {
   const u32* words;
+  GlobalWords() = default;
   DEVICE GlobalWords(const Batch& batch, int index)
       : words((const u32*)(batch.clean + batch.first(CLEAN_BYTES, index))) {}
   DEVICE u32 operator[](int i) const { return big_endian(words[i]); }

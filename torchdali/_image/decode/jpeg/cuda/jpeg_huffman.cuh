@@ -6,7 +6,7 @@
 // decoded again from its predecessor's exit until nothing changes. Every round settles at least
 // one more span and every code consumes at least one bit, so no input can make a loop spin.
 #pragma once
-#include "jpeg_codes.cuh"
+#include "jpeg_steps.cuh"
 
 // The stream is cut at every multiple of SPAN_BYTES and at every restart marker. So segment s
 // starts at span `segment_starts[s] / SPAN_BYTES + s`, and no list of spans is needed.
@@ -23,7 +23,8 @@ struct Spans {
 };
 
 struct Span {
-  int segment, begin, end, segment_end;  // in bits
+  int segment, cell;            // the cell is the multiple of SPAN_BITS at or before the span
+  int begin, end, segment_end;  // in bits, from the cell
   bool starts_segment;
 
   DEVICE Span(const Spans& spans, int span) {
@@ -32,129 +33,66 @@ struct Span {
       int middle = (segment + high) / 2;
       if (spans.first_of(middle) <= span) segment = middle; else high = middle;
     }
-    int cell = (span - segment) * SPAN_BITS;
+    cell = (span - segment) * SPAN_BITS;
     starts_segment = span == spans.first_of(segment);
-    segment_end = 8 * spans.segment_starts[segment + 1];
-    begin = max(cell, 8 * spans.segment_starts[segment]);
-    end = min(cell + SPAN_BITS, segment_end);
+    segment_end = 8 * spans.segment_starts[segment + 1] - cell;
+    begin = max(0, 8 * spans.segment_starts[segment] - cell);
+    end = min(SPAN_BITS, segment_end);
+  }
+
+  DEVICE GlobalWords words(const Batch& batch, int index) const {
+    GlobalWords stream(batch, index);
+    stream.words += cell / 32;
+    return stream;
   }
 };
 
-// An exit holds a state in its low half, and the number of blocks that ended in its high half.
-// A state is: bits past the span's end (5 bits), zigzag position (6), twice the phase (5).
-DEVICE u32 state_of(u32 exit) { return exit & 0xFFFF; }
-
-// Follows the codes of one image without looking at their values.
-template <class Words>
-struct Walker {
-  const Batch& batch;
-  int index;
-  const u16* tables;
-  u32 pairs = 0;  // two bits for each block of an MCU: which pair of tables it uses
-  int period;     // of the phase, which is the bit position in `pairs`
-  BitReader<Words> reader;
-  int zigzag, phase, table;
-
-  DEVICE Walker(const Batch& batch, int index, const u16* tables, Words words)
-      : batch(batch), index(index), tables(tables), reader{words} {
-    const JpegHeader& h = batch.headers[index];
-    // With one pair of tables a wrong phase would never be noticed, but then it is not needed.
-    period = pair_count(h) == 1 ? 2 : 2 * blocks_per_mcu(h);
-#pragma unroll 1
-    for (int bit = 0; bit < period; bit += 2) pairs |= h.pair[component_of(h, bit / 2)] << bit;
-  }
-
-  DEVICE void enter(int begin, u32 state) {
-    reader.seek(begin + (state & 31));
-    zigzag = state >> 5 & 63, phase = state >> 11;
-    table = dc_table(phase) + (zigzag ? TABLE_ENTRIES : 0);
-  }
-
-  DEVICE int dc_table(int phase) const { return (pairs >> phase & 3) * 2 * TABLE_ENTRIES; }
-
-  DEVICE Code look_up() const { return {tables[table + table_slot(reader.bits)]}; }
-
-  DEVICE Code search() const {
-    return search_code(file_table(batch, index, pairs >> phase & 3, !zigzag), !zigzag, reader.bits);
-  }
-
-  // Returns whether the code ended a block. The empty code moves nothing.
-  DEVICE bool step(Code code) {
-    int next_phase = phase + 2 == period ? 0 : phase + 2;
-    reader.skip(code);
-    zigzag += code.advance();
-    bool ended = zigzag >= 64;
-    table = ended ? dc_table(next_phase) : table | TABLE_ENTRIES;
-    zigzag = ended ? 0 : zigzag;
-    phase = ended ? next_phase : phase;
-    return ended;
-  }
-
-  // Decodes one span from `state`, and returns its exit.
-  DEVICE u32 cross(int begin, int end, u32 state) {
-    enter(begin, state);
-    u32 blocks = 0;
-    while (reader.position < end) {
-      // The inner loop has a single branch, and starts the next look-up before it.
-      Code code, upcoming = look_up();
-      do {
-        code = upcoming;
-        blocks += step(code);
-        upcoming = look_up();
-      } while ((code.entry != 0) & (reader.position < end));
-      if (!code.entry) blocks += step(search());
-    }
-    return (reader.position - end) | zigzag << 5 | phase << 11 | blocks << 16;
-  }
-};
-
-// One chunk of the stream in shared memory. Reading it from global memory instead would stall a
-// whole warp on nearly every code, because its lanes refill at different times.
+// A span's cell of the stream in shared memory. Each thread has a column, so that a warp's loads
+// are in different banks. Loads from global memory would each touch 32 cache lines.
 struct SharedWords {
-  const u32* padded;
-
-  // One word of padding per 32 keeps the threads' spans in different banks.
-  static DEVICE int slot(int i) { return i + (i >> 5); }
-  DEVICE u32 operator[](int i) const { return padded[slot(i)]; }
+  const volatile u32* column;
+  DEVICE u32 operator[](int i) const { return column[i * CHUNK_SPANS]; }
 };
 
+// An image's tables of steps in shared memory, and after them a cell for each thread.
 struct Chunk {
-  SharedWords words;
-  const u16* tables;
-  int origin;  // the bit position of words[0]
+  const u32* tables;
+  u32* cells;
 
-  // All threads of the block must construct it.
-  DEVICE Chunk(const Batch& batch, int index, const Spans& spans, int first) {
-    // The words follow the tables. The address of a static array would be worked out anew, from
-    // a slow special register, inside the decoding loop.
-    DYNAMIC_SHARED(shared_tables);
-    int table_quads = pair_count(batch.headers[index]) * 2 * TABLE_ENTRIES / 8;
-    u32* padded = (u32*)(shared_tables + table_quads);
-    int last = min(first + CHUNK_SPANS, spans.count) - 1;
-    origin = Span(spans, first).begin / SPAN_BITS * SPAN_BITS;
-    int quads = ceil_div(Span(spans, last).end - origin, 128) + 1;
-    const uint4* stream = (const uint4*)(GlobalWords(batch, index).words + origin / 32);
+  // All threads of the block must construct it, and then meet at a barrier.
+  DEVICE Chunk(const Batch& batch, int index, int threads) {
+    // The address of a static array would be worked out anew, from a slow special register, inside
+    // the decoding loop.
+    DYNAMIC_SHARED(shared);
+    int quads = pair_count(batch.headers[index]) * TABLE_ENTRIES / 4;
 #pragma unroll 4
-    for (int i = threadIdx.x; i < quads; i += CHUNK_SPANS) {
-      uint4 quad = stream[i];
-      u32* out = padded + SharedWords::slot(4 * i);
-      out[0] = big_endian(quad.x), out[1] = big_endian(quad.y);
-      out[2] = big_endian(quad.z), out[3] = big_endian(quad.w);
+    for (int i = threadIdx.x; i < quads; i += threads) {
+      shared[i] = ((const uint4*)batch.tables[index].steps)[i];
     }
-#pragma unroll 4
-    for (int i = threadIdx.x; i < table_quads; i += CHUNK_SPANS) {
-      shared_tables[i] = ((const uint4*)tables_of(batch, index))[i];
-    }
-    words = {padded};
-    tables = (const u16*)shared_tables;
-    __syncthreads();
+    tables = (const u32*)shared, cells = (u32*)(shared + quads);
   }
+
+  DEVICE void fill_own_cell(GlobalWords words) const {
+#pragma unroll
+    for (int i = 0; i < CELL_WORDS; i += 4) {
+      uint4 quad = *(const uint4*)(words.words + i);
+      u32* out = cells + i * CHUNK_SPANS + threadIdx.x;
+      out[0] = big_endian(quad.x), out[CHUNK_SPANS] = big_endian(quad.y);
+      out[2 * CHUNK_SPANS] = big_endian(quad.z);
+      if (i + 3 < CELL_WORDS) out[3 * CHUNK_SPANS] = big_endian(quad.w);
+    }
+  }
+
+  DEVICE SharedWords cell(int thread) const { return {cells + thread}; }
 };
+
+// Shared memory allows no more on a multiprocessor. Told so, the compiler is free with registers.
+constexpr int CHUNKS_AT_ONCE = 4;
 
 // Makes the spans of each chunk agree with each other. Thanks to a run-up through the end of the
 // previous chunk, they nearly always agree with that too, and `stitch` has nothing to redo.
-KERNEL(CHUNK_SPANS) synchronise(Batch batch) {
-  struct Task { int begin; u16 bits, state; };
+KERNEL(CHUNK_SPANS, CHUNKS_AT_ONCE) synchronise(Batch batch) {
+  struct alignas(8) Task { u16 begin, end, state; };
   __shared__ Task tasks[CHUNK_SPANS];
   __shared__ u32 exits[CHUNK_SPANS];
   __shared__ u16 queue[CHUNK_SPANS];
@@ -165,17 +103,20 @@ KERNEL(CHUNK_SPANS) synchronise(Batch batch) {
   if (number * OWN_SPANS >= spans.count) return;
   int run_up = number ? CHUNK_SPANS - OWN_SPANS : 0, first = number * OWN_SPANS - run_up;
   int live = min(spans.count - first, run_up + OWN_SPANS);
-  Chunk chunk(batch, index, spans, first);
+  Chunk chunk(batch, index, CHUNK_SPANS);
   Span span(spans, first + min(t, live - 1));
-  tasks[t] = {span.begin - chunk.origin, (u16)(span.end - span.begin), 0};
+  if (t < live) chunk.fill_own_cell(span.words(batch, index));
+  tasks[t] = {(u16)span.begin, (u16)span.end, 0};
   queue[t] = t;
-  Walker<SharedWords> walker(batch, index, chunk.tables, chunk.words);
+  Walker<SharedWords> walker(batch, index, chunk.tables);
+  __syncthreads();
 
   // Later rounds have few spans left; the queue packs them into few warps.
   for (int pending = live; pending;) {
     if (t < pending) {
-      Task task = tasks[queue[t]];
-      exits[queue[t]] = walker.cross(task.begin, task.begin + task.bits, task.state);
+      int own = queue[t];
+      Task task = tasks[own];
+      exits[own] = walker.cross(chunk.cell(own), task.begin, task.end, task.state);
     }
     if (t == 0) queued = 0;
     __syncthreads();
@@ -196,7 +137,6 @@ constexpr int IMAGE_THREADS = 256;
 
 // Makes the chunks of one image agree with each other, then numbers its blocks.
 KERNEL(IMAGE_THREADS) stitch(Batch batch) {
-  DYNAMIC_SHARED(tables);
   int index = blockIdx.x;
   if (!batch.has_stream(index)) return;
   Spans spans(batch, index);
@@ -204,12 +144,7 @@ KERNEL(IMAGE_THREADS) stitch(Batch batch) {
   u32* exits = batch.exits + first_chunk * CHUNK_SPANS;
   u32* entries = batch.chunk_entries + first_chunk;
   int chunks = ceil_div(spans.count, OWN_SPANS);
-  int table_quads = chunks > 1 ? pair_count(batch.headers[index]) * 2 * TABLE_ENTRIES / 8 : 0;
-  for (int i = threadIdx.x; i < table_quads; i += IMAGE_THREADS) {
-    tables[i] = ((const uint4*)tables_of(batch, index))[i];
-  }
-
-  Walker<GlobalWords> walker(batch, index, (const u16*)tables, GlobalWords(batch, index));
+  Walker<GlobalWords> walker(batch, index, Chunk(batch, index, IMAGE_THREADS).tables);
 
   // Neighbouring chunks go to different warps, which then do not wait for each other.
   constexpr int WARPS = IMAGE_THREADS / 32;
@@ -224,7 +159,7 @@ KERNEL(IMAGE_THREADS) stitch(Batch batch) {
       for (int s = first; stale && s < min(first + OWN_SPANS, spans.count); s++) {
         Span span(spans, s);
         if (span.starts_segment) break;
-        u32 exit = walker.cross(span.begin, span.end, state);
+        u32 exit = walker.cross(span.words(batch, index), span.begin, span.end, state);
         state = state_of(exit);
         stale = state != state_of(exits[s]);
         exits[s] = exit;
@@ -246,9 +181,13 @@ DEVICE u32& dc_sum(const Batch& batch, int index, int component, int span) {
   return batch.dc_sums[(chunk * 3 + component) * CHUNK_SPANS + span % CHUNK_SPANS];
 }
 
+// Some lane of a warp is nearly always at a DC code, which takes as long as a step. So each turn of
+// the loop also takes this many steps of AC codes.
+constexpr int AC_STEPS = 3;
+
 // Decodes each span from its true state, down to the last row that the window needs. Records the
 // blocks of the window's rows and the span's DC sums, and flags what libjpeg would have to repair.
-KERNEL(CHUNK_SPANS) find_blocks(Batch batch) {
+KERNEL(CHUNK_SPANS, CHUNKS_AT_ONCE) find_blocks(Batch batch) {
   int number, index = batch.locate(CHUNKS, number);
   if (!batch.has_stream(index)) return;
   Spans spans(batch, index);
@@ -269,34 +208,45 @@ KERNEL(CHUNK_SPANS) find_blocks(Batch batch) {
 
   int luma = 0, blue = 0, red = 0;
   if (__syncthreads_or(needed)) {
-    Chunk chunk(batch, index, spans, number * CHUNK_SPANS);
+    Chunk chunk(batch, index, CHUNK_SPANS);
+    if (needed) chunk.fill_own_cell(span.words(batch, index));
+    __syncthreads();
     if (needed) {
       u32 state = span.starts_segment ? 0 : state_of(batch.exits[first_span + s - 1]);
-      Walker<SharedWords> walker(batch, index, chunk.tables, chunk.words);
-      walker.enter(span.begin - chunk.origin, state);
+      Walker<SharedWords> walker(batch, index, chunk.tables);
       BlockStart* starts = batch.starts + batch.first(STARTS, index);
-      int end = span.end - chunk.origin, segment_end = span.segment_end - chunk.origin;
+      walker.enter(chunk.cell(threadIdx.x), span.begin, span.end, state);
       int in_mcu = block % mcu_blocks, blue_from = luma_blocks(h);
       int red_from = blue_from + chroma_blocks(h);
-      bool damaged = false;
-      while (walker.reader.position < end) {
-        Code code = walker.look_up();
-        if (!code.entry) code = walker.search();
-        if (walker.zigzag == 0) {
-          int difference = code.value(walker.reader.bits);
-          int dc = in_mcu < blue_from ? luma += difference
-                   : in_mcu < red_from ? blue += difference : red += difference;
-          int position = chunk.origin + walker.reader.position + code.length();
-          if (block >= wanted) starts[block - wanted] = {position, (u16)dc, (u16)code.length()};
+      int longest = 0, last = stop - wanted;
+      block -= wanted;
+      walker.for_each_step([&](Step step) {
+        if (!walker.zigzag) {
+          Code code = {step.length() | (walker.entry >> DC_SIZE & 15) << 5};
+          // Products instead of choices, for which the compiler would split the warp again.
+          int difference = code.value(walker.bits);
+          int is_luma = in_mcu < blue_from, is_red = in_mcu >= red_from;
+          int is_blue = 1 - is_luma - is_red;
+          luma += is_luma * difference, blue += is_blue * difference, red += is_red * difference;
+          u32 dc = is_luma * luma + is_blue * blue + is_red * red;
+          int position = span.cell + walker.position + code.length();
+          if (block >= 0) starts[block] = {position, dc << 16 | code.length()};
         }
-        if (walker.step(code)) {
-          damaged |= code.advance() == Code::INVALID;
-          in_mcu = in_mcu + 1 == mcu_blocks ? 0 : in_mcu + 1;
-          if (++block == stop) break;
+        bool ended = walker.take(step);
+        longest = max(longest, step.length());
+#pragma unroll
+        for (int i = 0; i < AC_STEPS; i++) {
+          step = walker.next();
+          if (ended || !step.length() || walker.position >= walker.end) break;
+          ended = walker.take(step);
+          longest = max(longest, step.length());
         }
-      }
-      bool ran_out = span.end == span.segment_end && block < stop;
-      if (damaged || ran_out || walker.reader.position > segment_end) {
+        block += ended, in_mcu += ended;
+        in_mcu = in_mcu == mcu_blocks ? 0 : in_mcu;
+        walker.end = block == last ? 0 : walker.end;
+      });
+      bool ran_out = span.end == span.segment_end && block < last;
+      if (longest == Step::INVALID_LENGTH || ran_out || walker.position > span.segment_end) {
         batch.statuses[index].bad_codes = 1;
       }
     }

@@ -15,8 +15,8 @@ DEVICE bool fits_15_bits(const u32 (&v)[64]) {
 // The absolute DC coefficient of a block, from its sum within its span.
 DEVICE short absolute_dc(const Batch& batch, int index, int component, int mcu, BlockStart start) {
   int interval = batch.headers[index].restart_interval, segment = interval ? mcu / interval : 0;
-  int span = (start.position - start.dc_bits) / SPAN_BITS + segment;
-  u32 dc = start.dc + dc_sum(batch, index, component, span);
+  int span = (start.position - start.dc_bits()) / SPAN_BITS + segment;
+  u32 dc = start.dc() + dc_sum(batch, index, component, span);
   if (segment) dc -= dc_sum(batch, index, component, Spans(batch, index).first_of(segment));
   return dc;
 }
@@ -42,17 +42,19 @@ DEVICE void decode_block(const Batch& batch, int index, int component, const Pla
   // find_blocks has followed these same codes, so they end inside the stream.
   BitReader<GlobalWords> reader = {GlobalWords(batch, index)};
   reader.seek(start.position);
-  for (int zigzag = 0; zigzag < 63;) {
-    u32 bits = reader.bits;
-    Code code = {table[table_slot(bits)]};
-    if (!code.entry) {
-      code = search_code(file_table(batch, index, h.pair[component], false), false, bits);
-    }
-    reader.skip(code);
+  int zigzag = 0, pair = h.pair[component];
+  auto look_up = [&] { return Code{table[table_slot(reader.bits)]}; };
+  auto take = [&](Code code) {
     zigzag += code.advance();
     // Like libjpeg, put a run that overshoots into the last coefficient.
-    coefficients[min(zigzag, 63)] = code.value(bits);
+    coefficients[min(zigzag, 63)] = code.value(reader.bits);
+    reader.skip(code);
+  };
+  for (bool has_gaps = batch.tables[index].has_gaps[pair]; has_gaps && zigzag < 63;) {
+    Code code = look_up();
+    take(code.entry ? code : search_code(file_table(batch, index, pair, false), false, reader.bits));
   }
+  while (zigzag < 63) take(look_up());
   coefficients[0] = dc;
 }
 
@@ -82,7 +84,7 @@ KERNEL(IDCT_TILE) transform_blocks(Batch batch) {
     component = tile < luma_tiles + chroma_tiles ? 1 : 2;
     tile -= luma_tiles + (component - 1) * chroma_tiles;
   }
-  const u16* ac_table = tables_of(batch, index) + (2 * h.pair[component] + 1) * TABLE_ENTRIES;
+  const u16* ac_table = batch.tables[index].ac_codes[h.pair[component]];
   for (int i = t; h.kind == JPEG_CUDA && i < TABLE_ENTRIES / 8; i += IDCT_TILE) {
     table[i] = ((const uint4*)ac_table)[i];
   }
