@@ -169,11 +169,9 @@ def _describe_scan(segments: _Segments, scan: bytes, scan_at: int) -> dict[str, 
     sampling = _describe_sampling(segments, frame)
     if len(data) > _MAX_CUDA_BYTES or sampling is None or set(frame[2::3]) - set(segments.quant):
         return {}
-    tables: dict[str, object] | None
-    if segments.progressive:
-        tables = None if segments.restart_interval else {"kind": PROGRESSIVE}
-    else:
-        tables = _describe_tables(segments, scan, frame)
+    tables = (
+        {"kind": PROGRESSIVE} if segments.progressive else _describe_tables(segments, scan, frame)
+    )
     luma, chroma = sampling
     mcus = ((height - 1) // (8 * luma[0]) + 1) * ((width - 1) // (8 * luma[1]) + 1)
     restarts = (mcus - 1) // segments.restart_interval if segments.restart_interval else 0

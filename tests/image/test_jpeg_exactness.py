@@ -1,5 +1,6 @@
 """Our JPEG kernels give Pillow's pixels, bit for bit, on the GPU and through the CPU shim."""
 
+import dataclasses
 import itertools
 
 import numpy as np
@@ -8,6 +9,8 @@ from support import images, jpeg_writer
 from support.pipelines import arrays, assert_equal, build, paths
 
 import torchdali
+from torchdali._image.decode.jpeg import gpu_scans
+from torchdali._runtime import profile
 
 SAMPLINGS = {
     "gray": [(1, 1)],
@@ -21,8 +24,16 @@ SAMPLINGS = {
 }
 
 
+@pytest.fixture(params=["cuda_scans", "host_scans"])
+def scans(request, monkeypatch):
+    """Sends the scans of all progressive files down one path, and gives its name."""
+    on_host = request.param == "host_scans"
+    monkeypatch.setattr(gpu_scans, "host_share", lambda sizes, threads: len(sizes) * on_host)
+    return f"decode.{request.param}"
+
+
 def check(kernels, files, on_host=0):
-    """Decode whole, and through random windows."""
+    """Decode whole, and through random windows. Returns how many files took each path."""
     want = [images.pillow(file) for file in files]
     rng = np.random.default_rng(0)
     starts = [rng.integers(image.shape[:2]) for image in want]
@@ -40,6 +51,7 @@ def check(kernels, files, on_host=0):
         windows, [w[a:c, b:d] for w, (a, b), (c, d) in zip(want, starts, ends, strict=True)]
     )
     assert paths(pipe)["decode.cuda"] == 2 * (len(files) - on_host)
+    return {path: count / 2 for path, count in paths(pipe).items()}
 
 
 @pytest.mark.parametrize("subsampling", ["4:4:4", "4:2:2", "4:2:0"])
@@ -75,17 +87,65 @@ def test_any_tables(kernels, style, table_ids):
 
 
 @pytest.mark.parametrize("subsampling", ["4:4:4", "4:2:2", "4:2:0"])
-def test_progressive(kernels, subsampling):
+def test_progressive(kernels, scans, subsampling):
     noise = np.random.default_rng(0).integers(0, 256, (40, 41, 3), np.uint8)
     pictures = [
         noise,
         *(images.picture(*size) for size in [(1, 1), (9, 17), (90, 75), (33, 50, 1)]),
     ]
     cases = itertools.product(pictures, [1, 30, 75, 95, 100])
-    check(
-        kernels,
-        [images.encode(p, quality=q, subsampling=subsampling, progressive=True) for p, q in cases],
-    )
+    files = [
+        images.encode(p, quality=q, subsampling=subsampling, progressive=True) for p, q in cases
+    ]
+    assert check(kernels, files)[scans] == len(files)
+
+
+@pytest.mark.parametrize("sampling", SAMPLINGS.values(), ids=SAMPLINGS)
+def test_any_scan_script(kernels, scans, sampling):
+    variants = [
+        {},
+        {"style": "long"},
+        {"restarts": (1, 2, 7)},
+        {"restarts": (0, 5), "fill_bytes": 2},
+    ]
+    cases = enumerate(itertools.product([(1, 1), (23, 17), (50, 67)], variants))
+    files = [jpeg_writer.write_progressive(*size, sampling, seed=i, **v) for i, (size, v) in cases]
+    assert check(kernels, files)[scans] == len(files)
+
+
+def test_progressive_with_restarts_and_orientations(kernels, scans):
+    options = [{"restart_marker_blocks": n} for n in (1, 3, 33)] + [{"restart_marker_rows": 1}]
+    options += [{"orientation": o} for o in range(2, 9)]
+    files = [images.encode(images.picture(70, 90), progressive=True, **o) for o in options]
+    assert check(kernels, files)[scans] == len(files)
+
+
+def test_the_longest_runs_of_empty_blocks(kernels, scans):
+    pixels = np.full((1500, 1500, 1), 200, np.uint8)
+    pixels[-20:, -20:] = images.picture(20, 20, 1)
+    assert check(kernels, [images.encode(pixels, progressive=True)])[scans] == 1
+
+
+def test_the_host_and_the_gpu_share_a_batch(kernels, monkeypatch):
+    files = [images.encode(images.picture(9 * n, 50), progressive=n % 4 > 0) for n in range(1, 10)]
+    monkeypatch.setattr(gpu_scans, "host_share", lambda sizes, threads: 2)
+    taken = check(kernels, files)
+    assert (taken["decode.host_scans"], taken["decode.cuda_scans"]) == (2, 5)
+
+
+def test_the_host_takes_the_scans_that_the_gpu_has_no_room_for(kernels, monkeypatch):
+    real = profile.of
+    monkeypatch.setattr(profile, "of", lambda d: dataclasses.replace(real(d), scan_bytes=80_000))
+    monkeypatch.setattr(gpu_scans, "host_share", lambda sizes, threads: 0)
+    taken = check(kernels, [images.encode(images.picture(30, 40), progressive=True)] * 5)
+    assert (taken["decode.host_scans"], taken["decode.cuda_scans"]) == (2, 3)
+
+
+def test_the_host_takes_few_scans_and_huge_ones():
+    usual = np.full(2000, 100_000)
+    assert gpu_scans.host_share(usual[:4], 16) == 4
+    assert gpu_scans.host_share(usual, 16) == 0
+    assert gpu_scans.host_share(np.append(5_000_000, usual), 16) == 1
 
 
 def test_streams_of_many_chunks(kernels):
@@ -115,10 +175,9 @@ def test_exif_orientations(kernels):
     check(kernels, [images.encode(images.picture(45, 70), orientation=o) for o in range(1, 9)])
 
 
-def test_other_files_go_to_the_host_within_the_batch(kernels):
+def test_other_files_go_to_the_host_within_the_batch(kernels, scans):
     pixels = images.picture(150, 60)
     others = [
-        images.encode(pixels, progressive=True, orientation=6, restart_marker_rows=1),
         # Its last scan is missing, which libjpeg makes up for by smoothing.
         (whole := images.encode(pixels, progressive=True))[: whole.rindex(b"\xff\xda")]
         + b"\xff\xd9",
@@ -136,10 +195,18 @@ def test_other_files_go_to_the_host_within_the_batch(kernels):
 
 def test_imagenet_photographs(kernels):
     files = [path.read_bytes() for path in images.shared_files("imagenet/*")]
-    check(kernels, files + [images.encode(images.pillow(f), progressive=True) for f in files[:9]])
+    check(kernels, files)
 
 
-def test_conformance_suite(kernels):
+def test_progressive_photographs(kernels, scans):
+    photographs = images.shared_files("imagenet/*")[: 6 if kernels.name == "shim" else None]
+    pictures = [images.pillow(path.read_bytes()) for path in photographs]
+    settings = itertools.cycle([{}, {"quality": 95, "subsampling": 0}])
+    files = [images.encode(pixels, progressive=True, **next(settings)) for pixels in pictures]
+    assert check(kernels, files)[scans] == len(files)
+
+
+def test_conformance_suite(kernels, scans):
     # Pillow cannot decode 12-bit files, or ones that give their height after the scan.
     suite = images.shared_files("jpegsuite/*/*x8_*.jpg")
     suite = [path for path in suite if "dnl" not in path.name and "x12_" not in path.name]
@@ -147,11 +214,10 @@ def test_conformance_suite(kernels):
     def is_for_host(path):
         several_scans = "ycbcr" in path.name and "interleaved" not in path.name
         unusual = any(word in path.name for word in ("cmyk", "rgb", "2x1_1x2"))
-        if "progressive" in path.parent.name:
-            return unusual or "restarts" in path.name
-        return several_scans or unusual
+        return unusual or (several_scans and "progressive" not in path.parent.name)
 
-    check(kernels, [path.read_bytes() for path in suite], sum(map(is_for_host, suite)))
+    taken = check(kernels, [path.read_bytes() for path in suite], sum(map(is_for_host, suite)))
+    assert taken[scans] == sum("progressive" in p.parent.name and not is_for_host(p) for p in suite)
 
 
 @pytest.mark.gpu

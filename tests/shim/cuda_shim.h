@@ -105,6 +105,9 @@ void launch(void (*kernel)(Arguments), int blocks, int threads, int shared_bytes
 
 inline void __syncthreads() { shim::barrier(); }
 
+// Thread blocks run one after the other, so whatever one waits for would never come.
+inline void __nanosleep(unsigned) { shim::fail("it waits for a later thread block"); }
+
 inline int __syncthreads_count(int vote) {
   shim::votes += vote != 0;
   shim::barrier();

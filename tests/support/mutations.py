@@ -5,16 +5,18 @@ checker: `python -m support.mutations shim|gpu COUNT`.
 """
 
 import sys
+from unittest import mock
 
 import numpy as np
 import shim
+import torch
 
 import torchdali
 from support import images, jpeg_writer
 from support.pipelines import arrays, assert_equal, build, paths
+from torchdali._image.decode.jpeg import gpu_scans, host_scans
 from torchdali._image.decode.jpeg import header as jpeg_header
 from torchdali._image.decode.jpeg import kernels as jpeg_cuda
-from torchdali._image.decode.jpeg import progressive as jpeg_progressive
 from torchdali._kernels import cuda, native, sources
 
 
@@ -28,6 +30,8 @@ def originals():
         images.encode(pixels, progressive=True, quality=98, subsampling=0),
         jpeg_writer.write(24, 40, style="long", table_ids=(0, 1, 2), restart_interval=1),
         jpeg_writer.write(96, 160, style="flat", density=0.8, amplitude=9),
+        images.encode(pixels, progressive=True, restart_marker_blocks=3),
+        jpeg_writer.write_progressive(24, 40, [(2, 1), (1, 1), (1, 1)], restarts=(0, 4)),
     ]
 
 
@@ -76,8 +80,10 @@ def verdict(file, device):
 def check(count, device):
     """Returns how many mutants the kernels decoded themselves."""
     by_kernels, is_available = 0, cuda.is_available
-    for file in mutants(count):
-        got, decoded = verdict(file, device)
+    for number, file in enumerate(mutants(count)):
+        # The host decodes the scans of every third progressive file.
+        with mock.patch.object(gpu_scans, "host_share", return_value=int(number % 3 == 0)):
+            got, decoded = verdict(file, device)
         cuda.is_available = lambda device: False
         try:
             want, _ = verdict(file, "cpu")
@@ -103,6 +109,10 @@ def _separate_allocations():
         arena.companions = parts = [arena.new_empty(size) for size in np.diff(places).tolist()]
         return parts[0], parts[-2], [part.data_ptr() for part in parts[1:]]
 
+    def allocate(sizes, workspace):
+        return [torch.empty(size, dtype=torch.uint8, device=workspace.device) for size in sizes]
+
+    gpu_scans._allocate = allocate
     jpeg_cuda._PART_ALIGNMENT, jpeg_cuda._carve = 1, carve
     jpeg_cuda._lay_out = lambda count, totals, files, pixels: lay_out(count, totals, files, 0)
     jpeg_cuda.CudaDecoder.__init__ = plan_for_pixels_alone
@@ -132,7 +142,7 @@ def _run_on_exact_copies(helper, count):
                 )
                 out = np.empty(64 * int(blocks[0] * window[2:].prod()), np.int16)
                 job = (data.ctypes.data, size, header.ctypes.data, out.ctypes.data, 0, window)
-                jobs = np.array([job], jpeg_progressive.JOB)
+                jobs = np.array([job], host_scans.JOB)
                 helper.decode_progressive(jobs.ctypes.data, 1)
 
 

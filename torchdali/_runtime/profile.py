@@ -40,6 +40,8 @@ class Profile:
 
     # What the host decodes before it is due. Without a GPU, the same threads do all the work.
     lookahead_bytes: int = 0
+    # What a group's progressive JPEGs may keep on the GPU. The host decodes the scans of the rest.
+    scan_bytes: int = 768 * _MIB
     # torch keeps pinned memory for good, so larger images and waves get ordinary memory.
     pinned_image_bytes: int = 64 * _MIB
     pinned_wave_bytes: int = 256 * _MIB
@@ -63,6 +65,7 @@ def for_gpu(memory: int, multiprocessors: int) -> Profile:
         most_part_bytes=budget(384),
         least_part_bytes=min(multiprocessors * _MIB // 8, 12 * _MIB),
         lookahead_bytes=1024 * _MIB,
+        scan_bytes=budget(768),
         spare_bytes=budget(64),
     )
 

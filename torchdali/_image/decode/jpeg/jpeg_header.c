@@ -114,7 +114,7 @@ static bool describe_scan(const Segments* s, int at, int end, int64_t size, Jpeg
   if (size > MAX_CUDA_BYTES || !describe_sampling(s, h) || !describe_quantisation(s, h)) {
     return false;
   }
-  if (progressive ? s->restart_interval : !describe_tables(s, at, end, h)) return false;
+  if (!progressive && !describe_tables(s, at, end, h)) return false;
   h->kind = progressive ? JPEG_PROGRESSIVE : JPEG_CUDA;
   h->restart_interval = s->restart_interval;
   h->scan_at = end;

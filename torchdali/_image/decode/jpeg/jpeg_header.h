@@ -10,7 +10,7 @@ enum JpegKind {
   JPEG_UNKNOWN,  // not a JPEG, or an unusual one: Pillow has to look at it
   JPEG_HOST,     // gray or three-channel 8-bit, but not for the CUDA decoder
   JPEG_CUDA,     // one interleaved Huffman scan, with a layout that the CUDA decoder knows
-  JPEG_PROGRESSIVE,  // such a layout, but its scans have to be decoded on the host
+  JPEG_PROGRESSIVE,  // such a layout, in the scans that jpeg_script.c finds
 };
 
 // Fields named *_at are byte offsets into the file, where the kernels read the tables themselves.

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 
 from torchdali._image.decode.interface import DecodeJob, Decoder, Regions
+from torchdali._image.decode.jpeg.gpu_scans import GpuScans
 from torchdali._image.decode.jpeg.header import CUDA, PROGRESSIVE
-from torchdali._image.decode.jpeg.progressive import BLOCK_BYTES, Coefficients
+from torchdali._image.decode.jpeg.host_scans import BLOCK_BYTES, Coefficients
 from torchdali._image.decode.lookahead import Lookahead
 from torchdali._image.decode.resident import ResidentFiles
 from torchdali._kernels import cuda
@@ -24,6 +25,7 @@ _IDCT_TILE, _COLOUR_TILE = 128, 1024
 _PAIR_BYTES, _TABLES_BYTES = 4 * 2048, 3 * 6 * 2048 + 16
 _SHARED_CHUNK_BYTES = _CHUNK_SPANS * 4 * 35
 _PART_ALIGNMENT = 256
+_IDCT_TILES, _HOST_BLOCKS, _SCAN_TILES = 5, 8, 9
 _IMAGE, _STATUS = struct_type("jpeg_batch.cuh", "Image"), struct_type("jpeg_batch.cuh", "Status")
 
 
@@ -74,11 +76,16 @@ def _describe(
             (window[0] * window[1] - 1) // (4 * _COLOUR_TILE) + 1,
             blocks,
             blocks * (headers["kind"] == PROGRESSIVE),
+            np.zeros_like(blocks),
         ],
         np.int64,
     )
     shares[:5] *= headers["kind"] == CUDA
     return shares
+
+
+def _windows(images: np.ndarray) -> np.ndarray:
+    return np.hstack([images["first_mcu"], images["mcu_count"]])
 
 
 def _aligned(size: int) -> int:
@@ -90,7 +97,7 @@ def _lay_out(count: int, totals: list[int], file_bytes: int, pixel_bytes: int) -
 
     Only the last kernel writes pixels, and it only reads planes: the rest lies under the pixels.
     """
-    pieces, chunks, segments, clean, starts, _, _, blocks, host_blocks = totals
+    pieces, chunks, segments, clean, starts, _, _, blocks, host_blocks, _ = totals
     span_bytes = 4 * _CHUNK_SPANS * chunks
     # In the order of the fields of Batch.
     sizes = [file_bytes + ALIGNMENT, _TABLES_BYTES * count, 8 * pieces, 4 * segments, clean]
@@ -107,7 +114,7 @@ def _carve(arena: torch.Tensor, places: list[int]) -> tuple[torch.Tensor, torch.
 
 
 class CudaDecoder(Decoder):
-    """Our kernels. The scans of progressive files are decoded for them on the host."""
+    """Our kernels. The scans of some progressive files are decoded for them on the host."""
 
     path = "decode.cuda"
 
@@ -133,8 +140,8 @@ class CudaDecoder(Decoder):
             images["file_at"] = (offsets - begins[:, None]).ravel()
         self._uploads = np.stack([begins, ends], axis=1).tolist()
         shares = _describe(headers, regions.corner, regions.size, images) * taken
-        self._host_blocks = blocks = shares[-1].reshape(waves, count)
-        workspace.memory.observe(CPU, BLOCK_BYTES * int(blocks.mean()))
+        self._scans = self._share_scans(shares) if shares[_HOST_BLOCKS].any() else None
+        self._host_blocks = blocks = shares[_HOST_BLOCKS].reshape(waves, count)
         self._per_task = min(int(np.count_nonzero(blocks)) // (2 * workspace.workers.count) + 1, 8)
         host_bytes = (BLOCK_BYTES * blocks.sum(axis=1)).tolist()
         self._on_host = Lookahead[Coefficients](host_bytes, workspace.device)
@@ -159,12 +166,23 @@ class CudaDecoder(Decoder):
         self._flags = self._report.numpy().reshape(waves, count)
         self._flags[:] = 0
         self._module = cuda.load("jpeg.cu", (), workspace.device)
+        if self._scans is not None:
+            self._scans.walk(self._module, addresses[0], addresses[1], addresses[3])
+
+    def _share_scans(self, shares: np.ndarray) -> GpuScans | None:
+        """Move the shares of the progressive images whose scans the GPU takes, if there are any."""
+        scans = GpuScans(self.job, np.flatnonzero(shares[_HOST_BLOCKS]), _windows(self._images))
+        # Images that the host only gets because the group is small must not keep it small.
+        host_bytes = BLOCK_BYTES * (shares[_HOST_BLOCKS] * scans.unfit).mean()
+        self.job.workspace.memory.observe(CPU, int(host_bytes))
+        shares[_SCAN_TILES] = shares[_IDCT_TILES] * scans.taken
+        shares[[_IDCT_TILES, _HOST_BLOCKS]] *= ~scans.taken
+        return scans if scans.taken.any() else None
 
     def _start_on_host(self, wave: int) -> Coefficients:
         own = np.flatnonzero(self._host_blocks[wave])
         indices, blocks = own + wave * self._count, self._host_blocks[wave, own]
-        images = self._images[indices]
-        windows = np.hstack([images["first_mcu"], images["mcu_count"]])
+        windows = _windows(self._images[indices])
         return Coefficients(self.job, indices, windows, blocks, self._per_task)
 
     def stage(self, wave: int) -> torch.Tensor | None:
@@ -176,7 +194,7 @@ class CudaDecoder(Decoder):
 
     def decode(self, wave: int, arena: torch.Tensor, staged: torch.Tensor | None) -> None:
         count, (begin, end) = self._count, self._uploads[wave]
-        pieces, chunks, _, _, _, idct_tiles, colour_tiles, _, _ = self._totals[wave]
+        pieces, chunks, _, _, _, idct_tiles, colour_tiles, _, _, scan_tiles = self._totals[wave]
         files, host_blocks, addresses = _carve(arena, self._places[wave])
         if staged is not None:
             host_blocks[: len(staged)].copy_(staged, non_blocking=True)
@@ -193,6 +211,7 @@ class CudaDecoder(Decoder):
                 ("find_blocks", chunks, _CHUNK_SPANS, chunk_bytes),
                 ("accumulate_dc", 3 * count, 256, 0),
                 ("transform_blocks", idct_tiles, _IDCT_TILE, 0),
+                ("transform_scans", scan_tiles, _IDCT_TILE, 0),
                 ("convert_colour", colour_tiles, 256, 0),
             ],
             [
@@ -203,9 +222,13 @@ class CudaDecoder(Decoder):
                 *addresses,
                 arena.data_ptr(),
                 self._report.data_ptr() + wave * count,
+                *(() if self._scans is None else self._scans.fields(wave * count)),
             ],
         )
 
     def rejected(self, wave: int) -> list[int]:
         synchronize(self.job.device)
+        if self._scans is not None:
+            decoded = self._scans.taken.reshape(self._flags.shape)[wave] & (self._flags[wave] == 0)
+            self.job.workspace.paths.add("decode.cuda_scans", int(np.count_nonzero(decoded)))
         return [wave * self._count + index for index in self._flags[wave].nonzero()[0].tolist()]

@@ -3,4 +3,5 @@
 #include "jpeg_markers.cuh"
 #include "jpeg_huffman.cuh"
 #include "jpeg_idct.cuh"
+#include "jpeg_progressive.cuh"
 #include "jpeg_colour.cuh"

@@ -50,7 +50,8 @@ struct alignas(8) BlockStart {
 
 // The rows of Batch::firsts: each image's first thread block or scratch element of each kind.
 enum Share {
-  PIECES, CHUNKS, SEGMENTS, CLEAN_BYTES, STARTS, IDCT_TILES, COLOUR_TILES, PLANE_BLOCKS, HOST_BLOCKS
+  PIECES, CHUNKS, SEGMENTS, CLEAN_BYTES, STARTS, IDCT_TILES, COLOUR_TILES, PLANE_BLOCKS, HOST_BLOCKS,
+  SCAN_TILES
 };
 
 struct Batch {
@@ -69,7 +70,7 @@ struct Batch {
   u32* blocks_before;   // per span
   u32* dc_sums;         // [chunk][component][span]
   BlockStart* starts;
-  const uint4* host_blocks;  // the coefficients of progressive images, laid out like their planes
+  const uint4* host_blocks;  // the coefficients that the host decoded, laid out like their planes
   u8* planes;
   u8* pixels;
   u8* rejected;  // in host memory: 1 for each image that the host has to decode after all

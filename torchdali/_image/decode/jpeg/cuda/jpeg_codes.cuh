@@ -20,7 +20,8 @@ struct Code {
 };
 
 // Decodes from the table as the file has it: 16 counts of codes by length, then the symbols.
-DEVICE Code search_code(const u8* table, bool is_dc, u32 bits) {
+// In a progressive scan, the end-of-block code is followed by bits that count further blocks.
+DEVICE Code search_code(const u8* table, bool is_dc, u32 bits, bool is_progressive = false) {
   int first_code = 0, first_symbol = 16;
 #pragma unroll 1
   for (int length = 1; length <= 16; length++) {
@@ -28,6 +29,7 @@ DEVICE Code search_code(const u8* table, bool is_dc, u32 bits) {
     if (rank < count) {
       int symbol = table[first_symbol + rank], run = symbol >> 4, size = symbol & 15;
       int advance = is_dc ? 1 : size || run == 15 ? run + 1 : Code::END_OF_BLOCK;
+      if (is_progressive && advance == Code::END_OF_BLOCK) size = run;
       return {(u32)((length + size) | size << 5 | advance << 9)};
     }
     first_code = (first_code + count) * 2;
@@ -56,8 +58,9 @@ DEVICE u32 big_endian(u32 word) { return __byte_perm(word, 0, 0x0123); }
 struct GlobalWords {
   const u32* words;
   GlobalWords() = default;
+  DEVICE explicit GlobalWords(const u8* bytes) : words((const u32*)bytes) {}
   DEVICE GlobalWords(const Batch& batch, int index)
-      : words((const u32*)(batch.clean + batch.first(CLEAN_BYTES, index))) {}
+      : GlobalWords(batch.clean + batch.first(CLEAN_BYTES, index)) {}
   DEVICE u32 operator[](int i) const { return big_endian(words[i]); }
 };
 

@@ -67,48 +67,33 @@ DEVICE void copy_block(const uint4* block, Coefficients coefficients) {
   }
 }
 
-KERNEL(IDCT_TILE) transform_blocks(Batch batch) {
-  __shared__ u32 words[32 * IDCT_TILE];
-  __shared__ uint4 table[TABLE_ENTRIES / 8];
-  __shared__ int quant[64];
-  int t = threadIdx.x, tile, index = batch.locate(IDCT_TILES, tile);
-  Status& status = batch.statuses[index];
-  if (status.bad_markers || status.bad_codes) return;
+// Returns the component of an image's tile, and makes `tile` count from that component's first.
+DEVICE int split_tile(const Batch& batch, int index, int& tile) {
   const JpegHeader& h = batch.headers[index];
-  const Image& image = batch.images[index];
-
-  int mcus = image.mcu_count[0] * image.mcu_count[1], component = 0;
+  int mcus = batch.images[index].mcu_count[0] * batch.images[index].mcu_count[1];
   int luma_tiles = ceil_div(mcus * luma_blocks(h), IDCT_TILE);
-  if (tile >= luma_tiles) {
-    int chroma_tiles = ceil_div(mcus * chroma_blocks(h), IDCT_TILE);
-    component = tile < luma_tiles + chroma_tiles ? 1 : 2;
-    tile -= luma_tiles + (component - 1) * chroma_tiles;
-  }
-  const u16* ac_table = batch.tables[index].ac_codes[h.pair[component]];
-  for (int i = t; h.kind == JPEG_CUDA && i < TABLE_ENTRIES / 8; i += IDCT_TILE) {
-    table[i] = ((const uint4*)ac_table)[i];
-  }
-  if (t < 64) {
+  if (tile < luma_tiles) return 0;
+  int chroma_tiles = ceil_div(mcus * chroma_blocks(h), IDCT_TILE);
+  int component = tile < luma_tiles + chroma_tiles ? 1 : 2;
+  tile -= luma_tiles + (component - 1) * chroma_tiles;
+  return component;
+}
+
+// Loads the quantisation table and clears the coefficients. All threads of the block must call it.
+DEVICE void prepare_tile(const Batch& batch, int index, int component, int* quant,
+                         Coefficients coefficients) {
+  const JpegHeader& h = batch.headers[index];
+  if (int t = threadIdx.x; t < 64) {
     const u8* stored = batch.file(index) + h.quant_at[component];
     quant[t] = h.quant_is_wide[component] ? stored[2 * t] << 8 | stored[2 * t + 1] : stored[t];
   }
-  Coefficients coefficients = {words + t};
 #pragma unroll
   for (int i = 0; i < 32; i++) coefficients.word(i) = 0;
   __syncthreads();
+}
 
-  Plane plane(batch, index, component);
-  int block = tile * IDCT_TILE + t, row = block / plane.columns, column = block % plane.columns;
-  if (row >= plane.rows) return;
-  if (h.kind == JPEG_CUDA) {
-    decode_block(batch, index, component, plane, row, column, (const u16*)table, coefficients);
-  } else {
-    i64 at = batch.first(HOST_BLOCKS, index) + plane.first_block + block;
-    copy_block(batch.host_blocks + 8 * at, coefficients);
-  }
-  // Orders the accesses as words before those as halves, which the compiler takes to be unrelated.
-  asm volatile("" ::: "memory");
-
+DEVICE void transform(Coefficients coefficients, const int* quant, const Plane& plane, int row,
+                      int column, Status& status) {
   constexpr u8 NATURAL[64] = {
       0,  1,  8,  16, 9,  2,  3,  10, 17, 24, 32, 25, 18, 11, 4,  5,  12, 19, 26, 33, 40, 48,
       41, 34, 27, 20, 13, 6,  7,  14, 21, 28, 35, 42, 49, 56, 57, 50, 43, 36, 29, 22, 15, 23,
@@ -127,4 +112,34 @@ KERNEL(IDCT_TILE) transform_blocks(Batch batch) {
     *(uint2*)(out + i * 8 * plane.columns) =
         make_uint2(pack_samples(v + 8 * i), pack_samples(v + 8 * i + 4));
   }
+}
+
+KERNEL(IDCT_TILE) transform_blocks(Batch batch) {
+  __shared__ u32 words[32 * IDCT_TILE];
+  __shared__ uint4 table[TABLE_ENTRIES / 8];
+  __shared__ int quant[64];
+  int t = threadIdx.x, tile, index = batch.locate(IDCT_TILES, tile);
+  Status& status = batch.statuses[index];
+  if (status.bad_markers || status.bad_codes) return;
+  const JpegHeader& h = batch.headers[index];
+  int component = split_tile(batch, index, tile);
+  const u16* ac_table = batch.tables[index].ac_codes[h.pair[component]];
+  for (int i = t; h.kind == JPEG_CUDA && i < TABLE_ENTRIES / 8; i += IDCT_TILE) {
+    table[i] = ((const uint4*)ac_table)[i];
+  }
+  Coefficients coefficients = {words + t};
+  prepare_tile(batch, index, component, quant, coefficients);
+
+  Plane plane(batch, index, component);
+  int block = tile * IDCT_TILE + t, row = block / plane.columns, column = block % plane.columns;
+  if (row >= plane.rows) return;
+  if (h.kind == JPEG_CUDA) {
+    decode_block(batch, index, component, plane, row, column, (const u16*)table, coefficients);
+  } else {
+    i64 at = batch.first(HOST_BLOCKS, index) + plane.first_block + block;
+    copy_block(batch.host_blocks + 8 * at, coefficients);
+  }
+  // Orders the accesses as words before those as halves, which the compiler takes to be unrelated.
+  asm volatile("" ::: "memory");
+  transform(coefficients, quant, plane, row, column, status);
 }
