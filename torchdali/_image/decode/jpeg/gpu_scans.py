@@ -16,11 +16,11 @@ from torchdali._runtime.batch import starts_of
 from torchdali._runtime.memory.pinned import staging_for_images, upload
 from torchdali._runtime.workspace import Workspace
 
-# As in jpeg_script.h and jpeg_progressive.cuh.
-MAX_SCANS, CLEAN_PADDING, _STEP_BLOCKS, _TABLE_BYTES = 128, 512, 32, 2048
+# As in jpeg_script.h, jpeg_walk.cuh and jpeg_scan_codes.cuh.
+MAX_SCANS, CLEAN_PADDING, _WALK_THREADS, _TABLE_BYTES = 128, 512, 32, 2048
 SCAN, _IMAGE = (
     struct_type("jpeg_script.h", "Scan"),
-    struct_type("jpeg_progressive.cuh", "ScanImage"),
+    struct_type("jpeg_scan_codes.cuh", "ScanImage"),
 )
 # ScriptJob in jpeg_script.c.
 JOB = np.dtype(
@@ -138,7 +138,7 @@ class GpuScans:
         self._tables, (*listed, begun) = upload(tables, self._workspace.device)
         self._fields = listed + [part.data_ptr() for part in self._memory[:-1]]
         fields = [*self._fields, masks.data_ptr(), begun, headers, images, statuses]
-        module.launch([("walk_scans", count, _STEP_BLOCKS, 0)], fields)
+        module.launch([("walk_scans", count, _WALK_THREADS, 0)], fields)
         del self._clean, self._scans
 
     def fields(self, first_image: int) -> list[int]:
