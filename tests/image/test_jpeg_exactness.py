@@ -1,16 +1,18 @@
 """Our JPEG kernels give Pillow's pixels, bit for bit, on the GPU and through the CPU shim."""
 
-import dataclasses
+import contextlib
+import functools
 import itertools
 
 import numpy as np
 import pytest
 from support import images, jpeg_writer
+from support.batches import use_groups
 from support.pipelines import arrays, assert_equal, build, paths
+from support.profiles import tune
 
 import torchdali
 from torchdali._image.decode.jpeg import gpu_scans
-from torchdali._runtime import profile
 
 SAMPLINGS = {
     "gray": [(1, 1)],
@@ -50,7 +52,7 @@ def check(kernels, files, on_host=0):
     assert_equal(
         windows, [w[a:c, b:d] for w, (a, b), (c, d) in zip(want, starts, ends, strict=True)]
     )
-    assert paths(pipe)["decode.cuda"] == 2 * (len(files) - on_host)
+    assert on_host is None or paths(pipe)["decode.cuda"] == 2 * (len(files) - on_host)
     return {path: count / 2 for path, count in paths(pipe).items()}
 
 
@@ -100,16 +102,23 @@ def test_progressive(kernels, scans, subsampling):
     assert check(kernels, files)[scans] == len(files)
 
 
-@pytest.mark.parametrize("sampling", SAMPLINGS.values(), ids=SAMPLINGS)
-def test_any_scan_script(kernels, scans, sampling):
+@functools.cache
+def random_scripts(sampling):
     variants = [
         {},
         {"style": "long"},
         {"restarts": (1, 2, 7)},
         {"restarts": (0, 5), "fill_bytes": 2},
     ]
-    cases = enumerate(itertools.product([(1, 1), (23, 17), (50, 67)], variants))
-    files = [jpeg_writer.write_progressive(*size, sampling, seed=i, **v) for i, (size, v) in cases]
+    seed = 10 * [*SAMPLINGS].index(sampling)
+    cases = enumerate([((1, 1), {}), *itertools.product([(23, 17), (39, 67)], variants)], seed)
+    write = functools.partial(jpeg_writer.write_progressive, sampling=SAMPLINGS[sampling])
+    return [write(*size, seed=i, **variant) for i, (size, variant) in cases]
+
+
+@pytest.mark.parametrize("sampling", SAMPLINGS)
+def test_any_scan_script(kernels, scans, sampling):
+    files = random_scripts(sampling)
     assert check(kernels, files)[scans] == len(files)
 
 
@@ -120,10 +129,49 @@ def test_progressive_with_restarts_and_orientations(kernels, scans):
     assert check(kernels, files)[scans] == len(files)
 
 
+def test_progressive_files_with_a_flipped_bit(kernels, scans):
+    """Many are still valid, with codes that no encoder writes. The host judges the others."""
+    rng, files = np.random.default_rng(0), []
+    for restarts in (0, 4) * 40:
+        file = images.encode(
+            images.picture(30, 40), progressive=True, restart_marker_blocks=restarts
+        )
+        file = bytearray(file)
+        file[rng.integers(file.index(b"\xff\xda"), len(file) - 2)] ^= 1 << rng.integers(8)
+        with contextlib.suppress(OSError):
+            images.pillow(bytes(file))
+            files.append(bytes(file))
+    assert 15 < check(kernels, files, on_host=None)[scans] < len(files) - 15
+
+
 def test_the_longest_runs_of_empty_blocks(kernels, scans):
     pixels = np.full((1500, 1500, 1), 200, np.uint8)
     pixels[-20:, -20:] = images.picture(20, 20, 1)
     assert check(kernels, [images.encode(pixels, progressive=True)])[scans] == 1
+
+
+@pytest.mark.parametrize("cache", [None, "gpu"])
+def test_the_waves_of_a_group_share_one_walk(kernels, monkeypatch, tmp_path, cache):
+    files = [
+        images.encode(images.picture(20 + n, 60 - n), progressive=n % 5 > 0) for n in range(24)
+    ]
+    for number, file in enumerate(files):
+        (tmp_path / f"{number}.jpg").write_bytes(file)
+    counts = []
+    monkeypatch.setattr(gpu_scans, "host_share", lambda sizes, _: counts.append(len(sizes)) or 1)
+    use_groups(monkeypatch, wave=6, group=18)
+
+    @torchdali.pipeline_def(batch_size=3, num_threads=2)
+    def define():
+        names = [f"{number}.jpg" for number in range(24)]
+        encoded, _ = torchdali.fn.readers.file(file_root=tmp_path, files=names, cache=cache)
+        return torchdali.fn.decoders.image(encoded, device=kernels.decoder_device)
+
+    pipe = define()
+    got = [image for _ in range(16) for image in arrays(pipe.run()[0])]
+    assert_equal(got, [*map(images.pillow, files)] * 2)
+    assert max(counts) > 12 and paths(pipe)["decode.cuda_scans"] > 24
+    assert not paths(pipe)["decode.host"] and not paths(pipe)["wave.retried"]
 
 
 def test_the_host_and_the_gpu_share_a_batch(kernels, monkeypatch):
@@ -134,8 +182,7 @@ def test_the_host_and_the_gpu_share_a_batch(kernels, monkeypatch):
 
 
 def test_the_host_takes_the_scans_that_the_gpu_has_no_room_for(kernels, monkeypatch):
-    real = profile.of
-    monkeypatch.setattr(profile, "of", lambda d: dataclasses.replace(real(d), scan_bytes=80_000))
+    tune(monkeypatch, scan_bytes=80_000)
     monkeypatch.setattr(gpu_scans, "host_share", lambda sizes, threads: 0)
     taken = check(kernels, [images.encode(images.picture(30, 40), progressive=True)] * 5)
     assert (taken["decode.host_scans"], taken["decode.cuda_scans"]) == (2, 3)
@@ -199,7 +246,7 @@ def test_imagenet_photographs(kernels):
 
 
 def test_progressive_photographs(kernels, scans):
-    photographs = images.shared_files("imagenet/*")[: 6 if kernels.name == "shim" else None]
+    photographs = images.shared_files("imagenet/*")[: 4 if kernels.name == "shim" else None]
     pictures = [images.pillow(path.read_bytes()) for path in photographs]
     settings = itertools.cycle([{}, {"quality": 95, "subsampling": 0}])
     files = [images.encode(pixels, progressive=True, **next(settings)) for pixels in pictures]

@@ -109,8 +109,8 @@ def _separate_allocations():
         arena.companions = parts = [arena.new_empty(size) for size in np.diff(places).tolist()]
         return parts[0], parts[-2], [part.data_ptr() for part in parts[1:]]
 
-    def allocate(sizes, workspace):
-        return [torch.empty(size, dtype=torch.uint8, device=workspace.device) for size in sizes]
+    def allocate(sizes, device):
+        return [torch.empty(size, dtype=torch.uint8, device=device) for size in sizes]
 
     gpu_scans._allocate = allocate
     jpeg_cuda._PART_ALIGNMENT, jpeg_cuda._carve = 1, carve
@@ -144,6 +144,11 @@ def _run_on_exact_copies(helper, count):
                 job = (data.ctypes.data, size, header.ctypes.data, out.ctypes.data, 0, window)
                 jobs = np.array([job], host_scans.JOB)
                 helper.decode_progressive(jobs.ctypes.data, 1)
+                # It may have less room than the file needs.
+                clean = np.empty(gpu_scans.CLEAN_PADDING + rng.integers(size), np.uint8)
+                scans = np.empty(gpu_scans.MAX_SCANS, gpu_scans.SCAN)
+                outputs = clean.ctypes.data, len(clean), scans.ctypes.data
+                helper.list_scans(data.ctypes.data, size, header.ctypes.data, *outputs)
 
 
 def _run_the_sampler(device):

@@ -13,8 +13,8 @@ from torchdali._kernels import cuda, native
 from torchdali._kernels.kernel import struct_type
 from torchdali._runtime import profile
 from torchdali._runtime.batch import starts_of
+from torchdali._runtime.memory import empty_output
 from torchdali._runtime.memory.pinned import staging_for_images, upload
-from torchdali._runtime.workspace import Workspace
 
 # As in jpeg_script.h, jpeg_walk.cuh and jpeg_scan_codes.cuh.
 MAX_SCANS, CLEAN_PADDING, _WALK_THREADS, _TABLE_BYTES = 128, 512, 32, 2048
@@ -37,6 +37,8 @@ _MOST_FILE_BYTES = 64 << 20
 # wait for its longest scan. Of that wait, only the part that other groups do not hide counts.
 _HOST_COST, _GPU_COST, _WAIT_COST = 15.0, 0.1, 25.0
 _LAUNCH_COST = 500_000.0
+# With more, the host would take whole groups, and hold all their coefficients.
+_MOST_THREADS = 16
 
 
 def host_share(sizes: np.ndarray, threads: int) -> int:
@@ -44,15 +46,21 @@ def host_share(sizes: np.ndarray, threads: int) -> int:
 
     The two times are added although they overlap, so that cores are only spent for a clear gain.
     """
-    before = np.append(0, sizes.cumsum())
+    before, threads = np.append(0, sizes.cumsum()), min(threads, _MOST_THREADS)
     on_host = _HOST_COST * (before + (threads - 1) * sizes[0] * (before > 0)) / threads
     on_gpu = np.append(_LAUNCH_COST + _WAIT_COST * sizes, 0) + _GPU_COST * (before[-1] - before)
     return int(np.argmin(on_host + on_gpu))
 
 
-def _allocate(sizes: list[int], workspace: Workspace) -> list[torch.Tensor]:
+def _allocate(sizes: list[int], device: torch.device) -> list[torch.Tensor]:
+    """Parts of one block, in a few size classes.
+
+    It is not scratch memory, of which each planning stream would come to keep several groups' worth.
+    """
     sizes = [size + 255 & -256 for size in sizes]
-    return [*workspace.memory.arena(sum(sizes))[: sum(sizes)].split(sizes)]
+    total = sum(sizes)
+    step = 1 << total.bit_length() - 3
+    return [*empty_output(total + step - 1 & -step, torch.uint8, device)[:total].split(sizes)]
 
 
 def _fitting(sizes: np.ndarray, device: torch.device) -> np.ndarray:
@@ -129,18 +137,20 @@ class GpuScans:
 
     def walk(self, module: cuda.Module, headers: int, images: int, statuses: int) -> None:
         """Queue the walk on the current stream, given the addresses of the decoder's tables."""
-        staged, count = self._clean, len(self._scans)
-        sizes = [len(staged), _TABLE_BYTES * count, 4 * self._notes, 8 * self._masks]
-        self._memory = clean, *_, masks = _allocate(sizes, self._workspace)
-        clean[: len(staged)].copy_(staged, non_blocking=True)
-        masks.zero_()
+        staged, count, device = self._clean, len(self._scans), self._workspace.device
+        self._memory = _allocate([len(staged), _TABLE_BYTES * count, 4 * self._notes], device)
         tables = [self._images, self._scans, np.zeros(1, np.int32)]
-        self._tables, (*listed, begun) = upload(tables, self._workspace.device)
-        self._fields = listed + [part.data_ptr() for part in self._memory[:-1]]
-        fields = [*self._fields, masks.data_ptr(), begun, headers, images, statuses]
+        self._tables, (self._images_at, self._scans_at, begun) = upload(tables, device)
+        fields = self.fields(0)
+        self._memory[0][: len(staged)].copy_(staged, non_blocking=True)
+        masks = self._workspace.memory.arena(8 * self._masks).zero_()
+        fields += [masks.data_ptr(), begun, headers, images, statuses]
         module.launch([("walk_scans", count, _WALK_THREADS, 0)], fields)
         del self._clean, self._scans
 
     def fields(self, first_image: int) -> list[int]:
-        """The ``ScanMemory`` of a wave."""
-        return [self._fields[0] + first_image * _IMAGE.itemsize, *self._fields[1:]]
+        """The ``ScanMemory`` for a kernel on the current stream."""
+        if (block := self._memory[0]).is_cuda:
+            block.record_stream(torch.cuda.current_stream(block.device))
+        images = self._images_at + first_image * _IMAGE.itemsize
+        return [images, self._scans_at, *(part.data_ptr() for part in self._memory)]
