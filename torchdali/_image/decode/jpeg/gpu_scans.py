@@ -55,7 +55,7 @@ def host_share(sizes: np.ndarray, threads: int) -> int:
 def _allocate(sizes: list[int], device: torch.device) -> list[torch.Tensor]:
     """Parts of one block, in a few size classes.
 
-    It is not scratch memory, of which each planning stream would come to keep several groups' worth.
+    As scratch memory, each planning stream would come to keep such blocks for several groups.
     """
     sizes = [size + 255 & -256 for size in sizes]
     total = sum(sizes)

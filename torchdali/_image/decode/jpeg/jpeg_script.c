@@ -126,7 +126,8 @@ int64_t list_scans(const uint8_t* data, int64_t size, const JpegHeader* header, 
     int marker = data[at + 1];
     if (marker == SOS) {
       Scan* scan = scans + count;
-      if (count++ == MAX_SCANS || !read_scan_header(&s, data + at + 4, end - at - 4, scan)) return 0;
+      if (count++ == MAX_SCANS) return 0;
+      if (!read_scan_header(&s, data + at + 4, end - at - 4, scan)) return 0;
       if (!(end = copy_intervals(&s, end, scan))) return 0;
     } else if (marker == DHT || marker == DRI) {
       if (!note_segment(&s.segments, marker, at + 4, end)) return 0;

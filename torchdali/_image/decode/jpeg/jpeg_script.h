@@ -1,4 +1,4 @@
-// The scans of a progressive JPEG, as jpeg_script.c lists them for the host's decoder and the GPU's.
+// The scans of a progressive JPEG, as jpeg_script.c lists them for the host and the GPU.
 #pragma once
 #include "jpeg_header.h"
 

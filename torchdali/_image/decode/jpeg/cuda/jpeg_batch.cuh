@@ -50,8 +50,8 @@ struct alignas(8) BlockStart {
 
 // The rows of Batch::firsts: each image's first thread block or scratch element of each kind.
 enum Share {
-  PIECES, CHUNKS, SEGMENTS, CLEAN_BYTES, STARTS, IDCT_TILES, COLOUR_TILES, PLANE_BLOCKS, HOST_BLOCKS,
-  SCAN_TILES
+  PIECES, CHUNKS, SEGMENTS, CLEAN_BYTES, STARTS, IDCT_TILES, COLOUR_TILES, PLANE_BLOCKS,
+  HOST_BLOCKS, SCAN_TILES
 };
 
 struct Batch {

@@ -99,7 +99,8 @@ struct ScanWalker {
   // `rank` counts the zeros that the block's codes have passed. In a first scan, all are zeros.
   template <bool REFINES, bool KEEPS_MASKS>
   DEVICE bool pass_band(const Ranks& ranks, u64& found) {
-    int band_end = REFINES ? ranks.end : last - first + 2, stop = REFINES ? ranks.stop : band_end - 1;
+    int band_end = REFINES ? ranks.end : last - first + 2;
+    int stop = REFINES ? ranks.stop : band_end - 1;
     reach(position);
     // The next code is at `at + corrections` in the stretch.
     int at = position - stretch_at, rank = 0, corrections = 0, earlier_rank, earlier_corrections;
