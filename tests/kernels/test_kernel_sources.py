@@ -17,6 +17,11 @@ def test_the_jpeg_decoder_compiles(architecture):
     assert cuda.cached_code("jpeg.cu", (), architecture).startswith(b"\x7fELF")
 
 
+@pytest.mark.parametrize("architecture", [75, 90])
+def test_the_png_decoder_compiles(architecture):
+    assert cuda.cached_code("png.cu", (), architecture).startswith(b"\x7fELF")
+
+
 def sampler_variants():
     for name in map(C_TYPES.get, sampling._MOVABLE_TYPES):
         yield name, name, 3, 0, 0, 0, 0, 0, 1

@@ -42,6 +42,10 @@ def test_damaged_files_on_the_host():
     assert int(under_address_sanitizer("support.mutations shim 250").split()[0]) > 25
 
 
+def test_damaged_pngs_on_the_host():
+    assert int(under_address_sanitizer("support.pngs shim 150").split()[0]) > 10
+
+
 @pytest.mark.parametrize("mode, path", [("native", "effects.native"), ("shim", "effects.cuda")])
 def test_extreme_images_on_the_host(mode, path):
     assert path in under_address_sanitizer(f"support.extremes {mode}")
@@ -54,6 +58,13 @@ def test_damaged_files_on_the_gpu(tool, count):
     assert "decoded by the kernels" in under_compute_sanitizer(
         tool, f"support.mutations gpu {count}"
     )
+
+
+@pytest.mark.gpu
+@needs_the_toolkit
+@pytest.mark.parametrize("tool, count", [("memcheck", 200), ("racecheck", 30), ("synccheck", 40)])
+def test_damaged_pngs_on_the_gpu(tool, count):
+    assert "decoded by the kernels" in under_compute_sanitizer(tool, f"support.pngs gpu {count}")
 
 
 @pytest.mark.gpu

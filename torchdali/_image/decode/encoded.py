@@ -23,6 +23,7 @@ class EncodedImages:
 
     Attributes:
         as_pillow: whether rare files are left to Pillow's own rules, in place of DALI's.
+        as_indices: whether decoders write palette indices or gray levels, in place of colours.
         formats: the place of each file's format in the router's list.
         headers: by the name of a format, its records for all files, if it reads them at once.
         has_header: which files have such a record.
@@ -37,7 +38,7 @@ class EncodedImages:
                 f"{files.ndim}-D {type_name(files.dtype)}"
             )
         self.files = files = files.to(CPU)
-        self.as_pillow = as_pillow
+        self.as_pillow, self.as_indices = as_pillow, False
         self.file_sizes = files.shapes[:, 0]
         self._host_files: dict[int, np.ndarray] = {}
         self.headers: dict[str, np.ndarray] = {}

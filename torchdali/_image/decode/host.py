@@ -31,7 +31,10 @@ class HostDecoding:
             request = Request(slice(top, bottom), slice(left, right), image_type, deep=False)
             with images.blame(index):
                 levels = router.read(images, index, files[number], request)
-                pixels = levels.as_bytes().converted(image_type)
+                if images.as_indices:
+                    pixels = levels.pixels
+                else:
+                    pixels = levels.as_bytes().converted(image_type)
             region = memory[at : at + length].reshape(rows, columns, -1)
             pixels = pixels[..., : region.shape[2]]
             region[:, : pixels.shape[1], : pixels.shape[2]] = pixels

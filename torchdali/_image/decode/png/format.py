@@ -16,26 +16,35 @@ from torchdali._image.decode.interface import Format
 from torchdali._image.decode.levels import Colours, Description, Levels, Request
 from torchdali._image.decode.pillow.format import AsPillow
 from torchdali._image.decode.pillow.plugins import decode_rows, largest_icon
+from torchdali._image.decode.png.header import (
+    GRAY,
+    GRAY_ALPHA,
+    HEADER,
+    PALETTE,
+    RGB,
+    RGBA,
+    parse_headers,
+)
+from torchdali._image.decode.png.kernels import PngDecoder
 from torchdali._runtime.enums import DALIImageType
 from torchdali._runtime.limits import Limits
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
-_CHUNK, _HEADER = struct.Struct(">I4s"), struct.Struct(">IIBBBBB")
-_GRAY, _RGB, _PALETTE, _GRAY_ALPHA, _RGBA = 0, 2, 3, 4, 6
-_SAMPLES = {_GRAY: 1, _RGB: 3, _PALETTE: 1, _GRAY_ALPHA: 2, _RGBA: 4}
+_CHUNK, _IHDR = struct.Struct(">I4s"), struct.Struct(">IIBBBBB")
+_SAMPLES = {GRAY: 1, RGB: 3, PALETTE: 1, GRAY_ALPHA: 2, RGBA: 4}
 # By colour type and depth: a mode and a raw mode that make Pillow keep the values as they are.
 # Up to four bytes of a pixel come through. Of more, these are the upper ones.
 _MODES = {
-    **{(kind, bits): ("P", f"P;{bits}") for kind in (_GRAY, _PALETTE) for bits in (1, 2, 4)},
-    (_GRAY, 8): ("L", "L"),
-    (_PALETTE, 8): ("L", "L"),
-    (_GRAY_ALPHA, 8): ("LA", "LA"),
-    (_RGB, 8): ("RGBX", "RGB"),
-    (_RGBA, 8): ("RGBA", "RGBA"),
-    (_GRAY, 16): ("LA", "LA"),
-    (_GRAY_ALPHA, 16): ("RGBA", "RGBA"),
-    (_RGB, 16): ("RGB", "RGB;16B"),
-    (_RGBA, 16): ("RGBA", "RGBA;16B"),
+    **{(kind, bits): ("P", f"P;{bits}") for kind in (GRAY, PALETTE) for bits in (1, 2, 4)},
+    (GRAY, 8): ("L", "L"),
+    (PALETTE, 8): ("L", "L"),
+    (GRAY_ALPHA, 8): ("LA", "LA"),
+    (RGB, 8): ("RGBX", "RGB"),
+    (RGBA, 8): ("RGBA", "RGBA"),
+    (GRAY, 16): ("LA", "LA"),
+    (GRAY_ALPHA, 16): ("RGBA", "RGBA"),
+    (RGB, 16): ("RGB", "RGB;16B"),
+    (RGBA, 16): ("RGBA", "RGBA;16B"),
 }
 # The first row and column of each pass of interlacing, and its steps.
 _ADAM7 = [(0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2)]
@@ -52,16 +61,16 @@ class _File:
         self._compressed: list[memoryview] = []
         self._checksums: list[int] = []
         self.has_end = self._walk(file.data)
-        if len(self._chunks.get(b"IHDR", b"")) < _HEADER.size or not self._compressed:
+        if len(self._chunks.get(b"IHDR", b"")) < _IHDR.size or not self._compressed:
             raise ValueError("the PNG file is truncated or damaged")
-        header = _HEADER.unpack_from(self._chunks[b"IHDR"])
+        header = _IHDR.unpack_from(self._chunks[b"IHDR"])
         self.width, self.height, self.bits, self.kind, _, filtering, self.interlaced = header
         has_size = 0 < self.height < 2**31 and 0 < self.width < 2**31
         if filtering or not has_size or (self.kind, self.bits) not in _MODES:
             raise ValueError("the PNG header is damaged")
         self.samples = _SAMPLES[self.kind]
         transparency = bytes(self._chunks.get(b"tRNS", b""))
-        least = {_PALETTE: 1, _GRAY: 2, _RGB: 6}.get(self.kind)
+        least = {PALETTE: 1, GRAY: 2, RGB: 6}.get(self.kind)
         self.transparency = transparency if least and len(transparency) >= least else b""
 
     def _walk(self, data: memoryview) -> bool:
@@ -130,7 +139,7 @@ class _File:
         pixels = request.window(self._inflate(rows, mode, raw_mode))
         if self.bits < 16:
             return pixels
-        needs_all = request.deep or self.kind == _GRAY or self.transparency
+        needs_all = request.deep or self.kind == GRAY or self.transparency
         if self.samples < 3:
             upper, lower = pixels[..., ::2], pixels[..., 1::2]
         elif needs_all:  # Read as little-endian, the other halves are the upper ones.
@@ -177,14 +186,18 @@ def _without_icon(file: np.ndarray) -> np.ndarray:
 class Png(Format):
     extensions = ("png",)
     signature = rb"\x89PNG"
+    decoders = (PngDecoder,)
+    name, header = "PNG", HEADER
     in_pillow = AsPillow()
+
+    parse_headers = staticmethod(parse_headers)
 
     def recognises(self, file: np.ndarray) -> bool:
         return _without_icon(file)[:8].tobytes() == _SIGNATURE
 
     def describe(self, file: np.ndarray, limits: Limits) -> Description:
         png = _File(_without_icon(file))
-        channels = (3 if png.kind == _PALETTE else png.samples) + bool(png.transparency)
+        channels = (3 if png.kind == PALETTE else png.samples) + bool(png.transparency)
         return Description((png.height, png.width), channels, png.orientation(), png.bits == 16)
 
     def read(self, file: np.ndarray, request: Request) -> Levels:
@@ -192,7 +205,7 @@ class Png(Format):
         pixels = png.decode(request)
         peak = 2 ** min(png.bits, 8 * pixels.itemsize) - 1
         levels = Levels(pixels, peak, Colours.usual(png.samples), _TO_GRAY)
-        if png.kind == _PALETTE:
+        if png.kind == PALETTE:
             return replace(levels, peak=255, colours=Colours.RGB, palette=png.palette())
         if png.transparency and request.image_type == DALIImageType.ANY_DATA:
             return levels.with_colour_key(struct.unpack_from(f">{png.samples}H", png.transparency))
