@@ -1,8 +1,12 @@
 """Makes the benchmark's data sets from a folder of photographs."""
 
 import itertools
+import math
+import random
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
@@ -38,6 +42,32 @@ def with_other_formats(files: list[Path], folder: Path) -> list[Path]:
         else:
             mixed.append(file)
     return mixed
+
+
+def _saved_again(files: list[Path], folder: Path, options: list[dict[str, Any]]) -> list[Path]:
+    folder.mkdir(parents=True, exist_ok=True)
+
+    def save(index: int) -> Path:
+        path = folder / f"{index}.{options[index]['format']}"
+        Image.open(files[index % len(files)]).convert("RGB").save(path, **options[index])
+        return path
+
+    with ThreadPoolExecutor() as threads:
+        return [*threads.map(save, range(len(options)))]
+
+
+def as_pngs(files: list[Path], folder: Path) -> list[Path]:
+    return _saved_again(files, folder, [{"format": "png"}] * len(files))
+
+
+def as_web_mix(files: list[Path], folder: Path) -> list[Path]:
+    """Of every 100 files, 65 are sequential JPEGs, 25 progressive JPEGs, 8 PNGs and 2 WebPs."""
+    jpeg = {"format": "jpeg", "subsampling": "4:2:0", "optimize": True}
+    hundred = [jpeg] * 65 + [jpeg | {"progressive": True}] * 25
+    hundred += [{"format": "png"}] * 8 + [{"format": "webp"}] * 2
+    rng, options = random.Random(0), hundred * math.ceil(len(files) / 100)
+    rng.shuffle(options)
+    return _saved_again(files, folder, [o | {"quality": rng.randint(75, 95)} for o in options])
 
 
 def twelve_megapixels(files: list[Path], folder: Path, count: int = 8) -> list[Path]:

@@ -22,12 +22,17 @@ SCENARIOS = {
     "batch-32": {"batch_size": 32},
     "12-megapixel": {"data": "large"},
     "mixed-formats": {"data": "mixed"},
+    "web-mix": {"data": "web"},
+    "web-mix-4-threads": {"data": "web", "threads": 4},
+    "all-png": {"data": "png"},
     "gpu-cache": {"cache": "gpu"},
     "host-cache": {"cache": "host"},
     "engines": {"nvjpeg_share": 1.0},
     "resnet18": {"model": "resnet18"},
     "resnet50": {"model": "resnet50"},
 }
+# Not every build of DALI decodes these, so they are compared with its rate on the original JPEGs.
+NOT_FOR_DALI = "web", "png"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -60,6 +65,10 @@ class Comparison:
         files, count = self.photographs, self.options.files
         if kind == "mixed":
             files = folders.with_other_formats(files, self.scratch)
+        elif kind == "web":
+            files = folders.as_web_mix(files, self.scratch / "web-originals")
+        elif kind == "png":
+            files = folders.as_pngs(files, self.scratch / "png-originals")
         elif kind == "large":
             files, count = folders.twelve_megapixels(files, self.scratch), 512
         return folders.repeat(files, count, self.scratch / kind)
@@ -76,7 +85,7 @@ class Comparison:
     def report(self, scenario: str, libraries: list[str]) -> None:
         options, settings = self.options, dict(SCENARIOS[scenario])
         gpu = torch.cuda.is_available() and not options.cpu
-        data = self.dataset(settings.pop("data", "plain"))
+        data = self.dataset(kind := settings.pop("data", "plain"))
         batch_size = options.batch_size or (256 if gpu else 64)
         case = Case("torchdali", data, batch_size=batch_size, threads=options.threads, gpu=gpu)
         case = replace(case, **settings)
@@ -84,9 +93,14 @@ class Comparison:
         if case.model:
             rows["no loader"] = self.measure(replace(case, library="none"))
         if "dali" in libraries:
-            best, result = self.best_dali(case)
+            is_yardstick = kind in NOT_FOR_DALI
+            best, result = self.best_dali(
+                replace(case, data=self.dataset("plain"), threads=options.threads)
+                if is_yardstick
+                else case
+            )
             tuning = f" (load {best.hw_decoder_load}{', tuned' * best.preallocate})"
-            rows["DALI" + tuning * gpu] = result
+            rows["DALI" + " on the JPEGs" * is_yardstick + tuning * gpu] = result
         if "pillow" in libraries and scenario in ("train", "val"):
             rows["DataLoader + Pillow"] = self.measure(replace(case, library="pillow"))
         if "torchdali" in libraries:

@@ -8,6 +8,7 @@ import torch
 
 from torchdali._image.decode.orientation import BACKWARDS
 from torchdali._image.decode.resident import ResidentFiles
+from torchdali._kernels import native
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.dtypes import type_name
 from torchdali._runtime.enums import DALIImageType
@@ -16,6 +17,15 @@ from torchdali._runtime.workspace import CPU
 
 # Pillow counts the bits of a row in an int, and reports a longer one as a lack of memory.
 _SAFE_WIDTH = 2**31 // 64 - 8
+
+
+def parse_in_helper(function: str, files: Batch, header: np.dtype) -> np.ndarray:
+    """One record for each file of a host batch, from a function of the C helper."""
+    headers = np.zeros(len(files), header)
+    offsets, sizes = np.ascontiguousarray(files.offsets), files.sizes
+    where = files.data.data_ptr(), offsets.ctypes.data, sizes.ctypes.data
+    getattr(native.library(), function)(*where, len(files), headers.ctypes.data)
+    return headers
 
 
 class EncodedImages:

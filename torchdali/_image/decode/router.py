@@ -13,11 +13,12 @@ from torchdali._image.decode.png.format import Png
 from torchdali._image.decode.pnm.format import Pnm
 from torchdali._image.decode.resident import ResidentFiles
 from torchdali._image.decode.tiff.format import Tiff
+from torchdali._image.decode.webp.format import WebP
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.limits import Limits, require_pixels, require_size
 
 # A file belongs to the first that recognises it. The last recognises all.
-FORMATS: list[Format] = [Jpeg(), Png(), Tiff(), Pnm(), Jpeg2000(), Heif(), Pillow()]
+FORMATS: list[Format] = [Jpeg(), Png(), WebP(), Tiff(), Pnm(), Jpeg2000(), Heif(), Pillow()]
 # What a cache on the GPU keeps of each file on the host.
 HEADER = np.dtype([(each.name, each.header) for each in FORMATS if each.header is not None])
 

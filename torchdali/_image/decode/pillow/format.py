@@ -1,5 +1,7 @@
 """The formats that need nothing but Pillow's plugin, and Pillow's own rules for any file."""
 
+from typing import ClassVar
+
 import numpy as np
 from PIL import ExifTags, ImageFile
 
@@ -35,8 +37,8 @@ class AsPillow(Format):
 
 
 class Pillow(Format):
-    extensions = "bmp", "webp", "gif"
-    signature = rb"GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0..\0\0"
+    extensions: ClassVar[tuple[str, ...]] = "bmp", "gif"
+    signature = rb"GIF8[79]a|BM....\0\0\0\0..\0\0"
     in_pillow = AsPillow()
 
     def recognises(self, file: np.ndarray) -> bool:

@@ -5,7 +5,7 @@ import numpy as np
 # All in microseconds. Of one file: a fixed time, and times for each byte of the compressed stream
 # and of the inflated rows.
 _HOST_FILE = np.array([150, 0.020, 0.006])
-_GPU_FILE = np.array([100, 0.003, 0.001])
+_GPU_FILE = np.array([100, 0.005, 0.0015])
 # The kernels' cost for a wave, and how many files they decode at once at the speed of one.
 _GPU_WAVE, _GPU_FILES_AT_ONCE = 200, 132
 # The host's threads also read the files, and decode the other formats.

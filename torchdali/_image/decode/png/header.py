@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from torchdali._kernels import native
+from torchdali._image.decode.encoded import parse_in_helper
 from torchdali._kernels.kernel import struct_type
 from torchdali._runtime.batch import Batch
 
@@ -15,11 +15,7 @@ def parse_headers(files: Batch) -> np.ndarray:
 
     A file that Python has to describe may still have the fields that the kernels need.
     """
-    headers = np.zeros(len(files), HEADER)
-    offsets, sizes = np.ascontiguousarray(files.offsets), files.sizes
-    where = files.data.data_ptr(), offsets.ctypes.data, sizes.ctypes.data
-    native.library().parse_png_headers(*where, len(files), headers.ctypes.data)
-    return headers
+    return parse_in_helper("parse_png_headers", files, HEADER)
 
 
 def has_indices_in_bytes(headers: np.ndarray) -> np.ndarray:

@@ -72,7 +72,7 @@ class PngDecoder(Decoder):
         can &= inflated <= np.minimum(stream * _HIGHEST_RATIO, _MOST_INFLATED_BYTES)
         can &= ~images.needs_pillow
         stream, inflated = ((sizes * can).reshape(job.waves, -1) for sizes in (stream, inflated))
-        threads, room = job.workspace.workers.count, profile.of(job.device).undivided_bytes
+        threads, room = job.workspace.workers.count, profile.of(job.device).most_wave_bytes
         return costs.suits_the_gpu(stream, inflated, threads, room).ravel()
 
     def __init__(self, job: DecodeJob, taken: np.ndarray, regions: Regions) -> None:
