@@ -41,7 +41,7 @@ def test_the_bottleneck_is_named(slow, named):
 
 def test_decoder_fallbacks_are_counted(kernels):
     pixels = picture(40, 40)
-    files = [encode(pixels), encode(pixels, "PNG"), encode(pixels, progressive=True)]
+    files = [encode(pixels), encode(pixels, "BMP"), encode(pixels, progressive=True)]
     pipe = build(torchdali, lambda _, x: fn.decoders.image(x, device=kernels.decoder_device), files)
     pipe.run()
     assert pipe.stats().fallbacks == {

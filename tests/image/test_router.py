@@ -86,10 +86,10 @@ def with_tiny_format(monkeypatch):
 
 
 PICTURES = [images.picture(rows, 37, seed=rows) for rows in (30, 9, 41, 33)]
-JPEG, PNG = images.encode(PICTURES[0]), images.encode(PICTURES[2], "PNG")
+JPEG, BMP = images.encode(PICTURES[0]), images.encode(PICTURES[2], "BMP")
 # For the batch decoder, for the host, for the host after all, and for the batch decoder again.
 FILES = [tiny(pixels, is_doubtful=index == 2) for index, pixels in enumerate(PICTURES)]
-FILES += [JPEG, PNG]
+FILES += [JPEG, BMP]
 WANT = [*PICTURES, images.pillow(JPEG), PICTURES[2]]
 
 
@@ -176,7 +176,7 @@ def test_the_engines_share_a_wave_with_the_kernels_and_the_host(
     backend, monkeypatch, works, output_type
 ):
     files = [images.encode(images.picture(30 + i, 50 - i, seed=i)) for i in range(12)]
-    files += [PNG, images.encode(PICTURES[0], progressive=True)]
+    files += [BMP, images.encode(PICTURES[0], progressive=True)]
 
     def graph(lib, x):
         return fn.decoders.image_slice(x, start=[5, 2], output_type=output_type, nvjpeg_share=0.5)

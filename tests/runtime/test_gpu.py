@@ -139,7 +139,7 @@ PIXELS = (images.picture(100, 131, 1) // 2 + np.arange(131)[:, None] * [0.9, 0.2
 FILES = [
     *(images.encode(PIXELS, subsampling=s % 3, orientation=1 + s) for s in range(6)),
     images.encode(PIXELS[..., :1]),
-    images.encode(PIXELS, "PNG"),
+    images.encode(PIXELS, "BMP"),
 ]
 
 
