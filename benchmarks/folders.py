@@ -2,9 +2,10 @@
 
 import itertools
 import math
+import multiprocessing
 import random
 import shutil
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -44,16 +45,22 @@ def with_other_formats(files: list[Path], folder: Path) -> list[Path]:
     return mixed
 
 
+def _save_again(file: Path, path: Path, options: dict[str, Any]) -> None:
+    image = Image.open(file)
+    (image if options.get("quality") == "keep" else image.convert("RGB")).save(path, **options)
+
+
 def _saved_again(files: list[Path], folder: Path, options: list[dict[str, Any]]) -> list[Path]:
     folder.mkdir(parents=True, exist_ok=True)
+    paths = [folder / f"{index}.{each['format']}" for index, each in enumerate(options)]
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("fork")) as processes:
+        [*processes.map(_save_again, itertools.cycle(files), paths, options)]
+    return paths
 
-    def save(index: int) -> Path:
-        path = folder / f"{index}.{options[index]['format']}"
-        Image.open(files[index % len(files)]).convert("RGB").save(path, **options[index])
-        return path
 
-    with ThreadPoolExecutor() as threads:
-        return [*threads.map(save, range(len(options)))]
+def as_progressive(files: list[Path], folder: Path) -> list[Path]:
+    options = {"format": "jpeg", "progressive": True, "quality": "keep"}
+    return _saved_again(files, folder, [options] * len(files))
 
 
 def as_pngs(files: list[Path], folder: Path) -> list[Path]:

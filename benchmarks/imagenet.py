@@ -22,6 +22,7 @@ SCENARIOS = {
     "batch-32": {"batch_size": 32},
     "12-megapixel": {"data": "large"},
     "mixed-formats": {"data": "mixed"},
+    "all-progressive": {"data": "progressive"},
     "web-mix": {"data": "web"},
     "web-mix-4-threads": {"data": "web", "threads": 4},
     "all-png": {"data": "png"},
@@ -65,6 +66,8 @@ class Comparison:
         files, count = self.photographs, self.options.files
         if kind == "mixed":
             files = folders.with_other_formats(files, self.scratch)
+        elif kind == "progressive":
+            files = folders.as_progressive(files, self.scratch / "progressive-originals")
         elif kind == "web":
             files = folders.as_web_mix(files, self.scratch / "web-originals")
         elif kind == "png":
