@@ -228,7 +228,7 @@ def test_other_files_go_to_the_host_within_the_batch(kernels, scans):
         # Its last scan is missing, which libjpeg makes up for by smoothing.
         (whole := images.encode(pixels, progressive=True))[: whole.rindex(b"\xff\xda")]
         + b"\xff\xd9",
-        images.encode(pixels, "PNG"),
+        images.encode(pixels, "BMP"),
         images.encode(pixels, keep_rgb=True),
         images.encode(images.cmyk(40, 50)),
         jpeg_writer.write(40, 50, [(4, 1), (1, 1), (1, 1)]),

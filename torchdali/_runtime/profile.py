@@ -42,6 +42,8 @@ class Profile:
     lookahead_bytes: int = 0
     # What a group's progressive JPEGs may keep on the GPU. The host decodes the scans of the rest.
     scan_bytes: int = 768 * _MIB
+    # How many of their scans are walked at once. More would leave no room for the waves' kernels.
+    scan_walkers: int = 2
     # torch keeps pinned memory for good, so larger images and waves get ordinary memory.
     pinned_image_bytes: int = 64 * _MIB
     pinned_wave_bytes: int = 256 * _MIB
@@ -66,6 +68,7 @@ def for_gpu(memory: int, multiprocessors: int) -> Profile:
         least_part_bytes=min(multiprocessors * _MIB // 8, 12 * _MIB),
         lookahead_bytes=1024 * _MIB,
         scan_bytes=budget(768),
+        scan_walkers=16 * multiprocessors,
         spare_bytes=budget(64),
     )
 

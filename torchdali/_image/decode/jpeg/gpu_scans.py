@@ -144,8 +144,9 @@ class GpuScans:
         fields = self.fields(0)
         self._memory[0][: len(staged)].copy_(staged, non_blocking=True)
         masks = self._workspace.memory.arena(8 * self._masks).zero_()
-        fields += [masks.data_ptr(), begun, headers, images, statuses]
-        module.launch([("walk_scans", count, _WALK_THREADS, 0)], fields)
+        fields += [masks.data_ptr(), count, begun, headers, images, statuses]
+        walkers = min(count, profile.of(device).scan_walkers)
+        module.launch([("walk_scans", walkers, _WALK_THREADS, 0)], fields)
         del self._clean, self._scans
 
     def fields(self, first_image: int) -> list[int]:

@@ -32,8 +32,8 @@ _SHORT_GAP_BYTES = 512 << 10
 
 
 class _Wave(NamedTuple):
-    first: int  # of its files, among all that the decoder has
-    count: int
+    first: int  # among all the files that the decoder has
+    files: int
     copies: list[list[int]]  # the start and the end on the host, and the place in the arena
 
 

@@ -15,6 +15,7 @@ struct Walk {
   // For each block, the AC coefficients that are not zero after a scan. They start as 0, and the
   // DC's bit says that one has been written, so scans need no fences to hand them on.
   volatile u64* masks;
+  i64 scans;
   int* scans_begun;
   const JpegHeader* headers;
   const Image* images;
@@ -191,16 +192,10 @@ DEVICE int place_in_window(const Scan& scan, const JpegHeader& h, const Image& i
   return row >= 0 && column >= 0 && column < columns ? row * columns + column : ABSENT;
 }
 
-// A scan trails the one whose masks it needs. That one comes earlier in the list, so it has begun,
-// and it writes all its masks even if it is damaged. So no wait lasts for ever.
-KERNEL(WALK_THREADS) walk_scans(Walk walk) {
+DEVICE void walk_scan(const Walk& walk, int number) {
   __shared__ WalkTables tables;
   __shared__ Scan scan;
-  __shared__ int number;
   int t = threadIdx.x;
-  // Thread blocks need not begin in the order of their indices.
-  if (t == 0) number = atomicAdd(walk.scans_begun, 1);
-  __syncthreads();
   copy_to_shared<WALK_THREADS>(walk.memory.scans[number], scan);
   const ScanImage own = walk.memory.images[scan.image];
   ScanCodes codes = {scan, walk.memory.clean + own.clean_at, tables.codes};
@@ -233,4 +228,17 @@ KERNEL(WALK_THREADS) walk_scans(Walk walk) {
     if (place != ABSENT) walk.memory.notes[own.notes_at + scan.notes_at[component] + place] = note;
   }
   if (t == 0 && !is_valid) walk.statuses[scan.image].bad_codes = 1;
+}
+
+// A scan trails the one whose masks it needs. That one comes earlier in the list, so it has begun,
+// and it writes all its masks even if it is damaged. So no wait lasts for ever.
+KERNEL(WALK_THREADS) walk_scans(Walk walk) {
+  __shared__ int number;
+  while (true) {
+    if (threadIdx.x == 0) number = atomicAdd(walk.scans_begun, 1);
+    __syncthreads();
+    if (number >= walk.scans) return;
+    walk_scan(walk, number);
+    __syncthreads();
+  }
 }
