@@ -17,6 +17,7 @@ from support.pipelines import (
 )
 
 import torchdali
+from torchdali._image.decode.png import costs
 
 RGB, RGBA = picture(90, 121), picture(33, 40, 4)
 JPEGS = [
@@ -79,14 +80,15 @@ def test_wider_types_are_stretched(dali, backend, dtype):
     )
 
 
-def test_odd_files_in_one_batch(backend):
+def test_odd_files_in_one_batch(backend, monkeypatch):
+    monkeypatch.setattr(costs, "suits_the_gpu", lambda stream, *_: stream > 0)
     cmyk = encode(images.cmyk(40, 50))
     at = cmyk.index(b"Adobe") + 11
     ycck = cmyk[:at] + b"\2" + cmyk[at + 1 :]
     files = [JPEGS[-1], cmyk, JPEGS[0], ycck, *OTHERS, encode(RGB, "GIF")]
     pipe = build(torchdali, decoder(backend), files)
     assert_equal(arrays(pipe.run()[0]), [images.pillow(file) for file in files])
-    assert paths(pipe)[backend.decode_path] == (2 if "cuda" in backend.decode_path else len(files))
+    assert paths(pipe)[backend.decode_path] == (6 if "cuda" in backend.decode_path else len(files))
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])

@@ -2,6 +2,7 @@
 
 import io
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -46,8 +47,10 @@ def test_windows_of_the_suite_equal_the_hosts(kernels, output):
 
 
 def test_photographs(kernels):
-    photos = [Image.open(path) for path in images.shared_files("imagenet/*.JPEG")[:2]]
-    assert_pillows([images.encode(photo.convert("RGB"), "PNG") for photo in photos], kernels)
+    photographs = images.shared_files("imagenet/*")[: 2 if kernels.name == "shim" else None]
+    pictures = [images.pillow(path.read_bytes()) for path in photographs]
+    with ThreadPoolExecutor() as threads:
+        assert_pillows([*threads.map(lambda p: images.encode(p, "PNG"), pictures)], kernels)
 
 
 def test_every_level_and_strategy(kernels):
