@@ -16,6 +16,9 @@ FILES = [
     for channels, options in [
         *((3, {"quality": quality}) for quality in (5, 60, 98)),
         *((channels, {"lossless": True, "method": 1}) for channels in (3, 4)),
+        (4, {"alpha_quality": 100 - height // 2}),
+        (3, {"icc_profile": b"odd"}),
+        (4, {"icc_profile": b"even", "lossless": True, "method": 1}),
     ]
 ]
 
@@ -36,9 +39,9 @@ def test_whole_images_equal_pillow():
 def test_windows_equal_the_plugins(monkeypatch, output_type):
     with monkeypatch.context() as patch:
         patch.delattr(plugins, "open_image")
-        got = windows(FILES * 12, output_type=output_type)
+        got = windows(FILES * 8, output_type=output_type)
     monkeypatch.setattr(libwebp, "library", lambda: None)
-    assert_equal(got, windows(FILES * 12, output_type=output_type))
+    assert_equal(got, windows(FILES * 8, output_type=output_type))
 
 
 def test_damaged_files_get_the_plugins_verdict(monkeypatch):
@@ -51,8 +54,8 @@ def test_damaged_files_get_the_plugins_verdict(monkeypatch):
             return None
 
     rng, files = np.random.default_rng(0), []
-    for file in map(bytearray, FILES[10:] * 10):
-        file[rng.integers(rng.choice([32, len(file)]))] ^= 1 << rng.integers(8)
+    for file in map(bytearray, FILES[16:] * 6):
+        file[rng.integers(rng.choice([64, len(file)]))] ^= 1 << rng.integers(8)
         files.append(bytes(file))
     got = [*map(verdict, files)]
     monkeypatch.setattr(libwebp, "library", lambda: None)

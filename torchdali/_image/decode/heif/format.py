@@ -4,6 +4,7 @@ Pillow decodes AVIF as it is stored, and reports its rotation and mirror boxes a
 orientation. pillow-heif decodes HEIC with those boxes applied; its EXIF tag only repeats them.
 """
 
+import importlib
 import io
 import struct
 from typing import Any
@@ -119,8 +120,10 @@ class Heif(Format):
 
 
 def _read_avif(file: np.ndarray, request: Request) -> Levels:
-    image = plugins.open_image(file)
+    image: Any = plugins.open_image(file)
     if not request.deep or (bits := _avif_bits(file)) == 8:
+        # The plugin's own decoder would start a thread on every core, for each file.
+        image._decoder = importlib.import_module("PIL._avif").AvifDecoder(file.tobytes(), "auto", 1)
         return plugins.read_image(image, request)
     pixels = import_extra("imagecodecs", "imagecodecs").avif_decode(file, 0, numthreads=1)
     pixels, channels = request.window(pixels), len(image.getbands())
