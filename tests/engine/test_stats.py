@@ -45,7 +45,7 @@ def test_decoder_fallbacks_are_counted(kernels):
     pipe = build(torchdali, lambda _, x: fn.decoders.image(x, device=kernels.decoder_device), files)
     pipe.run()
     assert pipe.stats().fallbacks == {
-        "another format or kind of JPEG": 1,
+        "not suited to the GPU": 1,
         "progressive, in part": 1,
     }
     assert "decoding on the host" in pipe.stats().stages

@@ -44,7 +44,7 @@ def _share_out(job: DecodeJob) -> dict[type[Decoder], np.ndarray]:
     for taken in shares.values():
         rest &= ~taken
     if (has_kernels := cuda.is_available(job.device)) or job.device.type == "cuda":
-        cause = "another format or kind of JPEG" if has_kernels else "no NVRTC"
+        cause = "not suited to the GPU" if has_kernels else "no NVRTC"
         job.workspace.fallbacks.add(cause, int(np.count_nonzero(rest)))
     return shares | {HostDecoder: rest} if rest.any() else shares
 
