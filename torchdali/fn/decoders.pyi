@@ -55,7 +55,7 @@ def image(
     """Decodes JPEG, PNG, WebP, TIFF, AVIF, HEIC, JPEG 2000 and other files to HWC images.
 
     The format is found from the bytes. With ``device="mixed"`` the images end up on the GPU, and
-    baseline JPEGs are decoded there, to the same pixels as Pillow's. If a crop follows, only the
+    JPEGs and PNGs are decoded there, to the same pixels as Pillow's. If a crop follows, only the
     part that it keeps is decoded.
 
     Args:

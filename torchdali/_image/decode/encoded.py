@@ -84,6 +84,8 @@ class EncodedImages:
         return np.where(BACKWARDS[orientation], self.stored_size - start - size, start), size
 
     def channels(self, image_type: DALIImageType) -> np.ndarray:
+        if self.as_indices:
+            return np.ones(len(self), np.int64)
         if image_type == DALIImageType.ANY_DATA:
             return self.components
         return np.full(len(self), 1 if image_type == DALIImageType.GRAY else 3)

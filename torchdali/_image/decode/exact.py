@@ -8,13 +8,7 @@ import torch
 
 from torchdali._image.decode import orientation, router
 from torchdali._image.decode.encoded import EncodedImages
-from torchdali._image.decode.images import decode_windows
-from torchdali._image.decode.interface import DecodeJob
 from torchdali._image.decode.levels import Colours, Request
-from torchdali._image.decode.png.header import has_indices_in_bytes
-from torchdali._image.sampler.sampling_plan import Raster
-from torchdali._image.view import ImageView
-from torchdali._kernels import cuda
 from torchdali._runtime.batch import Batch, volumes
 from torchdali._runtime.deferred import Deferred, Lazy, Waves
 from torchdali._runtime.dtypes import convert, to_numpy_type
@@ -94,17 +88,10 @@ def decode_levels(
 
 
 def decode_indices(
-    images: EncodedImages,
-    windows: Windows,
-    dtype: torch.dtype,
-    workspace: Workspace,
-    device: torch.device = CPU,
+    images: EncodedImages, windows: Windows, dtype: torch.dtype, workspace: Workspace
 ) -> Lazy:
-    """One channel, of palette indices or of gray levels. They are on ``device`` or on the host."""
+    """One channel, of palette indices or of gray levels."""
     wanted = np.dtype(to_numpy_type(dtype))
-    are_bytes = has_indices_in_bytes(images.headers["PNG"]).all()
-    if are_bytes and np.can_cast(np.uint8, wanted) and cuda.is_available(device):
-        return _indices_by_kernels(images, windows, dtype, workspace, device)
 
     def fill(index: int, request: Request, target: np.ndarray, file: np.ndarray) -> None:
         levels = router.read(images, index, file, request)
@@ -121,27 +108,6 @@ def decode_indices(
             )
 
     return _decode_all(images, windows, fill, np.ones(len(images), np.int64), dtype, workspace)
-
-
-def _indices_by_kernels(
-    images: EncodedImages,
-    windows: Windows,
-    dtype: torch.dtype,
-    workspace: Workspace,
-    device: torch.device,
-) -> Lazy:
-    """They go the way of colours, in the first of each pixel's four bytes."""
-    images.as_indices, ones = True, np.ones(len(images), np.int64)
-
-    def decode(start: np.ndarray, size: np.ndarray, waves: int) -> Raster:
-        job = DecodeJob(images, waves, DALIImageType.ANY_DATA, device, 0, workspace)
-        return decode_windows(job, start, size)
-
-    pixels = images.size, ones, ones, "HWC", torch.uint8, device
-    (view := ImageView(decode, *pixels, workspace, images.files.sources)).crop(*windows)
-    return view.mapped(
-        lambda batch, _: batch.with_data(batch.data.to(dtype)), view.shapes, "HWC", dtype
-    )
 
 
 def _decode_all(

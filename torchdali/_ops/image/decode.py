@@ -14,12 +14,14 @@ from torchdali._image.decode import exact, router
 from torchdali._image.decode.encoded import EncodedImages
 from torchdali._image.decode.images import decode_windows
 from torchdali._image.decode.interface import DecodeJob
+from torchdali._image.decode.png.header import has_indices_in_bytes
 from torchdali._image.sampler.sampling_plan import Raster
 from torchdali._image.view import ImageView
+from torchdali._kernels import cuda
 from torchdali._ops.image.windows import FixedWindow, RandomWindow, SliceWindow, require_inside
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred, Lazy
-from torchdali._runtime.dtypes import convert, to_torch_type
+from torchdali._runtime.dtypes import convert, to_numpy_type, to_torch_type
 from torchdali._runtime.enums import DALIDataType, DALIImageType
 from torchdali._runtime.errors import require
 from torchdali._runtime.limits import Limits
@@ -96,26 +98,41 @@ class ImageDecoder(_ReadsHeaders):
         require_inside(start, size, images.size)
         require(size > 0, lambda i: f"the window is empty: its size is {size[i].tolist()}")
         if self.palette_indices:
-            return _placed(exact.decode_indices(images, windows, dtype, call.workspace), call)
+            return self._indices(call, images, windows, dtype)
         has_bands = image_type == DALIImageType.ANY_DATA and (images.channels(image_type) > 4).any()
         if has_bands or (dtype != torch.uint8 and images.deep.any()):
             levels = exact.decode_levels(images, windows, image_type, dtype, call.workspace)
             return _placed(levels, call)
-        view = self._bytes(call, images)
+        view = self._bytes(call, images, image_type)
         if chosen is not None:
             view.crop(*chosen)
         if dtype == torch.uint8 and image_type != DALIImageType.YCbCr:
             return view
         return _placed(exact.stretched(view, dtype, image_type), call)
 
-    def _bytes(self, call: Call, images: EncodedImages) -> ImageView:
+    def _indices(
+        self, call: Call, images: EncodedImages, windows: exact.Windows, dtype: torch.dtype
+    ) -> Batch | Deferred:
+        are_bytes = has_indices_in_bytes(images.headers["PNG"]).all()
+        holds_bytes = np.can_cast(np.uint8, to_numpy_type(dtype))
+        if not (are_bytes and holds_bytes and cuda.is_available(call.device)):
+            return _placed(exact.decode_indices(images, windows, dtype, call.workspace), call)
+        images.as_indices = True
+        (view := self._bytes(call, images, DALIImageType.ANY_DATA)).crop(*windows)
+        if dtype == torch.uint8:
+            return view
+        structure = view.shapes, "HWC", dtype
+        cast = view.mapped(lambda batch, _: batch.with_data(batch.data.to(dtype)), *structure)
+        return _placed(cast, call)
+
+    def _bytes(self, call: Call, images: EncodedImages, image_type: DALIImageType) -> ImageView:
         """The images with 8 bits per channel. Only what is used of them will be decoded."""
         share = 0 if self.jpeg_fancy_upsampling else self.nvjpeg_share
 
         def decode(start: np.ndarray, size: np.ndarray, waves: int) -> Raster:
             # A later operator may be the one that asks for the pixels, but errors are ours.
             with call.reporting():
-                job = DecodeJob(images, waves, self.output_type, call.device, share, call.workspace)
+                job = DecodeJob(images, waves, image_type, call.device, share, call.workspace)
                 raster = decode_windows(job, start, size)
 
             def load(wave: int) -> Iterator[torch.Tensor]:
@@ -124,7 +141,7 @@ class ImageDecoder(_ReadsHeaders):
 
             return replace(raster, load=load)
 
-        frames, channels = np.ones(len(images), np.int64), images.channels(self.output_type)
+        frames, channels = np.ones(len(images), np.int64), images.channels(image_type)
         pixels = images.size, frames, channels, "HWC", torch.uint8, call.device
         return ImageView(decode, *pixels, call.workspace, call.sources)
 
@@ -135,7 +152,7 @@ class Image(
     """Decodes JPEG, PNG, WebP, TIFF, AVIF, HEIC, JPEG 2000 and other files to HWC images.
 
     The format is found from the bytes. With ``device="mixed"`` the images end up on the GPU, and
-    baseline JPEGs are decoded there, to the same pixels as Pillow's. If a crop follows, only the
+    JPEGs and PNGs are decoded there, to the same pixels as Pillow's. If a crop follows, only the
     part that it keeps is decoded.
 
     Args:
