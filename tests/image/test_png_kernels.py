@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from support import images, pngs
+from support.batches import use_groups
 from support.pipelines import arrays, assert_equal, build, paths
 
 import torchdali
@@ -163,6 +164,41 @@ def test_a_folder_of_mixed_formats(kernels, tmp_path, cache):
     got = [image for _ in range(6) for image in arrays(pipe.run()[0])]
     assert_equal(got, [images.pillow(file) for file in files] * 3)
     assert paths(pipe)["decode.cuda"] > 4 * paths(pipe)["decode.host"] > 0
+
+
+@pytest.mark.parametrize("cache", [None, "gpu"])
+def test_slow_files_are_decoded_ahead_of_their_waves(kernels, monkeypatch, tmp_path, cache):
+    pictures = [images.picture(*((60 + n, 70) if n % 5 < 2 else (9, 9)), seed=n) for n in range(12)]
+    files = [images.encode(pixels, "PNG") for pixels in pictures]
+    # The kernels reject a stream with a row too many.
+    files[5] = pngs.framed(zlib.compress(pngs.filtered(pictures[5])), 64, 70, 2)
+    files[7] = images.encode(pictures[7])
+    for number, file in enumerate(files):
+        (tmp_path / f"{number}.png").write_bytes(file)
+    monkeypatch.setattr(costs, "are_stragglers", lambda _, inflated, room: inflated > 1000)
+    monkeypatch.setattr(costs, "suits_the_gpu", lambda stream, *_: stream > 0)
+    use_groups(monkeypatch, wave=3, group=9)
+
+    def graph(lib):
+        names = [f"{number}.png" for number in range(12)]
+        encoded, _ = fn.readers.file(file_root=tmp_path, files=names, cache=cache)
+        return fn.decoders.image(encoded, device=kernels.decoder_device)
+
+    pipe = build(torchdali, graph, batch_size=3)
+    got = [image for _ in range(12) for image in arrays(pipe.run()[0])]
+    assert_equal(got, [*map(images.pillow, files)] * 3)
+    assert paths(pipe)["decode.cuda_early"] >= 8 and paths(pipe)["decode.host"] >= 3
+    assert not paths(pipe)["wave.retried"]
+
+
+def test_stragglers_are_few_and_much_slower_than_the_rest():
+    def stragglers(megabytes):
+        stream = (np.array(megabytes) * 1e6).astype(int)
+        return np.flatnonzero(costs.are_stragglers(stream, 2 * stream, 20 * 10**6)).tolist()
+
+    assert stragglers([0.3, 3, 0, 0.4, 2] + [0.3] * 99) == [1, 4]
+    assert stragglers([2] * 99) == stragglers([0.3] * 9) == []
+    assert stragglers([2] * 99 + [5, 11]) == [99]
 
 
 def test_the_host_gets_what_it_is_quicker_at():

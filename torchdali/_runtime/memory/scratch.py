@@ -19,8 +19,27 @@ def scratch(size: int, device: torch.device) -> torch.Tensor:
     is_large = size >= profile.of(device).pooled_bytes
     if is_large and (pooled := scratch_pool.take(size, device)) is not None:
         return pooled
+    return memory.empty(_size_class(size), torch.uint8, device)
+
+
+def for_group(size: int, device: torch.device) -> torch.Tensor:
+    """Bytes that a group's planning leaves for its waves. Each stream must ``claim`` them.
+
+    As scratch memory, each planning stream would come to keep them for several groups.
+    """
+    return memory.empty_output(_size_class(size), torch.uint8, device)[:size]
+
+
+def claim(block: torch.Tensor) -> torch.Tensor:
+    """Keep ``block`` from being reused before the current stream is done with it."""
+    if block.is_cuda:
+        block.record_stream(torch.cuda.current_stream(block.device))
+    return block
+
+
+def _size_class(size: int) -> int:
     step = 1 << max(size.bit_length() - 3, 0)
-    return memory.empty(-(-size // step) * step, torch.uint8, device)
+    return -(-size // step) * step
 
 
 class MemoryUse:

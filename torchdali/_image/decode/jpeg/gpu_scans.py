@@ -13,7 +13,7 @@ from torchdali._kernels import cuda, native
 from torchdali._kernels.kernel import struct_type
 from torchdali._runtime import profile
 from torchdali._runtime.batch import starts_of
-from torchdali._runtime.memory import empty_output
+from torchdali._runtime.memory import scratch
 from torchdali._runtime.memory.pinned import staging_for_images, upload
 
 # As in jpeg_script.h, jpeg_walk.cuh and jpeg_scan_codes.cuh.
@@ -53,14 +53,8 @@ def host_share(sizes: np.ndarray, threads: int) -> int:
 
 
 def _allocate(sizes: list[int], device: torch.device) -> list[torch.Tensor]:
-    """Parts of one block, in a few size classes.
-
-    As scratch memory, each planning stream would come to keep such blocks for several groups.
-    """
     sizes = [size + 255 & -256 for size in sizes]
-    total = sum(sizes)
-    step = 1 << total.bit_length() - 3
-    return [*empty_output(total + step - 1 & -step, torch.uint8, device)[:total].split(sizes)]
+    return [*scratch.for_group(sum(sizes), device).split(sizes)]
 
 
 def _fitting(sizes: np.ndarray, device: torch.device) -> np.ndarray:
@@ -151,7 +145,6 @@ class GpuScans:
 
     def fields(self, first_image: int) -> list[int]:
         """The ``ScanMemory`` for a kernel on the current stream."""
-        if (block := self._memory[0]).is_cuda:
-            block.record_stream(torch.cuda.current_stream(block.device))
+        scratch.claim(self._memory[0])
         images = self._images_at + first_image * _IMAGE.itemsize
         return [images, self._scans_at, *(part.data_ptr() for part in self._memory)]

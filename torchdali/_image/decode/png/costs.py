@@ -10,6 +10,23 @@ _GPU_FILE = np.array([100, 0.005, 0.0015])
 _GPU_WAVE, _GPU_FILES_AT_ONCE = 200, 132
 # The host's threads also read the files, and decode the other formats.
 _SHARE_OF_THREADS = 0.25
+# A file that takes longer on the GPU would hold up its wave.
+_LONG_FILE = 4000
+
+
+def _times(stream_bytes: np.ndarray, inflated_bytes: np.ndarray, costs: np.ndarray) -> np.ndarray:
+    return costs[0] * (stream_bytes > 0) + costs[1] * stream_bytes + costs[2] * inflated_bytes
+
+
+def are_stragglers(stream_bytes: np.ndarray, inflated_bytes: np.ndarray, room: int) -> np.ndarray:
+    """A mask of a group's slowest files, which inflate to no more than ``room`` bytes in all.
+
+    It is empty if files that are about as slow would be left, for the waves would be no quicker.
+    """
+    times = _times(stream_bytes, inflated_bytes, _GPU_FILE) * (inflated_bytes <= room)
+    order = np.argsort(-times)
+    left = times[order][inflated_bytes[order].cumsum() > room]
+    return times > max(_LONG_FILE, 1.25 * left.max(initial=0))
 
 
 def suits_the_gpu(
@@ -21,8 +38,7 @@ def suits_the_gpu(
     host gets as many of the largest files as makes the slower side quickest. That can be all.
     What is left must inflate to no more than ``room`` bytes.
     """
-    work = np.stack([stream_bytes > 0, stream_bytes, inflated_bytes], axis=2)
-    on_gpu, on_host = ((work * times).sum(axis=2) for times in (_GPU_FILE, _HOST_FILE))
+    on_gpu, on_host = (_times(stream_bytes, inflated_bytes, c) for c in (_GPU_FILE, _HOST_FILE))
     order = np.argsort(-on_gpu, axis=1)
     on_gpu, on_host, sizes = np.take_along_axis(
         np.stack([on_gpu, on_host, inflated_bytes]), order[None], axis=2

@@ -25,7 +25,7 @@ from torchdali._image.decode.png.header import (
     RGBA,
     parse_headers,
 )
-from torchdali._image.decode.png.kernels import PngDecoder
+from torchdali._image.decode.png.kernels import EarlyPngDecoder, PngDecoder
 from torchdali._runtime.enums import DALIImageType
 from torchdali._runtime.limits import Limits
 
@@ -186,7 +186,7 @@ def _without_icon(file: np.ndarray) -> np.ndarray:
 class Png(Format):
     extensions = ("png",)
     signature = rb"\x89PNG"
-    decoders = (PngDecoder,)
+    decoders = EarlyPngDecoder, PngDecoder
     name, header = "PNG", HEADER
     in_pillow = AsPillow()
 

@@ -15,6 +15,7 @@ from torchdali._runtime import profile
 from torchdali._runtime.batch import starts_of
 from torchdali._runtime.cuda.streams import synchronize
 from torchdali._runtime.enums import DALIImageType
+from torchdali._runtime.memory import scratch
 from torchdali._runtime.memory.pinned import staging, upload
 
 # All as in png_batch.cuh.
@@ -41,6 +42,23 @@ def _row_bytes(images: EncodedImages) -> np.ndarray:
     return 1 + (images.stored_size[:, 1] * images.headers["PNG"]["pixel_bits"] + 7) // 8
 
 
+def _sizes(job: DecodeJob) -> np.ndarray:
+    """Rows for the compressed and the inflated bytes, with 0 where the kernels cannot be used."""
+    images = job.images
+    stream = images.headers["PNG"]["stream_bytes"].astype(np.int64)
+    inflated = images.stored_size[:, 0] * _row_bytes(images)
+    can = (stream <= _MOST_STREAM_BYTES) & (images.stored_size.max(axis=1) <= _LONGEST_SIDE)
+    can &= inflated <= np.minimum(stream * _HIGHEST_RATIO, _MOST_INFLATED_BYTES)
+    return np.stack([stream, inflated]) * (
+        can & ~images.needs_pillow & cuda.is_available(job.device)
+    )
+
+
+def _are_stragglers(job: DecodeJob, sizes: np.ndarray) -> np.ndarray:
+    room = profile.of(job.device).early_png_bytes
+    return costs.are_stragglers(sizes[0], sizes[1], room) & (job.waves > 1)
+
+
 def _plan_copies(starts: np.ndarray, sizes: np.ndarray, at: int) -> tuple[np.ndarray, np.ndarray]:
     """The copies that upload some files to the arena from ``at`` on, and where each file lands."""
     order = np.argsort(starts)
@@ -63,15 +81,8 @@ class PngDecoder(Decoder):
 
     @staticmethod
     def takes(job: DecodeJob) -> np.ndarray:
-        images = job.images
-        if not cuda.is_available(job.device):
-            return np.zeros(len(images), bool)
-        stream = images.headers["PNG"]["stream_bytes"].astype(np.int64)
-        inflated = images.stored_size[:, 0] * _row_bytes(images)
-        can = (stream <= _MOST_STREAM_BYTES) & (images.stored_size.max(axis=1) <= _LONGEST_SIDE)
-        can &= inflated <= np.minimum(stream * _HIGHEST_RATIO, _MOST_INFLATED_BYTES)
-        can &= ~images.needs_pillow
-        stream, inflated = ((sizes * can).reshape(job.waves, -1) for sizes in (stream, inflated))
+        sizes = _sizes(job)
+        stream, inflated = (sizes * ~_are_stragglers(job, sizes)).reshape(2, job.waves, -1)
         threads, room = job.workspace.workers.count, profile.of(job.device).most_wave_bytes
         return costs.suits_the_gpu(stream, inflated, threads, room).ravel()
 
@@ -111,12 +122,12 @@ class PngDecoder(Decoder):
     ) -> list[list[int]]:
         """Note the places of a wave's files in ``images``. Returns the copies that upload them."""
         streams = headers["stream_bytes"].astype(np.int64) + 15 & -16
-        scratch = images["tiles"].astype(np.int64) * (_TILE_BYTES * 9 // 8)
+        rows = images["tiles"].astype(np.int64) * (_TILE_BYTES * 9 // 8)
         colours_at = max(self.region_bytes[wave], int(streams.sum()))
         images["colours_at"] = colours_at + _COLOURS_BYTES * np.arange(len(own))
         at = colours_at + _COLOURS_BYTES * len(own)
-        images["stream_at"], images["inflated_at"] = starts_of(streams), at + starts_of(scratch)
-        self.arena_bytes[wave] = at + int(scratch.sum())
+        images["stream_at"], images["inflated_at"] = starts_of(streams), at + starts_of(rows)
+        self.arena_bytes[wave] = at + int(rows.sum())
         if isinstance(self._files, ResidentFiles):
             return []
         copies, images["file_at"] = _plan_copies(self._files.offsets[own], images["file_bytes"], at)
@@ -144,3 +155,28 @@ class PngDecoder(Decoder):
         synchronize(self.job.device)
         first, count, _ = self._waves[wave]
         return self._own[first + self._flags[first : first + count].nonzero()[0]].tolist()
+
+
+class EarlyPngDecoder(Decoder):
+    """Decodes a group's slowest files while it is planned, so that no wave waits for them."""
+
+    path = "decode.cuda"
+
+    @staticmethod
+    def takes(job: DecodeJob) -> np.ndarray:
+        return _are_stragglers(job, _sizes(job))
+
+    def __init__(self, job: DecodeJob, taken: np.ndarray, regions: Regions) -> None:
+        super().__init__(job, taken, regions)
+        self._as_one_wave = decoder = PngDecoder(job._replace(waves=1), taken, regions)
+        decoder.decode(0, arena := job.workspace.memory.arena(decoder.arena_bytes[0]), None)
+        pixels = scratch.claim(scratch.for_group(decoder.region_bytes[0], job.device))
+        self._pixels = pixels.copy_(arena[: len(pixels)]).split(self.region_bytes)
+
+    def decode(self, wave: int, arena: torch.Tensor, staged: torch.Tensor | None) -> None:
+        arena[: self.region_bytes[wave]].copy_(scratch.claim(self._pixels[wave]))
+
+    def rejected(self, wave: int) -> list[int]:
+        own = [i for i in self._as_one_wave.rejected(0) if i // self.taken.shape[1] == wave]
+        self.job.workspace.paths.add("decode.cuda_early", int(self.taken[wave].sum()) - len(own))
+        return own
