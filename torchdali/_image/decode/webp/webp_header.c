@@ -32,7 +32,8 @@ static WebpHeader parse_bitstream(const uint8_t* at, const uint8_t* end) {
     if (at != end || memcmp(body + 3, "\x9d\x01\x2a", 3) || !width || !height) return UNKNOWN;
     return (WebpHeader){{height, width}, 3 + has_alpha, 1};
   }
-  if (has_alpha || !(body = take(&at, end, "VP8L", 5)) || at != end || *body != 0x2F) return UNKNOWN;
+  body = take(&at, end, "VP8L", 5);
+  if (has_alpha || !body || at != end || *body != 0x2F) return UNKNOWN;
   uint32_t bits = le32(body + 1);
   return (WebpHeader){{(bits >> 14 & 0x3FFF) + 1, (bits & 0x3FFF) + 1}, 3 + (bits >> 28 & 1), 1};
 }

@@ -38,7 +38,7 @@ KERNEL(THREADS) join_chunks(Batch batch) {
   const u8* data = (const u8*)((u64)batch.files + file.image.file_at);
   file.colours->table[threadIdx.x] = table_entry(h, data, threadIdx.x, batch.output);
   if (threadIdx.x < 4) file.colours->key[threadIdx.x] = key_of(h, data, threadIdx.x);
-  // The host has walked these chunks, but the bytes may belong to a user who has changed them since.
+  // The host has walked these chunks, but the bytes may be a user's, and have changed since.
   for (int at = h.chunks_at, done = 0; done < h.stream_bytes;) {
     int room = min(file.image.file_bytes - at - 12, h.stream_bytes - done);
     if (room < 0 || big_endian(data + at) > room) return reject(batch);

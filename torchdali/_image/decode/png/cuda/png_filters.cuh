@@ -12,7 +12,9 @@ template <int BYTES>
 struct Quad {
   u32 words[BYTES];
 
-  DEVICE int operator[](int byte) const { return __byte_perm(words[byte / 4], 0, 0x4440 + byte % 4); }
+  DEVICE int operator[](int byte) const {
+    return __byte_perm(words[byte / 4], 0, 0x4440 + byte % 4);
+  }
   DEVICE int wide(int byte) const { return (*this)[byte] << 8 | (*this)[byte + 1]; }
 };
 
@@ -52,7 +54,7 @@ struct PixelWriter {
   const Colours& colours;
   int bits, output, first_quad, quads;
 
-  // Pixel `n` of a quad. Of 16 bits, gray without alpha is rounded and the rest is cut, as on the host.
+  // Pixel `n` of a quad. As on the host, 16 bits are cut, but rounded for gray without alpha.
   template <int BYTES>
   DEVICE u32 pixel(const Quad<BYTES>& q, int n) const {
     int i = n * BYTES;

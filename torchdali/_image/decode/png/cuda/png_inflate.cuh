@@ -1,8 +1,8 @@
 // Decodes the symbols of a Deflate stream, many at a time.
 //
 // Each thread takes a short span of the stream. Only the first knows where a code begins, but
-// decoding from a wrong place falls into step within about 50 bits. So the threads guess, and decode
-// again from where their neighbours ended until they agree. A sum then says where their bytes go.
+// decoding from a wrong place falls into step within about 50 bits. So the threads guess, and
+// decode again from where their neighbours ended until they agree. A sum then places their bytes.
 //
 // Literals are written to their places. A match is at least three bytes long, so its length and
 // distance are left in its own first bytes, with a mark, for png_matches.cuh.
@@ -194,7 +194,8 @@ KERNEL(THREADS) inflate_symbols(Batch batch) {
   // zlib's header (RFC 1950): Deflate with a window of up to 32 KiB, and no dictionary.
   u32 header = big_endian(file.stream) >> 16;
   if ((header & 0x8F20) != 0x0800 || header % 31) return reject(batch);
-  Inflater inflater = {file, shared, 8u * bytes, 16, 0, 0, FREE_STEPS + bytes / LEAST_BYTES_PER_STEP};
+  int most_steps = FREE_STEPS + bytes / LEAST_BYTES_PER_STEP;
+  Inflater inflater = {file, shared, 8u * bytes, 16, 0, 0, most_steps};
   if (!inflater.decode_blocks()) return reject(batch);
   int end = (inflater.at + 7) / 8;
   if (end + 4 > bytes) return reject(batch);

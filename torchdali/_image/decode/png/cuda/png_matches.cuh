@@ -1,7 +1,7 @@
 // Replaces the matches that png_inflate.cuh has left with their bytes, and verifies the checksum.
 //
 // It goes tile by tile. A byte that repeats one of an earlier tile is read from the history. Any
-// other points at a cell of its own tile, and takes over what that cell holds until this is a value.
+// other points at a cell of its own tile, and takes over what that cell holds until it is a value.
 // That halves every chain of pointers in each pass, so even a long run needs only twelve.
 #pragma once
 #include "png_batch.cuh"
