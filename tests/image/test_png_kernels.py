@@ -191,6 +191,24 @@ def test_slow_files_are_decoded_ahead_of_their_waves(kernels, monkeypatch, tmp_p
     assert not paths(pipe)["wave.retried"]
 
 
+def test_a_group_keeps_no_pixels_of_packed_files(kernels, monkeypatch, tmp_path):
+    """They would take many times the room that their rows were given."""
+    (tmp_path / "a").mkdir()
+    (tmp_path / "a/page.png").write_bytes(images.encode(images.picture(40, 50)[..., 0] > 99, "PNG"))
+    monkeypatch.setattr(costs, "_LONG_FILE", 0)
+    monkeypatch.setattr(costs, "suits_the_gpu", lambda stream, *_: stream > 0)
+    use_groups(monkeypatch, wave=1, group=3)
+
+    def graph(lib):
+        encoded, _ = fn.readers.file(file_root=tmp_path)
+        return fn.decoders.image(encoded, device=kernels.decoder_device)
+
+    pipe = build(torchdali, graph, batch_size=1)
+    for _ in range(12):
+        pipe.run()
+    assert paths(pipe)["decode.cuda"] >= 12 and not paths(pipe)["decode.cuda_early"]
+
+
 def test_stragglers_are_few_and_much_slower_than_the_rest():
     def stragglers(megabytes):
         stream = (np.array(megabytes) * 1e6).astype(int)

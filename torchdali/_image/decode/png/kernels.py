@@ -56,7 +56,9 @@ def _sizes(job: DecodeJob) -> np.ndarray:
 
 def _are_stragglers(job: DecodeJob, sizes: np.ndarray) -> np.ndarray:
     room = profile.of(job.device).early_png_bytes
-    return costs.are_stragglers(sizes[0], sizes[1], room) & (job.waves > 1)
+    # The group keeps four bytes for each pixel, which for packed ones is up to 32 times the room.
+    stream, inflated = sizes * (job.images.headers["PNG"]["pixel_bits"] >= 8)
+    return costs.are_stragglers(stream, inflated, room) & (job.waves > 1)
 
 
 def _plan_copies(starts: np.ndarray, sizes: np.ndarray, at: int) -> tuple[np.ndarray, np.ndarray]:
