@@ -29,11 +29,11 @@ def _listed(steps: list[Any]) -> str:
     return ", ".join(map(name_of, steps))
 
 
-def _places(runtime: Runtime, other_formats: str) -> tuple[str, str]:
-    """Where images are decoded, and where they are transformed."""
+def _places(runtime: Runtime, decoding: str) -> tuple[str, str]:
+    """Where images are decoded, and where they are transformed. ``decoding`` takes the device."""
     device = runtime.workspace.device
     if cuda.is_available(device):
-        return f"JPEGs on {device}{other_formats}", f"fused, on {device}"
+        return decoding.format(device), f"fused, on {device}"
     slowly = "one image at a time, as NVRTC is missing"
     return (
         "with Pillow, on the threads",
@@ -42,7 +42,7 @@ def _places(runtime: Runtime, other_formats: str) -> tuple[str, str]:
 
 
 def _engine_rows(runtime: Runtime, plans: list[Plan]) -> list[tuple[str, str]]:
-    decoding, how = _places(runtime, ", other formats on the threads")
+    decoding, how = _places(runtime, "JPEGs and PNGs on {}, other formats on the threads")
     origins, later = [plan.origin for plan in plans if plan.decodes], plans[0].recipe.remaining
     if len({*origins}) < len(origins):
         decoding += "; once for the images that come from the same file"
@@ -141,7 +141,7 @@ def describe_workers(loader: Any, runtime: Runtime, reason: str) -> str:
         share = 100 * tally.captured // tally.samples
         rows.append(("captured", f"{share}% ({tally.captured} of {tally.samples} samples)"))
     if tally.captured:
-        decoding, how = _places(runtime, "")
+        decoding, how = _places(runtime, "JPEGs on {}")
         others = ", ".join(f"{count} {name}" for name, count in tally.formats.items())
         rows += [
             (
