@@ -142,6 +142,10 @@ def test_host_decoding_that_stops_early_is_exact(sampling):
     progressive = encode(tall, progressive=True)
     # Without its last scans, libjpeg smooths blocks with their neighbours.
     files += [progressive, progressive[: progressive.index(b"\xff\xda", 900)] + b"\xff\xd9"]
+    # libjpeg passes over a stray marker while it looks for a restart marker, but not otherwise.
+    restarts = encode(tall, progressive=True, restart_marker_rows=1)
+    at = restarts.rindex(b"\xff\xd0")
+    files += [restarts[:at] + b"\xff\x92" + restarts[at:]]
     for file in files:
         heights = range(1, 300, 7)
         got = run(

@@ -1,5 +1,7 @@
 """Reads JPEGs on the host, and lists their decoders."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from torchdali._image.decode.interface import Format
@@ -49,16 +51,22 @@ class Jpeg(Format):
 def decode_jpeg(file: np.ndarray, header: np.void, request: Request) -> Levels:
     """With a header that we know, it takes one call of libjpeg, without the GIL."""
     height, width = header["size"].tolist()
-    data, rows = file.data, range(height)[request.rows].stop + _CONTEXT_ROWS
-    if rows < height and data[-2:] == b"\xff\xd9":
-        # Told that the image ends sooner, libjpeg skips the rest of each scan.
-        height, at = rows, int(header["height_at"])
-        data = memoryview(bytearray(data))
-        data[at : at + 2] = height.to_bytes(2)
     is_gray = request.image_type == DALIImageType.GRAY or (
         request.image_type == DALIImageType.ANY_DATA and header["components"] == 1
     )
     mode, raw_mode, colours = ("L", "L", Colours.GRAY) if is_gray else ("RGBX", "RGB", Colours.RGB)
-    pixels = np.empty((height, width, len(mode)), np.uint8)
-    pixels = plugins.decode_rows(data, pixels, mode, "jpeg", raw_mode, "")
-    return Levels(pixels[request.rows, request.columns], 255, colours)
+
+    def decode(data: memoryview | bytearray, rows: int) -> Levels:
+        pixels = np.empty((rows, width, len(mode)), np.uint8)
+        pixels = plugins.decode_rows(data, pixels, mode, "jpeg", raw_mode, "")
+        return Levels(pixels[request.rows, request.columns], 255, colours)
+
+    rows = range(height)[request.rows].stop + _CONTEXT_ROWS
+    if rows < height and file.data[-2:] == b"\xff\xd9":
+        # Told that the image ends sooner, libjpeg skips the rest of each scan.
+        shorter, at = bytearray(file.data), int(header["height_at"])
+        shorter[at : at + 2] = rows.to_bytes(2)
+        # It then fails at a stray marker there, which it passes over while it decodes.
+        with suppress(ValueError):
+            return decode(shorter, rows)
+    return decode(file.data, height)
