@@ -1,4 +1,4 @@
-"""A typical call of each GPU operator, written once for torchdali and for DALI.
+"""A typical call of each operator, written once for torchdali and for DALI.
 
 A case is the kinds of its inputs, and a function of the library and of those inputs.
 """
@@ -172,4 +172,41 @@ BOOKKEEPING = {
     "per_frame": call("per_frame", "points"),
     "get_property": call("get_property", key="layout"),
 }
-CASES: dict[str, Case] = COLOUR | GEOMETRY | FILTERS | TENSORS | OTHERS | BOOKKEEPING
+GPU_CASES: dict[str, Case] = COLOUR | GEOMETRY | FILTERS | TENSORS | OTHERS | BOOKKEEPING
+CASES = GPU_CASES | {
+    "decoders.image": call("decoders.image", "files"),
+    "decoders.image_random_crop": call("decoders.image_random_crop", "files"),
+    "resize, larger": call("resize", size=[640, 640]),
+    **{
+        f"color_space_conversion, {space}": call(
+            "color_space_conversion", image_type=named("RGB"), output_type=named(space)
+        )
+        for space in ("GRAY", "BGR")
+    },
+}
+MOST_USED = [
+    "decoders.image",
+    "decoders.image_random_crop",
+    "resize",
+    "resize, larger",
+    "random_resized_crop",
+    "crop_mirror_normalize",
+    "crop",
+    "slice",
+    "flip",
+    "rotate",
+    "warp_affine",
+    "color_twist",
+    "hsv",
+    "brightness_contrast",
+    "color_space_conversion",
+    "color_space_conversion, GRAY",
+    "color_space_conversion, BGR",
+    "gaussian_blur",
+    "normalize",
+    "cast",
+    "transpose",
+    "pad",
+    "paste",
+    "erase",
+]

@@ -1,4 +1,7 @@
-"""Times each GPU operator beside DALI's, on a ragged batch of photographs that is on the GPU."""
+"""Times each operator beside DALI's, on a ragged batch of photographs that is on the device.
+
+With ``--cpu``, it gives the CPU time of the most used image operators.
+"""
 
 import argparse
 import functools
@@ -15,7 +18,7 @@ import numpy as np
 import torch
 from imagenet import has_dali
 from loaders import PACKAGES
-from operator_cases import CASES
+from operator_cases import CASES, GPU_CASES, MOST_USED
 from PIL import Image
 
 LAYOUTS = {
@@ -27,12 +30,19 @@ LAYOUTS = {
 }
 
 
-def sample_of(kind: str, image: np.ndarray) -> np.ndarray:
+@functools.cache
+def pixels_of(path: Path) -> np.ndarray:
+    return np.array(Image.open(path).convert("RGB"))
+
+
+def sample_of(kind: str, path: Path) -> np.ndarray:
+    image = pixels_of(path)
     height, width, _ = image.shape
     rows, columns = (
         np.indices((height, width), np.float32) if kind in ("rows", "columns") else (0, 0)
     )
     makers = {
+        "files": lambda: np.fromfile(path, np.uint8),
         "images": lambda: image,
         "mosaics": lambda: image[: height & -2, : width & -2, 1],
         "masks": lambda: image[::4, ::4, 0] >> 5,
@@ -58,17 +68,19 @@ def sample_of(kind: str, image: np.ndarray) -> np.ndarray:
 class Bench:
     """One library, with its own copy of the inputs."""
 
-    def __init__(self, package: str, images: list[np.ndarray], options: argparse.Namespace) -> None:
-        self.library, self.images, self.options = importlib.import_module(package), images, options
+    def __init__(self, package: str, files: list[Path], options: argparse.Namespace) -> None:
+        self.library, self.files, self.options = importlib.import_module(package), files, options
+        # CPU time counts every thread, and other programs on the machine hardly change it.
+        self.clock = time.process_time if options.cpu else time.perf_counter
         self.device = "cpu" if options.cpu else "gpu"
         self.batch = functools.cache(self._batch)
 
     def _pipeline(self, depth: int) -> Any:
         settings = {"device_id": None if self.options.cpu else 0, "prefetch_queue_depth": depth}
-        return self.library.Pipeline(len(self.images), self.options.threads, seed=1, **settings)
+        return self.library.Pipeline(len(self.files), self.options.threads, seed=1, **settings)
 
     def _batch(self, kind: str) -> Any:
-        samples = [sample_of(kind, image) for image in self.images]
+        samples = [sample_of(kind, path) for path in self.files]
         with self._pipeline(1) as pipe:
             source = self.library.fn.external_source([samples], layout=LAYOUTS.get(kind))
             pipe.set_outputs(source if self.options.cpu else source.gpu())
@@ -92,11 +104,11 @@ class Bench:
 
     def _seconds_per_batch(self, pipe: Any, count: int) -> float:
         self._wait()
-        start = time.perf_counter()
+        start = self.clock()
         for _ in range(count):
             pipe.run()
         self._wait()
-        return (time.perf_counter() - start) / count
+        return (self.clock() - start) / count
 
     def milliseconds(self, name: str) -> float:
         """For one batch, at the best prefetch depth."""
@@ -113,7 +125,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--data", type=Path, required=True, help="a folder with JPEG photographs, at any depth")
-    add("--operators", nargs="+", choices=CASES, default=[*CASES], metavar="NAME")
+    add("--operators", nargs="+", choices=CASES, metavar="NAME")
     add("--cpu", action="store_true", help="do not use the GPU")
     add("--batch-size", type=int, default=256)
     add("--threads", type=int, default=4)
@@ -122,21 +134,16 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def load_images(options: argparse.Namespace) -> list[np.ndarray]:
-    files = folders.photographs(options.data, options.batch_size)
-    images = [np.array(Image.open(path).convert("RGB")) for path in files]
-    return [*itertools.islice(itertools.cycle(images), options.batch_size)]
-
-
 def main() -> None:
     options, ratios = parse_arguments(), []
     warnings.simplefilter("ignore", DeprecationWarning)
-    images = load_images(options)
-    ours = Bench(PACKAGES["torchdali"], images, options)
-    theirs = Bench(PACKAGES["dali"], images, options) if has_dali() else None
-    print(f"{len(images)} images, {sum(image.nbytes for image in images) / 1e6:.0f} MB\n")
+    files = folders.photographs(options.data, options.batch_size)
+    files = [*itertools.islice(itertools.cycle(files), options.batch_size)]
+    ours = Bench(PACKAGES["torchdali"], files, options)
+    theirs = Bench(PACKAGES["dali"], files, options) if has_dali() else None
+    print(f"{len(files)} images, {sum(pixels_of(path).nbytes for path in files) / 1e6:.0f} MB\n")
     print("| operator | DALI, ms | torchdali, ms | ratio |\n|---|--:|--:|--:|")
-    for name in options.operators:
+    for name in options.operators or (MOST_USED if options.cpu else GPU_CASES):
         own = ours.milliseconds(name)
         try:
             other = theirs.milliseconds(name) if theirs else None
