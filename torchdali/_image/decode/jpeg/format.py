@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 from torchdali._image.decode.interface import Format
-from torchdali._image.decode.jpeg import deep, ending
+from torchdali._image.decode.jpeg import deep, ending, sequential
 from torchdali._image.decode.jpeg.header import HEADER, parse_headers
 from torchdali._image.decode.jpeg.kernels import CudaDecoder
 from torchdali._image.decode.jpeg.nvjpeg import HardwareDecoder
@@ -49,12 +49,14 @@ class Jpeg(Format):
 
 
 def decode_jpeg(file: np.ndarray, header: np.void, request: Request) -> Levels:
-    """With a header that we know, it takes one call of libjpeg, without the GIL."""
-    height, width = header["size"].tolist()
+    """With a header that we know, it takes one call of the helper or libjpeg, without the GIL."""
     is_gray = request.image_type == DALIImageType.GRAY or (
         request.image_type == DALIImageType.ANY_DATA and header["components"] == 1
     )
     mode, raw_mode, colours = ("L", "L", Colours.GRAY) if is_gray else ("RGBX", "RGB", Colours.RGB)
+    if (window := sequential.decode_window(file, header, request, len(mode))) is not None:
+        return Levels(window, 255, colours)
+    height, width = header["size"].tolist()
 
     def decode(data: memoryview | bytearray, rows: int) -> Levels:
         pixels = np.empty((rows, width, len(mode)), np.uint8)
