@@ -3,6 +3,7 @@
 import torch
 
 from torchdali._runtime.cuda import scratch_pool
+from torchdali._runtime.memory import recycling
 from torchdali.tensors import TensorCPU, TensorGPU, TensorListCPU, TensorListGPU
 
 __all__ = [
@@ -21,7 +22,8 @@ __all__ = [
 
 
 def ReleaseUnusedMemory() -> None:
-    """Give back unused GPU and pinned memory: ours, and all that torch has cached."""
+    """Give back unused memory: ours, and the GPU and pinned memory that torch has cached."""
+    recycling.release_spares()
     scratch_pool.release_unused()
     torch.cuda.empty_cache()
     if torch.cuda.is_initialized():

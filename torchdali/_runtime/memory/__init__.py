@@ -2,16 +2,15 @@
 
 import functools
 
-import numpy as np
 import torch
 
 from torchdali._runtime.cuda import streams
+from torchdali._runtime.memory.recycling import host_bytes
 
 
 def empty(size: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     if device.type == "cpu" and size:
-        # NumPy asks for huge pages, which makes first writes to a large batch much cheaper.
-        return torch.from_numpy(np.empty(size * dtype.itemsize, np.uint8)).view(dtype)
+        return host_bytes(size * dtype.itemsize).view(dtype)
     return torch.empty(size, dtype=dtype, device=device)
 
 

@@ -8,6 +8,7 @@ import torch
 from torchdali._runtime import memory, process, profile
 from torchdali._runtime.concurrency import threads
 from torchdali._runtime.cuda import scratch_pool
+from torchdali._runtime.memory import recycling
 
 _FIRST_PATIENCE = 4
 
@@ -87,6 +88,7 @@ class MemoryUse:
             return
         if self._device.type == "cuda":
             scratch_pool.release_unused()
+        recycling.release_spares()
         process.trim_heap()
 
     def __del__(self, is_exiting: Callable[[], bool] = threads.exiting.is_set) -> None:
