@@ -28,9 +28,10 @@ class Backend:
     decode_path: str
     sample_path: str
 
-    def assert_ran(self, pipe, kernel):
-        """That the kernel of that .cu file ran, or on the plain CPU its reference."""
-        assert paths(pipe)[f"{kernel}.{'cuda' if self.name in ('shim', 'gpu') else 'torch'}"]
+    def assert_ran(self, pipe, kernel, in_helper=None):
+        """That the kernel of that .cu file ran, or on the plain CPU that .c file or else torch."""
+        on_host = f"{in_helper}.native" if in_helper else f"{kernel}.torch"
+        assert paths(pipe)[on_host if self.name == "native" else f"{kernel}.cuda"]
 
 
 BACKENDS = {

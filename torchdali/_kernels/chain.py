@@ -13,7 +13,7 @@ from torchdali._kernels import cuda, rounds
 from torchdali._kernels.kernel import C_TYPES, Entry, Kernel
 from torchdali._kernels.rounds import Pass, Producer, Root
 from torchdali._runtime.batch import Batch, unfold, volumes
-from torchdali._runtime.deferred import Allocate, Deferred, Lazy, Waves
+from torchdali._runtime.deferred import Allocate, Deferred, Waves
 from torchdali._runtime.dtypes import convert
 from torchdali._runtime.memory import empty
 from torchdali._runtime.parts import is_large
@@ -93,7 +93,7 @@ class Chain(Deferred):
         self,
         kernel: Kernel | None,
         jobs: np.ndarray,
-        reference: Reference,
+        reference: Reference | None = None,
         *,
         shapes: np.ndarray | None = None,
         dtype: torch.dtype | None = None,
@@ -108,6 +108,7 @@ class Chain(Deferred):
         The kernel gets ``SOURCE`` and ``TARGET`` as macros, unless it has a ``SOURCE`` already.
 
         Args:
+            reference: needless if the caller has seen to it that ``has_kernels`` is true.
             jobs: one for each frame. Their ``table`` is a byte offset into ``table``, and their
                 ``scratch`` a number of bytes. ``source`` and ``target`` are filled in.
             shapes, dtype, layout: of the new samples; by default those of the present ones.
@@ -118,10 +119,9 @@ class Chain(Deferred):
         shapes = self.shapes if shapes is None else shapes
         dtype, layout = dtype or self.dtype, self.layout if layout is None else layout
         if kernel is None or not self.has_kernels:
+            assert reference is not None
             self.workspace.paths.add(f"{kernel.name if kernel else 'other'}.torch", len(self))
-            return Chain.of(
-                self._run_reference(reference, shapes, dtype, layout, outer), self.workspace
-            )
+            return self._run_reference(reference, shapes, dtype, layout, outer)
         if "SOURCE" not in dict(kernel.defines):
             kernel = kernel.variant(SOURCE=C_TYPES[self.dtype], TARGET=C_TYPES[dtype])
         owners, sizes = None, volumes(shapes)
@@ -139,7 +139,7 @@ class Chain(Deferred):
 
     def _run_reference(
         self, reference: Reference, shapes: np.ndarray, dtype: torch.dtype, layout: str, outer: int
-    ) -> Batch | Lazy:
+    ) -> Chain:
         def run_rows(batch: Batch, start: int) -> Batch:
             own = shapes[start:][: len(batch)]
             first_job = int(volumes(shapes[:start, :outer]).sum())
@@ -159,11 +159,21 @@ class Chain(Deferred):
             )
             return result
 
+        return self.then_map(run_rows, shapes, layout, dtype)
+
+    def then_map(
+        self,
+        change: Callable[[Batch, int], Batch],
+        shapes: np.ndarray,
+        layout: str,
+        dtype: torch.dtype,
+    ) -> Chain:
+        """Add a step that is no kernel; see ``mapped``. It runs now, unless the batch is large."""
         if self.result is None and is_large(self.nbytes, self.device):
-            return self.mapped(run_rows, shapes, layout, dtype)
-        result = run_rows(self.compute(), 0)
+            return Chain.of(self.mapped(change, shapes, layout, dtype), self.workspace)
+        result = change(self.compute(), 0)
         result.sources = self.sources
-        return result
+        return Chain.of(result, self.workspace)
 
     def copy(self) -> Chain:
         """The same values in memory of their own."""

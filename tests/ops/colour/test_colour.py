@@ -32,7 +32,7 @@ ADJUSTMENTS = [
 
 def check(dali, backend, kernel, graph, *inputs, compare=assert_alike, **options):
     pipe = assert_parity(dali, graph, *inputs, compare=compare, device=backend.device, **options)
-    backend.assert_ran(pipe, kernel)
+    backend.assert_ran(pipe, kernel, "colour" if kernel == "colour" else None)
 
 
 def adjustment(name, arguments, **more):

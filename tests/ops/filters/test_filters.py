@@ -51,7 +51,7 @@ def test_blur_takes_one_launch_for_any_sigmas(dali, backend):
 
     sigmas = [np.float32([3.9, 1.2]), np.float32([0.3]), np.float32([0.6, 2.5])]
     pipe = check(dali, graph, IMAGES, sigmas, layout="HWC", device=backend.device)
-    backend.assert_ran(pipe, "separable")
+    backend.assert_ran(pipe, "separable", "separable")
     assert paths(pipe)["kernel.launches"] == (backend.name != "native")
 
 
@@ -61,7 +61,7 @@ def test_a_wide_window_changes_no_other_sample(dali, backend):
 
     options = {"layout": "HWC", "device": backend.device}
     sigmas = [np.float32([1.5]), np.float32([15]), np.float32([0.7])]
-    backend.assert_ran(check(dali, graph, IMAGES, sigmas, **options), "filter")
+    backend.assert_ran(check(dali, graph, IMAGES, sigmas, **options), "filter", "separable")
     together = run(graph, IMAGES, sigmas, **options)
     assert_equal(together[::2], run(graph, IMAGES[::2], sigmas[::2], **options))
 
@@ -89,7 +89,8 @@ def test_blur_of_volumes(dali, backend):
         return lib.fn.gaussian_blur(x, window_size=(3, 9, 0), sigma=(0, 2, 1))
 
     # Without a layout, no axis holds channels.
-    backend.assert_ran(check(dali, graph, samples("DHW"), device=backend.device), "filter")
+    pipe = check(dali, graph, samples("DHW"), device=backend.device)
+    backend.assert_ran(pipe, "filter", "separable")
 
 
 @pytest.mark.parametrize("dtype", ["i1", "u2", "i2", "u4", "i4", "i8"])
@@ -133,7 +134,8 @@ def test_laplacian(dali, backend, arguments):
         return lib.fn.laplacian(x, **resolve(lib, arguments))
 
     pipe = check(dali, graph, samples("HWC"), layout="HWC", device=backend.device)
-    backend.assert_ran(pipe, "filter" if arguments["window_size"] == (3, 5) else "separable")
+    kernels = ["filter"] if arguments["window_size"] == (3, 5) else ["separable", "separable"]
+    backend.assert_ran(pipe, *kernels)
 
 
 @pytest.mark.parametrize("layout, dtype", [("DHWC", "u2"), ("FHW", "i4"), ("HWC", "i2")])

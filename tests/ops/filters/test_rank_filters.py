@@ -62,7 +62,8 @@ def check_morphology(name, border, dtype, device):
 
 
 def test_dilation(backend):
-    backend.assert_ran(check_morphology("dilate", "constant", "u1", backend.device), "separable")
+    pipe = check_morphology("dilate", "constant", "u1", backend.device)
+    backend.assert_ran(pipe, "separable", "separable")
 
 
 @pytest.mark.parametrize("name", ["dilate", "erode"])
@@ -85,7 +86,7 @@ def test_erosion_wraps_with_a_mask_for_each_frame(backend):
     rows = np.broadcast_to(frames[1].min(axis=1, keepdims=True), frames[1].shape)
     want = np.stack([ndimage.minimum_filter(frames[0], (5, 3, 1), mode="wrap"), rows])
     assert_equal(arrays(pipe.run()[0]), [want])
-    backend.assert_ran(pipe, "separable")
+    backend.assert_ran(pipe, "separable", "separable")
 
 
 @pytest.mark.parametrize("name", ["median_blur", "dilate"])

@@ -31,9 +31,9 @@ def matrices(axes=2, frames=((), (), ())):
     return [np.float32(np.eye(axes, axes + 1) + values) for values in noise]
 
 
-def check(dali, backend, graph, *inputs, compare=assert_alike, **options):
+def check(dali, backend, graph, *inputs, compare=assert_alike, in_helper="warp", **options):
     pipe = assert_parity(dali, graph, *inputs, compare=compare, device=backend.device, **options)
-    backend.assert_ran(pipe, "warp")
+    backend.assert_ran(pipe, "warp", in_helper)
 
 
 @pytest.mark.parametrize("interpolation", [{}, NEAREST], ids=["linear", "nearest"])
@@ -81,7 +81,8 @@ def test_types_and_channels(dali, backend, source, channels, arguments):
         return lib.fn.warp_affine(x, matrix=MATRIX, fill_value=-10.6, **resolve(lib, arguments))
 
     pairs = zip(IMAGES, channels, strict=True)
-    check(dali, backend, graph, [np.tile(a, 2)[..., :count].astype(source) for a, count in pairs])
+    images = [np.tile(a, 2)[..., :count].astype(source) for a, count in pairs]
+    check(dali, backend, graph, images, in_helper=None if source == "i2" else "warp")
 
 
 def test_the_nearest_filter_with_any_channels(dali, device):
@@ -118,7 +119,7 @@ def test_volumes(dali, backend):
 
     axes = list(np.float32([[1, 2, 3], [0, -1, 0], [-2, 0, 1]]))
     volumes = [sequence[:, :12, :14].copy() for sequence in SEQUENCES]
-    check(dali, backend, graph, volumes, matrices(3), axes, layout="DHWC")
+    check(dali, backend, graph, volumes, matrices(3), axes, layout="DHWC", in_helper=None)
 
 
 @pytest.mark.parametrize("layout", ["HWC", "FHWC", "DHWC", "FDHWC"])

@@ -128,9 +128,8 @@ KERNEL_CASES = {
 @pytest.mark.parametrize("name", KERNEL_CASES)
 def test_kernels(dali, backend, name):
     kernel, (samples, layout), graph = KERNEL_CASES[name]
-    backend.assert_ran(
-        assert_parity(dali, graph, samples, layout=layout, device=backend.device), kernel
-    )
+    pipe = assert_parity(dali, graph, samples, layout=layout, device=backend.device)
+    backend.assert_ran(pipe, kernel, "sample" if name in ("to planes", "from planes") else None)
 
 
 def test_slice_drops_fractions(dali, backend):

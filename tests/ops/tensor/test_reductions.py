@@ -142,7 +142,7 @@ def test_normalize_with_statistics_of_the_batch_and_of_each_sample(dali, backend
         return lib.fn.normalize(x, mean=mean), lib.fn.normalize(x, axes=[0, 1], batch=True)
 
     pipe = assert_parity(dali, graph, IMAGES, device=backend.device, compare=assert_alike)
-    backend.assert_ran(pipe, "expression")
+    backend.assert_ran(pipe, "expression", "reduction")
 
 
 def test_normalize_leaves_its_arguments_and_a_flat_sample_alone():

@@ -2,6 +2,7 @@
 // Red is the lowest byte.
 #pragma once
 #include <stdint.h>
+#include <string.h>
 
 typedef uint32_t Word __attribute__((may_alias));
 
@@ -16,6 +17,7 @@ typedef uint8_t Bytes __attribute__((vector_size(16), aligned(1), may_alias));
 
 static inline int64_t widen_pixels(Word* words, const uint8_t* pixels, int64_t count) {
   int64_t x = 0;
+#pragma GCC unroll 4
   for (Bytes zero = {0}; x + 6 <= count; x += 4) {
     Bytes own = *(const Bytes*)(pixels + 3 * x);
     *(Bytes*)(words + x) =
@@ -26,6 +28,7 @@ static inline int64_t widen_pixels(Word* words, const uint8_t* pixels, int64_t c
 
 static inline int64_t narrow_pixels(const Word* words, uint8_t* pixels, int64_t count) {
   int64_t x = 0;
+#pragma GCC unroll 4
   for (; x + 6 <= count; x += 4) {
     Bytes own = *(const Bytes*)(words + x);
     *(Bytes*)(pixels + 3 * x) =
@@ -38,10 +41,33 @@ static inline int64_t narrow_pixels(const Word* words, uint8_t* pixels, int64_t 
 #define narrow_pixels(...) 0
 #endif
 
+// Pixels whose channels are neighbours, three or four bytes apart. The last may lack a fourth.
+static inline void load_neighbours(Word* restrict words, const uint8_t* restrict pixels,
+                                   int64_t count, int64_t step) {
+  int64_t x = step == 3 ? widen_pixels(words, pixels, count) : 0;
+  for (Word word; step == 4 && x < count - 1; x++) {
+    memcpy(&word, pixels + 4 * x, 4);
+    words[x] = word & 0xFFFFFF;
+  }
+  for (const uint8_t* at = pixels + x * step; x < count; x++, at += step) {
+    words[x] = word_of(at[0], at[1], at[2]);
+  }
+}
+
 // `step` leads to the next pixel, and `to_next` to the next channel. That is 0 for a gray image.
 static inline void load_words(Word* restrict words, const uint8_t* restrict pixels, int64_t count,
                               int64_t step, int64_t to_next) {
-  int64_t x = step == 3 && to_next == 1 ? widen_pixels(words, pixels, count) : 0;
+  if (to_next == 1 && (step == 3 || step == 4)) return load_neighbours(words, pixels, count, step);
+  if (to_next == 1 && (step == -3 || step == -4)) {
+    load_neighbours(words, pixels + (count - 1) * step, count, -step);
+    Word *restrict front = words, *restrict back = words + (count + 1) / 2;
+    for (int64_t x = 0, half = count / 2; x < half; x++) {
+      Word first = front[x];
+      front[x] = back[half - 1 - x], back[half - 1 - x] = first;
+    }
+    return;
+  }
+  int64_t x = 0;
   for (; step == 1 && x < count; x++) {  // This one vectorises.
     words[x] = word_of(pixels[x], pixels[x + to_next], pixels[x + 2 * to_next]);
   }

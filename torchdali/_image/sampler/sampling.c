@@ -62,6 +62,13 @@ static inline void look_up(const void* table, const uint8_t* levels, int begin, 
   if (item_bytes == 1) LOOK_UP(uint8_t)
 }
 
+// It vectorises, unlike a look-up. Adding a shift of 0 needs no fused instruction to round once.
+static inline void normalise_plane(const SamplingJob* job, int c, const Word* restrict words,
+                                   int begin, int end, float* restrict plane) {
+  float mean = job->mean[c], gain = job->gain[c], shift = job->shift;
+  for (int x = begin; x < end; x++) plane[x] = (level_in(words[x], c) - mean) * gain + shift;
+}
+
 static inline void write_row(const Rows* rows, const Settings* settings, const char* table, int y,
                              int begin, int end) {
   const SamplingJob* job = rows->job;
@@ -76,7 +83,9 @@ static inline void write_row(const Rows* rows, const Settings* settings, const c
       if (!settings->table) store(settings->target, type, at + x * stride, fill);
     }
     if (settings->table) from = 0, to = width;
-    if (settings->quantise) {
+    if (settings->quantise && type == FLOAT32 && stride == 1 && job->shift == 0) {
+      normalise_plane(job, c, (const Word*)rows->levels, from, to, (float*)settings->target + at);
+    } else if (settings->quantise) {
       const char* own = table + 256 * c * bytes;
       look_up(own, rows->levels + c, from, to, settings->target, bytes, at, stride);
     }

@@ -4,6 +4,7 @@
 
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12 && \
     !defined(__SANITIZE_ADDRESS__)
+#define HAS_AVX2_CLONES
 #define CLONED_FOR_AVX2 __attribute__((target_clones("arch=x86-64-v3", "default"), flatten))
 #else
 #define CLONED_FOR_AVX2

@@ -9,7 +9,7 @@ from torchdali._kernels.borders import Border
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._ops.filters.base import Grid
-from torchdali._ops.filters.sliding import Fold, folded, padded
+from torchdali._ops.filters.sliding import Fold, padded, weighted_sum
 from torchdali._runtime.batch import Batch
 
 FILTER = Kernel("filter.cu", (Entry("filter", 16384),))
@@ -64,7 +64,7 @@ def correlate(
             for z, y, x in itertools.product(*map(range, taps))
         )
         weights = filters.data[offsets[index] : offsets[index] + np.prod(taps)]
-        return folded(views, Fold.WEIGHTED_SUM, weights.tolist())
+        return weighted_sum(views, weights.tolist())
 
     return images.then(
         FILTER.variant(BORDER=border.name, FOLD=Fold.WEIGHTED_SUM.name),

@@ -6,13 +6,15 @@ import numpy as np
 import torch
 
 from torchdali._kernels.borders import Border
-from torchdali._kernels.chain import Chain, Reference
+from torchdali._kernels.chain import Chain
+from torchdali._kernels.host import HostKernel
 from torchdali._kernels.kernel import THREADS, Entry, Kernel
 from torchdali._ops.filters.base import Grid
 from torchdali._ops.filters.filter_kernel import FILTER, filter_jobs
-from torchdali._ops.filters.sliding import Fold, folded, padded
+from torchdali._ops.filters.sliding import Fold
 
 _FUSED = Kernel("separable.cu", (Entry("separable", 16384),))
+_ON_HOST = HostKernel("separable.c", "slide_windows")
 # With fewer finished pixels in a row of a tile, a pass for each axis does less work.
 _LEAST_SPAN = 16
 
@@ -40,32 +42,21 @@ def slide_windows(images: Chain, grid: Grid, windows: Windows, dtype: torch.dtyp
     taps, anchors, starts = (
         np.broadcast_to(values, shape) for values in (windows.taps, windows.anchors, windows.starts)
     )
+    if not images.has_kernels:
+        jobs = _ON_HOST.jobs(len(taps))
+        jobs["extents"], jobs["first_axis"], jobs["rank"] = grid.extents, grid.axes.start, grid.rank
+        jobs["border"], jobs["fold"] = windows.border, windows.fold.value
+        for name, values in (("taps", taps), ("anchor", anchors), ("first_weights", starts)):
+            jobs[name][:, : grid.rank] = values
+        return _ON_HOST.apply(images, jobs, images.shapes, dtype, grid.outer, windows.weights)
     defines = {"BORDER": windows.border.name, "FOLD": windows.fold.name}
-
-    def reference_for(axes: range) -> Reference:
-        def reference(index: int, frame: torch.Tensor) -> torch.Tensor:
-            frame = frame.reshape(grid.extents[index].tolist())
-            if windows.fold.is_sum or frame.dtype == torch.uint16:
-                frame = frame.float()
-            for axis in axes:
-                count, anchor, start = (int(a[index, axis]) for a in (taps, anchors, starts))
-                along = grid.axes.start + axis
-                wider = padded(frame, along, count, anchor, windows.border)
-                views = (wider.narrow(along, tap, frame.shape[along]) for tap in range(count))
-                frame = folded(views, windows.fold, windows.weights[start : start + count].tolist())
-            return frame
-
-        return reference
-
     is_unfused = windows.fold is Fold.UNFUSED_SUM
     if not is_unfused and (channels := _fused_channels(grid, taps)):
         jobs = _FUSED.jobs(len(taps))
         jobs["extents"], jobs["taps"], jobs["anchor"] = grid.extents[:, 1:3], taps, anchors
         jobs["first_weights"] = starts
-        kernel, reference = _FUSED.variant(CHANNELS=channels, **defines), reference_for(range(2))
-        return images.then(
-            kernel, jobs, reference, dtype=dtype, outer=grid.outer, table=windows.weights
-        )
+        kernel = _FUSED.variant(CHANNELS=channels, **defines)
+        return images.then(kernel, jobs, dtype=dtype, outer=grid.outer, table=windows.weights)
     order = range(grid.rank)[:: -1 if is_unfused else 1]
     for axis in order:
         along, column = grid.axes.start + axis, slice(axis, axis + 1)
@@ -74,7 +65,6 @@ def slide_windows(images: Chain, grid: Grid, windows: Windows, dtype: torch.dtyp
         images = images.then(
             FILTER.variant(**defines),
             jobs,
-            reference_for(range(axis, axis + 1)),
             dtype=dtype if axis == order[-1] else torch.float32,
             outer=grid.outer,
             table=windows.weights,

@@ -17,10 +17,6 @@ class Fold(Enum):
     LEAST = auto()
     GREATEST = auto()
 
-    @property
-    def is_sum(self) -> bool:
-        return self in (Fold.WEIGHTED_SUM, Fold.UNFUSED_SUM)
-
 
 def padded(
     frame: torch.Tensor, axis: int, taps: int, anchor: int, border: Border, fill: float = 0
@@ -40,22 +36,10 @@ def padded(
     return torch.cat([margin(-anchor, 0), frame, margin(extent, extent + taps - 1 - anchor)], axis)
 
 
-def folded(shifted: Iterable[torch.Tensor], fold: Fold, weights: Sequence[float]) -> torch.Tensor:
-    """Combines views of a frame, one for each place in the window."""
+def weighted_sum(shifted: Iterable[torch.Tensor], weights: Sequence[float]) -> torch.Tensor:
+    """Of views of a frame, one for each place in the window."""
     views = iter(shifted)
-    if fold.is_sum:
-        result = next(views) * weights[0]
-        for view, weight in zip(views, weights[1:], strict=True):
-            if fold is Fold.UNFUSED_SUM:
-                result.add_(view * weight)
-            else:
-                result.add_(view, alpha=weight)
-        return result
-    result = next(views).clone()
-    # The first pair passes over NaN as the kernels do, but is much slower.
-    least, greatest = (
-        (torch.fmin, torch.fmax) if result.is_floating_point() else (torch.minimum, torch.maximum)
-    )
-    for view in views:
-        (least if fold is Fold.LEAST else greatest)(result, view, out=result)
+    result = next(views) * weights[0]
+    for view, weight in zip(views, weights[1:], strict=True):
+        result.add_(view, alpha=weight)
     return result

@@ -4,10 +4,11 @@ import numpy as np
 import torch
 
 from torchdali._graph.frames import Frames
+from torchdali._kernels import host
 from torchdali._kernels.borders import Border
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import Entry, Kernel
-from torchdali._ops.geometry.warp_maps import Mapping
+from torchdali._ops.geometry.warp_maps import Affine, Mapping
 from torchdali._ops.geometry.warp_sampler import sample
 from torchdali._runtime.batch import volumes
 from torchdali._runtime.dtypes import type_name
@@ -15,6 +16,7 @@ from torchdali._runtime.errors import require
 
 # The work is in pixels.
 _KERNEL = Kernel("warp.cu", (Entry("warp", 8192),))
+_ON_HOST = host.HostKernel("warp.c", "warp_affine")
 # Beyond this a float32 cannot name the centre of a pixel.
 LARGEST_EXTENT = 1 << 23
 
@@ -46,14 +48,25 @@ def warp(
     shapes, channels = images.shapes.copy(), frames.shapes[:, -1]
     shapes[:, frames.outer : -1] = extents
     extents = extents[frames.owners]
-    jobs = _KERNEL.jobs(len(extents))
+    is_for_host = (
+        not images.has_kernels
+        and isinstance(mapping, Affine)
+        and (axes, taps) in ((2, 1), (2, 2))
+        and border <= Border.CLAMP
+        and {images.dtype, dtype} <= {*host.TYPES}
+        and not np.any(copied)
+    )
+    jobs = (_ON_HOST if is_for_host else _KERNEL).jobs(len(extents))
     jobs["source_extents"] = jobs["target_extents"] = 1
     jobs["source_extents"][:, :axes] = frames.shapes[:, -2::-1]
     jobs["target_extents"][:, :axes] = extents[:, ::-1]
     jobs["channels"], jobs["border"], jobs["fill"] = channels, border, fill
-    jobs["is_copied"] = copied
     pixels = _checked_pixels(frames.shapes, extents, border)
     table = mapping.describe(jobs)
+    if is_for_host:
+        jobs["taps"] = taps
+        return _ON_HOST.apply(images, jobs, shapes, dtype, frames.outer)
+    jobs["is_copied"] = copied
 
     def reference(index: int, frame: torch.Tensor) -> torch.Tensor:
         if jobs["is_copied"][index]:

@@ -1,12 +1,14 @@
 """Reordering axes, frames and samples."""
 
 import numpy as np
+import torch
 
 from torchdali._graph.arguments import Ints, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode
 from torchdali._graph.operator import Operator
 from torchdali._image.view import ImageView
+from torchdali._kernels import host
 from torchdali._kernels.chain import Chain
 from torchdali._ops.structure.axes import ragged
 from torchdali._ops.structure.base import Structural, relabel
@@ -50,6 +52,8 @@ class Transpose(Structural, path="Transpose"):
         layout = moved if self.transpose_layout else data.layout
         layout = layout if self.output_layout is None else self.output_layout
         shapes = data.shapes.take(perm, axis=1)
+        if moved in ("CHW", "HWC") and _is_plain_rgb(data):
+            data = ImageView.of(data, data.layout, call.workspace)
         if isinstance(data, ImageView) and moved in ("CHW", "HWC") and data.result is None:
             view = data.copy()
             view.transpose(moved)
@@ -57,6 +61,13 @@ class Transpose(Structural, path="Transpose"):
         strides, offsets = dense_strides(data.shapes)[:, perm], np.zeros(len(data), np.int64)
         chain = copy_strided(Chain.of(data, call.workspace), shapes, strides, offsets)
         return relabel(chain, shapes, layout, call.workspace)
+
+
+def _is_plain_rgb(data: Batch | Deferred) -> bool:
+    """On the CPU, the image sampler is the fastest way to regroup such images' channels."""
+    if isinstance(data, ImageView) or data.dtype != torch.uint8 or not host.suits(data):
+        return False
+    return bool((data.shapes[:, data.layout.index("C")] == 3).all())
 
 
 def _lengths(sequences: Batch | Deferred) -> np.ndarray:

@@ -6,6 +6,8 @@ from torchdali._graph.arguments import DType
 from torchdali._graph.call import Call
 from torchdali._graph.operator import Operator
 from torchdali._image.view import ImageView
+from torchdali._kernels import host
+from torchdali._kernels.chain import Chain
 from torchdali._ops.structure.base import Structural
 from torchdali._ops.tensor import expression
 from torchdali._runtime.batch import Batch
@@ -15,6 +17,7 @@ from torchdali._runtime.enums import DALIDataType
 
 # As data, such as a filter for each sample, their members are plain int32 numbers.
 _ENUMERATIONS = DALIDataType.IMAGE_TYPE, DALIDataType.DATA_TYPE, DALIDataType.INTERP_TYPE
+_ON_HOST = host.HostKernel("cast.c", "cast_values")
 
 
 def element_type(dtype: DType) -> torch.dtype:
@@ -28,6 +31,10 @@ def _cast(call: Call, batch: Batch | Deferred, dtype: torch.dtype) -> Batch | De
         return view
     if batch.dtype == dtype:
         return batch
+    if dtype in host.TYPES and host.suits(batch):
+        jobs = _ON_HOST.jobs(len(batch))
+        jobs["size"] = batch.sizes
+        return _ON_HOST.apply(Chain.of(batch, call.workspace), jobs, batch.shapes, dtype)
     copy = expression.copying(batch.dtype, dtype)
     return expression.apply(copy, [batch], batch.shapes, batch.layout, call.device, call.workspace)
 

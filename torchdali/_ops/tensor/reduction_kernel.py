@@ -10,7 +10,7 @@ import torch
 from torchdali._kernels.broadcasting import broadcast_indices, is_small_on_host
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import C_TYPES, THREADS, Entry, Kernel
-from torchdali._ops.tensor import expression
+from torchdali._ops.tensor import expression, reduction_host
 from torchdali._runtime.batch import Batch, starts_of, volumes
 from torchdali._runtime.dtypes import convert, to_numpy_type
 
@@ -64,6 +64,10 @@ def reduce(data: Chain, axes: tuple[int, ...], reduction: Reduction) -> Chain:
     if is_small_on_host(data.device, data.sizes):
         data.workspace.paths.add("reduction.torch", len(data))
         return Chain.of(_reduce_small(data.compute().packed(), shapes, reduction), data.workspace)
+    is_float_sum = reduction.combine == "SUM" and reduction.dtype == torch.float32
+    if is_float_sum and reduction_host.takes(data, axes, reduction.centres):
+        terms = reduction.centres, reduction.squares
+        return reduction_host.sums(data, axes, *terms, reduction.divisors, reduction.root)
     # Neighbouring axes are reduced as one.
     groups = itertools.groupby(range(data.ndim), axes.__contains__)
     runs = [tuple(run) for is_reduced, run in groups if is_reduced] or [()]

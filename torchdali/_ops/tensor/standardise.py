@@ -14,7 +14,7 @@ from torchdali._graph.node import DataNode
 from torchdali._kernels.broadcasting import with_rank
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import C_TYPES
-from torchdali._ops.tensor import expression
+from torchdali._ops.tensor import expression, reduction_host
 from torchdali._ops.tensor.reduction_kernel import Reduction, reduce, reduced_shapes
 from torchdali._ops.tensor.reductions import AlongAxes, real_type
 from torchdali._runtime.batch import Batch, volumes
@@ -81,9 +81,11 @@ class Normalize(AlongAxes, path="Normalize"):
             factors = variance.with_data(self._factors(variance.data))
         else:
             factors = stddev.with_data(self._factors(stddev.data**2, stddev.data))
-        function = expression.Function(
-            "standardise", C_TYPES[real], to_torch_type(self.dtype), _standardise
-        )
+        dtype = to_torch_type(self.dtype)
+        if reduction_host.takes(data, axes, mean, factors):
+            chain = Chain.of(data, call.workspace)
+            return reduction_host.standardised(chain, axes, mean, factors, self.shift, dtype)
+        function = expression.Function("standardise", C_TYPES[real], dtype, _standardise)
         operands = data, mean, factors, torch.tensor([self.shift], dtype=real, device=CPU)
         structure = data.shapes, data.layout, call.device, call.workspace
         return expression.apply(function, operands, *structure)
