@@ -11,8 +11,8 @@ from torchdali._engine.executor import run_node, separate
 from torchdali._engine.pipeline import Pipeline
 from torchdali._engine.pipeline_source import PipelineSource, Place
 from torchdali._engine.program import Program, Slot, seeds_of, slot_of
+from torchdali._engine.saving.states import State
 from torchdali._engine.scheduler import Group
-from torchdali._engine.states import State
 from torchdali._engine.work import Work
 from torchdali._graph.node import DataNode, Node
 from torchdali._graph.source import Progress, Source

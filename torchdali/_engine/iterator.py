@@ -8,11 +8,11 @@ from typing import Any, Self
 
 from PIL.Image import Image
 
-from torchdali._engine.checkpoints import is_between_epochs, parse
 from torchdali._engine.epochs import LastBatchPolicy, ReaderEpochs, SizedEpochs
 from torchdali._engine.pipeline import Pipeline
+from torchdali._engine.saving.checkpoints import is_between_epochs, parse
+from torchdali._engine.saving.states import has_form
 from torchdali._engine.skipping import TooManyBad
-from torchdali._engine.states import has_form
 from torchdali._engine.statistics import Stats
 from torchdali._engine.trainers import called_by_lightning, lightning_has_ended_the_epoch
 from torchdali._runtime.batch import Batch

@@ -13,14 +13,15 @@ from typing import Any, Literal, NoReturn, Self
 from PIL.Image import Image
 
 from torchdali._data.reader import ReaderFeed
-from torchdali._engine import checkpoints, views
+from torchdali._engine import views
 from torchdali._engine.epochs import SizedEpochs
 from torchdali._engine.executor import hand_over
 from torchdali._engine.pipeline_source import PipelineScheduler, PipelineSource
 from torchdali._engine.program import Program
+from torchdali._engine.saving import checkpoints
+from torchdali._engine.saving.states import State
 from torchdali._engine.settings import as_seed, check_declarations, check_settings, require_count
 from torchdali._engine.skipping import SkipPolicy
-from torchdali._engine.states import State
 from torchdali._engine.statistics import Stats
 from torchdali._graph import branches, scope
 from torchdali._graph.arguments import suggestion

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from torchdali._data.reader import Reader
-from torchdali._engine.checkpoints import checksums_of_sources, migrated
 from torchdali._engine.epochs import LastBatchPolicy
 from torchdali._engine.iterator import EpochIterator
 from torchdali._engine.pipeline import Pipeline
+from torchdali._engine.saving.checkpoints import checksums_of_sources, migrated
+from torchdali._engine.saving.states import State, opened
 from torchdali._engine.skipping import without_secrets
-from torchdali._engine.states import State, opened
 from torchdali._engine.trainers import lightning_has_ended_the_epoch
 from torchdali._engine.work import without_buffers
 from torchdali._ops.sources.replay import NOT_REPEATED

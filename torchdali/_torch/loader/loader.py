@@ -13,8 +13,8 @@ import torch
 from PIL.Image import Image
 from torch.utils import data
 
+from torchdali._engine.saving.states import State, opened, rank
 from torchdali._engine.skipping import SkipPolicy, without_secrets
-from torchdali._engine.states import State, opened, rank
 from torchdali._engine.trainers import lightning_has_ended_the_epoch, loader_that_lightning_rebuilds
 from torchdali._runtime.concurrency.threads import available_cores
 from torchdali._runtime.limits import MAX_PIXELS, Limits

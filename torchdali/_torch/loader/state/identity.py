@@ -12,7 +12,7 @@ from torch.utils.data import ConcatDataset, Subset, TensorDataset
 from torchvision.datasets import DatasetFolder
 
 from torchdali._data.fingerprint import difference, fingerprint, head_of
-from torchdali._engine.spelling import settings_of, spelt
+from torchdali._engine.saving.spelling import settings_of, spelt
 from torchdali._engine.trainers import called_by_lightning
 from torchdali._ops.sources.replay import checksum, excerpt
 from torchdali._runtime.strings import StringTable

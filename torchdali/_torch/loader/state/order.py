@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from torchdali._engine.states import rank
+from torchdali._engine.saving.states import rank
 from torchdali._torch.loader.state.identity import checksum_of_batch
 from torchdali._torch.loader.state.randomness import (
     Randomness,

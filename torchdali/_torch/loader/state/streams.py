@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from torchdali._engine.states import State, has_form, rank
+from torchdali._engine.saving.states import State, has_form, rank
 from torchdali._runtime.errors import ArgumentError
 
 RUNNING, ENDED, BETWEEN = "running", "ended", "between"

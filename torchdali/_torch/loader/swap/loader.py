@@ -10,7 +10,7 @@ from typing import Any, Self
 import torch
 from torch.utils import data
 
-from torchdali._engine.states import rank
+from torchdali._engine.saving.states import rank
 from torchdali._engine.trainers import device_of_accelerates_loop
 from torchdali._torch.capture import fetch
 from torchdali._torch.loader.loader import DataLoader

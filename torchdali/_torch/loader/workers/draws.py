@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchdali._engine.states import rank
+from torchdali._engine.saving.states import rank
 from torchdali._torch.loader.state.randomness import Snapshot, restore_globals
 
 

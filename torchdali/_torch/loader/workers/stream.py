@@ -10,7 +10,7 @@ from typing import Any, Self
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
-from torchdali._engine.states import State
+from torchdali._engine.saving.states import State
 from torchdali._torch.capture.fetch import Fetch, current, fetching
 from torchdali._torch.loader.state.randomness import global_snapshot, restore_globals
 from torchdali._torch.loader.state.streams import BETWEEN, ENDED, RUNNING, Note, Noted, StreamStates

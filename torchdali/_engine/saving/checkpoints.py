@@ -9,9 +9,9 @@ from torchdali._data.fingerprint import difference
 from torchdali._data.reader import Reader
 from torchdali._engine.pipeline_source import PipelineSource
 from torchdali._engine.program import Program
+from torchdali._engine.saving.spelling import spelt
+from torchdali._engine.saving.states import State, has_form, is_distributed, opened, rank
 from torchdali._engine.skipping import without_secrets
-from torchdali._engine.spelling import spelt
-from torchdali._engine.states import State, has_form, is_distributed, opened, rank
 from torchdali._graph.arguments import Field, describe
 from torchdali._graph.node import DataNode, Node
 from torchdali._graph.source import Progress

@@ -1,0 +1,1 @@
+"""What pipelines and loaders save: their states, and a pipeline's graph."""
