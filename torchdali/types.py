@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from torchdali._engine.dali_members import PipelineAPIType as PipelineAPIType
+from torchdali._engine.dali_members import raw_cuda_stream as _raw_cuda_stream  # noqa: F401
 from torchdali._engine.pipeline import CPU_ONLY_DEVICE_ID as CPU_ONLY_DEVICE_ID
 from torchdali._graph.constants import ScalarConstant
 from torchdali._graph.node import constant_node as _constant_node

@@ -42,7 +42,7 @@ class SizedEpochs:
         self.size, self.taken, self.has_started = size, 0, False
         self._batch_size, self._step = batch_size, batch_size * pipelines
         self._policy = policy if size > 0 else LastBatchPolicy.FILL
-        self._padded = padded
+        self.padded = padded
         self._kind = f"size={size}, {pipelines} pipeline(s), {self._policy.name}, padded={padded}"
 
     def state(self) -> dict[str, Any]:
@@ -74,13 +74,20 @@ class SizedEpochs:
         return 0 <= self.size <= self.taken
 
     @property
+    def ends_next(self) -> bool:
+        return 0 <= self.size <= self.taken + self._step
+
+    @property
     def drops_next(self) -> bool:
         """Whether the next batch is to be taken and thrown away."""
         return self._policy == LastBatchPolicy.DROP and self.taken + self._step > self.size
 
-    def advance(self) -> list[int]:
-        """Count one step. Returns how many samples to keep of each pipeline that has a part."""
-        left, self.taken = self.size - self.taken, self.taken + self._step
+    def advance(self) -> None:
+        self.taken += self._step
+
+    def kept(self) -> list[int]:
+        """Of the last step, how many samples to keep of each pipeline that has a part."""
+        left = self.size - self.taken + self._step
         if self._policy != LastBatchPolicy.PARTIAL:
             left = self._step
         shares = (left - first for first in range(0, self._step, self._batch_size))
@@ -88,7 +95,7 @@ class SizedEpochs:
 
     @property
     def _carries_over(self) -> bool:
-        return self._policy == LastBatchPolicy.FILL and not self._padded
+        return self._policy == LastBatchPolicy.FILL and not self.padded
 
     def start_next(self) -> None:
         self.taken = self.taken % self.size if self._carries_over and self.size > 0 else 0
@@ -100,7 +107,7 @@ class SizedEpochs:
                 f"every epoch is empty with {self.size} samples and steps of {self._step}. "
                 "To avoid that, use LastBatchPolicy.PARTIAL"
             )
-        if self.size < 0 or self._padded or self.size % self._step == 0:
+        if self.size < 0 or self.padded or self.size % self._step == 0:
             return None
         return (
             f"epochs will drift: {self.size} samples are not a whole number of steps of "
@@ -112,7 +119,7 @@ class SizedEpochs:
 class ReaderEpochs(SizedEpochs):
     """Epochs of one shard for each pipeline. All ranks take the same number of steps."""
 
-    _counters = (*SizedEpochs._counters, "_turns", "_due", "_read_ahead")
+    _counters = (*SizedEpochs._counters, "_turns", "due", "read_ahead")
 
     def __init__(self, readers: list[ReaderMeta], batch_size: int, policy: LastBatchPolicy) -> None:
         meta = readers[0]
@@ -120,50 +127,59 @@ class ReaderEpochs(SizedEpochs):
             if len(values := {dict(reader)[key] for reader in readers}) > 1:
                 raise ArgumentError(f"the pipelines' readers differ in {key}: {values}")
         total, count = meta["epoch_size"], meta["number_of_shards"]
-        self._shard_sizes = [total * (i + 1) // count - total * i // count for i in range(count)]
+        self.shard_sizes = [total * (i + 1) // count - total * i // count for i in range(count)]
         self._shards = [reader["shard_id"] for reader in readers]
         self._turns = 0
-        self._rotates = not meta["stick_to_shard"]
+        self.total, self.shard_count, self.sticks = total, count, meta["stick_to_shard"]
         # For the FILL policy without padding, by rank: what is due this epoch, and what of that
         # was already read in the last one.
-        self._due, self._read_ahead = list(self._shard_sizes), [0] * count
-        size = max(self._shard_sizes)
+        self.due, self.read_ahead = list(self.shard_sizes), [0] * count
+        size = max(self.shard_sizes)
         if policy == LastBatchPolicy.DROP:
             size = total // count
         elif not meta["pad_last_batch"]:
             size = _round_up(size, batch_size)
         super().__init__(size, batch_size, 1, policy, meta["pad_last_batch"])
 
-    def advance(self) -> list[int]:
-        taken, self.taken = self.taken, self.taken + self._step
+    @property
+    def current_shards(self) -> list[int]:
+        """The one that each pipeline reads in this epoch."""
+        return [(first + self._turns) % self.shard_count for first in self._shards]
+
+    @current_shards.setter
+    def current_shards(self, shards: list[int]) -> None:
+        self._turns = (shards[0] - self._shards[0]) % self.shard_count
+        self._shards = [shard - self._turns for shard in shards]
+
+    def kept(self) -> list[int]:
         if self._policy != LastBatchPolicy.PARTIAL:
             return [self._step] * len(self._shards)
-        sizes = (self._shard_sizes[(s + self._turns) % len(self._due)] for s in self._shards)
-        return [min(max(size - taken, 0), self._step) for size in sizes]
+        before = self.taken - self._step
+        return [min(max(self.shard_sizes[s] - before, 0), self._step) for s in self.current_shards]
 
     def start_next(self) -> None:
-        self._turns += self._rotates
+        self._turns += not self.sticks
         if not self._carries_over:
             self.taken = 0
             return
-        read = self.taken - min(self._read_ahead)
-        pairs = zip(self._read_ahead, self._due, strict=True)
-        self._read_ahead = [ahead + read - due for ahead, due in pairs]
-        if self._rotates:
+        read = self.taken - min(self.read_ahead)
+        pairs = zip(self.read_ahead, self.due, strict=True)
+        self.read_ahead = [ahead + read - due for ahead, due in pairs]
+        if not self.sticks:
             self._rotate_dues()
-        pairs = zip(self._read_ahead, self._due, strict=True)
+        pairs = zip(self.read_ahead, self.due, strict=True)
         self.size = _round_up(max(due - ahead for ahead, due in pairs), self._step)
         if self.size <= 0:  # A whole epoch was read ahead; skip it.
-            self._read_ahead = [0] * len(self._due)
+            self.read_ahead = [0] * len(self.due)
             self._rotate_dues()
-            self.size = _round_up(max(self._due), self._step)
-        self.taken = min(self._read_ahead)
+            self.size = _round_up(max(self.due), self._step)
+        self.taken = min(self.read_ahead)
 
     def _rotate_dues(self) -> None:
-        self._due = self._due[-1:] + self._due[:-1]
+        self.due = self.due[-1:] + self.due[:-1]
 
     def advice(self) -> str | None:
-        smallest, largest = min(self._shard_sizes), max(self._shard_sizes)
+        smallest, largest = min(self.shard_sizes), max(self.shard_sizes)
         shards = f"{smallest}" if smallest == largest else f"{smallest} or {largest}"
         setting = f"with shards of {shards} samples and batches of {self._step}"
         steady = "pad_last_batch=True on the reader"
@@ -179,7 +195,7 @@ class ReaderEpochs(SizedEpochs):
             )
         if self._policy == LastBatchPolicy.DROP and smallest < self._step:
             return f"every epoch is empty {setting}. To avoid that, use LastBatchPolicy.PARTIAL"
-        if not self._padded and (smallest != largest or smallest % self._step):
+        if not self.padded and (smallest != largest or smallest % self._step):
             return (
                 f"epochs will drift {setting}: each takes samples from the next. "
                 f"To avoid that, set {steady}"

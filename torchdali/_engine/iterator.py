@@ -36,13 +36,7 @@ def _end_of_last_epoch(state_dict: Any) -> int | None:
 
 
 class EpochIterator:
-    """The part of the framework iterators that does not depend on what a step looks like.
-
-    Subclasses written for DALI use some of its private attributes, so those exist here too, from
-    ``_size`` and ``_counter`` to the ones that the constructor sets for them.
-    """
-
-    _first_batch = None
+    """The part of the framework iterators that does not depend on what a step looks like."""
 
     def __init__(
         self,
@@ -75,13 +69,10 @@ class EpochIterator:
             pipe.build()
         self.batch_size = int(self._pipes[0].batch_size)
         self._reader_name, self._last_batch_policy = reader_name, last_batch_policy
-        self._num_gpus = len(self._pipes)
         self._epochs: SizedEpochs
         if reader_name:
             readers = [pipe._reader_feed(reader_name).order.meta() for pipe in self._pipes]
             self._epochs = ReaderEpochs(readers, self.batch_size, last_batch_policy)
-            self._size_no_pad = readers[0]["epoch_size"]
-            self._shards_num = readers[0]["number_of_shards"]
         else:
             self._epochs = SizedEpochs(
                 int(size), self.batch_size, len(self._pipes), last_batch_policy, last_batch_padded
@@ -134,31 +125,35 @@ class EpochIterator:
 
     def _next_step(self) -> list[tuple[list[Batch], int]]:
         """For each pipeline, its outputs and how many of their samples belong to the epoch."""
-        self._epochs.has_started, self._continues = True, False
-        try:
-            if self._epochs.is_over:
-                raise StopIteration
-            dropped = self._epochs.drops_next
-            try:
-                outputs = self._fetch()
-            except StopIteration:
-                raise
-            except Exception:
-                self._advance()  # The failed batch has used up its samples.
-                raise
-            counts = self._advance()
-            self._check_batch_sizes(outputs)
-            if dropped:
-                raise StopIteration
-        except StopIteration:
-            if self._auto_reset:
-                self.reset()
-            raise
-        return list(zip(outputs, counts, strict=False))
+        outputs, is_dropped = self._next_outputs(), self._epochs.drops_next
+        self._advance()
+        if is_dropped:
+            self._end_epoch()
+        return list(zip(outputs, self._epochs.kept(), strict=False))
 
-    def _advance(self) -> list[int]:
+    def _next_outputs(self) -> list[list[Batch]]:
+        self._epochs.has_started, self._continues = True, False
+        if self._epochs.is_over:
+            self._end_epoch()
+        try:
+            outputs = self._fetch()
+            self._check_batch_sizes(outputs)
+        except StopIteration:
+            self._end_epoch()
+            raise
+        except Exception:
+            self._advance()  # The failed batch has used up its samples.
+            raise
+        return outputs
+
+    def _end_epoch(self) -> None:
+        if self._auto_reset:
+            self.reset()
+        raise StopIteration
+
+    def _advance(self) -> None:
         self._steps_done += 1
-        return self._epochs.advance()
+        self._epochs.advance()
 
     def _skip(self, steps: float = math.inf) -> None:
         """Pass over that many steps without making their batches; by default the epoch's rest."""
@@ -178,7 +173,7 @@ class EpochIterator:
     def _check_batch_sizes(self, outputs: list[list[Batch]]) -> None:
         """An epoch of a known size is counted in whole batches, so only its last may be short."""
         smallest = min(len(batches[0]) for batches in outputs)
-        if self.size > 0 and smallest < self.batch_size and not self._epochs.is_over:
+        if self.size > 0 and smallest < self.batch_size and not self._epochs.ends_next:
             raise RuntimeError(
                 f"a batch in mid-epoch has {smallest} samples instead of {self.batch_size}; leave "
                 "`size` and `reader_name` out if the batch size changes"
@@ -271,20 +266,6 @@ class EpochIterator:
     def size(self) -> int:
         """The number of samples in the current epoch."""
         return self._epochs.size
-
-    @property
-    def _size(self) -> int:
-        return self._epochs.size
-
-    @_size.setter
-    def _size(self, size: int) -> None:
-        # Before the constructor has run, DALI would overwrite the value too.
-        if hasattr(self, "_epochs"):
-            self._epochs.size = size
-
-    @property
-    def _counter(self) -> int:
-        return self._epochs.taken
 
     def __len__(self) -> int:
         return len(self._epochs)

@@ -14,6 +14,7 @@ from PIL.Image import Image
 
 from torchdali._data.reader import ReaderFeed
 from torchdali._engine import views
+from torchdali._engine.dali_members import PipelineMembers
 from torchdali._engine.epochs import SizedEpochs
 from torchdali._engine.executor import hand_over
 from torchdali._engine.pipeline_source import PipelineScheduler, PipelineSource
@@ -57,7 +58,7 @@ def _lacking(name: str, instead: str) -> Any:
     return method
 
 
-class Pipeline:
+class Pipeline(PipelineMembers):
     """A graph of operators that produces batches.
 
     Define the graph with ``@pipeline_def``, inside ``with pipeline:`` followed by ``set_outputs``,

@@ -48,12 +48,16 @@ def as_stream(stream: Any, device: torch.device) -> torch.cuda.Stream:
         return torch.cuda.current_stream(device)
     if isinstance(stream, torch.cuda.Stream):
         return stream
-    handle = as_address(getattr(stream, "cuda_stream", getattr(stream, "ptr", stream)))
+    handle = stream_handle(stream)
     if handle == -1:  # DALI's "any stream of yours"
         return torch.cuda.current_stream(device)
     if handle in (0, 1):
         return torch.cuda.default_stream(device)
     return torch.cuda.ExternalStream(handle, device)
+
+
+def stream_handle(stream: Any) -> int:
+    return as_address(getattr(stream, "cuda_stream", getattr(stream, "ptr", stream)))
 
 
 def as_address(pointer: Any) -> int:

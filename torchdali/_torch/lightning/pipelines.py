@@ -107,7 +107,7 @@ class PipelineLoader:
             self._steps = EpochIterator(pipe, -1, reader, True, None, False, self._policy, False)
         # If only the larger shards begin another batch, all ranks must drop that batch.
         if meta and drops_padding and self._steps.size % self._steps.batch_size == 0:
-            self._steps._size = -(-meta["epoch_size"] // meta["number_of_shards"])
+            self._steps._epochs.size = -(-meta["epoch_size"] // meta["number_of_shards"])
 
     @property
     def has_epochs(self) -> bool:

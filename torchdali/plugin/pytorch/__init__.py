@@ -6,7 +6,6 @@ from typing import Any
 import torch
 
 from torchdali._engine.epochs import LastBatchPolicy
-from torchdali._engine.iterator import EpochIterator
 from torchdali._engine.pipeline import Pipeline
 from torchdali._ops.control.functions import TorchPythonFunction
 from torchdali._runtime.batch import Batch
@@ -14,6 +13,7 @@ from torchdali._runtime.dtypes import TORCH_TYPES
 from torchdali._runtime.errors import ArgumentError
 from torchdali._runtime.interop import as_stream, as_tensor
 from torchdali._runtime.tensors import Tensor, TensorList
+from torchdali.plugin.base_iterator import _DaliBaseIterator
 from torchdali.plugin.pytorch import fn
 
 __all__ = [
@@ -50,7 +50,7 @@ def feed_ndarray(
         return arr.copy_(source)
 
 
-class DALIGenericIterator(EpochIterator):
+class DALIGenericIterator(_DaliBaseIterator):
     """Gives each step as a list with one dict of tensors per pipeline. Nothing is copied.
 
     Args:
@@ -84,6 +84,7 @@ class DALIGenericIterator(EpochIterator):
         source_info: str | None = None,
     ) -> None:
         self.output_map, self._source_info = list(output_map), source_info
+        self._output_categories = set(output_map)
         keys = [*self.output_map, source_info]
         if len(set(keys)) != len(keys):
             raise ArgumentError(f"`output_map` and `source_info` repeat a name: {keys}")
