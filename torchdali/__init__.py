@@ -22,6 +22,7 @@ from torchdali._alias import alias_nvidia_dali
 from torchdali._ops.control.compose import Compose
 from torchdali._ops.control.modules import CustomOperator
 from torchdali._ops.structure.subscript import newaxis
+from torchdali._runtime.cuda.driver import cuda_version as _cuda_version
 from torchdali._runtime.errors import ArgumentError, OperatorError
 from torchdali.pipeline import OperatorConcurrency, Pipeline, StreamPolicy, pipeline_def
 
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
     from torchdali.loader import DataLoader, EncodedImage, register_batched, swap_dataloader
 
 __version__ = "0.1.0"
+# That of torch's CUDA in DALI's form: 12800 for 12.8, or 0 without CUDA.
+__cuda_version__ = _cuda_version()
 
 __all__ = [
     "ArgumentError",

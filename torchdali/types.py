@@ -52,6 +52,27 @@ NCHW, NHWC, NFCHW, NFHWC, SAME = "CHW", "HWC", "FCHW", "FHWC", ""
 TensorLayout = str
 
 
+class CUDAStream:
+    """A raw handle, in a form that every ``cuda_stream`` argument takes."""
+
+    def __init__(self, ptr: int = 0) -> None:
+        self.ptr = ptr
+
+
+def ConstantNode(
+    device: str | None,
+    value: Any,
+    dtype: DALIDataType | None,
+    shape: int | Sequence[int] | None,
+    layout: str | None,
+    **arguments: Any,
+) -> Any:
+    """``Constant`` that gives a node for a plain number too."""
+    return _constant_node(
+        value, dtype=dtype, shape=shape, layout=layout, device=device, **arguments
+    )
+
+
 def Constant(
     value: Any,
     dtype: DALIDataType | None = None,
@@ -66,6 +87,4 @@ def Constant(
         value = value[()]
     if is_plain and isinstance(value, int | float | np.generic):
         return ScalarConstant(value, dtype)
-    return _constant_node(
-        value, dtype=dtype, shape=shape, layout=layout, device=device, **arguments
-    )
+    return ConstantNode(device, value, dtype, shape, layout, **arguments)

@@ -143,7 +143,7 @@ def test_groups_name_arguments_and_subclasses_keep_rules():
 
 
 def test_only_hints_have_no_effect():
-    """Add a name here only if it cannot change DALI's results."""
+    """Add a name here only if it cannot change DALI's results, or only makes them less exact."""
     ignored = {
         name
         for operator in OPERATORS.values()
@@ -152,6 +152,7 @@ def test_only_hints_have_no_effect():
     }
     hints = {name for name in ignored if name.endswith("_hint") or "memory_padding" in name}
     assert ignored - hints == {
+        "use_fast_idct",
         *("affine", "hybrid_huffman_threshold", "memory_stats", "split_stages", "image_type"),
         *("cache_batch_copy", "cache_debug", "cache_size", "cache_threshold", "cache_type"),
         *("use_chunk_allocator", "use_copy_kernel", "use_o_direct", "dont_use_mmap", "read_ahead"),
@@ -188,7 +189,6 @@ def test_a_misspelt_argument_names_the_nearest(path):
         (lambda x: fn.flip(x.gpu(), device="cpu"), r"call \.cpu\(\)"),
         (lambda x: fn.cast(x), "needs the argument `dtype`"),
         (lambda x: fn.decoders.image_slice([x, x], [x], x), "differ in length"),
-        (lambda x: fn.decoders.image(x, use_fast_idct=True), "`use_fast_idct` is not supported"),
     ],
 )
 def test_mistakes_are_reported_when_the_graph_is_defined(use, message):

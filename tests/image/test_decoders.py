@@ -261,7 +261,6 @@ def test_bad_files_are_named(backend, tmp_path, content, cause):
 @pytest.mark.parametrize(
     ("name", "arguments", "files", "message"),
     [
-        ("image", {"use_fast_idct": True}, JPEGS, "not supported"),
         ("image", {"device": "gpu"}, JPEGS, "'cpu', 'mixed'"),
         ("image", {}, [RGB], "1-D array of uint8"),
         ("image_crop", {"crop": (100, 10)}, JPEGS, "out of bounds"),

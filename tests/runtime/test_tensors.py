@@ -115,3 +115,21 @@ def test_enumerations_equal_dalis(dali, name):
             str(theirs),
             bool(theirs),
         )
+
+
+def test_the_rarer_methods_equal_dalis(dali):
+    def play(lib):
+        values = np.arange(6, dtype=np.float32).reshape(2, 3)
+        batch = lib.tensors.TensorListCPU.from_dlpack_list([*torch.from_numpy(values)], "W", True)
+        tensor, before = lib.tensors.TensorCPU(values), batch.at(1).tolist()
+        for each in batch, tensor:
+            each.reinterpret(lib.types.INT32)
+            with pytest.raises(RuntimeError, match="different"):
+                each.reinterpret(lib.types.UINT8)
+        seen = [before, batch.at(1).tolist(), batch.layout(), np.array(tensor).tolist()]
+        batch.reset()
+        return *seen, len(batch), batch.shape(), batch.layout(), lib.types.CUDAStream(3).ptr
+
+    assert play(torchdali) == play(dali)
+    assert torchdali.tensors.TensorCPU(np.eye(2)).__buffer__(0).tolist() == [[1, 0], [0, 1]]
+    assert torchdali.__cuda_version__ // 1000 == int(float(torch.version.cuda or 0))

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -118,7 +118,13 @@ class DebugPipeline(Pipeline):
     def state_dict(self) -> State:
         raise ArgumentError(_NO_CHECKPOINTS)
 
-    def _define(self) -> None:
+    def serialize(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise ArgumentError("a pipeline with debug=True has no fixed graph to serialise")
+
+    def save_graph_to_dot_file(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise ArgumentError("a pipeline with debug=True has no fixed graph to draw")
+
+    def _define(self, define_graph: Callable[[], Any] | None = None) -> None:
         """The graph only exists while a batch is made."""
 
     def _record(self, node: Node) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from torchdali._engine import pending
 from torchdali._engine.program import Slot, Step, slot_of
 from torchdali._engine.shortcuts.refusals import Refusals
+from torchdali._engine.statistics import OutputSizes
 from torchdali._engine.work import Outcome, Work, without_buffers
 from torchdali._graph.call import Call
 from torchdali._graph.node import Node
@@ -48,6 +49,7 @@ class Executor(Shared):
         self._wave_bytes_per_sample = 0
         self._passed: dict[Node, threading.Event] = {}
         self._refusals = Refusals(workspace)
+        self.output_sizes: OutputSizes | None = None
 
     @property
     def _profile(self) -> profile.Profile:
@@ -160,7 +162,7 @@ class Executor(Shared):
         """The same as ``plan``, on this thread and its current stream."""
         planning = _Planning(work, waves, allocate, self._workspace)
         for step in work.program.schedule:
-            planning.run(step)
+            planning.run(step, self.output_sizes)
         self._learn_size(wave_bytes := planning.nbytes, work.size)
         if (
             0 < work.batch_length < work.size // waves
@@ -195,7 +197,7 @@ class _Planning:
         self.nbytes = self.part_bytes = 0
         self.routes: dict[Node, Route] = {}
 
-    def run(self, step: Step) -> None:
+    def run(self, step: Step, sizes: OutputSizes | None) -> None:
         work, workspace, node = self._work, self._workspace, step.node
         workspace.workers.stop_if_abandoned()
         if node in work.predecessors:
@@ -203,6 +205,8 @@ class _Planning:
                 work.predecessors[node].wait()
         with stages.Stage(step.stage, workspace.stopwatch):
             call, results = run_node(node, step.seed, self._values, work, workspace, defer=True)
+            if sizes is not None:
+                sizes.note(step, call, results)
             first = results[0] if results else None
             if first is not None and node not in routes:
                 self.routes[node] = Route.of(first)

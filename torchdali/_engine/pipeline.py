@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 import os
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import partial
-from typing import Any, Literal, NoReturn, Self
+from typing import Any, Literal, Self
 
 from PIL.Image import Image
 
@@ -19,7 +19,7 @@ from torchdali._engine.epochs import SizedEpochs
 from torchdali._engine.executor import hand_over
 from torchdali._engine.pipeline_source import PipelineScheduler, PipelineSource
 from torchdali._engine.program import Program
-from torchdali._engine.saving import checkpoints
+from torchdali._engine.saving import checkpoints, graphs
 from torchdali._engine.saving.states import State
 from torchdali._engine.settings import as_seed, check_declarations, check_settings, require_count
 from torchdali._engine.skipping import SkipPolicy
@@ -38,9 +38,11 @@ from torchdali._runtime.errors import ArgumentError
 from torchdali._runtime.limits import MAX_PIXELS, MAX_SAMPLE_BYTES, Limits
 from torchdali._runtime.tensors import wrap_batch
 from torchdali._runtime.workspace import CPU, Workspace, accelerator
+from torchdali._showing.dot import dot_graph
 from torchdali._storage.saving import replace_file
 
 CPU_ONLY_DEVICE_ID = -99999
+_Path = str | os.PathLike[str]
 
 # DALI's executor settings. They are accepted and have no effect.
 StreamPolicy = Enum("StreamPolicy", "SINGLE PER_BACKEND PER_OPERATOR UNSPECIFIED")
@@ -49,13 +51,6 @@ OperatorConcurrency = Enum("OperatorConcurrency", "NONE BACKEND FULL UNSPECIFIED
 
 def _stored(name: str) -> Any:
     return property(lambda self: self._settings[name])
-
-
-def _lacking(name: str, instead: str) -> Any:
-    def method(*arguments: Any, **keywords: Any) -> NoReturn:
-        raise NotImplementedError(f"torchdali lacks DALI's Pipeline.{name}; {instead}")
-
-    return method
 
 
 class Pipeline(PipelineMembers):
@@ -71,6 +66,7 @@ class Pipeline(PipelineMembers):
         seed: makes random operators repeatable, whatever the threads, prefetching or device.
         prefetch_queue_depth: how many batches are made at the same time, ahead of their use.
         py_num_workers, py_start_method: the processes of each parallel external source.
+        enable_memory_stats: keep the figures of ``executor_statistics``.
         output_dtype, output_ndim, output_layout: checked against every batch.
         fuse: run neighbouring image operators as one kernel. Results are the same without.
         checkpoint: from ``checkpoint()`` or ``state_dict()``, to continue from there.
@@ -153,6 +149,15 @@ class Pipeline(PipelineMembers):
         self._epochs: SizedEpochs | None = None
         self._expected = {"dtype": output_dtype, "ndim": output_ndim, "layout": output_layout}
         check_declarations(self._expected)
+        # For `serialize`. The machine that reads it may have another number of cores.
+        self._as_given = {
+            "num_threads": num_threads,
+            "on_error": on_error,
+            "max_skipped": max_skipped,
+            "max_pixels": max_pixels,
+            "max_sample_bytes": max_sample_bytes,
+            **{f"output_{name}": value for name, value in self._expected.items()},
+        }
         self._recorded: list[Node] = []
         self._sinks: list[Node] = []
         self._output_nodes: list[DataNode] | None = None
@@ -253,8 +258,8 @@ class Pipeline(PipelineMembers):
         self._define()
         if not self._output_nodes:
             raise ArgumentError("a pipeline needs at least one output")
-        sinks = self._sinks + [node for node in self._recorded if node.operator.preserve]
-        program = Program(self._output_nodes, sinks, self._choose_seed(), self._settings["fuse"])
+        seed, fuse = self._choose_seed(), self._settings["fuse"]
+        program = Program(self._output_nodes, self._all_sinks(), seed, fuse)
         device = accelerator(self.device_id) if program.uses_gpu else CPU
         workspace = Workspace(device, int(self.num_threads), self._limits)
         if state is None:
@@ -268,10 +273,13 @@ class Pipeline(PipelineMembers):
             raise
         return source
 
-    def _define(self) -> None:
+    def _all_sinks(self) -> list[Node]:
+        return self._sinks + [node for node in self._recorded if node.operator.preserve]
+
+    def _define(self, define_graph: Callable[[], Any] | None = None) -> None:
         if self._output_nodes is None:
             with self:
-                outputs = self.define_graph()
+                outputs = (define_graph or self.define_graph)()
             self.set_outputs(*(outputs if isinstance(outputs, list | tuple) else [outputs]))
 
     def start_py_workers(self) -> None:
@@ -388,7 +396,7 @@ class Pipeline(PipelineMembers):
         """With ``on_error="skip"``, the source of each bad sample so far, and the reason."""
         return [*self._work_source.policy.skipped.items()]
 
-    def preview(self, path: str | os.PathLike[str] | None = None, samples: int = 16) -> Image:
+    def preview(self, path: _Path | None = None, samples: int = 16) -> Image:
         """Draw the next batch as a labelled grid, without taking it. It is saved to ``path``."""
         return views.preview(self._scheduler, path, samples)
 
@@ -427,7 +435,7 @@ class Pipeline(PipelineMembers):
         self._work_source.close()
         self._built, self._restored = PipelineScheduler(source), state
 
-    def checkpoint(self, filename: str | os.PathLike[str] | None = None) -> bytes:
+    def checkpoint(self, filename: _Path | None = None) -> bytes:
         """``state_dict`` as JSON. It needs no ``enable_checkpointing``.
 
         Args:
@@ -451,12 +459,80 @@ class Pipeline(PipelineMembers):
     def enable_api_check(self, enable: bool) -> None:
         """Does nothing: the ways to run a pipeline may always be mixed."""
 
-    serialize = _lacking("serialize", "pickle the function that makes the pipeline")
-    deserialize = deserialize_and_build = _lacking("deserialize", "define the pipeline in Python")
-    save_graph_to_dot_file = _lacking("save_graph_to_dot_file", "use explain()")
-    executor_statistics = _lacking("executor_statistics", "use stats()")
-    external_source_shm_statistics = _lacking("external_source_shm_statistics", "use stats()")
-    output_stream = _lacking("output_stream", "outputs are ready on any stream")
+    def serialize(
+        self, define_graph: Callable[[], Any] | None = None, filename: _Path | None = None
+    ) -> bytes:
+        """The graph and the settings as JSON, without the pipeline's position.
+
+        Args:
+            define_graph: a function to call in place of the method of that name.
+            filename: also write it there.
+        """
+        if define_graph is not None and self._output_nodes is not None:
+            raise ArgumentError("the pipeline has its outputs, so leave `define_graph` out")
+        self._define(define_graph)
+        settings = self._settings | self._as_given
+        contents = graphs.write(
+            settings, self._output_nodes or [], self._all_sinks(), self._recorded
+        )
+        if filename is not None:
+            replace_file(os.fspath(filename), contents)
+        return contents
+
+    @classmethod
+    def deserialize(
+        cls,
+        serialized_pipeline: bytes | str | None = None,
+        filename: _Path | None = None,
+        **settings: Any,
+    ) -> Self:
+        """Build what ``serialize`` gave. Arguments of the constructor replace the stored ones."""
+        stored = graphs.StoredGraph.read(serialized_pipeline, filename)
+        given = {name: value for name, value in settings.items() if value not in (None, -1)}
+        pipeline = cls(**settings | stored.settings | given)
+        pipeline._build_stored(stored)
+        return pipeline
+
+    def deserialize_and_build(self, serialized_pipeline: bytes | str) -> None:
+        """The same for this pipeline. It only takes a batch size, device or seed that it lacks."""
+        if self._output_nodes is not None:
+            raise ArgumentError("the pipeline already has a graph; use Pipeline.deserialize")
+        stored = graphs.StoredGraph.read(serialized_pipeline, None)
+        for name in ("batch_size", "device_id", "seed"):
+            if self._settings[name] in (None, -1):
+                self._settings[name] = stored.settings.get(name)
+        self._build_stored(stored)
+
+    def _build_stored(self, stored: graphs.StoredGraph) -> None:
+        with self:
+            self._output_nodes, self._sinks = stored.record()
+        self.build()
+
+    def save_graph_to_dot_file(
+        self,
+        filename: _Path,
+        *,
+        show_tensors: bool = False,
+        show_ids: bool | None = None,
+        use_colors: bool = False,
+    ) -> None:
+        """Write the graph for Graphviz, with boxes for the data and colours for the devices."""
+        program = self._work_source.program
+        nodes = [step.node for step in program.steps]
+        text = dot_graph(nodes, program.outputs, show_tensors, use_colors)
+        replace_file(os.fspath(filename), text.encode())
+
+    def executor_statistics(self) -> dict[str, dict[str, list[int]]]:
+        """With ``enable_memory_stats``, the most bytes that each operator's outputs have had."""
+        sizes = self._work_source.executor.output_sizes
+        return {} if sizes is None else sizes.read()
+
+    def external_source_shm_statistics(self) -> dict[str, list[int]]:
+        """Empty lists: parallel sources send their data through pipes, not shared memory."""
+        return {"capacities": [], "per_sample_capacities": []}
+
+    def output_stream(self) -> None:
+        """There is none to wait for: outputs are finished before they are returned."""
 
     def _reader_feed(self, name: str) -> ReaderFeed:
         readers = self._reader_feeds()

@@ -12,7 +12,7 @@ from torchdali._engine.scheduler import Group, Scheduler, WorkSource
 from torchdali._engine.shortcuts.direct import DirectRunner
 from torchdali._engine.shortcuts.joining import Joiner
 from torchdali._engine.skipping import SkipPolicy
-from torchdali._engine.statistics import Meter
+from torchdali._engine.statistics import Meter, OutputSizes
 from torchdali._engine.work import Outcome, Work
 from torchdali._graph.call import explain
 from torchdali._graph.node import Node
@@ -64,6 +64,7 @@ class PipelineSource(WorkSource[Place]):
         self.runs_users_code = bool(self.external) or pipeline._has_iter_setup
         self._groups_batches = program.can_combine and not self.runs_users_code
         self.executor = Executor(workspace, self.depth)
+        self.executor.output_sizes = OutputSizes() if pipeline.enable_memory_stats else None
         is_external = bool(self.feeds) and len(self.external) == len(self.feeds)
         if is_external and Joiner.suits(program, workspace, self.depth):
             self.collector = Joiner(self.executor, workspace)

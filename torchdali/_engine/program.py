@@ -65,7 +65,7 @@ class Program:
         self, outputs: Sequence[DataNode], sinks: Iterable[Node], seed: int, fuse: bool
     ) -> None:
         self.outputs = [slot_of(output) for output in outputs]
-        nodes = _reachable([node for node, _ in self.outputs] + list(sinks))
+        nodes = reachable([node for node, _ in self.outputs] + list(sinks))
         names = Counter(node.operator.name for node in nodes if node.operator.name)
         for name, count in names.items():
             if count > 1:
@@ -137,7 +137,7 @@ def _may_block(node: Node) -> bool:
     )
 
 
-def _reachable(roots: list[Node]) -> list[Node]:
+def reachable(roots: list[Node]) -> list[Node]:
     found, waiting = set(roots), list(roots)
     while waiting:
         for data in waiting.pop().dependencies:

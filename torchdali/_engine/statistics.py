@@ -1,9 +1,16 @@
-"""Where a pipeline's time has gone."""
+"""Where a pipeline's time has gone, and how large its operators' outputs have been."""
 
+import threading
 import time
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
+
+from torchdali._engine.program import Step
+from torchdali._graph.call import Call
 from torchdali._runtime import stages
+from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.workspace import Workspace
 
 # A loop that spends less of its time in the pipeline would gain nothing from a faster one.
@@ -88,3 +95,39 @@ class Meter:
         longest_first = dict(sorted(seconds.items(), key=lambda pair: -pair[1]))
         elapsed, fallbacks = max(self._last - self._first, 0), dict(+self._workspace.fallbacks)
         return Stats(self._batches, elapsed, stopwatch.of_consumer, longest_first, fallbacks)
+
+
+class OutputSizes:
+    """The bytes of the largest batch and sample of each output, under DALI's names for them."""
+
+    _KEYS = (
+        *("real_memory_size", "max_real_memory_size"),
+        *("reserved_memory_size", "max_reserved_memory_size"),
+    )
+
+    def __init__(self) -> None:
+        self._largest: dict[str, np.ndarray] = {}
+        self._lock = threading.Lock()
+
+    def note(self, step: Step, call: Call, outputs: list[Any]) -> None:
+        sizes = np.zeros((len(self._KEYS), len(outputs)), np.int64)
+        for index, output in enumerate(outputs):
+            if output is None or not len(output):
+                continue
+            samples = output.sizes * output.dtype.itemsize
+            places = np.arange(len(samples)) if call.rows is None else call.rows
+            length = call.batch_length if len(places) == len(samples) else None
+            batches = places // length if length else np.zeros_like(samples)
+            sizes[:2, index] = np.bincount(batches, samples).max(), samples.max()
+            # A fused output is never stored.
+            sizes[2:, index] = (
+                0 if step.fused and isinstance(output, Deferred) else sizes[:2, index]
+            )
+        name = f"{step.node.device.upper()}_{step.node.name}"
+        with self._lock:
+            self._largest[name] = np.maximum(self._largest.get(name, 0), sizes)
+
+    def read(self) -> dict[str, dict[str, list[int]]]:
+        with self._lock:
+            items = self._largest.items()
+            return {name: dict(zip(self._KEYS, s.tolist(), strict=True)) for name, s in items}

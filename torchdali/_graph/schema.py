@@ -78,6 +78,10 @@ class Schema(nn.Module):
         """Whether any of these arguments was given."""
         return not vars(self).keys().isdisjoint(names)
 
+    def given_arguments(self) -> dict[str, Any]:
+        """Those from which the constructor makes this operator again."""
+        return {name: getattr(self, name) for name in self.fields if self.has(name)}
+
     def check(self) -> None:
         """Raise ``ValueError`` if the arguments do not go together."""
 

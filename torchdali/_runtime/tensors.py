@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from torchdali._runtime.batch import Batch
-from torchdali._runtime.dtypes import to_dali_type
+from torchdali._runtime.dtypes import to_dali_type, to_torch_type
 from torchdali._runtime.enums import DALIDataType
 from torchdali._runtime.interop import as_tensor, copy_to_address
 from torchdali._runtime.strings import StringTable
@@ -39,6 +39,11 @@ class _Elements:
     ) -> None:
         """Copy the elements, end to end, to the address ``ptr``, which is on their own device."""
         copy_to_address(self._data, ptr, cuda_stream, non_blocking)
+
+    def _viewed_as(self, dtype: DALIDataType) -> torch.Tensor:
+        if (wanted := to_torch_type(dtype)).itemsize != self._data.itemsize:
+            raise RuntimeError(f"cannot read {self.dtype} as {dtype}, whose size is different")
+        return self._data.view(wanted)
 
     def _hold(self, data: torch.Tensor) -> None:
         if isinstance(self, TensorGPU | TensorListGPU) != data.is_cuda:
@@ -90,6 +95,10 @@ class Tensor(_Elements):
         self._data = self._data.squeeze(dropped) if dropped else self._data
         return bool(dropped)
 
+    def reinterpret(self, new_type: DALIDataType) -> None:
+        """From now on, read the same bits as another type of the same size."""
+        self._data = self._viewed_as(new_type)
+
     def as_cpu(self) -> TensorCPU:
         return TensorCPU(self._data.cpu(), self._layout, source_info=self._source_info)
 
@@ -110,9 +119,15 @@ class TensorCPU(Tensor):
     def __array_interface__(self) -> dict[str, Any]:
         return self._data.numpy().__array_interface__
 
+    def __buffer__(self, flags: int) -> memoryview:
+        """Python uses it from version 3.12 on."""
+        return self._data.numpy().data
+
 
 class TensorGPU(Tensor):
     """A tensor in GPU memory."""
+
+    stream = None  # Its data is finished, so there is none to wait for.
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
@@ -138,6 +153,25 @@ class TensorList(_Elements):
     def broadcast(cls, tensor: Tensor, num_samples: int) -> Self:
         """A batch of that many copies of ``tensor``."""
         return cls([tensor] * num_samples)
+
+    @classmethod
+    def from_dlpack_list(
+        cls, list_of_objects: Sequence[Any], layout: str | None = None, *hints: Any, **named: Any
+    ) -> Self:
+        """A batch of copies. DALI's ``stream`` and ``contiguous`` have no effect."""
+        return cls([*list_of_objects], layout)
+
+    def _replace(self, batch: Batch) -> None:
+        self._batch, self._data = batch, batch.data
+        vars(self).pop("_samples", None)
+
+    def reinterpret(self, new_type: DALIDataType) -> None:
+        """From now on, read the same bits as another type of the same size."""
+        self._replace(self._batch.with_data(self._viewed_as(new_type)))
+
+    def reset(self) -> None:
+        """Let go of all the samples."""
+        self._replace(Batch(self._data.new_empty(0), np.zeros((0, 0), np.int64)))
 
     @cached_property
     def _samples(self) -> list[torch.Tensor]:
@@ -212,6 +246,8 @@ class TensorListCPU(TensorList):
 
 class TensorListGPU(TensorList):
     """A batch in GPU memory."""
+
+    stream = None  # Its data is finished, so there is none to wait for.
 
     def at(self, index: int) -> TensorGPU:
         return self[index]

@@ -124,18 +124,14 @@ def poster_mask_uint8(magnitude: float) -> np.ndarray:
     return np.array(255 << 8 - max(bits, 1) & 255 if 0 <= bits <= 8 else 255, np.uint8)
 
 
-def _map_levels(name: str, data: DataNode, formula: Any, value: float | DataNode = 0.0) -> DataNode:
-    return MapLevels(augmentation=name, formula=formula, parameter=value)(data)
-
-
 @augmentation(mag_range=(0, 4), mag_to_param=poster_mask_uint8)
 def posterize(data: DataNode, mask: DataNode) -> DataNode:
-    return _map_levels("posterize", data, lambda x, masks: x & masks.astype(int), mask)
+    return MapLevels(augmentation="posterize", parameter=mask)(data)
 
 
 @augmentation(mag_range=(256, 0))
 def solarize(data: DataNode, threshold: DataNode) -> DataNode:
-    return _map_levels("solarize", data, lambda x, t: np.where(x < t, x, 255 - x), threshold)
+    return MapLevels(augmentation="solarize", parameter=threshold)(data)
 
 
 def solarize_add_shift(shift: float) -> np.uint8:
@@ -147,12 +143,12 @@ def solarize_add_shift(shift: float) -> np.uint8:
 @augmentation(mag_range=(0, 110), mag_to_param=solarize_add_shift)
 def solarize_add(data: DataNode, shift: DataNode) -> DataNode:
     """Brightens the darker half of the levels."""
-    return _map_levels("solarize_add", data, lambda x, amount: x + (x < 128) * amount, shift)
+    return MapLevels(augmentation="solarize_add", parameter=shift)(data)
 
 
 @augmentation
 def invert(data: DataNode, _: None) -> DataNode:
-    return _map_levels("invert", data, lambda x, unused: 255 - x)
+    return MapLevels(augmentation="invert")(data)
 
 
 @augmentation

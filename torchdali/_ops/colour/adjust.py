@@ -116,6 +116,9 @@ class _TwistInSpace(_Twist):
         if (space := arguments.get("image_type")) is not None:
             self._space = Field("image_type", DALIImageType, None).accept(space, self.title())
 
+    def given_arguments(self) -> dict[str, Any]:
+        return super().given_arguments() | {"image_type": self._space}
+
 
 class Hue(_TwistInSpace, path="Hue"):
     """Turns colours by ``hue`` degrees about the grey axis.

@@ -1,7 +1,7 @@
 """Operators that map each value through a table, which is given or follows from histograms."""
 
 from enum import IntEnum
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -154,11 +154,19 @@ class MeanContrast(_ByHistogram, path="_MeanContrast"):
     known_as = "the augmentation `contrast`"
 
 
+# Each gives a table for each sample, from a row of levels and a column of parameters.
+_FORMULAS = {
+    "posterize": lambda levels, masks: levels & masks.astype(int),
+    "solarize": lambda levels, thresholds: np.where(levels < thresholds, levels, 255 - levels),
+    "solarize_add": lambda levels, shifts: levels + (levels < 128) * shifts,
+    "invert": lambda levels, unused: 255 - levels,
+}
+
+
 class MapLevels(ChainOperator, path="_MapLevels"):
-    """``formula(levels, parameters)`` gives a table for each sample, from a row and a column."""
+    """The augmentations of ``auto_aug`` that give each level another."""
 
     augmentation: str = ""
-    formula: Any
     parameter: float | DataNode = 0.0
 
     def title(self) -> str:
@@ -167,5 +175,6 @@ class MapLevels(ChainOperator, path="_MapLevels"):
     def transform(self, call: Call, images: Chain) -> Chain:
         require_type(images.dtype, torch.uint8)
         distinct, choices = np.unique(call.scalars("parameter"), return_inverse=True)
-        tables = self.formula(np.arange(LEVELS)[None], distinct[:, None]).astype(np.uint8)
+        formula = _FORMULAS[self.augmentation]
+        tables = formula(np.arange(LEVELS)[None], distinct[:, None]).astype(np.uint8)
         return _look_up(images, tables if len(tables) == 1 else tables[choices])

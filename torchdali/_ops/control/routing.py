@@ -90,6 +90,7 @@ class Route(_Routing, path="_Route"):
 class Take(_Routing, path="_Take"):
     """The samples that are in a branch. It copies only scalars on the host."""
 
+    inputs = ("input", "rows")
     extends_deferred = True
     shares_input = True
 
@@ -110,6 +111,8 @@ class Take(_Routing, path="_Take"):
 
 class Merge(_Routing, path="_Merge"):
     """Takes each branch's value, or ``None`` if it has no samples, and then each one's rows."""
+
+    variadic = True
 
     def extends(self, position: int) -> bool:
         return True

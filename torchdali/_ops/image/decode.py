@@ -60,13 +60,14 @@ class ImageDecoder(_ReadsHeaders):
     nvjpeg_share: Fraction = 0.0
     hw_decoder_load: float | None = None
     jpeg_fancy_upsampling: bool = False
-    use_fast_idct: bool = False
 
     devices: ClassVar[tuple[str, ...]] = ("cpu", "mixed")
     moves_inputs = False
     as_pillow: ClassVar[bool] = False
-    # These tune DALI's allocators and its cache of decoded images, not its results.
+    # These tune DALI's allocators and its cache of decoded images, not its results. The first only
+    # allows less exact pixels.
     ignored_arguments = (
+        "use_fast_idct",
         *("affine", "hybrid_huffman_threshold", "memory_stats", "split_stages"),
         *("device_memory_padding", "device_memory_padding_jpeg2k", "use_chunk_allocator"),
         *("host_memory_padding", "host_memory_padding_jpeg2k"),
@@ -76,8 +77,6 @@ class ImageDecoder(_ReadsHeaders):
 
     def check(self) -> None:
         super().check()
-        if self.use_fast_idct:
-            raise ValueError("`use_fast_idct` is not supported: only the exact IDCT is implemented")
         if self.dtype not in [DALIDataType[name] for name in _DECODED_TYPES]:
             raise ValueError(f"`dtype` must be one of {_DECODED_TYPES}, but is {self.dtype}")
         has_colours = self.has("output_type") and self.output_type not in _ONE_CHANNEL

@@ -79,3 +79,8 @@ def on(device: torch.device) -> Iterator[None]:
     finally:
         result_of("cuCtxPopCurrent_v2")
         _exchange_capture_mode(mode)
+
+
+def cuda_version() -> int:
+    major, minor = (torch.version.cuda or "0.0").split(".")[:2]
+    return 1000 * int(major) + 100 * int(minor)
