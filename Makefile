@@ -7,7 +7,7 @@ QUICK_TESTS := tests/test_layout.py tests/graph tests/engine tests/ops/test_cont
 	tests/data/files tests/data/containers tests/image/test_decoders.py tests/image/test_fusion.py \
 	tests/loader/test_loader_fused.py tests/transforms/test_transform_inputs.py
 
-.PHONY: run quick test lint format docs
+.PHONY: run quick test test-jax lint format docs
 
 run: .venv/examples.installed
 	$(BIN)/python examples/train.py $(if $(DATA),--data "$(DATA)")
@@ -17,6 +17,9 @@ quick: .venv/dev.installed
 
 test: .venv/dev.installed
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --require-packages
+
+test-jax: .venv/dev,jax.installed
+	$(BIN)/python -m pytest -q --require-packages tests/plugins/test_jax.py
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

@@ -30,6 +30,8 @@ INCLUDED = ["changelog", "contributing"]
 def front_page() -> str:
     readme = (ROOT / "README.md").read_text()
     pages = re.findall(r"\(docs/([\w-]+)\.md\)", readme.partition("## Documentation")[2])
+    listed = {*pages, *INCLUDED, "index"}
+    pages += sorted(path.stem for path in ROOT.glob("docs/*.md") if path.stem not in listed)
     contents = "\n".join(["```{toctree}", ":hidden:", *pages, *INCLUDED, "```"])
     readme = readme.replace("(docs/", "(").replace("(LICENSE)", "(../LICENSE)")
     for page in INCLUDED:

@@ -8,6 +8,7 @@ from support import images
 from support.pipelines import paths
 
 pytest_plugins = ["support.untested"]
+collect_ignore = ["plugins"]  # They need large packages, and have `make` targets of their own.
 
 
 def pytest_configure():

@@ -72,7 +72,7 @@ def test_what_is_lacking_says_so():
     for statement, error in [
         ("import nvidia.dali.plugin.tf", ModuleNotFoundError),
         ("import nvidia.dali.experimental.dynamic", ModuleNotFoundError),
-        ("from nvidia.dali.plugin import jax", ImportError),
+        ("from nvidia.dali.plugin import paddle", ImportError),
         ("from nvidia.dali.backend import OpSpec", ImportError),
         ("from nvidia.dali import fn; fn.optical_flow", AttributeError),
         ("import nvidia.dali; nvidia.dali.sysconfig", AttributeError),

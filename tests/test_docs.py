@@ -14,17 +14,16 @@ import numpy as np
 import pytest
 from support import ROOT, sounds, videos
 from support.data import container_files
+from support.manual import blocks
 
 from torchdali import _cli
 from torchdali._graph.registry import OPERATORS, function_path, public_operators
 
 FILES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *ROOT.glob("docs/*.md")]
 PAGES = {path.name: path.read_text() for path in FILES}
+# The tests in plugins/ run the code of the others.
+WITH_CODE = {p for p, text in PAGES.items() if blocks(text, "python")} - {"jax.md"}
 DALI_OPERATORS = (ROOT / "docs/dali-operators.txt").read_text().split()
-
-
-def blocks(text, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
 def write_containers():
@@ -47,7 +46,7 @@ def write_media():
     videos.write("videos/class0/0.webm", 8)
 
 
-@pytest.mark.parametrize("page", sorted(p for p, text in PAGES.items() if blocks(text, "python")))
+@pytest.mark.parametrize("page", sorted(WITH_CODE))
 def test_the_python_blocks_run(page, photo_folder, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for name in ("train", "val", "scraped"):
@@ -80,7 +79,7 @@ def test_commands_name_real_files_flags_targets_and_extras(page):
         assert (ROOT / path).exists()
     commands = "".join(blocks(text, "sh")).splitlines() + re.findall(r"(?<!`)`([^`\n]+)`", text)
     for command in commands:
-        if target := re.match(r"make (\w+)", command):
+        if target := re.match(r"make ([\w-]+)", command):
             assert f"\n{target[1]}:" in (ROOT / "Makefile").read_text()
         elif script := re.search(r"((?:benchmarks|examples|tools)/\w+\.py)(.*)", command):
             for flag in re.findall(r"--[\w-]+", script[2]):

@@ -55,6 +55,8 @@ def _fail_for_a_missing_package(report, config):
 
 def pytest_terminal_summary(terminalreporter):
     lines = [public_data.UNTESTED] * (not public_data.FOLDER)
+    if not any("plugins" in argument for argument in terminalreporter.config.args):
+        lines += ["The plug-ins for other frameworks: they have their own `make` targets."]
     if not torch.cuda.is_available():
         lines += ["The tests marked `gpu`: there is no CUDA device."]
     skips = Counter(

@@ -42,6 +42,11 @@ def _from_numpy(array: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(array.astype(to_numpy_type(to_dali_type(array.dtype)), order="C"))
 
 
+def aligned(tensor: torch.Tensor) -> torch.Tensor:
+    """For other frameworks, whose kernels count on the alignment that their allocators give."""
+    return tensor.clone() if tensor.data_ptr() % (256 if tensor.is_cuda else 64) else tensor
+
+
 def as_stream(stream: Any, device: torch.device) -> torch.cuda.Stream:
     """A torch stream for a torch or CuPy stream or a raw handle; the current one for ``None``."""
     if stream is None:

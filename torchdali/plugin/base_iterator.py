@@ -7,6 +7,7 @@ from torchdali._engine.dali_members import IteratorMembers
 from torchdali._engine.epochs import LastBatchPolicy
 from torchdali._engine.iterator import EpochIterator
 from torchdali._engine.pipeline import Pipeline
+from torchdali._runtime.errors import ArgumentError
 
 __all__ = ["LastBatchPolicy"]
 
@@ -28,6 +29,16 @@ class _DaliBaseIterator(IteratorMembers, EpochIterator):
         ending = auto_reset, fill_last_batch, last_batch_padded, last_batch_policy
         super().__init__(pipelines, size, reader_name, *ending, prepare_first_batch)
         self._num_gpus, self._prepare_first_batch = len(self._pipes), prepare_first_batch
+
+    def _name_outputs(self, names: Sequence[str]) -> None:
+        self.output_map, self._output_categories = list(names), set(names)
+        if len(self._output_categories) < len(self.output_map):
+            raise ArgumentError(f"`output_map` must not repeat a name: {names}")
+        for pipe in self._pipes:
+            if pipe.num_outputs != len(self.output_map):
+                raise ArgumentError(
+                    f"the pipeline has {pipe.num_outputs} outputs, but `output_map` is {names}"
+                )
 
     def checkpoints(self) -> list[bytes]:
         self._require_no_first_batch()

@@ -83,11 +83,9 @@ class DALIGenericIterator(_DaliBaseIterator):
         *,
         source_info: str | None = None,
     ) -> None:
-        self.output_map, self._source_info = list(output_map), source_info
-        self._output_categories = set(output_map)
-        keys = [*self.output_map, source_info]
-        if len(set(keys)) != len(keys):
-            raise ArgumentError(f"`output_map` and `source_info` repeat a name: {keys}")
+        names, self._source_info = list(output_map), source_info
+        if source_info in names:
+            raise ArgumentError(f"`output_map` and `source_info` repeat a name: {source_info!r}")
         super().__init__(
             pipelines,
             size,
@@ -98,11 +96,7 @@ class DALIGenericIterator(_DaliBaseIterator):
             last_batch_policy,
             prepare_first_batch,
         )
-        for pipe in self._pipes:
-            if pipe.num_outputs != len(self.output_map):
-                raise ArgumentError(
-                    f"the pipeline has {pipe.num_outputs} outputs, but `output_map` is {output_map}"
-                )
+        self._name_outputs(names)
 
     def __next__(self) -> list[dict[str, Any]]:
         steps = []
