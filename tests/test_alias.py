@@ -70,7 +70,7 @@ def test_every_form_of_import_gives_torchdalis_modules(tmp_path, has_nvidia):
 def test_what_is_lacking_says_so():
     torchdali.alias_nvidia_dali()
     for statement, error in [
-        ("import nvidia.dali.plugin.tf", ModuleNotFoundError),
+        ("import nvidia.dali.plugin.triton", ModuleNotFoundError),
         ("import nvidia.dali.experimental.dynamic", ModuleNotFoundError),
         ("from nvidia.dali.plugin import paddle", ImportError),
         ("from nvidia.dali.backend import OpSpec", ImportError),
@@ -81,7 +81,14 @@ def test_what_is_lacking_says_so():
             exec(statement)
     with pytest.raises(AttributeError, match="Did you mean 'resize'"):
         torchdali.fn.resiz  # noqa: B018
-    assert importlib.util.find_spec("nvidia.dali.plugin.tf") is None
+    assert importlib.util.find_spec("nvidia.dali.plugin.triton") is None
+
+
+@pytest.mark.parametrize("module, extra", [("jax", "jax"), ("tf", "tensorflow")])
+def test_a_plug_in_without_its_framework_names_the_extra(monkeypatch, module, extra):
+    monkeypatch.setitem(sys.modules, extra, None)
+    with pytest.raises(ImportError, match=rf"torchdali\[{extra}\]"):
+        importlib.import_module(f"torchdali.plugin.{module}")
 
 
 @in_a_fork

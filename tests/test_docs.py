@@ -22,7 +22,7 @@ from torchdali._graph.registry import OPERATORS, function_path, public_operators
 FILES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *ROOT.glob("docs/*.md")]
 PAGES = {path.name: path.read_text() for path in FILES}
 # The tests in plugins/ run the code of the others.
-WITH_CODE = {p for p, text in PAGES.items() if blocks(text, "python")} - {"jax.md"}
+WITH_CODE = {p for p, text in PAGES.items() if blocks(text, "python")} - {"jax.md", "tensorflow.md"}
 DALI_OPERATORS = (ROOT / "docs/dali-operators.txt").read_text().split()
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import os
 import secrets
@@ -18,7 +19,7 @@ from torchdali._engine.dali_members import PipelineMembers
 from torchdali._engine.epochs import SizedEpochs
 from torchdali._engine.executor import hand_over
 from torchdali._engine.pipeline_source import PipelineScheduler, PipelineSource
-from torchdali._engine.program import Program
+from torchdali._engine.program import Program, reachable
 from torchdali._engine.saving import checkpoints, graphs
 from torchdali._engine.saving.states import State
 from torchdali._engine.settings import as_seed, check_declarations, check_settings, require_count
@@ -51,6 +52,11 @@ OperatorConcurrency = Enum("OperatorConcurrency", "NONE BACKEND FULL UNSPECIFIED
 
 def _stored(name: str) -> Any:
     return property(lambda self: self._settings[name])
+
+
+def _given(settings: dict[str, Any]) -> dict[str, Any]:
+    unset = None, -1, CPU_ONLY_DEVICE_ID
+    return {name: value for name, value in settings.items() if value not in unset}
 
 
 class Pipeline(PipelineMembers):
@@ -276,6 +282,29 @@ class Pipeline(PipelineMembers):
     def _all_sinks(self) -> list[Node]:
         return self._sinks + [node for node in self._recorded if node.operator.preserve]
 
+    def _nodes(self) -> list[Node]:
+        """Those that would run."""
+        return reachable([data._source for data in self._output_nodes or ()] + self._all_sinks())
+
+    def _anew(
+        self,
+        batch_size: int | None = None,
+        num_threads: int | None = None,
+        device_id: int | None = None,
+        depth: int | None = None,
+    ) -> Self:
+        """A pipeline of the same graph that is not built yet. ``None`` or -1 keeps a setting."""
+        self._define()
+        changes = {"batch_size": batch_size, "num_threads": num_threads, "device_id": device_id}
+        changes |= dict.fromkeys(
+            ["prefetch_queue_depth", "cpu_queue_size", "gpu_queue_size"], depth
+        )
+        other = copy.copy(self)
+        other._settings = self._settings | _given(changes)
+        check_settings(other._settings)
+        other._built = other._epochs = None
+        return other
+
     def _define(self, define_graph: Callable[[], Any] | None = None) -> None:
         if self._output_nodes is None:
             with self:
@@ -488,8 +517,7 @@ class Pipeline(PipelineMembers):
     ) -> Self:
         """Build what ``serialize`` gave. Arguments of the constructor replace the stored ones."""
         stored = graphs.StoredGraph.read(serialized_pipeline, filename)
-        given = {name: value for name, value in settings.items() if value not in (None, -1)}
-        pipeline = cls(**settings | stored.settings | given)
+        pipeline = cls(**settings | stored.settings | _given(settings))
         pipeline._build_stored(stored)
         return pipeline
 

@@ -1,0 +1,271 @@
+import gc
+import importlib
+import weakref
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from support.iterators import counting
+from support.pipelines import build
+
+import torchdali
+from torchdali import ArgumentError, fn
+from torchdali.plugin.tf import DALIDataset, DALIIterator, DALIRawIterator, serialize_pipeline
+from torchdali.plugin.tf.experimental import DALIDatasetWithInputs
+
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
+# A dataset that waits for another must not need a second thread.
+tf.config.threading.set_inter_op_parallelism_threads(1)
+NO_GPU = -99999
+
+
+@pytest.fixture(scope="module")
+def both(dali):
+    """Runs a program with DALI's plug-in and with ours, and gives the result that they agree on."""
+    pytest.importorskip("nvidia.dali_tf_plugin")
+
+    def run(program):
+        theirs, ours = (
+            program(lib, importlib.import_module(f"{lib.__name__}.plugin.tf"))
+            for lib in (dali, torchdali)
+        )
+        assert ours == theirs
+        return ours
+
+    return run
+
+
+def pipeline(graph, lib=torchdali, batch_size=2):
+    return build(lib, graph, batch_size=batch_size)
+
+
+def dataset(plugin, pipe, dtypes, shapes, batch_size):
+    outputs = {"output_dtypes": dtypes, "output_shapes": shapes}
+    return plugin.DALIDataset(pipe, **outputs, batch_size=batch_size, device_id=None)
+
+
+def listed(data, count=9):
+    return [[tensor.numpy().tolist() for tensor in step] for step in data.take(count)]
+
+
+def test_each_iterator_starts_over_with_the_datasets_batch_size(both):
+    def program(lib, plugin):
+        data = dataset(plugin, counting(5, 2, lib), tf.int32, (3,), 3)
+        return data.element_spec, int(data.cardinality()), listed(data, 2), listed(data, 1)
+
+    assert both(program)[2] == [[[0, 1, 2]], [[3, 4, 0]]]
+
+
+def test_images_and_all_types(both, photo_folder):
+    names = ["UINT8", "INT8", "UINT16", "INT16", "INT32", "INT64", "FLOAT16", "FLOAT"]
+    dtypes = tuple(tf.as_dtype(name.lower()) for name in names)
+
+    def program(lib, plugin):
+        def graph(lib):
+            files, _ = lib.fn.readers.file(file_root=str(photo_folder))
+            images = lib.fn.crop(lib.fn.decoders.image(files), crop=(3, 5))
+            return [lib.fn.cast(images, dtype=getattr(lib.types, name)) for name in names]
+
+        data = dataset(plugin, pipeline(graph, lib), dtypes, None, 5)
+        return data.element_spec, listed(data, 3)
+
+    both(program)
+
+
+@pytest.mark.parametrize(
+    "real, declared, fits",
+    [
+        ((2, 1), (None,), True),
+        ((2, 1), (2, 1, 1), False),
+        ((2, 1), (3, 1), False),
+        ((1, 1), (), True),
+        ((1, 3, 1, 4), (3, 4), True),
+        ((1, 3, 1, 4), (1, None, None), True),
+        ((1, 3, 1, 4), (3, None, 4), True),
+        ((1, 3, 1, 4), (None, None, None), False),
+        ((2, 3, 1, 4), (None, None, None), True),
+        ((2, 3, 1, 4), (2, 12), False),
+        ((2, 3, 4), (2, 4, None), False),
+        ((2, 1, 4, 1), (2, None, None), False),
+    ],
+)
+def test_shapes_are_squeezed_to_fit(both, real, declared, fits):
+    def program(lib, plugin):
+        pipe = pipeline(lambda lib: lib.types.Constant(np.zeros(real[1:], np.int32)), lib)
+        data = dataset(plugin, pipe, tf.int32, declared, real[0])
+        try:
+            return next(iter(data))[0].shape.as_list()
+        except tf.errors.InvalidArgumentError:
+            return None
+
+    assert (both(program) is not None) == fits
+
+
+@pytest.mark.parametrize("batch", [False, True, None])
+def test_inputs_from_datasets_and_sources(both, batch):
+    def program(lib, plugin):
+        def graph(lib):
+            rows = lib.fn.external_source(name="rows")
+            counts = lib.fn.external_source(name="counts", batch=False)
+            steps = lib.fn.external_source(lambda step: np.int32([step, step]))
+            return lib.fn.reductions.sum(rows, axis_names="W") + counts, steps
+
+        rows = tf.data.Dataset.range(7).map(lambda at: tf.fill((2, 3), at))
+        rows = rows if batch is False else rows.batch(2)
+        counts = tf.data.Dataset.from_generator(
+            lambda: range(5), output_signature=tf.TensorSpec((), tf.int64)
+        )
+        inputs = {"rows": plugin.experimental.Input(rows, layout="HW", batch=batch)}
+        data = plugin.experimental.DALIDatasetWithInputs(
+            pipeline(graph, lib),
+            output_dtypes=(tf.int64, tf.int32),
+            input_datasets=inputs | {"counts": counts},
+            batch_size=2,
+            device_id=None,
+        )
+        return listed(data), listed(data)
+
+    assert both(program)[1] == [[[[0, 0], [4, 4]], [0, 0]], [[[8, 8], [12, 12]], [1, 1]]]
+
+
+def test_the_operation_in_eager_mode_in_a_function_and_in_a_session(both):
+    def program(lib, plugin):
+        def step(size):
+            settings = {"shapes": [(3, 1)], "dtypes": [tf.int32], "device_id": NO_GPU}
+            return plugin.DALIIterator()(pipeline=pipes[size], **settings)[0]
+
+        pipes = {size: counting(size, 2, lib) for size in (4, 5, 7)}
+        traced = tf.function(lambda: step(5))
+        seen = [step(4), step(4), traced(), traced()]
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            tensor = step(7)
+            seen += [session.run(tensor) for _ in range(3)]
+        return tensor.shape.as_list(), [np.ravel(batch).tolist() for batch in seen]
+
+    assert both(program)[1][1::2] == [[3, 0, 1], [3, 4, 0], [3, 4, 5]]
+
+
+def test_sparse_outputs(both):
+    def program(lib, plugin):
+        def graph(lib):
+            _, labels = lib.fn.readers.file(files=[__file__] * 4)
+            return lib.fn.ones(shape=lib.fn.cat(labels, 3 - labels)) * labels[0], labels
+
+        settings = {"shapes": [(), (3, 1)], "dtypes": [tf.int32] * 2, "sparse": [True, False]}
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            outputs = plugin.DALIIterator()(
+                pipeline=pipeline(graph, lib), batch_size=3, device_id=NO_GPU, **settings
+            )
+            sparse, labels = session.run(outputs)
+        return [array.tolist() for array in (*sparse, labels)]
+
+    assert both(program)[1:3] == [[1, 1, 2, 2], [3, 2, 3]]
+
+
+def test_the_raw_operation_takes_a_serialised_pipeline():
+    (batch,) = DALIRawIterator()(serialize_pipeline(counting(9, 4)), [None], [tf.int32])
+    assert batch.numpy().ravel().tolist() == [0, 1, 2, 3]
+
+
+def test_a_dataset_in_a_session_and_over_replicas():
+    def shard(context):
+        pipe = counting(8, 2, shard_id=context.input_pipeline_id, num_shards=2)
+        with tf.device(f"/cpu:{context.input_pipeline_id}"):
+            return DALIDataset(pipe, (tf.int32,), ((2,),), batch_size=2)
+
+    strategy = tf.distribute.MirroredStrategy(["/cpu:0", "/cpu:1"])
+    options = tf.distribute.InputOptions(
+        experimental_place_dataset_on_device=True,
+        experimental_fetch_to_device=False,
+        experimental_replication_mode=tf.distribute.InputReplicationMode.PER_REPLICA,
+    )
+    (step,) = next(iter(strategy.distribute_datasets_from_function(shard, options)))
+    assert [part.numpy().tolist() for part in step.values] == [[0, 1], [4, 5]]
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        iterator = tf.compat.v1.data.make_initializable_iterator(
+            shard(tf.distribute.InputContext())
+        )
+        for _ in range(2):
+            session.run(iterator.initializer)
+            assert session.run(iterator.get_next())[0].tolist() == [0, 1]
+
+
+def test_a_short_last_batch_keeps_its_axis_and_strings_are_bytes():
+    pipe = pipeline(lambda _: fn.external_source([np.ones((2, 3, 1)), np.ones((1, 3, 1))]))
+    data = DALIDataset(pipe, tf.float64, (None, None), batch_size=2)
+    assert [step[0].shape for step in data] == [(2, 3), (1, 3)]
+    pipe = pipeline(lambda _: fn.external_source(name="text"))
+    inputs = {"text": tf.data.Dataset.from_tensor_slices(["ab", "cd"])}
+    data = DALIDatasetWithInputs(pipe, tf.uint8, batch_size=2, input_datasets=inputs)
+    assert listed(data) == [[[[97, 98], [99, 100]]]]
+
+
+def test_an_error_does_not_look_like_the_end_of_the_data():
+    pipe = pipeline(
+        lambda _: fn.external_source(lambda at: np.array([1 // (at - 1)])), batch_size=1
+    )
+    steps = iter(DALIDataset(pipe, tf.int64))
+    assert next(steps)[0] == -1
+    with pytest.raises(tf.errors.OpError, match="ZeroDivisionError"):
+        next(steps)
+    assert next(steps)[0] == 1
+
+
+def test_inputs_never_fall_out_of_step():
+    pipe = pipeline(lambda _: [fn.external_source(name=name) for name in "xy"], batch_size=1)
+    numbers = tf.data.Dataset.range(9)
+    inputs = {"x": numbers.map(lambda at: 1 // (at - 1)), "y": numbers}
+    steps = iter(DALIDatasetWithInputs(pipe, (tf.int64,) * 2, input_datasets=inputs))
+    next(steps)
+    for message in ("division by zero", "out of step"):
+        with pytest.raises(tf.errors.OpError, match=message):
+            next(steps)
+
+
+def test_an_iterator_frees_its_pipeline(monkeypatch):
+    built, build_it = [], torchdali.Pipeline.build
+
+    def note(pipe):
+        built.append(weakref.ref(pipe))
+        build_it(pipe)
+
+    monkeypatch.setattr(torchdali.Pipeline, "build", note)
+    pipe = pipeline(lambda _: fn.external_source(name="x"))
+    inputs = {"x": tf.data.Dataset.range(99)}
+    data = DALIDatasetWithInputs(pipe, tf.int64, batch_size=2, input_datasets=inputs)
+    steps = iter(data)
+    next(steps)
+    assert built[0]() is not None
+    del steps
+    gc.collect()
+    assert built[0]() is None
+
+
+def test_mistakes_are_named():
+    pipe, fed = counting(4, 1), pipeline(lambda _: fn.external_source(name="x"), batch_size=1)
+    other = {"y": tf.data.Dataset.range(3)}
+    for mistake, message in [
+        (lambda: DALIDataset(pipe, (tf.int32, tf.int32)), "has 1 outputs, but 2 types"),
+        (lambda: DALIDataset(pipe, (tf.int32,), (None, None)), "2 shapes for 1 types"),
+        (lambda: DALIDataset(pipe, tf.int32, dtypes=tf.int32), "old name"),
+        (lambda: DALIDataset(pipe, tf.int32, batch_size=0), "positive integer"),
+        (lambda: DALIDataset(fed, tf.int32), "nothing feeds"),
+        (lambda: DALIDatasetWithInputs(fed, tf.int32, input_datasets=other), "named 'y'"),
+        (lambda: DALIIterator()(dtypes=[tf.int32]), "give either"),
+    ]:
+        with pytest.raises(ArgumentError, match=message):
+            mistake()
+    with pytest.raises(tf.errors.InvalidArgumentError, match="has the type int32, not int64"):
+        next(iter(DALIDataset(pipe, tf.int64)))
+    with pytest.warns(UserWarning, match="batches have 1 sample and not 2"):
+        assert listed(DALIDataset(counting(4, 2), tf.int32), 1) == [[[[0]]]]
+
+
+def test_the_example_learns(run_example):
+    assert run_example("train_keras.py") > 90
+
+
+def test_the_manuals_code_runs(run_page):
+    assert run_page("tensorflow.md")["small"].shape == (8, 32, 32, 3)
