@@ -57,7 +57,7 @@ def _is_endless(pipeline: Pipeline) -> bool:
     return not may_end and all(isinstance(source, Reader) for source in sources)
 
 
-class DALIDataset(tf.data.Dataset):  # type: ignore[name-defined]
+class DALIDataset(tf.data.Dataset):
     """Gives a tuple of tensors for each batch. Each of its iterators runs the graph from the start.
 
     It only ends if an external source does, so give Keras ``steps_per_epoch``.
