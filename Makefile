@@ -18,8 +18,8 @@ quick: .venv/dev.installed
 test: .venv/dev.installed
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --require-packages
 
-test-jax: .venv/dev,jax.installed
-	$(BIN)/python -m pytest -q --require-packages tests/plugins/test_jax.py
+test-jax: .venv/dev,clu.installed
+	$(BIN)/python -m pytest -q --require-packages tests/plugins/test_jax.py tests/plugins/test_clu.py
 
 # DALI's plug-in, which the tests compare with, is built against the installed TensorFlow.
 test-tensorflow: .venv/dev,tensorflow.installed

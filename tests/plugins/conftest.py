@@ -9,6 +9,7 @@ from support import ROOT
 from support.manual import blocks
 
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 
 
 @pytest.fixture

@@ -17,7 +17,6 @@ from torchdali.plugin.base_iterator import LastBatchPolicy
 from torchdali.plugin.jax import DALIGenericIterator, _arrays, data_iterator
 from torchdali.plugin.jax.fn import jax_function
 
-jax.config.update("jax_num_cpu_devices", 4)
 CPUS = jax.devices("cpu")
 pytestmark = pytest.mark.filterwarnings("ignore:epochs will drift", "ignore:Please set")
 
@@ -124,6 +123,34 @@ def on_the_device(device, monkeypatch):
     return device
 
 
+@pytest.mark.parametrize("spec", [("a",), ("a", "b"), None])
+def test_a_mesh_that_the_program_has_set_changes_nothing(monkeypatch, spec):
+    monkeypatch.setattr(_arrays, "_is_shared", lambda tensor: True)
+    mesh = jax.make_mesh((2, 2), ("a", "b"), devices=CPUS)
+    where = {"sharding": NamedSharding(mesh, PartitionSpec(*spec))} if spec else {"devices": CPUS}
+    make = data_iterator(numbers, ["x"], reader_name="r", **where)
+    with jax.set_mesh(mesh):
+        got = next(make(batch_size=4))["x"]
+    assert described(got) == described(next(make(batch_size=4))["x"])
+
+
+def test_photographs_equal_those_for_torch(on_the_device, photo_folder):
+    def recipe(shard_id=0, num_shards=1):
+        files, labels = fn.readers.file(file_root=photo_folder, random_shuffle=True, name="r")
+        is_gpu = on_the_device == "gpu"
+        images = fn.decoders.image_random_crop(files, device="mixed" if is_gpu else "cpu")
+        return fn.resize(images, size=(24, 24)), labels
+
+    sharding = over(jax.devices(on_the_device)[:1], "a")
+    make = data_iterator(recipe, "xy", reader_name="r", sharding=sharding)
+    iterator = make(batch_size=4, seed=1)
+    pipe = torchdali.pipeline_def(recipe)(batch_size=4, seed=1)
+    for step in [*iterator, *iterator]:
+        assert step["x"].sharding == step["y"].sharding == sharding
+        for got, want in zip(step.values(), pipe.run(), strict=True):
+            assert_equal([*np.array(got)], arrays(want))
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "int64", "uint64", "float16", "f8", "bool"])
 def test_types_are_those_that_jax_gives_the_same_array(on_the_device, dtype):
     values = np.arange(6).reshape(2, 3).astype(dtype)
@@ -143,10 +170,8 @@ def test_integers_never_wrap_around(value):
 
 
 def test_jax_owns_its_copy_and_the_tensor_outlives_the_copying(on_the_device):
-    importer, whole = (
-        _arrays.Importer(),
-        torch.arange(9.0, device=on_the_device.replace("gpu", "cuda")),
-    )
+    importer = _arrays.Importer()
+    whole = torch.arange(9.0, device=on_the_device.replace("gpu", "cuda"))
     tensor = whole[:4]
     kept, copies = weakref.ref(tensor), [importer.array(tensor), importer.array(whole[1:])]
     assert copies[0].unsafe_buffer_pointer() != tensor.data_ptr()
@@ -171,7 +196,7 @@ def test_a_slow_model_sees_every_batch_whole(on_the_device):
     @jax.jit
     def model(step, weights):
         weights = jax.lax.fori_loop(0, 20, lambda _, w: jax.numpy.tanh(w @ w), weights)
-        return weights, jax.tree.map(lambda x: (x.min((-1,)).min(), x.max()), step)
+        return weights, jax.tree.map(lambda x: (x.min(), x.max()), step)
 
     iterator = DALIGenericIterator(build(torchdali, graph, batch_size=1), "xyz")
     weights, seen = jax.numpy.eye(side), []
@@ -219,6 +244,11 @@ def test_mistakes_are_named():
     for function, message in [(lambda x: x[:1], "for 2 samples"), (np.array, "must give JAX")]:
         with pytest.raises(OperatorError, match=f"jax_function failed.*{message}"):
             build(torchdali, lambda _, x, f=function: jax_function(f)(x), np.zeros((2, 3))).run()
+
+
+@pytest.mark.gpu
+def test_the_example_learns_on_a_gpu(run_example):
+    assert jax.default_backend() == "gpu" and run_example("train_jax.py") > 90
 
 
 def test_the_example_learns(run_example):

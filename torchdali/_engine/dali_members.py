@@ -78,7 +78,7 @@ def _array(ours: str) -> _Counter:
 class IteratorMembers:
     """What subclasses of DALI's iterators read, write, call and override. It is mixed in."""
 
-    _first_batch = None
+    _first_batch: Any = None
 
     _size = _plain("size", int)
     _counter = _plain("taken", int)
@@ -96,8 +96,8 @@ class IteratorMembers:
     def _require_no_first_batch(self: Any) -> None:
         if self._first_batch is not None:
             raise RuntimeError(
-                "this iterator holds back a batch in `_first_batch`, which a saved state would "
-                "lose; save after the first step, or give it prepare_first_batch=False"
+                "this iterator holds back a batch that it has peeked at or keeps in "
+                "`_first_batch`, which a saved state would lose; save after the next step"
             )
 
     def __init_subclass__(cls, **keywords: Any) -> None:

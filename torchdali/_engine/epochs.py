@@ -154,6 +154,10 @@ class ReaderEpochs(SizedEpochs):
     def kept(self) -> list[int]:
         if self._policy != LastBatchPolicy.PARTIAL:
             return [self._step] * len(self._shards)
+        return self.unpadded()
+
+    def unpadded(self) -> list[int]:
+        """Of the last step, how many of each pipeline's samples lie within its shard."""
         before = self.taken - self._step
         return [min(max(self.shard_sizes[s] - before, 0), self._step) for s in self.current_shards]
 

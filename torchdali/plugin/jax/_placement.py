@@ -10,6 +10,13 @@ from torchdali._runtime.errors import ArgumentError
 from torchdali.plugin.jax._arrays import jax
 
 
+def of_rows(sharding: Any) -> Any:
+    """How it splits the first axis alone."""
+    if not isinstance(sharding, jax.sharding.NamedSharding):
+        return sharding
+    return jax.sharding.NamedSharding(sharding.mesh, jax.sharding.PartitionSpec(*sharding.spec[:1]))
+
+
 @dataclass
 class Shards:
     """How a batch is split.
@@ -24,9 +31,7 @@ class Shards:
 
     @classmethod
     def of_sharding(cls, sharding: Any) -> "Shards":
-        if isinstance(sharding, jax.sharding.NamedSharding):  # Only its first axis counts.
-            first = jax.sharding.PartitionSpec(*sharding.spec[:1])
-            sharding = jax.sharding.NamedSharding(sharding.mesh, first)
+        sharding = of_rows(sharding)
         rows = len(sharding.device_set)
         (size,) = sharding.shard_shape((rows,))
         local: dict[int, list[Any]] = {}

@@ -12,7 +12,7 @@ from torchdali._runtime.batch import Batch
 from torchdali._runtime.concurrency.threads import available_cores
 from torchdali._runtime.errors import ArgumentError
 from torchdali.plugin.base_iterator import _DaliBaseIterator
-from torchdali.plugin.jax._arrays import Importer
+from torchdali.plugin.jax._arrays import Importer, jax
 from torchdali.plugin.jax._placement import Shards, stack
 
 __all__ = ["DALIGenericIterator", "data_iterator"]
@@ -61,7 +61,8 @@ class DALIGenericIterator(_DaliBaseIterator):
         # The last step's copies were queued before the model's work on it, so the GPU stays busy.
         self._importer.release()
         columns = zip(*(batches for batches, _ in self._next_step()), strict=True)
-        return {n: self._array(n, c) for n, c in zip(self.output_map, columns, strict=True)}
+        with jax.set_mesh(None):  # Under the program's mesh, JAX refuses work on a single device.
+            return {n: self._array(n, c) for n, c in zip(self.output_map, columns, strict=True)}
 
     def _array(self, name: str, batches: Sequence[Batch]) -> Any:
         try:
@@ -91,6 +92,8 @@ def data_iterator(
     sharding: Any = None,
     devices: Sequence[Any] | None = None,
     pmap_compatible: bool | None = None,
+    *,
+    iterator_type: type[DALIGenericIterator] = DALIGenericIterator,
 ) -> Any:
     """Turn a function that returns graph nodes into one that returns a ``DALIGenericIterator``.
 
@@ -117,7 +120,7 @@ def data_iterator(
                     raise ArgumentError(f"{len(checkpoints)} checkpoints, {len(each)} pipelines")
                 each = [own | {"checkpoint": c} for own, c in zip(each, checkpoints, strict=True)]
             pipes = [_pipeline(function, args, own) for own in each]
-            iterator = DALIGenericIterator(
+            iterator = iterator_type(
                 pipes, output_map, size, reader_name, *ending, sharding, has_axis
             )
             iterator._shards = shards
