@@ -71,7 +71,6 @@ def test_what_is_lacking_says_so():
     torchdali.alias_nvidia_dali()
     for statement, error in [
         ("import nvidia.dali.plugin.triton", ModuleNotFoundError),
-        ("import nvidia.dali.experimental.dynamic", ModuleNotFoundError),
         ("from nvidia.dali.plugin import paddle", ImportError),
         ("from nvidia.dali.backend import OpSpec", ImportError),
         ("from nvidia.dali import fn; fn.optical_flow", AttributeError),

@@ -12,7 +12,7 @@ import torchdali
 PACKAGE = Path(inspect.getfile(torchdali)).parent
 LAYERS = [
     *("_alias", "_runtime", "_kernels", "_graph", "_storage", "_image", "_ops", "_data"),
-    *("_showing", "_engine", "_torch", "public", "_cli", "__main__"),
+    *("_showing", "_engine", "_dynamic", "_torch", "public", "_cli", "__main__"),
 ]
 MOST_ENTRIES = 20
 

@@ -5,6 +5,8 @@ import threading
 from concurrent.futures import Future
 from typing import Any
 
+import torch
+
 from torchdali._engine import pending
 from torchdali._engine.program import Slot, Step, slot_of
 from torchdali._engine.shortcuts.refusals import Refusals
@@ -81,6 +83,14 @@ class Executor(Shared):
         future = self._lanes.submit(self._run_in_order, work, batches)
         self._passed = work.passed  # Only now is it sure that they will be set.
         return future
+
+    def run_here(self, work: Work) -> Outcome:
+        """Run one batch on this thread. It is finished on return, on any stream."""
+        if (device := self._workspace.device).type != "cuda":
+            return self._run_alone(work, 1)[0]
+        # These give the thread its own device and stream back.
+        with torch.cuda.device(device), torch.cuda.stream(torch.cuda.current_stream(device)):
+            return self._run_alone(work, 1)[0]
 
     def plan(self, work: Work, waves: int) -> Future[Plan | None]:
         """Do all of ``work`` but the computing of deferred outputs, for several waves at once."""
@@ -291,6 +301,8 @@ def run_node(
         node.location,
         batch_length=work.batch_length if 0 < work.batch_length < work.size else None,
     )
+    if node in work.seeds:
+        call.key, call.batch_seeds = (work.seeds[node][0], 0), work.seeds[node]
     if node.branch is not None:
         rows = values[slot_of(node.branch.rows)]
         call.batch_size = 0 if rows is None else len(rows)

@@ -83,6 +83,7 @@ class Work:
             and how many ``skips`` there were by then.
         unread: the places whose stand-ins came too late to be read. In the plan they hold a
             neighbour, so their waves must run on their own.
+        seeds: for a node that draws anew for each batch, whatever its position, the seed of each.
     """
 
     program: Program
@@ -98,6 +99,7 @@ class Work:
     loaded: dict[Node, tuple[list[Batch], int]] | None = None
     replans: int = 0
     unread: frozenset[int] = frozenset()
+    seeds: dict[Node, list[int]] = field(default_factory=dict)
 
     def part(self, index: int, count: int) -> Work:
         size = self.size // count
@@ -113,6 +115,10 @@ class Work:
             predecessors={},
             loaded=None,
             unread=frozenset(),
+            seeds={
+                node: seeds[index * len(seeds) // count : (index + 1) * len(seeds) // count]
+                for node, seeds in self.seeds.items()
+            },
         )
 
     def is_planned(self, wave: int, waves: int) -> bool:

@@ -41,6 +41,7 @@ class Call:
         rows: in a branch of a conditional, the places of its samples in the whole batch.
         batch_length: set if the samples are those of several batches of that length. If the
             call then fails, each of them runs alone.
+        batch_seeds: set if each of those batches has a seed of its own, in place of ``key``.
     """
 
     operator: Schema
@@ -53,6 +54,7 @@ class Call:
     sources: StringTable | None = None
     rows: np.ndarray | None = None
     batch_length: int | None = None
+    batch_seeds: Sequence[int] = ()
 
     @property
     def is_eager(self) -> bool:
@@ -91,6 +93,11 @@ class Call:
 
     def uniform(self, count: int) -> np.ndarray:
         """``count`` numbers in [0, 1) for each sample, the same however samples are batched."""
+        if self.batch_seeds:
+            shape = self.batch_size // len(self.batch_seeds), count
+            return np.concatenate(
+                [np.random.default_rng(s).random(shape) for s in self.batch_seeds]
+            )
         seed, position = self.key
         stream = np.random.PCG64(_seed_sequence(seed)).advance(position * count)
         if self.rows is None:

@@ -70,6 +70,13 @@ class Chunk:
     spares: int = 0
     keys: np.ndarray | None = None
 
+    @classmethod
+    def of(cls, batch: Batch) -> "Chunk":
+        """Samples that are in memory already."""
+        return cls(
+            len(batch), lambda call: [batch.to(call.device)], lambda rows: cls.of(batch.take(rows))
+        )
+
 
 class Feed(ABC):
     """A source in one pipeline. It is only asked for samples on the thread that runs that."""

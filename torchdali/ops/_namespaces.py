@@ -68,6 +68,12 @@ def _module(name: str) -> ModuleType:
     return module
 
 
+def export(path: str, make: Callable[[str, str], Any]) -> None:
+    """Add a member to a module. ``make`` is given the names of both."""
+    module, _, name = path.rpartition(".")
+    setattr(_module(module), name, make(module, name))
+
+
 def export_classes(package: str) -> None:
     for path, operator in public_operators().items():
         module, _, name = f"{package}.{path}".rpartition(".")
@@ -76,5 +82,4 @@ def export_classes(package: str) -> None:
 
 def export_functions(package: str) -> None:
     for path, operator in public_operators().items():
-        module, _, name = f"{package}.{function_path(path)}".rpartition(".")
-        setattr(_module(module), name, _as_function(operator, module, name))
+        export(f"{package}.{function_path(path)}", functools.partial(_as_function, operator))

@@ -1,0 +1,120 @@
+"""Epochs, checkpoints and torchdata's nodes."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from tfrecord import TFRecordWriter
+
+import torchdali.experimental.dynamic as ndd
+from torchdali import ArgumentError, tfrecord
+
+
+@pytest.fixture(scope="module")
+def files(photo_folder):
+    return [*map(str, sorted(photo_folder.glob("*/*"))[:10])]
+
+
+def labels_of(steps):
+    return [labels.torch().flatten().tolist() for _, labels in steps]
+
+
+@pytest.mark.parametrize("batch_size", [None, 2, 4])
+@pytest.mark.parametrize("shards", [{}, {"num_shards": 3, "shard_id": 1}])
+@pytest.mark.parametrize("option", [None, "pad_last_batch", "stick_to_shard"])
+def test_epochs_are_those_of_dali(theirs, files, batch_size, shards, option):
+    def epochs(m):
+        reader = m.readers.File(files=files, **shards, **({option: True} if option else {}))
+        labels = [labels_of(reader.next_epoch(batch_size)) for _ in range(4)]
+        return labels, reader.get_metadata(batch_size)
+
+    assert epochs(ndd) == epochs(theirs)
+
+
+def test_readers_without_a_seed_shuffle_alike(files):
+    one, other = (ndd.readers.File(files=files, random_shuffle=True) for _ in range(2))
+    assert labels_of(one.next_epoch(10)) == labels_of(other.next_epoch(10)) != [[*range(10)]]
+    with pytest.raises(ArgumentError, match="batch size is 10"):
+        one(batch_size=3)
+
+
+def test_tfrecords_come_as_dicts_and_arrays_as_tuples(tmp_path):
+    writer = TFRecordWriter(str(tmp_path / "data"))
+    for number in range(3):
+        writer.write({"label": (number, "int")})
+        np.save(tmp_path / f"{number}.npy", np.full((2, 2), number))
+    writer.close()
+    features = {"label": tfrecord.FixedLenFeature([], tfrecord.int64, -1)}
+    (step,) = ndd.readers.TFRecord(path=tmp_path / "data", features=features).next_epoch(3)
+    assert step["label"].torch().tolist() == [0, 1, 2]
+    ((arrays,),) = ndd.readers.Numpy(file_root=tmp_path).next_epoch(3)
+    assert arrays.slice[0, 1].torch().tolist() == [0, 1, 2]
+
+
+def test_a_checkpoint_resumes_the_reader_and_the_generator(files, tmp_path):
+    def run(checkpoint, seed):
+        reader = ndd.readers.File(files=files, random_shuffle=True, seed=seed)
+        checkpoint.register(reader, "reader")
+        checkpoint.register(rng := ndd.random.RNG(seed))
+        while True:
+            for _, labels in reader.next_epoch(3):
+                yield (labels + ndd.random.uniform(rng=rng)).torch().tolist()
+
+    pattern, saved = tmp_path / "run[{seq:02d}].json", ndd.checkpoint.Checkpoint()
+    first = run(saved, 1)
+    for _ in range(6):
+        next(first)
+        saved.collect()
+        path = saved.save(pattern)
+    loaded = ndd.checkpoint.Checkpoint()
+    assert loaded.load(pattern) == path == str(tmp_path / "run[05].json")
+    assert [*itertools.islice(run(loaded, 2), 8)] == [*itertools.islice(first, 8)]
+    with pytest.raises(KeyError, match="'other'"):
+        loaded.register(ndd.random.RNG(), "other")
+    (tmp_path / "run[06].json").write_text(saved.serialize()[:-9])
+    with pytest.raises(ArgumentError, match=r"06\].json: this is not a whole checkpoint"):
+        loaded.load(pattern)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"shard_id": 1}, "another shard"),
+        ({"num_shards": 3}, "num_shards=2"),
+        ({"random_shuffle": True}, "shuffle=False"),
+        ({"labels": [0] * 10}, "another data set"),
+    ],
+)
+def test_a_state_only_fits_the_same_reader(files, change, message):
+    reader = ndd.readers.File(files=files, num_shards=2)
+    reader()
+    other = ndd.readers.File(**{"files": files, "num_shards": 2} | change)
+    other.set_state(reader.get_state())
+    with pytest.raises(ArgumentError, match=message):
+        other()
+
+
+def test_nodes_load_epochs_on_a_thread_and_resume(device, files, taken):
+    nodes = pytest.importorskip("torchdata.nodes")
+
+    def loader(m, where):
+        def shrink(encoded):
+            return m.crop(m.decoders.image(encoded, device=where), crop=(8, 8))
+
+        reader = m.pytorch.nodes.Reader(m.readers.File, batch_size=3, files=files)
+        tensors = m.pytorch.nodes.ToTorch(m.pytorch.nodes.DictMapper(reader, shrink))
+        return nodes.Loader(nodes.Prefetcher(tensors, 2))
+
+    ours = loader(ndd, device)
+    got = [*ours, *ours]
+    assert taken["step.foreseen"] == 3 * 5
+    assert {tensor.is_cuda for step in got for tensor in step} == {device == "gpu"}
+    if device == "cpu":
+        theirs = loader(pytest.importorskip("nvidia.dali.experimental.dynamic"), device)
+        torch.testing.assert_close(got, [*theirs, *theirs], rtol=0, atol=0)
+    running, resumed = iter(ours), loader(ndd, device)
+    next(running)
+    resumed.load_state_dict(ours.state_dict())
+    rest = [next(running) for _ in range(3)]
+    torch.testing.assert_close([*resumed], rest, rtol=0, atol=0)

@@ -1,0 +1,1 @@
+"""DALI's dynamic mode: operators that are called like functions, without a pipeline."""

@@ -1,0 +1,1 @@
+"""What DALI calls experimental: dynamic mode, and its versions of torchvision's transforms."""
