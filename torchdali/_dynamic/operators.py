@@ -1,24 +1,22 @@
 """The operators as functions on tensors and batches."""
 
 import inspect
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
 from torchdali._dynamic import dtypes
-from torchdali._dynamic.devices import Device, DeviceLike, as_device
-from torchdali._dynamic.lazy.expression import Data, Recording, Value
+from torchdali._dynamic.devices import DeviceLike, as_device
+from torchdali._dynamic.lazy.expression import Recording
 from torchdali._dynamic.rng import RNG, get_default_rng
-from torchdali._dynamic.tensors import Batch, Operand, Tensor, apply, as_operand, wrap
+from torchdali._dynamic.tensors import Batch, Operand, Tensor, apply, as_operand
 from torchdali._engine.settings import require_count
 from torchdali._graph.arguments import Field, describe
 from torchdali._graph.node import DataNode
 from torchdali._graph.operator import Operator
 from torchdali._graph.registry import OPERATORS
-from torchdali._runtime.batch import ragged_batch
 from torchdali._runtime.enums import DALIDataType
 
 # Files may change at any time, so these cannot wait until a result is needed.
@@ -128,24 +126,3 @@ def as_function(
     function.__module__, function.__doc__ = module, kind.__doc__
     function.__signature__ = signature.replace(parameters=kept + added)  # type: ignore[attr-defined]
     return function
-
-
-def _encoded(paths: Sequence[Any], size: int | None) -> Operand:
-    names = [*map(os.fsencode, paths)]
-    letters = np.frombuffer(bytearray().join(names), np.uint8)
-    batch = ragged_batch(letters, np.array([*map(len, names)], np.int64))
-    return wrap(Value(Data(batch), size, Device.CPU))
-
-
-def imread(filepaths: Any, /, *, device: DeviceLike = "cpu", **arguments: Any) -> Any:
-    """Read and decode one image, or a batch of them. It takes the arguments of ``decoders.image``.
-
-    Args:
-        filepaths: a path, a list of paths, or their bytes as a tensor or a batch.
-    """
-    if isinstance(filepaths, str | os.PathLike):
-        filepaths = _encoded([filepaths], None)
-    elif isinstance(filepaths, list | tuple):
-        filepaths = _encoded(filepaths, len(filepaths))
-    contents = call(OPERATORS["io.file.Read"], filepaths)
-    return call(OPERATORS["decoders.Image"], contents, device=device, **arguments)

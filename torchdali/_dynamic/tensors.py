@@ -10,33 +10,20 @@ from typing import Any, NoReturn, Self, SupportsIndex
 import numpy as np
 import torch as pytorch
 
-from torchdali._dynamic import conversion, dtypes, streams
+from torchdali._dynamic import conversion, dtypes, streams, syntax
 from torchdali._dynamic.devices import Device, DeviceLike, as_device, torch_device
 from torchdali._dynamic.lazy import evaluation
 from torchdali._dynamic.lazy.expression import Data, Recording, Value
+from torchdali._dynamic.syntax import Arithmetic
 from torchdali._engine.executor import hand_over
-from torchdali._graph.constants import ScalarConstant
-from torchdali._graph.node import DataNode, record_arithmetic
+from torchdali._graph.node import DataNode
 from torchdali._runtime import batch as stored
-from torchdali._runtime.dtypes import convert, to_dali_type
+from torchdali._runtime.dtypes import convert
 from torchdali._runtime.errors import ArgumentError
 from torchdali._runtime.tensors import TensorList, as_batch
 
 
-def _binary(symbol: str, is_reflected: bool = False) -> Callable[..., Any]:
-    def method(self: Operand, other: Any) -> Any:
-        if other is None or isinstance(other, str):
-            return NotImplemented
-        return arithmetic(symbol, *((other, self) if is_reflected else (self, other)))
-
-    return method
-
-
-def _unary(symbol: str) -> Callable[..., Any]:
-    return lambda self: arithmetic(symbol, self)
-
-
-class Operand:
+class Operand(Arithmetic):
     """What tensors and batches have in common. Only ``device`` is known without their data."""
 
     _value: Value
@@ -119,25 +106,8 @@ class Operand:
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (self._read().packed(), self._value.size, self.device)
 
-    __add__, __radd__ = _binary("+"), _binary("+", True)
-    __sub__, __rsub__ = _binary("-"), _binary("-", True)
-    __mul__, __rmul__ = _binary("*"), _binary("*", True)
-    __truediv__, __rtruediv__ = _binary("/"), _binary("/", True)
-    __floordiv__, __rfloordiv__ = _binary("//"), _binary("//", True)
-    __mod__, __rmod__ = _binary("%"), _binary("%", True)
-    __pow__, __rpow__ = _binary("**"), _binary("**", True)
-    __and__, __rand__ = _binary("&"), _binary("&", True)
-    __or__, __ror__ = _binary("|"), _binary("|", True)
-    __xor__, __rxor__ = _binary("^"), _binary("^", True)
-    __lshift__, __rlshift__ = _binary("<<"), _binary("<<", True)
-    __rshift__, __rrshift__ = _binary(">>"), _binary(">>", True)
-    __lt__, __le__, __gt__, __ge__ = _binary("<"), _binary("<="), _binary(">"), _binary(">=")
-    __eq__, __ne__ = _binary("=="), _binary("!=")
-    __neg__, __invert__, __abs__ = _unary("neg"), _unary("~"), _unary("abs")
-    __hash__ = object.__hash__
-
-    def __pos__(self) -> Self:
-        return self
+    def _arithmetic(self, symbol: str, *terms: Any) -> Any:
+        return arithmetic(symbol, *terms)
 
 
 def _restored(batch: stored.Batch, size: int | None, device: Device) -> Operand:
@@ -430,49 +400,10 @@ def apply(
 
 def arithmetic(symbol: str, *given: Any) -> Any:
     """One of Python's operators, or a function of ``math``."""
-    terms = [*map(_term, given)]
-    if not any(isinstance(term, Operand) for term in terms):
-        terms[0] = Tensor(terms[0])
-    constants = [None if isinstance(term, Operand) else term for term in terms]
-
-    def record(*nodes: DataNode) -> DataNode:
-        remaining = iter(nodes)
-        return record_arithmetic(symbol, *(next(remaining) if c is None else c for c in constants))
-
-    operands = [term for term in terms if isinstance(term, Operand)]
-    return apply(Recording((symbol, repr(constants)), record), operands)
-
-
-def _term(value: Any) -> Operand | ScalarConstant:
-    if isinstance(value, np.generic):
-        return ScalarConstant(value.item(), to_dali_type(value.dtype))
-    if isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**31):
-        return ScalarConstant(value)
-    return value if isinstance(value, ScalarConstant) else as_operand(value)
+    recording, data = syntax.arithmetic(symbol, given)
+    return apply(recording, [*map(as_operand, data)])
 
 
 def _subscript(data: Operand, entries: tuple[Any, ...]) -> Any:
-    operands = [data]
-
-    def placed(index: Any) -> Any:
-        """An operand is replaced by a list that holds its place."""
-        if isinstance(index, slice):
-            return slice(placed(index.start), placed(index.stop), placed(index.step))
-        if isinstance(index, Operand | np.ndarray | pytorch.Tensor):
-            operands.append(as_operand(index))
-            return [len(operands) - 1]
-        if isinstance(index, list):
-            raise TypeError(f"a subscript takes integers and ranges, but got {index!r:.80}")
-        return index
-
-    def filled(index: Any, nodes: Sequence[DataNode]) -> Any:
-        if isinstance(index, slice):
-            return slice(*(filled(end, nodes) for end in (index.start, index.stop, index.step)))
-        return nodes[index[0]] if isinstance(index, list) else index
-
-    places = [*map(placed, entries)]
-
-    def record(*nodes: DataNode) -> DataNode:
-        return nodes[0][tuple(filled(place, nodes) for place in places)]
-
-    return apply(Recording(("[]", repr(places)), record), operands)
+    recording, indices = syntax.subscript(entries)
+    return apply(recording, [data, *map(as_operand, indices)])

@@ -11,7 +11,7 @@ from torchdali._dynamic.devices import Device, DeviceLike, device
 from torchdali._dynamic.dtypes import TYPES as _TYPES
 from torchdali._dynamic.dtypes import DType, dtype, type_id
 from torchdali._dynamic.external import ExternalSource
-from torchdali._dynamic.operators import imread
+from torchdali._dynamic.imread import imread
 from torchdali._dynamic.settings import EvalMode, get_num_threads, set_num_threads
 from torchdali._dynamic.streams import (
     Stream,
