@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
@@ -33,6 +34,7 @@ class Case:
     model: str | None = None
     half: bool = True
     epoch: int = 0
+    mode: str = "pipeline"
 
 
 def jitter_and_blur(fn: Any, images: Any) -> Any:
@@ -100,6 +102,64 @@ def pipeline_steps(case: Case) -> Iterator[Step]:
     while True:
         for (step,) in iterator:
             yield step["images"], step["labels"]
+
+
+def dynamic_steps(case: Case) -> Iterator[Step]:
+    """The training recipe. DALI can only capture calls whose arguments are plain constants."""
+    ndd = importlib.import_module(f"{PACKAGES[case.library]}.experimental.dynamic")
+    ndd.set_num_threads(case.threads)
+    device, dtype = ("gpu", ndd.float16) if case.gpu else ("cpu", ndd.float32)
+    constants = device, dtype, case.hw_decoder_load, case.batch_size, tuple(MEAN), tuple(STD)
+    device, dtype, load, size, mean, std = map(ndd.capture.invariant, constants)
+    reader, rng = ndd.readers.File(file_root=case.data, random_shuffle=True), ndd.random.RNG(1)
+    while True:
+        for files, labels in reader.next_epoch(case.batch_size, capture=case.mode == "captured"):
+            images = ndd.decoders.image_random_crop(
+                files, device=device, hw_decoder_load=load, rng=rng
+            )
+            images = ndd.resize(images, size=[224, 224])
+            mirror = ndd.random.coin_flip(batch_size=size, rng=rng)
+            images = ndd.crop_mirror_normalize(
+                images, mirror=mirror, mean=mean, std=std, dtype=dtype
+            )
+            yield images.torch(), labels.torch()
+
+
+def path_bytes(path: str) -> np.ndarray:
+    return np.frombuffer(path.encode(), np.uint8)
+
+
+def proxy_steps(case: Case) -> Iterator[Step]:
+    """The training recipe as an ImageFolder's transform, in one endless epoch."""
+    from torchvision.datasets import ImageFolder
+
+    library = importlib.import_module(PACKAGES[case.library])
+    proxy = importlib.import_module(f"{library.__name__}.plugin.pytorch.experimental.proxy")
+    fn, types = library.fn, library.types
+    device_id = 0 if case.gpu else None
+    pipe = library.Pipeline(
+        case.batch_size, case.threads, device_id, 1, prefetch_queue_depth=case.prefetch
+    )
+    with pipe:
+        files = fn.io.file.read(fn.external_source(name="paths", no_copy=True))
+        images = fn.decoders.image_random_crop(
+            files, device="mixed" if case.gpu else "cpu", hw_decoder_load=case.hw_decoder_load
+        )
+        images = fn.crop_mirror_normalize(
+            fn.resize(images, size=[224, 224]),
+            mirror=fn.random.coin_flip(),
+            mean=MEAN,
+            std=STD,
+            dtype=types.FLOAT16 if case.gpu else types.FLOAT,
+        )
+        pipe.set_outputs(images)
+    with proxy.DALIServer(pipe) as server:
+        dataset = ImageFolder(case.data, server.proxy, loader=path_bytes)
+        sampler = torch.utils.data.RandomSampler(dataset, replacement=True, num_samples=10**9)
+        workers = max(case.threads // 4, 1)  # They only handle paths.
+        yield from proxy.DataLoader(
+            server, dataset, case.batch_size, sampler=sampler, num_workers=workers
+        )
 
 
 def pillow_steps(case: Case) -> Iterator[Step]:
@@ -184,4 +244,5 @@ def no_loader_steps(case: Case) -> Iterator[Step]:
 def steps(case: Case) -> Iterator[Step]:
     special = {"pillow": pillow_steps, "none": no_loader_steps}
     special |= dict.fromkeys(["torch-loader", "torchdali-loader"], dataloader_steps)
-    return special.get(case.library, pipeline_steps)(case)
+    modes = {"dynamic": dynamic_steps, "captured": dynamic_steps, "proxy": proxy_steps}
+    return special.get(case.library, modes.get(case.mode, pipeline_steps))(case)

@@ -212,7 +212,7 @@ def test_modes_and_contexts_decide_when_a_fault_shows():
         kept = faulty()
     assert ndd.EvalMode.current() is ndd.EvalMode.eager
     assert ndd.EvalContext.current() is ndd.EvalContext.default()
-    with pytest.raises(OperatorError, match="return ndd.crop"):
+    with pytest.raises(OperatorError, match=r"return ndd\.crop"):
         kept.evaluate()
 
 

@@ -34,7 +34,8 @@ def plain(result):
 EXPRESSIONS = """
 m.tensor(1), m.tensor(1.5), m.tensor(True), m.tensor(2**31), m.tensor([]), m.tensor([[1], [2]])
 m.tensor(np.zeros(1)), m.tensor(np.int64(2)), m.tensor(torch.ones(2, dtype=torch.int16))
-m.tensor(np.array([1.7, 300, -1.5]), dtype=m.uint8), m.tensor([0.1], m.float64), m.tensor([1.7], m.int8)
+m.tensor(np.array([1.7, 300, -1.5]), dtype=m.uint8)
+m.tensor([0.1], m.float64), m.tensor([1.7], m.int8)
 m.tensor(b, pad=True), m.as_tensor(m.batch([[1], [2]])), m.as_tensor(t, layout="CHW"), t
 m.batch([1, 2]), m.batch([[1.5], [2, 3]]), m.batch(np.zeros((2, 1))), m.batch(b, m.float32)
 m.Batch.broadcast([1, 2], 3), m.as_batch([t, t]), m.batch([], m.int32).batch_size

@@ -194,6 +194,15 @@ class PipelineSource(WorkSource[Place]):
         finally:
             self.deliver(self._places(1)[0])
 
+    def reserve(self, positions: int, samples: int) -> Progress:
+        """Set these aside for work that is made elsewhere. Returns where they start."""
+        at = self._scheduled
+        self._scheduled = at._replace(
+            position=at.position + positions, samples=at.samples + samples
+        )
+        self.deliver(self._places(1)[0])
+        return at
+
     def start_epoch(self) -> None:
         self._scheduled = self._scheduled._replace(epoch=self._scheduled.epoch + 1, iteration=0)
         self._last.progress = self._scheduled

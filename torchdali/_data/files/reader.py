@@ -1,5 +1,6 @@
 """Reading whole files."""
 
+import itertools
 import os
 
 import numpy as np
@@ -107,6 +108,7 @@ class Read(Operator, path="io.file.Read"):
             raise TypeError(
                 "a path is a 1-D array of bytes, such as np.frombuffer(path.encode(), np.uint8)"
             )
+        letters, ends = filepaths.elements().tobytes(), filepaths.sizes.cumsum().tolist()
         # Paths that were padded to one length end in zeros.
-        paths = (path.numpy().tobytes().rstrip(b"\0") for path in filepaths.samples())
+        paths = (letters[start:end].rstrip(b"\0") for start, end in itertools.pairwise([0, *ends]))
         return WholeFiles("", StringTable.of(paths)).read(slice(None), call.workspace)

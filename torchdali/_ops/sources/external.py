@@ -227,6 +227,11 @@ class FedInput(_Intake):
     def put(self, data: Any, layout: str | None, stream: Any) -> None:
         self._queue.put(self._take([data], layout, stream))
 
+    def checked(self, batch: Batch) -> Batch:
+        """For a batch that is ours already, and that does not pass through the queue."""
+        self._check(batch := as_batch(batch, self._declared("layout", 0)), 0)
+        return batch
+
     def is_ready(self, urgent: bool) -> bool:
         can_wait = self._operator.blocking or self._last is not None
         return not self._queue.empty() or (urgent and can_wait)

@@ -1,0 +1,144 @@
+"""What a dataset and its workers hold in place of a pipeline's outputs."""
+
+from __future__ import annotations
+
+import operator
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data._utils.collate import default_collate_fn_map
+
+from torchdali._runtime.batch import Batch
+from torchdali._runtime.interop import as_tensor
+from torchdali._runtime.tensors import as_batch
+
+# Up to here a worker's pipe is quicker than shared memory.
+_MOST_PIPED_BYTES = 64 << 10
+
+
+class Proxy:
+    """Takes one sample for each input of a pipeline, and gives a reference for each output."""
+
+    def __init__(self, names: Sequence[str], num_outputs: int) -> None:
+        self._names, self._num_outputs = tuple(names), num_outputs
+        self.server = uuid.uuid4().int
+
+    def __call__(self, /, *positional: Any, **named: Any) -> Any:
+        names = self._names
+        if len(positional) == len(names) == 1 and not named:
+            call = _Call(self.server, [*positional])
+        elif not positional and named.keys() == {*names}:
+            call = _Call(self.server, [named[name] for name in names])
+        else:
+            raise TypeError(
+                f"the proxy takes the inputs {[*names]}, by name if there are several, but got "
+                f"{len(positional)} without a name and {[*named]}"
+            )
+        if self._num_outputs == 1:
+            return SampleReference(call, 0)
+        return tuple(SampleReference(call, output) for output in range(self._num_outputs))
+
+
+@dataclass(eq=False, slots=True)
+class _Call:
+    server: int
+    inputs: list[Any]
+    collation: _Collation | None = None
+
+
+@dataclass(eq=False, slots=True)
+class SampleReference:
+    """One output for one sample. torch's ``default_collate`` makes a batch of these."""
+
+    call: _Call = field(repr=False)
+    output: int
+
+
+@dataclass(eq=False, slots=True)
+class Request:
+    """One run of a pipeline.
+
+    Attributes:
+        outputs: set once it has run, so that all references to it get the same random draws.
+    """
+
+    server: int
+    inputs: list[Batch]
+    outputs: list[Batch] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _received, (self.server, [*map(_for_sending, self.inputs)])
+
+
+def _for_sending(batch: Batch) -> tuple[Any, ...]:
+    is_piped = batch.data.is_cpu and batch.nbytes <= _MOST_PIPED_BYTES
+    return batch.data.numpy() if is_piped else batch.data, batch.shapes, batch.layout
+
+
+def _received(server: int, inputs: list[tuple[Any, ...]]) -> Request:
+    return Request(server, [Batch(as_tensor(data), *form) for data, *form in inputs])
+
+
+@dataclass(eq=False, slots=True)
+class BatchReference:
+    """One output for a batch. ``DALIServer.produce_data`` replaces it with a tensor."""
+
+    request: Request = field(repr=False)
+    output: int
+
+
+@dataclass(eq=False, slots=True)
+class _Collation:
+    """The samples that a request was made of, and the outputs that have been collated."""
+
+    samples: list[list[Any]]
+    request: Request
+    outputs: set[int]
+
+    def has(self, samples: list[list[Any]]) -> bool:
+        return len(samples) == len(self.samples) and all(map(operator.is_, samples, self.samples))
+
+
+def _joined(samples: Sequence[Any]) -> Batch:
+    first = samples[0]
+    if type(first) is np.ndarray and all(
+        type(one) is np.ndarray and one.dtype == first.dtype and one.ndim == first.ndim
+        for one in samples
+    ):  # This saves a torch call for each sample.
+        shapes = np.array([one.shape for one in samples], np.int64)
+        return Batch(as_tensor(np.concatenate(samples, axis=None)), shapes)
+    batch = as_batch(samples)
+    if batch.data.is_cuda:  # The pipeline has streams of its own.
+        torch.cuda.current_stream(batch.device).synchronize()
+    return batch
+
+
+def _collate(references: Sequence[Any], *, collate_fn_map: Any = None) -> BatchReference:
+    first, output = references[0].call, references[0].output
+    for other in references:
+        is_reference = isinstance(other, SampleReference)
+        if not is_reference or other.output != output or other.call.server != first.server:
+            raise ValueError("the samples of a batch must all be the same output of one proxy")
+    samples, known = [reference.call.inputs for reference in references], first.collation
+    if known is not None and output not in known.outputs and not known.has(samples):
+        raise ValueError("all outputs of a proxy must be collated from the same samples, in order")
+    # A dataset may keep its samples, and give them again in the next epoch.
+    if (
+        known is None
+        or not known.has(samples)
+        or (known.request.outputs and output in known.outputs)
+    ):
+        inputs = [_joined(column) for column in zip(*samples, strict=True)]
+        known = _Collation(samples, Request(first.server, inputs), set())
+        for reference in references:
+            reference.call.collation = known
+    known.outputs.add(output)
+    return BatchReference(known.request, output)
+
+
+# This is the table that torch documents for new types. No other type is affected.
+default_collate_fn_map[SampleReference] = _collate

@@ -1,0 +1,1 @@
+"""The place of the functions, as in torchvision."""

@@ -1,0 +1,1 @@
+"""What DALI's PyTorch plug-in calls experimental."""
