@@ -21,7 +21,9 @@ _MODULES = """
 torchdali torchdali.plugin.pytorch torchdali.plugin.pytorch.torch_utils torchdali.plugin.lightning
 torchdali.data_node torchdali.pipeline torchdali.tensors torchdali.types torchdali.math
 torchdali.tfrecord torchdali.pickling torchdali.backend torchdali.auto_aug.core
-torchdali.auto_aug.augmentations
+torchdali.auto_aug.augmentations torchdali.plugin.pytorch.experimental.proxy
+torchdali.plugin.pytorch.loader_evaluator torchdali.experimental.dynamic
+torchdali.experimental.dynamic.random torchdali.experimental.dynamic.checkpoint
 torchdali.auto_aug.auto_augment torchdali.auto_aug.rand_augment torchdali.auto_aug.trivial_augment
 """
 

@@ -15,6 +15,7 @@ from support.images import picture
 import torchdali.experimental.dynamic as ndd
 from torchdali import OperatorError
 from torchdali._dynamic.lazy import evaluation
+from torchdali._engine.executor import Executor
 from torchdali._ops.image import decode
 
 
@@ -238,6 +239,18 @@ def test_forked_workers_draw_their_own_numbers():
 
     with ThreadPoolExecutor(1) as thread:  # Its generator has never been seeded.
         assert len(thread.submit(lambda: {*in_children()}).result()) == 2
+
+
+@pytest.mark.gpu
+def test_a_loop_on_a_gpu_is_planned_in_groups(photo_folder, monkeypatch):
+    def body(number, files, labels, rng):
+        return recipe(files, "gpu", rng), labels
+
+    sizes, plan = [], Executor.plan
+    monkeypatch.setattr(Executor, "plan", lambda *a: sizes.append(a[1].size) or plan(*a))
+    got = steps(photo_folder, body, epochs=20, batch_size=32)
+    assert max(sizes) >= 1024
+    assert_as_one_by_one(got, photo_folder, body, epochs=20, batch_size=32)
 
 
 @pytest.mark.gpu

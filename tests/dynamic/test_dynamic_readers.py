@@ -32,6 +32,14 @@ def test_epochs_are_those_of_dali(theirs, files, batch_size, shards, option):
     assert epochs(ndd) == epochs(theirs)
 
 
+def test_max_batch_size_is_for_epochs_only(theirs, files):
+    def labels(m):
+        one, other = (m.readers.File(files=files, max_batch_size=4) for _ in range(2))
+        return labels_of([one(), *other.next_epoch()])
+
+    assert labels(ndd) == labels(theirs)
+
+
 def test_readers_without_a_seed_shuffle_alike(files):
     one, other = (ndd.readers.File(files=files, random_shuffle=True) for _ in range(2))
     assert labels_of(one.next_epoch(10)) == labels_of(other.next_epoch(10)) != [[*range(10)]]

@@ -95,7 +95,7 @@ def test_batches_are_those_of_dali(dali, photo_folder):
 @pytest.mark.parametrize(("workers", "read"), [(0, path_bytes), (2, path_bytes), (2, file_bytes)])
 def test_groups_give_what_a_fed_pipeline_gives(device, workers, read, photo_folder, monkeypatch):
     use_groups(monkeypatch, wave=4, group=8)
-    monkeypatch.setattr("torchdali._torch.proxy.references._MOST_PIPED_BYTES", 1000)
+    monkeypatch.setattr("torchdali._torch.proxy.transport._MOST_PIPED_BYTES", 1000)
     pipe, sizes = training(device, read is path_bytes, prefetch_queue_depth=1), []
     plan = pipe._work_source.executor.plan
     pipe._work_source.executor.plan = lambda work, n: sizes.append(work.size) or plan(work, n)
@@ -109,6 +109,23 @@ def test_groups_give_what_a_fed_pipeline_gives(device, workers, read, photo_fold
         (wanted,) = fed.run(images=[path_bytes(files[index]) for index in order[2 * step :][:2]])
         assert images.is_cuda == (device == "gpu")
         assert torch.equal(images, torch.from_dlpack(wanted))
+
+
+def test_only_small_plain_tensors_come_through_the_pipe(device):
+    def collate(indices):
+        whole = torch.arange(6)
+        others = [whole[2:], torch.zeros(1 << 20), torch.ones(2, dtype=torch.bfloat16)]
+        return [default_collate(indices), torch.tensor(2.5), *others]
+
+    settings = {"num_workers": 1, "persistent_workers": True, "pin_memory": device == "gpu"}
+    loader = proxy.DataLoader(noisy_server(), range(2), 2, collate_fn=collate, **settings)
+    for batch in [*loader, *loader]:
+        torch.testing.assert_close(batch, collate([0, 1]), rtol=0, atol=0)
+        if device == "gpu":
+            assert all(tensor.is_pinned() for tensor in batch)
+        else:
+            assert [tensor.is_shared() for tensor in batch] == [False, False, True, True, True]
+    assert loader.collate_fn is collate
 
 
 def test_an_epoch_does_not_depend_on_how_far_the_last_one_ran(photo_folder):

@@ -65,8 +65,8 @@ def test_a_chain_gives_torchvisions_result(chain, image):
 @pytest.mark.parametrize(
     ("chain", "image"),
     [
-        ("m.PILToTensor(), m.Normalize([9, 8, 7], [2, 4, 8])", PILLOW),
-        ("m.Normalize([9, 8, 7], [256, 128, 64]),", PILLOW),
+        ("m.PILToTensor(), m.Normalize([9.0, 8, 7], [2.0, 4, 8])", PILLOW),
+        ("m.Normalize([9.0, 8, 7], [256.0, 128, 64]),", PILLOW),
         ("m.ToPureTensor(), m.CenterCrop(8)", PILLOW.convert("L")),
         ("m.ToPILImage(), m.CenterCrop(8)", STACK),
     ],

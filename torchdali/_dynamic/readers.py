@@ -40,7 +40,7 @@ class Reader:
     same way in every run. ``enable_checkpointing`` is not needed.
 
     Args:
-        max_batch_size: the batch size, if a call gives none.
+        max_batch_size: the batch size of ``next_epoch``, if that is given none.
     """
 
     _kind: ClassVar[type[reader.Reader]]
@@ -81,9 +81,8 @@ class Reader:
         assert isinstance(self._runner.feed, reader.ReaderFeed)
         return self._runner.feed
 
-    def _begin(self, batch_size: int | None) -> int | None:
+    def _begin(self, size: int | None) -> None:
         """The first batch size stays, because padding depends on it."""
-        size = self._default_size if batch_size is None else batch_size
         if size is not None:
             require_count("batch_size", size)
         if self._size not in (None, size or 1):
@@ -96,11 +95,10 @@ class Reader:
             if self._restored is not None:
                 self._restore(self._restored, feed)
             self._size = size or 1
-        return size
 
     def __call__(self, *, batch_size: int | None = None) -> Any:
         """The next sample, or the next batch. It goes on into the next epoch."""
-        size = self._begin(batch_size)
+        self._begin(size := batch_size)
         first, self._samples = self._samples, self._samples + (size or 1)
         values = evaluation.invoke(self._template, [], size, self._gpu, first, self._runner)
         return self._template.packaged([*map(wrap, values)])
@@ -124,6 +122,7 @@ class Reader:
             ctx: holds in the body of the loop.
             capture: has no effect. A loop that repeats its calls always runs ahead.
         """
+        batch_size = self._default_size if batch_size is None else batch_size
         if ctx is not None:
             ctx._push()
         try:

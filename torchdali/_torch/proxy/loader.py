@@ -15,6 +15,7 @@ from torchdali._runtime.errors import OperatorError
 from torchdali._torch.proxy.nesting import requests_in
 from torchdali._torch.proxy.references import Request
 from torchdali._torch.proxy.server import DALIServer
+from torchdali._torch.proxy.transport import PipingCollate
 
 # Each epoch draws random numbers from a range of its own. So they do not depend on how far an
 # earlier epoch had run ahead when the user left it.
@@ -176,4 +177,9 @@ class DataLoader(torch.utils.data.DataLoader):
         self.dali_server = dali_server
 
     def __iter__(self) -> Any:
-        return _Epoch(self.dali_server, super().__iter__())
+        collate = self.collate_fn
+        self.collate_fn = PipingCollate(collate) if self.num_workers else collate
+        try:
+            return _Epoch(self.dali_server, super().__iter__())
+        finally:
+            self.collate_fn = collate  # Frameworks copy a loader by its attributes.

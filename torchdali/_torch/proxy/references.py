@@ -16,9 +16,6 @@ from torchdali._runtime.batch import Batch
 from torchdali._runtime.interop import as_tensor
 from torchdali._runtime.tensors import as_batch
 
-# Up to here a worker's pipe is quicker than shared memory.
-_MOST_PIPED_BYTES = 64 << 10
-
 
 class Proxy:
     """Takes one sample for each input of a pipeline, and gives a reference for each output."""
@@ -69,18 +66,6 @@ class Request:
     server: int
     inputs: list[Batch]
     outputs: list[Batch] | None = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _received, (self.server, [*map(_for_sending, self.inputs)])
-
-
-def _for_sending(batch: Batch) -> tuple[Any, ...]:
-    is_piped = batch.data.is_cpu and batch.nbytes <= _MOST_PIPED_BYTES
-    return batch.data.numpy() if is_piped else batch.data, batch.shapes, batch.layout
-
-
-def _received(server: int, inputs: list[tuple[Any, ...]]) -> Request:
-    return Request(server, [Batch(as_tensor(data), *form) for data, *form in inputs])
 
 
 @dataclass(eq=False, slots=True)
