@@ -8,7 +8,7 @@ import string
 from pathlib import Path
 from typing import Any
 
-from torchdali._engine.states import has_form, opened
+from torchdali._engine.saving.states import has_form, opened
 from torchdali._runtime.errors import ArgumentError
 from torchdali._storage.saving import replace_file
 

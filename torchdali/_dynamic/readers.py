@@ -15,8 +15,8 @@ from torchdali._dynamic.lazy.expression import Template
 from torchdali._dynamic.lazy.runner import ReaderRunner
 from torchdali._dynamic.operators import constant, placement
 from torchdali._dynamic.tensors import wrap
+from torchdali._engine.saving.states import State, is_distributed, opened
 from torchdali._engine.settings import require_count
-from torchdali._engine.states import State, is_distributed, opened
 from torchdali._graph.call import explain
 from torchdali._graph.source import Progress, Setup
 from torchdali._runtime.errors import ArgumentError, users_line
