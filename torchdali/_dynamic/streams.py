@@ -46,6 +46,11 @@ class Stream:
     def device_id(self) -> int:
         return self._stream.device.index
 
+    @property
+    def _identity(self) -> tuple[int, int]:
+        """torch tells a stream of its pool from the same one that was given by its handle."""
+        return self.handle, self.device_id
+
     def synchronize(self) -> None:
         self._stream.synchronize()
 
@@ -53,10 +58,10 @@ class Stream:
         return 0, self.handle
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Stream) and self._stream == other._stream
+        return isinstance(other, Stream) and self._identity == other._identity
 
     def __hash__(self) -> int:
-        return hash(self.handle)
+        return hash(self._identity)
 
     def __repr__(self) -> str:
         return f"Stream(handle={self.handle:#x}, device_id={self.device_id})"
@@ -113,7 +118,7 @@ def chosen(device: torch.device) -> torch.cuda.Stream | None:
     found = contexts[-1]._stream if contexts else None
     if found is None or found.device_id != device.index:
         found = _of_thread.streams.get(device.index) or _defaults.get(device.index)
-    if found is None or found._stream == torch.cuda.current_stream(device):
+    if found is None or found.handle == torch.cuda.current_stream(device).cuda_stream:
         return None
     return found._stream
 
