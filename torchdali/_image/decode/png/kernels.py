@@ -28,8 +28,9 @@ _KERNELS = "join_chunks", "inflate_symbols", "copy_matches", "undo_filters"
 _MOST_STREAM_BYTES, _MOST_INFLATED_BYTES, _LONGEST_SIDE = 32 << 20, 64 << 20, 1 << 15
 # Deflate needs two bits for 258 bytes, so a shorter stream cannot fill the image.
 _HIGHEST_RATIO = 4 * 258
-# To upload this much between two files takes less time than to start another copy.
-_SHORT_GAP_BYTES = 512 << 10
+# To upload this much between two files takes less time than to start another copy, which has to
+# win the GIL back from the host's decoders.
+_SHORT_GAP_BYTES = 16 << 20
 
 
 class _Wave(NamedTuple):
