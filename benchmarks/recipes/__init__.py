@@ -13,7 +13,7 @@ from recipes.program import Program
 
 # The libraries read these when they are imported. Nothing here may use the network.
 os.environ.update(
-    HF_HUB_OFFLINE="1", NO_ALBUMENTATIONS_UPDATE="1", LIGHTLY_DID_VERSION_CHECK="True"
+    HF_DATASETS_OFFLINE="1", NO_ALBUMENTATIONS_UPDATE="1", LIGHTLY_DID_VERSION_CHECK="True"
 )
 
 RECIPES: dict[str, Callable[[Data, bool], Program]] = {

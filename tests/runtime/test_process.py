@@ -12,7 +12,7 @@ import numpy as np, torch, torchvision
 from PIL import Image, ImageFile
 
 hooks = []
-os.register_at_fork = lambda **given: hooks.extend(f.__module__ for f in given.values())
+os.register_at_fork = lambda **given: hooks.extend(f.__module__ or "" for f in given.values())
 if sys.argv[2] == "gpu":
     torch.cuda.init()
 

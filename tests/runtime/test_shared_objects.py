@@ -1,18 +1,30 @@
 """Python 3.11 crashes if two threads make one object's ``__dict__`` at the same time."""
 
+import ast
 import gc
-import inspect
+import importlib
+import re
 import sys
-from functools import cached_property
+from pathlib import Path
 
 import pytest
 import torch
 
 import torchdali
 from torchdali._runtime.concurrency.shared import Shared
-from torchdali._torch.lightning import pipelines
 
-ON_THE_USERS_THREAD = {"TensorList", "WorkerSource", "_Application", "DataLoader", "PipelineLoader"}
+LATE = re.compile(r"@\S*cached_property|copy\.copy\(self\)")
+WITHIN_ONE_CALL = {"Structure", "DeferredTensor", "_Pixels"}
+ON_THE_USERS_THREAD = {
+    "Replaying",
+    "FileCache",
+    "TensorList",
+    "WorkerSource",
+    "_Application",
+    "DataLoader",
+    "Pipeline",
+    "PipelineLoader",
+}
 
 
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason="collections no longer come mid-way")
@@ -23,15 +35,14 @@ def test_the_dict_is_there_from_the_start():
 
 
 def test_classes_that_ask_for_it_late_are_guarded():
-    assert torchdali.DataLoader and pipelines  # Their modules are imported on use.
-    late = set()
-    for name, module in [*sys.modules.items()]:
-        if name.startswith("torchdali._"):
-            copies = "copy.copy(self)" in inspect.getsource(module)
-            for cls in vars(module).values():
-                if isinstance(cls, type) and cls.__module__ == name:
-                    caches = cached_property in map(type, vars(cls).values())
-                    if caches or (copies and "copy.copy(self)" in inspect.getsource(cls)):
-                        late.add(cls)
+    package, late = Path(torchdali.__file__).parent, set()
+    for path in package.glob("_*/**/*.py"):
+        text = path.read_text()
+        if "cached_property" in text or "copy.copy(self)" in text:
+            parts = path.relative_to(package.parent).with_suffix("").parts
+            module = importlib.import_module(".".join(parts))
+            for node in ast.parse(text).body:
+                if isinstance(node, ast.ClassDef) and LATE.search(ast.unparse(node)):
+                    late.add(getattr(module, node.name))
     unguarded = {cls.__name__ for cls in late if not issubclass(cls, Shared | torch.nn.Module)}
-    assert unguarded == ON_THE_USERS_THREAD
+    assert unguarded == ON_THE_USERS_THREAD | WITHIN_ONE_CALL

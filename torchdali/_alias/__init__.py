@@ -17,7 +17,15 @@ from typing import Any
 DALI_VERSION = "2.4.0"
 _THEIRS, _OURS = "nvidia.dali", "torchdali"
 # `from nvidia.dali import *` must not replace what a program has imported from torch.
-_NOT_DALIS = "Compose", "DataLoader", "loader", "swap_dataloader", "transforms"
+_NOT_DALIS = (
+    "Compose",
+    "DataLoader",
+    "EncodedImage",
+    "loader",
+    "register_batched",
+    "swap_dataloader",
+    "transforms",
+)
 # If it is set, torch's loader is swapped. It lists the true arguments of `swap_dataloader`.
 LOADER_VARIABLE = "TORCHDALI_SWAP_DATALOADER"
 _FOLDER = os.path.dirname(os.path.abspath(__file__))

@@ -12,6 +12,7 @@ import torch
 
 from torchdali._graph.schema import Schema
 from torchdali._runtime.batch import Batch
+from torchdali._runtime.concurrency.shared import Shared
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.errors import (
     INTERRUPTIONS,
@@ -28,7 +29,7 @@ _seed_sequence = lru_cache(256)(np.random.SeedSequence)
 
 
 @dataclass
-class Call:
+class Call(Shared):
     """What an operator needs to know besides its inputs.
 
     Attributes:

@@ -1,7 +1,7 @@
 """All that torchdali changes in the user's process unasked, each with its reason.
 
-Nothing here happens at import. What a user asks for by name, such as ``alias_nvidia_dali``, and
-what our own worker processes set for themselves, is not listed.
+Only ``reset_in_children`` happens at import. What a user asks for by name, such as
+``alias_nvidia_dali``, and what our own worker processes set for themselves, is not listed.
 """
 
 import ctypes
@@ -11,6 +11,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
+from typing import Any
 
 _forking = threading.local()
 
@@ -23,6 +24,11 @@ def at_exit(stop_threads: Callable[[], None]) -> None:
     still need a pipeline. Finalisers run after those, since torch made the first at its import.
     """
     weakref.finalize(stop_threads, stop_threads)
+
+
+def reset_in_children(lock: Any) -> None:
+    """A forked child gets this lock free, since the thread that may hold it does not come along."""
+    os.register_at_fork(after_in_child=lock._at_fork_reinit)
 
 
 @functools.cache

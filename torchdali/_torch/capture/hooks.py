@@ -6,7 +6,6 @@ another body, which tries the hook and then the original.
 """
 
 import inspect
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import CodeType, FunctionType
@@ -14,6 +13,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from torch._dynamo.convert_frame import compile_lock
 from torch.compiler import is_dynamo_compiling
+
+from torchdali._runtime import process
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -40,6 +41,7 @@ _installed: list[FunctionType] = []
 _users = 0
 # `torch.compile` fails if a function changes while another thread compiles it.
 _lock = compile_lock
+process.reset_in_children(_lock)
 
 
 def _parameters(function: FunctionType) -> tuple[str, ...]:
@@ -128,7 +130,3 @@ def _remove() -> None:
         function.__code__, function.__kwdefaults__ = original.__code__, original.__kwdefaults__
         if vars(function).get("__wrapped__") is original:
             del vars(function)["__wrapped__"]
-
-
-# Another thread may have held it.
-os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from torch.utils._pytree import tree_map
 from torchvision import tv_tensors
 from torchvision.tv_tensors import _torch_function_helpers as tv_rules
 
+from torchdali._runtime import process
 from torchdali._torch.capture.fetch import current
 from torchdali._torch.capture.record import Record
 from torchdali._torch.capture.steps import common
@@ -32,6 +32,7 @@ _NO_MEMORY = (
 # Each takes the function and its arguments, and may return `NotImplemented`.
 _handlers: dict[Any, Callable[..., Any]] = {}
 _lock = threading.RLock()
+process.reset_in_children(_lock)
 
 
 def handles(*functions: Any) -> Callable[[_Handler], _Handler]:
@@ -293,7 +294,3 @@ def of_record(
     record: Record, channels: int, dtype: torch.dtype, arrange: Callable[..., Layout] = planar
 ) -> DeferredTensor:
     return deferred(Images((record,), channels, dtype), arrange(channels, *record.size), dtype)
-
-
-# Another thread may have held it.
-os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
