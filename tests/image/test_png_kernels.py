@@ -175,7 +175,7 @@ def test_slow_files_are_decoded_ahead_of_their_waves(kernels, monkeypatch, tmp_p
     files[7] = images.encode(pictures[7])
     for number, file in enumerate(files):
         (tmp_path / f"{number}.png").write_bytes(file)
-    monkeypatch.setattr(costs, "are_stragglers", lambda _, inflated, room: inflated > 1000)
+    monkeypatch.setattr(costs, "are_early", lambda _, inflated, *rest: inflated > 1000)
     monkeypatch.setattr(costs, "suits_the_gpu", lambda stream, *_: stream > 0)
     use_groups(monkeypatch, wave=3, group=9)
 
@@ -209,14 +209,15 @@ def test_a_group_keeps_no_pixels_of_packed_files(kernels, monkeypatch, tmp_path)
     assert paths(pipe)["decode.cuda"] >= 12 and not paths(pipe)["decode.cuda_early"]
 
 
-def test_stragglers_are_few_and_much_slower_than_the_rest():
-    def stragglers(megabytes):
+def test_all_files_are_early_if_they_fit_and_otherwise_the_much_slower_ones():
+    def early(megabytes):
         stream = (np.array(megabytes) * 1e6).astype(int)
-        return np.flatnonzero(costs.are_stragglers(stream, 2 * stream, 20 * 10**6)).tolist()
+        return np.flatnonzero(costs.are_early(stream, 2 * stream, 16, 20 * 10**6)).tolist()
 
-    assert stragglers([0.3, 3, 0, 0.4, 2] + [0.3] * 99) == [1, 4]
-    assert stragglers([2] * 99) == stragglers([0.3] * 9) == []
-    assert stragglers([2] * 99 + [5, 11]) == [99]
+    assert early([0.3, 0] * 9) == [*range(0, 18, 2)]
+    assert early([0.3, 3, 0, 0.4, 2] + [0.3] * 99) == [1, 4]
+    assert early([2] * 99) == early([0.001, 0]) == []
+    assert early([2] * 99 + [5, 11]) == [99]
 
 
 def test_the_host_gets_what_it_is_quicker_at():

@@ -18,11 +18,17 @@ def _times(stream_bytes: np.ndarray, inflated_bytes: np.ndarray, costs: np.ndarr
     return costs[0] * (stream_bytes > 0) + costs[1] * stream_bytes + costs[2] * inflated_bytes
 
 
-def are_stragglers(stream_bytes: np.ndarray, inflated_bytes: np.ndarray, room: int) -> np.ndarray:
-    """A mask of a group's slowest files, which inflate to no more than ``room`` bytes in all.
+def are_early(
+    stream_bytes: np.ndarray, inflated_bytes: np.ndarray, threads: int, room: int
+) -> np.ndarray:
+    """A mask of the files to decode ahead of a group's waves. They inflate to at most ``room``.
 
-    It is empty if files that are about as slow would be left, for the waves would be no quicker.
+    One launch for all the files takes little longer than each wave's own would. If they do not
+    fit, it has the slowest ones, unless files that are about as slow would be left.
     """
+    fits = inflated_bytes.sum() <= room
+    if fits and suits_the_gpu(stream_bytes[None], inflated_bytes[None], threads, room).any():
+        return stream_bytes > 0
     times = _times(stream_bytes, inflated_bytes, _GPU_FILE) * (inflated_bytes <= room)
     order = np.argsort(-times)
     left = times[order][inflated_bytes[order].cumsum() > room]

@@ -28,9 +28,8 @@ _KERNELS = "join_chunks", "inflate_symbols", "copy_matches", "undo_filters"
 _MOST_STREAM_BYTES, _MOST_INFLATED_BYTES, _LONGEST_SIDE = 32 << 20, 64 << 20, 1 << 15
 # Deflate needs two bits for 258 bytes, so a shorter stream cannot fill the image.
 _HIGHEST_RATIO = 4 * 258
-# To upload this much between two files takes less time than to start another copy, which has to
-# win the GIL back from the host's decoders.
-_SHORT_GAP_BYTES = 16 << 20
+# To upload this much between two files takes less time than to start another copy.
+_SHORT_GAP_BYTES = 256 << 10
 
 
 class _Wave(NamedTuple):
@@ -55,11 +54,11 @@ def _sizes(job: DecodeJob) -> np.ndarray:
     )
 
 
-def _are_stragglers(job: DecodeJob, sizes: np.ndarray) -> np.ndarray:
-    room = profile.of(job.device).early_png_bytes
+def _are_early(job: DecodeJob, sizes: np.ndarray) -> np.ndarray:
+    room, threads = profile.of(job.device).early_png_bytes, job.workspace.workers.count
     # The group keeps four bytes for each pixel, which for packed ones is up to 32 times the room.
     stream, inflated = sizes * (job.images.headers["PNG"]["pixel_bits"] >= 8)
-    return costs.are_stragglers(stream, inflated, room) & (job.waves > 1)
+    return costs.are_early(stream, inflated, threads, room) & (job.waves > 1)
 
 
 def _plan_copies(starts: np.ndarray, sizes: np.ndarray, at: int) -> tuple[np.ndarray, np.ndarray]:
@@ -85,7 +84,7 @@ class PngDecoder(Decoder):
     @staticmethod
     def takes(job: DecodeJob) -> np.ndarray:
         sizes = _sizes(job)
-        stream, inflated = (sizes * ~_are_stragglers(job, sizes)).reshape(2, job.waves, -1)
+        stream, inflated = (sizes * ~_are_early(job, sizes)).reshape(2, job.waves, -1)
         threads, room = job.workspace.workers.count, profile.of(job.device).most_wave_bytes
         return costs.suits_the_gpu(stream, inflated, threads, room).ravel()
 
@@ -140,8 +139,10 @@ class PngDecoder(Decoder):
 
     def decode(self, wave: int, arena: torch.Tensor, staged: torch.Tensor | None) -> None:
         first, count, copies = self._waves[wave]
-        for begin, end, at in copies:
-            arena[at : at + end - begin].copy_(self._files.data[begin:end], non_blocking=True)
+        if copies:  # In one call, because each has to win the GIL back from the host's decoders.
+            targets = [arena[at : at + end - begin] for begin, end, at in copies]
+            sources = [self._files.data[begin:end] for begin, end, _ in copies]
+            torch._foreach_copy_(targets, sources, non_blocking=True)
         self._module.launch(
             [(name, count, _THREADS, 0) for name in _KERNELS],
             [
@@ -161,18 +162,19 @@ class PngDecoder(Decoder):
 
 
 class EarlyPngDecoder(Decoder):
-    """Decodes a group's slowest files while it is planned, so that no wave waits for them."""
+    """Decodes files while their group is planned, so that no wave waits for them."""
 
     path = "decode.cuda"
 
     @staticmethod
     def takes(job: DecodeJob) -> np.ndarray:
-        return _are_stragglers(job, _sizes(job))
+        return _are_early(job, _sizes(job))
 
     def __init__(self, job: DecodeJob, taken: np.ndarray, regions: Regions) -> None:
         super().__init__(job, taken, regions)
         self._as_one_wave = decoder = PngDecoder(job._replace(waves=1), taken, regions)
-        decoder.decode(0, arena := job.workspace.memory.arena(decoder.arena_bytes[0]), None)
+        arena = scratch.claim(scratch.for_group(decoder.arena_bytes[0], job.device))
+        decoder.decode(0, arena, None)
         pixels = scratch.claim(scratch.for_group(decoder.region_bytes[0], job.device))
         self._pixels = pixels.copy_(arena[: len(pixels)]).split(self.region_bytes)
 
