@@ -20,8 +20,8 @@ from torchdali._runtime.workspace import CPU
 from torchdali._storage.files import ALIGNMENT
 
 # All as in jpeg_batch.cuh.
-_PIECE_BYTES, _SPAN_BYTES, _CHUNK_SPANS, _OWN_SPANS = 8192, 128, 256, 224
-_IDCT_TILE, _COLOUR_TILE = 128, 1024
+_PIECE_BYTES, _SPAN_BYTES, _CHUNK_SPANS, _OWN_SPANS = 8192, 128, 256, 240
+_IDCT_TILE, _COLOUR_TILE = 128, 2048
 _PAIR_BYTES, _TABLES_BYTES = 4 * 2048, 3 * 6 * 2048 + 16
 _SHARED_CHUNK_BYTES = _CHUNK_SPANS * 4 * 35
 _PART_ALIGNMENT = 256

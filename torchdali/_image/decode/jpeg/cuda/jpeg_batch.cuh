@@ -8,9 +8,9 @@ constexpr int SPAN_BYTES = 128;    // of the clean stream, Huffman-decoded by on
 constexpr int SPAN_BITS = 8 * SPAN_BYTES;
 constexpr int CELL_WORDS = 35;     // a span's, and those that its last step looks at
 constexpr int CHUNK_SPANS = 256;   // spans per thread block
-constexpr int OWN_SPANS = 224;     // of those, how many `synchronise` keeps; the rest are a run-up
+constexpr int OWN_SPANS = 240;     // of those, how many `synchronise` keeps; the rest are a run-up
 constexpr int IDCT_TILE = 128;     // 8x8 blocks per thread block
-constexpr int COLOUR_TILE = 1024;  // groups of four pixels per thread block
+constexpr int COLOUR_TILE = 2048;  // groups of four pixels per thread block
 constexpr int TABLE_ENTRIES = 2048;
 
 // Pairs are (y, x).

@@ -183,7 +183,7 @@ DEVICE u32& dc_sum(const Batch& batch, int index, int component, int span) {
 
 // Some lane of a warp is nearly always at a DC code, which takes as long as a step. So each turn of
 // the loop also takes this many steps of AC codes.
-constexpr int AC_STEPS = 3;
+constexpr int AC_STEPS = 2;
 
 // Decodes each span from its true state, down to the last row that the window needs. Records the
 // blocks of the window's rows and the span's DC sums, and flags what libjpeg would have to repair.

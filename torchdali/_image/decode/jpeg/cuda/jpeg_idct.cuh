@@ -52,7 +52,8 @@ DEVICE void decode_block(const Batch& batch, int index, int component, const Pla
   };
   for (bool has_gaps = batch.tables[index].has_gaps[pair]; has_gaps && zigzag < 63;) {
     Code code = look_up();
-    take(code.entry ? code : search_code(file_table(batch, index, pair, false), false, reader.bits));
+    if (!code.entry) code = search_code(file_table(batch, index, pair, false), false, reader.bits);
+    take(code);
   }
   while (zigzag < 63) take(look_up());
   coefficients[0] = dc;
@@ -114,7 +115,7 @@ DEVICE void transform(Coefficients coefficients, const int* quant, const Plane& 
   }
 }
 
-KERNEL(IDCT_TILE) transform_blocks(Batch batch) {
+KERNEL(IDCT_TILE, 6) transform_blocks(Batch batch) {
   __shared__ u32 words[32 * IDCT_TILE];
   __shared__ uint4 table[TABLE_ENTRIES / 8];
   __shared__ int quant[64];
