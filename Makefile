@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Python compiles a module when it is first imported, and the tests' many processes reuse that.
+unexport PYTHONDONTWRITEBYTECODE
 # Changes to these need a new install, which also rebuilds the C helper.
 INSTALL_INPUTS := pyproject.toml setup.py $(shell find torchdali -name '*.[ch]')
 # A cross-section of the layers. The contract tests call every operator.
@@ -40,5 +42,5 @@ docs: .venv/docs,lightning.installed
 
 .venv/%.installed: $(INSTALL_INPUTS)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install -q -e ".[$*]"
+	$(BIN)/python -m pip install -q --no-compile -e ".[$*]"
 	touch $@
