@@ -1,4 +1,4 @@
-// On the CPU, for slabs of rows x columns: sums down the columns, and standardising by their results.
+// On the CPU, for slabs of rows x columns: sums down the columns, and standardising by them.
 #include <math.h>
 
 #include "host_jobs.h"
@@ -85,7 +85,8 @@ int64_t sum_columns(const Job* jobs, int64_t count, int64_t from_floats, int64_t
   return 1;
 }
 
-int64_t standardise_columns(const Job* jobs, int64_t count, int64_t from_floats, int64_t to_floats) {
+int64_t standardise_columns(const Job* jobs, int64_t count, int64_t from_floats,
+                            int64_t to_floats) {
   for (int64_t i = 0; i < count; i++) visit_strips(jobs[i], false, from_floats, to_floats);
   return 1;
 }

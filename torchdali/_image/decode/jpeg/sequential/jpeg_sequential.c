@@ -1,5 +1,5 @@
-// Decodes a window of a usual JPEG on the CPU, to libjpeg's pixels. Anything irregular makes it give
-// up, and leave the file to libjpeg. So does a processor without AVX2, where libjpeg is the faster.
+// Decodes a window of a usual JPEG on the CPU, to libjpeg's pixels. Anything irregular makes it
+// leave the file to libjpeg. So does a processor without AVX2, where libjpeg is the faster.
 //
 // It stops below the window, and transforms only the blocks that the window needs.
 #include <stdlib.h>
@@ -170,7 +170,8 @@ static int64_t describe_plane(Decoder* d, const uint8_t* data, const JpegHeader*
   Plane* plane = &d->planes[c];
   plane->rows = c ? h->chroma_rows : h->luma_rows;
   plane->columns = c ? h->chroma_columns : h->luma_columns;
-  plane->top = 8 * plane->rows * d->first_mcu[0], plane->left = 8 * plane->columns * d->first_mcu[1];
+  plane->top = 8 * plane->rows * d->first_mcu[0];
+  plane->left = 8 * plane->columns * d->first_mcu[1];
   plane->pitch = 8 * plane->columns * d->end_mcu[1] - plane->left;
   const uint8_t* stored = data + h->quant_at[c];
   for (int i = 0; i < 64; i++) {
@@ -206,7 +207,8 @@ static bool decode(Decoder* d, const uint8_t* data, int64_t size, const JpegHead
   uint8_t* samples = (uint8_t*)(d->ends + intervals) + scratch;
   for (int c = 0; c < planes; c++) d->planes[c].samples = samples + starts[c];
   d->bytes = samples + starts[planes];
-  bool is_sound = unstuff(data + h->scan_at, data + size, intervals, d) && decode_scan(d, h, planes);
+  bool is_sound = unstuff(data + h->scan_at, data + size, intervals, d) &&
+                  decode_scan(d, h, planes);
   if (is_sound) write_pixels(d->planes, h, window, pixel_bytes, pixels, d->ends + intervals);
   free(d->ends);
   return is_sound;
