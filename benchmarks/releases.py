@@ -31,7 +31,16 @@ SCENARIOS: dict[str, dict[str, Any]] = {
     "loader": _LOADER,
     "loader-augment": {**_LOADER, "recipe": "augment"},
     "tfrecord": {},
+    "web-mix": {},
+    "all-progressive": {},
+    "all-png": {},
 }
+SAVED_AGAIN = {
+    "web-mix": folders.as_web_mix,
+    "all-progressive": folders.as_progressive,
+    "all-png": folders.as_pngs,
+}
+WITH_OWN_DATA = "tfrecord", *SAVED_AGAIN
 # In each of the two processes.
 _batches: Iterator[Any]
 
@@ -70,6 +79,16 @@ def _use(checkout: Path) -> None:
         raise RuntimeError(f"{checkout} has no torchdali")
 
 
+def write(kind: str, photographs: list[Path], count: int, folder: Path) -> str:
+    folder.mkdir()
+    if kind == "tfrecord":
+        format_cases.collect()[kind].write(folder, photographs, count)
+        return str(folder)
+    if kind in SAVED_AGAIN:
+        photographs = SAVED_AGAIN[kind](photographs, folder / "originals")
+    return folders.repeat(photographs, count, folder / "copies")
+
+
 def report(name: str, case: Case, pair: list[ProcessPoolExecutor], options: Any) -> None:
     for opening in [process.submit(_open, name, case) for process in pair]:
         opening.result()
@@ -101,12 +120,13 @@ def main() -> None:
     common |= {"library": "torchdali", "gpu": torch.cuda.is_available()}
     print("| scenario | other, images/s | this | ratio and its standard error |\n|---|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch, pair[0], pair[1]:
-        files = folders.repeat(photographs, options.files, Path(scratch, "files"))
-        if "tfrecord" in options.scenarios:
-            format_cases.collect()["tfrecord"].write(Path(scratch), photographs, options.files)
-        for name in options.scenarios:
-            data = scratch if name == "tfrecord" else files
-            report(name, Case(data=data, **common | SCENARIOS[name]), pair, options)
+        kinds = {name: name if name in WITH_OWN_DATA else "jpeg" for name in options.scenarios}
+        data = {
+            kind: write(kind, photographs, options.files, Path(scratch, kind))
+            for kind in set(kinds.values())
+        }
+        for name, kind in kinds.items():
+            report(name, Case(data=data[kind], **common | SCENARIOS[name]), pair, options)
 
 
 if __name__ == "__main__":
