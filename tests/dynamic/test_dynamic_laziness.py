@@ -137,6 +137,22 @@ def test_a_guess_is_only_used_if_it_was_right(body, taken, photo_folder, monkeyp
     assert_as_one_by_one(got, photo_folder, body)
 
 
+def test_steps_with_random_tensors_are_combined(device, taken, photo_folder, monkeypatch):
+    def body(number, files, labels, rng):
+        images = recipe(files, device, rng)
+        noise = ndd.random.normal(images, device=device, rng=rng)
+        weights = ndd.random.beta(shape=[2], batch_size=2, rng=rng)
+        order = ndd.batch_permutation(batch_size=2, rng=rng)
+        return [ndd.permute_batch(images + noise, indices=order), labels * weights]
+
+    use_groups(monkeypatch, wave=4, group=8)
+    sizes, plan = [], Executor.plan
+    monkeypatch.setattr(Executor, "plan", lambda *a: sizes.append(a[1].size) or plan(*a))
+    got = steps(photo_folder, body)
+    assert sizes and taken["step.foreseen"] and not taken["wave.retried"]
+    assert_as_one_by_one(got, photo_folder, body)
+
+
 def test_a_bad_file_fails_only_its_own_step(photo_folder, tmp_path, monkeypatch):
     use_groups(monkeypatch, wave=4, group=12)
     folder = shutil.copytree(photo_folder, tmp_path / "photos")

@@ -20,6 +20,7 @@ from torchvision.datasets import ImageFolder
 
 import torchdali
 from torchdali import ArgumentError, OperatorError, fn
+from torchdali._engine import executor
 from torchdali.plugin.pytorch.experimental import proxy
 from torchdali.plugin.pytorch.loader_evaluator import LoaderEvaluator
 
@@ -109,6 +110,23 @@ def test_groups_give_what_a_fed_pipeline_gives(device, workers, read, photo_fold
         (wanted,) = fed.run(images=[path_bytes(files[index]) for index in order[2 * step :][:2]])
         assert images.is_cuda == (device == "gpu")
         assert torch.equal(images, torch.from_dlpack(wanted))
+
+
+def test_batches_with_random_tensors_are_combined(photo_folder, monkeypatch):
+    def epoch():
+        with torchdali.Pipeline(2, 2, seed=4) as pipe:
+            files = fn.io.file.read(fn.external_source(name="images"))
+            images = fn.resize(fn.decoders.image(files), size=[8, 8])
+            noisy = images + fn.random.normal(shape=[8, 8, 3])
+            pipe.set_outputs(images, fn.permute_batch(noisy, indices=fn.batch_permutation()))
+        return [*loader_of(pipe, photo_folder, sampler=[*range(12)] * 2)]
+
+    monkeypatch.setattr(executor, "gains_from_groups", lambda workspace: False)
+    want, sizes, plan = epoch(), [], executor.Executor.plan
+    use_groups(monkeypatch, wave=4, group=8)
+    monkeypatch.setattr(executor.Executor, "plan", lambda *a: sizes.append(a[1].size) or plan(*a))
+    torch.testing.assert_close(epoch(), want, rtol=0, atol=0)
+    assert sizes
 
 
 def test_only_small_plain_tensors_come_through_the_pipe(device):

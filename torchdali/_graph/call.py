@@ -84,6 +84,9 @@ class Call(Shared):
             own = replace(self, batch_size=end - start, batch_length=None, sources=None)
             own.arguments = {name: batch.take(run) for name, batch in self.arguments.items()}
             own.key = self.key[0], self.key[1] + place
+            if self.batch_seeds:
+                seed = self.batch_seeds[place // self.batch_length]
+                own.key, own.batch_seeds = (seed, 0), [seed]
             own.rows = None if self.rows is None else self.rows[run] - place
             yield run, own
 

@@ -44,7 +44,7 @@ class _Steps(WorkSource[None]):
     def next(self, is_awaited: bool) -> list[Group[None]]:
         size = self.recipe.batch_size
         follows = all(by == size for by, feed in zip(self.stride, self.feeds, strict=True) if feed)
-        may_group = follows and self.recipe.program.is_samplewise
+        may_group = follows and self.recipe.program.can_combine
         batches, waves = self.executor.grouping(size) if may_group else (1, 1)
         steps = []
         for _ in range(batches * waves):

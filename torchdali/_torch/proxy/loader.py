@@ -98,7 +98,7 @@ class _Requests(WorkSource[None]):
             self._scheduled += 1
             return [Group(Outcome(first.inputs), [None])]
         batches, waves = 1, 1
-        if self.pipeline.program.is_samplewise:
+        if self.pipeline.program.can_combine:
             batches, waves = self.executor.grouping(first.size)
         most = _MOST_GROUP_BYTES // (sum(batch.nbytes for batch in first.inputs) + 1)
         self._group_size = min(batches * waves, max(most, 1))
