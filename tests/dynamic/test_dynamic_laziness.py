@@ -17,6 +17,7 @@ from torchdali import OperatorError
 from torchdali._dynamic.lazy import evaluation
 from torchdali._engine.executor import Executor
 from torchdali._ops.image import decode
+from torchdali._ops.image.dump import DumpImage
 
 
 def recipe(files, device="cpu", rng=None, size=24, flips=True):
@@ -205,6 +206,15 @@ def test_a_file_is_read_when_it_is_named(photo_folder, tmp_path):
     image = ndd.imread(path)
     shutil.copy(photo_folder / "class0" / "01.jpg", path)
     assert image.shape == (70, 190, 3)
+
+
+def test_a_loop_writes_no_file_ahead(photo_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    written, run = [], DumpImage.run
+    monkeypatch.setattr(DumpImage, "run", lambda *a: written.append(a[2].source(0)) or run(*a))
+    for files, _ in ndd.readers.File(file_root=photo_folder).next_epoch(1):
+        ndd.dump_image(ndd.resize(ndd.decoders.image(files), size=4))
+    assert written == [f"class{n // 4}/{n:02}.jpg" for n in range(12)]
 
 
 def test_waiting_calls_hold_bounded_memory(monkeypatch):

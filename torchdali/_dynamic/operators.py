@@ -104,9 +104,12 @@ def call(
         fitted = {name: _fitted(value, _field(kind, name)) for name, value in given.items()}
         return kind.create(**fitted).record(*nodes[:count])
 
+    if uses_files := kind.registered_as in _USE_FILES:
+        for operand in operands:  # Calls that lead back to a reader would be run ahead.
+            operand.evaluate()
     key = kind, repr(constants), *varying
     result = apply(Recording(key, record), operands, batch_size, gpu, rng._draw if rng else None)
-    return result.evaluate() if kind.registered_as in _USE_FILES else result
+    return result.evaluate() if uses_files else result
 
 
 def as_function(
