@@ -32,6 +32,14 @@ def test_epochs_are_those_of_dali(theirs, files, batch_size, shards, option):
     assert epochs(ndd) == epochs(theirs)
 
 
+def test_an_epoch_is_over_in_its_last_step(files):
+    reader, resumed = (ndd.readers.File(files=files, num_shards=3) for _ in range(2))
+    assert labels_of(itertools.islice(reader.next_epoch(1), 3)) == [[0], [1], [2]]
+    resumed.set_state(reader.get_state())
+    for one in reader, resumed:
+        assert [len(labels_of(one.next_epoch(1))) for _ in range(3)] == [3, 4, 3]
+
+
 def test_max_batch_size_is_for_epochs_only(theirs, files):
     def labels(m):
         one, other = (m.readers.File(files=files, max_batch_size=4) for _ in range(2))

@@ -127,9 +127,11 @@ class Reader:
             ctx._push()
         try:
             self._begin(batch_size)
-            for _ in range(self._steps_in_epoch()):
+            steps = self._steps_in_epoch()
+            self._epochs += not steps
+            for left in reversed(range(steps)):
+                self._epochs += not left  # The last step's body may save the state, or break.
                 yield self._step(batch_size)
-            self._epochs += 1
         finally:
             if ctx is not None:
                 ctx._pop()
