@@ -192,3 +192,19 @@ def test_an_external_source_cycles_and_copies():
         source()
     assert [item.item() for item in [*items, source()]] == [0, 1, 0]
     assert [b.torch().tolist() for b in ndd.ExternalSource([1, 2]).captured(2)] == [[1, 1], [2, 2]]
+
+
+@pytest.mark.parametrize(
+    ("samples", "dtype"),
+    [
+        ([[2**24 + 1], []], ndd.int32),
+        ([[], [3]], ndd.int32),
+        ([[-1], [2**31]], ndd.int64),
+        ([np.uint16([9]), np.int8([-1])], ndd.int32),
+        ([np.uint32([9]), [0.5]], ndd.float32),
+    ],
+)
+def test_the_type_of_a_batch_holds_all_its_values(samples, dtype):
+    batch = ndd.batch(samples)
+    assert batch.dtype == dtype
+    assert [sample.torch().tolist() for sample in batch] == [[*sample] for sample in samples]

@@ -1,6 +1,5 @@
 """Turns what users pass as data into batches, with dynamic mode's rules for types."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from torchdali._dynamic import dtypes
 from torchdali._graph.constants import ScalarConstant
 from torchdali._runtime import interop, tensors
 from torchdali._runtime.batch import Batch
-from torchdali._runtime.dtypes import convert, to_numpy_type, to_torch_type
+from torchdali._runtime.dtypes import convert, to_dali_type, to_numpy_type, to_torch_type
 from torchdali._runtime.strings import StringTable
 
 
@@ -52,13 +51,21 @@ def unstacked(sample: Batch) -> Batch:
     return Batch.from_dense(sample.dense()[0], sample.layout[1:])
 
 
+def _common_type(samples: list[Batch]) -> torch.dtype:
+    """Empty samples have no say: an empty list would turn the labels beside it into floats."""
+    kinds = {one.dtype for one in samples if one.nbytes} or {samples[0].dtype}
+    floats = {kind for kind in kinds if kind.is_floating_point}
+    # torch cannot promote its wider unsigned types.
+    return to_torch_type(to_dali_type(np.result_type(*map(to_numpy_type, floats or kinds))))
+
+
 def joined(samples: list[Batch], dtype: torch.dtype | None) -> Batch:
     """Batches of one as one batch. Without ``dtype``, its type holds the values of all."""
     if not samples:
         if dtype is None:
             raise ValueError("a batch without samples needs a `dtype`")
         return Batch(torch.empty(0, dtype=dtype, device="cpu"), np.empty((0, 0), np.int64))
-    dtype = dtype or functools.reduce(torch.promote_types, {one.dtype for one in samples})
+    dtype = dtype or _common_type(samples)
     layouts = {one.layout for one in samples} - {""}
     if len(layouts) > 1:
         raise ValueError(f"the samples of a batch need one layout, not {sorted(layouts)}")
