@@ -1,6 +1,7 @@
 """Epochs, checkpoints and torchdata's nodes."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -91,6 +92,17 @@ def test_a_checkpoint_resumes_the_reader_and_the_generator(files, tmp_path):
     (tmp_path / "run[06].json").write_text(saved.serialize()[:-9])
     with pytest.raises(ArgumentError, match=r"06\].json: this is not a whole checkpoint"):
         loaded.load(pattern)
+
+
+@pytest.mark.parametrize("name", ["/new//run{seq}.json", "/./{seq:3}", "/{seq}/{seq:02d}.json"])
+def test_numbered_checkpoints_are_not_written_over(tmp_path, name):
+    checkpoint, pattern = ndd.checkpoint.Checkpoint(), f"{tmp_path}{name}"
+    checkpoint.register(ndd.random.RNG())
+    checkpoint.collect()
+    assert [checkpoint.save(pattern) for _ in range(3)] == [pattern.format(seq=n) for n in range(3)]
+    assert Path(checkpoint.load(pattern)) == Path(pattern.format(seq=2))
+    with pytest.raises(ArgumentError, match="plain number"):
+        checkpoint.save(tmp_path / "{seq:x}")
 
 
 @pytest.mark.parametrize(

@@ -18,11 +18,19 @@ _AUTOMATIC = "__op_"
 
 def _numbered_files(pattern: str) -> dict[int, str]:
     """The files that the pattern gives for some ``seq``."""
-    pieces = [(text, field) for text, field, _, _ in string.Formatter().parse(pattern)]
+    # glob does not give doubled slashes back.
+    parts = string.Formatter().parse(str(Path(pattern)))
+    pieces = [(text, field) for text, field, _, _ in parts]
     if {field for _, field in pieces} - {None, "seq"}:
         raise ArgumentError(f"a checkpoint's name may only have the field {{seq}}: {pattern!r}")
     wildcard = "".join(glob.escape(text) + "*" * bool(field) for text, field in pieces)
     rule = "".join(re.escape(text) + r" *(\d+)" * bool(field) for text, field in pieces)
+    for seq in (1, 1010):  # A file that is not found again would be written over.
+        match = re.fullmatch(rule, str(Path(pattern)).format(seq=seq))
+        if not match or {*map(int, match.groups())} - {seq}:
+            raise ArgumentError(
+                f"{{seq}} must give a plain number, as {{seq:04d}} does: {pattern!r}"
+            )
     found = filter(None, (re.fullmatch(rule, path) for path in glob.glob(wildcard)))
     return {int(match[1]) if match.groups() else 0: match[0] for match in found}
 
@@ -146,7 +154,9 @@ class Checkpoint:
         """
         pattern = os.fspath(filename)
         path = pattern.format(seq=max(_numbered_files(pattern), default=-1) + 1)
-        replace_file(path, self.serialize().encode())
+        contents = self.serialize().encode()
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        replace_file(path, contents)
         return path
 
     def load(self, filename: str | os.PathLike[str]) -> str:
