@@ -118,7 +118,7 @@ def test_a_state_only_fits_the_same_reader(files, change, message):
     reader = ndd.readers.File(files=files, num_shards=2)
     reader()
     other = ndd.readers.File(**{"files": files, "num_shards": 2} | change)
-    other.set_state(reader.get_state())
+    other.set_state(reader.get_state().encode())
     with pytest.raises(ArgumentError, match=message):
         other()
 

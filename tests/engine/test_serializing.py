@@ -117,7 +117,11 @@ def test_code_and_secrets_are_not_stored(graph, message):
 
 
 def test_other_files_are_refused_by_name(dali, tmp_path):
+    def edited(old, new):
+        return new.join(flips.rsplit(old, 1))
+
     ours = counting(2, 1).serialize()
+    flips = Pipeline(1).serialize(lambda: fn.flip(fn.external_source(name="images")))
     for contents, message in [
         (counting(2, 1, dali).serialize(), "DALI's own cannot be read"),
         (counting(2, 1).checkpoint(), "is not the whole JSON"),
@@ -125,6 +129,12 @@ def test_other_files_are_refused_by_name(dali, tmp_path):
         (ours.replace(b'"version": 1', b'"version": 2'), "has version 2"),
         (ours.replace(b"readers.File", b"os.system"), "is damaged"),
         (ours.replace(b'"fuse"', b'"fused"'), "is damaged"),
+        (ours.replace(b"[]}", b"[],}"), "line 1 column"),
+        (ours.replace(b'"fuse"', b'"seed": 5, "fuse"'), "'seed' comes more than once"),
+        (ours.replace(b'"nodes"', b'"seed": 5, "nodes"'), "no field 'seed'"),
+        (edited(b'"constants": {', b'"constants": {"device": "gpu"'), "two devices"),
+        (edited(b'"branch": null', b'"branch": [0, 0]'), "does not start a branch"),
+        (edited(b'"arguments": {', b'"arguments": {"vertical": [-1, 0]'), "node -1"),
     ]:
         (path := tmp_path / "model.dali").write_bytes(contents)
         with pytest.raises(ArgumentError, match=rf"model\.dali.*{message}"):

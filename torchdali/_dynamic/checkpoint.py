@@ -8,7 +8,7 @@ import string
 from pathlib import Path
 from typing import Any
 
-from torchdali._engine.saving.states import has_form, opened
+from torchdali._engine.saving.states import from_json, has_form, opened
 from torchdali._runtime.errors import ArgumentError
 from torchdali._storage.saving import replace_file
 
@@ -132,15 +132,11 @@ class Checkpoint:
 
     def deserialize(self, data: str | bytes) -> None:
         """Replace the states with those that ``serialize`` gave."""
-        try:
-            parsed = json.loads(data)
-        except (ValueError, RecursionError):
-            parsed = None
-        if not isinstance(parsed, dict) or parsed.get("format") != _FORMAT:
-            raise ArgumentError(
-                "this is not a whole checkpoint of torchdali's dynamic mode, and DALI's own cannot "
-                f"be read: {data!r:.80}"
-            )
+        refusal = (
+            "this is not a whole checkpoint of torchdali's dynamic mode, and DALI's own cannot be "
+            "read"
+        )
+        parsed = from_json(data, _FORMAT, refusal)
         states = opened(parsed, "checkpoint", _VERSION, {"states": dict}, {})["states"]
         if not has_form([*states.values()], [{"state": str, "type": str | None}]):
             raise ArgumentError("the checkpoint is damaged: one of its states is invalid")

@@ -15,7 +15,7 @@ from torchdali._dynamic.lazy.expression import Template
 from torchdali._dynamic.lazy.runner import ReaderRunner
 from torchdali._dynamic.operators import constant, placement
 from torchdali._dynamic.tensors import wrap
-from torchdali._engine.saving.states import State, is_distributed, opened
+from torchdali._engine.saving.states import State, from_json, is_distributed, opened
 from torchdali._engine.settings import require_count
 from torchdali._graph.call import explain
 from torchdali._graph.source import Progress, Setup
@@ -167,16 +167,8 @@ class Reader:
 
     def set_state(self, state: Any) -> None:
         """Go on from there. The reader must have the same data, shard and order."""
-        try:
-            parsed = json.loads(str(state))
-        except (ValueError, RecursionError):
-            parsed = None
-        if not isinstance(parsed, dict) or parsed.get("format") != _FORMAT:
-            raise ArgumentError(
-                "this is not the state of a torchdali reader, and DALI's own cannot be read: "
-                f"{state!r:.80}"
-            )
-        parsed = opened(parsed, "reader's state", _VERSION, _FORMS, {})
+        refusal = "this is not the state of a torchdali reader, and DALI's own cannot be read"
+        parsed = opened(from_json(state, _FORMAT, refusal), "reader's state", _VERSION, _FORMS, {})
         if self._size is None:
             self._restored = parsed
         else:

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from torchdali._engine.program import reachable
-from torchdali._engine.saving.states import State, opened
+from torchdali._engine.saving.states import State, from_json, opened
 from torchdali._engine.saving.values import decode, encode
 from torchdali._graph import scope
 from torchdali._graph.node import Branch, DataNode, Node
 from torchdali._graph.registry import OPERATORS
+from torchdali._ops.control.routing import Route
 from torchdali._ops.sources.external import ExternalSource
 from torchdali._runtime.errors import ArgumentError
 
@@ -90,20 +91,18 @@ class StoredGraph:
 
     def __init__(self, contents: Any, name: str) -> None:
         self._name = name
-        try:
-            graph = json.loads(contents)
-        except (TypeError, ValueError, RecursionError):
-            graph = None
-        if not isinstance(graph, dict) or graph.get("format") != _FORMAT:
-            raise ArgumentError(
-                f"the {name} is not the whole JSON that torchdali's Pipeline.serialize gives. "
-                "DALI's own cannot be read: run the program that defines it with torchdali"
-            )
+        refusal = (
+            f"the {name} is not the whole JSON that torchdali's Pipeline.serialize gives, and "
+            "DALI's own cannot be read"
+        )
+        graph = from_json(contents, _FORMAT, refusal)
         self._graph = opened(graph, name, _VERSION, _FORMS, {})
         with self._reading():
             self.settings = {key: decode(value) for key, value in graph["settings"].items()}
             if unknown := self.settings.keys() - {*_SETTINGS}:
                 raise ValueError(f"there is no setting {min(unknown)!r}")
+            if unknown := graph.keys() - {"format", "version", *_FORMS}:
+                raise ValueError(f"there is no field {min(unknown)!r}")
 
     @classmethod
     def read(cls, contents: bytes | str | None, filename: str | os.PathLike[str] | None) -> Self:
@@ -128,12 +127,14 @@ class StoredGraph:
 
         def data(pair: list[int]) -> DataNode:
             place, index = pair
-            if not 0 <= index < nodes[place].operator.output_count():
+            if place < 0 or not 0 <= index < nodes[place].operator.output_count():
                 raise IndexError(f"node {place} has no output {index}")
             return DataNode(nodes[place], index)
 
         def branch(pair: list[int]) -> Branch:
             rows = data(pair)
+            if not isinstance(rows._source.operator, Route):
+                raise ValueError(f"node {pair[0]} does not start a branch")
             return branches.setdefault(tuple(pair), Branch(rows._source.branch, rows))
 
         with self._reading():
@@ -143,6 +144,8 @@ class StoredGraph:
                 arguments = {name: data(pair) for name, pair in stored["arguments"].items()}
                 constants = {name: decode(value) for name, value in stored["constants"].items()}
                 operator = OPERATORS[stored["operator"]].create(**constants, **arguments)
+                if operator.device not in (None, stored["device"]):
+                    raise ValueError(f"node {len(nodes)} has two devices")
                 inputs = [*map(data, stored["inputs"])]
                 operator._validate(len(inputs))
                 within = branch(stored["branch"]) if stored["branch"] else None

@@ -1,5 +1,7 @@
 """What the saved states of pipelines, iterators and loaders have in common."""
 
+import json
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,6 +28,24 @@ def has_form(value: Any, form: Any) -> bool:
         has_keys = isinstance(value, dict) and value.keys() == form.keys()
         return has_keys and all(has_form(value[key], form[key]) for key in form)
     return isinstance(value, form) and not (isinstance(value, int) and value < 0)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> State:
+    if len(members := dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key!r:.80} comes more than once")
+    return members
+
+
+def from_json(text: Any, format_name: str, refusal: str) -> State:
+    """The object of that format. Otherwise the error gives ``refusal``, and then the cause."""
+    try:
+        state = json.loads(text, object_pairs_hook=_without_repeats)
+        if not isinstance(state, dict) or state.get("format") != format_name:
+            raise ValueError(f'its "format" is not "{format_name}"')
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ArgumentError(f"{refusal} ({error})") from None
+    return state
 
 
 def opened(state: State, what: str, version: int, forms: State, defaults: State) -> State:
