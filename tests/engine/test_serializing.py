@@ -108,6 +108,7 @@ def test_a_graph_from_a_function_and_settings_from_the_stored_one():
         (lambda _: fn.external_source(lambda: [1]), "`source` holds a Python object"),
         (lambda _: fn.python_function(function=list), "`function` holds a Python object"),
         (lambda _: fn.readers.file(files=["s3://me:hush@b/a.jpg"]), "may be a secret"),
+        (lambda _: fn.io.file.read(np.array([*b"s3://me:hush@b/a"], np.uint8)), "may be a secret"),
     ],
 )
 def test_code_and_secrets_are_not_stored(graph, message):

@@ -3,6 +3,7 @@
 import base64
 import dataclasses
 import os
+import re
 from enum import Enum
 from typing import Any
 
@@ -26,6 +27,13 @@ _ENUMS: dict[str, type[Enum]] = {
 }
 _RECORDS: dict[str, type] = {"feature": Feature, "new axis": _NewAxis, "input": _Input}
 _TAGS = {kind: tag for tag, kind in (_ENUMS | _RECORDS).items()}
+# `io.file.read` takes its URLs as arrays. Other bytes, such as an image's, may quote one by chance.
+_URL = re.compile(rb"[\w+:]{2,40}:/")
+
+
+def _require_no_secret(text: str) -> None:
+    if (shown := redact(text)) != text:
+        raise ValueError(f"the URL {shown:.200}, whose login or query may be a secret")
 
 
 def encode(value: Any) -> Any:
@@ -35,8 +43,7 @@ def encode(value: Any) -> Any:
         ValueError: says what the value is that cannot be stored.
     """
     if isinstance(value, str | os.PathLike):
-        if redact(text := os.fspath(value)) != text:
-            raise ValueError(f"the URL {text}, whose login or query may be a secret")
+        _require_no_secret(text := os.fsdecode(value))
         return text
     if value is None or type(value) in (bool, int, float):
         return value
@@ -60,6 +67,8 @@ def _tagged(value: Any) -> tuple[str, Any]:
     if value is ...:
         return "ellipsis", None
     if isinstance(value, bytes):
+        if _URL.match(value):
+            _require_no_secret(os.fsdecode(value))
         return "bytes", base64.b64encode(value).decode()
     if isinstance(value, ScalarConstant):
         return "constant", encode([value.value, value.dtype])
