@@ -206,6 +206,17 @@ def test_kept_samples_are_augmented_anew_and_outputs_stay_together():
         default_collate([b for _, b in samples[::-1]])
 
 
+def test_kept_samples_do_not_keep_their_results():
+    server = noisy_server()
+    samples = [server.proxy(a=np.float32(n), b=np.float32(n)) for n in range(4)]
+    first = default_collate([a for a, _ in samples])
+    request, a = weakref.ref(first.request), server.produce_data(first)
+    del first
+    assert torch.equal(a, server.produce_data(default_collate([b for _, b in samples])))
+    assert request() is None
+    assert torch.equal(*server.produce_data(default_collate(pickle.loads(pickle.dumps(samples)))))
+
+
 def test_produce_data_finds_references_anywhere():
     Pair = collections.namedtuple("Pair", "a text")
     Holder = dataclasses.make_dataclass("Holder", ["b", "itself"])

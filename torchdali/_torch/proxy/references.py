@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import uuid
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,9 +28,9 @@ class Proxy:
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
         names = self._names
         if len(positional) == len(names) == 1 and not named:
-            call = _Call(self.server, [*positional])
+            call = _Call(self.server, self._num_outputs, [*positional])
         elif not positional and named.keys() == {*names}:
-            call = _Call(self.server, [named[name] for name in names])
+            call = _Call(self.server, self._num_outputs, [named[name] for name in names])
         else:
             raise TypeError(
                 f"the proxy takes the inputs {[*names]}, by name if there are several, but got "
@@ -43,8 +44,12 @@ class Proxy:
 @dataclass(eq=False, slots=True)
 class _Call:
     server: int
+    num_outputs: int
     inputs: list[Any]
     collation: _Collation | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Call, (self.server, self.num_outputs, self.inputs)
 
 
 @dataclass(eq=False, slots=True)
@@ -55,7 +60,7 @@ class SampleReference:
     output: int
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Request:
     """One run of a pipeline.
 
@@ -78,11 +83,17 @@ class BatchReference:
 
 @dataclass(eq=False, slots=True)
 class _Collation:
-    """The samples that a request was made of, and the outputs that have been collated."""
+    """The samples that a request was made of, and the outputs that have been collated.
+
+    Attributes:
+        held: the request, while an output is still to be collated. After that, a dataset that
+            keeps its samples must not keep their results too.
+    """
 
     samples: list[list[Any]]
-    request: Request
+    request: weakref.ref[Request]
     outputs: set[int]
+    held: Request | None = None
 
     def has(self, samples: list[list[Any]]) -> bool:
         return len(samples) == len(self.samples) and all(map(operator.is_, samples, self.samples))
@@ -112,17 +123,15 @@ def _collate(references: Sequence[Any], *, collate_fn_map: Any = None) -> BatchR
     if known is not None and output not in known.outputs and not known.has(samples):
         raise ValueError("all outputs of a proxy must be collated from the same samples, in order")
     # A dataset may keep its samples, and give them again in the next epoch.
-    if (
-        known is None
-        or not known.has(samples)
-        or (known.request.outputs and output in known.outputs)
-    ):
-        inputs = [_joined(column) for column in zip(*samples, strict=True)]
-        known = _Collation(samples, Request(first.server, inputs), set())
+    request = known.request() if known is not None and known.has(samples) else None
+    if known is None or request is None or (request.outputs and output in known.outputs):
+        request = Request(first.server, [_joined(column) for column in zip(*samples, strict=True)])
+        known = _Collation(samples, weakref.ref(request), set())
         for reference in references:
             reference.call.collation = known
     known.outputs.add(output)
-    return BatchReference(known.request, output)
+    known.held = request if len(known.outputs) < first.num_outputs else None
+    return BatchReference(request, output)
 
 
 # This is the table that torch documents for new types. No other type is affected.
