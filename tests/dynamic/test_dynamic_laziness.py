@@ -11,6 +11,7 @@ import pytest
 import torch
 from support.batches import use_groups
 from support.images import picture
+from torch.utils.data import DataLoader
 
 import torchdali.experimental.dynamic as ndd
 from torchdali import OperatorError
@@ -265,6 +266,17 @@ def test_forked_workers_draw_their_own_numbers():
 
     with ThreadPoolExecutor(1) as thread:  # Its generator has never been seeded.
         assert len(thread.submit(lambda: {*in_children()}).result()) == 2
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+def test_a_seed_gives_each_worker_and_epoch_its_own_numbers():
+    def epoch(seed):
+        options = {"collate_fn": lambda _: ndd.random.uniform().item(), "num_workers": 2}
+        return [*DataLoader(range(2), generator=torch.Generator().manual_seed(seed), **options)]
+
+    ndd.random.set_seed(1)
+    first = epoch(0)
+    assert len({*first, *epoch(1)}) == 4 and epoch(0) == first
 
 
 @pytest.mark.gpu

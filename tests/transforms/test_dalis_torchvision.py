@@ -117,6 +117,17 @@ def test_a_seed_decides_the_draws_and_leaves_torchs_alone():
     assert torch.equal(blurred, v2.functional.gaussian_blur(TENSOR, 3, 1.5))
 
 
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+def test_a_seed_gives_each_worker_and_epoch_its_own_draws():
+    def epoch(seed):
+        options = {"num_workers": 2, "generator": torch.Generator().manual_seed(seed)}
+        return [*torch.utils.data.DataLoader([TENSOR] * 2, None, collate_fn=chain, **options)]
+
+    chain = ours.Compose([ours.RandomCrop(8)], seed=1)
+    images = torch.stack([*epoch(0), *epoch(1), *epoch(0)])
+    assert len(images.unique(dim=0)) == 4 and torch.equal(images[:2], images[4:])
+
+
 @pytest.mark.gpu
 def test_steps_and_functions_run_on_the_gpu():
     chain = ours.Compose([ours.CenterCrop(8, device="gpu"), ours.RandomHorizontalFlip(1, "gpu")])

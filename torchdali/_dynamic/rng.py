@@ -10,6 +10,7 @@ import threading
 from typing import Any
 
 import numpy as np
+from torch.utils.data import get_worker_info
 
 from torchdali._runtime.errors import ArgumentError
 
@@ -98,11 +99,15 @@ _default = _Default()
 
 def get_default_rng() -> RNG:
     """The one that this thread's random operators use if they are given none."""
-    # Forked workers must not all repeat the numbers of their parent, unless the user seeded it.
-    if _default.process != os.getpid() and _default.rng.seed == _default.own_seed:
-        _default.rng.seed = _default.own_seed = secrets.randbits(64)
+    rng, is_forked = _default.rng, _default.process != os.getpid()
+    # Workers must not all repeat the numbers of their parent, in every epoch.
+    if is_forked and rng.seed == _default.own_seed:
+        rng.seed = _default.own_seed = secrets.randbits(64)
+    elif is_forked and (worker := get_worker_info()) is not None:
+        mixed = np.random.SeedSequence([worker.seed, rng._draw()])
+        rng.seed = int(mixed.generate_state(1, np.uint64)[0])
     _default.process = os.getpid()
-    return _default.rng
+    return rng
 
 
 def set_seed(seed: int) -> None:

@@ -20,8 +20,11 @@ class _Seeded:
         self._transform, self._seeds = transform, np.random.default_rng(seed)
 
     def __call__(self, image: Any) -> Any:
+        # In every epoch, each worker of a loader starts with the same copy of this object.
+        worker = torch.utils.data.get_worker_info()
+        seed = int(self._seeds.integers(1 << 63)) ^ (worker.seed if worker else 0)
         with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(int(self._seeds.integers(1 << 63)))
+            torch.default_generator.manual_seed(seed)
             return self._transform(image)
 
 
