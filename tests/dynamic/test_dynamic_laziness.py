@@ -304,3 +304,13 @@ def test_data_is_taken_in_its_turn_on_the_chosen_stream():
     assert (doubled.torch() == 2).all() and doubled.device == ndd.device("cuda:0")
     assert torch.cuda.current_stream() == torch.cuda.default_stream()
     assert ndd.get_current_stream().handle == torch.cuda.current_stream().cuda_stream
+
+
+@pytest.mark.gpu
+def test_pinned_memory_may_be_reused_at_once():
+    pinned = torch.ones(2, 1000).pin_memory()
+    for make in ndd.tensor, lambda data, device: ndd.batch([*data], device=device):
+        torch.cuda._sleep(100_000_000)
+        uploaded = make(pinned.fill_(1), device="gpu")
+        pinned.zero_()
+        assert (uploaded.torch() == 1).all()

@@ -46,6 +46,14 @@ def sample_of(data: Any, dtype: torch.dtype | None = None) -> Batch:
     return Batch.from_dense(tensor[None])
 
 
+def moved(batch: Batch, device: torch.device) -> Batch:
+    """The user may write to pinned memory again at once, so an upload from it has to finish."""
+    if device.type == "cuda" and batch.data.is_cpu and batch.data.is_pinned():
+        batch = batch.packed()
+        return batch.with_data(batch.data.to(device))
+    return batch.to(device)
+
+
 def unstacked(sample: Batch) -> Batch:
     """The first axis of one tensor becomes the samples."""
     return Batch.from_dense(sample.dense()[0], sample.layout[1:])

@@ -52,7 +52,7 @@ class Operand(Arithmetic):
             device = origin.device if isinstance(origin, Operand) else batch.device
         device, given = as_device(device), batch.data
         with streams.in_order(given.device):
-            batch = batch.to(torch_device(device))
+            batch = conversion.moved(batch, torch_device(device))
             data = convert(batch.data, conversion.element_type(dtype) or batch.dtype)
             data = data.clone() if copy and data is given else data
         batch = batch.with_data(data).with_layout(layout or batch.layout)
@@ -248,7 +248,9 @@ class Batch(Operand):
                 for item in items
             ]
             if device is not None:
-                samples = [one.to(torch_device(as_device(device))) for one in samples]
+                samples = [
+                    conversion.moved(one, torch_device(as_device(device))) for one in samples
+                ]
             with streams.in_order(samples[0].device if samples else torch_device(Device.CPU)):
                 batch = conversion.joined(samples, wanted)
             self._hold(batch, len(batch), items and items[0], None, device, layout, False)
