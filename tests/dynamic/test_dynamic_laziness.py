@@ -172,6 +172,18 @@ def test_a_bad_file_fails_only_its_own_step(photo_folder, tmp_path, monkeypatch)
     assert failed == [4, 10, 16]
 
 
+def test_a_file_that_is_mended_in_time_does_not_fail(tmp_path, taken):
+    for number in range(8):
+        np.save(tmp_path / f"{number}.npy", number)
+    (tmp_path / "6.npy").write_bytes(b"")
+    reader = ndd.readers.Numpy(file_root=tmp_path)
+    assert [reader().item() for _ in range(6)] == [*range(6)] and taken["step.foreseen"]
+    (forecast,) = reader._runner._forecasts.values()
+    assert isinstance(forecast._scheduler.wait()[0].outputs, OperatorError)
+    np.save(tmp_path / "6.npy", 66)
+    assert [reader().item() for _ in range(2)] == [66, 7]
+
+
 def test_a_dropped_reader_frees_what_ran_ahead_at_once(photo_folder):
     reader = ndd.readers.File(file_root=photo_folder)
     kept = [recipe(files).evaluate() for files, _ in reader.next_epoch(2)]

@@ -91,4 +91,7 @@ class ReaderRunner(Runner):
             forecast = forecast or Forecast(self._recipe(key[0]), self.workspace, _run_on_host)
             self._forecasts[key] = forecast
             outcome = forecast.take(trace, _feeds(trace))
-        return super().run(trace) if outcome is None else outcome.deliver()
+        # A file that failed ahead of time may have been written since.
+        if outcome is None or isinstance(outcome.outputs, Exception):
+            return super().run(trace)
+        return outcome.outputs
