@@ -240,7 +240,8 @@ def test_readers_and_python_functions_take_part(photo_folder):
     doubled, labels = (torch.cat(column).flatten().tolist() for column in zip(*loader, strict=True))
     assert doubled == [*range(0, 20, 2)] and labels == [n // 4 for n in range(10)]
     next(iter(loader))
-    assert len([*loader]) == 3
+    labels = torch.cat([labels for _, labels in loader]).flatten().tolist()
+    assert labels == [n % 12 // 4 for n in range(14, 24)]
 
 
 def test_a_dropped_epoch_frees_its_batches_at_once(photo_folder):

@@ -9,6 +9,7 @@ import torch.utils.data
 
 from torchdali._engine.scheduler import Group, Scheduler, WorkSource
 from torchdali._engine.work import Outcome
+from torchdali._graph.source import Progress
 from torchdali._runtime import stages
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.errors import OperatorError
@@ -35,7 +36,7 @@ class _Step(NamedTuple):
 class _Run(NamedTuple):
     inputs: list[Batch] | OperatorError
     size: int
-    position: int
+    at: Progress
 
 
 class _Requests(WorkSource[None]):
@@ -50,7 +51,7 @@ class _Requests(WorkSource[None]):
         self.executor, self.depth = source.executor, source.depth
         self.steps: deque[_Step] = deque()
         self._server, self._batches = server, batches
-        self._position = server._reserve(_POSITIONS_IN_EPOCH)
+        self._at = server._reserve(_POSITIONS_IN_EPOCH, 0)
         self._runs: deque[_Run] = deque()
         self._scheduled, self._group_size = 0, 1
 
@@ -72,12 +73,12 @@ class _Requests(WorkSource[None]):
         return True
 
     def _run_of(self, request: Request) -> _Run:
-        size, position = len(request.inputs[0]), self._position
-        self._position += size
+        size, at = len(request.inputs[0]), self._at
+        self._at = at._replace(position=at.position + size, samples=at.samples + size)
         try:
-            return _Run(self._server._checked(request), size, position)
+            return _Run(self._server._checked(request), size, at)
         except OperatorError as error:
-            return _Run(error, size, position)
+            return _Run(error, size, at)
 
     def fetch_for_next_group(self) -> None:
         """One batch in each step keeps slow workers busy, where a group at a time would not."""
@@ -111,7 +112,7 @@ class _Requests(WorkSource[None]):
                 break
             alike.append(run.inputs)
         waves = max(len(alike) // batches, 1)
-        work = self._server._work(alike := alike[: waves * batches], first.position)
+        work = self._server._work(alike := alike[: waves * batches], first.at)
         self._scheduled += len(alike)
         return [Group(work, [None] * len(alike), waves)]
 
@@ -122,6 +123,8 @@ class _Requests(WorkSource[None]):
         self._scheduled = len(kept)
 
     def deliver(self, ticket: None) -> None:
+        # The pipeline's own readers only move on by what the user has had.
+        self._server._reserve(0, self._runs[0].size)
         self._scheduled -= 1
         del self._runs[0]
 

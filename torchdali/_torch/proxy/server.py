@@ -11,7 +11,7 @@ from torchdali._engine.executor import hand_over
 from torchdali._engine.pipeline import Pipeline
 from torchdali._engine.work import Outcome, Work
 from torchdali._graph.call import explain
-from torchdali._graph.source import Chunk
+from torchdali._graph.source import Chunk, Progress
 from torchdali._ops.sources.external import FedInput
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.errors import ArgumentError
@@ -78,13 +78,14 @@ class DALIServer:
         for request in requests_in(obj, self.proxy.server):
             source = self._pipe._work_source
             source.workspace.workers.require_own_process()
-            work = self._work([self._checked(request)], self._reserve(self._pipe.batch_size))
+            inputs = self._checked(request)
+            work = self._work([inputs], self._reserve(self._pipe.batch_size, len(inputs[0])))
             self._finish(request, source.executor.run_here(work))
         return replaced(obj, self.proxy.server, _tensor)
 
-    def _reserve(self, positions: int) -> int:
+    def _reserve(self, positions: int, samples: int) -> Progress:
         with self._lock:
-            return self._pipe._work_source.reserve(positions, 0).position
+            return self._pipe._work_source.reserve(positions, samples)
 
     def _checked(self, request: Request) -> list[Batch]:
         inputs, feeds = [], self._pipe._work_source.external.items()
@@ -96,16 +97,15 @@ class DALIServer:
                 raise explain(error, node.operator, node.location) from error
         return inputs
 
-    def _work(self, steps: Sequence[list[Batch]], position: int) -> Work:
+    def _work(self, steps: Sequence[list[Batch]], at: Progress) -> Work:
         """For the inputs of batches of one size."""
         source, length = self._pipe._work_source, len(steps[0][0])
         size = length * len(steps)
         chunks = dict(zip(source.external, map(_joined, zip(*steps, strict=True)), strict=True))
         with self._lock:
-            at = source.reserve(0, size)
             for node in source.feeds.keys() - source.external.keys():
                 chunks[node] = source.feeds[node].next(at, size)
-        return Work(source.program, chunks, size, position, length)
+        return Work(source.program, chunks, size, at.position, length)
 
     def _finish(self, request: Request, outcome: Outcome) -> None:
         self._pipe._work_source.meter.count_batch()
