@@ -89,6 +89,9 @@ def test_a_checkpoint_resumes_the_reader_and_the_generator(files, tmp_path):
     assert [*itertools.islice(run(loaded, 2), 8)] == [*itertools.islice(first, 8)]
     with pytest.raises(KeyError, match="'other'"):
         loaded.register(ndd.random.RNG(), "other")
+    loaded.deserialize(saved.serialize().replace("samples", "sample"))
+    with pytest.raises(ArgumentError, match=r"'reader' is refused: .* damaged"):
+        loaded.register(ndd.readers.File(files=files), "reader")
     (tmp_path / "run[06].json").write_text(saved.serialize()[:-9])
     with pytest.raises(ArgumentError, match=r"06\].json: this is not a whole checkpoint"):
         loaded.load(pattern)

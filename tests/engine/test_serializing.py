@@ -130,6 +130,7 @@ def test_other_files_are_refused_by_name(dali, tmp_path):
         (ours.replace(b'"version": 1', b'"version": 2'), "has version 2"),
         (ours.replace(b"readers.File", b"os.system"), "is damaged"),
         (ours.replace(b'"fuse"', b'"fused"'), "is damaged"),
+        (ours.replace(b'"raise"', b'"skipp"'), "`on_error`"),
         (ours.replace(b"[]}", b"[],}"), "line 1 column"),
         (ours.replace(b'"fuse"', b'"seed": 5, "fuse"'), "'seed' comes more than once"),
         (ours.replace(b'"nodes"', b'"seed": 5, "nodes"'), "no field 'seed'"),

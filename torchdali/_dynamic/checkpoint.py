@@ -84,7 +84,10 @@ class Checkpoint:
             state, kind = self._states[name]
             if kind not in (None, type(op).__qualname__):
                 raise TypeError(f"the state {name!r} is of a {kind}, not a {type(op).__qualname__}")
-            op.set_state(state)
+            try:
+                op.set_state(state)
+            except ArgumentError as error:
+                raise ArgumentError(f"the checkpoint's {name!r} is refused: {error}") from None
             self._unapplied.discard(name)
 
     def get_state(self, name: str) -> Any:

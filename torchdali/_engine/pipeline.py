@@ -59,6 +59,13 @@ def _given(settings: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value not in unset}
 
 
+def _stored_graph(contents: bytes | str | None, filename: _Path | None) -> graphs.StoredGraph:
+    stored = graphs.StoredGraph.read(contents, filename)
+    with stored.reading():
+        Pipeline(**stored.settings)  # It checks their values.
+    return stored
+
+
 class Pipeline(PipelineMembers):
     """A graph of operators that produces batches.
 
@@ -516,7 +523,7 @@ class Pipeline(PipelineMembers):
         **settings: Any,
     ) -> Self:
         """Build what ``serialize`` gave. Arguments of the constructor replace the stored ones."""
-        stored = graphs.StoredGraph.read(serialized_pipeline, filename)
+        stored = _stored_graph(serialized_pipeline, filename)
         pipeline = cls(**settings | stored.settings | _given(settings))
         pipeline._build_stored(stored)
         return pipeline
@@ -525,7 +532,7 @@ class Pipeline(PipelineMembers):
         """The same for this pipeline. It only takes a batch size, device or seed that it lacks."""
         if self._output_nodes is not None:
             raise ArgumentError("the pipeline already has a graph; use Pipeline.deserialize")
-        stored = graphs.StoredGraph.read(serialized_pipeline, None)
+        stored = _stored_graph(serialized_pipeline, None)
         for name in ("batch_size", "device_id", "seed"):
             if self._settings[name] in (None, -1):
                 self._settings[name] = stored.settings.get(name)

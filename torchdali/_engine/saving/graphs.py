@@ -97,7 +97,7 @@ class StoredGraph:
         )
         graph = from_json(contents, _FORMAT, refusal)
         self._graph = opened(graph, name, _VERSION, _FORMS, {})
-        with self._reading():
+        with self.reading():
             self.settings = {key: decode(value) for key, value in graph["settings"].items()}
             if unknown := self.settings.keys() - {*_SETTINGS}:
                 raise ValueError(f"there is no setting {min(unknown)!r}")
@@ -113,7 +113,8 @@ class StoredGraph:
         return cls(Path(filename).read_bytes(), f"serialised pipeline {filename}")
 
     @contextmanager
-    def _reading(self) -> Iterator[None]:
+    def reading(self) -> Iterator[None]:
+        """Blame a failure on the stored text."""
         try:
             yield
         except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as error:
@@ -137,7 +138,7 @@ class StoredGraph:
                 raise ValueError(f"node {pair[0]} does not start a branch")
             return branches.setdefault(tuple(pair), Branch(rows._source.branch, rows))
 
-        with self._reading():
+        with self.reading():
             for stored in self._graph["nodes"]:
                 if stored["device"] not in ("cpu", "gpu", "mixed"):
                     raise ValueError(f"there is no device {stored['device']!r}")
