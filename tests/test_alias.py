@@ -73,7 +73,6 @@ def test_what_is_lacking_says_so():
         ("import nvidia.dali.plugin.triton", ModuleNotFoundError),
         ("from nvidia.dali.plugin import paddle", ImportError),
         ("from nvidia.dali.backend import OpSpec", ImportError),
-        ("from nvidia.dali import fn; fn.optical_flow", AttributeError),
         ("import nvidia.dali; nvidia.dali.sysconfig", AttributeError),
     ]:
         with pytest.raises(error, match=r"torchdali lacks nvidia\.dali\."):

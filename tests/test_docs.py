@@ -127,9 +127,9 @@ def test_the_list_of_dalis_operators_is_dalis_own(dali):
     assert sorted(public) == DALI_OPERATORS
 
 
-def test_at_least_130_of_dalis_132_operators_are_there():
+def test_all_of_dalis_132_operators_are_there():
     assert len(set(DALI_OPERATORS)) == 132
-    assert len(set(DALI_OPERATORS) & set(public_operators())) >= 130
+    assert set(DALI_OPERATORS) <= set(public_operators())
 
 
 def test_the_headline_figures_are_those_of_the_performance_page():

@@ -83,7 +83,7 @@ def test_it_has_dalis_names(theirs):
 
     wanted = {name for name in names(theirs) if not name.startswith("pytorch.")}
     assert len(wanted) > 200
-    assert {name for name in wanted if has(name) is None} <= {"optical_flow"}
+    assert not {name for name in wanted if has(name) is None}
     assert {"batch_size", "rng"} < {*inspect.signature(ndd.random.uniform).parameters}
 
 

@@ -51,6 +51,10 @@ def test_extreme_images_on_the_host(mode, path):
     assert path in under_address_sanitizer(f"support.extremes {mode}")
 
 
+def test_optical_flow_on_the_host():
+    assert "optical_flow.cuda" in under_address_sanitizer("support.motion")
+
+
 def test_the_helpers_operators_and_jpeg_decoder():
     assert "passed" in under_address_sanitizer("support.host_kernels")
 

@@ -52,11 +52,13 @@ class Entry:
 
     Attributes:
         work_per_block: how much of a job's work is worth a thread block; 0 for one block a job.
+        arguments: 8-byte fields that follow those of ``Launch``, for a function that runs often.
     """
 
     name: str
     work_per_block: int = 12288
     shared_bytes: int = 0
+    arguments: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

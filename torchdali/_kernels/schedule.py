@@ -125,7 +125,7 @@ class Schedule:
                         blocks = max(-(-group.work // share), 1) if share else 1
                         grid = entry.name, blocks * (end - first), THREADS, entry.shared_bytes
                         fields = [jobs_at + first * group.rows.strides[0], blocks, *bases]
-                        launches.append((module, grid, fields))
+                        launches.append((module, grid, [*fields, *entry.arguments]))
                     workspace.paths.add(f"{group.kernel.name}.cuda", end - first)
             cuda.launch(launches, device)
             workspace.paths.add("kernel.launches", len(launches))

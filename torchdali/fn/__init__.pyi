@@ -1356,6 +1356,39 @@ def ones_like(
     """Ones with the input's shape and layout, and with its type unless ``dtype`` is given.
     """
 
+def optical_flow(
+    frames: Any,
+    hints: Any = None,
+    /,
+    *,
+    preset: float = 0.0,
+    output_grid: int = 4,
+    hint_grid: int = 4,
+    enable_temporal_hints: bool = False,
+    enable_external_hints: bool = False,
+    image_type: DALIImageType = DALIImageType.RGB,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """Estimates the motion between each frame of uint8 sequences and the frame before it.
+
+    F frames give F - 1 fields of float32 vectors (x, y), in pixels of the input. As in DALI, a
+    vector points back in time: from a place in the later frame to where it was in the earlier one.
+
+    Args:
+        preset: 0 is the most accurate, 0.5 is faster, and 1 is the fastest.
+        output_grid: the side of the square of pixels that each vector stands for.
+        hint_grid: the same for the vectors in ``hints``.
+        enable_temporal_hints: also try each pair's result as a guess for the next pair.
+        enable_external_hints: also try the float32 vectors in ``hints``, which is otherwise unused.
+            It has a field for each pair, or one for each frame, of which the first is unused.
+        image_type: the channels of the frames. A fourth channel of RGB or BGR is unused.
+    """
+
 def pad(
     input: Any,
     /,

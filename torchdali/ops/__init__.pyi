@@ -219,6 +219,9 @@ Ones = _Ones
 from torchdali._ops.sources.filled import OnesLike as _OnesLike
 OnesLike = _OnesLike
 
+from torchdali._ops.flow.optical_flow import OpticalFlow as _OpticalFlow
+OpticalFlow = _OpticalFlow
+
 from torchdali._ops.structure.slice import Pad as _Pad
 Pad = _Pad
 

@@ -15,8 +15,6 @@ from torchdali._graph.arguments import suggestion
 from torchdali._graph.operator import Operator
 from torchdali._graph.registry import function_path, public_operators
 
-_LACKING = "optical_flow", "OpticalFlow"
-
 # An operator registers itself when its module is imported.
 for _package in _ops, _data:
     for _found in pkgutil.walk_packages(_package.__path__, f"{_package.__name__}."):
@@ -50,8 +48,6 @@ def _as_function(operator: type[Operator], module: str, name: str) -> Callable[.
 
 
 def _report_missing(module: ModuleType, name: str) -> NoReturn:
-    if name in _LACKING:
-        raise AttributeError(f"{module.__name__} has no operator {name!r}: torchdali lacks it")
     known = [member for member in vars(module) if not member.startswith("_")]
     raise AttributeError(f"{module.__name__} has no operator {name!r}. {suggestion(name, known)}")
 

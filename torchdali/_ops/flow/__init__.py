@@ -1,0 +1,1 @@
+"""Optical flow: the motion between the frames of a sequence."""
