@@ -1,7 +1,7 @@
 """Measures the error of optical flow on photographs that are moved in known ways.
 
 It compares the presets of `optical_flow` with those of OpenCV's DIS. The error is the distance from
-the true vector, in pixels. It is averaged over all the pixels of a frame, then over the photographs.
+the true vector, in pixels. It is averaged over all pixels of all the frames.
 """
 
 import argparse

@@ -58,6 +58,15 @@ def test_the_kernels_equal_the_reference(
         assert np.isfinite(sample).all()
 
 
+def test_a_sequence_is_shared_among_thread_blocks(kernels, monkeypatch):
+    frames = panning(3, 101, 150, step=(-7, 4))
+    pipe = build(torchdali, graph(preset=0.5), [frames], device=kernels.device)
+    (got,) = arrays(pipe.run()[0])
+    kernels.assert_ran(pipe, "optical_flow")
+    monkeypatch.undo()
+    assert_equal(got, flow(frames, preset=0.5))
+
+
 def test_vectors_point_to_the_earlier_frame_in_pixels_of_the_input(backend):
     earlier = panning(1, 48, 64)[0]
     later = np.roll(earlier, (-2, 3), (0, 1))  # Things move up and to the right.
@@ -129,8 +138,9 @@ def test_wrong_hints_do_no_harm(value):
 def test_temporal_hints_follow_motion_that_grows_too_large_to_find():
     scene = np.random.default_rng(0).integers(256, size=(32, 400, 3), dtype=np.uint8)
     frames = np.stack([scene[:, start : start + 128] for start in np.arange(19).cumsum()])
-    assert error(flow(frames, preset=0.5)[-1], [18, 0]) > 5
-    assert error(flow(frames, preset=0.5, enable_temporal_hints=True)[-1], [18, 0]) < 0.5
+    seen_before = np.s_[-1, :, : (128 - 18) // 4]
+    assert error(flow(frames, preset=0.5)[seen_before], [18, 0]) > 5
+    assert error(flow(frames, preset=0.5, enable_temporal_hints=True)[seen_before], [18, 0]) < 0.05
 
 
 FRAMES, HINTS = panning(2, 8, 12), np.zeros((1, 2, 3, 2), np.float32)
