@@ -1358,7 +1358,7 @@ def ones_like(
 
 def optical_flow(
     frames: Any,
-    hints: Any = None,
+    external_hints: Any = None,
     /,
     *,
     preset: float = 0.0,
@@ -1382,10 +1382,11 @@ def optical_flow(
     Args:
         preset: 0 is the most accurate, 0.5 is faster, and 1 is the fastest.
         output_grid: the side of the square of pixels that each vector stands for.
-        hint_grid: the same for the vectors in ``hints``.
+        hint_grid: the same for the vectors in ``external_hints``.
         enable_temporal_hints: also try each pair's result as a guess for the next pair.
-        enable_external_hints: also try the float32 vectors in ``hints``, which is otherwise unused.
-            It has a field for each pair, or one for each frame, of which the first is unused.
+        enable_external_hints: also try the float32 vectors in ``external_hints``, which is
+            otherwise unused. It has a field for each pair, or one for each frame, of which the
+            first is unused.
         image_type: the channels of the frames. A fourth channel of RGB or BGR is unused.
     """
 
