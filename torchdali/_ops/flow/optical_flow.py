@@ -23,7 +23,7 @@ _LUMA = {
     DALIImageType.BGR: (29, 150, 77),
     DALIImageType.GRAY: (256,),
 }
-_SLOW, _MEDIUM, _FAST = Effort(0, 2, 8), Effort(0, 1, 8), Effort(1, 1, 8)
+_SLOW, _MEDIUM, _FAST = Effort(0, 2, 8), Effort(0, 1, 8), Effort(1, 2, 4)
 
 
 class OpticalFlow(ChainOperator, path="OpticalFlow"):

@@ -113,7 +113,8 @@ def _pyramid(frame: Tensor, luma: tuple[int, ...], top_level: int) -> list[Tenso
 def _pair_flow(
     earlier: list[Tensor], later: list[Tensor], hints: list[_Field], effort: Effort
 ) -> _Field:
-    size, known = later[0].shape, None
+    size = later[0].shape
+    known: _Field | None = None
     around = (0, 0), (-_REACH, 0), (_REACH, 0), (0, -_REACH), (0, _REACH)
     for level in reversed(range(effort.finest_level, len(later))):
         patches, grid = _Patches(earlier[level], later[level], 1 << level), CELL << level
