@@ -4,6 +4,7 @@ As a program, it runs damaged files through the kernels with every scratch regio
 of its own, for a memory checker: `python -m support.pngs shim|gpu COUNT`.
 """
 
+import io
 import struct
 import sys
 import zlib
@@ -12,6 +13,7 @@ from unittest import mock
 import numpy as np
 import shim
 import torch
+from PIL import Image
 
 import torchdali
 from support import images
@@ -32,13 +34,16 @@ def framed(stream, height, width, colours=0, bits=8, chunk_bytes=1 << 20, extra=
     return b"\x89PNG\r\n\x1a\n" + head + extra + data + chunk(b"IEND")
 
 
-def stream_of(file):
-    at, stream = 8, b""
-    while at < len(file):
+def chunks_of(file):
+    at = 8
+    while at + 8 <= len(file):
         length, kind = struct.unpack_from(">I4s", file, at)
-        stream += file[at + 8 : at + 8 + length] * (kind == b"IDAT")
+        yield kind, file[at + 8 : at + 8 + length]
         at += 12 + length
-    return stream
+
+
+def stream_of(file):
+    return b"".join(body for kind, body in chunks_of(file) if kind == b"IDAT")
 
 
 def deflated(rows, level=6, strategy=0, memory=8, flush=None, every=1 << 30):
@@ -105,6 +110,68 @@ def mutants(count, seed=0):
         yield _damage(file, rng) if target == 1 else file
 
 
+def _extra_chunks(rng):
+    packed, too_long = zlib.compress(rng.bytes(1500)), zlib.compress(bytes(2 << 20))
+    frame = struct.pack(">5I2H2x", 0, 11, 9, 0, 0, 1, 1)
+    sizes = {b"gAMA": 4, b"cHRM": 32, b"sRGB": 1, b"pHYs": 9, b"tIME": 7, b"PLTE": 30, b"tRNS": 6}
+    return [
+        *((kind, rng.bytes(size)) for kind, size in sizes.items()),
+        *((kind, b"key\0\0" + z) for kind in (b"iCCP", b"zTXt") for z in (packed, too_long)),
+        *((b"iTXt", b"key\0\1\0\0\0" + z) for z in (packed, too_long)),
+        *((b"tEXt", key + b"\0yes") for key in (b"key", b"interlace", b"bbox", b"transparency")),
+        *((kind, b"") for kind in (b"IDAT", b"DDAT", b"IEND", b"a1_b", b"a b ")),
+        (b"eXIf", b"II*\0\x08\0\0\0\0\0"),
+        (b"acTL", struct.pack(">II", 1, 0)),
+        (b"fcTL", frame),
+        (b"IHDR", struct.pack(">IIBB3x", 11, 8, 8, 0)),
+    ]
+
+
+def restructured(count, seed=0):
+    """Chunks that are added, dropped, moved, renamed, cut short or damaged."""
+    rng, pixels = np.random.default_rng(seed), images.picture(9, 11, 4)
+    palette, extras = chunk(b"PLTE", rng.bytes(768)), _extra_chunks(rng)
+    kinds = [(3, 2, 8, b""), (1, 3, 8, palette), (1, 0, 8, b""), (4, 6, 8, b""), (4, 4, 16, b"")]
+    files = [
+        framed(deflated(filtered(pixels[..., :channels])), 9, 11, colours, bits, size, extra)
+        for channels, colours, bits, extra in kinds
+        for size in (50, 999)
+    ]
+    for number in range(count):
+        chunks = [*chunks_of(files[number % len(files)])]
+        for _ in range(rng.integers(3)):
+            extra = extras[rng.integers(len(extras))]
+            chunks.insert(rng.choice([1, 1, -1, rng.integers(len(chunks))]), extra)
+        parts, at = [chunk(*each) for each in chunks], rng.integers(len(chunks))
+        kind, body = chunks[at]
+        match rng.integers(10):
+            case 0:
+                del parts[at]
+            case 1:
+                parts.insert(rng.integers(len(parts)), parts.pop(at))
+            case 2:
+                parts[at] = chunk(b"DDAT", body)
+            case 3:
+                parts.insert(at, chunk(b"DDAT", body))
+            case 4:
+                parts[at] = chunk(kind, body[: rng.integers(min(len(body), 9) + 1)])
+            case 5:
+                parts[at] = chunk(kind, body and _damage(body + b"..", rng))
+            case 6:
+                parts[at] = _damage(parts[at], rng)
+            case 7:
+                parts[at:] = [parts[at][: rng.integers(len(parts[at]))]]
+        yield files[0][:8] + b"".join(parts)
+
+
+def in_pillow(file):
+    """The pixels that ``ImageFolder`` gives, or the error."""
+    try:
+        return np.asarray(Image.open(io.BytesIO(file)).convert("RGB"))
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+
+
 def check(count, device, seed=0):
     """Returns how many mutants the kernels decoded themselves."""
     by_kernels = 0
@@ -155,7 +222,7 @@ def _separate_allocations():
 def _parse_exact_copies(helper, count):
     """On allocations that end where the file does."""
     record, rng = np.zeros(1, header.HEADER), np.random.default_rng(0)
-    for file in mutants(count):
+    for file in [*mutants(count), *restructured(count)]:
         for size in (len(file), int(rng.integers(min(len(file), 120)))):
             data, place = np.frombuffer(file, np.uint8)[:size].copy(), np.array([0, size])
             at = place.ctypes.data

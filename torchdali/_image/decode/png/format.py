@@ -1,21 +1,24 @@
 """Walks a PNG's chunks, so that Pillow can inflate its pixels in one call without the GIL.
 
 Pillow's own plugin finds late metadata only by decoding, drops half of 16-bit colour, and leaves
-missing rows black.
+missing rows black. So it only says what an unusual file holds, and whether that is an error.
 """
 
+import io
 import struct
 import zlib
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from PIL import PngImagePlugin
 
-from torchdali._image.decode import orientation
 from torchdali._image.decode.interface import Format
 from torchdali._image.decode.levels import Colours, Description, Levels, Request
 from torchdali._image.decode.pillow.format import AsPillow
 from torchdali._image.decode.pillow.plugins import decode_rows, largest_icon
+from torchdali._image.decode.png import texts
 from torchdali._image.decode.png.header import (
     GRAY,
     GRAY_ALPHA,
@@ -23,14 +26,15 @@ from torchdali._image.decode.png.header import (
     PALETTE,
     RGB,
     RGBA,
+    is_well_formed,
     parse_headers,
 )
 from torchdali._image.decode.png.kernels import EarlyPngDecoder, PngDecoder
 from torchdali._runtime.enums import DALIImageType
-from torchdali._runtime.limits import Limits
+from torchdali._runtime.limits import Limits, require_size
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
-_CHUNK, _IHDR = struct.Struct(">I4s"), struct.Struct(">IIBBBBB")
+_CHUNK, _IHDR = struct.Struct(">I4s"), struct.Struct(">IIBBxxB")
 _SAMPLES = {GRAY: 1, RGB: 3, PALETTE: 1, GRAY_ALPHA: 2, RGBA: 4}
 # By colour type and depth: a mode and a raw mode that make Pillow keep the values as they are.
 # Up to four bytes of a pixel come through. Of more, these are the upper ones.
@@ -50,79 +54,48 @@ _MODES = {
 _ADAM7 = [(0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2)]
 _ADAM7 += [(1, 0, 2, 1)]
 _TO_GRAY = (9797, 19234, 3737), 0, 15
-_EXIF_AS_TEXT, _XMP = b"Raw profile type exif", b"XML:com.adobe.xmp"
-_MOST_TEXT_BYTES, _UNWRITTEN, _PIECE_BYTES = 1 << 23, 0xA5, 1 << 14
+_UNWRITTEN, _PIECE_BYTES = 0xA5, 1 << 14
 
 
 class _File:
-    def __init__(self, file: np.ndarray) -> None:
-        self._chunks: dict[bytes, memoryview] = {}
-        self._texts: dict[bytes, tuple[bytes, memoryview]] = {}
-        self._compressed: list[memoryview] = []
-        self._checksums: list[int] = []
-        self.has_end = self._walk(file.data)
-        if len(self._chunks.get(b"IHDR", b"")) < _IHDR.size or not self._compressed:
-            raise ValueError("the PNG file is truncated or damaged")
-        header = _IHDR.unpack_from(self._chunks[b"IHDR"])
-        self.width, self.height, self.bits, self.kind, _, filtering, self.interlaced = header
-        has_size = 0 < self.height < 2**31 and 0 < self.width < 2**31
-        if filtering or not has_size or (self.kind, self.bits) not in _MODES:
-            raise ValueError("the PNG header is damaged")
-        self.samples = _SAMPLES[self.kind]
-        transparency = bytes(self._chunks.get(b"tRNS", b""))
-        least = {PALETTE: 1, GRAY: 2, RGB: 6}.get(self.kind)
-        self.transparency = transparency if least and len(transparency) >= least else b""
+    """A file that ``is_well_formed``."""
 
-    def _walk(self, data: memoryview) -> bool:
+    def __init__(self, file: np.ndarray) -> None:
+        self._walk(file.data)
+        header = _IHDR.unpack(self._chunks[b"IHDR"])
+        self.width, self.height, self.bits, self.kind, self.interlaced = header
+
+    def _walk(self, data: memoryview) -> None:
+        self._chunks: dict[bytes, bytes | memoryview] = {}
+        self.texts: list[texts.Text] = []
+        self._compressed: list[bytes | memoryview] = []
+        self._checksums: list[int] = []
         at = len(_SIGNATURE)
         while at + 8 <= len(data):
             length, kind = _CHUNK.unpack_from(data, at)
             body, at = data[at + 8 : at + 8 + length], at + 12 + length
-            checksum = int.from_bytes(data[at - 4 : at])
             if kind == b"IDAT":
                 self._compressed.append(body)
-                self._checksums.append(checksum)
+                self._checksums.append(int.from_bytes(data[at - 4 : at]))
             elif kind in (b"IHDR", b"PLTE", b"tRNS") and not self._compressed:
-                if zlib.crc32(body, zlib.crc32(kind)) != checksum:
-                    raise ValueError(f"its {kind.decode()} chunk is truncated or damaged")
                 self._chunks[kind] = body
-            elif kind == b"eXIf":
-                self._texts[b"exif"] = kind, body
-            elif kind in (b"tEXt", b"zTXt", b"iTXt"):
-                key = bytes(body[:80]).partition(b"\0")[0]
-                if key in (b"exif", _EXIF_AS_TEXT, _XMP):
-                    self._texts[key] = kind, body[len(key) + 1 :]
-            elif kind == b"IEND" or not kind.isalpha():
-                return kind == b"IEND"
-        return False
+            elif kind in texts.CHUNKS:
+                self.texts.append((kind, body))
+            elif kind == b"IEND" or not PngImagePlugin.is_cid(kind):
+                return
 
-    def _text(self, key: bytes) -> bytes:
-        kind, body = self._texts.get(key, (b"", b""))
-        text, is_compressed = bytes(body), kind == b"zTXt"
-        if kind == b"iTXt":
-            text, is_compressed = text[2:].split(b"\0", 2)[-1], any(text[:1])
-        if not is_compressed:
-            return text
-        try:
-            text = zlib.decompressobj().decompress(text[kind == b"zTXt" :], _MOST_TEXT_BYTES + 1)
-        except zlib.error:
-            return b""
-        if len(text) > _MOST_TEXT_BYTES:
-            raise ValueError(f"its {key.decode()!r} text is above the limit of 8 MiB")
-        return text
+    @property
+    def samples(self) -> int:
+        return _SAMPLES[self.kind]
 
-    def orientation(self) -> int:
-        if not self._texts:
-            return 1
-        exif = self._text(b"exif")
-        if not exif and (text := self._text(_EXIF_AS_TEXT)):
-            with suppress(ValueError):  # Hexadecimal digits follow a name and a length.
-                exif = bytes.fromhex(text.split(b"\n", 3)[-1].replace(b"\n", b"").decode())
-        return orientation.from_metadata(exif, self._text(_XMP))
+    @property
+    def transparency(self) -> bytes:
+        stored = bytes(self._chunks.get(b"tRNS", b""))
+        least = {PALETTE: 1, GRAY: 2, RGB: 6}.get(self.kind)
+        return stored if least and len(stored) >= least else b""
 
     def palette(self) -> np.ndarray:
-        if not (stored := self._chunks.get(b"PLTE")):
-            raise ValueError("its palette is missing")
+        stored = self._chunks.get(b"PLTE", b"")
         colours = np.frombuffer(stored, np.uint8)[: min(len(stored) // 3, 256) * 3].reshape(-1, 3)
         alpha = np.frombuffer(self.transparency, np.uint8)[:256]
         palette = np.full((256, 4), [0, 0, 0, 255], np.uint8)
@@ -150,7 +123,7 @@ class _File:
 
     def _is_sound(self) -> bool:
         start = zlib.crc32(b"IDAT")
-        return self.has_end and self._checksums == [zlib.crc32(c, start) for c in self._compressed]
+        return self._checksums == [zlib.crc32(c, start) for c in self._compressed]
 
     def _inflate(self, rows: int, mode: str, raw_mode: str) -> np.ndarray:
         data, pixels = b"".join(self._compressed), np.empty((rows, self.width, len(mode)), np.uint8)
@@ -168,6 +141,50 @@ class _File:
             if bits := len(range(left, self.width, across)) * self.samples * self.bits:
                 total += len(range(top, rows, down)) * (1 + (bits + 7) // 8)
         return total
+
+
+class _UnusualFile(_File):
+    """Any other file, as Pillow's plugin understands it."""
+
+    def __init__(self, file: np.ndarray, limits: Limits | None = None) -> None:
+        self._walk(file.data)
+        if limits and len(header := self._chunks.get(b"IHDR", b"")) >= _IHDR.size:
+            # Some versions of Pillow set memory aside when they open an animation.
+            width, height = _IHDR.unpack_from(header)[:2]
+            require_size(height, width, limits)
+        self._file, image = file, self._open(file)
+        (self.width, self.height), self.interlaced = image.size, bool(image.info.get("interlace"))
+        kinds = {raw_mode: kind for kind, (_, raw_mode) in PngImagePlugin._MODES.items()}
+        self.bits, self.kind = kinds[image.tile[0].args]
+        if image.palette and self.kind != PALETTE:
+            raise ValueError("the PNG file has two headers that contradict each other")
+        self._chunks[b"PLTE"] = image.palette.palette if image.palette else b""
+        if "transparency" not in image.info:
+            self._chunks.pop(b"tRNS", None)
+
+    @staticmethod
+    def _open(file: np.ndarray) -> Any:
+        try:
+            image = PngImagePlugin.PngImageFile(io.BytesIO(file.data))
+        except (SyntaxError, OSError, ValueError) as error:
+            raise ValueError(f"the PNG file is truncated or damaged: {error}") from None
+        if not image.tile or image.tile[0].extents != (0, 0, *image.size):
+            raise ValueError("the PNG file lacks some or all of its pixels")
+        return image
+
+    def decode(self, request: Request) -> np.ndarray:
+        image, self._compressed = self._open(self._file), []
+        image.load_prepare()
+        image.fp.seek(image.tile[0].offset)
+        with suppress(SyntaxError, ValueError, OSError, struct.error):  # It may have all it needs.
+            while piece := image.load_read(0):
+                self._compressed.append(piece)
+        pixels = super().decode(request)
+        self._open(self._file).load()  # Only this finds the faults that follow the pixels.
+        return pixels
+
+    def _is_sound(self) -> bool:
+        return False
 
 
 def _inflates_to(data: bytes, size: int) -> bool:
@@ -196,12 +213,16 @@ class Png(Format):
         return _without_icon(file)[:8].tobytes() == _SIGNATURE
 
     def describe(self, file: np.ndarray, limits: Limits) -> Description:
-        png = _File(_without_icon(file))
+        file = _without_icon(file)
+        png = _File(file) if is_well_formed(file) else _UnusualFile(file, limits)
         channels = (3 if png.kind == PALETTE else png.samples) + bool(png.transparency)
-        return Description((png.height, png.width), channels, png.orientation(), png.bits == 16)
+        turn = texts.stated_orientation(png.texts) if png.texts else 1
+        return Description((png.height, png.width), channels, turn, png.bits == 16)
 
     def read(self, file: np.ndarray, request: Request) -> Levels:
-        png = _File(_without_icon(file))
+        file = _without_icon(file)
+        is_usual = request.header is not None or is_well_formed(file)
+        png = _File(file) if is_usual else _UnusualFile(file)
         pixels = png.decode(request)
         peak = 2 ** min(png.bits, 8 * pixels.itemsize) - 1
         levels = Levels(pixels, peak, Colours.usual(png.samples), _TO_GRAY)
@@ -212,9 +233,7 @@ class Png(Format):
         return levels
 
     def equals_pillow(self, file: np.ndarray) -> bool:
-        """A whole file of 8-bit colour does. How much text is too much is for Pillow to say."""
-        if file[:8].tobytes() == _SIGNATURE and file[24:26].tobytes() in (b"\x08\x02", b"\x08\x06"):
-            with suppress(ValueError):
-                (png := _File(file)).orientation()
-                return png.has_end
-        return False
+        """How much text is too much is for Pillow to say."""
+        if not is_well_formed(file):
+            return False
+        return (png := _File(file)).bits <= 8 and texts.suit_pillow(png.texts)

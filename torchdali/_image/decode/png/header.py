@@ -1,8 +1,12 @@
 """Parses PNG headers, a batch at a time, with ``png_header.c``."""
 
+import functools
+
 import numpy as np
 
 from torchdali._image.decode.encoded import parse_in_helper
+from torchdali._image.decode.png import texts
+from torchdali._kernels import native
 from torchdali._kernels.kernel import struct_type
 from torchdali._runtime.batch import Batch
 
@@ -15,7 +19,28 @@ def parse_headers(files: Batch) -> np.ndarray:
 
     A file that Python has to describe may still have the fields that the kernels need.
     """
-    return parse_in_helper("parse_png_headers", files, HEADER)
+    headers = parse_in_helper("parse_png_headers", files, HEADER)
+    if len(own := np.flatnonzero(headers["profile_at"])):
+        data, starts = files.data.numpy().data, files.offsets[own] + headers["profile_at"][own]
+        sizes = np.minimum(headers["profile_bytes"][own], texts.PILLOWS_LIMIT)
+        places = zip(starts.tolist(), sizes.tolist(), strict=True)
+        doubted = own[[_is_too_long(bytes(data[at : at + size])) for at, size in places]]
+        for field in "size", "components", "orientation":
+            headers[field][doubted] = 0
+    return headers
+
+
+@functools.lru_cache(16)  # A few colour profiles serve most files.
+def _is_too_long(profile: bytes) -> bool:
+    return len(profile) == texts.PILLOWS_LIMIT or not texts.suit_pillow([(b"iCCP", profile)])
+
+
+def is_well_formed(file: np.ndarray) -> bool:
+    """Whether a file is whole, and has the usual chunks in the usual order."""
+    header, place = np.zeros(1, HEADER), np.array([0, len(file)])
+    at = place.ctypes.data
+    native.library().parse_png_headers(file.ctypes.data, at, at + 8, 1, header.ctypes.data)
+    return bool(header["pixel_bits"][0])
 
 
 def has_indices_in_bytes(headers: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-// Walks the chunks of PNG files. Anything short of a whole, well-formed file is left to Python.
+// Walks the chunks of PNG files. Anything short of a whole, well-formed file is left to Pillow.
 #include "png_header.h"
 
 #include <stdint.h>
@@ -6,6 +6,8 @@
 
 // The kernels take the chunks one after the other, so very short ones would hold them up.
 enum { FREE_CHUNKS = 256, LEAST_MEAN_CHUNK_BYTES = 256 };
+// Pillow refuses a text or a profile that expands to more, and Deflate expands at most so much.
+enum { PILLOWS_TEXT_BYTES = 1 << 20, HIGHEST_RATIO = 1032 };
 
 static uint32_t be32(const uint8_t* at) {
   return (uint32_t)at[0] << 24 | at[1] << 16 | at[2] << 8 | at[3];
@@ -34,15 +36,42 @@ static int has_letters_for_name(const uint8_t* chunk) {
   return 1;
 }
 
-static int may_hold_orientation(const uint8_t* chunk, uint32_t length) {
-  static const char* const keys[] = {"exif", "Raw profile type exif", "XML:com.adobe.xmp"};
-  if (!is_named(chunk, "tEXt") && !is_named(chunk, "zTXt") && !is_named(chunk, "iTXt")) {
-    return is_named(chunk, "eXIf");
-  }
-  for (int i = 0; i < 3; i++) {
+static int is_text(const uint8_t* chunk) {
+  return is_named(chunk, "tEXt") || is_named(chunk, "zTXt") || is_named(chunk, "iTXt");
+}
+
+// It may hold the orientation, or be a text that Pillow mistakes for a fact about the pixels.
+static int may_matter(const uint8_t* chunk, uint32_t length) {
+  static const char* const keys[] = {"exif", "Raw profile type exif", "XML:com.adobe.xmp",
+                                     "bbox", "interlace",             "transparency"};
+  if (!is_text(chunk)) return is_named(chunk, "eXIf");
+  for (size_t i = 0; i < sizeof keys / sizeof *keys; i++) {
     if (length >= strlen(keys[i]) && !memcmp(chunk + 8, keys[i], strlen(keys[i]))) return 1;
   }
   return 0;
+}
+
+// The method of compression, or in iTXt whether there is any. -1 if the chunk ends before it.
+static int byte_after_key(const uint8_t* chunk, uint32_t length) {
+  const uint8_t* end = memchr(chunk + 8, 0, length);
+  return end && end + 1 < chunk + 8 + length ? end[1] : -1;
+}
+
+static int64_t most_text_bytes(const uint8_t* chunk, int64_t length) {
+  if (is_named(chunk, "iTXt") && !byte_after_key(chunk, length)) return length;
+  return is_named(chunk, "tEXt") ? length : is_text(chunk) * length * HIGHEST_RATIO;
+}
+
+// Whether Pillow reads a chunk that we have no use for without an error.
+static int is_harmless(const uint8_t* chunk, uint32_t length) {
+  if (is_named(chunk, "gAMA")) return length == 4;
+  if (is_named(chunk, "cHRM")) return length == 32;
+  if (is_named(chunk, "sRGB")) return length == 1;
+  if (is_named(chunk, "pHYs")) return length == 9;
+  if (is_named(chunk, "iCCP") || is_named(chunk, "zTXt")) return !byte_after_key(chunk, length);
+  int is_animation = is_named(chunk, "acTL") || is_named(chunk, "fcTL") || is_named(chunk, "fdAT");
+  int is_image = is_named(chunk, "IHDR") || is_named(chunk, "DDAT");
+  return !is_animation && !is_image && has_letters_for_name(chunk);
 }
 
 // 0 for a combination that does not exist.
@@ -71,8 +100,11 @@ static int note_chunk(PngHeader* h, const uint8_t* data, int at, int length) {
     if (h->colours == PNG_PALETTE) return length && length <= h->palette_count;
     return h->colours == PNG_GRAY ? length == 2 : h->colours == PNG_RGB && length == 6;
   }
-  int is_animation = is_named(chunk, "acTL") || is_named(chunk, "fcTL") || is_named(chunk, "fdAT");
-  return !is_animation && !is_named(chunk, "IHDR") && has_letters_for_name(chunk);
+  if (is_named(chunk, "iCCP") && length > PILLOWS_TEXT_BYTES / HIGHEST_RATIO) {
+    if (h->profile_at) return 0;
+    h->profile_at = at + 8, h->profile_bytes = length;
+  }
+  return is_harmless(chunk, length);
 }
 
 static PngHeader parse(const uint8_t* data, int64_t size) {
@@ -88,7 +120,7 @@ static PngHeader parse(const uint8_t* data, int64_t size) {
     return unknown;
   }
   int needs_python = h.bits == 16, chunks = 0;
-  for (int64_t at = 33, stream_end = 0, length;; at += 12 + length) {
+  for (int64_t at = 33, stream_end = 0, text_bytes = 0, length;; at += 12 + length) {
     const uint8_t* chunk = data + at;
     if (at + 12 > size || at + 12 + (length = be32(chunk)) > size) return unknown;
     if (is_named(chunk, "IEND")) break;
@@ -102,7 +134,8 @@ static PngHeader parse(const uint8_t* data, int64_t size) {
     if (!note_chunk(&h, data, at, length) || (!chunks && !has_right_crc(chunk, length))) {
       return unknown;
     }
-    needs_python |= may_hold_orientation(chunk, length);
+    text_bytes += most_text_bytes(chunk, length);
+    needs_python |= may_matter(chunk, length) || text_bytes > PILLOWS_TEXT_BYTES;
   }
   if (!chunks || (h.colours == PNG_PALETTE && !h.palette_at)) return unknown;
   if (interlaced || chunks > FREE_CHUNKS + h.stream_bytes / LEAST_MEAN_CHUNK_BYTES) {
