@@ -2,6 +2,7 @@
 
 import io
 import re
+import struct
 import zlib
 from collections import Counter
 
@@ -22,11 +23,17 @@ PIXELS = images.picture(9, 11)
 STREAM = zlib.compress(pngs.filtered(PIXELS))
 LONG = np.random.default_rng(0).bytes(3000)
 PILLOWS_OWN_KEYS = b"tEXt(bbox|interlace|transparency)"
+# Pillow decodes these: a missing row, a wrong checksum in a chunk of its own, and a small frame.
+INVENTED = [
+    pngs.framed(STREAM, 10, 11, 2),
+    pngs.framed(STREAM[:-4] + bytes(4), 9, 11, 2, chunk_bytes=len(STREAM) - 4),
+    pngs.framed(STREAM, 9, 12, 2, extra=pngs.chunk(b"fcTL", struct.pack(">3I14x", 0, 11, 9))),
+]
 
 
 def verdicts(decoder):
     """For each mutant: the file, our pixels or error, and Pillow's."""
-    for file in [*pngs.mutants(150, seed=3), *pngs.restructured(900, seed=3)]:
+    for file in [*INVENTED, *pngs.mutants(150, seed=3), *pngs.restructured(900, seed=3)]:
         try:
             got = decoder(file).numpy()
         except torchdali.OperatorError as error:
@@ -77,7 +84,8 @@ def test_pipelines_differ_only_as_the_manual_says():
             assert "MAX_TEXT_CHUNK" in str(want) or re.search(PILLOWS_OWN_KEYS, file), (file, want)
             assert agree(got, pngs.in_pillow(without_texts(file))), (file, want)
             cases["text"] += 1
-    assert min(cases["error"], cases["pixels"]) > 300 and cases["invented"] and cases["text"]
+    assert min(cases["error"], cases["pixels"]) > 300
+    assert cases["invented"] >= len(INVENTED) and cases["text"]
 
 
 @pytest.mark.parametrize("decoder", [ImageAsPillow, ops.decoders.Image])

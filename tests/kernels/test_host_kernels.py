@@ -61,3 +61,17 @@ def test_parts_of_a_large_batch_of_sequences_get_their_own_jobs(monkeypatch):
         "torchdali._runtime.parts.choose", lambda output, size, waves, *_: (2, size)
     )
     assert_equal(outputs(True), whole)
+
+
+def test_rows_of_any_length_are_reversed():
+    host_kernels.check_reversal()
+
+
+@pytest.mark.parametrize("space", ["RGB", "BGR"])
+def test_every_colour_gets_the_nearest_gray(space):
+    levels = np.arange(256, dtype=np.int32)
+    colours = np.stack(np.meshgrid(*[levels.astype(np.uint8)] * 3, indexing="ij"), axis=-1)
+    want = (299 * levels[:, None, None] + 587 * levels[:, None] + 114 * levels + 500) // 1000
+    images = [*colours[..., :: 1 if space == "RGB" else -1].copy()]
+    got = host_kernels.converted(images, getattr(types, space), types.GRAY)
+    assert (np.stack(got)[..., 0] == want).all()

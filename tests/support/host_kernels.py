@@ -6,7 +6,7 @@ from scipy import ndimage
 
 import torchdali
 from support import host_jpeg, mutations
-from support.pipelines import arrays, build, paths
+from support.pipelines import arrays, assert_equal, build, paths
 from torchdali import fn, types
 from torchdali._kernels import native
 from torchdali._runtime.dtypes import convert
@@ -69,7 +69,29 @@ def sample(rng, dtype):
     return lambda x: fn.flip(fn.cast(x, dtype=types.UINT8)), lambda image: image[:, ::-1]
 
 
-CASES = {case.__name__: case for case in (colour, separable, warp, reduction, cast, sample)}
+def erase(rng, dtype):
+    """Some boxes cut through pixels. The channels may be any axis."""
+    layout = ["HWC", "WCH", "CHW"][rng.integers(3)]
+    anchors, shapes = rng.integers(0, [30, 30, 2], (3, 3)), rng.integers(0, [40, 600, 5], (3, 3))
+    is_uniform = rng.integers(2)
+
+    def operator(x):
+        order = ["HWC".index(axis) for axis in layout]
+        fill = 7.0 if is_uniform else fn.cast(x[0, 0], dtype=types.FLOAT)
+        boxes = {"anchor": anchors.ravel().tolist(), "shape": shapes.ravel().tolist()}
+        erased = fn.erase(fn.transpose(x, perm=order), axis_names="HWC", fill_value=fill, **boxes)
+        return fn.transpose(erased, perm=np.argsort(order).tolist())
+
+    def reference(image):
+        inside = np.zeros(image.shape, bool)
+        for anchor, shape in zip(anchors, shapes, strict=True):
+            inside[tuple(map(slice, anchor, anchor + shape))] = True
+        return np.where(inside, 7 if is_uniform else image[0, 0], image)
+
+    return operator, reference
+
+
+CASES = {case.__name__: case for case in (colour, separable, warp, reduction, cast, sample, erase)}
 
 
 def check(name, seed):
@@ -89,6 +111,20 @@ def check(name, seed):
     assert paths(pipe)[f"{name}.native"]
 
 
+def converted(images, source, target):
+    spaces = {"image_type": source, "output_type": target}
+    pipe = build(torchdali, lambda lib, x: fn.color_space_conversion(x, **spaces), images)
+    results = arrays(pipe.run()[0])
+    assert paths(pipe)["colour.native"]
+    return results
+
+
+def check_reversal():
+    rng = np.random.default_rng(0)
+    images = [rng.integers(256, size=(1, width, 3), dtype="u1") for width in [*range(1, 30), 515]]
+    assert_equal(converted(images, types.RGB, types.BGR), [image[..., ::-1] for image in images])
+
+
 def check_rounding():
     ties = np.arange(-2, 258, dtype=np.float32) + np.float32(0.5)
     odd = np.float32([np.nan, -np.nan, np.inf, -np.inf, 1e30, -1e30, -0.0])
@@ -105,5 +141,6 @@ if __name__ == "__main__":
     for name in CASES:
         for seed in range(12):
             check(name, seed)
+    check_reversal()
     host_jpeg.check_mutants(600)
     print("passed")

@@ -36,10 +36,30 @@ static inline int64_t narrow_pixels(const Word* words, uint8_t* pixels, int64_t 
   }
   return x;
 }
+
+// This one moves five.
+static inline int64_t reverse_pixels(const uint8_t* source, uint8_t* target, int64_t count) {
+  int64_t x = 0;
+#pragma GCC unroll 4
+  for (; x + 6 <= count; x += 5) {
+    __builtin_prefetch(source + 3 * x + 2048), __builtin_prefetch(target + 3 * x + 2048, 1);
+    Bytes own = *(const Bytes*)(source + 3 * x);
+    *(Bytes*)(target + 3 * x) =
+        __builtin_shufflevector(own, own, 2, 1, 0, 5, 4, 3, 8, 7, 6, 11, 10, 9, 14, 13, 12, 15);
+  }
+  return x;
+}
 #else
+#define reverse_pixels(...) 0
 #define widen_pixels(...) 0
 #define narrow_pixels(...) 0
 #endif
+
+static inline void reverse_channels(const uint8_t* source, uint8_t* target, int64_t count) {
+  for (int64_t x = reverse_pixels(source, target, count); x < count; x++) {
+    for (int c = 0; c < 3; c++) target[3 * x + c] = source[3 * x + 2 - c];
+  }
+}
 
 // Pixels whose channels are neighbours, three or four bytes apart. The last may lack a fourth.
 static inline void load_neighbours(Word* restrict words, const uint8_t* restrict pixels,

@@ -42,20 +42,40 @@ static inline bool only_reverses(const Job* job) {
   return reverses;
 }
 
+static inline bool takes_luma(const Job* job) {
+  const double* weights = job->matrix[0];
+  return job->outputs == 1 && job->offset[0] == 0 && weights[1] == 0.587f &&
+         fmin(weights[0], weights[2]) == 0.114f && fmax(weights[0], weights[2]) == 0.299f;
+}
+
+// The true sum is in whole thousandths, so half of one outweighs the errors of floats and lifts no
+// other sum. That gives the level of `mapped_level` for every colour.
+static inline int luma_level(const Job* job, Word word) {
+  float sum = 0.5005f;
+  for (int c = 0; c < 3; c++) sum += (float)job->matrix[0][c] * level_in(word, c);
+  return sum;
+}
+
 // Three bytes for each pixel vectorise much better as a word.
 static inline void map_words(const Job* job) {
+  if (only_reverses(job)) {
+    return reverse_channels((const uint8_t*)job->source, (uint8_t*)job->target, job->pixels);
+  }
   Word words[CHUNK];
-  bool reverses = only_reverses(job);
+  bool is_luma = takes_luma(job);
   for (int64_t first = 0; first < job->pixels; first += CHUNK) {
     int64_t count = chunk_of(job->pixels - first);
     uint8_t* restrict target = (uint8_t*)job->target + first * job->outputs;
-    load_words(words, (const uint8_t*)job->source + 3 * first, count, 3, 1);
+    const uint8_t* source = (const uint8_t*)job->source + 3 * first;
+    load_words(words, source, count, 3, 1);
+    // The next chunk arrives during the arithmetic.
+    for (int at = 0; at < 3 * CHUNK; at += 64) __builtin_prefetch(source + 3 * count + at);
     if (job->outputs == 1) {
-      for (int64_t i = 0; i < count; i++) target[i] = mapped_level(job, 0, words[i]);
+      for (int64_t i = 0; is_luma && i < count; i++) target[i] = luma_level(job, words[i]);
+      for (int64_t i = 0; !is_luma && i < count; i++) target[i] = mapped_level(job, 0, words[i]);
       continue;
     }
-    for (int64_t i = 0; reverses && i < count; i++) words[i] = __builtin_bswap32(words[i] << 8);
-    for (int64_t i = 0; !reverses && i < count; i++) {
+    for (int64_t i = 0; i < count; i++) {
       int levels[3];
       for (int c = 0; c < 3; c++) levels[c] = mapped_level(job, c, words[i]);
       words[i] = word_of(levels[0], levels[1], levels[2]);

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from torchdali._kernels import host
 from torchdali._kernels.chain import Chain
 from torchdali._kernels.kernel import Entry, Kernel
 from torchdali._ops.structure.copying import common
@@ -12,6 +13,7 @@ from torchdali._runtime.batch import owners_of, starts_of, volumes
 from torchdali._runtime.dtypes import to_numpy_type
 
 _ERASE = Kernel("copy_erased.cu", (Entry("copy_erased", 32768),))
+_ON_HOST = host.HostKernel("erase.c", "erase_boxes")
 _MARGIN = 32  # As in runs.cuh.
 
 
@@ -86,7 +88,9 @@ def copy_erased(
     if len(groups) > common.MAX_RANK or not common.fits_kernels(itemsize, sizes):
         return chain.then(None, sizes, reference)
     rank = max(len(groups), 2)
-    jobs, spans = _ERASE.jobs(len(chain)), np.empty((len(owners), rank, 2), np.int32)
+    is_on_host = host.suits(chain)
+    jobs = (_ON_HOST if is_on_host else _ERASE).jobs(len(chain))
+    spans = np.empty((len(owners), rank, 2), np.int32)
     spans[:, -1] = 0, 1
     for place, axes in enumerate(groups):
         unit = volumes(shapes[:, axes.start + 1 : axes.stop]) * (1 if place else itemsize)
@@ -98,6 +102,9 @@ def copy_erased(
     jobs["bytes"], jobs["boxes"] = sizes * itemsize, counts
     jobs["boxes_at"] = patterns.nbytes + firsts * (rank * 2 * spans.itemsize) - jobs["table"]
     table = np.concatenate([patterns, spans.ravel().view(np.uint8)])
+    if is_on_host:
+        jobs["rank"] = rank
+        return _ON_HOST.apply(chain, jobs, shapes, chain.dtype, table=table)
     kernel = common.of_size(_ERASE, 1, RANK=rank)
     return chain.then(kernel, jobs, reference, work=jobs["bytes"], table=table)
 
