@@ -129,7 +129,8 @@ KERNEL_CASES = {
 def test_kernels(dali, backend, name):
     kernel, (samples, layout), graph = KERNEL_CASES[name]
     pipe = assert_parity(dali, graph, samples, layout=layout, device=backend.device)
-    backend.assert_ran(pipe, kernel, "sample" if name in ("to planes", "from planes") else None)
+    in_helper = {"to planes": "sample", "from planes": "sample", "copy_erased": "erase"}
+    backend.assert_ran(pipe, kernel, in_helper.get(name) or in_helper.get(kernel))
 
 
 def test_slice_drops_fractions(dali, backend):
