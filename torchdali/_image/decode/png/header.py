@@ -20,9 +20,9 @@ def parse_headers(files: Batch) -> np.ndarray:
     A file that Python has to describe may still have the fields that the kernels need.
     """
     headers = parse_in_helper("parse_png_headers", files, HEADER)
-    if len(own := np.flatnonzero(headers["profile_at"])):
-        data, starts = files.data.numpy().data, files.offsets[own] + headers["profile_at"][own]
-        sizes = np.minimum(headers["profile_bytes"][own], texts.PILLOWS_LIMIT)
+    if len(own := np.flatnonzero(headers["packed_at"])):
+        data, starts = files.data.numpy().data, files.offsets[own] + headers["packed_at"][own]
+        sizes = np.minimum(headers["packed_bytes"][own], texts.PILLOWS_LIMIT)
         places = zip(starts.tolist(), sizes.tolist(), strict=True)
         doubted = own[[_is_too_long(bytes(data[at : at + size])) for at, size in places]]
         for field in "size", "components", "orientation":
@@ -31,8 +31,9 @@ def parse_headers(files: Batch) -> np.ndarray:
 
 
 @functools.lru_cache(16)  # A few colour profiles serve most files.
-def _is_too_long(profile: bytes) -> bool:
-    return len(profile) == texts.PILLOWS_LIMIT or not texts.suit_pillow([(b"iCCP", profile)])
+def _is_too_long(packed: bytes) -> bool:
+    """For the body of an iCCP or a zTXt chunk, which have one layout."""
+    return len(packed) == texts.PILLOWS_LIMIT or not texts.suit_pillow([(b"iCCP", packed)])
 
 
 def is_well_formed(file: np.ndarray) -> bool:

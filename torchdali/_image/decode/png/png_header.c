@@ -57,9 +57,15 @@ static int byte_after_key(const uint8_t* chunk, uint32_t length) {
   return end && end + 1 < chunk + 8 + length ? end[1] : -1;
 }
 
+static int is_packed(const uint8_t* chunk) {
+  return is_named(chunk, "iCCP") || is_named(chunk, "zTXt");
+}
+
 static int64_t most_text_bytes(const uint8_t* chunk, int64_t length) {
-  if (is_named(chunk, "iTXt") && !byte_after_key(chunk, length)) return length;
-  return is_named(chunk, "tEXt") ? length : is_text(chunk) * length * HIGHEST_RATIO;
+  if (is_packed(chunk) || (is_named(chunk, "iTXt") && byte_after_key(chunk, length))) {
+    return length * HIGHEST_RATIO;
+  }
+  return is_text(chunk) ? length : 0;
 }
 
 // Whether Pillow reads a chunk that we have no use for without an error.
@@ -68,7 +74,7 @@ static int is_harmless(const uint8_t* chunk, uint32_t length) {
   if (is_named(chunk, "cHRM")) return length == 32;
   if (is_named(chunk, "sRGB")) return length == 1;
   if (is_named(chunk, "pHYs")) return length == 9;
-  if (is_named(chunk, "iCCP") || is_named(chunk, "zTXt")) return !byte_after_key(chunk, length);
+  if (is_packed(chunk)) return !byte_after_key(chunk, length);
   int is_animation = is_named(chunk, "acTL") || is_named(chunk, "fcTL") || is_named(chunk, "fdAT");
   int is_image = is_named(chunk, "IHDR") || is_named(chunk, "DDAT");
   return !is_animation && !is_image && has_letters_for_name(chunk);
@@ -100,10 +106,6 @@ static int note_chunk(PngHeader* h, const uint8_t* data, int at, int length) {
     if (h->colours == PNG_PALETTE) return length && length <= h->palette_count;
     return h->colours == PNG_GRAY ? length == 2 : h->colours == PNG_RGB && length == 6;
   }
-  if (is_named(chunk, "iCCP") && length > PILLOWS_TEXT_BYTES / HIGHEST_RATIO) {
-    if (h->profile_at) return 0;
-    h->profile_at = at + 8, h->profile_bytes = length;
-  }
   return is_harmless(chunk, length);
 }
 
@@ -134,7 +136,12 @@ static PngHeader parse(const uint8_t* data, int64_t size) {
     if (!note_chunk(&h, data, at, length) || (!chunks && !has_right_crc(chunk, length))) {
       return unknown;
     }
-    text_bytes += most_text_bytes(chunk, length);
+    int64_t most = most_text_bytes(chunk, length);
+    if (most > PILLOWS_TEXT_BYTES && is_packed(chunk) && !h.packed_at) {
+      h.packed_at = at + 8, h.packed_bytes = length;
+    } else {
+      text_bytes += most;
+    }
     needs_python |= may_matter(chunk, length) || text_bytes > PILLOWS_TEXT_BYTES;
   }
   if (!chunks || (h.colours == PNG_PALETTE && !h.palette_at)) return unknown;

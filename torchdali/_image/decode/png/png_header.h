@@ -11,7 +11,7 @@ typedef struct {
   int colours, bits, pixel_bits;
   int palette_at, palette_count;
   int transparency_at, transparency_bytes;
-  int profile_at, profile_bytes;  // only if it may be too long for Pillow
+  int packed_at, packed_bytes;  // a profile or text that may expand beyond Pillow's limit
   int chunks_at;     // the length field of the first IDAT chunk
   int stream_bytes;  // in all IDAT chunks; 0 if the kernels cannot decode the file
 } PngHeader;

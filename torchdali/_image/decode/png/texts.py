@@ -16,7 +16,9 @@ _PILLOWS_OWN_KEYS = b"bbox", b"interlace", b"transparency"
 
 
 def _key(kind: bytes, body: bytes | memoryview) -> bytes:
-    return {b"eXIf": b"exif", b"iCCP": b""}.get(kind, bytes(body[:80]).partition(b"\0")[0])
+    if kind in (b"eXIf", b"iCCP"):
+        return b"exif" if kind == b"eXIf" else b""
+    return bytes(body[:80]).partition(b"\0")[0]
 
 
 def _value(kind: bytes, body: bytes | memoryview, limit: int) -> bytes | None:
