@@ -46,8 +46,10 @@ def agree(got, want):
 
 
 def pillow_invents_pixels(file):
-    """Whether its first frame is too small, or zlib finds rows missing or a checksum wrong."""
+    """Whether it lacks a palette, rows or a whole first frame, or zlib finds a checksum wrong."""
     image = Image.open(io.BytesIO(file))
+    if image.mode == "P" and not (image.palette and image.palette.palette):
+        return True
     pieces = [body for kind, body in pngs.chunks_of(file[image.tile[0].offset - 16 :])]
     bits = {"P;4": 4, "LA;16B": 32}.get(image.tile[0].args, 8 * len(image.getbands()))
     size = image.height * (1 + (image.width * bits + 7) // 8)

@@ -95,7 +95,8 @@ class _File:
         return stored if least and len(stored) >= least else b""
 
     def palette(self) -> np.ndarray:
-        stored = self._chunks.get(b"PLTE", b"")
+        if not (stored := self._chunks.get(b"PLTE")):  # Pillow would make the image black.
+            raise ValueError("its palette is missing")
         colours = np.frombuffer(stored, np.uint8)[: min(len(stored) // 3, 256) * 3].reshape(-1, 3)
         alpha = np.frombuffer(self.transparency, np.uint8)[:256]
         palette = np.full((256, 4), [0, 0, 0, 255], np.uint8)
