@@ -45,7 +45,7 @@ class Profile:
     # How many of their scans are walked at once. More would leave no room for the waves' kernels.
     scan_walkers: int = 2
     # What the PNGs may inflate to that are decoded ahead of their group's waves.
-    early_png_bytes: int = 144 * _MIB
+    early_png_bytes: int = 48 * _MIB
     # torch keeps pinned memory for good, so larger images and waves get ordinary memory.
     pinned_image_bytes: int = 64 * _MIB
     pinned_wave_bytes: int = 256 * _MIB
@@ -70,7 +70,7 @@ def for_gpu(memory: int, multiprocessors: int) -> Profile:
         least_part_bytes=min(multiprocessors * _MIB // 8, 12 * _MIB),
         lookahead_bytes=1024 * _MIB,
         scan_bytes=budget(768),
-        early_png_bytes=budget(144),
+        early_png_bytes=budget(48),
         scan_walkers=16 * multiprocessors,
         spare_bytes=budget(64),
     )
