@@ -151,8 +151,8 @@ def test_steps_with_random_tensors_are_combined(device, taken, photo_folder, mon
     sizes, plan = [], Executor.plan
     monkeypatch.setattr(Executor, "plan", lambda *a: sizes.append(a[1].size) or plan(*a))
     got = steps(photo_folder, body)
-    assert sizes and taken["step.foreseen"] and not taken["wave.retried"]
     assert_as_one_by_one(got, photo_folder, body)
+    assert sizes and taken["step.foreseen"] and not taken["wave.retried"]
 
 
 def test_a_bad_file_fails_only_its_own_step(photo_folder, tmp_path, monkeypatch):

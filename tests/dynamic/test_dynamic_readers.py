@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from tfrecord import TFRecordWriter
 
 import torchdali.experimental.dynamic as ndd
 from torchdali import ArgumentError, tfrecord
@@ -57,7 +56,7 @@ def test_readers_without_a_seed_shuffle_alike(files):
 
 
 def test_tfrecords_come_as_dicts_and_arrays_as_tuples(tmp_path):
-    writer = TFRecordWriter(str(tmp_path / "data"))
+    writer = pytest.importorskip("tfrecord").TFRecordWriter(str(tmp_path / "data"))
     for number in range(3):
         writer.write({"label": (number, "int")})
         np.save(tmp_path / f"{number}.npy", np.full((2, 2), number))

@@ -126,6 +126,7 @@ class Executor(Shared):
                 return own.outcomes(results, batches)
         except Exception as error:
             self._refusals.replace_blamed(own, without_buffers(error))
+        self._workspace.workers.stop_if_abandoned()
         # Without the other waves it will either succeed, or say what is wrong with it.
         self._workspace.paths.add("wave.retried", own.size)
         return self._run_alone(own, batches)
