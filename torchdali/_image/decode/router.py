@@ -38,7 +38,11 @@ def describe(
     """Read the headers of a batch: all at once where a format can, and the rest one by one."""
     images = EncodedImages(files, as_pillow)
     for number, each in enumerate(FORMATS):
-        if each.header is not None:
+        if each.header is None:
+            continue
+        if images.has_header.all():  # Most data sets have only the first format.
+            images.headers[each.name] = np.zeros(len(images), each.header)
+        else:
             kept = files.headers[each.name] if isinstance(files, ResidentFiles) else None
             headers = each.parse_headers(images.files) if kept is None else kept
             images.add_headers(number, each.name, np.ascontiguousarray(headers))
