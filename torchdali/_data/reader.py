@@ -13,7 +13,7 @@ import torch
 from torchdali._data.cache import RecordCache
 from torchdali._data.fingerprint import fingerprint
 from torchdali._data.output_cache import OutputCache
-from torchdali._data.sharding import RecordOrder
+from torchdali._data.sharding import ReaderMeta, RecordOrder
 from torchdali._graph.arguments import as_tuple, describe
 from torchdali._graph.call import Call
 from torchdali._graph.source import Chunk, Feed, Progress, Setup, Source
@@ -104,7 +104,7 @@ class Reader(Source):
         return self.cache == "gpu"
 
     def open(self, setup: Setup) -> Feed:
-        return ReaderFeed(self, setup)
+        return IndexedFeed(self, setup)
 
 
 def _may_name_secrets(reader: Reader, names: StringTable) -> bool:
@@ -117,9 +117,31 @@ def _may_name_secrets(reader: Reader, names: StringTable) -> bool:
 
 
 class ReaderFeed(Feed):
+    """A reader in one pipeline."""
+
+    classes: list[str] | None = None
+    # How many samples the data set has, if that is known without a search.
+    size: int | None = None
+
+    @abstractmethod
+    def meta(self) -> ReaderMeta: ...
+
+    @abstractmethod
+    def fingerprint(self) -> dict[str, Any]:
+        """Tells its data set from others."""
+
+    def state(self, samples: int) -> dict[str, Any]:
+        """What it needs to go on after so many samples, besides that number and its seed."""
+        return {}
+
+
+class IndexedFeed(ReaderFeed):
+    """Reads any record at any time."""
+
     def __init__(self, reader: Reader, setup: Setup) -> None:
         with indexing(setup.workspace):
             self.dataset = dataset = reader.index(setup)
+        self.classes, self.size = dataset.classes, len(dataset.names)
         self._has_secrets = _may_name_secrets(reader, dataset.names)
         self._epoch_samples = max(len(dataset.names) // reader.num_shards, 1)
         reshard_seed = (reader.shuffle_after_epoch_seed or 0) % 2**64
@@ -147,6 +169,9 @@ class ReaderFeed(Feed):
             self._record_cache = RecordCache(dataset.names, on_gpu, reader.cache_bytes, workspace)
         if reader.cache is not None:
             self._watch = dataset.watch()
+
+    def meta(self) -> ReaderMeta:
+        return self.order.meta()
 
     def _shown(self, names: StringTable) -> StringTable:
         return redacted(names) if self._has_secrets else names

@@ -65,7 +65,7 @@ class Reader:
         self._samples = self._epochs = 0
         self._restored: State | None = None
 
-    def _open(self, batch_size: int | None = None) -> reader.ReaderFeed:
+    def _open(self, batch_size: int | None = None) -> reader.IndexedFeed:
         if self._runner is None:
             node = self._template.node
             if node.uses_gpu and self._gpu is None:
@@ -78,7 +78,7 @@ class Reader:
             except Exception as error:
                 raise explain(error, self._operator, node.location) from error
             self._runner = runner
-        assert isinstance(self._runner.feed, reader.ReaderFeed)
+        assert isinstance(self._runner.feed, reader.IndexedFeed)
         return self._runner.feed
 
     def _begin(self, size: int | None) -> None:
@@ -144,7 +144,7 @@ class Reader:
         """The size of the data set and its sharding, as a pipeline's ``reader_meta`` gives them."""
         return dict(self._open(batch_size).order.meta())
 
-    def _order(self, feed: reader.ReaderFeed) -> str:
+    def _order(self, feed: reader.IndexedFeed) -> str:
         """All that decides which sample a position stands for, but the seed and the shard."""
         order = feed.order
         padding = order.batch_size if order.pad_last_batch else None
@@ -174,7 +174,7 @@ class Reader:
         else:
             self._restore(parsed, self._open())
 
-    def _restore(self, state: State, feed: reader.ReaderFeed) -> None:
+    def _restore(self, state: State, feed: reader.IndexedFeed) -> None:
         if state["order"] != (order := self._order(feed)):
             raise ArgumentError(f"the state is that of {state['order']}, but this is {order}")
         if reason := difference(state["data"], feed.fingerprint()):

@@ -71,7 +71,7 @@ class EpochIterator:
         self._reader_name, self._last_batch_policy = reader_name, last_batch_policy
         self._epochs: SizedEpochs
         if reader_name:
-            readers = [pipe._reader_feed(reader_name).order.meta() for pipe in self._pipes]
+            readers = [pipe._reader_feed(reader_name).meta() for pipe in self._pipes]
             self._epochs = ReaderEpochs(readers, self.batch_size, last_batch_policy)
         else:
             self._epochs = SizedEpochs(

@@ -278,7 +278,8 @@ class Pipeline(PipelineMembers):
         if state is None:
             return PipelineSource(self, program, workspace, Progress())
         checkpoints.restore_seeds(state, program, int(self.batch_size), self.seed is not None)
-        source = PipelineSource(self, program, workspace, Progress(**state["progress"]))
+        start, saved = Progress(**state["progress"]), checkpoints.states_of_readers(state, program)
+        source = PipelineSource(self, program, workspace, start, saved)
         try:
             checkpoints.restore_sources(state, source)
         except Exception:
@@ -582,7 +583,7 @@ class Pipeline(PipelineMembers):
         """The size and sharding of one reader, or of all by name."""
         if name is None:
             return {name: self.reader_meta(name) for name in self._reader_feeds()}
-        return dict(self._reader_feed(name).order.meta())
+        return dict(self._reader_feed(name).meta())
 
     def epoch_size(self, name: str | None = None) -> Any:
         """The samples in all shards of one reader, with padding, or of all readers by name."""
@@ -592,7 +593,7 @@ class Pipeline(PipelineMembers):
 
     def class_to_idx(self, name: str) -> dict[str, int]:
         """The label of each class folder of a reader, as in torchvision's ``ImageFolder``."""
-        classes = self._reader_feed(name).dataset.classes
+        classes = self._reader_feed(name).classes
         if classes is None:
             raise ArgumentError(f"the labels of the reader {name!r} do not come from folders")
         return {folder: label for label, folder in enumerate(classes)}

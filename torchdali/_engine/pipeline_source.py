@@ -1,6 +1,7 @@
 """A pipeline's readers and external sources, which advance in step, as a source of work."""
 
 import weakref
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -38,19 +39,25 @@ class PipelineSource(WorkSource[Place]):
 
     Args:
         start: where a restored pipeline stands.
+        saved: the states of its readers.
 
     Attributes:
         external: the feeds that get their data from the user, and so set the size of each batch.
     """
 
     def __init__(
-        self, pipeline: Any, program: Program, workspace: Workspace, start: Progress
+        self,
+        pipeline: Any,
+        program: Program,
+        workspace: Workspace,
+        start: Progress,
+        saved: Mapping[Node, dict[str, Any]] | None = None,
     ) -> None:
         self.program, self.workspace = program, workspace
         self.pipeline = weakref.proxy(pipeline)  # In a cycle it would not free its memory at once.
         self.policy: SkipPolicy = pipeline._new_policy()
         self.batch_size, self.depth = int(pipeline.batch_size), pipeline._depth
-        self.meter, self._start = Meter(workspace), start
+        self.meter, self._start, self._saved = Meter(workspace), start, saved or {}
         self.feeds: dict[Node, Feed] = {}
         self.readers: dict[Node, ReaderFeed] = {}
         self.external: dict[Node, Feed] = {}
@@ -87,7 +94,7 @@ class PipelineSource(WorkSource[Place]):
         assert isinstance(source, Source)
         workers = pipeline.py_num_workers, pipeline.py_start_method
         running = *workers, node.location, self._start, self.policy.skips
-        setup = Setup(self.batch_size, seed, self.workspace, *running)
+        setup = Setup(self.batch_size, seed, self.workspace, *running, self._saved.get(node))
         try:
             self.feeds[node] = feed = source.open(setup)
         except Exception as error:
@@ -96,7 +103,7 @@ class PipelineSource(WorkSource[Place]):
             self.external[node] = feed
         if isinstance(feed, ReaderFeed):
             self.readers[node] = feed
-            self.policy.data_set_size = max(self.policy.data_set_size or 0, feed.order.size)
+            self.policy.data_set_size = max(self.policy.data_set_size or 0, feed.size or 0) or None
         return feed
 
     @property

@@ -31,7 +31,7 @@ def _next_outputs(scheduler: PipelineScheduler) -> list[Batch]:
 
 def preview(scheduler: PipelineScheduler, path: Destination, samples: int) -> Image.Image:
     source, batches = scheduler.source, _next_outputs(scheduler)
-    classes = {node: feed.dataset.classes for node, feed in source.readers.items()}
+    classes = {node: feed.classes for node, feed in source.readers.items()}
     meaning = meanings(classes.get)
     columns = [
         replace(meaning(data._source, data._index), samples=batch.samples(), layout=batch.layout)

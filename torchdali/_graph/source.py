@@ -35,7 +35,11 @@ class Progress(NamedTuple):
 
 @dataclass
 class Setup:
-    """The settings of the pipeline that a source is opened for."""
+    """The settings of the pipeline that a source is opened for.
+
+    Attributes:
+        saved: for a reader that resumes, what its feed's ``state`` gave.
+    """
 
     batch_size: int
     seed: int
@@ -45,6 +49,7 @@ class Setup:
     location: Callable[[], str]
     start: Progress
     skips_bad_samples: bool
+    saved: dict[str, Any] | None = None
 
 
 @dataclass

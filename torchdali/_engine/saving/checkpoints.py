@@ -23,6 +23,7 @@ _FORMS: dict[str, Any] = {
     "batch_size": int,
     "graph": [str],
     "data": [{"samples": int, "names": int, "labels": int, "contents": [int | None]}],
+    "readers": [dict],
     "shards": [int],
     "seeds": [int],
     "progress": dict.fromkeys(Progress._fields, int),
@@ -31,7 +32,7 @@ _FORMS: dict[str, Any] = {
     "rank": int,
     "sources": [[[int]]],
 }
-_DEFAULTS: State = {"rank": None, "sources": None}
+_DEFAULTS: State = {"rank": None, "sources": None, "readers": None}
 # These may differ in the pipeline that resumes, and so may paths. Seeds and shards are kept apart.
 _INCIDENTAL = {
     *("device", "name", "seed", "preserve", "bytes_per_sample_hint", "shard_id", "max_pixels"),
@@ -52,6 +53,7 @@ def save(source: PipelineSource, iterator: dict[str, Any] | None) -> State:
         "batch_size": source.batch_size,
         "graph": _describe_graph(program),
         "data": [reader.fingerprint() for reader in readers],
+        "readers": [reader.state(source.delivered.samples) for reader in readers],
         "shards": _shards(program),
         "seeds": [step.seed for step in program.random_steps],
         "progress": source.delivered._asdict(),
@@ -137,6 +139,15 @@ def _readers(program: Program) -> list[Reader]:
 
 def _shards(program: Program) -> list[int]:
     return [reader.shard_id for reader in _readers(program)]
+
+
+def states_of_readers(state: State, program: Program) -> dict[Node, State]:
+    """A checkpoint of release 0.1.0 has none, for its readers needed none."""
+    nodes = [step.node for step in program.steps if isinstance(step.node.operator, Reader)]
+    saved = [{} for _ in nodes] if state["readers"] is None else state["readers"]
+    if len(saved) != len(nodes):
+        raise ArgumentError("the checkpoint is damaged: its parts do not fit its graph")
+    return dict(zip(nodes, saved, strict=True))
 
 
 def restore_seeds(state: State, program: Program, batch_size: int, has_seed: bool) -> None:
