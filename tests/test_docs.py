@@ -6,7 +6,6 @@ import runpy
 import shlex
 import shutil
 import sys
-import tomllib
 from pathlib import Path
 from unittest import mock
 
@@ -15,6 +14,7 @@ import pytest
 from support import ROOT, sounds, videos
 from support.data import container_files
 from support.manual import blocks
+from support.project import declared
 
 from torchdali import _cli
 from torchdali._graph.registry import OPERATORS, function_path, public_operators
@@ -72,7 +72,7 @@ def test_the_python_blocks_run(page, photo_folder, tmp_path, monkeypatch, capsys
 @pytest.mark.parametrize("page", sorted(PAGES))
 def test_commands_name_real_files_flags_targets_and_extras(page):
     text = PAGES[page]
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    project = declared()
     extras = re.findall(r'"\.\[(\w+)\]"', text) + re.findall(r"extra\s`(\w+)`", text)
     assert set(extras) <= set(project["optional-dependencies"])
     for path in re.findall(r"\b(?:benchmarks|examples|tools|tests|torchdali)/[\w/.]*\w", text):

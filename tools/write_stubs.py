@@ -69,9 +69,9 @@ def stubs() -> dict[Path, str]:
     members: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
     for path, operator in sorted(public_operators().items()):
         *group, name = path.split(".")
-        members["ops", *group].append(class_stub(name, operator))
+        members[("ops", *group)].append(class_stub(name, operator))
         write = function_stub if path == operator.registered_as else alias_stub
-        members["fn", *group].append(write(function_path(name), operator))
+        members[("fn", *group)].append(write(function_path(name), operator))
     members["ops",].append(class_stub("Compose", torchdali.Compose))
     modules = {module[:depth] for module in members for depth in range(1, len(module) + 1)}
     texts = {}

@@ -1,12 +1,12 @@
 """The states that the release bd05e3f stored go on with the batches that it made next."""
 
-import contextlib
 import gzip
 import itertools
 import json
 
 import pytest
 from support import FIXTURES, stored_runs
+from support.project import chdir
 
 STORED = json.loads(gzip.decompress((FIXTURES / "release-states.json.gz").read_bytes()))
 
@@ -14,7 +14,7 @@ STORED = json.loads(gzip.decompress((FIXTURES / "release-states.json.gz").read_b
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     pytest.importorskip("tfrecord")
-    with contextlib.chdir(folder := tmp_path_factory.mktemp("stored")):
+    with chdir(folder := tmp_path_factory.mktemp("stored")):
         stored_runs.write_data()
     return folder
 

@@ -68,7 +68,7 @@ class _Segments:
                 at += 17 + symbols
             return at == end
         elif marker == _DRI:
-            self.restart_interval = int.from_bytes(body)
+            self.restart_interval = int.from_bytes(body, "big")
             return len(body) == 2
         elif marker == _APP0 and len(body) >= 14 and body.startswith(b"JFIF\0"):
             self.jfif = True
@@ -91,7 +91,7 @@ def _parse(data: bytes) -> dict[str, object]:
     while True:
         while data.startswith(b"\xff\xff", at):
             at += 1
-        end = at + 2 + int.from_bytes(data[at + 2 : at + 4])
+        end = at + 2 + int.from_bytes(data[at + 2 : at + 4], "big")
         if not at + 4 <= end <= limit or data[at] != 0xFF:
             return {}
         if data[at + 1] == _SOS:
@@ -194,7 +194,7 @@ def _walk(data: bytes, end: int, tables: np.ndarray, nonzero: np.ndarray, band: 
     pairs = [(dc.data, ac.data) for dc, ac in tables]
 
     def peek() -> int:
-        return int.from_bytes(data[at >> 3 : (at >> 3) + 3]) >> 8 - (at & 7) & 0xFFFF
+        return int.from_bytes(data[at >> 3 : (at >> 3) + 3], "big") >> 8 - (at & 7) & 0xFFFF
 
     def take_symbol(table: memoryview) -> int:
         nonlocal at

@@ -80,7 +80,7 @@ def test_a_jpeg_that_pillow_has_to_describe():
 @pytest.mark.parametrize("channels", [1, 3])
 def test_every_place_in_a_png(channels):
     def chunk(body):
-        return (len(body) - 4).to_bytes(4) + body + zlib.crc32(body).to_bytes(4)
+        return (len(body) - 4).to_bytes(4, "big") + body + zlib.crc32(body).to_bytes(4, "big")
 
     plain, block = encode(PIXELS[..., :channels], "PNG"), exif(6).tobytes()
     text = b"\nexif\n%8d\n%s\n" % (len(block), block.hex("\n", -9).encode())
@@ -100,7 +100,9 @@ def test_the_header_parser_reads_any_xmp_as_pillow_does():
     for _ in range(600):
         xmp = b"".join(words[i] for i in rng.integers(len(words), size=rng.integers(9)))
         body = b"http://ns.adobe.com/xap/1.0/\0" + xmp
-        files.append(plain[:2] + b"\xff\xe1" + (len(body) + 2).to_bytes(2) + body + plain[2:])
+        files.append(
+            plain[:2] + b"\xff\xe1" + (len(body) + 2).to_bytes(2, "big") + body + plain[2:]
+        )
     want = [Image.open(io.BytesIO(file)).getexif().get(274, 1) % 9 or 1 for file in files]
     batch = Batch.from_samples([*map(as_tensor, files)])
     assert set(want) == {1, 6, 8}

@@ -1,6 +1,5 @@
 """What every operator promises about its results. The calls are in examples/."""
 
-import contextlib
 import copy
 import pickle
 
@@ -9,6 +8,7 @@ import pytest
 import torch
 from support.cases import EXAMPLES, Case, first_output
 from support.pipelines import arrays, assert_alike, assert_equal, assert_within, paths
+from support.project import chdir
 
 from torchdali import OperatorError
 from torchdali._graph.operator import Operator
@@ -24,7 +24,7 @@ _outputs = {}
 
 @pytest.fixture(autouse=True, scope="module")
 def in_an_empty_folder(tmp_path_factory):
-    with contextlib.chdir(tmp_path_factory.mktemp("contracts")):  # `dump_image` writes files.
+    with chdir(tmp_path_factory.mktemp("contracts")):  # `dump_image` writes files.
         yield
 
 

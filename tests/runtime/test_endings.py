@@ -57,7 +57,8 @@ def test_a_thread_that_wakes_late_for_a_task_that_is_gone_still_ends():
     time.sleep(0.05)
     # As a long collection would, this keeps the GIL from the woken thread until after its deadline.
     keep_the_gil = partial(ctypes.PyDLL(None).usleep, 700_000)
-    list(map(operator.call, [partial(pool._tasks.put, None), keep_the_gil, pool._tasks.get_nowait]))
+    call = operator.methodcaller("__call__")
+    list(map(call, [partial(pool._tasks.put, None), keep_the_gil, pool._tasks.get_nowait]))
     assert soon(lambda: not pool._threads)
 
 

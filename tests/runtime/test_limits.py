@@ -43,7 +43,7 @@ def claiming(kind, side):
         {
             "JPEG": struct.pack(">HH", h, w),
             "PNG": b"IHDR%s" % (body := struct.pack(">IIBB3x", w, h, 8, 2))
-            + zlib.crc32(b"IHDR" + body).to_bytes(4),
+            + zlib.crc32(b"IHDR" + body).to_bytes(4, "big"),
             "BMP": struct.pack("<II", w, h),
             "TIFF": struct.pack("<IHHII", w, 257, 4, 1, h),
             "WEBP": (w - 1).to_bytes(3, "little") + (h - 1).to_bytes(3, "little"),
@@ -153,9 +153,9 @@ def test_compressed_text_in_a_png():
         body = b"zTXt" + key + b"\0\0" + bomb
         return (
             plain[:33]
-            + (len(body) - 4).to_bytes(4)
+            + (len(body) - 4).to_bytes(4, "big")
             + body
-            + zlib.crc32(body).to_bytes(4)
+            + zlib.crc32(body).to_bytes(4, "big")
             + plain[33:]
         )
 

@@ -48,7 +48,7 @@ def _segment(marker, body):
 def _stuffed(bits, padding="1"):
     stream = "".join(bits)
     stream += padding * (-len(stream) % 8)
-    return int(stream, 2).to_bytes(len(stream) // 8).replace(b"\xff", b"\xff\0")
+    return int(stream, 2).to_bytes(len(stream) // 8, "big").replace(b"\xff", b"\xff\0")
 
 
 def write(

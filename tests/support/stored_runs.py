@@ -4,7 +4,6 @@ It uses only public names, so that a checkout of that release can write the file
 `python tests/support/stored_runs.py tests/fixtures/release-states.json.gz`.
 """
 
-import contextlib
 import gzip
 import io
 import itertools
@@ -22,6 +21,7 @@ from torchvision import datasets
 from torchvision.transforms import v2
 
 import torchdali
+from support.project import chdir
 from torchdali import fn, pipeline_def, tfrecord
 from torchdali.plugin.pytorch import DALIGenericIterator
 
@@ -140,7 +140,7 @@ def record(make):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         write_data()
         stored = {name: record(make) for name, make in RUNS.items()}
     Path(sys.argv[1]).write_bytes(gzip.compress(json.dumps(stored).encode(), mtime=0))

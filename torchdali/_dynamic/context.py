@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import threading
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from torchdali._dynamic import settings, streams
 from torchdali._dynamic.checkpoint import Checkpoint

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import threading
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import torch
+from typing_extensions import Self
 
 from torchdali._runtime.errors import ArgumentError
 from torchdali._runtime.workspace import CPU, accelerator

@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import threading
 from enum import Enum
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from torchdali._dynamic.devices import Device
 from torchdali._engine.settings import require_count

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
+from typing_extensions import Self
 
 from torchdali._dynamic.lazy.expression import Recording
 from torchdali._graph.constants import ScalarConstant

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn, Self, SupportsIndex
+from typing import Any, NoReturn, SupportsIndex
 
 import numpy as np
 import torch as pytorch
+from typing_extensions import Self
 
 from torchdali._dynamic import conversion, dtypes, streams, syntax
 from torchdali._dynamic.devices import Device, DeviceLike, as_device, torch_device

@@ -4,9 +4,10 @@ import math
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any
 
 from PIL.Image import Image
+from typing_extensions import Self
 
 from torchdali._engine.epochs import LastBatchPolicy, ReaderEpochs, SizedEpochs
 from torchdali._engine.pipeline import Pipeline

@@ -9,9 +9,10 @@ import secrets
 from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from PIL.Image import Image
+from typing_extensions import Self
 
 from torchdali._data.reader import ReaderFeed
 from torchdali._engine import views

@@ -2,9 +2,10 @@
 
 import copy
 import inspect
-from typing import Any, ClassVar, Self, dataclass_transform
+from typing import Any, ClassVar
 
 import numpy as np
+from typing_extensions import Self, dataclass_transform
 
 from torchdali._graph import branches, eager, scope
 from torchdali._graph.arguments import REQUIRED, ArrayArgument, Field, collect_fields, suggestion

@@ -28,6 +28,26 @@ def users_line() -> tuple[str, int]:
     return frame.f_code.co_filename, frame.f_lineno
 
 
+class Note(Exception):
+    """Python 3.10 prints no notes, so there a note is shown as the error's first cause."""
+
+
+def add_note(error: BaseException, note: str) -> None:
+    """Add a text that tracebacks show with the error."""
+    if sys.version_info >= (3, 11):
+        error.add_note(note)
+    else:
+        vars(error).setdefault("__notes__", []).append(note)
+        chain = [error]
+        while (link := _shown_cause(chain[-1])) is not None and link not in chain:
+            chain.append(link)
+        chain[-1].__cause__ = Note(note)
+
+
+def _shown_cause(error: BaseException) -> BaseException | None:
+    return error.__cause__ if error.__suppress_context__ else error.__context__
+
+
 class _Redacted(Exception):
     """Whoever writes the message may put any path or URL in it."""
 

@@ -5,7 +5,7 @@ import hashlib
 import re
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 MASK = "***"
 
@@ -143,7 +143,7 @@ def _scrub_one(error: BaseException) -> None:
         return clean(value) if isinstance(value, str) else value
 
     if notes := getattr(error, "__notes__", None):
-        error.__notes__ = [*map(cleaned, notes)]
+        vars(error)["__notes__"] = [*map(cleaned, notes)]
     if clean(text := str(error)) == text:
         return
     error.args = tuple(map(cleaned, error.args))
@@ -172,4 +172,6 @@ def scrub(error: BaseException) -> None:
             with contextlib.suppress(Exception):
                 _scrub_one(link)
             waiting += link.__cause__, link.__context__
-            waiting += link.exceptions if isinstance(link, BaseExceptionGroup) else ()
+            # By name, since before Python 3.11 groups come from the package `exceptiongroup`.
+            if any(kind.__name__ == "BaseExceptionGroup" for kind in type(link).__mro__):
+                waiting += cast(Any, link).exceptions

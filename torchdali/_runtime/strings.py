@@ -6,9 +6,10 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
+from typing_extensions import Self
 
 from torchdali._runtime.concurrency.shared import Shared
 from torchdali._runtime.redaction import redact

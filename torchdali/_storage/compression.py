@@ -27,7 +27,7 @@ def method_of(head: bytes) -> str | None:
     if match := _SIGNATURES.match(head):
         return match.lastgroup
     # Deflate with any window size and no dictionary, and a check of both bytes.
-    word = int.from_bytes(head[:2])
+    word = int.from_bytes(head[:2], "big")
     return "zlib" if word & 0x8F20 == 0x0800 and word % 31 == 0 else None
 
 

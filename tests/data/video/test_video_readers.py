@@ -1,4 +1,3 @@
-import contextlib
 import shutil
 from pathlib import Path
 
@@ -6,6 +5,7 @@ import numpy as np
 import pytest
 from support import images, videos
 from support.pipelines import arrays, assert_alike, assert_equal, assert_within, build, resolve
+from support.project import chdir
 
 import torchdali
 from torchdali import ArgumentError, OperatorError, fn, ops, types
@@ -26,7 +26,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def in_the_folder(folder):
-    with contextlib.chdir(folder):
+    with chdir(folder):
         yield
 
 

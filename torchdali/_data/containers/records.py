@@ -2,9 +2,10 @@
 
 import array
 from collections.abc import Callable, Sequence
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
+from typing_extensions import Self
 
 from torchdali._kernels import native
 from torchdali._runtime.batch import Batch

@@ -7,9 +7,9 @@ is already open in the process.
 
 import struct
 from collections.abc import Iterator, Sequence
-from typing import Self
 
 import numpy as np
+from typing_extensions import Self
 
 from torchdali._data.containers.records import RecordIndex, cut_off, join_ranges
 from torchdali._data.lmdb.caffe import TensorLists, parse_datums

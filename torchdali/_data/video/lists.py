@@ -12,9 +12,9 @@ from torchdali._data.video.columns import Bound, Unit, bounds, require_no_unknow
 from torchdali._runtime.strings import StringTable
 from torchdali._storage import storage, text
 
-# Runs are possessive (++ and *+), or a long line that does not fit would take hours to refuse.
-_NUMBER = r"[+-]?(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]{1,2})?"
-_GAP = r"(?<!\s)\s++"
+# A run matches in one way only, or a long line that does not fit would take hours to refuse.
+_NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?![0-9])(?:[eE][+-]?[0-9]{1,2})?"
+_GAP = r"(?<!\s)\s+(?!\s)"
 _BOUND = rf'(?:{_GAP}"?({_NUMBER})"?)?'
 _SPACED_LINE = re.compile(
     rf'("(?:[^"]|"")+"|.+?){_GAP}"?([+-]?[0-9]{{1,10}}(?:\.0*)?)"?{_BOUND}{_BOUND}'

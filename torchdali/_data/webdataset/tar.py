@@ -35,7 +35,7 @@ _ENTRIES_PER_MEMBER = 4
 
 def _number(field: bytes) -> int:
     if field[0] == 0x80:  # GNU's way to write 8 GiB and more.
-        return int.from_bytes(field[1:])
+        return int.from_bytes(field[1:], "big")
     return int(field.strip(b"\0 ") or b"0", 8)
 
 

@@ -5,7 +5,9 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from torchdali._engine.program import reachable
 from torchdali._engine.saving.states import State, from_json, opened

@@ -5,11 +5,14 @@ the user's source. Functions defined inside it are left alone until they are cal
 """
 
 import ast
+import contextlib
 import copy
 import functools
 import inspect
 import itertools
 import linecache
+import re
+import sys
 from collections.abc import Iterator, Sequence
 from types import CodeType
 from typing import Any
@@ -199,10 +202,43 @@ def _defines(node: ast.AST, code: CodeType) -> bool:
         return (node.name, first_line) == (code.co_name, code.co_firstlineno)
     if not isinstance(node, ast.Lambda) or code.co_name != "<lambda>":
         return False
-    # Several lambdas may share a line; the code's instructions all lie within the right one.
-    start, end = (node.body.lineno, node.body.col_offset), (node.end_lineno, node.end_col_offset)
-    spans: list[Any] = [((a, c), (b, d)) for a, b, c, d in code.co_positions() if d]
-    return node.lineno == code.co_firstlineno and all(start <= a and b <= end for a, b in spans)
+    return node.lineno == code.co_firstlineno and _is_the_lambda(node, code)
+
+
+if sys.version_info >= (3, 11):
+
+    def _is_the_lambda(node: ast.Lambda, code: CodeType) -> bool:
+        """Several may share a line; the code's instructions all lie within the right one."""
+        start = node.body.lineno, node.body.col_offset
+        end = node.end_lineno, node.end_col_offset
+        spans: list[Any] = [((a, c), (b, d)) for a, b, c, d in code.co_positions() if d]
+        return all(start <= a and b <= end for a, b in spans)
+
+else:
+
+    def _is_the_lambda(node: ast.Lambda, code: CodeType) -> bool:
+        """Instructions have no columns yet, but the right one compiles to the same code."""
+        # The class's name is part of the private names that its lambdas use.
+        names = (re.match(r"_([^_]\w*?)__", name) for name in code.co_names + code.co_freevars)
+        for owner in {"_", *(name[1] for name in names if name)}:
+            source = f"class {owner}:\n def _({', '.join(code.co_freevars)}): return LAMBDA"
+            module = ast.Module([_fill(source, node, LAMBDA=node)], [])
+            with contextlib.suppress(SyntaxError):
+                found = compile(module, "", "exec", dont_inherit=True)
+                for _ in range(3):
+                    found = [c for c in found.co_consts if isinstance(c, CodeType)][-1]
+                if _meaning(found) == _meaning(code):
+                    return True
+        return False
+
+    def _meaning(code: CodeType) -> tuple[Any, ...]:
+        """All of it but the qualified names of the functions that it defines."""
+        constants = [
+            _meaning(value) if isinstance(value, CodeType) else repr(value)
+            for value in code.co_consts
+            if not (isinstance(value, str) and "<lambda>." in value)
+        ]
+        return code.co_code, code.co_names, code.co_varnames, code.co_freevars, constants
 
 
 def _rewritten_code(code: CodeType) -> Iterator[CodeType]:

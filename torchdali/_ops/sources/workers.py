@@ -10,9 +10,10 @@ import signal
 import threading
 import traceback
 from collections import deque
+from concurrent import futures
 from concurrent.futures import Future
 from multiprocessing import connection, util
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
@@ -21,6 +22,7 @@ import torch
 from torchdali._graph.source import Progress
 from torchdali._ops.sources.callbacks import Callback
 from torchdali._runtime.concurrency import threads
+from torchdali._runtime.errors import add_note
 from torchdali._runtime.interop import as_tensor
 from torchdali._runtime.tensors import TensorList
 
@@ -69,15 +71,20 @@ def _to_numpy(value: Any) -> Any:
     return as_tensor(value).numpy().copy()
 
 
-def _portable(error: BaseException) -> BaseException:
-    """The error in a form that the parent can load, with the traceback that pickling loses."""
+class _Failure(NamedTuple):
+    """An error in a form that the parent can load, and the traceback that pickling loses."""
+
+    error: BaseException
+    note: str
+
+
+def _portable(error: BaseException) -> _Failure:
     note = "In a worker process:\n" + "".join(traceback.format_exception(error)).rstrip()
     try:
         error = pickle.loads(pickle.dumps(error))
     except Exception:
         error = RuntimeError(f"{type(error).__name__}: {error}")
-    error.add_note(note)
-    return error
+    return _Failure(error, note)
 
 
 class _Worker:
@@ -168,14 +175,15 @@ class WorkerPool:
         replies = [self._reply(*pair) for pair in self._pending[0]]
         self._pending.popleft()
         for reply in replies:
-            if isinstance(reply, BaseException):
-                raise reply
+            if isinstance(reply, _Failure):
+                add_note(*reply)
+                raise reply.error
         return [value for reply in replies for value in reply]
 
     def _reply(self, worker: _Worker, task: Future[Any]) -> Any:
         try:
             while True:
-                with contextlib.suppress(TimeoutError):
+                with contextlib.suppress(futures.TimeoutError):
                     if (reply := task.result(_POLL_SECONDS)) is None:
                         worker.require_alive(patience=1)
                     return reply

@@ -16,7 +16,7 @@ def _matroska_length(head: bytes) -> int:
         return 0
     width = 9 - head[start].bit_length()
     unknown = (1 << 7 * width) - 1
-    size = int.from_bytes(head[start : start + width]) & unknown
+    size = int.from_bytes(head[start : start + width], "big") & unknown
     return 0 if size == unknown else start + width + size
 
 
@@ -25,8 +25,8 @@ def _mp4_length(file: IO[bytes], length: int) -> int:
     for _ in range(_MOST_BOXES):
         file.seek(position)
         box = file.read(16)
-        size = int.from_bytes(box[:4])
-        size = int.from_bytes(box[8:]) if size == 1 else size
+        size = int.from_bytes(box[:4], "big")
+        size = int.from_bytes(box[8:], "big") if size == 1 else size
         position += size
         if size < 8 or position >= length:
             # Some cameras append data that is not a box.

@@ -1,6 +1,8 @@
 """A guard against a crash in Python 3.11."""
 
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 
 class Shared:

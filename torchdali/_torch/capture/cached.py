@@ -39,7 +39,7 @@ def key_of(file: Any, *header: Any) -> int:
     file.seek(0)
     marks = header, file.name, found.st_dev, status_of(found), zlib.crc32(file.peek()[:_HEAD_BYTES])
     digest = hashlib.blake2b(repr(marks).encode(), digest_size=8).digest()
-    return int.from_bytes(digest, signed=True)
+    return int.from_bytes(digest, "big", signed=True)
 
 
 class Catalogue:
@@ -87,7 +87,9 @@ class Catalogue:
         own, other = socket.socketpair()
         with own, own.makefile("rb") as answer:
             with other:
-                socket.send_fds(self._requests, [key.to_bytes(8, signed=True)], [other.fileno()])
+                socket.send_fds(
+                    self._requests, [key.to_bytes(8, "big", signed=True)], [other.fileno()]
+                )
             if not (data := answer.read()):
                 raise OSError(f"{path!r} has changed since it was loaded, and its loader is gone")
         return data
@@ -99,7 +101,9 @@ def _serve(incoming: socket.socket, method: Callable[[], Any]) -> None:
         while (request := socket.recv_fds(incoming, 8, 1))[1]:
             with socket.socket(fileno=request[1][0]) as worker, suppress(OSError):
                 try:
-                    worker.sendall(_answer(int.from_bytes(request[0], signed=True), method()))
+                    worker.sendall(
+                        _answer(int.from_bytes(request[0], "big", signed=True), method())
+                    )
                 finally:  # Closing would not be enough if a fork has just copied the socket.
                     worker.shutdown(socket.SHUT_WR)
 

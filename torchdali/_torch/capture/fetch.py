@@ -15,6 +15,7 @@ from torch.overrides import resolve_name
 
 from torchdali._torch.capture import hooks
 from torchdali._torch.capture.cached import Catalogue
+from torchdali._torch.definitions import qualified_name
 
 # A line in one of these is never the one that a user could change.
 _LIBRARIES = {"torchdali", "PIL", "numpy", "torch", "torchvision", *sys.stdlib_module_names}
@@ -108,7 +109,7 @@ def _name_of(calls: list[FrameType]) -> str:
             return type(frame.f_locals["self"]).__name__
     if not calls:
         return ""
-    name, called = calls[-1].f_code.co_qualname, calls[-1].f_locals.get("func")
+    name, called = qualified_name(calls[-1]), calls[-1].f_locals.get("func")
     if name.endswith("__torch_function__"):
         name = (resolve_name(called) or getattr(called, "__name__", "")).removesuffix(".__get__")
     return AN_ARRAY if name.endswith(("__array_interface__", "__array__", ".numpy")) else name

@@ -1,10 +1,13 @@
 """A loader's iterator."""
 
 from collections.abc import Callable
+from concurrent import futures
 from contextlib import nullcontext
 from numbers import Integral
 from traceback import walk_tb
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from torchdali._engine.executor import hand_over
 from torchdali._engine.scheduler import Scheduler
@@ -82,7 +85,7 @@ class Epoch:
     def _in_time(self, wait: Callable[..., Any], *arguments: Any) -> Any:
         try:
             return wait(*arguments, timeout=self._timeout)
-        except TimeoutError:
+        except futures.TimeoutError:
             raise RuntimeError(f"DataLoader timed out after {self._timeout} seconds") from None
 
     def _batch(self, outcome: Outcome, pending: Pending) -> Any:

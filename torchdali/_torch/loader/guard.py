@@ -18,7 +18,7 @@ from torch.utils.data import ConcatDataset, Dataset, Subset, TensorDataset
 from torchvision.datasets import DatasetFolder
 
 from torchdali._engine.skipping import rows_from
-from torchdali._runtime.errors import BadSample
+from torchdali._runtime.errors import BadSample, add_note
 from torchdali._runtime.limits import MAX_PIXELS
 from torchdali._runtime.redaction import safe_line
 from torchdali._torch.loader.datasets import ARRAYS, reads_as
@@ -98,7 +98,7 @@ def name_source(error: Exception, source: str) -> None:
     if error.args == (str(error),):
         error.args = (f"{error} (in {source})",)
     else:
-        error.add_note(f"The sample is {source}.")
+        add_note(error, f"The sample is {source}.")
 
 
 def is_the_machines(error: Exception) -> bool:

@@ -13,7 +13,7 @@ from torch.utils.data import default_collate
 
 from torchdali._engine.scheduler import Group, WorkSource
 from torchdali._runtime.batch import Batch
-from torchdali._runtime.errors import BadSample, OperatorError
+from torchdali._runtime.errors import BadSample, OperatorError, add_note
 from torchdali._runtime.workspace import CPU
 from torchdali._torch.loader.batches import as_collated, collate_column, in_memory_format, to_device
 from torchdali._torch.loader.runtime import Runtime
@@ -87,7 +87,7 @@ class LoaderSource(WorkSource[Pending]):
 
     def failed(self, error: Exception, is_awaited: bool) -> Pending:
         if not is_awaited:  # Its frames would hold the epoch in which it waits.
-            error.add_note("".join(traceback.format_tb(error.__traceback__)))
+            add_note(error, "".join(traceback.format_tb(error.__traceback__)))
             link: BaseException | None = error
             while link:
                 link = link.with_traceback(None).__cause__ or link.__context__

@@ -3,9 +3,10 @@
 import itertools
 from collections import deque
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import torch.utils.data
+from typing_extensions import Self
 
 from torchdali._engine.scheduler import Group, Scheduler, WorkSource
 from torchdali._engine.work import Outcome

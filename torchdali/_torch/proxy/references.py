@@ -60,7 +60,7 @@ class SampleReference:
     output: int
 
 
-@dataclass(eq=False, slots=True, weakref_slot=True)
+@dataclass(eq=False)
 class Request:
     """One run of a pipeline.
 

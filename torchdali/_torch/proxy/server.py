@@ -2,10 +2,11 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
+from typing_extensions import Self
 
 from torchdali._engine.executor import hand_over
 from torchdali._engine.pipeline import Pipeline

@@ -5,11 +5,12 @@ import io
 import os
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import PIL.Image
 import torch
+from typing_extensions import Self
 
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.errors import SampleError

@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 import PIL
@@ -10,6 +10,7 @@ import torch
 from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional
+from typing_extensions import Self
 
 from torchdali._image.sampler.sampling import has_kernels
 from torchdali._image.sampler.sampling_plan import Resampling, TableFilter

@@ -9,11 +9,13 @@ import operator
 import sys
 from collections.abc import Iterator, Mapping
 from enum import Enum
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import PIL.Image
 from torchvision.transforms.v2.functional._utils import _KERNEL_REGISTRY
+
+from torchdali._torch.definitions import codes_in, definitions
 
 _WATCHED = (
     *("torchvision.transforms.", "torchvision.datasets.", "torchvision.utils.", "PIL."),
@@ -25,14 +27,6 @@ _LIBRARIES.remove("unittest")  # Its mocks are patches.
 _UNUSED = {"__init__", "__repr__", "extra_repr", "_log_api_usage_once", "_decompression_bomb_check"}
 
 
-def codes_in(code: CodeType) -> Iterator[CodeType]:
-    """It, and the code of the functions and classes that it defines."""
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from codes_in(constant)
-
-
 def _module_of(value: Any) -> str:
     if isinstance(value, FunctionType):  # `functools.wraps` forges `__module__`, but not this.
         return value.__globals__.get("__name__", "")
@@ -41,17 +35,6 @@ def _module_of(value: Any) -> str:
 
 def _is_watched(value: Any) -> bool:
     return f"{_module_of(value)}.".startswith(_WATCHED)
-
-
-@functools.cache
-def _definitions(module: str) -> dict[str, list[CodeType]]:
-    """What the module's source defines, by qualified name."""
-    loader: Any = sys.modules[module].__loader__
-    source = loader.get_code(module) if hasattr(loader, "get_code") else None
-    found: dict[str, list[CodeType]] = {}
-    for code in codes_in(source) if source else ():
-        found.setdefault(code.co_qualname, []).append(code)
-    return found
 
 
 def _layers(value: Any) -> list[Any]:
@@ -78,7 +61,7 @@ def _is_original(owner: Any, name: str, value: Any) -> bool:
         return False
     is_class = isinstance(owner, type)
     path = f"{owner.__qualname__}.{name}" if is_class else name
-    if defined := _definitions(_module_of(owner)).get(path):
+    if defined := definitions(_module_of(owner)).get(path):
         if isinstance(inner, FunctionType):
             return inner.__code__ in defined
         return getattr(inner, "__qualname__", None) == path
@@ -174,7 +157,7 @@ class _Audit:
         # RandAugment and its kin keep their operations in a table of lambdas. AugMix has two tables
         # that share some.
         own = [*dict.fromkeys(own)]
-        lambdas = _definitions(cls.__module__).get(f"{cls.__qualname__}.<lambda>", [])
+        lambdas = definitions(cls.__module__).get(f"{cls.__qualname__}.<lambda>", [])
         if [code for code in own if code.co_name == "<lambda>" or lambdas] != lambdas:
             self._report(cls, "_AUGMENTATION_SPACE")
         for base in cls.__bases__:
@@ -212,5 +195,5 @@ def patch_of(*roots: Any, ignored: tuple[str, ...] = ()) -> str | None:
 def is_original(function: Any, owner: Any, name: str) -> bool:
     """Whether it is the function that a module or class defines under that name."""
     path = f"{owner.__qualname__}.{name}" if isinstance(owner, type) else name
-    defined = _definitions(_module_of(owner)).get(path, ())
+    defined = definitions(_module_of(owner)).get(path, ())
     return isinstance(function, FunctionType) and function.__code__ in defined

@@ -58,9 +58,9 @@ class Shards:
         pieces = []
         for array, devices in zip(arrays, self.local.values(), strict=True):
             for device in devices:
-                within = indices[device][1:]
-                is_whole = all(index == slice(None) for index in within)
-                pieces.append(jax.device_put(array if is_whole else array[:, *within], device))
+                piece = slice(None), *indices[device][1:]
+                is_whole = all(index == slice(None) for index in piece)
+                pieces.append(jax.device_put(array if is_whole else array[piece], device))
         return jax.make_array_from_single_device_arrays(shape, sharding, pieces)
 
 

@@ -3,9 +3,10 @@
 import functools
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
+from typing_extensions import Self
 
 from torchdali._engine.epochs import ReaderEpochs
 from torchdali._runtime.errors import ArgumentError

@@ -42,18 +42,23 @@ def _library() -> Any:
 def _properties(file: np.ndarray) -> list[tuple[bytes, memoryview]]:
     """The boxes that describe the primary image, in the order in which they apply."""
     meta = boxes.find(file.data, b"meta")[4:]
-    primary = int.from_bytes(boxes.find(meta, b"pitm")[4:])
+    primary = int.from_bytes(boxes.find(meta, b"pitm")[4:], "big")
     properties = boxes.find(meta, b"iprp")
     every = [*boxes.boxes(boxes.find(properties, b"ipco"))]
     if len(table := boxes.find(properties, b"ipma")) < 8:
         return []
     name_bytes, index_bytes, at = 4 if table[0] else 2, 1 + table[3] % 2, 8
     while (start := at + name_bytes + 1) <= len(table):
-        name, at = int.from_bytes(table[at : start - 1]), start + table[start - 1] * index_bytes
+        name, at = (
+            int.from_bytes(table[at : start - 1], "big"),
+            start + table[start - 1] * index_bytes,
+        )
         if name == primary:
             # An index counts from 1, and its top bit is a flag.
             entries = (table[i : i + index_bytes] for i in range(start, at, index_bytes))
-            indices = (int.from_bytes(entry) % (1 << 8 * index_bytes - 1) for entry in entries)
+            indices = (
+                int.from_bytes(entry, "big") % (1 << 8 * index_bytes - 1) for entry in entries
+            )
             return [every[index - 1] for index in indices if 0 < index <= len(every)]
     return []
 

@@ -52,7 +52,7 @@ def segments(data: bytes) -> Iterator[tuple[int, bytes, bytes]]:
     found = _MARKER.search(data, 2)
     while found:
         marker, at = found[0][1], found.end()
-        end = at + int.from_bytes(data[at : at + 2])
+        end = at + int.from_bytes(data[at : at + 2], "big")
         if marker == _EOI or not at + 2 <= end <= len(data):
             raise ValueError
         found = _MARKER.search(data, end)
@@ -97,7 +97,7 @@ class _Frame:
             elif marker == _DHT:
                 self._tables.update(_tables_in(body))
             elif marker == _DRI:
-                self._interval = int.from_bytes(body)
+                self._interval = int.from_bytes(body, "big")
             elif marker == _SOS:
                 self._note_scan(body, following)
 

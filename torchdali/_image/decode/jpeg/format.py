@@ -67,7 +67,7 @@ def decode_jpeg(file: np.ndarray, header: np.void, request: Request) -> Levels:
     if rows < height and file.data[-2:] == b"\xff\xd9":
         # Told that the image ends sooner, libjpeg skips the rest of each scan.
         shorter, at = bytearray(file.data), int(header["height_at"])
-        shorter[at : at + 2] = rows.to_bytes(2)
+        shorter[at : at + 2] = rows.to_bytes(2, "big")
         # It then fails at a stray marker there, which it passes over while it decodes.
         with suppress(ValueError):
             return decode(shorter, rows)

@@ -76,7 +76,7 @@ class _File:
             body, at = data[at + 8 : at + 8 + length], at + 12 + length
             if kind == b"IDAT":
                 self._compressed.append(body)
-                self._checksums.append(int.from_bytes(data[at - 4 : at]))
+                self._checksums.append(int.from_bytes(data[at - 4 : at], "big"))
             elif kind in (b"IHDR", b"PLTE", b"tRNS") and not self._compressed:
                 self._chunks[kind] = body
             elif kind in texts.CHUNKS:

@@ -40,7 +40,7 @@ class Stream(NamedTuple):
 @functools.lru_cache(1024)
 def packet_of(header: bytes) -> Packet | None:
     """The packet that starts with these three or more bytes, if one does."""
-    bits = int.from_bytes(header[:3])
+    bits = int.from_bytes(header[:3], "big")
     version, layer = bits >> 11 & 3, 4 - (bits >> 9 & 3)
     speed, pitch, padding = bits >> 4 & 15, bits >> 2 & 3, bits >> 1 & 1
     if bits >> 13 != 0x7FF or version == 1 or layer == 4 or speed in (0, 15) or pitch == 3:
@@ -63,7 +63,9 @@ def id3_size(head: bytes) -> int:
 def find_tag(head: bytes) -> Tag | None:
     """``nbytes`` is 0 if it is not stated. A tag that counts no packets was never filled in."""
     offset = max(head.find(name, 0, 42) for name in (b"Xing", b"Info"))
-    flags, packets, nbytes = (int.from_bytes(head[offset + i : offset + i + 4]) for i in (4, 8, 12))
+    flags, packets, nbytes = (
+        int.from_bytes(head[offset + i : offset + i + 4], "big") for i in (4, 8, 12)
+    )
     return Tag(offset, packets * (flags & 1), nbytes * (flags >> 1 & 1)) if offset > 0 else None
 
 

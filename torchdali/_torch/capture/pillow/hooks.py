@@ -29,6 +29,7 @@ from torchdali._torch.capture.pillow.jpeg import vouched
 from torchdali._torch.capture.record import Record, Source, Step
 from torchdali._torch.capture.steps import common, tensors
 from torchdali._torch.capture.steps import pillow as steps
+from torchdali._torch.definitions import qualified_name
 
 # These only call the methods of a core. Any other code could hand it to C, so it gets a real one.
 _METHODS = "load", "copy", "_copy", "convert", "crop", "resize", "reduce", "thumbnail", "transpose"
@@ -52,7 +53,7 @@ def _get_core(self: Any) -> Any:
         caller = sys._getframe(2)
         if id(code := caller.f_code) in _callers:
             return core
-        name = code.co_qualname if caller.f_globals.get("__package__") == "PIL" else ""
+        name = qualified_name(caller) if caller.f_globals.get("__package__") == "PIL" else ""
         if name in _CALLERS:
             _callers[id(code)] = code
             return core

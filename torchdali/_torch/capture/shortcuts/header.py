@@ -97,7 +97,7 @@ def _plain_header(head: bytes) -> tuple[Any, tuple[int, int], int] | None:
     while marker == _HUFFMAN and at <= limit and head[at] == 0xFF:
         marker, at = head[at + 1], at + 2 + max(head[at + 2] << 8 | head[at + 3], 2)
     before, height, width, after = found.groups()
-    size = int.from_bytes(width), int.from_bytes(height)
+    size = int.from_bytes(width, "big"), int.from_bytes(height, "big")
     if marker != _SCAN or at > limit or 0 in size:
         return None
     # A program may have registered another plug-in for these files.

@@ -2,10 +2,11 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageFilter, ImageOps
+from typing_extensions import Self
 
 from torchdali._image.effects import effects
 from torchdali._image.effects.effects import Kind

@@ -79,7 +79,7 @@ def _exif_segments(data: bytes) -> bytes | None:
     while data[at] == 0xFF and (marker := data[at + 1]) != 0xFF:
         if marker == _START_OF_SCAN:
             return found
-        end = at + 2 + int.from_bytes(data[at + 2 : at + 4])
+        end = at + 2 + int.from_bytes(data[at + 2 : at + 4], "big")
         if marker in _FRAMES and data[at + 11 : end : 3] not in _USUAL_SAMPLINGS:
             return None
         at, found = end, found + data[at:end] * (marker == _APP1)
@@ -114,7 +114,7 @@ def _header_of(file: Any) -> tuple[bytes, tuple[int, int, int]]:
     """The segments of a usual JPEG up to its first scan, and its size and components."""
     header, found = file.read(2), (0, 0, 0)
     while header.startswith(b"\xff\xd8") and len(start := file.read(4)) == 4 and start[0] == 0xFF:
-        header += start + (body := file.read(max(int.from_bytes(start[2:]) - 2, 0)))
+        header += start + (body := file.read(max(int.from_bytes(start[2:], "big") - 2, 0)))
         if start[1] == _START_OF_SCAN:
             break
         if start[1] in _FRAMES and len(body) > 5:

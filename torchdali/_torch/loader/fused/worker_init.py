@@ -21,7 +21,7 @@ import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
-from torchdali._torch.transforms.patches import codes_in
+from torchdali._torch.definitions import codes_in
 
 _HARMLESS = (
     *(abs, bool, callable, divmod, enumerate, float, getattr, hasattr, hash, int, len, list),

@@ -5,10 +5,11 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch.utils import data
+from typing_extensions import Self
 
 from torchdali._engine.saving.states import rank
 from torchdali._engine.trainers import device_of_accelerates_loop

@@ -5,10 +5,11 @@ import sys
 import weakref
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
+from typing_extensions import Self
 
 from torchdali._engine.saving.states import State
 from torchdali._torch.capture.fetch import Fetch, current, fetching
