@@ -13,10 +13,10 @@ import torch
 from torchdali._data.cache import RecordCache
 from torchdali._data.fingerprint import fingerprint
 from torchdali._data.output_cache import OutputCache
-from torchdali._data.sharding import ReaderMeta, RecordOrder
+from torchdali._data.sharding import Layout, ReaderMeta, RecordOrder
 from torchdali._graph.arguments import as_tuple, describe
 from torchdali._graph.call import Call
-from torchdali._graph.source import Chunk, Feed, Progress, Setup, Source
+from torchdali._graph.source import Chunk, Feed, Handover, Progress, Setup, Source
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.errors import blaming_rows_of
 from torchdali._runtime.redaction import may_hold_secrets
@@ -100,6 +100,10 @@ class Reader(Source):
     def index(self, setup: Setup) -> Dataset:
         raise NotImplementedError
 
+    def layout_of(self, size: int, batch_size: int, handover: Handover) -> Layout:
+        sticks = self.stick_to_shard or self.shuffle_after_epoch
+        return Layout(size, batch_size, self.num_shards, sticks, self.pad_last_batch, handover)
+
     def wants_gpu(self) -> bool:
         return self.cache == "gpu"
 
@@ -130,6 +134,11 @@ class ReaderFeed(Feed):
     def fingerprint(self) -> dict[str, Any]:
         """Tells its data set from others."""
 
+    @property
+    def dealt_size(self) -> int | None:
+        """The size of its ``Layout``. Without one, no other ranks can take over in mid-epoch."""
+        return self.size
+
     def state(self, samples: int) -> dict[str, Any]:
         """What it needs to go on after so many samples, besides that number and its seed."""
         return {}
@@ -155,6 +164,7 @@ class IndexedFeed(ReaderFeed):
             shuffle=reader.random_shuffle,
             seed=setup.seed,
             reshard_seed=reshard_seed if reader.shuffle_after_epoch else None,
+            handover=setup.handover,
         )
         self._workspace = workspace = setup.workspace
         self._fingerprint: dict[str, Any] = {}

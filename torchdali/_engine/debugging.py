@@ -109,11 +109,11 @@ class DebugPipeline(Pipeline):
         self._define_outputs = define
         self._early_inputs: defaultdict[str, list[tuple[Any, ...]]] = defaultdict(list)
 
-    def _make_source(self, state: State | None) -> PipelineSource:
-        if state is not None:
+    def _make_source(self, states: list[State]) -> tuple[PipelineSource, None]:
+        if states:
             raise ArgumentError(_NO_CHECKPOINTS)
         self._stepper = _Stepper(self, self._choose_seed())
-        return self._stepper
+        return self._stepper, None
 
     def state_dict(self) -> State:
         raise ArgumentError(_NO_CHECKPOINTS)

@@ -7,7 +7,8 @@ import copy
 from enum import Enum
 from typing import Any, ClassVar
 
-from torchdali._data.sharding import ReaderMeta
+from torchdali._data.sharding import Layout, ReaderMeta
+from torchdali._graph.source import Handover
 from torchdali._runtime.errors import ArgumentError
 
 
@@ -94,11 +95,11 @@ class SizedEpochs:
         return [min(share, self._batch_size) for share in shares if share > 0]
 
     @property
-    def _carries_over(self) -> bool:
+    def carries_over(self) -> bool:
         return self._policy == LastBatchPolicy.FILL and not self.padded
 
     def start_next(self) -> None:
-        self.taken = self.taken % self.size if self._carries_over and self.size > 0 else 0
+        self.taken = self.taken % self.size if self.carries_over and self.size > 0 else 0
 
     def advice(self) -> str | None:
         """A warning, if the settings give epochs that the user would not expect."""
@@ -140,6 +141,18 @@ class ReaderEpochs(SizedEpochs):
         elif not meta["pad_last_batch"]:
             size = _round_up(size, batch_size)
         super().__init__(size, batch_size, 1, policy, meta["pad_last_batch"])
+        self._whole_size = size
+
+    def drop_uneven_batch(self) -> None:
+        """If only the larger shards begin another batch, let all ranks drop that batch."""
+        if self._whole_size % self._step == 0:
+            self.size = self._whole_size = max(self.shard_sizes)
+
+    def unread(self) -> list[int]:
+        """For every rank of the job, how many samples of this epoch the user has not had."""
+        sizes = self.shard_sizes * 2
+        turn = self._turns % self.shard_count
+        return [max(size - self.taken, 0) for size in sizes[turn : turn + self.shard_count]]
 
     @property
     def current_shards(self) -> list[int]:
@@ -163,7 +176,7 @@ class ReaderEpochs(SizedEpochs):
 
     def start_next(self) -> None:
         self._turns += not self.sticks
-        if not self._carries_over:
+        if not self.carries_over:
             self.taken = 0
             return
         read = self.taken - min(self.read_ahead)
@@ -205,3 +218,103 @@ class ReaderEpochs(SizedEpochs):
                 f"To avoid that, set {steady}"
             )
         return None
+
+
+class ReshardedEpochs(ReaderEpochs):
+    """Those of a reader that has taken over from a job with another number of shards.
+
+    The rest of an epoch counts as the end of a whole one, as it does after any other restart.
+    ``_turns`` is the number of the reader's epoch. A rank has read ``read_ahead + taken`` of the
+    ``due`` samples that it has in it.
+    """
+
+    def __init__(
+        self,
+        readers: list[ReaderMeta],
+        batch_size: int,
+        policy: LastBatchPolicy,
+        handover: Handover,
+    ) -> None:
+        super().__init__(readers, batch_size, policy)
+        shards = self.shard_count, self.sticks, self.padded
+        self._layout = Layout(self.total, batch_size, *shards, handover)
+        self._turns, self._whole_steps = self._layout.first_epoch, super().__len__()
+        if handover.rests and not handover.rests[0]:  # It has ended, but the next has not begun.
+            self.due, self.taken, self.has_started = [0] * self.shard_count, self.size, True
+            self.read_ahead = [-self.taken] * self.shard_count
+        else:
+            self._begin([0] * self.shard_count)
+
+    def _begin(self, read: list[int]) -> None:
+        layout, step = self._layout, self._step
+        self.due = [layout.count(rank, self._turns) for rank in range(self.shard_count)]
+        most = max(due - ahead for due, ahead in zip(self.due, read, strict=True))
+        self.size, self.taken = self._whole_size, 0
+        if most > 0 and layout.is_rest(self._turns):
+            drops = self._policy == LastBatchPolicy.DROP
+            steps = min(self.due) // step if drops else -(-most // step)
+            self.taken = max(self._whole_steps - steps, 0) * step
+            self.size = self.taken + _round_up(most, step)
+        elif self.carries_over:
+            self.size = _round_up(most, step)
+        self.read_ahead = [ahead - self.taken for ahead in read]
+        if most <= 0:  # All of it was read ahead.
+            self.start_next()
+
+    def __len__(self) -> int:
+        is_cut = self._layout.is_rest(self._turns) and self._policy == LastBatchPolicy.DROP
+        return self._whole_steps if is_cut else super().__len__()
+
+    @property
+    def drops_next(self) -> bool:
+        if self._policy == LastBatchPolicy.DROP and self._layout.is_rest(self._turns):
+            return self.read_ahead[0] + self.taken + self._step > min(self.due)
+        return super().drops_next
+
+    def start_next(self) -> None:
+        pairs = zip(self.read_ahead, self.due, strict=True)
+        beyond = [ahead + self.taken - due for ahead, due in pairs]
+        self._turns += 1
+        self._begin(beyond if self.carries_over else [0] * self.shard_count)
+
+    def drop_uneven_batch(self) -> None:
+        size = self.size
+        super().drop_uneven_batch()
+        if self._layout.is_rest(self._turns):
+            self.size = size
+
+    @property
+    def current_shards(self) -> list[int]:
+        turns = 0 if self.sticks else self._turns
+        return [(first + turns) % self.shard_count for first in self._shards]
+
+    @current_shards.setter
+    def current_shards(self, shards: list[int]) -> None:
+        raise RuntimeError(
+            "an iterator that moves on to the next shards by itself cannot resume with another "
+            "`num_shards`; let its `reset` call that of its base class"
+        )
+
+    def _unread_at(self, taken: int, rank: int) -> int:
+        due, read = self.due[rank], self.read_ahead[rank] + taken
+        # A rank that would end with an empty batch keeps its last sample for that batch, which
+        # holds copies of it.
+        if 0 < read == due < self._layout.length(rank, self._turns):
+            is_cut = self._policy == LastBatchPolicy.PARTIAL and self._step > 1
+            return int(is_cut and self._layout.is_rest(self._turns))
+        return max(due - read, 0)
+
+    def unread(self) -> list[int]:
+        return [self._unread_at(self.taken, rank) for rank in range(self.shard_count)]
+
+    def unpadded(self) -> list[int]:
+        before, now = self.taken - self._step, self.taken
+        return [self._unread_at(before, rank) - self._unread_at(now, rank) for rank in self._shards]
+
+
+def reader_epochs(
+    readers: list[ReaderMeta], batch_size: int, policy: LastBatchPolicy, handover: Handover | None
+) -> ReaderEpochs:
+    if handover is None:
+        return ReaderEpochs(readers, batch_size, policy)
+    return ReshardedEpochs(readers, batch_size, policy, handover)

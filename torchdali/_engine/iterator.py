@@ -9,10 +9,11 @@ from typing import Any
 from PIL.Image import Image
 from typing_extensions import Self
 
-from torchdali._engine.epochs import LastBatchPolicy, ReaderEpochs, SizedEpochs
+from torchdali._engine.epochs import LastBatchPolicy, SizedEpochs, reader_epochs
 from torchdali._engine.pipeline import Pipeline
+from torchdali._engine.saving import resharding
 from torchdali._engine.saving.checkpoints import is_between_epochs, parse
-from torchdali._engine.saving.states import has_form
+from torchdali._engine.saving.states import State, has_form
 from torchdali._engine.skipping import TooManyBad
 from torchdali._engine.statistics import Stats
 from torchdali._engine.trainers import called_by_lightning, lightning_has_ended_the_epoch
@@ -34,6 +35,14 @@ def _end_of_last_epoch(state_dict: Any) -> int | None:
     if not (state_dict["epoch_is_left"] or is_between_epochs(first.get("iterator"))):
         return None
     return first["progress"]["position"] if first else 0
+
+
+def _checkpoints_in(state_dict: Any) -> list[State]:
+    if not has_form(state_dict, _STATE_FORM):
+        raise ArgumentError(f"this is not an iterator's state: {state_dict!r:.80}")
+    if not state_dict["pipelines"]:
+        raise ArgumentError("the state is from debug mode, which has no checkpoints")
+    return [*map(parse, state_dict["pipelines"])]
 
 
 class EpochIterator:
@@ -70,20 +79,21 @@ class EpochIterator:
             pipe.build()
         self.batch_size = int(self._pipes[0].batch_size)
         self._reader_name, self._last_batch_policy = reader_name, last_batch_policy
-        self._epochs: SizedEpochs
-        if reader_name:
-            readers = [pipe._reader_feed(reader_name).meta() for pipe in self._pipes]
-            self._epochs = ReaderEpochs(readers, self.batch_size, last_batch_policy)
-        else:
-            self._epochs = SizedEpochs(
-                int(size), self.batch_size, len(self._pipes), last_batch_policy, last_batch_padded
-            )
+        self._sizing = int(size), last_batch_padded
+        self._epochs = self._new_epochs()
         if advice := self._epochs.advice():
             warnings.warn_explicit(advice, UserWarning, *users_line())
         self._epochs_done = self._steps_done = 0
         self._resume()
         if prepare_first_batch and not self._epochs.has_started:
             self._prepare()
+
+    def _new_epochs(self) -> SizedEpochs:
+        name, policy, (size, is_padded) = self._reader_name, self._last_batch_policy, self._sizing
+        if not name:
+            return SizedEpochs(size, self.batch_size, len(self._pipes), policy, is_padded)
+        readers = [pipe._reader_feed(name).meta() for pipe in self._pipes]
+        return reader_epochs(readers, self.batch_size, policy, self._pipes[0]._handover(name))
 
     def _resume(self) -> None:
         """Start the pipelines, and count on from their checkpoint if they are at one."""
@@ -233,8 +243,8 @@ class EpochIterator:
             state["sources"] = []
         return {"pipelines": states, "epoch_is_left": is_left}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Continue from there."""
+    def load_state_dict(self, state_dict: dict[str, Any] | Sequence[dict[str, Any]]) -> None:
+        """Continue from there. It may be a list with the states of all ranks of an earlier job."""
         try:
             self._load(state_dict)
         except ArgumentError as error:
@@ -249,19 +259,26 @@ class EpochIterator:
             for pipe in self._pipes:
                 pipe.schedule_run()
 
-    def _load(self, state_dict: dict[str, Any]) -> None:
-        if not has_form(state_dict, _STATE_FORM):
-            raise ArgumentError(f"this is not an iterator's state: {state_dict!r:.80}")
-        states = [*map(parse, state_dict["pipelines"])]
-        if not states:
-            raise ArgumentError("the state is from debug mode, which has no checkpoints")
-        if len(states) != len(self._pipes):
-            raise ArgumentError(f"the state has {len(states)} pipelines, not {len(self._pipes)}")
-        self._epochs.require_fitting(states[0]["iterator"] or {})
+    def _load(self, state_dict: Any) -> None:
+        given = state_dict if isinstance(state_dict, list | tuple) and state_dict else [state_dict]
+        ranks = [*map(_checkpoints_in, given)]
+        everyone, is_left = [state for rank in ranks for state in rank], given[0]["epoch_is_left"]
+        is_resharded = resharding.is_needed(everyone[0], self._pipes[0]._work_source.program)
+        counts = {*map(len, ranks)} - {len(self._pipes)}
+        if counts and not (is_resharded or self._reader_name):
+            raise ArgumentError(f"the state has {counts.pop()} pipelines, not {len(self._pipes)}")
+        states = []
+        for at, pipe in enumerate(self._pipes):
+            own = everyone if is_resharded or counts else [rank[at] for rank in ranks]
+            program = pipe._work_source.program
+            states.append(resharding.fitted(own, program, self.batch_size, is_left))
+        if not is_resharded or states[0]["iterator"] is not None:
+            self._epochs.require_fitting(states[0]["iterator"] or {})
         for pipe, state in zip(self._pipes, states, strict=True):
             pipe.load_state_dict(state)
+        self._epochs = self._new_epochs()
         self._resume()
-        self._continues = not state_dict["epoch_is_left"]
+        self._continues = not is_left
 
     @property
     def size(self) -> int:

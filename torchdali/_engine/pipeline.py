@@ -21,7 +21,7 @@ from torchdali._engine.epochs import SizedEpochs
 from torchdali._engine.executor import hand_over
 from torchdali._engine.pipeline_source import PipelineScheduler, PipelineSource
 from torchdali._engine.program import Program, reachable
-from torchdali._engine.saving import checkpoints, graphs
+from torchdali._engine.saving import checkpoints, graphs, resharding
 from torchdali._engine.saving.states import State
 from torchdali._engine.settings import as_seed, check_declarations, check_settings, require_count
 from torchdali._engine.skipping import SkipPolicy
@@ -30,7 +30,7 @@ from torchdali._graph import branches, scope
 from torchdali._graph.arguments import suggestion
 from torchdali._graph.call import explain
 from torchdali._graph.node import DataNode, Node, as_node
-from torchdali._graph.source import Progress
+from torchdali._graph.source import Handover, Progress
 from torchdali._ops.sources.external import ExternalSource, FedInput
 from torchdali._ops.video.streaming import VideoInput
 from torchdali._runtime.batch import Batch
@@ -45,6 +45,7 @@ from torchdali._storage.saving import replace_file
 
 CPU_ONLY_DEVICE_ID = -99999
 _Path = str | os.PathLike[str]
+_Checkpoint = bytes | str | dict[str, Any]
 
 # DALI's executor settings. They are accepted and have no effect.
 StreamPolicy = Enum("StreamPolicy", "SINGLE PER_BACKEND PER_OPERATOR UNSPECIFIED")
@@ -83,7 +84,8 @@ class Pipeline(PipelineMembers):
         enable_memory_stats: keep the figures of ``executor_statistics``.
         output_dtype, output_ndim, output_layout: checked against every batch.
         fuse: run neighbouring image operators as one kernel. Results are the same without.
-        checkpoint: from ``checkpoint()`` or ``state_dict()``, to continue from there.
+        checkpoint: from ``checkpoint()`` or ``state_dict()``, to continue from there. To go on
+            with another ``num_shards``, give a list with those of all earlier ranks.
         on_error: for a bad sample, "raise" gives an error in place of its batch. "skip" puts a
             good sample of the same shard in its place, and lists the bad one in ``skipped``.
         max_skipped: with more bad samples than this it raises after all. The default is 1% of
@@ -112,7 +114,7 @@ class Pipeline(PipelineMembers):
         *,
         enable_memory_stats: bool = False,
         enable_checkpointing: bool = False,
-        checkpoint: bytes | str | dict[str, Any] | None = None,
+        checkpoint: _Checkpoint | Sequence[_Checkpoint] | None = None,
         py_num_workers: int = 1,
         py_start_method: str = "fork",
         py_callback_pickler: Any = None,
@@ -158,7 +160,8 @@ class Pipeline(PipelineMembers):
         self._limits = Limits(max_pixels, max_sample_bytes)
         self._new_policy = partial(SkipPolicy, on_error, max_skipped)
         self._new_policy()
-        self._restored = None if checkpoint is None else checkpoints.parse(checkpoint)
+        # Once it is built, this is one checkpoint that fits it.
+        self._restored = [] if checkpoint is None else checkpoints.parse_all(checkpoint)
         # Those of the iterator that drives it, which its checkpoints include.
         self._epochs: SizedEpochs | None = None
         self._expected = {"dtype": output_dtype, "ndim": output_ndim, "layout": output_layout}
@@ -254,7 +257,13 @@ class Pipeline(PipelineMembers):
         """Index the data sets and start the workers. Running a pipeline builds it if needed."""
         if self._built is None:
             require_count("batch_size", self.batch_size)
-            self._built = PipelineScheduler(self._make_source(self._restored))
+            self._start_from(self._restored)
+
+    def _start_from(self, states: list[State]) -> None:
+        source, state = self._make_source(states)
+        if self._built is not None:
+            self._work_source.close()
+        self._built, self._restored = PipelineScheduler(source), [state] if state else []
 
     def _choose_seed(self) -> int:
         return secrets.randbits(63) if self.seed is None else self.seed
@@ -268,7 +277,7 @@ class Pipeline(PipelineMembers):
     def _has_iter_setup(self) -> bool:
         return getattr(self.iter_setup, "__func__", None) is not Pipeline.iter_setup
 
-    def _make_source(self, state: State | None) -> PipelineSource:
+    def _make_source(self, states: list[State]) -> tuple[PipelineSource, State | None]:
         self._define()
         if not self._output_nodes:
             raise ArgumentError("a pipeline needs at least one output")
@@ -276,17 +285,19 @@ class Pipeline(PipelineMembers):
         program = Program(self._output_nodes, self._all_sinks(), seed, fuse)
         device = accelerator(self.device_id) if program.uses_gpu else CPU
         workspace = Workspace(device, int(self.num_threads), self._limits)
-        if state is None:
-            return PipelineSource(self, program, workspace, Progress())
+        if not states:
+            return PipelineSource(self, program, workspace, Progress()), None
+        state = resharding.fitted(states, program, int(self.batch_size))
         checkpoints.restore_seeds(state, program, int(self.batch_size), self.seed is not None)
         start, saved = Progress(**state["progress"]), checkpoints.states_of_readers(state, program)
-        source = PipelineSource(self, program, workspace, start, saved)
+        handovers = checkpoints.handovers(state, program)
+        source = PipelineSource(self, program, workspace, start, saved, handovers)
         try:
             checkpoints.restore_sources(state, source)
         except Exception:
             source.close()
             raise
-        return source
+        return source, state
 
     def _all_sinks(self) -> list[Node]:
         return self._sinks + [node for node in self._recorded if node.operator.preserve]
@@ -458,20 +469,18 @@ class Pipeline(PipelineMembers):
         iterator = self._restored_iterator() if self._epochs is None else self._epochs.state()
         return checkpoints.save(self._work_source, iterator)
 
-    def load_state_dict(self, state_dict: dict[str, Any] | bytes | str) -> None:
+    def load_state_dict(self, state_dict: _Checkpoint | Sequence[_Checkpoint]) -> None:
         """Continue from there. Batches that were prefetched or fed are dropped."""
-        state = checkpoints.parse(state_dict)
+        states = checkpoints.parse_all(state_dict)
         if self._built is None:
-            self._restored = state
+            self._restored = states
             return
         if any(feed.is_spent for feed in self._work_source.feeds.values()):
             raise ArgumentError(
                 "an external source has already been used and cannot start over; give the state "
                 "to a new pipeline, as `checkpoint`"
             )
-        source = self._make_source(state)
-        self._work_source.close()
-        self._built, self._restored = PipelineScheduler(source), state
+        self._start_from(states)
 
     def checkpoint(self, filename: _Path | None = None) -> bytes:
         """``state_dict`` as JSON. It needs no ``enable_checkpointing``.
@@ -486,13 +495,12 @@ class Pipeline(PipelineMembers):
 
     @property
     def is_restored_from_checkpoint(self) -> bool:
-        return self._restored is not None
+        return bool(self._restored)
 
     def _restored_iterator(self) -> dict[str, Any] | None:
         """The iterator's part of the checkpoint, unless the pipeline has moved on since."""
-        state = self._restored
-        is_current = state and state["progress"] == self._work_source.delivered._asdict()
-        return state["iterator"] if state and is_current else None
+        progress = self._work_source.delivered._asdict()
+        return next((s["iterator"] for s in self._restored if s["progress"] == progress), None)
 
     def enable_api_check(self, enable: bool) -> None:
         """Does nothing: the ways to run a pipeline may always be mixed."""
@@ -576,6 +584,10 @@ class Pipeline(PipelineMembers):
         if name not in readers:
             raise ArgumentError(f"no reader is named {name!r}. {suggestion(name, readers)}")
         return readers[name]
+
+    def _handover(self, name: str) -> Handover | None:
+        handovers = self._work_source.handovers
+        return next((handovers[node] for node in handovers if node.name == name), None)
 
     def _reader_feeds(self) -> dict[str, ReaderFeed]:
         return {node.name: feed for node, feed in self._work_source.readers.items()}

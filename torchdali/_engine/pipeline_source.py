@@ -17,7 +17,7 @@ from torchdali._engine.statistics import Meter, OutputSizes
 from torchdali._engine.work import Outcome, Work
 from torchdali._graph.call import explain
 from torchdali._graph.node import Node
-from torchdali._graph.source import Chunk, Feed, Progress, Setup, Source
+from torchdali._graph.source import NO_HANDOVER, Chunk, Feed, Handover, Progress, Setup, Source
 from torchdali._runtime import stages
 from torchdali._runtime.errors import OperatorError
 from torchdali._runtime.workspace import Workspace
@@ -39,7 +39,7 @@ class PipelineSource(WorkSource[Place]):
 
     Args:
         start: where a restored pipeline stands.
-        saved: the states of its readers.
+        saved, handovers: for its readers, as in ``Setup``.
 
     Attributes:
         external: the feeds that get their data from the user, and so set the size of each batch.
@@ -52,12 +52,14 @@ class PipelineSource(WorkSource[Place]):
         workspace: Workspace,
         start: Progress,
         saved: Mapping[Node, dict[str, Any]] | None = None,
+        handovers: Mapping[Node, Handover] | None = None,
     ) -> None:
         self.program, self.workspace = program, workspace
         self.pipeline = weakref.proxy(pipeline)  # In a cycle it would not free its memory at once.
         self.policy: SkipPolicy = pipeline._new_policy()
         self.batch_size, self.depth = int(pipeline.batch_size), pipeline._depth
         self.meter, self._start, self._saved = Meter(workspace), start, saved or {}
+        self.handovers = handovers or {}
         self.feeds: dict[Node, Feed] = {}
         self.readers: dict[Node, ReaderFeed] = {}
         self.external: dict[Node, Feed] = {}
@@ -94,7 +96,8 @@ class PipelineSource(WorkSource[Place]):
         assert isinstance(source, Source)
         workers = pipeline.py_num_workers, pipeline.py_start_method
         running = *workers, node.location, self._start, self.policy.skips
-        setup = Setup(self.batch_size, seed, self.workspace, *running, self._saved.get(node))
+        resuming = self._saved.get(node), self.handovers.get(node, NO_HANDOVER)
+        setup = Setup(self.batch_size, seed, self.workspace, *running, *resuming)
         try:
             self.feeds[node] = feed = source.open(setup)
         except Exception as error:

@@ -1,7 +1,7 @@
 """Operators that bring data into a pipeline."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -33,12 +33,46 @@ class Progress(NamedTuple):
         return Progress(self.position + room, given, self.epoch, self.iteration + batches)
 
 
+class Span(NamedTuple):
+    """The places from ``start`` to ``stop`` of a whole epoch, as one rank of a job reads it.
+
+    Attributes:
+        seed: that of the rank's reader. It only counts with ``random_shuffle``.
+    """
+
+    num_shards: int
+    shard_id: int
+    seed: int
+    epoch: int
+    start: int
+    stop: int
+
+
+class Handover(NamedTuple):
+    """What a job with another number of shards has left for a reader to do.
+
+    Attributes:
+        rests: for each epoch that the job had begun, what none of its ranks has given. There is
+            more than one only if readers without padding had drifted apart.
+        epoch: the number of the first whole epoch. The rests are the epochs just before it.
+        pads: the rests end on whole batches, even without ``pad_last_batch``.
+    """
+
+    rests: Sequence[Sequence[Span]] = ()
+    epoch: int = 0
+    pads: bool = False
+
+
+NO_HANDOVER = Handover()
+
+
 @dataclass
 class Setup:
     """The settings of the pipeline that a source is opened for.
 
     Attributes:
         saved: for a reader that resumes, what its feed's ``state`` gave.
+        handover: a reader's samples are numbered from the start of this.
     """
 
     batch_size: int
@@ -50,6 +84,7 @@ class Setup:
     start: Progress
     skips_bad_samples: bool
     saved: dict[str, Any] | None = None
+    handover: Handover = NO_HANDOVER
 
 
 @dataclass

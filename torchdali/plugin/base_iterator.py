@@ -48,6 +48,6 @@ class _DaliBaseIterator(IteratorMembers, EpochIterator):
         self._require_no_first_batch()
         return super().state_dict()
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+    def load_state_dict(self, state_dict: dict[str, Any] | Sequence[dict[str, Any]]) -> None:
         super().load_state_dict(state_dict)
         self._first_batch = None

@@ -3,18 +3,19 @@
 import itertools
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 
 from torchdali._data.fingerprint import difference
 from torchdali._data.reader import Reader
 from torchdali._engine.pipeline_source import PipelineSource
-from torchdali._engine.program import Program
+from torchdali._engine.program import Program, Step
 from torchdali._engine.saving.spelling import spelt
 from torchdali._engine.saving.states import State, has_form, is_distributed, opened, rank
 from torchdali._engine.skipping import without_secrets
 from torchdali._graph.arguments import Field, describe
 from torchdali._graph.node import DataNode, Node
-from torchdali._graph.source import Progress
+from torchdali._graph.source import Handover, Progress, Span
 from torchdali._ops.sources.external import CalledSource
 from torchdali._runtime.errors import ArgumentError
 
@@ -24,6 +25,8 @@ _FORMS: dict[str, Any] = {
     "graph": [str],
     "data": [{"samples": int, "names": int, "labels": int, "contents": [int | None]}],
     "readers": [dict],
+    "handovers": [{"rests": [[dict.fromkeys(Span._fields, int)]], "epoch": int, "pads": bool}],
+    "sizes": [int | None],
     "shards": [int],
     "seeds": [int],
     "progress": dict.fromkeys(Progress._fields, int),
@@ -32,7 +35,8 @@ _FORMS: dict[str, Any] = {
     "rank": int,
     "sources": [[[int]]],
 }
-_DEFAULTS: State = {"rank": None, "sources": None, "readers": None}
+_DEFAULTS: State = {"rank": None, "sources": None, "readers": None, "handovers": [], "sizes": []}
+DAMAGED = "the checkpoint is damaged: its parts do not fit its graph"
 # These may differ in the pipeline that resumes, and so may paths. Seeds and shards are kept apart.
 _INCIDENTAL = {
     *("device", "name", "seed", "preserve", "bytes_per_sample_hint", "shard_id", "max_pixels"),
@@ -51,10 +55,12 @@ def save(source: PipelineSource, iterator: dict[str, Any] | None) -> State:
         "format": _FORMAT,
         "version": _VERSION,
         "batch_size": source.batch_size,
-        "graph": _describe_graph(program),
+        "graph": describe_graph(program),
         "data": [reader.fingerprint() for reader in readers],
         "readers": [reader.state(source.delivered.samples) for reader in readers],
-        "shards": _shards(program),
+        "handovers": [*map(plain, source.handovers.values())],
+        "sizes": [reader.dealt_size for reader in readers],
+        "shards": shards(program),
         "seeds": [step.seed for step in program.random_steps],
         "progress": source.delivered._asdict(),
         "skipped": [[*pair] for pair in source.policy.skipped.items()],
@@ -62,6 +68,11 @@ def save(source: PipelineSource, iterator: dict[str, Any] | None) -> State:
         "rank": rank(),
         "sources": [] if is_between_epochs(iterator) else checksums_of_sources(source),
     }
+
+
+def plain(handover: Handover) -> State:
+    rests = [[span._asdict() for span in rest] for rest in handover.rests]
+    return handover._asdict() | {"rests": rests}
 
 
 def is_between_epochs(iterator: Any) -> bool:
@@ -96,7 +107,13 @@ def parse(checkpoint: bytes | str | State) -> State:
     return opened(state, "checkpoint", _VERSION, _FORMS, _DEFAULTS)
 
 
-def _describe_graph(program: Program) -> list[str]:
+def parse_all(checkpoints: Any) -> list[State]:
+    """One checkpoint, or a list with those of several ranks."""
+    is_many = isinstance(checkpoints, list | tuple) and checkpoints
+    return [*map(parse, checkpoints if is_many else [checkpoints])]
+
+
+def describe_graph(program: Program) -> list[str]:
     """A line for each step and for the outputs, without what has no bearing on results."""
     lines: list[str] = []
     names: dict[Node, str] = {}
@@ -133,21 +150,45 @@ def _is_incidental(field: Field) -> bool:
     return field.name in _INCIDENTAL or "PathLike" in describe(field.annotation)
 
 
-def _readers(program: Program) -> list[Reader]:
-    return [step.node.operator for step in program.steps if isinstance(step.node.operator, Reader)]
+def reader_steps(program: Program) -> list[tuple[Step, Reader]]:
+    return [(s, s.node.operator) for s in program.steps if isinstance(s.node.operator, Reader)]
 
 
-def _shards(program: Program) -> list[int]:
-    return [reader.shard_id for reader in _readers(program)]
+def shards(program: Program) -> list[int]:
+    return [reader.shard_id for _, reader in reader_steps(program)]
 
 
 def states_of_readers(state: State, program: Program) -> dict[Node, State]:
     """A checkpoint of release 0.1.0 has none, for its readers needed none."""
-    nodes = [step.node for step in program.steps if isinstance(step.node.operator, Reader)]
+    nodes = [step.node for step, _ in reader_steps(program)]
     saved = [{} for _ in nodes] if state["readers"] is None else state["readers"]
     if len(saved) != len(nodes):
-        raise ArgumentError("the checkpoint is damaged: its parts do not fit its graph")
+        raise ArgumentError(DAMAGED)
     return dict(zip(nodes, saved, strict=True))
+
+
+def handovers(state: State, program: Program) -> dict[Node, Handover]:
+    """For all readers if the run has ever changed its number of shards, and otherwise for none."""
+    found = {}
+    for (step, _), saved in zip(reader_steps(program), state["handovers"], strict=False):
+        rests = [[Span(**span) for span in rest] for rest in saved["rests"]]
+        found[step.node] = Handover(rests, saved["epoch"], saved["pads"])
+    return found
+
+
+def require_graph(state: State, program: Program, shown: Callable[[str], str] = str) -> None:
+    """Raises unless the state is of that program, as far as ``shown`` keeps each line."""
+    for was, now in itertools.zip_longest(map(migrated, state["graph"]), describe_graph(program)):
+        if shown(was or "") != shown(now or ""):
+            raise ArgumentError(
+                f"the checkpoint is from another graph: it had `{was}` where this one has `{now}`"
+            )
+    readers = len(shards(program))
+    counts = [len(state[name]) for name in ("seeds", "data", "shards")]
+    optional = {len(state["handovers"]), len(state["sizes"])} - {0, readers}
+    fits = counts == [len(program.random_steps), readers, readers] and not optional
+    if not fits or {*map(len, state["skipped"])} - {2}:
+        raise ArgumentError(DAMAGED)
 
 
 def restore_seeds(state: State, program: Program, batch_size: int, has_seed: bool) -> None:
@@ -157,21 +198,14 @@ def restore_seeds(state: State, program: Program, batch_size: int, has_seed: boo
             f"the checkpoint is from another pipeline: its batch size was {state['batch_size']}, "
             f"but this one's is {batch_size}"
         )
-    for was, now in itertools.zip_longest(map(migrated, state["graph"]), _describe_graph(program)):
-        if was != now:
-            raise ArgumentError(
-                f"the checkpoint is from another graph: it had `{was}` where this one has `{now}`"
-            )
-    counts = len(program.random_steps), len(_shards(program))
-    if (len(state["seeds"]), len(state["data"])) != counts or {*map(len, state["skipped"])} - {2}:
-        raise ArgumentError("the checkpoint is damaged: its parts do not fit its graph")
-    if state["shards"] == _shards(program):
+    require_graph(state, program)
+    if state["shards"] == shards(program):
         for step, seed in zip(program.random_steps, state["seeds"], strict=True):
             step.seed = seed
     elif not is_distributed():
         raise ArgumentError(
             f"the checkpoint is from another shard: `shard_id` was {state['shards']}, but is "
-            f"{_shards(program)}"
+            f"{shards(program)}"
         )
     # All ranks of a job count alike, so they can share the first one's checkpoint.
     elif not has_seed and _shuffles_unseeded(program) and _is_in_mid_epoch(state):
@@ -183,7 +217,8 @@ def restore_seeds(state: State, program: Program, batch_size: int, has_seed: boo
 
 
 def _shuffles_unseeded(program: Program) -> bool:
-    return any(r.random_shuffle and (r.seed is None or r.seed < 0) for r in _readers(program))
+    readers = (reader for _, reader in reader_steps(program))
+    return any(r.random_shuffle and (r.seed is None or r.seed < 0) for r in readers)
 
 
 def _is_in_mid_epoch(state: State) -> bool:
@@ -198,7 +233,7 @@ def restore_sources(state: State, source: PipelineSource) -> None:
                 f"the checkpoint is from another data set: {node.operator.title()} {reason}\n  "
                 + node.location()
             )
-    if state["shards"] == _shards(source.program):
+    if state["shards"] == shards(source.program):
         source.policy.skipped = without_secrets(state["skipped"])
     if state["rank"] == rank() and state["sources"] is not None:
         recorded = iter(state["sources"])

@@ -20,6 +20,10 @@ def rank() -> int:
     return torch.distributed.get_rank() if is_distributed() else 0
 
 
+def ranks() -> int:
+    return torch.distributed.get_world_size() if is_distributed() else 1
+
+
 def has_form(value: Any, form: Any) -> bool:
     """``form`` is a type, a dict of forms, or a list with the form of all items."""
     if isinstance(form, list):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from torchdali._data.reader import Reader
-from torchdali._engine.epochs import LastBatchPolicy
+from torchdali._engine.epochs import LastBatchPolicy, ReaderEpochs
 from torchdali._engine.iterator import EpochIterator
 from torchdali._engine.pipeline import Pipeline
 from torchdali._engine.saving.checkpoints import checksums_of_sources, migrated
@@ -105,9 +105,8 @@ class PipelineLoader:
             if drops_padding:
                 warnings.filterwarnings("ignore", "epochs will drift")
             self._steps = EpochIterator(pipe, -1, reader, True, None, False, self._policy, False)
-        # If only the larger shards begin another batch, all ranks must drop that batch.
-        if meta and drops_padding and self._steps.size % self._steps.batch_size == 0:
-            self._steps._epochs.size = -(-meta["epoch_size"] // meta["number_of_shards"])
+        if drops_padding and isinstance(epochs := self._steps._epochs, ReaderEpochs):
+            epochs.drop_uneven_batch()
 
     @property
     def has_epochs(self) -> bool:

@@ -116,8 +116,10 @@ def data_iterator(
             shards = shards if sharding is None else Shards.of_sharding(sharding)
             each = [kwargs] if shards is None else _split(kwargs, shards)
             if checkpoints is not None:
-                if len(checkpoints) != len(each):
+                if len(checkpoints) != len(each) and not reader_name:
                     raise ArgumentError(f"{len(checkpoints)} checkpoints, {len(each)} pipelines")
+                if len(checkpoints) != len(each):  # Its readers deal out what is left.
+                    checkpoints = [[*checkpoints]] * len(each)
                 each = [own | {"checkpoint": c} for own, c in zip(each, checkpoints, strict=True)]
             pipes = [_pipeline(function, args, own) for own in each]
             iterator = iterator_type(
