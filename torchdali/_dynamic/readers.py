@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from torchdali._data import reader
 from torchdali._data.fingerprint import difference
+from torchdali._data.stream.feed import StreamFeed
 from torchdali._dynamic import settings
 from torchdali._dynamic.context import EvalContext
 from torchdali._dynamic.devices import DeviceLike
@@ -22,6 +23,7 @@ from torchdali._graph.source import Progress, Setup
 from torchdali._runtime.errors import ArgumentError, users_line
 from torchdali._runtime.workspace import CPU, accelerator
 
+_Feed = reader.IndexedFeed | StreamFeed
 _FORMAT, _VERSION = "torchdali.dynamic.Reader", 1
 _FORMS = {
     "samples": int,
@@ -65,7 +67,7 @@ class Reader:
         self._samples = self._epochs = 0
         self._restored: State | None = None
 
-    def _open(self, batch_size: int | None = None) -> reader.IndexedFeed:
+    def _open(self, batch_size: int | None = None) -> _Feed:
         if self._runner is None:
             node = self._template.node
             if node.uses_gpu and self._gpu is None:
@@ -78,7 +80,7 @@ class Reader:
             except Exception as error:
                 raise explain(error, self._operator, node.location) from error
             self._runner = runner
-        assert isinstance(self._runner.feed, reader.IndexedFeed)
+        assert isinstance(self._runner.feed, _Feed)
         return self._runner.feed
 
     def _begin(self, size: int | None) -> None:
@@ -91,7 +93,10 @@ class Reader:
             )
         if self._size is None:
             feed = self._open(size)
-            feed.order = replace(feed.order, batch_size=size or 1)
+            if isinstance(feed, StreamFeed):
+                feed.order.batch_size = size or 1
+            else:
+                feed.order = replace(feed.order, batch_size=size or 1)
             if self._restored is not None:
                 self._restore(self._restored, feed)
             self._size = size or 1
@@ -144,14 +149,14 @@ class Reader:
         """The size of the data set and its sharding, as a pipeline's ``reader_meta`` gives them."""
         return dict(self._open(batch_size).order.meta())
 
-    def _order(self, feed: reader.IndexedFeed) -> str:
+    def _order(self, feed: _Feed) -> str:
         """All that decides which sample a position stands for, but the seed and the shard."""
         order = feed.order
         padding = order.batch_size if order.pad_last_batch else None
         return (
             f"{type(self).__name__}(num_shards={order.num_shards}, shuffle={order.shuffle}, "
             f"stick_to_shard={order.stick_to_shard}, reshuffle={order.reshard_seed}, pad={padding})"
-        )
+        ) + (f" with a buffer of {feed.order.buffer}" if isinstance(feed, StreamFeed) else "")
 
     def get_state(self, *, cuda_stream: Any = None) -> str:
         """Where the reader stands, as JSON."""
@@ -174,7 +179,7 @@ class Reader:
         else:
             self._restore(parsed, self._open())
 
-    def _restore(self, state: State, feed: reader.IndexedFeed) -> None:
+    def _restore(self, state: State, feed: _Feed) -> None:
         if state["order"] != (order := self._order(feed)):
             raise ArgumentError(f"the state is that of {state['order']}, but this is {order}")
         if reason := difference(state["data"], feed.fingerprint()):

@@ -5,11 +5,12 @@ decompressed once, into a temporary file. That happens while it is indexed, and 
 index has got, so a bomb is refused at its first bad header.
 """
 
+import io
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from typing import TypeVar
+from typing import IO, TypeVar
 
 import numpy as np
 
@@ -43,18 +44,30 @@ class Contents(ExitStack):
 
     def __init__(self, path: str, limits: Limits, temporary: TemporaryFiles) -> None:
         super().__init__()
-        self.path, self._limits, self._temporary = regular(path), limits, temporary
-        self.size = self._stored_size = storage.size_of(path)
+        self.path, self._limits, self._temporary = path, limits, temporary
         self.origin, self._entries = 0, 0
         self.copy: TemporaryFile | None = None
         self._pieces: Iterator[bytes] = iter(())
-        self.descriptor = None if storage.is_url(path) else os.open(path, os.O_RDONLY)
-        if self.descriptor is not None:
+        self.descriptor: int | None = None
+        self.size = self._stored_size = self._open()
+
+    def _open(self) -> int:
+        """Returns the file's size."""
+        size = storage.size_of(regular(self.path))
+        if not storage.is_url(self.path):
+            self.descriptor = os.open(self.path, os.O_RDONLY)
             self.callback(os.close, self.descriptor)
+        return size
+
+    def _stored_file(self) -> IO[bytes]:
+        return storage.open_file(self.path)
+
+    def _read_stored(self, start: int, size: int) -> bytes:
+        return storage.read_bytes(self.path, start, start + size)
 
     def start_copy(self, method: str | None) -> TemporaryFile:
         """From now on, the contents are the file as it decompresses by that method, if any."""
-        self._file = file = self.enter_context(storage.open_file(self.path))
+        self._file = file = self.enter_context(self._stored_file())
         self.copy = copy = self.enter_context(self._temporary.borrow())
         self.descriptor, self.origin, self.size = copy.descriptor, copy.size, 0
         if method is None:
@@ -110,7 +123,7 @@ class Contents(ExitStack):
         if not self.reaches(start + size) and (size := self.size - start) <= 0:
             return b""
         if self.descriptor is None:
-            return storage.read_bytes(self.path, start, start + size)
+            return self._read_stored(start, size)
         return os.pread(self.descriptor, size, self.origin + start)
 
     def reader(self, scans: bool = True) -> Read:
@@ -126,6 +139,38 @@ class Contents(ExitStack):
             return block[start - first : start - first + size]
 
         return read
+
+
+class HeldContents(Contents):
+    """Of a file whose stored bytes are in memory."""
+
+    def __init__(self, path: str, stored: bytes | memoryview, limits: Limits) -> None:
+        self._stored = stored
+        super().__init__(path, limits, TemporaryFiles())
+
+    def _open(self) -> int:
+        return len(self._stored)
+
+    def _stored_file(self) -> IO[bytes]:
+        return io.BytesIO(self._stored)
+
+    def _read_stored(self, start: int, size: int) -> bytes:
+        return bytes(self._stored[start : start + size])
+
+    def reader(self, scans: bool = True) -> Read:
+        return self._read_stored if self.copy is None else super().reader(scans)
+
+    def whole(self) -> bytes | memoryview:
+        """All of them, with what has been appended to a copy."""
+        if self.copy is None:
+            return self._stored
+        self.finish()
+        if reason := compression.refusal(self.copy.size, self._limits.max_sample_bytes):
+            raise ValueError(f"{self.path} is too large to stream: {reason}")
+        self.size, whole = self.copy.size, bytearray()
+        while piece := self.read(len(whole), compression.PIECE_BYTES):
+            whole += piece
+        return memoryview(whole)
 
 
 class ContainerFiles:

@@ -9,6 +9,37 @@ from torchdali.types import DALIDataType
 from torchdali.types import DALIImageType
 from torchdali.types import DALIInterpType
 
+def arrow(
+    *,
+    nulls: Literal["error", "empty"] = 'error',
+    paths: str | PathLike[str] | Sequence[str | PathLike[str]],
+    columns: str | Sequence[str],
+    shard_by: Literal["samples", "files"] = 'samples',
+    shuffle_blocks: int | None = None,
+    disk_cache: str | PathLike[str] | None = None,
+    disk_cache_bytes: int | None = None,
+    random_shuffle: bool = False,
+    shuffle_after_epoch: bool = False,
+    shuffle_after_epoch_seed: int | None = None,
+    shard_id: int = 0,
+    num_shards: int = 1,
+    stick_to_shard: bool = False,
+    pad_last_batch: bool = False,
+    cache: Literal["gpu", "host"] | None = None,
+    cache_bytes: int | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """Streams Arrow files, such as those of Hugging Face's ``save_to_disk``.
+
+    The outputs and the arguments are as in ``readers.parquet``, with record batches in place of
+    row groups.
+    """
+
 def coco(
     *,
     file_root: str | PathLike[str] = '',
@@ -220,6 +251,41 @@ def fits(
         dtypes: the type to ``cast`` each output to; by default the file's own.
     """
 
+def mds(
+    *,
+    paths: str | PathLike[str] | Sequence[str | PathLike[str]],
+    columns: str | Sequence[str],
+    shard_by: Literal["samples", "files"] = 'samples',
+    shuffle_blocks: int | None = None,
+    disk_cache: str | PathLike[str] | None = None,
+    disk_cache_bytes: int | None = None,
+    random_shuffle: bool = False,
+    shuffle_after_epoch: bool = False,
+    shuffle_after_epoch_seed: int | None = None,
+    shard_id: int = 0,
+    num_shards: int = 1,
+    stick_to_shard: bool = False,
+    pad_last_batch: bool = False,
+    cache: Literal["gpu", "host"] | None = None,
+    cache_bytes: int | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """Streams the MDS shards of MosaicML's ``streaming``. Returns an output for each column.
+
+    Bytes, strings, JSON, JPEG and PNG come as 1-D uint8, and "pil" as HWC pixels. Numbers and arrays
+    keep their types. The other arguments are as in ``readers.parquet``, with shards in place of row
+    groups.
+
+    Args:
+        paths: folders that each have an ``index.json``, or those files.
+        columns: their names.
+    """
+
 def mxnet(
     *,
     index_path: str | PathLike[str] | Sequence[str | PathLike[str]] | None = None,
@@ -340,6 +406,49 @@ def numpy(
         roi_axes: the axes that those refer to; by default all.
         out_of_bounds_policy: what to do when the region reaches outside the array.
         fill_value: what "pad" and "constant" write, converted as by ``cast``.
+    """
+
+def parquet(
+    *,
+    nulls: Literal["error", "empty"] = 'error',
+    paths: str | PathLike[str] | Sequence[str | PathLike[str]],
+    columns: str | Sequence[str],
+    shard_by: Literal["samples", "files"] = 'samples',
+    shuffle_blocks: int | None = None,
+    disk_cache: str | PathLike[str] | None = None,
+    disk_cache_bytes: int | None = None,
+    random_shuffle: bool = False,
+    shuffle_after_epoch: bool = False,
+    shuffle_after_epoch_seed: int | None = None,
+    shard_id: int = 0,
+    num_shards: int = 1,
+    stick_to_shard: bool = False,
+    pad_last_batch: bool = False,
+    cache: Literal["gpu", "host"] | None = None,
+    cache_bytes: int | None = None,
+    device: Literal["cpu", "gpu", "mixed"] | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    preserve: bool = False,
+    bytes_per_sample_hint: int | Sequence[int] = 0,
+    **hints: Any,
+) -> Any:
+    """Streams Parquet files, from a disk or from any URL. Returns an output for each column.
+
+    Bytes and strings come as 1-D uint8, numbers as scalars, and lists as arrays. An image column of
+    Hugging Face's gives the encoded bytes. Sharding, shuffling and padding are as in
+    ``readers.file``.
+
+    Args:
+        paths: files, folders, or patterns such as ``data/train-*.parquet``.
+        columns: their names. A dot leads into a struct, as in ``objects.bbox``.
+        nulls: "empty" gives an empty tensor for null bytes, strings and lists. Otherwise a row with
+            a null is a bad sample.
+        shard_by: "files" deals out whole files, so that their samples need not be counted.
+        shuffle_blocks: how many row groups are mixed at a time. By default as many as fit in 2 GiB,
+            from 2 to 64.
+        disk_cache: a folder that keeps what was downloaded. The ranks of a node may share it.
+        disk_cache_bytes: its limit; by default half of the free space.
     """
 
 def sequence(
@@ -537,6 +646,11 @@ def webdataset(
     case_sensitive_extensions: bool = True,
     missing_component_behavior: str = '',
     partial_index: bool = False,
+    stream: bool | None = None,
+    shard_by: Literal["samples", "files"] = 'samples',
+    shuffle_blocks: int | None = None,
+    disk_cache: str | PathLike[str] | None = None,
+    disk_cache_bytes: int | None = None,
     random_shuffle: bool = False,
     shuffle_after_epoch: bool = False,
     shuffle_after_epoch_seed: int | None = None,
@@ -564,7 +678,7 @@ def webdataset(
         ext: for each output, its extensions, separated by ";". An extension is all that follows
             the first dot of a file's name. Only one file of a sample may match.
         index_paths: a file from DALI's ``wds2idx`` for each archive. Without them, the archives'
-            headers are read when the pipeline is built.
+            headers are read.
         dtypes: the type that each output's bytes are taken as; by default uint8.
         case_sensitive_extensions: unless this or ``missing_component_behavior`` is given, another
             letter case does for a component that would be missing.
@@ -572,4 +686,9 @@ def webdataset(
             tensor, "skip" leaves the sample out, and "error" refuses the data set. The default is
             "error", except that a document such as README.md is left out.
         partial_index: whether an index may leave out one run of samples, as an outdated one does.
+        stream: read whole archives and shuffle them in a buffer, in place of single samples. By
+            default it does so for two or more remote archives of up to 2 GiB, unless there is a
+            ``cache``.
+        shard_by, shuffle_blocks, disk_cache, disk_cache_bytes: as in ``readers.parquet``, with
+            archives in place of row groups. They make the reader stream.
     """

@@ -1,4 +1,7 @@
 # Written by tools/write_stubs.py.
+from torchdali._data.arrow.ipc import Arrow as _Arrow
+Arrow = _Arrow
+
 from torchdali._data.coco.reader import COCO as _COCO
 COCO = _COCO
 
@@ -14,6 +17,9 @@ File = _File
 from torchdali._data.fits.reader import Fits as _Fits
 Fits = _Fits
 
+from torchdali._data.mds.reader import Mds as _MDS
+MDS = _MDS
+
 from torchdali._data.recordio.reader import MXNet as _MXNet
 MXNet = _MXNet
 
@@ -22,6 +28,9 @@ NemoAsr = _NemoAsr
 
 from torchdali._data.npy.reader import Numpy as _Numpy
 Numpy = _Numpy
+
+from torchdali._data.arrow.parquet import Parquet as _Parquet
+Parquet = _Parquet
 
 from torchdali._data.video.sequence import FrameFolders as _Sequence
 Sequence = _Sequence

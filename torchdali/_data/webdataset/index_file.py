@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -33,7 +33,7 @@ def _parse(line: str, pattern: re.Pattern[str]) -> list[Component] | None:
     return components
 
 
-def _lines(index: str, archive: Contents) -> Iterator[list[Component]]:
+def _lines(index: str, archive: Contents | None) -> Iterator[list[Component]]:
     lines = text.filled_lines(text.blocks(index))
     number, line = next(lines, (1, ""))
     if (heading := _HEADING.fullmatch(line)) is None:
@@ -49,7 +49,7 @@ def _lines(index: str, archive: Contents) -> Iterator[list[Component]]:
         for _, offset, size, _ in components:
             if offset % tar.BLOCK or not offset:
                 raise text.bad_line(index, number, "offsets of 512, 1024, 1536 and so on", line)
-            if offset + size > archive.size:
+            if archive is not None and offset + size > archive.size:
                 raise ValueError(
                     f"{archive.path} is cut off: it ends within the {size} bytes at offset "
                     f"{offset} that line {number} of {index} lists"
@@ -76,7 +76,12 @@ def _compare_headers(index: str, archive: Contents, read: Read, listed: list[Com
     """Only a few, for an early error. The others are compared when their samples are read."""
     # wds2idx overlooks the extra header of a long name.
     long = (c for c in listed if len(c[3].encode(errors="replace")) > tar.LONGEST_PLAIN_NAME)
-    for _, offset, size, name in sorted({*listed[:1], *itertools.islice(long, 1), *listed[-1:]}):
+    some = sorted({*listed[:1], *itertools.islice(long, 1), *listed[-1:]})
+    require_headers(index, archive, read, some)
+
+
+def require_headers(index: str, archive: Contents, read: Read, listed: Iterable[Component]) -> None:
+    for _, offset, size, name in listed:
         if not tar.describes(read(offset - tar.BLOCK, tar.BLOCK), name, size):
             file = name or "file"
             raise _misfit(index, archive, f"it has no {file} of {size} bytes at offset {offset}")
@@ -96,6 +101,11 @@ def _gaps(archive: Contents, listed: list[Component]) -> list[list[int]]:
     each, most = _REMOTE_PROBES if archive.descriptor is None else _LOCAL_PROBES
     chosen = [np.flatnonzero(sizes == size)[:each] for size in distinct[counts.argsort()][:most]]
     return gaps[[*sorted([*itertools.chain(*chosen)][:most]), -1]].tolist()
+
+
+def listed_samples(index: str) -> list[Sample]:
+    """Without a look at the archive."""
+    return joined([*_samples([*_lines(index, None)])])
 
 
 def read_index(

@@ -1,43 +1,40 @@
 """The reader of WebDataset archives."""
 
 from collections.abc import Sequence
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 import torch
 
 from torchdali._data.containers.reader import as_paths
-from torchdali._data.reader import Dataset, Reader
+from torchdali._data.reader import Dataset, IndexedFeed
+from torchdali._data.stream.reader import StreamReader
+from torchdali._data.stream.shards import Shards
 from torchdali._data.webdataset import tar
-from torchdali._data.webdataset.index_file import read_index
-from torchdali._data.webdataset.samples import Component, Selection, describe, scan_archive
+from torchdali._data.webdataset.archives import Archives, Shard
+from torchdali._data.webdataset.samples import Selection
+from torchdali._data.webdataset.stream import TarShards
 from torchdali._graph.arguments import DType, Path, Strings, as_tuple, in_any_case
 from torchdali._graph.call import Call
-from torchdali._graph.source import Setup
+from torchdali._graph.source import Feed, Setup
 from torchdali._runtime.batch import Batch
-from torchdali._runtime.dtypes import to_torch_type, type_name
+from torchdali._runtime.dtypes import to_torch_type
 from torchdali._runtime.errors import SampleError, require
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import CPU, Workspace
+from torchdali._storage import urls
 from torchdali._storage.batches import Watch
-from torchdali._storage.contents import ContainerFiles, Contents
+from torchdali._storage.contents import ContainerFiles
+from torchdali._storage.fetcher import Fetcher
 from torchdali._storage.files import padded
+from torchdali._storage.stores.scope import serving
 
 # Outputs such as labels are copied out, so that they do not hold on to the images' memory.
 _SMALL_BYTES = 256
 _USUAL_GAP_BYTES, _MOST_GAP_BYTES = 2048, 1 << 22
-
-
-class _Shard(NamedTuple):
-    """For each sample of an archive and each output: a `source_info`, and an offset and a size.
-
-    Attributes:
-        index_path: empty unless they are from an index file.
-    """
-
-    sources: StringTable
-    places: np.ndarray
-    index_path: str
+# A stream holds several archives in memory.
+_LARGEST_STREAMED_UNASKED = 2 << 30
+_FOR_STREAMS = "shard_by", "shuffle_blocks", "disk_cache"
 
 
 def _plan_reads(starts: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -58,7 +55,7 @@ class _Samples(Dataset):
     holds_images = True
 
     def __init__(
-        self, files: ContainerFiles, shards: list[_Shard], dtypes: list[torch.dtype]
+        self, files: ContainerFiles, shards: list[Shard], dtypes: list[torch.dtype]
     ) -> None:
         self._files, self._dtypes = files, dtypes
         sources, places, self._index_paths = zip(*shards, strict=True)
@@ -124,7 +121,7 @@ class _Samples(Dataset):
         return outputs
 
 
-class Webdataset(Reader, path="readers.Webdataset"):
+class Webdataset(StreamReader, path="readers.Webdataset"):
     """Reads tar archives in which the files of a sample differ only in their extensions.
 
     Returns a 1-D output for each entry of ``ext``. The files may be in any order. Hidden files,
@@ -136,7 +133,7 @@ class Webdataset(Reader, path="readers.Webdataset"):
         ext: for each output, its extensions, separated by ";". An extension is all that follows
             the first dot of a file's name. Only one file of a sample may match.
         index_paths: a file from DALI's ``wds2idx`` for each archive. Without them, the archives'
-            headers are read when the pipeline is built.
+            headers are read.
         dtypes: the type that each output's bytes are taken as; by default uint8.
         case_sensitive_extensions: unless this or ``missing_component_behavior`` is given, another
             letter case does for a component that would be missing.
@@ -144,6 +141,11 @@ class Webdataset(Reader, path="readers.Webdataset"):
             tensor, "skip" leaves the sample out, and "error" refuses the data set. The default is
             "error", except that a document such as README.md is left out.
         partial_index: whether an index may leave out one run of samples, as an outdated one does.
+        stream: read whole archives and shuffle them in a buffer, in place of single samples. By
+            default it does so for two or more remote archives of up to 2 GiB, unless there is a
+            ``cache``.
+        shard_by, shuffle_blocks, disk_cache, disk_cache_bytes: as in ``readers.parquet``, with
+            archives in place of row groups. They make the reader stream.
     """
 
     paths: Path | Sequence[Path]
@@ -153,8 +155,7 @@ class Webdataset(Reader, path="readers.Webdataset"):
     case_sensitive_extensions: bool = True
     missing_component_behavior: Annotated[str, in_any_case("", "empty", "skip", "error")] = ""
     partial_index: bool = False
-
-    combines_shuffles = True
+    stream: bool | None = None
 
     def output_count(self) -> int:
         return len(as_tuple(self.ext))
@@ -173,41 +174,44 @@ class Webdataset(Reader, path="readers.Webdataset"):
             raise ValueError(f"there are {indexes} `index_paths` for {archives} `paths`")
         if len(types := self._types()) != self.output_count():
             raise ValueError(f"there are {len(types)} `dtypes` for {self.output_count()} `ext`")
+        if self.stream is False and self.has(*_FOR_STREAMS):
+            raise ValueError(f"`stream=False` excludes `{'`, `'.join(_FOR_STREAMS)}`")
         if torch.bool in types:
             raise ValueError("`dtypes` must be types of numbers, not bool")
 
-    def _shard(self, path: str, chosen: list[Component], index_path: str) -> _Shard:
-        sources = StringTable.of([describe(path, c) if c[1] else "" for c in chosen])
-        places = np.array([[c[1] for c in chosen], [c[2] for c in chosen]], np.int64).T
-        types, places = self._types(), places.reshape(-1, self.output_count(), 2)
-        if (rest := places[..., 1] % [dtype.itemsize for dtype in types]).any():
-            index = int(np.flatnonzero(rest)[0])
-            raise ValueError(
-                f"{sources[index]} has {chosen[index][2]} bytes, which is not a whole number of "
-                f"{type_name(types[index % len(types)])} values"
-            )
-        return _Shard(sources, places, index_path)
-
-    def index(self, setup: Setup) -> Dataset:
+    def _archives(self) -> Archives:
         paths, indexes = as_paths(self.paths), as_paths(self.index_paths or None)
         behavior = self.missing_component_behavior.lower()
         is_chosen = behavior or self.has("case_sensitive_extensions")
         matches_case = self.case_sensitive_extensions if is_chosen else None
         selection = Selection(as_tuple(self.ext), behavior, matches_case)
+        return Archives(paths, indexes, selection, self._types(), self.partial_index)
 
-        def shard(archive: Contents, number: int) -> _Shard:
-            # A compressed archive is scanned in any case, because a bomb is found by its headers.
-            scanned = scan_archive(archive) if archive.copy else None
-            samples, index_path = None, indexes[number] if indexes else ""
-            if index_path:
-                samples = read_index(index_path, archive, selection.wants, self.partial_index)
-            if samples is None:
-                samples, index_path = scanned or scan_archive(archive), ""
-            return self._shard(archive.path, selection.choose(archive.path, samples), index_path)
+    def shards(self, setup: Setup, fetcher: Fetcher) -> Shards:
+        return TarShards(self._archives(), fetcher, setup.workspace.limits)
 
-        files = ContainerFiles(paths, setup.workspace.limits)
-        shards = files.index(shard, tar.is_header, holds_gil=True)
+    def open(self, setup: Setup) -> Feed:
+        is_wanted = self.stream or self.has(*_FOR_STREAMS)
+        if setup.saved is not None:  # The two ways give different orders.
+            if self.stream is False and "stream" in setup.saved:
+                raise ValueError("the checkpoint is from a reader that streamed")
+            is_wanted = self.stream or "stream" in setup.saved
+        if is_wanted:
+            return super().open(setup)
+        if self.stream is None and setup.saved is None and self.cache is None:
+            paths = as_paths(self.paths)
+            if len(paths) > 1 and not any(map(urls.local_path, paths)):
+                with serving(setup.workspace):
+                    shards = self.find_shards(setup)
+                    if shards.usual_block_bytes() <= _LARGEST_STREAMED_UNASKED:
+                        return self.stream_from(shards, setup)
+        return IndexedFeed(self, setup)
+
+    def index(self, setup: Setup) -> Dataset:
+        archives = self._archives()
+        files = ContainerFiles(paths := archives.paths, setup.workspace.limits)
+        shards = files.index(archives.index, tar.is_header, holds_gil=True)
         if not any(len(shard.places) for shard in shards):
             others = " or the other archives" if len(paths) > 1 else ""
             raise ValueError(f"no samples with `ext` {self.ext!r} were found in {paths[0]}{others}")
-        return _Samples(files, shards, self._types())
+        return _Samples(files, shards, archives.dtypes)

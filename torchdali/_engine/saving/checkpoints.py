@@ -41,7 +41,7 @@ DAMAGED = "the checkpoint is damaged: its parts do not fit its graph"
 _INCIDENTAL = {
     *("device", "name", "seed", "preserve", "bytes_per_sample_hint", "shard_id", "max_pixels"),
     *("cache", "cache_bytes", "parallel", "prefetch_queue_depth", "no_copy", "blocking"),
-    *("cuda_stream", "hw_decoder_load", "nvjpeg_share"),
+    *("cuda_stream", "hw_decoder_load", "nvjpeg_share", "stream", "disk_cache_bytes"),
     # What these do to the samples shows in the data's fingerprint.
     *("file_list_include_end", "missing_component_behavior", "partial_index"),
 }

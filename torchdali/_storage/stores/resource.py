@@ -80,6 +80,18 @@ class Resource(ABC):
         version = self.version()
         return len(self.read(0, None).data) if version.size is None else version.size, version
 
+    def edge(self, count: int) -> Piece:
+        """The first ``count`` bytes, or the last ones if it is negative, with the file's size."""
+        size, version = self.measure()
+        start, end = (0, min(count, size)) if count > 0 else (max(size + count, 0), size)
+        data, found = self.read(start, end) if size else (b"", version)
+        # Some stores do not say which version they have given.
+        if len(data) < end - start or version.contradicts(
+            found if found.is_reliable else self.version()
+        ):
+            raise self.changed()
+        return Piece(data, version._replace(size=size))
+
     def download(self, target: IO[bytes]) -> Version:
         size, version = self.measure()
         for start in range(0, size, _DOWNLOAD_STEP):

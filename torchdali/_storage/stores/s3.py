@@ -45,14 +45,22 @@ class S3Object(FsspecFile):
 
         return self._run(request)
 
+    def edge(self, count: int) -> Piece:
+        """In one request."""
+        piece = self.read(0, count) if count > 0 else self.read(count, None)
+        return super().edge(count) if piece.version.size is None else piece
+
     def read(self, start: int, end: int | None) -> Piece:
+        """A negative ``start`` counts from the end."""
+
         async def request(filesystem: Any, path: str, limit: float | None) -> Piece:
             bucket, key, version_id = filesystem.split_path(path)
             arguments = {"Bucket": bucket, "Key": key, **filesystem.req_kw}
             if version_id:
                 arguments["VersionId"] = version_id
             if is_part := start or end is not None:
-                arguments["Range"] = f"bytes={start}-{'' if end is None else end - 1}"
+                last = "" if end is None else end - 1
+                arguments["Range"] = f"bytes={start}" + (f"-{last}" if start >= 0 else "")
             try:
                 reply = await asyncio.wait_for(
                     filesystem._call_s3("get_object", **arguments), limit

@@ -1,0 +1,143 @@
+"""The reader of Parquet files. A block is a row group."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from torchdali._data.arrow.columns import arrow, choose_columns, reading
+from torchdali._data.arrow.tables import Head, TableReader, Tables, require_counts
+from torchdali._data.containers.reader import as_paths
+from torchdali._data.stream.blocks import Damaged
+from torchdali._data.stream.paths import expand, files_under
+from torchdali._data.stream.shards import Shards
+from torchdali._graph.source import Setup
+from torchdali._storage.fetcher import Fetcher
+
+_MAGIC, _TRAILER_BYTES = b"PAR1", 8
+_EXTENSIONS = ".parquet", ".parq", ".pq"
+# Small columns, such as labels, come along with the one before them.
+_READ_AHEAD_BYTES = 32 << 10
+# Values from a dictionary may grow without limit, so the rows are decoded in runs.
+_LEAST_ROWS_AT_ONCE = 1024
+
+
+class _File(io.RawIOBase):
+    """pyarrow asks for each column of a row group in one read, and takes it without a copy.
+
+    Attributes:
+        failure: of the storage. It must not pass for damage.
+    """
+
+    def __init__(self, fetcher: Fetcher, path: str) -> None:
+        self._fetcher, self._path, self._size = fetcher, path, fetcher.size(path)
+        self._position = self._start = 0
+        self._held = memoryview(b"")
+        self.failure: Exception | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = min(max(offset + (0, self._position, self._size)[whence], 0), self._size)
+        return self._position
+
+    def read_buffer(self, count: int) -> memoryview:
+        start, end = self._position, min(self._position + count, self._size)
+        if not self._start <= start <= end <= self._start + len(self._held):
+            try:
+                data = self._fetcher.read(
+                    self._path, start, min(end + _READ_AHEAD_BYTES, self._size)
+                )
+            except Exception as error:
+                self.failure = error
+                raise
+            self._start, self._held = start, memoryview(data)
+        self._position = end
+        return self._held[start - self._start : end - self._start]
+
+    def read(self, count: int = -1) -> bytes:
+        return bytes(self.read_buffer(self._size if count < 0 else count))
+
+
+class _ParquetFiles(Tables):
+    files_at_once = 128
+    # Footers are alike, so the last one tells how much to ask for.
+    _tail_bytes = 16 << 10
+
+    def _footer(self, path: str) -> bytes:
+        tail = self.fetcher.edge(path, -self._tail_bytes)
+        length, size = (
+            int.from_bytes(tail[-8:-4], "little") + _TRAILER_BYTES,
+            self.fetcher.size(path),
+        )
+        if tail.endswith(b"PARE"):
+            raise ValueError(f"{path} is encrypted, which is not supported")
+        if not tail.endswith(_MAGIC) or length + len(_MAGIC) > size:
+            raise ValueError(f"{path} is cut off or is no Parquet file: it has no footer")
+        if length > self.limits.max_sample_bytes:
+            raise ValueError(f"{path} is damaged: its footer claims {length} bytes")
+        if length > len(tail):
+            self._tail_bytes = length * 5 // 4
+            tail = self.fetcher.peek(path, size - length, size - len(tail)) + tail
+        return tail[-length:]
+
+    def read_head(self, path: str) -> Head:
+        pa, parquet, footer = arrow(), arrow("parquet"), self._footer(path)
+        with reading(f"the footer of {path}"):
+            file = parquet.ParquetFile(pa.BufferReader(_MAGIC + footer))
+            metadata, schema = file.metadata, file.schema_arrow
+            # Not the details of their columns: if those are damaged, pyarrow aborts the process.
+            groups = [*map(metadata.row_group, range(metadata.num_row_groups))]
+            counts = np.array([group.num_rows for group in groups], np.int64)
+            sizes = np.array([group.total_byte_size for group in groups], np.int64)
+        require_counts(counts, sizes, path)
+        columns = choose_columns(self.wanted, schema, path)
+        in_turn = sorted(columns, key=lambda column: schema.get_field_index(column.route[0]))
+        return Head(columns, counts, sizes, (metadata, [*dict.fromkeys(c.stored for c in in_turn)]))
+
+    @contextmanager
+    def read_block(self, path: str, head: Head, block: int) -> Iterator[Any]:
+        (metadata, names), source = head.details, _File(self.fetcher, path)
+        rows = max(self.limits.max_sample_bytes // int(head.sizes[block] + 1), _LEAST_ROWS_AT_ONCE)
+        try:
+            with reading(f"row group {block} of {path}"):
+                file = arrow("parquet").ParquetFile(
+                    source, metadata=metadata, pre_buffer=False, page_checksum_verification=True
+                )
+                rows = min(rows, int(head.counts[block]))
+                yield file.iter_batches(rows, [block], names, use_threads=False)
+        except Damaged as damage:
+            raise source.failure or damage from None
+
+
+class Parquet(TableReader, path="readers.Parquet"):
+    """Streams Parquet files, from a disk or from any URL. Returns an output for each column.
+
+    Bytes and strings come as 1-D uint8, numbers as scalars, and lists as arrays. An image column of
+    Hugging Face's gives the encoded bytes. Sharding, shuffling and padding are as in
+    ``readers.file``.
+
+    Args:
+        paths: files, folders, or patterns such as ``data/train-*.parquet``.
+        columns: their names. A dot leads into a struct, as in ``objects.bbox``.
+        nulls: "empty" gives an empty tensor for null bytes, strings and lists. Otherwise a row with
+            a null is a bad sample.
+        shard_by: "files" deals out whole files, so that their samples need not be counted.
+        shuffle_blocks: how many row groups are mixed at a time. By default as many as fit in 2 GiB,
+            from 2 to 64.
+        disk_cache: a folder that keeps what was downloaded. The ranks of a node may share it.
+        disk_cache_bytes: its limit; by default half of the free space.
+    """
+
+    def shards(self, setup: Setup, fetcher: Fetcher) -> Shards:
+        def in_folder(folder: str) -> list[str]:
+            return files_under(folder, lambda name: name.lower().endswith(_EXTENSIONS))
+
+        paths = expand(as_paths(self.paths), _EXTENSIONS[0], in_folder)
+        return _ParquetFiles(paths, self, setup, fetcher)

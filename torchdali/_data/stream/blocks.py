@@ -1,0 +1,118 @@
+"""A block is a run of samples that is read at once: a row group, a record batch or an archive."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from torchdali._runtime.batch import Batch, volumes
+from torchdali._runtime.dtypes import type_name
+from torchdali._runtime.strings import LazyNames, StringTable
+from torchdali._runtime.workspace import CPU, Workspace
+from torchdali._storage.files import gather
+
+# Outputs such as labels are packed, as most operators want them.
+_SMALL_BYTES = 256
+
+
+class Damaged(ValueError):
+    """A block cannot be read, which makes its samples bad ones. Other blocks may be sound."""
+
+
+class Kind(NamedTuple):
+    """What all the samples of an output have in common."""
+
+    dtype: torch.dtype
+    ndim: int
+    layout: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.ndim}-D {type_name(self.dtype)}"
+
+
+@dataclass
+class Cells:
+    """One output of some samples, where they lie in memory.
+
+    Attributes:
+        owner: keeps that memory alive.
+        faults: why a row is a bad sample, for those that are.
+    """
+
+    dtype: torch.dtype
+    addresses: np.ndarray
+    shapes: np.ndarray
+    owner: Any
+    layout: str = ""
+    faults: dict[int, str] = field(default_factory=dict)
+
+    @classmethod
+    def within(cls, data: np.ndarray, starts: np.ndarray, shapes: np.ndarray) -> "Cells":
+        """Runs of the elements of ``data``. The caller keeps them within it."""
+        dtype = torch.from_numpy(np.empty(0, data.dtype)).dtype
+        return cls(dtype, data.ctypes.data + starts.astype(np.int64) * data.itemsize, shapes, data)
+
+    @classmethod
+    def scalars(cls, values: np.ndarray) -> "Cells":
+        return cls.within(values, np.arange(len(values)), np.empty((len(values), 0), np.int64))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Cells"]) -> "Cells":
+        firsts = accumulate((len(part.shapes) for part in parts), initial=0)
+        faults = {
+            first + row: reason
+            for first, part in zip(firsts, parts, strict=False)
+            for row, reason in part.faults.items()
+        }
+        addresses = np.concatenate([part.addresses for part in parts])
+        shapes = np.concatenate([part.shapes for part in parts])
+        return cls(parts[0].dtype, addresses, shapes, parts, parts[0].layout, faults)
+
+    def blame(self, is_bad: np.ndarray, reason: str) -> None:
+        self.faults = dict.fromkeys(np.flatnonzero(is_bad).tolist(), reason) | self.faults
+
+
+class Block:
+    """
+    Args:
+        names: the ``source_info`` of the samples, for all outputs or for each.
+
+    Attributes:
+        table: a row for each sample: whether it is bad, then each output's address and shape. So
+            a batch needs one look-up in each block.
+    """
+
+    def __init__(self, columns: Sequence[Cells], names: Sequence[StringTable], nbytes: int) -> None:
+        self.kinds = [Kind(cells.dtype, cells.shapes.shape[1], cells.layout) for cells in columns]
+        self.names, self.nbytes = names, nbytes
+        self.faults = {row: why for cells in columns[::-1] for row, why in cells.faults.items()}
+        is_bad = np.zeros(len(columns[0].shapes), np.int64)
+        is_bad[[*self.faults]] = 1
+        parts = (part for cells in columns for part in (cells.addresses, cells.shapes))
+        self.table = np.column_stack([is_bad, *parts]).astype(np.int64, copy=False)
+        self._owners = [cells.owner for cells in columns]
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+
+def row_names(path: str, first: int, count: int) -> StringTable:
+    return LazyNames(lambda row: f"{path} at row {row}", np.arange(first, first + count))
+
+
+def gathered(table: np.ndarray, kinds: Sequence[Kind], workspace: Workspace) -> list[Batch]:
+    """Copies of the samples that have these rows in the tables of their blocks."""
+    outputs, column = [], 1
+    for dtype, ndim, layout in kinds:
+        shapes = table[:, column + 1 : column + 1 + ndim].copy()
+        sizes = volumes(shapes) * dtype.itemsize
+        data, offsets = gather(table[:, column], sizes, workspace)
+        batch = Batch(data.view(dtype), shapes, layout, None, offsets // dtype.itemsize)
+        outputs.append(batch.packed() if sizes.max() <= _SMALL_BYTES else batch)
+        column += 1 + ndim
+    # The engine sizes its groups by the first output, which may be just a label.
+    workspace.memory.observe(CPU, sum(output.nbytes for output in outputs) // len(table))
+    return outputs

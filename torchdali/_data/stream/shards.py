@@ -1,0 +1,65 @@
+"""What a format tells a stream about its files."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+
+from torchdali._data.stream.blocks import Block
+from torchdali._runtime.limits import Limits
+from torchdali._storage import storage
+from torchdali._storage.fetcher import Fetcher
+
+_Head = TypeVar("_Head")
+# In place of the number of samples of a file that is one block, and has not been read yet.
+UNCOUNTED = -1
+
+
+class Shards(ABC):
+    """The files of a data set, each a series of blocks. All methods may run on any thread."""
+
+    # How many files have their blocks shuffled together, if it takes requests to find them.
+    files_at_once: ClassVar[int | None] = None
+    # Whether their samples can be counted without reading them.
+    counts_quickly: ClassVar[bool] = True
+
+    def __init__(self, paths: Sequence[str], fetcher: Fetcher, limits: Limits) -> None:
+        self.paths, self.fetcher, self.limits = [*map(storage.absolute, paths)], fetcher, limits
+
+    @abstractmethod
+    def layouts(self, files: Sequence[int]) -> list[np.ndarray]:
+        """For each of the files, how many samples each block has, or ``[UNCOUNTED]``."""
+
+    @abstractmethod
+    def block_bytes(self, file: int) -> int:
+        """About how much memory its largest block takes."""
+
+    @abstractmethod
+    def load(self, file: int, block: int) -> Block: ...
+
+    def counted_layouts(self) -> list[np.ndarray]:
+        """Those of all files, whatever it takes to count their samples."""
+        return self.layouts(range(len(self.paths)))
+
+    def each(self, task: Callable[[int], Any], files: Sequence[int]) -> list[Any]:
+        return storage.map_over(self.paths[:1], task, files)
+
+    def usual_block_bytes(self) -> int:
+        files = sorted({0, len(self.paths) // 2, len(self.paths) - 1})
+        return max(1, *self.each(self.block_bytes, files))
+
+
+class Recent(Generic[_Head]):
+    """What ``read`` has given for the last few files. Unlike ``lru_cache``, it holds no method."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._kept: dict[int, _Head] = {}
+
+    def get(self, file: int, read: Callable[[int], _Head]) -> _Head:
+        if (head := self._kept.get(file)) is None:
+            head = self._kept[file] = read(file)
+            for oldest in [*self._kept][: -self._count]:
+                self._kept.pop(oldest, None)
+        return head

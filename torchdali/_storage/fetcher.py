@@ -1,0 +1,131 @@
+"""Large reads of a data set's files, each in several requests at once."""
+
+from concurrent.futures import Future
+from contextvars import copy_context
+from functools import partial
+
+import numpy as np
+
+from torchdali._runtime.concurrency.threads import Threads
+from torchdali._runtime.redaction import redact
+from torchdali._runtime.workspace import Workspace
+from torchdali._storage import remote, storage
+from torchdali._storage.batches import regular
+from torchdali._storage.stores import scope as scopes
+from torchdali._storage.stores.local import LocalFile
+from torchdali._storage.stores.range_cache import RangeCache
+from torchdali._storage.stores.resource import FileChanged, Resource, Version
+
+# One connection to an object store gives about 100 MB/s, so a larger read is split.
+_PART_BYTES = 8 << 20
+
+Bytes = bytes | memoryview
+
+
+class Fetcher:
+    """A file must stay the version that was seen first, for its samples have been counted."""
+
+    def __init__(self, workspace: Workspace, cache: RangeCache | None) -> None:
+        self._counts, self._cache = workspace.paths, cache
+        self._versions: dict[str, Version] = {}
+        self._pool = Threads(remote.REQUESTS_AT_ONCE, "request")
+
+    def _pin(self, path: str, seen: Version) -> Version:
+        if (first := self._versions.setdefault(path, seen)).contradicts(seen):
+            raise _changed(path)
+        return first
+
+    def check(self, path: str) -> Version:
+        """Ask the store, and raise if the file has changed."""
+        size, version = _locate(path).measure()
+        return self._pin(path, version._replace(size=size))
+
+    def size(self, path: str) -> int:
+        return (self._versions.get(path) or self.check(path)).size or 0
+
+    def edge(self, path: str, count: int) -> bytes:
+        """The first ``count`` bytes, or the last ones if it is negative."""
+        data, version = _locate(path).edge(count)
+        self._pin(path, version)
+        self._counts.add("read.ranges", 1)
+        return data
+
+    def whole(self, path: str, limit: int) -> Bytes:
+        # The first part tells the size, which saves a request.
+        is_blind = path not in self._versions and self._cache is None and storage.is_url(path)
+        head = self.edge(path, _PART_BYTES) if is_blind else b""
+        if (size := self.size(path)) > limit:
+            raise ValueError(
+                f"{path} has {size} bytes, but at most {limit} are read at once "
+                "(`max_sample_bytes`)"
+            )
+        return self.read(path, 0, size, head)
+
+    def peek(self, path: str, start: int, end: int) -> bytes:
+        """A few bytes within the file, which are not worth a place in the cache."""
+        self.size(path)
+        return self._confirmed(_locate(path), path, start, end) if start < end else b""
+
+    def read(self, path: str, start: int, end: int, head: bytes = b"") -> Bytes:
+        """A range within the file, of which ``head`` has been read already."""
+        if not 0 <= start <= end <= self.size(path):
+            raise ValueError(f"{path} is cut off or damaged: it has no bytes {start} to {end}")
+        if start + len(head) == end:
+            return head
+        if end - start <= _PART_BYTES or isinstance(_locate(path), LocalFile):
+            data, is_confirmed = self._part(path, start, end)
+        else:
+            data, is_confirmed = self._in_parts(path, start, end, head)
+        if not is_confirmed:
+            self.check(path)
+        return data
+
+    def _in_parts(self, path: str, start: int, end: int, head: bytes) -> tuple[Bytes, bool]:
+        whole = np.empty(end - start, np.uint8)
+        whole[: len(head)] = np.frombuffer(head, np.uint8)
+
+        def fill(first: int) -> bool:
+            data, is_confirmed = self._part(path, first, min(first + _PART_BYTES, end))
+            whole[first - start :][: len(data)] = np.frombuffer(data, np.uint8)
+            return is_confirmed
+
+        with scopes.cancelling_on_failure():
+            firsts = range(start + len(head), end, _PART_BYTES)
+            parts: list[Future[bool]] = [
+                self._pool.submit(copy_context().run, fill, first) for first in firsts
+            ]
+            return whole.data, all([*map(scopes.result_of, parts)])
+
+    def _part(self, path: str, start: int, end: int) -> tuple[Bytes, bool]:
+        """Also returns whether the store has said that the file is unchanged."""
+        file, version = _locate(path), self._versions[path]
+        if self._cache is None or isinstance(file, LocalFile) or not version.is_reliable:
+            return self._download(file, path, start, end)
+        # Without its signature, so that the entry outlasts it.
+        key = repr((redact(path), version[:3], start, end))
+        data, was_kept = self._cache.fetch(key, partial(self._confirmed, file, path, start, end))
+        self._counts.add("read.disk_cache", was_kept)
+        return data, not was_kept
+
+    def _confirmed(self, file: Resource, path: str, start: int, end: int) -> bytes:
+        data, is_confirmed = self._download(file, path, start, end)
+        if not is_confirmed:
+            self.check(path)
+        return data
+
+    def _download(self, file: Resource, path: str, start: int, end: int) -> tuple[bytes, bool]:
+        scopes.stop_if_unwanted()
+        data, seen = file.read(start, end)
+        self._pin(path, seen)
+        if len(data) != end - start:
+            raise _changed(path)
+        self._counts.add("read.ranges", 1)
+        return data, seen.is_reliable
+
+
+def _locate(path: str) -> Resource:
+    return storage.locate(regular(path))
+
+
+def _changed(path: str) -> FileChanged:
+    return FileChanged(f"{path} has changed since it was first read; build the pipeline again")
