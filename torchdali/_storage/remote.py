@@ -22,7 +22,8 @@ _Result = TypeVar("_Result")
 REQUESTS_AT_ONCE = 32
 # How many seconds a server may be silent. A download that goes on has no limit.
 PATIENCE = 20.0
-_PAUSES = 0.2, 0.6, 1.8
+# Most failures are one request's bad luck, and a stream has little time to wait for it.
+_PAUSES = 0.02, 0.7, 1.9
 _FURTHER_PAUSES_IF_BUSY, _LONGEST_WAIT_IF_BUSY = (4.0, 8.0), 61
 # The engine runs a failed batch again in parts, and other batches follow. So for a while, what has
 # been given up after a long wait gets only this share of the time.

@@ -1,5 +1,6 @@
 """Which samples a stream gives, in which order, and where it resumes."""
 
+import itertools
 import json
 import random
 from collections import Counter
@@ -17,6 +18,12 @@ from torchdali.plugin.pytorch import DALIRaggedIterator, LastBatchPolicy
 @pytest.fixture(autouse=True)
 def short_legs(monkeypatch):
     monkeypatch.setattr(parquet._ParquetFiles, "files_at_once", 3)
+
+
+def epochs_of(pipe):
+    tags = [DALIRaggedIterator.SPARSE_LIST_TAG, DALIRaggedIterator.DENSE_TAG]
+    settings = {"output_types": tags, "last_batch_policy": LastBatchPolicy.PARTIAL}
+    return DALIRaggedIterator(pipe, ["bin", "id"], reader_name="reader", **settings)
 
 
 def random_case(seed):
@@ -120,12 +127,38 @@ def test_whole_files_are_dealt_out_without_counting(tmp_path, kind):
 def test_an_iterator_gives_whole_epochs(tmp_path, kind):
     save(tmp_path, files := data_set(kind, [9, 6, 8]))
     pipe = numbered(kind, tmp_path, files, 4, random_shuffle=True, pad_last_batch=True)
-    tags = [DALIRaggedIterator.SPARSE_LIST_TAG, DALIRaggedIterator.DENSE_TAG]
-    settings = {"output_types": tags, "last_batch_policy": LastBatchPolicy.PARTIAL}
-    iterator = DALIRaggedIterator(pipe, ["bin", "id"], reader_name="reader", **settings)
+    iterator = epochs_of(pipe)
     for _ in range(2):
         seen = [number for (step,) in iterator for number in step["id"].flatten().tolist()]
         assert sorted(seen) == [*range(23)]
+
+
+@pytest.mark.filterwarnings("ignore:.*epoch")
+@pytest.mark.parametrize("seed", range(200, 212))
+def test_other_numbers_of_ranks_give_the_rest_of_the_epoch_once(tmp_path, seed):
+    kind, counts, size, arguments = random_case(seed)
+    save(tmp_path, files := data_set(kind, counts := [*counts, 11, 13]))
+    draw, seen, saved = random.Random(seed), [], None
+
+    def job(ranks):
+        shape = arguments | {"num_shards": ranks, "pad_last_batch": True}
+        settings = ({"checkpoint": saved, "seed": 10 * ranks + rank} for rank in range(ranks))
+        return [
+            epochs_of(numbered(kind, tmp_path, files, size, own, shard_id=rank, **shape))
+            for rank, own in enumerate(settings)
+        ]
+
+    def run(ranks, steps=None):
+        steps = itertools.islice(zip(*ranks, strict=True), steps)
+        return [n for step in steps for (own,) in step for n in own["id"].flatten().tolist()]
+
+    *earlier, last = draw.sample([1, 2, 3, 4], 3)
+    for count in earlier:
+        most = (sum(counts) - len(seen) - 1) // (count * size)
+        seen += run(ranks := job(count), draw.randint(min(most, 1), -(-most // 2)))
+        saved = [rank.checkpoints()[0] for rank in ranks]
+    ranks = job(last)
+    assert sorted(seen + run(ranks)) == sorted(run(ranks)) == [*range(sum(counts))]
 
 
 def test_dynamic_mode_reads_epochs_and_resumes(tmp_path):

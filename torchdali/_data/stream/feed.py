@@ -60,6 +60,10 @@ class StreamFeed(ReaderFeed):
         self._lock = threading.Lock()
         self._fingerprint: dict[str, Any] = {}
 
+    @property
+    def dealt_size(self) -> int | None:
+        return None if self.order.by_files else self.order.census.size
+
     def meta(self) -> ReaderMeta:
         with serving(self._workspace):
             return self.order.meta()

@@ -1,25 +1,20 @@
 """The order in which a stream gives its samples. Nothing here reads a block.
 
-An epoch is a list of *pieces*, each some rows of one block. It is worked out in *legs* of a few
-files, so that it can start before all files have been looked at. A leg is given in *rounds*. Each
-round takes a new group of pieces into the shuffle buffer, and gives an equal, random part of every
-group that is in there.
+An epoch has one leg for every few files, so that it can start before all have been looked at.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from torchdali._data.sharding import ReaderMeta, RecordOrder
+from torchdali._data.sharding import Layout, ReaderMeta
+from torchdali._data.stream.legs import COUNT, Leg, pieces_between, pieces_of
 from torchdali._data.stream.shards import Shards
-from torchdali._runtime.batch import indices_of, owners_of, starts_of
+from torchdali._graph.source import NO_HANDOVER, Handover
 
-# The columns of a table of pieces.
-FILE, BLOCK, START, COUNT = range(4)
 # Fixed, because all the ranks of a job must agree on which pieces make up each shard.
 _COMMON_SEED = 0x51EA
-_GROUPS_IN_BUFFER = 4
 
 
 class Mark(NamedTuple):
@@ -37,78 +32,6 @@ class Mark(NamedTuple):
     done: int = 0
 
 
-class Leg:
-    """
-    Args:
-        buffer: how many pieces are mixed at a time.
-        key: seeds the mixing, if there is any.
-    """
-
-    def __init__(
-        self, pieces: np.ndarray, is_last: bool, buffer: int, key: list[int] | None
-    ) -> None:
-        self.pieces, self.is_last, self._key = pieces, is_last, key
-        buffer = 1 if key is None else buffer
-        self._depth = 1 if len(pieces) <= buffer else min(buffer, _GROUPS_IN_BUFFER)
-        self.group = buffer // self._depth
-        self.rounds = max(-(-len(pieces) // self.group), 1)
-
-    def window(self, number: int) -> slice:
-        """The pieces that are in the buffer during that round."""
-        return slice(max(number - self._depth + 1, 0) * self.group, (number + 1) * self.group)
-
-    def _parts(self, number: int, counts: np.ndarray) -> list[tuple[int, int, int, slice]]:
-        """For each group: its number, its first sample in the window, its size, and what is due."""
-        parts, first = [], 0
-        for start in range(0, len(counts), self.group):
-            group = (self.window(number).start + start) // self.group
-            size, age = int(counts[start : start + self.group].sum()), number - group
-            until = self._depth if number == self.rounds - 1 else age + 1
-            due = slice(size * age // self._depth, size * until // self._depth)
-            parts.append((group, first, size, due))
-            first += size
-        return parts
-
-    def size(self, number: int, counts: np.ndarray) -> int:
-        """Of a round, given how many samples the pieces of its window have."""
-        return sum(due.stop - due.start for *_, due in self._parts(number, counts))
-
-    def samples(self, number: int, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each sample of a round: its piece of the window, and its row in the block."""
-        owners, rows = (
-            owners_of(counts),
-            indices_of(self.pieces[self.window(number), START], counts),
-        )
-        if self._key is None or not len(rows):
-            return owners, rows
-        chosen = np.concatenate(
-            [
-                first + np.random.default_rng([*self._key, 1, group]).permutation(size)[due]
-                for group, first, size, due in self._parts(number, counts)
-            ]
-        )
-        np.random.default_rng([*self._key, 2, number]).shuffle(chosen)
-        return owners[chosen], rows[chosen]
-
-
-def _pieces_of(files: np.ndarray, layouts: list[np.ndarray]) -> np.ndarray:
-    """A piece for each block that may have samples."""
-    lengths, counts = np.array([*map(len, layouts)]), np.concatenate(layouts).astype(np.int64)
-    blocks = indices_of(np.zeros_like(lengths), lengths)
-    pieces = np.column_stack([files.repeat(lengths), blocks, np.zeros_like(counts), counts])
-    return pieces[counts != 0]
-
-
-def _between(pieces: np.ndarray, begin: int, end: int) -> np.ndarray:
-    """What holds the samples from ``begin`` to ``end``."""
-    firsts = starts_of(pieces[:, COUNT])
-    low, high = np.maximum(firsts, begin), np.minimum(firsts + pieces[:, COUNT], end)
-    cut = pieces.copy()
-    cut[:, START] += low - firsts
-    cut[:, COUNT] = high - low
-    return cut[high > low]
-
-
 class Census:
     """All the blocks of a data set, counted when they are first asked for.
 
@@ -118,23 +41,29 @@ class Census:
 
     def __init__(self, shards: Shards) -> None:
         self._shards = shards
-        self._pieces: np.ndarray | None = None
+        self._layouts: list[np.ndarray] | None = None
         self.size: int | None = None
         self.of_files: dict[int, int] = {}
 
-    def pieces(self) -> np.ndarray:
-        if self._pieces is None:
-            layouts = self._shards.counted_layouts()
-            self.of_files |= {file: int(layout.sum()) for file, layout in enumerate(layouts)}
-            self._pieces = _pieces_of(np.arange(len(layouts)), layouts)
-            self.size = int(self._pieces[:, COUNT].sum())
-        return self._pieces
-
     def total(self) -> int:
-        self.pieces()
+        if self.size is None:
+            self._layouts = layouts = self._shards.counted_layouts()
+            self.of_files |= {file: int(layout.sum()) for file, layout in enumerate(layouts)}
+            self.size = sum(self.of_files.values())
         if not self.size:
             raise no_samples(self._shards)
         return self.size
+
+    def pieces(self, files: np.ndarray | None = None) -> np.ndarray:
+        """Of some files, or of all. Those of a few may be uncounted."""
+        if files is None:
+            self.total()
+            files = np.arange(len(self._shards.paths))
+        known, numbers = self._layouts, files.tolist()
+        layouts = [known[file] for file in numbers] if known else self._shards.layouts(numbers)
+        pieces = pieces_of(files, layouts)
+        # An empty archive keeps its place, so that the order is the same once it is counted.
+        return pieces[pieces[:, COUNT] != 0] if self._shards.counts_quickly else pieces
 
 
 def no_samples(shards: Shards) -> ValueError:
@@ -163,23 +92,23 @@ class StreamOrder:
     reshard_seed: int | None
     by_files: bool
     buffer: int
+    handover: Handover = NO_HANDOVER
+
+    def __post_init__(self) -> None:
+        self.origin = Mark(epoch=self.handover.epoch - len(self.handover.rests))
+        self._rests: dict[int, list[Leg]] = {}
 
     @property
-    def splits_blocks(self) -> bool:
+    def needs_census(self) -> bool:
+        return self._splits_blocks or bool(self.handover.rests)
+
+    @property
+    def _splits_blocks(self) -> bool:
         return self.num_shards > 1 and not self.by_files
 
-    def _counted(self) -> RecordOrder:
-        return RecordOrder(
-            size=self.census.total(),
-            batch_size=self.batch_size,
-            shard_id=self.shard_id,
-            num_shards=self.num_shards,
-            stick_to_shard=self.stick_to_shard,
-            pad_last_batch=self.pad_last_batch,
-            shuffle=False,
-            seed=0,
-            reshard_seed=None,
-        )
+    def _layout(self) -> Layout:
+        shards = self.num_shards, self.stick_to_shard, self.pad_last_batch
+        return Layout(self.census.total(), self.batch_size, *shards, self.handover)
 
     def meta(self) -> ReaderMeta:
         if self.by_files and self.num_shards > 1:
@@ -187,7 +116,7 @@ class StreamOrder:
                 'with shard_by="files" the shards differ in size, so there is no common epoch; '
                 "give the iterator a `size` in place of `reader_name`"
             )
-        return self._counted().meta()
+        return self._layout().meta(self.shard_id)
 
     def _dealt(self, count: int, epoch: int) -> np.ndarray:
         """The order of so many things before they are cut into shards."""
@@ -209,11 +138,15 @@ class StreamOrder:
         return None if self.reshard_seed is None else [self.reshard_seed, self.shard_id, epoch]
 
     def leg(self, epoch: int, number: int) -> Leg:
+        if epoch < self.handover.epoch:
+            if epoch not in self._rests:
+                self._rests[epoch] = self._rest(epoch)
+            return self._rests[epoch][number]
         key = self._key(epoch)
-        if self.splits_blocks:
+        if self._splits_blocks:
             pieces, is_last = self.census.pieces(), True
             share = self._share_of(self.census.total(), epoch)
-            pieces = _between(pieces[self._dealt(len(pieces), epoch)], *share)
+            pieces = pieces_between(pieces[self._dealt(len(pieces), epoch)], *share)
         else:
             count = len(self.shards.paths)
             files = self._dealt(count, epoch)[slice(*self._share_of(count, epoch))]
@@ -221,12 +154,30 @@ class StreamOrder:
                 np.random.default_rng(key).shuffle(files)
             # Legs of equal length, for a short one would be poorly mixed.
             legs = -(-len(files) // (self.shards.files_at_once or count))
-            files, is_last = np.array_split(files, legs)[number], number == legs - 1
-            pieces = _pieces_of(files, self.shards.layouts(files.tolist()))
+            pieces = self.census.pieces(np.array_split(files, legs)[number])
+            is_last = number == legs - 1
         if key is not None:
             key = [*key, number + 1]
             pieces = np.random.default_rng(key).permutation(pieces)
         return Leg(pieces, is_last, self.buffer, key)
+
+    def _rest(self, epoch: int) -> list[Leg]:
+        """This rank's share of what the ranks of an earlier job have left of their legs."""
+        layout, parts = self._layout(), []
+        has_share = layout.length(self.shard_id, epoch) > 0
+        for span in layout.spans(self.shard_id, self.seed, epoch) * has_share:
+            rank = {"num_shards": span.num_shards, "shard_id": span.shard_id, "seed": span.seed}
+            earlier = replace(self, **rank, handover=NO_HANDOVER)  # type: ignore[arg-type]
+            first, number = 0, 0
+            while first < span.stop:
+                leg = earlier.leg(span.epoch, number)
+                size = int(leg.pieces[:, COUNT].sum())
+                if (start := max(span.start - first, 0)) < (stop := min(span.stop - first, size)):
+                    parts.append(leg.between(start, stop))
+                first, number = first + size, number + 1
+        parts = parts or [Leg(np.empty((0, 4), np.int64), True, 1, None)]
+        parts[-1].is_last = True
+        return parts
 
     def after(self, mark: Mark, leg: Leg, size: int) -> Mark:
         """The round that follows one of so many samples, and any padding."""
@@ -235,16 +186,17 @@ class StreamOrder:
             return Mark(first, mark.epoch, mark.leg, mark.round + 1, done)
         if not leg.is_last:
             return Mark(first, mark.epoch, mark.leg + 1, 0, done)
-        if not done:
+        if self._splits_blocks or mark.epoch < self.handover.epoch:
+            padding = self._layout().length(self.shard_id, mark.epoch) - done
+        elif done:
+            padding = -done % self.batch_size * self.pad_last_batch
+        else:
             raise no_samples(self.shards)
-        if self.pad_last_batch:
-            longest = -(-self.census.total() // self.num_shards) if self.splits_blocks else done
-            first += longest + -longest % self.batch_size - done
-        return Mark(first, mark.epoch + 1)
+        return Mark(first + padding, mark.epoch + 1)
 
     def epoch_with(self, number: int) -> Mark:
         """The start of the epoch that has that sample, if that is known, or else of the first."""
         if self.census.size is None or (self.by_files and self.num_shards > 1):
-            return Mark()
-        epoch, place = self._counted()._locate(number)
+            return self.origin
+        epoch, place = self._layout().locate(self.shard_id, number)
         return Mark(number - place, epoch)

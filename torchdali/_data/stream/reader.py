@@ -19,7 +19,7 @@ from torchdali._storage.stores.range_cache import RangeCache
 from torchdali._storage.stores.scope import serving
 
 _BUFFER_BYTES, _AHEAD_BYTES = 2 << 30, 512 << 20
-# The first batch waits for a quarter of the buffer.
+# The first batch waits for a quarter of the buffer. Half as many again are read ahead.
 _MOST_BLOCKS = 64
 
 
@@ -87,20 +87,21 @@ class StreamReader(Reader):
             reshard_seed=reshard_seed if self.shuffle_after_epoch else None,
             by_files=by_files,
             buffer=saved["buffer"] if saved else buffer,
+            handover=setup.handover,
         )
         # How many bad samples are too many depends on the size of the data set.
-        if order.splits_blocks or (setup.skips_bad_samples and shards.counts_quickly):
+        if setup.skips_bad_samples and shards.counts_quickly:
             order.census.total()
-        if order.splits_blocks:
-            order.meta()  # It refuses more shards than samples.
-        identity = zlib.crc32(order.census.pieces().tobytes()) if order.splits_blocks else None
+        identity = zlib.crc32(order.census.pieces().tobytes()) if order.needs_census else None
         if saved and identity is not None and saved.get("blocks") not in (None, identity):
             raise ValueError("the checkpoint is from files with other numbers of samples")
-        # Another rank's mark says nothing about this one's rounds.
-        start = Mark(*saved["mark"]) if saved and saved["shard_id"] == self.shard_id else Mark()
+        start = order.epoch_with(0)  # It refuses more shards than samples.
+        # The mark of another rank, or of an earlier job, says nothing about this one's rounds.
+        if saved and saved["shard_id"] == self.shard_id and setup.start.samples:
+            start = Mark(*saved["mark"])
         budget = default_budget(CPU) if self.cache_bytes is None else self.cache_bytes
         loader = Loader(shards, setup.workspace, budget if self.cache else 0)
-        ahead = _fitting(_AHEAD_BYTES, block_bytes, 1)
+        ahead = min(_fitting(_AHEAD_BYTES, block_bytes, 1), -(-_MOST_BLOCKS // 2))
         rounds = Rounds(order, loader, setup.workspace, ahead, start)
         return StreamFeed(rounds, setup.workspace, identity)
 

@@ -7,8 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
+from torchdali._data.stream.legs import BLOCK, COUNT, FILE, Leg
 from torchdali._data.stream.loading import Load, Loader, Task
-from torchdali._data.stream.order import BLOCK, COUNT, FILE, Leg, Mark, StreamOrder
+from torchdali._data.stream.order import Mark, StreamOrder
 from torchdali._data.stream.shards import UNCOUNTED
 from torchdali._runtime.concurrency.threads import Threads
 from torchdali._runtime.workspace import Workspace
@@ -54,7 +55,7 @@ class Rounds:
         self, order: StreamOrder, loader: Loader, workspace: Workspace, ahead: int, start: Mark
     ) -> None:
         self.order, self._loader, self._workspace, self._ahead = order, loader, workspace, ahead
-        self._marks = sorted({Mark(), start})
+        self._marks = sorted({order.origin, start})
         self._pool = Threads(2, "io")
         self._legs: dict[tuple[int, int], Task[Leg]] = {}
         self._rounds: weakref.WeakValueDictionary[Mark, Round] = weakref.WeakValueDictionary()
@@ -70,7 +71,7 @@ class Rounds:
         if self._marks[at - 1] != mark:
             self._marks.insert(at, mark)
         if len(self._marks) > 2 * _MARKS_KEPT:
-            self._marks = [Mark(), *self._marks[-_MARKS_KEPT:]]
+            self._marks = [self.order.origin, *self._marks[-_MARKS_KEPT:]]
 
     def _leg(self, epoch: int, number: int) -> Task[Leg]:
         if (task := self._legs.pop((epoch, number), None)) is None:
@@ -120,12 +121,11 @@ class Rounds:
 
     def read_ahead(self, mark: Mark, leg: Leg) -> None:
         """Hold the blocks of that round, and start on those that follow."""
-        window = leg.window(mark.round)
-        wanted = max(self._ahead, leg.group)
-        coming = self._loads(leg.pieces[window.start : window.stop + wanted], mark.epoch)
-        left = max(len(leg.pieces) - window.stop, 0)
+        wanted, needed = max(self._ahead, leg.group), leg.from_round(mark.round)
+        held = len(leg.pieces[leg.window(mark.round)])
+        coming, left = self._loads(needed[: held + wanted], mark.epoch), len(needed) - held
         if left < 2 * wanted:  # The next leg may take a while to work out.
             epoch, number = (mark.epoch + 1, 0) if leg.is_last else (mark.epoch, mark.leg + 1)
             if (following := self._leg(epoch, number)).has_succeeded and left < wanted:
-                coming += self._loads(following.result().pieces[: wanted - left], epoch)
+                coming += self._loads(following.result().from_round(0)[: wanted - left], epoch)
         self._coming = coming

@@ -262,7 +262,6 @@ def _resharded(states: list[State], program: Program, batch_size: int, is_left: 
     return state | {
         "batch_size": batch_size,
         "graph": checkpoints.describe_graph(program),
-        "readers": None,
         "handovers": handovers,
         "shards": checkpoints.shards(program),
         "seeds": [step.seed for step in program.random_steps],
