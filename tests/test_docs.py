@@ -38,6 +38,14 @@ def write_containers():
     np.save("scans/0.npy", np.zeros((1, 40, 40, 40), np.uint8))
 
 
+def write_parquet():
+    pa, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    images = [{"bytes": path.read_bytes(), "path": ""} for path in Path("train").glob("*/*")]
+    Path("data").mkdir()
+    table = pa.table({"image": images, "label": range(len(images))})
+    parquet.write_table(table, "data/train-0.parquet")
+
+
 def write_media():
     pytest.importorskip("av")
     for folder in ("sounds/class0", "videos/class0"):
@@ -55,6 +63,8 @@ def test_the_python_blocks_run(page, photo_folder, tmp_path, monkeypatch, capsys
     yours = {}
     if page == "containers.md":
         write_containers()
+    if page == "streaming.md":
+        write_parquet()
     if page == "audio-video.md":
         write_media()
     if "trainer.fit" in PAGES[page]:

@@ -201,6 +201,13 @@ def test_a_block_that_grows_past_the_limit_is_refused(tmp_path, kind):
         read(tmp_path, kind, table, "c", settings={"max_sample_bytes": 100_000}).run()
 
 
+def test_a_false_count_of_rows_is_refused_before_they_are_shuffled(tmp_path):
+    data = arrow_file(pa.table({"c": np.zeros(777, np.int8)}))
+    (path := tmp_path / "table").write_bytes(data.replace(b"\x09\x03\0\0", b"\x09\x03\0\x70"))
+    with pytest.raises(RuntimeError, match=r"table is damaged: it claims \d+ rows"):
+        reader_of("arrow", path, "c", 1, random_shuffle=True).build()
+
+
 def mds_reader(tmp_path, columns, samples, compression=None, compress=bytes, **changes):
     entry, data = mds_shard("shard.mds", columns, samples, compression)
     name = "shard.mds" + ".z" * bool(compression)

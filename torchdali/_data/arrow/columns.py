@@ -96,7 +96,8 @@ def _column(name: str, schema: Any, path: str) -> Column:
 
 
 def choose_columns(names: Sequence[str], schema: Any, path: str) -> list[Column]:
-    return [_column(name, schema, path) for name in names]
+    with reading(f"the schema of {path}"):
+        return [_column(name, schema, path) for name in names]
 
 
 def _buffer(array: Any, index: int, dtype: Any) -> np.ndarray:

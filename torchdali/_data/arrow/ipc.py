@@ -10,7 +10,7 @@ import numpy as np
 
 from torchdali._data.arrow.columns import arrow, choose_columns, reading
 from torchdali._data.arrow.messages import DICTIONARY, RECORD_BATCH, Message, messages
-from torchdali._data.arrow.tables import Head, TableReader, Tables, require_counts
+from torchdali._data.arrow.tables import Head, TableReader, Tables
 from torchdali._data.containers.reader import as_paths
 from torchdali._data.stream.blocks import Damaged
 from torchdali._data.stream.paths import expand, file_in, files_under
@@ -37,7 +37,6 @@ class _ArrowFiles(Tables):
         dictionaries = [message for message in rest if message.kind == DICTIONARY]
         counts = np.array([batch.rows for batch in batches], np.int64)
         sizes = np.array([batch.end - batch.start for batch in batches], np.int64)
-        require_counts(counts, sizes, path)
         columns = choose_columns(self.wanted, schema, path)
         return Head(columns, counts, sizes, (schema, preface, dictionaries, batches))
 

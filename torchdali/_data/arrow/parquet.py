@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from torchdali._data.arrow.columns import arrow, choose_columns, reading
-from torchdali._data.arrow.tables import Head, TableReader, Tables, require_counts
+from torchdali._data.arrow.tables import Head, TableReader, Tables
 from torchdali._data.containers.reader import as_paths
 from torchdali._data.stream.blocks import Damaged
 from torchdali._data.stream.paths import expand, files_under
@@ -96,7 +96,6 @@ class _ParquetFiles(Tables):
             groups = [*map(metadata.row_group, range(metadata.num_row_groups))]
             counts = np.array([group.num_rows for group in groups], np.int64)
             sizes = np.array([group.total_byte_size for group in groups], np.int64)
-        require_counts(counts, sizes, path)
         columns = choose_columns(self.wanted, schema, path)
         in_turn = sorted(columns, key=lambda column: schema.get_field_index(column.route[0]))
         return Head(columns, counts, sizes, (metadata, [*dict.fromkeys(c.stored for c in in_turn)]))

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from torchdali._data.arrow.columns import Column, block_of
-from torchdali._data.stream.blocks import Block, Damaged
+from torchdali._data.stream.blocks import Block
 from torchdali._data.stream.reader import ColumnReader
 from torchdali._data.stream.shards import Recent, Shards
 from torchdali._graph.arguments import as_tuple
@@ -15,8 +15,10 @@ from torchdali._graph.source import Setup
 from torchdali._runtime.limits import too_many_bytes
 from torchdali._storage.fetcher import Fetcher
 
-# What our own table takes for a row, at the least.
-_ROW_BYTES = 16
+# What it takes to list and shuffle a row.
+_ROW_BYTES = 64
+# Only rows that are all alike take less than a bit each.
+_ROWS_WITHOUT_BYTES = 1 << 20
 
 
 class Head(NamedTuple):
@@ -54,7 +56,17 @@ class Tables(Shards):
         """A context manager that gives its record batches."""
 
     def _head(self, file: int) -> Head:
-        return self._heads.get(file, lambda _: self.read_head(self.paths[file]))
+        return self._heads.get(file, self._checked_head)
+
+    def _checked_head(self, file: int) -> Head:
+        """Rows are shuffled before they are read, so a false count must be found here."""
+        head, limit = self.read_head(path := self.paths[file]), self.limits.max_sample_bytes
+        for block, (count, size) in enumerate(np.column_stack(head[1:3]).tolist()):
+            if size < 0 or not 0 <= count <= _ROWS_WITHOUT_BYTES + 8 * size:
+                raise ValueError(f"{path} is damaged: it claims {count} rows in {size} bytes")
+            if (claim := max(size, count * _ROW_BYTES)) > limit:
+                raise ValueError(too_many_bytes(f"block {block} of {path}", claim, limit))
+        return head
 
     def layouts(self, files: Sequence[int]) -> list[np.ndarray]:
         return self.each(lambda file: self._head(file).counts, files)
@@ -66,12 +78,5 @@ class Tables(Shards):
     def load(self, file: int, block: int) -> Block:
         path, head, limit = self.paths[file], self._head(file), self.limits.max_sample_bytes
         place = path, int(head.counts[:block].sum()), int(head.counts[block])
-        if (claim := max(int(head.sizes[block]), place[2] * _ROW_BYTES)) > limit:
-            raise ValueError(too_many_bytes(f"block {block} of {path}", claim, limit))
         with self.read_block(path, head, block) as batches:
             return block_of(batches, head.columns, self._allows_nulls, place, limit)
-
-
-def require_counts(counts: np.ndarray, sizes: np.ndarray, path: str) -> None:
-    if (counts < 0).any() or (sizes < 0).any() or (counts >= 1 << 40).any():
-        raise Damaged(f"{path} is damaged: the sizes of its blocks make no sense")

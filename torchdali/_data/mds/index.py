@@ -53,6 +53,8 @@ def _shard(entry: dict[str, Any], folder: str, index: str) -> Shard:
     else:
         compression = None
     counts = _count(entry["samples"]), _count(entry["raw_data"]["bytes"])
+    if 4 * counts[0] > counts[1]:
+        raise TypeError(f"{counts[0]} samples do not fit into {counts[1]} bytes")
     return Shard(path, *counts, compression, _columns(names, encodings, sizes))
 
 
