@@ -277,9 +277,9 @@ def mds(
 ) -> Any:
     """Streams the MDS shards of MosaicML's ``streaming``. Returns an output for each column.
 
-    Bytes, strings, JSON, JPEG and PNG come as 1-D uint8, and "pil" as HWC pixels. Numbers and arrays
-    keep their types. The other arguments are as in ``readers.parquet``, with shards in place of row
-    groups.
+    Bytes, strings, JSON, JPEG and PNG come as 1-D uint8, and "pil" as HWC pixels. Numbers and
+    arrays keep their types. The other arguments are as in ``readers.parquet``, with shards in place
+    of row groups.
 
     Args:
         paths: folders that each have an ``index.json``, or those files.
