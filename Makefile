@@ -9,7 +9,7 @@ QUICK_TESTS := tests/test_layout.py tests/graph tests/engine tests/ops/test_cont
 	tests/data/files tests/data/containers tests/image/test_decoders.py tests/image/test_fusion.py \
 	tests/loader/test_loader_fused.py tests/transforms/test_transform_inputs.py
 
-.PHONY: run quick test test-jax test-tensorflow lint format docs
+.PHONY: run quick test test-jax test-tensorflow test-killed-job lint format docs
 
 run: .venv/examples.installed
 	$(BIN)/python examples/train.py $(if $(DATA),--data "$(DATA)")
@@ -27,6 +27,9 @@ test-jax: .venv/dev,clu.installed
 test-tensorflow: .venv/dev,tensorflow.installed
 	$(BIN)/python -m pip install -q --no-build-isolation nvidia-dali-tf-plugin-cuda130==2.4.0
 	$(BIN)/python -m pytest -q --require-packages tests/plugins/test_tensorflow.py
+
+test-killed-job: .venv/dev.installed
+	$(BIN)/python -m pytest -q tests/loader/killed_job.py
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

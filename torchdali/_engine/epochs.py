@@ -71,6 +71,10 @@ class SizedEpochs:
         return whole + (rest > 0 and self._policy != LastBatchPolicy.DROP)
 
     @property
+    def steps_left(self) -> int:
+        return max(len(self) - self.taken // self._step, 0)
+
+    @property
     def is_over(self) -> bool:
         return 0 <= self.size <= self.taken
 

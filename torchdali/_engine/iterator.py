@@ -16,7 +16,11 @@ from torchdali._engine.saving.checkpoints import is_between_epochs, parse
 from torchdali._engine.saving.states import State, has_form
 from torchdali._engine.skipping import TooManyBad
 from torchdali._engine.statistics import Stats
-from torchdali._engine.trainers import called_by_lightning, lightning_has_ended_the_epoch
+from torchdali._engine.trainers import (
+    called_by_lightning,
+    lightning_has_ended_the_epoch,
+    recount_lightnings_epoch,
+)
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.errors import ArgumentError, bad_sample_of, users_line
 from torchdali._showing.grid import Destination
@@ -279,6 +283,8 @@ class EpochIterator:
         self._epochs = self._new_epochs()
         self._resume()
         self._continues = not is_left
+        has_rest = is_resharded and self._reader_name and not is_left
+        recount_lightnings_epoch(self, self._epochs.steps_left if has_rest else None)
 
     @property
     def size(self) -> int:

@@ -11,8 +11,11 @@ from torch.utils.data import Dataset, IterableDataset
 
 from torchdali._engine.epochs import LastBatchPolicy
 from torchdali._engine.pipeline import Pipeline
+from torchdali._engine.saving.states import is_distributed
+from torchdali._engine.trainers import lightning_sets_up_data
 from torchdali._runtime.errors import ArgumentError
 from torchdali._runtime.workspace import CPU
+from torchdali._torch.lightning.factories import seed_after_resharding
 from torchdali._torch.lightning.pipelines import PipelineLoader
 from torchdali._torch.lightning.shards import EpochSampler, ExactShard, Share
 from torchdali._torch.loader.loader import DataLoader
@@ -104,6 +107,9 @@ class DALIDataModule(_EitherDataModule):
         self.batch_size, self.num_threads, self.seed = batch_size, num_threads, seed
         self.output_map, self.last_batch_policy = output_map, last_batch_policy
         self.train_transform, self._loader_arguments = train_transform, loader_arguments
+        # Of the last training, and how often that number has changed.
+        self._ranks: int | None = None
+        self._reshardings = 0
         self._sources = dict(zip(_STAGES, (train, val, test, predict), strict=True))
         for stage, source in self._sources.items():
             if not (source is None or callable(source) or _is_dataset(source)):
@@ -139,10 +145,11 @@ class DALIDataModule(_EitherDataModule):
 
     def state_dict(self) -> dict[str, Any]:
         """Lightning saves the position within an epoch itself, from the training loader."""
-        return {"seed": self.seed}
+        return {"seed": self.seed, "ranks": self._ranks, "reshardings": self._reshardings}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.seed = state_dict["seed"]
+        self._ranks, self._reshardings = state_dict.get("ranks"), state_dict.get("reshardings", 0)
 
     def _share(self) -> Share:
         sizes = self.batch_size, self.num_threads
@@ -166,10 +173,21 @@ class DALIDataModule(_EitherDataModule):
         if _is_dataset(source):
             return self._dataset_loader(source, share, trains, self.seed, epoch)
         policy = self.last_batch_policy if trains else LastBatchPolicy.PARTIAL
-        loader = PipelineLoader(source, share, self.seed, policy, self.output_map, not trains)
+        seed = self._training_seed(self.seed, share.ranks) if trains else self.seed
+        loader = PipelineLoader(source, share, seed, policy, self.output_map, not trains)
+        # The trainer lets all ranks wait for each other after this hook, so none can be missing.
+        if trains and is_distributed() and lightning_sets_up_data():
+            loader.gather_seeds()
         if loader.has_epochs:  # An external source might never end.
             loader.skip(epoch)
         return loader
+
+    def _training_seed(self, seed: int, ranks: int) -> int:
+        self._reshardings += self._ranks not in (None, ranks)
+        self._ranks = ranks
+        for _ in range(self._reshardings):
+            seed = seed_after_resharding(seed)
+        return seed
 
     def _dataset_loader(
         self, dataset: Any, share: Share, trains: bool, seed: int, epoch: int

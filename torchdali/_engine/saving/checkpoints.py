@@ -20,12 +20,13 @@ from torchdali._ops.sources.external import CalledSource
 from torchdali._runtime.errors import ArgumentError
 
 _FORMAT, _VERSION = "torchdali.Pipeline", 1
+HANDOVER_FORM = {"rests": [[dict.fromkeys(Span._fields, int)]], "epoch": int, "pads": bool}
 _FORMS: dict[str, Any] = {
     "batch_size": int,
     "graph": [str],
     "data": [{"samples": int, "names": int, "labels": int, "contents": [int | None]}],
     "readers": [dict],
-    "handovers": [{"rests": [[dict.fromkeys(Span._fields, int)]], "epoch": int, "pads": bool}],
+    "handovers": [HANDOVER_FORM],
     "sizes": [int | None],
     "shards": [int],
     "seeds": [int],

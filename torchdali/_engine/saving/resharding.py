@@ -24,7 +24,11 @@ _MID_EPOCH = "the checkpoint is from the middle of an epoch with another `num_sh
 _FINISH = "Finish the epoch with the earlier number of ranks, or resume from the end of an epoch"
 
 
-def _without_num_shards(line: str) -> str:
+class UnknownSeeds(ArgumentError):
+    """The order in which some of the earlier ranks have read their shards is not known."""
+
+
+def without_num_shards(line: str) -> str:
     return _NUM_SHARDS.sub("", line)
 
 
@@ -51,7 +55,7 @@ def fitted(states: list[State], program: Program, batch_size: int, is_left: bool
     if not is_needed(states[0], program):
         return _own(states, program)
     for state in states:
-        checkpoints.require_graph(state, program, _without_num_shards)
+        checkpoints.require_graph(state, program, without_num_shards)
     _require_one_step(states)
     return _resharded(states, program, batch_size, is_left)
 
@@ -226,7 +230,7 @@ def _handover(stop: Stop, reader: Reader, is_between: bool, is_left: bool) -> Ha
         return stop.restart()
     count = stop.layout.num_shards
     missing = [shard for shard in range(count) if shard not in stop.seeds]
-    raise ArgumentError(
+    raise UnknownSeeds(
         f"the checkpoint is from the middle of an epoch of {count} shards, and {reader.title()} "
         f"now has {reader.num_shards}. With `random_shuffle`, only a rank's own checkpoint tells "
         f"which samples it has had, and there is none for the shards {missing!s:.80}. Give every "

@@ -1,71 +1,49 @@
 """One rank's share of a pipeline, for a trainer whose ranks must stay in step."""
 
 import copy
-import inspect
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
-import numpy as np
+import torch
 
-from torchdali._data.reader import Reader
 from torchdali._engine.epochs import LastBatchPolicy, ReaderEpochs
 from torchdali._engine.iterator import EpochIterator
 from torchdali._engine.pipeline import Pipeline
-from torchdali._engine.saving.checkpoints import checksums_of_sources, migrated
-from torchdali._engine.saving.states import State, opened
+from torchdali._engine.saving import checkpoints, resharding
+from torchdali._engine.saving.states import State, opened, ranks
 from torchdali._engine.skipping import without_secrets
-from torchdali._engine.trainers import lightning_has_ended_the_epoch
+from torchdali._engine.trainers import lightning_has_ended_the_epoch, recount_lightnings_epoch
 from torchdali._engine.work import without_buffers
+from torchdali._graph.source import Progress
 from torchdali._ops.sources.replay import NOT_REPEATED
 from torchdali._runtime.errors import ArgumentError
+from torchdali._torch.lightning import factories
 from torchdali._torch.lightning.shards import Share
 from torchdali._torch.loader.state.identity import has_same_data
 
 _STATE_VERSION = 1
 _STATE_FORMS: State = {
     **dict.fromkeys(("epochs", "steps", "batch_size", "ranks"), int),
-    **{"samples": [int], "seed": Integral, "pads": bool, "rank": int},
+    **{"samples": [int], "seed": Integral, "pads": bool, "rank": int, "seeds": [[int]]},
+    # Where the job stood when it last changed its number of ranks, and what was left to read.
+    "resharded": {"epochs": int, "steps": int, "handovers": [checkpoints.HANDOVER_FORM]},
 }
 # Without a rank, a state says nothing of its data.
-_STATE_DEFAULTS: State = {"pads": False, "rank": None, "sources": []}
+_STATE_DEFAULTS: State = {
+    "pads": False,
+    "rank": None,
+    "sources": [],
+    "seeds": [],
+    "resharded": None,
+}
 
 
-def _make_pipeline(
-    factory: Callable[..., Pipeline], share: Share, seed: int, evaluates: bool, pads: bool
-) -> Pipeline:
-    settings = {"batch_size": share.batch_size, "num_threads": share.num_threads}
-    settings = {name: value for name, value in settings.items() if value is not None}
-    device_id = share.device.index if share.device.type == "cuda" else None
-    shard = {"shard_id": share.rank, "num_shards": share.ranks}
-    offered = settings | shard | {"device_id": device_id}
-    parameters = inspect.signature(factory).parameters
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-    offered |= {"seed": seed} if "seed" in parameters else {}
-    given = {name: value for name, value in offered.items() if takes_any or name in parameters}
-    pipe = factory(**given)
-    if not isinstance(pipe, Pipeline):
-        raise TypeError(f"a pipeline factory must return a Pipeline, but gave {pipe!r:.200}")
-    if pipe._built is None:
-        pipe._settings.update(
-            settings, device_id=device_id, seed=seed if pipe.seed is None else pipe.seed
-        )
-        pipe._define()
-        for node in pipe._recorded:
-            if isinstance(reader := node.operator, Reader):
-                if not reader.has("shard_id", "num_shards"):
-                    vars(reader).update(shard)
-                # Without padding an epoch would take samples from the next.
-                if evaluates or (pads and not reader.has("pad_last_batch")):
-                    vars(reader)["pad_last_batch"] = True
-    shards = {meta["number_of_shards"] for meta in pipe.reader_meta().values()}
-    if share.ranks > 1 and (shards or {share.ranks * ("shard_id" in given)}) != {share.ranks}:
-        raise ArgumentError(
-            f"all {share.ranks} ranks would read the same samples; let the pipeline's factory take "
-            "`shard_id` and `num_shards`, and pass them to its source"
-        )
-    return pipe
+def _comparable(identity: State) -> State:
+    lines = (checkpoints.migrated(line) for line, _ in identity["transforms"])
+    return identity | {"transforms": [[resharding.without_num_shards(line), {}] for line in lines]}
 
 
 class PipelineLoader:
@@ -85,19 +63,26 @@ class PipelineLoader:
     ) -> None:
         self._factory, self._share, self._policy = factory, share, policy
         self._output_map, self._evaluates = output_map, evaluates
+        # By the seed of the job, those of each rank's readers.
+        self._gathered: dict[int, list[list[int]]] = {}
         self._open(seed, pads=True)
 
     def _open(self, seed: int, pads: bool) -> None:
         self._seed, self._pads = seed, pads
-        own_seed = int(np.random.SeedSequence([seed, self._share.rank]).generate_state(1)[0])
-        pipe = _make_pipeline(self._factory, self._share, own_seed, self._evaluates, pads)
+        self._resharded: State | None = None
+        own_seed = factories.seed_of_rank(seed, self._share.rank)
+        settings = self._share, own_seed, self._evaluates, pads
+        pipe, self._follows_seed = factories.make_pipeline(self._factory, *settings)
         if self._output_map is not None and len(self._output_map) != pipe.num_outputs:
             raise ArgumentError(
                 f"`output_map` is {self._output_map}, but there are {pipe.num_outputs} outputs"
             )
+        self._drive(pipe)
+
+    def _drive(self, pipe: Pipeline) -> None:
         self._pipe = pipe
         reader, meta = next(iter(pipe.reader_meta().items()), (None, None))
-        is_padded = pads and meta is not None and meta["pad_last_batch"]
+        is_padded = self._pads and meta is not None and meta["pad_last_batch"]
         drops_padding = is_padded and self._policy == LastBatchPolicy.DROP
         with warnings.catch_warnings():
             if self._evaluates:
@@ -107,6 +92,13 @@ class PipelineLoader:
             self._steps = EpochIterator(pipe, -1, reader, True, None, False, self._policy, False)
         if drops_padding and isinstance(epochs := self._steps._epochs, ReaderEpochs):
             epochs.drop_uneven_batch()
+
+    def gather_seeds(self) -> None:
+        """All ranks must call it. The first one's state, which alone is saved, needs them all."""
+        everyone: list[Any] = [None] * ranks()
+        own = self._share.rank, factories.seeds_of_readers(self._pipe)
+        torch.distributed.all_gather_object(everyone, own)
+        self._gathered[self._seed] = [seeds for _, seeds in sorted(dict(everyone).items())]
 
     @property
     def has_epochs(self) -> bool:
@@ -147,7 +139,8 @@ class PipelineLoader:
             epochs, steps = epochs + 1, 0
         position = {"epochs": epochs, "steps": steps, "seed": self._seed, "rank": self._share.rank}
         settings = {"version": _STATE_VERSION, "pads": self._pads, **self._shape()}
-        return settings | position | self._identity()
+        others = {"seeds": self._gathered.get(self._seed, []), "resharded": self._resharded}
+        return settings | position | copy.deepcopy(others) | self._identity()
 
     def _shape(self) -> dict[str, Any]:
         return {
@@ -160,26 +153,101 @@ class PipelineLoader:
         what = "pipeline loader's state"
         state = opened(state, what, _STATE_VERSION, _STATE_FORMS, _STATE_DEFAULTS)
         shape = {name: state[name] for name in self._shape()}
-        if state["steps"] and shape != self._shape():
+        is_resharded = state["ranks"] != self._share.ranks
+        can_deal = is_resharded and self.has_epochs and shape["samples"] == self._shape()["samples"]
+        if state["steps"] and shape != self._shape() and not can_deal:
             raise ValueError(f"an epoch saved with {shape} cannot go on with {self._shape()}")
         resumed = copy.copy(self)  # A state that is refused must leave this one as it is.
+        if is_resharded:
+            seed = factories.seed_after_resharding(state["seed"])
+            dealt = resumed._dealt_out(state, seed) if state["steps"] else None
+            state |= {"seed": seed, "resharded": dealt}
+        elif shape != self._shape():
+            state["resharded"] = None
         resumed._resume(state)
         vars(self).update(vars(resumed))
+        has_rest = is_resharded and state["steps"]
+        recount_lightnings_epoch(self, self._steps._epochs.steps_left if has_rest else None)
 
     def _resume(self, state: dict[str, Any]) -> None:
-        self._open(state["seed"], state["pads"])
+        base = state["resharded"] or {"epochs": 0, "steps": 0}
+        if not state["resharded"] or (self._seed, self._pads) != (state["seed"], state["pads"]):
+            self._open(state["seed"], state["pads"])
         # Lightning gives every rank the state of the first.
         is_own = state["rank"] == self._share.rank
         if is_own:
-            graph = [[migrated(line), {}] for line, _ in state["transforms"]]
-            saved = state | {"transforms": graph}
-            is_own = has_same_data(saved, self._identity(), state["steps"] > 0)
-        self.skip(state["epochs"], state["steps"])
+            found = _comparable(self._identity())
+            is_own = has_same_data(_comparable(state), found, state["steps"] > 0)
+        if state["resharded"]:
+            self._take_over(base)
+        epochs = state["epochs"] - base["epochs"]
+        self.skip(epochs, state["steps"] - (0 if epochs else base["steps"]))
         recorded = state["sources"] if is_own and state["steps"] else None
-        if recorded and recorded != checksums_of_sources(self._pipe._work_source):
+        if recorded and recorded != checkpoints.checksums_of_sources(self._pipe._work_source):
             raise ValueError(NOT_REPEATED)
         if is_own and state["skipped"]:
             self._pipe._work_source.policy.skipped = without_secrets(state["skipped"])
+
+    def _checkpoints_of_job(self, state: State) -> list[State]:
+        """Of all the ranks whose seeds are known, by going through the steps of one of them."""
+        past, own = copy.copy(self), state["rank"] or 0
+        shape = {name: state[name] for name in ("ranks", "batch_size")}
+        past._share, past._seed = replace(self._share, rank=own, is_past=True, **shape), -1
+        past._resume(state)
+        counts = {meta["number_of_shards"] for meta in past._pipe.reader_meta().values()}
+        if (counts, past._steps.batch_size) != ({state["ranks"]}, state["batch_size"]):
+            raise ArgumentError(
+                "to resume on another number of ranks, the pipeline's function must not build it"
+            )
+        past._steps._epochs.has_started = True
+        saved, program = past._pipe.state_dict(), past._pipe._work_source.program
+        past._pipe._work_source.close()
+        seeds = state["seeds"]
+        if not seeds and past._follows_seed:
+            each = (factories.seed_of_rank(state["seed"], rank) for rank in range(state["ranks"]))
+            seeds = [factories.seeds_of_readers(past._pipe, seed) for seed in each]
+        readers = [step for step, _ in checkpoints.reader_steps(program)]
+        found = []
+        for rank, of_readers in enumerate(seeds):
+            by_step = dict(zip(readers, of_readers, strict=True))
+            of_steps = [by_step.get(step, step.seed) for step in program.random_steps]
+            found.append(saved | {"shards": [rank] * len(readers), "seeds": of_steps})
+        return found or [saved]
+
+    def _dealt_out(self, state: State, seed: int) -> State:
+        earlier = self._checkpoints_of_job(state)
+        if (self._seed, self._pads) != (seed, state["pads"]):
+            self._open(seed, state["pads"])
+        try:
+            own = resharding.fitted(
+                earlier, self._pipe._work_source.program, self._steps.batch_size
+            )
+        except resharding.UnknownSeeds:
+            raise ArgumentError(
+                f"the state is from the middle of an epoch on {state['ranks']} ranks, and does not "
+                "hold the seeds that the pipeline's function chose for them, so it does not tell "
+                f"which samples they have had. Resume on {state['ranks']} ranks and save a new "
+                "checkpoint, or resume from the end of an epoch"
+            ) from None
+        return {"epochs": state["epochs"], "steps": state["steps"], "handovers": own["handovers"]}
+
+    def _take_over(self, resharded: State) -> None:
+        """Start at the rest of the epoch.
+
+        Later epochs get the positions, and so the random numbers, that they have when Lightning
+        resumes between epochs. It gives a loader no state then.
+        """
+        first, size = resharded["handovers"][0], self._steps.batch_size
+        step = size * self._share.ranks
+        rests = (sum(span["stop"] - span["start"] for span in rest) for rest in first["rests"])
+        whole = -(-self._shape()["samples"][0] // step)
+        steps = max(first["epoch"] * whole - sum(-(-rest // step) for rest in rests), 0)
+        start = {"progress": Progress(steps * size)._asdict(), "handovers": resharded["handovers"]}
+        pipe = self._pipe._anew()
+        pipe.load_state_dict(self._pipe.state_dict() | start | {"iterator": None, "readers": None})
+        self._drive(pipe)
+        self._resharded, self._steps._epochs.has_started = resharded, False
+        self._steps._epochs_done, self._steps._steps_done = resharded["epochs"], resharded["steps"]
 
     def skip(self, epochs: int, steps: int = 0) -> None:
         """Advance the sources. No other operator runs for that."""

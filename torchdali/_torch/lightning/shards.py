@@ -14,13 +14,18 @@ from torchdali._torch.loader.workers.collating import take_rows
 
 @dataclass
 class Share:
-    """Where a loader runs, and how."""
+    """Where a loader runs, and how.
+
+    Attributes:
+        is_past: it is that of an earlier job, whose number of ranks a pipeline may not know of.
+    """
 
     rank: int
     ranks: int
     device: torch.device
     batch_size: int | None
     num_threads: int | None
+    is_past: bool = False
 
 
 class EpochSampler(DistributedSampler[int]):

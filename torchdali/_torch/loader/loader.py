@@ -3,7 +3,7 @@
 import copy
 import pickle
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from numbers import Integral
 from typing import Any, TypeVar
@@ -13,9 +13,13 @@ import torch
 from PIL.Image import Image
 from torch.utils import data
 
-from torchdali._engine.saving.states import State, opened, rank
+from torchdali._engine.saving.states import State, opened, rank, ranks
 from torchdali._engine.skipping import SkipPolicy, without_secrets
-from torchdali._engine.trainers import lightning_has_ended_the_epoch, loader_that_lightning_rebuilds
+from torchdali._engine.trainers import (
+    lightning_has_ended_the_epoch,
+    loader_that_lightning_rebuilds,
+    recount_lightnings_epoch,
+)
 from torchdali._runtime.concurrency.threads import available_cores
 from torchdali._runtime.limits import MAX_PIXELS, Limits
 from torchdali._runtime.workspace import CPU
@@ -36,7 +40,7 @@ from torchdali._torch.loader.fused.tree import SampleTree
 from torchdali._torch.loader.fused.worker_init import fixed_seed
 from torchdali._torch.loader.graph import Plan
 from torchdali._torch.loader.runtime import Runtime
-from torchdali._torch.loader.state import streams
+from torchdali._torch.loader.state import resharding, streams
 from torchdali._torch.loader.state.identity import checksum_of_batch, has_same_data, identity_of
 from torchdali._torch.loader.state.order import Order
 from torchdali._torch.loader.state.randomness import Continuation, Randomness, global_snapshot
@@ -66,10 +70,12 @@ _STATE_FORMS: State = {
     **dict.fromkeys(("samples", "batch_size", "seed", "last_batch"), Integral | None),
     **{"start": dict, "first_draw": dict | None, "sampler_epochs": list, "skipped": [[str]]},
     "streams": streams.FORM,
+    **resharding.FORMS,
 }
 _STATE_DEFAULTS: State = {
     **dict.fromkeys(("iterated", "first_batch", "data", "transforms", "streams")),
     **{"draws": {}, "worker_draws": [], "skipped": []},
+    **resharding.DEFAULTS,
 }
 
 
@@ -278,6 +284,8 @@ class DataLoader(data.DataLoader[_Sample]):
         return Randomness(self.generator, self._index_sampler if self._is_indexed else None)
 
     def _new_order(self, source: Any, saved: State | None) -> Order:
+        if saved is not None and saved["rest"] is not None:
+            source = resharding.Rest(self, saved["rest"])
         order = Order(source, self._randomness(), saved, self._is_indexed)
         if self.on_error == "skip" and not self._is_indexed:
             order.reserve = Reserve(lambda batch: [batch] * bool(encoded_rows(batch)), False)
@@ -289,6 +297,8 @@ class DataLoader(data.DataLoader[_Sample]):
         """Start an epoch, with the dataset and the transforms as they are now."""
         runtime = self._current_runtime()
         saved = self._resumed or (self._order.unused_state if self._order is not None else None)
+        # Only now is it known which sampler a trainer has given the loader.
+        saved = saved and resharding.fitted(saved, self)
         self._resumed = self._fingerprint = self._successor = None
         if self._successors_tally is runtime.tally:
             runtime.tally = Tally()
@@ -391,7 +401,8 @@ class DataLoader(data.DataLoader[_Sample]):
             self._fingerprint = identity_of(self.dataset, self.transform)
         skipped = [[*pair] for pair in self._skip_reasons.items()]
         state = {**self._shape(), **progress, **self._fingerprint, "skipped": skipped}
-        return _copied({"version": _STATE_VERSION, **state})
+        sharing = {"ranks": ranks(), "shard": resharding.shard_of(self)}
+        return _copied({"version": _STATE_VERSION, **state, **sharing})
 
     def _order_state(self) -> dict[str, Any]:
         order, seed = self._order, self._seed
@@ -414,17 +425,19 @@ class DataLoader(data.DataLoader[_Sample]):
         states = order.streams if order is not None and goes_on else None
         return {"seed": seed, **progress, "streams": states and states.state(has_begun)}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Make the next ``iter()`` continue from there."""
-        what = "DataLoader state"
-        state_dict = opened(state_dict, what, _STATE_VERSION, _STATE_FORMS, _STATE_DEFAULTS)
+    def load_state_dict(self, state_dict: dict[str, Any] | Sequence[dict[str, Any]]) -> None:
+        """Make the next ``iter()`` continue from there. A list has the states of all ranks."""
+        given: Any = state_dict if isinstance(state_dict, list) and state_dict else [state_dict]
+        form = "DataLoader state", _STATE_VERSION, _STATE_FORMS, _STATE_DEFAULTS
+        state_dict = resharding.own_of([opened(state, *form) for state in given])
         state_dict["skipped"] = [[*pair] for pair in without_secrets(state_dict["skipped"]).items()]
         if self._successor and (successor := self._successor()) is not None:
             successor.load_state_dict(state_dict)
             return self._resume_from(state_dict)
+        fitted = resharding.fitted(state_dict, self)
         if state_dict["batches"]:
             for name, value in self._shape().items():
-                if state_dict[name] != value:
+                if fitted[name] != value:
                     raise ValueError(
                         f"the state is from another loader: `{name}` was {state_dict[name]}, "
                         f"but is {value}"
@@ -442,6 +455,8 @@ class DataLoader(data.DataLoader[_Sample]):
             (place,) = state_dict["streams"]["places"]
             if place["stage"] != streams.RUNNING:  # Now, since the program may call `set_epoch`.
                 load_between_epochs(self.dataset, copy.deepcopy(place["state"]))
+        rest = None if fitted is state_dict else len(resharding.Rest(self, fitted["rest"]))
+        recount_lightnings_epoch(self, rest)
         self._resume_from(state_dict)
 
     def _resume_from(self, state: dict[str, Any]) -> None:

@@ -16,6 +16,8 @@ from torchdali._torch.loader.state.randomness import (
     restore_globals,
 )
 from torchdali._torch.loader.state.reserve import Reserve
+from torchdali._torch.loader.state.resharding import Rest
+from torchdali._torch.loader.state.samplers import fingerprint_of_indices
 from torchdali._torch.loader.state.streams import StreamStates
 
 # A sampler may have no end.
@@ -25,14 +27,6 @@ _MOST_BATCHES_SEARCHED = 10_000
 def _epoch_of(sampler: Any) -> int | None:
     epoch = getattr(sampler, "epoch", None)
     return epoch if isinstance(epoch, int) else None
-
-
-def _fingerprint(indices: Any) -> int | None:
-    try:
-        numbers = [int(i) for i in (indices if isinstance(indices, Iterable) else [indices])]
-    except (TypeError, ValueError):
-        return None
-    return zlib.crc32(repr(numbers).encode())
 
 
 class Order:
@@ -57,7 +51,7 @@ class Order:
         self, source: Any, randomness: Randomness, saved: dict[str, Any] | None, indexed: bool
     ) -> None:
         self.source, self._randomness, self._saved = source, randomness, saved
-        self._indexed = indexed
+        self._indexed, self._rest = indexed, source if isinstance(source, Rest) else None
         self._start: Snapshot = saved["start"] if saved else randomness.snapshot()
         self._first_draw: Snapshot | None = saved["first_draw"] if saved else None
         self._epochs = saved["sampler_epochs"] if saved else [*map(_epoch_of, randomness.samplers)]
@@ -174,7 +168,7 @@ class Order:
             self._first_draw = saved or self._randomness.snapshot()
             if self._saved is None:
                 return
-            count = 0
+            count = self._saved["rest"]["batches"] if self._rest is not None else 0
             if self.delivered and self.streams is not None and self.streams.is_resumed:
                 count, self._is_first = self.delivered, False
                 self._first_batch = self._saved["first_batch"]
@@ -195,7 +189,7 @@ class Order:
                 "the epoch cannot be resumed, because the IterableDataset does not repeat its "
                 "order; shuffle it with a seed, or with torch's, NumPy's or Python's generator"
             )
-        differs = comparable and _fingerprint(self._last) != self._saved["last_batch"]
+        differs = comparable and fingerprint_of_indices(self._last) != self._saved["last_batch"]
         if differs or count < self.delivered:
             raise RuntimeError(
                 "the epoch cannot be resumed, because the sampler does not repeat its order; give "
@@ -228,6 +222,7 @@ class Order:
             "sampler_epochs": self._epochs if has_begun else [],
             "worker_draws": self.worker_draws,
             "rank": rank(),
-            "last_batch": _fingerprint(self._last),
+            "last_batch": fingerprint_of_indices(self._last),
             "first_batch": self._first_batch,
+            "rest": None if self._rest is None else self._rest.state(self.delivered),
         }

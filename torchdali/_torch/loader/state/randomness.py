@@ -24,9 +24,18 @@ def _plain(state: Any) -> Any:
     return tree_map_only(np.ndarray, np.ndarray.tolist, state)
 
 
+def generator_state(generator: torch.Generator) -> str:
+    return base64.b64encode(generator.get_state().numpy().tobytes()).decode()
+
+
+def generator_at(state: str) -> torch.Generator:
+    _set(generator := torch.Generator(), state)
+    return generator
+
+
 def _get(owner: Any) -> Any:
     if isinstance(owner, torch.Generator):
-        return base64.b64encode(owner.get_state().numpy().tobytes()).decode()
+        return generator_state(owner)
     if isinstance(owner, np.random.Generator):
         return _plain(owner.bit_generator.state)
     if owner is np.random or isinstance(owner, np.random.RandomState):

@@ -1,6 +1,7 @@
 """What the loader knows about torch's samplers."""
 
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,14 @@ def draw_seed(generator: torch.Generator | None) -> int:
 def _permutation(count: int, generator: torch.Generator) -> np.ndarray:
     """Where CUDA is the default device, torch's loader needs a generator on that device."""
     return torch.randperm(count, generator=generator, device=generator.device).numpy(force=True)
+
+
+def fingerprint_of_indices(indices: Any) -> int | None:
+    try:
+        numbers = [int(i) for i in (indices if isinstance(indices, Iterable) else [indices])]
+    except (TypeError, ValueError):
+        return None
+    return zlib.crc32(repr(numbers).encode())
 
 
 def is_accelerates(batches: Any) -> bool:

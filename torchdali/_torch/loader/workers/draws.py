@@ -24,6 +24,8 @@ class WorkerDraws:
     def __init__(self, workers: int, saved: dict[str, Any] | None) -> None:
         self.states: list[Snapshot] = [{} for _ in range(workers)]
         self.padding, self._step = 0, saved["batches"] if saved else 0
+        # Ranks that resume from one state would all give their workers the same seeds.
+        self._rank = [rank() + 1] if saved and saved["rank"] != rank() else []
         if saved and saved["rank"] == rank() and len(saved["worker_draws"]) == workers > 0:
             self.states = [dict(states) for states in saved["worker_draws"]]
             self.padding, self._step = self._step % workers, 0
@@ -36,6 +38,6 @@ class WorkerDraws:
         """Call it in a new worker."""
         restore_globals(self.states[worker])
         if self._step:  # The seed alone would repeat the draws of the epoch's first batches.
-            sequence = np.random.SeedSequence([torch.initial_seed(), self._step])
+            sequence = np.random.SeedSequence([torch.initial_seed(), self._step, *self._rank])
             for seed in (torch.manual_seed, random.seed, np.random.seed):
                 seed(int(sequence.generate_state(1)[0]))
