@@ -97,9 +97,7 @@ def save(path: Path, shared: dict[str, Any], loader: DALIClassificationIterator)
 
 def load(path: Path, shared: dict[str, Any], loader: DALIClassificationIterator) -> None:
     state = torch.load(path, map_location="cpu")
-    if len(state["loaders"]) != RANKS:
-        raise SystemExit(f"{path} was saved by {len(state['loaders'])} ranks, not {RANKS}")
-    loader.load_state_dict(state["loaders"][RANK])
+    loader.load_state_dict(state["loaders"])  # The number of ranks may have changed.
     for name, part in shared.items():
         part.load_state_dict(state[name])
 

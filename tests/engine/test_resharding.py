@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from support import resumable
+from support import FIXTURES, resumable
 
 from torchdali import ArgumentError, fn, pipeline_def
 from torchdali.plugin.pytorch import DALIGenericIterator, LastBatchPolicy
@@ -265,6 +265,33 @@ def test_an_iterator_with_a_size_and_an_external_source_resume_between_epochs():
             make(3, saved_by(first))
         run(first)
         assert flat(run(make(3, saved_by(first)))) == [*range(24)]
+
+
+def test_a_source_that_may_divide_its_data_is_refused_on_other_ranks(monkeypatch):
+    def make(saved=None):
+        define = pipeline_def(lambda: fn.external_source(lambda step: np.int32([[step]])))
+        return define(batch_size=1, num_threads=1, checkpoint=saved)
+
+    unused = (first := make()).checkpoint()
+    first.run()
+    saved = first.checkpoint()
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.distributed, "get_rank", lambda: 0)
+    monkeypatch.setattr(torch.distributed, "get_world_size", lambda: 3)
+    assert make(unused).run()[0].as_array() == 0
+    with pytest.raises(ArgumentError, match="cannot deal out the rest of an external source"):
+        make(saved).build()
+
+
+def test_a_checkpoint_of_release_0_1_0(tmp_path):
+    """It was saved after three batches, with two samples of the epoch left."""
+
+    root, stored = resumable.write(tmp_path), (FIXTURES / "pipeline-checkpoint-1.json").read_text()
+    batch = resumable.stored_recipe(root, checkpoint=stored).run()[0]
+    settings = {"checkpoint": stored, "num_shards": 2, "batch_size": 1}
+    ranks = [resumable.stored_recipe(root, shard_id=rank, **settings) for rank in range(2)]
+    got = [pipe.run()[0][0].source_info() for pipe in ranks]
+    assert got == [batch[at].source_info() for at in range(2)] and all(got)
 
 
 def test_checkpoints_that_do_not_belong_together_are_refused():

@@ -11,7 +11,7 @@ from torchdali._data.reader import Reader
 from torchdali._engine.pipeline_source import PipelineSource
 from torchdali._engine.program import Program, Step
 from torchdali._engine.saving.spelling import spelt
-from torchdali._engine.saving.states import State, has_form, is_distributed, opened, rank
+from torchdali._engine.saving.states import State, has_form, is_distributed, opened, rank, ranks
 from torchdali._engine.skipping import without_secrets
 from torchdali._graph.arguments import Field, describe
 from torchdali._graph.node import DataNode, Node
@@ -34,9 +34,13 @@ _FORMS: dict[str, Any] = {
     "skipped": [[str]],
     "iterator": dict | None,
     "rank": int,
+    "ranks": int | None,
     "sources": [[[int]]],
 }
-_DEFAULTS: State = {"rank": None, "sources": None, "readers": None, "handovers": [], "sizes": []}
+_DEFAULTS: State = {
+    **dict.fromkeys(("rank", "ranks", "sources", "readers")),
+    **{"handovers": [], "sizes": []},
+}
 DAMAGED = "the checkpoint is damaged: its parts do not fit its graph"
 # These may differ in the pipeline that resumes, and so may paths. Seeds and shards are kept apart.
 _INCIDENTAL = {
@@ -67,6 +71,8 @@ def save(source: PipelineSource, iterator: dict[str, Any] | None) -> State:
         "skipped": [[*pair] for pair in source.policy.skipped.items()],
         "iterator": iterator,
         "rank": rank(),
+        # Readers tell how they divide their data, but the user's sources do not.
+        "ranks": ranks() if _called_sources(source) else None,
         "sources": [] if is_between_epochs(iterator) else checksums_of_sources(source),
     }
 

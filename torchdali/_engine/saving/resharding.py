@@ -12,7 +12,7 @@ from torchdali._data.sharding import Layout, cut
 from torchdali._engine.epochs import LastBatchPolicy, ReaderEpochs, reader_epochs
 from torchdali._engine.program import Program, Step
 from torchdali._engine.saving import checkpoints
-from torchdali._engine.saving.states import State, has_form, rank
+from torchdali._engine.saving.states import State, has_form, rank, ranks
 from torchdali._graph.source import NO_HANDOVER, Handover, Progress, Span
 from torchdali._ops.sources.external import ExternalSource
 from torchdali._runtime.errors import ArgumentError
@@ -20,7 +20,7 @@ from torchdali._runtime.errors import ArgumentError
 _NUM_SHARDS = re.compile(r"\bnum_shards=([1-9]\d*), |(?:, )?\bnum_shards=([1-9]\d*)")
 _POLICY = re.compile("|".join(policy.name for policy in LastBatchPolicy))
 _UNKNOWN_SEED = -1
-_MID_EPOCH = "the checkpoint is from the middle of an epoch with another `num_shards`, and"
+_MID_EPOCH = "the checkpoint is from the middle of an epoch on another number of ranks, and"
 _FINISH = "Finish the epoch with the earlier number of ranks, or resume from the end of an epoch"
 
 
@@ -52,12 +52,16 @@ def fitted(states: list[State], program: Program, batch_size: int, is_left: bool
     Args:
         is_left: the user has left the epoch, and does not want its rest.
     """
-    if not is_needed(states[0], program):
-        return _own(states, program)
+    is_between = is_left or checkpoints.is_between_epochs(states[0]["iterator"])
+    is_changed = is_needed(states[0], program)
+    if not is_between and (is_changed or (states[0]["ranks"] and states[0]["ranks"] != ranks())):
+        _require_known_sources(states[0], program)
+    if not is_changed:
+        return _own(states, program) | {"ranks": None}  # That is settled now.
     for state in states:
         checkpoints.require_graph(state, program, without_num_shards)
     _require_one_step(states)
-    return _resharded(states, program, batch_size, is_left)
+    return _resharded(states, program, batch_size, is_between, is_left)
 
 
 def _own(states: list[State], program: Program) -> State:
@@ -189,11 +193,12 @@ def _lacks_seeds(handover: Handover) -> bool:
     return any(span.seed == _UNKNOWN_SEED for rest in handover.rests for span in rest)
 
 
-def _require_known_sources(program: Program, iterator: State | None, progress: Progress) -> None:
+def _require_known_sources(state: State, program: Program) -> None:
+    iterator = state["iterator"]
     operators = (step.node.operator for step in program.steps)
     calls = any(isinstance(op, ExternalSource) and op.source is not None for op in operators)
     is_sized = iterator is not None and "due" not in iterator and iterator.get("size") != -1
-    if calls and progress.iteration:
+    if calls and state["progress"]["iteration"]:
         raise ArgumentError(
             f"{_MID_EPOCH} torchdali cannot deal out the rest of an external source. {_FINISH}"
         )
@@ -238,12 +243,11 @@ def _handover(stop: Stop, reader: Reader, is_between: bool, is_left: bool) -> Ha
     )
 
 
-def _resharded(states: list[State], program: Program, batch_size: int, is_left: bool) -> State:
+def _resharded(
+    states: list[State], program: Program, batch_size: int, is_between: bool, is_left: bool
+) -> State:
     state, readers = states[0], checkpoints.reader_steps(program)
     progress, iterator = Progress(**state["progress"]), state["iterator"]
-    is_between = is_left or checkpoints.is_between_epochs(iterator)
-    if not is_between:
-        _require_known_sources(program, iterator, progress)
     handovers, counters = [], None
     for number, (_, reader) in enumerate(readers):
         if (stop := _stop_of(states, program, number)) is not None:
@@ -273,5 +277,6 @@ def _resharded(states: list[State], program: Program, batch_size: int, is_left: 
         "skipped": [pair for s in own for pair in s["skipped"]],
         "iterator": counters,
         "rank": rank(),
+        "ranks": None,
         "sources": [],
     }
