@@ -212,7 +212,7 @@ def test_the_first_ranks_state_tells_a_data_modules_pipelines_all(seed):
             ranks = pipeline_job(shuffled, count, batch_size, ranks[0].state_dict(), policy)
         left = sorted({*range(SIZE)} - {*flat(seen)})
         assert len(left) == SIZE - len(flat(seen))
-        if len(seen) < 8 or state is None:
+        if len(left) > 3 * count * batch_size:
             seen += run(ranks, rng.integers(1, 3))
             state = ranks[0].state_dict()
     ranks = pipeline_job(shuffled, count, batch_size, ranks[0].state_dict(), policy)
