@@ -8,6 +8,8 @@ import lightning
 import numpy as np
 import pytest
 import torch
+from support.data.storage import web  # noqa: F401
+from support.data.streams import data_set
 from support.datasets import in_memory
 from support.training import Listener, make_trainer
 from torch.utils import data
@@ -226,6 +228,40 @@ def test_the_first_ranks_state_tells_a_data_modules_pipelines_all(seed):
     run(ranks, 1)
     again = pipeline_job(shuffled, count, batch_size, ranks[0].state_dict(), policy)
     assert [*map(repr, iter(again[-1]))] == [*map(repr, iter(ranks[-1]._next_batch, None))]
+
+
+def test_a_data_modules_stream_is_dealt_out_too(tmp_path):
+    arrow, parquet = map(pytest.importorskip, ("pyarrow", "pyarrow.parquet"))
+    parquet.write_table(arrow.table({"y": range(SIZE)}), path := tmp_path / "a.parquet", 7)
+
+    @pipeline_def
+    def streaming():
+        return [fn.readers.parquet(paths=path, columns="y", random_shuffle=True)] * 2
+
+    seen, state = [], None
+    for count, steps in (4, 2), (3, 1), (3, 1), (1, None):
+        seen += run(ranks := pipeline_job(streaming, count, 2, state), steps)
+        state = ranks[0].state_dict()
+    assert flat(seen) == [*range(SIZE)]
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_archives_that_did_not_stream_do_not_start_to_in_mid_epoch(web, count):  # noqa: F811
+    def factory(**reading):
+        @pipeline_def
+        def archives():
+            paths = [f"{web.url}/{name}" for name in web.files]
+            ids = fn.readers.webdataset(paths=paths, ext="id", random_shuffle=True, **reading)
+            return ids, ids[:1]
+
+        return lambda: archives()
+
+    web.files = data_set("tar", [9, 8, 7])
+    seen = run(first := pipeline_job(factory(stream=False), 2, 3), 2)
+    state = first[0].state_dict()
+    del state["readers"]  # As release 0.1.0 saved it.
+    assert any(pipeline_job(factory(), count, 3)[0].state_dict()["readers"])
+    assert flat(seen + run(pipeline_job(factory(), count, 3, state))) == [*range(24)]
 
 
 def test_seeds_that_a_pipelines_function_chooses_are_gathered_or_else_refused(on_rank, monkeypatch):

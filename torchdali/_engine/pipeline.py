@@ -97,6 +97,8 @@ class Pipeline(PipelineMembers):
     """
 
     _is_debug = False
+    # It starts from the beginning, but its readers choose their order as they did in this state.
+    _readers_as_in: State | None = None
 
     def __init__(
         self,
@@ -286,7 +288,9 @@ class Pipeline(PipelineMembers):
         device = accelerator(self.device_id) if program.uses_gpu else CPU
         workspace = Workspace(device, int(self.num_threads), self._limits)
         if not states:
-            return PipelineSource(self, program, workspace, Progress()), None
+            readers = self._readers_as_in
+            kept = None if readers is None else checkpoints.states_of_readers(readers, program)
+            return PipelineSource(self, program, workspace, Progress(), kept), None
         state = resharding.fitted(states, program, int(self.batch_size))
         checkpoints.restore_seeds(state, program, int(self.batch_size), self.seed is not None)
         start, saved = Progress(**state["progress"]), checkpoints.states_of_readers(state, program)

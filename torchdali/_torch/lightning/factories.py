@@ -9,6 +9,7 @@ from torchdali._data.reader import Reader
 from torchdali._engine.pipeline import Pipeline
 from torchdali._engine.program import seeds_of
 from torchdali._engine.saving.checkpoints import reader_steps
+from torchdali._engine.saving.states import State
 from torchdali._runtime.errors import ArgumentError
 from torchdali._torch.lightning.shards import Share
 
@@ -36,9 +37,18 @@ def seeds_of_readers(pipe: Pipeline, seed: int | None = None) -> list[int]:
 
 
 def make_pipeline(
-    factory: Callable[..., Pipeline], share: Share, seed: int, evaluates: bool, pads: bool
+    factory: Callable[..., Pipeline],
+    share: Share,
+    seed: int,
+    evaluates: bool,
+    pads: bool,
+    readers: State | None,
 ) -> tuple[Pipeline, bool]:
-    """Also returns whether the order of its samples follows from ``seed`` alone."""
+    """Also returns whether the order of its samples follows from ``seed`` alone.
+
+    Args:
+        readers: a state whose readers the pipeline's are to follow.
+    """
     settings = {"batch_size": share.batch_size, "num_threads": share.num_threads}
     settings = {name: value for name, value in settings.items() if value is not None}
     device_id = share.device.index if share.device.type == "cuda" else None
@@ -56,6 +66,7 @@ def make_pipeline(
         pipe._settings.update(
             settings, device_id=device_id, seed=seed if pipe.seed is None else pipe.seed
         )
+        pipe._readers_as_in = readers
         pipe._define()
         for node in pipe._recorded:
             if isinstance(reader := node.operator, Reader):

@@ -28,6 +28,7 @@ _STATE_VERSION = 1
 _STATE_FORMS: State = {
     **dict.fromkeys(("epochs", "steps", "batch_size", "ranks"), int),
     **{"samples": [int], "seed": Integral, "pads": bool, "rank": int, "seeds": [[int]]},
+    "readers": [dict],
     # Where the job stood when it last changed its number of ranks, and what was left to read.
     "resharded": {"epochs": int, "steps": int, "handovers": [checkpoints.HANDOVER_FORM]},
 }
@@ -38,6 +39,7 @@ _STATE_DEFAULTS: State = {
     "sources": [],
     "seeds": [],
     "resharded": None,
+    "readers": None,
 }
 
 
@@ -67,11 +69,11 @@ class PipelineLoader:
         self._gathered: dict[int, list[list[int]]] = {}
         self._open(seed, pads=True)
 
-    def _open(self, seed: int, pads: bool) -> None:
-        self._seed, self._pads = seed, pads
+    def _open(self, seed: int, pads: bool, readers: State | None = None) -> None:
+        self._seed, self._pads, self._readers = seed, pads, readers
         self._resharded: State | None = None
         own_seed = factories.seed_of_rank(seed, self._share.rank)
-        settings = self._share, own_seed, self._evaluates, pads
+        settings = self._share, own_seed, self._evaluates, pads, readers
         pipe, self._follows_seed = factories.make_pipeline(self._factory, *settings)
         if self._output_map is not None and len(self._output_map) != pipe.num_outputs:
             raise ArgumentError(
@@ -130,7 +132,7 @@ class PipelineLoader:
 
     def _identity(self) -> dict[str, Any]:
         state = {} if self._pipe._is_debug else self._pipe.state_dict()
-        found = {name: state.get(name, []) for name in ("data", "skipped", "sources")}
+        found = {name: state.get(name, []) for name in ("data", "readers", "skipped", "sources")}
         return found | {"transforms": [[line, {}] for line in state.get("graph", ())]}
 
     def state_dict(self) -> dict[str, Any]:
@@ -169,10 +171,17 @@ class PipelineLoader:
         has_rest = is_resharded and state["steps"]
         recount_lightnings_epoch(self, self._steps._epochs.steps_left if has_rest else None)
 
+    def _open_for(self, state: State, may_keep: bool) -> None:
+        """In mid-epoch, whether a reader streams and how it shuffles must stay as they were."""
+        has_own = any(feed.state(0) for feed in self._pipe._work_source.readers.values())
+        matters = state["steps"] and (has_own or any(state["readers"] or ()) or self._readers)
+        wanted = state["seed"], state["pads"], {"readers": state["readers"]} if matters else None
+        if not (may_keep and wanted == (self._seed, self._pads, self._readers)):
+            self._open(*wanted)
+
     def _resume(self, state: dict[str, Any]) -> None:
         base = state["resharded"] or {"epochs": 0, "steps": 0}
-        if not state["resharded"] or (self._seed, self._pads) != (state["seed"], state["pads"]):
-            self._open(state["seed"], state["pads"])
+        self._open_for(state, may_keep=bool(state["resharded"]))
         # Lightning gives every rank the state of the first.
         is_own = state["rank"] == self._share.rank
         if is_own:
@@ -216,8 +225,7 @@ class PipelineLoader:
 
     def _dealt_out(self, state: State, seed: int) -> State:
         earlier = self._checkpoints_of_job(state)
-        if (self._seed, self._pads) != (seed, state["pads"]):
-            self._open(seed, state["pads"])
+        self._open_for(state | {"seed": seed}, may_keep=True)
         try:
             own = resharding.fitted(
                 earlier, self._pipe._work_source.program, self._steps.batch_size
@@ -244,7 +252,7 @@ class PipelineLoader:
         steps = max(first["epoch"] * whole - sum(-(-rest // step) for rest in rests), 0)
         start = {"progress": Progress(steps * size)._asdict(), "handovers": resharded["handovers"]}
         pipe = self._pipe._anew()
-        pipe.load_state_dict(self._pipe.state_dict() | start | {"iterator": None, "readers": None})
+        pipe.load_state_dict(self._pipe.state_dict() | start | {"iterator": None})
         self._drive(pipe)
         self._resharded, self._steps._epochs.has_started = resharded, False
         self._steps._epochs_done, self._steps._steps_done = resharded["epochs"], resharded["steps"]
