@@ -225,3 +225,24 @@ def test_a_missing_library_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "s3fs", None)
     with pytest.raises((ImportError, OperatorError), match=r"torchdali\[s3\]"):
         read(file_root="s3://data/set")
+
+
+@pytest.mark.parametrize("kind", ["parquet", "tar"])
+@pytest.mark.parametrize("store", ["s3://data", "memory://data"])
+def test_streams_read_any_store_and_notice_a_change(bucket, monkeypatch, store, kind):
+    streams = pytest.importorskip("support.data.streams")
+    monkeypatch.setattr("torchdali._storage.fetcher._PART_BYTES", 4096)
+    files, root = streams.data_set(kind, [5, 7, 6]), f"{store}/streams/{kind}"
+
+    def put(name, contents):
+        storage.remotely(f"{root}/{name}", lambda fs, path: fs.pipe_file(path, contents))
+
+    for name, contents in files.items():
+        put(name, contents)
+    pipe = streams.numbered(kind, root, files, 6, random_shuffle=True)
+    assert sorted(streams.take(pipe, 18)) == [*range(18)]
+    put(f"0001.{kind}", b"")
+    with pytest.raises(RuntimeError, match=rf"0001\.{kind} has changed"):
+        streams.take(pipe, 180)
+    with pytest.raises(RuntimeError, match=rf"0001\.{kind} is cut off"):
+        streams.take(streams.numbered(kind, root, files, 6), 18)

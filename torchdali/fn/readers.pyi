@@ -494,6 +494,11 @@ def tfrecord(
     features: dict[str, Any] | None = None,
     *,
     partial_index: bool = False,
+    stream: bool | None = None,
+    shard_by: Literal["samples", "files"] = 'samples',
+    shuffle_blocks: int | None = None,
+    disk_cache: str | PathLike[str] | None = None,
+    disk_cache_bytes: int | None = None,
     random_shuffle: bool = False,
     shuffle_after_epoch: bool = False,
     shuffle_after_epoch_seed: int | None = None,
@@ -518,6 +523,8 @@ def tfrecord(
         index_path: an index file for each. Without them the index is built in memory.
         features: by name, each a ``tfrecord.FixedLenFeature`` or ``tfrecord.VarLenFeature``.
         partial_index: whether an index may leave out one run of records, as a cut-off one does.
+        stream, shard_by, shuffle_blocks, disk_cache, disk_cache_bytes: as in
+            ``readers.webdataset``.
 
     Sharding, shuffling and ``cache`` are as for ``readers.file``.
     """

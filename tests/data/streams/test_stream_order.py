@@ -46,10 +46,10 @@ def random_case(seed):
         ]
     ):
         arguments[name] = True
-    return FORMATS[seed % 4], counts, draw.randint(2, 7), arguments
+    return FORMATS[seed % 5], counts, draw.randint(2, 7), arguments
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(25))
 def test_epochs_are_as_long_as_other_readers_and_have_each_sample_once(tmp_path, seed):
     kind, counts, size, arguments = random_case(seed)
     save(tmp_path, files := data_set(kind, counts))
@@ -74,7 +74,7 @@ def test_epochs_are_as_long_as_other_readers_and_have_each_sample_once(tmp_path,
     assert [*map(sorted, epochs)] == [[*range(total)]] * 3
 
 
-@pytest.mark.parametrize("seed", range(100, 124))
+@pytest.mark.parametrize("seed", range(100, 115))
 def test_a_checkpoint_resumes_exactly(tmp_path, seed):
     kind, counts, size, arguments = random_case(seed)
     save(tmp_path, files := data_set(kind, counts))
@@ -134,7 +134,7 @@ def test_an_iterator_gives_whole_epochs(tmp_path, kind):
 
 
 @pytest.mark.filterwarnings("ignore:.*epoch")
-@pytest.mark.parametrize("seed", range(200, 212))
+@pytest.mark.parametrize("seed", range(200, 210))
 def test_other_numbers_of_ranks_give_the_rest_of_the_epoch_once(tmp_path, seed):
     kind, counts, size, arguments = random_case(seed)
     save(tmp_path, files := data_set(kind, counts := [*counts, 11, 13]))

@@ -23,6 +23,7 @@ from support.data.streams import (
     tar_file,
 )
 
+from torchdali import tfrecord
 from torchdali._data.stream import reader
 from torchdali._data.stream.feed import StreamFeed
 from torchdali._storage import fetcher
@@ -224,3 +225,16 @@ def test_index_files_count_the_samples_and_are_checked(web, tmp_path):
     indexes[2].write_text(indexes[2].read_text().replace(" 8 9.id", " 16 9.id"))
     with pytest.raises(RuntimeError, match=r"0002\.idx does not fit"):
         take(numbered("tar", web.url, web.files, 4, index_paths=indexes), 12)
+
+
+def test_streamed_tfrecords_are_verified_and_their_names_checked(web):
+    web.files = data_set("tfrecord", [3, 4, 5])
+    web.files["0001.tfrecord"] = gzip.compress(web.files["0001.tfrecord"])
+    web.files["0002.tfrecord"] = web.files["0002.tfrecord"].replace(b"sample 9", b"simple 9")
+    pipe = numbered("tfrecord", web.url, web.files, 4, {"on_error": "skip"}, stream=None)
+    assert streams(pipe) and {*take(pipe, 12)} == {*range(12)} - {9}
+    ((name, reason),) = pipe.skipped
+    assert "0002.tfrecord at index" in name and "checksum of its data is wrong" in reason
+    features = {"Bin": tfrecord.FixedLenFeature((), tfrecord.string, "")}
+    with pytest.raises(RuntimeError, match="did you mean 'bin'"):
+        numbered("tfrecord", web.url, web.files, 4, features=features).run()

@@ -10,12 +10,12 @@ import pytest
 
 import torchdali
 from support.pipelines import arrays, build
-from torchdali import fn
+from torchdali import fn, tfrecord
 
 pa = pytest.importorskip("pyarrow")
 pq = pytest.importorskip("pyarrow.parquet")
 
-FORMATS = "parquet", "arrow", "mds", "tar"
+FORMATS = "parquet", "arrow", "mds", "tar", "tfrecord"
 
 
 def payload(number):
@@ -70,6 +70,13 @@ def tar_file(members, mode="w"):
     return buffer.getvalue()
 
 
+def tfrecord_of(number):
+    writer = pytest.importorskip("tfrecord.writer").TFRecordWriter
+    data = writer.serialize_tf_example({"bin": (payload(number), "byte"), "id": (number, "int")})
+    length = struct.pack("<Q", len(data))
+    return length + writer.masked_crc(length) + data + writer.masked_crc(data)
+
+
 def data_set(kind, counts, block=4):
     """Files by name, with so many samples each. Samples are numbered through."""
     files, entries, first = {}, [], 0
@@ -82,6 +89,8 @@ def data_set(kind, counts, block=4):
                 for number, row in zip(numbers, cells, strict=True)
                 for extension, cell in zip(("bin", "id"), row, strict=True)
             )
+        elif kind == "tfrecord":
+            files[name] = b"".join(map(tfrecord_of, numbers))
         elif kind == "mds":
             entry, files[name] = mds_shard(name, {"bin": ("bytes", None), "id": ("int", 8)}, cells)
             entries.append(entry)
@@ -113,6 +122,13 @@ def numbered(kind, root, files, batch_size, settings=(), **arguments):
             types = [torchdali.types.UINT8, torchdali.types.INT64]
             own = {"ext": ["bin", "id"], "dtypes": types, "stream": True} | arguments
             return fn.readers.webdataset(paths=paths, name="reader", **own)
+        if kind == "tfrecord":
+            features = {
+                "bin": tfrecord.FixedLenFeature((), tfrecord.string, ""),
+                "id": tfrecord.FixedLenFeature((), tfrecord.int64, -1),
+            }
+            own = {"features": features, "stream": True} | arguments
+            return [*fn.readers.tfrecord(path=paths, name="reader", **own).values()]
         given = str(root) if kind == "mds" else paths
         return getattr(fn.readers, kind)(
             paths=given, columns=["bin", "id"], name="reader", **arguments

@@ -183,7 +183,7 @@ class StreamFeed(ReaderFeed):
             raise NothingRead(
                 place, blocks[owners[place]].faults[int(rows[place])], names[0][place]
             )
-        outputs = gathered(table, blocks[0].kinds, self._workspace)
+        outputs = self.order.shards.parse(gathered(table, blocks[0].kinds, self._workspace))
         for output, own in zip(outputs, names[1:] or names * len(outputs), strict=True):
             output.sources = own
         return outputs

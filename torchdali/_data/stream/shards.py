@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 
 from torchdali._data.stream.blocks import Block
+from torchdali._runtime.batch import Batch
 from torchdali._runtime.limits import Limits
 from torchdali._storage import storage
 from torchdali._storage.fetcher import Fetcher
@@ -45,9 +46,15 @@ class Shards(ABC):
     def each(self, task: Callable[[int], Any], files: Sequence[int]) -> list[Any]:
         return storage.map_over(self.paths[:1], task, files)
 
+    def parse(self, columns: list[Batch]) -> list[Batch]:
+        """The reader's outputs, given a batch of each column of the blocks."""
+        return columns
+
+    def sampled_files(self) -> list[int]:
+        return sorted({0, len(self.paths) // 2, len(self.paths) - 1})
+
     def usual_block_bytes(self) -> int:
-        files = sorted({0, len(self.paths) // 2, len(self.paths) - 1})
-        return max(1, *self.each(self.block_bytes, files))
+        return max(1, *self.each(self.block_bytes, self.sampled_files()))
 
 
 class Recent(Generic[_Head]):

@@ -1,33 +1,47 @@
 """Finds the features that would be their default in every record, because of a wrong name."""
 
 import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 
 import numpy as np
 
 from torchdali._data.tfrecord.features import entries_of, names_of
 from torchdali._data.tfrecord.index import TFRecordIndex, unframe
+from torchdali._runtime.batch import Batch
 from torchdali._runtime.errors import SampleError
 from torchdali._runtime.workspace import CPU, Workspace
 
 _PROBED_RECORDS, _ALIKE = 256, 0.8
 
 
-def _probes(index: TFRecordIndex) -> Iterator[tuple[set[str], set[str]]]:
-    """The names of the features and of the feature lists in some records. A bad one has none."""
+def spread(count: int) -> np.ndarray:
+    """Some of so many records, each in a row of its own."""
+    return np.unique(np.linspace(0, count - 1, _PROBED_RECORDS, dtype=int))[:count, None]
+
+
+def probes_of(index: TFRecordIndex) -> Iterator[Batch | None]:
+    """None for a record that is bad."""
     workspace = Workspace(CPU, 1)
-    for record in np.unique(np.linspace(0, len(index) - 1, _PROBED_RECORDS, dtype=int))[:, None]:
+    for record in spread(len(index)):
         try:
-            contents = index.read(record, workspace)
-            where = contents.data.numpy(), *unframe(contents)
-            yield {*names_of(entries_of(*where))}, {*names_of(entries_of(*where, field=2))}
+            yield index.read(record, workspace)
         except SampleError:
-            yield set(), set()
+            yield None
 
 
-def check_names(index: TFRecordIndex, wanted: Sequence[str]) -> None:
+def _names_in(record: Batch | None) -> tuple[set[str], set[str]]:
+    """Those of its features and of its feature lists. A bad one has none."""
+    if record is not None and (unframe(record)[1] >= 0).all():
+        with suppress(SampleError):
+            where = record.data.numpy(), *unframe(record)
+            return {*names_of(entries_of(*where))}, {*names_of(entries_of(*where, field=2))}
+    return set(), set()
+
+
+def check_names(path: str, records: Iterable[Batch | None], wanted: Collection[str]) -> None:
     """A feature may well be absent. It is a mistake if the records have a similar name instead."""
-    path, probes = index.files.paths[0], _probes(index)
+    probes = map(_names_in, records)
     stored, lists = next(probes)
     absent, unread = [name for name in wanted if name not in stored], sorted(stored - {*wanted})
     if listed := lists.intersection(absent):

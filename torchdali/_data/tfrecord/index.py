@@ -21,7 +21,7 @@ _FRAME = np.dtype([("size", "<i8"), ("checksum", "<u4")])
 _CRC_OFFSET = 0xA282EAD8
 
 
-def _is_plain(head: bytes) -> bool:
+def is_plain(head: bytes) -> bool:
     """A length of 40,056 bytes begins as zlib does, and one of 559,903 as gzip does."""
     if len(head) <= _BEFORE:
         return False
@@ -42,8 +42,15 @@ def _measure(contents: Contents, read: Read, start: int) -> int:
     return size + _FRAMING
 
 
-def _listed(contents: Contents, index_path: str, is_partial: bool) -> Places:
-    starts, sizes = index_files.read_pairs(index_path, "a record's offset and its size")
+def read_index(path: str) -> np.ndarray:
+    return index_files.read_pairs(path, "a record's offset and its size")
+
+
+def find_records(contents: Contents, index_path: str, is_partial: bool) -> Places:
+    """By the index, unless its path is empty."""
+    if not index_path:
+        return scan(contents, _measure, False)
+    starts, sizes = read_index(index_path)
     if contents.copy is not None:  # A bomb is found by its headers.
         scan(contents, _measure, False)
     if contents.size and not len(starts):
@@ -76,17 +83,15 @@ class TFRecordIndex(RecordIndex):
         self, files: ContainerFiles, index_paths: Sequence[str] = (), is_partial: bool = False
     ) -> None:
         def places(contents: Contents, number: int) -> Places:
-            if index_paths:
-                return _listed(contents, index_paths[number], is_partial)
-            return scan(contents, _measure, False)
+            return find_records(contents, index_paths[number] if index_paths else "", is_partial)
 
-        super().__init__(files, files.index(places, _is_plain), index_paths)
+        super().__init__(files, files.index(places, is_plain), index_paths)
 
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
         """Verified here, so that records from a cache need not be again."""
         checksums = Checksums(_BEFORE, _AFTER)
         contents = self._read(records, workspace, checksums)
-        _verify(contents, checksums.values, lambda i: self._misfit(records[i]))
+        verify(contents, checksums.values, lambda i: self._misfit(records[i]))
         return contents
 
 
@@ -103,7 +108,7 @@ def _masked(crc: np.ndarray) -> np.ndarray:
     return (crc >> 15 | crc << 17) + np.uint32(_CRC_OFFSET)
 
 
-def _verify(contents: Batch, crcs: np.ndarray | None, misfit: Callable[[int], str]) -> None:
+def verify(contents: Batch, crcs: np.ndarray | None, misfit: Callable[[int], str]) -> None:
     data, (starts, sizes) = contents.data.numpy(), unframe(contents)
     require(sizes >= 0, misfit)
     frames = join_ranges(data, contents.offsets, _BEFORE).view(_FRAME)

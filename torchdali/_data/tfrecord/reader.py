@@ -3,18 +3,22 @@
 from collections.abc import Sequence
 from typing import Any
 
-from torchdali._data.containers.reader import ContainerReader, Records, as_paths
+from torchdali._data.containers.reader import Records, as_paths
 from torchdali._data.reader import Dataset
-from torchdali._data.tfrecord.feature_names import check_names
+from torchdali._data.stream.containers import MayStream
+from torchdali._data.stream.shards import Shards
+from torchdali._data.tfrecord.feature_names import check_names, probes_of
 from torchdali._data.tfrecord.features import Feature, parse_examples
 from torchdali._data.tfrecord.index import TFRecordIndex, unframe
+from torchdali._data.tfrecord.stream import TFRecordShards
 from torchdali._graph.arguments import Path, Paths
 from torchdali._graph.source import Setup
 from torchdali._runtime.batch import Batch
 from torchdali._storage.contents import ContainerFiles
+from torchdali._storage.fetcher import Fetcher
 
 
-class TFRecord(ContainerReader, path="readers.TFRecord", aliases=("TFRecordReader",)):
+class TFRecord(MayStream, path="readers.TFRecord", aliases=("TFRecordReader",)):
     """Reads TensorFlow's Examples. Returns a dict with the keys of ``features``.
 
     Args:
@@ -23,6 +27,8 @@ class TFRecord(ContainerReader, path="readers.TFRecord", aliases=("TFRecordReade
         index_path: an index file for each. Without them the index is built in memory.
         features: by name, each a ``tfrecord.FixedLenFeature`` or ``tfrecord.VarLenFeature``.
         partial_index: whether an index may leave out one run of records, as a cut-off one does.
+        stream, shard_by, shuffle_blocks, disk_cache, disk_cache_bytes: as in
+            ``readers.webdataset``.
 
     Sharding, shuffling and ``cache`` are as for ``readers.file``.
     """
@@ -33,7 +39,6 @@ class TFRecord(ContainerReader, path="readers.TFRecord", aliases=("TFRecordReade
     partial_index: bool = False
 
     positional = ("path", "index_path", "features")
-    combines_shuffles = True
     ignored_arguments = ("use_o_direct",)
 
     def output_count(self) -> int:
@@ -61,11 +66,18 @@ class TFRecord(ContainerReader, path="readers.TFRecord", aliases=("TFRecordReade
         self.features = dict(self.features or {})
         return dict(zip(self.features, super().record(*inputs), strict=True))
 
+    def files(self) -> list[str]:
+        return as_paths(self.path)
+
+    def shards(self, setup: Setup, fetcher: Fetcher) -> Shards:
+        paths, limits = (self.files(), as_paths(self.index_path)), setup.workspace.limits
+        return TFRecordShards(paths, self.features or {}, self.partial_index, fetcher, limits)
+
     def index(self, setup: Setup) -> Dataset:
         def parse(contents: Batch) -> list[Batch]:
             return parse_examples(contents.data, *unframe(contents), self.features or {})
 
         files = ContainerFiles(as_paths(self.path), setup.workspace.limits)
         index = TFRecordIndex(files, as_paths(self.index_path), self.partial_index)
-        check_names(index, list(self.features or {}))
+        check_names(files.paths[0], probes_of(index), self.features or {})
         return Records(index, parse)

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from torchdali._data.containers.reader import as_paths
-from torchdali._data.reader import Dataset, IndexedFeed
-from torchdali._data.stream.reader import StreamReader
+from torchdali._data.reader import Dataset
+from torchdali._data.stream.containers import MayStream
 from torchdali._data.stream.shards import Shards
 from torchdali._data.webdataset import tar
 from torchdali._data.webdataset.archives import Archives, Shard
@@ -16,25 +16,20 @@ from torchdali._data.webdataset.samples import Selection
 from torchdali._data.webdataset.stream import TarShards
 from torchdali._graph.arguments import DType, Path, Strings, as_tuple, in_any_case
 from torchdali._graph.call import Call
-from torchdali._graph.source import Feed, Setup
+from torchdali._graph.source import Setup
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.dtypes import to_torch_type
 from torchdali._runtime.errors import SampleError, require
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import CPU, Workspace
-from torchdali._storage import urls
 from torchdali._storage.batches import Watch
 from torchdali._storage.contents import ContainerFiles
 from torchdali._storage.fetcher import Fetcher
 from torchdali._storage.files import padded
-from torchdali._storage.stores.scope import serving
 
 # Outputs such as labels are copied out, so that they do not hold on to the images' memory.
 _SMALL_BYTES = 256
 _USUAL_GAP_BYTES, _MOST_GAP_BYTES = 2048, 1 << 22
-# A stream holds several archives in memory.
-_LARGEST_STREAMED_UNASKED = 2 << 30
-_FOR_STREAMS = "shard_by", "shuffle_blocks", "disk_cache"
 
 
 def _plan_reads(starts: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -121,7 +116,7 @@ class _Samples(Dataset):
         return outputs
 
 
-class Webdataset(StreamReader, path="readers.Webdataset"):
+class Webdataset(MayStream, path="readers.Webdataset"):
     """Reads tar archives in which the files of a sample differ only in their extensions.
 
     Returns a 1-D output for each entry of ``ext``. The files may be in any order. Hidden files,
@@ -155,7 +150,6 @@ class Webdataset(StreamReader, path="readers.Webdataset"):
     case_sensitive_extensions: bool = True
     missing_component_behavior: Annotated[str, in_any_case("", "empty", "skip", "error")] = ""
     partial_index: bool = False
-    stream: bool | None = None
 
     def output_count(self) -> int:
         return len(as_tuple(self.ext))
@@ -174,8 +168,6 @@ class Webdataset(StreamReader, path="readers.Webdataset"):
             raise ValueError(f"there are {indexes} `index_paths` for {archives} `paths`")
         if len(types := self._types()) != self.output_count():
             raise ValueError(f"there are {len(types)} `dtypes` for {self.output_count()} `ext`")
-        if self.stream is False and self.has(*_FOR_STREAMS):
-            raise ValueError(f"`stream=False` excludes `{'`, `'.join(_FOR_STREAMS)}`")
         if torch.bool in types:
             raise ValueError("`dtypes` must be types of numbers, not bool")
 
@@ -190,22 +182,8 @@ class Webdataset(StreamReader, path="readers.Webdataset"):
     def shards(self, setup: Setup, fetcher: Fetcher) -> Shards:
         return TarShards(self._archives(), fetcher, setup.workspace.limits)
 
-    def open(self, setup: Setup) -> Feed:
-        is_wanted = self.stream or self.has(*_FOR_STREAMS)
-        if setup.saved is not None:  # The two ways give different orders.
-            if self.stream is False and "stream" in setup.saved:
-                raise ValueError("the checkpoint is from a reader that streamed")
-            is_wanted = self.stream or "stream" in setup.saved
-        if is_wanted:
-            return super().open(setup)
-        if self.stream is None and setup.saved is None and self.cache is None:
-            paths = as_paths(self.paths)
-            if len(paths) > 1 and not any(map(urls.local_path, paths)):
-                with serving(setup.workspace):
-                    shards = self.find_shards(setup)
-                    if shards.usual_block_bytes() <= _LARGEST_STREAMED_UNASKED:
-                        return self.stream_from(shards, setup)
-        return IndexedFeed(self, setup)
+    def files(self) -> list[str]:
+        return as_paths(self.paths)
 
     def index(self, setup: Setup) -> Dataset:
         archives = self._archives()
