@@ -16,7 +16,6 @@ from torchvision.transforms.v2 import Transform as Transform
 from torchvision.transforms.v2 import check_type as check_type
 from torchvision.transforms.v2 import functional as functional
 from torchvision.transforms.v2 import get_bounding_boxes as get_bounding_boxes
-from torchvision.transforms.v2 import get_keypoints as get_keypoints
 from torchvision.transforms.v2 import has_all as has_all
 from torchvision.transforms.v2 import has_any as has_any
 from torchvision.transforms.v2 import query_chw as query_chw
@@ -27,6 +26,8 @@ from torchdali._torch.transforms.bases import PerSample as _PerSample
 from torchdali._torch.transforms.bases import Stackwise as _Stackwise
 from torchdali._torch.transforms.spec import is_annotation as _is_annotation
 from torchdali._torch.transforms.unfused import Batchwise as Batchwise
+from torchdali._torch.versions import TORCHVISION as _TORCHVISION
+from torchdali._torch.versions import TRANSFORM as _TRANSFORM
 
 # For `import torchdali.transforms.functional`, as `os` does for `os.path`.
 sys.modules[f"{__name__}.functional"] = functional
@@ -166,8 +167,10 @@ class JPEG(_PerSample, v2.JPEG):
     def transform(self, inpt: typing.Any, params: dict[str, typing.Any]) -> typing.Any:
         if isinstance(inpt, torch.Tensor) and not (inpt.is_cpu or _is_annotation(inpt)):
             # torchvision's version fails on a GPU.
-            return super().transform(inpt.cpu(), params).to(inpt.device)
-        return super().transform(inpt, params)
+            return getattr(super(), _TRANSFORM)(inpt.cpu(), params).to(inpt.device)
+        return getattr(super(), _TRANSFORM)(inpt, params)
+
+    _transform = transform  # Its name in torchvision 0.20.
 
 
 class RandomSolarize(_PerSample, v2.RandomSolarize):
@@ -259,7 +262,9 @@ class LinearTransformation(_Stackwise, v2.LinearTransformation):
         # They are no buffers, so `to` would not move them. The matrix may be large, so it stays.
         self.transformation_matrix = self.transformation_matrix.to(inpt.device)
         self.mean_vector = self.mean_vector.to(inpt.device)
-        return super().transform(inpt, params)
+        return getattr(super(), _TRANSFORM)(inpt, params)
+
+    _transform = transform
 
 
 class UniformTemporalSubsample(_Stackwise, v2.UniformTemporalSubsample):
@@ -270,20 +275,8 @@ class SanitizeBoundingBoxes(_PerSample, v2.SanitizeBoundingBoxes):
     """Drops the boxes that are too small or off the canvas, with their labels and masks."""
 
 
-class SanitizeKeyPoints(_PerSample, v2.SanitizeKeyPoints):
-    """Drops the groups of key points that leave the canvas, with their labels."""
-
-
 class ClampBoundingBoxes(_PerSample, v2.ClampBoundingBoxes):
     """Cuts boxes off at the edges of their canvas."""
-
-
-class ClampKeyPoints(_PerSample, v2.ClampKeyPoints):
-    """Moves key points onto their canvas."""
-
-
-class SetClampingMode(_PerSample, v2.SetClampingMode):
-    """Sets how later steps clamp boxes."""
 
 
 class ConvertBoundingBoxFormat(_PerSample, v2.ConvertBoundingBoxFormat):
@@ -296,6 +289,22 @@ class MixUp(_Mixing, v2.MixUp):
 
 class CutMix(_Mixing, v2.CutMix):
     """Pastes into each sample the same window of the one before, and blends their labels."""
+
+
+if _TORCHVISION >= "0.23":
+
+    class ClampKeyPoints(_PerSample, v2.ClampKeyPoints):
+        """Moves key points onto their canvas."""
+
+    class SetClampingMode(_PerSample, v2.SetClampingMode):
+        """Sets how later steps clamp boxes."""
+
+
+if _TORCHVISION >= "0.24":
+    from torchvision.transforms.v2 import get_keypoints as get_keypoints
+
+    class SanitizeKeyPoints(_PerSample, v2.SanitizeKeyPoints):
+        """Drops the groups of key points that leave the canvas, with their labels."""
 
 
 __all__ = [name for name in dir() if name == "Batchwise" or (name[0] != "_" and name in dir(v2))]

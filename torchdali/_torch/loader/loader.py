@@ -50,6 +50,7 @@ from torchdali._torch.loader.workers.collating import Collator, encoded_rows
 from torchdali._torch.loader.workers.pool import Workers
 from torchdali._torch.loader.workers.source import WorkerSource
 from torchdali._torch.loader.workers.stream import load_between_epochs
+from torchdali._torch.versions import HAS_IN_ORDER
 
 _Sample = TypeVar("_Sample", covariant=True)
 _OWN_SETTINGS = (
@@ -161,8 +162,9 @@ class DataLoader(data.DataLoader[_Sample]):
             prefetch_factor=prefetch_factor,
             persistent_workers=persistent_workers,
             pin_memory_device=pin_memory_device,
-            in_order=in_order,
+            **({"in_order": in_order} if HAS_IN_ORDER else {}),
         )
+        self.in_order = in_order
         if transform is not None and not callable(transform):
             raise TypeError(f"`transform` must be callable, but is {transform!r:.200}")
         if not isinstance(memory_format, torch.memory_format | None):

@@ -14,6 +14,7 @@ from torchdali._runtime.batch import Batch
 from torchdali._torch.transforms import coordinates
 from torchdali._torch.transforms.spec import is_annotation, planes_of
 from torchdali._torch.transforms.trace import Edit
+from torchdali._torch.versions import TORCHVISION
 
 _COORDINATE_TYPES = torch.float32, torch.float64, torch.int32, torch.int64
 _BATCHED = "annotation.batched"
@@ -49,6 +50,8 @@ def _kind(value: Any) -> Any:
         suits = data.dtype == torch.uint8 and data.ndim > 1 and cuda.is_available(data.device)
     else:  # Rotated boxes have more numbers.
         suits = data.dtype in _COORDINATE_TYPES and data.shape[1:][-1:] == (4 if boxes else 2,)
+        # Older versions clamp key points, and cut integers down at other moments.
+        suits &= TORCHVISION >= "0.24" or (boxes is not None and data.is_floating_point())
     if not (suits and data.numel() and (data.is_cpu or data.is_cuda)) or data.requires_grad:
         return None
     return type(value), data.dtype, data.device, boxes
@@ -57,7 +60,7 @@ def _kind(value: Any) -> Any:
 def _boxes(value: Any) -> coordinates.Boxes | None:
     if not isinstance(value, tv_tensors.BoundingBoxes):
         return None
-    return coordinates.Boxes(value.format, value.clamping_mode is not None)
+    return coordinates.Boxes(value.format, getattr(value, "clamping_mode", "hard") is not None)
 
 
 def _one_by_one(edits: list[Edit], samples: np.ndarray, values: list[Any]) -> list[Any]:

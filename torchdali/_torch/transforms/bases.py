@@ -7,6 +7,7 @@ from torch.utils._pytree import tree_leaves
 from torchdali._graph.node import DataNode
 from torchdali._torch.transforms import catalogue, dispatch
 from torchdali._torch.transforms.structure import Structure, map_columns
+from torchdali._torch.versions import TRANSFORM
 
 
 def _holds_nodes(inputs: Any) -> bool:
@@ -44,4 +45,6 @@ class Mixing(catalogue.Batched):
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         if inpt is params["labels"] and inpt.ndim == 1:  # torchvision refuses DALI's int32.
             params = params | {"labels": (inpt := inpt.long())}
-        return super().transform(inpt, params)  # type: ignore[misc]
+        return getattr(super(), TRANSFORM)(inpt, params)
+
+    _transform = transform  # Its name in torchvision 0.20.

@@ -36,7 +36,8 @@ from torchdali._torch.transforms.unfused import (
 
 _FOR_ANNOTATIONS = (
     *(v2.RandomIoUCrop, v2.SanitizeBoundingBoxes, v2.ConvertBoundingBoxFormat),
-    *(v2.ClampBoundingBoxes, v2.ClampKeyPoints, v2.SetClampingMode),
+    v2.ClampBoundingBoxes,
+    *(vars(v2)[name] for name in ("ClampKeyPoints", "SetClampingMode") if name in vars(v2)),
 )
 
 

@@ -12,6 +12,7 @@ from torchvision.transforms import v2
 
 from torchdali._torch.transforms import catalogue
 from torchdali._torch.transforms.structure import Structure, collated
+from torchdali._torch.versions import TRANSFORM
 
 _CONTAINERS = v2.Compose, v2.RandomApply, v2.RandomChoice, v2.RandomOrder
 
@@ -74,7 +75,7 @@ def may_mix(step: Any, parts: Structure) -> bool:
         return False
     # One that extends a crop, say, is for a sample like its base.
     bases = (cls for cls in type(step).__mro__ if cls.__module__.startswith("torchvision."))
-    return all(cls is v2.Transform or "transform" not in vars(cls) for cls in bases)
+    return all(cls is v2.Transform or TRANSFORM not in vars(cls) for cls in bases)
 
 
 def takes_image_alone(step: Any, parts: Structure) -> bool:

@@ -12,8 +12,10 @@ from torchdali._torch.capture.fetch import current
 from torchdali._torch.capture.hooks import intercepts, original_of
 from torchdali._torch.capture.shortcuts import draws
 from torchdali._torch.capture.shortcuts.compose import agreed
+from torchdali._torch.versions import MAKE_PARAMS
 
-_original = original_of(v2.RandomIoUCrop.make_params)
+_torchvisions = getattr(v2.RandomIoUCrop, MAKE_PARAMS)
+_original = original_of(_torchvisions)
 
 
 def _search(crop: Any, rows: int, columns: int, boxes: np.ndarray) -> dict[str, Any]:
@@ -54,7 +56,7 @@ def _comparable(params: dict[str, Any]) -> Any:
     return values, torch.get_rng_state().numpy().tobytes()
 
 
-@intercepts(v2.RandomIoUCrop.make_params)
+@intercepts(_torchvisions)
 def _make_params(self: Any, flat_inputs: Any) -> Any:
     fetch, kind = current.fetch, v2.RandomIoUCrop
     if fetch is None or not (

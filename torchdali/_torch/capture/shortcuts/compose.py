@@ -17,9 +17,10 @@ from torchdali._torch.capture.shortcuts.conversions import SETTINGS, converted
 from torchdali._torch.capture.shortcuts.draft import Draft
 from torchdali._torch.capture.shortcuts.transforms import SHORTCUTS
 from torchdali._torch.transforms.patches import patch_of
+from torchdali._torch.versions import MAKE_PARAMS, TRANSFORM
 
 CLASSES = frozenset({*SHORTCUTS, *SETTINGS, v1.RandomApply, v2.RandomApply})
-_METHODS = "forward", "get_params", "make_params", "transform", "_compiled_call_impl"
+_METHODS = "forward", "get_params", MAKE_PARAMS, TRANSFORM, "_compiled_call_impl"
 _TRIALS = 4
 # For each class that has been tried, whether its shortcut did what it does.
 agreed: dict[type, bool] = dict.fromkeys(SETTINGS, True)

@@ -15,6 +15,7 @@ from torchdali._torch.capture.pillow.core import release
 from torchdali._torch.capture.tensors.assignment import canvases
 from torchdali._torch.capture.tensors.conversions import loaded
 from torchdali._torch.capture.tensors.tensor import DeferredTensor, is_deferred
+from torchdali._torch.definitions import codes_in
 
 
 def _make_real(arguments: Any) -> Any:
@@ -28,11 +29,15 @@ def _make_real(arguments: Any) -> Any:
 
 
 def torch_compile(module: ModuleType) -> None:
-    @intercepts(module._callback_from_stance)
+    # torch 2.5 has no stances, and its wrappers ask something else first.
+    first = getattr(module, "_callback_from_stance", None)
+    wrappers = {*codes_in(module._TorchDynamoContext.__call__.__code__)}
+
+    @intercepts(first or torch.fx._symbolic_trace.is_fx_tracing)
     def enter(*args: Any, **kwargs: Any) -> Any:
         """Each compiled function has a wrapper of its own, and all of them call this."""
         caller = sys._getframe(2)
-        if current.fetch is None or caller.f_code.co_name != "compile_wrapper":
+        if current.fetch is None or caller.f_code not in wrappers:
             return NotImplemented
         return _make_real([caller.f_locals.get(name) for name in ("args", "kwargs")])
 

@@ -272,13 +272,20 @@ def _as_torchvision(result: Any, func: Any, args: Any) -> Any:
     return result.as_subclass(torch.Tensor) if isinstance(result, tv_tensors.Image) else result
 
 
+def _forbid_memory(tensor: torch.Tensor) -> None:
+    if hasattr(torch._C, "_set_storage_data_ptr_access_error_msg"):
+        torch._C._set_storage_data_ptr_access_error_msg(_storage_of(tensor), _NO_MEMORY)
+    else:  # torch 2.5
+        torch._C._set_storage_access_error_msg(tensor, _NO_MEMORY)
+
+
 def view_of(buffer: Buffer, layout: Layout, is_image: bool = False) -> DeferredTensor:
     tensor: Any = torch.Tensor._make_wrapper_subclass(
         DeferredImage if is_image else DeferredTensor, *layout, dtype=buffer.dtype, device=_CPU
     )
     tensor.buffer, tensor.placement = buffer, layout
     # C++ code that takes no notice of subclasses would otherwise read from a null pointer.
-    torch._C._set_storage_data_ptr_access_error_msg(_storage_of(tensor), _NO_MEMORY)
+    _forbid_memory(tensor)
     if (fetch := current.fetch) is not None and fetch.watches_survivors:
         tensor._handle = _Handle(tensor)
         fetch.watch(tensor._handle)

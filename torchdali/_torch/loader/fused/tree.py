@@ -5,10 +5,14 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from torch.utils._pytree import tree_flatten, tree_is_leaf, tree_map, tree_structure
+from torch.utils._pytree import tree_flatten, tree_map, tree_structure
 from torch.utils.data import StackDataset, Subset
 
 from torchdali._torch.loader.datasets import ImageIndex, Leaf, NotFusable, is_plain
+
+
+def _is_leaf(value: Any) -> bool:
+    return tree_structure(value).is_leaf()
 
 
 def _members(dataset: Any, sequence: type) -> Any:
@@ -17,9 +21,9 @@ def _members(dataset: Any, sequence: type) -> Any:
         return {key: _members(member, sequence) for key, member in dataset.datasets.items()}
     if is_plain(dataset, StackDataset):
         return sequence(_members(member, sequence) for member in dataset.datasets)
-    if is_plain(dataset, Subset) and not tree_is_leaf(inner := _members(dataset.dataset, sequence)):
+    if is_plain(dataset, Subset) and not _is_leaf(inner := _members(dataset.dataset, sequence)):
         return tree_map(lambda member: Subset(member, dataset.indices), inner)
-    if not tree_is_leaf(dataset):  # It would pass for a part of the sample's shape.
+    if not _is_leaf(dataset):  # It would pass for a part of the sample's shape.
         raise NotFusable(f"{type(dataset).__name__} has its own way to make a sample")
     return dataset
 

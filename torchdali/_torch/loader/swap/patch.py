@@ -11,11 +11,13 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 from torchdali._torch.loader.swap import loader as swapped
+from torchdali._torch.versions import HAS_IN_ORDER
 
 _SETTINGS = (
     *("dataset", "batch_size", "sampler", "batch_sampler", "num_workers", "collate_fn"),
     *("pin_memory", "drop_last", "timeout", "worker_init_fn", "multiprocessing_context"),
-    *("generator", "prefetch_factor", "persistent_workers", "pin_memory_device", "in_order"),
+    *("generator", "prefetch_factor", "persistent_workers", "pin_memory_device"),
+    *["in_order"] * HAS_IN_ORDER,
     *("_dataset_kind", "_IterableDataset_len_called"),
 )
 # A subclass that changes one of these, as torchdata's does, needs torch's own iterator.

@@ -19,10 +19,12 @@ from torchdali._torch.loader.workers.collating import Collator
 from torchdali._torch.loader.workers.draws import WorkerDraws
 from torchdali._torch.loader.workers.stream import Stream
 from torchdali._torch.transforms.encoded import dataset_has_decoded
+from torchdali._torch.versions import HAS_IN_ORDER
 
 _SHARED_SETTINGS = (
     *("num_workers", "timeout", "worker_init_fn", "multiprocessing_context", "generator"),
-    *("prefetch_factor", "persistent_workers", "pin_memory_device", "in_order"),
+    *("prefetch_factor", "persistent_workers", "pin_memory_device"),
+    *["in_order"] * HAS_IN_ORDER,
 )
 _GRACE_SECONDS = 0.5
 
@@ -128,7 +130,7 @@ class Workers:
             arrived.add(iterator._rcvd_idx)  # It may be another, but a pipe does not show that.
         due = [n for n, task in tasks.items() if n in arrived or iterator._workers_status[task[0]]]
         in_turn = itertools.takewhile(arrived.__contains__, due)
-        return len([*in_turn] if self.loader.in_order else arrived), len(due)
+        return len([*in_turn] if getattr(self.loader, "in_order", True) else arrived), len(due)
 
     def serves(self, collator: Collator) -> bool:
         return self.collator == collator and not self.loss() and self.iterator is not None

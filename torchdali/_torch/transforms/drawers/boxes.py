@@ -64,7 +64,8 @@ class Restate(AnnotationEdit):
 
     def coordinate_map(self) -> CoordinateMap | None:
         """Boxes that are shifted by nothing get clamped in their own mode."""
-        if getattr(self.transform, "clamping_mode", None) != "auto":
+        clamps = isinstance(self.transform, v2.ClampBoundingBoxes)
+        if not (clamps and getattr(self.transform, "clamping_mode", "auto") == "auto"):
             return None
         return CoordinateMap.along_axes(MapKind.SHIFT, 1, 0, self.extent)
 
