@@ -168,6 +168,62 @@ def test_random_tables_come_back_as_the_csv_module_wrote_them(tmp_path):
         assert [*zip(index.names, index.labels.tolist(), strict=True)] == pairs, path.read_text()
 
 
+def untidy_table(random):
+    delimiter, titles = random.choice(",;\t| "), random.sample(["path", "label", "note"], 3)
+    marks = [*'a/.,;|\t \n"\x1c\xa0\x85\u1680\u2003\u205f\u3000é\u2014あ', '""', '" \n']
+    labels = ["-2147483648", "2147483647", "+0", "007", "3.", "3.0", "3.0000"]
+    odd_labels = ["2147483648", "-", "3.000", "3.5", "1 2", "7.0e+00", "", "00000000001", "label"]
+
+    def cell(title):
+        text = random.choice(labels) if title == "label" else f"{random.randrange(999)}.jpg"
+        if random.random() < 0.02:
+            odd = "".join(random.choices([*marks, text], k=random.randrange(4)))
+            text = random.choice(odd_labels) if title == "label" else odd + text * (len(odd) % 2)
+            text = text[:: random.choice([1, -1])]
+        text = f'"{text}"' if random.random() < 0.3 else text
+        return random.choices(["{}", " {}", "{} ", "\t{}"], [200, 20, 2, 1])[0].format(text)
+
+    def row():
+        if random.random() < 0.1:
+            return random.choice(["", " ", delimiter * 3, delimiter.join(titles)])
+        return delimiter.join([*map(cell, titles), *[""] * random.randrange(2)])
+
+    return "\n".join([delimiter.join(titles), *(row() for _ in range(12))])
+
+
+def test_the_helper_reads_any_table_as_the_csv_module_does(tmp_path, monkeypatch):
+    random, path, taken, tidy_rows = Random(0), tmp_path / "list.csv", [], lists._tidy_rows
+
+    def counted(*arguments):
+        for part in tidy_rows(*arguments):
+            taken.append(len(part[0]))
+            yield part
+
+    def outcome(reader):
+        monkeypatch.setattr(lists, "_tidy_rows", reader)
+        try:
+            index = lists.read_file_list(str(path), None)
+        except ValueError as error:
+            return str(error)
+        return [*index.names], index.labels.tolist()
+
+    monkeypatch.setattr(lists, "_ROWS_IN_PYTHON", 1)
+    errors = 0
+    for _ in range(600):
+        path.write_text(untidy_table(random), "utf-8")
+        monkeypatch.setattr(text, "_CHARACTERS_AT_ONCE", random.choice([30, 1000]))
+        got = outcome(counted)
+        assert got == outcome(lambda *_: ()), path.read_text("utf-8")
+        errors += isinstance(got, str)
+    assert 100 < errors < 500 and sum(taken) > 3000
+
+
+def test_a_cell_past_the_limit_of_the_csv_module_is_refused_in_any_row(tmp_path):
+    rows = "path,label,note\n" + "a.jpg,0,\n" * 99 + f"a.jpg,0,{'x' * 200_000}\n"
+    with pytest.raises(OperatorError, match=r"line 101: .* field limit"):
+        listed(tmp_path, rows)
+
+
 @pytest.mark.parametrize(
     "contents",
     [

@@ -1,5 +1,6 @@
 """Lists of files, with labels or without: DALI's lines of ``name label``, or a CSV table."""
 
+import csv
 import itertools
 import re
 from collections.abc import Iterator
@@ -9,13 +10,16 @@ import numpy as np
 from torchdali._data.files import tables
 from torchdali._data.files.folders import FileIndex
 from torchdali._data.files.resolver import Resolver
-from torchdali._data.files.tables import ListFile, Table
+from torchdali._data.files.tables import Lines, ListFile, Table
+from torchdali._kernels import native
 from torchdali._runtime.strings import StringTable
 from torchdali._storage import text
 
 _Part = tuple[StringTable, np.ndarray]
 _PAIR = re.compile(r"(.*\S)\s+([+-]?[0-9]+)")
-_ROWS_AT_ONCE, _SAFE_DIGITS = 8192, 9
+_SAFE_DIGITS = 9
+# After a row that the C helper leaves, so many are read in Python before it is asked again.
+_ROWS_IN_PYTHON = 64
 # The bytes that begin no character which Python counts as white space.
 _BEGINS_NAME = np.arange(256) > ord(" ")
 _BEGINS_NAME[[0xC2, 0xE1, 0xE2, 0xE3]] = False
@@ -63,6 +67,21 @@ def _pairs(file: ListFile, has_header: bool) -> Iterator[_Part]:
         number += block.count("\n")
 
 
+def _tidy_rows(lines: Lines, form: np.ndarray) -> Iterator[_Part]:
+    """Rows up to the first that is faulty or unusual. ``form`` is the ``Form`` of table_rows.c."""
+    while lines.has_more():
+        size, place = len(lines.block), np.array([lines.place], np.int64)
+        names, starts = np.empty(size, np.uint8), np.empty(size // 4 + 1, np.int64)
+        labels = np.empty(len(starts), np.int32)
+        arrays = (array.ctypes.data for array in (place, form, names, starts, labels))
+        count = native.library().read_table_rows(lines.block, size, *arrays)
+        lines.skip_to(int(place[0]))
+        blob = names[: starts[count]].tobytes()
+        yield StringTable(blob, starts[:count].copy()), labels[:count].copy()
+        if lines.place < size:
+            return
+
+
 def _table(table: Table) -> Iterator[_Part]:
     rows, places, width = table.rows, (0, 1), 2
     if table.header:
@@ -78,8 +97,11 @@ def _table(table: Table) -> Iterator[_Part]:
             places = 1, 0
     expected = f"{width} fields, with a file name and a 32-bit integer label"
     pairs = (table.pair(row, places, width, expected) for row in rows)
-    while some := [*itertools.islice(pairs, _ROWS_AT_ONCE)]:
+    form = np.array([ord(table.delimiter), *places, width, csv.field_size_limit()], np.int64)
+    while some := [*itertools.islice(pairs, _ROWS_IN_PYTHON)]:
         yield _part(some)
+        if table.lines is not None:
+            yield from _tidy_rows(table.lines, form)
 
 
 def _delimiter(file: ListFile, resolver: Resolver) -> str | None:

@@ -38,13 +38,46 @@ class Row(NamedTuple):
     cells: list[str]
 
 
+class Lines:
+    """The lines of a text. Between two of them, a faster reader may take some of ``block``.
+
+    Attributes:
+        place, number: where in the block the next line begins, and its number.
+    """
+
+    def __init__(self, blocks: Iterable[str], number: int) -> None:
+        self._blocks, self.block, self.place, self.number = iter(blocks), b"", 0, number
+
+    def __iter__(self) -> Iterator[str]:
+        while self.has_more():
+            start, end = self.place, self.block.find(b"\n", self.place) + 1 or len(self.block)
+            self.place, self.number = end, self.number + 1
+            yield self.block[start:end].decode(errors="surrogateescape")
+
+    def has_more(self) -> bool:
+        while self.place == len(self.block):
+            if (block := next(self._blocks, None)) is None:
+                return False
+            self.block, self.place = text.as_path(block), 0
+        return True
+
+    def skip_to(self, place: int) -> None:
+        self.number += self.block.count(b"\n", self.place, place)
+        self.place = place
+
+
 class Table(NamedTuple):
-    """The ``rows`` of the file ``path``. Those of a table with a header begin after it."""
+    """The ``rows`` of the file ``path``. Those of a table with a header begin after it.
+
+    Attributes:
+        lines: what the rows are taken from, if they are CSV.
+    """
 
     path: str
     delimiter: str
     rows: Iterator[Row]
     header: Row | None = None
+    lines: Lines | None = None
 
     def bad_row(self, row: Row, expected: str) -> ValueError:
         return text.bad_line(self.path, row.number, expected, self.delimiter.join(row.cells))
@@ -108,12 +141,12 @@ def unquoted(name: str) -> str:
     return name[1:-1].replace('""', '"') if name[0] == name[-1] == '"' else name
 
 
-def _rows(path: str, lines: Iterable[str], delimiter: str, first: int) -> Iterator[Row]:
+def _rows(path: str, lines: Lines, delimiter: str) -> Iterator[Row]:
     """Those that are not empty. A quoted cell may go on over several lines."""
     # The csv module takes no blank after the last quote.
-    lines = (f"{bare}\n" if (bare := line.rstrip(" \n")).endswith('"') else line for line in lines)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    number = first
+    tidy = (f"{bare}\n" if (bare := line.rstrip(" \n")).endswith('"') else line for line in lines)
+    reader = csv.reader(tidy, delimiter=delimiter, skipinitialspace=True, strict=True)
+    number = lines.number
     try:
         for cells in reader:
             cells = [*map(str.strip, cells)]
@@ -121,7 +154,7 @@ def _rows(path: str, lines: Iterable[str], delimiter: str, first: int) -> Iterat
                 cells.pop()
             if cells:
                 yield Row(number, cells)
-            number = first + reader.line_num
+            number = lines.number
     except csv.Error as error:
         expected = "CSV fields with paired quotes"
         raise ValueError(f"{path}, line {number}: expected {expected}, but: {error}") from None
@@ -170,15 +203,16 @@ class ListFile:
         return marks[-1] if marks else None
 
     def table(self, delimiter: str, header: Row | None = None) -> Table:
-        first = header.number if header else self.number
-        lines = itertools.islice(text.lines_in(self.blocks()), first - self.number, None)
-        rows = _rows(self.path, lines, delimiter, first)
+        lines = Lines(self.blocks(), self.number)
+        for _ in range(header.number - self.number if header else 0):
+            next(iter(lines))
+        rows = _rows(self.path, lines, delimiter)
         if header:  # Each of the files that were joined into this one has it.
             rows = (row for row in rows if row.cells != header.cells)
-        return Table(self.path, delimiter, rows, header)
+        return Table(self.path, delimiter, rows, header, lines)
 
     def _header(self, delimiter: str, is_header: Callable[[list[str]], object]) -> Row | None:
-        rows = _rows(self.path, text.lines_in([self.head]), delimiter, self.number)
+        rows = _rows(self.path, Lines([self.head], self.number), delimiter)
         try:
             for place, row in enumerate(rows):
                 filled = [*filter(None, row.cells)]
