@@ -65,6 +65,20 @@ def device(request):
     return request.param
 
 
+@pytest.fixture
+def resizes_bytes(monkeypatch):
+    """Has torchvision resize uint8 with torch's own kernel on any processor, as torchdali does.
+
+    On some, older versions go through floats, which round a few values the other way.
+    """
+    from torchvision.transforms.v2.functional import _geometry
+
+    from torchdali._torch.capture.tensors import kernels
+
+    monkeypatch.setattr(_geometry, "_do_native_uint8_resize_on_cpu", lambda mode: True)
+    monkeypatch.setattr(kernels, "_resizes_bytes", lambda mode: True)
+
+
 @pytest.fixture(scope="session")
 def dali():
     return pytest.importorskip("nvidia.dali")

@@ -75,6 +75,8 @@ class PadToAtLeast(v2.Transform):
         fill = self.fill.get(type(part), self.fill["others"])
         return v2.functional.pad(part, params["padding"], fill=fill)
 
+    _get_params, _transform = make_params, transform  # Their names in torchvision 0.20.
+
 
 def _padded(tensors: tuple[torch.Tensor, ...], fill: int) -> torch.Tensor:
     shape = [max(sides) for sides in zip(*(tensor.shape for tensor in tensors), strict=True)]

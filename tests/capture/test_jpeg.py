@@ -28,7 +28,8 @@ def segment(marker, body):
 
 def in_pillow(file, loads_truncated):
     """Or None if the file does not even open, which the user's code sees for itself."""
-    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings(action="ignore"):
+    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         patch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", loads_truncated)
         try:
             image = Image.open(io.BytesIO(file))
@@ -40,7 +41,8 @@ def in_pillow(file, loads_truncated):
 
 
 def in_torchvision(file):
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
         image = decode_jpeg(torch.frombuffer(bytearray(file), dtype=torch.uint8), ImageReadMode.RGB)
     return image.permute(1, 2, 0).numpy()
 

@@ -60,6 +60,7 @@ def run(name, data, is_random, kind, **options):
 
 
 @pytest.mark.parametrize(("name", "is_random"), CASES)
+@pytest.mark.usefixtures("resizes_bytes")
 def test_a_recipe_gives_the_batches_of_torch(data, device, name, is_random):
     """Random steps run in workers, as in training, and fixed ones in this process."""
     options = {"num_workers": 2 * is_random, "pin_memory": device == "gpu"}

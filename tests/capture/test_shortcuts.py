@@ -17,6 +17,7 @@ from torchdali._torch.capture import recorder  # noqa: F401
 from torchdali._torch.capture.fetch import Fetch, fetching
 from torchdali._torch.capture.shortcuts import boxes, compose, header, transforms
 from torchdali._torch.capture.tensors.tensor import DeferredTensor
+from torchdali._torch.versions import MAKE_PARAMS
 
 FILES = [images.encode(images.picture(*size, seed=2)) for size in ((50, 70), (90, 31), (24, 24))]
 
@@ -121,14 +122,15 @@ def test_the_search_for_a_window_that_overlaps_boxes(monkeypatch):
         for fetch in (None, Fetch(False, takes_shortcuts=True)):
             torch.manual_seed(seed)
             with fetching(fetch):
-                results.append(boxes._comparable(crop.make_params([found])))
+                results.append(boxes._comparable(getattr(crop, MAKE_PARAMS)([found])))
         assert results[0] == results[1]
     assert len(searches) == 150 and compose.agreed[v2.RandomIoUCrop]
 
 
 def opened(data):
     try:
-        with warnings.catch_warnings(record=True, action="always") as caught:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
             image = Image.open(file := io.BytesIO(data))
     except Exception as error:
         return type(error)

@@ -1,5 +1,6 @@
 """Capture beside torch's modes and compilers, C++ code, and calls that change an image's kind."""
 
+import contextlib
 import threading
 import weakref
 
@@ -79,6 +80,8 @@ def test_programs_give_torchs_batches(photo_folder, name):
 @pytest.mark.filterwarnings("ignore:Dynamo detected")
 def test_compiled_transforms(photo_folder):
     normalize, convert = (torch.compile(step, backend="eager") for step in (NORMALIZE, CONVERT))
+    if torch.__version__ < "2.6":  # It cannot compile the making of a `tv_tensors.Image`.
+        convert = torch.compile(v1.ToTensor(), backend="eager")
     both(Photos(photo_folder, lambda image: (normalize(F.to_tensor(image)), convert(image.copy()))))
 
 
@@ -115,7 +118,9 @@ def as_data(tensor):
 
 @pytest.mark.parametrize("read", [as_data, lambda x: dlpack.from_dlpack(dlpack.to_dlpack(x))])
 def test_native_code_gets_an_error_whose_advice_helps(photo_folder, read):
-    with pytest.raises(RuntimeError, match=r"tensor\.numpy\(\).*capture=False"):
+    refused = pytest.raises(RuntimeError, match=r"tensor\.numpy\(\).*capture=False")
+    # An older `to_dlpack` takes a view first, and so gets the real pixels.
+    with refused if read is as_data or torch.__version__ >= "2.9" else contextlib.nullcontext():
         both(Photos(photo_folder, lambda image: read(F.to_tensor(image))))
 
     def advised(image):

@@ -54,6 +54,7 @@ def run_all(calls, library, to, backend, data=COLOUR):
 
 
 @pytest.mark.parametrize("library", [v1, v2])
+@pytest.mark.usefixtures("resizes_bytes")
 def test_kernels_are_exact_for_bytes(library, backend):
     calls = [*EXACT.values(), lambda f, x: f.equalize(f.posterize(x, 3))]
     if library is v2:

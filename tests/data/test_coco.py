@@ -253,7 +253,8 @@ def test_an_object_is_not_left_without_its_mask(folder):
 def test_arguments_must_be_those_that_annotations_were_saved_with(folder, baked):
     want = read(folder, **baked, **saving(folder / "same"))
     read(folder, **saving(folder / "other"))
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
         assert_equal(read(folder, preprocessed_annotations=folder / "same", **baked), want)
     with pytest.raises(RuntimeError, match=f"other was saved with `{next(iter(baked))}="):
         read(folder, preprocessed_annotations=folder / "other", **baked)

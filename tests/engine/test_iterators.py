@@ -110,7 +110,8 @@ def test_external_sources_equal_dali(dali, size, auto_reset):
 def test_padded_epochs_are_steady_and_complete(size, shards):
     settings = {"num_shards": shards, "pad_last_batch": True, "random_shuffle": True}
     pipes = [counting(size, 32, shard_id=rank, **settings) for rank in range(shards)]
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
         ranks = [iterate(pipe, "PARTIAL", reader_name="r", auto_reset=True) for pipe in pipes]
     for _ in range(4):
         epochs = [epoch(rank) for rank in ranks]

@@ -258,7 +258,8 @@ def test_without_cuda_a_gpu_pipeline_runs_on_the_cpu_with_one_warning(photo_fold
     def batches(pipe):
         return [values(pipe.run()) for _ in range(3)]
 
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
         want = batches(graph(False))
     with pytest.warns(UserWarning, match="no CUDA device") as caught:
         assert batches(graph(True)) == want

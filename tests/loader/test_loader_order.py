@@ -256,7 +256,7 @@ def test_states_that_do_not_fit_are_refused():
 
 
 def test_a_stored_version_1_state_resumes(monkeypatch):
-    monkeypatch.setattr(geometry, "_PILLOW_VERSION", (13, 0))  # Its resize made the stored means.
+    monkeypatch.setattr(geometry, "PILLOW_VERSION", (13, 0))  # Its resize made the stored means.
     stored = json.loads((FIXTURES / "loader-state-1.json").read_text())
     loader = DataLoader(cifar("fused", training()), 5, shuffle=True, device="cpu")
     loader.load_state_dict(stored["state"])

@@ -26,6 +26,7 @@ from torchvision.transforms.v2.functional._utils import _KERNEL_REGISTRY
 
 from torchdali import DataLoader, fn, transforms
 from torchdali._torch.transforms import catalogue, patches
+from torchdali._torch.versions import TRANSFORM
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -81,8 +82,8 @@ PATCHES = {
     "mock": (v1, put(F1, "hflip", mock.Mock(side_effect=F1.vflip))),
     "kernel": (v2, put_item(_KERNEL_REGISTRY[F2.horizontal_flip], PIL.Image.Image, lambda x: x)),
     "inner kernel": (v2, wrap(F2._geometry, "_resize_image_pil")),
-    "our class": (transforms, wrap(transforms.RandomResizedCrop, "transform")),
-    "our base": (transforms, wrap(v2.RandomResizedCrop, "transform")),
+    "our class": (transforms, wrap(transforms.RandomResizedCrop, TRANSFORM)),
+    "our base": (transforms, wrap(v2.RandomResizedCrop, TRANSFORM)),
     "Image.resize": (v2, wrap(PIL.Image.Image, "resize")),
     "ImageEnhance": (v1, wrap(PIL.ImageEnhance.Brightness, "enhance")),
     "Image.open": (v2, wrap(PIL.Image, "open")),
@@ -154,7 +155,7 @@ def test_a_patched_sampler_is_obeyed(monkeypatch):
 
 
 def test_patches_reach_the_loaders_transform_eager_calls_and_pipelines(monkeypatch):
-    monkeypatch.setattr(v2.CenterCrop, "transform", lambda self, image, params: image + 1)
+    monkeypatch.setattr(v2.CenterCrop, TRANSFORM, lambda self, image, params: image + 1)
     stack = torch.zeros(2, 1, 4, 4)
     assert torch.equal(transforms.CenterCrop(2)(stack), stack + 1)
     loader = DataLoader(list(stack), 2, transform=v2.CenterCrop(2), device="cpu")

@@ -25,6 +25,7 @@ from torchvision.transforms import v2
 
 import torchdali
 from torchdali import DataLoader, EncodedImage, transforms
+from torchdali._torch.versions import TRANSFORM
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 Pair = collections.namedtuple("Pair", "image weight")
@@ -51,7 +52,9 @@ class Shifted(data.Subset):
 
 class Darker(v2.Resize):
     def transform(self, inpt, params):
-        return super().transform(inpt, params).point(lambda level: level // 2)
+        return getattr(super(), TRANSFORM)(inpt, params).point(lambda level: level // 2)
+
+    _transform = transform
 
 
 class Numbers(data.IterableDataset):

@@ -24,9 +24,9 @@ def share_captured(loader):
 def _message(error):
     """Without addresses, a worker's traceback, or the sample's place that torchdali adds."""
     text = str(error.args[0]) if len(error.args) == 1 else str(error)
-    if "Original Traceback" in text:
+    if "in DataLoader worker process" in text and "Traceback" in text:
         text = re.findall(r"^[\w.]+(?:Error|Exception)\b.*", text, re.MULTILINE)[-1]
-    return re.sub(r"0x\w+| \(in (index|item) .*\)$", "", text)
+    return re.sub(r"0x\w+| \(in (index|item) .*\)(?=$|\. Did you mean)", "", text)
 
 
 def _parts(value):

@@ -6,6 +6,7 @@ import numpy as np
 import PIL.Image
 import torch
 from scipy import stats
+from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from support.images import picture
@@ -15,6 +16,7 @@ from torchdali._runtime.workspace import CPU
 from torchdali._torch.transforms import catalogue, dispatch
 from torchdali._torch.transforms.spec import ImageSpec
 from torchdali._torch.transforms.trace import Trace
+from torchdali._torch.versions import TORCHVISION
 
 SIZES = [(48, 64), (37, 29), (20, 75), (64, 64)]
 COUNT = 2000
@@ -25,6 +27,13 @@ SIGNIFICANCE = 1e-4
 def tensors(sizes=SIZES, channels=3):
     pictures = (picture(*size, seed=seed)[..., :channels] for seed, size in enumerate(sizes))
     return [torch.from_numpy(pixels.copy()).permute(2, 0, 1).contiguous() for pixels in pictures]
+
+
+def key_points(points, canvas_size, **kind):
+    """torchvision before 0.23 has none, so there they are a tensor that no step touches."""
+    if TORCHVISION >= "0.23":
+        return tv_tensors.KeyPoints(points, canvas_size=canvas_size, **kind)
+    return torch.as_tensor(points, **kind)
 
 
 def in_form(images, form):

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from support.transforms import device_of, run_on, tensors
+from support.transforms import device_of, key_points, run_on, tensors
 from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode, v2
 
 from torchdali._torch.transforms import annotations
+from torchdali._torch.versions import TORCHVISION
 
 FILL = {tv_tensors.Mask: 255, "others": 3}
 STEPS = [
@@ -44,13 +45,13 @@ def targets(rng, images, device):
         canvas = {"canvas_size": size, "device": device}
         corners = torch.from_numpy(np.sort(rng.uniform(-5, 70, (count, 2, 2)), 1).reshape(-1, 4))
         boxes = v2.functional.convert_bounding_box_format(corners, "XYXY", format).to(dtype)
+        newer = {"clamping_mode": mode} if TORCHVISION >= "0.23" else {}
+        turned = ([9.0, 8, 7, 6, 30], "XYWHR") if newer else ([9.0, 8, 7, 6], "XYWH")
         yield {
-            "boxes": tv_tensors.BoundingBoxes(boxes, format=format, clamping_mode=mode, **canvas),
+            "boxes": tv_tensors.BoundingBoxes(boxes, format=format, **newer, **canvas),
             "none": tv_tensors.BoundingBoxes(boxes[:0], format=format, **canvas),
-            "rotated": tv_tensors.BoundingBoxes([[9.0, 8, 7, 6, 30]], format="XYWHR", **canvas),
-            "points": tv_tensors.KeyPoints(
-                rng.uniform(0, 60, (count, 3, 2)), dtype=dtype, **canvas
-            ),
+            "rotated": tv_tensors.BoundingBoxes([turned[0]], format=turned[1], **canvas),
+            "points": key_points(rng.uniform(0, 60, (count, 3, 2)), dtype=dtype, **canvas),
             "instances": tv_tensors.Mask(rng.integers(0, 9, (count, *size), "u1"), device=device),
             "classes": tv_tensors.Mask(rng.integers(0, 200, size, "u1"), device=device),
         }
@@ -94,6 +95,7 @@ def test_a_detection_recipe_moves_everything_in_batches(backend, monkeypatch):
     for target in given:
         del target["none"], target["rotated"]
     kinds = 2 if backend.name == "native" else 4  # Masks need the CUDA kernels.
+    kinds -= TORCHVISION < "0.24"  # Its key points go one by one.
     assert compare(backend, monkeypatch, [*steps, v2.Pad(1)], images, given) == 4 * 4 * kinds
 
 

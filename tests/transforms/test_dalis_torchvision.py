@@ -56,6 +56,7 @@ m.RandomResizedCrop(24, (1, 1), (4 / 3, 4 / 3)), m.GaussianBlur(3, 1), m.ColorJi
 
 @pytest.mark.parametrize("image", [PILLOW, TENSOR, STACK], ids=["pillow", "tensor", "stack"])
 @pytest.mark.parametrize("chain", CHAINS.strip().splitlines())
+@pytest.mark.usefixtures("resizes_bytes")
 def test_a_chain_gives_torchvisions_result(chain, image):
     got, wanted = (m.Compose([*eval(chain, {"m": m})])(image) for m in (ours, v2))
     assert form(got) == form(wanted)

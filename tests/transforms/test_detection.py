@@ -12,6 +12,7 @@ from support.transforms import (
     device_of,
     edits_of,
     in_form,
+    key_points,
     levels_apart,
     run_on,
     tensors,
@@ -24,6 +25,7 @@ from torchvision.transforms import v2
 from torchdali import DataLoader, EncodedImage, fn, transforms
 from torchdali._torch.transforms import catalogue
 from torchdali._torch.transforms.drawers import iou_crop
+from torchdali._torch.versions import MAKE_PARAMS, TORCHVISION
 
 ROWS = [[5.0, 4, 40, 30], [50, 20, 88, 58], [30, 25, 36, 31]]
 
@@ -43,8 +45,9 @@ def target_for(size, rng, count, **kind):
         "labels": torch.arange(count),
         "crowd": torch.arange(count) % 2,
         "masks": tv_tensors.Mask(rng.integers(0, 2, (count, *size), "u1")),
-        "classes": tv_tensors.Mask(rng.integers(0, 9, size, "u1")),
-        "points": tv_tensors.KeyPoints(rng.uniform(-9, 70, (count, 2, 2)), canvas_size=size),
+        # torchvision before 0.25 cannot sanitise beside a mask of one plane.
+        "classes": tv_tensors.Mask(rng.integers(0, 9, size, "u1")) if TORCHVISION >= "0.25" else 0,
+        "points": key_points(rng.uniform(-9, 70, (count, 2, 2)), canvas_size=size),
         "name": "kept",
     }
 
@@ -75,9 +78,12 @@ def assert_fused(backend, taken, count):
 def test_steps_for_annotations_equal_torchvisions(backend, format, dtype):
     def steps(t):
         every = t.SanitizeBoundingBoxes(2, 9, lambda s: (s[1]["labels"], s[1]["crowd"]))
-        first = [t.Pad((3, -4)), t.ClampKeyPoints(), t.ClampBoundingBoxes(), every]
+        first = [t.Pad((3, -4)), t.ClampBoundingBoxes(), every]
         then = [t.Resize(13), t.ConvertBoundingBoxFormat("xywh"), t.SanitizeBoundingBoxes(3)]
-        last = [t.SetClampingMode(None), t.CenterCrop(9), t.ClampBoundingBoxes("hard")]
+        last = [t.CenterCrop(9), t.ClampBoundingBoxes()]
+        if TORCHVISION >= "0.23":
+            first.insert(1, t.ClampKeyPoints())
+            last = [t.SetClampingMode(None), t.CenterCrop(9), t.ClampBoundingBoxes("hard")]
         return t.Compose([*first, *then, *last])
 
     samples = samples_on(backend, 0, format=format, dtype=dtype)
@@ -105,7 +111,8 @@ def test_sanitising_takes_boxes_of_any_kind_in_one_batch():
     turned = [[20.0, 20, 9, 5, 30], [20, 20, 0.5, 5, 10], [85, 3, 20, 20, 45]]
     rows = [*ROWS, [1, 1, 1, 9], [80, 50, 91, 55]]
     kinds = [boxes_of(rows), boxes_of(rows, format="XYWH", dtype=torch.int32), boxes_of([])]
-    kinds.append(tv_tensors.BoundingBoxes(turned, format="XYWHR", canvas_size=(60, 90)))
+    if TORCHVISION >= "0.23":
+        kinds.append(tv_tensors.BoundingBoxes(turned, format="XYWHR", canvas_size=(60, 90)))
     samples = [(torch.zeros(3, 60, 90), {"b": b, "labels": torch.arange(len(b))}) for b in kinds]
     ours, theirs = both("SanitizeBoundingBoxes")
     assert_same_targets(ours(samples), [*map(theirs, samples)])
@@ -164,7 +171,7 @@ def test_iou_crops_have_torchvisions_distribution(arguments):
     boxes = boxes_of(ROWS, format="CXCYWH")
     crop, zero = edits_of(ours, boxes=[boxes] * 600, count=600)
     torch.manual_seed(0)
-    draws = [theirs.make_params([boxes]) for _ in range(300)]
+    draws = [getattr(theirs, MAKE_PARAMS)([boxes]) for _ in range(300)]
     want = [[d["top"], d["left"], d["height"], d["width"]] for d in draws if d]
     assert_alike(np.hstack([crop.start, crop.size])[crop.active], want)
     assert_same_shares(
@@ -190,6 +197,7 @@ def ssd(t):
 
 
 @pytest.mark.parametrize("form", ["pillow", "uint8"])
+@pytest.mark.usefixtures("resizes_bytes")
 def test_ssds_steps_equal_torchvisions_for_the_same_windows(backend, monkeypatch, form):
     traces, draw = [], catalogue.draw
     monkeypatch.setattr(catalogue, "draw", lambda *a: (traces.append(a[1]), draw(*a)))
@@ -202,7 +210,8 @@ def test_ssds_steps_equal_torchvisions_for_the_same_windows(backend, monkeypatch
     zoom, flip, iou, *rest = ssd(v2)
     for at, (image, target) in enumerate(samples):
         padding = [*pad.before[at, ::-1].tolist(), *pad.after[at, ::-1].tolist()]
-        zoom.p, zoom.make_params = int(pad.active[at]), lambda _, p=padding: {"padding": p}
+        zoom.p = int(pad.active[at])
+        setattr(zoom, MAKE_PARAMS, lambda _, p=padding: {"padding": p})
         image, target = flip(*zoom(image, target))
         (top, left), (height, width) = crop.start[at].tolist(), crop.size[at].tolist()
         x, y = ((target["boxes"][:, :2] + target["boxes"][:, 2:]) / 2).T
@@ -210,7 +219,7 @@ def test_ssds_steps_equal_torchvisions_for_the_same_windows(backend, monkeypatch
         assert within.any() or not crop.active[at]
         window = {"top": top, "left": left, "height": height, "width": width}
         drawn = window | {"is_within_crop_area": within} if crop.active[at] else {}
-        iou.make_params = lambda _, drawn=drawn: drawn
+        setattr(iou, MAKE_PARAMS, lambda _, drawn=drawn: drawn)
         image, target = iou(image, target)
         image, target = v2.Compose(rest)(
             tree_map_only(torch.Tensor, torch.Tensor.cpu, image), target

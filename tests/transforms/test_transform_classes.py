@@ -17,6 +17,7 @@ from torchvision.transforms import v2
 import torchdali
 from torchdali import DataLoader, fn, transforms
 from torchdali._torch.transforms import catalogue, patches
+from torchdali._torch.versions import TORCHVISION
 
 
 def stack_on(device, count=3):
@@ -105,6 +106,7 @@ def test_functions_and_conversions_get_one_image_at_a_time(device):
     assert levels_apart(transforms.ToPILImage()(stack), in_form(stack.cpu(), "pillow")).max() == 0
 
 
+@pytest.mark.skipif(TORCHVISION < "0.24", reason="torchvision 0.24 added SanitizeKeyPoints")
 def test_key_points_are_sanitised_for_each_sample():
     def sample(x):
         points = tv_tensors.KeyPoints([[[1.0, 1]], [[x, 2]]], canvas_size=(9, 9))
@@ -125,6 +127,8 @@ def test_rgb_takes_images_of_any_mode():
 @pytest.mark.parametrize("form", ["uint8", "float"])
 @pytest.mark.parametrize("arguments", [(0.1, 0.3, True), (-0.2, 0.5, False)])
 def test_noise_has_torchvisions_distribution(backend, form, arguments):
+    if form == "uint8" and TORCHVISION < "0.24":
+        pytest.skip("torchvision before 0.24 adds no noise to bytes")
     (image,) = in_form([torch.full((3, 64, 64), 200, dtype=torch.uint8)], form)
     ours, theirs = both("GaussianNoise", *arguments)
     torch.manual_seed(0)
@@ -163,7 +167,8 @@ def settled(t, order):
         t.RandomChannelPermutation(),
         t.RandomPhotometricDistort(p=0),
     ]
-    return t.Compose([*sizes, flips, *colours, t.ToImage(), t.GaussianNoise(0.1, 0)])
+    noise = [t.GaussianNoise(0.1, 0)] * (TORCHVISION >= "0.24")
+    return t.Compose([*sizes, flips, *colours, t.ToImage(), *noise])
 
 
 @pytest.mark.parametrize("libraries", [(transforms, transforms), (v2, v2), (v2, v1)])

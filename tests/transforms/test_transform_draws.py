@@ -22,12 +22,13 @@ from torchvision.transforms.v2 import _auto_augment
 from torchdali import transforms
 from torchdali._image.effects.effects import Kind
 from torchdali._torch.transforms import colour, mixing, warps
+from torchdali._torch.versions import MAKE_PARAMS
 
 
 def their_draws(transform, size=(60, 90)):
     torch.manual_seed(0)
     image = torch.zeros(3, *size)
-    return [transform.make_params([image]) for _ in range(COUNT)]
+    return [getattr(transform, MAKE_PARAMS)([image]) for _ in range(COUNT)]
 
 
 @pytest.mark.parametrize("size", [(60, 90), (100, 12), (5, 5)])
@@ -92,7 +93,7 @@ def test_sizes_are_cut_down_to_the_same_pixel(name, arguments):
     ours, theirs = both(name, *arguments)
     sizes = np.random.default_rng(0).integers(10, 700, (300, 2))
     for size, got in zip(sizes, traced(ours, sizes, len(sizes)).size, strict=True):
-        drawn = theirs.make_params([torch.empty(0, *size)])
+        drawn = getattr(theirs, MAKE_PARAMS)([torch.empty(0, *size)])
         want = drawn.get("size") or size + np.reshape(drawn["padding"], (2, 2)).sum(0)[::-1]
         assert [*got] == [*want]
 

@@ -10,12 +10,13 @@ import pytest
 import torch
 from support.datasets import MEAN, STD, assert_same_batches, evaluation, to_float
 from support.pipelines import build, paths
-from support.transforms import both, in_form, levels_apart, tensors
+from support.transforms import both, in_form, key_points, levels_apart, tensors
 from torchvision import datasets, tv_tensors
 from torchvision.transforms import v2
 
 import torchdali
 from torchdali import fn, transforms
+from torchdali._torch.versions import TRANSFORM
 
 CLASSES = [name for name in transforms.__all__ if hasattr(getattr(v2, name, None), "forward")]
 
@@ -89,7 +90,7 @@ def test_arrays_become_tensors():
 def annotated(image):
     size = tuple(image.shape[-2:])
     boxes = tv_tensors.BoundingBoxes([[2.0, 3, 15, 18]], format="XYXY", canvas_size=size)
-    points = tv_tensors.KeyPoints([[5.0, 7]], canvas_size=size)
+    points = key_points([[5.0, 7]], canvas_size=size)
     return {"boxes": boxes, "points": points, "mask": tv_tensors.Mask(image[0] // 64), "id": 7}
 
 
@@ -212,7 +213,9 @@ def test_a_subclass_keeps_its_own_behaviour():
 
     class Brighter(Named):
         def transform(self, inpt, params):
-            return super().transform(inpt, params) + 1
+            return getattr(super(), TRANSFORM)(inpt, params) + 1
+
+        _transform = transform
 
     class Twice(Named):
         def forward(self, images):

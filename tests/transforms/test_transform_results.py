@@ -111,6 +111,7 @@ def test_resizing_equals_pillows_bit_for_bit(backend, interpolation):
 
 @pytest.mark.parametrize("antialias", [True, False])
 @pytest.mark.parametrize("interpolation", [BILINEAR, BICUBIC])
+@pytest.mark.usefixtures("resizes_bytes")
 def test_resizing_bytes_equals_torchs_bit_for_bit(backend, interpolation, antialias):
     rng = np.random.default_rng(0)
     sizes = rng.integers(2, 12, (30, 2)) * rng.integers(1, 12, (30, 2))

@@ -163,7 +163,8 @@ def test_litter_is_neither_a_sample_nor_a_class(dali, tmp_path, filters):
 @pytest.mark.parametrize("names", [["A/1.jpg", "B/2.jpg"], ["1.jpg"]])
 def test_litter_that_changes_no_label_gives_no_warning(tmp_path, names):
     make(tmp_path, *names, "__MACOSX/1.jpg", "._1.jpg")
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
         assert samples(file_root=tmp_path) == [(name, label) for label, name in enumerate(names)]
 
 

@@ -12,6 +12,7 @@ from torchdali._image.view import ImageView
 from torchdali._kernels import cuda
 from torchdali._runtime.batch import Batch
 from torchdali._torch.transforms import coordinates
+from torchdali._torch.transforms.coordinates import MapKind
 from torchdali._torch.transforms.spec import is_annotation, planes_of
 from torchdali._torch.transforms.trace import Edit
 from torchdali._torch.versions import TORCHVISION
@@ -50,8 +51,6 @@ def _kind(value: Any) -> Any:
         suits = data.dtype == torch.uint8 and data.ndim > 1 and cuda.is_available(data.device)
     else:  # Rotated boxes have more numbers.
         suits = data.dtype in _COORDINATE_TYPES and data.shape[1:][-1:] == (4 if boxes else 2,)
-        # Older versions clamp key points, and cut integers down at other moments.
-        suits &= TORCHVISION >= "0.24" or (boxes is not None and data.is_floating_point())
     if not (suits and data.numel() and (data.is_cpu or data.is_cuda)) or data.requires_grad:
         return None
     return type(value), data.dtype, data.device, boxes
@@ -100,6 +99,10 @@ def _move_table(edit: Edit, table: coordinates.Table) -> bool:
     active, rows = np.flatnonzero(edit.active), table.rows
     along = edit.take(active).coordinate_map()
     if along is None or (table.canvas != edit.extent).any():
+        return False
+    # Older versions clamp key points, and cut the integers of warped boxes down sooner.
+    is_cut = along.kind in (MapKind.AFFINE, MapKind.PROJECTIVE) and not rows.is_floating_point()
+    if (table.boxes is None or is_cut) and TORCHVISION < "0.24":
         return False
     chosen = torch.from_numpy(np.flatnonzero(edit.active.repeat(table.counts))).to(rows.device)
     rows[chosen] = coordinates.moved(rows[chosen], table.counts[active], along, table.boxes)

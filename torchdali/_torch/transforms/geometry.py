@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-import PIL
 import torch
 from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional
 from typing_extensions import Self
 
+from torchdali._image.decode.pillow.plugins import PILLOW_VERSION
 from torchdali._image.sampler.sampling import has_kernels
 from torchdali._image.sampler.sampling_plan import Resampling, TableFilter
 from torchdali._image.view import ImageView
@@ -44,7 +44,6 @@ _TENSOR_FILTERS = {
     "bicubic": (TableFilter.NARROW_CUBIC, TableFilter.CATMULL_ROM),
     "lanczos": (None, TableFilter.LANCZOS),
 }
-_PILLOW_VERSION = tuple(map(int, PIL.__version__.split(".")[:2]))
 _ATTEMPTS = 10
 
 
@@ -143,9 +142,9 @@ class Flip(_Move):
 def pillow_filters_y_first(extent: np.ndarray, size: np.ndarray) -> np.ndarray | bool:
     """It rounds between the axes, so their order shows in the results."""
     rows_lost, columns_lost = (extent - size).T
-    if _PILLOW_VERSION >= (13, 0):
+    if PILLOW_VERSION >= (13, 0):
         return (rows_lost > 0) & (rows_lost > 2 * columns_lost)
-    return _PILLOW_VERSION >= (12, 2) and (rows_lost > 0) & (extent[:, 0] > 100 * extent[:, 1])
+    return PILLOW_VERSION >= (12, 2) and (rows_lost > 0) & (extent[:, 0] > 100 * extent[:, 1])
 
 
 @dataclass

@@ -140,7 +140,8 @@ def _read_avif(file: np.ndarray, request: Request) -> Levels:
 def _read_heic(file: np.ndarray, request: Request) -> Levels:
     image = _library().open_heif(file.tobytes(), not request.deep, hdr_to_16bit=False)
     width, height = image.size
-    if (stored := np.asarray(image)).shape[:2] != (height, width):
+    # It is copied, because pillow-heif 1.0 frees the pixels under an array that outlives `image`.
+    if (stored := np.array(np.asarray(image))).shape[:2] != (height, width):
         raise ValueError("its pixels are not of the size that its header states")
     pixels = request.window(orientation.as_stored(stored, _orientation(file)))
     peak = 2 ** image.info["bit_depth"] - 1 if pixels.itemsize > 1 else 255

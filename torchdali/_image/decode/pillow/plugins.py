@@ -38,6 +38,7 @@ GRAY_FORMULAS: dict[str | None, GrayFormula] = {
     **dict.fromkeys(["BMP", "PPM"], ((4899, 9617, 1868), 1 << 13, 14)),
     **dict.fromkeys(["WEBP", "JPEG2000"], ((9798, 19235, 3735), 1 << 14, 15)),
 }
+PILLOW_VERSION = tuple(map(int, Image.__version__.split(".")[:2]))
 _SIZE_TAGS = ExifTags.Base.ImageWidth, ExifTags.Base.ImageLength
 
 
@@ -151,6 +152,10 @@ def _loaded(image: ImageFile.ImageFile) -> Image.Image:
 
 def _decode_tile(image: Any, codec: str, extents: Any, offset: int, arguments: Any) -> None:
     getattr(image, "load_seek", image.fp.seek)(offset)
+    if codec == "dds_rgb":  # Pillow 11 takes missing pixels for black.
+        size = arguments[0] // 8 * image.width * image.height
+        if image.fp.tell() + size > len(image.fp.getvalue()):
+            raise ValueError("the file is truncated")
     decoder = Image._getdecoder(image.mode, codec, arguments, image.decoderconfig)
     try:
         decoder.setimage(image.im, extents)

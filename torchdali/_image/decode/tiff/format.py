@@ -33,7 +33,9 @@ _STREAMS: dict[int, Callable[[], Any]] = {
     _LZMA: lzma.LZMADecompressor,
 }
 _IN_TIFFFILE = {_NONE, _PACKBITS, *_STREAMS}
-_IN_PILLOW = {2, 3, 4, _LZW, _OLD_JPEG, _JPEG, 32771, 32809, 50000, *_IN_TIFFFILE}
+_IN_PILLOW = {2, 3, 4, _LZW, _OLD_JPEG, _JPEG, 32771, 32809, *_IN_TIFFFILE}
+if plugins.PILLOW_VERSION >= (12, 0):  # Earlier wheels were built without Zstandard.
+    _IN_PILLOW.add(50000)
 # Each strip or tile of these is a file, with a size of its own: JPEG, JPEG 2000, PNG and WebP.
 _WHOLE_FILES = {_JPEG, 33007, 34892, 33003, 33004, 33005, 34712, 34933, 34927, 50001}
 
