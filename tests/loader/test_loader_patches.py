@@ -160,7 +160,7 @@ def test_patches_reach_the_loaders_transform_eager_calls_and_pipelines(monkeypat
     assert torch.equal(transforms.CenterCrop(2)(stack), stack + 1)
     loader = DataLoader(list(stack), 2, transform=v2.CenterCrop(2), device="cpu")
     assert torch.equal(next(iter(loader)), stack + 1)
-    with pytest.raises(TypeError, match=r"CenterCrop\.transform has been replaced"):
+    with pytest.raises(TypeError, match=rf"CenterCrop\.{TRANSFORM} has been replaced"):
         transforms.CenterCrop(2)(fn.external_source())
 
 

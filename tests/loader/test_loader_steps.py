@@ -258,6 +258,8 @@ def test_torchs_warnings_are_kept():
     assert len(loader) == 1
     with pytest.warns(UserWarning, match="Length of IterableDataset"):
         list(loader)
+    if torch.__version__ < "2.9":  # `pin_memory_device` is not deprecated yet.
+        return
     loader = DataLoader(
         in_memory(datasets.MNIST, 1, v1.ToTensor()), pin_memory=True, pin_memory_device="cuda"
     )

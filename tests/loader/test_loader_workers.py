@@ -293,6 +293,7 @@ def test_a_pair_in_a_list_shares_its_draw(photo_folder, collate):
 
 @pytest.mark.filterwarnings("ignore:The transform `ToTensor")
 @pytest.mark.parametrize("steps", [lambda: [v2.ToTensor()], to_float, list])
+@pytest.mark.usefixtures("resizes_bytes")
 def test_an_unknown_step_may_come_before_the_resize(device, photo_folder, steps):
     transform = v2.Compose([v2.Lambda(lambda x: x), v2.Resize((8, 8)), *steps()])
     converted = v2.Compose([transform] if steps() else [v2.PILToTensor(), transform])
