@@ -31,6 +31,25 @@ test-tensorflow: .venv/dev,tensorflow.installed
 test-killed-job: .venv/dev.installed
 	$(BIN)/python -m pytest -q tests/loader/killed_job.py
 
+# The oldest Python and the lowest version of each dependency that pyproject.toml allows.
+LOWEST := .venv-lowest
+LOWEST_PYTHON ?= python$(shell sed -n 's/^requires-python = ">=\(.*\)"/\1/p' pyproject.toml)
+# These need a newer Python, have targets of their own, or are for work on torchdali itself.
+NOT_LOWEST := video jax clu tensorflow dev docs examples test
+EXTRAS = $(shell sed -n '/^\[project.optional/,/^$$/s/^\([a-z0-9]*\) = .*/\1/p' pyproject.toml)
+
+.PHONY: test-lowest
+test-lowest: $(LOWEST)/installed
+	$(LOWEST)/bin/python -m pytest -q $(or $(TESTS),-n auto --maxprocesses 4)
+
+$(LOWEST)/installed: $(INSTALL_INPUTS)
+	test -x $(LOWEST)/bin/python || $(LOWEST_PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/python -m pip install -q uv
+	$(LOWEST)/bin/python -m uv pip compile --resolution lowest-direct --no-annotate --no-header \
+		$(addprefix --extra=,$(filter-out $(NOT_LOWEST),$(EXTRAS))) pyproject.toml > $(LOWEST)/pins.txt
+	$(LOWEST)/bin/python -m uv pip install -q -r $(LOWEST)/pins.txt -e ".[test]"
+	touch $@
+
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -64,7 +64,7 @@ setup(
     ],
     options={
         # The helper is plain C, loaded with ctypes, so one wheel serves every Python.
-        "bdist_wheel": {"py_limited_api": "cp311"},
+        "bdist_wheel": {"py_limited_api": "cp310"},
         # An earlier build with newer files may still be of other sources.
         "build_ext": {"force": True},
     },

@@ -60,7 +60,7 @@ def _has_compiler(device: torch.device) -> bool:
     except (ImportError, OSError, RuntimeError) as error:
         warnings.warn(
             f"NVRTC is not usable ({error}), so torchdali runs much slower torch code on the GPU "
-            "and decodes images on the host. NVRTC and cuda-bindings come with torch's CUDA wheels "
+            "and decodes images on the host. NVRTC comes with torch's CUDA 12 and 13 wheels "
             "for Linux.",
             stacklevel=1,
         )
