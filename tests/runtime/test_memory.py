@@ -59,9 +59,10 @@ def levels():
     """Once the threads are idle."""
     assert soon(lambda: not any("torchdali" in thread.name for thread in threading.enumerate()))
     process, on_gpu = psutil.Process(), torch.cuda.is_initialized()
+    pinned = getattr(torch.cuda, "host_memory_stats", dict)()  # Older torch does not count it.
     return {
         "host": host_bytes(),
-        "pinned": torch.cuda.host_memory_stats().get("allocated_bytes.current", 0) * on_gpu,
+        "pinned": pinned.get("allocated_bytes.current", 0) * on_gpu,
         "gpu": torch.cuda.memory_reserved() * on_gpu + scratch_pool.reserved_bytes(),
         "threads": process.num_threads(),
         "descriptors": process.num_fds(),
