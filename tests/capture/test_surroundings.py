@@ -80,7 +80,7 @@ def test_programs_give_torchs_batches(photo_folder, name):
 @pytest.mark.filterwarnings("ignore:Dynamo detected")
 def test_compiled_transforms(photo_folder):
     normalize, convert = (torch.compile(step, backend="eager") for step in (NORMALIZE, CONVERT))
-    if torch.__version__ < "2.6":  # It cannot compile the making of a `tv_tensors.Image`.
+    if torch.__version__ < "2.8":  # It cannot compile the making of a `tv_tensors.Image`.
         convert = torch.compile(v1.ToTensor(), backend="eager")
     both(Photos(photo_folder, lambda image: (normalize(F.to_tensor(image)), convert(image.copy()))))
 
