@@ -104,6 +104,21 @@ class Reader(Source):
         sticks = self.stick_to_shard or self.shuffle_after_epoch
         return Layout(size, batch_size, self.num_shards, sticks, self.pad_last_batch, handover)
 
+    def order_settings(self, setup: Setup) -> dict[str, Any]:
+        """The fields that every kind of order has."""
+        reshard_seed = (self.shuffle_after_epoch_seed or 0) % 2**64
+        return {
+            "batch_size": setup.batch_size,
+            "shard_id": self.shard_id,
+            "num_shards": self.num_shards,
+            "stick_to_shard": self.stick_to_shard or self.shuffle_after_epoch,
+            "pad_last_batch": self.pad_last_batch,
+            "shuffle": self.random_shuffle,
+            "seed": setup.seed,
+            "reshard_seed": reshard_seed if self.shuffle_after_epoch else None,
+            "handover": setup.handover,
+        }
+
     def wants_gpu(self) -> bool:
         return self.cache == "gpu"
 
@@ -153,19 +168,7 @@ class IndexedFeed(ReaderFeed):
         self.classes, self.size = dataset.classes, len(dataset.names)
         self._has_secrets = _may_name_secrets(reader, dataset.names)
         self._epoch_samples = max(len(dataset.names) // reader.num_shards, 1)
-        reshard_seed = (reader.shuffle_after_epoch_seed or 0) % 2**64
-        self.order = RecordOrder(
-            size=len(dataset.names),
-            batch_size=setup.batch_size,
-            shard_id=reader.shard_id,
-            num_shards=reader.num_shards,
-            stick_to_shard=reader.stick_to_shard or reader.shuffle_after_epoch,
-            pad_last_batch=reader.pad_last_batch,
-            shuffle=reader.random_shuffle,
-            seed=setup.seed,
-            reshard_seed=reshard_seed if reader.shuffle_after_epoch else None,
-            handover=setup.handover,
-        )
+        self.order = RecordOrder(len(dataset.names), **reader.order_settings(setup))
         self._workspace = workspace = setup.workspace
         self._fingerprint: dict[str, Any] = {}
         self._record_cache: RecordCache | None = None

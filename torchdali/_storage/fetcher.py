@@ -27,6 +27,7 @@ class Fetcher:
 
     def __init__(self, workspace: Workspace, cache: RangeCache | None) -> None:
         self._counts, self._cache = workspace.paths, cache
+        self.has_cache = cache is not None
         self._versions: dict[str, Version] = {}
         self._pool = Threads(remote.REQUESTS_AT_ONCE, "request")
 

@@ -445,8 +445,8 @@ def parquet(
         nulls: "empty" gives an empty tensor for null bytes, strings and lists. Otherwise a row with
             a null is a bad sample.
         shard_by: "files" deals out whole files, so that their samples need not be counted.
-        shuffle_blocks: how many row groups are mixed at a time. By default as many as fit in 2 GiB,
-            from 2 to 64.
+        shuffle_blocks: how many blocks are mixed at a time. A block is a row group, or several
+            small ones. By default as many as fit in 2 GiB, from 2 to 64.
         disk_cache: a folder that keeps what was downloaded. The ranks of a node may share it.
         disk_cache_bytes: its limit; by default half of the free space.
     """

@@ -59,7 +59,7 @@ def test_failing_requests_lose_no_sample_and_change_no_order(web, tmp_path, monk
     )
     given = take(remote, 34)
     assert sorted(given) == [*range(34)] and given == take(local, 34)
-    assert failed and paths_taken(remote)["read.ranges"] > 4
+    assert failed and paths_taken(remote)["read.ranges"] >= 4
 
 
 def test_parquet_columns_that_are_not_wanted_are_not_downloaded(web):
@@ -67,6 +67,20 @@ def test_parquet_columns_that_are_not_wanted_are_not_downloaded(web):
     web.files = {"0.parquet": parquet_file(pa.table(columns))}
     assert take(numbered("parquet", web.url, web.files, 1), 1) == [0]
     assert web.sent < 1 << 20
+
+
+@pytest.mark.parametrize(("cell_bytes", "requests"), [(1000, 1), (40_000, 2)])
+def test_small_row_groups_take_few_requests(web, cell_bytes, requests):
+    table = pa.table({"bin": [os.urandom(cell_bytes) for _ in range(60)], "id": range(60)})
+    data = parquet_file(table, row_group_size=3, write_statistics=False)
+    web.files = {f"{n}.parquet": data for n in range(9)}
+    pipe = numbered("parquet", web.url, web.files, 60, cache="host")
+    for _ in web.files:
+        images, numbers = pipe.run()
+        assert numbers.as_array().tolist() == [*range(60)]
+        assert images.as_array().tobytes() == b"".join(table["bin"].to_pylist())
+    # The first three files show how large they are.
+    assert web.downloads() <= 9 * requests + 3
 
 
 @pytest.mark.parametrize("kind", ["parquet", "mds", "tar"])

@@ -201,6 +201,17 @@ def test_a_block_that_grows_past_the_limit_is_refused(tmp_path, kind):
         read(tmp_path, kind, table, "c", settings={"max_sample_bytes": 100_000}).run()
 
 
+def test_a_damaged_row_group_costs_only_its_own_rows(tmp_path):
+    table = pa.table({"c": [f"row {n}" for n in range(8)], "id": range(8)})
+    plain = {"compression": "none", "write_statistics": False, "write_page_checksum": True}
+    data = parquet_file(table, row_group_size=2, **plain)
+    (path := tmp_path / "table").write_bytes(data.replace(b"row 4", b"rot 4"))
+    pipe = reader_of("parquet", path, ["c", "id"], 8, {"on_error": "skip"})
+    assert {*pipe.run()[1].as_array().tolist()} == {0, 1, 2, 3, 6, 7}
+    assert [name[-5:] for name, _ in pipe.skipped] == ["row 4", "row 5"]
+    assert all("row group 2 of" in reason for _, reason in pipe.skipped)
+
+
 def test_a_false_count_of_rows_is_refused_before_they_are_shuffled(tmp_path):
     data = arrow_file(pa.table({"c": np.zeros(777, np.int8)}))
     (path := tmp_path / "table").write_bytes(data.replace(b"\x09\x03\0\0", b"\x09\x03\0\x70"))

@@ -1,16 +1,15 @@
 """Turns Arrow's columns into outputs, without copying their values."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchdali._data.stream.blocks import Block, Cells, Damaged, row_names
+from torchdali._data.stream.blocks import Cells, Damaged
 from torchdali._graph.arguments import suggestion
 from torchdali._runtime.batch import owners_of, starts_of
 from torchdali._runtime.extras import import_extra
-from torchdali._runtime.limits import too_many_bytes
 
 
 def arrow(module: str = "") -> Any:
@@ -229,20 +228,6 @@ def _cells(array: Any, column: Column, allows_nulls: bool) -> Cells:
     return cells
 
 
-def block_of(
-    batches: Iterable[Any],
-    columns: Sequence[Column],
-    allows_nulls: bool,
-    place: tuple[str, int, int],
-    limit: int,
-) -> Block:
-    """``place``: the file, the block's first row in it, and how many rows it should have."""
-    path, _, count = place
-    parts, nbytes = [], 0
-    for batch in filter(len, batches):
-        if (nbytes := nbytes + batch.nbytes) > limit:
-            raise Damaged(too_many_bytes(f"a block of {path}", nbytes, limit))
-        parts.append([_cells(batch.column(c.route[0]), c, allows_nulls) for c in columns])
-    if (found := sum(len(part[0].shapes) for part in parts)) != count:
-        raise Damaged(f"{path} is damaged: a block has {found} rows in place of {count}")
-    return Block([*map(Cells.joined, zip(*parts, strict=True))], [row_names(*place)], nbytes)
+def cells_of(batch: Any, columns: Sequence[Column], allows_nulls: bool, path: str) -> list[Cells]:
+    with reading(path):
+        return [_cells(batch.column(column.route[0]), column, allows_nulls) for column in columns]

@@ -1,16 +1,15 @@
-"""The reader of Arrow files, as Hugging Face's datasets saves them. A block is a record batch."""
+"""The reader of Arrow files, as Hugging Face's datasets saves them."""
 
+import functools
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from torchdali._data.arrow.columns import arrow, choose_columns, reading
 from torchdali._data.arrow.messages import DICTIONARY, RECORD_BATCH, Message, messages
-from torchdali._data.arrow.tables import Head, TableReader, Tables
+from torchdali._data.arrow.tables import Head, Open, TableReader, Tables
 from torchdali._data.containers.reader import as_paths
 from torchdali._data.stream.blocks import Damaged
 from torchdali._data.stream.paths import expand, file_in, files_under
@@ -28,7 +27,7 @@ class _ArrowFiles(Tables):
     files_at_once = 32
 
     def read_head(self, path: str) -> Head:
-        read = partial(self.fetcher.peek, path)
+        read = functools.partial(self.fetcher.peek, path)
         first, *rest = messages(path, self.fetcher.size(path), read)
         preface = read(first.start, first.end)
         with reading(f"the schema of {path}"):
@@ -40,30 +39,40 @@ class _ArrowFiles(Tables):
         columns = choose_columns(self.wanted, schema, path)
         return Head(columns, counts, sizes, (schema, preface, dictionaries, batches))
 
-    def _read(self, path: str, message: Message) -> Bytes:
-        data = self.fetcher.read(path, message.start, message.end)
+    def _require_small(self, path: str, message: Message, data: Bytes) -> None:
         starts = (at - message.start for at in message.buffers)
-        claim = sum(
-            max(int.from_bytes(data[at : at + 8], "little", signed=True), 0) for at in starts
-        )
-        if claim > (limit := self.limits.max_sample_bytes):
+        claims = (int.from_bytes(data[at : at + 8], "little", signed=True) for at in starts)
+        if (claim := sum(max(own, 0) for own in claims)) > (limit := self.limits.max_sample_bytes):
             raise Damaged(too_many_bytes(f"a record batch of {path}", claim, limit))
-        return data
 
-    @contextmanager
-    def read_block(self, path: str, head: Head, block: int) -> Iterator[Any]:
+    def open_block(self, path: str, head: Head, parts: range) -> Open:
         pa, ipc = arrow(), arrow("ipc")
         schema, preface, dictionaries, batches = head.details
-        needed = [message for message in dictionaries if message.start < batches[block].start]
-        parts = [self._read(path, message) for message in (*needed, batches[block])]
-        with reading(f"record batch {block} of {path}"):
-            if needed:
-                batch = ipc.open_stream(b"".join([preface, *parts])).read_next_batch()
+        start, end = batches[parts[0]].start, batches[parts[-1]].end
+        held = memoryview(self.fetcher.read(path, start, end))
+
+        @functools.cache
+        def read(message: Message) -> Bytes:
+            if message.start < start:
+                data = self.fetcher.read(path, message.start, message.end)
             else:
-                batch = ipc.read_record_batch(pa.py_buffer(parts[0]), schema)
-            batch = batch.select([*dict.fromkeys(column.route[0] for column in head.columns)])
-            batch.validate(full=True)  # Its offsets come straight from the file.
-            yield [batch]
+                data = held[message.start - start : message.end - start]
+            self._require_small(path, message, data)
+            return data
+
+        def open_part(part: int) -> Iterator[Any]:
+            needed = [read(other) for other in dictionaries if other.start < batches[part].start]
+            data = read(batches[part])
+            with reading(f"record batch {part} of {path}"):
+                if needed:
+                    batch = ipc.open_stream(b"".join([preface, *needed, data])).read_next_batch()
+                else:
+                    batch = ipc.read_record_batch(pa.py_buffer(data), schema)
+                batch = batch.select([*dict.fromkeys(column.route[0] for column in head.columns)])
+                batch.validate(full=True)  # Its offsets come straight from the file.
+            yield batch
+
+        return open_part
 
 
 def _in_folder(folder: str) -> list[str]:

@@ -1,25 +1,27 @@
-"""The reader of Parquet files. A block is a row group."""
+"""The reader of Parquet files."""
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from torchdali._data.arrow.columns import arrow, choose_columns, reading
-from torchdali._data.arrow.tables import Head, TableReader, Tables
+from torchdali._data.arrow.tables import Head, Open, TableReader, Tables
 from torchdali._data.containers.reader import as_paths
 from torchdali._data.stream.blocks import Damaged
 from torchdali._data.stream.paths import expand, files_under
 from torchdali._data.stream.shards import Shards
 from torchdali._graph.source import Setup
+from torchdali._storage import storage
 from torchdali._storage.fetcher import Fetcher
 
 _MAGIC, _TRAILER_BYTES = b"PAR1", 8
 _EXTENSIONS = ".parquet", ".parq", ".pq"
 # Small columns, such as labels, come along with the one before them.
 _READ_AHEAD_BYTES = 32 << 10
+# Such a file is read whole with its footer, which saves a request.
+_SMALL_FILE_BYTES = 1 << 20
 # Values from a dictionary may grow without limit, so the rows are decoded in runs.
 _LEAST_ROWS_AT_ONCE = 1024
 
@@ -27,14 +29,20 @@ _LEAST_ROWS_AT_ONCE = 1024
 class _File(io.RawIOBase):
     """pyarrow asks for each column of a row group in one read, and takes it without a copy.
 
+    Args:
+        held: the whole file, if it is at hand.
+        expected: about how many bytes a row group takes in the file, and how many all that will be
+            read do. If a column is most of its row group, the rest of them is read with it.
+
     Attributes:
         failure: of the storage. It must not pass for damage.
     """
 
-    def __init__(self, fetcher: Fetcher, path: str) -> None:
+    def __init__(self, fetcher: Fetcher, path: str, held: bytes, expected: tuple[int, int]) -> None:
         self._fetcher, self._path, self._size = fetcher, path, fetcher.size(path)
         self._position = self._start = 0
-        self._held = memoryview(b"")
+        self._held, self._expected = memoryview(held), expected
+        self._expected_end: int | None = None
         self.failure: Exception | None = None
 
     def readable(self) -> bool:
@@ -50,16 +58,21 @@ class _File(io.RawIOBase):
     def read_buffer(self, count: int) -> memoryview:
         start, end = self._position, min(self._position + count, self._size)
         if not self._start <= start <= end <= self._start + len(self._held):
-            try:
-                data = self._fetcher.read(
-                    self._path, start, min(end + _READ_AHEAD_BYTES, self._size)
-                )
-            except Exception as error:
-                self.failure = error
-                raise
-            self._start, self._held = start, memoryview(data)
+            self._fetch(start, end)
         self._position = end
         return self._held[start - self._start : end - self._start]
+
+    def _fetch(self, start: int, end: int) -> None:
+        each, together = self._expected
+        self._expected_end = self._expected_end or start + together
+        if each <= 2 * (end - start + _READ_AHEAD_BYTES):
+            end = max(end, self._expected_end)
+        try:
+            data = self._fetcher.read(self._path, start, min(end + _READ_AHEAD_BYTES, self._size))
+        except Exception as error:
+            self.failure = error
+            raise
+        self._start, self._held = start, memoryview(data)
 
     def read(self, count: int = -1) -> bytes:
         return bytes(self.read_buffer(self._size if count < 0 else count))
@@ -70,7 +83,8 @@ class _ParquetFiles(Tables):
     # Footers are alike, so the last one tells how much to ask for.
     _tail_bytes = 16 << 10
 
-    def _footer(self, path: str) -> bytes:
+    def _footer(self, path: str) -> tuple[bytes, list[bytes]]:
+        """Also returns the whole file, if that has come with it."""
         tail = self.fetcher.edge(path, -self._tail_bytes)
         length, size = (
             int.from_bytes(tail[-8:-4], "little") + _TRAILER_BYTES,
@@ -85,10 +99,12 @@ class _ParquetFiles(Tables):
         if length > len(tail):
             self._tail_bytes = length * 5 // 4
             tail = self.fetcher.peek(path, size - length, size - len(tail)) + tail
-        return tail[-length:]
+        if size <= _SMALL_FILE_BYTES and storage.is_url(path) and not self.fetcher.has_cache:
+            self._tail_bytes = max(self._tail_bytes, size + size // 4)
+        return tail[-length:], [tail] * (len(tail) == size)
 
     def read_head(self, path: str) -> Head:
-        pa, parquet, footer = arrow(), arrow("parquet"), self._footer(path)
+        pa, parquet, (footer, whole) = arrow(), arrow("parquet"), self._footer(path)
         with reading(f"the footer of {path}"):
             file = parquet.ParquetFile(pa.BufferReader(_MAGIC + footer))
             metadata, schema = file.metadata, file.schema_arrow
@@ -98,21 +114,32 @@ class _ParquetFiles(Tables):
             sizes = np.array([group.total_byte_size for group in groups], np.int64)
         columns = choose_columns(self.wanted, schema, path)
         in_turn = sorted(columns, key=lambda column: schema.get_field_index(column.route[0]))
-        return Head(columns, counts, sizes, (metadata, [*dict.fromkeys(c.stored for c in in_turn)]))
+        names = [*dict.fromkeys(column.stored for column in in_turn)]
+        packing = (self.fetcher.size(path) - len(footer)) / max(sizes.sum(), 1)
+        return Head(columns, counts, sizes, (metadata, names, packing, whole))
 
-    @contextmanager
-    def read_block(self, path: str, head: Head, block: int) -> Iterator[Any]:
-        (metadata, names), source = head.details, _File(self.fetcher, path)
-        rows = max(self.limits.max_sample_bytes // int(head.sizes[block] + 1), _LEAST_ROWS_AT_ONCE)
-        try:
-            with reading(f"row group {block} of {path}"):
-                file = arrow("parquet").ParquetFile(
-                    source, metadata=metadata, pre_buffer=False, page_checksum_verification=True
-                )
-                rows = min(rows, int(head.counts[block]))
-                yield file.iter_batches(rows, [block], names, use_threads=False)
-        except Damaged as damage:
-            raise source.failure or damage from None
+    def open_block(self, path: str, head: Head, parts: range) -> Open:
+        metadata, names, packing, whole = head.details
+        stored = head.sizes[parts.start : parts.stop] * packing
+        # It serves only once, so that a later epoch notices if the file has changed.
+        held, whole[:] = b"".join(whole), []
+        source = _File(self.fetcher, path, held, (int(stored.mean()), int(stored.sum())))
+
+        def open_part(part: int) -> Iterator[Any]:
+            rows = max(
+                self.limits.max_sample_bytes // int(head.sizes[part] + 1), _LEAST_ROWS_AT_ONCE
+            )
+            try:
+                with reading(f"row group {part} of {path}"):
+                    file = arrow("parquet").ParquetFile(
+                        source, metadata=metadata, pre_buffer=False, page_checksum_verification=True
+                    )
+                    rows = min(rows, int(head.counts[part]))
+                    yield from file.iter_batches(rows, [part], names, use_threads=False)
+            except Damaged as damage:
+                raise source.failure or damage from None
+
+        return open_part
 
 
 class Parquet(TableReader, path="readers.Parquet"):
@@ -128,8 +155,8 @@ class Parquet(TableReader, path="readers.Parquet"):
         nulls: "empty" gives an empty tensor for null bytes, strings and lists. Otherwise a row with
             a null is a bad sample.
         shard_by: "files" deals out whole files, so that their samples need not be counted.
-        shuffle_blocks: how many row groups are mixed at a time. By default as many as fit in 2 GiB,
-            from 2 to 64.
+        shuffle_blocks: how many blocks are mixed at a time. A block is a row group, or several
+            small ones. By default as many as fit in 2 GiB, from 2 to 64.
         disk_cache: a folder that keeps what was downloaded. The ranks of a node may share it.
         disk_cache_bytes: its limit; by default half of the free space.
     """

@@ -1,13 +1,15 @@
-"""What the readers of Parquet and Arrow files share."""
+"""What the readers of Parquet and Arrow files share. A *part* is a row group or a record batch."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 
-from torchdali._data.arrow.columns import Column, block_of
-from torchdali._data.stream.blocks import Block
+from torchdali._data.arrow.columns import Column, cells_of
+from torchdali._data.stream.blocks import Block, Cells, Damaged, row_names
 from torchdali._data.stream.reader import ColumnReader
 from torchdali._data.stream.shards import Recent, Shards
 from torchdali._graph.arguments import as_tuple
@@ -19,10 +21,17 @@ from torchdali._storage.fetcher import Fetcher
 _ROW_BYTES = 64
 # Only rows that are all alike take less than a bit each.
 _ROWS_WITHOUT_BYTES = 1 << 20
+# Small parts are joined into blocks, for a request costs as much as to receive a few megabytes.
+# The order of the samples depends on this.
+_BLOCK_BYTES = 8 << 20
+
+# Gives the record batches of a part.
+Open = Callable[[int], Iterator[Any]]
 
 
-class Head(NamedTuple):
-    """What a file says about its blocks.
+@dataclass
+class Head:
+    """What a file says about its parts.
 
     Attributes:
         counts, sizes: the rows of each, and about how many bytes it takes.
@@ -33,6 +42,24 @@ class Head(NamedTuple):
     counts: np.ndarray
     sizes: np.ndarray
     details: Any
+
+    @property
+    def memory(self) -> np.ndarray:
+        return self.sizes + self.counts * _ROW_BYTES
+
+    @cached_property
+    def edges(self) -> list[int]:
+        """The first part of each block, and then the number of parts."""
+        edges, room = [], -1
+        for part, size in enumerate(self.memory.tolist()):
+            if size > room:
+                edges.append(part)
+                room = _BLOCK_BYTES
+            room -= size
+        return [*edges, len(self.counts)]
+
+    def by_block(self, values: np.ndarray) -> np.ndarray:
+        return np.diff(np.append(0, values.cumsum())[self.edges])
 
 
 class TableReader(ColumnReader):
@@ -52,8 +79,7 @@ class Tables(Shards):
     def read_head(self, path: str) -> Head: ...
 
     @abstractmethod
-    def read_block(self, path: str, head: Head, block: int) -> Any:
-        """A context manager that gives its record batches."""
+    def open_block(self, path: str, head: Head, parts: range) -> Open: ...
 
     def _head(self, file: int) -> Head:
         return self._heads.get(file, self._checked_head)
@@ -61,22 +87,46 @@ class Tables(Shards):
     def _checked_head(self, file: int) -> Head:
         """Rows are shuffled before they are read, so a false count must be found here."""
         head, limit = self.read_head(path := self.paths[file]), self.limits.max_sample_bytes
-        for block, (count, size) in enumerate(np.column_stack(head[1:3]).tolist()):
+        for count, size in zip(head.counts.tolist(), head.sizes.tolist(), strict=True):
             if size < 0 or not 0 <= count <= _ROWS_WITHOUT_BYTES + 8 * size:
                 raise ValueError(f"{path} is damaged: it claims {count} rows in {size} bytes")
             if (claim := max(size, count * _ROW_BYTES)) > limit:
-                raise ValueError(too_many_bytes(f"block {block} of {path}", claim, limit))
+                raise ValueError(too_many_bytes(f"a block of {path}", claim, limit))
         return head
 
     def layouts(self, files: Sequence[int]) -> list[np.ndarray]:
-        return self.each(lambda file: self._head(file).counts, files)
+        return self.each(lambda file: (head := self._head(file)).by_block(head.counts), files)
 
     def block_bytes(self, file: int) -> int:
         head = self._head(file)
-        return int((head.sizes + head.counts * _ROW_BYTES).max(initial=0))
+        return int(head.by_block(head.memory).max(initial=0))
 
     def load(self, file: int, block: int) -> Block:
         path, head, limit = self.paths[file], self._head(file), self.limits.max_sample_bytes
-        place = path, int(head.counts[:block].sum()), int(head.counts[block])
-        with self.read_block(path, head, block) as batches:
-            return block_of(batches, head.columns, self._allows_nulls, place, limit)
+        parts = range(*head.edges[block : block + 2])
+        open_part, nbytes = self.open_block(path, head, parts), 0
+        # The cells of each record batch, or a damaged part's number of rows and its fault.
+        runs: list[list[Cells] | tuple[int, str]] = []
+        for part, count in ((part, int(head.counts[part])) for part in parts if head.counts[part]):
+            try:
+                own = []
+                for batch in filter(len, open_part(part)):
+                    if (nbytes := nbytes + batch.nbytes) > limit:
+                        raise Damaged(too_many_bytes(f"a block of {path}", nbytes, limit))
+                    own.append(cells_of(batch, head.columns, self._allows_nulls, path))
+                if (found := sum(len(cells[0].shapes) for cells in own)) != count:
+                    raise Damaged(f"{path} is damaged: a block has {found} of its {count} rows")
+                runs += own
+            except Damaged as damage:
+                runs.append((count, str(damage)))
+        columns = _joined(runs)
+        first = int(head.counts[: parts.start].sum())
+        return Block(columns, [row_names(path, first, len(columns[0].shapes))], nbytes)
+
+
+def _joined(runs: list[list[Cells] | tuple[int, str]]) -> list[Cells]:
+    """A damaged part costs only its own rows."""
+    if (sound := next((run for run in runs if isinstance(run, list)), None)) is None:
+        raise Damaged(str(runs[0][1]))
+    filled = (run if isinstance(run, list) else [c.lost(*run) for c in sound] for run in runs)
+    return [*map(Cells.joined, zip(*filled, strict=True))]

@@ -71,6 +71,12 @@ class Cells:
         shapes = np.concatenate([part.shapes for part in parts])
         return cls(parts[0].dtype, addresses, shapes, parts, parts[0].layout, faults)
 
+    def lost(self, count: int, reason: str) -> "Cells":
+        """So many bad samples of the same kind."""
+        shapes = np.zeros((count, self.shapes.shape[1]), np.int64)
+        faults = dict.fromkeys(range(count), reason)
+        return Cells(self.dtype, np.zeros(count, np.int64), shapes, None, self.layout, faults)
+
     def blame(self, is_bad: np.ndarray, reason: str) -> None:
         self.faults = dict.fromkeys(np.flatnonzero(is_bad).tolist(), reason) | self.faults
 

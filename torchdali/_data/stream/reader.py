@@ -73,22 +73,8 @@ class StreamReader(Reader):
         saved = None if setup.saved is None else _checked(setup.saved.get("stream"))
         block_bytes = shards.usual_block_bytes()
         buffer = self.shuffle_blocks or _fitting(_BUFFER_BYTES, block_bytes, 2)
-        reshard_seed = (self.shuffle_after_epoch_seed or 0) % 2**64
-        order = StreamOrder(
-            shards=shards,
-            census=Census(shards),
-            batch_size=setup.batch_size,
-            shard_id=self.shard_id,
-            num_shards=self.num_shards,
-            stick_to_shard=self.stick_to_shard or self.shuffle_after_epoch,
-            pad_last_batch=self.pad_last_batch,
-            shuffle=self.random_shuffle,
-            seed=setup.seed,
-            reshard_seed=reshard_seed if self.shuffle_after_epoch else None,
-            by_files=by_files,
-            buffer=saved["buffer"] if saved else buffer,
-            handover=setup.handover,
-        )
+        buffer, settings = saved["buffer"] if saved else buffer, self.order_settings(setup)
+        order = StreamOrder(shards, Census(shards), by_files=by_files, buffer=buffer, **settings)
         # How many bad samples are too many depends on the size of the data set.
         if setup.skips_bad_samples and shards.counts_quickly:
             order.census.total()
