@@ -6,6 +6,7 @@
 //
 // The includer defines read_value and write_value for an element type, and COUNT for histograms.
 #pragma once
+#include "pillow_fma.h"
 
 enum { Y, X };
 enum { LEVELS = 256, COLOURS = 3 };
@@ -145,6 +146,14 @@ DEVICE float sharpened(const EffectJob* job, int type, const float* plane, int y
   return bounded(fmaf(smooth - *at, (float)(1 - job->value), *at), full_scale(type));
 }
 
+// Where Pillow fuses, it rounds the second product of a row, and fuses the first with that.
+DEVICE int term_of(int step) {
+#ifdef PILLOW_FUSES
+  if (step < 2) return 1 - step;
+#endif
+  return step;
+}
+
 // The weights' first row is for the lowest pixels. The order of the sums decides some results.
 DEVICE float filtered(const EffectJob* job, const float* plane, int y, int x) {
   int radius = job->radius[X], width = job->size[X];
@@ -153,7 +162,10 @@ DEVICE float filtered(const EffectJob* job, const float* plane, int y, int x) {
   float sum = job->value;
   for (int j = radius; j >= -radius; j--) {
     float row = 0;
-    for (int i = -radius; i <= radius; i++) row += at[j * width + i] * *weight++;
+    for (int i = -radius; i <= radius; i++, weight++) {
+      int shift = term_of(i + radius) - (i + radius);
+      row = PILLOW_FMAF(at[j * width + i + shift], weight[shift], row);
+    }
     sum += row;
   }
   return bounded(sum, 255);

@@ -18,7 +18,7 @@ DEVICE float gray_of(const EffectJob* job, int type, const float* pixel) {
 // `plain` for a factor of 0, and `value` for a factor of 1.
 DEVICE float blended(const EffectJob* job, int type, float value, float plain) {
   float factor = job->value;
-  float blend = job->pillow ? plain + factor * (value - plain)
+  float blend = job->pillow ? PILLOW_FMAF(factor, value - plain, plain)
                             : fmaf(plain, (float)(1 - job->value), value * factor);
   return bounded(blend, full_scale(type));
 }
@@ -101,7 +101,7 @@ DEVICE void turn_hue_as_pillow(double turn, float* pixel) {
   float along = hue * 6 / 255.0 - sector;
   float bottom = (int)(top * (1.0 - saturation) + 0.5);
   float falling = (int)(top * (1.0 - saturation * along) + 0.5);
-  float rising = (int)(top * (1.0 - saturation * (1.0 - along)) + 0.5);
+  float rising = (int)(top * PILLOW_FMA(-saturation, 1.0 - along, 1.0) + 0.5);
   from_sector(sector % 6, top, bottom, falling, rising, pixel);
 }
 

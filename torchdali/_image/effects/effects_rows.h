@@ -128,7 +128,8 @@ DEVICE void filter_rows(const EffectJob* given, int kind, int radius, uint8_t* i
         float own = 0;
 #pragma GCC unroll 5
         for (int k = 0; k < side; k++) {
-          if (kind == FILTER) own += line[4 * k] * weights[j * side + k];
+          int term = term_of(k);
+          if (kind == FILTER) own = PILLOW_FMAF(line[4 * term], weights[j * side + term], own);
           whole_sum += line[4 * k];
         }
         sum += own;
@@ -193,6 +194,15 @@ DEVICE void blur_with_boxes(const EffectJob* job, uint8_t* image, Word* words) {
   for (int y = 0; y < job->size[Y]; y++) store_row(job, image, y, words + y * width);
 }
 
+#ifdef PILLOW_FUSES
+DEVICE Doubles FMA_LANES(Doubles a, double b, Doubles c) {
+  for (int i = 0; i < 4; i++) c[i] = fma(a[i], b, c[i]);
+  return c;
+}
+#else
+#define FMA_LANES PILLOW_FMA
+#endif
+
 // `interpolated` for all the channels at once.
 DEVICE Word interpolated_word(const Word* words, int height, int width, int taps, double y,
                               double x) {
@@ -207,9 +217,11 @@ DEVICE Word interpolated_word(const Word* words, int height, int width, int taps
       at &= 255;
       row[i] = (Doubles){at[0], at[1], at[2], at[3]};
     }
-    rows[j] = taps == 2 ? LINEAR_BETWEEN(row, x - left) : CUBIC_BETWEEN(row, x - left);
+    rows[j] = taps == 2 ? LINEAR_BETWEEN(FMA_LANES, row, x - left)
+                        : CUBIC_BETWEEN(FMA_LANES, row, x - left);
   }
-  Doubles value = taps == 2 ? LINEAR_BETWEEN(rows, y - top) : CUBIC_BETWEEN(rows, y - top);
+  Doubles value = taps == 2 ? LINEAR_BETWEEN(FMA_LANES, rows, y - top)
+                            : CUBIC_BETWEEN(FMA_LANES, rows, y - top);
   Ints levels = __builtin_convertvector(value, Ints);
   if (taps == 4) levels = (levels | (levels > 255)) & (levels > 0) & 255;
   return word_of(levels[0], levels[1], levels[2]);

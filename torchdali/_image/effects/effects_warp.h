@@ -24,24 +24,24 @@ typedef struct { double y, x; } Position;
 // Where Pillow looks for an output pixel, from the corner of the source.
 DEVICE Position position_of(const double* m, int kind, int y, int x) {
   double u = x + 0.5, v = y + 0.5;
-  Position at = {m[3] * u + m[4] * v + m[5], m[0] * u + m[1] * v + m[2]};
+  Position at = {PILLOW_FMA(m[3], u, m[4] * v) + m[5], PILLOW_FMA(m[0], u, m[1] * v) + m[2]};
   if (kind == PERSPECTIVE) {
-    double depth = m[6] * u + m[7] * v + 1;
+    double depth = PILLOW_FMA(m[6], u, m[7] * v) + 1;
     at.y /= depth, at.x /= depth;
   }
   if (kind == QUAD) {
-    at.y = m[4] + m[5] * u + m[6] * v + m[7] * u * v;
-    at.x = m[0] + m[1] * u + m[2] * v + m[3] * u * v;
+    at.y = PILLOW_FMA(m[7] * u, v, PILLOW_FMA(m[6], v, PILLOW_FMA(m[5], u, m[4])));
+    at.x = PILLOW_FMA(m[3] * u, v, PILLOW_FMA(m[2], v, PILLOW_FMA(m[1], u, m[0])));
   }
   return at;
 }
 
 // From v[0] to v[1], and from v[1] to v[2]. The CPU uses them on vectors.
-#define LINEAR_BETWEEN(v, along) (v[0] + (v[1] - v[0]) * (along))
-#define CUBIC_BETWEEN(v, along)                                   \
-  (v[1] + (along) * (v[2] - v[0] +                                \
-                     (along) * (2 * (v[0] - v[1]) + v[2] - v[3] + \
-                                (along) * (v[1] - v[0] - v[2] + v[3]))))
+#define LINEAR_BETWEEN(FMA, v, along) FMA(v[1] - v[0], along, v[0])
+#define CUBIC_BETWEEN(FMA, v, along)                                                    \
+  FMA(FMA(FMA(v[1] - v[0] - v[2] + v[3], along, 2 * (v[0] - v[1]) + v[2] - v[3]), along, \
+          v[2] - v[0]),                                                                 \
+      along, v[1])
 
 // The value at (y, x), where pixels are centred on whole numbers and the edge repeats.
 DEVICE float interpolated(const EffectJob* job, const float* plane, double y, double x) {
@@ -51,16 +51,16 @@ DEVICE float interpolated(const EffectJob* job, const float* plane, double y, do
     for (int j = 0; j < 2; j++) {
       const float* line = plane + clamped(top + j, height) * width;
       float first = line[clamped(left, width)];
-      rows[j] = first + (line[clamped(left + 1, width)] - first) * (x - left);
+      rows[j] = PILLOW_FMA(line[clamped(left + 1, width)] - first, x - left, first);
     }
-    return (int)LINEAR_BETWEEN(rows, y - top);
+    return (int)LINEAR_BETWEEN(PILLOW_FMA, rows, y - top);
   }
   for (int j = 0; j < 4; j++) {
     const float* line = plane + clamped(top + j - 1, height) * width;
     for (int i = 0; i < 4; i++) row[i] = line[clamped(left + i - 1, width)];
-    rows[j] = CUBIC_BETWEEN(row, x - left);
+    rows[j] = CUBIC_BETWEEN(PILLOW_FMA, row, x - left);
   }
-  return bounded((int)CUBIC_BETWEEN(rows, y - top), 255);
+  return bounded((int)CUBIC_BETWEEN(PILLOW_FMA, rows, y - top), 255);
 }
 
 // Coordinates are in pixels from the image's corner. Those of an affine warp to the nearest pixel

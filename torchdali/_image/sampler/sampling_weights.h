@@ -3,6 +3,7 @@
 // Unlike DALI's filters they stop at the image's edge. Bytes are filtered along one axis, rounded,
 // and then filtered along the other, in their fixed-point arithmetic and so with their results.
 #pragma once
+#include "pillow_fma.h"
 #include "sampling.h"
 
 // Mirrored by TableFilter in _image/sampler/sampling_plan.py.
@@ -63,7 +64,7 @@ DEVICE Span span_of(const SamplingJob* job, int axis, int index) {
   int filter = job->filter[axis], limit = job->source_extent[axis];
   double length = job->box_size[axis] ? (double)job->box_size[axis] : limit;
   double scale = length / job->extent[axis], origin = job->origin[axis];
-  double centre = origin + (index + 0.5) * scale;
+  double centre = PILLOW_FMA(index + 0.5, scale, origin);
   double width = filter < NARROW_TRIANGLE && scale > 1 ? scale : 1;
   int is_cubic = filter == CATMULL_ROM || filter == NARROW_CUBIC;
   double radius = width * (filter == BOX ? 0.5 : filter == LANCZOS ? 3 : is_cubic ? 2 : 1);
