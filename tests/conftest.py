@@ -11,7 +11,23 @@ pytest_plugins = ["support.untested"]
 collect_ignore = ["plugins"]  # They need large packages, and have `make` targets of their own.
 
 
-def pytest_configure():
+def pytest_addoption(parser):
+    parser.addoption(
+        "--generations",
+        action="store_true",
+        help="compile each kernel that the tests use for all generations of GPUs",
+    )
+    parser.addoption(
+        "--no-compiler",
+        action="store_true",
+        help="skip the tests that compile the kernels for the CPU, as in an emulator",
+    )
+
+
+def pytest_configure(config):
+    shim.checks_all_generations = config.getoption("generations")
+    if config.getoption("no_compiler"):
+        shim.install = shim.build = lambda *_, **__: pytest.skip("needs a compiler")
     if not torch.cuda.is_available():  # DALI's FITS reader would ask the driver for pinned memory.
         os.environ["DALI_RESTRICT_PINNED_MEM"] = "1"
     if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker already has a core to itself.

@@ -1,6 +1,7 @@
 """NVRTC needs no GPU, so every kernel is compiled here as users will compile it."""
 
 import pytest
+import shim
 import torch
 from support import ROOT
 
@@ -12,14 +13,17 @@ from torchdali._kernels.kernel import C_TYPES
 pytest.importorskip("cuda.bindings.nvrtc")
 
 
-@pytest.mark.parametrize("architecture", [75, 80, 90, 100])
-def test_the_jpeg_decoder_compiles(architecture):
-    assert cuda.cached_code("jpeg.cu", (), architecture).startswith(b"\x7fELF")
+def assert_compiles(name, defines, *usual):
+    for architecture in shim.GENERATIONS if shim.checks_all_generations else usual:
+        assert cuda.cached_code(name, defines, architecture).startswith(b"\x7fELF")
 
 
-@pytest.mark.parametrize("architecture", [75, 90])
-def test_the_png_decoder_compiles(architecture):
-    assert cuda.cached_code("png.cu", (), architecture).startswith(b"\x7fELF")
+def test_the_jpeg_decoder_compiles():
+    assert_compiles("jpeg.cu", (), 75, 80, 90, 100)
+
+
+def test_the_png_decoder_compiles():
+    assert_compiles("png.cu", (), 75, 90)
 
 
 def sampler_variants():
@@ -39,13 +43,13 @@ def sampler_variants():
 def test_the_sampler_compiles(values):
     names = "SOURCE", "TARGET", "CHANNELS", "RESAMPLE", "QUANTISE", "CONVERT", "WORD_PIXELS"
     defines = tuple(zip((*names, "LOOK_UP", "MAY_FOLD"), values, strict=True))
-    assert cuda.cached_code("sampling.cu", defines, 90).startswith(b"\x7fELF")
+    assert_compiles("sampling.cu", defines, 90)
 
 
 @pytest.mark.parametrize("dtype", effects._CUDA_TYPES)
 def test_the_effects_compile(dtype):
     defines = ("SOURCE", C_TYPES[dtype]), ("TARGET", C_TYPES[dtype])
-    assert cuda.cached_code("effects.cu", defines, 75).startswith(b"\x7fELF")
+    assert_compiles("effects.cu", defines, 75)
 
 
 def test_the_disk_cache_is_used_and_survives_damage(tmp_path, monkeypatch):

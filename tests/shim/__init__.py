@@ -1,7 +1,6 @@
 """Runs the package's CUDA sources on the CPU, in place of `_kernels.cuda`."""
 
 import ctypes
-import fcntl
 import functools
 import hashlib
 import re
@@ -17,6 +16,9 @@ from torchdali._runtime.workspace import CPU
 
 BUILT = Path(__file__).parents[2] / "build/shim"
 SANITIZERS = ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+# Turing, both kinds of Ampere, Ada, Hopper, and both kinds of Blackwell.
+GENERATIONS = 75, 80, 86, 89, 90, 100, 120
+checks_all_generations = False
 _one_at_a_time = threading.Lock()
 
 
@@ -32,6 +34,8 @@ def build(compiler, arguments, names, source="", check=lambda: None):
     key.update("".join(map(sources.text_with_headers, names)).encode())
     library = BUILT / f"{key.hexdigest()[:32]}.so"
     BUILT.mkdir(parents=True, exist_ok=True)
+    import fcntl  # Not at the top, so that the other tests run on Windows.
+
     with open(library.with_suffix(".lock"), "w") as lock:
         fcntl.lockf(lock, fcntl.LOCK_EX)  # Unlike flock, a forked worker does not inherit this.
         if not library.exists():
@@ -43,14 +47,13 @@ def build(compiler, arguments, names, source="", check=lambda: None):
     return ctypes.CDLL(str(library))
 
 
-def _compile_for_a_gpu(name, defines):
-    """Whatever the tests run must also compile for a GPU. Other files have tests of their own."""
-    if "jobs.cuh" in sources.text_with_headers(name):
-        from cuda.bindings import nvrtc
+def compile_for_gpus(name, defines):
+    from cuda.bindings import nvrtc
 
-        # The code is never run, and optimising it would take two thirds of the time.
-        quickly = ["--Ofast-compile=max"] * (nvrtc.nvrtcVersion()[1:] >= (12, 9))
-        cuda.compile_source(name, defines, 90, *quickly)
+    # The code is never run, and optimising it would take two thirds of the time.
+    quickly = ["--Ofast-compile=max"] * (nvrtc.nvrtcVersion()[1:] >= (12, 9))
+    for architecture in GENERATIONS if checks_all_generations else [90]:
+        assert cuda.compile_source(name, defines, architecture, *quickly).startswith(b"\x7fELF")
 
 
 @functools.cache
@@ -69,9 +72,16 @@ def _compile(name, defines, sanitize):
     arguments += [*sources.include_options(), f"-I{Path(__file__).parent}", "-xc++", "-"]
     arguments += [f"-D{key}={value}" for key, value in defines]
     source = f'#include "cuda_shim.h"\n#include "{name}"\n{exports}\n'
-    return build(
-        "g++", arguments, [name], source, lambda: sanitize or _compile_for_a_gpu(name, defines)
-    )
+
+    # Whatever the tests run must also compile for a GPU. Other files have tests of their own.
+    def check():
+        if not sanitize and "jobs.cuh" in sources.text_with_headers(name):
+            compile_for_gpus(name, defines)
+
+    if checks_all_generations:  # An earlier build may have been checked for only one.
+        check()
+        return build("g++", arguments, [name], source)
+    return build("g++", arguments, [name], source, check)
 
 
 class Module:
