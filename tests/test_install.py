@@ -6,10 +6,11 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 import torch
-from support import ROOT
+from support import ROOT, readme
 from support.images import encode, picture
 from support.pipelines import assert_equal, run
 
@@ -76,10 +77,12 @@ def test_a_build_with_zig_gives_the_same_bytes(tmp_path, monkeypatch):
         gray = torch.from_numpy(picture(37, 29)[None, ..., 0].copy())
         return [*run(graph, files), transforms.GaussianBlur((3, 9), 1.5)(gray).numpy()]
 
-    usual = results()
-    helper = helper_in(install(tmp_path, CC="false"), monkeypatch)
-    monkeypatch.setattr(native, "library", lambda: helper)
-    assert_equal(results(), usual)
+    usual, has_avx2 = results(), torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    chosen = helper_in(install(tmp_path, CC="false"), monkeypatch)
+    assert ("avx2" in Path(chosen._name).name) == has_avx2
+    for helper in chosen, native.load(native._PATH):
+        monkeypatch.setattr(native, "library", lambda helper=helper: helper)
+        assert_equal(results(), usual)
 
 
 def test_a_helper_built_from_other_sources_is_refused(site, tmp_path, monkeypatch):
@@ -90,16 +93,21 @@ def test_a_helper_built_from_other_sources_is_refused(site, tmp_path, monkeypatc
         native.library.__wrapped__()
 
 
-def test_the_readme_examples_run_from_a_wheel(site, tmp_path, photo_folder):
+def test_the_readme_examples_run_from_a_wheel(site, tmp_path, monkeypatch):
     assert all((site / path.relative_to(ROOT)).exists() for path in sources.paths().values())
     assert (site / "torchdali/fn/readers.pyi").exists()
+    assert "-py3-none-" in next(site.parent.glob("*.whl")).name
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    assert readme.run_examples(tmp_path).startswith(f"{site}/torchdali/__init__.py")
 
-    shutil.copytree(photo_folder, tmp_path / "train")
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    example = "".join(examples).replace("batch_size=256", "batch_size=4")
-    report = "print(torchdali.__file__, list(images.shape), list(batch['images'].shape))"
-    output = python("-c", example + report, cwd=tmp_path, PYTHONPATH=str(site))
-    assert output.splitlines()[-1] == f"{site}/torchdali/__init__.py" + " [4, 3, 224, 224]" * 2
+
+@pytest.mark.parametrize("target", ["x86_64-windows-gnu", "aarch64-macos"])
+@pytest.mark.parametrize("name", ["files.c", "local_file.c"])
+def test_what_calls_the_system_compiles_for_other_systems(tmp_path, target, name):
+    pytest.importorskip("ziglang")
+    options = ["-target", target, "-c", "-Werror", "-o", "object", *sources.include_options()]
+    python("-m", "ziglang", "cc", *options, sources.paths()[name], cwd=tmp_path)
+    assert (tmp_path / "object").stat().st_size
 
 
 def test_the_benchmark_runs(tmp_path, photo_folder):

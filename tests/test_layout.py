@@ -28,7 +28,7 @@ MODULES = {module_name(path): path for path in PACKAGE.rglob("*.py")}
 
 def imports(path):
     """Also those in functions and under TYPE_CHECKING."""
-    for node in ast.walk(ast.parse(path.read_text())):
+    for node in ast.walk(ast.parse(path.read_bytes())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -63,7 +63,7 @@ def test_no_imports_form_a_circle():
 def test_a_folder_can_be_taken_in_at_a_glance():
     for folder in {path.parent for path in MODULES.values()}:
         found = [path for path in folder.iterdir() if not path.name.startswith(("__", "."))]
-        entries = [path.name for path in found if path.suffix not in (".so", ".typed")]
+        entries = [path.name for path in found if path.suffix not in (".so", ".dll", ".typed")]
         # DALI decides which public names the top has, so they are a list of their own.
         private = [name for name in entries if name.startswith("_")] if folder == PACKAGE else []
         assert max(len(private), len(entries) - len(private)) <= MOST_ENTRIES, folder

@@ -16,6 +16,7 @@ from support.pipelines import arrays, assert_equal, build, paths
 import torchdali
 from torchdali import OperatorError, fn
 from torchdali._engine import executor
+from torchdali._storage.files import status_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:no CUDA device")
 SAMPLES = [bytes([number]) * 600 for number in range(4)]
@@ -41,8 +42,8 @@ def settled(pipe, read=contents):
 
 def rewrite(path, data):
     """In place, and with the same time of the last write."""
-    before = path.stat()
-    while path.stat().st_ctime_ns == before.st_ctime_ns:
+    before, changed = path.stat(), status_of(str(path))[2]
+    while status_of(str(path))[2] == changed:
         path.write_bytes(data)
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 

@@ -1,6 +1,5 @@
 """Keeps the bytes of records, still compressed, in host or GPU memory."""
 
-import os
 import threading
 from collections.abc import Callable
 
@@ -14,6 +13,7 @@ from torchdali._runtime.concurrency import python_lock
 from torchdali._runtime.cuda.streams import synchronize
 from torchdali._runtime.errors import blaming_rows_of
 from torchdali._runtime.memory import empty
+from torchdali._runtime.memory.physical import physical_bytes
 from torchdali._runtime.memory.scratch import scratch
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import CPU, Workspace
@@ -32,7 +32,7 @@ _Rows = tuple[np.ndarray, np.ndarray]
 def default_budget(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0] // 4
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 8
+    return physical_bytes() // 8
 
 
 class RecordCache:

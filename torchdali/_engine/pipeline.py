@@ -6,6 +6,7 @@ import copy
 import json
 import os
 import secrets
+import sys
 from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import partial
@@ -46,6 +47,8 @@ from torchdali._storage.saving import replace_file
 CPU_ONLY_DEVICE_ID = -99999
 _Path = str | os.PathLike[str]
 _Checkpoint = bytes | str | dict[str, Any]
+# Windows cannot fork, and the system libraries of macOS may crash in a forked process.
+_START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 
 # DALI's executor settings. They are accepted and have no effect.
 StreamPolicy = Enum("StreamPolicy", "SINGLE PER_BACKEND PER_OPERATOR UNSPECIFIED")
@@ -80,7 +83,8 @@ class Pipeline(PipelineMembers):
         device_id: the GPU; by default torch's current one. A CPU graph never touches it.
         seed: makes random operators repeatable, whatever the threads, prefetching or device.
         prefetch_queue_depth: how many batches are made at the same time, ahead of their use.
-        py_num_workers, py_start_method: the processes of each parallel external source.
+        py_num_workers, py_start_method: the processes of each parallel external source. They
+            start by "fork" on Linux, and by "spawn" elsewhere.
         enable_memory_stats: keep the figures of ``executor_statistics``.
         output_dtype, output_ndim, output_layout: checked against every batch.
         fuse: run neighbouring image operators as one kernel. Results are the same without.
@@ -118,7 +122,7 @@ class Pipeline(PipelineMembers):
         enable_checkpointing: bool = False,
         checkpoint: _Checkpoint | Sequence[_Checkpoint] | None = None,
         py_num_workers: int = 1,
-        py_start_method: str = "fork",
+        py_start_method: str = _START_METHOD,
         py_callback_pickler: Any = None,
         output_dtype: Any = None,
         output_ndim: int | Sequence[int | None] | None = None,

@@ -6,6 +6,8 @@ import functools
 import hashlib
 import itertools
 import os
+import platform
+import sys
 import tempfile
 import threading
 import warnings
@@ -24,7 +26,9 @@ Defines = tuple[tuple[str, str | int], ...]
 _USUAL_SHARED_BYTES, _MOST_SHARED_BYTES = 32 << 10, 59 << 10
 
 # Results must not depend on which products are fused.
-_OPTIONS = "--std=c++17", "-lineinfo", "--fmad=false"
+_OPTIONS: tuple[str, ...] = "--std=c++17", "-lineinfo", "--fmad=false"
+if platform.machine() == "aarch64":
+    _OPTIONS += ("-DHOST_IS_ARM",)  # See pillow_fma.h.
 
 _loading = threading.Lock()
 _modules: dict[tuple[str, Defines, int], "Module"] = {}
@@ -53,6 +57,8 @@ def is_available(device: torch.device) -> bool:
 @functools.cache
 def _has_compiler(device: torch.device) -> bool:
     try:
+        if sys.platform != "linux":
+            raise RuntimeError("torchdali launches its kernels only on Linux")
         from cuda.bindings import nvrtc
 
         if _architecture(device) not in _unwrap(nvrtc.nvrtcGetSupportedArchs()):

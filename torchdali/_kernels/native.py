@@ -6,12 +6,13 @@ It has each function of a ``.c`` file that is not static. They take pointers and
 import ctypes
 import functools
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
 from torchdali._kernels import sources
 
-_PATH = Path(__file__).with_name("_host.abi3.so")
+_PATH = Path(__file__).with_name("_host.dll" if sys.platform == "win32" else "_host.so")
 _TYPES: dict[str, Any] = {"void": None, "int64_t": ctypes.c_int64, "*": ctypes.c_void_p}
 
 
@@ -32,6 +33,8 @@ def library() -> ctypes.CDLL:
     """The helper. Every installation has it; only a checkout can lack it or have an old one."""
     try:
         helper = load(_PATH)
+        if helper.prefers_avx2_build():
+            helper = load(_PATH.with_stem("_host_avx2"))
         if helper.sources_digest() not in (0, sources.helper_digest()):
             raise OSError("its C files have changed since it was built")
     except (OSError, AttributeError) as error:

@@ -23,7 +23,7 @@ def include_options() -> list[str]:
 
 
 def text(name: str) -> str:
-    return paths()[name].read_text()
+    return paths()[name].read_text("utf-8")
 
 
 def text_with_headers(name: str) -> str:

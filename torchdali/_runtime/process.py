@@ -8,6 +8,7 @@ import ctypes
 import functools
 import gc
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -28,7 +29,8 @@ def at_exit(stop_threads: Callable[[], None]) -> None:
 
 def reset_in_children(lock: Any) -> None:
     """A forked child gets this lock free, since the thread that may hold it does not come along."""
-    os.register_at_fork(after_in_child=lock._at_fork_reinit)
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=lock._at_fork_reinit)
 
 
 @functools.cache
@@ -37,7 +39,7 @@ def protect_children() -> None:
 
     A child, such as a DataLoader's worker, aborts if it collects its parent's CUDA garbage.
     """
-    if hasattr(os, "register_at_fork"):
+    if sys.platform != "win32":
         os.register_at_fork(
             before=_pause_collector,
             after_in_parent=_resume_collector,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -16,6 +17,12 @@ from torchdali._runtime.redaction import redact
 
 # Names are encoded this many at a time, which is much faster than one by one.
 _BLOCK = 8192
+_ENCODING = sys.getfilesystemencoding()
+
+
+def decode_name(name: bytes) -> str:
+    """``os.fsdecode``, but that fails on Windows for a name that is not UTF-8."""
+    return name.decode(_ENCODING, "surrogateescape")
 
 
 class StringTable:
@@ -70,7 +77,7 @@ class StringTable:
 
     def __getitem__(self, index: int) -> str:
         start = self.starts[index]
-        return os.fsdecode(self.blob[start : self.blob.index(0, start)])
+        return decode_name(self.blob[start : self.blob.index(0, start)])
 
     def __iter__(self) -> Iterator[str]:
         return (self[index] for index in range(len(self)))

@@ -6,7 +6,6 @@ index has got, so a bomb is refused at its first bad header.
 """
 
 import io
-import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -20,6 +19,7 @@ from torchdali._runtime.workspace import Workspace
 from torchdali._storage import compression, storage
 from torchdali._storage.batches import FileRanges, Watch, regular
 from torchdali._storage.files import Checksums
+from torchdali._storage.system.descriptors import open_to_read, read_at
 from torchdali._storage.temporary import TemporaryFile, TemporaryFiles
 
 _Result = TypeVar("_Result")
@@ -55,8 +55,7 @@ class Contents(ExitStack):
         """Returns the file's size."""
         size = storage.size_of(regular(self.path))
         if not storage.is_url(self.path):
-            self.descriptor = os.open(self.path, os.O_RDONLY)
-            self.callback(os.close, self.descriptor)
+            self.descriptor = self.enter_context(open_to_read(self.path)).fileno()
         return size
 
     def _stored_file(self) -> IO[bytes]:
@@ -124,7 +123,7 @@ class Contents(ExitStack):
             return b""
         if self.descriptor is None:
             return self._read_stored(start, size)
-        return os.pread(self.descriptor, size, self.origin + start)
+        return read_at(self.descriptor, size, self.origin + start)
 
     def reader(self, scans: bool = True) -> Read:
         """A buffered ``read``, for following all headers or for looking at a few."""

@@ -6,6 +6,8 @@
 #include <sys/auxv.h>
 #endif
 
+#include "cpu.h"
+
 // Polynomials over GF(2) have their constant term in the highest bit.
 static const uint32_t POLYNOMIAL = 0x82F63B78, ONE = 0x80000000;
 // Streams are 2^7 to 2^20 bytes long. Shorter ones would not pay for being joined.
@@ -58,7 +60,7 @@ static inline uint64_t update_word(uint64_t crc, const uint8_t* data) {
 
 static bool has_instruction(void) {
 #if defined(__x86_64__)
-  return __builtin_cpu_supports("sse4.2");
+  return processor.has_crc32;
 #elif defined(__AARCH64EL__) && defined(__ARM_FEATURE_CRC32)
   return true;
 #elif defined(__AARCH64EL__) && defined(HWCAP_CRC32)

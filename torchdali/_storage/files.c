@@ -1,20 +1,11 @@
 // Fills one buffer with a whole batch of files, on several threads and without the GIL.
 #define _GNU_SOURCE
-#include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
-#include <pthread.h>
 #include <stdatomic.h>
-#include <stdbool.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <sys/uio.h>
-#include <time.h>
-#include <unistd.h>
 
-#include "file_status.h"
+#include "local_file.h"
+#include "threads.h"
 
 extern int64_t crc32c_ranges(const uint8_t*, const int64_t*, const int64_t*, uint32_t*, int64_t,
                              int64_t);
@@ -30,23 +21,17 @@ typedef struct {
   atomic_llong next;
 } Loop;
 
-static void* work(void* argument) {
+static ThreadResult work(void* argument) {
   Loop* loop = argument;
   for (int64_t i; (i = atomic_fetch_add(&loop->next, 1)) < loop->count;) {
     loop->task(loop->context, i);
   }
-  return NULL;
+  return 0;
 }
 
-static double seconds(clockid_t clock) {
-  struct timespec now;
-  clock_gettime(clock, &now);
-  return now.tv_sec + 1e-9 * now.tv_nsec;
-}
-
-static int start_helpers(Loop* loop, pthread_t* helpers, int started, int64_t threads) {
+static int start_helpers(Loop* loop, Thread* helpers, int started, int64_t threads) {
   while (started + 1 < threads && started < MAX_THREADS && loop->next < loop->count &&
-         pthread_create(&helpers[started], NULL, work, loop) == 0) {
+         start_thread(&helpers[started], work, loop)) {
     started++;
   }
   return started;
@@ -54,28 +39,28 @@ static int start_helpers(Loop* loop, pthread_t* helpers, int started, int64_t th
 
 // Calls that share a lock take turns, so that together they stay within their number of threads.
 // With Python's lock, every handover would wait for the GIL twice.
-void make_lock(pthread_mutex_t* lock) {
+void make_lock(Lock* lock) {
   _Static_assert(sizeof *lock <= 128, "the room that files.py has for it");
-  pthread_mutex_init(lock, NULL);
+  prepare_lock(lock);
 }
 
 // No thread outlives the call, so there is nothing to shut down or to repair after a fork.
 static void parallel_for(void (*task)(void*, int64_t), void* context, int64_t count,
-                         pthread_mutex_t* lock, int64_t threads) {
-  pthread_mutex_lock(lock);
+                         Lock* lock, int64_t threads) {
+  acquire(lock);
   Loop loop = {task, context, count, 0};
-  pthread_t helpers[MAX_THREADS];
+  Thread helpers[MAX_THREADS];
   int started = start_helpers(&loop, helpers, 0, threads < BUSY_THREADS ? threads : BUSY_THREADS);
-  double begun = seconds(CLOCK_MONOTONIC), used = seconds(CLOCK_THREAD_CPUTIME_ID);
+  double begun = wall_seconds(), used = thread_seconds();
   for (int64_t i; started + 1 < threads && (i = atomic_fetch_add(&loop.next, 1)) < count;) {
     task(context, i);
-    double elapsed = seconds(CLOCK_MONOTONIC) - begun;
-    bool mostly_waits = elapsed > 1e-3 && seconds(CLOCK_THREAD_CPUTIME_ID) - used < elapsed / 2;
+    double elapsed = wall_seconds() - begun;
+    bool mostly_waits = elapsed > 1e-3 && thread_seconds() - used < elapsed / 2;
     if (mostly_waits) started = start_helpers(&loop, helpers, started, threads);
   }
   work(&loop);
-  while (started) pthread_join(helpers[--started], NULL);
-  pthread_mutex_unlock(lock);
+  while (started) join_thread(helpers[--started]);
+  release(lock);
 }
 
 typedef struct {
@@ -91,49 +76,35 @@ typedef struct {
 } Files;
 
 static int path_of(const Files* files, int64_t i, char* path) {
-  const char* name = files->names + files->name_starts[i];
-  int length = snprintf(path, PATH_MAX, "%s%s", name[0] == '/' ? "" : files->root, name);
-  return length < PATH_MAX ? 0 : ENAMETOOLONG;
+  const char *root = files->root, *name = files->names + files->name_starts[i];
+  int length = snprintf(path, LONGEST_PATH, "%.*s%s", root_length(root, name), root, name);
+  return length < LONGEST_PATH ? 0 : ENAMETOOLONG;
 }
 
 static void measure_file(void* context, int64_t i) {
   Files* files = context;
-  char path[PATH_MAX];
-  struct stat status;
+  char path[LONGEST_PATH];
+  Status status;
+  FileKind kind;
   int error = path_of(files, i, path);
-  if (!error && stat(path, &status)) error = errno;
-  if (!error && !S_ISREG(status.st_mode)) error = S_ISDIR(status.st_mode) ? EISDIR : EINVAL;
-  files->sizes[i] = error ? 0 : status.st_size;
+  if (!error) error = examine_path(path, &status, &kind);
+  if (!error && kind != REGULAR_FILE) error = kind == FOLDER ? EISDIR : EINVAL;
+  files->sizes[i] = error ? 0 : status.size;
   files->errors[i] = error;
-  if (!error && files->statuses) files->statuses[i] = status_of(&status);
-}
-
-// Reads `size` bytes from `start` on. A file that ends sooner gives EAGAIN, and so does one that
-// is wanted whole and goes on. Asking for a byte too many shows that without a further call.
-static int read_exactly(int file, uint8_t* target, int64_t start, int64_t size, bool is_whole) {
-  uint8_t beyond;
-  for (int64_t done = 0; done < size || (is_whole && !size);) {
-    struct iovec parts[] = {{target + done, size - done}, {&beyond, is_whole}};
-    ssize_t got = preadv(file, parts, 1 + is_whole, start + done);
-    if (got < 0 && errno == EINTR) continue;
-    if (got < 0) return errno;
-    if (got == 0) return done < size ? EAGAIN : 0;
-    if ((done += got) > size) return EAGAIN;
-  }
-  return 0;
+  if (!error && files->statuses) files->statuses[i] = status;
 }
 
 static int open_file(const Files* files, int64_t i) {
-  char path[PATH_MAX];
-  path_of(files, i, path);
-  return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // A FIFO would wait for a writer.
+  char path[LONGEST_PATH];
+  int error = path_of(files, i, path);
+  return error ? -error : open_for_reading(path);
 }
 
 static void read_file(void* context, int64_t i) {
   Files* files = context;
   int file = open_file(files, i);
   uint8_t* target = files->buffer + files->offsets[i];
-  files->errors[i] = file < 0 ? errno : read_exactly(file, target, 0, files->sizes[i], true);
+  files->errors[i] = file < 0 ? -file : read_exactly(file, target, 0, files->sizes[i], true);
   if (file >= 0) close(file);
 }
 
@@ -142,7 +113,7 @@ static void read_run(void* context, int64_t run) {
   Files* files = context;
   const int64_t* first = files->order + files->runs[run];
   const int64_t* end = files->order + files->runs[run + 1];
-  int file = open_file(files, *first), error = file < 0 ? errno : 0;
+  int file = open_file(files, *first), error = file < 0 ? -file : 0;
   for (const int64_t* i = first; i < end && !error; i++) {
     uint8_t* target = files->buffer + files->offsets[*i];
     files->errors[*i] = read_exactly(file, target, files->starts[*i], files->sizes[*i], false);
@@ -152,11 +123,12 @@ static void read_run(void* context, int64_t run) {
     }
   }
   // A write changes the file's times before its bytes, so this has to come last.
-  struct stat status;
-  if (!error && fstat(file, &status)) error = errno;
+  Status status;
+  FileKind kind;
+  if (!error) error = examine_file(file, &status, &kind);
   for (const int64_t* i = first; i < end; i++) {
     if (error) files->errors[*i] = error;
-    else files->statuses[*i] = status_of(&status);
+    else files->statuses[*i] = status;
   }
   if (file >= 0) close(file);
 }
@@ -164,16 +136,22 @@ static void read_run(void* context, int64_t run) {
 // `table` has three rows of `count`: sizes, errno or 0, and offsets into `buffer`.
 // Without a buffer this finds the sizes; with one it reads the files.
 void visit_files(const char* root, const char* names, const int64_t* name_starts, int64_t* table,
-                 uint8_t* buffer, pthread_mutex_t* lock, int64_t count, int64_t threads) {
+                 uint8_t* buffer, Lock* lock, int64_t count, int64_t threads) {
   Files files = {root, names, name_starts, table, table + count, table + 2 * count, buffer};
   parallel_for(buffer ? read_file : measure_file, &files, count, lock, threads);
 }
 
 // The status of each file that has no error. `table` has rows for the sizes and the errors.
 void stat_files(const char* root, const char* names, const int64_t* name_starts, int64_t* table,
-                Status* statuses, pthread_mutex_t* lock, int64_t count, int64_t threads) {
+                Status* statuses, Lock* lock, int64_t count, int64_t threads) {
   Files files = {root, names, name_starts, table, table + count, .statuses = statuses};
   parallel_for(measure_file, &files, count, lock, threads);
+}
+
+// Of the `path`, or without one of the open `file`. Returns errno or 0.
+int64_t find_status(int64_t file, const char* path, Status* status) {
+  FileKind kind;
+  return path ? examine_path(path, status, &kind) : examine_file(file, status, &kind);
 }
 
 // Reads parts of files. The table of `visit_files` has two more rows: where each part starts, and
@@ -181,7 +159,7 @@ void stat_files(const char* root, const char* names, const int64_t* name_starts,
 // The optional `checksums` leave out `head` and `tail` bytes of each part.
 void read_ranges(const char* names, const int64_t* name_starts, int64_t* table, uint8_t* buffer,
                  Status* statuses, uint32_t* checksums, int64_t head, int64_t tail,
-                 const int64_t* runs, pthread_mutex_t* lock, int64_t tasks, int64_t threads) {
+                 const int64_t* runs, Lock* lock, int64_t tasks, int64_t threads) {
   int64_t count = runs[tasks], *errors = table + count, *offsets = errors + count;
   int64_t *starts = offsets + count, *order = starts + count;
   Files files = {"", names, name_starts, table, errors, offsets, buffer, statuses,
@@ -198,6 +176,6 @@ static void copy_range(void* context, int64_t i) {
   memcpy((void*)range->to, (const void*)range->from, range->size);
 }
 
-void copy_ranges(Range* ranges, pthread_mutex_t* lock, int64_t count, int64_t threads) {
+void copy_ranges(Range* ranges, Lock* lock, int64_t count, int64_t threads) {
   parallel_for(copy_range, ranges, count, lock, threads);
 }

@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import os
+import sys
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -43,9 +44,17 @@ def _lock_of(workspace: Workspace) -> Any:
     return lock
 
 
-def status_of(found: os.stat_result) -> Status:
-    """As in file_status.h, where the numbers wrap around."""
+def status_of(file: int | str, found: os.stat_result | None = None) -> Status:
+    """Of a descriptor or a path, whose ``os.stat`` may have been ``found`` already."""
+    if sys.platform == "win32":  # Python does not tell the time of the last change there.
+        status = (ctypes.c_int64 * 4)()
+        where = (file, None) if isinstance(file, int) else (-1, os.fsencode(file))
+        if code := native.library().find_status(*where, status):
+            raise OSError(code, os.strerror(code), file)
+        return status[0], status[1], status[2], status[3]
+    found = found or os.stat(file)
     wide = found.st_mtime_ns, found.st_ctime_ns, found.st_ino
+    # In local_file.c, the numbers wrap around.
     modified, changed, inode = ((number + 2**63) % 2**64 - 2**63 for number in wide)
     return found.st_size, modified, changed, inode
 

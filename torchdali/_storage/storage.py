@@ -133,7 +133,7 @@ def open_file(path: str) -> io.BufferedReader:
         scopes.first_version(absolute(path), remote_file.version)
         return io.BufferedReader(remote_file, _REMOTE_BUFFER)
     file = open(path, "rb")  # noqa: SIM115
-    scopes.first_version(absolute(path), version_of(status_of(os.fstat(file.fileno()))))
+    scopes.first_version(absolute(path), version_of(status_of(file.fileno())))
     return file
 
 

@@ -8,16 +8,18 @@ from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 
+from torchdali._storage.system.descriptors import path_of, write_at
+
 _ZEROS = bytes(1 << 20)
 
 
 class TemporaryFile:
-    """It has no name, so other users cannot open it, and it goes however the process ends."""
+    """Other users cannot open it, and it goes however the process ends."""
 
     def __init__(self) -> None:
         file = tempfile.TemporaryFile(buffering=0, prefix="torchdali-")  # noqa: SIM115
         weakref.finalize(self, file.close).atexit = False
-        self.descriptor, self.path, self.size = file.fileno(), f"/dev/fd/{file.fileno()}", 0
+        self.descriptor, self.path, self.size = file.fileno(), path_of(file), 0
         self.is_abandoned = False
 
     def append(self, data: bytes) -> None:
@@ -26,9 +28,7 @@ class TemporaryFile:
         if _ZEROS.startswith(data):  # A hole takes no room.
             os.ftruncate(self.descriptor, self.size + len(data))
         else:
-            done = 0
-            while done < len(data):
-                done += os.pwrite(self.descriptor, data[done:], self.size + done)
+            write_at(self.descriptor, data, self.size)
         self.size += len(data)
 
 

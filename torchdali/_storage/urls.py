@@ -9,7 +9,8 @@ from urllib.parse import quote
 WEB = "http", "https"
 ARCHIVES = "zip", "tar", "libarchive"
 # fsspec chains file systems, as in simplecache::s3://bucket/key and zip://folder::s3://bucket/a.zip.
-_START = re.compile(r"((?:\w+::)*)([A-Za-z][\w+.-]*)://")
+# One letter is no protocol, but a drive of Windows.
+_START = re.compile(r"((?:\w+::)*)([A-Za-z][\w+.-]+)://")
 _OUTER_URL = re.compile(r"::(?:(?:\w*cached?|zip|tar)::)*\w+://")
 # pathlib drops the second slash.
 _SQUEEZED = re.compile(r"(s3a?|gs|gcs|az|abfss?|https?|hf|s?ftp|hdfs|memory|file):/(?!/)")
@@ -92,6 +93,8 @@ def local_path(path: str) -> str | None:
         if url.protocol not in ("file", "local") or url.layers or url.outer:
             return None
         path = os.path.expanduser(url.path)
+        if os.path.splitdrive(path[1:])[0].endswith(":"):  # As in file:///C:/data.
+            path = path[1:]
     return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
 
 
@@ -99,4 +102,4 @@ def file_name(path: str) -> str:
     """Without what may follow it in a URL: a query, or the file system that holds it."""
     if url := _WITH_TAIL.match(path):
         path = url[1] or url[2]
-    return path.rpartition("/")[2]
+    return os.path.basename(path)

@@ -46,7 +46,8 @@ def test_with_and_without_the_processors_instruction(runs, portably):
     addresses = [array.ctypes.data for array in (*where, got)]
     by_instruction = native.library().crc32c_ranges(*addresses, len(got), portably)
     assert got.tolist() == want
-    assert by_instruction == (not portably and platform.machine() in ("x86_64", "aarch64", "arm64"))
+    machines = "x86_64", "AMD64", "aarch64", "arm64"
+    assert by_instruction == (not portably and platform.machine() in machines)
 
 
 @pytest.mark.parametrize("threads", [1, 5])

@@ -1,9 +1,9 @@
 // Finds the records of container files, and the fields of protocol buffers. Any bytes are safe.
-#define _GNU_SOURCE
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
-#include <unistd.h>
+
+#include "local_file.h"
 
 enum { VARINT = 0, FIXED64 = 1, BYTES = 2, FIXED32 = 5 };
 
@@ -85,7 +85,7 @@ int64_t skim_records(int64_t file, int64_t is_recordio, int64_t at, int64_t file
   for (uint64_t size = 0; found < capacity && at < file_size; ends[found++] = at += size) {
     if (at + 8 > block_end) {
       // After a large record, the next is unlikely to end within a block.
-      int64_t got = pread(file, block, size > sizeof block ? 8 : sizeof block, at);
+      int64_t got = read_some(file, block, size > sizeof block ? 8 : sizeof block, at, false);
       if (got < 8) break;
       block_at = at, block_end = at + got;
     }

@@ -89,7 +89,7 @@ class File(NamedFilesReader, path="readers.File", aliases=("FileReader",)):
             files = map(os.path.basename, index.names)
             require_all_match("file_filters", files, filters, case_sensitive)
         if folders:
-            tops = (os.path.normpath(name).partition("/")[0] for name in index.names)
+            tops = (os.path.normpath(name).partition(os.sep)[0] for name in index.names)
             require_all_match("dir_filters", tops, folders, case_sensitive)
         return _Files(index)
 

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from torchdali._runtime.strings import StringTable
+from torchdali._runtime.strings import StringTable, decode_name
 from torchdali._storage import storage, urls
 from torchdali._storage.urls import local_path
 
@@ -117,7 +117,9 @@ class Resolver:
 
     def _with_slashes(self, names: StringTable) -> StringTable:
         """A backslash parts folders in a list from Windows, but elsewhere may belong to a name."""
-        if b"\\" not in names.blob or self.has(next(name for name in names if "\\" in name)):
+        if b"\\" not in names.blob:
+            return names
+        if os.sep == "/" and self.has(next(name for name in names if "\\" in name)):
             return names
         return StringTable(names.blob.replace(b"\\", b"/"), names.starts)
 
@@ -138,6 +140,7 @@ class Resolver:
         blob, starts = names.blob, names.starts
         data = np.frombuffer(blob, np.uint8)
         marks = [b"..", b":/", b"::"] if b":" in blob else [b".."]
+        marks += [b":"] if os.sep != "/" else []  # D:a.jpg lies on another drive.
         marks += [b"%2", b"%5", b"\\"] if self._address else []
         places = np.concatenate([_places(data, mark) for mark in marks])
         owners = starts.searchsorted(places, "right") - 1
@@ -148,7 +151,7 @@ class Resolver:
         ends, slashes = _places(data, b"\0"), np.append(-1, _places(data, b"/"))
         last_slashes = slashes[slashes.searchsorted(ends[ends.searchsorted(starts)]) - 1]
         file_starts = np.maximum(last_slashes + 1, starts)
-        is_open = functools.cache(lambda folder: self._is_within(os.fsdecode(folder) + "-"))
+        is_open = functools.cache(lambda folder: self._is_within(decode_name(folder) + "-"))
         folders = map(slice, starts[rows].tolist(), file_starts[rows].tolist())
         is_doubtful[rows] = [not is_open(blob[folder]) for folder in folders]
         is_doubtful[owners[places >= file_starts[owners]]] = True
@@ -159,7 +162,7 @@ class Resolver:
         if self._is_free or self._is_within(name):
             return name
         path = local_path(storage.join(self._base, name))
-        if self._folder is None or path is None or len(path) > _LONGEST_PATH:
+        if self._folder is None or path is None or not self._may_follow(path):
             return None
         # After a link, the system takes ".." to another folder than whoever wrote the name did.
         as_written = os.path.normpath(path)
@@ -173,18 +176,28 @@ class Resolver:
             return (local := local_path(path)) is not None and self._enters_folder(local)
         return storage.is_url(path) and self._address.holds(_Address.of(path))
 
+    def _may_follow(self, path: str) -> bool:
+        """On Windows, merely following the links of //server/share would log in there."""
+        assert self._folder is not None
+        drive, *own = (
+            os.path.normcase(os.path.splitdrive(place)[0])
+            for place in (path, self._folder, self._real(self._folder))
+        )
+        return len(path) <= _LONGEST_PATH and drive in own
+
     def _enters_folder(self, path: str) -> bool:
         """Whether the path comes into ``file_root``, and from there on only leads down.
 
         The links that it follows from there are the user's own, wherever they lead.
         """
         assert self._folder is not None
-        if len(path) > _LONGEST_PATH:
+        if not self._may_follow(path):
             return False
-        inside, parts = os.path.join(self._real(self._folder), ""), path.split("/")
+        inside = os.path.join(self._real(self._folder), "")
+        parts = path.replace(os.sep, "/").split("/")
         last_ascent = max((at for at, part in enumerate(parts) if part == ".."), default=0)
         folders = ("/".join(parts[:end]) + "/" for end in range(last_ascent + 1, len(parts)))
-        return any(f"{self._real(folder)}/".startswith(inside) for folder in folders)
+        return any((self._real(folder) + os.sep).startswith(inside) for folder in folders)
 
 
 def _places(data: np.ndarray, mark: bytes) -> np.ndarray:

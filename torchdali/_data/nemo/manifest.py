@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from torchdali._data.files.resolver import Resolver
-from torchdali._runtime.strings import StringTable
+from torchdali._runtime.strings import StringTable, decode_name
 from torchdali._storage import storage
 from torchdali._storage.text import as_path, bad_line, blocks, filled_lines
 from torchdali._storage.urls import local_path
@@ -42,7 +42,7 @@ def _parse(line: str) -> tuple[str, float, float, bytes]:
         raise ValueError('a string as "text"')
     try:
         encoded = (text or "").encode()
-        name = os.fsdecode(as_path(name))
+        name = decode_name(as_path(name))
     except UnicodeEncodeError:
         raise ValueError("UTF-8 text") from None
     return name, max(_seconds(entry, "offset", 0), 0), _seconds(entry, "duration", -1), encoded

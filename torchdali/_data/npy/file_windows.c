@@ -1,17 +1,11 @@
 // Reads windows of arrays that are stored in files, without the bytes around them.
-#define _GNU_SOURCE
-#include <errno.h>
-#include <fcntl.h>
-#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 #ifdef __SSE2__
 #include <emmintrin.h>
 #endif
 
-#include "file_status.h"
+#include "local_file.h"
 
 // Rows less than a page apart are read in one call, into a buffer that stays in the core's cache.
 // Mapping the file instead would end the process if the file shrank or its server failed.
@@ -23,17 +17,6 @@ typedef struct {
   Status status;  // The file's, when its header was read.
   struct { int64_t size, stride; } axes[];  // The innermost is first. Strides count bytes.
 } Window;
-
-// A file that is too short gives EAGAIN.
-static int read_at(int file, uint8_t* target, int64_t size, int64_t start) {
-  while (size) {
-    ssize_t got = pread(file, target, size, start);
-    if (got < 0 && errno == EINTR) continue;
-    if (got <= 0) return got ? errno : EAGAIN;
-    target += got, start += got, size -= got;
-  }
-  return 0;
-}
 
 // Plain stores would first fetch each line of the output from memory, only to overwrite it.
 static void copy_past_the_cache(uint8_t* target, const uint8_t* source, int64_t size) {
@@ -70,7 +53,8 @@ static int read_part(int file, const Window* window, int rank, int64_t at, int64
       if (count && (place - span_end > MAX_GAP || place + length - places[0] > SPAN_BYTES)) break;
       places[count] = place, lengths[count] = length, span_end = place + length;
     }
-    int error = read_at(file, count > 1 ? span : target + at, span_end - places[0], places[0]);
+    uint8_t* into = count > 1 ? span : target + at;
+    int error = read_exactly(file, into, places[0], span_end - places[0], false);
     if (error) return error;
     for (int i = 0; i < count; at += lengths[i++]) {
       if (count > 1) copy_past_the_cache(target + at, span + (places[i] - places[0]), lengths[i]);
@@ -80,10 +64,10 @@ static int read_part(int file, const Window* window, int rank, int64_t at, int64
 }
 
 static int require_status(int file, const Status* expected) {
-  struct stat found;
-  if (fstat(file, &found)) return errno;
-  Status status = status_of(&found);
-  return memcmp(&status, expected, sizeof status) ? EAGAIN : 0;
+  Status status;
+  FileKind kind;
+  int error = examine_file(file, &status, &kind);
+  return error ? error : memcmp(&status, expected, sizeof status) ? EAGAIN : 0;
 }
 
 // Fills the bytes from `from` to `to` of `output`, where the windows lie end to end.
@@ -95,8 +79,8 @@ void read_windows(const char* names, int64_t* table, uint8_t* output, int64_t co
     int64_t at = from > window->target ? from - window->target : 0, end = to - window->target;
     if (end > window->bytes) end = window->bytes;
     if (at >= end) continue;
-    int file = open(names + window->name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    int error = file < 0 ? errno : span ? 0 : ENOMEM;
+    int file = open_for_reading(names + window->name);
+    int error = file < 0 ? -file : span ? 0 : ENOMEM;
     if (!error) error = read_part(file, window, rank, at, end, output + window->target, span);
     if (!error) error = require_status(file, &window->status);
     if (error) __atomic_store_n(&window->error, error, __ATOMIC_RELAXED);
@@ -113,16 +97,16 @@ void read_windows(const char* names, int64_t* table, uint8_t* output, int64_t co
 void read_heads(const char* names, const int64_t* name_starts, uint8_t* heads, Status* statuses,
                 int64_t count, int64_t length) {
   for (int64_t i = 0; i < count; i++) {
-    struct stat status;
-    // Opening a pipe would otherwise wait for a writer.
-    int file = open(names + name_starts[i], O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    int error = file < 0 || fstat(file, &status) ? errno : 0;
-    if (!error && !S_ISREG(status.st_mode)) error = S_ISDIR(status.st_mode) ? EISDIR : ESPIPE;
+    Status status;
+    FileKind kind;
+    int file = open_for_reading(names + name_starts[i]);
+    int error = file < 0 ? -file : examine_file(file, &status, &kind);
+    if (!error && kind != REGULAR_FILE) error = kind == FOLDER ? EISDIR : ESPIPE;
     if (!error) {
-      int64_t wanted = status.st_size < length ? status.st_size : length;
-      error = read_at(file, heads + i * length, wanted, 0);
+      int64_t wanted = status.size < length ? status.size : length;
+      error = read_exactly(file, heads + i * length, 0, wanted, false);
     }
-    statuses[i] = error ? (Status){.size = -error} : status_of(&status);
+    statuses[i] = error ? (Status){.size = -error} : status;
     if (file >= 0) close(file);
   }
 }

@@ -9,7 +9,7 @@ from torchdali._data.files import tables
 from torchdali._data.files.resolver import Resolver
 from torchdali._data.files.tables import ListFile, Row, Table
 from torchdali._data.video.columns import Bound, Unit, bounds, require_no_unknown_end
-from torchdali._runtime.strings import StringTable
+from torchdali._runtime.strings import StringTable, decode_name
 from torchdali._storage import storage, text
 
 # A run matches in one way only, or a long line that does not fit would take hours to refuse.
@@ -107,7 +107,7 @@ def _entries(table: Table, asked: Unit | None) -> Iterator[Entry]:
     for row in rows:
         name, label = table.pair(row, places, width, _EXPECTED)
         start, end = (_number(table, row, bound, unit) for bound in (start_at, end_at))
-        name = os.fsdecode(text.as_path(name))
+        name = decode_name(text.as_path(name))
         start = 0.0 if start is None and end else start
         place = f"{table.path}, line {row.number}: "
         yield Entry(name, "", label, start, end, place, unit, bool(end_at and end_at.is_last))

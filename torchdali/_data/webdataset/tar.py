@@ -1,6 +1,5 @@
 """Finds the files of a tar archive. ``tarfile`` would take several times as long."""
 
-import os
 import posixpath
 import tarfile
 import zlib
@@ -9,8 +8,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from torchdali._data.containers.records import join_ranges
+from torchdali._runtime.strings import decode_name
 from torchdali._storage.compression import PIECE_BYTES
 from torchdali._storage.contents import Contents, Read
+from torchdali._storage.system.descriptors import open_to_read
 
 # A name, the offset and size of the contents, and what a link points to.
 Member = tuple[str, int, int, str]
@@ -132,7 +133,7 @@ def _expand_sparse(contents: Contents, offset: int) -> tuple[Member, int]:
     """Append the file to a copy of the archive. Also returns where the next header is."""
     copy = contents.copy or contents.start_copy(None)
     contents.finish()
-    with open(copy.path, "rb") as file:
+    with open_to_read(copy.path) as file:
         file.seek(contents.origin + offset)
         try:
             archive = tarfile.TarFile(fileobj=file)
@@ -197,11 +198,11 @@ def members(contents: Contents, read: Read, offset: int = 0, stop: float = 0) ->
             member, following = _expand_sparse(contents, used)
             yield member
         elif kind in _REGULAR:
-            yield os.fsdecode(fields.get(b"path") or _name(header)), start, size, ""
+            yield decode_name(fields.get(b"path") or _name(header)), start, size, ""
         elif kind in _LINKS:
             target = fields.get(b"linkpath") or header[157:257].partition(b"\0")[0]
-            name = os.fsdecode(fields.get(b"path") or _name(header))
-            yield name, start, _LINKS[kind], os.fsdecode(target)
+            name = decode_name(fields.get(b"path") or _name(header))
+            yield name, start, _LINKS[kind], decode_name(target)
         elif kind == _CONTINUED:
             raise ValueError(f"{path} is one of several volumes; pack the files without -M")
         fields, offset = {}, following

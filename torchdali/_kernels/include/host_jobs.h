@@ -17,7 +17,7 @@ static inline int64_t chunk_of(int64_t rest) { return rest < CHUNK ? rest : CHUN
 // `a * b + c` with one rounding, as in the CUDA kernels. A build that cannot use the instruction
 // would call the library for each value. Doubles all but always give the same, and vectorise.
 static inline float multiply_add(float a, float b, float c) {
-#if defined(__x86_64__) && !defined(HAS_AVX2_CLONES)
+#if defined(__x86_64__) && !defined(HAS_AVX2_CLONES) && !defined(__FMA__)
   return (double)a * b + c;
 #else
   return fmaf(a, b, c);

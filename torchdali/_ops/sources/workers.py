@@ -7,6 +7,7 @@ import os
 import pickle
 import random
 import signal
+import sys
 import threading
 import traceback
 from collections import deque
@@ -114,7 +115,8 @@ class _Worker:
         self.process.join(patience)
         if (code := self.process.exitcode) is not None or patience:
             cause = f"signal {-code}" if code and code < 0 else f"exit code {code}"
-            hint = ", which often means that memory ran out" if code == -signal.SIGKILL else ""
+            was_killed = sys.platform != "win32" and code == -signal.SIGKILL
+            hint = ", which often means that memory ran out" if was_killed else ""
             raise RuntimeError(
                 f"a worker process of fn.external_source has died, with {cause}{hint}"
             )

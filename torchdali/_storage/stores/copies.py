@@ -8,6 +8,7 @@ from collections import deque
 from typing import IO, NamedTuple, Protocol
 
 from torchdali._storage.stores.resource import Piece, Resource, Version
+from torchdali._storage.system.descriptors import read_at, write_at
 from torchdali._storage.temporary import TemporaryFile
 
 # Thousands of copies could not each keep a file open, so they share at most about this many.
@@ -37,11 +38,8 @@ class _TemporaryCopy(NamedTuple):
 
     def read(self, start: int, end: int | None) -> Piece:
         end = self.size if end is None else min(end, self.size)
-        parts = (
-            os.pread(self.segment.descriptor, min(_STEP_BYTES, end - at), self.offset + at)
-            for at in range(start, end, _STEP_BYTES)
-        )
-        return Piece(b"".join(parts), self.original)
+        data = read_at(self.segment.descriptor, end - start, self.offset + start)
+        return Piece(data, self.original)
 
 
 class Copies:
@@ -67,10 +65,9 @@ class Copies:
         """Make a temporary copy of the ``file``'s contents."""
         size = file.seek(0, os.SEEK_END)
         segment, offset = self._reserve(url, size)
-        done = 0
-        while done < size:
-            file.seek(done)
-            done += os.pwrite(segment.descriptor, file.read(_STEP_BYTES), offset + done)
+        file.seek(0)
+        for done in range(0, size, _STEP_BYTES):
+            write_at(segment.descriptor, file.read(_STEP_BYTES), offset + done)
         self.add(url, _TemporaryCopy(segment, offset, size, version._replace(size=size)))
 
     def download(self, url: str, original: Resource) -> None:

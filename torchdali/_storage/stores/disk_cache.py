@@ -4,19 +4,16 @@ fsspec's own write a download straight to its final name, where other threads an
 half finished, and where it stays if the download breaks off.
 """
 
-import fcntl
 import hashlib
 import json
 import os
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from torchdali._storage.stores import scope as scopes
 from torchdali._storage.stores.local import LocalFile
+from torchdali._storage.stores.locks import locked
 from torchdali._storage.stores.resource import Listing, Piece, Resource, Version
 from torchdali._storage.stores.scope import Scope
-
-_LOCK_PAUSE = 0.05
 
 
 class _StoredCopy(NamedTuple):
@@ -37,14 +34,6 @@ class _StoredCopy(NamedTuple):
         except FileNotFoundError:
             return None
         return None if own.contradicts(self.own) else Piece(data, self.original)
-
-
-def _lock(file: IO[str]) -> None:
-    while True:
-        try:
-            return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            scopes.pause(_LOCK_PAUSE)
 
 
 def _copy_if_current(path: Path, current: Version) -> _StoredCopy | None:
@@ -99,8 +88,7 @@ class CachedFile(Resource):
 
     def _download(self, path: Path, current: Version) -> _StoredCopy:
         path.parent.mkdir(self._options.get("cache_storage_mode") or 0o777, True, exist_ok=True)
-        with open(path.with_suffix(".version"), "a") as record:
-            _lock(record)  # Against other processes, such as the ranks of a job.
+        with locked(path.with_suffix(".lock")), open(path.with_suffix(".version"), "a") as record:
             if copy := _copy_if_current(path, current):
                 return copy
             record.truncate(0)

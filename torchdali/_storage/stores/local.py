@@ -6,6 +6,7 @@ import stat
 
 from torchdali._storage.files import Status, status_of
 from torchdali._storage.stores.resource import Listing, Piece, Resource, Version
+from torchdali._storage.system.descriptors import open_to_read, read_at
 
 
 def version_of(status: Status) -> Version:
@@ -17,14 +18,17 @@ class LocalFile(Resource):
     def version(self) -> Version:
         if stat.S_ISDIR((found := os.stat(self.name)).st_mode):
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), self.name)
-        return version_of(status_of(found))
+        return version_of(status_of(self.name, found))
 
     def read(self, start: int, end: int | None) -> Piece:
-        with open(self.name, "rb") as file:
-            file.seek(start)
-            data = file.read(-1 if end is None else end - start)
+        with open_to_read(self.name) as file:
+            if end is None:
+                file.seek(start)
+                data = file.read()
+            else:
+                data = read_at(file.fileno(), end - start, start)
             # A write changes the file's times before its bytes, so this has to come last.
-            return Piece(data, version_of(status_of(os.fstat(file.fileno()))))
+            return Piece(data, version_of(status_of(file.fileno())))
 
     def listing(self) -> Listing:
         """A broken link counts as a file."""

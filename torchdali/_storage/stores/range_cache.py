@@ -6,20 +6,17 @@ import re
 import shutil
 import time
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from torchdali._storage.stores import scope as scopes
+from torchdali._storage.stores.locks import locked
 
 # The folder may hold other files too, and those are never touched.
 _ENTRY = re.compile(r"[0-9a-f]{64}\.(range|part)")
 _CHECKSUM_BYTES = 4
 # Entries share this many locks, so that lock files do not pile up.
 _LOCKS = 1024
-_LOCK_PAUSE = 0.02
 
 
 def _checksum(data: bytes) -> bytes:
@@ -56,18 +53,8 @@ class RangeCache:
             self._budget = (free + used) // 2 if budget is None else budget
             self._ledger.write_text(str(self._evicted(used, 0)))
 
-    @contextmanager
-    def _locked(self, name: str) -> Iterator[None]:
-        lock = FileLock(self._folder / "locks" / f"{name}.lock")
-        while not lock.is_locked:
-            with suppress(Timeout):
-                lock.acquire(timeout=_LOCK_PAUSE, poll_interval=_LOCK_PAUSE / 10)
-            if not lock.is_locked:
-                scopes.stop_if_unwanted()
-        try:
-            yield
-        finally:
-            lock.release()
+    def _locked(self, name: str) -> AbstractContextManager[None]:
+        return locked(self._folder / "locks" / f"{name}.lock")
 
     def fetch(self, key: str, download: Callable[[], bytes]) -> tuple[bytes, bool]:
         """The bytes, and whether they were kept. Of several that ask at once, one downloads."""

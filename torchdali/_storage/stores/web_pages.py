@@ -1,9 +1,9 @@
 """Finds a folder's names among the links of its page."""
 
-import os
 from html.parser import HTMLParser
 from urllib.parse import unquote_to_bytes, urljoin, urlsplit
 
+from torchdali._runtime.strings import decode_name
 from torchdali._storage.stores.resource import Listing
 
 
@@ -18,7 +18,7 @@ class _Links(HTMLParser):
 
 def _steps(path: str) -> list[str]:
     steps = path.encode(errors="surrogateescape").split(b"/")
-    return [os.fsdecode(unquote_to_bytes(step)) for step in steps]
+    return [decode_name(unquote_to_bytes(step)) for step in steps]
 
 
 def listing_in(page: str, url: str) -> Listing:

@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchdali._runtime.memory.physical import physical_bytes
+
 # A slot starts with two flags that the training process writes to.
 _IN_USE, _STOP, _HEADER = 0, 1, 64
 _pools: weakref.WeakValueDictionary[str, "Pool"] = weakref.WeakValueDictionary()
@@ -19,7 +21,7 @@ _pools: weakref.WeakValueDictionary[str, "Pool"] = weakref.WeakValueDictionary()
 
 def room_for_each(batches: int) -> int:
     """How many bytes of files a batch may hold, if that many batches can be under way."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    memory = physical_bytes() // 2
     if os.path.isdir("/dev/shm"):
         memory = min(memory, shutil.disk_usage("/dev/shm").free)
     return memory // 2 // batches

@@ -37,7 +37,8 @@ def key_of(file: Any, *header: Any) -> int:
     if isinstance(file.name, int) or not stat.S_ISREG(found.st_mode):
         return 0
     file.seek(0)
-    marks = header, file.name, found.st_dev, status_of(found), zlib.crc32(file.peek()[:_HEAD_BYTES])
+    status = status_of(file.fileno(), found)
+    marks = header, file.name, found.st_dev, status, zlib.crc32(file.peek()[:_HEAD_BYTES])
     digest = hashlib.blake2b(repr(marks).encode(), digest_size=8).digest()
     return int.from_bytes(digest, "big", signed=True)
 

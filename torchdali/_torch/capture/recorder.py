@@ -1,6 +1,7 @@
 """Switches capture on wherever a loader's dataset runs, and packs each batch that it gives."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any, NamedTuple
@@ -129,7 +130,8 @@ class Recorder:
         if self._is_worker and sources and self._gives_way:
             # One late wake-up of the threads that feed the GPU would hold up all the workers.
             self._gives_way = False
-            os.nice(_NICENESS)
+            if sys.platform != "win32":
+                os.nice(_NICENESS)
         if self._is_worker:
             # This also installs the hooks of a library that the dataset has just imported.
             _make_survivors_real(self._previous)

@@ -1,6 +1,7 @@
 """Keeps a loader's files in host or GPU memory from one epoch to the next."""
 
 import os
+import sys
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -53,13 +54,16 @@ class FileCache(RecordCache):
         return batch
 
     @cached_property
-    def catalogue(self) -> Catalogue:
-        """What the workers of a captured dataset know of this cache."""
-        return Catalogue(self._bytes_of)
+    def catalogue(self) -> Catalogue | None:
+        """What the workers of a captured dataset know of this cache.
+
+        It passes sockets between processes, which Windows cannot do in that way.
+        """
+        return None if sys.platform == "win32" else Catalogue(self._bytes_of)
 
     def captured(self, read: Callable[[np.ndarray], Batch], keys: np.ndarray) -> Batch:
         """The files with these keys. ``read`` gives any rows that are not in the catalogue."""
-        if not keys.any():
+        if self.catalogue is None or not keys.any():
             return read(np.arange(len(keys)))
         records, is_wanted = self._number(keys.tolist())
         is_new = is_wanted & ~self.holds(records)

@@ -78,7 +78,7 @@ def _decode(data: bytes | Callable[[], bytes], mode: str, size: tuple[int, int])
 
 def _contents(file: Any) -> Any:
     file.seek(0)
-    if type(file) is io.BufferedReader and type(file.raw) is io.FileIO:
+    if sys.platform != "win32" and type(file) is io.BufferedReader and type(file.raw) is io.FileIO:
         # `read` would copy it all once more, to join it to what it has buffered.
         data = os.pread(number := file.fileno(), os.fstat(number).st_size, 0)
         if data.startswith(file.peek()):

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cpu.h"
 #include "jpeg_header.h"
 
 #ifdef __x86_64__
@@ -220,7 +221,7 @@ static bool decode(Decoder* d, const uint8_t* data, int64_t size, const JpegHead
 int64_t decode_sequential(const uint8_t* data, int64_t size, const JpegHeader* h, const int* window,
                           int64_t pixel_bytes, uint8_t* pixels) {
 #ifdef __x86_64__
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("bmi2")) return 0;
+  if (!processor.has_avx2) return 0;
   // libjpeg upsamples very narrow images in another way.
   if (h->kind != JPEG_CUDA || h->width < 5) return 0;
   if (window[0] >= window[2] || window[1] >= window[3]) return 0;

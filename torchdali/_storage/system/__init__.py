@@ -1,0 +1,1 @@
+"""What differs between the files and threads of POSIX systems and those of Windows."""
