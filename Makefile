@@ -8,8 +8,10 @@ INSTALL_INPUTS := pyproject.toml setup.py $(shell find torchdali -name '*.[ch]')
 QUICK_TESTS := tests/test_layout.py tests/graph tests/engine tests/ops/test_contracts.py \
 	tests/data/files tests/data/containers tests/image/test_decoders.py tests/image/test_fusion.py \
 	tests/loader/test_loader_fused.py tests/transforms/test_transform_inputs.py
+PLATFORMS := manylinux2014_x86_64 manylinux2014_aarch64 macosx_11_0_arm64 win_amd64
 
 .PHONY: run quick test test-jax test-tensorflow test-killed-job lint format docs
+.PHONY: wheels test-aarch64 test-windows test-generations
 
 run: .venv/examples.installed
 	$(BIN)/python examples/train.py $(if $(DATA),--data "$(DATA)")
@@ -59,8 +61,29 @@ format: .venv/dev.installed
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
+# Each is built from a fresh source archive, so that it gets nothing of another platform's build.
+wheels: $(PLATFORMS:%=wheel-%)
+
+wheel-%: .venv/wheels.installed
+	TORCHDALI_PLATFORM=$* $(BIN)/python -m build --no-isolation
+
+test-aarch64: wheel-manylinux2014_aarch64
+	UV=$(BIN)/uv tools/test_emulated.sh aarch64 $(TESTS)
+
+test-windows: wheel-win_amd64
+	UV=$(BIN)/uv tools/test_emulated.sh windows $(TESTS)
+
+test-generations: .venv/dev.installed
+	$(BIN)/python -m pytest -q --generations $(or $(TESTS),-n auto --maxprocesses 4)
+
 docs: .venv/docs,lightning.installed
 	$(BIN)/python -m sphinx -q -E -W docs build/docs
+
+# Building wheels needs neither torch nor a compiler.
+.venv/wheels.installed:
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q build "setuptools>=77" "ziglang>=0.17,<0.18" uv
+	touch $@
 
 .venv/%.installed: $(INSTALL_INPUTS)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
