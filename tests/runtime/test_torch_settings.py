@@ -127,7 +127,7 @@ def batches(door, root, device="gpu", repeats=2):
     loader = torchdali.DataLoader(
         torch.utils.data.ConcatDataset([dataset] * repeats),
         4,
-        num_workers=2 if torch.get_default_device().type == "cpu" else 0,
+        num_workers=2 if torch.empty(0).device.type == "cpu" else 0,
         device="cuda" if device == "gpu" else "cpu",
         **settings,
     )

@@ -29,6 +29,11 @@ _MOST_LISTED, _MOST_USED, _SECONDS_TO_CHOOSE = 100_000, 4096, 3
 _LEAST_EPOCH = 16384
 _DALI_TUNING = {"prefetch": 4, "preallocate_width_hint": 2000, "preallocate_height_hint": 2000}
 _DALI_GPU_SETTINGS = [{"hw_decoder_load": load, **_DALI_TUNING} for load in (0.75, 0.65, 0.9)]
+# As `python -P` does from 3.11 on: neither the script's folder nor the working one is searched.
+_RUN_BY_PATH = (
+    "import sys; sys.path[:] = filter(None, sys.path); import runpy; "
+    "runpy.run_path(sys.argv[1], run_name='__main__')"
+)
 
 
 class _Result(NamedTuple):
@@ -80,7 +85,7 @@ def _measure(library: str, case: dict[str, Any]) -> _Result:
     patience = 180 + 4 * case["seconds"]
     try:
         process = subprocess.run(
-            [sys.executable, "-P", contender.__file__],
+            [sys.executable, "-c", _RUN_BY_PATH, contender.__file__],
             input=json.dumps(request, default=str),
             capture_output=True,
             text=True,
