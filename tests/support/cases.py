@@ -2,6 +2,8 @@
 
 import functools
 
+import pytest
+
 import examples
 import torchdali
 from support.pipelines import arrays, build
@@ -15,6 +17,8 @@ EXAMPLES = examples.collect()
 class Case:
     def __init__(self, name, device="cpu"):
         self.example, path = EXAMPLES[name], name.partition("/")[0]
+        if path.endswith(".Video"):  # Its extra needs Python 3.11.
+            pytest.importorskip("av")
         self.operator = functools.reduce(getattr, path.split("."), ops)
         self.function = functools.reduce(getattr, function_path(path).split("."), fn)
         self.arguments = dict(self.example.arguments)

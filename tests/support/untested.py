@@ -36,17 +36,6 @@ def pytest_make_collect_report(collector):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_call():
-    """Tests that go through all operators meet those for video, whose extra needs Python 3.11."""
-    try:
-        return (yield)
-    except Exception as error:
-        if "this needs `av`" in str(error):
-            pytest.importorskip("av")
-        raise
-
-
-@pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     return _fail_for_a_missing_package((yield), item.config)
 

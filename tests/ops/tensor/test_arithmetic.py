@@ -54,7 +54,8 @@ def placed(lib, node, device):
 def assert_same_power(got, want):
     for a, b in zip(got, want, strict=True):
         if a.dtype.kind == "f":  # Maths libraries do not round powers exactly.
-            np.testing.assert_allclose(a, b, rtol=4 * np.finfo(a.dtype).eps, strict=True)
+            assert (a.dtype, a.shape) == (b.dtype, b.shape)
+            np.testing.assert_allclose(a, b, rtol=4 * np.finfo(a.dtype).eps)
         else:
             np.testing.assert_array_equal(a, b, strict=True)
 

@@ -25,8 +25,9 @@ def math_of(lib):
 
 def assert_same_values(got, want):
     for a, b in zip(got, want, strict=True):
+        assert (a.dtype, a.shape) == (b.dtype, b.shape)
         # DALI's rsqrt is an approximation.
-        np.testing.assert_allclose(a, b, rtol=1e-6 * (a.dtype.kind == "f"), strict=True)
+        np.testing.assert_allclose(a, b, rtol=1e-6 * (a.dtype.kind == "f"))
 
 
 def test_all_of_dalis_functions_are_there(dali):
