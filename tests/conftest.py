@@ -87,12 +87,11 @@ def resizes_bytes(monkeypatch):
 
     On some, older versions go through floats, which round a few values the other way.
     """
-    from torchvision.transforms.v2.functional import _geometry
-
     from torchdali._torch.capture.tensors import kernels
 
-    monkeypatch.setattr(_geometry, "_do_native_uint8_resize_on_cpu", lambda mode: True)
-    monkeypatch.setattr(kernels, "_resizes_bytes", lambda mode: True)
+    # A patch of torchvision itself would turn fusion and capture off.
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
+    monkeypatch.setattr(kernels, "_resizes_bytes", kernels._resizes_bytes.__wrapped__)
 
 
 @pytest.fixture(scope="session")

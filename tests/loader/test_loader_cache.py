@@ -20,8 +20,6 @@ import torchdali
 from torchdali import DataLoader, EncodedImage
 from torchdali._torch.capture import cached
 from torchdali._torch.capture.pillow import hooks
-from torchdali._torch.capture.tensors.decoders import _decodes_as_pillow
-from torchdali._torch.versions import TORCHVISION
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 COUNT = 12
@@ -174,6 +172,7 @@ class Decodes(Own):
         return torch.from_numpy(image.numpy()) if self.forces else image
 
 
+@pytest.mark.usefixtures("resizes_bytes")
 def test_torchvisions_decoder(root, backend):
     (root / "class0/turned.jpg").write_bytes(images.encode(images.picture(40, 60), orientation=6))
     (root / "class0/other.png").write_bytes(images.encode(images.picture(40, 60), "PNG"))
@@ -181,9 +180,7 @@ def test_torchvisions_decoder(root, backend):
     loader = DataLoader(dataset := Decodes(root), 4, device=device, cache="gpu")
     for dataset.forces in False, False, True:
         assert_same_batches(loader, data.DataLoader(dataset, 4))
-    # The libjpeg of torchvision 0.20 gives other pixels than the engine, so it decodes them itself.
-    assert paths(loader)["read.cache"] == (COUNT + 1) * _decodes_as_pillow()
-    assert _decodes_as_pillow() or TORCHVISION < "0.26"
+    assert paths(loader)["read.cache"] == COUNT + 1
 
 
 class Forces(Own):
