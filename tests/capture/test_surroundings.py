@@ -130,6 +130,13 @@ def test_native_code_gets_an_error_whose_advice_helps(photo_folder, read):
     both(Photos(photo_folder, advised))
 
 
+def test_capture_with_a_torch_that_was_built_without_cuda(photo_folder, monkeypatch):
+    for name in "_set_storage_data_ptr_access_error_msg", "_set_storage_access_error_msg":
+        monkeypatch.delattr(torch._C, name, raising=False)
+    loader = DataLoader(dataset := Photos(photo_folder, F.to_tensor), 2, require_fast=True)
+    assert_same_batches([batch.cpu() for batch in loader], [*data.DataLoader(dataset, 2)])
+
+
 def test_explain_names_torchs_function(photo_folder):
     text = both(Photos(photo_folder, lambda image: F.to_tensor(image).max())).explain()
     assert "nothing was captured" in text and f"because of torch.Tensor.max at {__file__}" in text

@@ -275,8 +275,10 @@ def _as_torchvision(result: Any, func: Any, args: Any) -> Any:
 def _forbid_memory(tensor: torch.Tensor) -> None:
     if hasattr(torch._C, "_set_storage_data_ptr_access_error_msg"):
         torch._C._set_storage_data_ptr_access_error_msg(_storage_of(tensor), _NO_MEMORY)
-    else:  # torch 2.5
+    elif hasattr(torch._C, "_set_storage_access_error_msg"):  # torch 2.5
         torch._C._set_storage_access_error_msg(tensor, _NO_MEMORY)
+    else:  # Builds of torch without CUDA have neither.
+        torch._C._set_throw_on_mutable_data_ptr(tensor)
 
 
 def view_of(buffer: Buffer, layout: Layout, is_image: bool = False) -> DeferredTensor:
