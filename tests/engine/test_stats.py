@@ -63,8 +63,8 @@ def test_stages_are_ranges_in_the_profiler(photo_folder):
         return {event.name.removeprefix("torchdali: ") for event in profiler.events()}
 
     assert {"scheduling", "waiting for a batch"} <= ranges()
-    if torch.__version__ < "2.7":
-        pytest.skip("before torch 2.7 the profiler sees only its own thread")
+    if "profile_all_threads" not in torch.profiler._ExperimentalConfig.__init__.__doc__:
+        pytest.skip("this torch's profiler sees only its own thread")
     everywhere = torch.profiler._ExperimentalConfig(profile_all_threads=True)
     stages = {"reading with fn.readers.file", "fn.resize", "computing fused steps"}
     assert stages <= ranges(experimental_config=everywhere)

@@ -10,7 +10,7 @@ from torchdali._image.sampler import sampling
 from torchdali._kernels import cuda, native, sources
 from torchdali._kernels.kernel import C_TYPES
 
-pytest.importorskip("cuda.bindings.nvrtc")
+nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
 
 
 def assert_compiles(name, defines, *usual):
@@ -19,7 +19,8 @@ def assert_compiles(name, defines, *usual):
 
 
 def test_the_jpeg_decoder_compiles():
-    assert_compiles("jpeg.cu", (), 75, 80, 90, 100)
+    knows_blackwell = nvrtc.nvrtcVersion()[1:] >= (12, 8)
+    assert_compiles("jpeg.cu", (), 75, 80, 90, *[100] * knows_blackwell)
 
 
 def test_the_png_decoder_compiles():
