@@ -47,7 +47,7 @@ def report(name: str, folder: Path, options: argparse.Namespace) -> None:
     samples = options.samples or case.samples
     case.write(folder, folders.photographs(options.data, samples), samples)
     ours, theirs = measure(PACKAGES["torchdali"], 2), 0.0
-    if "dali" in options.libraries:
+    if "dali" in options.libraries and name != "parquet":  # DALI has no such reader.
         is_tuned = case.decodes_images and not options.cpu
         loads = [{"hw_decoder_load": load} for load in options.dali_loads] if is_tuned else [{}]
         settings = [(depth, load) for depth in options.dali_depths for load in loads]

@@ -1,4 +1,4 @@
-"""The ImageNet training recipe, from LMDB, RecordIO, TFRecord and WebDataset."""
+"""The ImageNet training recipe, from single files and from each kind of container."""
 
 import functools
 import importlib
@@ -94,6 +94,32 @@ def _write_webdataset(folder: Path, photographs: list[Path], count: int) -> None
                     archive.addfile(member, io.BytesIO(contents))
 
 
+def _write_files(folder: Path, photographs: list[Path], count: int) -> None:
+    for number, label, file in _samples(photographs, count):
+        (folder / f"{label:04}").mkdir(exist_ok=True)
+        (folder / f"{label:04}" / f"{number:08}.jpg").write_bytes(file)
+
+
+def _write_parquet(folder: Path, photographs: list[Path], count: int) -> None:
+    """As Hugging Face does, but with no dictionary, which would store each photograph once."""
+    import pyarrow.parquet
+
+    samples = _samples(photographs, count)
+    for shard in range(_SHARDS):
+        own = itertools.islice(samples, len(range(shard, count, _SHARDS)))
+        rows = [{"image": {"bytes": file, "path": ""}, "label": label} for _, label, file in own]
+        table, path = pyarrow.Table.from_pylist(rows), folder / f"{shard}.parquet"
+        pyarrow.parquet.write_table(table, path, row_group_size=100, use_dictionary=False)
+
+
+def _read_files(library: Any, folder: Path) -> Any:
+    return library.fn.readers.file(file_root=str(folder), **_READING)
+
+
+def _read_parquet(library: Any, folder: Path) -> Any:
+    return library.fn.readers.parquet(paths=folder, columns=["image", "label"], **_READING)
+
+
 def _read_lmdb(library: Any, folder: Path) -> Any:
     return library.fn.readers.caffe(path=str(folder), **_READING)
 
@@ -150,6 +176,8 @@ def _train(
 CASES = {
     name: FormatCase(write, functools.partial(_train, read), decodes_images=True)
     for name, write, read in [
+        ("files", _write_files, _read_files),
+        ("parquet", _write_parquet, _read_parquet),
         ("lmdb", _write_lmdb, _read_lmdb),
         ("recordio", _write_recordio, _read_recordio),
         ("tfrecord", _write_tfrecord, _read_tfrecord),
