@@ -177,10 +177,13 @@ CASES = {
     name: FormatCase(write, functools.partial(_train, read), decodes_images=True)
     for name, write, read in [
         ("files", _write_files, _read_files),
-        ("parquet", _write_parquet, _read_parquet),
         ("lmdb", _write_lmdb, _read_lmdb),
         ("recordio", _write_recordio, _read_recordio),
         ("tfrecord", _write_tfrecord, _read_tfrecord),
         ("webdataset", _write_webdataset, _read_webdataset),
     ]
 }
+# Far more than a stream's buffer holds, so that every epoch has to be read again.
+CASES["parquet"] = FormatCase(
+    _write_parquet, functools.partial(_train, _read_parquet), samples=32_000
+)

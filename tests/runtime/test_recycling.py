@@ -31,9 +31,9 @@ def test_a_block_is_reused_once_its_last_view_is_gone():
     first = recycling.host_bytes(SIZE)
     address, corner = first.data_ptr(), first[8:].numpy()[:8]
     del first
-    assert not recycling._spares
+    assert not recycling._batches._spares
     del corner
-    assert len(recycling._spares) == 1
+    assert len(recycling._batches._spares) == 1
     assert recycling.host_bytes(SIZE + 99).data_ptr() == address
 
 
@@ -45,9 +45,9 @@ def test_what_the_user_holds_is_never_overwritten(monkeypatch):
         held = held[1] if isinstance(held, torchdali.tensors.TensorListCPU) else held
         return np.from_dlpack(held).flat[0]
 
-    taken, take = [], recycling._take_spare
+    taken, take = [], recycling._batches._spare
     monkeypatch.setattr(
-        recycling, "_take_spare", lambda size: taken.append(take(size)) or taken[-1]
+        recycling._batches, "_spare", lambda size: taken.append(take(size)) or taken[-1]
     )
     pipe = build(torchdali, graph, [np.full((1024, 1024, 3), 100, np.uint8)] * 2)
     held = [hold(pipe.run()[0]) for hold in HOLDERS.values()]
@@ -69,7 +69,7 @@ def test_few_blocks_are_kept_and_none_that_is_huge():
     sizes = [SIZE, 2 * SIZE, 4 * SIZE, 8 * SIZE, 200 << 20]
     for size in sizes:
         recycling.host_bytes(size)
-    assert [len(block) * 8 // 9 for block in recycling._spares] == sizes[2:4]
+    assert [len(block) * 8 // 9 for block in recycling._batches._spares] == sizes[2:4]
 
 
 def test_a_release_also_covers_the_blocks_in_use():
@@ -77,4 +77,4 @@ def test_a_release_also_covers_the_blocks_in_use():
     recycling.host_bytes(SIZE)
     torchdali.backend.ReleaseUnusedMemory()
     del held
-    assert not recycling._spares
+    assert not recycling._batches._spares

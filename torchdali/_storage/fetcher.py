@@ -1,12 +1,10 @@
 """Large reads of a data set's files, each in several requests at once."""
 
-from concurrent.futures import Future
 from contextvars import copy_context
 from functools import partial
 
-import numpy as np
-
 from torchdali._runtime.concurrency.threads import Threads
+from torchdali._runtime.memory.recycling import Recycler
 from torchdali._runtime.redaction import redact
 from torchdali._runtime.workspace import Workspace
 from torchdali._storage import remote, storage
@@ -14,12 +12,10 @@ from torchdali._storage.batches import regular
 from torchdali._storage.stores import scope as scopes
 from torchdali._storage.stores.local import LocalFile
 from torchdali._storage.stores.range_cache import RangeCache
-from torchdali._storage.stores.resource import FileChanged, Resource, Version
+from torchdali._storage.stores.resource import Bytes, FileChanged, Resource, Room, Version
 
 # One connection to an object store gives about 100 MB/s, so a larger read is split.
 _PART_BYTES = 8 << 20
-
-Bytes = bytes | memoryview
 
 
 class Fetcher:
@@ -30,6 +26,10 @@ class Fetcher:
         self.has_cache = cache is not None
         self._versions: dict[str, Version] = {}
         self._pool = Threads(remote.REQUESTS_AT_ONCE, "request")
+        self._memory = Recycler(remote.REQUESTS_AT_ONCE, 1 << 18, 2 * _PART_BYTES)
+
+    def _room(self, size: int) -> memoryview:
+        return self._memory.take(size).data
 
     def _pin(self, path: str, seen: Version) -> Version:
         if (first := self._versions.setdefault(path, seen)).contradicts(seen):
@@ -44,9 +44,9 @@ class Fetcher:
     def size(self, path: str) -> int:
         return (self._versions.get(path) or self.check(path)).size or 0
 
-    def edge(self, path: str, count: int) -> bytes:
+    def edge(self, path: str, count: int) -> Bytes:
         """The first ``count`` bytes, or the last ones if it is negative."""
-        data, version = _locate(path).edge(count)
+        data, version = _locate(path).edge(count, self._room)
         self._pin(path, version)
         self._counts.add("read.ranges", 1)
         return data
@@ -65,58 +65,58 @@ class Fetcher:
     def peek(self, path: str, start: int, end: int) -> bytes:
         """A few bytes within the file, which are not worth a place in the cache."""
         self.size(path)
-        return self._confirmed(_locate(path), path, start, end) if start < end else b""
+        return bytes(self._confirmed(path, start, end, self._room)) if start < end else b""
 
-    def read(self, path: str, start: int, end: int, head: bytes = b"") -> Bytes:
+    def read(self, path: str, start: int, end: int, head: Bytes = b"") -> Bytes:
         """A range within the file, of which ``head`` has been read already."""
         if not 0 <= start <= end <= self.size(path):
             raise ValueError(f"{path} is cut off or damaged: it has no bytes {start} to {end}")
         if start + len(head) == end:
             return head
         if end - start <= _PART_BYTES or isinstance(_locate(path), LocalFile):
-            data, is_confirmed = self._part(path, start, end)
+            data, is_confirmed = self._part(path, start, end, self._room)
         else:
             data, is_confirmed = self._in_parts(path, start, end, head)
         if not is_confirmed:
             self.check(path)
         return data
 
-    def _in_parts(self, path: str, start: int, end: int, head: bytes) -> tuple[Bytes, bool]:
-        whole = np.empty(end - start, np.uint8)
-        whole[: len(head)] = np.frombuffer(head, np.uint8)
+    def _in_parts(self, path: str, start: int, end: int, head: Bytes) -> tuple[Bytes, bool]:
+        whole = self._room(end - start)
+        whole[: len(head)] = head
 
         def fill(first: int) -> bool:
-            data, is_confirmed = self._part(path, first, min(first + _PART_BYTES, end))
-            whole[first - start :][: len(data)] = np.frombuffer(data, np.uint8)
+            own = whole[first - start :][:_PART_BYTES]
+            data, is_confirmed = self._part(path, first, first + len(own), lambda size: own[:size])
+            if isinstance(data, bytes):
+                own[:] = data
             return is_confirmed
 
         with scopes.cancelling_on_failure():
             firsts = range(start + len(head), end, _PART_BYTES)
-            parts: list[Future[bool]] = [
-                self._pool.submit(copy_context().run, fill, first) for first in firsts
-            ]
-            return whole.data, all([*map(scopes.result_of, parts)])
+            parts = [self._pool.submit(copy_context().run, fill, first) for first in firsts]
+            return whole, all([*map(scopes.result_of, parts)])
 
-    def _part(self, path: str, start: int, end: int) -> tuple[Bytes, bool]:
+    def _part(self, path: str, start: int, end: int, room: Room) -> tuple[Bytes, bool]:
         """Also returns whether the store has said that the file is unchanged."""
-        file, version = _locate(path), self._versions[path]
-        if self._cache is None or isinstance(file, LocalFile) or not version.is_reliable:
-            return self._download(file, path, start, end)
+        version = self._versions[path]
+        if self._cache is None or isinstance(_locate(path), LocalFile) or not version.is_reliable:
+            return self._download(path, start, end, room)
         # Without its signature, so that the entry outlasts it.
         key = repr((redact(path), version[:3], start, end))
-        data, was_kept = self._cache.fetch(key, partial(self._confirmed, file, path, start, end))
+        data, was_kept = self._cache.fetch(key, partial(self._confirmed, path, start, end, room))
         self._counts.add("read.disk_cache", was_kept)
         return data, not was_kept
 
-    def _confirmed(self, file: Resource, path: str, start: int, end: int) -> bytes:
-        data, is_confirmed = self._download(file, path, start, end)
+    def _confirmed(self, path: str, start: int, end: int, room: Room) -> Bytes:
+        data, is_confirmed = self._download(path, start, end, room)
         if not is_confirmed:
             self.check(path)
         return data
 
-    def _download(self, file: Resource, path: str, start: int, end: int) -> tuple[bytes, bool]:
+    def _download(self, path: str, start: int, end: int, room: Room) -> tuple[Bytes, bool]:
         scopes.stop_if_unwanted()
-        data, seen = file.read(start, end)
+        data, seen = _locate(path).read_into(start, end, room)
         self._pin(path, seen)
         if len(data) != end - start:
             raise _changed(path)

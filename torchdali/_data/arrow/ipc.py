@@ -17,7 +17,8 @@ from torchdali._data.stream.shards import Shards
 from torchdali._graph.source import Setup
 from torchdali._runtime.limits import too_many_bytes
 from torchdali._storage import storage
-from torchdali._storage.fetcher import Bytes, Fetcher
+from torchdali._storage.fetcher import Fetcher
+from torchdali._storage.stores.resource import Bytes
 
 _EXTENSIONS = ".arrow", ".arrows", ".feather"
 

@@ -85,7 +85,7 @@ class _ParquetFiles(Tables):
 
     def _footer(self, path: str) -> tuple[bytes, list[bytes]]:
         """Also returns the whole file, if that has come with it."""
-        tail = self.fetcher.edge(path, -self._tail_bytes)
+        tail = bytes(self.fetcher.edge(path, -self._tail_bytes))
         length, size = (
             int.from_bytes(tail[-8:-4], "little") + _TRAILER_BYTES,
             self.fetcher.size(path),

@@ -15,7 +15,8 @@ from torchdali._data.stream.shards import Shards
 from torchdali._graph.arguments import as_tuple, suggestion
 from torchdali._graph.source import Setup
 from torchdali._runtime.limits import Limits, too_many_bytes
-from torchdali._storage.fetcher import Bytes, Fetcher
+from torchdali._storage.fetcher import Fetcher
+from torchdali._storage.stores.resource import Bytes
 
 _CODECS = {"br": "brotli", "bz2": "bz2", "gz": "gzip", "snappy": "snappy", "zstd": "zstd"}
 _WORD = np.dtype("<u4")

@@ -5,7 +5,7 @@ import os
 import stat
 
 from torchdali._storage.files import Status, status_of
-from torchdali._storage.stores.resource import Listing, Piece, Resource, Version
+from torchdali._storage.stores.resource import Bytes, Listing, Piece, Resource, Room, Version
 from torchdali._storage.system.descriptors import open_to_read, read_at
 
 
@@ -29,6 +29,12 @@ class LocalFile(Resource):
                 data = read_at(file.fileno(), end - start, start)
             # A write changes the file's times before its bytes, so this has to come last.
             return Piece(data, version_of(status_of(file.fileno())))
+
+    def read_into(self, start: int, end: int, room: Room) -> tuple[Bytes, Version]:
+        with open(self.name, "rb") as file:
+            file.seek(start)
+            count = file.readinto(data := room(end - start))
+            return data[:count], version_of(status_of(os.fstat(file.fileno())))
 
     def listing(self) -> Listing:
         """A broken link counts as a file."""

@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from torchdali._storage.stores.locks import locked
+from torchdali._storage.stores.resource import Bytes
 
 # The folder may hold other files too, and those are never touched.
 _ENTRY = re.compile(r"[0-9a-f]{64}\.(range|part)")
@@ -19,7 +20,7 @@ _CHECKSUM_BYTES = 4
 _LOCKS = 1024
 
 
-def _checksum(data: bytes) -> bytes:
+def _checksum(data: Bytes) -> bytes:
     return zlib.crc32(data).to_bytes(_CHECKSUM_BYTES, "little")
 
 
@@ -56,10 +57,11 @@ class RangeCache:
     def _locked(self, name: str) -> AbstractContextManager[None]:
         return locked(self._folder / "locks" / f"{name}.lock")
 
-    def fetch(self, key: str, download: Callable[[], bytes]) -> tuple[bytes, bool]:
+    def fetch(self, key: str, download: Callable[[], Bytes]) -> tuple[Bytes, bool]:
         """The bytes, and whether they were kept. Of several that ask at once, one downloads."""
         digest = hashlib.sha256(os.fsencode(key)).hexdigest()
         path = self._folder / f"{digest}.range"
+        data: Bytes | None
         if (data := self._read(path)) is not None:
             return data, True
         with self._locked(str(int(digest, 16) % _LOCKS)):
@@ -84,7 +86,7 @@ class RangeCache:
         # The clock of a file system may lag behind ours.
         os.utime(path, ns=(now := time.time_ns(), now))
 
-    def _write(self, path: Path, data: bytes) -> None:
+    def _write(self, path: Path, data: Bytes) -> None:
         size, unfinished = len(data) + _CHECKSUM_BYTES, path.with_suffix(".part")
         with self._locked("ledger"):
             # A process that was killed may have left the ledger empty.

@@ -2,6 +2,7 @@
 
 import io
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import IO, Any, NamedTuple
 
 from torchdali._runtime.redaction import redact
@@ -49,6 +50,9 @@ class Piece(NamedTuple):
     version: Version
 
 
+Bytes = bytes | memoryview
+# Gives so many bytes to write to.
+Room = Callable[[int], memoryview]
 # The names of a folder's files, and those of its folders.
 Listing = tuple[list[str], list[str]]
 
@@ -80,17 +84,21 @@ class Resource(ABC):
         version = self.version()
         return len(self.read(0, None).data) if version.size is None else version.size, version
 
-    def edge(self, count: int) -> Piece:
+    def read_into(self, start: int, end: int, room: Room) -> tuple[Bytes, Version]:
+        """Like ``read``. A store that can may put the bytes into memory that ``room`` gives."""
+        return self.read(start, end)
+
+    def edge(self, count: int, room: Room) -> tuple[Bytes, Version]:
         """The first ``count`` bytes, or the last ones if it is negative, with the file's size."""
         size, version = self.measure()
         start, end = (0, min(count, size)) if count > 0 else (max(size + count, 0), size)
-        data, found = self.read(start, end) if size else (b"", version)
+        data, found = self.read_into(start, end, room) if size else (b"", version)
         # Some stores do not say which version they have given.
         if len(data) < end - start or version.contradicts(
             found if found.is_reliable else self.version()
         ):
             raise self.changed()
-        return Piece(data, version._replace(size=size))
+        return data, version._replace(size=size)
 
     def download(self, target: IO[bytes]) -> Version:
         size, version = self.measure()

@@ -1,12 +1,13 @@
 """Objects in S3. s3fs's own reads do not say which version they gave, and cannot be cancelled."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from torchdali._storage import remote
 from torchdali._storage.stores.filesystems import FsspecFile, listing_of, version_in
-from torchdali._storage.stores.resource import Listing, Piece, Version
+from torchdali._storage.stores.resource import Bytes, Listing, Piece, Room, Version
 
 _Result = TypeVar("_Result")
 _CHUNK_BYTES, _BEYOND_THE_END = 8 << 20, 416
@@ -16,6 +17,17 @@ def _status_of(error: Exception) -> int | None:
     """s3fs turns the client's error into an OSError, and keeps it as the cause."""
     response = getattr(error.__cause__, "response", None)
     return response["ResponseMetadata"].get("HTTPStatusCode") if response else None
+
+
+async def _body(reply: dict[str, Any], room: Room | None, limit: float | None) -> Bytes:
+    chunks, done = [], 0
+    target = room(reply["ContentLength"]) if room else None
+    while chunk := await asyncio.wait_for(reply["Body"].read(_CHUNK_BYTES), limit):
+        if target is None:
+            chunks.append(chunk)
+        else:
+            target[done : (done := done + len(chunk))] = chunk
+    return b"".join(chunks) if target is None else target[:done]
 
 
 class S3Object(FsspecFile):
@@ -45,15 +57,22 @@ class S3Object(FsspecFile):
 
         return self._run(request)
 
-    def edge(self, count: int) -> Piece:
+    def edge(self, count: int, room: Room) -> tuple[Bytes, Version]:
         """In one request."""
-        piece = self.read(0, count) if count > 0 else self.read(count, None)
-        return super().edge(count) if piece.version.size is None else piece
+        data, version = self._get(0, count, room) if count > 0 else self._get(count, None, room)
+        return super().edge(count, room) if version.size is None else (data, version)
 
     def read(self, start: int, end: int | None) -> Piece:
+        data, version = self._get(start, end, None)
+        return Piece(bytes(data), version)
+
+    def read_into(self, start: int, end: int, room: Room) -> tuple[Bytes, Version]:
+        return self._get(start, end, room)
+
+    def _get(self, start: int, end: int | None, room: Room | None) -> tuple[Bytes, Version]:
         """A negative ``start`` counts from the end."""
 
-        async def request(filesystem: Any, path: str, limit: float | None) -> Piece:
+        async def request(filesystem: Any, path: str, limit: float | None) -> tuple[Bytes, Version]:
             bucket, key, version_id = filesystem.split_path(path)
             arguments = {"Bucket": bucket, "Key": key, **filesystem.req_kw}
             if version_id:
@@ -69,17 +88,17 @@ class S3Object(FsspecFile):
                 if _status_of(error) == _BEYOND_THE_END:
                     return Piece(b"", Version())
                 raise
-            chunks = []
+            # A server that ignores the range sends more than there may be room for.
+            fits = reply.get("ContentLength", math.inf) <= (-start if end is None else end - start)
             try:
-                while chunk := await asyncio.wait_for(reply["Body"].read(_CHUNK_BYTES), limit):
-                    chunks.append(chunk)
+                data = await _body(reply, room if fits else None, limit)
             finally:
                 reply["Body"].close()
-            data, total = b"".join(chunks), reply.get("ContentRange", "").rpartition("/")[2]
+            total = reply.get("ContentRange", "").rpartition("/")[2]
             version = version_in(reply | {"size": int(total) if total.isdecimal() else None})
             if "ContentRange" in reply:
-                return Piece(data, version)
-            return Piece(data[start:end] if is_part else data, version._replace(size=len(data)))
+                return data, version
+            return data[start:end] if is_part else data, version._replace(size=len(data))
 
         return self._run(request)
 
