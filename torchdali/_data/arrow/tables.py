@@ -14,6 +14,7 @@ from torchdali._data.stream.reader import ColumnReader
 from torchdali._data.stream.shards import Recent, Shards
 from torchdali._graph.arguments import as_tuple
 from torchdali._graph.source import Setup
+from torchdali._runtime.concurrency.shared import Shared
 from torchdali._runtime.limits import too_many_bytes
 from torchdali._storage.fetcher import Fetcher
 
@@ -30,7 +31,7 @@ Open = Callable[[int], Iterator[Any]]
 
 
 @dataclass
-class Head:
+class Head(Shared):
     """What a file says about its parts.
 
     Attributes:

@@ -10,6 +10,7 @@ import copy
 import numpy as np
 
 from torchdali._runtime.batch import indices_of, owners_of, starts_of
+from torchdali._runtime.concurrency.shared import Shared
 
 # The columns of a table of pieces.
 FILE, BLOCK, START, COUNT = range(4)
@@ -33,7 +34,7 @@ def pieces_between(pieces: np.ndarray, begin: int, end: int) -> np.ndarray:
     return cut[high > low]
 
 
-class Leg:
+class Leg(Shared):
     """
     Args:
         buffer: how many pieces are mixed at a time.

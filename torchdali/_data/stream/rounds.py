@@ -11,6 +11,7 @@ from torchdali._data.stream.legs import BLOCK, COUNT, FILE, Leg
 from torchdali._data.stream.loading import Load, Loader, Task
 from torchdali._data.stream.order import Mark, StreamOrder
 from torchdali._data.stream.shards import UNCOUNTED
+from torchdali._runtime.concurrency.shared import Shared
 from torchdali._runtime.concurrency.threads import Threads
 from torchdali._runtime.workspace import Workspace
 
@@ -19,7 +20,7 @@ _MARKS_KEPT = 1 << 14
 
 
 @dataclass(eq=False)
-class Round:
+class Round(Shared):
     """
     Attributes:
         counts, places, loads: of each piece in its window. A place is a file and a block of it.

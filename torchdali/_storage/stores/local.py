@@ -34,7 +34,7 @@ class LocalFile(Resource):
         with open(self.name, "rb") as file:
             file.seek(start)
             count = file.readinto(data := room(end - start))
-            return data[:count], version_of(status_of(os.fstat(file.fileno())))
+            return data[:count], version_of(status_of(file.fileno()))
 
     def listing(self) -> Listing:
         """A broken link counts as a file."""
