@@ -5,7 +5,8 @@
 # CONTRIBUTING.md lists the programs that it needs.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-home="$PWD/build/emulated/$1"
+# Not in the checkout: Wine makes a link to /, which setuptools would follow to look for packages.
+home="${XDG_CACHE_HOME:-$HOME/.cache}/torchdali/emulated/$1"
 
 case "$1" in
   aarch64)
