@@ -31,7 +31,7 @@ class LocalFile(Resource):
             return Piece(data, version_of(status_of(file.fileno())))
 
     def read_into(self, start: int, end: int, room: Room) -> tuple[Bytes, Version]:
-        with open(self.name, "rb") as file:
+        with open_to_read(self.name) as file:
             file.seek(start)
             count = file.readinto(data := room(end - start))
             return data[:count], version_of(status_of(file.fileno()))
