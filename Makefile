@@ -10,7 +10,7 @@ QUICK_TESTS := tests/test_layout.py tests/graph tests/engine tests/ops/test_cont
 	tests/loader/test_loader_fused.py tests/transforms/test_transform_inputs.py
 PLATFORMS := manylinux2014_x86_64 manylinux2014_aarch64 macosx_11_0_arm64 win_amd64
 
-.PHONY: run quick test test-jax test-tensorflow test-killed-job lint format docs
+.PHONY: run quick test test-jax test-tensorflow test-killed-job test-benchmarks lint format docs
 .PHONY: wheels test-aarch64 test-windows test-generations
 
 run: .venv/examples.installed
@@ -20,7 +20,11 @@ quick: .venv/dev.installed
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 $(QUICK_TESTS)
 
 test: .venv/dev.installed
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --require-packages
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal --require-packages \
+		-m "not benchmarks"
+
+test-benchmarks: .venv/dev.installed
+	$(BIN)/python -m pytest -q --require-packages -m benchmarks
 
 test-jax: .venv/dev,clu.installed
 	$(BIN)/python -m pytest -q --require-packages tests/plugins/test_jax.py tests/plugins/test_clu.py

@@ -110,12 +110,14 @@ def test_what_calls_the_system_compiles_for_other_systems(tmp_path, target, name
     assert (tmp_path / "object").stat().st_size
 
 
+@pytest.mark.benchmarks
 def test_the_benchmark_runs(tmp_path, photo_folder):
     options = ["--cpu", "--scenarios=train", "--files=24", "--batch-size=4", "--seconds=0.1"]
     output = python(ROOT / "benchmarks/imagenet.py", "--data", photo_folder, *options, cwd=tmp_path)
     assert {"torchdali", "DataLoader + Pillow"} <= set(re.findall(r"\| train \| (.*?) \|", output))
 
 
+@pytest.mark.benchmarks
 def test_the_operator_benchmark_runs(tmp_path, photo_folder):
     options = ["--cpu", "--batch-size=2", "--seconds=0", "--depths=1", "--operators", "hue", "mfcc"]
     output = python(
@@ -124,6 +126,7 @@ def test_the_operator_benchmark_runs(tmp_path, photo_folder):
     assert {"hue", "mfcc"} <= set(re.findall(r"^\| (\w+) \|.* \d+\.\d\d \|", output, re.MULTILINE))
 
 
+@pytest.mark.benchmarks
 def test_the_dataloader_benchmark_runs(tmp_path, photo_folder):
     options = ["--cpu", "--recipes=val", "--files=24", "--batch-size=4", "--seconds=0.1"]
     options += ["--data", photo_folder, "--epoch=48", "--threads=1"]
@@ -131,6 +134,7 @@ def test_the_dataloader_benchmark_runs(tmp_path, photo_folder):
     assert {"torch", "torchdali.DataLoader"} <= set(re.findall(r"\| val \| (.*?) \|", output))
 
 
+@pytest.mark.benchmarks
 def test_the_comparison_of_checkouts_runs(tmp_path, photo_folder):
     options = ["--scenarios=tfrecord", "--files=24", "--batch-size=4", "--seconds=0", "--turns=2"]
     output = python(

@@ -75,6 +75,7 @@ def test_a_recipe_gives_the_batches_of_torch(data, device, name, is_random):
         assert share_captured(loader) == (name not in ON_ARRAYS), loader.explain()
 
 
+@pytest.mark.benchmarks
 def test_the_benchmark_runs(photo_folder):
     options = ["--cpu", "--recipes=own", "--files=24", "--batch-size=4", "--workers=1"]
     options += ["--warm-up=0", "--seconds=0", "--data", photo_folder]

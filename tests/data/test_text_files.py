@@ -94,6 +94,7 @@ def test_names_do_not_depend_on_the_locale(saved, monkeypatch, kind):
     text, read = LISTS[kind]
     path, ascii_only = saved(text.encode()), ("ascii", "surrogateescape")
     with monkeypatch.context() as patch:
+        patch.setattr("torchdali._runtime.strings._ENCODING", "ascii")
         patch.setattr(os, "fsencode", lambda p: p.encode(*ascii_only) if type(p) is str else p)
         patch.setattr(os, "fsdecode", lambda p: p.decode(*ascii_only) if type(p) is bytes else p)
         assert [*map(os.fsencode, read(path))] == [name.encode() for name in NAMES]

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from torchdali._storage.stores import scope as scopes
 
 _PAUSE = 0.02
@@ -14,6 +12,8 @@ _PAUSE = 0.02
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """The wait for it ends if the work is cancelled."""
+    from filelock import FileLock, Timeout  # Importing it adds an exit handler to the process.
+
     lock = FileLock(path)
     while not lock.is_locked:
         with suppress(Timeout):
