@@ -109,7 +109,7 @@ class Reader:
         return self._template.packaged([*map(wrap, values)])
 
     def _steps_in_epoch(self) -> int:
-        meta = self._open().order.meta()
+        meta = self._open().meta()
         size, shards = meta["epoch_size_padded"], meta["number_of_shards"]
         shard = (meta["shard_id"] + self._epochs * (not meta["stick_to_shard"])) % shards
         samples = size * (shard + 1) // shards - size * shard // shards
@@ -147,7 +147,7 @@ class Reader:
 
     def get_metadata(self, batch_size: int | None = None) -> dict[str, Any]:
         """The size of the data set and its sharding, as a pipeline's ``reader_meta`` gives them."""
-        return dict(self._open(batch_size).order.meta())
+        return dict(self._open(batch_size).meta())
 
     def _order(self, feed: _Feed) -> str:
         """All that decides which sample a position stands for, but the seed and the shard."""

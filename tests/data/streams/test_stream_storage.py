@@ -252,3 +252,13 @@ def test_streamed_tfrecords_are_verified_and_their_names_checked(web):
     features = {"Bin": tfrecord.FixedLenFeature((), tfrecord.string, "")}
     with pytest.raises(RuntimeError, match="did you mean 'bin'"):
         numbered("tfrecord", web.url, web.files, 4, features=features).run()
+
+
+def test_an_error_while_counting_shows_no_signature(web):
+    web.files = data_set("parquet", [4] * 5) | {"0001.parquet": b"no footer"}
+    names = [f"{name}?X-Amz-Signature=hunter2" for name in web.files]
+    pipe = numbered("parquet", web.url, names, 4)
+    pipe.build()
+    with pytest.raises(ValueError, match=r"0001\.parquet.* is cut off") as caught:
+        pipe.epoch_size()
+    assert "hunter2" not in str(caught.value)

@@ -22,6 +22,7 @@ from torchdali._graph.call import Call
 from torchdali._graph.source import Chunk, Progress
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.concurrency import python_lock
+from torchdali._runtime.redaction import scrub
 from torchdali._runtime.strings import LazyNames, StringTable, redacted
 from torchdali._runtime.workspace import Workspace
 from torchdali._storage.files import NothingRead
@@ -65,8 +66,12 @@ class StreamFeed(ReaderFeed):
         return None if self.order.by_files else self.order.census.size
 
     def meta(self) -> ReaderMeta:
-        with serving(self._workspace):
-            return self.order.meta()
+        try:
+            with serving(self._workspace):
+                return self.order.meta()
+        except Exception as error:  # Counting reads files, and no operator reports this error.
+            scrub(error)
+            raise
 
     def fingerprint(self) -> dict[str, Any]:
         """Of the files, because the samples may never have been counted."""
