@@ -42,7 +42,7 @@ def test_the_order_is_its_shards_in_turn_and_stand_ins_visit_a_whole_shard():
         size, sticks, pads = int(rng.integers(1, 50)), *(rng.random(2) < 0.5).tolist()
         shards = int(rng.integers(1, size + 1))
         own = int(rng.integers(shards))
-        order = RecordOrder(size, 4, own, shards, sticks, pads, False, 0, None)
+        order = RecordOrder(4, own, shards, sticks, pads, False, 0, None, size=size)
         first = 0
         for epoch in range(2 * min(shards, 6) + 1):
             shard = (own + epoch * (not sticks)) % shards

@@ -105,7 +105,7 @@ class Reader(Source):
         return Layout(size, batch_size, self.num_shards, sticks, self.pad_last_batch, handover)
 
     def order_settings(self, setup: Setup) -> dict[str, Any]:
-        """The fields that every kind of order has."""
+        """The fields of an ``Order``."""
         reshard_seed = (self.shuffle_after_epoch_seed or 0) % 2**64
         return {
             "batch_size": setup.batch_size,
@@ -168,7 +168,7 @@ class IndexedFeed(ReaderFeed):
         self.classes, self.size = dataset.classes, len(dataset.names)
         self._has_secrets = _may_name_secrets(reader, dataset.names)
         self._epoch_samples = max(len(dataset.names) // reader.num_shards, 1)
-        self.order = RecordOrder(len(dataset.names), **reader.order_settings(setup))
+        self.order = RecordOrder(**reader.order_settings(setup), size=len(dataset.names))
         self._workspace = workspace = setup.workspace
         self._fingerprint: dict[str, Any] = {}
         self._record_cache: RecordCache | None = None

@@ -126,15 +126,14 @@ class Layout:
 
 
 @dataclass
-class RecordOrder:
-    """One rank's sequence as record numbers.
+class Order:
+    """What decides one rank's sequence, besides the data set.
 
     Attributes:
         shuffle: permute each shard anew whenever it is read.
         reshard_seed: if set, deal all records out to the shards anew for every epoch.
     """
 
-    size: int
     batch_size: int
     shard_id: int
     num_shards: int
@@ -145,9 +144,19 @@ class RecordOrder:
     reshard_seed: int | None
     handover: Handover = NO_HANDOVER
 
-    def __post_init__(self) -> None:
+    def layout_of(self, size: int) -> Layout:
         shards = self.num_shards, self.stick_to_shard, self.pad_last_batch
-        self.layout = Layout(self.size, self.batch_size, *shards, self.handover)
+        return Layout(size, self.batch_size, *shards, self.handover)
+
+
+@dataclass(kw_only=True)
+class RecordOrder(Order):
+    """One rank's sequence as record numbers."""
+
+    size: int
+
+    def __post_init__(self) -> None:
+        self.layout = self.layout_of(self.size)
         self._recent: dict[int, np.ndarray] = {}
 
     def meta(self) -> ReaderMeta:
@@ -201,8 +210,13 @@ class RecordOrder:
         epoch, place = self.layout.locate(self.shard_id, number)
         # A share of a rest may be too small to have a good sample.
         records = self._shard_in(max(epoch, self.handover.epoch))
-        # Long strides get out of a damaged folder or archive at once.
-        stride = len(records) * 5 // 13 + 1
-        while math.gcd(stride, len(records)) > 1:
-            stride += 1
-        return int(records[(min(place, len(records) - 1) + attempt * stride) % len(records)])
+        return int(records[spare_place(min(place, len(records) - 1), attempt, len(records))])
+
+
+def spare_place(place: int, attempt: int, count: int) -> int:
+    """Another of so many places. Further attempts visit all of them."""
+    # Long strides get out of a damaged folder or archive at once.
+    stride = count * 5 // 13 + 1
+    while math.gcd(stride, count) > 1:
+        stride += 1
+    return (place + attempt * stride) % count

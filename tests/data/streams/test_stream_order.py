@@ -61,7 +61,7 @@ def test_epochs_are_as_long_as_other_readers_and_have_each_sample_once(tmp_path,
     for shard in range(shards):
         pipe = numbered(kind, tmp_path, files, size, shard_id=shard, **arguments)
         given = take(pipe, count := 3 * (-(-total // shards) + size))
-        indexed = RecordOrder(total, size, shard, shards, sticks, padded, False, 0, None)
+        indexed = RecordOrder(size, shard, shards, sticks, padded, False, 0, None, size=total)
         assert pipe.reader_meta("reader") == indexed.meta()
         if not is_shuffled:
             assert given == indexed.take(0, count).tolist()

@@ -138,10 +138,7 @@ class _Unnesting:
         while True:
             kind = array.type
             if isinstance(kind, pa.BaseExtensionType):
-                if getattr(kind, "permutation", None) not in (
-                    None,
-                    sorted(range(self._rank(kind))),
-                ):
+                if (axes := getattr(kind, "permutation", None)) and axes != sorted(axes):
                     raise ValueError(f"the column {column.name!r} holds permuted tensors")
                 if isinstance(kind, pa.FixedShapeTensorType) and not self.shapes:
                     self.tensor_shape = kind.shape
@@ -158,10 +155,6 @@ class _Unnesting:
                 break
         self._note_nulls(array)
         self.values = array
-
-    @staticmethod
-    def _rank(kind: Any) -> int:
-        return len(getattr(kind, "shape", ()))
 
     def _note_nulls(self, array: Any) -> None:
         (self.has_nulls if self.shapes else self.is_null)[self.owners[_nulls(array)]] = True

@@ -29,13 +29,6 @@ _CHANNELS = {b"L": 1, b"P": 1, b"LA": 2, b"RGB": 3, b"RGBA": 4}
 _FAULTS = ValueError, LookupError, OverflowError, struct.error
 
 
-def _typed(data: np.ndarray, starts: np.ndarray, shapes: np.ndarray, dtype: np.dtype) -> Cells:
-    """The values are not aligned, but are only ever copied."""
-    cells = Cells.within(data, starts, shapes)
-    cells.dtype = Cells.scalars(np.empty(0, dtype)).dtype
-    return cells
-
-
 def _bytes(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> Cells:
     return Cells.within(data, starts, sizes[:, None])
 
@@ -43,7 +36,7 @@ def _bytes(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> Cells:
 def _fixed(
     dtype: np.dtype, shape: tuple[int, ...], data: np.ndarray, starts: np.ndarray, sizes: np.ndarray
 ) -> Cells:
-    cells = _typed(data, starts, np.tile(np.array(shape, np.int64), (len(starts), 1)), dtype)
+    cells = Cells.within(data, starts, np.tile(np.array(shape, np.int64), (len(starts), 1)), dtype)
     cells.blame(sizes != math.prod(shape) * dtype.itemsize, "a cell has the wrong size")
     return cells
 
@@ -95,7 +88,7 @@ def _described(
             shapes[row], starts[row] = shape, starts[row] + skipped
         else:
             faults[row] = f"an array is {len(shape)}-D {dtype}, but the others {rank}-D {usual}"
-    cells = _typed(data, starts, shapes, usual)
+    cells = Cells.within(data, starts, shapes, usual)
     cells.layout, cells.faults = layout, faults
     return cells
 

@@ -50,9 +50,16 @@ class Cells:
     faults: dict[int, str] = field(default_factory=dict)
 
     @classmethod
-    def within(cls, data: np.ndarray, starts: np.ndarray, shapes: np.ndarray) -> "Cells":
-        """Runs of the elements of ``data``. The caller keeps them within it."""
-        dtype = torch.from_numpy(np.empty(0, data.dtype)).dtype
+    def within(
+        cls, data: np.ndarray, starts: np.ndarray, shapes: np.ndarray, dtype: Any = None
+    ) -> "Cells":
+        """Runs of the elements of ``data``. The caller keeps them within it.
+
+        Args:
+            dtype: to take them as, of torch or NumPy. They are only copied, so may be unaligned.
+        """
+        if not isinstance(dtype, torch.dtype):
+            dtype = torch.from_numpy(np.empty(0, data.dtype if dtype is None else dtype)).dtype
         return cls(dtype, data.ctypes.data + starts.astype(np.int64) * data.itemsize, shapes, data)
 
     @classmethod

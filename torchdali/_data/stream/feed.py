@@ -1,7 +1,6 @@
 """Makes batches out of the blocks of a stream."""
 
 import copy
-import math
 import threading
 import weakref
 from collections import deque
@@ -14,7 +13,7 @@ import numpy as np
 
 from torchdali._data.fingerprint import fingerprint, head_of
 from torchdali._data.reader import ReaderFeed
-from torchdali._data.sharding import ReaderMeta
+from torchdali._data.sharding import ReaderMeta, spare_place
 from torchdali._data.stream.blocks import Block, gathered
 from torchdali._data.stream.loading import Load
 from torchdali._data.stream.rounds import Round, Rounds
@@ -143,10 +142,7 @@ class StreamFeed(ReaderFeed):
             own, attempt = self._round_with(claim, int(numbers[row])), int(attempts[row])
             place = min(numbers[row] - own.mark.first, own.size - 1)
             if attempt <= _STAND_INS_IN_ROUND < own.size:
-                stride = own.size * 5 // 13 + 1
-                while math.gcd(stride, own.size) > 1:
-                    stride += 1
-                numbers[row] = own.mark.first + (place + attempt * stride) % own.size
+                numbers[row] = own.mark.first + spare_place(place, attempt, own.size)
             else:
                 numbers[row] = own.end + place + attempt**2
         return numbers

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchdali._data.sharding import Layout, ReaderMeta
+from torchdali._data.sharding import Layout, Order, ReaderMeta
 from torchdali._data.stream.legs import COUNT, Leg, pieces_between, pieces_of
 from torchdali._data.stream.shards import Shards
-from torchdali._graph.source import NO_HANDOVER, Handover
+from torchdali._graph.source import NO_HANDOVER
 
 # Fixed, because all the ranks of a job must agree on which pieces make up each shard.
 _COMMON_SEED = 0x51EA
@@ -71,9 +71,9 @@ def no_samples(shards: Shards) -> ValueError:
     return ValueError(f"there are no samples for this reader in {shards.paths[0]}{others}")
 
 
-@dataclass
-class StreamOrder:
-    """The attributes are as in ``RecordOrder``, whose epochs are as long as these.
+@dataclass(kw_only=True)
+class StreamOrder(Order):
+    """Its epochs are as long as those of a ``RecordOrder``.
 
     Attributes:
         by_files: deal out whole files. Their samples need not be counted for that.
@@ -82,17 +82,8 @@ class StreamOrder:
 
     shards: Shards
     census: Census
-    batch_size: int
-    shard_id: int
-    num_shards: int
-    stick_to_shard: bool
-    pad_last_batch: bool
-    shuffle: bool
-    seed: int
-    reshard_seed: int | None
     by_files: bool
     buffer: int
-    handover: Handover = NO_HANDOVER
 
     def __post_init__(self) -> None:
         self.origin = Mark(epoch=self.handover.epoch - len(self.handover.rests))
@@ -107,8 +98,7 @@ class StreamOrder:
         return self.num_shards > 1 and not self.by_files
 
     def _layout(self) -> Layout:
-        shards = self.num_shards, self.stick_to_shard, self.pad_last_batch
-        return Layout(self.census.total(), self.batch_size, *shards, self.handover)
+        return self.layout_of(self.census.total())
 
     def meta(self) -> ReaderMeta:
         if self.by_files and self.num_shards > 1:

@@ -74,7 +74,9 @@ class StreamReader(Reader):
         block_bytes = shards.usual_block_bytes()
         buffer = self.shuffle_blocks or _fitting(_BUFFER_BYTES, block_bytes, 2)
         buffer, settings = saved["buffer"] if saved else buffer, self.order_settings(setup)
-        order = StreamOrder(shards, Census(shards), by_files=by_files, buffer=buffer, **settings)
+        order = StreamOrder(
+            **settings, shards=shards, census=Census(shards), by_files=by_files, buffer=buffer
+        )
         # How many bad samples are too many depends on the size of the data set.
         if setup.skips_bad_samples and shards.counts_quickly:
             order.census.total()

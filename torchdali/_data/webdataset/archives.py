@@ -63,3 +63,10 @@ class Archives:
                 f"{type_name(types[index % len(types)])} values"
             )
         return Shard(sources, places, index_path)
+
+
+def names_of(sources: StringTable, sizes: np.ndarray) -> list[StringTable]:
+    """Those of the samples, each after its largest component, and then those of each output."""
+    count = sizes.shape[1]
+    own = sources.take(np.arange(0, len(sources), count) + sizes.argmax(axis=1))
+    return [own, *(sources.take(slice(output, None, count)) for output in range(count))]

@@ -11,7 +11,7 @@ from torchdali._data.reader import Dataset
 from torchdali._data.stream.containers import MayStream
 from torchdali._data.stream.shards import Shards
 from torchdali._data.webdataset import tar
-from torchdali._data.webdataset.archives import Archives, Shard
+from torchdali._data.webdataset.archives import Archives, Shard, names_of
 from torchdali._data.webdataset.samples import Selection
 from torchdali._data.webdataset.stream import TarShards
 from torchdali._graph.arguments import DType, Path, Strings, as_tuple, in_any_case
@@ -62,9 +62,7 @@ class _Samples(Dataset):
         headers = self._has_header * tar.BLOCK
         self._starts, self._lengths, within = _plan_reads(starts - headers, self._sizes + headers)
         self._within = within + headers
-        table, count = StringTable.joined(sources), len(dtypes)
-        self._sources = [table.take(slice(output, None, count)) for output in range(count)]
-        self.names = table.take(np.arange(0, len(table), count) + self._sizes.argmax(axis=1))
+        self.names, *self._sources = names_of(StringTable.joined(sources), self._sizes)
 
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
         starts, lengths = self._starts.take(records, axis=0), self._lengths.take(records, axis=0)
