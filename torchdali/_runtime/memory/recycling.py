@@ -48,6 +48,19 @@ class Recycler:
         self._spares.clear()
 
 
+class Pool(Recycler):
+    """For a steady flow of blocks. It never has more than were in use at one time."""
+
+    def __init__(self) -> None:
+        super().__init__(1 << 10, 1 << 18, 1 << 32)
+
+    def _spare(self, size: int) -> np.ndarray | None:
+        if (block := super()._spare(size)) is None:
+            with suppress(IndexError):
+                self._spares.popleft()
+        return block
+
+
 # The C library keeps smaller blocks itself, and larger ones are too much to hold in reserve.
 _batches = Recycler(2, 4 << 20, 192 << 20)
 release_spares = _batches.release
