@@ -4,13 +4,12 @@ from contextvars import copy_context
 from functools import partial
 
 from torchdali._runtime.concurrency.threads import Threads
-from torchdali._runtime.memory.recycling import Recycler
+from torchdali._runtime.memory.recycling import Pool
 from torchdali._runtime.redaction import redact
 from torchdali._runtime.workspace import Workspace
-from torchdali._storage import remote, storage
+from torchdali._storage import remote, storage, urls
 from torchdali._storage.batches import regular
 from torchdali._storage.stores import scope as scopes
-from torchdali._storage.stores.local import LocalFile
 from torchdali._storage.stores.range_cache import RangeCache
 from torchdali._storage.stores.resource import Bytes, FileChanged, Resource, Room, Version
 
@@ -22,13 +21,14 @@ class Fetcher:
     """A file must stay the version that was seen first, for its samples have been counted."""
 
     def __init__(self, workspace: Workspace, cache: RangeCache | None) -> None:
-        self._counts, self._cache = workspace.paths, cache
+        self.counts, self._cache = workspace.paths, cache
         self.has_cache = cache is not None
         self._versions: dict[str, Version] = {}
         self._pool = Threads(remote.REQUESTS_AT_ONCE, "request")
-        self._memory = Recycler(remote.REQUESTS_AT_ONCE, 1 << 18, 2 * _PART_BYTES)
+        self._memory = Pool()
 
-    def _room(self, size: int) -> memoryview:
+    def room(self, size: int) -> memoryview:
+        """Memory that is reused once nothing refers to it."""
         return self._memory.take(size).data
 
     def _pin(self, path: str, seen: Version) -> Version:
@@ -46,9 +46,9 @@ class Fetcher:
 
     def edge(self, path: str, count: int) -> Bytes:
         """The first ``count`` bytes, or the last ones if it is negative."""
-        data, version = _locate(path).edge(count, self._room)
+        data, version = _locate(path).edge(count, self.room)
         self._pin(path, version)
-        self._counts.add("read.ranges", 1)
+        self.counts.add("read.ranges", 1)
         return data
 
     def whole(self, path: str, limit: int) -> Bytes:
@@ -65,7 +65,7 @@ class Fetcher:
     def peek(self, path: str, start: int, end: int) -> bytes:
         """A few bytes within the file, which are not worth a place in the cache."""
         self.size(path)
-        return bytes(self._confirmed(path, start, end, self._room)) if start < end else b""
+        return bytes(self._confirmed(path, start, end, self.room)) if start < end else b""
 
     def read(self, path: str, start: int, end: int, head: Bytes = b"") -> Bytes:
         """A range within the file, of which ``head`` has been read already."""
@@ -73,8 +73,8 @@ class Fetcher:
             raise ValueError(f"{path} is cut off or damaged: it has no bytes {start} to {end}")
         if start + len(head) == end:
             return head
-        if end - start <= _PART_BYTES or isinstance(_locate(path), LocalFile):
-            data, is_confirmed = self._part(path, start, end, self._room)
+        if end - start <= _PART_BYTES or urls.local_path(path):
+            data, is_confirmed = self._part(path, start, end, self.room)
         else:
             data, is_confirmed = self._in_parts(path, start, end, head)
         if not is_confirmed:
@@ -82,7 +82,7 @@ class Fetcher:
         return data
 
     def _in_parts(self, path: str, start: int, end: int, head: Bytes) -> tuple[Bytes, bool]:
-        whole = self._room(end - start)
+        whole = self.room(end - start)
         whole[: len(head)] = head
 
         def fill(first: int) -> bool:
@@ -100,12 +100,12 @@ class Fetcher:
     def _part(self, path: str, start: int, end: int, room: Room) -> tuple[Bytes, bool]:
         """Also returns whether the store has said that the file is unchanged."""
         version = self._versions[path]
-        if self._cache is None or isinstance(_locate(path), LocalFile) or not version.is_reliable:
+        if self._cache is None or urls.local_path(path) or not version.is_reliable:
             return self._download(path, start, end, room)
         # Without its signature, so that the entry outlasts it.
         key = repr((redact(path), version[:3], start, end))
         data, was_kept = self._cache.fetch(key, partial(self._confirmed, path, start, end, room))
-        self._counts.add("read.disk_cache", was_kept)
+        self.counts.add("read.disk_cache", was_kept)
         return data, not was_kept
 
     def _confirmed(self, path: str, start: int, end: int, room: Room) -> Bytes:
@@ -116,11 +116,11 @@ class Fetcher:
 
     def _download(self, path: str, start: int, end: int, room: Room) -> tuple[Bytes, bool]:
         scopes.stop_if_unwanted()
-        data, seen = _locate(path).read_into(start, end, room)
+        data, seen = storage.locate(path).read_into(start, end, room)
         self._pin(path, seen)
         if len(data) != end - start:
             raise _changed(path)
-        self._counts.add("read.ranges", 1)
+        self.counts.add("read.ranges", 1)
         return data, seen.is_reliable
 
 

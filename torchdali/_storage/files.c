@@ -167,6 +167,20 @@ void read_ranges(const char* names, const int64_t* name_starts, int64_t* table, 
   parallel_for(read_run, &files, tasks, lock, threads);
 }
 
+// Returns how many bytes there were, or minus errno. One call, for each gives up the GIL.
+int64_t read_part(const char* path, int64_t start, int64_t size, uint8_t* target, Status* status) {
+  int64_t file = open_for_reading(path), done = 0, got = 0;
+  if (file < 0) return file;
+  for (; done < size; done += got) {
+    if ((got = read_some(file, target + done, size - done, start + done, false)) <= 0) break;
+  }
+  // A write changes the file's times before its bytes, so this has to come last.
+  FileKind kind;
+  int error = got < 0 ? -got : examine_file(file, status, &kind);
+  close(file);
+  return error ? -error : done;
+}
+
 typedef struct {
   int64_t from, to, size;
 } Range;

@@ -172,6 +172,15 @@ def read_ranges(
     return Batch(buffer, table[0][:, None], "", None, table[2]), statuses
 
 
+def read_part(path: str, start: int, target: memoryview) -> tuple[int, Status]:
+    """Fill ``target`` as far as the file goes. Returns how far, and its status by then."""
+    status, address = (ctypes.c_int64 * 4)(), np.frombuffer(target, np.uint8).ctypes.data
+    count = native.library().read_part(os.fsencode(path), start, len(target), address, status)
+    if count < 0:
+        raise OSError(-count, os.strerror(-count), path)
+    return count, (status[0], status[1], status[2], status[3])
+
+
 def gather(
     addresses: np.ndarray, sizes: np.ndarray, workspace: Workspace
 ) -> tuple[torch.Tensor, np.ndarray]:

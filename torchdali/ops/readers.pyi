@@ -29,7 +29,7 @@ NemoAsr = _NemoAsr
 from torchdali._data.npy.reader import Numpy as _Numpy
 Numpy = _Numpy
 
-from torchdali._data.arrow.parquet import Parquet as _Parquet
+from torchdali._data.arrow.parquet.reader import Parquet as _Parquet
 Parquet = _Parquet
 
 from torchdali._data.video.sequence import FrameFolders as _Sequence

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from support.data.streams import FORMATS, data_set, numbered, numbers_in, save, take
 
-from torchdali._data.arrow import parquet, tables
+from torchdali._data.arrow import tables
+from torchdali._data.arrow.parquet import reader as parquet
 from torchdali._data.sharding import RecordOrder
 from torchdali.experimental import dynamic
 from torchdali.plugin.pytorch import DALIRaggedIterator, LastBatchPolicy

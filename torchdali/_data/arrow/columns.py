@@ -36,7 +36,7 @@ def _is_text(kind: Any) -> bool:
     return str(kind) in ("string", "large_string", "string_view")
 
 
-def _is_bytes(kind: Any) -> bool:
+def is_bytes(kind: Any) -> bool:
     return _is_text(kind) or "binary" in str(kind).partition("<")[0]
 
 
@@ -57,11 +57,13 @@ class Column(NamedTuple):
         name: as the user wrote it.
         route: the table's column, and then the fields that lead to the values.
         stored: as much of that as Parquet can read alone.
+        kind: the Arrow type of the values.
     """
 
     name: str
     route: tuple[str, ...]
     stored: str
+    kind: Any
 
 
 def _column(name: str, schema: Any, path: str) -> Column:
@@ -86,12 +88,12 @@ def _column(name: str, schema: Any, path: str) -> Column:
             break
     types = arrow().types
     is_number = types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind)
-    if not (is_number or _is_text(kind) or (_is_bytes(kind) and not is_listed)):
+    if not (is_number or _is_text(kind) or (is_bytes(kind) and not is_listed)):
         raise ValueError(
             f"the column {name!r} of {path} holds {'lists of ' * is_listed}{kind}, but only bytes, "
             "numbers, strings, and lists of numbers or strings can be read"
         )
-    return Column(name, tuple(route), ".".join(stored))
+    return Column(name, tuple(route), ".".join(stored), kind)
 
 
 def choose_columns(names: Sequence[str], schema: Any, path: str) -> list[Column]:
@@ -174,7 +176,7 @@ class _Unnesting:
     def cells(self) -> Cells:
         values, counts = self.values, np.bincount(self.owners, minlength=self.rows)
         shapes = np.array(self.shapes, np.int64).reshape(len(self.shapes), self.rows).T
-        if not _is_bytes(values.type):
+        if not is_bytes(values.type):
             if arrow().types.is_boolean(values.type):
                 data = values.fill_null(False).to_numpy(zero_copy_only=False)
             else:

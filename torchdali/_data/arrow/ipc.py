@@ -9,9 +9,9 @@ import numpy as np
 
 from torchdali._data.arrow.columns import arrow, choose_columns, reading
 from torchdali._data.arrow.messages import DICTIONARY, RECORD_BATCH, Message, messages
-from torchdali._data.arrow.tables import Head, Open, TableReader, Tables
+from torchdali._data.arrow.tables import Head, TableReader, Tables
 from torchdali._data.containers.reader import as_paths
-from torchdali._data.stream.blocks import Damaged
+from torchdali._data.stream.blocks import Cells, Damaged
 from torchdali._data.stream.paths import expand, file_in, files_under
 from torchdali._data.stream.shards import Shards
 from torchdali._graph.source import Setup
@@ -46,7 +46,7 @@ class _ArrowFiles(Tables):
         if (claim := sum(max(own, 0) for own in claims)) > (limit := self.limits.max_sample_bytes):
             raise Damaged(too_many_bytes(f"a record batch of {path}", claim, limit))
 
-    def open_block(self, path: str, head: Head, parts: range) -> Open:
+    def read_block(self, path: str, head: Head, parts: list[int]) -> tuple[list[Cells], int]:
         pa, ipc = arrow(), arrow("ipc")
         schema, preface, dictionaries, batches = head.details
         start, end = batches[parts[0]].start, batches[parts[-1]].end
@@ -73,7 +73,7 @@ class _ArrowFiles(Tables):
                 batch.validate(full=True)  # Its offsets come straight from the file.
             yield batch
 
-        return open_part
+        return self.from_batches(path, head, parts, head.columns, open_part)
 
 
 def _in_folder(folder: str) -> list[str]:

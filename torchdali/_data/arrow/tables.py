@@ -80,7 +80,8 @@ class Tables(Shards):
     def read_head(self, path: str) -> Head: ...
 
     @abstractmethod
-    def open_block(self, path: str, head: Head, parts: range) -> Open: ...
+    def read_block(self, path: str, head: Head, parts: list[int]) -> tuple[list[Cells], int]:
+        """The wanted columns of those parts, and how much memory they take."""
 
     def _head(self, file: int) -> Head:
         return self._heads.get(file, self._checked_head)
@@ -103,26 +104,33 @@ class Tables(Shards):
         return int(head.by_block(head.memory).max(initial=0))
 
     def load(self, file: int, block: int) -> Block:
-        path, head, limit = self.paths[file], self._head(file), self.limits.max_sample_bytes
-        parts = range(*head.edges[block : block + 2])
-        open_part, nbytes = self.open_block(path, head, parts), 0
+        path, head = self.paths[file], self._head(file)
+        first, end = head.edges[block : block + 2]
+        parts = [part for part in range(first, end) if head.counts[part]]
+        columns, nbytes = self.read_block(path, head, parts)
+        names = row_names(path, int(head.counts[:first].sum()), len(columns[0].shapes))
+        return Block(columns, [names], nbytes)
+
+    def from_batches(
+        self, path: str, head: Head, parts: list[int], columns: list[Column], open_part: Open
+    ) -> tuple[list[Cells], int]:
+        """As ``read_block``, for some columns that pyarrow reads."""
+        limit, nbytes = self.limits.max_sample_bytes, 0
         # The cells of each record batch, or a damaged part's number of rows and its fault.
         runs: list[list[Cells] | tuple[int, str]] = []
-        for part, count in ((part, int(head.counts[part])) for part in parts if head.counts[part]):
+        for part, count in zip(parts, head.counts[parts].tolist(), strict=True):
             try:
                 own = []
                 for batch in filter(len, open_part(part)):
                     if (nbytes := nbytes + batch.nbytes) > limit:
                         raise Damaged(too_many_bytes(f"a block of {path}", nbytes, limit))
-                    own.append(cells_of(batch, head.columns, self._allows_nulls, path))
+                    own.append(cells_of(batch, columns, self._allows_nulls, path))
                 if (found := sum(len(cells[0].shapes) for cells in own)) != count:
                     raise Damaged(f"{path} is damaged: a block has {found} of its {count} rows")
                 runs += own
             except Damaged as damage:
                 runs.append((count, str(damage)))
-        columns = _joined(runs)
-        first = int(head.counts[: parts.start].sum())
-        return Block(columns, [row_names(path, first, len(columns[0].shapes))], nbytes)
+        return _joined(runs), nbytes
 
 
 def _joined(runs: list[list[Cells] | tuple[int, str]]) -> list[Cells]:

@@ -2,24 +2,24 @@
 
 import io
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchdali._data.arrow.columns import arrow, choose_columns, reading
+from torchdali._data.arrow.columns import Column, arrow, choose_columns, reading
+from torchdali._data.arrow.parquet.chunks import Held, Leaves, leaves_of, list_chunks, plain_cells
 from torchdali._data.arrow.tables import Head, Open, TableReader, Tables
 from torchdali._data.containers.reader import as_paths
-from torchdali._data.stream.blocks import Damaged
+from torchdali._data.stream.blocks import Cells, Damaged
 from torchdali._data.stream.paths import expand, files_under
 from torchdali._data.stream.shards import Shards
 from torchdali._graph.source import Setup
 from torchdali._storage import storage
 from torchdali._storage.fetcher import Fetcher
+from torchdali._storage.stores.resource import Bytes
 
 _MAGIC, _TRAILER_BYTES = b"PAR1", 8
 _EXTENSIONS = ".parquet", ".parq", ".pq"
-# Small columns, such as labels, come along with the one before them.
-_READ_AHEAD_BYTES = 32 << 10
 # Such a file is read whole with its footer, which saves a request.
 _SMALL_FILE_BYTES = 1 << 20
 # Values from a dictionary may grow without limit, so the rows are decoded in runs.
@@ -29,20 +29,13 @@ _LEAST_ROWS_AT_ONCE = 1024
 class _File(io.RawIOBase):
     """pyarrow asks for each column of a row group in one read, and takes it without a copy.
 
-    Args:
-        held: the whole file, if it is at hand.
-        expected: about how many bytes a row group takes in the file, and how many all that will be
-            read do. If a column is most of its row group, the rest of them is read with it.
-
     Attributes:
         failure: of the storage. It must not pass for damage.
     """
 
-    def __init__(self, fetcher: Fetcher, path: str, held: bytes, expected: tuple[int, int]) -> None:
+    def __init__(self, fetcher: Fetcher, path: str, held: Held) -> None:
         self._fetcher, self._path, self._size = fetcher, path, fetcher.size(path)
-        self._position = self._start = 0
-        self._held, self._expected = memoryview(held), expected
-        self._expected_end: int | None = None
+        self._held, self._position = held, 0
         self.failure: Exception | None = None
 
     def readable(self) -> bool:
@@ -55,27 +48,33 @@ class _File(io.RawIOBase):
         self._position = min(max(offset + (0, self._position, self._size)[whence], 0), self._size)
         return self._position
 
-    def read_buffer(self, count: int) -> memoryview:
+    def read_buffer(self, count: int) -> Bytes:
         start, end = self._position, min(self._position + count, self._size)
-        if not self._start <= start <= end <= self._start + len(self._held):
-            self._fetch(start, end)
         self._position = end
-        return self._held[start - self._start : end - self._start]
-
-    def _fetch(self, start: int, end: int) -> None:
-        each, together = self._expected
-        self._expected_end = self._expected_end or start + together
-        if each <= 2 * (end - start + _READ_AHEAD_BYTES):
-            end = max(end, self._expected_end)
+        if found := self._held.find(start, end - start):
+            part, offset = found
+            return part.data[offset : offset + end - start]
         try:
-            data = self._fetcher.read(self._path, start, min(end + _READ_AHEAD_BYTES, self._size))
+            return self._fetcher.read(self._path, start, end)
         except Exception as error:
             self.failure = error
             raise
-        self._start, self._held = start, memoryview(data)
 
     def read(self, count: int = -1) -> bytes:
         return bytes(self.read_buffer(self._size if count < 0 else count))
+
+
+class _Details(NamedTuple):
+    """
+    Attributes:
+        chunks: for each row group, those of the leaves that are read.
+        whole: the file, if it has come with its footer and has not been used yet.
+    """
+
+    metadata: Any
+    leaves: Leaves
+    chunks: np.ndarray
+    whole: list[bytes]
 
 
 class _ParquetFiles(Tables):
@@ -112,18 +111,40 @@ class _ParquetFiles(Tables):
             groups = [*map(metadata.row_group, range(metadata.num_row_groups))]
             counts = np.array([group.num_rows for group in groups], np.int64)
             sizes = np.array([group.total_byte_size for group in groups], np.int64)
-        columns = choose_columns(self.wanted, schema, path)
-        in_turn = sorted(columns, key=lambda column: schema.get_field_index(column.route[0]))
-        names = [*dict.fromkeys(column.stored for column in in_turn)]
-        packing = (self.fetcher.size(path) - len(footer)) / max(sizes.sum(), 1)
-        return Head(columns, counts, sizes, (metadata, names, packing, whole))
+            columns = choose_columns(self.wanted, schema, path)
+            leaves = leaves_of(columns, metadata.schema)
+        if (chunks := list_chunks(footer, len(groups), metadata.num_columns)) is None:
+            raise Damaged(f"the footer of {path} is damaged: it does not list every column")
+        chunks = chunks[:, leaves.read]
+        starts, stored, plain = chunks[..., 0], chunks[..., 1], chunks[..., 2]
+        most = min(size := self.fetcher.size(path), self.limits.max_sample_bytes)
+        # Nothing is read for a chunk that cannot be right, so pyarrow will judge it.
+        is_false = (chunks < 0).any(axis=2) | (stored > most) | (starts > size - stored)
+        chunks[is_false | (plain > self.limits.max_sample_bytes)] = -1
+        return Head(columns, counts, sizes, _Details(metadata, leaves, chunks, whole))
 
-    def open_block(self, path: str, head: Head, parts: range) -> Open:
-        metadata, names, packing, whole = head.details
-        stored = head.sizes[parts.start : parts.stop] * packing
+    def read_block(self, path: str, head: Head, parts: list[int]) -> tuple[list[Cells], int]:
+        details, fetcher = head.details, self.fetcher
         # It serves only once, so that a later epoch notices if the file has changed.
-        held, whole[:] = b"".join(whole), []
-        source = _File(self.fetcher, path, held, (int(stored.mean()), int(stored.sum())))
+        whole, details.whole[:] = memoryview(b"".join(details.whole)), []
+        groups = [(int(head.counts[part]), details.chunks[part].tolist()) for part in parts]
+        held = Held(
+            [chunk for _, chunks in groups for chunk in chunks if chunk[1] > 0],
+            lambda start, end: whole[start:end] if whole else fetcher.read(path, start, end),
+        )
+        limit = self.limits.max_sample_bytes
+        found, nbytes = plain_cells(held, groups, details.leaves.plain, fetcher.room, limit)
+        fetcher.counts.add("parquet.native", len(found))
+        if rest := {at: column for at, column in enumerate(head.columns) if at not in found}:
+            columns = [*rest.values()]
+            open_part = self._opener(path, head, columns, _File(fetcher, path, held))
+            cells, more = self.from_batches(path, head, parts, columns, open_part)
+            fetcher.counts.add("parquet.pyarrow", len(rest))
+            found, nbytes = found | dict(zip(rest, cells, strict=True)), nbytes + more
+        return [found[at] for at in range(len(found))], nbytes
+
+    def _opener(self, path: str, head: Head, columns: list[Column], source: _File) -> Open:
+        metadata, names = head.details.metadata, [*dict.fromkeys(c.stored for c in columns)]
 
         def open_part(part: int) -> Iterator[Any]:
             rows = max(

@@ -1,0 +1,107 @@
+"""The helper's reader of Parquet pages, against the tables that pyarrow has written."""
+
+import random
+
+import numpy as np
+import pytest
+from support.data.streams import pa, parquet_file, paths_taken
+from support.pipelines import arrays, build
+
+import torchdali
+from torchdali import fn
+from torchdali._data.arrow.parquet import reader
+
+NUMBERS = "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "f4", "f8"
+
+
+def random_bytes(draw):
+    """Snappy makes literals of every length of these, and copies that are near and far."""
+    words = [draw.randbytes(draw.choice([1, 3, 9, 70, 300, 3000])) for _ in range(3)]
+    return b"".join(draw.choice(words) * draw.choice([0, 1, 9]) for _ in range(draw.randrange(4)))
+
+
+def random_table(draw, rows):
+    def repeated(values):
+        return [v for _ in range(rows) for v in [draw.choice(values)] * draw.choice([1, 20])][:rows]
+
+    cells = repeated([draw.randbytes(70_000), *(random_bytes(draw) for _ in range(rows))])
+    dtype = np.dtype(draw.choice(NUMBERS))
+    numbers = np.array(repeated(np.frombuffer(draw.randbytes(rows * dtype.itemsize), dtype)), dtype)
+    texts = repeated(["", "cat", "é"])
+    columns = {
+        "image": pa.array([{"path": None, "bytes": cell} for cell in cells]),
+        "number": pa.array(numbers),
+        "text": pa.array(texts).dictionary_encode() if draw.random() < 0.5 else pa.array(texts),
+    }
+    schema = pa.schema([(name, own.type, draw.random() < 0.5) for name, own in columns.items()])
+    expected = [cells, [n.tobytes() for n in numbers], [text.encode() for text in texts]]
+    return pa.table(columns, schema), expected, dtype
+
+
+def read(path, data, columns, rows, **arguments):
+    path.write_bytes(data)
+
+    def graph(_):
+        return fn.readers.parquet(paths=path, columns=columns, **arguments)
+
+    pipe = build(torchdali, graph, batch_size=rows)
+    outputs = pipe.run()
+    return [[sample.tobytes() for sample in arrays(own)] for own in outputs], outputs, pipe
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_plain_columns_are_read_without_pyarrow(tmp_path, seed):
+    draw = random.Random(seed)
+    table, expected, dtype = random_table(draw, rows := draw.choice([1, 7, 64, 300]))
+    data = parquet_file(
+        table,
+        compression=draw.choice(["none", "snappy", {"number": "snappy"}]),
+        use_dictionary=draw.random() < 0.6,
+        dictionary_pagesize_limit=draw.choice([100, 1 << 20]),
+        data_page_version=draw.choice(["1.0", "2.0"]),
+        data_page_size=draw.choice([50, 1 << 20]),
+        write_batch_size=draw.choice([3, 1024]),
+        row_group_size=draw.choice([5, 1000]),
+    )
+    found, outputs, pipe = read(tmp_path / "table", data, table.column_names, rows)
+    assert found == expected and arrays(outputs[1])[0].dtype == dtype
+    assert paths_taken(pipe)["parquet.native"] and not paths_taken(pipe)["parquet.pyarrow"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"compression": {"other": "zstd"}},
+        {"use_dictionary": False, "column_encoding": {"other": "DELTA_BYTE_ARRAY"}},
+        {"nulls": "empty"},
+    ],
+)
+def test_pyarrow_reads_only_the_columns_that_the_helper_declines(tmp_path, options):
+    nulls = options.get("nulls", "error")
+    table = pa.table({"other": [b"a", None if nulls == "empty" else b""], "plain": [b"b", b"cd"]})
+    data = parquet_file(table, **({} if nulls == "empty" else options))
+    found, _, pipe = read(tmp_path / "table", data, ["plain", "other"], 2, nulls=nulls)
+    assert found == [[b"b", b"cd"], [b"a", b""]]
+    assert paths_taken(pipe)["parquet.native"] and paths_taken(pipe)["parquet.pyarrow"]
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+def test_damaged_pages_give_what_pyarrow_gives(tmp_path, monkeypatch, version):
+    table = pa.table({"c": [b"abcd" * n for n in (1, 5, 5, 0, 9)], "id": [3, 3, 1, 2, 3]})
+    options = {"use_dictionary": ["id"], "write_statistics": False, "data_page_version": version}
+    data, draw = parquet_file(table, **options), random.Random(0)
+    pages = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+
+    def outcome(data):
+        try:
+            return read(tmp_path / "table", data, ["c", "id"], 5)[0]
+        except RuntimeError as error:
+            assert str(tmp_path) in str(error)
+
+    for _ in range(60):
+        (damaged := bytearray(data))[draw.randrange(4, pages)] ^= draw.choice([1, 2, 8, 128, 255])
+        ours = outcome(damaged)
+        with monkeypatch.context() as patch:
+            patch.setattr(reader, "plain_cells", lambda *_: ({}, 0))
+            # The helper does not look at what it does not need, such as statistics.
+            assert ours == outcome(damaged) or ours == outcome(data)
