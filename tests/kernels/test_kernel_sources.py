@@ -2,7 +2,6 @@
 
 import pytest
 import shim
-import torch
 from support import ROOT
 
 from torchdali._image.effects import effects
@@ -65,12 +64,6 @@ def test_the_disk_cache_is_used_and_survives_damage(tmp_path, monkeypatch):
     assert cuda.cached_code("jpeg.cu", (), 90) == b"code" * 20
     monkeypatch.setenv("TORCHDALI_CACHE_DIR", str(entry / "not a folder"))
     assert cuda.cached_code("jpeg.cu", (), 90) == b"code" * 20
-
-
-def test_a_gpu_that_nvrtc_does_not_know_warns_once(monkeypatch, recwarn):
-    monkeypatch.setattr(cuda, "_architecture", lambda device: 10)
-    assert not any(cuda.is_available(torch.device("cuda", 99)) for _ in range(2))
-    assert ["NVRTC is not usable" in str(warning.message) for warning in recwarn] == [True]
 
 
 def test_no_two_sources_have_one_name():

@@ -6,8 +6,8 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from support.cases import EXAMPLES, Case, first_output
-from support.pipelines import arrays, assert_alike, assert_equal, assert_within, paths
+from support.cases import EXAMPLES, Case, assert_outputs, first_output
+from support.pipelines import arrays, assert_equal, paths
 from support.project import chdir
 
 from torchdali import OperatorError
@@ -42,17 +42,6 @@ def usual_outputs(name, back_end="native"):
 
 def eager_outputs(result):
     return [*map(arrays, result if isinstance(result, list | tuple) else [result])]
-
-
-def assert_outputs(got, want, tolerance=0):
-    assert any(sample.size for samples in want for sample in samples), "nothing to compare"
-    for a, b in zip(got, want, strict=True):
-        if not tolerance:
-            assert_equal(a, b)
-        elif b[0].dtype.kind == "f":
-            assert_within(a, b, tolerance, rtol=tolerance)
-        else:
-            assert_alike(a, b)
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

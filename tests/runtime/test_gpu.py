@@ -183,7 +183,7 @@ def test_without_nvrtc_the_host_decodes_the_same_pixels(monkeypatch):
     monkeypatch.setattr(cuda, "is_available", lambda device: False)
     got, taken = decode_with(FILES)
     assert_equal(got, want)
-    assert taken == {"decode.host": 8, "sample.torch": 8}
+    assert taken == {"decode.host": 8, "sample.native": 8}
 
 
 @pytest.mark.parametrize("side_stream", [False, True])

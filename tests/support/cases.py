@@ -6,7 +6,7 @@ import pytest
 
 import examples
 import torchdali
-from support.pipelines import arrays, build
+from support.pipelines import arrays, assert_alike, assert_equal, assert_within, build
 from torchdali import fn, ops
 from torchdali._graph.registry import function_path
 from torchdali.tensors import TensorListCPU
@@ -46,6 +46,17 @@ class Case:
     def tensor_lists(self, rows=slice(None)):
         first, *others = (samples[rows] for samples in self.example.inputs)
         return [TensorListCPU(first, self.example.layout or ""), *map(TensorListCPU, others)]
+
+
+def assert_outputs(got, want, tolerance=0):
+    assert any(sample.size for samples in want for sample in samples), "nothing to compare"
+    for a, b in zip(got, want, strict=True):
+        if not tolerance:
+            assert_equal(a, b)
+        elif b[0].dtype.kind == "f":
+            assert_within(a, b, tolerance, rtol=tolerance)
+        else:
+            assert_alike(a, b)
 
 
 def first_output(result):

@@ -8,6 +8,7 @@ import torch
 
 from torchdali._image.decode.resident import ResidentFiles
 from torchdali._image.decode.router import HEADER, parse_headers
+from torchdali._kernels import cuda
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.concurrency import python_lock
 from torchdali._runtime.cuda.streams import synchronize
@@ -56,7 +57,7 @@ class RecordCache:
     ) -> None:
         self.names, self.workspace = names, workspace
         self.on_gpu, self._is_counted = on_gpu, is_counted
-        self._device = workspace.device if on_gpu else CPU
+        self._device = workspace.device if on_gpu and cuda.is_available(workspace.device) else CPU
         self._budget = default_budget(self._device) if budget is None else budget
         self._slabs: list[torch.Tensor] = []
         self._slab_used = 0

@@ -34,6 +34,7 @@ from torchdali._graph.node import DataNode, Node, as_node
 from torchdali._graph.source import Handover, Progress
 from torchdali._ops.sources.external import ExternalSource, FedInput
 from torchdali._ops.video.streaming import VideoInput
+from torchdali._runtime import hardware
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.concurrency.threads import available_cores
 from torchdali._runtime.dtypes import to_dali_type
@@ -408,7 +409,7 @@ class Pipeline(PipelineMembers):
         scheduler.wait()
         if not scheduler.source.runs_users_code:  # Otherwise the user could tell.
             scheduler.refill()
-        return tuple(map(wrap_batch, self._take(cuda_stream)))
+        return tuple(map(wrap_batch, self._placed(self._take(cuda_stream))))
 
     outputs = share_outputs
 
@@ -425,6 +426,13 @@ class Pipeline(PipelineMembers):
         hand_over(batches, cuda_stream)
         self._check_outputs(batches)
         return batches
+
+    def _placed(self, batches: list[Batch]) -> list[Batch]:
+        """Apple's GPU gets its outputs only now, on the user's thread; see ``Route.HOST``."""
+        if (gpu := hardware.apples_gpu()) is None:
+            return batches
+        outputs = zip(batches, self._output_nodes or (), strict=True)
+        return [batch if node.device == "cpu" else batch.to(gpu) for batch, node in outputs]
 
     def _check_outputs(self, batches: list[Batch]) -> None:
         for name, expected in self._expected.items():

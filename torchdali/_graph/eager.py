@@ -13,6 +13,7 @@ import torch
 from torchdali._graph.call import Call
 from torchdali._graph.constants import ScalarConstant
 from torchdali._graph.schema import Schema
+from torchdali._runtime import hardware, profile
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.dtypes import to_torch_type
 from torchdali._runtime.errors import ArgumentError
@@ -82,8 +83,11 @@ def run(operator: Schema, inputs: Sequence[Any], counter: Schema) -> Any:
     if len(sizes := {*map(len, batches)}) > 1:
         raise ArgumentError(f"{operator.title()}: the inputs differ in batch size: {sorted(sizes)}")
     device = CPU if operator.device == "cpu" or operator.devices == ("cpu",) else batches[0].device
-    if operator.device in ("gpu", "mixed") and device.type != "cuda":
-        device = accelerator(None)
+    if operator.device in ("gpu", "mixed") and device.type == "cpu":
+        device = hardware.apples_gpu() or accelerator(None)
+    target = device
+    if profile.of(device).route is profile.Route.HOST:
+        device = CPU
     key = 0, 0
     if operator.seed is not None and operator.seed >= 0:
         key = operator.seed, vars(counter).get("_samples_seen", 0)
@@ -93,7 +97,8 @@ def run(operator: Schema, inputs: Sequence[Any], counter: Schema) -> Any:
     arguments = {name: value for name, value in vars(operator).items() if isinstance(value, Batch)}
     call = Call(operator, len(batches[0]), device, shared_workspace(device), arguments, key)
     with torch.cuda.device(device if device.type == "cuda" else -1):
-        outputs = call.execute(batches)
-
+        outputs = call.execute(batches if target == device else [b.to(CPU) for b in batches])
+    if target != device:
+        outputs = [output.to(target) for output in outputs]
     results = [*map(packaging.restore, outputs)]
     return results if operator.returns_list() else results[0] if results else None

@@ -102,7 +102,7 @@ def as_node(value: Any) -> DataNode:
         is_list = isinstance(value, list) and value and hasattr(value[0], "shape")
         if is_list or isinstance(value, TensorList | Batch):
             batch = as_batch(value)
-            device = "gpu" if batch.data.is_cuda else "cpu"
+            device = "cpu" if batch.data.is_cpu else "gpu"
             return OPERATORS["_Given"].create(batch=[batch], device=device).record()
     return constant_node(value)
 

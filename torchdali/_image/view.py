@@ -165,7 +165,7 @@ class ImageView(Deferred, Shared):
 
     def prepare(self, waves: int, allocate: Allocate) -> Waves:
         start, size = self._plan.footprint(self._source_size)
-        plan, window, workspace = self._plan, self._window, self.workspace
+        plan, window, workspace, device = self._plan, self._window, self.workspace, self.device
         passes, self.passes = self.passes, None  # Each branch of a conditional may prepare it.
         if self._restarted is not None:
             self._restarted.passes = passes
@@ -174,7 +174,8 @@ class ImageView(Deferred, Shared):
             raster = window.seen(raster, size)
             if passes is not None:
                 passes.append(sampling.choose_path(raster, size, plan))
-            return sampling.prepare(raster, start, size, plan, waves, allocate, workspace)
+            sample = sampling.prepare(raster, start, size, plan, waves, allocate, workspace)
+            return sample if raster.device == device else lambda wave: sample(wave).to(device)
 
         if self._shared is None:
             sample = sample_from(self._fetch(*window.in_source(start, size), waves))

@@ -7,7 +7,6 @@ import hashlib
 import itertools
 import os
 import platform
-import sys
 import tempfile
 import threading
 import warnings
@@ -19,11 +18,14 @@ from typing import Any
 import torch
 
 from torchdali._kernels import native, sources
+from torchdali._runtime import profile
 
 Defines = tuple[tuple[str, str | int], ...]
 
-# Dynamic shared memory: what any kernel may have, and what all GPUs since Turing can grant.
+# Dynamic shared memory: what any kernel may have, and the most that one of ours asks for.
 _USUAL_SHARED_BYTES, _MOST_SHARED_BYTES = 32 << 10, 59 << 10
+# What such a kernel needs with its static shared memory. All GPUs since Volta have that much.
+_LARGE_BLOCK_BYTES = 64 << 10
 
 # Results must not depend on which products are fused.
 _OPTIONS: tuple[str, ...] = "--std=c++17", "-lineinfo", "--fmad=false"
@@ -47,31 +49,27 @@ def _architecture(device: torch.device) -> int:
 
 
 def is_available(device: torch.device) -> bool:
-    """Whether our kernels can run on ``device``. Warns once for a GPU where they cannot."""
+    """Whether our kernels can run on ``device``. Warns once if only NVRTC is wanting."""
     if device.type != "cuda":
         return False
-    with _loading:
-        return _has_compiler(device)
+    chosen = profile.of(device)
+    if chosen.can_be_mended:
+        _warn(chosen.obstacle)
+    return chosen.route is profile.Route.KERNELS
+
+
+def has_large_blocks(device: torch.device) -> bool:
+    """The same for the kernels that ask for more shared memory than usual."""
+    return is_available(device) and profile.of(device).shared_bytes >= _LARGE_BLOCK_BYTES
 
 
 @functools.cache
-def _has_compiler(device: torch.device) -> bool:
-    try:
-        if sys.platform != "linux":
-            raise RuntimeError("torchdali launches its kernels only on Linux")
-        from cuda.bindings import nvrtc
-
-        if _architecture(device) not in _unwrap(nvrtc.nvrtcGetSupportedArchs()):
-            raise RuntimeError(f"it does not know sm_{_architecture(device)}")
-    except (ImportError, OSError, RuntimeError) as error:
-        warnings.warn(
-            f"NVRTC is not usable ({error}), so torchdali runs much slower torch code on the GPU "
-            "and decodes images on the host. NVRTC comes with torch's CUDA 12 and 13 wheels "
-            "for Linux.",
-            stacklevel=1,
-        )
-        return False
-    return True
+def _warn(obstacle: str) -> None:
+    warnings.warn(
+        f"{obstacle}, so torchdali decodes images on the host and runs much slower torch code on "
+        "the GPU. NVRTC comes with torch's CUDA 12 and 13 wheels for Linux.",
+        stacklevel=1,
+    )
 
 
 def compile_source(name: str, defines: Defines, architecture: int, *more: str) -> bytes:

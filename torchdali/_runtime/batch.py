@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from torchdali._runtime import profile
 from torchdali._runtime.strings import StringTable
 
 
@@ -228,13 +229,16 @@ class Batch:
         return Batch(self.data, self.shapes, layout, self.sources, self._offsets)
 
     def to(self, device: torch.device) -> Batch:
-        """This batch on ``device``. An upload is ordered on the current stream."""
+        """This batch on ``device``, if that has its type. Uploads are in the stream's order."""
         if self.device == device:
             return self
         if not self.is_packed and self.sizes.sum() < len(self.data) // 2:
             return self.packed().to(device)
         if self.device.type != "cpu":
             return self.with_data(self.data.to(device))
+        if not (target := profile.of(device)).is_nvidia:
+            stays = self.dtype in target.lacking_types
+            return self if stays else self.with_data(self.data.to(device))
         # An upload from pageable memory could wait for everything queued on the stream.
         return self.with_data(self.data.pin_memory().to(device, non_blocking=True))
 

@@ -10,10 +10,18 @@ from torchdali._runtime.cuda.driver import DeviceMemory
 from torchdali._runtime.dtypes import to_dali_type, to_numpy_type
 
 
+class Wrapper:
+    """Holds a tensor. That need not pass through DLPack, which older torch lacks for ``mps``."""
+
+    _data: torch.Tensor
+
+
 def as_tensor(value: Any) -> torch.Tensor:
     """A tensor for anything array-like, sharing its memory where torch can."""
     if isinstance(value, torch.Tensor):
         tensor = value.detach()
+    elif isinstance(value, Wrapper):
+        tensor = value._data.detach()
     elif type(value).__name__ == "PyCapsule" or (
         hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
     ):
@@ -73,9 +81,11 @@ def copy_to_address(tensor: torch.Tensor, pointer: Any, stream: Any, non_blockin
     """Copy a contiguous tensor to raw memory on its own device."""
     if not tensor.nbytes:
         return
-    if not tensor.is_cuda:
+    if tensor.is_cpu:
         ctypes.memmove(as_address(pointer), tensor.data_ptr(), tensor.nbytes)
         return
+    if not tensor.is_cuda:
+        raise RuntimeError(f"cannot copy to an address on {tensor.device}; use feed_ndarray")
     stream = as_stream(stream, tensor.device)
     with torch.cuda.stream(stream):
         target = torch.as_tensor(

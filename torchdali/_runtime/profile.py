@@ -1,13 +1,31 @@
-"""Sizes and memory budgets that suit a device. They change speed and memory, never a result."""
+"""The route that work takes on a device, and the sizes and memory budgets that suit it.
+
+The sizes change speed and memory, never a result.
+"""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 import torch
+
+from torchdali._runtime import hardware
 
 _MIB = 1 << 20
 # A GPU with less memory than this gets smaller budgets, in proportion.
 _AMPLE_MEMORY = 16 << 30
+# Our kernels have threads wait for each other, which NVIDIA's GPUs only allow since Volta.
+_FIRST_ARCHITECTURE = 70
+
+
+class Route(Enum):
+    # Our CUDA kernels decode images and run the operators.
+    KERNELS = auto()
+    # The host decodes and resamples images. torch's operators do the rest, on the device.
+    TORCH = auto()
+    # The host does everything, and only the user's thread touches the device. Apple's GPU needs
+    # that: torch can crash if two threads use it at once.
+    HOST = auto()
 
 
 @dataclass(frozen=True)
@@ -16,7 +34,21 @@ class Profile:
 
     On a GPU the host is the limit, and its cost per call hardly depends on the number of samples.
     So small batches run together as a wave, and waves are planned together as a group.
+
+    Attributes:
+        obstacle: why a GPU does not run our kernels.
+        can_be_mended: whether that lies with what is installed, and so is worth a warning.
+        is_nvidia: whether to use pinned memory, CUDA's driver and NVIDIA's libraries.
+        shared_bytes: what one thread block may have. A kernel that needs more does not run.
+        lacking_types: tensors of these stay on the host.
     """
+
+    route: Route = Route.HOST
+    obstacle: str = ""
+    can_be_mended: bool = False
+    is_nvidia: bool = False
+    shared_bytes: int = 64 << 10
+    lacking_types: tuple[torch.dtype, ...] = ()
 
     wave_samples: int = 256
     group_samples: int = 2048
@@ -76,9 +108,23 @@ def for_gpu(memory: int, multiprocessors: int) -> Profile:
     )
 
 
+def choose(found: hardware.Hardware) -> Profile:
+    if found.kind == "mps":
+        return Profile(lacking_types=(torch.float64, torch.complex128))
+    if found.kind not in ("cuda", "rocm"):
+        return Profile()
+    sizes = replace(for_gpu(found.memory, found.multiprocessors), route=Route.TORCH)
+    if found.kind == "rocm":
+        return replace(sizes, obstacle="torchdali has no kernels for ROCm")
+    sizes = replace(sizes, is_nvidia=True, shared_bytes=found.shared_bytes)
+    if found.architecture < _FIRST_ARCHITECTURE:
+        return replace(sizes, obstacle=f"torchdali has no kernels for sm_{found.architecture}")
+    if found.compiler_fault:
+        obstacle = f"NVRTC is not usable ({found.compiler_fault})"
+        return replace(sizes, obstacle=obstacle, can_be_mended=True)
+    return replace(sizes, route=Route.KERNELS)
+
+
 @functools.cache
 def of(device: torch.device) -> Profile:
-    if device.type != "cuda":
-        return Profile()
-    properties = torch.cuda.get_device_properties(device)
-    return for_gpu(properties.total_memory, properties.multi_processor_count)
+    return choose(hardware.describe(device))

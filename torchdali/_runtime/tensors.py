@@ -14,7 +14,7 @@ from typing_extensions import Self
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.dtypes import to_dali_type, to_torch_type
 from torchdali._runtime.enums import DALIDataType
-from torchdali._runtime.interop import as_tensor, copy_to_address
+from torchdali._runtime.interop import Wrapper, as_tensor, copy_to_address
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import CPU
 
@@ -47,12 +47,12 @@ class _Elements:
         return self._data.view(wanted)
 
     def _hold(self, data: torch.Tensor) -> None:
-        if isinstance(self, TensorGPU | TensorListGPU) != data.is_cuda:
+        if isinstance(self, TensorGPU | TensorListGPU) == data.is_cpu:
             raise ValueError(f"a {type(self).__name__} cannot hold data that is on {data.device}")
         self._data = data
 
 
-class Tensor(_Elements):
+class Tensor(_Elements, Wrapper):
     """One array with a layout. ``torch.from_dlpack(tensor)`` views it without a copy."""
 
     def __init__(
@@ -107,7 +107,7 @@ class Tensor(_Elements):
         return self._data.__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._data.__dlpack_device__() if self._data.is_cuda else (1, 0)
+        return (1, 0) if self._data.is_cpu else self._data.__dlpack_device__()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._data!r}, layout={self._layout!r})"
@@ -258,11 +258,11 @@ class TensorListGPU(TensorList):
 
 
 def _wrap_tensor(data: torch.Tensor, layout: str = "", source: str = "") -> Tensor:
-    return (TensorGPU if data.is_cuda else TensorCPU)(data, layout, source_info=source)
+    return (TensorCPU if data.is_cpu else TensorGPU)(data, layout, source_info=source)
 
 
 def wrap_batch(batch: Batch) -> TensorListCPU | TensorListGPU:
-    return TensorListGPU(batch) if batch.device.type == "cuda" else TensorListCPU(batch)
+    return TensorListCPU(batch) if batch.device.type == "cpu" else TensorListGPU(batch)
 
 
 def as_batch(data: Any, layout: str | None = None) -> Batch:

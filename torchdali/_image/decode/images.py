@@ -12,6 +12,7 @@ from torchdali._image.decode.orientation import BACKWARDS
 from torchdali._image.sampler.sampling_plan import Raster
 from torchdali._kernels import cuda
 from torchdali._runtime.enums import DALIImageType
+from torchdali._runtime.workspace import CPU
 
 # The GPU's decoders count in 32 bits.
 _MOST_GPU_PIXELS = 1 << 28
@@ -21,8 +22,12 @@ _ARENA_ALIGNMENT = 256
 def decode_windows(job: DecodeJob, start: np.ndarray, size: np.ndarray) -> Raster:
     """The pixels of a window of each upright image, as bytes. YCbCr is left as RGB.
 
-    Decoders write windows as they are stored. The raster's strides turn them upright.
+    Decoders write windows as they are stored. The raster's strides turn them upright. For a GPU
+    without our kernels it stays on the host, where the helper samples it faster than torch could.
     """
+    if job.device.type != "cpu" and not cuda.is_available(job.device):
+        job.workspace.fallbacks.add("no kernels for this GPU", len(start))
+        job = job._replace(device=CPU)
     orientation = job.images.orientation
     upright = (orientation == 1).all()
     if not upright:
@@ -43,9 +48,8 @@ def _share_out(job: DecodeJob) -> dict[type[Decoder], np.ndarray]:
     shares, rest = router.route(job, height * width <= _MOST_GPU_PIXELS), HostDecoder.takes(job)
     for taken in shares.values():
         rest &= ~taken
-    if (has_kernels := cuda.is_available(job.device)) or job.device.type == "cuda":
-        cause = "not suited to the GPU" if has_kernels else "no NVRTC"
-        job.workspace.fallbacks.add(cause, int(np.count_nonzero(rest)))
+    if cuda.is_available(job.device):
+        job.workspace.fallbacks.add("not suited to the GPU", int(np.count_nonzero(rest)))
     return shares | {HostDecoder: rest} if rest.any() else shares
 
 

@@ -38,7 +38,7 @@ class _Repeated(Operator):
             raise ValueError(f"{tensor.numel()} values do not fill the shape {shape}")
         tensor = tensor.reshape(()).expand(shape) if tensor.numel() == 1 else tensor.reshape(shape)
         # A copy, so that later changes to the user's array do not reach the graph.
-        self.value = tensor.clone()
+        self.value = tensor.to(tensor.device if tensor.is_cuda else "cpu", copy=True)
 
     def run(self, call: Call) -> Batch:
         one = Batch.from_dense(self.value[None], self.layout).to(call.device)

@@ -22,6 +22,7 @@ from torchdali._runtime.enums import DALIDataType
 from torchdali._runtime.errors import ArgumentError
 from torchdali._runtime.interop import as_stream, as_tensor
 from torchdali._runtime.tensors import Tensor, as_batch
+from torchdali._runtime.workspace import CPU
 from torchdali._storage import files
 
 # From this size on, a batch of byte strings is worth threads and pinned memory.
@@ -196,6 +197,8 @@ class _Intake(Feed):
                 ready.append((current, event := current.record_event()))
                 if stream is not None:  # Its next writes must wait for our copy.
                     as_stream(stream, batch.device).wait_event(event)
+            elif not batch.data.is_cpu:  # Our threads must not touch it; see `Route.HOST`.
+                batch = batch.to(CPU)
             batches.append(batch)
         if len({len(batch) for batch in batches}) > 1:
             raise ValueError(f"the outputs differ in batch size: {[len(b) for b in batches]}")

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from torchdali._ops.video.index import Video, library
+from torchdali._runtime import profile
 
 # Their standards fix every pixel, so both routes give the same frames.
 _CODECS = "h264", "hevc", "vp8", "vp9"
@@ -34,7 +35,7 @@ def enter(device: torch.device) -> None:
 @functools.cache
 def accelerator(device: torch.device) -> Any:
     """PyAV's settings for decoding on that device, or ``None`` if it cannot."""
-    if device.type != "cuda":
+    if not profile.of(device).is_nvidia:
         return None
     av = library()
     if "cuda" not in av.codec.hwaccel.hwdevices_available():

@@ -30,6 +30,8 @@ class DeviceMemory:
 @functools.cache
 def library() -> ctypes.CDLL | None:
     """``None`` if torch's "cuda" device is not NVIDIA's on Linux."""
+    if torch.version.hip:  # A machine with AMD's GPUs may still have NVIDIA's driver.
+        return None
     try:
         return ctypes.CDLL("libcuda.so.1")
     except OSError:

@@ -7,9 +7,9 @@ from torchdali._runtime import memory, profile
 
 
 def staging(size: int, device: torch.device) -> torch.Tensor:
-    """Host bytes that ``device`` can fetch without blocking the host."""
-    if device.type == "cpu":
-        return memory.empty(size, torch.uint8, device)
+    """Host bytes that ``device`` can fetch, and if it is NVIDIA's, without blocking the host."""
+    if not profile.of(device).is_nvidia:
+        return memory.empty(size, torch.uint8, torch.device("cpu"))
     if not torch.are_deterministic_algorithms_enabled():
         return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
     # To fill it would take as long as to read the files into it. A storage grows without that.

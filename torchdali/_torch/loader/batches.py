@@ -9,6 +9,7 @@ import torch
 from torch.utils.data import default_collate
 from torchvision import tv_tensors
 
+from torchdali._runtime import profile
 from torchdali._torch.transforms import catalogue
 from torchdali._torch.transforms.structure import Column, map_columns
 from torchdali._torch.transforms.unfused import Batchwise
@@ -59,10 +60,11 @@ def is_dense_on_host(leaf: Any) -> bool:
 
 def to_device(batch: Any, device: torch.device) -> Any:
     """Moves tensors, and objects that know how, in the order of the current stream."""
+    lacking, is_cuda = profile.of(device).lacking_types, device.type == "cuda"
 
     def move(leaf: Any) -> Any:
         if isinstance(leaf, torch.Tensor):
-            return leaf.to(device, non_blocking=device.type == "cuda")
+            return leaf if leaf.dtype in lacking else leaf.to(device, non_blocking=is_cuda)
         movable = device.type != "cpu" and callable(getattr(leaf, "to", None))
         return leaf.to(device) if movable else leaf
 

@@ -6,6 +6,7 @@ from typing import Any
 from torch.utils.data import default_collate
 
 from torchdali._kernels import cuda
+from torchdali._runtime import profile
 from torchdali._runtime.redaction import safe_line
 from torchdali._torch.capture.fetch import AN_ARRAY, NO_ROOM, Cause
 from torchdali._torch.capture.tally import Tally
@@ -34,10 +35,9 @@ def _places(runtime: Runtime, decoding: str) -> tuple[str, str]:
     device = runtime.workspace.device
     if cuda.is_available(device):
         return decoding.format(device), f"fused, on {device}"
-    slowly = "one image at a time, as NVRTC is missing"
-    return (
-        "with Pillow, on the threads",
-        "fused, on the threads" if device.type == "cpu" else slowly,
+    obstacle = profile.of(runtime.device).obstacle
+    return "with Pillow, on the threads", "fused, on the threads" + f", as {obstacle}" * bool(
+        obstacle
     )
 
 

@@ -20,6 +20,7 @@ from torchdali._engine.trainers import (
     loader_that_lightning_rebuilds,
     recount_lightnings_epoch,
 )
+from torchdali._runtime import profile
 from torchdali._runtime.concurrency.threads import available_cores
 from torchdali._runtime.limits import MAX_PIXELS, Limits
 from torchdali._runtime.workspace import CPU
@@ -338,7 +339,7 @@ class DataLoader(data.DataLoader[_Sample]):
     def _start_workers(self, saved: State | None) -> Epoch:
         transforms = bool(steps_of(self.transform))
         # Without workers the user's thread would do the pinning, which costs more than it saves.
-        pins = self._target().type == "cuda" and self.num_workers > 0
+        pins = profile.of(self._target()).is_nvidia and self.num_workers > 0
         batched, skips = self.batch_sampler is not None, self.on_error == "skip"
         collator = Collator(self.collate_fn, batched, transforms, skips, pins, self.pin_memory)
         workers = self._workers

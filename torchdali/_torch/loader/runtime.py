@@ -9,12 +9,15 @@ from typing import Any
 import torch
 
 from torchdali._engine.executor import Executor
+from torchdali._runtime import profile
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.limits import Limits
-from torchdali._runtime.workspace import CPU, Workspace
+from torchdali._runtime.workspace import Workspace
 from torchdali._torch.capture.tally import Tally
 from torchdali._torch.loader.cache import FileCache
+from torchdali._torch.loader.copying import Uploading
 from torchdali._torch.loader.datasets import Leaf
+from torchdali._torch.transforms.operator import exact_device
 
 
 @dataclass
@@ -46,17 +49,15 @@ class Runtime:
     suspects: set[int] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        # Any other kind of device gets batches that were made on the CPU.
-        device = self.device if self.device.type == "cuda" else CPU
-        self.workspace = Workspace(device, self.threads, self.limits)
+        self.workspace = Workspace(exact_device(self.device), self.threads, self.limits)
         self.executor = Executor(self.workspace, self.depth)
+        # Where the executor leaves what it has made, and where the loader's steps leave theirs.
+        self.results_device, self.steps_device = self.workspace.device, self.device
+        if profile.of(self.device).route is profile.Route.TORCH:
+            self.executor = Uploading(self.workspace, self.depth, self.device)
+            self.results_device = self.device
         place, budget = self.caching
         self.cache = FileCache(place, budget, self.workspace) if place else None
-
-    @property
-    def results_device(self) -> torch.device:
-        """Where the executor leaves what it has made."""
-        return self.workspace.device
 
     def __del__(self) -> None:
         self.workspace.workers.abandon()

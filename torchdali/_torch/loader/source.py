@@ -127,7 +127,7 @@ class LoaderSource(WorkSource[Pending]):
             self._lists[key] = TransformList(
                 steps, images_alone=True, is_collated=self._has_plain_stacks
             )
-        return self._lists[key](batch, False, self._runtime.workspace.device)
+        return self._lists[key](batch, False, self._runtime.steps_device)
 
     def _last_steps(self, batch: Any, steps: list[Any], is_marked: bool = False) -> Any:
         """``is_marked`` means that we, and not the user, gave the batch its ``tv_tensors``."""

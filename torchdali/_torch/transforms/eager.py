@@ -24,7 +24,7 @@ from torchdali._torch.transforms.encoded import (
     loaders_workspace,
     read_files,
 )
-from torchdali._torch.transforms.operator import carry_out
+from torchdali._torch.transforms.operator import carry_out, exact_device
 from torchdali._torch.transforms.spec import ImageSpec, planes_of
 from torchdali._torch.transforms.structure import Column, Structure, stacked
 from torchdali._torch.transforms.trace import NotBatchable, Trace
@@ -39,7 +39,7 @@ def _suits_engine(image: Any, rank: int) -> bool:
         return True
     if isinstance(image, torch.Tensor):
         plain = image.ndim == rank and not isinstance(image, tv_tensors.Video)
-        if not plain or image.requires_grad or image.device.type not in ("cpu", "cuda"):
+        if not plain or image.requires_grad or image.is_meta:
             return False
     return ImageSpec.of(image).suits_kernels
 
@@ -182,8 +182,8 @@ class _Application:
         spec: ImageSpec | None,
         layout: str = "",
     ) -> tuple[Batch, ImageSpec]:
-        device = self._device or (images.device if isinstance(images, Batch) else CPU)
-        workspace = loaders_workspace.get()
+        target = self._device or (images.device if isinstance(images, Batch) else CPU)
+        device, workspace = exact_device(target), loaders_workspace.get()
         if isinstance(images, Batch) or workspace is None or workspace.device != device:
             workspace = shared_workspace(device)
         with torch.cuda.device(device if device.type == "cuda" else -1):
@@ -201,7 +201,7 @@ class _Application:
             try:
                 view = carry_out(trace, view, workspace)
                 view.transpose(layout or ("HWC" if trace.spec.is_pillow else "CHW"))
-                return view.compute(), trace.spec
+                return view.compute().to(device if trace.spec.is_pillow else target), trace.spec
             except SampleError as error:  # Some damage shows only in the pixels.
                 if isinstance(images, Batch):
                     raise

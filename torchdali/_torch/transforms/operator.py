@@ -13,11 +13,12 @@ from torchvision.transforms import v2
 
 from torchdali._graph.call import Call
 from torchdali._image.view import ImageOperator, ImageView
+from torchdali._kernels import cuda
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Lazy
 from torchdali._runtime.errors import SampleError, require_alike
 from torchdali._runtime.parts import is_large
-from torchdali._runtime.workspace import Workspace
+from torchdali._runtime.workspace import CPU, Workspace
 from torchdali._torch.transforms import catalogue
 from torchdali._torch.transforms.spec import ImageSpec, planes_of
 from torchdali._torch.transforms.trace import Edit, Trace
@@ -34,6 +35,11 @@ def streams(call: Call) -> Callable[[int], np.ndarray]:
     """``call.uniform``, with a new stream of random numbers for each use."""
     seeds = itertools.count(call.key[0] << 32)
     return lambda count: replace(call, key=(next(seeds), call.key[1])).uniform(count)
+
+
+def exact_device(device: torch.device) -> torch.device:
+    """Where images for ``device`` are made. Only our kernels and the helper match Pillow."""
+    return device if device.type == "cuda" and cuda.is_available(device) else CPU
 
 
 def carry_out(

@@ -100,7 +100,8 @@ class DALIGenericIterator(_DaliBaseIterator):
 
     def __next__(self) -> list[dict[str, Any]]:
         steps = []
-        for batches, count in self._next_step():
+        for pipe, (made, count) in zip(self._pipes, self._next_step(), strict=True):
+            batches = pipe._placed(made)
             step = {
                 name: self._convert(index, batch, count)
                 for index, (name, batch) in enumerate(zip(self.output_map, batches, strict=True))

@@ -25,7 +25,7 @@ def next_batches(pipeline: Pipeline, dtypes: Sequence[Any]) -> list[Batch]:
     batches = [*map(as_batch, pipeline.run())]
     require_outputs(len(batches), dtypes)
     # Such a copy goes to pinned memory, which is several times faster.
-    copies = [batch.with_data(batch.data.to("cpu", non_blocking=True)) for batch in batches]
+    copies = [b.with_data(b.data.to("cpu", non_blocking=b.data.is_cuda)) for b in batches]
     for index, (batch, copy, dtype) in enumerate(zip(batches, copies, dtypes, strict=True)):
         synchronize(batch.device)
         if (found := tf.as_dtype(copy.data.numpy().dtype)) != dtype:

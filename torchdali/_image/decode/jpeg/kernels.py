@@ -121,7 +121,7 @@ class CudaDecoder(Decoder):
     @staticmethod
     def takes(job: DecodeJob) -> np.ndarray:
         kinds = job.images.headers["JPEG"]["kind"]
-        return ((kinds == CUDA) | (kinds == PROGRESSIVE)) & cuda.is_available(job.device)
+        return ((kinds == CUDA) | (kinds == PROGRESSIVE)) & cuda.has_large_blocks(job.device)
 
     def __init__(self, job: DecodeJob, taken: np.ndarray, regions: Regions) -> None:
         super().__init__(job, taken, regions)

@@ -10,6 +10,7 @@ import torch
 from torchdali._image.decode.interface import DecodeJob, Decoder, Regions
 from torchdali._image.decode.jpeg.header import CUDA
 from torchdali._image.decode.resident import ResidentFiles
+from torchdali._runtime import profile
 from torchdali._runtime.concurrency import python_lock
 from torchdali._runtime.cuda.streams import synchronize
 from torchdali._runtime.enums import DALIImageType
@@ -118,7 +119,7 @@ class Engines:
 def open_decoder(device: torch.device) -> Engines | None:
     """``None`` if the device has no JPEG engines."""
     with _opening:
-        return _open_decoder(device) if device.type == "cuda" else None
+        return _open_decoder(device) if profile.of(device).is_nvidia else None
 
 
 @functools.cache

@@ -164,11 +164,13 @@ class SamplerSource(LoaderSource):
 
     def assemble(self, outputs: list[Batch], pending: Pending, rows: np.ndarray | None) -> Any:
         is_default, pairs = self.loader.collate_fn is default_collate, []
+        is_elsewhere = self._runtime.results_device != (device := self._runtime.device)
         for at, (plan, targets) in enumerate(zip(self._plans, pending.rest, strict=True)):
             if rows is not None and isinstance(targets, list):  # The engine has moved any array.
                 targets = [copy.deepcopy(targets[row]) for row in rows]
             images = self._images(outputs[at], plan.recipe.spec, stack=is_default)
             if not is_default:
+                images = to_device(images, device) if is_elsewhere else images
                 pairs.append([*zip(images, targets, strict=True)])
             elif isinstance(images, list) and not self._steps:
                 raise RuntimeError(_unequal_sizes(images, outputs[at]))
@@ -177,7 +179,7 @@ class SamplerSource(LoaderSource):
         if is_default:
             return self._last_steps(self._tree.batch(pairs), self._steps, is_marked=True)
         batch = self._collate(self._tree.samples(pairs))
-        return self._last_steps(to_device(batch, self._runtime.device), self._steps)
+        return self._last_steps(to_device(batch, device), self._steps)
 
     def _collated(self, images: Any, targets: Any, labels: Batch) -> list[Any]:
         device, has_labels = self._runtime.device, isinstance(targets, np.ndarray)

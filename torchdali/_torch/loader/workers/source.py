@@ -354,6 +354,8 @@ class WorkerSource(LoaderSource):
 
     def _with_images(self, batch: Any, outputs: list[Batch]) -> Any:
         spec, steps = self._recipe.spec, self._recipe.remaining
+        if not spec.is_pillow and self._runtime.results_device != self._runtime.device:
+            outputs = [output.to(self._runtime.device) for output in outputs]
         images = (self._images(output, spec, not spec.is_pillow) for output in outputs)
         marked = map(as_images, images) if steps else images
         batch = map_leaves(lambda x: next(marked) if isinstance(x, EncodedColumn) else x, batch)
