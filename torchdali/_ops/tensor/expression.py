@@ -68,11 +68,9 @@ def apply(
     is_small = is_small_on_host(device, sizes)
     is_pending = any(isinstance(x, Deferred) and is_large(x.nbytes, x.device) for x in operands)
     if is_small or not (cuda.is_available(device) or is_pending):
-        operands = [
-            x.to(device) if isinstance(x, torch.Tensor) else computed(x).to(device)
-            for x in operands
-        ]
-        tensors = _flattened(operands, shapes, sizes, is_small) or _stacked(operands, shapes)
+        operands = [x if isinstance(x, torch.Tensor) else computed(x).to(device) for x in operands]
+        moved = [x.to(device) for x in operands]  # A plan needs its constants on the host.
+        tensors = _flattened(moved, shapes, sizes, is_small) or _stacked(moved, shapes)
         if tensors:
             workspace.paths.add("expression.torch", len(shapes))
             data = convert(function.reference(*tensors), function.dtype)
