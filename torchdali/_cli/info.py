@@ -20,6 +20,7 @@ from torchdali._image.decode.jpeg import nvjpeg
 from torchdali._ops.video import nvdec
 from torchdali._ops.video.cursor import Cursor
 from torchdali._ops.video.index import index_video, library
+from torchdali._runtime import hardware, profile
 from torchdali._runtime.workspace import CPU
 
 _SIDE = 256
@@ -69,11 +70,14 @@ def _try_helper() -> str:
 
 def _try_device() -> str:
     torch.ones(1, device=_gpu()).sum().item()
-    name, (major, minor) = torch.cuda.get_device_name(), torch.cuda.get_device_capability()
-    return f"{name} (sm_{major}{minor}), {torch.cuda.device_count()} visible"
+    found = hardware.describe(_gpu())
+    generation = "ROCm" if found.kind == "rocm" else f"sm_{found.architecture}"
+    return f"{torch.cuda.get_device_name()} ({generation}), {torch.cuda.device_count()} visible"
 
 
 def _try_kernels() -> str:
+    if obstacle := profile.of(_gpu()).obstacle:
+        raise RuntimeError(obstacle)
     decode = partial(torchdali.fn.decoders.image, _jpeg(), device="mixed")
     _require_path("decode.cuda", _gpu(), decode, "they cannot be compiled")
     return "decode JPEGs and run the operators on the GPU"
