@@ -58,6 +58,8 @@ def _run(operator, *args, **kwargs):
     may_mix = operator.__name__.startswith(("index.", "_index_put"))
     if not may_mix and any(leaf.is_cpu and leaf.ndim for leaf in given):
         raise RuntimeError(f"{operator} got tensors of two devices")
+    if ".Tensor" in operator.__name__:  # Its single numbers have become Python's again.
+        operator = operator.overloadpacket
     originals = {}
 
     def lower(value):
