@@ -63,7 +63,6 @@ def test_the_route_follows_from_the_hardware(found, route, is_nvidia, obstacle):
 def afresh():
     """What has been found out about the machine is forgotten, before the test and after it."""
     caches = profile.of, driver.library, cuda._warn, nvdec.accelerator
-    gc.collect()
     for cache in caches:
         cache.cache_clear()
     yield
@@ -167,6 +166,7 @@ def smaller(request, afresh, monkeypatch):
     """The real GPU, which may only be used as far as a smaller one could be."""
     name, describe, launch, used = request.param, hardware.describe, cuda.launch, []
     torch.cuda.init()
+    gc.collect()  # Earlier tests' pipelines must not go on with another profile.
 
     def described(device):
         found = describe(device)
@@ -265,7 +265,15 @@ def test_a_swapped_loader_keeps_its_work_on_the_host(smaller, photo_folder):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("smaller", ["48 KiB", "rocm"], indirect=True)
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_each_operator_on_a_smaller_gpu_equals_the_cpu(smaller, name, tmp_path, monkeypatch):
+def test_every_operator_on_a_smaller_gpu_equals_the_cpu(smaller, tmp_path, monkeypatch):
+    """In one test, because it takes a while to change the profile."""
     monkeypatch.chdir(tmp_path)  # `dump_image` writes files.
-    assert_outputs(Case(name, "gpu").outputs(), Case(name).outputs(), EXAMPLES[name].tolerance)
+    failures = []
+    for name, example in EXAMPLES.items():
+        try:
+            assert_outputs(Case(name, "gpu").outputs(), Case(name).outputs(), example.tolerance)
+        except pytest.skip.Exception:  # It needs an extra.
+            pass
+        except Exception as error:
+            failures.append(f"{name}: {error}")
+    assert not failures, "\n".join(failures)

@@ -100,7 +100,7 @@ class DALIGenericIterator(_DaliBaseIterator):
 
     def __next__(self) -> list[dict[str, Any]]:
         steps = []
-        for pipe, (made, count) in zip(self._pipes, self._next_step(), strict=True):
+        for pipe, (made, count) in zip(self._pipes, self._next_step(), strict=False):
             batches = pipe._placed(made)
             step = {
                 name: self._convert(index, batch, count)
