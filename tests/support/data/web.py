@@ -41,8 +41,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         if web.compresses:
             data, headers["Content-Encoding"] = gzip.compress(data, mtime=0), "gzip"
         if web.gives_ranges and (wanted := self.headers["Range"]):
-            first, last = re.fullmatch(r"bytes=(\d+)-(\d*)", wanted).groups()
-            start, size = int(first), len(data)
+            first, last = re.fullmatch(r"bytes=(\d*)-(\d*)", wanted).groups()
+            size = len(data)
+            start, last = (int(first), last) if first else (max(size - int(last), 0), "")
             if start >= size:
                 return self.answer(416, headers=headers | {"Content-Range": f"bytes */{size}"})
             data, status = data[start : int(last or size) + 1][: web.longest_range], 206

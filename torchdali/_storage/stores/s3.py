@@ -3,11 +3,13 @@
 import asyncio
 import math
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from torchdali._storage import remote
 from torchdali._storage.stores.filesystems import FsspecFile, listing_of, version_in
 from torchdali._storage.stores.resource import Bytes, Listing, Piece, Room, Version
+from torchdali._storage.stores.s3_direct import Template, noting_request
 
 _Result = TypeVar("_Result")
 _CHUNK_BYTES, _BEYOND_THE_END = 8 << 20, 416
@@ -31,12 +33,35 @@ async def _body(reply: dict[str, Any], room: Room | None, limit: float | None) -
 
 
 class S3Object(FsspecFile):
-    def _run(self, request: Callable[[Any, str, float | None], Awaitable[_Result]]) -> _Result:
+    async def _teaching(
+        self, filesystem: Any, path: str, request: Callable[[], Awaitable[_Result]]
+    ) -> _Result:
+        """Makes the request, and from it a template for its bucket if one is needed."""
+        (place, _, key), templates = self._url.path.partition("/"), self._scope.templates
+        if (known := templates.get(place)) and not known.has_expired:
+            return await request()
+        await filesystem.set_session()
+        with noting_request(await filesystem.get_s3(filesystem.split_path(path)[0])) as noted:
+            result = await request()
+        if templates.get(place) is known:
+            templates[place] = await Template.after(noted, key, filesystem, known)
+        return result
+
+    def _run(
+        self,
+        request: Callable[[Any, str, float | None], Awaitable[_Result]],
+        shortcut: Callable[[], _Result | None] = lambda: None,
+    ) -> _Result:
+        """The first attempt takes the ``shortcut``, unless that gives None."""
+        shortcuts = [shortcut]
+
         async def answer(filesystem: Any, path: str, patience: float) -> _Result:
             # Usually the client's own timeout applies, which the user may have set.
             limit = patience if patience < remote.PATIENCE else None
             try:
-                return await request(filesystem, path, limit)
+                return await self._teaching(
+                    filesystem, path, partial(request, filesystem, path, limit)
+                )
             except Exception as error:
                 if (status := _status_of(error)) is not None:
                     raise remote.error_for(status, str(error)) from None
@@ -45,6 +70,8 @@ class S3Object(FsspecFile):
                 raise
 
         def attempt(patience: float) -> _Result:
+            if shortcuts and patience == remote.PATIENCE and (result := shortcuts.pop()()):
+                return result
             filesystem, path = self.locate()
             filesystem.retries = 1  # Its options are ours, and so is this instance.
             return remote.run(answer(filesystem, path, patience), filesystem.loop)
@@ -71,15 +98,24 @@ class S3Object(FsspecFile):
 
     def _get(self, start: int, end: int | None, room: Room | None) -> tuple[Bytes, Version]:
         """A negative ``start`` counts from the end."""
+        is_part = start or end is not None
+        wanted = f"bytes={start}" + ("" if start < 0 else "-" if end is None else f"-{end - 1}")
+        most = -start if end is None else end - start
+
+        def directly() -> tuple[Bytes, Version] | None:
+            place, _, key = self._url.path.partition("/")
+            known = self._scope.templates.get(place)
+            if room and known and known.is_usable and "?" not in key:  # As in ?versionId=.
+                return known.get(key, wanted, start, most, room)
+            return None
 
         async def request(filesystem: Any, path: str, limit: float | None) -> tuple[Bytes, Version]:
             bucket, key, version_id = filesystem.split_path(path)
             arguments = {"Bucket": bucket, "Key": key, **filesystem.req_kw}
             if version_id:
                 arguments["VersionId"] = version_id
-            if is_part := start or end is not None:
-                last = "" if end is None else end - 1
-                arguments["Range"] = f"bytes={start}" + (f"-{last}" if start >= 0 else "")
+            if is_part:
+                arguments["Range"] = wanted
             try:
                 reply = await asyncio.wait_for(
                     filesystem._call_s3("get_object", **arguments), limit
@@ -89,7 +125,7 @@ class S3Object(FsspecFile):
                     return Piece(b"", Version())
                 raise
             # A server that ignores the range sends more than there may be room for.
-            fits = reply.get("ContentLength", math.inf) <= (-start if end is None else end - start)
+            fits = reply.get("ContentLength", math.inf) <= most
             try:
                 data = await _body(reply, room if fits else None, limit)
             finally:
@@ -100,7 +136,7 @@ class S3Object(FsspecFile):
                 return data, version
             return data[start:end] if is_part else data, version._replace(size=len(data))
 
-        return self._run(request)
+        return self._run(request, directly)
 
     def listing(self) -> Listing:
         async def request(filesystem: Any, folder: str, _: float | None) -> Listing:

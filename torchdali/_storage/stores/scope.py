@@ -25,6 +25,7 @@ class Scope:
 
     Attributes:
         archives: those that are open, by name.
+        templates: for requests to S3, by bucket.
         serves_ranges: the hosts that do.
         refuses_head: the hosts that answer only GET.
         given_up: the time at which a URL or a host was, after a long wait.
@@ -35,6 +36,7 @@ class Scope:
     def __init__(self, limits: Limits | None = None) -> None:
         self.limits, self.copies = limits or Limits(), Copies()
         self.archives: dict[str, Any] = {}
+        self.templates: dict[str, Any] = {}
         self.serves_ranges: set[str] = set()
         self.refuses_head: set[str] = set()
         self.given_up: dict[str, float] = {}
