@@ -142,17 +142,37 @@ class ReaderFeed(Feed):
     # How many samples the data set has, if that is known without a search.
     size: int | None = None
 
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._fingerprint: dict[str, Any] = {}
+
     @abstractmethod
     def meta(self) -> ReaderMeta: ...
 
     @abstractmethod
+    def _take_fingerprint(self) -> dict[str, Any]: ...
+
     def fingerprint(self) -> dict[str, Any]:
         """Tells its data set from others."""
+        # One that was taken while the storage was away is not kept.
+        if not any(self._fingerprint.get("contents", ())):
+            with serving(self._workspace):
+                self._fingerprint = self._take_fingerprint()
+        return copy.deepcopy(self._fingerprint)
 
     @property
     def dealt_size(self) -> int | None:
         """The size of its ``Layout``. Without one, no other ranks can take over in mid-epoch."""
         return self.size
+
+    @property
+    def counts_as_it_goes(self) -> bool:
+        """Whether ``meta`` would read the files now, and an only shard can do without it."""
+        return False
+
+    def has_at_least(self, samples: int) -> bool:
+        """Of the data set. To tell, it reads only as far as that."""
+        return self.meta()["epoch_size"] >= samples
 
     def state(self, samples: int) -> dict[str, Any]:
         """What it needs to go on after so many samples, besides that number and its seed."""
@@ -163,14 +183,13 @@ class IndexedFeed(ReaderFeed):
     """Reads any record at any time."""
 
     def __init__(self, reader: Reader, setup: Setup) -> None:
-        with indexing(setup.workspace):
+        super().__init__(workspace := setup.workspace)
+        with indexing(workspace):
             self.dataset = dataset = reader.index(setup)
         self.classes, self.size = dataset.classes, len(dataset.names)
         self._has_secrets = _may_name_secrets(reader, dataset.names)
         self._epoch_samples = max(len(dataset.names) // reader.num_shards, 1)
         self.order = RecordOrder(**reader.order_settings(setup), size=len(dataset.names))
-        self._workspace = workspace = setup.workspace
-        self._fingerprint: dict[str, Any] = {}
         self._record_cache: RecordCache | None = None
         self._output_cache: OutputCache | None = None
         on_gpu = reader.cache == "gpu"
@@ -215,12 +234,8 @@ class IndexedFeed(ReaderFeed):
             return parse(records)
         return cache.fetch(records, parse, self._watch(records, epoch, self._workspace))
 
-    def fingerprint(self) -> dict[str, Any]:
-        # One that was taken while the storage was away is not kept.
-        if not any(self._fingerprint.get("contents", ())):
-            with serving(self._workspace):
-                self._fingerprint = self.dataset.fingerprint(self._workspace)
-        return copy.deepcopy(self._fingerprint)
+    def _take_fingerprint(self) -> dict[str, Any]:
+        return self.dataset.fingerprint(self._workspace)
 
     def next(self, at: Progress, size: int) -> Chunk:
         return self._chunk(self.order.take(at.samples, size), at.samples + np.arange(size))

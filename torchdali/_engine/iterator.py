@@ -14,6 +14,7 @@ from torchdali._engine.pipeline import Pipeline
 from torchdali._engine.saving import resharding
 from torchdali._engine.saving.checkpoints import is_between_epochs, parse
 from torchdali._engine.saving.states import State, has_form
+from torchdali._engine.shortcuts.uncounted import UncountedEpochs
 from torchdali._engine.skipping import TooManyBad
 from torchdali._engine.statistics import Stats
 from torchdali._engine.trainers import (
@@ -96,7 +97,10 @@ class EpochIterator:
         name, policy, (size, is_padded) = self._reader_name, self._last_batch_policy, self._sizing
         if not name:
             return SizedEpochs(size, self.batch_size, len(self._pipes), policy, is_padded)
-        readers = [pipe._reader_feed(name).meta() for pipe in self._pipes]
+        feeds = [pipe._reader_feed(name) for pipe in self._pipes]
+        if len(feeds) == 1 and feeds[0].counts_as_it_goes:
+            return UncountedEpochs(feeds[0], self.batch_size, policy)
+        readers = [feed.meta() for feed in feeds]
         return reader_epochs(readers, self.batch_size, policy, self._pipes[0]._handover(name))
 
     def _resume(self) -> None:
@@ -188,7 +192,7 @@ class EpochIterator:
     def _check_batch_sizes(self, outputs: list[list[Batch]]) -> None:
         """An epoch of a known size is counted in whole batches, so only its last may be short."""
         smallest = min(len(batches[0]) for batches in outputs)
-        if self.size > 0 and smallest < self.batch_size and not self._epochs.ends_next:
+        if smallest < self.batch_size and self.size > 0 and not self._epochs.ends_next:
             raise RuntimeError(
                 f"a batch in mid-epoch has {smallest} samples instead of {self.batch_size}; leave "
                 "`size` and `reader_name` out if the batch size changes"
@@ -303,11 +307,13 @@ class EpochIterator:
         Lightning's loops, which may stop early and expect to start over, always get the next.
         """
         epochs = self._epochs
-        if epochs.has_started and epochs.size > 0 and not self._continues and called_by_lightning():
+        if not epochs.has_started:
+            return self
+        if epochs.size > 0 and not self._continues and called_by_lightning():
             self._skip()
         # Prefetching meets a source's end before the user does.
         is_drained = epochs.size < 0 and any(pipe.empty() for pipe in self._pipes)
-        if epochs.has_started and (is_drained or epochs.is_over or epochs.drops_next):
+        if is_drained or epochs.is_over or epochs.drops_next:
             self.reset()
         return self
 

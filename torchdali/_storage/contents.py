@@ -42,18 +42,21 @@ class Contents(ExitStack):
         descriptor, origin: the local file that holds them, if any, and where in it they start.
     """
 
-    def __init__(self, path: str, limits: Limits, temporary: TemporaryFiles) -> None:
+    def __init__(
+        self, path: str, limits: Limits, temporary: TemporaryFiles | None = None, size: int = 0
+    ) -> None:
+        """The file's ``size``, if it is known, saves a request."""
         super().__init__()
-        self.path, self._limits, self._temporary = path, limits, temporary
+        self.path, self._limits, self._temporary = path, limits, temporary or TemporaryFiles()
         self.origin, self._entries = 0, 0
         self.copy: TemporaryFile | None = None
         self._pieces: Iterator[bytes] = iter(())
         self.descriptor: int | None = None
-        self.size = self._stored_size = self._open()
+        self.size = self._stored_size = self._open(size)
 
-    def _open(self) -> int:
+    def _open(self, size: int) -> int:
         """Returns the file's size."""
-        size = storage.size_of(regular(self.path))
+        size = size or storage.size_of(regular(self.path))
         if not storage.is_url(self.path):
             self.descriptor = self.enter_context(open_to_read(self.path)).fileno()
         return size
@@ -145,9 +148,9 @@ class HeldContents(Contents):
 
     def __init__(self, path: str, stored: bytes | memoryview, limits: Limits) -> None:
         self._stored = stored
-        super().__init__(path, limits, TemporaryFiles())
+        super().__init__(path, limits)
 
-    def _open(self) -> int:
+    def _open(self, size: int) -> int:
         return len(self._stored)
 
     def _stored_file(self) -> IO[bytes]:

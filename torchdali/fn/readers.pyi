@@ -693,9 +693,9 @@ def webdataset(
             tensor, "skip" leaves the sample out, and "error" refuses the data set. The default is
             "error", except that a document such as README.md is left out.
         partial_index: whether an index may leave out one run of samples, as an outdated one does.
-        stream: read whole archives and shuffle them in a buffer, in place of single samples. By
-            default it does so for two or more remote archives of up to 2 GiB, unless there is a
-            ``cache``.
+        stream: read large parts of the archives and shuffle them in a buffer, in place of single
+            samples. By default it does so for two or more remote archives, unless there is a
+            ``cache``, or they are too large to be mixed well without ``index_paths``.
         shard_by, shuffle_blocks, disk_cache, disk_cache_bytes: as in ``readers.parquet``, with
-            archives in place of row groups. They make the reader stream.
+            archives or their parts in place of row groups. They make the reader stream.
     """

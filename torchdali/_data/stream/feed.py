@@ -1,6 +1,5 @@
 """Makes batches out of the blocks of a stream."""
 
-import copy
 import threading
 import weakref
 from collections import deque
@@ -18,7 +17,7 @@ from torchdali._data.stream.blocks import Block, gathered
 from torchdali._data.stream.loading import Load
 from torchdali._data.stream.rounds import Round, Rounds
 from torchdali._graph.call import Call
-from torchdali._graph.source import Chunk, Progress
+from torchdali._graph.source import NO_HANDOVER, Chunk, Progress
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.concurrency import python_lock
 from torchdali._runtime.redaction import scrub
@@ -53,12 +52,12 @@ class StreamFeed(ReaderFeed):
     """``identity``: a checksum of the sizes of all blocks, if the order depends on them."""
 
     def __init__(self, rounds: Rounds, workspace: Workspace, identity: int | None) -> None:
-        self._rounds, self._workspace, self._identity = rounds, workspace, identity
+        super().__init__(workspace)
+        self._rounds, self._identity = rounds, identity
         self.order, self._paths = rounds.order, rounds.order.shards.paths
         self.size = self.order.census.size
         self._waiting: deque[weakref.ref[_Claim]] = deque()
         self._lock = threading.Lock()
-        self._fingerprint: dict[str, Any] = {}
 
     @property
     def dealt_size(self) -> int | None:
@@ -72,17 +71,30 @@ class StreamFeed(ReaderFeed):
             scrub(error)
             raise
 
-    def fingerprint(self) -> dict[str, Any]:
+    @property
+    def counts_as_it_goes(self) -> bool:
+        order = self.order
+        is_alone = order.num_shards == 1 and order.handover == NO_HANDOVER
+        return is_alone and order.census.size is None and not order.shards.counts_quickly
+
+    def has_at_least(self, samples: int) -> bool:
+        census = self.order.census
+        if census.seen < samples:
+            try:
+                with serving(self._workspace), self._lock:
+                    self._rounds.find(samples - 1)
+            except (OSError, ValueError):  # The batch of that sample will report it.
+                return True
+        return census.seen >= samples
+
+    def _take_fingerprint(self) -> dict[str, Any]:
         """Of the files, because the samples may never have been counted."""
-        if not any(self._fingerprint.get("contents", ())):
-            with serving(self._workspace):
-                names = StringTable.of(self._paths)
-                self._fingerprint = fingerprint(names, (), lambda file: head_of(self._paths[file]))
-        return copy.deepcopy(self._fingerprint) | {"samples": 0}
+        names = StringTable.of(self._paths)
+        return fingerprint(names, (), lambda file: head_of(self._paths[file])) | {"samples": 0}
 
     def state(self, samples: int) -> dict[str, Any]:
         order, mark = self.order, self._rounds.mark_before(max(samples - 1, 0))
-        place = {"shard_id": order.shard_id, "mark": [*mark]}
+        place = {"shard_id": order.shard_id, "mark": [*mark], "counts": order.census.to_keep()}
         return {"stream": {"buffer": order.buffer, "blocks": self._identity, **place}}
 
     def next(self, at: Progress, size: int) -> Chunk:
@@ -194,6 +206,7 @@ class StreamFeed(ReaderFeed):
         if isinstance(block, str):
             name = f"{self._paths[file]} at row {rows[0]} of block {number}"
             raise NothingRead(int(places[0]), block, name)
+        self.order.census.confirm(file, len(block))
         return block
 
 

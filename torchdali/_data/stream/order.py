@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from torchdali._data.sharding import Layout, Order, ReaderMeta
-from torchdali._data.stream.legs import COUNT, Leg, pieces_between, pieces_of
+from torchdali._data.stream.census import Census, no_samples
+from torchdali._data.stream.legs import COUNT, Leg, pieces_between
 from torchdali._data.stream.shards import Shards
 from torchdali._graph.source import NO_HANDOVER
 
@@ -30,45 +31,6 @@ class Mark(NamedTuple):
     leg: int = 0
     round: int = 0
     done: int = 0
-
-
-class Census:
-    """All the blocks of a data set, counted when they are first asked for.
-
-    Attributes:
-        of_files: how many samples those files have that have been counted or read.
-    """
-
-    def __init__(self, shards: Shards) -> None:
-        self._shards = shards
-        self._layouts: list[np.ndarray] | None = None
-        self.size: int | None = None
-        self.of_files: dict[int, int] = {}
-
-    def total(self) -> int:
-        if self.size is None:
-            self._layouts = layouts = self._shards.counted_layouts()
-            self.of_files |= {file: int(layout.sum()) for file, layout in enumerate(layouts)}
-            self.size = sum(self.of_files.values())
-        if not self.size:
-            raise no_samples(self._shards)
-        return self.size
-
-    def pieces(self, files: np.ndarray | None = None) -> np.ndarray:
-        """Of some files, or of all. Those of a few may be uncounted."""
-        if files is None:
-            self.total()
-            files = np.arange(len(self._shards.paths))
-        known, numbers = self._layouts, files.tolist()
-        layouts = [known[file] for file in numbers] if known else self._shards.layouts(numbers)
-        pieces = pieces_of(files, layouts)
-        # An empty archive keeps its place, so that the order is the same once it is counted.
-        return pieces[pieces[:, COUNT] != 0] if self._shards.counts_quickly else pieces
-
-
-def no_samples(shards: Shards) -> ValueError:
-    others = " or the other files" * (len(shards.paths) > 1)
-    return ValueError(f"there are no samples for this reader in {shards.paths[0]}{others}")
 
 
 @dataclass(kw_only=True)

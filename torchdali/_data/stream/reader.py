@@ -6,9 +6,10 @@ from typing import Any, Literal
 
 from torchdali._data.cache import default_budget
 from torchdali._data.reader import Reader
+from torchdali._data.stream.census import Census
 from torchdali._data.stream.feed import StreamFeed
 from torchdali._data.stream.loading import Loader
-from torchdali._data.stream.order import Census, Mark, StreamOrder
+from torchdali._data.stream.order import Mark, StreamOrder
 from torchdali._data.stream.rounds import Rounds
 from torchdali._data.stream.shards import Shards
 from torchdali._graph.arguments import Count, Path, Paths, Strings, as_tuple
@@ -23,14 +24,20 @@ _BUFFER_BYTES, _AHEAD_BYTES = 2 << 30, 512 << 20
 _MOST_BLOCKS = 64
 
 
-def _fitting(room: int, block_bytes: int, least: int) -> int:
-    return min(max(room // block_bytes, least), _MOST_BLOCKS)
+def most_blocks(shards: Shards) -> int:
+    return _MOST_BLOCKS * shards.buffer_factor
+
+
+def buffer_for(shards: Shards) -> int:
+    """How many blocks are mixed by default."""
+    return min(max(_BUFFER_BYTES // shards.usual_block_bytes(), 2), most_blocks(shards))
 
 
 def _checked(saved: Any) -> dict[str, Any]:
     """A stream's part of a checkpoint."""
     try:
         numbers = saved["buffer"] - 1, saved["shard_id"], *Mark(*saved["mark"])
+        numbers += (*(saved["counts"] or ()),)
         if all(isinstance(number, int) and number >= 0 for number in numbers):
             return saved
     except (TypeError, KeyError):
@@ -71,12 +78,13 @@ class StreamReader(Reader):
         if by_files and count < self.num_shards:
             raise ValueError(f"{count} files cannot be split into {self.num_shards} shards")
         saved = None if setup.saved is None else _checked(setup.saved.get("stream"))
-        block_bytes = shards.usual_block_bytes()
-        buffer = self.shuffle_blocks or _fitting(_BUFFER_BYTES, block_bytes, 2)
+        fitting = _AHEAD_BYTES // shards.usual_block_bytes()
+        buffer = self.shuffle_blocks or buffer_for(shards)
         buffer, settings = saved["buffer"] if saved else buffer, self.order_settings(setup)
         order = StreamOrder(
             **settings, shards=shards, census=Census(shards), by_files=by_files, buffer=buffer
         )
+        order.census.restore(saved and saved["counts"])
         # How many bad samples are too many depends on the size of the data set.
         if setup.skips_bad_samples and shards.counts_quickly:
             order.census.total()
@@ -89,7 +97,7 @@ class StreamReader(Reader):
             start = Mark(*saved["mark"])
         budget = default_budget(CPU) if self.cache_bytes is None else self.cache_bytes
         loader = Loader(shards, setup.workspace, budget if self.cache else 0)
-        ahead = min(_fitting(_AHEAD_BYTES, block_bytes, 1), -(-_MOST_BLOCKS // 2))
+        ahead = max(min(fitting, most_blocks(shards) // 2), 1)
         rounds = Rounds(order, loader, setup.workspace, ahead, start)
         return StreamFeed(rounds, setup.workspace, identity)
 

@@ -94,7 +94,7 @@ class Rounds:
         for file, load in zip(unread[:, FILE].tolist(), loads, strict=True):
             if isinstance(block := load.result(), str):
                 raise ValueError(block)
-            known[file] = len(block)
+            self.order.census.note(file, len(block))
         counts[uncounted] = [known[file] for file in pieces[uncounted, FILE].tolist()]
         return counts, loads
 

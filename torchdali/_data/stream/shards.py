@@ -1,7 +1,7 @@
 """What a format tells a stream about its files."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -24,9 +24,12 @@ class Shards(ABC):
     files_at_once: ClassVar[int | None] = None
     # Whether their samples can be counted without reading them.
     counts_quickly: ClassVar[bool] = True
+    # The buffer may hold this many times the usual number of blocks.
+    buffer_factor: ClassVar[int] = 1
 
     def __init__(self, paths: Sequence[str], fetcher: Fetcher, limits: Limits) -> None:
         self.paths, self.fetcher, self.limits = [*map(storage.absolute, paths)], fetcher, limits
+        self._usual_block_bytes = 0
 
     @abstractmethod
     def layouts(self, files: Sequence[int]) -> list[np.ndarray]:
@@ -39,8 +42,8 @@ class Shards(ABC):
     @abstractmethod
     def load(self, file: int, block: int) -> Block: ...
 
-    def counted_layouts(self) -> list[np.ndarray]:
-        """Those of all files, whatever it takes to count their samples."""
+    def counted_layouts(self, known: Mapping[int, int]) -> list[np.ndarray]:
+        """Those of all files, whatever it takes. Some files' numbers of samples are ``known``."""
         return self.layouts(range(len(self.paths)))
 
     def each(self, task: Callable[[int], Any], files: Sequence[int]) -> list[Any]:
@@ -54,19 +57,28 @@ class Shards(ABC):
         return sorted({0, len(self.paths) // 2, len(self.paths) - 1})
 
     def usual_block_bytes(self) -> int:
-        return max(1, *self.each(self.block_bytes, self.sampled_files()))
+        if not self._usual_block_bytes:
+            self._usual_block_bytes = max(1, *self.each(self.block_bytes, self.sampled_files()))
+        return self._usual_block_bytes
+
+
+def miscounted(path: str, found: int, counted: int) -> ValueError:
+    return ValueError(
+        f"{path} has {found} samples, but {counted} were counted. It may have changed; or if its "
+        "index leaves some out, such as links, give no index or set `stream=False`"
+    )
 
 
 class Recent(Generic[_Head]):
     """What ``read`` has given for the last few files. Unlike ``lru_cache``, it holds no method."""
 
     def __init__(self, count: int) -> None:
-        self._count = count
+        self.count = count
         self._kept: dict[int, _Head] = {}
 
     def get(self, file: int, read: Callable[[int], _Head]) -> _Head:
         if (head := self._kept.get(file)) is None:
             head = self._kept[file] = read(file)
-            for oldest in [*self._kept][: -self._count]:
+            for oldest in [*self._kept][: -self.count]:
                 self._kept.pop(oldest, None)
         return head

@@ -5,8 +5,8 @@ from typing import Any
 
 from torchdali._data.containers.reader import Records, as_paths
 from torchdali._data.reader import Dataset
-from torchdali._data.stream.containers import MayStream
-from torchdali._data.stream.shards import Shards
+from torchdali._data.stream.containers import Containers
+from torchdali._data.stream.optional import MayStream
 from torchdali._data.tfrecord.feature_names import check_names, probes_of
 from torchdali._data.tfrecord.features import Feature, parse_examples
 from torchdali._data.tfrecord.index import TFRecordIndex, unframe
@@ -69,7 +69,7 @@ class TFRecord(MayStream, path="readers.TFRecord", aliases=("TFRecordReader",)):
     def files(self) -> list[str]:
         return as_paths(self.path)
 
-    def shards(self, setup: Setup, fetcher: Fetcher) -> Shards:
+    def containers(self, setup: Setup, fetcher: Fetcher) -> Containers:
         paths, limits = (self.files(), as_paths(self.index_path)), setup.workspace.limits
         return TFRecordShards(paths, self.features or {}, self.partial_index, fetcher, limits)
 

@@ -1,12 +1,12 @@
 """TFRecord files as a stream."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 import numpy as np
 
 from torchdali._data.stream.blocks import Block, Cells, gathered
-from torchdali._data.stream.containers import Containers
+from torchdali._data.stream.containers import Containers, Located
 from torchdali._data.tfrecord import index
 from torchdali._data.tfrecord.feature_names import check_names, spread
 from torchdali._data.tfrecord.features import Feature, parse_examples
@@ -14,7 +14,7 @@ from torchdali._runtime.batch import Batch
 from torchdali._runtime.limits import Limits
 from torchdali._runtime.strings import LazyNames
 from torchdali._runtime.workspace import CPU, Workspace
-from torchdali._storage.contents import HeldContents
+from torchdali._storage.contents import Contents
 from torchdali._storage.fetcher import Fetcher
 
 
@@ -43,21 +43,21 @@ class TFRecordShards(Containers):
     def count_listed(self, file: int) -> int:
         return index.read_index(self.index_paths[file]).shape[1]
 
-    def block_in(self, contents: HeldContents, file: int) -> Block:
+    def locate(self, contents: Contents, file: int) -> Located:
         index_path, path = self.index_paths[file] if self.index_paths else "", contents.path
         starts, sizes = index.find_records(contents, index_path, self._is_partial)
-        data = np.frombuffer(contents.whole(), np.uint8)
         names = LazyNames(lambda start: f"{path} at index {start}", starts)
-        return Block([Cells.within(data, starts, sizes[:, None])], [names], len(data))
+        return Located(starts[:, None], sizes[:, None], [names])
 
-    def load(self, file: int, block: int) -> Block:
-        load = super().load
-        if len(found := load(file, block)) and not self._has_good_names:
-            # Other files are only read if a name looks wrong in this one.
-            blocks = chain([found], (load(other, 0) for other in self.sampled_files()))
-            check_names(self.paths[file], chain.from_iterable(map(_probes, blocks)), self._features)
+    def block_of(self, file: int, samples: Located, data: np.ndarray, is_whole: bool) -> Block:
+        records = Cells.within(data, samples.starts[:, 0], samples.sizes)
+        return Block([records], samples.names, len(data))
+
+    def vet(self, file: int, block: Block, others: Iterable[Block]) -> None:
+        if len(block) and not self._has_good_names:
+            probes = chain.from_iterable(map(_probes, chain([block], others)))
+            check_names(self.paths[file], probes, self._features)
             self._has_good_names = True
-        return found
 
     def parse(self, columns: list[Batch]) -> list[Batch]:
         (records,) = columns

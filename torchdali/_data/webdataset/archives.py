@@ -65,6 +65,10 @@ class Archives:
         return Shard(sources, places, index_path)
 
 
+def header_misfit(index_path: str) -> str:
+    return f"its tar header is damaged, or the index {index_path} does not match the archive"
+
+
 def names_of(sources: StringTable, sizes: np.ndarray) -> list[StringTable]:
     """Those of the samples, each after its largest component, and then those of each output."""
     count = sizes.shape[1]

@@ -8,10 +8,10 @@ import torch
 
 from torchdali._data.containers.reader import as_paths
 from torchdali._data.reader import Dataset
-from torchdali._data.stream.containers import MayStream
-from torchdali._data.stream.shards import Shards
+from torchdali._data.stream.containers import Containers
+from torchdali._data.stream.optional import MayStream
 from torchdali._data.webdataset import tar
-from torchdali._data.webdataset.archives import Archives, Shard, names_of
+from torchdali._data.webdataset.archives import Archives, Shard, header_misfit, names_of
 from torchdali._data.webdataset.samples import Selection
 from torchdali._data.webdataset.stream import TarShards
 from torchdali._graph.arguments import DType, Path, Strings, as_tuple, in_any_case
@@ -86,13 +86,7 @@ class _Samples(Dataset):
         starts = (contents.offsets[:, None] + self._within[records] - tar.BLOCK)[has_header]
         fits, sizes = ~has_header, self._sizes[records][has_header]
         fits[has_header] = tar.describe_sizes(contents.data.numpy(), starts, sizes)
-        require(
-            fits,
-            lambda i: (
-                "its tar header is damaged, or the index "
-                f"{self._index_paths[self._archives[records[i]]]} does not match the archive"
-            ),
-        )
+        require(fits, lambda i: header_misfit(self._index_paths[self._archives[records[i]]]))
 
     def watch(self) -> Watch:
         return self._files.watch(self._archives)
@@ -134,11 +128,11 @@ class Webdataset(MayStream, path="readers.Webdataset"):
             tensor, "skip" leaves the sample out, and "error" refuses the data set. The default is
             "error", except that a document such as README.md is left out.
         partial_index: whether an index may leave out one run of samples, as an outdated one does.
-        stream: read whole archives and shuffle them in a buffer, in place of single samples. By
-            default it does so for two or more remote archives of up to 2 GiB, unless there is a
-            ``cache``.
+        stream: read large parts of the archives and shuffle them in a buffer, in place of single
+            samples. By default it does so for two or more remote archives, unless there is a
+            ``cache``, or they are too large to be mixed well without ``index_paths``.
         shard_by, shuffle_blocks, disk_cache, disk_cache_bytes: as in ``readers.parquet``, with
-            archives in place of row groups. They make the reader stream.
+            archives or their parts in place of row groups. They make the reader stream.
     """
 
     paths: Path | Sequence[Path]
@@ -177,7 +171,7 @@ class Webdataset(MayStream, path="readers.Webdataset"):
         selection = Selection(as_tuple(self.ext), behavior, matches_case)
         return Archives(paths, indexes, selection, self._types(), self.partial_index)
 
-    def shards(self, setup: Setup, fetcher: Fetcher) -> Shards:
+    def containers(self, setup: Setup, fetcher: Fetcher) -> Containers:
         return TarShards(self._archives(), fetcher, setup.workspace.limits)
 
     def files(self) -> list[str]:

@@ -32,6 +32,10 @@ async def _body(reply: dict[str, Any], room: Room | None, limit: float | None) -
     return b"".join(chunks) if target is None else target[:done]
 
 
+def _new_memory(size: int) -> memoryview:
+    return memoryview(bytearray(size))
+
+
 class S3Object(FsspecFile):
     async def _teaching(
         self, filesystem: Any, path: str, request: Callable[[], Awaitable[_Result]]
@@ -105,8 +109,9 @@ class S3Object(FsspecFile):
         def directly() -> tuple[Bytes, Version] | None:
             place, _, key = self._url.path.partition("/")
             known = self._scope.templates.get(place)
-            if room and known and known.is_usable and "?" not in key:  # As in ?versionId=.
-                return known.get(key, wanted, start, most, room)
+            # The client verifies a whole object's checksum. A question mark may lead to a version.
+            if most > 0 and known and known.is_usable and "?" not in key:
+                return known.get(key, wanted, start, most, room or _new_memory)
             return None
 
         async def request(filesystem: Any, path: str, limit: float | None) -> tuple[Bytes, Version]:

@@ -3,7 +3,6 @@
 pyarrow would copy each value several times, and spend far longer under the GIL.
 """
 
-import bisect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,15 +11,13 @@ import torch
 
 from torchdali._data.arrow.columns import Column, arrow, is_bytes
 from torchdali._data.stream.blocks import Cells
+from torchdali._data.stream.held import Held
 from torchdali._kernels import native
-from torchdali._storage.stores.resource import Bytes
 
 # As `Chunk` in parquet_pages.c: its start, its size, its size once decompressed, and its codec.
 Chunk = list[int]
 _UNCOMPRESSED, _SNAPPY = 0, 1
 _WIDTHS = {"BYTE_ARRAY": 0, "INT32": 4, "INT64": 8, "FLOAT": 4, "DOUBLE": 8}
-# To read past this much of other columns costs less than another request.
-_GAP_BYTES = 256 << 10
 # As `Job` and `Cell` in parquet_pages.c.
 _JOB_ROWS, _CELL_BYTES = 7, 16
 
@@ -82,26 +79,6 @@ def list_chunks(footer: bytes, groups: int, leaves: int) -> np.ndarray | None:
     chunks = np.empty((groups, leaves, 4), np.int64)
     is_sound = native.library().list_chunks(footer, len(footer), groups, leaves, chunks.ctypes.data)
     return chunks if is_sound else None
-
-
-class Held:
-    """The parts of a file that hold these chunks, each read with ``read(start, end)``."""
-
-    def __init__(self, chunks: list[Chunk], read: Callable[[int, int], Bytes]) -> None:
-        ranges: list[list[int]] = []
-        for start, size, *_ in sorted(chunks):
-            if not ranges or start > ranges[-1][1] + _GAP_BYTES:
-                ranges.append([start, start])
-            ranges[-1][1] = max(ranges[-1][1], start + size)
-        self._starts = [start for start, _ in ranges]
-        self._parts = [np.frombuffer(read(start, end), np.uint8) for start, end in ranges]
-
-    def find(self, start: int, size: int) -> tuple[np.ndarray, int] | None:
-        """The part that has those bytes, and where in it they start."""
-        if (at := bisect.bisect(self._starts, start) - 1) < 0:
-            return None
-        part, offset = self._parts[at], start - self._starts[at]
-        return (part, offset) if offset + size <= len(part) else None
 
 
 def plain_cells(

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torchdali._data.arrow.columns import Column, arrow, choose_columns, reading
-from torchdali._data.arrow.parquet.chunks import Held, Leaves, leaves_of, list_chunks, plain_cells
+from torchdali._data.arrow.parquet.chunks import Leaves, leaves_of, list_chunks, plain_cells
 from torchdali._data.arrow.tables import Head, Open, TableReader, Tables
 from torchdali._data.containers.reader import as_paths
 from torchdali._data.stream.blocks import Cells, Damaged
+from torchdali._data.stream.held import Held
 from torchdali._data.stream.paths import expand, files_under
 from torchdali._data.stream.shards import Shards
 from torchdali._graph.source import Setup
@@ -129,7 +130,7 @@ class _ParquetFiles(Tables):
         whole, details.whole[:] = memoryview(b"".join(details.whole)), []
         groups = [(int(head.counts[part]), details.chunks[part].tolist()) for part in parts]
         held = Held(
-            [chunk for _, chunks in groups for chunk in chunks if chunk[1] > 0],
+            ((start, size) for _, chunks in groups for start, size, *_ in chunks),
             lambda start, end: whole[start:end] if whole else fetcher.read(path, start, end),
         )
         limit = self.limits.max_sample_bytes
