@@ -3,15 +3,18 @@
 from contextvars import copy_context
 from functools import partial
 
+import numpy as np
+
 from torchdali._runtime.concurrency.threads import Threads
 from torchdali._runtime.memory.recycling import Pool
 from torchdali._runtime.redaction import redact
 from torchdali._runtime.workspace import Workspace
-from torchdali._storage import remote, storage, urls
+from torchdali._storage import files, remote, storage, urls
 from torchdali._storage.batches import regular
 from torchdali._storage.stores import scope as scopes
+from torchdali._storage.stores.local import version_of
 from torchdali._storage.stores.range_cache import RangeCache
-from torchdali._storage.stores.resource import Bytes, FileChanged, Resource, Room, Version
+from torchdali._storage.stores.resource import Bytes, FileChanged, Room, Version
 
 # One connection to an object store gives about 100 MB/s, so a larger read is split.
 _PART_BYTES = 8 << 20
@@ -31,23 +34,23 @@ class Fetcher:
         """Memory that is reused once nothing refers to it."""
         return self._memory.take(size).data
 
-    def _pin(self, path: str, seen: Version) -> Version:
+    def pin(self, path: str, seen: Version) -> Version:
         if (first := self._versions.setdefault(path, seen)).contradicts(seen):
             raise _changed(path)
         return first
 
     def check(self, path: str) -> Version:
         """Ask the store, and raise if the file has changed."""
-        size, version = _locate(path).measure()
-        return self._pin(path, version._replace(size=size))
+        size, version = storage.locate(path if path in self._versions else regular(path)).measure()
+        return self.pin(path, version._replace(size=size))
 
     def size(self, path: str) -> int:
         return (self._versions.get(path) or self.check(path)).size or 0
 
     def edge(self, path: str, count: int) -> Bytes:
         """The first ``count`` bytes, or the last ones if it is negative."""
-        data, version = _locate(path).edge(count, self.room)
-        self._pin(path, version)
+        data, version = storage.locate(regular(path)).edge(count, self.room)
+        self.pin(path, version)
         self.counts.add("read.ranges", 1)
         return data
 
@@ -117,15 +120,31 @@ class Fetcher:
     def _download(self, path: str, start: int, end: int, room: Room) -> tuple[Bytes, bool]:
         scopes.stop_if_unwanted()
         data, seen = storage.locate(path).read_into(start, end, room)
-        self._pin(path, seen)
+        self.pin(path, seen)
         if len(data) != end - start:
             raise _changed(path)
         self.counts.add("read.ranges", 1)
         return data, seen.is_reliable
 
 
-def _locate(path: str) -> Resource:
-    return storage.locate(regular(path))
+class LocalReads:
+    """Ranges within local files, which are read all at once."""
+
+    def __init__(self, fetcher: Fetcher) -> None:
+        self._fetcher = fetcher
+        self._parts: list[tuple[str, int, np.ndarray]] = []
+
+    def promise(self, path: str, start: int, end: int) -> Bytes:
+        """The memory that will hold it."""
+        target = self._fetcher.room(end - start)
+        self._parts.append((path, start, np.frombuffer(target, np.uint8)))
+        return target
+
+    def fulfil(self, threads: int) -> None:
+        statuses = files.read_parts(self._parts, threads)
+        for path, status in {(p[0], s) for p, s in zip(self._parts, statuses, strict=True)}:
+            self._fetcher.pin(path, version_of(status))
+        self._fetcher.counts.add("read.ranges", len(statuses))
 
 
 def _changed(path: str) -> FileChanged:

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "local_file.h"
-#include "threads.h"
+#include "parallel.h"
 
 extern int64_t crc32c_ranges(const uint8_t*, const int64_t*, const int64_t*, uint32_t*, int64_t,
                              int64_t);
@@ -44,10 +44,9 @@ void make_lock(Lock* lock) {
   prepare_lock(lock);
 }
 
-// No thread outlives the call, so there is nothing to shut down or to repair after a fork.
-static void parallel_for(void (*task)(void*, int64_t), void* context, int64_t count,
-                         Lock* lock, int64_t threads) {
-  acquire(lock);
+extern void parallel_for(void (*task)(void*, int64_t), void* context, int64_t count, Lock* lock,
+                         int64_t threads) {
+  if (lock) acquire(lock);
   Loop loop = {task, context, count, 0};
   Thread helpers[MAX_THREADS];
   int started = start_helpers(&loop, helpers, 0, threads < BUSY_THREADS ? threads : BUSY_THREADS);
@@ -60,7 +59,7 @@ static void parallel_for(void (*task)(void*, int64_t), void* context, int64_t co
   }
   work(&loop);
   while (started) join_thread(helpers[--started]);
-  release(lock);
+  if (lock) release(lock);
 }
 
 typedef struct {
@@ -167,18 +166,25 @@ void read_ranges(const char* names, const int64_t* name_starts, int64_t* table, 
   parallel_for(read_run, &files, tasks, lock, threads);
 }
 
-// Returns how many bytes there were, or minus errno. One call, for each gives up the GIL.
-int64_t read_part(const char* path, int64_t start, int64_t size, uint8_t* target, Status* status) {
-  int64_t file = open_for_reading(path), done = 0, got = 0;
-  if (file < 0) return file;
-  for (; done < size; done += got) {
-    if ((got = read_some(file, target + done, size - done, start + done, false)) <= 0) break;
-  }
-  // A write changes the file's times before its bytes, so this has to come last.
+typedef struct {
+  int64_t name, start, size, target, error;
+  Status status;
+} Part;
+
+static void read_part(void* context, int64_t i) {
+  Part* part = (Part*)context + i;
+  int file = open_for_reading((const char*)part->name);
   FileKind kind;
-  int error = got < 0 ? -got : examine_file(file, status, &kind);
-  close(file);
-  return error ? -error : done;
+  int error = file < 0 ? -file
+                       : read_exactly(file, (uint8_t*)part->target, part->start, part->size, false);
+  // A write changes the file's times before its bytes, so this has to come last.
+  part->error = error ? error : examine_file(file, &part->status, &kind);
+  if (file >= 0) close(file);
+}
+
+// Large parts of files, each into memory of its own.
+void read_parts(Part* parts, int64_t count, int64_t threads) {
+  parallel_for(read_part, parts, count, NULL, threads);
 }
 
 typedef struct {

@@ -172,13 +172,22 @@ def read_ranges(
     return Batch(buffer, table[0][:, None], "", None, table[2]), statuses
 
 
-def read_part(path: str, start: int, target: memoryview) -> tuple[int, Status]:
-    """Fill ``target`` as far as the file goes. Returns how far, and its status by then."""
-    status, address = (ctypes.c_int64 * 4)(), np.frombuffer(target, np.uint8).ctypes.data
-    count = native.library().read_part(os.fsencode(path), start, len(target), address, status)
-    if count < 0:
-        raise OSError(-count, os.strerror(-count), path)
-    return count, (status[0], status[1], status[2], status[3])
+def read_parts(parts: Sequence[tuple[str, int, np.ndarray]], threads: int) -> list[Status]:
+    """Fill each array from a file and an offset. Returns the status that each was read under."""
+    names = [ctypes.create_string_buffer(os.fsencode(path)) for path, _, _ in parts]
+    rows = [
+        (ctypes.addressof(name), start, len(target), target.ctypes.data, 0, 0, 0, 0, 0)
+        for name, (_, start, target) in zip(names, parts, strict=True)
+    ]
+    table, statuses = np.array(rows, np.int64), []
+    native.library().read_parts(table.ctypes.data, len(table), threads)
+    for (path, _, _), (*_, code, size, modified, changed, inode) in zip(
+        parts, table.tolist(), strict=True
+    ):
+        if code:
+            raise OSError(code, _CAUSES.get(code) or os.strerror(code), path)
+        statuses.append((size, modified, changed, inode))
+    return statuses
 
 
 def gather(

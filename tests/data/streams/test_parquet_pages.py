@@ -65,7 +65,7 @@ def test_plain_columns_are_read_without_pyarrow(tmp_path, seed):
     )
     found, outputs, pipe = read(tmp_path / "table", data, table.column_names, rows)
     assert found == expected and arrays(outputs[1])[0].dtype == dtype
-    assert paths_taken(pipe)["parquet.native"] and not paths_taken(pipe)["parquet.pyarrow"]
+    assert paths_taken(pipe)["parquet.together"] and not paths_taken(pipe)["parquet.pyarrow"]
 
 
 @pytest.mark.parametrize(
@@ -102,6 +102,6 @@ def test_damaged_pages_give_what_pyarrow_gives(tmp_path, monkeypatch, version):
         (damaged := bytearray(data))[draw.randrange(4, pages)] ^= draw.choice([1, 2, 8, 128, 255])
         ours = outcome(damaged)
         with monkeypatch.context() as patch:
-            patch.setattr(reader, "plain_cells", lambda *_: ({}, 0))
+            patch.setattr(reader, "is_plain", lambda *_: False)
             # The helper does not look at what it does not need, such as statistics.
             assert ours == outcome(damaged) or ours == outcome(data)

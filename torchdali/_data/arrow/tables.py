@@ -59,6 +59,20 @@ class Head(Shared):
             room -= size
         return [*edges, len(self.counts)]
 
+    @cached_property
+    def firsts(self) -> list[int]:
+        """The first row of each part."""
+        return [0, *self.counts.cumsum().tolist()]
+
+    def parts_of(self, block: int) -> list[int]:
+        """Without the empty ones."""
+        parts = range(*self.edges[block : block + 2])
+        return [part for part in parts if self.firsts[part] < self.firsts[part + 1]]
+
+    def block(self, path: str, number: int, columns: list[Cells], nbytes: int) -> Block:
+        names = row_names(path, self.firsts[self.edges[number]], len(columns[0].shapes))
+        return Block(columns, [names], nbytes)
+
     def by_block(self, values: np.ndarray) -> np.ndarray:
         return np.diff(np.append(0, values.cumsum())[self.edges])
 
@@ -83,7 +97,7 @@ class Tables(Shards):
     def read_block(self, path: str, head: Head, parts: list[int]) -> tuple[list[Cells], int]:
         """The wanted columns of those parts, and how much memory they take."""
 
-    def _head(self, file: int) -> Head:
+    def head(self, file: int) -> Head:
         return self._heads.get(file, self._checked_head)
 
     def _checked_head(self, file: int) -> Head:
@@ -97,19 +111,15 @@ class Tables(Shards):
         return head
 
     def layouts(self, files: Sequence[int]) -> list[np.ndarray]:
-        return self.each(lambda file: (head := self._head(file)).by_block(head.counts), files)
+        return self.each(lambda file: (head := self.head(file)).by_block(head.counts), files)
 
     def block_bytes(self, file: int) -> int:
-        head = self._head(file)
+        head = self.head(file)
         return int(head.by_block(head.memory).max(initial=0))
 
     def load(self, file: int, block: int) -> Block:
-        path, head = self.paths[file], self._head(file)
-        first, end = head.edges[block : block + 2]
-        parts = [part for part in range(first, end) if head.counts[part]]
-        columns, nbytes = self.read_block(path, head, parts)
-        names = row_names(path, int(head.counts[:first].sum()), len(columns[0].shapes))
-        return Block(columns, [names], nbytes)
+        path, head = self.paths[file], self.head(file)
+        return head.block(path, block, *self.read_block(path, head, head.parts_of(block)))
 
     def from_batches(
         self, path: str, head: Head, parts: list[int], columns: list[Column], open_part: Open

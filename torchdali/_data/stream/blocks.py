@@ -1,5 +1,6 @@
 """A block is a run of samples that is read at once: a row group, a record batch or an archive."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -8,14 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from torchdali._runtime.batch import Batch, volumes
 from torchdali._runtime.dtypes import type_name
 from torchdali._runtime.strings import LazyNames, StringTable
-from torchdali._runtime.workspace import CPU, Workspace
-from torchdali._storage.files import gather
-
-# Outputs such as labels are packed, as most operators want them.
-_SMALL_BYTES = 256
 
 
 class Damaged(ValueError):
@@ -94,38 +89,32 @@ class Block:
         names: the ``source_info`` of the samples, for all outputs or for each.
 
     Attributes:
-        table: a row for each sample: whether it is bad, then each output's address and shape. So
-            a batch needs one look-up in each block.
+        table: a row for each sample: whether it is bad, then each output's address and shape.
+        address: of the table.
     """
 
     def __init__(self, columns: Sequence[Cells], names: Sequence[StringTable], nbytes: int) -> None:
         self.kinds = [Kind(cells.dtype, cells.shapes.shape[1], cells.layout) for cells in columns]
         self.names, self.nbytes = names, nbytes
         self.faults = {row: why for cells in columns[::-1] for row, why in cells.faults.items()}
-        is_bad = np.zeros(len(columns[0].shapes), np.int64)
-        is_bad[[*self.faults]] = 1
-        parts = (part for cells in columns for part in (cells.addresses, cells.shapes))
-        self.table = np.column_stack([is_bad, *parts]).astype(np.int64, copy=False)
+        width = 1 + sum(1 + kind.ndim for kind in self.kinds)
+        self.table, at = np.empty((len(columns[0].shapes), width), np.int64), 1
+        self.table[:, 0] = 0
+        if self.faults:
+            self.table[[*self.faults], 0] = 1
+        for cells, (_, ndim, _) in zip(columns, self.kinds, strict=True):
+            self.table[:, at], self.table[:, at + 1 : at + 1 + ndim] = cells.addresses, cells.shapes
+            at += 1 + ndim
+        self.address = self.table.ctypes.data
         self._owners = [cells.owner for cells in columns]
 
     def __len__(self) -> int:
         return len(self.table)
 
 
+# Most blocks are alike in size, and NumPy would give up the GIL to count.
+_numbers_below = functools.lru_cache(4)(np.arange)
+
+
 def row_names(path: str, first: int, count: int) -> StringTable:
-    return LazyNames(lambda row: f"{path} at row {row}", np.arange(first, first + count))
-
-
-def gathered(table: np.ndarray, kinds: Sequence[Kind], workspace: Workspace) -> list[Batch]:
-    """Copies of the samples that have these rows in the tables of their blocks."""
-    outputs, column = [], 1
-    for dtype, ndim, layout in kinds:
-        shapes = table[:, column + 1 : column + 1 + ndim].copy()
-        sizes = volumes(shapes) * dtype.itemsize
-        data, offsets = gather(table[:, column], sizes, workspace)
-        batch = Batch(data.view(dtype), shapes, layout, None, offsets // dtype.itemsize)
-        outputs.append(batch.packed() if sizes.max() <= _SMALL_BYTES else batch)
-        column += 1 + ndim
-    # The engine sizes its groups by the first output, which may be just a label.
-    workspace.memory.observe(CPU, sum(output.nbytes for output in outputs) // len(table))
-    return outputs
+    return LazyNames(lambda row: f"{path} at row {first + row}", _numbers_below(count))

@@ -3,27 +3,28 @@
 import threading
 import weakref
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from torchdali._data.fingerprint import fingerprint, head_of
 from torchdali._data.reader import ReaderFeed
 from torchdali._data.sharding import ReaderMeta, spare_place
-from torchdali._data.stream.blocks import Block, gathered
-from torchdali._data.stream.loading import Load
+from torchdali._data.stream.blocks import Block
+from torchdali._data.stream.legs import START
+from torchdali._data.stream.picking import Picked, Run, Window, gathered
 from torchdali._data.stream.rounds import Round, Rounds
+from torchdali._data.stream.shards import miscounted
 from torchdali._graph.call import Call
 from torchdali._graph.source import NO_HANDOVER, Chunk, Progress
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.concurrency import python_lock
-from torchdali._runtime.redaction import scrub
-from torchdali._runtime.strings import LazyNames, StringTable, redacted
+from torchdali._runtime.redaction import redact, scrub
+from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import Workspace
-from torchdali._storage.files import NothingRead
 from torchdali._storage.stores.scope import serving
 
 # The first stand-ins for a bad sample are of its own round, which is in memory.
@@ -37,15 +38,6 @@ class _Claim:
     first: int
     end: int
     rounds: list[Round] = field(default_factory=list)
-
-
-class _Share(NamedTuple):
-    """The samples of a batch that are of one block: their places in the batch, and their rows."""
-
-    load: Load
-    block: tuple[int, int]
-    places: np.ndarray
-    rows: np.ndarray
 
 
 class StreamFeed(ReaderFeed):
@@ -99,9 +91,13 @@ class StreamFeed(ReaderFeed):
 
     def next(self, at: Progress, size: int) -> Chunk:
         self._waiting.append(weakref.ref(claim := _Claim(at.samples, at.samples + size)))
-        return self._chunk(claim, at.samples + np.arange(size), np.zeros(size, np.int64))
+        return self._chunk(claim, np.arange(claim.first, claim.end), np.zeros(size, np.int64), True)
 
-    def _chunk(self, claim: _Claim, numbers: np.ndarray, attempts: np.ndarray) -> Chunk:
+    def _chunk(
+        self, claim: _Claim, numbers: np.ndarray, attempts: np.ndarray, is_plain: bool = False
+    ) -> Chunk:
+        """``is_plain``: it has all of the claim, and no stand-ins."""
+
         def with_stand_ins(failures: Mapping[int, int]) -> Chunk:
             counts = attempts.copy()
             counts[[*failures]] = [*failures.values()]
@@ -111,9 +107,15 @@ class StreamFeed(ReaderFeed):
             with python_lock.released(), serving(self._workspace):
                 with self._lock:
                     self._settle(claim)
-                    shares = self._locate(claim, self._replaced(claim, numbers, attempts))
-                blocks = [share.load.result() for share in shares]
-            outputs = self._outputs(shares, blocks, call)
+                    spans = (
+                        [(claim.first, claim.end)]
+                        if is_plain
+                        else _spans(self._replaced(claim, numbers, attempts))
+                    )
+                    parts = [part for span in spans for part in self._parts(claim, *span)]
+                windows = [self._window(found) for found, _ in parts]
+            pairs = zip(windows, parts, strict=True)
+            outputs = self._outputs([Run(w, found.samples[at]) for w, (found, at) in pairs], call)
             return outputs if call.device.type == "cpu" else [b.to(call.device) for b in outputs]
 
         return Chunk(
@@ -159,57 +161,45 @@ class StreamFeed(ReaderFeed):
                 numbers[row] = own.end + place + attempt**2
         return numbers
 
-    def _locate(self, claim: _Claim, numbers: np.ndarray) -> list[_Share]:
-        slots, rows = np.empty((2, len(numbers)), np.int64)
-        slot_of: dict[tuple[Load, tuple[int, int]], int] = {}
-        left = np.arange(len(numbers))
-        while len(left):
-            own = self._round_with(claim, int(numbers[left].min()))
-            is_own = numbers[left] < own.end
-            if not own.size:  # It is all padding, which repeats the last sample before it.
-                numbers[left[is_own]] = own.mark.first - 1
-                continue
-            places, left = left[is_own], left[~is_own]
-            within = np.minimum(numbers[places] - own.mark.first, own.size - 1)
-            pairs = zip(own.loads, own.places, strict=True)
-            own_slots = np.array([slot_of.setdefault(pair, len(slot_of)) for pair in pairs])
-            slots[places], rows[places] = own_slots[own.samples[0][within]], own.samples[1][within]
-        by_slot, pairs_in_order = slots.argsort(kind="stable"), [*slot_of]
-        used, firsts = np.unique(slots[by_slot], return_index=True)
-        runs = zip(used.tolist(), np.split(by_slot, firsts[1:]), strict=True)
-        return [_Share._make((*pairs_in_order[slot], at, rows[at])) for slot, at in runs]
+    def _parts(self, claim: _Claim, start: int, end: int) -> Iterator[tuple[Round, slice]]:
+        """Where in their rounds the samples with those numbers are."""
+        while start < end:
+            own = self._round_with(claim, start)
+            first, stop = own.mark.first, min(end, own.end)
+            if start < (real := min(stop, first + own.size)):
+                yield own, slice(start - first, real - first)
+            if (padding := stop - max(start, real)) > 0:  # It repeats the last sample before it.
+                last = first + own.size - 1
+                yield from [*self._parts(claim, last, last + 1)] * padding
+            start = stop
 
-    def _outputs(self, shares: list[_Share], found: list[Block | str], call: Call) -> list[Batch]:
-        blocks = [self._sound(block, share) for block, share in zip(found, shares, strict=True)]
-        places = np.concatenate([share.places for share in shares]).argsort()
-        rows = np.concatenate([share.rows for share in shares])[places]
-        owners = np.arange(len(shares)).repeat([len(share.places) for share in shares])[places]
-        tables = (block.table[share.rows] for block, share in zip(blocks, shares, strict=True))
-        table = np.concatenate([*tables])[places]
-        names = [
-            _names([block.names[output] for block in blocks], owners, rows)
-            for output in range(len(blocks[0].names))
-        ]
+    def _window(self, own: Round) -> Window:
+        if own.window is None:
+            blocks, places, paths = [load.result() for load in own.loads], own.places, self._paths
+            ends = (own.leg.pieces[own.leg.window(own.mark.round), START] + own.counts).tolist()
+            for block, (file, _), end in zip(blocks, places, ends, strict=True):
+                if isinstance(block, Block):
+                    self.order.census.confirm(file, len(block))
+                    if len(block) < end:  # The helper would read beyond it.
+                        raise miscounted(paths[file], len(block), end)
+
+            def name_of(piece: int, row: int) -> str:
+                return redact(f"{paths[places[piece][0]]} at row {row} of block {places[piece][1]}")
+
+            own.window = Window(blocks, name_of)
+        return own.window
+
+    def _outputs(self, runs: list[Run], call: Call) -> list[Batch]:
+        names = (picked := Picked(runs)).names
         call.sources = names[0]
-        if table[:, 0].any():
-            place = int(table[:, 0].argmax())
-            raise NothingRead(
-                place, blocks[owners[place]].faults[int(rows[place])], names[0][place]
-            )
-        outputs = self.order.shards.parse(gathered(table, blocks[0].kinds, self._workspace))
+        picked.require_good()
+        outputs = self.order.shards.parse(gathered(picked.table, picked.kinds, self._workspace))
         for output, own in zip(outputs, names[1:] or names * len(outputs), strict=True):
             output.sources = own
         return outputs
 
-    def _sound(self, block: Block | str, share: _Share) -> Block:
-        _, (file, number), places, rows = share
-        if isinstance(block, str):
-            name = f"{self._paths[file]} at row {rows[0]} of block {number}"
-            raise NothingRead(int(places[0]), block, name)
-        self.order.census.confirm(file, len(block))
-        return block
 
-
-def _names(tables: list[StringTable], owners: np.ndarray, rows: np.ndarray) -> StringTable:
-    """They outlive the batch, so they must not hold on to its blocks."""
-    return redacted(LazyNames(lambda at: tables[owners[at]][rows[at]], np.arange(len(rows))))
+def _spans(numbers: np.ndarray) -> list[tuple[int, int]]:
+    """The start and the end of each run of consecutive numbers."""
+    runs = np.split(numbers, np.flatnonzero(np.diff(numbers) != 1) + 1)
+    return [(int(run[0]), int(run[-1]) + 1) for run in runs]

@@ -8,6 +8,8 @@ import numpy as np
 from torchdali._runtime.batch import starts_of
 from torchdali._storage.stores.resource import Bytes
 
+# Gives the bytes from a start to an end.
+Read = Callable[[int, int], Bytes]
 # To read past this much costs less than another request.
 _GAP_BYTES = 256 << 10
 
@@ -15,9 +17,7 @@ _GAP_BYTES = 256 << 10
 class Held:
     """The parts of a file that hold some ranges, which are each a start and a size."""
 
-    def __init__(
-        self, ranges: Iterable[tuple[int, int]], read: Callable[[int, int], Bytes]
-    ) -> None:
+    def __init__(self, ranges: Iterable[tuple[int, int]], read: Read) -> None:
         spans: list[list[int]] = []
         for start, size in sorted(ranges):
             if size <= 0:

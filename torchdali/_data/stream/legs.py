@@ -9,7 +9,8 @@ import copy
 
 import numpy as np
 
-from torchdali._runtime.batch import indices_of, owners_of, starts_of
+from torchdali._kernels import native
+from torchdali._runtime.batch import indices_of, starts_of
 from torchdali._runtime.concurrency.shared import Shared
 
 # The columns of a table of pieces.
@@ -48,7 +49,9 @@ class Leg(Shared):
     def __init__(
         self, pieces: np.ndarray, is_last: bool, buffer: int, key: list[int] | None
     ) -> None:
-        self.pieces, self.is_last, self._key = pieces, is_last, key
+        self.pieces, self.is_last = pieces, is_last
+        state = None if key is None else np.random.SeedSequence(key).generate_state(1, np.uint64)
+        self._seed = -1 if state is None else int(state[0]) >> 1
         buffer = 1 if key is None else buffer
         self._depth = 1 if len(pieces) <= buffer else min(buffer, _GROUPS_IN_BUFFER)
         self.group = buffer // self._depth
@@ -66,15 +69,15 @@ class Leg(Shared):
         """The pieces that are needed from then on."""
         return self.pieces[self.window(number).start : self.window(self.rounds - 1).stop]
 
-    def _parts(self, number: int, counts: np.ndarray) -> list[tuple[int, int, int, slice]]:
+    def _parts(self, number: int, counts: np.ndarray) -> list[tuple[int, int, int, int, int]]:
         """For each group: its number, its first sample in the window, its size, and what is due."""
         parts, first, newest = [], 0, self._first_round + number
         for start in range(0, len(counts), self.group):
             group = (self.window(number).start + start) // self.group
             size, age = int(counts[start : start + self.group].sum()), newest - group
             until = self._depth if newest == self._groups - 1 else age + 1
-            due = slice(size * age // self._depth, size * until // self._depth)
-            parts.append((group, first, size, due))
+            due = size * age // self._depth, size * until // self._depth
+            parts.append((group, first, size, *due))
             first += size
         return parts
 
@@ -85,22 +88,17 @@ class Leg(Shared):
 
     def size(self, number: int, counts: np.ndarray) -> int:
         """Of a round, given how many samples the pieces of its window have."""
-        whole = sum(due.stop - due.start for *_, due in self._parts(number, counts))
+        whole = sum(stop - start for *_, start, stop in self._parts(number, counts))
         return len(range(whole)[self._kept(number)])
 
-    def samples(self, number: int, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each sample of a round: its piece of the window, and its row in the block."""
-        starts = self.pieces[self.window(number), START]
-        owners, rows = owners_of(counts), indices_of(starts, counts)
-        if self._key is not None and len(rows):
-            parts = (
-                first + np.random.default_rng([*self._key, 1, group]).permutation(size)[due]
-                for group, first, size, due in self._parts(number, counts)
-            )
-            mixer = np.random.default_rng([*self._key, 2, self._first_round + number])
-            chosen = mixer.permutation(np.concatenate([*parts]))
-            owners, rows = owners[chosen], rows[chosen]
-        return owners[self._kept(number)], rows[self._kept(number)]
+    def samples(self, number: int, counts: np.ndarray) -> np.ndarray:
+        """A row for each sample of a round: its piece of the window, and its row in the block."""
+        starts, parts = self.pieces[self.window(number), START].copy(), self._parts(number, counts)
+        table, samples = np.array(parts, np.int64), np.empty((counts.sum(), 2), np.int64)
+        pieces = starts.ctypes.data, counts.ctypes.data, len(counts), table.ctypes.data, len(table)
+        mixing = self._seed, self._first_round + number
+        native.library().mix_round(*pieces, *mixing, samples.ctypes.data)
+        return samples[: sum(stop - start for *_, start, stop in parts)][self._kept(number)]
 
     def between(self, start: int, stop: int) -> "Leg":
         """The part of a whole, counted leg that gives those of its samples, in the same order."""

@@ -3,32 +3,56 @@
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Generic, TypeVar
+from contextlib import suppress
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 from torchdali._data.stream.blocks import Block, Damaged, Kind
-from torchdali._data.stream.shards import Shards
+from torchdali._data.stream.shards import Place, Shards
 from torchdali._runtime.concurrency.threads import Threads
 from torchdali._runtime.workspace import Workspace
 from torchdali._storage import remote, urls
 from torchdali._storage.stores import scope as scopes
 
 _Result = TypeVar("_Result")
+# A thread that has just read megabytes runs Python slowly, and each return from a read waits for
+# the GIL. So one thread prepares several local blocks, and the helper's threads read them.
+_TOGETHER, _TEAMS = 8, 2
+
+
+def _fulfil(future: Future[_Result], work: Callable[[], _Result]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+    del future  # An error's traceback holds this frame.
+
+
+def _served(workspace: Workspace, work: Callable[..., _Result], *arguments: Any) -> _Result:
+    with scopes.serving(workspace):
+        scopes.stop_if_unwanted()
+        return work(*arguments)
 
 
 class Task(Generic[_Result]):
     """Work that starts at once, and is dropped with this object.
 
     One that has failed before it was needed is tried again, because an outage may be over by then.
+
+    Args:
+        future: of a first attempt that the caller sees to.
     """
 
-    def __init__(self, pool: Threads, workspace: Workspace, work: Callable[[], _Result]) -> None:
-        def run() -> _Result:
-            with scopes.serving(workspace):
-                scopes.stop_if_unwanted()
-                return work()
-
-        self._start: Callable[[], Future[_Result]] = lambda: pool.submit(run)
-        self._future = self._start()
+    def __init__(
+        self,
+        pool: Threads,
+        workspace: Workspace,
+        work: Callable[[], _Result],
+        future: Future[_Result] | None = None,
+    ) -> None:
+        self._start: Callable[[], Future[_Result]] = partial(pool.submit, _served, workspace, work)
+        self._future = future or self._start()
 
     def __del__(self) -> None:
         self._future.cancel()
@@ -62,17 +86,50 @@ class Loader:
         self._pool = Threads(
             remote.REQUESTS_AT_ONCE if is_remote else workspace.workers.count, "io"
         )
+        self._teams = Threads(_TEAMS, "io")
         self._loads: weakref.WeakValueDictionary[tuple[int, int, int], Load]
         self._blocks: weakref.WeakValueDictionary[tuple[int, int], Block]
         self._loads, self._blocks = weakref.WeakValueDictionary(), weakref.WeakValueDictionary()
         self._kept: list[Block] = []
         self._first: tuple[list[Kind], str] | None = None
 
-    def start(self, file: int, block: int, epoch: int) -> Load:
-        if (load := self._loads.get((file, block, epoch))) is None:
-            load = Task(self._pool, self._workspace, lambda: self._load(file, block))
-            self._loads[file, block, epoch] = load
-        return load
+    def start(self, places: list[Place], epoch: int) -> list[Load]:
+        loads: list[Load] = []
+        fresh: list[tuple[Place, Future[Block | str]]] = []
+        for place in places:
+            if (load := self._loads.get(key := (*place, epoch))) is None:
+                future: Future[Block | str] | None = None
+                if self._shards.loads_together:
+                    fresh.append((place, future := Future()))
+                load = Task(self._pool, self._workspace, partial(self._load, *place), future)
+                self._loads[key] = load
+            loads.append(load)
+        for first in range(0, len(fresh), _TOGETHER):
+            self._teams.submit(self._load_together, fresh[first : first + _TOGETHER])
+        return loads
+
+    def _load_together(self, wanted: list[tuple[Place, Future[Block | str]]]) -> None:
+        """What cannot be loaded in this way is loaded alone, and has an error of its own."""
+        places = [place for place, future in wanted if not future.cancelled()]
+        blocks: dict[Place, Block] = {}
+        with suppress(Exception):
+            blocks = _served(self._workspace, self._read_together, places)
+        for place, future in wanted:
+            if place in blocks:
+                _fulfil(future, partial(blocks.__getitem__, place))
+            else:
+                alone = partial(_served, self._workspace, self._load, *place)
+                self._pool.submit(_fulfil, future, alone)
+
+    def _read_together(self, places: list[Place]) -> dict[Place, Block]:
+        kept = {place: block for place in places if (block := self._blocks.get(place)) is not None}
+        for file in {file for file, _ in kept}:
+            self._shards.fetcher.check(self._shards.paths[file])
+        self._workspace.paths.add("read.cache", sum(map(len, kept.values())))
+        missing = [place for place in places if place not in kept]
+        threads = min(len(missing), self._workspace.workers.count)
+        read = self._shards.load_together(missing, threads)
+        return kept | {place: self._noted(place, block) for place, block in read.items()}
 
     def _load(self, file: int, number: int) -> Block | str:
         path, scope = self._shards.paths[file], scopes.active()
@@ -85,22 +142,21 @@ class Loader:
             return block
 
         def read() -> Block:
-            block = self._blocks[file, number] = self._checked(
-                self._shards.load(file, number), path
-            )
-            if block.nbytes < self._budget:
-                self._budget -= block.nbytes
-                self._kept.append(block)
-            return block
+            return self._noted((file, number), self._shards.load(file, number))
 
         try:
             return scope.once(f"block {id(self)} {file} {number}", look_up, read)
         except Damaged as error:
             return str(error)
 
-    def _checked(self, block: Block, path: str) -> Block:
+    def _noted(self, place: Place, block: Block) -> Block:
+        path = self._shards.paths[place[0]]
         kinds, first = self._first = self._first or (block.kinds, path)
         for output, (kind, usual) in enumerate(zip(block.kinds, kinds, strict=True)):
             if kind != usual:
                 raise ValueError(f"output {output} is {kind} in {path}, but {usual} in {first}")
+        self._blocks[place] = block
+        if block.nbytes < self._budget:
+            self._budget -= block.nbytes
+            self._kept.append(block)
         return block

@@ -36,8 +36,8 @@ def buffer_for(shards: Shards) -> int:
 def _checked(saved: Any) -> dict[str, Any]:
     """A stream's part of a checkpoint."""
     try:
-        numbers = saved["buffer"] - 1, saved["shard_id"], *Mark(*saved["mark"])
-        numbers += (*(saved["counts"] or ()),)
+        numbers = [saved["buffer"] - 1, saved["shard_id"], *Mark(*saved["mark"])]
+        numbers += saved["counts"] or []
         if all(isinstance(number, int) and number >= 0 for number in numbers):
             return saved
     except (TypeError, KeyError):
@@ -84,7 +84,7 @@ class StreamReader(Reader):
         order = StreamOrder(
             **settings, shards=shards, census=Census(shards), by_files=by_files, buffer=buffer
         )
-        order.census.restore(saved and saved["counts"])
+        order.census.restore(saved["counts"] if saved else None)
         # How many bad samples are too many depends on the size of the data set.
         if setup.skips_bad_samples and shards.counts_quickly:
             order.census.total()

@@ -10,6 +10,7 @@ import numpy as np
 from torchdali._data.stream.legs import BLOCK, COUNT, FILE, Leg
 from torchdali._data.stream.loading import Load, Loader, Task
 from torchdali._data.stream.order import Mark, StreamOrder
+from torchdali._data.stream.picking import Window
 from torchdali._data.stream.shards import UNCOUNTED
 from torchdali._runtime.concurrency.shared import Shared
 from torchdali._runtime.concurrency.threads import Threads
@@ -25,6 +26,7 @@ class Round(Shared):
     Attributes:
         counts, places, loads: of each piece in its window. A place is a file and a block of it.
         end: the number of the next round's first sample. Before that there may be padding.
+        window: its blocks, once they have been loaded.
     """
 
     mark: Mark
@@ -34,14 +36,15 @@ class Round(Shared):
     loads: list[Load]
     size: int
     end: int
+    window: Window | None = None
 
     @cached_property
-    def samples(self) -> tuple[np.ndarray, np.ndarray]:
+    def samples(self) -> np.ndarray:
         return self.leg.samples(self.mark.round, self.counts)
 
 
 def _places(pieces: np.ndarray) -> list[tuple[int, int]]:
-    return [(file, block) for file, block in pieces[:, [FILE, BLOCK]].tolist()]
+    return [*zip(pieces[:, FILE].tolist(), pieces[:, BLOCK].tolist(), strict=True)]
 
 
 class Rounds:
@@ -82,7 +85,7 @@ class Rounds:
         return task
 
     def _loads(self, pieces: np.ndarray, epoch: int) -> list[Load]:
-        return [self._loader.start(*place, epoch) for place in _places(pieces)]
+        return self._loader.start(_places(pieces), epoch)
 
     def _counts(self, pieces: np.ndarray, mark: Mark, leg: Leg) -> tuple[np.ndarray, list[Load]]:
         """Also returns what had to be loaded for them, so that it is not loaded again."""

@@ -15,6 +15,8 @@ from torchdali._storage.fetcher import Fetcher
 _Head = TypeVar("_Head")
 # In place of the number of samples of a file that is one block, and has not been read yet.
 UNCOUNTED = -1
+# A file and a block of it.
+Place = tuple[int, int]
 
 
 class Shards(ABC):
@@ -26,6 +28,8 @@ class Shards(ABC):
     counts_quickly: ClassVar[bool] = True
     # The buffer may hold this many times the usual number of blocks.
     buffer_factor: ClassVar[int] = 1
+    # Whether `load_together` is worth a try.
+    loads_together = False
 
     def __init__(self, paths: Sequence[str], fetcher: Fetcher, limits: Limits) -> None:
         self.paths, self.fetcher, self.limits = [*map(storage.absolute, paths)], fetcher, limits
@@ -41,6 +45,10 @@ class Shards(ABC):
 
     @abstractmethod
     def load(self, file: int, block: int) -> Block: ...
+
+    def load_together(self, places: list[Place], threads: int) -> dict[Place, Block]:
+        """Those of the blocks that the helper's threads can load, with little work in Python."""
+        return {}
 
     def counted_layouts(self, known: Mapping[int, int]) -> list[np.ndarray]:
         """Those of all files, whatever it takes. Some files' numbers of samples are ``known``."""

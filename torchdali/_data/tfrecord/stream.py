@@ -5,8 +5,9 @@ from itertools import chain
 
 import numpy as np
 
-from torchdali._data.stream.blocks import Block, Cells, gathered
+from torchdali._data.stream.blocks import Block, Cells
 from torchdali._data.stream.containers import Containers, Located
+from torchdali._data.stream.picking import gathered
 from torchdali._data.tfrecord import index
 from torchdali._data.tfrecord.feature_names import check_names, spread
 from torchdali._data.tfrecord.features import Feature, parse_examples

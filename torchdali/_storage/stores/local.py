@@ -4,7 +4,7 @@ import errno
 import os
 import stat
 
-from torchdali._storage.files import Status, read_part, status_of
+from torchdali._storage.files import Status, status_of
 from torchdali._storage.stores.resource import Bytes, Listing, Piece, Resource, Room, Version
 from torchdali._storage.system.descriptors import open_to_read, read_at
 
@@ -31,8 +31,10 @@ class LocalFile(Resource):
             return Piece(data, version_of(status_of(file.fileno())))
 
     def read_into(self, start: int, end: int, room: Room) -> tuple[Bytes, Version]:
-        count, status = read_part(self.name, start, data := room(end - start))
-        return data[:count], version_of(status)
+        with open_to_read(self.name) as file:
+            file.seek(start)
+            count = file.readinto(data := room(end - start))
+            return data[:count], version_of(status_of(file.fileno()))
 
     def listing(self) -> Listing:
         """A broken link counts as a file."""

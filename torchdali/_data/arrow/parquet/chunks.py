@@ -3,7 +3,8 @@
 pyarrow would copy each value several times, and spend far longer under the GIL.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +14,17 @@ from torchdali._data.arrow.columns import Column, arrow, is_bytes
 from torchdali._data.stream.blocks import Cells
 from torchdali._data.stream.held import Held
 from torchdali._kernels import native
+from torchdali._storage.stores.resource import Room
 
 # As `Chunk` in parquet_pages.c: its start, its size, its size once decompressed, and its codec.
 Chunk = list[int]
-_UNCOMPRESSED, _SNAPPY = 0, 1
+# The number of rows of each row group, and its chunks.
+Groups = list[tuple[int, list[Chunk]]]
+# None, and Snappy.
+_CODECS = 0, 1
 _WIDTHS = {"BYTE_ARRAY": 0, "INT32": 4, "INT64": 8, "FLOAT": 4, "DOUBLE": 8}
-# As `Job` and `Cell` in parquet_pages.c.
-_JOB_ROWS, _CELL_BYTES = 7, 16
+# As `Cell` in parquet_pages.c.
+_CELL_BYTES = 16
 
 
 class Leaf(NamedTuple):
@@ -81,49 +86,57 @@ def list_chunks(footer: bytes, groups: int, leaves: int) -> np.ndarray | None:
     return chunks if is_sound else None
 
 
-def plain_cells(
-    held: Held,
-    groups: list[tuple[int, list[Chunk]]],
-    leaves: Sequence[Leaf | None],
-    room: Callable[[int], memoryview],
-    limit: int,
-) -> tuple[dict[int, Cells], int]:
-    """The cells of those columns that the helper can read, and how much memory they hold on to.
+def is_plain(leaf: Leaf | None, groups: Groups) -> bool:
+    return leaf is not None and all(own[leaf.place][3] in _CODECS for _, own in groups)
+
+
+class Search:
+    """For the cells of some columns that are all plain, in some row groups that are ``held``.
 
     Args:
-        groups: the number of rows of each, and its chunks.
+        leaves: by the number of the output.
         limit: in bytes, for all the values together.
     """
-    chosen = {
-        output: leaf
-        for output, leaf in enumerate(leaves)
-        if leaf and all(chunks[leaf.place][3] in (_UNCOMPRESSED, _SNAPPY) for _, chunks in groups)
-    }
-    wanted = [(leaf, rows, own[leaf.place]) for leaf in chosen.values() for rows, own in groups]
-    room_size = sum(plain_size for *_, (_, _, plain_size, codec) in wanted if codec)
-    if not wanted or room_size > limit:
-        return {}, 0
-    plain = np.frombuffer(room(room_size), np.uint8)
-    found = np.empty((len(chosen), sum(rows for rows, _ in groups), 2), np.int64)
-    owners, jobs, free, cells = {id(plain): plain}, [], plain.ctypes.data, found.ctypes.data
-    for leaf, rows, (start, size, plain_size, codec) in wanted:
-        if (place := held.find(start, size)) is None:
+
+    def __init__(
+        self, held: Held, groups: Groups, leaves: dict[int, Leaf], room: Room, limit: int
+    ) -> None:
+        self._leaves, self._limit = leaves, limit
+        self.jobs: list[tuple[int, ...]] = []
+        wanted = [(leaf, rows, own[leaf.place]) for leaf in leaves.values() for rows, own in groups]
+        room_size = sum(plain_size for *_, (_, _, plain_size, codec) in wanted if codec)
+        if not wanted or room_size > limit:
+            return
+        plain = np.frombuffer(room(room_size), np.uint8)
+        self._found = np.empty((len(leaves), sum(rows for rows, _ in groups), 2), np.int64)
+        self._owners, free, cells = {id(plain): plain}, plain.ctypes.data, self._found.ctypes.data
+        for leaf, rows, (start, size, plain_size, codec) in wanted:
+            address = 0
+            if place := held.find(start, size):
+                address = (part := place[0]).ctypes.data + place[1]
+                self._owners |= {} if codec else {id(part): part}
+            where = address, size if place else 0, free, plain_size if codec else 0
+            self.jobs.append((*where, codec, leaf.width, leaf.level, rows, cells))
+            free, cells = free + where[-1], cells + rows * _CELL_BYTES
+
+    def result(self, sizes: list[int]) -> tuple[dict[int, Cells], int]:
+        """Given what the helper says of each job."""
+        columns, each, total = {}, len(sizes) // max(len(self._leaves), 1), 0
+        for at, (output, leaf) in enumerate(self._leaves.items() if sizes else ()):
+            if min(own := sizes[at * each : (at + 1) * each]) >= 0:
+                # A number's shape is empty, and a string's is its size.
+                shapes = self._found[at, :, 1 : 1 if leaf.width else 2]
+                columns[output] = Cells(leaf.dtype, self._found[at, :, 0], shapes, self._owners)
+                total += sum(own)
+        if not columns or total > self._limit:
             return {}, 0
-        part, offset = place
-        if not codec:
-            owners[id(part)], plain_size = part, 0
-        where = part.ctypes.data + offset, size, free, plain_size
-        jobs.append((*where, codec, leaf.width, leaf.level, rows, cells))
-        free, cells = free + plain_size, cells + rows * _CELL_BYTES
-    table = np.array(jobs, np.int64)
-    native.library().find_cells(table.ctypes.data, len(table))
-    rows_left = table[:, _JOB_ROWS].reshape(len(chosen), -1).sum(axis=1).tolist()
-    columns = {
-        # A number's shape is empty, and a string's is its size.
-        output: Cells(leaf.dtype, own[:, 0], own[:, 1 : 1 if leaf.width else 2], owners)
-        for (output, leaf), own, left in zip(chosen.items(), found, rows_left, strict=True)
-        if not left
-    }
-    if not columns or sum(int(cells.shapes.sum()) for cells in columns.values()) > limit:
-        return {}, 0
-    return columns, sum(map(len, owners.values()))
+        return columns, sum(map(len, self._owners.values()))
+
+
+def find_cells(searches: list[Search], threads: int) -> list[tuple[dict[int, Cells], int]]:
+    """For each, the columns that the helper could read, and how much memory they hold on to."""
+    jobs = np.array([job for search in searches for job in search.jobs], np.int64)
+    sizes = np.empty(len(jobs), np.int64)
+    native.library().find_cells(jobs.ctypes.data, len(jobs), threads, sizes.ctypes.data)
+    remaining = iter(sizes.tolist())
+    return [search.result([*islice(remaining, len(search.jobs))]) for search in searches]

@@ -2,6 +2,7 @@
 // bytes are safe. What is unusual or damaged is declined, and left for pyarrow to read or to judge.
 #include <stdlib.h>
 
+#include "parallel.h"
 #include "snappy.h"
 #include "thrift.h"
 
@@ -175,14 +176,24 @@ static bool read_page(Reader* reader, Bytes* chunk) {
   }
 }
 
-// Afterwards, a job that has been declined still has rows.
-void find_cells(Job* jobs, int64_t count) {
-  for (Job* job = jobs; job < jobs + count; job++) {
-    Reader reader = {*job};
-    Bytes chunk = {(const uint8_t*)job->address, (const uint8_t*)job->address + job->size};
-    bool is_sound = true;
-    while (is_sound && reader.job.rows) is_sound = read_page(&reader, &chunk);
-    if (is_sound) job->rows = 0;
-    free(reader.dictionary);
-  }
+typedef struct {
+  const Job* jobs;
+  int64_t* sizes;
+} Jobs;
+
+static void read_chunk(void* context, int64_t index) {
+  const Job* job = ((Jobs*)context)->jobs + index;
+  Reader reader = {*job};
+  Bytes chunk = {(const uint8_t*)job->address, (const uint8_t*)job->address + job->size};
+  bool is_sound = true;
+  while (is_sound && reader.job.rows) is_sound = read_page(&reader, &chunk);
+  free(reader.dictionary);
+  int64_t size = 0;
+  for (int64_t row = 0; is_sound && row < job->rows; row++) size += ((Cell*)job->cells)[row].size;
+  ((Jobs*)context)->sizes[index] = is_sound ? size : -1;
+}
+
+// Gives the size of all the values of each job, or -1 if it has been declined.
+void find_cells(const Job* jobs, int64_t count, int64_t threads, int64_t* sizes) {
+  parallel_for(read_chunk, &(Jobs){jobs, sizes}, count, NULL, threads);
 }

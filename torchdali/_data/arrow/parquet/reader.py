@@ -1,5 +1,6 @@
 """The reader of Parquet files."""
 
+import functools
 import io
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -7,16 +8,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torchdali._data.arrow.columns import Column, arrow, choose_columns, reading
-from torchdali._data.arrow.parquet.chunks import Leaves, leaves_of, list_chunks, plain_cells
+from torchdali._data.arrow.parquet.chunks import (
+    Groups,
+    Leaves,
+    Search,
+    find_cells,
+    is_plain,
+    leaves_of,
+    list_chunks,
+)
 from torchdali._data.arrow.tables import Head, Open, TableReader, Tables
 from torchdali._data.containers.reader import as_paths
-from torchdali._data.stream.blocks import Cells, Damaged
-from torchdali._data.stream.held import Held
+from torchdali._data.stream.blocks import Block, Cells, Damaged
+from torchdali._data.stream.held import Held, Read
 from torchdali._data.stream.paths import expand, files_under
-from torchdali._data.stream.shards import Shards
+from torchdali._data.stream.shards import Place, Shards
 from torchdali._graph.source import Setup
 from torchdali._storage import storage
-from torchdali._storage.fetcher import Fetcher
+from torchdali._storage.fetcher import Fetcher, LocalReads
 from torchdali._storage.stores.resource import Bytes
 
 _MAGIC, _TRAILER_BYTES = b"PAR1", 8
@@ -78,6 +87,10 @@ class _Details(NamedTuple):
     whole: list[bytes]
 
 
+def _groups(head: Head, parts: list[int]) -> Groups:
+    return [(int(head.counts[part]), head.details.chunks[part].tolist()) for part in parts]
+
+
 class _ParquetFiles(Tables):
     files_at_once = 128
     # Footers are alike, so the last one tells how much to ask for.
@@ -124,17 +137,43 @@ class _ParquetFiles(Tables):
         chunks[is_false | (plain > self.limits.max_sample_bytes)] = -1
         return Head(columns, counts, sizes, _Details(metadata, leaves, chunks, whole))
 
+    def _search(self, head: Head, groups: Groups, read: Read) -> tuple[Held, Search]:
+        held = Held(((start, size) for _, own in groups for start, size, *_ in own), read)
+        plain = enumerate(head.details.leaves.plain)
+        leaves = {at: leaf for at, leaf in plain if is_plain(leaf, groups)}
+        return held, Search(held, groups, leaves, self.fetcher.room, self.limits.max_sample_bytes)
+
+    def load_together(self, places: list[Place], threads: int) -> dict[Place, Block]:
+        reads, searches = LocalReads(self.fetcher), {}
+        for file, block in places:
+            path, head = self.paths[file], self.head(file)
+            groups = _groups(head, head.parts_of(block))
+            if not all(is_plain(leaf, groups) for leaf in head.details.leaves.plain):
+                self.loads_together = False
+                return {}
+            _, search = self._search(head, groups, functools.partial(reads.promise, path))
+            searches[file, block] = path, head, search
+        reads.fulfil(threads)
+        results, blocks = find_cells([own for *_, own in searches.values()], threads), {}
+        for (place, (path, head, _)), (found, size) in zip(searches.items(), results, strict=True):
+            if len(found) == len(head.columns):
+                blocks[place] = head.block(path, place[1], [*found.values()], size)
+        # The others are read again, so that must be rare.
+        self.loads_together &= 2 * len(blocks) >= len(places)
+        self.fetcher.counts.add("parquet.native", len(blocks) * len(self.wanted))
+        self.fetcher.counts.add("parquet.together", len(blocks))
+        return blocks
+
     def read_block(self, path: str, head: Head, parts: list[int]) -> tuple[list[Cells], int]:
-        details, fetcher = head.details, self.fetcher
+        fetcher = self.fetcher
         # It serves only once, so that a later epoch notices if the file has changed.
-        whole, details.whole[:] = memoryview(b"".join(details.whole)), []
-        groups = [(int(head.counts[part]), details.chunks[part].tolist()) for part in parts]
-        held = Held(
-            ((start, size) for _, chunks in groups for start, size, *_ in chunks),
+        whole, head.details.whole[:] = memoryview(b"".join(head.details.whole)), []
+        held, search = self._search(
+            head,
+            _groups(head, parts),
             lambda start, end: whole[start:end] if whole else fetcher.read(path, start, end),
         )
-        limit = self.limits.max_sample_bytes
-        found, nbytes = plain_cells(held, groups, details.leaves.plain, fetcher.room, limit)
+        ((found, nbytes),) = find_cells([search], 1)
         fetcher.counts.add("parquet.native", len(found))
         if rest := {at: column for at, column in enumerate(head.columns) if at not in found}:
             columns = [*rest.values()]
@@ -188,4 +227,6 @@ class Parquet(TableReader, path="readers.Parquet"):
             return files_under(folder, lambda name: name.lower().endswith(_EXTENSIONS))
 
         paths = expand(as_paths(self.paths), _EXTENSIONS[0], in_folder)
-        return _ParquetFiles(paths, self, setup, fetcher)
+        files = _ParquetFiles(paths, self, setup, fetcher)
+        files.loads_together = not any(map(storage.is_url, paths))
+        return files
