@@ -141,7 +141,7 @@ class WorkerPool:
     ) -> None:
         self._callback, self._depth = callback, depth
         self._pending: deque[list[tuple[_Worker, Future[Any]]]] = deque()
-        self._epoch, self._python_lock = start.epoch, 0
+        self._epoch, self._turn = start.epoch, 0
         self._workers: list[_Worker] = []
         self._death: str | None = None
         # It has a priority so that it runs before multiprocessing waits for its children.
@@ -158,8 +158,8 @@ class WorkerPool:
             indices = self._callback.indices(first.epoch, first.iteration + len(self._pending))
             share, tasks = -(-len(indices) // len(self._workers)), []
             for at in range(0, len(indices), share):
-                self._python_lock = (self._python_lock + 1) % len(self._workers)
-                worker = self._workers[self._python_lock]
+                self._turn = (self._turn + 1) % len(self._workers)
+                worker = self._workers[self._turn]
                 tasks.append((worker, worker.submit(indices[at : at + share])))
             self._pending.append(tasks)
 

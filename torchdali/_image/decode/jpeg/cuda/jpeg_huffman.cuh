@@ -86,6 +86,30 @@ struct Chunk {
   DEVICE SharedWords cell(int thread) const { return {cells + thread}; }
 };
 
+// The last crossings of one span.
+//
+// Where many blocks share the tables, a wrong sequence of codes can take dozens of spans to fall
+// into step. The true one need not follow it all that way: it soon meets one of the other guesses
+// that have come by, and their exits are known.
+struct Crossings {
+  static constexpr int KEPT = 4;
+  static constexpr u32 UNKNOWN = ~0u;
+  u32 entries[KEPT] = {UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN}, exits[KEPT] = {};
+
+  DEVICE void add(u32 entry, u32 exit) {
+#pragma unroll
+    for (int i = KEPT - 1; i; i--) entries[i] = entries[i - 1], exits[i] = exits[i - 1];
+    entries[0] = entry, exits[0] = exit;
+  }
+
+  DEVICE u32 exit_for(u32 entry) const {
+    u32 exit = UNKNOWN;
+#pragma unroll
+    for (int i = 0; i < KEPT; i++) exit = entries[i] == entry ? exits[i] : exit;
+    return exit;
+  }
+};
+
 // Shared memory allows no more on a multiprocessor. Told so, the compiler is free with registers.
 constexpr int CHUNKS_AT_ONCE = 4;
 
@@ -106,11 +130,15 @@ KERNEL(CHUNK_SPANS, CHUNKS_AT_ONCE) synchronise(Batch batch) {
   Chunk chunk(batch, index, CHUNK_SPANS);
   Span span(spans, first + min(t, live - 1));
   if (t < live) chunk.fill_own_cell(span.words(batch, index));
-  tasks[t] = {(u16)span.begin, (u16)span.end, 0};
-  queue[t] = t;
   Walker<SharedWords> walker(batch, index, chunk.tables);
+  // Neighbours guess different blocks of the MCU, so that one of them is soon right.
+  u32 state = span.starts_segment ? 0 : walker.before_block(t);
+  tasks[t] = {(u16)span.begin, (u16)span.end, (u16)state};
+  queue[t] = t;
   __syncthreads();
 
+  Crossings crossings;
+  bool follows = t > 0 && t < live && !span.starts_segment, stale = t < live;
   // Later rounds have few spans left; the queue packs them into few warps.
   for (int pending = live; pending;) {
     if (t < pending) {
@@ -120,17 +148,25 @@ KERNEL(CHUNK_SPANS, CHUNKS_AT_ONCE) synchronise(Batch batch) {
     }
     if (t == 0) queued = 0;
     __syncthreads();
-    bool stale = t > 0 && t < live && !span.starts_segment &&
-                 state_of(exits[t - 1]) != tasks[t].state;
+    if (stale) crossings.add(state, exits[t]);
+    u32 entry;
+    while (true) {
+      entry = follows ? state_of(exits[t - 1]) : state;
+      u32 known = entry == state ? Crossings::UNKNOWN : crossings.exit_for(entry);
+      if (!__syncthreads_or(known != Crossings::UNKNOWN)) break;
+      if (known != Crossings::UNKNOWN) state = entry, exits[t] = known;
+      __syncthreads();
+    }
+    stale = entry != state;
     if (stale) {
-      tasks[t].state = state_of(exits[t - 1]);
+      tasks[t].state = state = entry;
       queue[atomicAdd(&queued, 1)] = t;
     }
     pending = __syncthreads_count(stale);
   }
   u32* image_exits = batch.exits + batch.first(CHUNKS, index) * CHUNK_SPANS;
   if (t >= run_up && t < live) image_exits[first + t] = exits[t];
-  if (t == run_up) batch.chunk_entries[blockIdx.x] = tasks[t].state;
+  if (t == run_up) batch.chunk_entries[blockIdx.x] = state;
 }
 
 constexpr int IMAGE_THREADS = 256;

@@ -125,6 +125,9 @@ struct Walker {
     for (int pair = 0; pair < pair_count(h); pair++) has_gaps |= batch.tables[index].has_gaps[pair];
   }
 
+  // The state at the start of the block of this number.
+  DEVICE u32 before_block(int block) const { return 2 * block % period << 11; }
+
   DEVICE void enter(Words cell, int begin, int until, u32 state) {
     words = cell, position = begin + (state & 31), end = until;
     bits = __funnelshift_l(words[(position >> 5) + 1], words[position >> 5], position);
