@@ -89,7 +89,9 @@ class Module:
         with _one_at_a_time:
             self._library = _compile(name, defines, sanitize)
 
-    def launch(self, launches, fields):
+    def launch(self, launches, fields, uploads=()):
+        for upload in uploads:
+            ctypes.memmove(*upload)
         memory = np.array(fields, np.int64)
         with _one_at_a_time:
             for name, *geometry in launches:

@@ -107,7 +107,7 @@ def _separate_allocations():
 
     def carve(arena, places):
         arena.companions = parts = [arena.new_empty(size) for size in np.diff(places).tolist()]
-        return parts[0], parts[-2], [part.data_ptr() for part in parts[1:]]
+        return [part.data_ptr() for part in parts]
 
     def allocate(sizes, device):
         return [torch.empty(size, dtype=torch.uint8, device=device) for size in sizes]

@@ -19,6 +19,7 @@ import torch
 
 from torchdali._kernels import native, sources
 from torchdali._runtime import profile
+from torchdali._runtime.cuda import streams
 
 Defines = tuple[tuple[str, str | int], ...]
 
@@ -117,6 +118,8 @@ def cached_code(name: str, defines: Defines, architecture: int) -> bytes:
 
 # One launch: the kernel's name, thread blocks, threads per block, dynamic shared bytes.
 Launch = tuple[str, int, int, int]
+# One copy: the address on the device, that on the host, and the number of bytes.
+Upload = Sequence[int]
 
 
 class Module:
@@ -144,30 +147,46 @@ class Module:
             self._functions[name, large] = int(function)
         return self._functions[name, large]
 
-    def launch(self, launches: Sequence[Launch], fields: Sequence[int]) -> None:
-        """Queue kernels on the current stream. Each takes one struct of the 8-byte ``fields``."""
-        launch([(self, grid, fields) for grid in launches], self._device)
+    def launch(
+        self, launches: Sequence[Launch], fields: Sequence[int], uploads: Sequence[Upload] = ()
+    ) -> None:
+        """Queue kernels on the current stream. Each takes one struct of the 8-byte ``fields``.
+
+        The ``uploads`` come first. Their sources must be kept until the stream has been awaited.
+        """
+        table = array("q")
+        for name, blocks, threads, shared in launches:
+            if blocks:
+                function = self.function(name, shared > _USUAL_SHARED_BYTES)
+                table.extend((function, blocks, threads, shared, 0))
+        _queue(array("q", itertools.chain(*uploads)), table, array("q", fields), self._device)
 
 
 def launch(launches: Sequence[tuple[Module, Launch, Sequence[int]]], device: torch.device) -> None:
     """Queue kernels of any modules on the current stream, each with its struct's fields."""
-    from cuda.bindings import driver
-
-    rows, arguments = [], array("q")
+    table, arguments = array("q"), array("q")
     for module, (name, blocks, threads, shared), fields in launches:
         if blocks:
             function = module.function(name, shared > _USUAL_SHARED_BYTES)
-            rows.append((function, blocks, threads, shared, len(arguments)))
+            table.extend((function, blocks, threads, shared, len(arguments)))
             arguments.extend(fields)
-    table = array("q", itertools.chain(*rows))
-    stream = torch.cuda.current_stream(device).cuda_stream
-    where = _launch_function(), table.buffer_info()[0], arguments.buffer_info()[0], stream
-    _unwrap((driver.CUresult(native.library().launch_kernels(*where, len(rows))), None))
+    _queue(array("q"), table, arguments, device)
+
+
+def _queue(uploads: array, launches: array, fields: array, device: torch.device) -> None:
+    """The tables are as in launch.c."""
+    tables = *uploads.buffer_info(), *launches.buffer_info(), fields.buffer_info()[0]
+    stream = streams.current_handle(device)
+    if status := native.library().queue_work(*_driver_functions(), *tables, stream):
+        from cuda.bindings import driver
+
+        _unwrap((driver.CUresult(status), None))
 
 
 @functools.cache
-def _launch_function() -> Any:
-    return ctypes.CDLL("libcuda.so.1").cuLaunchKernel
+def _driver_functions() -> tuple[Any, Any]:
+    library = ctypes.CDLL("libcuda.so.1")
+    return library.cuMemcpyHtoDAsync_v2, library.cuLaunchKernel
 
 
 def load(name: str, defines: Defines, device: torch.device) -> Module:

@@ -10,6 +10,7 @@ from torchdali._image.decode.orientation import BACKWARDS
 from torchdali._image.decode.resident import ResidentFiles
 from torchdali._kernels import native
 from torchdali._runtime.batch import Batch
+from torchdali._runtime.concurrency import python_lock
 from torchdali._runtime.dtypes import type_name
 from torchdali._runtime.enums import DALIImageType
 from torchdali._runtime.errors import SampleError
@@ -24,7 +25,8 @@ def parse_in_helper(function: str, files: Batch, header: np.dtype) -> np.ndarray
     headers = np.zeros(len(files), header)
     offsets, sizes = np.ascontiguousarray(files.offsets), files.sizes
     where = files.data.data_ptr(), offsets.ctypes.data, sizes.ctypes.data
-    getattr(native.library(), function)(*where, len(files), headers.ctypes.data)
+    with python_lock.released():
+        getattr(native.library(), function)(*where, len(files), headers.ctypes.data)
     return headers
 
 

@@ -11,6 +11,7 @@ from torchdali._image.decode.interface import DecodeJob, Decoder, Regions
 from torchdali._image.decode.orientation import BACKWARDS
 from torchdali._image.sampler.sampling_plan import Raster
 from torchdali._kernels import cuda
+from torchdali._runtime.cuda.streams import synchronize
 from torchdali._runtime.enums import DALIImageType
 from torchdali._runtime.workspace import CPU
 
@@ -91,14 +92,17 @@ class _Decoding:
         # Waiting for the host first keeps GPU memory from being held in vain.
         staged = [decoder.stage(wave) for decoder, _, _ in steps]
         is_in_place = self.job.device.type == "cpu" and isinstance(steps[0][0], HostDecoder)
-        if not is_in_place or (pixels := staged[0]) is None:
-            pixels = workspace.memory.arena(
-                max(at + each.arena_bytes[wave] for each, at, _ in steps)
-            )
-            for (decoder, begin, _), data in zip(steps, staged, strict=True):
-                decoder.decode(wave, pixels[begin:] if begin else pixels, data)
-        # Damage is rare, so the consumer's work is queued before we know of any.
-        yield pixels
+        try:
+            if not is_in_place or (pixels := staged[0]) is None:
+                size = max(at + each.arena_bytes[wave] for each, at, _ in steps)
+                pixels = workspace.memory.arena(size)
+                for (decoder, begin, _), data in zip(steps, staged, strict=True):
+                    decoder.decode(wave, pixels[begin:] if begin else pixels, data)
+            # Damage is rare, so the consumer's work is queued before we know of any.
+            yield pixels
+        except BaseException:
+            synchronize(self.job.device)  # The files must not be freed while they are uploaded.
+            raise
         rejected: list[int] = []
         for decoder, _, count in steps:
             rejected += (own := decoder.rejected(wave))

@@ -112,7 +112,7 @@ def take(size: int, device: torch.device) -> torch.Tensor | None:
 
     That is so on the user's streams, and when the GPU is full: torch may have room in its cache.
     """
-    stream = torch.cuda.current_stream(device).cuda_stream
+    stream = streams.current_handle(device)
     if not streams.is_ours(stream) or (pool := _pool_of(device)) is None:
         return None
     try:

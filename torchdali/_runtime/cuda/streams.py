@@ -11,7 +11,8 @@ from torchdali._runtime.concurrency import python_lock
 from torchdali._runtime.cuda import driver
 
 _NON_BLOCKING = 1  # It does not wait for the default stream, where the model usually runs.
-_ours: set[int] = set()
+# By handle, each with the event that it is awaited with.
+_ours: dict[int, tuple[torch.cuda.Stream, torch.cuda.Event]] = {}
 # torch caches memory per stream, so all pipelines share as few streams as they can.
 _idle: defaultdict[tuple[torch.device, str], list[torch.cuda.Stream]] = defaultdict(list)
 
@@ -27,12 +28,37 @@ def create(device: torch.device, priority: int = 0) -> torch.cuda.Stream:
     with driver.on(device):
         handle = driver.result_of("cuStreamCreateWithPriority", _NON_BLOCKING, priority).value
     assert handle is not None
-    _ours.add(handle)
-    return torch.cuda.ExternalStream(handle, device)
+    _ours[handle] = torch.cuda.ExternalStream(handle, device), torch.cuda.Event(blocking=True)
+    return _ours[handle][0]
 
 
 def is_ours(handle: int) -> bool:
     return handle in _ours
+
+
+def current_handle(device: torch.device) -> int:
+    """``torch.cuda.current_stream`` takes as long as to launch a kernel. Triton asks this way."""
+    index = torch.cuda.current_device() if device.index is None else device.index
+    return torch._C._cuda_getCurrentRawStream(index)
+
+
+def current(device: torch.device) -> torch.cuda.Stream:
+    own = _ours.get(current_handle(device))
+    return own[0] if own else torch.cuda.current_stream(device)
+
+
+@contextmanager
+def switched(stream: torch.cuda.Stream, device: torch.device) -> Iterator[None]:
+    """``torch.cuda.stream``, but quicker if the thread is on a stream of ours."""
+    if (own := _ours.get(current_handle(device))) is None:
+        with torch.cuda.stream(stream):
+            yield
+        return
+    torch.cuda.set_stream(stream)
+    try:
+        yield
+    finally:
+        torch.cuda.set_stream(own[0])
 
 
 @contextmanager
@@ -58,8 +84,11 @@ def borrowed(device: torch.device, role: str) -> Iterator[None]:
 
 def synchronize(device: torch.device) -> None:
     """Wait for the current stream, asleep: CUDA's default wait would burn a core."""
-    if device.type == "cuda" and not (stream := torch.cuda.current_stream(device)).query():
-        done = torch.cuda.Event(blocking=True)
+    if device.type != "cuda":
+        return
+    own = _ours.get(current_handle(device))
+    stream, done = own or (torch.cuda.current_stream(device), torch.cuda.Event(blocking=True))
+    if not stream.query():
         done.record(stream)
         with python_lock.released(), stages.Stage(stages.GPU):
             done.synchronize()

@@ -22,7 +22,7 @@ def empty_output(size: int, dtype: torch.dtype, device: torch.device) -> torch.T
     if device.type == "cpu" or (stream := _output_stream(device)) is None:
         return empty(size, dtype, device)
     # In deterministic mode `torch.empty` would fill it on that stream, maybe after our kernels.
-    with torch.cuda.stream(stream):
+    with streams.switched(stream, device):
         storage = torch.UntypedStorage(size * dtype.itemsize, device=device)
     return _prototype(dtype, device).new(storage)  # Unlike `set_`, this keeps the GIL.
 

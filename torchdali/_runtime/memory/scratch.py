@@ -7,7 +7,7 @@ import torch
 
 from torchdali._runtime import memory, process, profile
 from torchdali._runtime.concurrency import threads
-from torchdali._runtime.cuda import scratch_pool
+from torchdali._runtime.cuda import scratch_pool, streams
 from torchdali._runtime.memory import recycling
 
 _FIRST_PATIENCE = 4
@@ -34,7 +34,7 @@ def for_group(size: int, device: torch.device) -> torch.Tensor:
 def claim(block: torch.Tensor) -> torch.Tensor:
     """Keep ``block`` from being reused before the current stream is done with it."""
     if block.is_cuda:
-        block.record_stream(torch.cuda.current_stream(block.device))
+        block.record_stream(streams.current(block.device))
     return block
 
 

@@ -5,7 +5,7 @@ Anything short of a well-formed header is left for libjpeg to judge.
 
 import numpy as np
 
-from torchdali._kernels import native
+from torchdali._image.decode.encoded import parse_in_helper
 from torchdali._runtime.batch import Batch
 
 # JpegKind and JpegHeader in jpeg_header.h, which documents the fields.
@@ -22,8 +22,4 @@ HEADER = np.dtype(
 
 def parse_headers(files: Batch) -> np.ndarray:
     """One ``HEADER`` record for each file of a host batch."""
-    headers = np.zeros(len(files), HEADER)
-    offsets, sizes = np.ascontiguousarray(files.offsets), files.sizes
-    where = files.data.data_ptr(), offsets.ctypes.data, sizes.ctypes.data
-    native.library().parse_jpeg_headers(*where, len(files), headers.ctypes.data)
-    return headers
+    return parse_in_helper("parse_jpeg_headers", files, HEADER)

@@ -107,10 +107,10 @@ def _lay_out(count: int, totals: list[int], file_bytes: int, pixel_bytes: int) -
     return [*places, planes_at, planes_at + 64 * blocks]
 
 
-def _carve(arena: torch.Tensor, places: list[int]) -> tuple[torch.Tensor, torch.Tensor, list[int]]:
-    """The memory for the files and for the host's blocks, and the addresses after the files'."""
+def _carve(arena: torch.Tensor, places: list[int]) -> list[int]:
+    """The address of each part."""
     base = arena.data_ptr()
-    return arena, arena[places[-3] :], [base + at for at in places[1:-1]]
+    return [base + at for at in places[:-1]]
 
 
 class CudaDecoder(Decoder):
@@ -195,11 +195,11 @@ class CudaDecoder(Decoder):
     def decode(self, wave: int, arena: torch.Tensor, staged: torch.Tensor | None) -> None:
         count, (begin, end) = self._count, self._uploads[wave]
         pieces, chunks, _, _, _, idct_tiles, colour_tiles, _, _, scan_tiles = self._totals[wave]
-        files, host_blocks, addresses = _carve(arena, self._places[wave])
+        files, *addresses = _carve(arena, self._places[wave])
+        # `rejected` waits for the stream, and until then the caller keeps what is staged.
+        uploads = [(files, self._files.data.data_ptr() + begin, end - begin)] if end else []
         if staged is not None:
-            host_blocks[: len(staged)].copy_(staged, non_blocking=True)
-        if end:
-            files[: end - begin].copy_(self._files.data[begin:end], non_blocking=True)
+            uploads.append((addresses[-2], staged.data_ptr(), len(staged)))
         chunk_bytes = self._table_bytes + _SHARED_CHUNK_BYTES
         self._module.launch(
             [
@@ -217,13 +217,14 @@ class CudaDecoder(Decoder):
             [
                 count,
                 self.job.image_type == DALIImageType.GRAY,
-                files.data_ptr() if end else 0,
+                files if end else 0,
                 *(address + wave * row_bytes for address, row_bytes in self._table_rows),
                 *addresses,
                 arena.data_ptr(),
                 self._report.data_ptr() + wave * count,
                 *(() if self._scans is None else self._scans.fields(wave * count)),
             ],
+            uploads,
         )
 
     def rejected(self, wave: int) -> list[int]:

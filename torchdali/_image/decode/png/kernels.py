@@ -139,20 +139,18 @@ class PngDecoder(Decoder):
 
     def decode(self, wave: int, arena: torch.Tensor, staged: torch.Tensor | None) -> None:
         first, count, copies = self._waves[wave]
-        if copies:  # In one call, because each has to win the GIL back from the host's decoders.
-            targets = [arena[at : at + end - begin] for begin, end, at in copies]
-            sources = [self._files.data[begin:end] for begin, end, _ in copies]
-            torch._foreach_copy_(targets, sources, non_blocking=True)
+        base, files = arena.data_ptr(), self._files.data.data_ptr() if copies else 0
         self._module.launch(
             [(name, count, _THREADS, 0) for name in _KERNELS],
             [
                 self._output,
-                arena.data_ptr() if copies else 0,
-                arena.data_ptr(),
+                base if copies else 0,
+                base,
                 self._headers_at + first * self._header_bytes,
                 self._images_at + first * _IMAGE.itemsize,
                 self._report.data_ptr() + first,
             ],
+            [(base + at, files + begin, end - begin) for begin, end, at in copies],
         )
 
     def rejected(self, wave: int) -> list[int]:
