@@ -206,7 +206,7 @@ class CudaDecoder(Decoder):
                 ("build_tables", 3 * count, 256, 0),
                 ("count_markers", pieces, 256, 0),
                 ("unstuff", pieces, 256, 0),
-                ("synchronise", chunks, _CHUNK_SPANS, chunk_bytes),
+                ("synchronise", 2 * chunks, _CHUNK_SPANS, chunk_bytes),
                 ("stitch", count, 256, self._table_bytes),
                 ("find_blocks", chunks, _CHUNK_SPANS, chunk_bytes),
                 ("accumulate_dc", 3 * count, 256, 0),

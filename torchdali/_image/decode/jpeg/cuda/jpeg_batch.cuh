@@ -85,9 +85,9 @@ struct Batch {
   DEVICE i64 first(Share share, int image) const { return firsts[share * count + image]; }
 
   // The image that this thread block works on, and the block's number within it.
-  DEVICE int locate(Share share, int& tile) const {
-    int image = owner_of(firsts + share * count, count, blockIdx.x);
-    tile = blockIdx.x - first(share, image);
+  DEVICE int locate(Share share, int& tile, int block = blockIdx.x) const {
+    int image = owner_of(firsts + share * count, count, block);
+    tile = block - first(share, image);
     return image;
   }
 };

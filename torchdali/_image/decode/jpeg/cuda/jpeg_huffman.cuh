@@ -115,14 +115,20 @@ constexpr int CHUNKS_AT_ONCE = 4;
 
 // Makes the spans of each chunk agree with each other. Thanks to a run-up through the end of the
 // previous chunk, they nearly always agree with that too, and `stitch` has nothing to redo.
+//
+// Images with many blocks in an MCU take the most rounds, so they must begin first. There are two
+// thread blocks for each chunk: the first half of the grid does those images, and the second the
+// others.
 KERNEL(CHUNK_SPANS, CHUNKS_AT_ONCE) synchronise(Batch batch) {
   struct alignas(8) Task { u16 begin, end, state; };
   __shared__ Task tasks[CHUNK_SPANS];
   __shared__ u32 exits[CHUNK_SPANS];
   __shared__ u16 queue[CHUNK_SPANS];
   __shared__ int queued;
-  int t = threadIdx.x, number, index = batch.locate(CHUNKS, number);
-  if (!batch.has_stream(index)) return;
+  int t = threadIdx.x, chunks = gridDim.x / 2, own_chunk = blockIdx.x % chunks;
+  int number, index = batch.locate(CHUNKS, number, own_chunk);
+  bool is_slow = blocks_per_mcu(batch.headers[index]) > 4;
+  if (is_slow != (blockIdx.x < chunks) || !batch.has_stream(index)) return;
   Spans spans(batch, index);
   if (number * OWN_SPANS >= spans.count) return;
   int run_up = number ? CHUNK_SPANS - OWN_SPANS : 0, first = number * OWN_SPANS - run_up;
@@ -166,7 +172,7 @@ KERNEL(CHUNK_SPANS, CHUNKS_AT_ONCE) synchronise(Batch batch) {
   }
   u32* image_exits = batch.exits + batch.first(CHUNKS, index) * CHUNK_SPANS;
   if (t >= run_up && t < live) image_exits[first + t] = exits[t];
-  if (t == run_up) batch.chunk_entries[blockIdx.x] = state;
+  if (t == run_up) batch.chunk_entries[own_chunk] = state;
 }
 
 constexpr int IMAGE_THREADS = 256;
