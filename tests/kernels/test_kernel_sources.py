@@ -43,7 +43,7 @@ def sampler_variants():
 def test_the_sampler_compiles(values):
     names = "SOURCE", "TARGET", "CHANNELS", "RESAMPLE", "QUANTISE", "CONVERT", "WORD_PIXELS"
     defines = tuple(zip((*names, "LOOK_UP", "MAY_FOLD"), values, strict=True))
-    assert_compiles("sampling.cu", defines, 90)
+    assert_compiles("sampling.cu", (*defines, ("TILE_ROWS", sampling._TILE_ROWS[values[3]])), 90)
 
 
 @pytest.mark.parametrize("dtype", effects._CUDA_TYPES)

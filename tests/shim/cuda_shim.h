@@ -153,4 +153,9 @@ inline unsigned round_small(float value) { return roundf(value); }
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned short half_bits(float x) { return __builtin_bit_cast(unsigned short, (_Float16)x); }
+inline unsigned short finite_half_bits(float x) {
+  return half_bits(x != x ? x : fminf(fmaxf(x, -65504.f), 65504.f));
+}
+inline float __saturatef(float x) { return fminf(fmaxf(x, 0), 1); }
+template <class T> inline T* kept(T* pointer) { return pointer; }
 inline float half_value(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }

@@ -9,16 +9,18 @@
 //   CONVERT         normalise and cast; without it values are moved bit for bit
 //   LOOK_UP         convert bytes with a table instead
 //   MAY_FOLD        a border may repeat the image
+//   TILE_ROWS       the rows of the output that one thread block makes
 //   WORD_PIXELS     each source pixel is four bytes in one aligned word
 #include "elements.cuh"
 #include "sampling_weights.h"
 
-constexpr int TILE_COLUMNS = 32, WARPS = 4, ROWS_PER_THREAD = 4, THREADS = 32 * WARPS;
+constexpr int TILE_COLUMNS = 32, WARPS = 4, THREADS = 32 * WARPS;
+constexpr int ROWS_PER_THREAD = TILE_ROWS / WARPS;
 
 struct Arguments {
   const SamplingJob* jobs;
   const i64* first_tiles;
-  i64 first_tile, count;
+  i64 count;
   const SOURCE* source;
   TARGET* target;
   const TARGET* table;
@@ -44,48 +46,110 @@ DEVICE int source_offset(const SamplingJob& job, int axis, int index) {
   return stored_index(&job, axis, index) * (int)job.source_stride[axis];
 }
 
-// A thread filters one column of several rows, so that the rows share the horizontal weights.
-DEVICE void resample(const SamplingJob& job, const SOURCE* image, int top, int x,
-                     float (&sums)[ROWS_PER_THREAD][CHANNELS]) {
-  int y_filter = RESAMPLE == 1 ? LINEAR : job.filter[Y];
-  int x_filter = RESAMPLE == 1 ? LINEAR : job.filter[X];
-  int y_count = tap_count(&job, Y), x_count = tap_count(&job, X);
-  float y_scale = __fdividef(1, job.radius[Y]), x_scale = __fdividef(1, job.radius[X]);
-  Taps columns = taps_of(&job, X, x_filter, resampled_index(&job, X, x)), rows[ROWS_PER_THREAD];
-  float x_total = 0, y_totals[ROWS_PER_THREAD] = {};
+// What a row or column outside the image or the output would show does not matter.
+DEVICE Taps output_taps(const SamplingJob& job, int axis, int filter, int output_index) {
+  int index = resampled_index(&job, axis, min(output_index, job.size[axis] - 1));
+  return taps_of(&job, axis, filter, clamp(index, 0, job.extent[axis] - 1));
+}
+
+DEVICE float weight_at(int filter, float distance, float scale) {
+  if (RESAMPLE == 1) return __saturatef(fmaf(-fabsf(distance), scale, 1));
+  return filter_weight(filter, distance * scale);
+}
+
+// A thread filters this many source lines along x at once, so that they share the weights.
+constexpr int LINES_AT_ONCE = 4;
+// A thread block keeps this many filtered lines.
+constexpr int BAND_LINES = 3 * WARPS * LINES_AT_ONCE, LINE_FLOATS = CHANNELS * TILE_COLUMNS;
+
+DEVICE void narrow(const SamplingJob& job, const SOURCE* image, Taps taps,
+                   const int (&lines)[LINES_AT_ONCE], float (*results)[CHANNELS][TILE_COLUMNS]) {
+  int filter = RESAMPLE == 1 ? LINEAR : job.filter[X], count = tap_count(&job, X);
+  float sums[LINES_AT_ONCE][CHANNELS] = {}, total = 0, scale = __fdividef(1, job.radius[X]);
+  const SOURCE* starts[LINES_AT_ONCE];
 #pragma unroll
-  for (int r = 0; r < ROWS_PER_THREAD; r++) {
-    rows[r] = taps_of(&job, Y, y_filter, resampled_index(&job, Y, top + r));
+  for (int i = 0; i < LINES_AT_ONCE; i++) starts[i] = kept(image + source_offset(job, Y, lines[i]));
+  int stride = job.source_stride[X], first = taps.first - job.stored_from[X];
+#pragma unroll 1
+  for (int k = first, last = job.stored[X] - 1; k < first + count; k++, taps.distance++) {
+    int column = clamp(k, 0, last) * stride;
+    float weight = weight_at(filter, taps.distance, scale);
+    total += weight;
+#pragma unroll
+    for (int i = 0; i < LINES_AT_ONCE; i++) {
+      float values[CHANNELS];
+      load_pixel(job, starts[i] + column, values);
+#pragma unroll
+      for (int c = 0; c < CHANNELS; c++) sums[i][c] = fmaf(weight, values[c], sums[i][c]);
+    }
   }
-  for (int ky = 0; ky < y_count; ky++) {
-    int lines[ROWS_PER_THREAD];
-    float y_weights[ROWS_PER_THREAD];
+  scale = __fdividef(1, total);
+#pragma unroll
+  for (int i = 0; i < LINES_AT_ONCE; i++) {
+#pragma unroll
+    for (int c = 0; c < CHANNELS; c++) results[i][c][threadIdx.x % 32] = sums[i][c] * scale;
+  }
+}
+
+// Filters the source lines of a tile along x, a band at a time, and then blends them into its rows.
+// All threads of the block must call it.
+DEVICE void resample(const SamplingJob& job, const SOURCE* image, int tile_top, int x,
+                     float (&sums)[ROWS_PER_THREAD][CHANNELS]) {
+  struct alignas(16) Row { Taps taps; float scale; };
+  __shared__ Row rows[TILE_ROWS];
+  __shared__ float band[BAND_LINES][CHANNELS][TILE_COLUMNS];
+  int filter = RESAMPLE == 1 ? LINEAR : job.filter[Y], count = tap_count(&job, Y);
+  int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  float scale = __fdividef(1, job.radius[Y]);
+  if (threadIdx.x < TILE_ROWS) {
+    Taps taps = output_taps(job, Y, filter, tile_top + threadIdx.x);
+    float total = 0;
+#pragma unroll 1
+    for (int k = 0; k < count; k++) total += weight_at(filter, taps.distance + k, scale);
+    rows[threadIdx.x] = {taps, __fdividef(1, total)};
+  }
+  Taps columns = output_taps(job, X, RESAMPLE == 1 ? LINEAR : job.filter[X], x);
+  __syncthreads();
+
+  // Usually the rows share one run of lines. Otherwise each has a run of its own.
+  bool share = !MAY_FOLD && filter != NEAREST && fabsf(job.step[Y]) < count;
+  int upper = rows[0].taps.first, lower = rows[TILE_ROWS - 1].taps.first;
+  int first_line = min(upper, lower);
+  int lines = share ? max(upper, lower) - first_line + count : TILE_ROWS * count;
+  for (int done = 0; done < lines; done += BAND_LINES) {
+    if (done) __syncthreads();
+    int in_band = min(lines - done, BAND_LINES);
+#pragma unroll 1
+    for (int at = warp * LINES_AT_ONCE; at < in_band; at += WARPS * LINES_AT_ONCE) {
+      int own[LINES_AT_ONCE];
+#pragma unroll
+      for (int i = 0; i < LINES_AT_ONCE; i++) own[i] = first_line + done + at + i;
+      if (!share) {
+#pragma unroll
+        for (int i = 0; i < LINES_AT_ONCE; i++) {
+          int line = min(done + at + i, lines - 1);
+          own[i] = rows[line / count].taps.first + line % count;
+        }
+      }
+      narrow(job, image, columns, own, band + at);
+    }
+    __syncthreads();
 #pragma unroll
     for (int r = 0; r < ROWS_PER_THREAD; r++) {
-      lines[r] = source_offset(job, Y, rows[r].first + ky);
-      y_weights[r] = filter_weight(y_filter, (rows[r].distance + ky) * y_scale);
-      y_totals[r] += y_weights[r];
-    }
-    x_total = 0;
+      int own = warp * ROWS_PER_THREAD + r;
+      Row row = rows[own];
+      int at = (share ? row.taps.first - first_line : own * count) - done, from = max(at, 0);
+      float distance = row.taps.distance + (from - at);
+      const float *line = &band[0][0][lane] + from * LINE_FLOATS;
 #pragma unroll 1
-    for (int kx = 0; kx < x_count; kx++) {
-      int column = source_offset(job, X, columns.first + kx);
-      float x_weight = filter_weight(x_filter, (columns.distance + kx) * x_scale);
-      x_total += x_weight;
+      for (int left = min(at + count, in_band) - from; left > 0; left--, line += LINE_FLOATS) {
+        float weight = weight_at(filter, distance++, scale) * row.scale;
 #pragma unroll
-      for (int r = 0; r < ROWS_PER_THREAD; r++) {
-        float values[CHANNELS], weight = x_weight * y_weights[r];
-        load_pixel(job, image + (lines[r] + column), values);
-#pragma unroll
-        for (int c = 0; c < CHANNELS; c++) sums[r][c] = fmaf(weight, values[c], sums[r][c]);
+        for (int c = 0; c < CHANNELS; c++) {
+          sums[r][c] = fmaf(weight, line[c * TILE_COLUMNS], sums[r][c]);
+        }
       }
     }
-  }
-#pragma unroll
-  for (int r = 0; r < ROWS_PER_THREAD; r++) {
-    float scale = __fdividef(1, x_total * y_totals[r]);
-#pragma unroll
-    for (int c = 0; c < CHANNELS; c++) sums[r][c] *= scale;
   }
 }
 
@@ -188,57 +252,81 @@ DEVICE int block_mean(const SamplingJob& job, const T* plane, int y, int x) {
   return mean_of(sum, lines.count * columns.count);
 }
 
-KERNEL(THREADS) sample(Arguments arguments) {
-  __shared__ SamplingJob job;
-  int tile = arguments.first_tile + blockIdx.x;
-  int index = owner_of(arguments.first_tiles, arguments.count, tile);
-  copy_to_shared<THREADS>(arguments.jobs[index], job);
-  tile -= arguments.first_tiles[index];
-  int tiles_across = ceil_div(job.size[X], TILE_COLUMNS);
-  int x = tile % tiles_across * TILE_COLUMNS + threadIdx.x % 32;
-  int top = (tile / tiles_across * WARPS + threadIdx.x / 32) * ROWS_PER_THREAD;
-  if (x >= job.size[X] || top >= job.size[Y]) return;
+DEVICE bool shows_row(const SamplingJob& job, int y) {
+  return (u32)resampled_index(&job, Y, y) < (u32)job.extent[Y];
+}
 
-  const SOURCE* image = arguments.source + job.source;
-  TARGET* __restrict__ out = arguments.target + job.target;
-  bool x_visible = (u32)resampled_index(&job, X, x) < (u32)job.extent[X];
-  float sums[ROWS_PER_THREAD][CHANNELS] = {};
-  if (RESAMPLE == 3 && x_visible) resample_with_tables(job, image, arguments.weights, top, x, sums);
-  if ((RESAMPLE == 1 || RESAMPLE == 2) && x_visible) resample(job, image, top, x, sums);
-
+// Converts and stores a thread's rows. If nothing was resampled, it also loads them.
+template <bool IS_PLAIN>
+DEVICE void write_column(const Arguments& arguments, const SamplingJob& job, int top, int x,
+                         bool x_visible, float (&sums)[ROWS_PER_THREAD][CHANNELS]) {
+  const SOURCE *image = arguments.source + job.source, *pixels[ROWS_PER_THREAD];
+  int rows = IS_PLAIN ? ROWS_PER_THREAD : job.size[Y] - top, down = job.target_stride[Y];
+  bool visible[ROWS_PER_THREAD];
 #pragma unroll
   for (int r = 0; r < ROWS_PER_THREAD; r++) {
-    int y = top + r;
-    if (y >= job.size[Y]) break;
-    bool visible = x_visible && (u32)resampled_index(&job, Y, y) < (u32)job.extent[Y];
-    int at = y * (int)job.target_stride[Y] + x * (int)job.target_stride[X];
-#if !RESAMPLE
-    const SOURCE* pixel = image + source_offset(job, Y, resampled_index(&job, Y, y)) +
-                          source_offset(job, X, resampled_index(&job, X, x));
-    if (CONVERT && visible) load_pixel(job, pixel, sums[r]);
-#endif
+    visible[r] = IS_PLAIN || (x_visible && r < rows && shows_row(job, top + r));
+    if (RESAMPLE) continue;
+    pixels[r] = image + (source_offset(job, Y, resampled_index(&job, Y, top + r)) +
+                         source_offset(job, X, resampled_index(&job, X, x)));
+    if (CONVERT && visible[r]) load_pixel(job, pixels[r], sums[r]);
+  }
+  TARGET* first = arguments.target + job.target + (top * down + x * (int)job.target_stride[X]);
 #pragma unroll
-    for (int c = 0; c < CHANNELS; c++) {
-      if (c >= job.target_channels) break;
-      TARGET& result = out[at + c * (int)job.target_channel_stride];
-      bool filled = !visible || c >= job.channels;
+  for (int c = 0; c < CHANNELS; c++) {
+    if (!IS_PLAIN && c >= job.target_channels) break;
+    // The compiler would read these again after every store.
+    float mean = job.mean[c], gain = job.gain[c], shift = job.shift, fill = job.fill[c];
+    TARGET results[ROWS_PER_THREAD];
+#pragma unroll
+    for (int r = 0; r < ROWS_PER_THREAD; r++) {
+      bool filled = !IS_PLAIN && (!visible[r] || c >= job.channels);
 #if RESAMPLE || CONVERT
       float value = sums[r][c];
 #if RESAMPLE == 4
-      if (!filled) value = block_mean(job, image + c * job.source_channel_stride, y, x);
+      if (!filled) value = block_mean(job, image + c * job.source_channel_stride, top + r, x);
 #endif
 #if QUANTISE
       value = rintf(saturate<SOURCE>(value));
 #endif
 #if LOOK_UP
-      result = arguments.table[256 * c + (int)(filled ? job.fill[c] : value)];
+      results[r] = arguments.table[256 * c + (int)(filled ? fill : value)];
 #else
-      if (CONVERT) value = fmaf(value - job.mean[c], job.gain[c], job.shift);
-      result = from_float<TARGET>(filled ? job.fill[c] : value);
+      if (CONVERT) value = fmaf(value - mean, gain, shift);
+      results[r] = from_float<TARGET>(filled ? fill : value);
 #endif
 #else
-      result = filled ? from_float<TARGET>(job.fill[c]) : pixel[c * job.source_channel_stride];
+      results[r] = filled ? from_float<TARGET>(fill) : pixels[r][c * job.source_channel_stride];
 #endif
     }
+    TARGET* out = kept(first + c * (int)job.target_channel_stride);
+#pragma unroll
+    for (int r = 0; r < ROWS_PER_THREAD; r++) {
+      if (r < rows) out[r * down] = results[r];
+    }
   }
+}
+
+KERNEL(THREADS) sample(Arguments arguments) {
+  __shared__ SamplingJob job;
+  int index = owner_of(arguments.first_tiles, arguments.count, blockIdx.x);
+  int tile = blockIdx.x - arguments.first_tiles[index];
+  copy_to_shared<THREADS>(arguments.jobs[index], job);
+  int tiles_across = ceil_div(job.size[X], TILE_COLUMNS);
+  int x = tile % tiles_across * TILE_COLUMNS + threadIdx.x % 32;
+  int tile_top = tile / tiles_across * TILE_ROWS;
+  int top = tile_top + threadIdx.x / 32 * ROWS_PER_THREAD;
+  const SOURCE* image = arguments.source + job.source;
+  float sums[ROWS_PER_THREAD][CHANNELS] = {};
+  if (RESAMPLE == 1 || RESAMPLE == 2) resample(job, image, tile_top, x, sums);
+  if (x >= job.size[X] || top >= job.size[Y]) return;
+  bool x_visible = (u32)resampled_index(&job, X, x) < (u32)job.extent[X];
+  if (RESAMPLE == 3 && x_visible) resample_with_tables(job, image, arguments.weights, top, x, sums);
+
+  // Nearly all threads have only rows that show the image, and need no tests.
+  int last = top + ROWS_PER_THREAD - 1;
+  bool is_plain = x_visible && last < job.size[Y] && shows_row(job, top) && shows_row(job, last) &&
+                  job.channels == CHANNELS && job.target_channels == CHANNELS;
+  if (is_plain) write_column<true>(arguments, job, top, x, true, sums);
+  else write_column<false>(arguments, job, top, x, x_visible, sums);
 }

@@ -20,7 +20,9 @@ from torchdali._runtime.memory.scratch import scratch
 from torchdali._runtime.workspace import Workspace
 
 _MAX_CHANNELS = 4
-_TILE_ROWS, _TILE_COLUMNS, _THREADS = 16, 32, 128
+_TILE_COLUMNS, _THREADS = 32, 128
+# By the kernel's RESAMPLE. With tables, a thread's rows each cost a test for every source line.
+_TILE_ROWS = [32, 32, 32, 16, 16]
 JOB = struct_type("sampling.h", "SamplingJob")
 
 # The kernels compute in float32, which holds every value of these types.
@@ -187,42 +189,43 @@ def _cuda_runner(
         ("RESAMPLE", filters),
         ("QUANTISE", int(quantise and not raster.dtype.is_floating_point)),
         ("CONVERT", int(converts)),
+        ("TILE_ROWS", _TILE_ROWS[filters]),
         ("WORD_PIXELS", int(raster.word_pixels)),
         ("LOOK_UP", int(table is not None)),
         ("MAY_FOLD", int(plan.border_code != Border.CONSTANT)),
     )
     module = cuda.load("sampling.cu", defines, raster.device)
-    tiles = ((jobs["size"][:, 0] - 1) // _TILE_ROWS + 1) * (
-        (jobs["size"][:, 1] - 1) // _TILE_COLUMNS + 1
-    )
-    first_tiles = np.concatenate([[0], tiles.cumsum()])
-    wave_tiles = first_tiles[bounds].tolist()
-    weight_counts = _place_weights(jobs, bounds) if filters == 3 else None
+    height, width = jobs["size"].T
+    tiles = ((height - 1) // _TILE_ROWS[filters] + 1) * ((width - 1) // _TILE_COLUMNS + 1)
+    first_tiles, wave_tiles = _places(tiles, bounds)
+    weight_counts = None
+    if filters == 3:  # Each axis of each job has a table.
+        sizes = (jobs["size"] * (jobs["taps"] + np.int64(2))).ravel()
+        places, weight_counts = _places(sizes, [2 * bound for bound in bounds])
+        jobs["tables"] = places.reshape(-1, 2)
     levels = np.zeros(0) if table is None else table.view(torch.uint8).numpy()
     tables = upload([jobs, first_tiles, levels], raster.device)
 
     def run(wave: int, source: torch.Tensor, target: torch.Tensor) -> None:
         _memory, (jobs_at, first_tiles_at, levels_at) = tables
         first, count = bounds[wave], bounds[wave + 1] - bounds[wave]
-        launches = [("sample", wave_tiles[wave + 1] - wave_tiles[wave], _THREADS, 0)]
+        launches = [("sample", wave_tiles[wave], _THREADS, 0)]
         weights = target
         if weight_counts is not None:
             weights = scratch(4 * weight_counts[wave], raster.device)
             launches.insert(0, ("tabulate_weights", 2 * count, _THREADS, 0))
-        fields = [jobs_at + first * JOB.itemsize, first_tiles_at + 8 * first, wave_tiles[wave]]
-        fields += [count, source.data_ptr(), target.data_ptr(), levels_at, weights.data_ptr()]
+        fields = [jobs_at + first * JOB.itemsize, first_tiles_at + 8 * first, count]
+        fields += [source.data_ptr(), target.data_ptr(), levels_at, weights.data_ptr()]
         module.launch(launches, fields)
 
     return run
 
 
-def _place_weights(jobs: np.ndarray, bounds: list[int]) -> list[int]:
-    """Give each axis of each job room for its table. Returns the room that each wave needs."""
-    sizes = (jobs["size"] * (jobs["taps"] + np.int64(2))).ravel()
+def _places(sizes: np.ndarray, bounds: list[int]) -> tuple[np.ndarray, list[int]]:
+    """Where each item starts if each wave's are laid end to end, and the room of each wave."""
     starts = starts_of(np.append(sizes, 0))
-    wave_starts = starts[::2][bounds]
-    jobs["tables"] = starts[:-1].reshape(-1, 2) - wave_starts[:-1].repeat(np.diff(bounds))[:, None]
-    return np.diff(wave_starts).tolist()
+    wave_starts = starts[bounds]
+    return starts[:-1] - wave_starts[:-1].repeat(np.diff(bounds)), np.diff(wave_starts).tolist()
 
 
 def _native_runner(

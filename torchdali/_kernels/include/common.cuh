@@ -19,6 +19,26 @@ DEVICE u16 half_bits(float value) {
   return bits;
 }
 
+// The same, but infinities and what is too large become the largest finite number.
+DEVICE u16 finite_half_bits(float value) {
+#if __CUDA_ARCH__ >= 800
+  u16 bits;
+  asm("cvt.rn.satfinite.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+#else
+  return half_bits(value != value ? value : fminf(fmaxf(value, -65504.f), 65504.f));
+#endif
+}
+
+// A pointer to global memory that stays in its registers. The compiler would rather add up its
+// parts again for each access.
+template <class T>
+DEVICE T* kept(T* pointer) {
+  asm("" : "+l"(pointer));
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
+}
+
 DEVICE float half_value(u16 bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));

@@ -18,9 +18,7 @@ template <class T> DEVICE T from_float(float value) {
   return T(value != value ? 0 : roundf(saturate<T>(value)));
 }
 template <> DEVICE float from_float(float value) { return value; }
-template <> DEVICE Half from_float(float value) {
-  return {half_bits(value != value ? value : fminf(fmaxf(value, -65504.f), 65504.f))};
-}
+template <> DEVICE Half from_float(float value) { return {finite_half_bits(value)}; }
 
 template <class A, class B> constexpr bool is_same = false;
 template <class A> constexpr bool is_same<A, A> = true;
