@@ -23,6 +23,7 @@ from torchvision.transforms import v2
 
 import torchdali
 from torchdali import fn
+from torchdali._runtime.cuda import scratch_pool
 from torchdali.plugin.pytorch import DALIGenericIterator
 
 Step = tuple[torch.Tensor, torch.Tensor]
@@ -80,7 +81,7 @@ def levels() -> dict[str, int]:
     return {
         "host MiB": process.memory_info().rss >> 20,
         "pinned MiB": pinned >> 20,
-        "GPU MiB": torch.cuda.memory_reserved() >> 20,
+        "GPU MiB": torch.cuda.memory_reserved() + scratch_pool.reserved_bytes() >> 20,
         "threads": process.num_threads(),
         "descriptors": process.num_fds(),
     }
