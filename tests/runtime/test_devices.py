@@ -25,7 +25,7 @@ from torchdali._image.decode.jpeg import kernels as jpeg
 from torchdali._image.decode.jpeg import nvjpeg
 from torchdali._kernels import cuda
 from torchdali._ops.video import nvdec
-from torchdali._runtime import hardware, profile
+from torchdali._runtime import hardware, memory, profile
 from torchdali._runtime.cuda import driver, streams
 from torchdali._runtime.hardware import Hardware
 from torchdali._runtime.profile import Route
@@ -85,6 +85,7 @@ def test_rocm_is_not_taken_for_cuda(afresh, monkeypatch, recwarn):
     assert hardware.describe(GPU) == Hardware("rocm", 8 * GIB, 20)
     assert not cuda.is_available(GPU) and not recwarn
     assert driver.library() is nvjpeg.open_decoder(GPU) is nvdec.accelerator(GPU) is None
+    assert memory._output_stream.__wrapped__(GPU) is None
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import functools
 
 import torch
 
-from torchdali._runtime.cuda import streams
+from torchdali._runtime.cuda import driver, streams
 from torchdali._runtime.memory.recycling import host_bytes
 
 
@@ -37,5 +37,7 @@ def _output_stream(device: torch.device) -> torch.cuda.Stream | None:
     """Nothing runs on it; torch's own allocator tells its pools apart by stream.
 
     Any other may hand out memory that is still in use, and make only this stream wait for it.
+    Without the driver, it would be one of torch's streams, on which the model may run.
     """
-    return streams.create(device) if torch.cuda.get_allocator_backend() == "native" else None
+    is_safe = driver.library() is not None and torch.cuda.get_allocator_backend() == "native"
+    return streams.create(device) if is_safe else None
