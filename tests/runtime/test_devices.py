@@ -15,7 +15,7 @@ import pytest
 import torch
 from support import images, on_devices, pipelines
 from support.cases import EXAMPLES, Case, assert_outputs
-from support.datasets import assert_same_batches, evaluation, paths
+from support.datasets import assert_same_batches, evaluation, paths, training
 from support.pipelines import arrays, assert_equal, assert_resampled_alike, build
 from support.profiles import tune
 from torchvision.datasets import ImageFolder
@@ -192,7 +192,9 @@ def smaller(request, afresh, monkeypatch):
     else:
         monkeypatch.setattr(cuda, "launch", launch_within_limits)
     if name == "rocm":
-        monkeypatch.setattr(torch.version, "hip", "6.4")
+        with monkeypatch.context() as briefly:  # For longer, torch itself would look for AMD's GPU.
+            briefly.setattr(torch.version, "hip", "6.4")
+            assert not (driver.library() or profile.of(GPU).is_nvidia)
         # Earlier tests have left streams and pools of the driver's.
         monkeypatch.setattr(streams, "_idle", defaultdict(list))
         monkeypatch.setattr("torchdali._runtime.cuda.scratch_pool._pools", {})
@@ -244,6 +246,17 @@ def test_without_kernels_decoded_images_are_resized_as_on_the_cpu(smaller, photo
     pipe, reference = (build(torchdali, partial(graph, device=d), files) for d in ("mixed", "cpu"))
     assert_equal(arrays(pipe.run()[0]), arrays(reference.run()[0]))
     assert pipelines.paths(pipe)["sample.native"] and not pipelines.paths(pipe)["sample.torch"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("smaller", WITHOUT_KERNELS, indirect=True)
+def test_without_kernels_a_pipeline_gives_torchvisions_pixels(smaller, photo_folder):
+    def graph(lib, files, device):
+        return training(torchdali.transforms)(lib.fn.decoders.image(files, device=device))
+
+    files = [path.read_bytes() for path in sorted(photo_folder.glob("*/*.jpg"))]
+    pipe, reference = (build(torchdali, partial(graph, device=d), files) for d in ("mixed", "cpu"))
+    assert_equal(arrays(pipe.run()[0]), arrays(reference.run()[0]))
 
 
 @pytest.mark.gpu
