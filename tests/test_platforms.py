@@ -14,7 +14,7 @@ from support.pipelines import arrays, assert_equal, build, paths
 
 import torchdali
 from torchdali import OperatorError
-from torchdali._runtime.memory.physical import physical_bytes
+from torchdali._runtime.hardware import physical_bytes
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import CPU, Workspace
 from torchdali._storage import files, storage

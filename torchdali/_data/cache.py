@@ -9,12 +9,12 @@ import torch
 from torchdali._image.decode.resident import ResidentFiles
 from torchdali._image.decode.router import HEADER, parse_headers
 from torchdali._kernels import cuda
+from torchdali._runtime import hardware
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.concurrency import python_lock
 from torchdali._runtime.cuda.streams import synchronize
 from torchdali._runtime.errors import blaming_rows_of
 from torchdali._runtime.memory import empty
-from torchdali._runtime.memory.physical import physical_bytes
 from torchdali._runtime.memory.scratch import scratch
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import CPU, Workspace
@@ -33,7 +33,7 @@ _Rows = tuple[np.ndarray, np.ndarray]
 def default_budget(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0] // 4
-    return physical_bytes() // 8
+    return hardware.host_bytes() // 8
 
 
 class RecordCache:

@@ -63,10 +63,11 @@ class Executor(Shared):
         if not deferred_bytes or not gains_from_groups(self._workspace):
             return 1, 1
         most = self._profile
-        limits = most.wave_samples, most.group_samples
+        larger = min(most.group_factor * most.group_samples, most.kept_bytes // (peaks["kept"] + 1))
+        limits = most.wave_samples, max(most.group_samples, larger)
         if samples_are_small:
             limits = most.array_wave_samples, most.array_group_samples
-        samples = min(limits[1], most.group_host_bytes // (peaks["cpu"] + 1))
+        samples = min(limits[1], most.group_factor * most.group_host_bytes // (peaks["cpu"] + 1))
         in_a_wave = min(samples, most.wave_gpu_bytes // (peaks["cuda"] + 1))
         samples = min(samples, most.group_gpu_bytes // (peaks["cuda"] + 1))
         # If no group can share the cost of planning, a larger wave has to.

@@ -80,7 +80,8 @@ class Chain(Deferred):
     def take(self, rows: np.ndarray) -> Chain:
         """Some of the samples, each at most once. Needs ``has_kernels``."""
         sources = self.sources and self.sources.take(rows)
-        return replace(self, values=self.values[rows], shapes=self.shapes[rows], sources=sources)
+        structure = self.shapes.take(rows, axis=0), self.layout, self.dtype, self.device
+        return Chain(self.values[rows], self.steps, *structure, self.workspace, sources)
 
     def reshape(self, shapes: np.ndarray, layout: str) -> Chain:
         """The same elements in the same order."""

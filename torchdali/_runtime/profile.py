@@ -14,6 +14,8 @@ from torchdali._runtime import hardware
 _MIB = 1 << 20
 # A GPU with less memory than this gets smaller budgets, in proportion.
 _AMPLE_MEMORY = 16 << 30
+# With this much on the host for each GPU, another GiB of pinned memory does no harm.
+_AMPLE_HOST_MEMORY = 48 << 30
 # Our kernels have threads wait for each other, which NVIDIA's GPUs only allow since Volta.
 _FIRST_ARCHITECTURE = 70
 
@@ -52,6 +54,10 @@ class Profile:
 
     wave_samples: int = 256
     group_samples: int = 2048
+    # With memory to spare on the host, a group may have this many times the samples and the host's
+    # bytes. It only grows as long as its planning leaves at most `kept_bytes` on the GPU.
+    group_factor: int = 1
+    kept_bytes: int = 64 * _MIB
     # Arrays need no reading or decoding to hide that cost behind, so theirs are larger.
     array_wave_samples: int = 8192
     array_group_samples: int = 8192
@@ -122,7 +128,8 @@ def choose(found: hardware.Hardware) -> Profile:
     if found.compiler_fault:
         obstacle = f"NVRTC is not usable ({found.compiler_fault})"
         return replace(sizes, obstacle=obstacle, can_be_mended=True)
-    return replace(sizes, route=Route.KERNELS)
+    factor = 2 if found.host_memory >= _AMPLE_HOST_MEMORY else 1
+    return replace(sizes, route=Route.KERNELS, group_factor=factor)
 
 
 @functools.cache

@@ -50,12 +50,13 @@ class MemoryUse:
     samples soon keeps their memory. torch's caches are left alone, because the model shares them.
 
     Attributes:
-        bytes_per_sample: by type of device, the most that one step has lately needed.
+        bytes_per_sample: by type of device, the most that one step has lately needed. Under
+            "kept" is what planning leaves on the GPU for the waves.
     """
 
     def __init__(self, device: torch.device, releases: bool = True) -> None:
         self._device, self._releases, self._process = device, releases, os.getpid()
-        self.bytes_per_sample = {"cpu": 0, "cuda": 0}
+        self.bytes_per_sample = {"cpu": 0, "cuda": 0, "kept": 0}
         self._record = self._recent = self._rounds = 0
         self._patience, self._spare_bytes = _FIRST_PATIENCE, profile.of(device).spare_bytes
 
@@ -67,6 +68,9 @@ class MemoryUse:
     def observe(self, device: torch.device, bytes_per_sample: int) -> None:
         peaks = self.bytes_per_sample
         peaks[device.type] = max(peaks[device.type], bytes_per_sample)
+
+    def observe_kept(self, bytes_per_sample: int) -> None:
+        self.bytes_per_sample["kept"] = max(self.bytes_per_sample["kept"], bytes_per_sample)
 
     def note_need(self, size: int) -> None:
         self._recent = max(self._recent, size)

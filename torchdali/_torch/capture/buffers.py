@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchdali._runtime.memory.physical import physical_bytes
+from torchdali._runtime import hardware
 
 # A slot starts with two flags that the training process writes to.
 _IN_USE, _STOP, _HEADER = 0, 1, 64
@@ -21,7 +21,7 @@ _pools: weakref.WeakValueDictionary[str, "Pool"] = weakref.WeakValueDictionary()
 
 def room_for_each(batches: int) -> int:
     """How many bytes of files a batch may hold, if that many batches can be under way."""
-    memory = physical_bytes() // 2
+    memory = hardware.host_bytes() // 2
     if os.path.isdir("/dev/shm"):
         memory = min(memory, shutil.disk_usage("/dev/shm").free)
     return memory // 2 // batches

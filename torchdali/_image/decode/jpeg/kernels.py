@@ -25,6 +25,8 @@ _IDCT_TILE, _COLOUR_TILE = 128, 2048
 _PAIR_BYTES, _TABLES_BYTES = 4 * 2048, 3 * 6 * 2048 + 16
 _SHARED_CHUNK_BYTES = _CHUNK_SPANS * 4 * 35
 _PART_ALIGNMENT = 256
+# About what the walk notes for one block of a progressive file.
+_NOTE_BYTES = 20
 _IDCT_TILES, _HOST_BLOCKS, _SCAN_TILES = 5, 8, 9
 _IMAGE, _STATUS = struct_type("jpeg_batch.cuh", "Image"), struct_type("jpeg_batch.cuh", "Status")
 
@@ -175,6 +177,11 @@ class CudaDecoder(Decoder):
         # Images that the host only gets because the group is small must not keep it small.
         host_bytes = BLOCK_BYTES * (shares[_HOST_BLOCKS] * scans.unfit).mean()
         self.job.workspace.memory.observe(CPU, int(host_bytes))
+        # Nor must they let it grow so large that the next one keeps too much on the GPU.
+        blocks, sizes = shares[_HOST_BLOCKS], self.job.images.file_sizes
+        self.job.workspace.memory.observe_kept(
+            int((sizes * (blocks > 0) + _NOTE_BYTES * blocks).mean())
+        )
         shares[_SCAN_TILES] = shares[_IDCT_TILES] * scans.taken
         shares[[_IDCT_TILES, _HOST_BLOCKS]] *= ~scans.taken
         return scans if scans.taken.any() else None

@@ -8,8 +8,9 @@ _HOST_FILE = np.array([150, 0.020, 0.006])
 _GPU_FILE = np.array([100, 0.005, 0.0015])
 # The kernels' cost for a wave, and how many files they decode at once at the speed of one.
 _GPU_WAVE, _GPU_FILES_AT_ONCE = 200, 132
-# The host's threads also read the files, and decode the other formats.
-_SHARE_OF_THREADS = 0.25
+# The host's threads also read the files and decode the other formats, and each file that they
+# take costs several turns with the GIL.
+_SHARE_OF_THREADS = 0.1
 # A file that takes longer on the GPU would hold up its wave.
 _LONG_FILE = 4000
 
