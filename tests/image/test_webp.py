@@ -9,6 +9,7 @@ import torchdali
 from torchdali import fn, types
 from torchdali._image.decode.pillow import plugins
 from torchdali._image.decode.webp import libwebp
+from torchdali._image.decode.webp.format import WebP
 
 FILES = [
     images.encode(images.picture(height, width, channels), "WEBP", **options)
@@ -42,6 +43,18 @@ def test_windows_equal_the_plugins(monkeypatch, output_type):
         got = windows(FILES * 8, output_type=output_type)
     monkeypatch.setattr(libwebp, "library", lambda: None)
     assert_equal(got, windows(FILES * 8, output_type=output_type))
+
+
+def test_colour_windows_are_read_several_in_a_call(backend, monkeypatch):
+    files = [*FILES, images.encode(images.picture(30, 40), "BMP")]
+    want = windows(files, output_type=types.ANY_DATA)
+    monkeypatch.setattr(WebP, "read", None)
+
+    def graph(lib, encoded):
+        options = {"seed": 3, "random_area": (0.01, 1), "device": backend.decoder_device}
+        return fn.decoders.image_random_crop(encoded, **options)
+
+    assert_equal(run(graph, files), [window[..., :3] for window in want])
 
 
 def test_damaged_files_get_the_plugins_verdict(monkeypatch):

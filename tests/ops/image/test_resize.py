@@ -5,6 +5,7 @@ import pytest
 from support.images import encode, picture
 from support.pipelines import (
     alike,
+    arrays,
     assert_alike,
     assert_parity,
     build,
@@ -14,6 +15,7 @@ from support.pipelines import (
 )
 
 import torchdali
+from torchdali._image.sampler import sampling
 
 IMAGES = [picture(96, 128), picture(75, 50, seed=1), picture(33, 201, seed=2)]
 FILTERS = ["NN", "LINEAR", "CUBIC", "LANCZOS3", "TRIANGULAR", "GAUSSIAN"]
@@ -226,3 +228,22 @@ def test_random_resized_crop_uses_the_decoders_windows():
 def test_bad_arguments(arguments, message):
     with pytest.raises(RuntimeError, match=message):
         run(lambda lib, images: lib.fn.resize(images, **arguments), IMAGES)
+
+
+@pytest.mark.parametrize("antialias", [True, False])
+@pytest.mark.parametrize("name", ["NN", "LINEAR", "LANCZOS3"])
+def test_rows_whose_source_lines_fill_several_bands_of_the_kernel(kernels, name, antialias):
+    """Tall sources, results that end within a tile, both directions, and a border."""
+    sources = [picture(900, 40), picture(20, 45, seed=1), picture(131, 37, seed=2)]
+
+    def graph(lib, images):
+        kind = {"interp_type": getattr(lib.types, f"INTERP_{name}"), "antialias": antialias}
+        flipped = lib.fn.flip(lib.fn.resize(images, size=(71, 35), **kind), vertical=1)
+        return lib.fn.crop(flipped, crop=(90, 40), out_of_bounds_policy="pad", fill_values=7)
+
+    pipe = build(torchdali, graph, sources, layout="HWC", device=kernels.device)
+    got = arrays(pipe.run()[0])
+    assert paths(pipe)["sample.cuda"] and not paths(pipe)["sample.torch"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sampling, "choose_path", lambda *plan: "torch")
+        assert_alike(got, run(graph, sources, layout="HWC"))

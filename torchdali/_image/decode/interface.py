@@ -96,6 +96,7 @@ class Format(ABC):
         signature: a pattern for the first bytes, too long for raw pixels to match by chance.
         decoders: those that are asked before the host, in order.
         name, header: with ``parse_headers``, its key in ``EncodedImages.headers`` and its records.
+        reads_windows: whether it has ``read_windows``.
         in_pillow: how Pillow itself reads the format, if it does. The ``DataLoader`` needs that.
     """
 
@@ -104,6 +105,7 @@ class Format(ABC):
     decoders: ClassVar[tuple[type[Decoder], ...]] = ()
     name: ClassVar[str]
     header: ClassVar[np.dtype | None] = None
+    reads_windows: ClassVar[bool] = False
     in_pillow: ClassVar["Format | None"] = None
 
     def recognises(self, file: np.ndarray) -> bool:
@@ -125,6 +127,14 @@ class Format(ABC):
     @abstractmethod
     def read(self, file: np.ndarray, request: Request) -> Levels:
         """The window of a file that has been described. Many threads call it at once."""
+
+    def read_windows(self, windows: np.ndarray) -> np.ndarray:
+        """Read several files that have a header in one call, as RGB and a fourth byte.
+
+        Each row has a file's address and length, the address and pitch of its target, the image's
+        size, the window's start and end, and a spare number. Returns a mask of those it has read.
+        """
+        raise NotImplementedError
 
     def repaired(self, file: np.ndarray) -> np.ndarray | None:
         """A file that could not be read, made whole, if none of its pixels are missing."""

@@ -7,18 +7,18 @@ from torchdali._image.decode.levels import Colours, Levels, Request
 from torchdali._image.decode.pillow.format import Pillow
 from torchdali._image.decode.pillow.plugins import GRAY_FORMULAS
 from torchdali._image.decode.webp import libwebp
+from torchdali._kernels import native
 from torchdali._kernels.kernel import struct_type
 from torchdali._runtime.batch import Batch
 
 _HEADER = struct_type("webp_header.c", "WebpHeader")
-# libwebp upsamples the chroma at the edges of a box as if the image ended there.
-_MARGIN = 2
 
 
 class WebP(Pillow):
     extensions = ("webp",)
     signature = rb"RIFF....WEBP"
     name, header = "WebP", _HEADER
+    reads_windows = True
 
     def recognises(self, file: np.ndarray) -> bool:
         return file[:4].tobytes() == b"RIFF" and file[8:12].tobytes() == b"WEBP"
@@ -33,10 +33,15 @@ class WebP(Pillow):
             return super().read(file, request)
         height, width = request.header["size"].tolist()
         rows, columns = range(height)[request.rows], range(width)[request.columns]
-        top, left = (max(each.start - _MARGIN, 0) & -2 for each in (rows, columns))
-        right = min(columns.stop + _MARGIN, width)
-        # There is no checksum, so only the end of the data can tell of damage.
-        if (box := libwebp.decode(file, top, left, height - top, right - left)) is None:
+        pixels = np.empty((len(rows), len(columns), 4), np.uint8)
+        where = file.ctypes.data, len(file), pixels.ctypes.data, 4 * len(columns)
+        box = rows.start, columns.start, rows.stop, columns.stop
+        if not self.read_windows(np.array([[*where, height, width, *box, 0]], np.int64))[0]:
             return super().read(file, request)  # It names the fault.
-        pixels = box[rows.start - top : rows.stop - top, columns.start - left : columns.stop - left]
         return Levels(pixels, 255, Colours.RGB, GRAY_FORMULAS["WEBP"])
+
+    def read_windows(self, windows: np.ndarray) -> np.ndarray:
+        webp = libwebp.library()
+        assert webp is not None  # Without it, no file has a header.
+        native.library().read_webp_windows(webp.WebPDecode, windows.ctypes.data, len(windows))
+        return windows[:, -1] > 0
