@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import os
 import re
 import shutil
@@ -280,3 +281,36 @@ def test_the_clip_that_tries_nvdec_suits_it(monkeypatch):
         info._try_nvdec()
     video = index_video(info._clip(), 1 << 20)
     assert len(video) == 1 and nvdec.suits(video)
+
+
+@pytest.mark.parametrize("kind", ["parquet", "arrow", "mds"])
+def test_check_reads_the_rows_of_tables(check, tmp_path, kind):
+    from support.data.streams import arrow_file, mds_shard, pa, parquet_file
+
+    if kind == "mds":
+        columns = {"photo": ("jpeg", None), "label": ("str_int", None), "other": ("pkl", None)}
+        rows = [[image, b"x" if row == 4 else b"1", b""] for row, image in enumerate(IMAGES)]
+        entry, data = mds_shard("a.mds", columns, rows)
+        index = {"shards": [entry, mds_shard("cut.mds", columns, rows)[0]]}
+        write(tmp_path, {"index.json": json.dumps(index).encode()})
+    else:
+        photos = [{"bytes": image, "path": None} for image in IMAGES]
+        labels, times = [1, 1, 1, 1, None, 1], pa.array([0] * 6, pa.timestamp("s"))
+        table = pa.table({"time": times, "label": labels, "image": ["text"] * 6, "photo": photos})
+        data = arrow_file(table, 2) if kind == "arrow" else parquet_file(table, row_group_size=2)
+    write(tmp_path, {f"a.{kind}": data, f"cut.{kind}": data[: len(data) // 2]})
+    status, bad, count, errors = check(tmp_path)
+    assert status == 1 and count == "3 bad of 7 samples checked"
+    assert bad.keys() == {f"a.{kind} at row 1", f"a.{kind} at row 3", f"cut.{kind}"}
+    assert "truncated" in bad[f"a.{kind} at row 1"] and "if 'label' is read" in errors
+    assert check(tmp_path / f"a.{kind}")[2] == "2 bad of 6 samples checked"
+
+
+def test_check_blames_the_rows_of_a_damaged_row_group(check, tmp_path):
+    from support.data.streams import pa, parquet_file
+
+    table = pa.table({"text": [f"row {n}" for n in range(6)]})
+    plain = {"compression": "none", "write_statistics": False, "write_page_checksum": True}
+    data = parquet_file(table, row_group_size=2, **plain).replace(b"row 3", b"rot 3")
+    _, bad, count, _ = check(write(tmp_path, {"table": data}) / "table")
+    assert [*bad] == ["table at row 2", "table at row 3"] and count.startswith("2 bad of 6")

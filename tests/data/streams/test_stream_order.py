@@ -18,7 +18,7 @@ from torchdali.plugin.pytorch import DALIRaggedIterator, LastBatchPolicy
 
 @pytest.fixture(autouse=True)
 def short_legs(monkeypatch):
-    monkeypatch.setattr(parquet._ParquetFiles, "files_at_once", 3)
+    monkeypatch.setattr(parquet.ParquetFiles, "files_at_once", 3)
     monkeypatch.setattr(tables, "_BLOCK_BYTES", 1100)
 
 
@@ -101,7 +101,7 @@ def test_counting_first_does_not_change_the_order(tmp_path, kind):
 
 
 def test_a_batch_mixes_the_classes_of_a_sorted_data_set(tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet._ParquetFiles, "files_at_once", 4)
+    monkeypatch.setattr(parquet.ParquetFiles, "files_at_once", 4)
     save(tmp_path, files := data_set("parquet", [1000] * 4, block=40))
     given = np.array(take(numbered("parquet", tmp_path, files, 200, random_shuffle=True), 4000))
     classes = [len({*batch}) for batch in (given // 40).reshape(-1, 200)]

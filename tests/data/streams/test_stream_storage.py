@@ -86,7 +86,7 @@ def test_small_row_groups_take_few_requests(web, cell_bytes, requests):
 @pytest.mark.parametrize("kind", ["parquet", "mds", "tar"])
 def test_starting_and_resuming_touch_few_files(web, monkeypatch, kind):
     monkeypatch.setattr(reader, "_MOST_BLOCKS", 4)
-    monkeypatch.setattr("torchdali._data.arrow.parquet.reader._ParquetFiles.files_at_once", 6)
+    monkeypatch.setattr("torchdali._data.arrow.parquet.reader.ParquetFiles.files_at_once", 6)
     web.files = data_set(kind, [4] * 60)
     pipe = numbered(kind, web.url, web.files, 4, random_shuffle=True)
     take(pipe, 4)

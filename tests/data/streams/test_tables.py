@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import hashlib
 import io
 import json
 import random
@@ -256,6 +257,27 @@ def test_compressed_mds(tmp_path, name):
     )
     pipe = mds_reader(tmp_path, {"c": ("bytes", None)}, [[b"one"], [b"two"]], name, compress)
     assert_same(pipe.run()[0], text("one", "two"))
+
+
+@pytest.mark.parametrize("name", ["sha1", "sha3_256", "xxh64"])
+@pytest.mark.parametrize("is_compressed", [False, True])
+def test_mds_hashes_are_verified(tmp_path, name, is_compressed):
+    function = getattr(pytest.importorskip("xxhash") if name == "xxh64" else hashlib, name)
+    columns, compression = {"c": ("bytes", None)}, "bz2" if is_compressed else None
+    entry, data = mds_shard("shard.mds", columns, [[b"one"]], compression)
+    compress, key = (bz2.compress, "zip_data") if is_compressed else (bytes, "raw_data")
+    listed = {key: entry[key] | {"hashes": {name: function(compress(data)).hexdigest()}}}
+    pipe = mds_reader(tmp_path, columns, [[b"one"]], compression, compress, **listed)
+    assert_same(pipe.run()[0], text("one"))
+    with pytest.raises(RuntimeError, match=rf"shard\.mds.* its {name} hash is not that in its"):
+        mds_reader(tmp_path, columns, [[b"two"]], compression, compress, **listed).run()
+
+
+def test_a_hash_that_cannot_be_verified_is_mentioned(tmp_path):
+    entry, _ = mds_shard("shard.mds", columns := {"c": ("bytes", None)}, [[b"one"]])
+    listed = entry["raw_data"] | {"hashes": {"new": "0"}}
+    with pytest.warns(UserWarning, match=r"index\.json \(new\) cannot be verified"):
+        mds_reader(tmp_path, columns, [[b"one"]], raw_data=listed).run()
 
 
 def test_mds_never_unpickles_or_leaves_its_folder(tmp_path):

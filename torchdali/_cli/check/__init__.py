@@ -13,7 +13,7 @@ from torchdali._cli.terminal import CANNOT_WORK, INTERRUPTED, CommandError, coun
 from torchdali._runtime.limits import Limits
 
 
-def _show(findings: list[Finding], bar: tqdm, shown_obstacles: set[str]) -> None:
+def _show(findings: list[Finding], bar: tqdm, shown: set[str]) -> None:
     bar.clear()
     for verdict, name, reason in findings:
         if verdict is Verdict.FATAL:
@@ -21,9 +21,12 @@ def _show(findings: list[Finding], bar: tqdm, shown_obstacles: set[str]) -> None
         if verdict is Verdict.BAD:
             say(f"{name}: {reason}")
         elif verdict is Verdict.DOUBTFUL:
-            say(f"warning: {name}: {reason}", sys.stderr)
-        elif reason not in shown_obstacles:
-            shown_obstacles.add(reason)
+            # Each block of a table may give the same one.
+            if (warning := f"warning: {name}: {reason}") not in shown:
+                shown.add(warning)
+                say(warning, sys.stderr)
+        elif reason not in shown:
+            shown.add(reason)
             say(f"cannot check {name} and its like: {reason}", sys.stderr)
 
 
@@ -31,7 +34,7 @@ def check(path: str, file_root: str | None, max_pixels: int, workers: int) -> in
     """Decodes every sample, and lists those that a pipeline would refuse. The exit status is 0 if
     there are none, 1 if there are some, and 2 if the data could not be checked."""
     verdicts: Counter[Verdict] = Counter()
-    obstacles: set[str] = set()
+    shown: set[str] = set()
     done, others, is_interrupted = 0, 0, False
     reports = examine([Given(path, file_root)], Limits(max_pixels=max_pixels), workers)
     # A log file keeps every state of the bar.
@@ -41,7 +44,7 @@ def check(path: str, file_root: str | None, max_pixels: int, workers: int) -> in
         with bar, closing(reports):
             for report in reports:
                 if report.findings:
-                    _show(report.findings, bar, obstacles)
+                    _show(report.findings, bar, shown)
                 verdicts.update(finding.verdict for finding in report.findings)
                 done, others = done + report.checked, others + report.passed_over
                 bar.total += report.discovered

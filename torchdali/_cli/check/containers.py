@@ -12,6 +12,7 @@ import numpy as np
 from torchdali._cli.check.decoding import decode, media_kind
 from torchdali._cli.check.kinds import Kind, extension_of, kind_by_name, uncompressed_name
 from torchdali._cli.check.sources import Listing, Report, Samples
+from torchdali._cli.check.tables import table_by_contents, table_by_name
 from torchdali._data.containers.records import Parser, RecordIndex
 from torchdali._data.webdataset import tar
 from torchdali._data.webdataset.samples import Component, samples_of
@@ -145,7 +146,8 @@ def container_by_name(path: str) -> Listing | None:
     if (extension := extension_of(uncompressed_name(path))) in _TAR_EXTENSIONS:
         return Archive(path)
     formats = RecordIndex.__subclasses__()
-    return next((RecordFile(path, f) for f in formats if extension in f.extensions), None)
+    found = (RecordFile(path, f) for f in formats if extension in f.extensions)
+    return next(found, None) or table_by_name(path)
 
 
 def container_by_contents(path: str, head: bytes) -> Listing | None:
@@ -159,4 +161,4 @@ def container_by_contents(path: str, head: bytes) -> Listing | None:
         for index in RecordIndex.__subclasses__():
             if re.match(index.signature, start, re.DOTALL):
                 return RecordFile(path, index)
-    return None
+    return table_by_contents(path, head)

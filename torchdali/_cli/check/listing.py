@@ -19,10 +19,12 @@ from torchdali._cli.check.kinds import (
     kind_by_name,
 )
 from torchdali._cli.check.sources import Files, Finding, LargeFiles, Listing, Report, Verdict
+from torchdali._cli.check.tables import Mds, is_mds_shard
 from torchdali._data.files import tables
 from torchdali._data.files.lists import read_file_list, read_names
 from torchdali._data.files.litter import without_litter
 from torchdali._data.files.walk import is_lost_folder, is_no_class, leads_back, sorted_bytewise
+from torchdali._data.mds.index import INDEX
 from torchdali._data.tfrecord.index import TFRecordIndex
 from torchdali._data.video.lists import read_video_list
 from torchdali._runtime.workspace import Workspace
@@ -75,6 +77,10 @@ class Folder(Listing):
     def expand(self, report: Report, workspace: Workspace) -> None:
         files, folders = folder_contents(self.path)
         known = []
+        # The index also knows of the shards that are missing.
+        if any(map(is_mds_shard, files)):
+            report.add(Mds(storage.join(self.path, INDEX)))
+            files = [path for path in files if not is_mds_shard(path) and file_name(path) != INDEX]
         for path in files:
             if is_named_like_a_shard(path):
                 report.add(_Shard(path))

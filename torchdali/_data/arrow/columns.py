@@ -1,7 +1,7 @@
 """Turns Arrow's columns into outputs, without copying their values."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,12 +32,12 @@ def _is_list(kind: Any) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
-def _is_text(kind: Any) -> bool:
+def is_text(kind: Any) -> bool:
     return str(kind) in ("string", "large_string", "string_view")
 
 
 def is_bytes(kind: Any) -> bool:
-    return _is_text(kind) or "binary" in str(kind).partition("<")[0]
+    return is_text(kind) or "binary" in str(kind).partition("<")[0]
 
 
 def _fields(kind: Any) -> list[str]:
@@ -88,7 +88,7 @@ def _column(name: str, schema: Any, path: str) -> Column:
             break
     types = arrow().types
     is_number = types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind)
-    if not (is_number or _is_text(kind) or (is_bytes(kind) and not is_listed)):
+    if not (is_number or is_text(kind) or (is_bytes(kind) and not is_listed)):
         raise ValueError(
             f"the column {name!r} of {path} holds {'lists of ' * is_listed}{kind}, but only bytes, "
             "numbers, strings, and lists of numbers or strings can be read"
@@ -96,8 +96,21 @@ def _column(name: str, schema: Any, path: str) -> Column:
     return Column(name, tuple(route), ".".join(stored), kind)
 
 
-def choose_columns(names: Sequence[str], schema: Any, path: str) -> list[Column]:
+def _readable_columns(schema: Any, path: str) -> list[Column]:
+    columns = []
+    for name in schema.names:
+        with suppress(ValueError):
+            columns.append(_column(name, schema, path))
+    if not columns:
+        raise ValueError(f"{path} has no column of a type that can be read")
+    return columns
+
+
+def choose_columns(names: Sequence[str] | None, schema: Any, path: str) -> list[Column]:
+    """Without ``names``, all that can be read."""
     with reading(f"the schema of {path}"):
+        if names is None:
+            return _readable_columns(schema, path)
         return [_column(name, schema, path) for name in names]
 
 

@@ -20,10 +20,10 @@ from torchdali._storage import storage
 from torchdali._storage.fetcher import Fetcher
 from torchdali._storage.stores.resource import Bytes
 
-_EXTENSIONS = ".arrow", ".arrows", ".feather"
+EXTENSIONS = ".arrow", ".arrows", ".feather"
 
 
-class _ArrowFiles(Tables):
+class ArrowFiles(Tables):
     # It takes a request to find each record batch.
     files_at_once = 32
 
@@ -79,7 +79,7 @@ class _ArrowFiles(Tables):
 def _in_folder(folder: str) -> list[str]:
     """``map`` and ``filter`` leave their results beside a data set's own files."""
     if not storage.exists(state := storage.join(folder, "state.json")):
-        return files_under(folder, lambda n: n.endswith(_EXTENSIONS) and not n.startswith("cache-"))
+        return files_under(folder, EXTENSIONS, "cache-")
     try:
         names = [
             entry["filename"] for entry in json.loads(storage.read_bytes(state))["_data_files"]
@@ -97,5 +97,5 @@ class Arrow(TableReader, path="readers.Arrow"):
     """
 
     def shards(self, setup: Setup, fetcher: Fetcher) -> Shards:
-        paths = expand(as_paths(self.paths), _EXTENSIONS[0], _in_folder)
-        return _ArrowFiles(paths, self, setup, fetcher)
+        paths = expand(as_paths(self.paths), EXTENSIONS[0], _in_folder)
+        return self.tables(ArrowFiles, paths, setup, fetcher)

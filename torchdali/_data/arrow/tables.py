@@ -15,7 +15,7 @@ from torchdali._data.stream.shards import Recent, Shards
 from torchdali._graph.arguments import as_tuple
 from torchdali._graph.source import Setup
 from torchdali._runtime.concurrency.shared import Shared
-from torchdali._runtime.limits import too_many_bytes
+from torchdali._runtime.limits import Limits, too_many_bytes
 from torchdali._storage.fetcher import Fetcher
 
 # What it takes to list and shuffle a row.
@@ -77,16 +77,19 @@ class Head(Shared):
         return np.diff(np.append(0, values.cumsum())[self.edges])
 
 
-class TableReader(ColumnReader):
-    nulls: Literal["error", "empty"] = "error"
-
-
 class Tables(Shards):
+    """``wanted``: the names of the columns, or None for all that can be read."""
+
     def __init__(
-        self, paths: Sequence[str], reader: TableReader, setup: Setup, fetcher: Fetcher
+        self,
+        paths: Sequence[str],
+        wanted: Sequence[str] | None,
+        allows_nulls: bool,
+        fetcher: Fetcher,
+        limits: Limits,
     ) -> None:
-        super().__init__(paths, fetcher, setup.workspace.limits)
-        self.wanted, self._allows_nulls = as_tuple(reader.columns), reader.nulls == "empty"
+        super().__init__(paths, fetcher, limits)
+        self.wanted, self._allows_nulls = wanted, allows_nulls
         # Enough for the leg that ends and the one that starts.
         self._heads: Recent[Head] = Recent(2 * (self.files_at_once or 0) + 3)
 
@@ -141,6 +144,16 @@ class Tables(Shards):
             except Damaged as damage:
                 runs.append((count, str(damage)))
         return _joined(runs), nbytes
+
+
+class TableReader(ColumnReader):
+    nulls: Literal["error", "empty"] = "error"
+
+    def tables(
+        self, kind: type[Tables], paths: list[str], setup: Setup, fetcher: Fetcher
+    ) -> Tables:
+        wanted, allows_nulls = as_tuple(self.columns), self.nulls == "empty"
+        return kind(paths, wanted, allows_nulls, fetcher, setup.workspace.limits)
 
 
 def _joined(runs: list[list[Cells] | tuple[int, str]]) -> list[Cells]:

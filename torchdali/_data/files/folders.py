@@ -69,11 +69,7 @@ def scan_streams(root: str) -> FileIndex:
 def find_files(root: str, patterns: Sequence[str]) -> StringTable:
     """The files in ``root`` as "./name", then those at any depth below it, in bytewise order."""
     walk = Walk(root, patterns)
-    top = walk.look_at("", "./")
-    require_no_lost_folders(root, top.others)
-    folders = walk.below([name for name in top.subfolders if not is_no_class(name)])
-    names = StringTable.joined([folder.samples for folder in (top, *folders)])
-    if not len(names):
+    if not len(names := walk.all_files("./")):
         raise walk.nothing_found()
     return names
 

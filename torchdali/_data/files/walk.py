@@ -111,6 +111,13 @@ class Walk:
         ranks = {top: rank for rank, top in enumerate(tops)}
         return sorted(found, key=lambda f: (ranks[f.top], os.fsencode(f.path)))
 
+    def all_files(self, root_prefix: str = "") -> StringTable:
+        """Those in the root, and then those at any depth below it."""
+        top = self.look_at("", root_prefix)
+        require_no_lost_folders(self.root, top.others)
+        folders = self.below([name for name in top.subfolders if not is_no_class(name)])
+        return StringTable.joined([folder.samples for folder in (top, *folders)])
+
     def _within(self, folder: Folder) -> list[str]:
         require_no_lost_folders(self.root, folder.others)
         paths = (f"{folder.path}/{name}" for name in folder.subfolders if not is_no_class(name))

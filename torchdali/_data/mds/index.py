@@ -4,6 +4,7 @@ import functools
 import json
 from typing import Any, NamedTuple
 
+from torchdali._data.mds import hashes
 from torchdali._data.stream.paths import file_in
 from torchdali._storage import storage, urls
 
@@ -19,13 +20,14 @@ class Columns(NamedTuple):
 
 
 class Shard(NamedTuple):
-    """``size`` is that of its contents, after any decompression."""
+    """``size`` is that of its contents, after any decompression. ``hash`` is of the stored file."""
 
     path: str
     samples: int
     size: int
     compression: str | None
     columns: Columns
+    hash: hashes.Hash | None
 
 
 # Thousands of shards share one.
@@ -55,7 +57,9 @@ def _shard(entry: dict[str, Any], folder: str, index: str) -> Shard:
     counts = _count(entry["samples"]), _count(entry["raw_data"]["bytes"])
     if 4 * counts[0] > counts[1]:
         raise TypeError(f"{counts[0]} samples do not fit into {counts[1]} bytes")
-    return Shard(path, *counts, compression, _columns(names, encodings, sizes))
+    listed = entry["zip_data" if compression else "raw_data"].get("hashes") or {}
+    columns = _columns(names, encodings, sizes)
+    return Shard(path, *counts, compression, columns, hashes.choose(listed, index))
 
 
 def read_index(path: str) -> list[Shard]:

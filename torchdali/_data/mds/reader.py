@@ -7,6 +7,7 @@ import numpy as np
 from torchdali._data.arrow.columns import arrow, reading
 from torchdali._data.containers.reader import as_paths
 from torchdali._data.containers.records import join_ranges
+from torchdali._data.mds import hashes
 from torchdali._data.mds.encodings import Decode, decoder_of
 from torchdali._data.mds.index import Columns, Shard, read_index
 from torchdali._data.stream.blocks import Block, Damaged, row_names
@@ -64,7 +65,7 @@ def _places(data: np.ndarray, count: int, columns: Columns) -> tuple[np.ndarray,
     return ends - sizes, sizes
 
 
-class _MdsShards(Shards):
+class MdsShards(Shards):
     def __init__(
         self, shards: list[Shard], wanted: Sequence[str], fetcher: Fetcher, limits: Limits
     ) -> None:
@@ -84,6 +85,8 @@ class _MdsShards(Shards):
         if shard.size > limit:
             raise ValueError(too_many_bytes(path, shard.size, limit))
         stored = self.fetcher.whole(path, limit)
+        if shard.hash and not hashes.matches(stored, shard.hash):
+            raise Damaged(f"{path} is damaged: its {shard.hash[0]} hash is not that in its index")
         data = np.frombuffer(
             _decompressed(stored, shard) if shard.compression else stored, np.uint8
         )
@@ -114,4 +117,4 @@ class Mds(ColumnReader, path="readers.MDS"):
         paths = as_paths(self.paths)
         if not (shards := [shard for path in paths for shard in read_index(path)]):
             raise ValueError(f"the index of {paths[0]} lists no shards")
-        return _MdsShards(shards, as_tuple(self.columns), fetcher, setup.workspace.limits)
+        return MdsShards(shards, as_tuple(self.columns), fetcher, setup.workspace.limits)

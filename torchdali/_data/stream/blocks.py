@@ -17,6 +17,10 @@ class Damaged(ValueError):
     """A block cannot be read, which makes its samples bad ones. Other blocks may be sound."""
 
 
+class Lost(str):
+    """Why a row is a bad sample, if that is damage to its file."""
+
+
 class Kind(NamedTuple):
     """What all the samples of an output have in common."""
 
@@ -76,7 +80,7 @@ class Cells:
     def lost(self, count: int, reason: str) -> "Cells":
         """So many bad samples of the same kind."""
         shapes = np.zeros((count, self.shapes.shape[1]), np.int64)
-        faults = dict.fromkeys(range(count), reason)
+        faults: dict[int, str] = dict.fromkeys(range(count), Lost(reason))
         return Cells(self.dtype, np.zeros(count, np.int64), shapes, None, self.layout, faults)
 
     def blame(self, is_bad: np.ndarray, reason: str) -> None:
@@ -96,7 +100,8 @@ class Block:
     def __init__(self, columns: Sequence[Cells], names: Sequence[StringTable], nbytes: int) -> None:
         self.kinds = [Kind(cells.dtype, cells.shapes.shape[1], cells.layout) for cells in columns]
         self.names, self.nbytes = names, nbytes
-        self.faults = {row: why for cells in columns[::-1] for row, why in cells.faults.items()}
+        self.column_faults = [cells.faults for cells in columns]
+        self.faults = {row: why for own in self.column_faults[::-1] for row, why in own.items()}
         width = 1 + sum(1 + kind.ndim for kind in self.kinds)
         self.table, at = np.empty((len(columns[0].shapes), width), np.int64), 1
         self.table[:, 0] = 0

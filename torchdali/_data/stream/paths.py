@@ -1,14 +1,12 @@
 """Finds the files that folders and patterns stand for."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from torchdali._data.files.globs import matching
-from torchdali._data.files.litter import is_litter_folder
-from torchdali._data.files.walk import sorted_bytewise
+from torchdali._data.files.walk import Folder, Walk, sorted_bytewise
 from torchdali._storage import storage, urls
 
-_DEEPEST = 16
 _SPLIT = re.compile(r"(?<![a-z])(train|test|val)(?:ing|id|idation)?(?![a-z])")
 
 
@@ -17,24 +15,25 @@ def _is_data(name: str) -> bool:
     return not name.startswith((".", "_"))
 
 
-def _names_under(root: str, folder: str, depth: int) -> Iterator[str]:
-    files, folders = storage.files_and_folders(storage.join(root, folder))
-    if "_delta_log" in folders:
-        raise ValueError(
-            f"{root} holds a Delta table, whose folder also has the rows that were deleted; give "
-            "the table's current files"
-        )
-    if depth > _DEEPEST:
-        raise ValueError(f"the folders under {root} are nested too deeply, or link to each other")
-    yield from (folder + name for name in sorted_bytewise(files) if _is_data(name))
-    for name in sorted_bytewise(folders):
-        if _is_data(name) and not is_litter_folder(name):
-            yield from _names_under(root, f"{folder}{name}/", depth + 1)
+class _DataWalk(Walk):
+    def look_at(self, path: str, root_prefix: str = "") -> Folder:
+        folder = super().look_at(path, root_prefix)
+        if "_delta_log" in folder.subfolders:
+            raise ValueError(
+                f"{self.root} holds a Delta table, whose folder also has the rows that were "
+                "deleted; give the table's current files"
+            )
+        return folder._replace(subfolders=[*filter(_is_data, folder.subfolders)])
 
 
-def files_under(root: str, is_wanted: Callable[[str], bool]) -> list[str]:
+def files_under(root: str, extensions: tuple[str, ...], *unwanted_starts: str) -> list[str]:
     """At any depth. To train on a test set by accident would go unnoticed, so that is refused."""
-    names = [name for name in _names_under(root, "", 0) if is_wanted(name.rpartition("/")[2])]
+    found = _DataWalk(root, [f"*{extension}" for extension in extensions]).all_files()
+    names = [
+        name
+        for name in found
+        if _is_data(own := name.rpartition("/")[2]) and not own.startswith(unwanted_starts)
+    ]
     of_split = {tuple(_SPLIT.findall(name.lower())): name for name in names}
     if len(examples := [name for splits, name in of_split.items() if splits]) > 1:
         raise ValueError(

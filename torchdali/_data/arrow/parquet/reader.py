@@ -29,7 +29,7 @@ from torchdali._storage.fetcher import Fetcher, LocalReads
 from torchdali._storage.stores.resource import Bytes
 
 _MAGIC, _TRAILER_BYTES = b"PAR1", 8
-_EXTENSIONS = ".parquet", ".parq", ".pq"
+EXTENSIONS = ".parquet", ".parq", ".pq"
 # Such a file is read whole with its footer, which saves a request.
 _SMALL_FILE_BYTES = 1 << 20
 # Values from a dictionary may grow without limit, so the rows are decoded in runs.
@@ -91,7 +91,7 @@ def _groups(head: Head, parts: list[int]) -> Groups:
     return [(int(head.counts[part]), head.details.chunks[part].tolist()) for part in parts]
 
 
-class _ParquetFiles(Tables):
+class ParquetFiles(Tables):
     files_at_once = 128
     # Footers are alike, so the last one tells how much to ask for.
     _tail_bytes = 16 << 10
@@ -160,7 +160,7 @@ class _ParquetFiles(Tables):
                 blocks[place] = head.block(path, place[1], [*found.values()], size)
         # The others are read again, so that must be rare.
         self.loads_together &= 2 * len(blocks) >= len(places)
-        self.fetcher.counts.add("parquet.native", len(blocks) * len(self.wanted))
+        self.fetcher.counts.add("parquet.native", sum(len(own.kinds) for own in blocks.values()))
         self.fetcher.counts.add("parquet.together", len(blocks))
         return blocks
 
@@ -223,10 +223,8 @@ class Parquet(TableReader, path="readers.Parquet"):
     """
 
     def shards(self, setup: Setup, fetcher: Fetcher) -> Shards:
-        def in_folder(folder: str) -> list[str]:
-            return files_under(folder, lambda name: name.lower().endswith(_EXTENSIONS))
-
-        paths = expand(as_paths(self.paths), _EXTENSIONS[0], in_folder)
-        files = _ParquetFiles(paths, self, setup, fetcher)
+        in_folder = functools.partial(files_under, extensions=EXTENSIONS)
+        paths = expand(as_paths(self.paths), EXTENSIONS[0], in_folder)
+        files = self.tables(ParquetFiles, paths, setup, fetcher)
         files.loads_together = not any(map(storage.is_url, paths))
         return files
