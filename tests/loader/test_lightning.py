@@ -153,7 +153,7 @@ def test_a_source_that_does_not_repeat_itself_is_refused(root, has_reader):
 
 
 @pytest.mark.parametrize("policy", LastBatchPolicy)
-@pytest.mark.parametrize("batch_size", [4, 5])
+@pytest.mark.parametrize("batch_size", [1, 4, 5])
 def test_training_epochs_take_nothing_from_the_next(root, policy, batch_size):
     shares = (share(rank, 2, batch_size) for rank in range(2))
     ranks = [PipelineLoader(source("factory", root), s, 0, policy, None, False) for s in shares]
@@ -161,6 +161,7 @@ def test_training_epochs_take_nothing_from_the_next(root, policy, batch_size):
         seen = flat(labels.flatten().tolist() for loader in ranks for _, labels in loader)
         if policy == LastBatchPolicy.DROP:
             assert len(set(seen)) == len(seen) == 12 // batch_size * batch_size * 2
+            assert len(ranks[0]) == 12 // batch_size
         else:
             assert sorted(set(seen)) == EVERY
 

@@ -146,11 +146,21 @@ class ReaderEpochs(SizedEpochs):
             size = _round_up(size, batch_size)
         super().__init__(size, batch_size, 1, policy, meta["pad_last_batch"])
         self._whole_size = size
+        # How many of an epoch's samples are taken only to be dropped, though they fill a batch.
+        self._surplus = 0
 
     def drop_uneven_batch(self) -> None:
         """If only the larger shards begin another batch, let all ranks drop that batch."""
         if self._whole_size % self._step == 0:
+            self._surplus = max(self.shard_sizes) - min(self.shard_sizes)
             self.size = self._whole_size = max(self.shard_sizes)
+
+    def __len__(self) -> int:
+        return (self.size - self._surplus) // self._step if self._surplus else super().__len__()
+
+    @property
+    def drops_next(self) -> bool:
+        return super().drops_next or (self._surplus > 0 and self.ends_next)
 
     def unread(self) -> list[int]:
         """For every rank of the job, how many samples of this epoch the user has not had."""
