@@ -14,6 +14,7 @@ from torchdali._cli.check.sources import Listing, Report, Samples
 from torchdali._data.arrow import ipc
 from torchdali._data.arrow.columns import is_bytes, is_text
 from torchdali._data.arrow.parquet import reader as parquet
+from torchdali._data.arrow.parquet.footer import MAGIC
 from torchdali._data.arrow.tables import Tables
 from torchdali._data.mds.encodings import decoder_of
 from torchdali._data.mds.index import INDEX, Shard, read_index
@@ -30,7 +31,7 @@ _PROBED_ROWS = 16
 _IMAGE_NAMES = "image", "img", "jpg", "jpeg", "png"
 _MDS_SHARD = re.compile(r"\.mds(\.\w+)?\Z")
 _FORMATS: dict[type[Tables], tuple[tuple[str, ...], bytes]] = {
-    parquet.ParquetFiles: (parquet.EXTENSIONS, b"PAR1"),
+    parquet.ParquetFiles: (parquet.EXTENSIONS, MAGIC),
     ipc.ArrowFiles: (ipc.EXTENSIONS, b"ARROW1"),
 }
 

@@ -10,6 +10,16 @@ from contextlib import suppress
 import numpy as np
 import torch
 
+_HUGE_PAGE = 2 << 20
+
+
+def _on_huge_pages(size: int) -> np.ndarray:
+    """Without this, a block of a few of them would have small pages at both ends."""
+    if size < 2 * _HUGE_PAGE:
+        return np.empty(size, np.uint8)
+    room = np.empty(size + 2 * _HUGE_PAGE, np.uint8)
+    return room[-room.ctypes.data % _HUGE_PAGE :][:size]
+
 
 class Recycler:
     """Keeps up to ``count`` spare blocks, of sizes from ``least`` to ``most``."""
@@ -25,7 +35,7 @@ class Recycler:
         if size not in self._sizes:
             return np.empty(size, np.uint8)
         if (block := self._spare(size)) is None:
-            block = np.empty(size + size // 8, np.uint8)  # Sizes vary; untouched pages are free.
+            block = _on_huge_pages(size + size // 8)  # Sizes vary; untouched pages are free.
         # By default it would also run at exit, when a later exit handler may still read the batch.
         weakref.finalize(used := block[:size], self._keep, block, self._releases).atexit = False
         return used

@@ -7,8 +7,6 @@
 #include "thrift.h"
 
 // The ids of fields, and the values of enumerations, are those of parquet.thrift.
-enum { FILE_ROW_GROUPS = 4, GROUP_COLUMNS = 1, CHUNK_FILE = 1, CHUNK_METADATA = 3 };
-enum { CHUNK_CODEC = 4, CHUNK_PLAIN_SIZE = 6, CHUNK_SIZE, CHUNK_DATA = 9, CHUNK_DICTIONARY = 11 };
 enum { PAGE_TYPE = 1, PAGE_PLAIN_SIZE, PAGE_SIZE, PAGE_CHECKSUM };
 enum { PAGE_V1 = 5, PAGE_DICTIONARY = 7, PAGE_V2 };
 enum { VALUE_COUNT = 1, ENCODING, LEVEL_ENCODING };
@@ -16,33 +14,6 @@ enum { V2_ENCODING = 4, V2_DEFINITION_BYTES, V2_REPETITION_BYTES, V2_IS_COMPRESS
 enum { DATA_PAGE = 0, DICTIONARY_PAGE = 2, DATA_PAGE_V2 = 3 };
 enum { PLAIN = 0, PLAIN_DICTIONARY = 2, RLE = 3, RLE_DICTIONARY = 8 };
 enum { UNCOMPRESSED, SNAPPY };
-
-// One column of one row group. The footer's claims are not checked here.
-typedef struct {
-  int64_t start, size, plain_size, codec;
-} Chunk;
-
-// Fills a table of `groups` by `columns`. Returns whether the footer has that many.
-int64_t list_chunks(const uint8_t* footer, int64_t size, int64_t groups, int64_t columns,
-                    Chunk* chunks) {
-  Bytes bytes = {footer, footer + size}, group_list, column_list;
-  Struct file, group, column, details;
-  if (!take_struct(&bytes, &file, 0)) return false;
-  if (!structs_in(&file, FILE_ROW_GROUPS, groups, &group_list)) return false;
-  while (groups--) {
-    if (!take_struct(&group_list, &group, 0)) return false;
-    if (!structs_in(&group, GROUP_COLUMNS, columns, &column_list)) return false;
-    for (Chunk* end = chunks + columns; chunks < end; chunks++) {
-      if (!take_struct(&column_list, &column, 0)) return false;
-      *chunks = (Chunk){-1, -1, -1, -1};
-      if (column.types[CHUNK_FILE] || !struct_in(&column, CHUNK_METADATA, &details)) continue;
-      int64_t data = number_in(&details, CHUNK_DATA), first = number_in(&details, CHUNK_DICTIONARY);
-      *chunks = (Chunk){first > 0 && first < data ? first : data, number_in(&details, CHUNK_SIZE),
-                        number_in(&details, CHUNK_PLAIN_SIZE), number_in(&details, CHUNK_CODEC)};
-    }
-  }
-  return true;
-}
 
 // Where a value lies in memory.
 typedef struct {

@@ -7,16 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchdali._data.arrow.columns import Column, arrow, choose_columns, reading
+from torchdali._data.arrow.columns import Column, arrow, reading
 from torchdali._data.arrow.parquet.chunks import (
     Groups,
-    Leaves,
     Search,
     find_cells,
     is_plain,
-    leaves_of,
-    list_chunks,
 )
+from torchdali._data.arrow.parquet.footer import MAGIC, Footer, Leaf, Schema
 from torchdali._data.arrow.tables import Head, Open, TableReader, Tables
 from torchdali._data.containers.reader import as_paths
 from torchdali._data.stream.blocks import Block, Cells, Damaged
@@ -28,7 +26,7 @@ from torchdali._storage import storage
 from torchdali._storage.fetcher import Fetcher, LocalReads
 from torchdali._storage.stores.resource import Bytes
 
-_MAGIC, _TRAILER_BYTES = b"PAR1", 8
+_TRAILER_BYTES = 8
 EXTENSIONS = ".parquet", ".parq", ".pq"
 # Such a file is read whole with its footer, which saves a request.
 _SMALL_FILE_BYTES = 1 << 20
@@ -81,8 +79,8 @@ class _Details(NamedTuple):
         whole: the file, if it has come with its footer and has not been used yet.
     """
 
-    metadata: Any
-    leaves: Leaves
+    footer: Footer
+    plain: list[Leaf | None]
     chunks: np.ndarray
     whole: list[bytes]
 
@@ -95,6 +93,7 @@ class ParquetFiles(Tables):
     files_at_once = 128
     # Footers are alike, so the last one tells how much to ask for.
     _tail_bytes = 16 << 10
+    _last_schema: tuple[tuple[bytes, ...], Schema] | None = None
 
     def _footer(self, path: str) -> tuple[bytes, list[bytes]]:
         """Also returns the whole file, if that has come with it."""
@@ -105,7 +104,7 @@ class ParquetFiles(Tables):
         )
         if tail.endswith(b"PARE"):
             raise ValueError(f"{path} is encrypted, which is not supported")
-        if not tail.endswith(_MAGIC) or length + len(_MAGIC) > size:
+        if not tail.endswith(MAGIC) or length + len(MAGIC) > size:
             raise ValueError(f"{path} is cut off or is no Parquet file: it has no footer")
         if length > self.limits.max_sample_bytes:
             raise ValueError(f"{path} is damaged: its footer claims {length} bytes")
@@ -117,29 +116,21 @@ class ParquetFiles(Tables):
         return tail[-length:], [tail] * (len(tail) == size)
 
     def read_head(self, path: str) -> Head:
-        pa, parquet, (footer, whole) = arrow(), arrow("parquet"), self._footer(path)
-        with reading(f"the footer of {path}"):
-            file = parquet.ParquetFile(pa.BufferReader(_MAGIC + footer))
-            metadata, schema = file.metadata, file.schema_arrow
-            # Not the details of their columns: if those are damaged, pyarrow aborts the process.
-            groups = [*map(metadata.row_group, range(metadata.num_row_groups))]
-            counts = np.array([group.num_rows for group in groups], np.int64)
-            sizes = np.array([group.total_byte_size for group in groups], np.int64)
-            columns = choose_columns(self.wanted, schema, path)
-            leaves = leaves_of(columns, metadata.schema)
-        if (chunks := list_chunks(footer, len(groups), metadata.num_columns)) is None:
-            raise Damaged(f"the footer of {path} is damaged: it does not list every column")
-        chunks = chunks[:, leaves.read]
+        data, whole = self._footer(path)
+        footer, known = Footer(path, data), self._last_schema
+        if known is None or known[0] != footer.schema_bytes:
+            known = self._last_schema = footer.schema_bytes, footer.schema(self.wanted)
+        counts, sizes, chunks = footer.row_groups(schema := known[1])
         starts, stored, plain = chunks[..., 0], chunks[..., 1], chunks[..., 2]
         most = min(size := self.fetcher.size(path), self.limits.max_sample_bytes)
         # Nothing is read for a chunk that cannot be right, so pyarrow will judge it.
         is_false = (chunks < 0).any(axis=2) | (stored > most) | (starts > size - stored)
         chunks[is_false | (plain > self.limits.max_sample_bytes)] = -1
-        return Head(columns, counts, sizes, _Details(metadata, leaves, chunks, whole))
+        return Head(schema.columns, counts, sizes, _Details(footer, schema.plain, chunks, whole))
 
     def _search(self, head: Head, groups: Groups, read: Read) -> tuple[Held, Search]:
         held = Held(((start, size) for _, own in groups for start, size, *_ in own), read)
-        plain = enumerate(head.details.leaves.plain)
+        plain = enumerate(head.details.plain)
         leaves = {at: leaf for at, leaf in plain if is_plain(leaf, groups)}
         return held, Search(held, groups, leaves, self.fetcher.room, self.limits.max_sample_bytes)
 
@@ -148,7 +139,7 @@ class ParquetFiles(Tables):
         for file, block in places:
             path, head = self.paths[file], self.head(file)
             groups = _groups(head, head.parts_of(block))
-            if not all(is_plain(leaf, groups) for leaf in head.details.leaves.plain):
+            if not all(is_plain(leaf, groups) for leaf in head.details.plain):
                 self.loads_together = False
                 return {}
             _, search = self._search(head, groups, functools.partial(reads.promise, path))
@@ -184,7 +175,7 @@ class ParquetFiles(Tables):
         return [found[at] for at in range(len(found))], nbytes
 
     def _opener(self, path: str, head: Head, columns: list[Column], source: _File) -> Open:
-        metadata, names = head.details.metadata, [*dict.fromkeys(c.stored for c in columns)]
+        footer, names = head.details.footer, [*dict.fromkeys(c.stored for c in columns)]
 
         def open_part(part: int) -> Iterator[Any]:
             rows = max(
@@ -193,7 +184,10 @@ class ParquetFiles(Tables):
             try:
                 with reading(f"row group {part} of {path}"):
                     file = arrow("parquet").ParquetFile(
-                        source, metadata=metadata, pre_buffer=False, page_checksum_verification=True
+                        source,
+                        metadata=footer.metadata,
+                        pre_buffer=False,
+                        page_checksum_verification=True,
                     )
                     rows = min(rows, int(head.counts[part]))
                     yield from file.iter_batches(rows, [part], names, use_threads=False)
