@@ -3,16 +3,13 @@
 from contextvars import copy_context
 from functools import partial
 
-import numpy as np
-
 from torchdali._runtime.concurrency.threads import Threads
 from torchdali._runtime.memory.recycling import Pool
 from torchdali._runtime.redaction import redact
 from torchdali._runtime.workspace import Workspace
-from torchdali._storage import files, remote, storage, urls
+from torchdali._storage import remote, storage, urls
 from torchdali._storage.batches import regular
 from torchdali._storage.stores import scope as scopes
-from torchdali._storage.stores.local import version_of
 from torchdali._storage.stores.range_cache import RangeCache
 from torchdali._storage.stores.resource import Bytes, FileChanged, Room, Version
 
@@ -28,11 +25,11 @@ class Fetcher:
         self.has_cache = cache is not None
         self._versions: dict[str, Version] = {}
         self._pool = Threads(remote.REQUESTS_AT_ONCE, "request")
-        self._memory = Pool()
+        self.memory = Pool()
 
     def room(self, size: int) -> memoryview:
         """Memory that is reused once nothing refers to it."""
-        return self._memory.take(size).data
+        return self.memory.take(size).data
 
     def pin(self, path: str, seen: Version) -> Version:
         if (first := self._versions.setdefault(path, seen)).contradicts(seen):
@@ -125,26 +122,6 @@ class Fetcher:
             raise _changed(path)
         self.counts.add("read.ranges", 1)
         return data, seen.is_reliable
-
-
-class LocalReads:
-    """Ranges within local files, which are read all at once."""
-
-    def __init__(self, fetcher: Fetcher) -> None:
-        self._fetcher = fetcher
-        self._parts: list[tuple[str, int, np.ndarray]] = []
-
-    def promise(self, path: str, start: int, end: int) -> Bytes:
-        """The memory that will hold it."""
-        target = self._fetcher.room(end - start)
-        self._parts.append((path, start, np.frombuffer(target, np.uint8)))
-        return target
-
-    def fulfil(self, threads: int) -> None:
-        statuses = files.read_parts(self._parts, threads)
-        for path, status in {(p[0], s) for p, s in zip(self._parts, statuses, strict=True)}:
-            self._fetcher.pin(path, version_of(status))
-        self._fetcher.counts.add("read.ranges", len(statuses))
 
 
 def _changed(path: str) -> FileChanged:

@@ -167,27 +167,6 @@ void read_ranges(const char* names, const int64_t* name_starts, int64_t* table, 
 }
 
 typedef struct {
-  int64_t name, start, size, target, error;
-  Status status;
-} Part;
-
-static void read_part(void* context, int64_t i) {
-  Part* part = (Part*)context + i;
-  int file = open_for_reading((const char*)part->name);
-  FileKind kind;
-  int error = file < 0 ? -file
-                       : read_exactly(file, (uint8_t*)part->target, part->start, part->size, false);
-  // A write changes the file's times before its bytes, so this has to come last.
-  part->error = error ? error : examine_file(file, &part->status, &kind);
-  if (file >= 0) close(file);
-}
-
-// Large parts of files, each into memory of its own.
-void read_parts(Part* parts, int64_t count, int64_t threads) {
-  parallel_for(read_part, parts, count, NULL, threads);
-}
-
-typedef struct {
   int64_t from, to, size;
 } Range;
 

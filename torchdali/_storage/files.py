@@ -172,24 +172,6 @@ def read_ranges(
     return Batch(buffer, table[0][:, None], "", None, table[2]), statuses
 
 
-def read_parts(parts: Sequence[tuple[str, int, np.ndarray]], threads: int) -> list[Status]:
-    """Fill each array from a file and an offset. Returns the status that each was read under."""
-    names = [ctypes.create_string_buffer(os.fsencode(path)) for path, _, _ in parts]
-    rows = [
-        (ctypes.addressof(name), start, len(target), target.ctypes.data, 0, 0, 0, 0, 0)
-        for name, (_, start, target) in zip(names, parts, strict=True)
-    ]
-    table, statuses = np.array(rows, np.int64), []
-    native.library().read_parts(table.ctypes.data, len(table), threads)
-    for (path, _, _), (*_, code, size, modified, changed, inode) in zip(
-        parts, table.tolist(), strict=True
-    ):
-        if code:
-            raise OSError(code, _CAUSES.get(code) or os.strerror(code), path)
-        statuses.append((size, modified, changed, inode))
-    return statuses
-
-
 def gather(
     addresses: np.ndarray, sizes: np.ndarray, workspace: Workspace
 ) -> tuple[torch.Tensor, np.ndarray]:

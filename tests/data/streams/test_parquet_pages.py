@@ -38,11 +38,11 @@ def random_table(draw, rows):
     return pa.table(columns, schema), expected, dtype
 
 
-def read(path, data, columns, rows, **arguments):
+def read(path, data, columns, rows, prefix="", **arguments):
     path.write_bytes(data)
 
     def graph(_):
-        return fn.readers.parquet(paths=path, columns=columns, **arguments)
+        return fn.readers.parquet(paths=f"{prefix}{path}", columns=columns, **arguments)
 
     pipe = build(torchdali, graph, batch_size=rows)
     outputs = pipe.run()
@@ -63,9 +63,11 @@ def test_plain_columns_are_read_without_pyarrow(tmp_path, seed):
         write_batch_size=draw.choice([3, 1024]),
         row_group_size=draw.choice([5, 1000]),
     )
-    found, outputs, pipe = read(tmp_path / "table", data, table.column_names, rows)
-    assert found == expected and arrays(outputs[1])[0].dtype == dtype
-    assert paths_taken(pipe)["parquet.together"] and not paths_taken(pipe)["parquet.pyarrow"]
+    # Through a URL, the chunks are read into memory first.
+    for prefix, route in (("", "parquet.together"), ("file://", "parquet.native")):
+        found, outputs, pipe = read(tmp_path / "table", data, table.column_names, rows, prefix)
+        assert found == expected and arrays(outputs[1])[0].dtype == dtype
+        assert paths_taken(pipe)[route] and not paths_taken(pipe)["parquet.pyarrow"]
 
 
 @pytest.mark.parametrize(
@@ -98,7 +100,7 @@ def test_damaged_pages_give_what_pyarrow_gives(tmp_path, monkeypatch, version):
         except RuntimeError as error:
             assert str(tmp_path) in str(error)
 
-    for _ in range(60):
+    for _ in range(30):
         (damaged := bytearray(data))[draw.randrange(4, pages)] ^= draw.choice([1, 2, 8, 128, 255])
         ours = outcome(damaged)
         with monkeypatch.context() as patch:

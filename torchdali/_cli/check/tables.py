@@ -62,7 +62,7 @@ class _Rows(Samples):
             if columns[at][0].lower() in _IMAGE_NAMES:
                 self._usual.setdefault(at, Kind.IMAGE)
         # Whether the other columns matter depends on the reader's `columns`.
-        for at, faults in enumerate(block.column_faults):
+        for at, faults in enumerate(block.faults):
             reason = next((why for why in faults.values() if not isinstance(why, Lost)), None)
             if reason and at not in self._usual:
                 message = f"some rows are bad samples if {columns[at][0]!r} is read: {reason}"
@@ -81,7 +81,7 @@ class _Rows(Samples):
 
     def read(self, index: int, workspace: Workspace) -> Batch:
         """The row is in memory already."""
-        for at, faults in enumerate(self._block.column_faults):
+        for at, faults in enumerate(self._block.faults):
             if (reason := faults.get(index)) and (at in self._usual or isinstance(reason, Lost)):
                 raise ValueError(reason)
         return Batch.from_dense(torch.empty((1, 0), dtype=torch.uint8, device="cpu"))

@@ -16,6 +16,7 @@ from torchdali._graph.arguments import as_tuple
 from torchdali._graph.source import Setup
 from torchdali._runtime.concurrency.shared import Shared
 from torchdali._runtime.limits import Limits, too_many_bytes
+from torchdali._runtime.strings import StringTable
 from torchdali._storage.fetcher import Fetcher
 
 # What it takes to list and shuffle a row.
@@ -69,9 +70,8 @@ class Head(Shared):
         parts = range(*self.edges[block : block + 2])
         return [part for part in parts if self.firsts[part] < self.firsts[part + 1]]
 
-    def block(self, path: str, number: int, columns: list[Cells], nbytes: int) -> Block:
-        names = row_names(path, self.firsts[self.edges[number]], len(columns[0].shapes))
-        return Block(columns, [names], nbytes)
+    def names(self, path: str, block: int, count: int) -> list[StringTable]:
+        return [row_names(path, self.firsts[self.edges[block]], count)]
 
     def by_block(self, values: np.ndarray) -> np.ndarray:
         return np.diff(np.append(0, values.cumsum())[self.edges])
@@ -122,7 +122,8 @@ class Tables(Shards):
 
     def load(self, file: int, block: int) -> Block:
         path, head = self.paths[file], self.head(file)
-        return head.block(path, block, *self.read_block(path, head, head.parts_of(block)))
+        columns, nbytes = self.read_block(path, head, head.parts_of(block))
+        return Block.of(columns, head.names(path, block, len(columns[0].shapes)), nbytes)
 
     def from_batches(
         self, path: str, head: Head, parts: list[int], columns: list[Column], open_part: Open

@@ -98,7 +98,7 @@ class MdsShards(Shards):
             cells = [decode(data, starts[:, at], sizes[:, at]) for at, decode in decoders]
         except ValueError as error:
             raise Damaged(f"cannot read {path}: {error}") from None
-        return Block(cells, [row_names(path, 0, shard.samples)], len(data))
+        return Block.of(cells, [row_names(path, 0, shard.samples)], len(data))
 
 
 class Mds(ColumnReader, path="readers.MDS"):

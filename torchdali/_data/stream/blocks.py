@@ -90,28 +90,32 @@ class Cells:
 class Block:
     """
     Args:
-        names: the ``source_info`` of the samples, for all outputs or for each.
-
-    Attributes:
         table: a row for each sample: whether it is bad, then each output's address and shape.
-        address: of the table.
+        names: the ``source_info`` of the samples, for all outputs or for each.
+        owner: keeps their memory alive.
+        faults: for each output, as in ``Cells``.
     """
 
-    def __init__(self, columns: Sequence[Cells], names: Sequence[StringTable], nbytes: int) -> None:
-        self.kinds = [Kind(cells.dtype, cells.shapes.shape[1], cells.layout) for cells in columns]
-        self.names, self.nbytes = names, nbytes
-        self.column_faults = [cells.faults for cells in columns]
-        self.faults = {row: why for own in self.column_faults[::-1] for row, why in own.items()}
-        width = 1 + sum(1 + kind.ndim for kind in self.kinds)
-        self.table, at = np.empty((len(columns[0].shapes), width), np.int64), 1
-        self.table[:, 0] = 0
-        if self.faults:
-            self.table[[*self.faults], 0] = 1
-        for cells, (_, ndim, _) in zip(columns, self.kinds, strict=True):
-            self.table[:, at], self.table[:, at + 1 : at + 1 + ndim] = cells.addresses, cells.shapes
-            at += 1 + ndim
-        self.address = self.table.ctypes.data
-        self._owners = [cells.owner for cells in columns]
+    def __init__(
+        self,
+        kinds: list[Kind],
+        table: np.ndarray,
+        names: Sequence[StringTable],
+        nbytes: int,
+        owner: Any,
+        faults: Sequence[dict[int, str]] = (),
+    ) -> None:
+        self.kinds, self.table, self.address = kinds, table, table.ctypes.data
+        self.names, self.nbytes, self._owner, self.faults = names, nbytes, owner, faults
+
+    @classmethod
+    def of(cls, columns: Sequence[Cells], names: Sequence[StringTable], nbytes: int) -> "Block":
+        kinds = [Kind(cells.dtype, cells.shapes.shape[1], cells.layout) for cells in columns]
+        is_bad, faults = np.zeros(len(columns[0].shapes), np.int64), [c.faults for c in columns]
+        is_bad[[row for own in faults for row in own]] = 1
+        parts = (part for cells in columns for part in (cells.addresses, cells.shapes))
+        table = np.ascontiguousarray(np.column_stack([is_bad, *parts]), np.int64)
+        return cls(kinds, table, names, nbytes, [cells.owner for cells in columns], faults)
 
     def __len__(self) -> int:
         return len(self.table)

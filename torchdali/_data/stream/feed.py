@@ -141,7 +141,9 @@ class StreamFeed(ReaderFeed):
             rounds = [self._rounds.find(claim.first)]
             while rounds[-1].end < claim.end:
                 rounds.append(self._rounds.find(rounds[-1].end))
-            self._rounds.read_ahead(rounds[-1].mark, rounds[-1].leg)
+            # A large group of batches may pass several rounds, and so will the next one.
+            ahead = len(rounds) if len(rounds) > 2 else 1
+            self._rounds.read_ahead(rounds[-1].mark, rounds[-1].leg, ahead)
             claim.rounds = rounds
 
     def _round_with(self, claim: _Claim, number: int) -> Round:

@@ -17,7 +17,7 @@ from torchdali._storage.stores import scope as scopes
 _Result = TypeVar("_Result")
 # A thread that has just read megabytes runs Python slowly, and each return from a read waits for
 # the GIL. So one thread prepares several local blocks, and the helper's threads read them.
-_TOGETHER, _TEAMS = 8, 2
+_TOGETHER, _TEAMS = 8, 3
 
 
 def _fulfil(future: Future[_Result], work: Callable[[], _Result]) -> None:
@@ -53,6 +53,7 @@ class Task(Generic[_Result]):
     ) -> None:
         self._start: Callable[[], Future[_Result]] = partial(pool.submit, _served, workspace, work)
         self._future = future or self._start()
+        self._result: _Result | None = None
 
     def __del__(self) -> None:
         self._future.cancel()
@@ -62,11 +63,11 @@ class Task(Generic[_Result]):
         return self._future.done() and self._future.exception() is None
 
     def result(self) -> _Result:
-        if self._future.done():
-            if self._future.exception() is None:
-                return self._future.result()
-            self._future = self._start()
-        return scopes.result_of(self._future, cancels=False)
+        if self._result is None:
+            if self._future.done() and self._future.exception() is not None:
+                self._future = self._start()
+            self._result = scopes.result_of(self._future, cancels=False)
+        return self._result
 
 
 # A block, or why it is damaged.
@@ -90,6 +91,7 @@ class Loader:
         self._loads: weakref.WeakValueDictionary[tuple[int, int, int], Load]
         self._blocks: weakref.WeakValueDictionary[tuple[int, int], Block]
         self._loads, self._blocks = weakref.WeakValueDictionary(), weakref.WeakValueDictionary()
+        self._checked_in: dict[int, int] = {}
         self._kept: list[Block] = []
         self._first: tuple[list[Kind], str] | None = None
 
@@ -105,15 +107,15 @@ class Loader:
                 self._loads[key] = load
             loads.append(load)
         for first in range(0, len(fresh), _TOGETHER):
-            self._teams.submit(self._load_together, fresh[first : first + _TOGETHER])
+            self._teams.submit(self._load_together, fresh[first : first + _TOGETHER], epoch)
         return loads
 
-    def _load_together(self, wanted: list[tuple[Place, Future[Block | str]]]) -> None:
+    def _load_together(self, wanted: list[tuple[Place, Future[Block | str]]], epoch: int) -> None:
         """What cannot be loaded in this way is loaded alone, and has an error of its own."""
         places = [place for place, future in wanted if not future.cancelled()]
         blocks: dict[Place, Block] = {}
         with suppress(Exception):
-            blocks = _served(self._workspace, self._read_together, places)
+            blocks = _served(self._workspace, self._read_together, places, epoch)
         for place, future in wanted:
             if place in blocks:
                 _fulfil(future, partial(blocks.__getitem__, place))
@@ -121,10 +123,12 @@ class Loader:
                 alone = partial(_served, self._workspace, self._load, *place)
                 self._pool.submit(_fulfil, future, alone)
 
-    def _read_together(self, places: list[Place]) -> dict[Place, Block]:
+    def _read_together(self, places: list[Place], epoch: int) -> dict[Place, Block]:
         kept = {place: block for place in places if (block := self._blocks.get(place)) is not None}
-        for file in {file for file, _ in kept}:
-            self._shards.fetcher.check(self._shards.paths[file])
+        for file, _ in kept:
+            if self._checked_in.get(file) != epoch:
+                self._shards.fetcher.check(self._shards.paths[file])
+                self._checked_in[file] = epoch
         self._workspace.paths.add("read.cache", sum(map(len, kept.values())))
         missing = [place for place in places if place not in kept]
         threads = min(len(missing), self._workspace.workers.count)
@@ -152,9 +156,11 @@ class Loader:
     def _noted(self, place: Place, block: Block) -> Block:
         path = self._shards.paths[place[0]]
         kinds, first = self._first = self._first or (block.kinds, path)
-        for output, (kind, usual) in enumerate(zip(block.kinds, kinds, strict=True)):
-            if kind != usual:
-                raise ValueError(f"output {output} is {kind} in {path}, but {usual} in {first}")
+        if block.kinds != kinds:
+            at = next(at for at, kind in enumerate(kinds) if kind != block.kinds[at])
+            raise ValueError(
+                f"output {at} is {block.kinds[at]} in {path}, but {kinds[at]} in {first}"
+            )
         self._blocks[place] = block
         if block.nbytes < self._budget:
             self._budget -= block.nbytes

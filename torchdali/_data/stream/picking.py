@@ -65,7 +65,9 @@ class Picked:
         piece, row = samples[place - self._firsts[at]].tolist()
         if isinstance(block := window.blocks[piece], str):
             return NothingRead(place, block, window.name_of(piece, row))
-        return NothingRead(place, block.faults[row], self.names[0][place])
+        return NothingRead(
+            place, next(own[row] for own in block.faults if row in own), self.names[0][place]
+        )
 
     def _names(self, output: int) -> StringTable:
         """They outlive the batch, so they must not hold on to its blocks."""

@@ -123,9 +123,9 @@ class Rounds:
         found = self._rounds[mark] = Round(mark, leg, counts, places, loads, size, following.first)
         return found
 
-    def read_ahead(self, mark: Mark, leg: Leg) -> None:
-        """Hold the blocks of that round, and start on those that follow."""
-        wanted, needed = max(self._ahead, leg.group), leg.from_round(mark.round)
+    def read_ahead(self, mark: Mark, leg: Leg, rounds: int = 1) -> None:
+        """Hold the blocks of that round, and start on those of at least so many that follow."""
+        wanted, needed = max(self._ahead, rounds * leg.group), leg.from_round(mark.round)
         held = len(leg.pieces[leg.window(mark.round)])
         coming, left = self._loads(needed[: held + wanted], mark.epoch), len(needed) - held
         if left < 2 * wanted:  # The next leg may take a while to work out.

@@ -52,7 +52,7 @@ class TFRecordShards(Containers):
 
     def block_of(self, file: int, samples: Located, data: np.ndarray, is_whole: bool) -> Block:
         records = Cells.within(data, samples.starts[:, 0], samples.sizes)
-        return Block([records], samples.names, len(data))
+        return Block.of([records], samples.names, len(data))
 
     def vet(self, file: int, block: Block, others: Iterable[Block]) -> None:
         if len(block) and not self._has_good_names:

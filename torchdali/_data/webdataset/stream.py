@@ -39,4 +39,4 @@ class TarShards(Containers):
             fits = starts == 0
             fits[~fits] = tar.describe_sizes(data, starts[~fits] - tar.BLOCK, sizes[~fits])
             columns[0].blame(~fits.all(axis=1), header_misfit(self.index_paths[file]))
-        return Block(columns, names, len(data))
+        return Block.of(columns, names, len(data))

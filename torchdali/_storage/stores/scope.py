@@ -149,7 +149,7 @@ def pause(seconds: float) -> None:
 
 def result_of(future: Future[Any], cancels: bool = True) -> Any:
     try:
-        while not wait([future], _POLL_SECONDS).done:
+        while not (future.done() or wait([future], _POLL_SECONDS).done):
             stop_if_unwanted()
     except BaseException:
         if cancels:

@@ -1,9 +1,12 @@
 """Lets the helper find the values of plain columns in the chunks of some row groups.
 
-pyarrow would copy each value several times, and spend far longer under the GIL.
+pyarrow would copy each value several times, and spend far longer under the GIL. This runs for every
+block, so it keeps to plain Python.
 """
 
-from itertools import islice
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,16 +14,15 @@ from torchdali._data.arrow.parquet.footer import Leaf
 from torchdali._data.stream.blocks import Cells
 from torchdali._data.stream.held import Held
 from torchdali._kernels import native
-from torchdali._storage.stores.resource import Room
 
-# As `Chunk` in parquet_footer.c: its start, its size, its size once decompressed, and its codec.
+# As in parquet_footer.c: its start, its size, its size once decompressed, and its codec.
 Chunk = list[int]
 # The number of rows of each row group, and its chunks.
 Groups = list[tuple[int, list[Chunk]]]
 # None, and Snappy.
 _CODECS = 0, 1
-# As `Cell` in parquet_pages.c.
-_CELL_BYTES = 16
+# Of an `Outcome` in parquet_pages.c, and of a number there.
+_OUTCOME_NUMBERS, _NUMBER_BYTES = 5, 8
 
 
 def is_plain(leaf: Leaf | None, groups: Groups) -> bool:
@@ -28,52 +30,87 @@ def is_plain(leaf: Leaf | None, groups: Groups) -> bool:
 
 
 class Search:
-    """For the cells of some columns that are all plain, in some row groups that are ``held``.
+    """For the cells of some plain columns.
 
     Args:
-        leaves: by the number of the output.
+        source: the chunks, or the path of their local file.
+        take: gives so many bytes of memory.
         limit: in bytes, for all the values together.
+
+    Attributes:
+        table, kinds: as in a ``Block``.
+        owners: the memory that the table points into.
+        status: of the local file, after it was read.
+        is_found: for each column, whether the helper could read it.
     """
 
     def __init__(
-        self, held: Held, groups: Groups, leaves: dict[int, Leaf], room: Room, limit: int
+        self,
+        source: Held | bytes,
+        groups: Groups,
+        leaves: Sequence[Leaf],
+        take: Callable[[int], np.ndarray],
+        limit: int,
     ) -> None:
-        self._leaves, self._limit = leaves, limit
+        self.kinds, self._limit = [leaf.kind for leaf in leaves], limit
+        self.is_found, self.status = [False] * len(leaves), (0, 0, 0, 0)
         self.jobs: list[tuple[int, ...]] = []
-        wanted = [(leaf, rows, own[leaf.place]) for leaf in leaves.values() for rows, own in groups]
-        room_size = sum(plain_size for *_, (_, _, plain_size, codec) in wanted if codec)
-        if not wanted or room_size > limit:
+        self._name = ctypes.create_string_buffer(source) if isinstance(source, bytes) else None
+        name = 0 if self._name is None else ctypes.addressof(self._name)
+        chunks = (own[leaf.place] for leaf in leaves for _, own in groups)
+        room_size = sum(plain_size for _, _, plain_size, codec in chunks if codec or name)
+        if room_size > limit:
             return
-        plain = np.frombuffer(room(room_size), np.uint8)
-        self._found = np.empty((len(leaves), sum(rows for rows, _ in groups), 2), np.int64)
-        self._owners, free, cells = {id(plain): plain}, plain.ctypes.data, self._found.ctypes.data
-        for leaf, rows, (start, size, plain_size, codec) in wanted:
-            address = 0
-            if place := held.find(start, size):
-                address = (part := place[0]).ctypes.data + place[1]
-                self._owners |= {} if codec else {id(part): part}
-            where = address, size if place else 0, free, plain_size if codec else 0
-            self.jobs.append((*where, codec, leaf.width, leaf.level, rows, cells))
-            free, cells = free + where[-1], cells + rows * _CELL_BYTES
+        self.owners = {0: (room := take(room_size))}
+        stride = 1 + sum(1 + kind.ndim for kind in self.kinds)
+        self.table = np.empty((sum(rows for rows, _ in groups), stride), np.int64)
+        first_row, free, column = self.table.ctypes.data, room.ctypes.data, 1
+        for leaf in leaves:
+            table = first_row
+            for rows, own in groups:
+                start, size, plain_size, codec = own[leaf.place]
+                if isinstance(source, Held):
+                    start, size = self._in_memory(source, start, size, keeps=not codec)
+                where = name, start, size, free, plain_size if codec or name else 0
+                self.jobs.append(
+                    (*where, codec, leaf.width, leaf.level, rows, table, stride, column)
+                )
+                free, table = free + where[-1], table + rows * stride * _NUMBER_BYTES
+            column += 1 + leaf.kind.ndim
 
-    def result(self, sizes: list[int]) -> tuple[dict[int, Cells], int]:
-        """Given what the helper says of each job."""
-        columns, each, total = {}, len(sizes) // max(len(self._leaves), 1), 0
-        for at, (output, leaf) in enumerate(self._leaves.items() if sizes else ()):
-            if min(own := sizes[at * each : (at + 1) * each]) >= 0:
-                # A number's shape is empty, and a string's is its size.
-                shapes = self._found[at, :, 1 : 1 if leaf.width else 2]
-                columns[output] = Cells(leaf.dtype, self._found[at, :, 0], shapes, self._owners)
-                total += sum(own)
-        if not columns or total > self._limit:
-            return {}, 0
-        return columns, sum(map(len, self._owners.values()))
+    def _in_memory(self, held: Held, start: int, size: int, keeps: bool) -> tuple[int, int]:
+        if (found := held.find(start, size)) is None:
+            return 0, 0
+        part, offset = found
+        if keeps:
+            self.owners[id(part)] = part
+        return part.ctypes.data + offset, size
+
+    def finish(self, outcomes: list[Any]) -> None:
+        sizes = [outcome[0] for outcome in outcomes]
+        if not sizes or sum(sizes) > self._limit:
+            return
+        if self._name is not None:
+            if min(sizes) < 0 or any(own[1:] != outcomes[0][1:] for own in outcomes):
+                return
+            self.status = tuple(outcomes[0][1:])
+        each = len(sizes) // len(self.kinds)
+        self.is_found = [min(sizes[at : at + each]) >= 0 for at in range(0, len(sizes), each)]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(map(len, self.owners.values())) if any(self.is_found) else 0
+
+    def cells(self, number: int) -> Cells:
+        """Of a column that was found."""
+        at, (dtype, ndim, _) = 1 + sum(1 + k.ndim for k in self.kinds[:number]), self.kinds[number]
+        return Cells(dtype, self.table[:, at], self.table[:, at + 1 : at + 1 + ndim], self.owners)
 
 
-def find_cells(searches: list[Search], threads: int) -> list[tuple[dict[int, Cells], int]]:
-    """For each, the columns that the helper could read, and how much memory they hold on to."""
+def search_all(searches: Sequence[Search], threads: int) -> None:
     jobs = np.array([job for search in searches for job in search.jobs], np.int64)
-    sizes = np.empty(len(jobs), np.int64)
-    native.library().find_cells(jobs.ctypes.data, len(jobs), threads, sizes.ctypes.data)
-    remaining = iter(sizes.tolist())
-    return [search.result([*islice(remaining, len(search.jobs))]) for search in searches]
+    outcomes = np.empty((len(jobs), _OUTCOME_NUMBERS), np.int64)
+    native.library().find_cells(jobs.ctypes.data, len(jobs), threads, outcomes.ctypes.data)
+    rows, first = outcomes.tolist(), 0
+    for search in searches:
+        search.finish(rows[first : (first := first + len(search.jobs))])

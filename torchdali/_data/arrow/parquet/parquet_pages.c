@@ -14,17 +14,28 @@ enum { V2_ENCODING = 4, V2_DEFINITION_BYTES, V2_REPETITION_BYTES, V2_IS_COMPRESS
 enum { DATA_PAGE = 0, DICTIONARY_PAGE = 2, DATA_PAGE_V2 = 3 };
 enum { PLAIN = 0, PLAIN_DICTIONARY = 2, RLE = 3, RLE_DICTIONARY = 8 };
 enum { UNCOMPRESSED, SNAPPY };
+// It may hold the least and the greatest value, which writers leave out beyond 4 KiB.
+enum { LONGEST_HEADER = 9 << 10 };
 
 // Where a value lies in memory.
 typedef struct {
   int64_t address, size;
 } Cell;
 
-// A chunk to read. `width` is 0 for byte strings, and `level` is the definition level of a value
-// that is not null. Pages are decompressed into `room`.
+// A chunk to read. It starts at an offset in the file `name`, or without one at an address. `width`
+// is 0 for byte strings, and `level` is the definition level of a value that is not null. The pages
+// end up in `room`, unless they are in memory and not compressed.
+//
+// The cells go into the `table` of a Block, which has rows of `stride`, from `column` on.
 typedef struct {
-  int64_t address, size, room, room_size, codec, width, level, rows, cells;
+  int64_t name, start, size, room, room_size, codec, width, level, rows, table, stride, column;
 } Job;
+
+// `size` is that of all values, or -1 if the job has been declined.
+typedef struct {
+  int64_t size;
+  Status status;
+} Outcome;
 
 // Parquet's mix of runs and bit-packed groups. The numbers go into the cells' sizes.
 static bool take_hybrid(Bytes from, int bits, Cell* cells, int64_t count) {
@@ -64,8 +75,9 @@ static bool take_plain(Bytes from, int64_t width, Cell* cells, int64_t count) {
 }
 
 typedef struct {
-  Job job;  // Its room, rows and cells are those that are left.
-  Cell* dictionary;
+  Job job;  // Its room and rows are those that are left.
+  Source source;
+  Cell *next, *dictionary;
   int64_t dictionary_size;
 } Reader;
 
@@ -81,90 +93,120 @@ static bool look_up(const Reader* reader, Bytes from, Cell* cells, int64_t count
   return true;
 }
 
-// The values of a compressed chunk all end up in its room, so that the chunk need not be kept.
-static bool unpack(Job* job, Bytes* page, int64_t size, bool is_compressed) {
-  if (job->codec == UNCOMPRESSED) return size == left(*page);
+// Takes `stored` bytes of a page, which stand for `size`.
+static bool unpack(Reader* reader, int64_t stored, int64_t size, bool is_compressed, Bytes* page) {
+  Job* job = &reader->job;
+  is_compressed &= job->codec == SNAPPY;
+  if (stored < 0 || stored > remaining(&reader->source)) return false;
+  if (!is_compressed && size != stored) return false;
+  if (job->codec == UNCOMPRESSED && !job->name) return take(&reader->source.held, size, page);
   uint8_t* room = (uint8_t*)job->room;
-  if (job->codec != SNAPPY || size < 0 || size > job->room_size) return false;
-  if (is_compressed ? !decompress_snappy(*page, room, size) : size != left(*page)) return false;
-  if (!is_compressed) memcpy(room, page->at, size);
+  if (size < 0 || size > job->room_size) return false;
   *page = (Bytes){room, room + size};
   job->room += size, job->room_size -= size;
-  return true;
+  if (is_compressed) return decompress_snappy(&reader->source, stored, room, size);
+  return copy_out(&reader->source, room, size);
 }
 
-static bool read_dictionary(Reader* reader, const Struct* header, Bytes page) {
+static bool read_dictionary(Reader* reader, const Struct* header) {
+  Bytes page;
   Struct details;
   if (reader->dictionary || !struct_in(header, PAGE_DICTIONARY, &details)) return false;
   int64_t count = number_in(&details, VALUE_COUNT), encoding = number_in(&details, ENCODING);
   if (encoding != PLAIN && encoding != PLAIN_DICTIONARY) return false;
-  if (!unpack(&reader->job, &page, number_in(header, PAGE_PLAIN_SIZE), true)) return false;
+  int64_t stored = number_in(header, PAGE_SIZE), size = number_in(header, PAGE_PLAIN_SIZE);
+  if (!unpack(reader, stored, size, true, &page)) return false;
   if (count <= 0 || count > left(page) / 4) return false;
   if (!(reader->dictionary = malloc(count * sizeof(Cell)))) return false;
   reader->dictionary_size = count;
   return take_plain(page, reader->job.width, reader->dictionary, count);
 }
 
-static bool read_values(Reader* reader, const Struct* header, Bytes page, bool is_v2) {
+static bool read_values(Reader* reader, const Struct* header, bool is_v2) {
   Job* job = &reader->job;
   Struct details;
   if (!struct_in(header, is_v2 ? PAGE_V2 : PAGE_V1, &details)) return false;
   int64_t count = number_in(&details, VALUE_COUNT), size = number_in(header, PAGE_PLAIN_SIZE);
-  if (count < 0 || count > job->rows || size < 0) return false;
-  Bytes levels = {0};
+  int64_t stored = number_in(header, PAGE_SIZE);
+  if (count < 0 || count > job->rows || size < 0 || stored < 0) return false;
+  Bytes page, levels = {0};
   if (is_v2) {  // Its levels are not compressed.
+    int64_t length = number_in(&details, V2_DEFINITION_BYTES);
     if (number_in(&details, V2_REPETITION_BYTES)) return false;
-    if (!take(&page, number_in(&details, V2_DEFINITION_BYTES), &levels)) return false;
+    if (!unpack(reader, length, length, false, &levels)) return false;
     bool is_compressed = details.types[V2_IS_COMPRESSED] != T_FALSE;
-    if (!unpack(job, &page, size - left(levels), is_compressed)) return false;
+    if (!unpack(reader, stored - length, size - length, is_compressed, &page)) return false;
   } else {
     uint64_t length;
-    if (!unpack(job, &page, size, true)) return false;
+    if (!unpack(reader, stored, size, true, &page)) return false;
     if (job->level && (number_in(&details, LEVEL_ENCODING) != RLE ||
                        !take_number(&page, 4, &length) || !take(&page, length, &levels))) {
       return false;
     }
   }
-  Cell* cells = (Cell*)job->cells;
+  Cell* cells = reader->next;
   if (job->level && !has_no_nulls(levels, job->level, cells, count)) return false;
-  job->rows -= count, job->cells += count * sizeof(Cell);
+  job->rows -= count, reader->next += count;
   int64_t encoding = number_in(&details, is_v2 ? V2_ENCODING : ENCODING);
   if (encoding == PLAIN) return take_plain(page, job->width, cells, count);
   bool is_indexed = encoding == PLAIN_DICTIONARY || encoding == RLE_DICTIONARY;
   return is_indexed && look_up(reader, page, cells, count);
 }
 
-static bool read_page(Reader* reader, Bytes* chunk) {
+// The header points into the window, so its nested structs are read before its page is.
+static bool read_page(Reader* reader) {
   Struct header;
-  Bytes page;
-  if (!take_struct(chunk, &header, 0) || header.types[PAGE_CHECKSUM]) return false;
-  if (!take(chunk, number_in(&header, PAGE_SIZE), &page)) return false;
+  Source* source = &reader->source;
+  if (!hold(source, LONGEST_HEADER) || !take_struct(&source->held, &header, 0)) return false;
+  if (header.types[PAGE_CHECKSUM]) return false;
   switch (number_in(&header, PAGE_TYPE)) {
-    case DICTIONARY_PAGE: return read_dictionary(reader, &header, page);
-    case DATA_PAGE: return read_values(reader, &header, page, false);
-    case DATA_PAGE_V2: return read_values(reader, &header, page, true);
+    case DICTIONARY_PAGE: return read_dictionary(reader, &header);
+    case DATA_PAGE: return read_values(reader, &header, false);
+    case DATA_PAGE_V2: return read_values(reader, &header, true);
     default: return false;
   }
 }
 
+// Returns the size of all values.
+static int64_t fill_table(const Job* job, const Cell* cells) {
+  int64_t size = 0, *row = (int64_t*)job->table;
+  for (const Cell* cell = cells; cell < cells + job->rows; cell++, row += job->stride) {
+    if (job->column == 1) row[0] = false;
+    row[job->column] = cell->address;
+    if (!job->width) row[job->column + 1] = cell->size;
+    size += cell->size;
+  }
+  return size;
+}
+
 typedef struct {
   const Job* jobs;
-  int64_t* sizes;
+  Outcome* outcomes;
 } Jobs;
 
 static void read_chunk(void* context, int64_t index) {
   const Job* job = ((Jobs*)context)->jobs + index;
-  Reader reader = {*job};
-  Bytes chunk = {(const uint8_t*)job->address, (const uint8_t*)job->address + job->size};
-  bool is_sound = true;
-  while (is_sound && reader.job.rows) is_sound = read_page(&reader, &chunk);
+  Outcome* outcome = ((Jobs*)context)->outcomes + index;
+  uint8_t window[MOST_WINDOW];
+  const uint8_t* start = (const uint8_t*)job->start;
+  int file = job->name ? open_for_reading((const char*)job->name) : -1;
+  Source source = {{window, window}, file, job->start, job->start + job->size, LEAST_WINDOW, window};
+  if (!job->name) source = (Source){{start, start + job->size}};
+  Cell* cells = malloc(job->rows * sizeof *cells);
+  Reader reader = {*job, source, cells};
+  bool is_sound = cells && (file >= 0 || !job->name);
+  while (is_sound && reader.job.rows) is_sound = read_page(&reader);
+  if (file >= 0) {
+    // A write changes the file's times before its bytes, so this has to come last.
+    FileKind kind;
+    is_sound &= !examine_file(file, &outcome->status, &kind);
+    close(file);
+  }
+  outcome->size = is_sound ? fill_table(job, cells) : -1;
   free(reader.dictionary);
-  int64_t size = 0;
-  for (int64_t row = 0; is_sound && row < job->rows; row++) size += ((Cell*)job->cells)[row].size;
-  ((Jobs*)context)->sizes[index] = is_sound ? size : -1;
+  free(cells);
 }
 
-// Gives the size of all the values of each job, or -1 if it has been declined.
-void find_cells(const Job* jobs, int64_t count, int64_t threads, int64_t* sizes) {
-  parallel_for(read_chunk, &(Jobs){jobs, sizes}, count, NULL, threads);
+void find_cells(const Job* jobs, int64_t count, int64_t threads, Outcome* outcomes) {
+  parallel_for(read_chunk, &(Jobs){jobs, outcomes}, count, NULL, threads);
 }

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -11,19 +12,20 @@ from torchdali._data.arrow.columns import Column, arrow, reading
 from torchdali._data.arrow.parquet.chunks import (
     Groups,
     Search,
-    find_cells,
     is_plain,
+    search_all,
 )
 from torchdali._data.arrow.parquet.footer import MAGIC, Footer, Leaf, Schema
 from torchdali._data.arrow.tables import Head, Open, TableReader, Tables
 from torchdali._data.containers.reader import as_paths
 from torchdali._data.stream.blocks import Block, Cells, Damaged
-from torchdali._data.stream.held import Held, Read
+from torchdali._data.stream.held import Held
 from torchdali._data.stream.paths import expand, files_under
 from torchdali._data.stream.shards import Place, Shards
 from torchdali._graph.source import Setup
 from torchdali._storage import storage
-from torchdali._storage.fetcher import Fetcher, LocalReads
+from torchdali._storage.fetcher import Fetcher
+from torchdali._storage.stores.local import version_of
 from torchdali._storage.stores.resource import Bytes
 
 _TRAILER_BYTES = 8
@@ -128,43 +130,43 @@ class ParquetFiles(Tables):
         chunks[is_false | (plain > self.limits.max_sample_bytes)] = -1
         return Head(schema.columns, counts, sizes, _Details(footer, schema.plain, chunks, whole))
 
-    def _search(self, head: Head, groups: Groups, read: Read) -> tuple[Held, Search]:
-        held = Held(((start, size) for _, own in groups for start, size, *_ in own), read)
-        plain = enumerate(head.details.plain)
-        leaves = {at: leaf for at, leaf in plain if is_plain(leaf, groups)}
-        return held, Search(held, groups, leaves, self.fetcher.room, self.limits.max_sample_bytes)
-
     def load_together(self, places: list[Place], threads: int) -> dict[Place, Block]:
-        reads, searches = LocalReads(self.fetcher), {}
+        limit, searches, blocks = self.limits.max_sample_bytes, [], {}
         for file, block in places:
-            path, head = self.paths[file], self.head(file)
-            groups = _groups(head, head.parts_of(block))
+            groups = _groups(head := self.head(file), head.parts_of(block))
             if not all(is_plain(leaf, groups) for leaf in head.details.plain):
                 self.loads_together = False
                 return {}
-            _, search = self._search(head, groups, functools.partial(reads.promise, path))
-            searches[file, block] = path, head, search
-        reads.fulfil(threads)
-        results, blocks = find_cells([own for *_, own in searches.values()], threads), {}
-        for (place, (path, head, _)), (found, size) in zip(searches.items(), results, strict=True):
-            if len(found) == len(head.columns):
-                blocks[place] = head.block(path, place[1], [*found.values()], size)
+            name = os.fsencode(self.paths[file])
+            searches.append(
+                Search(name, groups, head.details.plain, self.fetcher.memory.take, limit)
+            )
+        search_all(searches, threads)
+        for (file, block), own in zip(places, searches, strict=True):
+            if all(own.is_found):
+                self.fetcher.pin(path := self.paths[file], version_of(own.status))
+                names = self.head(file).names(path, block, len(own.table))
+                blocks[file, block] = Block(own.kinds, own.table, names, own.nbytes, own.owners)
         # The others are read again, so that must be rare.
         self.loads_together &= 2 * len(blocks) >= len(places)
-        self.fetcher.counts.add("parquet.native", sum(len(own.kinds) for own in blocks.values()))
         self.fetcher.counts.add("parquet.together", len(blocks))
         return blocks
 
     def read_block(self, path: str, head: Head, parts: list[int]) -> tuple[list[Cells], int]:
-        fetcher = self.fetcher
+        fetcher, groups = self.fetcher, _groups(head, parts)
         # It serves only once, so that a later epoch notices if the file has changed.
         whole, head.details.whole[:] = memoryview(b"".join(head.details.whole)), []
-        held, search = self._search(
-            head,
-            _groups(head, parts),
+        held = Held(
+            ((start, size) for _, own in groups for start, size, *_ in own),
             lambda start, end: whole[start:end] if whole else fetcher.read(path, start, end),
         )
-        ((found, nbytes),) = find_cells([search], 1)
+        plain = {at: leaf for at, leaf in enumerate(head.details.plain) if is_plain(leaf, groups)}
+        limit = self.limits.max_sample_bytes
+        search_all(
+            [search := Search(held, groups, [*plain.values()], fetcher.memory.take, limit)], 1
+        )
+        found = {at: search.cells(n) for n, at in enumerate(plain) if search.is_found[n]}
+        nbytes = search.nbytes
         fetcher.counts.add("parquet.native", len(found))
         if rest := {at: column for at, column in enumerate(head.columns) if at not in found}:
             columns = [*rest.values()]

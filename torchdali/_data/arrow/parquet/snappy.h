@@ -1,25 +1,25 @@
 // Decompresses Snappy's raw format. Any bytes are safe.
 #pragma once
-#include <string.h>
+#include "chunk_source.h"
 
-#include "thrift.h"
+enum { LITERAL, SHORT_COPY, LONGEST_LITERAL_IN_TAG = 60, LONGEST_TAG = 5 };
 
-enum { LITERAL, SHORT_COPY, LONGEST_LITERAL_IN_TAG = 60 };
-
-// Whether `from` holds exactly `size` bytes.
-static inline bool decompress_snappy(Bytes from, uint8_t* target, int64_t size) {
+// Whether the next `stored` bytes hold exactly `size`.
+static inline bool decompress_snappy(Source* source, int64_t stored, uint8_t* target, int64_t size) {
   uint64_t claimed, tag, done = 0;
-  if (!take_varint(&from, &claimed) || claimed != (uint64_t)size) return false;
-  while (take_number(&from, 1, &tag)) {
+  int64_t beyond = remaining(source) - stored;
+  Bytes* from = &source->held;
+  if (!hold(source, LONGEST_TAG) || !take_varint(from, &claimed)) return false;
+  if (claimed != (uint64_t)size) return false;
+  while (remaining(source) > beyond) {
+    if (!hold(source, LONGEST_TAG) || !take_number(from, 1, &tag)) return false;
     uint64_t length = tag >> 2, back, kind = tag & 3;
     if (kind == LITERAL) {
       int width = (int)length - LONGEST_LITERAL_IN_TAG + 1;
-      Bytes literal;
-      if (width > 0 && !take_number(&from, width, &length)) return false;
-      if (!take(&from, ++length, &literal) || length > claimed - done) return false;
-      memcpy(target + done, literal.at, length);
+      if (width > 0 && !take_number(from, width, &length)) return false;
+      if (++length > claimed - done || !copy_out(source, target + done, length)) return false;
     } else {
-      if (!take_number(&from, 1 << (kind - 1), &back)) return false;
+      if (!take_number(from, 1 << (kind - 1), &back)) return false;
       if (kind == SHORT_COPY) back |= tag >> 5 << 8, length = (length & 7) + 3;
       if (++length > claimed - done || !back || back > done) return false;
       uint8_t* to = target + done;
@@ -29,5 +29,5 @@ static inline bool decompress_snappy(Bytes from, uint8_t* target, int64_t size) 
     }
     done += length;
   }
-  return done == claimed;
+  return done == claimed && remaining(source) == beyond;
 }
