@@ -143,7 +143,10 @@ def read_ranges(
     workspace: Workspace,
     checksums: Checksums | None = None,
 ) -> tuple[Batch, np.ndarray]:
-    """Parts of local files with absolute ``paths``, and the ``Status`` each was read under."""
+    """Parts of local files with absolute ``paths``, and the ``Status`` each was read under.
+
+    A part with a negative start is copied from the address ``~start`` instead.
+    """
     table = np.zeros((5, len(paths)), np.int64)
     table[0], table[3], table[4] = sizes, starts, paths.starts.argsort(kind="stable")
     # Opening a file costs about as much as reading a record. So a task takes several records of

@@ -9,7 +9,7 @@ from support.pipelines import arrays, build
 
 import torchdali
 from torchdali import fn
-from torchdali._data.arrow.parquet import reader
+from torchdali._data.arrow.parquet import chunks, reader
 
 NUMBERS = "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "f4", "f8"
 
@@ -107,3 +107,45 @@ def test_damaged_pages_give_what_pyarrow_gives(tmp_path, monkeypatch, version):
             patch.setattr(reader, "is_plain", lambda *_: False)
             # The helper does not look at what it does not need, such as statistics.
             assert ours == outcome(damaged) or ours == outcome(data)
+
+
+def photo_files(tmp_path, **options):
+    """Two files of large cells. The second has a dictionary, so its cells cannot stay in it."""
+    cells = [random.Random(n).randbytes(17_000 + n) for n in range(24)]
+    for first in (0, 12):
+        table = pa.table({"c": cells[first : first + 12], "id": range(first, first + 12)})
+        own = {"use_dictionary": bool(first), "data_page_size": 1, "write_batch_size": 5}
+        (tmp_path / f"{first}.parquet").write_bytes(parquet_file(table, **own, **options))
+    return cells
+
+
+def photo_reader(tmp_path, **settings):
+    def graph(_):
+        return fn.readers.parquet(paths=tmp_path, columns=["c", "id"], random_shuffle=True)
+
+    return build(torchdali, graph, batch_size=8, prefetch_queue_depth=1, **settings)
+
+
+@pytest.mark.parametrize("patience", [0, 10**12])
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+def test_large_cells_stay_in_a_file_that_is_quick_to_read(tmp_path, monkeypatch, patience, version):
+    monkeypatch.setattr(chunks, "_PATIENCE", patience)
+    cells = photo_files(tmp_path, compression="none", data_page_version=version)
+    pipe, seen = photo_reader(tmp_path), []
+    for _ in range(3):
+        found, numbers = pipe.run()
+        seen += (numbers := numbers.as_array().tolist())
+        assert [cell.tobytes() for cell in arrays(found)] == [cells[n] for n in numbers]
+    assert sorted(seen) == [*range(24)] and bool(paths_taken(pipe)["read.native"]) == bool(patience)
+
+
+@pytest.mark.parametrize("kept", [1000, None])
+def test_a_change_under_such_cells_is_an_error(tmp_path, monkeypatch, kept):
+    monkeypatch.setattr(chunks, "_PATIENCE", 10**12)
+    photo_files(tmp_path, compression="none")
+    (pipe := photo_reader(tmp_path, on_error="skip")).run()
+    (tmp_path / "new").write_bytes((tmp_path / "12.parquet").read_bytes()[:kept])
+    (tmp_path / "new").replace(tmp_path / "0.parquet")
+    with pytest.raises(RuntimeError, match=r"0\.parquet has changed"):
+        for _ in range(3):
+            pipe.run()

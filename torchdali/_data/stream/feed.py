@@ -195,7 +195,10 @@ class StreamFeed(ReaderFeed):
         names = (picked := Picked(runs)).names
         call.sources = names[0]
         picked.require_good()
-        outputs = self.order.shards.parse(gathered(picked.table, picked.kinds, self._workspace))
+        shards = self.order.shards
+        outputs = shards.parse(
+            gathered(picked.table, picked.kinds, self._workspace, shards.in_files)
+        )
         for output, own in zip(outputs, names[1:] or names * len(outputs), strict=True):
             output.sources = own
         return outputs

@@ -132,7 +132,7 @@ class Loader:
         self._workspace.paths.add("read.cache", sum(map(len, kept.values())))
         missing = [place for place in places if place not in kept]
         threads = min(len(missing), self._workspace.workers.count)
-        read = self._shards.load_together(missing, threads)
+        read = self._shards.load_together(missing, threads) if missing else {}
         return kept | {place: self._noted(place, block) for place, block in read.items()}
 
     def _load(self, file: int, number: int) -> Block | str:

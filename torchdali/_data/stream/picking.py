@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from torchdali._data.stream.blocks import Block, Kind
+from torchdali._data.stream.in_files import InFiles
 from torchdali._kernels import native
 from torchdali._runtime.batch import Batch, volumes
 from torchdali._runtime.strings import LazyNames, StringTable, redacted
@@ -81,14 +82,18 @@ class Picked:
         return redacted(LazyNames(name, np.arange(firsts[-1])))
 
 
-def gathered(table: np.ndarray, kinds: Sequence[Kind], workspace: Workspace) -> list[Batch]:
+def gathered(
+    table: np.ndarray, kinds: Sequence[Kind], workspace: Workspace, in_files: InFiles | None = None
+) -> list[Batch]:
     """Copies of the samples that have these rows in the tables of their blocks."""
     outputs, column, nbytes = [], 1, 0
     for dtype, ndim, layout in kinds:
         addresses, shapes = table[:, column], table[:, column + 1 : column + 1 + ndim].copy()
         sizes = volumes(shapes) * dtype.itemsize
         nbytes += (total := int(sizes.sum()))
-        if total <= _SMALL_BYTES * len(sizes):
+        if in_files and ndim and addresses.min() < 0:
+            outputs.append(in_files.gather(addresses, sizes, workspace))
+        elif total <= _SMALL_BYTES * len(sizes):
             data = torch.empty(total // dtype.itemsize, dtype=dtype, device=CPU)
             where = addresses.ctypes.data, addresses.strides[0] // addresses.itemsize
             native.library().join_addresses(*where, sizes.ctypes.data, len(sizes), data.data_ptr())

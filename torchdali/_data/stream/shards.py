@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 
 from torchdali._data.stream.blocks import Block
+from torchdali._data.stream.in_files import InFiles
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.limits import Limits
 from torchdali._storage import storage
@@ -30,6 +31,8 @@ class Shards(ABC):
     buffer_factor: ClassVar[int] = 1
     # Whether `load_together` is worth a try.
     loads_together = False
+    # Set if blocks may leave cells in their files.
+    in_files: InFiles | None = None
 
     def __init__(self, paths: Sequence[str], fetcher: Fetcher, limits: Limits) -> None:
         self.paths, self.fetcher, self.limits = [*map(storage.absolute, paths)], fetcher, limits

@@ -43,3 +43,11 @@ static inline bool copy_out(Source* source, uint8_t* target, uint64_t count) {
   source->unread += count, source->step = LEAST_WINDOW;
   return !read_exactly(source->file, target + near, source->unread - count, count, false);
 }
+
+static inline bool skip(Source* source, uint64_t count) {
+  if (count > (uint64_t)remaining(source)) return false;
+  int64_t beyond = (int64_t)count - left(source->held);
+  source->held.at = beyond > 0 ? source->held.end : source->held.at + count;
+  if (beyond > 0) source->unread += beyond, source->step = LEAST_WINDOW;
+  return true;
+}

@@ -21,6 +21,12 @@ Chunk = list[int]
 Groups = list[tuple[int, list[Chunk]]]
 # None, and Snappy.
 _CODECS = 0, 1
+# Strings of this size are worth a read of their own.
+_LEAST_IN_FILE = 16 << 10
+# For the levels of such strings, besides a byte for each.
+_LEVEL_BYTES = 1024
+# In nanoseconds. A small read that takes longer has not come from the page cache.
+_PATIENCE = 40_000
 # Of an `Outcome` in parquet_pages.c, and of a number there.
 _OUTCOME_NUMBERS, _NUMBER_BYTES = 5, 8
 
@@ -36,6 +42,7 @@ class Search:
         source: the chunks, or the path of their local file.
         take: gives so many bytes of memory.
         limit: in bytes, for all the values together.
+        origin: of that file, if large strings are to stay in it. See ``in_files.py``.
 
     Attributes:
         table, kinds: as in a ``Block``.
@@ -51,14 +58,23 @@ class Search:
         leaves: Sequence[Leaf],
         take: Callable[[int], np.ndarray],
         limit: int,
+        origin: int = 0,
     ) -> None:
         self.kinds, self._limit = [leaf.kind for leaf in leaves], limit
         self.is_found, self.status = [False] * len(leaves), (0, 0, 0, 0)
         self.jobs: list[tuple[int, ...]] = []
         self._name = ctypes.create_string_buffer(source) if isinstance(source, bytes) else None
         name = 0 if self._name is None else ctypes.addressof(self._name)
-        chunks = (own[leaf.place] for leaf in leaves for _, own in groups)
-        room_size = sum(plain_size for _, _, plain_size, codec in chunks if codec or name)
+        # For each job: how much room it needs, and its origin.
+        plans = [
+            (rows + _LEVEL_BYTES, origin)
+            if origin and not leaf.width and chunk[1] >= rows * _LEAST_IN_FILE
+            else (chunk[2] if chunk[3] or name else 0, 0)
+            for leaf in leaves
+            for rows, own in groups
+            for chunk in [own[leaf.place]]
+        ]
+        room_size = sum(size for size, _ in plans)
         if room_size > limit:
             return
         self.owners = {0: (room := take(room_size))}
@@ -68,14 +84,15 @@ class Search:
         for leaf in leaves:
             table = first_row
             for rows, own in groups:
-                start, size, plain_size, codec = own[leaf.place]
+                (start, size, _, codec), (needed, own_origin) = (
+                    own[leaf.place],
+                    plans[len(self.jobs)],
+                )
                 if isinstance(source, Held):
                     start, size = self._in_memory(source, start, size, keeps=not codec)
-                where = name, start, size, free, plain_size if codec or name else 0
-                self.jobs.append(
-                    (*where, codec, leaf.width, leaf.level, rows, table, stride, column)
-                )
-                free, table = free + where[-1], table + rows * stride * _NUMBER_BYTES
+                where = name, start, size, free, needed, codec, leaf.width, leaf.level
+                self.jobs.append((*where, rows, table, stride, column, own_origin, _PATIENCE))
+                free, table = free + needed, table + rows * stride * _NUMBER_BYTES
             column += 1 + leaf.kind.ndim
 
     def _in_memory(self, held: Held, start: int, size: int, keeps: bool) -> tuple[int, int]:

@@ -15,7 +15,7 @@ enum { DATA_PAGE = 0, DICTIONARY_PAGE = 2, DATA_PAGE_V2 = 3 };
 enum { PLAIN = 0, PLAIN_DICTIONARY = 2, RLE = 3, RLE_DICTIONARY = 8 };
 enum { UNCOMPRESSED, SNAPPY };
 // It may hold the least and the greatest value, which writers leave out beyond 4 KiB.
-enum { LONGEST_HEADER = 9 << 10 };
+enum { LONGEST_HEADER = 9 << 10, SPARE_STEPS = 8 };
 
 // Where a value lies in memory.
 typedef struct {
@@ -27,8 +27,12 @@ typedef struct {
 // end up in `room`, unless they are in memory and not compressed.
 //
 // The cells go into the `table` of a Block, which has rows of `stride`, from `column` on.
+//
+// With an `origin`, byte strings stay in their file, and their addresses are it less their offsets.
+// That is declined if to find each takes longer than `patience`, in nanoseconds.
 typedef struct {
   int64_t name, start, size, room, room_size, codec, width, level, rows, table, stride, column;
+  int64_t origin, patience;
 } Job;
 
 // `size` is that of all values, or -1 if the job has been declined.
@@ -111,7 +115,8 @@ static bool unpack(Reader* reader, int64_t stored, int64_t size, bool is_compres
 static bool read_dictionary(Reader* reader, const Struct* header) {
   Bytes page;
   Struct details;
-  if (reader->dictionary || !struct_in(header, PAGE_DICTIONARY, &details)) return false;
+  if (reader->dictionary || reader->job.origin) return false;
+  if (!struct_in(header, PAGE_DICTIONARY, &details)) return false;
   int64_t count = number_in(&details, VALUE_COUNT), encoding = number_in(&details, ENCODING);
   if (encoding != PLAIN && encoding != PLAIN_DICTIONARY) return false;
   int64_t stored = number_in(header, PAGE_SIZE), size = number_in(header, PAGE_PLAIN_SIZE);
@@ -122,32 +127,59 @@ static bool read_dictionary(Reader* reader, const Struct* header) {
   return take_plain(page, reader->job.width, reader->dictionary, count);
 }
 
+// Follows the lengths of the strings in the next `stored` bytes, and reads nothing else.
+static bool find_in_file(Reader* reader, int64_t stored, Cell* cells, int64_t count) {
+  Source* source = &reader->source;
+  int64_t beyond = remaining(source) - stored;
+  double begun = wall_seconds();
+  for (int64_t i = 0; i < count; i++) {
+    uint64_t size;
+    if (!hold(source, 4) || !take_number(&source->held, 4, &size)) return false;
+    cells[i] = (Cell){reader->job.origin - (source->end - remaining(source)), size};
+    if (!skip(source, size)) return false;
+    if (wall_seconds() - begun > 1e-9 * reader->job.patience * (i + SPARE_STEPS)) return false;
+  }
+  return beyond >= 0 && remaining(source) == beyond;
+}
+
+// Takes the definition levels from the start of a page, if they are not compressed.
+static bool take_levels(Reader* reader, const Struct* details, bool is_v2, Bytes* levels) {
+  uint64_t length = 0;
+  if (is_v2) {
+    if (number_in(details, V2_REPETITION_BYTES)) return false;
+    length = number_in(details, V2_DEFINITION_BYTES);
+  } else if (reader->job.level) {
+    if (!hold(&reader->source, 4) || !take_number(&reader->source.held, 4, &length)) return false;
+  }
+  return unpack(reader, length, length, false, levels);
+}
+
 static bool read_values(Reader* reader, const Struct* header, bool is_v2) {
   Job* job = &reader->job;
   Struct details;
   if (!struct_in(header, is_v2 ? PAGE_V2 : PAGE_V1, &details)) return false;
   int64_t count = number_in(&details, VALUE_COUNT), size = number_in(header, PAGE_PLAIN_SIZE);
-  int64_t stored = number_in(header, PAGE_SIZE);
+  int64_t stored = number_in(header, PAGE_SIZE), before = remaining(&reader->source);
+  int64_t encoding = number_in(&details, is_v2 ? V2_ENCODING : ENCODING);
   if (count < 0 || count > job->rows || size < 0 || stored < 0) return false;
+  if (!is_v2 && job->level && number_in(&details, LEVEL_ENCODING) != RLE) return false;
+  bool is_compressed = job->codec && !(is_v2 && details.types[V2_IS_COMPRESSED] == T_FALSE);
+  bool hides_levels = is_compressed && !is_v2;
+  if (job->origin && (is_compressed || encoding != PLAIN || size != stored)) return false;
   Bytes page, levels = {0};
-  if (is_v2) {  // Its levels are not compressed.
-    int64_t length = number_in(&details, V2_DEFINITION_BYTES);
-    if (number_in(&details, V2_REPETITION_BYTES)) return false;
-    if (!unpack(reader, length, length, false, &levels)) return false;
-    bool is_compressed = details.types[V2_IS_COMPRESSED] != T_FALSE;
-    if (!unpack(reader, stored - length, size - length, is_compressed, &page)) return false;
-  } else {
-    uint64_t length;
-    if (!unpack(reader, stored, size, true, &page)) return false;
-    if (job->level && (number_in(&details, LEVEL_ENCODING) != RLE ||
-                       !take_number(&page, 4, &length) || !take(&page, length, &levels))) {
-      return false;
-    }
+  if (!hides_levels && !take_levels(reader, &details, is_v2, &levels)) return false;
+  int64_t taken = before - remaining(&reader->source);
+  if (!job->origin && !unpack(reader, stored - taken, size - taken, is_compressed, &page)) {
+    return false;
+  }
+  uint64_t length;
+  if (hides_levels && job->level) {
+    if (!take_number(&page, 4, &length) || !take(&page, length, &levels)) return false;
   }
   Cell* cells = reader->next;
   if (job->level && !has_no_nulls(levels, job->level, cells, count)) return false;
   job->rows -= count, reader->next += count;
-  int64_t encoding = number_in(&details, is_v2 ? V2_ENCODING : ENCODING);
+  if (job->origin) return find_in_file(reader, stored - taken, cells, count);
   if (encoding == PLAIN) return take_plain(page, job->width, cells, count);
   bool is_indexed = encoding == PLAIN_DICTIONARY || encoding == RLE_DICTIONARY;
   return is_indexed && look_up(reader, page, cells, count);

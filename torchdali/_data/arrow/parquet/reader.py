@@ -20,6 +20,7 @@ from torchdali._data.arrow.tables import Head, Open, TableReader, Tables
 from torchdali._data.containers.reader import as_paths
 from torchdali._data.stream.blocks import Block, Cells, Damaged
 from torchdali._data.stream.held import Held
+from torchdali._data.stream.in_files import InFiles
 from torchdali._data.stream.paths import expand, files_under
 from torchdali._data.stream.shards import Place, Shards
 from torchdali._graph.source import Setup
@@ -34,6 +35,8 @@ EXTENSIONS = ".parquet", ".parq", ".pq"
 _SMALL_FILE_BYTES = 1 << 20
 # Values from a dictionary may grow without limit, so the rows are decoded in runs.
 _LEAST_ROWS_AT_ONCE = 1024
+# After values could not stay in their files, because those were compressed or not cached.
+_TURNS_BETWEEN_TRIES = 8
 
 
 class _File(io.RawIOBase):
@@ -95,6 +98,7 @@ class ParquetFiles(Tables):
     files_at_once = 128
     # Footers are alike, so the last one tells how much to ask for.
     _tail_bytes = 16 << 10
+    _turns_to_wait = 0
     _last_schema: tuple[tuple[bytes, ...], Schema] | None = None
 
     def _footer(self, path: str) -> tuple[bytes, list[bytes]]:
@@ -130,23 +134,34 @@ class ParquetFiles(Tables):
         chunks[is_false | (plain > self.limits.max_sample_bytes)] = -1
         return Head(schema.columns, counts, sizes, _Details(footer, schema.plain, chunks, whole))
 
-    def load_together(self, places: list[Place], threads: int) -> dict[Place, Block]:
-        limit, searches, blocks = self.limits.max_sample_bytes, [], {}
+    def _read_local(self, places: list[Place], threads: int, stays: bool) -> dict[Place, Block]:
+        """``stays``: leave large strings in their files."""
+        fetcher, limit, searches, blocks = self.fetcher, self.limits.max_sample_bytes, [], {}
         for file, block in places:
-            groups = _groups(head := self.head(file), head.parts_of(block))
+            path, groups = self.paths[file], _groups(head := self.head(file), head.parts_of(block))
             if not all(is_plain(leaf, groups) for leaf in head.details.plain):
-                self.loads_together = False
                 return {}
-            name = os.fsencode(self.paths[file])
-            searches.append(
-                Search(name, groups, head.details.plain, self.fetcher.memory.take, limit)
-            )
+            origin = InFiles.origin(file, fetcher.size(path)) if stays else 0
+            own = os.fsencode(path), groups, head.details.plain
+            searches.append(Search(*own, fetcher.memory.take, limit, origin))
         search_all(searches, threads)
-        for (file, block), own in zip(places, searches, strict=True):
-            if all(own.is_found):
-                self.fetcher.pin(path := self.paths[file], version_of(own.status))
-                names = self.head(file).names(path, block, len(own.table))
-                blocks[file, block] = Block(own.kinds, own.table, names, own.nbytes, own.owners)
+        for (file, block), search in zip(places, searches, strict=True):
+            if all(search.is_found):
+                fetcher.pin(path := self.paths[file], version_of(search.status))
+                names = self.head(file).names(path, block, len(search.table))
+                blocks[file, block] = Block(
+                    search.kinds, search.table, names, search.nbytes, search.owners
+                )
+        return blocks
+
+    def load_together(self, places: list[Place], threads: int) -> dict[Place, Block]:
+        blocks: dict[Place, Block] = {}
+        self._turns_to_wait -= 1
+        if self.in_files is not None and self._turns_to_wait <= 0:
+            blocks = self._read_local(places, threads, stays=True)
+            self._turns_to_wait = 0 if blocks else _TURNS_BETWEEN_TRIES
+        if rest := [place for place in places if place not in blocks]:
+            blocks |= self._read_local(rest, threads, stays=False)
         # The others are read again, so that must be rare.
         self.loads_together &= 2 * len(blocks) >= len(places)
         self.fetcher.counts.add("parquet.together", len(blocks))
@@ -223,4 +238,6 @@ class Parquet(TableReader, path="readers.Parquet"):
         paths = expand(as_paths(self.paths), EXTENSIONS[0], in_folder)
         files = self.tables(ParquetFiles, paths, setup, fetcher)
         files.loads_together = not any(map(storage.is_url, paths))
+        if files.loads_together and self.cache is None:
+            files.in_files = InFiles(files.paths, fetcher)
         return files
