@@ -67,9 +67,11 @@ def padded(sizes: np.ndarray) -> np.ndarray:
     return (sizes + (ALIGNMENT - 1)) & -ALIGNMENT
 
 
-def _make_room(sizes: np.ndarray, workspace: Workspace) -> tuple[torch.Tensor, np.ndarray]:
+def _make_room(
+    sizes: np.ndarray, workspace: Workspace, packs: bool = False
+) -> tuple[torch.Tensor, np.ndarray]:
     """A staging buffer for files of these sizes, and where each of them goes."""
-    room = padded(sizes)
+    room = sizes if packs else padded(sizes)
     return staging(int(room.sum()), workspace.device), starts_of(room)
 
 
@@ -176,10 +178,10 @@ def read_ranges(
 
 
 def gather(
-    addresses: np.ndarray, sizes: np.ndarray, workspace: Workspace
+    addresses: np.ndarray, sizes: np.ndarray, workspace: Workspace, packs: bool = False
 ) -> tuple[torch.Tensor, np.ndarray]:
     """Copy ranges of host memory into one staging buffer. Returns it and each range's offset."""
-    buffer, offsets = _make_room(sizes, workspace)
+    buffer, offsets = _make_room(sizes, workspace, packs)
     ranges = np.stack([addresses, offsets + buffer.data_ptr(), sizes], axis=1)
     threads = min(workspace.workers.count, len(buffer) // (2 * _BYTES_PER_THREAD))
     with python_lock.released():

@@ -99,8 +99,11 @@ def gathered(
             native.library().join_addresses(*where, sizes.ctypes.data, len(sizes), data.data_ptr())
             outputs.append(Batch(data, shapes, layout))
         else:
-            data, offsets = gather(addresses, sizes, workspace)
-            outputs.append(Batch(data.view(dtype), shapes, layout, None, offsets // dtype.itemsize))
+            # Only kernels gain from gaps, and an output would be copied again to close them.
+            packs = workspace.device.type == "cpu"
+            data, offsets = gather(addresses, sizes, workspace, packs)
+            own = None if packs else offsets // dtype.itemsize
+            outputs.append(Batch(data.view(dtype), shapes, layout, None, own))
         column += 1 + ndim
     # The engine sizes its groups by the first output, which may be just a label.
     workspace.memory.observe(CPU, nbytes // len(table))

@@ -1,5 +1,5 @@
-// The bytes of a column chunk, which are in memory or in a local file. Of a file, long runs are read
-// straight to where they belong, and only what lies between them goes through a window.
+// The bytes of a column chunk, which are in memory or in a local file. Of a file, long runs are
+// read straight to where they belong, and only what lies between them goes through a window.
 #pragma once
 #include <string.h>
 

@@ -222,7 +222,8 @@ static void read_chunk(void* context, int64_t index) {
   uint8_t window[MOST_WINDOW];
   const uint8_t* start = (const uint8_t*)job->start;
   int file = job->name ? open_for_reading((const char*)job->name) : -1;
-  Source source = {{window, window}, file, job->start, job->start + job->size, LEAST_WINDOW, window};
+  int64_t end = job->start + job->size;
+  Source source = {{window, window}, file, job->start, end, LEAST_WINDOW, window};
   if (!job->name) source = (Source){{start, start + job->size}};
   Cell* cells = malloc(job->rows * sizeof *cells);
   Reader reader = {*job, source, cells};

@@ -5,7 +5,8 @@
 enum { LITERAL, SHORT_COPY, LONGEST_LITERAL_IN_TAG = 60, LONGEST_TAG = 5 };
 
 // Whether the next `stored` bytes hold exactly `size`.
-static inline bool decompress_snappy(Source* source, int64_t stored, uint8_t* target, int64_t size) {
+static inline bool decompress_snappy(Source* source, int64_t stored, uint8_t* target,
+                                     int64_t size) {
   uint64_t claimed, tag, done = 0;
   int64_t beyond = remaining(source) - stored;
   Bytes* from = &source->held;
