@@ -36,12 +36,12 @@ static inline bool hold(Source* source, int64_t count) {
 static inline bool copy_out(Source* source, uint8_t* target, uint64_t count) {
   if (count > (uint64_t)remaining(source)) return false;
   if (count < LEAST_WINDOW && !hold(source, count)) return false;
-  int64_t near = (int64_t)count < left(source->held) ? (int64_t)count : left(source->held);
-  if (near) memcpy(target, source->held.at, near);
-  source->held.at += near;
-  if (!(count -= near)) return true;
+  int64_t ready = left(source->held) < (int64_t)count ? left(source->held) : (int64_t)count;
+  if (ready) memcpy(target, source->held.at, ready);
+  source->held.at += ready;
+  if (!(count -= ready)) return true;
   source->unread += count, source->step = LEAST_WINDOW;
-  return !read_exactly(source->file, target + near, source->unread - count, count, false);
+  return !read_exactly(source->file, target + ready, source->unread - count, count, false);
 }
 
 static inline bool skip(Source* source, uint64_t count) {
