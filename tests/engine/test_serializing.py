@@ -195,3 +195,15 @@ def test_a_fast_idct_is_only_a_hint(photo_folder):
         return fn.decoders.image(files, use_fast_idct=True), fn.decoders.image(files)
 
     assert_equal(*map(arrays, build(torchdali, graph, batch_size=2).run()))
+
+
+def test_a_stored_limit_of_bad_samples_can_be_lifted():
+    stored = Pipeline(2, on_error="skip", max_skipped=3).serialize(lambda: fn.random.uniform())
+
+    def limit(**settings):
+        again = Pipeline.deserialize(stored, **settings).serialize()
+        return json.loads(again)["settings"]["max_skipped"]
+
+    assert [limit(), limit(max_skipped=None), limit(max_skipped=0)] == [3, None, 0]
+    with pytest.raises(ArgumentError, match="must be a count"):
+        limit(max_skipped=-1)

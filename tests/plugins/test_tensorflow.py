@@ -269,3 +269,81 @@ def test_the_example_learns(run_example):
 
 def test_the_manuals_code_runs(run_page):
     assert run_page("tensorflow.md")["small"].shape == (8, 32, 32, 3)
+
+
+def saveable(photo_folder, lib=torchdali, **settings):
+    @lib.pipeline_def(batch_size=5, num_threads=1, device_id=None, enable_checkpointing=True)
+    def recipe():
+        _, labels = lib.fn.readers.file(file_root=str(photo_folder), random_shuffle=True)
+        return labels, lib.fn.random.uniform()
+
+    plugin = importlib.import_module(f"{lib.__name__}.plugin.tf")
+    return dataset(plugin, recipe(**settings), (tf.int32, tf.float32), ((5,), (5,)), 5)
+
+
+def taken(steps, count=4):
+    return [[tensor.numpy().tolist() for tensor in next(steps)] for _ in range(count)]
+
+
+@pytest.mark.parametrize("before", [0, 1, 7])
+def test_an_iterator_goes_back_to_its_checkpoint(both, photo_folder, tmp_path, before):
+    def program(lib, _):
+        steps = iter(saveable(photo_folder, lib, seed=1))
+        taken(steps, before)
+        checkpoint = tf.train.Checkpoint(steps)
+        path, first = checkpoint.save(tmp_path / lib.__name__), taken(steps)
+        checkpoint.restore(path)
+        return taken(steps) == first != taken(steps)
+
+    assert both(program)
+
+
+def test_a_checkpoint_needs_no_seed_and_passes_through_other_datasets(photo_folder, tmp_path):
+    def start(folder):
+        return iter(saveable(folder).map(lambda x, y: (y, x)).prefetch(2))
+
+    taken(steps := start(photo_folder))
+    path = tf.train.Checkpoint(steps).save(tmp_path / "saved")
+    tf.train.Checkpoint(resumed := start(photo_folder)).restore(path)
+    assert taken(resumed) == taken(steps)
+    tf.train.Checkpoint(other := start(next(photo_folder.iterdir()))).restore(path)
+    with pytest.raises(tf.errors.OpError, match="another data set"):
+        taken(other)
+
+
+def test_saveable_iterators_are_built_seldom_and_not_kept(photo_folder, monkeypatch):
+    want = taken(iter(saveable(photo_folder, seed=2, enable_checkpointing=False)), 8)
+    data, built, start = saveable(photo_folder, seed=2), [], torchdali.Pipeline._start_from
+
+    def note(pipe, states):
+        built.append(weakref.ref(pipe))
+        start(pipe, states)
+
+    def alive():
+        gc.collect()
+        return sum(pipe() is not None for pipe in built)
+
+    monkeypatch.setattr(torchdali.Pipeline, "_start_from", note)
+    one, other = iter(data), iter(data)
+    assert [(*taken(one, 1), *taken(other, 1)) for _ in want] == [*zip(want, want, strict=True)]
+    assert len(built) == 3
+    assert [taken(iter(data), 1) for _ in range(3)] == [want[:1]] * 3
+    assert alive() == 1
+    del one, other, data
+    assert alive() == 0
+
+
+def test_a_saveable_iterator_goes_on_after_a_bad_batch(photo_folder, tmp_path):
+    (bad := tmp_path / "bad.jpg").write_bytes(b"no image")
+    good = next(photo_folder.glob("*/*"))
+
+    @torchdali.pipeline_def(num_threads=1, enable_checkpointing=True)
+    def recipe():
+        files, labels = fn.readers.file(files=[bad, good, bad, good])
+        return labels, fn.decoders.image(files)
+
+    steps = iter(DALIDataset(recipe(), (tf.int32, tf.uint8)))
+    for label in 1, 3:
+        with pytest.raises(tf.errors.OpError, match=r"bad\.jpg"):
+            next(steps)
+        assert next(steps)[0] == label

@@ -62,7 +62,8 @@ def _stored(name: str) -> Any:
 
 def _given(settings: dict[str, Any]) -> dict[str, Any]:
     unset = None, -1, CPU_ONLY_DEVICE_ID
-    return {name: value for name, value in settings.items() if value not in unset}
+    # For `max_skipped`, None stands for a limit of its own.
+    return {k: value for k, value in settings.items() if value not in unset or k == "max_skipped"}
 
 
 def _stored_graph(contents: bytes | str | None, filename: _Path | None) -> graphs.StoredGraph:
@@ -164,6 +165,7 @@ class Pipeline(PipelineMembers):
         self.max_streams, self.stream_policy = max_streams, stream_policy
         self.default_cuda_stream_priority = default_cuda_stream_priority
         self.concurrency = concurrency
+        self._enable_checkpointing = enable_checkpointing  # Only TensorFlow's dataset needs it.
         self._limits = Limits(max_pixels, max_sample_bytes)
         self._new_policy = partial(SkipPolicy, on_error, max_skipped)
         self._new_policy()

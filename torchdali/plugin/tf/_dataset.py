@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from torchdali._data.reader import Reader
 from torchdali._engine.pipeline import Pipeline
 from torchdali._graph.source import Source
 from torchdali._ops.sources.external import ExternalSource
 from torchdali._runtime.errors import ArgumentError, users_line
-from torchdali.plugin.tf._outputs import dense, next_batches, require_outputs, tf
+from torchdali.plugin.tf._outputs import next_arrays, require_outputs, tf
+from torchdali.plugin.tf._saveable import saveable_dataset
 
 
 def dataset_options() -> Any:
@@ -41,14 +40,8 @@ def _either(name: str, value: Any, by_old_name: Any) -> Any:
 
 
 def _steps(start: Callable[[], Pipeline], specs: tuple[Any, ...]) -> Iterator[Any]:
-    pipeline, dtypes = start(), [spec.dtype for spec in specs]
-
-    def step() -> tuple[np.ndarray, ...]:
-        outputs = enumerate(zip(next_batches(pipeline, dtypes), specs, strict=True))
-        return tuple(dense(b, at, spec.shape, pipeline.batch_size) for at, (b, spec) in outputs)
-
     # A generator would end for good after a batch that has failed.
-    return iter(step, None)
+    return iter(partial(next_arrays, start(), specs), None)
 
 
 def _is_endless(pipeline: Pipeline) -> bool:
@@ -60,7 +53,8 @@ def _is_endless(pipeline: Pipeline) -> bool:
 class DALIDataset(tf.data.Dataset):
     """Gives a tuple of tensors for each batch. Each of its iterators runs the graph from the start.
 
-    It only ends if an external source does, so give Keras ``steps_per_epoch``.
+    It only ends if an external source does, so give Keras ``steps_per_epoch``. If the pipeline has
+    ``enable_checkpointing`` and no external source, ``tf.train.Checkpoint`` can save an iterator.
 
     Args:
         output_dtypes: a ``tf.DType`` for each output. They are checked, and never converted.
@@ -103,10 +97,14 @@ class DALIDataset(tf.data.Dataset):
         )
         if template._output_nodes is not None:  # In debug mode they are only known later.
             require_outputs(len(template._output_nodes), specs)
-        steps = partial(_steps, self._starter(template), specs)
+        start, is_endless = self._starter(template), _is_endless(template)
         with tf.device("/cpu:0"):
-            dataset = tf.data.Dataset.from_generator(steps, output_signature=specs)
-            if _is_endless(template):  # Keras then asks for `steps_per_epoch`, and does not hang.
+            if is_endless and template._enable_checkpointing:
+                dataset = saveable_dataset(start, specs)
+            else:
+                steps = partial(_steps, start, specs)
+                dataset = tf.data.Dataset.from_generator(steps, output_signature=specs)
+            if is_endless:  # Keras then asks for `steps_per_epoch`, and does not hang.
                 endless = tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY)
                 dataset = dataset.apply(endless)
             self._dataset = dataset.with_options(dataset_options())

@@ -56,3 +56,10 @@ def dense(batch: Batch, index: int, declared: Any, batch_size: int) -> np.ndarra
             f"output {index} has the shape {array.shape}, which {problem} {declared}"
         )
     return array.reshape(fitting[0])
+
+
+def next_arrays(pipeline: Pipeline, specs: Sequence[Any]) -> tuple[np.ndarray, ...]:
+    """One for each ``tf.TensorSpec``."""
+    batches = next_batches(pipeline, [spec.dtype for spec in specs])
+    outputs = enumerate(zip(batches, specs, strict=True))
+    return tuple(dense(b, at, spec.shape, pipeline.batch_size) for at, (b, spec) in outputs)
