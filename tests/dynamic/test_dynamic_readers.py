@@ -111,7 +111,7 @@ def test_numbered_checkpoints_are_not_written_over(tmp_path, name):
     ("change", "message"),
     [
         ({"shard_id": 1}, "another shard"),
-        ({"num_shards": 3}, "num_shards=2"),
+        ({"num_shards": 3, "pad_last_batch": True}, "pad=None"),
         ({"random_shuffle": True}, "shuffle=False"),
         ({"labels": [0] * 10}, "another data set"),
     ],

@@ -83,6 +83,12 @@ class EvalContext:
         """Run this thread's calls whose results are still held and have not been used."""
         evaluate_all()
 
+    def cache_results(self, invocation: Any, results: Any) -> None:
+        """Does nothing. DALI only reserves the name, and has no such cache either."""
+
+    def cached_results(self, invocation: Any) -> None:
+        """Always ``None``, as in DALI."""
+
     def _push(self) -> None:
         if self._chosen:
             self._chosen.__enter__()

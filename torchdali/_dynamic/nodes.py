@@ -53,16 +53,17 @@ class Reader(_Node):
             self._reader.set_state(initial_state["reader"])
         with self._device:
             self._reader._begin(self._batch_size)
-        whole = self._reader._steps_in_epoch()
-        self._steps_left = whole if initial_state is None else initial_state["steps_left"]
+        if initial_state is None:
+            self._steps_left = self._reader._steps_in_epoch()
+        else:
+            self._steps_left = self._reader._steps_left(initial_state["steps_left"])
 
     def next(self) -> dict[str, Any]:
         if not self._steps_left:
             raise StopIteration
         with self._device:
-            outputs = self._reader._step(self._batch_size)
+            outputs = self._reader._step(self._batch_size, is_last=self._steps_left == 1)
         self._steps_left -= 1
-        self._reader._epochs += not self._steps_left
         values = outputs.values() if isinstance(outputs, dict) else outputs
         return dict(zip(self._names, values, strict=True))
 

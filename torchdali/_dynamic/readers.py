@@ -6,9 +6,8 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from torchdali._data import reader
-from torchdali._data.fingerprint import difference
 from torchdali._data.stream.feed import StreamFeed
-from torchdali._dynamic import settings
+from torchdali._dynamic import reader_states, settings
 from torchdali._dynamic.context import EvalContext
 from torchdali._dynamic.devices import DeviceLike
 from torchdali._dynamic.lazy import evaluation
@@ -16,23 +15,12 @@ from torchdali._dynamic.lazy.expression import Template
 from torchdali._dynamic.lazy.runner import ReaderRunner
 from torchdali._dynamic.operators import constant, placement
 from torchdali._dynamic.tensors import wrap
-from torchdali._engine.saving.states import State, from_json, is_distributed, opened
+from torchdali._engine.saving.states import State
 from torchdali._engine.settings import require_count
 from torchdali._graph.call import explain
 from torchdali._graph.source import Progress, Setup
 from torchdali._runtime.errors import ArgumentError, users_line
 from torchdali._runtime.workspace import CPU, accelerator
-
-_Feed = reader.IndexedFeed | StreamFeed
-_FORMAT, _VERSION = "torchdali.dynamic.Reader", 1
-_FORMS = {
-    "samples": int,
-    "epochs": int,
-    "seed": int,
-    "shard_id": int,
-    "order": str,
-    "data": {"samples": int, "names": int, "labels": int, "contents": [int | None]},
-}
 
 
 class Reader:
@@ -60,14 +48,14 @@ class Reader:
         constants = {key: constant(key, value) for key, value in arguments.items()}
         self._operator = operator = self._kind.create(**constants, device=side)
         self._template = Template(operator.record, (), users_line())
-        self._seed = max(operator.seed or 0, 0)
+        has_seed = operator.seed is not None and operator.seed >= 0
+        self._position = reader_states.Position(max(operator.seed or 0, 0), has_seed)
         self._default_size = max_batch_size
         self._size: int | None = None
         self._runner: ReaderRunner | None = None
-        self._samples = self._epochs = 0
-        self._restored: State | None = None
+        self._restored: list[State] = []
 
-    def _open(self, batch_size: int | None = None) -> _Feed:
+    def _open(self, batch_size: int | None = None) -> reader_states.Feed:
         if self._runner is None:
             node = self._template.node
             if node.uses_gpu and self._gpu is None:
@@ -75,12 +63,14 @@ class Reader:
             device = accelerator(self._gpu) if node.uses_gpu else CPU
             runner = ReaderRunner(device, settings.current_threads())
             place = runner.workspace, 0, "fork", node.location, Progress(), False
+            seed, handover = self._position.seed, self._position.handover
+            setup = Setup(batch_size or 1, seed, *place, handover=handover)
             try:
-                runner.feed = self._operator.open(Setup(batch_size or 1, self._seed, *place))
+                runner.feed = self._operator.open(setup)
             except Exception as error:
                 raise explain(error, self._operator, node.location) from error
             self._runner = runner
-        assert isinstance(self._runner.feed, _Feed)
+        assert isinstance(self._runner.feed, reader_states.Feed)
         return self._runner.feed
 
     def _begin(self, size: int | None) -> None:
@@ -97,23 +87,34 @@ class Reader:
                 feed.order.batch_size = size or 1
             else:
                 feed.order = replace(feed.order, batch_size=size or 1)
-            if self._restored is not None:
-                self._restore(self._restored, feed)
+            if self._restored:
+                self._restore(self._restored)
             self._size = size or 1
 
     def __call__(self, *, batch_size: int | None = None) -> Any:
         """The next sample, or the next batch. It goes on into the next epoch."""
         self._begin(size := batch_size)
-        first, self._samples = self._samples, self._samples + (size or 1)
+        first = self._position.samples
+        self._position.samples += size or 1
+        self._position.is_between_epochs = False
         values = evaluation.invoke(self._template, [], size, self._gpu, first, self._runner)
         return self._template.packaged([*map(wrap, values)])
 
     def _steps_in_epoch(self) -> int:
         meta = self._open().meta()
         size, shards = meta["epoch_size_padded"], meta["number_of_shards"]
-        shard = (meta["shard_id"] + self._epochs * (not meta["stick_to_shard"])) % shards
+        turns = 0 if meta["stick_to_shard"] else self._position.epochs
+        shard = (meta["shard_id"] + turns) % shards
         samples = size * (shard + 1) // shards - size * shard // shards
         return -(-samples // (self._size or 1))
+
+    def _steps_left(self, saved: int) -> int:
+        """Of a restored epoch. Those that were saved may be of another number of shards."""
+        if self._position.samples or not saved:
+            return saved
+        rest = sum(span.stop - span.start for one in self._position.handover.rests for span in one)
+        whole, in_step = self._steps_in_epoch(), self._operator.num_shards * (self._size or 1)
+        return min(-(-rest // in_step) or whole, whole)
 
     def next_epoch(
         self, batch_size: int | None = None, ctx: EvalContext | None = None, capture: bool = False
@@ -133,69 +134,51 @@ class Reader:
         try:
             self._begin(batch_size)
             steps = self._steps_in_epoch()
-            self._epochs += not steps
+            self._position.epochs += not steps
             for left in reversed(range(steps)):
-                self._epochs += not left  # The last step's body may save the state, or break.
-                yield self._step(batch_size)
+                yield self._step(batch_size, is_last=not left)
         finally:
             if ctx is not None:
                 ctx._pop()
 
-    def _step(self, batch_size: int | None) -> Any:
+    def _step(self, batch_size: int | None, is_last: bool) -> Any:
         outputs = self(batch_size=batch_size)
+        # The epoch is over at once, because the last step's body may save the state, or break.
+        self._position.epochs += is_last
+        self._position.is_between_epochs = is_last
         return outputs if isinstance(outputs, tuple | dict) else (outputs,)
 
     def get_metadata(self, batch_size: int | None = None) -> dict[str, Any]:
         """The size of the data set and its sharding, as a pipeline's ``reader_meta`` gives them."""
         return dict(self._open(batch_size).meta())
 
-    def _order(self, feed: _Feed) -> str:
-        """All that decides which sample a position stands for, but the seed and the shard."""
-        order = feed.order
-        padding = order.batch_size if order.pad_last_batch else None
-        return (
-            f"{type(self).__name__}(num_shards={order.num_shards}, shuffle={order.shuffle}, "
-            f"stick_to_shard={order.stick_to_shard}, reshuffle={order.reshard_seed}, pad={padding})"
-        ) + (f" with a buffer of {feed.order.buffer}" if isinstance(feed, StreamFeed) else "")
-
     def get_state(self, *, cuda_stream: Any = None) -> str:
         """Where the reader stands, as JSON."""
-        if self._size is None and self._restored is not None:
-            return json.dumps(self._restored)
+        if self._size is None and self._restored:
+            return json.dumps(self._restored if self._restored[1:] else self._restored[0])
         if self._size is None:
             raise RuntimeError("a reader has no state before its first epoch has begun")
-        feed = self._open()
-        position = {"samples": self._samples, "epochs": self._epochs, "seed": self._seed}
-        identity = {"shard_id": self._operator.shard_id, "order": self._order(feed)}
-        header = {"format": _FORMAT, "version": _VERSION}
-        return json.dumps(header | position | identity | {"data": feed.fingerprint()})
+        return json.dumps(reader_states.save(self._position, type(self).__name__, self._open()))
 
     def set_state(self, state: Any) -> None:
-        """Go on from there. The reader must have the same data, shard and order."""
-        refusal = "this is not the state of a torchdali reader, and DALI's own cannot be read"
-        parsed = opened(from_json(state, _FORMAT, refusal), "reader's state", _VERSION, _FORMS, {})
-        if self._size is None:
-            self._restored = parsed
-        else:
-            self._restore(parsed, self._open())
+        """Go on from there. The reader must have the same data and order.
 
-    def _restore(self, state: State, feed: _Feed) -> None:
-        if state["order"] != (order := self._order(feed)):
-            raise ArgumentError(f"the state is that of {state['order']}, but this is {order}")
-        if reason := difference(state["data"], feed.fingerprint()):
-            raise ArgumentError(f"the state is from another data set: the reader {reason}")
-        # All ranks of a job count alike, so they can share the first one's state.
-        is_own = state["shard_id"] == self._operator.shard_id
-        if not is_own and not is_distributed():
-            raise ArgumentError(
-                f"the state is from another shard: `shard_id` was {state['shard_id']}, but is "
-                f"{self._operator.shard_id}"
-            )
-        self._samples, self._epochs = state["samples"], state["epochs"]
-        if is_own and state["seed"] != self._seed:
+        To go on with another ``num_shards``, give a list with the states of all earlier ranks.
+        """
+        states = reader_states.parse_all(state)
+        if self._size is None:
+            self._restored = states
+        else:
+            self._restore(states)
+
+    def _restore(self, states: list[State]) -> None:
+        former, feed = self._position, self._open()
+        new = reader_states.fitted(states, former, type(self).__name__, self._operator, feed)
+        self._position = new
+        if (new.seed, new.handover) != (former.seed, former.handover):
             # Batches that were given already, and have not been read yet, keep their order.
-            size, self._seed, self._runner = feed.order.batch_size, state["seed"], None
-            self._open(size)
+            self._runner = None
+            self._open(feed.order.batch_size)
 
 
 def as_class(kind: type[reader.Reader], module: str, name: str) -> type[Reader]:

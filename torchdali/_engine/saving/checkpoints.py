@@ -82,6 +82,11 @@ def plain(handover: Handover) -> State:
     return handover._asdict() | {"rests": rests}
 
 
+def as_handover(saved: State) -> Handover:
+    rests = [[Span(**span) for span in rest] for rest in saved["rests"]]
+    return Handover(rests, saved["epoch"], saved["pads"])
+
+
 def is_between_epochs(iterator: Any) -> bool:
     """Whether an iterator's part of a state says that no epoch is partly done."""
     if not isinstance(iterator, dict) or not has_form(
@@ -176,11 +181,8 @@ def states_of_readers(state: State, program: Program) -> dict[Node, State]:
 
 def handovers(state: State, program: Program) -> dict[Node, Handover]:
     """For all readers if the run has ever changed its number of shards, and otherwise for none."""
-    found = {}
-    for (step, _), saved in zip(reader_steps(program), state["handovers"], strict=False):
-        rests = [[Span(**span) for span in rest] for rest in saved["rests"]]
-        found[step.node] = Handover(rests, saved["epoch"], saved["pads"])
-    return found
+    pairs = zip(reader_steps(program), state["handovers"], strict=False)
+    return {step.node: as_handover(saved) for (step, _), saved in pairs}
 
 
 def require_graph(state: State, program: Program, shown: Callable[[str], str] = str) -> None:

@@ -225,7 +225,7 @@ def _stop_of(states: list[State], program: Program, number: int) -> Stop | None:
     return Stop(layout, state["progress"]["samples"], seeds, _counted_by(state["iterator"], layout))
 
 
-def _handover(stop: Stop, reader: Reader, is_between: bool, is_left: bool) -> Handover:
+def handover_to(reader: Reader, stop: Stop, is_between: bool, is_left: bool = False) -> Handover:
     if stop.layout.num_shards == reader.num_shards == 1:  # Every rank reads all of it.
         return stop.restart()
     handover = stop.handover(is_left)
@@ -251,7 +251,7 @@ def _resharded(
     handovers, counters = [], None
     for number, (_, reader) in enumerate(readers):
         if (stop := _stop_of(states, program, number)) is not None:
-            handover = _handover(stop, reader, is_between, is_left)
+            handover = handover_to(reader, stop, is_between, is_left)
         elif is_between or not progress.samples:
             handover = Handover(epoch=progress.position)  # No epoch so far had such a high number.
         else:
