@@ -11,7 +11,7 @@ QUICK_TESTS := tests/test_layout.py tests/graph tests/engine tests/ops/test_cont
 PLATFORMS := manylinux2014_x86_64 manylinux2014_aarch64 macosx_11_0_arm64 win_amd64
 
 .PHONY: run quick test test-jax test-tensorflow test-killed-job test-benchmarks lint format docs
-.PHONY: wheels test-aarch64 test-windows test-generations
+.PHONY: test-numba wheels test-aarch64 test-windows test-generations
 
 run: .venv/examples.installed
 	$(BIN)/python examples/train.py $(if $(DATA),--data "$(DATA)")
@@ -29,6 +29,9 @@ test-benchmarks: .venv/dev.installed
 test-jax: .venv/dev,clu.installed
 	$(BIN)/python -m pytest -q --require-packages tests/plugins/test_jax.py tests/plugins/test_clu.py
 
+test-numba: .venv/dev,numba.installed
+	$(BIN)/python -m pytest -q --require-packages tests/plugins/test_numba.py
+
 # DALI's plug-in, which the tests compare with, is built against the installed TensorFlow.
 test-tensorflow: .venv/dev,tensorflow.installed
 	$(BIN)/python -m pip install -q --no-build-isolation nvidia-dali-tf-plugin-cuda130==2.4.0
@@ -41,7 +44,7 @@ test-killed-job: .venv/dev.installed
 LOWEST := .venv-lowest
 LOWEST_PYTHON ?= python$(shell sed -n 's/^requires-python = ">=\(.*\)"/\1/p' pyproject.toml)
 # These need a newer Python, have targets of their own, or are for work on torchdali itself.
-NOT_LOWEST := video jax clu tensorflow dev docs examples test
+NOT_LOWEST := video jax clu numba tensorflow dev docs examples test
 EXTRAS = $(shell sed -n '/^\[project.optional/,/^$$/s/^\([a-z0-9]*\) = .*/\1/p' pyproject.toml)
 
 .PHONY: test-lowest

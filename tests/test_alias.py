@@ -82,7 +82,7 @@ def test_what_is_lacking_says_so():
     assert importlib.util.find_spec("nvidia.dali.plugin.triton") is None
 
 
-@pytest.mark.parametrize("module, extra", [("jax", "jax"), ("tf", "tensorflow")])
+@pytest.mark.parametrize("module, extra", [("jax", "jax"), ("tf", "tensorflow"), ("numba",) * 2])
 def test_a_plug_in_without_its_framework_names_the_extra(monkeypatch, module, extra):
     monkeypatch.setitem(sys.modules, extra, None)
     with pytest.raises(ImportError, match=rf"torchdali\[{extra}\]"):
