@@ -219,3 +219,26 @@ def test_the_manuals_own_operator(device):
     assert_equal([solarize(threshold=50)(IMAGES[0]).numpy()], [expected(IMAGES[0], 50)])
     with pytest.raises(TypeError, match="Solarize has no argument 'treshold'"):
         solarize(treshold=1)
+
+
+def test_functions_that_share_state_finish_a_batch_before_the_next_begins():
+    calls = []
+
+    def choose(data):
+        calls.append("choose")
+        return data
+
+    def slow(data):
+        time.sleep(0.01)  # The next batch has time to overtake.
+        calls.append("use")
+        return data
+
+    @torchdali.pipeline_def(batch_size=1, num_threads=2, prefetch_queue_depth=3)
+    def recipe():
+        chosen = fn.python_function(fn.random.uniform(), function=choose)
+        return fn.python_function(chosen, function=slow)
+
+    pipe = recipe()
+    for _ in range(5):
+        pipe.run()
+    assert calls[:10] == ["choose", "use"] * 5

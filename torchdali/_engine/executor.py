@@ -213,8 +213,11 @@ class _Planning:
         work, workspace, node = self._work, self._workspace, step.node
         workspace.workers.stop_if_abandoned()
         if node in work.predecessors:
+            # The user's functions may share state, so those of one device go batch by batch.
             with python_lock.released():
-                work.predecessors[node].wait()
+                for other, event in work.predecessors.items():
+                    if other.device == node.device:
+                        event.wait()
         with stages.Stage(step.stage, workspace.stopwatch):
             call, results = run_node(node, step.seed, self._values, work, workspace, defer=True)
             if sizes is not None:
