@@ -148,3 +148,22 @@ def test_nodes_load_epochs_on_a_thread_and_resume(device, files, taken):
     resumed.load_state_dict(ours.state_dict())
     rest = [next(running) for _ in range(3)]
     torch.testing.assert_close([*resumed], rest, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("batch_size", [None, 2])
+def test_a_call_may_give_a_region(theirs, tmp_path, batch_size):
+    for number in range(3):
+        np.save(tmp_path / f"{number}.npy", np.arange(48).reshape(6, 8) + 100 * number)
+
+    arguments = {"file_root": str(tmp_path), "out_of_bounds_policy": "pad"}
+    ours, dalis = (m.readers.Numpy(**arguments) for m in (ndd, theirs))
+    for step in range(6):
+        starts = [[step, -1], [0, -step]][: batch_size or 1]
+        got = ours(roi_start=ndd.batch(starts) if batch_size else starts[0], roi_shape=[2, 3])
+        want = [dalis(roi_start=start, roi_shape=[2, 3]).torch().tolist() for start in starts]
+        assert got.torch().tolist() == (want if batch_size else want[0])
+    reader = ndd.readers.Numpy(file_root=tmp_path, roi_end=[2, 2])
+    assert [reader().shape, reader(rel_roi_start=[0, 0.125]).shape] == [(2, 2), (2, 1)]
+    for wrong in {"roi_end": [1, 1]}, {"fill_value": 1}, {"roi": 1}:
+        with pytest.raises(ArgumentError, match="a call only takes"):
+            reader(**wrong)

@@ -64,6 +64,10 @@ def _fitted(value: Any, field: Field | None) -> Any:
     return int(value) if isinstance(value, float) else value
 
 
+def fitted(kind: type[Operator], arguments: dict[str, Any]) -> dict[str, Any]:
+    return {name: _fitted(value, _field(kind, name)) for name, value in arguments.items()}
+
+
 def placement(kind: type[Operator], device: DeviceLike | None) -> tuple[str | None, int | None]:
     """An operator's ``device`` argument, and the number of its GPU."""
     if device is None:
@@ -101,8 +105,7 @@ def call(
 
     def record(*nodes: DataNode) -> Any:
         given = constants | dict(zip(varying, nodes[count:], strict=True))
-        fitted = {name: _fitted(value, _field(kind, name)) for name, value in given.items()}
-        return kind.create(**fitted).record(*nodes[:count])
+        return kind.create(**fitted(kind, given)).record(*nodes[:count])
 
     if uses_files := kind.registered_as in _USE_FILES:
         for operand in operands:  # Calls that lead back to a reader would be run ahead.

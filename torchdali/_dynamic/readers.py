@@ -13,11 +13,12 @@ from torchdali._dynamic.devices import DeviceLike
 from torchdali._dynamic.lazy import evaluation
 from torchdali._dynamic.lazy.expression import Template
 from torchdali._dynamic.lazy.runner import ReaderRunner
-from torchdali._dynamic.operators import constant, placement
-from torchdali._dynamic.tensors import wrap
+from torchdali._dynamic.operators import constant, fitted, placement
+from torchdali._dynamic.tensors import as_operand, wrap
 from torchdali._engine.saving.states import State
 from torchdali._engine.settings import require_count
 from torchdali._graph.call import explain
+from torchdali._graph.node import DataNode
 from torchdali._graph.source import Progress, Setup
 from torchdali._runtime.errors import ArgumentError, users_line
 from torchdali._runtime.workspace import CPU, accelerator
@@ -48,6 +49,8 @@ class Reader:
         constants = {key: constant(key, value) for key, value in arguments.items()}
         self._operator = operator = self._kind.create(**constants, device=side)
         self._template = Template(operator.record, (), users_line())
+        # By the name and the side of each argument that a call gives.
+        self._templates: dict[tuple[tuple[str, str], ...], Template] = {(): self._template}
         has_seed = operator.seed is not None and operator.seed >= 0
         self._position = reader_states.Position(max(operator.seed or 0, 0), has_seed)
         self._default_size = max_batch_size
@@ -91,14 +94,42 @@ class Reader:
                 self._restore(self._restored)
             self._size = size or 1
 
-    def __call__(self, *, batch_size: int | None = None) -> Any:
-        """The next sample, or the next batch. It goes on into the next epoch."""
-        self._begin(size := batch_size)
+    def _template_for(self, sides: dict[str, str]) -> Template:
+        if (template := self._templates.get(key := tuple(sides.items()))) is not None:
+            return template
+        kind, constants = self._kind, self._operator.given_arguments()
+        for name in sides:
+            if name in constants or not (name in kind.fields and kind.fields[name].varies):
+                raise ArgumentError(
+                    f"{self._operator.title()}: a call only takes arguments that may differ "
+                    f"between samples, and that the constructor did not get, but has `{name}`"
+                )
+
+        def record(*nodes: DataNode) -> Any:
+            arguments = fitted(kind, dict(zip(sides, nodes, strict=True)))
+            return kind.create(**constants, **arguments).record()
+
+        self._templates[key] = Template(record, [*sides.values()], users_line())
+        return self._templates[key]
+
+    def __call__(self, *, batch_size: int | None = None, **arguments: Any) -> Any:
+        """The next sample, or the next batch. It goes on into the next epoch.
+
+        Args:
+            arguments: for these samples only, such as the ``roi_start`` of ``readers.Numpy``.
+        """
+        given = {name: as_operand(v)._value for name, v in arguments.items() if v is not None}
+        template = self._template_for({n: value.device.device_type for n, value in given.items()})
+        sizes = {batch_size, *(value.size for value in given.values())} - {None}
+        if len(sizes) > 1:
+            raise ArgumentError(f"{self._operator.title()}: the batch sizes differ: {sizes}")
+        self._begin(size := sizes.pop() if sizes else None)
         first = self._position.samples
         self._position.samples += size or 1
         self._position.is_between_epochs = False
-        values = evaluation.invoke(self._template, [], size, self._gpu, first, self._runner)
-        return self._template.packaged([*map(wrap, values)])
+        operands = [*given.values()]
+        values = evaluation.invoke(template, operands, size, self._gpu, first, self._runner)
+        return template.packaged([*map(wrap, values)])
 
     def _steps_in_epoch(self) -> int:
         meta = self._open().meta()

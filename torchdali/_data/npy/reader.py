@@ -108,7 +108,6 @@ class Numpy(ListedReader, path="readers.Numpy", aliases=("NumpyReader",)):
 class _NumpyFiles(ListedFiles):
     def __init__(self, root: str, names: StringTable, reader: Numpy) -> None:
         super().__init__(root, names)
-        self._reader = reader
         # Without a region, one request for a whole remote file is the cheapest.
         self._reads_late = reader.cache is None and (self._files.is_local or bool(reader.given()))
 
@@ -132,7 +131,9 @@ class _NumpyFiles(ListedFiles):
 
         corners = np.zeros_like(arrays.shapes)
         whole = Stored(read, corners, arrays.shapes, arrays.dtype, workspace, call.sources)
-        result = self._reader.cut(call, whole)
+        # In dynamic mode, each call may have a region of its own.
+        assert isinstance(call.operator, Numpy)
+        result = call.operator.cut(call, whole)
         if isinstance(result, Stored) and call.device.type != "cpu":
             return [result.compute()]
         return [result]
