@@ -22,6 +22,8 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import botocore.config
+import botocore.session
 import numpy as np
 import psutil
 import pyarrow as pa
@@ -31,6 +33,7 @@ import s3fs
 from torchdali import Pipeline, fn, types
 
 BATCH_SIZE, ROWS_IN_GROUP = 256, 100
+LIBRARIES = "s3fs", "botocore"
 
 
 def write_shard(path: Path, photos: list[bytes], numbers: range) -> None:
@@ -50,12 +53,22 @@ def write_shard(path: Path, photos: list[bytes], numbers: range) -> None:
                 archive.addfile(member, io.BytesIO(data))
 
 
-def download(urls: list[str], threads: int) -> float:
-    store = s3fs.S3FileSystem(config_kwargs={"max_pool_connections": threads})
-    store.size(urls[0])
+def download(urls: list[str], library: str, threads: int) -> float:
+    """The seconds that it takes to get every file, and to throw it away."""
+    if library == "s3fs":
+        get = s3fs.S3FileSystem(config_kwargs={"max_pool_connections": threads}).cat_file
+    else:
+        config = botocore.config.Config(max_pool_connections=threads)
+        client = botocore.session.get_session().create_client("s3", config=config)
+
+        def get(url: str) -> bytes:
+            bucket, _, key = url.removeprefix("s3://").partition("/")
+            return client.get_object(Bucket=bucket, Key=key)["Body"].read()
+
+    get(urls[0])
     start = time.perf_counter()
     with ThreadPoolExecutor(threads) as pool:
-        sum(pool.map(lambda url: len(store.cat_file(url)), urls))
+        sum(pool.map(lambda url: len(get(url)), urls))
     return time.perf_counter() - start
 
 
@@ -100,16 +113,17 @@ def compare(kind: str, folder: Path, options: argparse.Namespace) -> None:
     urls = [f"s3://bucket/{name}" for name in names]
     turns = [
         (
-            min(alone(download, urls, threads) for threads in options.threads),
+            *(min(alone(download, urls, name, n) for n in options.threads) for name in LIBRARIES),
             *alone(stream, urls, len(urls) * each),
         )
         for _ in range(options.turns)
     ]
-    plain, first, ours, memory = map(statistics.median, zip(*turns, strict=True))
+    *plain, first, ours, memory = map(statistics.median, zip(*turns, strict=True))
     tenth = alone(stream, urls[: len(urls) // 10], len(urls) // 10 * each, 10)[2]
+    rates = ", ".join(f"{name} {size / s:.0f}" for name, s in zip(LIBRARIES, plain, strict=True))
     print(
-        f"{kind}, {len(urls)} shards of {size / len(urls):.1f} MB: downloads {size / plain:.0f} "
-        f"MB/s, stream {size / ours:.0f} MB/s ({plain / ours:.0%}), first batch {first:.2f} s, "
+        f"{kind}, {len(urls)} shards of {size / len(urls):.1f} MB: downloads {rates} MB/s, stream "
+        f"{size / ours:.0f} MB/s ({min(plain) / ours:.0%} of the best), first batch {first:.2f} s, "
         f"memory {memory:.0f} MiB ({tenth:.0f} MiB for a tenth of the shards)",
         flush=True,
     )

@@ -10,16 +10,6 @@ from contextlib import suppress
 import numpy as np
 import torch
 
-_HUGE_PAGE = 2 << 20
-
-
-def _on_huge_pages(size: int) -> np.ndarray:
-    """Without this, a block of a few of them would have small pages at both ends."""
-    if size < 2 * _HUGE_PAGE:
-        return np.empty(size, np.uint8)
-    room = np.empty(size + 2 * _HUGE_PAGE, np.uint8)
-    return room[-room.ctypes.data % _HUGE_PAGE :][:size]
-
 
 class Recycler:
     """Keeps up to ``count`` spare blocks, of sizes from ``least`` to ``most``."""
@@ -31,14 +21,17 @@ class Recycler:
 
     def take(self, size: int) -> np.ndarray:
         """Its memory is reused once the array is gone. A slice of it does not keep it alive."""
-        # NumPy asks for huge pages, which makes first writes to a large block much cheaper.
         if size not in self._sizes:
             return np.empty(size, np.uint8)
         if (block := self._spare(size)) is None:
-            block = _on_huge_pages(size + size // 8)  # Sizes vary; untouched pages are free.
+            block = self._new(size + size // 8)  # Sizes vary; untouched pages are free.
         # By default it would also run at exit, when a later exit handler may still read the batch.
         weakref.finalize(used := block[:size], self._keep, block, self._releases).atexit = False
         return used
+
+    def _new(self, size: int) -> np.ndarray:
+        # NumPy asks for huge pages, which makes first writes to a large block much cheaper.
+        return np.empty(size, np.uint8)
 
     def _spare(self, size: int) -> np.ndarray | None:
         with suppress(IndexError):  # Another thread took the last.
@@ -63,6 +56,11 @@ class Pool(Recycler):
 
     def __init__(self) -> None:
         super().__init__(1 << 10, 1 << 18, 1 << 32)
+
+    def _new(self, size: int) -> np.ndarray:
+        """On small pages. A virtual machine may have to get each huge one back from its host, which
+        took four times as long, and these blocks are new only once."""
+        return torch.empty(size, dtype=torch.uint8, device="cpu").numpy()
 
     def _spare(self, size: int) -> np.ndarray | None:
         if (block := super()._spare(size)) is None:

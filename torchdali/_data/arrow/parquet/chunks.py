@@ -21,8 +21,8 @@ Chunk = list[int]
 Groups = list[tuple[int, list[Chunk]]]
 # None, and Snappy.
 _CODECS = 0, 1
-# Strings of this size are worth a read of their own.
-_LEAST_IN_FILE = 16 << 10
+# A string of this size is worth a read of its own, and such a chunk is worth not copying.
+_LARGE_BYTES = 16 << 10
 # For the levels of such strings, besides a byte for each.
 _LEVEL_BYTES = 1024
 # In nanoseconds. A small read that takes longer has not come from the page cache.
@@ -33,6 +33,15 @@ _OUTCOME_NUMBERS, _NUMBER_BYTES = 5, 8
 
 def is_plain(leaf: Leaf | None, groups: Groups) -> bool:
     return leaf is not None and all(own[leaf.place][3] in _CODECS for _, own in groups)
+
+
+def _plan(chunk: Chunk, rows: int, origin: int, is_held: bool) -> tuple[int, int]:
+    """How much room a job needs, and its origin."""
+    _, size, plain_size, _ = chunk
+    if origin and size >= rows * _LARGE_BYTES:
+        return rows + _LEVEL_BYTES, origin
+    # Whatever its codec, a writer may store a page as it is if that does not shrink.
+    return 0 if is_held and size == plain_size >= _LARGE_BYTES else plain_size, 0
 
 
 class Search:
@@ -65,14 +74,10 @@ class Search:
         self.jobs: list[tuple[int, ...]] = []
         self._name = ctypes.create_string_buffer(source) if isinstance(source, bytes) else None
         name = 0 if self._name is None else ctypes.addressof(self._name)
-        # For each job: how much room it needs, and its origin.
         plans = [
-            (rows + _LEVEL_BYTES, origin)
-            if origin and not leaf.width and chunk[1] >= rows * _LEAST_IN_FILE
-            else (chunk[2] if chunk[3] or name else 0, 0)
+            _plan(own[leaf.place], rows, 0 if leaf.width else origin, is_held=not name)
             for leaf in leaves
             for rows, own in groups
-            for chunk in [own[leaf.place]]
         ]
         room_size = sum(size for size, _ in plans)
         if room_size > limit:
@@ -84,14 +89,13 @@ class Search:
         for leaf in leaves:
             table = first_row
             for rows, own in groups:
-                (start, size, _, codec), (needed, own_origin) = (
-                    own[leaf.place],
-                    plans[len(self.jobs)],
-                )
+                start, size, _, codec = own[leaf.place]
+                needed, own_origin = plans[len(self.jobs)]
                 if isinstance(source, Held):
-                    start, size = self._in_memory(source, start, size, keeps=not codec)
-                where = name, start, size, free, needed, codec, leaf.width, leaf.level
-                self.jobs.append((*where, rows, table, stride, column, own_origin, _PATIENCE))
+                    start, size = self._in_memory(source, start, size, keeps=not needed)
+                pages = name, start, size, free if needed else 0, needed, codec
+                cells = leaf.width, leaf.level, rows, table, stride, column
+                self.jobs.append((*pages, *cells, own_origin, _PATIENCE))
                 free, table = free + needed, table + rows * stride * _NUMBER_BYTES
             column += 1 + leaf.kind.ndim
 

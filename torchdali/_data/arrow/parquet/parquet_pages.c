@@ -24,7 +24,7 @@ typedef struct {
 
 // A chunk to read. It starts at an offset in the file `name`, or without one at an address. `width`
 // is 0 for byte strings, and `level` is the definition level of a value that is not null. The pages
-// end up in `room`, unless they are in memory and not compressed.
+// end up in `room`, or without one stay in the memory where they are.
 //
 // The cells go into the `table` of a Block, which has rows of `stride`, from `column` on.
 //
@@ -103,7 +103,7 @@ static bool unpack(Reader* reader, int64_t stored, int64_t size, bool is_compres
   is_compressed &= job->codec == SNAPPY;
   if (stored < 0 || stored > remaining(&reader->source)) return false;
   if (!is_compressed && size != stored) return false;
-  if (job->codec == UNCOMPRESSED && !job->name) return take(&reader->source.held, size, page);
+  if (!job->name && !job->room && !is_compressed) return take(&reader->source.held, size, page);
   uint8_t* room = (uint8_t*)job->room;
   if (size < 0 || size > job->room_size) return false;
   *page = (Bytes){room, room + size};
