@@ -7,6 +7,7 @@ starts before its pipeline is built. The samples are read and counted, but not d
 """
 
 import argparse
+import gc
 import io
 import itertools
 import multiprocessing
@@ -66,6 +67,7 @@ def download(urls: list[str], library: str, threads: int) -> float:
             return client.get_object(Bucket=bucket, Key=key)["Body"].read()
 
     get(urls[0])
+    gc.collect()  # Otherwise the imports' first full collection may fall into the time.
     start = time.perf_counter()
     with ThreadPoolExecutor(threads) as pool:
         sum(pool.map(lambda url: len(get(url)), urls))
@@ -87,6 +89,7 @@ def stream(urls: list[str], samples: int, epochs: int = 1) -> tuple[float, float
         return pipe
 
     pipeline(urls[:2]).build()  # The client is set up, as it is for the downloads.
+    gc.collect()
     process, start = psutil.Process(), time.perf_counter()
     pipe, numbers, times, memory = pipeline(urls), [], [], 0
     for _ in range(-(-samples * epochs // BATCH_SIZE)):
