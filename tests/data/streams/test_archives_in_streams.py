@@ -3,6 +3,7 @@
 import gzip
 import io
 import itertools
+import random
 import tarfile
 import warnings
 
@@ -13,6 +14,9 @@ from support.data.streams import data_set, numbered, payload, save, take, tar_fi
 
 from torchdali._data.stream import cut, held, reader
 from torchdali._data.stream.feed import StreamFeed
+from torchdali._data.webdataset import tar
+from torchdali._runtime.limits import Limits
+from torchdali._storage.contents import HeldContents
 from torchdali.plugin.pytorch import DALIRaggedIterator, LastBatchPolicy
 
 # ruff: noqa: F811
@@ -97,6 +101,32 @@ def test_cut_archives_may_be_unsorted_compressed_or_damaged(tmp_path, monkeypatc
     assert given[:41] + given[42:] == [*range(41), *range(42, 60)]
     ((name, reason),) = pipe.skipped
     assert name.endswith(":41.bin") and "its tar header is damaged" in reason
+
+
+def test_the_helper_finds_the_members_that_python_finds(monkeypatch):
+    monkeypatch.setattr(tar, "_SKIMMED_AT_ONCE", 3)
+    draw, skim, skimmed = random.Random(0), tar._usual_members, []
+
+    def watched(*arguments):
+        skimmed.extend((result := skim(*arguments))[0])
+        return result
+
+    def outcome(data, usual_members):
+        monkeypatch.setattr(tar, "_usual_members", usual_members)
+        with HeldContents("a.tar", data, Limits()) as contents:
+            try:
+                return [*tar.members(contents, contents.reader())]
+            except ValueError as error:
+                return str(error)
+
+    for _ in range(300):
+        names = [draw.choices(["a.b", "x" * 100, "é/" * 60], [9, 3, 1])[0] for _ in range(7)]
+        data = bytearray(tar_file((name, bytes(draw.choice([0, 1, 512]))) for name in names))
+        if draw.random() < 0.5:
+            data[draw.randrange(4096)] = draw.randrange(256)
+        data = bytes(data[: draw.choice([None, None, draw.randrange(1, 6000)])])
+        assert outcome(data, watched) == outcome(data, lambda _, offset: ([], offset))
+    assert len(skimmed) > 600
 
 
 def iterator_over(pipe, policy):

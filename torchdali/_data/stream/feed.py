@@ -107,11 +107,9 @@ class StreamFeed(ReaderFeed):
             with python_lock.released(), serving(self._workspace):
                 with self._lock:
                     self._settle(claim)
-                    spans = (
-                        [(claim.first, claim.end)]
-                        if is_plain
-                        else _spans(self._replaced(claim, numbers, attempts))
-                    )
+                    spans = [(claim.first, claim.end)]
+                    if not is_plain:
+                        spans = _spans(self._replaced(claim, numbers, attempts))
                     parts = [part for span in spans for part in self._parts(claim, *span)]
                 windows = [self._window(found) for found, _ in parts]
             pairs = zip(windows, parts, strict=True)

@@ -9,7 +9,7 @@ import torch
 from torchdali._data.webdataset.index_file import listed_samples, read_index, require_headers
 from torchdali._data.webdataset.samples import Component, Selection, describe, scan_archive
 from torchdali._runtime.dtypes import type_name
-from torchdali._runtime.strings import StringTable
+from torchdali._runtime.strings import LazyNames, StringTable
 from torchdali._storage.contents import Contents
 
 
@@ -45,15 +45,23 @@ class Archives:
         chosen = self.selection.choose(archive.path, samples)
         if index_path and checks_all:
             require_headers(index_path, archive, archive.read, (c for c in chosen if c[1]))
-        return self._shard(archive.path, chosen, index_path)
+        return self._shard(archive.path, chosen, index_path, is_brief=checks_all)
 
     def count_listed(self, number: int) -> int:
         """By its index file alone."""
         chosen = self.selection.choose(self.paths[number], listed_samples(self.indexes[number]))
         return len(chosen) // len(self.dtypes)
 
-    def _shard(self, path: str, chosen: list[Component], index_path: str) -> Shard:
-        sources = StringTable.of([describe(path, c) if c[1] else "" for c in chosen])
+    def _shard(self, path: str, chosen: list[Component], index_path: str, is_brief: bool) -> Shard:
+        """``is_brief``: it will not be kept for long, so its names need not be compact."""
+
+        def name(at: int) -> str:
+            return describe(path, chosen[at]) if chosen[at][1] else ""
+
+        numbers = range(len(chosen))
+        sources = (
+            LazyNames(name, np.array(numbers)) if is_brief else StringTable.of(map(name, numbers))
+        )
         places = np.array([[c[1] for c in chosen], [c[2] for c in chosen]], np.int64).T
         types, places = self.dtypes, places.reshape(-1, len(self.dtypes), 2)
         if (rest := places[..., 1] % [dtype.itemsize for dtype in types]).any():

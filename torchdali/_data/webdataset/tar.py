@@ -8,9 +8,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from torchdali._data.containers.records import join_ranges
+from torchdali._kernels import native
 from torchdali._runtime.strings import decode_name
 from torchdali._storage.compression import PIECE_BYTES
-from torchdali._storage.contents import Contents, Read
+from torchdali._storage.contents import Contents, HeldContents, Read
+from torchdali._storage.stores.resource import Bytes
 from torchdali._storage.system.descriptors import open_to_read
 
 # A name, the offset and size of the contents, and what a link points to.
@@ -29,7 +31,7 @@ _ADLER_MODULUS = 65521
 # Writers pad an archive to a multiple of one of the usual sizes, or if told to, of another.
 _USUAL_RECORDS = BLOCK, 20 * BLOCK
 _OTHER_RECORDS = 126 * BLOCK, *(BLOCK << bits for bits in range(1, 15))
-_MOST_LINKS_IN_A_ROW = 40
+_MOST_LINKS_IN_A_ROW, _SKIMMED_AT_ONCE = 40, 1 << 12
 # gzip needs two bytes even to repeat a header, so a member counts as several entries.
 _ENTRIES_PER_MEMBER = 4
 
@@ -151,6 +153,18 @@ def _expand_sparse(contents: Contents, offset: int) -> tuple[Member, int]:
     return (member.name, start, member.size, ""), archive.offset - contents.origin
 
 
+def _usual_members(data: Bytes, offset: int) -> tuple[list[Member], int]:
+    """The plain files from there on, which the helper finds, and where the next header is."""
+    stored = np.frombuffer(data, np.uint8)
+    table = np.empty((min(len(stored) // BLOCK, _SKIMMED_AT_ONCE), 3), np.int64)
+    where = stored.ctypes.data, len(stored), offset, table.ctypes.data, len(table)
+    found = [
+        (decode_name(bytes(data[start - BLOCK : start - BLOCK + length])), start, size, "")
+        for start, size, length in table[: native.library().skim_tar(*where)].tolist()
+    ]
+    return found, found[-1][1] + found[-1][2] + -found[-1][2] % BLOCK if found else offset
+
+
 def members(contents: Contents, read: Read, offset: int = 0, stop: float = 0) -> Iterator[Member]:
     """The files and links. With ``stop``, those of a part, and the archive's end is not judged."""
     path, is_copied = contents.path, contents.copy is not None
@@ -158,6 +172,13 @@ def members(contents: Contents, read: Read, offset: int = 0, stop: float = 0) ->
     first = used = offset
     # What earlier headers have said about the next member.
     fields: dict[bytes, bytes] = {}
+    # The helper takes the first members for as long as they are plain, which often all are.
+    while isinstance(contents, HeldContents) and not (is_copied or stop):
+        found, offset = _usual_members(contents.whole(), offset)
+        yield from found
+        if len(found) < _SKIMMED_AT_ONCE:
+            used = offset
+            break
     while (not stop or offset < stop) and (header := read(offset, BLOCK)):
         start = offset + BLOCK
         # Zeros end an archive. Stopping there would miss joined archives and wiped headers.

@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -48,7 +49,9 @@ class S3Object(FsspecFile):
         with noting_request(await filesystem.get_s3(filesystem.split_path(path)[0])) as noted:
             result = await request()
         if templates.get(place) is known:
-            templates[place] = await Template.after(noted, key, filesystem, known)
+            # Another version of the client may tell other things, and then it does all the work.
+            with suppress(LookupError, AttributeError, TypeError):
+                templates[place] = await Template.after(noted, key, filesystem, known)
         return result
 
     def _run(

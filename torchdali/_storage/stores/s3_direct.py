@@ -88,12 +88,11 @@ class Template:
         if not noted or not noted["url"].endswith(f"/{_quoted(key)}"):
             return None
         signer, signing = None, noted["context"].get("signing", {})
-        if noted["signature_version"] == "s3v4":
+        if noted["signature_version"] == "s3v4" and "request_credentials" not in signing:
             signer = await noted["request_signer"].get_auth_instance(
                 signing.get("signing_name") or noted["signing_name"],
                 signing.get("region") or noted["region_name"],
                 "s3v4",
-                request_credentials=signing.get("request_credentials"),
             )
         elif noted["signature_version"] is not import_extra("botocore", "s3").UNSIGNED:
             return None
