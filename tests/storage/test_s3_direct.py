@@ -1,13 +1,15 @@
 """A stream's downloads from S3, which pass s3fs by once it has shown how to ask."""
 
+import gc
 import re
 
 import pytest
 from support.data.storage import point_s3_at, web  # noqa: F401
 from support.data.streams import data_set, numbered, take
+from support.waiting import soon
 
 from torchdali._storage import fetcher
-from torchdali._storage.stores import s3_direct
+from torchdali._storage.stores import s3_direct, scope
 
 # ruff: noqa: F811
 fsspec = pytest.importorskip("fsspec")
@@ -96,6 +98,14 @@ def test_s3fs_takes_over_whatever_goes_wrong(web, direct, fault):
     web.intercept = intercept
     assert take(numbered("tar", "s3://set", serve(web, "tar"), 4), 32) == [*range(32)]
     assert faults and not any(direct)
+
+
+def test_connections_end_with_their_pipeline(web, direct):
+    take(pipe := numbered("tar", "s3://set", serve(web, "tar"), 4), 32)
+    templates = scope._scopes[pipe._work_source.workspace].templates
+    assert templates
+    del pipe
+    assert soon(lambda: (gc.collect(), not templates)[1])
 
 
 def test_old_credentials_are_not_used(web, direct, monkeypatch):

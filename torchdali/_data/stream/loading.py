@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from torchdali._data.stream.blocks import Block, Damaged, Kind
 from torchdali._data.stream.shards import Place, Shards
-from torchdali._runtime.concurrency.threads import Threads
+from torchdali._runtime.concurrency.threads import Threads, fulfil
 from torchdali._runtime.workspace import Workspace
 from torchdali._storage import remote, urls
 from torchdali._storage.stores import scope as scopes
@@ -18,15 +18,6 @@ _Result = TypeVar("_Result")
 # A thread that has just read megabytes runs Python slowly, and each return from a read waits for
 # the GIL. So one thread prepares several local blocks, and the helper's threads read them.
 _TOGETHER, _TEAMS = 8, 3
-
-
-def _fulfil(future: Future[_Result], work: Callable[[], _Result]) -> None:
-    if future.set_running_or_notify_cancel():
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-    del future  # An error's traceback holds this frame.
 
 
 def _served(workspace: Workspace, work: Callable[..., _Result], *arguments: Any) -> _Result:
@@ -118,10 +109,10 @@ class Loader:
             blocks = _served(self._workspace, self._read_together, places, epoch)
         for place, future in wanted:
             if place in blocks:
-                _fulfil(future, partial(blocks.__getitem__, place))
+                fulfil(future, partial(blocks.__getitem__, place))
             else:
                 alone = partial(_served, self._workspace, self._load, *place)
-                self._pool.submit(_fulfil, future, alone)
+                self._pool.submit(fulfil, future, alone)
 
     def _read_together(self, places: list[Place], epoch: int) -> dict[Place, Block]:
         kept = {place: block for place in places if (block := self._blocks.get(place)) is not None}

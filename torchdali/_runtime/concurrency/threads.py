@@ -30,6 +30,16 @@ def done_now(function: Callable[..., Any], /, *args: Any) -> Future[Any]:
     return future
 
 
+def fulfil(future: Future[Any], work: Callable[[], Any]) -> None:
+    """Give it the outcome of the work, unless it has been cancelled."""
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+    del future, work  # An error's traceback holds this frame.
+
+
 class Threads(Executor):
     """Up to ``count`` threads, which end when they have had no work for a moment.
 
@@ -92,11 +102,7 @@ class Threads(Executor):
             return False
         future, run = task
         del task
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(run())
-            except BaseException as error:
-                future.set_exception(error)
+        fulfil(future, run)
         del future  # An error's traceback holds this frame.
         return True
 

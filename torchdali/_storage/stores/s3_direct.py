@@ -5,6 +5,7 @@ milliseconds to build. So once its client has read from a bucket, that request s
 its address, its headers and its signer. Whatever goes wrong here is tried again through s3fs.
 """
 
+import copy
 import functools
 import os
 import re
@@ -24,6 +25,7 @@ from torchdali._storage.stores.resource import Bytes, Room, Version
 # botocore renews credentials ten minutes or more before they expire.
 _LIFE_SECONDS = 60
 _MOST_CONNECTIONS, _STEP_BYTES, _PART = 8 * remote.REQUESTS_AT_ONCE, 4 << 20, 206
+_SIGNATURES_KEPT = 512
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
 
 _signed: ContextVar[dict[str, Any] | None] = ContextVar("signed", default=None)
@@ -69,15 +71,25 @@ def _quoted(key: str) -> str:
     return quote(key, safe="/~")
 
 
+def _prepared(prefix: str, headers: dict[str, str], signer: Any, key: str) -> Any:
+    """Without a range. S3 does not need that to be signed, so one signature serves for all."""
+    request = import_extra("botocore.awsrequest", "s3").AWSRequest(
+        "GET", prefix + _quoted(key), headers, stream_output=True
+    )
+    if signer is not None:
+        signer.add_auth(request)
+    return request.prepare()
+
+
 class Template:
     """How to ask for any object of one bucket. ``signer`` is None if the bucket is public."""
 
     def __init__(
         self, prefix: str, headers: dict[str, str], signer: Any, connections: Callable[[], Any]
     ) -> None:
-        self._prefix, self._headers, self._signer = prefix, headers, signer
+        prepare = functools.partial(_prepared, prefix, headers, signer)
+        self._request_for = functools.lru_cache(_SIGNATURES_KEPT)(prepare)
         self._connections, self._made = connections, time.monotonic()
-        self._request = import_extra("botocore.awsrequest", "s3").AWSRequest
         self._has_worked = self._has_failed = False
 
     @classmethod
@@ -96,8 +108,8 @@ class Template:
             )
         elif noted["signature_version"] is not import_extra("botocore", "s3").UNSIGNED:
             return None
-        # These describe the one request.
-        headers = {n: v for n, v in noted["headers"].items() if not n.startswith("amz-sdk-")}
+        own = "amz-sdk-", "Range"  # These describe the one request.
+        headers = {n: v for n, v in noted["headers"].items() if not n.startswith(own)}
         prefix, config = noted["url"].removesuffix(_quoted(key)), noted["context"]["client_config"]
         connections = functools.cache(lambda: _connections(filesystem, config, prefix))
         return cls(prefix, headers, signer, earlier._connections if earlier else connections)
@@ -119,12 +131,10 @@ class Template:
             start: its first byte. A negative one counts from the end.
             most: its size, unless the file ends first.
         """
-        headers = self._headers | {"Range": wanted}
-        request = self._request("GET", self._prefix + _quoted(key), headers, stream_output=True)
-        if self._signer is not None:
-            self._signer.add_auth(request)
+        request = copy.copy(self._request_for(key))
+        request.headers = {**request.headers, "Range": wanted}
         try:
-            reply = self._connections().send(request.prepare())
+            reply = self._connections().send(request)
         except Exception:
             self._has_failed = True
             raise

@@ -93,7 +93,10 @@ def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
 def serving(workspace: Workspace) -> Iterator[Scope]:
     """Requests within are for this workspace's pipeline, unless they already are for one."""
     scope = active() or _scopes.get(workspace)
-    scope = scope or _scopes.setdefault(workspace, Scope(workspace.limits))
+    if scope is None:
+        scope = _scopes.setdefault(workspace, Scope(workspace.limits))
+        # A client's idle connections may keep this context, but ours should close.
+        weakref.finalize(workspace, scope.templates.clear).atexit = False
     checks = *_checks.get(), workspace.workers.stop_if_abandoned
     with _setting(_scope, scope), _setting(_checks, checks):
         yield scope
