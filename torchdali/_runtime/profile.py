@@ -57,7 +57,7 @@ class Profile:
     # With memory to spare on the host, a group may have this many times the samples and the host's
     # bytes. It only grows as long as its planning leaves at most `kept_bytes` on the GPU.
     group_factor: int = 1
-    kept_bytes: int = 64 * _MIB
+    kept_bytes: int = 32 * _MIB
     # Arrays need no reading or decoding to hide that cost behind, so theirs are larger.
     array_wave_samples: int = 8192
     array_group_samples: int = 8192
