@@ -187,6 +187,7 @@ def smaller(request, afresh, monkeypatch):
         monkeypatch.setattr(owner, attribute, lambda *_: used.append(attribute))
 
     monkeypatch.setattr(hardware, "describe", described)
+    profile.of.cache_clear()  # Their threads may have asked for it while they were collected.
     if name in WITHOUT_KERNELS:
         forbid(cuda, "load")
     else:

@@ -293,7 +293,8 @@ def test_a_group_is_kept_until_a_slow_consumer_reaches_its_end(photo_folder, mon
     assert alive[-6:] == [executor.GROUPS_AHEAD + 2] * 6
 
 
-def test_a_kept_error_does_not_keep_its_batch(device, huge, tmp_path):
+def test_a_kept_error_does_not_keep_its_batch(device, huge, tmp_path, monkeypatch):
+    tune(monkeypatch, group_samples=2)  # Or later batches would be decoded ahead, and kept.
     cut = shutil.copy(huge / "huge.png", tmp_path)
     with open(cut, "r+b") as file:
         file.truncate(30_000)

@@ -97,7 +97,9 @@ def test_the_experimental_reader_equals_dalis(dali, arguments):
 def test_the_gpu_reader_equals_dalis(dali, tmp_path, arguments):
     """In YCbCr: our RGB is that of DALI's CPU decoder, which this reader misses by two levels."""
     arguments = arguments | {"image_type": "types.YCbCr"}
-    path = videos.write(tmp_path / "a.mp4", 11, "libx264", size=(180, 200))
+    # DALI takes the chroma of any file to be centred, so this one says that it is.
+    centred = {"size": (180, 200), "chroma_sample_location": "center"}
+    path = videos.write(tmp_path / "a.mp4", 11, "libx264", **centred)
     arguments = arguments | {"filenames": [path], "labels": [3], "sequence_length": 3}
     arguments |= {"enable_frame_num": True, "enable_timestamps": True, "name": "reader"}
 
