@@ -20,7 +20,7 @@ from torchdali._storage.stores.range_cache import RangeCache
 from torchdali._storage.stores.scope import serving
 
 _BUFFER_BYTES, _AHEAD_BYTES = 2 << 30, 512 << 20
-# The first batch waits for a quarter of the buffer. Half as many again are read ahead.
+# The first batch waits for a quarter of the buffer.
 _MOST_BLOCKS = 64
 
 
@@ -97,7 +97,8 @@ class StreamReader(Reader):
             start = Mark(*saved["mark"])
         budget = default_budget(CPU) if self.cache_bytes is None else self.cache_bytes
         loader = Loader(shards, setup.workspace, budget if self.cache else 0)
-        ahead = max(min(fitting, most_blocks(shards) // 2), 1)
+        # Local blocks may go to a GPU within milliseconds. Downloads gain little from more.
+        ahead = max(min(fitting, most_blocks(shards) // (2 if shards.loads_together else 4)), 1)
         rounds = Rounds(order, loader, setup.workspace, ahead, start)
         return StreamFeed(rounds, setup.workspace, identity)
 
