@@ -8,7 +8,8 @@ ROOT = Path(__file__).parents[1]
 CASES = [
     ("A DALI pipeline", "DALI", "Pipelines on a GPU", "training"),
     ("The same with RandAugment", "DALI", "With conditionals", "RandAugment"),
-    ("A torchvision ImageFolder", "torch", "`DataLoader` on a GPU", "training"),
+    ("Web mix (DALI: plain JPEGs)", "DALI", "The web's formats", "the web mix"),
+    ("Your own Dataset", "torch", "Your own dataset on a GPU", "opens a path"),
 ]
 WIDTH, LEFT, LONGEST_BAR, TOP, CASE_HEIGHT = 720, 290, 320, 46, 50
 
