@@ -3,9 +3,9 @@
 import hashlib
 import importlib
 import importlib.util
-import warnings
 from typing import Any
 
+from torchdali._runtime.redaction import warn
 from torchdali._storage.stores.resource import Bytes
 
 # The quickest go first. They are for damage, so none is too weak.
@@ -23,7 +23,7 @@ def choose(listed: dict[str, Any], index: str) -> Hash | None:
     if listed and not usable:
         hint = "; install the package xxhash" if known else ""
         kinds = ", ".join(listed)
-        warnings.warn(f"the hashes in {index} ({kinds:.80}) cannot be verified{hint}", stacklevel=1)
+        warn(f"the hashes in {index} ({kinds:.80}) cannot be verified{hint}")
     return (usable[0], str(listed[usable[0]]).lower()) if usable else None
 
 
