@@ -4,7 +4,6 @@ import io
 import json
 import re
 import tarfile
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -17,6 +16,7 @@ from support.data.container_files import (
     write_tfrecord,
 )
 from support.pipelines import build
+from support.waiting import allocating_less_than
 
 import torchdali
 from torchdali import fn, tfrecord, types
@@ -233,12 +233,8 @@ def test_mutants(write, tmp_path):
     (root := tmp_path / "files").mkdir()
     mutants = faults(write, root, 20 if write in (deep_pictures, other_pictures) else 60)
     errors = [next(mutants)]  # By now everything is imported, which is slow to trace.
-    tracemalloc.start()
-    try:
+    with allocating_less_than(64 << 20):
         errors += mutants
-        assert tracemalloc.get_traced_memory()[1] < 64 << 20
-    finally:
-        tracemalloc.stop()
     assert [error for error in errors if not is_fair(error, root)] == []
 
 

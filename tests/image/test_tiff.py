@@ -5,7 +5,6 @@ import io
 import itertools
 import struct
 import sys
-import tracemalloc
 import zlib
 
 import numpy as np
@@ -15,6 +14,7 @@ from PIL import Image
 from support import images
 from support.images import encode, picture, tiff
 from support.pipelines import assert_close, assert_equal, run
+from support.waiting import allocating_less_than
 
 from torchdali import OperatorError, fn, ops, types
 from torchdali._cli import main
@@ -234,13 +234,8 @@ def test_bombs_are_refused_before_they_grow(monkeypatch, has_imagecodecs):
         (by_hand(zeros, 9000, 9000, 8, SamplesPerPixel=999), "999 bands.*`max_sample_bytes`"),
         (by_hand(zeros, 8, 8, 8, SamplesPerPixel=999, **tiles), "tiling.*`max_sample_bytes`"),
     ]:
-        tracemalloc.start()
-        try:
-            with pytest.raises(OperatorError, match=cause):
-                decode([file], **ALL)
-            assert tracemalloc.get_traced_memory()[1] < 16 << 20
-        finally:
-            tracemalloc.stop()
+        with allocating_less_than(16 << 20), pytest.raises(OperatorError, match=cause):
+            decode([file], **ALL)
 
 
 def test_a_tile_that_is_a_far_larger_jpeg():

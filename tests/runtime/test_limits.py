@@ -5,7 +5,6 @@ import io
 import json
 import os
 import struct
-import tracemalloc
 import zlib
 
 import numpy as np
@@ -15,6 +14,7 @@ from PIL import Image, ImageFile
 from support import images
 from support.data.container_files import pipeline, write_recordio, write_tfrecord
 from support.pipelines import arrays, assert_equal, build, paths, run
+from support.waiting import allocating_less_than
 
 import torchdali
 from torchdali import OperatorError, fn, ops, types
@@ -61,13 +61,8 @@ def claiming(kind, side):
 
 def refusal(pipe, message):
     """The fault that a run reports, having allocated next to nothing."""
-    tracemalloc.start()
-    try:
-        with pytest.raises(OperatorError, match=message) as caught:
-            pipe.run()
-        assert tracemalloc.get_traced_memory()[1] < 32 << 20
-    finally:
-        tracemalloc.stop()
+    with allocating_less_than(32 << 20), pytest.raises(OperatorError, match=message) as caught:
+        pipe.run()
     assert isinstance(caught.value.__cause__, SampleError)
     return caught.value.__cause__
 

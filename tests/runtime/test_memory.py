@@ -28,7 +28,7 @@ from torchdali._image.decode.host import HostDecoding
 from torchdali._image.decode.lookahead import Lookahead
 from torchdali._runtime.concurrency import threads
 from torchdali._runtime.cuda import scratch_pool
-from torchdali._runtime.memory import scratch
+from torchdali._runtime.memory import recycling, scratch
 
 MIB = 1 << 20
 # A huge image takes 137 MiB, and fifty leaked epochs or pipelines would take more.
@@ -110,10 +110,17 @@ def test_fifty_epochs_with_a_huge_image_and_bad_files(device, photo_folder, huge
     # A wave would hold 32 of these epochs, so the levels would depend on when they are read.
     pipe._work_source._groups_batches = False
     take(pipe, 2 * 10)
-    before = levels()
+
+    def without_spares():
+        """Whether a second large block is kept depends on how a retry and a worker overlap."""
+        levels()
+        recycling.release_spares()
+        return levels()
+
+    before = without_spares()
     for _ in range(2 * 40):
         pipe.run()
-    assert_no_growth(before)
+    assert_no_growth(before, without_spares)
     assert len(pipe.skipped) == 2
 
 

@@ -5,12 +5,12 @@ import io
 import lzma
 import struct
 import tarfile
-import tracemalloc
 
 import numpy as np
 import pytest
 from support.data.container_files import MAGIC, pipeline, without_index, write_numbers
 from support.pipelines import build
+from support.waiting import allocating_less_than
 
 import torchdali
 from torchdali import OperatorError, fn
@@ -37,13 +37,9 @@ def refuses(monkeypatch):
             yield piece
 
     def refuses(pipe, cause):
-        tracemalloc.start()
-        try:
-            with pytest.raises(OperatorError, match=cause) as caught:
-                pipe.run()
-            assert tracemalloc.get_traced_memory()[1] < 200 << 20
-        finally:
-            tracemalloc.stop()
+        refusal = pytest.raises(OperatorError, match=cause)
+        with allocating_less_than(200 << 20), refusal as caught:
+            pipe.run()
         assert "/bomb" in str(caught.value).partition("\n")[0] and sum(sizes) < 200 << 20
 
     monkeypatch.setattr(compression, "pieces", counted)

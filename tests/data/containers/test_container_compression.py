@@ -9,7 +9,6 @@ import os
 import shutil
 import stat
 import tempfile
-import tracemalloc
 import zlib
 
 import numpy as np
@@ -23,7 +22,7 @@ from support.data.container_files import (
     write_tar,
     write_tfrecord,
 )
-from support.waiting import soon
+from support.waiting import allocating_less_than, soon
 
 from torchdali import OperatorError
 from torchdali._cli.check import check
@@ -139,12 +138,8 @@ def test_memory_does_not_follow_the_size(tmp_path):
     arguments = without_index(write_numbers("tfrecord", tmp_path / "a", [1], lambda n: 1 << 20))
     compress(tmp_path / "a", lambda data: gzip.compress(data) * 64)
     pipe = pipeline("tfrecord", 1, **arguments)
-    tracemalloc.start()
-    try:
+    with allocating_less_than(16 << 20):
         pipe.build()
-        assert tracemalloc.get_traced_memory()[1] < 16 << 20
-    finally:
-        tracemalloc.stop()
     assert pipe.epoch_size("reader") == 64
 
 
