@@ -128,6 +128,24 @@ def test_anything_else_gives_exactly_torchs_batches(device, photo_folder, reason
     assert {tensor.device.type for tensor in tensors} == {where(device)}
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("kind", ["forward_hook", "forward_pre_hook"])
+def test_a_hook_for_all_modules_is_obeyed(photo_folder, kind, workers):
+    def hook(module, inputs, *output):
+        image = (*inputs, *output)[-1]
+        return image.transpose(0) if isinstance(module, v2.Resize) else None
+
+    steps = v2.Compose([v2.Resize((9, 9)), v2.PILToTensor()])
+    dataset = datasets.ImageFolder(photo_folder, steps)
+    loader = DataLoader(dataset, 12, num_workers=workers, device="cpu")
+    [(plain, _)] = loader
+    with getattr(torch.nn.modules.module, f"register_module_{kind}")(hook):
+        got = [*loader]
+        assert_same_batches(got, data.DataLoader(dataset, 12))
+        assert "for all modules" in loader.explain()
+    assert not torch.equal(got[0][0], plain)
+
+
 def test_samples_without_batching_and_as_pillow_images(photo_folder):
     dataset = datasets.ImageFolder(photo_folder, evaluation())
     assert_same_batches(DataLoader(dataset, None), data.DataLoader(dataset, None))

@@ -14,6 +14,7 @@ from torchdali._torch.loader.datasets import ImageIndex, NotFusable, require_unp
 from torchdali._torch.transforms import catalogue
 from torchdali._torch.transforms.dispatch import is_known
 from torchdali._torch.transforms.operator import Transform, expects_pillow
+from torchdali._torch.transforms.patches import has_global_hooks
 from torchdali._torch.transforms.spec import ImageSpec
 from torchdali._torch.transforms.trace import NotBatchable, Trace
 
@@ -78,6 +79,8 @@ class Recipe:
     def of(cls, index: ImageIndex, batch_steps: list[Any]) -> "Recipe":
         lists = [catalogue.flatten(leaf.dataset.transform) for leaf in index.leaves]
         require_unpatched(catalogue.patch_in(leaf.dataset.transform for leaf in index.leaves))
+        if any(lists) and has_global_hooks():
+            raise NotFusable("a forward hook is registered for all modules")
         for step in itertools.chain(*lists):
             if (unknown := catalogue.first_unknown(step)) is not None:
                 raise NotFusable(

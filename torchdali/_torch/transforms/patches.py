@@ -13,6 +13,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 import PIL.Image
+from torch.nn.modules import module as modules
 from torchvision.transforms.v2.functional._utils import _KERNEL_REGISTRY
 
 from torchdali._torch.definitions import codes_in, definitions
@@ -190,6 +191,11 @@ def patch_of(*roots: Any, ignored: tuple[str, ...] = ()) -> str | None:
     if (key := (roots, ignored)) not in _audits or not _audits[key].is_current:
         _audits[key] = _Audit(roots, ignored)
     return _audits[key].patch
+
+
+def has_global_hooks() -> bool:
+    """Whether torch calls a hook around every module, and so around most transforms."""
+    return bool(modules._global_forward_hooks or modules._global_forward_pre_hooks)
 
 
 def is_original(function: Any, owner: Any, name: str) -> bool:

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from PIL import ImageOps
-from torch.nn.modules import module as modules
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
@@ -16,7 +15,7 @@ from torchdali._torch.capture.shortcuts import draws
 from torchdali._torch.capture.shortcuts.conversions import SETTINGS, converted
 from torchdali._torch.capture.shortcuts.draft import Draft
 from torchdali._torch.capture.shortcuts.transforms import SHORTCUTS
-from torchdali._torch.transforms.patches import patch_of
+from torchdali._torch.transforms.patches import has_global_hooks, patch_of
 from torchdali._torch.versions import MAKE_PARAMS, TRANSFORM
 
 CLASSES = frozenset({*SHORTCUTS, *SETTINGS, v1.RandomApply, v2.RandomApply})
@@ -108,8 +107,7 @@ def _compose(transforms: Any, value: Any) -> Any:
     fetch = current.fetch
     if fetch is None or not (fetch.has_deferred and fetch.takes_shortcuts and draws.are_usual()):
         return NotImplemented
-    is_watched = modules._global_forward_hooks or modules._global_forward_pre_hooks
-    if is_watched or type(transforms) not in (list, tuple) or not transforms:
+    if has_global_hooks() or type(transforms) not in (list, tuple) or not transforms:
         return NotImplemented
     return _value_of(_run(transforms, value))
 
