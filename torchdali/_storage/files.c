@@ -116,8 +116,7 @@ static void read_run(void* context, int64_t run) {
   for (const int64_t* i = first; i < end && !error; i++) {
     uint8_t* target = files->buffer + files->offsets[*i];
     int64_t start = files->starts[*i], size = files->sizes[*i];
-    if (start >= 0) files->errors[*i] = read_exactly(file, target, start, size, false);
-    else if (size) memcpy(target, (const void*)~start, size);
+    files->errors[*i] = read_exactly(file, target, start, size, false);
     int64_t covered = size - files->head - files->tail;
     if (files->checksums && covered >= 0) {
       crc32c_ranges(target, &files->head, &covered, files->checksums + *i, 1, false);

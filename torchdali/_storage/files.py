@@ -36,7 +36,7 @@ class NothingRead(SampleError):
     """A file's fault that was found before any file of its batch had been read."""
 
 
-def _lock_of(workspace: Workspace) -> Any:
+def lock_of(workspace: Workspace) -> Any:
     """See ``make_lock`` in files.c."""
     if (lock := _locks.get(workspace)) is None:
         native.library().make_lock(fresh := (ctypes.c_int64 * 16)())
@@ -67,12 +67,18 @@ def padded(sizes: np.ndarray) -> np.ndarray:
     return (sizes + (ALIGNMENT - 1)) & -ALIGNMENT
 
 
-def _make_room(
+def make_room(
     sizes: np.ndarray, workspace: Workspace, packs: bool = False
 ) -> tuple[torch.Tensor, np.ndarray]:
     """A staging buffer for files of these sizes, and where each of them goes."""
     room = sizes if packs else padded(sizes)
     return staging(int(room.sum()), workspace.device), starts_of(room)
+
+
+def threads_for(count: int, buffer: torch.Tensor, workspace: Workspace) -> int:
+    """To read so many files into it."""
+    wanted = max(count // _FILES_PER_THREAD, len(buffer) // _BYTES_PER_THREAD, 1)
+    return min(wanted, workspace.workers.count)
 
 
 def unreadable(index: int, path: str, code: int, source: str = "") -> SampleError:
@@ -94,7 +100,7 @@ class FileReader:
 
         def visit(buffer: int | None, threads: int) -> None:
             threads = min(threads, workspace.workers.count)
-            native.library().visit_files(*where, buffer, _lock_of(workspace), len(names), threads)
+            native.library().visit_files(*where, buffer, lock_of(workspace), len(names), threads)
             if errors.any():
                 index = int(np.flatnonzero(errors)[0])
                 path = os.path.join(self._root, names[index])
@@ -103,10 +109,9 @@ class FileReader:
 
         with python_lock.released():
             visit(None, len(names) // _FILES_PER_THREAD)
-            buffer, offsets[:] = _make_room(sizes, workspace)
+            buffer, offsets[:] = make_room(sizes, workspace)
             if len(buffer):
-                threads = max(len(names) // _FILES_PER_THREAD, len(buffer) // _BYTES_PER_THREAD)
-                visit(buffer.data_ptr(), threads)
+                visit(buffer.data_ptr(), threads_for(len(names), buffer, workspace))
         workspace.paths.add("read.native", len(names))
         return Batch(buffer, sizes[:, None], "", names, offsets)
 
@@ -116,7 +121,7 @@ class FileReader:
         where = os.fsencode(self._root), names.blob, names.starts.ctypes.data, table.ctypes.data
         threads = min(len(names) // _STATS_PER_THREAD, workspace.workers.count)
         with python_lock.released():
-            lock = _lock_of(workspace)
+            lock = lock_of(workspace)
             native.library().stat_files(*where, statuses.ctypes.data, lock, len(names), threads)
         return statuses
 
@@ -145,10 +150,7 @@ def read_ranges(
     workspace: Workspace,
     checksums: Checksums | None = None,
 ) -> tuple[Batch, np.ndarray]:
-    """Parts of local files with absolute ``paths``, and the ``Status`` each was read under.
-
-    A part with a negative start is copied from the address ``~start`` instead.
-    """
+    """Parts of local files with absolute ``paths``, and the ``Status`` each was read under."""
     table = np.zeros((5, len(paths)), np.int64)
     table[0], table[3], table[4] = sizes, starts, paths.starts.argsort(kind="stable")
     # Opening a file costs about as much as reading a record. So a task takes several records of
@@ -156,16 +158,15 @@ def read_ranges(
     begins_run = np.diff(paths.starts[table[4]], prepend=-1, append=-1) != 0
     begins_run[:: min(len(paths) // (4 * workspace.workers.count) + 1, 16)] = True
     runs = np.flatnonzero(begins_run)
-    buffer, table[2] = _make_room(table[0], workspace)
-    threads = max(len(paths) // _FILES_PER_THREAD, len(buffer) // _BYTES_PER_THREAD)
+    buffer, table[2] = make_room(table[0], workspace)
     where = paths.blob, paths.starts.ctypes.data, table.ctypes.data, buffer.data_ptr()
-    statuses, threads = statuses_for(paths), min(threads, workspace.workers.count)
+    statuses, threads = statuses_for(paths), threads_for(len(paths), buffer, workspace)
     summing: tuple[int | None, int, int] = None, 0, 0
     if checksums is not None:
         checksums.values = np.zeros(len(paths), np.uint32)
         summing = checksums.values.ctypes.data, checksums.head, checksums.tail
     with python_lock.released():
-        tasks = runs.ctypes.data, _lock_of(workspace), len(runs) - 1
+        tasks = runs.ctypes.data, lock_of(workspace), len(runs) - 1
         native.library().read_ranges(*where, statuses.ctypes.data, *summing, *tasks, threads)
     if table[1].any():
         index = int(np.flatnonzero(table[1])[0])
@@ -181,11 +182,11 @@ def gather(
     addresses: np.ndarray, sizes: np.ndarray, workspace: Workspace, packs: bool = False
 ) -> tuple[torch.Tensor, np.ndarray]:
     """Copy ranges of host memory into one staging buffer. Returns it and each range's offset."""
-    buffer, offsets = _make_room(sizes, workspace, packs)
+    buffer, offsets = make_room(sizes, workspace, packs)
     ranges = np.stack([addresses, offsets + buffer.data_ptr(), sizes], axis=1)
     threads = min(workspace.workers.count, len(buffer) // (2 * _BYTES_PER_THREAD))
     with python_lock.released():
-        native.library().copy_ranges(ranges.ctypes.data, _lock_of(workspace), len(ranges), threads)
+        native.library().copy_ranges(ranges.ctypes.data, lock_of(workspace), len(ranges), threads)
     return buffer, offsets
 
 

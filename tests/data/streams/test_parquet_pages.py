@@ -1,5 +1,6 @@
 """The helper's reader of Parquet pages, against the tables that pyarrow has written."""
 
+import os
 import random
 
 import numpy as np
@@ -12,6 +13,7 @@ from torchdali import fn
 from torchdali._data.arrow.parquet import chunks, reader
 
 NUMBERS = "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "f4", "f8"
+ROUNDS = int(os.environ.get("TORCHDALI_TEST_ROUNDS", "1"))
 
 
 def random_bytes(draw):
@@ -87,6 +89,20 @@ def test_pyarrow_reads_only_the_columns_that_the_helper_declines(tmp_path, optio
     assert paths_taken(pipe)["parquet.native"] and paths_taken(pipe)["parquet.pyarrow"]
 
 
+def require_as_pyarrow(tmp_path, monkeypatch, sound, damaged, columns, rows):
+    def outcome(data):
+        try:
+            return read(tmp_path / "table", data, columns, rows)[0]
+        except RuntimeError as error:
+            assert str(tmp_path) in str(error)
+
+    ours = outcome(damaged)
+    with monkeypatch.context() as patch:
+        patch.setattr(reader, "is_plain", lambda *_: False)
+        # The helper does not look at what it does not need, such as statistics.
+        assert ours == outcome(damaged) or ours == outcome(sound)
+
+
 @pytest.mark.parametrize("version", ["1.0", "2.0"])
 def test_damaged_pages_give_what_pyarrow_gives(tmp_path, monkeypatch, version):
     table = pa.table({"c": [b"abcd" * n for n in (1, 5, 5, 0, 9)], "id": [3, 3, 1, 2, 3]})
@@ -94,27 +110,25 @@ def test_damaged_pages_give_what_pyarrow_gives(tmp_path, monkeypatch, version):
     data, draw = parquet_file(table, **options), random.Random(0)
     pages = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
 
-    def outcome(data):
-        try:
-            return read(tmp_path / "table", data, ["c", "id"], 5)[0]
-        except RuntimeError as error:
-            assert str(tmp_path) in str(error)
-
     for _ in range(30):
         (damaged := bytearray(data))[draw.randrange(4, pages)] ^= draw.choice([1, 2, 8, 128, 255])
-        ours = outcome(damaged)
-        with monkeypatch.context() as patch:
-            patch.setattr(reader, "is_plain", lambda *_: False)
-            # The helper does not look at what it does not need, such as statistics.
-            assert ours == outcome(damaged) or ours == outcome(data)
+        require_as_pyarrow(tmp_path, monkeypatch, data, damaged, ["c", "id"], 5)
+
+
+def photo(draw):
+    """Like a JPEG, it has a few parts that repeat. Some repeat the end of a long literal."""
+    parts = [b"head" * 50, noise := draw.randbytes(draw.choice([17_000, 70_000]))]
+    parts += [noise[-draw.randrange(1, 900) :], bytes(draw.randrange(300)), draw.randbytes(40)]
+    return b"".join([*draw.sample(parts, draw.choice([2, 5])), draw.randbytes(19_000)])
 
 
 def photo_files(tmp_path, **options):
-    """Two files of large cells. The second has a dictionary, so its cells cannot stay in it."""
-    cells = [random.Random(n).randbytes(17_000 + n) for n in range(24)]
-    for first in (0, 12):
-        table = pa.table({"c": cells[first : first + 12], "id": range(first, first + 12)})
-        own = {"use_dictionary": bool(first), "data_page_size": 1, "write_batch_size": 5}
+    """Two files of large cells, of which the second has a dictionary, and one of small ones."""
+    cells = [photo(random.Random(n)) if n % 12 and n < 24 else b"a" * (n % 3) for n in range(32)]
+    for first in (0, 12, 24):
+        table = pa.table({"c": cells[first:][:12], "id": range(32)[first:][:12]})
+        own = {"use_dictionary": bool(first), "dictionary_pagesize_limit": 100_000}
+        own |= {"data_page_size": 1, "write_batch_size": 5}
         (tmp_path / f"{first}.parquet").write_bytes(parquet_file(table, **own, **options))
     return cells
 
@@ -128,15 +142,37 @@ def photo_reader(tmp_path, **settings):
 
 @pytest.mark.parametrize("patience", [0, 10**12])
 @pytest.mark.parametrize("version", ["1.0", "2.0"])
-def test_large_cells_stay_in_a_file_that_is_quick_to_read(tmp_path, monkeypatch, patience, version):
+@pytest.mark.parametrize("codec", ["none", "snappy"])
+def test_large_cells_stay_in_a_file_that_is_quick_to_read(
+    tmp_path, monkeypatch, patience, version, codec
+):
     monkeypatch.setattr(chunks, "_PATIENCE", patience)
-    cells = photo_files(tmp_path, compression="none", data_page_version=version)
+    cells = photo_files(tmp_path, compression=codec, data_page_version=version)
     pipe, seen = photo_reader(tmp_path), []
-    for _ in range(3):
+    for _ in range(4):
         found, numbers = pipe.run()
         seen += (numbers := numbers.as_array().tolist())
         assert [cell.tobytes() for cell in arrays(found)] == [cells[n] for n in numbers]
-    assert sorted(seen) == [*range(24)] and bool(paths_taken(pipe)["read.native"]) == bool(patience)
+    assert sorted(seen) == [*range(32)]
+    for first in (0, 12):
+        _, _, pipe = read(path := tmp_path / f"{first}.parquet", path.read_bytes(), ["c"], 12)
+        assert bool(paths_taken(pipe)["read.native"]) == bool(patience)
+
+
+@pytest.mark.parametrize("has_dictionary", [False, True])
+def test_damage_around_such_cells_gives_what_pyarrow_gives(tmp_path, monkeypatch, has_dictionary):
+    monkeypatch.setattr(chunks, "_PATIENCE", 10**12)
+    draw = random.Random(1)
+    cells = [photo(draw) for _ in range(3)]
+    options = {"use_dictionary": has_dictionary, "data_page_version": "1.0"}
+    data = parquet_file(pa.table({"c": cells}), write_statistics=False, **options)
+    # Snappy's tags, the lengths and the headers are all that is not the cells' own bytes.
+    own = {cell[at : at + 6] for cell in cells for at in range(len(cell))}
+    pages = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+    places = [at for at in range(4, pages) if data[at : at + 6] not in own]
+    for _ in range(25 * ROUNDS):
+        (damaged := bytearray(data))[draw.choice(places)] ^= draw.choice([1, 2, 8, 128, 255])
+        require_as_pyarrow(tmp_path, monkeypatch, data, damaged, ["c"], 3)
 
 
 @pytest.mark.parametrize("kept", [1000, None])

@@ -91,9 +91,8 @@ def gathered(
         addresses, shapes = table[:, column], table[:, column + 1 : column + 1 + ndim].copy()
         sizes = volumes(shapes) * dtype.itemsize
         nbytes += (total := int(sizes.sum()))
-        if in_files and ndim and addresses.min() < 0:
-            outputs.append(in_files.gather(addresses, sizes, workspace))
-        elif total <= _SMALL_BYTES * len(sizes):
+        copy = in_files.gather if in_files and ndim and addresses.min() < 0 else gather
+        if copy is gather and total <= _SMALL_BYTES * len(sizes):
             data = torch.empty(total // dtype.itemsize, dtype=dtype, device=CPU)
             where = addresses.ctypes.data, addresses.strides[0] // addresses.itemsize
             native.library().join_addresses(*where, sizes.ctypes.data, len(sizes), data.data_ptr())
@@ -101,7 +100,7 @@ def gathered(
         else:
             # Only kernels gain from gaps, and an output would be copied again to close them.
             packs = workspace.device.type == "cpu"
-            data, offsets = gather(addresses, sizes, workspace, packs)
+            data, offsets = copy(addresses, sizes, workspace, packs)
             own = None if packs else offsets // dtype.itemsize
             outputs.append(Batch(data.view(dtype), shapes, layout, None, own))
         column += 1 + ndim

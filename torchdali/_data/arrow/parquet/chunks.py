@@ -23,8 +23,9 @@ Groups = list[tuple[int, list[Chunk]]]
 _CODECS = 0, 1
 # A string of this size is worth a read of its own, and such a chunk is worth not copying.
 _LARGE_BYTES = 16 << 10
-# For the levels of such strings, besides a byte for each.
-_LEVEL_BYTES = 1024
+# While such strings stay in their file, this part of their size may be needed in memory.
+_PART_IN_MEMORY = 8
+NO_FILE = -1
 # In nanoseconds. A small read that takes longer has not come from the page cache.
 _PATIENCE = 40_000
 # Of an `Outcome` in parquet_pages.c, and of a number there.
@@ -35,13 +36,14 @@ def is_plain(leaf: Leaf | None, groups: Groups) -> bool:
     return leaf is not None and all(own[leaf.place][3] in _CODECS for _, own in groups)
 
 
-def _plan(chunk: Chunk, rows: int, origin: int, is_held: bool) -> tuple[int, int]:
-    """How much room a job needs, and its origin."""
+def _plan(chunk: Chunk, rows: int, file: int, is_held: bool) -> tuple[int, int]:
+    """How much room a job needs, and the file that its strings stay in."""
     _, size, plain_size, _ = chunk
-    if origin and size >= rows * _LARGE_BYTES:
-        return rows + _LEVEL_BYTES, origin
+    spare = plain_size // _PART_IN_MEMORY
+    if file != NO_FILE and size >= max(rows * _LARGE_BYTES, plain_size - spare):
+        return spare, file
     # Whatever its codec, a writer may store a page as it is if that does not shrink.
-    return 0 if is_held and size == plain_size >= _LARGE_BYTES else plain_size, 0
+    return 0 if is_held and size == plain_size >= _LARGE_BYTES else plain_size, NO_FILE
 
 
 class Search:
@@ -51,7 +53,7 @@ class Search:
         source: the chunks, or the path of their local file.
         take: gives so many bytes of memory.
         limit: in bytes, for all the values together.
-        origin: of that file, if large strings are to stay in it. See ``in_files.py``.
+        file: the number of that file, if large strings are to stay in it. See ``in_files.py``.
 
     Attributes:
         table, kinds: as in a ``Block``.
@@ -67,7 +69,7 @@ class Search:
         leaves: Sequence[Leaf],
         take: Callable[[int], np.ndarray],
         limit: int,
-        origin: int = 0,
+        file: int = NO_FILE,
     ) -> None:
         self.kinds, self._limit = [leaf.kind for leaf in leaves], limit
         self.is_found, self.status = [False] * len(leaves), (0, 0, 0, 0)
@@ -75,7 +77,7 @@ class Search:
         self._name = ctypes.create_string_buffer(source) if isinstance(source, bytes) else None
         name = 0 if self._name is None else ctypes.addressof(self._name)
         plans = [
-            _plan(own[leaf.place], rows, 0 if leaf.width else origin, is_held=not name)
+            _plan(own[leaf.place], rows, NO_FILE if leaf.width else file, is_held=not name)
             for leaf in leaves
             for rows, own in groups
         ]
@@ -90,12 +92,12 @@ class Search:
             table = first_row
             for rows, own in groups:
                 start, size, _, codec = own[leaf.place]
-                needed, own_origin = plans[len(self.jobs)]
+                needed, own_file = plans[len(self.jobs)]
                 if isinstance(source, Held):
                     start, size = self._in_memory(source, start, size, keeps=not needed)
                 pages = name, start, size, free if needed else 0, needed, codec
                 cells = leaf.width, leaf.level, rows, table, stride, column
-                self.jobs.append((*pages, *cells, own_origin, _PATIENCE))
+                self.jobs.append((*pages, *cells, own_file, _PATIENCE))
                 free, table = free + needed, table + rows * stride * _NUMBER_BYTES
             column += 1 + leaf.kind.ndim
 

@@ -2,6 +2,7 @@
 // bytes are safe. What is unusual or damaged is declined, and left for pyarrow to read or to judge.
 #include <stdlib.h>
 
+#include "page_map.h"
 #include "parallel.h"
 #include "snappy.h"
 #include "thrift.h"
@@ -15,7 +16,7 @@ enum { DATA_PAGE = 0, DICTIONARY_PAGE = 2, DATA_PAGE_V2 = 3 };
 enum { PLAIN = 0, PLAIN_DICTIONARY = 2, RLE = 3, RLE_DICTIONARY = 8 };
 enum { UNCOMPRESSED, SNAPPY };
 // It may hold the least and the greatest value, which writers leave out beyond 4 KiB.
-enum { LONGEST_HEADER = 9 << 10, SPARE_STEPS = 8 };
+enum { LONGEST_HEADER = 9 << 10, NO_FILE = -1 };
 
 // Where a value lies in memory.
 typedef struct {
@@ -28,11 +29,11 @@ typedef struct {
 //
 // The cells go into the `table` of a Block, which has rows of `stride`, from `column` on.
 //
-// With an `origin`, byte strings stay in their file, and their addresses are it less their offsets.
-// That is declined if to find each takes longer than `patience`, in nanoseconds.
+// With the number of a `file`, byte strings stay in it. That is declined if the small reads that
+// find them take longer than `patience` each, in nanoseconds.
 typedef struct {
   int64_t name, start, size, room, room_size, codec, width, level, rows, table, stride, column;
-  int64_t origin, patience;
+  int64_t file, patience;
 } Job;
 
 // `size` is that of all values, or -1 if the job has been declined.
@@ -62,10 +63,13 @@ static bool take_hybrid(Bytes from, int bits, Cell* cells, int64_t count) {
   return true;
 }
 
-static bool has_no_nulls(Bytes levels, int64_t level, Cell* cells, int64_t count) {
-  if (!take_hybrid(levels, 64 - __builtin_clzll(level), cells, count)) return false;
-  while (count && cells[count - 1].size == level) count--;
-  return !count;
+static bool has_no_nulls(Bytes levels, int64_t level, int64_t count) {
+  if (!level || !count) return true;
+  Cell* cells = malloc(count * sizeof *cells);
+  bool is_sound = cells && take_hybrid(levels, 64 - __builtin_clzll(level), cells, count);
+  while (is_sound && count) is_sound = cells[--count].size == level;
+  free(cells);
+  return is_sound;
 }
 
 static bool take_plain(Bytes from, int64_t width, Cell* cells, int64_t count) {
@@ -79,7 +83,8 @@ static bool take_plain(Bytes from, int64_t width, Cell* cells, int64_t count) {
 }
 
 typedef struct {
-  Job job;  // Its room and rows are those that are left.
+  Job job;  // Its rows are those that are left.
+  Means means;
   Source source;
   Cell *next, *dictionary;
   int64_t dictionary_size;
@@ -104,42 +109,61 @@ static bool unpack(Reader* reader, int64_t stored, int64_t size, bool is_compres
   if (stored < 0 || stored > remaining(&reader->source)) return false;
   if (!is_compressed && size != stored) return false;
   if (!job->name && !job->room && !is_compressed) return take(&reader->source.held, size, page);
-  uint8_t* room = (uint8_t*)job->room;
-  if (size < 0 || size > job->room_size) return false;
+  uint8_t* room = reserve(&reader->means, size, 1);
+  if (!room) return false;
   *page = (Bytes){room, room + size};
-  job->room += size, job->room_size -= size;
   if (is_compressed) return decompress_snappy(&reader->source, stored, room, size);
   return copy_out(&reader->source, room, size);
+}
+
+// Takes a run of bytes that follows its length. `cell` is moved from the length to the run.
+static bool take_run(const Reader* reader, const Map* map, FileCell* cell, int64_t* size) {
+  uint8_t bytes[4];
+  uint64_t length;
+  if (map->end->first - cell->first < 4) return false;
+  while (cell->extent[1].first <= cell->first) cell->extent++;
+  if (read_extents(reader->source.file, cell->extent, cell->first, 4, bytes)) return false;
+  take_number(&(Bytes){bytes, bytes + 4}, 4, &length);
+  cell->first += 4, *size = length;
+  return *size <= map->end->first - cell->first;
+}
+
+// As `unpack` and `take_plain`, for strings that stay in the file. Any `levels` come before them.
+static bool find_in_file(Reader* reader, int64_t stored, int64_t size, bool is_compressed,
+                         Bytes* levels, Cell* cells, int64_t count) {
+  Map map;
+  Means* means = &reader->means;
+  if (!map_page(&reader->source, stored, size, is_compressed, means, &map)) return false;
+  FileCell next = {reader->job.file, 0, map.begin};
+  if (levels) {
+    uint8_t* room;
+    if (!take_run(reader, &map, &next, &size) || !(room = reserve(means, size, 1))) return false;
+    if (read_extents(reader->source.file, next.extent, next.first, size, room)) return false;
+    *levels = (Bytes){room, room + size}, next.first += size;
+  }
+  for (int64_t i = 0; i < count; i++, next.first += size) {
+    FileCell* kept = reserve(means, sizeof *kept, sizeof(int64_t));
+    if (!kept || !take_run(reader, &map, &next, &size) || !was_quick(means)) return false;
+    *kept = next, cells[i] = (Cell){~(int64_t)kept, size};
+  }
+  return next.first == map.end->first;
 }
 
 static bool read_dictionary(Reader* reader, const Struct* header) {
   Bytes page;
   Struct details;
-  if (reader->dictionary || reader->job.origin) return false;
-  if (!struct_in(header, PAGE_DICTIONARY, &details)) return false;
+  const Job* job = &reader->job;
+  if (reader->dictionary || !struct_in(header, PAGE_DICTIONARY, &details)) return false;
   int64_t count = number_in(&details, VALUE_COUNT), encoding = number_in(&details, ENCODING);
   if (encoding != PLAIN && encoding != PLAIN_DICTIONARY) return false;
   int64_t stored = number_in(header, PAGE_SIZE), size = number_in(header, PAGE_PLAIN_SIZE);
-  if (!unpack(reader, stored, size, true, &page)) return false;
-  if (count <= 0 || count > left(page) / 4) return false;
+  bool stays = job->file != NO_FILE;
+  if (!stays && !unpack(reader, stored, size, true, &page)) return false;
+  if (count <= 0 || count > (stays ? reader->means.room_size : size) / 4) return false;
   if (!(reader->dictionary = malloc(count * sizeof(Cell)))) return false;
   reader->dictionary_size = count;
-  return take_plain(page, reader->job.width, reader->dictionary, count);
-}
-
-// Follows the lengths of the strings in the next `stored` bytes, and reads nothing else.
-static bool find_in_file(Reader* reader, int64_t stored, Cell* cells, int64_t count) {
-  Source* source = &reader->source;
-  int64_t beyond = remaining(source) - stored;
-  double begun = wall_seconds();
-  for (int64_t i = 0; i < count; i++) {
-    uint64_t size;
-    if (!hold(source, 4) || !take_number(&source->held, 4, &size)) return false;
-    cells[i] = (Cell){reader->job.origin - (source->end - remaining(source)), size};
-    if (!skip(source, size)) return false;
-    if (wall_seconds() - begun > 1e-9 * reader->job.patience * (i + SPARE_STEPS)) return false;
-  }
-  return beyond >= 0 && remaining(source) == beyond;
+  if (!stays) return take_plain(page, job->width, reader->dictionary, count);
+  return find_in_file(reader, stored, size, job->codec, NULL, reader->dictionary, count);
 }
 
 // Takes the definition levels from the start of a page, if they are not compressed.
@@ -165,21 +189,22 @@ static bool read_values(Reader* reader, const Struct* header, bool is_v2) {
   if (!is_v2 && job->level && number_in(&details, LEVEL_ENCODING) != RLE) return false;
   bool is_compressed = job->codec && !(is_v2 && details.types[V2_IS_COMPRESSED] == T_FALSE);
   bool hides_levels = is_compressed && !is_v2;
-  if (job->origin && (is_compressed || encoding != PLAIN || size != stored)) return false;
   Bytes page, levels = {0};
   if (!hides_levels && !take_levels(reader, &details, is_v2, &levels)) return false;
   int64_t taken = before - remaining(&reader->source);
-  if (!job->origin && !unpack(reader, stored - taken, size - taken, is_compressed, &page)) {
-    return false;
+  Cell* cells = reader->next;
+  job->rows -= count, reader->next += count, stored -= taken, size -= taken;
+  if (job->file != NO_FILE && encoding == PLAIN) {
+    Bytes* hidden = hides_levels && job->level ? &levels : NULL;
+    return find_in_file(reader, stored, size, is_compressed, hidden, cells, count) &&
+           has_no_nulls(levels, job->level, count);
   }
+  if (!unpack(reader, stored, size, is_compressed, &page)) return false;
   uint64_t length;
   if (hides_levels && job->level) {
     if (!take_number(&page, 4, &length) || !take(&page, length, &levels)) return false;
   }
-  Cell* cells = reader->next;
-  if (job->level && !has_no_nulls(levels, job->level, cells, count)) return false;
-  job->rows -= count, reader->next += count;
-  if (job->origin) return find_in_file(reader, stored - taken, cells, count);
+  if (!has_no_nulls(levels, job->level, count)) return false;
   if (encoding == PLAIN) return take_plain(page, job->width, cells, count);
   bool is_indexed = encoding == PLAIN_DICTIONARY || encoding == RLE_DICTIONARY;
   return is_indexed && look_up(reader, page, cells, count);
@@ -226,7 +251,9 @@ static void read_chunk(void* context, int64_t index) {
   Source source = {{window, window}, file, job->start, end, LEAST_WINDOW, window};
   if (!job->name) source = (Source){{start, start + job->size}};
   Cell* cells = malloc(job->rows * sizeof *cells);
-  Reader reader = {*job, source, cells};
+  double patience = 1e-9 * job->patience;
+  Means means = {job->room, job->room_size, patience, wall_seconds() + patience * SPARE_STEPS};
+  Reader reader = {*job, means, source, cells};
   bool is_sound = cells && (file >= 0 || !job->name);
   while (is_sound && reader.job.rows) is_sound = read_page(&reader);
   if (file >= 0) {

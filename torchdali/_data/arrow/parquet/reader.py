@@ -9,12 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torchdali._data.arrow.columns import Column, arrow, reading
-from torchdali._data.arrow.parquet.chunks import (
-    Groups,
-    Search,
-    is_plain,
-    search_all,
-)
+from torchdali._data.arrow.parquet.chunks import NO_FILE, Groups, Search, is_plain, search_all
 from torchdali._data.arrow.parquet.footer import MAGIC, Footer, Leaf, Schema
 from torchdali._data.arrow.tables import Head, Open, TableReader, Tables
 from torchdali._data.containers.reader import as_paths
@@ -35,7 +30,7 @@ EXTENSIONS = ".parquet", ".parq", ".pq"
 _SMALL_FILE_BYTES = 1 << 20
 # Values from a dictionary may grow without limit, so the rows are decoded in runs.
 _LEAST_ROWS_AT_ONCE = 1024
-# After values could not stay in their files, because those were compressed or not cached.
+# After values could not stay in their files, because they had shrunk or were not cached.
 _TURNS_BETWEEN_TRIES = 8
 
 
@@ -141,9 +136,8 @@ class ParquetFiles(Tables):
             path, groups = self.paths[file], _groups(head := self.head(file), head.parts_of(block))
             if not all(is_plain(leaf, groups) for leaf in head.details.plain):
                 return {}
-            origin = InFiles.origin(file, fetcher.size(path)) if stays else 0
             own = os.fsencode(path), groups, head.details.plain
-            searches.append(Search(*own, fetcher.memory.take, limit, origin))
+            searches.append(Search(*own, fetcher.memory.take, limit, file if stays else NO_FILE))
         search_all(searches, threads)
         for (file, block), search in zip(places, searches, strict=True):
             if all(search.is_found):
