@@ -48,14 +48,12 @@ static bool take_hybrid(Bytes from, int bits, Cell* cells, int64_t count) {
     uint64_t head, value = 0;
     if (!take_varint(&from, &head) || head < 2 || head >> 32) return false;
     if (!(head & 1) && !take_number(&from, (bits + 7) / 8, &value)) return false;
+    if (head & 1 && head / 2 * bits > (uint64_t)left(from)) return false;
     uint64_t run = head & 1 ? head / 2 * 8 : head / 2;
     for (int held = 0; run-- && cells < end; cells++) {
       cells->size = value;
       if (!(head & 1)) continue;
-      for (; held < bits; held += 8) {
-        if (!left(from)) return false;
-        value |= (uint64_t)*from.at++ << held;
-      }
+      for (; held < bits; held += 8) value |= (uint64_t)*from.at++ << held;
       cells->size = value & ((1ull << bits) - 1);
       value >>= bits, held -= bits;
     }
