@@ -1,6 +1,8 @@
 """A sound that is cut off is a bad sample, and one that states no length is read whole."""
 
+import contextlib
 import io
+import itertools
 import json
 import struct
 import sys
@@ -15,9 +17,10 @@ from torchdali import OperatorError, fn
 from torchdali._ops.audio.decode import mp3
 from torchdali._ops.audio.decode.sound_file import read_sound
 from torchdali._ops.audio.decode.sound_length import judge
+from torchdali._ops.audio.decode.waveforms import FORMAT
 from torchdali._runtime.limits import Limits
 
-pytest.importorskip("soundfile")
+soundfile = pytest.importorskip("soundfile")
 
 SOUND = sound(24000, 2) / 2
 KINDS = [
@@ -25,6 +28,15 @@ KINDS = [
     *[("WAV", "IMA_ADPCM"), ("WAVEX", "DOUBLE"), ("AIFF", "ULAW"), ("FLAC", "PCM_16")],
     *[("OGG", "VORBIS"), ("OGG", "OPUS"), ("MP3", "MPEG_LAYER_III")],
 ]
+# RAW and SD2 have no header in the file itself. libsndfile lists codings that it cannot write.
+ALL_KINDS = [
+    (container, coding)
+    for container in sorted(soundfile.available_formats().keys() - {"RAW", "SD2"})
+    for coding in soundfile.available_subtypes(container)
+    if coding not in ("DWVW_12", "MPEG_LAYER_I", "MPEG_LAYER_II")
+    and (container, coding) != ("WAV", "MPEG_LAYER_III")
+]
+WITHOUT_LENGTH = "IRCAM", "PAF", "PVF"
 
 
 def decode(*files):
@@ -71,6 +83,77 @@ def test_a_cut_anywhere_is_an_error(kind, tmp_path):
     for end in [*range(1, 130), *np.random.default_rng(0).integers(130, len(file) - 300, 8)]:
         with pytest.raises((ValueError, RuntimeError)):
             read_sound(io.BytesIO(file[:end]), Limits())
+
+
+def read(file, *times):
+    return read_sound(io.BytesIO(file), Limits(), *times)[FORMAT.itemsize :]
+
+
+def variants(container, coding):
+    """The files of each byte order and number of channels that libsndfile can write."""
+    for order, channels in itertools.product(("FILE", "LITTLE", "BIG"), (1, 2, 3)):
+        with contextlib.suppress(ValueError, soundfile.LibsndfileError):
+            values = sound(4010, channels) / 2
+            soundfile.write(file := io.BytesIO(), values, 8000, coding, order, container)
+            yield file.getvalue(), channels
+
+
+@pytest.mark.parametrize(("container", "coding"), ALL_KINDS)
+def test_every_format_is_read_whole_or_not_at_all(container, coding):
+    files = [*variants(container, coding)]
+    assert files
+    for file, channels in files:
+        whole, info = read(file), soundfile.info(io.BytesIO(file))
+        assert info.frames >= 4010 and len(whole) in [info.frames * channels * n for n in (2, 4)]
+        times, width = (
+            (1000.5 / info.samplerate, 2000.5 / info.samplerate),
+            len(whole) // info.frames,
+        )
+        if container not in ("MP3", "OGG"):  # Their decoders start afresh after a seek.
+            assert_equal([read(file, *times)], [whole[1000 * width : 3000 * width]])
+        if container in WITHOUT_LENGTH:
+            is_one_byte = channels == 1 and coding in ("PCM_S8", "ULAW", "ALAW")
+            cuts = [] if is_one_byte else [file[:-1]]
+        else:
+            if container == "XI":  # Trackers state the size, but libsndfile does not.
+                file = file[:298] + struct.pack("<I", len(file) - 338) + file[302:]
+                assert_equal([read(file)], [whole])
+            cuts = [file[: len(file) // 2], file[:-2]]
+            with pytest.raises((ValueError, RuntimeError)):
+                read(cuts[0], 3000 / info.samplerate, 500 / info.samplerate)
+        for cut in *cuts, file[:13]:
+            with pytest.raises((ValueError, RuntimeError)):
+                read(cut)
+
+
+def test_the_blocks_of_a_voc_file_are_joined():
+    av = pytest.importorskip("av")
+    with av.open(buffer := io.BytesIO(), "w", "voc") as container:
+        stream = container.add_stream("pcm_s16le", 8000)
+        for values in (SOUND * 32767).astype("i2").reshape(24, 1, -1):
+            frame = av.AudioFrame.from_ndarray(values)
+            frame.rate = 8000
+            container.mux(stream.encode(frame))
+    file = buffer.getvalue()
+    assert len(file) == 42 + SOUND.size * 2 + 23 * 4 + 1
+    assert_equal(decode(file), decode(wav(SOUND)))
+    assert_equal([read(file, 1, 0.5)], [read(wav(SOUND), 1, 0.5)])
+    with pytest.raises(OperatorError, match="cut off"):
+        decode(file[: len(file) // 2])
+    with pytest.raises(OperatorError, match="block of type 3"):
+        decode(file[:-1] + b"\3\3\0\0\xff\0\x83\0")
+
+
+def test_a_voc_file_may_state_too_little():
+    file = encode(SOUND, "VOC", "PCM_16")
+    as_sox = file[:27] + (len(file) - 39).to_bytes(3, "little") + file[30:]
+    assert_equal(decode(as_sox), decode(file))
+    assert len(read(encode(np.ones((1 << 23) + 99, "i2"), "VOC", "PCM_16"))) == (1 << 24) + 198
+
+
+def test_a_header_that_is_written_twice_is_an_error():
+    with pytest.raises(OperatorError, match="written to a pipe"):
+        decode(encode(SOUND[:0, 0], "SDS", "PCM_16") + encode(SOUND[:, 0], "SDS", "PCM_16"))
 
 
 def test_an_utterance_before_the_cut_is_whole(tmp_path):
@@ -201,7 +284,8 @@ def test_joined_mp3_files_give_all_their_sound():
 def test_mutated_headers_get_a_verdict():
     random, verdicts = np.random.default_rng(0), set()
     originals = [encode(SOUND[:900], *kind) for kind in KINDS]
-    for index in range(2000):
+    originals += [encode(SOUND[:900, 0], name, None) for name in dict(ALL_KINDS) if name != "OGG"]
+    for index in range(4000):
         data = bytearray(originals[index % len(originals)])
         for place in random.integers(100, size=3):
             data[place : place + 4] = (random.bytes(4), bytes(4), b"\xff" * 4)[random.integers(3)]
@@ -210,5 +294,5 @@ def test_mutated_headers_get_a_verdict():
         try:
             verdicts.add(judge(io.BytesIO(data)).is_cut_off)
         except ValueError as error:
-            assert "joined" in str(error)
+            assert "joined" in str(error) or "block of type" in str(error)
     assert verdicts == {False, True}

@@ -19,6 +19,8 @@ _STEP = 1 << 22
 _UNKNOWN_LENGTH = 2**63 - 1
 _SHORT_CODINGS = "PCM_S8", "PCM_U8", "PCM_16", "ULAW", "ALAW"
 _FLOAT_CODINGS = "FLOAT", "DOUBLE", "VORBIS", "OPUS", "MPEG"
+# libsndfile makes up what an SDS file lacks, and needs the verdict to read any part of a VOC file.
+_READ_ONLY_IF_WHOLE = "SDS", "VOC"
 
 
 class _Callbacks:
@@ -108,19 +110,31 @@ def _read_part(
         raise ValueError(cut_off(size))
     with _opened(_Callbacks(file, size, verdict)) as sound:
         rate, length = sound.samplerate, verdict.frames or sound.frames
-        if verdict.is_cut_off and (offset + duration) * rate >= length:
+        is_before_end = (offset + duration) * rate < length
+        if verdict.is_cut_off and (not is_before_end or sound.format in _READ_ONLY_IF_WHOLE):
             raise ValueError(cut_off(size))
         if offset * rate >= length + 1:
             raise ValueError(f"the offset is {offset} s, but it is only {length / rate:g} s long")
         first = int(offset * rate)
         count = length - first if duration < 0 else int(min(duration * rate, length - first))
         if first and count:
-            sound.seek(first)
+            _skip(sound, first)
         parts = _decode(sound, count, limits)
         done = sum(map(len, parts[1:]))
         if done < count and (length != _UNKNOWN_LENGTH or verdict.is_cut_off):
             raise ValueError(f"it is cut off after {first + done} of its {length} frames")
     return np.concatenate([part.reshape(-1).view(np.uint8) for part in parts])
+
+
+def _skip(sound: Any, count: int) -> None:
+    if sound.seekable() and not sound.subtype.startswith("DWVW"):
+        sound.seek(count)
+        return
+    # Codings such as GSM can only be decoded from their start.
+    sound.seekable = lambda: False
+    step = _STEP // sound.channels
+    while count and (done := len(sound.read(min(count, step), "int16"))):
+        count -= done
 
 
 def _decode(sound: Any, count: int, limits: Limits) -> list[np.ndarray]:

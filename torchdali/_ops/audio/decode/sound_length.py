@@ -8,12 +8,15 @@ import re
 import struct
 from typing import IO, Any, NamedTuple
 
-from torchdali._ops.audio.decode import mp3
+from torchdali._ops.audio.decode import mp3, rare_formats
 
 _MOST_CHUNKS = 1024
 _OGG_PAGE = struct.Struct("<5sB20xB")
 _FIRST_PAGE, _LAST_PAGE = 2, 4
 _HOLDS_MP3 = re.compile(rb"^RIFF.*fmt .{4}\x55\0", re.DOTALL)
+
+_VOC_SOUND, _VOC_MORE, _VOC_NEW_SOUND = 1, 2, 9
+_REPEATED_HEADER = "its header is repeated within it, as it was written to a pipe"
 
 
 class Verdict(NamedTuple):
@@ -21,7 +24,7 @@ class Verdict(NamedTuple):
 
     Attributes:
         patch: an offset, and the bytes that it should see there.
-        padding: how many zeros it should see after the end.
+        padding: how many zeros it should see after the end. If negative, the end comes earlier.
         frames: how many there are, if it would only guess.
     """
 
@@ -108,7 +111,7 @@ def _judge_chunks(file: IO[bytes], origin: int, end: int, head: bytes) -> Verdic
         (size,) = number.unpack_from(head, 28)
     is_empty = size <= chunks.preamble
     if is_empty and _read(file, body + chunks.preamble, 4) == magic:
-        raise ValueError("its header is repeated within it, as it was written to a pipe")
+        raise ValueError(_REPEATED_HEADER)
     is_doubtful = is_empty or (is_placeholder(size) if number.size == 4 else size >= 1 << 62)
     is_stated = not is_doubtful or _is_chunk(file, min(body + size, end), end, chunks)
     if _HOLDS_MP3.search(head) and not (is_stated and body + size > end):
@@ -149,6 +152,34 @@ def _judge_sphere(head: bytes, length: int) -> Verdict:
     return Verdict(number(b"NIST_1A") + size * number(rb"sample_n_bytes -\w+") > length)
 
 
+def _judge_voc(file: IO[bytes], end: int) -> Verdict:
+    """FFmpeg writes many blocks, whose headers libsndfile would play, so it is shown one."""
+
+    def block(start: int) -> tuple[int, int]:
+        header = _read(file, start, 4).ljust(4, b"\0")
+        return header[0], int.from_bytes(header[1:], "little")
+
+    first = 26
+    for _ in range(_MOST_CHUNKS):
+        kind, size = block(first)
+        if kind in (0, _VOC_SOUND, _VOC_NEW_SOUND):
+            break
+        first += 4 + size
+    start = first + 4 + size
+    # A size has only 24 bits. SoX states 8 bytes too few, and once stated half.
+    if start > end or (end - start) % (1 << 24) in (0, 1, 9) or 2 * size == end - 39:
+        return Verdict(start > end)
+    parts = [_read(file, first + 4, size)]
+    while (following := block(start))[0] == _VOC_MORE:
+        parts.append(file.read(following[1]))
+        start += 4 + following[1]
+    if following[0]:
+        raise ValueError(f"it has a block of type {following[0]} in its sound, at offset {start}")
+    body = b"".join(parts)
+    joined = (len(body) % (1 << 24)).to_bytes(3, "little") + body + b"\0"
+    return Verdict(start > end, (first + 1, joined), first + 1 + len(joined) - end)
+
+
 def _judge_mp3(file: IO[bytes], start: int, end: int) -> Verdict:
     tag = mp3.find_tag(_read(file, start, mp3.TAG_REACH))
     if tag is not None and end - start <= tag.nbytes + mp3.ID3V1_BYTES:
@@ -176,4 +207,12 @@ def judge(file: IO[bytes]) -> Verdict:
         return _judge_au(head, end)
     if magic == b"NIST":
         return _judge_sphere(head, end - start)
-    return _judge_mp3(file, start, end) if mp3.packet_of(magic) else Verdict()
+    if mp3.packet_of(magic):
+        return _judge_mp3(file, start, end)
+    if head.startswith(b"Creative Voice File") and not start:
+        return _judge_voc(file, end)
+    if (samples := rare_formats.find_samples(head, end - start)) is None:
+        return Verdict()
+    if not samples.size and _read(file, start + samples.start, 4) == magic:
+        raise ValueError(_REPEATED_HEADER)
+    return Verdict(samples.is_cut_off(end - start))
