@@ -1,5 +1,6 @@
 """Data sets within ZIP and tar archives."""
 
+import bz2
 import io
 import random
 import tarfile
@@ -9,6 +10,7 @@ import pytest
 from support.data.file_reader import reader, records
 from support.data.storage import contents, shard, shard_reader
 from support.data.storage import web as web
+from support.waiting import allocating_less_than
 
 import torchdali
 from torchdali import OperatorError
@@ -69,7 +71,9 @@ def test_two_colons_belong_to_a_name(tmp_path):
     assert read(f"file://{tmp_path}/set") == FILES
 
 
-@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2])
+@pytest.mark.parametrize(
+    "method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA]
+)
 def test_any_range_of_a_member(tmp_path, monkeypatch, method):
     monkeypatch.setattr(archives, "_BUFFER_BYTES", 50)
     rng = random.Random(method)
@@ -100,6 +104,17 @@ def test_a_rewritten_archive_gives_its_new_members(tmp_path):
     (new := tmp_path / "new").write_bytes(zipped({"b": b"new b", "a": b"new a"}))
     new.replace(path)
     assert [contents(pipe) for _ in range(4)][-1] == [b"new a", b"new b"]
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_a_member_is_not_expanded_beyond_its_stated_size(tmp_path, monkeypatch, method):
+    # Small blocks show with a few megabytes what bzip2's usual ones do with gigabytes.
+    monkeypatch.setattr(bz2, "BZ2Compressor", lambda *_, kind=bz2.BZ2Compressor: kind(1))
+    size = 48 << 20
+    data = zipped({"a": bytes(size)}, method)
+    (path := tmp_path / "a.zip").write_bytes(data.replace(size.to_bytes(4, "little"), b"\t\0\0\0"))
+    with allocating_less_than(size * 2 // 3), pytest.raises(OSError, match=r"a\.zip is damaged"):
+        storage.read_bytes(f"zip://a::{path}")
 
 
 def test_damage_is_named(tmp_path):

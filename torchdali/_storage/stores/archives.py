@@ -2,14 +2,15 @@
 
 import errno
 import io
+import lzma
 import os
-import shutil
 import struct
 import threading
 import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import IO, Any, TypeVar
 
 from torchdali._storage import compression, remote
@@ -31,6 +32,14 @@ _Result = TypeVar("_Result")
 # A member's own header: its signature, and the lengths of the name and the extra field behind it.
 _HEADER, _SIGNATURE, _USUAL_EXTRA_BYTES = struct.Struct("<4s22xHH"), b"PK\x03\x04", 256
 _ENCRYPTED, _BUFFER_BYTES = 1, 1 << 20
+# zipfile expands all that it has read of a member at once, unless that is deflated. In bzip2,
+# 45 MB of zeros take 32 bytes. Other methods grow less.
+_READ_BYTES = {
+    zipfile.ZIP_STORED: _BUFFER_BYTES,
+    zipfile.ZIP_DEFLATED: _BUFFER_BYTES,
+    zipfile.ZIP_BZIP2: 32,
+}
+_OTHER_READ_BYTES = 256
 # For callers outside a pipeline. Only the last is kept, for an index may be large.
 _last_opened: dict[str, "_ZipIndex"] = {}
 
@@ -169,9 +178,13 @@ class ZipMember(Resource):
         is_compressed = entry.compress_type != zipfile.ZIP_STORED
         if is_compressed and (reason := compression.refusal(entry.file_size, limit)):
             raise OSError(f"cannot unpack {self.name}: {reason}")
+        step = _READ_BYTES.get(entry.compress_type, _OTHER_READ_BYTES)
+        source: Any = SimpleNamespace(read=lambda count: stored.read(min(count, step)))
         try:
-            shutil.copyfileobj(zipfile.ZipExtFile(stored, "r", entry), target, _BUFFER_BYTES)
-        except (zipfile.BadZipFile, EOFError, zlib.error) as error:
+            member = zipfile.ZipExtFile(source, "r", entry)
+            while piece := member.read1(_BUFFER_BYTES):
+                target.write(piece)
+        except (zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError) as error:
             raise FileChanged(f"{self.name} is damaged or has changed: {error}") from None
         except NotImplementedError as error:
             raise OSError(f"cannot unpack {self.name}: {error}") from None
