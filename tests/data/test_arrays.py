@@ -375,6 +375,49 @@ def test_bad_fits_files_are_named(fits, tmp_path):
             read_fits(tmp_path, [good, content])
 
 
+def summed(fits, unit, checksum=True):
+    fits.HDUList([fits.PrimaryHDU(), unit]).writeto(file := io.BytesIO(), checksum=checksum)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("kind", ["ImageHDU", "CompImageHDU"])
+@pytest.mark.parametrize("checksum", [True, "datasum"])
+def test_the_datasum_of_a_fits_image_is_checked(fits, tmp_path, kind, checksum):
+    image = numbers((31, 41), "u2")
+    good = summed(fits, getattr(fits, kind)(image), checksum)
+    assert_equal(*read_fits(tmp_path, [good, gzip.compress(good)]), [image] * 2)
+    bad = bytearray(good)
+    bad[len(good.rstrip(b"\0")) - 9] ^= 1
+    with pytest.raises(OperatorError, match=r"1\.fits.*HDU 2 does not match its checksum"):
+        read_fits(tmp_path, [good, bytes(bad)])
+
+
+def test_the_sums_of_an_edited_fits_header_count_as_stale(fits, tmp_path):
+    with fits.open(io.BytesIO(summed(fits, fits.ImageHDU(numbers((31, 41), "i2"))))) as units:
+        cropped = fits.ImageHDU(units[1].data[:9], units[1].header)
+    content = summed(fits, cropped, checksum=False)
+    assert b"DATASUM" in content[2880:]
+    assert_equal(*read_fits(tmp_path, [content]), [cropped.data.astype("i2")])
+
+
+def test_tiles_that_crash_older_astropys_are_refused(fits, tmp_path):
+    image = numbers((2, 36, 40), "i4")
+    rice, tiled = (
+        fits_file(fits, None, fits.CompImageHDU(image, None, None, kind, (1, 16, 16)))
+        for kind in ("RICE_1", "HCOMPRESS_1")
+    )
+    assert_equal(*read_fits(tmp_path, [rice, tiled]), [image] * 2)
+    for content, cause in [
+        (
+            rice.replace(b"ZVAL2   =" + b"4".rjust(21), b"ZVAL2   =" + b"9999".rjust(21)),
+            "9999 bytes",
+        ),
+        (tiled.replace(b"\xdd\x99\0\0\0\x10", b"\xdd\x99\0\0\x10\x10", 1), "tile.*is damaged"),
+    ]:
+        with pytest.raises(OperatorError, match=rf"0\.fits.*{cause}"):
+            read_fits(tmp_path, [content, rice])
+
+
 def test_inflating_whole_samples(deflate, device):
     want = [*VOLUMES, numbers((0, 2, 2))]
 

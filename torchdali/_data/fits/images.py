@@ -1,7 +1,6 @@
 """The images in a FITS file, through astropy."""
 
 import io
-import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from torchdali._data.fits.damage import require_datasum, require_safe_tiles
 from torchdali._runtime.extras import import_extra
 from torchdali._runtime.limits import Limits, require_bytes_of, too_many_pixels
 from torchdali._storage import compression
@@ -17,8 +17,6 @@ _BLOCK, _CARD = 2880, 80
 _LAST_OF_HEADER = re.compile(rb"(?:.{80})*?END[ \0]", re.DOTALL)
 # Of a compressed file: the most that may be in one header, or follow what its headers describe.
 _MOST_UNCLAIMED_BYTES = 1 << 24
-# A gzipped tile grows a thousandfold at most, so a smaller one is harmless.
-_SMALL_TILE_BYTES = 1 << 16
 
 
 def library() -> Any:
@@ -72,27 +70,6 @@ def read_images(content: bytes, numbers: Sequence[int], limits: Limits) -> list[
         return [_image(units, number, content, limits) for number in numbers]
 
 
-def _require_bounded_tiles(unit: Any, number: int, content: bytes) -> None:
-    """astropy inflates a gzipped tile whole, whatever size it should have."""
-    table, place = np.asarray(unit.compressed_data), unit.fileinfo()
-    columns = {"GZIP_COMPRESSED_DATA"}
-    if unit.compression_type.startswith("GZIP"):
-        columns.add("COMPRESSED_DATA")
-    # Each cell is a tile's size and its offset in the heap.
-    cells = [table[column] for column in columns.intersection(table.dtype.names or ())]
-    large = [cell for column in cells for cell in column[column[:, 0] > _SMALL_TILE_BYTES].tolist()]
-    if not large:
-        return
-    header = library().Header.fromstring(content[place["hdrLoc"] : place["datLoc"]])
-    heap = place["datLoc"] + header.get("THEAP", table.nbytes)
-    most = 8 * math.prod(np.minimum(unit.tile_shape, unit.shape).tolist())
-    for size, offset in large:
-        tile = io.BytesIO(content[heap + offset : heap + offset + size])
-        sizes = map(len, compression.pieces(tile, "gzip", f"a tile of HDU {number}"))
-        if any(total > most for total in itertools.accumulate(sizes)):
-            raise ValueError(f"a tile of HDU {number} inflates to more than its pixels")
-
-
 def _image(units: Any, number: int, content: bytes, limits: Limits) -> np.ndarray:
     file_size = len(content)
     try:
@@ -114,6 +91,9 @@ def _image(units: Any, number: int, content: bytes, limits: Limits) -> np.ndarra
         size = place["datSpan"] - (_BLOCK - 1)
     if place["datLoc"] + size > file_size:
         raise ValueError(f"the file is cut off at offset {file_size}, within HDU {number}")
+    header = memoryview(content)[place["hdrLoc"] : place["datLoc"]]
+    data = memoryview(content)[place["datLoc"] :][: place["datSpan"]]
+    require_datasum(header, data, number)
     if isinstance(unit, library().CompImageHDU):
-        _require_bounded_tiles(unit, number, content)
+        require_safe_tiles(unit, library().Header.fromstring(bytes(header)), data, number)
     return np.asarray(unit.data)
