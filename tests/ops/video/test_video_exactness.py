@@ -135,6 +135,22 @@ def test_a_cut_off_file_is_named(file, tmp_path, name, share):
         reader(str(tmp_path / name), sequence_length=1).build()
 
 
+@pytest.mark.parametrize(
+    ("name", "codec", "pixels"),
+    [("a.wmv", "wmv2", "yuv420p"), ("a.ogv", "libvpx", "yuv420p"), ("a.gif", "gif", "rgb8")],
+)
+def test_rarer_containers_are_read_whole_or_not_at_all(tmp_path, name, codec, pixels):
+    def decode(contents):
+        return run(lambda lib, x: fn.decoders.video(x), [contents])[0]
+
+    videos.write(path := tmp_path / name, 24, codec, pixels=pixels)
+    whole = path.read_bytes()
+    assert len(decode(whole)) == len(decode(whole + bytes(9))) == 24
+    for share in 0.4, 0.6, 0.8:
+        with pytest.raises(OperatorError, match="it is cut off at offset"):
+            decode(whole[: int(len(whole) * share)])
+
+
 @pytest.mark.parametrize("name", ["a.mp4", "a.ts", "a.h264"])
 @pytest.mark.parametrize("change", ["replaced", "overwritten", "cut", "remote"])
 def test_a_video_that_changes_in_mid_run_gives_no_other_frames(tmp_path, name, change):

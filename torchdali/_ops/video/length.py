@@ -4,6 +4,8 @@ import io
 from typing import IO
 
 _MATROSKA, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
+_ASF, _OGG = b"\x30\x26\xb2\x75\x8e\x66\xcf\x11", b"OggS\0"
+_OGG_HEADER_BYTES, _LARGEST_OGG_PAGE = 27, 65307
 # Enough to reach the first frames of any MP4 file. A fragmented one has thousands of boxes.
 _MOST_BOXES = 64
 # The sizes of MPEG-TS packets, and where their first byte is a "G": plain, Blu-ray and DVB.
@@ -45,8 +47,46 @@ def _transport_length(file: IO[bytes], head: bytes, length: int) -> int:
     return 0
 
 
+def _asf_length(file: IO[bytes], head: bytes, length: int) -> int:
+    """The packets are one object behind the header. Each object has a name, and then its size."""
+    start = min(int.from_bytes(head[16:24], "little"), length)
+    file.seek(start + 16)
+    return start + int.from_bytes(file.read(8), "little")
+
+
+def _ogg_length(file: IO[bytes], length: int) -> int:
+    """Up to the end of the last page that has begun."""
+    file.seek(max(length - _LARGEST_OGG_PAGE, 0))
+    _, found, rest = file.read().rpartition(_OGG)
+    page = (found + rest).ljust(_OGG_HEADER_BYTES, b"\0")
+    segments = page[_OGG_HEADER_BYTES - 1]
+    size = _OGG_HEADER_BYTES + segments + sum(page[_OGG_HEADER_BYTES:][:segments])
+    return length - len(found + rest) + size if found else 0
+
+
+def _gif_length(file: IO[bytes], length: int) -> int:
+    """Up to the end of the last image that has begun. Some writers leave out the final ";"."""
+
+    def byte(offset: int) -> int:
+        file.seek(offset)
+        return (file.read(1) or b"\0")[0]
+
+    def palette(flags: int) -> int:
+        return 6 << (flags & 7) if flags & 128 else 0
+
+    if (byte(length - 2), byte(length - 1)) == (0, ord(";")):
+        return 0
+    position = 13 + palette(byte(10))
+    while (kind := byte(position)) in b"!,":
+        position += 2 if kind == ord("!") else 11 + palette(byte(position + 9))
+        while size := byte(position):
+            position += 1 + size
+        position += 1
+    return position
+
+
 def require_whole(file: IO[bytes]) -> None:
-    """Raise if an MP4, Matroska, AVI or MPEG-TS file is shorter than it says."""
+    """Raise if a file is shorter than it says."""
     head, length, stated = file.read(1024), file.seek(0, io.SEEK_END), 0
     if not length:
         raise ValueError("it is empty")
@@ -56,6 +96,12 @@ def require_whole(file: IO[bytes]) -> None:
         stated = _mp4_length(file, length)
     elif head[:4] + head[8:12] == b"RIFFAVI " and head[4:8] != b"\xff" * 4:
         stated = 8 + int.from_bytes(head[4:8], "little")
+    elif head.startswith(_ASF):
+        stated = _asf_length(file, head, length)
+    elif head.startswith(_OGG):
+        stated = _ogg_length(file, length)
+    elif head.startswith(b"GIF8"):
+        stated = _gif_length(file, length)
     else:
         stated = _transport_length(file, head, length)
     if stated > length:
