@@ -54,14 +54,15 @@ def test_a_zip_archive_is_opened_once(web, tmp_path, monkeypatch, place):
     assert len(opened) == 1
 
 
-def test_a_tar_archive_is_opened_once(tmp_path, monkeypatch):
-    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+@pytest.mark.parametrize("method", ["", "gz"])
+def test_a_tar_archive_is_opened_once(tmp_path, monkeypatch, method):
+    with tarfile.open(path := tmp_path / f"a.tar.{method}".rstrip("."), f"w:{method}") as archive:
         for name, data in FILES.items():
             member = tarfile.TarInfo(name)
             member.size = len(data)
             archive.addfile(member, io.BytesIO(data))
     opened = counting(monkeypatch, fsspec.get_filesystem_class("tar"), "__init__")
-    assert read(f"tar://set::{tmp_path}/a.tar") == FILES and len(opened) == 1
+    assert read(f"tar://set::{path}") == FILES and len(opened) == 1
 
 
 def test_two_colons_belong_to_a_name(tmp_path):

@@ -10,13 +10,16 @@ import numpy as np
 import pytest
 from support.data.container_files import MAGIC, pipeline, without_index, write_numbers
 from support.pipelines import build
+from support.sounds import encode
 from support.waiting import allocating_less_than
 
 import torchdali
 from torchdali import OperatorError, fn
 from torchdali._data.fits import images as fits
+from torchdali._ops.audio.decode import sound_file
 from torchdali._runtime import memory
 from torchdali._storage import compression, contents
+from torchdali._storage.fetcher import Fetcher
 
 HUGE = 6 << 30
 
@@ -124,13 +127,21 @@ def test_a_tile_of_a_fits_image(tmp_path, zeros, refuses):
     refuses(fits_reader(tmp_path / "bomb", 2), "a tile of HDU 2 inflates to more")
 
 
+def test_a_member_of_a_compressed_tar_archive(tmp_path, zeros, refuses):
+    pytest.importorskip("fsspec")
+    (path := tmp_path / "bomb.tar.gz").write_bytes(gzip.compress(tar_header(HUGE)) + zeros)
+    files = [f"tar://0.jpg::{path}"]
+    pipe = build(torchdali, lambda lib: fn.readers.file(files=files)[0], batch_size=1)
+    refuses(pipe, f"claims {HUGE} bytes.*max_sample_bytes")
+
+
 def test_arrays(tmp_path, zeros, refuses):
     (tmp_path / "bomb").write_bytes(zeros)
     pipe = build(torchdali, lambda lib: fn.readers.numpy(files=[tmp_path / "bomb"]), batch_size=1)
     refuses(pipe, r"not a \.npy file")
 
 
-@pytest.mark.parametrize("reader", ["tfrecord", "webdataset", "fits", "inflate"])
+@pytest.mark.parametrize("reader", ["tfrecord", "webdataset", "fits", "inflate", "audio", "stream"])
 def test_a_sample_within_the_limit_but_beyond_the_memory(tmp_path, monkeypatch, deflate, reader):
     def scarce(size, *arguments, empty=memory.empty):
         return empty(size, *arguments) if size < 1 << 20 else fail()
@@ -143,6 +154,15 @@ def test_a_sample_within_the_limit_but_beyond_the_memory(tmp_path, monkeypatch, 
         path.write_bytes(gzip.compress(fits_header(2880) + bytes(2880)))
         monkeypatch.setattr(fits, "_decompressed", fail)
         pipe = build(torchdali, lambda lib: fn.readers.fits(files=[path]), **settings)
+    elif reader == "audio":
+        path.write_bytes(encode(np.zeros(9), "FLAC", "PCM_16"))
+        monkeypatch.setattr(sound_file, "_decode", fail)
+        graph = lambda _: fn.decoders.audio(fn.readers.file(files=[path])[0])  # noqa: E731
+        pipe = build(torchdali, graph, **settings)
+    elif reader == "stream":
+        arguments = without_index(write_numbers("webdataset", path, [0]))
+        monkeypatch.setattr(Fetcher, "whole", fail)
+        pipe = pipeline("webdataset", 1, stream=True, **arguments)
     elif reader == "inflate":
         path.write_bytes(deflate(np.zeros(1 << 20, np.uint8)))
         graph = lambda _: fn.decoders.inflate(fn.readers.file(files=[path])[0], shape=1 << 20)  # noqa: E731

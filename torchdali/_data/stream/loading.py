@@ -143,6 +143,8 @@ class Loader:
             return scope.once(f"block {id(self)} {file} {number}", look_up, read)
         except Damaged as error:
             return str(error)
+        except MemoryError:  # Which would not say what file to look at.
+            raise ValueError(f"block {number} of {path} holds more than fits in memory") from None
 
     def _noted(self, place: Place, block: Block) -> Block:
         path = self._shards.paths[place[0]]

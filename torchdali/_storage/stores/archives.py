@@ -5,11 +5,13 @@ import io
 import lzma
 import os
 import struct
+import tarfile
 import threading
 import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import IO, Any, TypeVar
 
@@ -199,6 +201,18 @@ def _version_of(entry: zipfile.ZipInfo) -> Version:
     return Version(entry.file_size, f"{entry.CRC:08x}")
 
 
+def _refuse_tar_bomb(archive: Resource, limit: int) -> None:
+    """fsspec would decompress all of it to list its members, however large they claim to be."""
+    file = io.BufferedReader(RangeFile(archive), _BUFFER_BYTES)
+    if compression.method_of(file.peek()) not in ("gzip", "bzip2", "xz"):
+        return
+    left_to_fsspec = suppress(tarfile.TarError, EOFError, zlib.error, lzma.LZMAError)
+    with left_to_fsspec, tarfile.open(fileobj=file) as members:
+        for member in members:
+            if reason := compression.refusal(member.size, limit):
+                raise OSError(f"cannot unpack {member.name} in {archive.name}: {reason}")
+
+
 class ChainedFile(FsspecFile):
     """In another kind of archive or cache. Those share their files, so threads take turns."""
 
@@ -216,6 +230,8 @@ class ChainedFile(FsspecFile):
             return None if found is None or _differs(found[2], current) else found
 
         def open_archive() -> tuple[Any, threading.Lock, Version]:
+            if self._archive and url.protocol == "tar":
+                _refuse_tar_bomb(self._archive, self._scope.limits.max_sample_bytes)
             opened[key] = FsspecFile.ask(self, lambda fs, _: fs), threading.Lock(), current
             return opened[key]
 

@@ -15,6 +15,7 @@ from torchdali._runtime.dtypes import type_name
 from torchdali._runtime.errors import SampleError, require
 from torchdali._runtime.extras import import_extra
 from torchdali._runtime.workspace import CPU, Workspace
+from torchdali._storage.compression import too_large_for_memory
 from torchdali._storage.files import gather
 
 
@@ -27,8 +28,10 @@ def read_each(
     def read_one(index: int) -> np.ndarray:
         try:
             return read(index)
-        except (ImportError, MemoryError):
+        except ImportError:
             raise
+        except MemoryError:
+            raise too_large_for_memory(index) from None
         except Exception as error:
             if is_exhaustion(error):
                 raise
