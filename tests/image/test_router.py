@@ -189,3 +189,12 @@ def test_the_engines_share_a_wave_with_the_kernels_and_the_host(
     share = 13 - counts[2]
     assert 0 < share < 12
     assert counts[:2] == ([share, 1] if works else [0, 1 + share])
+
+
+@pytest.mark.parametrize("backend", ["shim"], indirect=True)
+def test_dalis_tuning_hint_does_not_select_the_engines(backend, monkeypatch):
+    monkeypatch.setattr(nvjpeg, "open_decoder", lambda device: PillowAsEngines(True))
+    files = [images.encode(images.picture(30, 50, seed=seed)) for seed in range(4)]
+    pipe = build(torchdali, lambda lib, x: fn.decoders.image(x, hw_decoder_load=1.0), files)
+    pipe.run()
+    assert (paths(pipe)["decode.cuda"], paths(pipe)["decode.nvjpeg"]) == (4, 0)
