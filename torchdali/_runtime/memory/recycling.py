@@ -11,6 +11,14 @@ import numpy as np
 import torch
 
 
+def _empty(size: int) -> np.ndarray:
+    """TensorFlow shares only memory that is aligned to 64 bytes. A small block is cheap to copy."""
+    if size < 1 << 16:
+        return np.empty(size, np.uint8)
+    block = np.empty(size + 63, np.uint8)
+    return block[-block.ctypes.data % 64 :][:size]
+
+
 class Recycler:
     """Keeps up to ``count`` spare blocks, of sizes from ``least`` to ``most``."""
 
@@ -22,7 +30,7 @@ class Recycler:
     def take(self, size: int) -> np.ndarray:
         """Its memory is reused once the array is gone. A slice of it does not keep it alive."""
         if size not in self._sizes:
-            return np.empty(size, np.uint8)
+            return _empty(size)
         if (block := self._spare(size)) is None:
             block = self._new(size + size // 8)  # Sizes vary; untouched pages are free.
         # By default it would also run at exit, when a later exit handler may still read the batch.
@@ -31,7 +39,7 @@ class Recycler:
 
     def _new(self, size: int) -> np.ndarray:
         # NumPy asks for huge pages, which makes first writes to a large block much cheaper.
-        return np.empty(size, np.uint8)
+        return _empty(size)
 
     def _spare(self, size: int) -> np.ndarray | None:
         with suppress(IndexError):  # Another thread took the last.
