@@ -1,16 +1,22 @@
 import gc
 import importlib
+import subprocess
+import sys
 import weakref
 
 import numpy as np
 import pytest
 import tensorflow as tf
+import torch
 from support.iterators import counting
 from support.pipelines import build
 
 import torchdali
 from torchdali import ArgumentError, fn
+from torchdali._runtime.memory import recycling
+from torchdali._runtime.tensors import as_batch
 from torchdali.plugin.tf import DALIDataset, DALIIterator, DALIRawIterator, serialize_pipeline
+from torchdali.plugin.tf._outputs import to_tensorflow
 from torchdali.plugin.tf.experimental import DALIDatasetWithInputs
 
 tf.config.set_logical_device_configuration(
@@ -347,3 +353,169 @@ def test_a_saveable_iterator_goes_on_after_a_bad_batch(photo_folder, tmp_path):
         with pytest.raises(tf.errors.OpError, match=r"bad\.jpg"):
             next(steps)
         assert next(steps)[0] == label
+
+
+def address(tensor):
+    return np.asarray(memoryview(tensor)).ctypes.data
+
+
+@pytest.fixture
+def made(monkeypatch):
+    """The address of the first output of each step. It keeps no batch alive."""
+    addresses, run = [], torchdali.Pipeline.run
+
+    def note(pipe):
+        outputs = run(pipe)
+        addresses.append(as_batch(outputs[0]).data.data_ptr())
+        return outputs
+
+    monkeypatch.setattr(torchdali.Pipeline, "run", note)
+    return addresses
+
+
+def stepper(route, photo_folder, side):
+    """A function that gives the next batch of images."""
+
+    @torchdali.pipeline_def(
+        batch_size=2, num_threads=1, seed=side, enable_checkpointing=route == "saveable"
+    )
+    def recipe():
+        if route == "inputs":
+            files = fn.external_source(name="files")
+        else:
+            files, _ = fn.readers.file(file_root=str(photo_folder))
+        return fn.resize(fn.decoders.image_random_crop(files), size=(side, side))
+
+    if route in ("eager", "function"):
+        pipe = recipe()
+        step = lambda: DALIIterator()(pipe, dtypes=[tf.uint8])[0]  # noqa: E731
+        return step if route == "eager" else tf.function(step)
+    if route == "inputs":
+        files = tf.data.Dataset.list_files(f"{photo_folder}/*/*").map(tf.io.read_file).repeat()
+        inputs = {"files": files}
+        data = DALIDatasetWithInputs(recipe(), tf.uint8, batch_size=2, input_datasets=inputs)
+    else:
+        data = DALIDataset(recipe(), tf.uint8, batch_size=2)
+    steps = iter(data)
+    return lambda: next(steps)[0]
+
+
+@pytest.mark.parametrize("side", [128, 1024])
+@pytest.mark.parametrize("route", ["dataset", "saveable", "inputs", "eager", "function"])
+def test_batches_are_shared_and_not_reused_while_held(route, side, photo_folder, made, monkeypatch):
+    capsules, dlpack = [], tf.experimental.dlpack
+    take = dlpack.from_dlpack
+    monkeypatch.setattr(dlpack, "from_dlpack", lambda c: capsules.append(c) or take(c))
+    spares, spare = [], recycling._batches._spare
+    monkeypatch.setattr(
+        recycling._batches, "_spare", lambda size: spares.append(spare(size)) or spares[-1]
+    )
+    step = stepper(route, photo_folder, side)
+    held = [step(), step()]
+    assert [*map(address, held)] == made
+    assert len(capsules) == (0 if route == "saveable" else 2)
+    before = [tensor.numpy().copy() for tensor in held]
+    for _ in range(8):
+        step()
+    assert not {*made[:2]} & {*made[2:]}
+    np.testing.assert_array_equal(held, before)
+    assert side < 1024 or any(block is not None for block in spares)
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (2, 1, 3), (0,), (2, 0, 3)])
+@pytest.mark.parametrize("start", [0, 1, 64])
+def test_each_type_and_shape_is_shared_if_it_is_aligned(shape, start):
+    integers = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+    for name in ["bool", "float16", "float32", "float64", *integers]:
+        values = np.arange(-start - 1, 9).astype(name)
+        whole = torch.from_numpy(values).clone()
+        part = whole[start : start + int(np.prod(shape))].view(shape)
+        tensor = to_tensorflow(part)
+        np.testing.assert_array_equal(tensor, part.numpy(), strict=True)
+        if part.numel():
+            assert (address(tensor) == part.data_ptr()) == (start != 1)
+
+
+def test_strided_and_empty_outputs_and_the_rare_types():
+    def graph(_):
+        x = fn.external_source([np.arange(24, dtype=np.uint64).reshape(2, 3, 4)])
+        return x[1:, ::-2], x[:0], x[0] > 1
+
+    (step,) = DALIDataset(pipeline(graph), (tf.uint64, tf.uint64, tf.bool), batch_size=2)
+    x = np.arange(24, dtype=np.uint64).reshape(2, 3, 4)
+    for got, want in zip(step, [x[:, 1:, ::-2], x[:, :0], x[:, 0] > 1], strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)
+
+
+def test_tensorflow_never_writes_to_a_batch_and_frees_it():
+    owner = torch.ones(1024).numpy()
+    shared, alive = torch.from_numpy(owner), weakref.ref(owner)
+    variable = tf.Variable(to_tensorflow(shared))
+    variable.assign_add(tf.ones(1024))
+    assert owner.max() == 1
+    tensor = to_tensorflow(shared)[:512]
+    del owner, shared, variable
+    assert alive() is not None
+    del tensor
+    assert alive() is None
+
+
+def test_a_source_may_refill_the_buffers_that_it_has_lent(both):
+    def program(lib, plugin):
+        buffers = torch.zeros(8, 2, 16, dtype=torch.int32).numpy()
+
+        def source(at):
+            buffers[at % 8] = at
+            return buffers[at % 8]
+
+        pipe = pipeline(lambda lib: lib.fn.external_source(source, no_copy=True), lib)
+        data = plugin.experimental.DALIDatasetWithInputs(
+            pipe, output_dtypes=tf.int32, batch_size=2, device_id=None
+        )
+        return [int(batch[0, 0]) for (batch,) in list(data.take(12))]
+
+    assert both(program) == [*range(12)]
+
+
+def test_a_gradient_tape_keeps_no_batch(monkeypatch):
+    kept, pipe = [], pipeline(lambda _: fn.random.uniform(shape=[16], seed=3))
+    monkeypatch.setattr(
+        "torchdali.plugin.tf._outputs.aligned",
+        lambda t: kept.append(weakref.ref(a := t.clone().numpy())) or torch.from_numpy(a),
+    )
+    with tf.GradientTape():
+        DALIIterator()(pipe, dtypes=[tf.float32])
+    assert kept[0]() is None
+
+
+def test_a_program_without_eager_mode():
+    code = """if True:
+        import tensorflow.compat.v1 as tf
+        from torchdali import fn, pipeline_def
+        from torchdali.plugin.tf import DALIDataset, DALIIterator
+        tf.disable_eager_execution()
+        ones = pipeline_def(lambda: fn.ones(shape=[1 << 20]), batch_size=2, num_threads=1)
+        data = DALIDataset(ones(), tf.int32, batch_size=2).prefetch(2)
+        steps = tf.data.make_initializable_iterator(data)
+        total = tf.reduce_sum(steps.get_next()[0] + DALIIterator()(ones(), dtypes=[tf.int32])[0])
+        with tf.Session() as session:
+            session.run(steps.initializer)
+            assert [session.run(total) for _ in range(9)] == [4 << 20] * 9
+    """
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
+
+
+def test_a_program_ends_while_tensorflow_prefetches():
+    code = """if True:
+        import time, numpy as np, tensorflow as tf
+        from torchdali import fn, pipeline_def
+        from torchdali.plugin.tf import DALIDataset
+        def source():
+            for _ in range(300):
+                time.sleep(0.001)
+            return np.zeros((1, 16))
+        pipe = pipeline_def(lambda: fn.external_source(source), batch_size=1, num_threads=1)()
+        steps = iter(DALIDataset(pipe, tf.float64).prefetch(1000))
+        next(steps)
+    """
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=120)

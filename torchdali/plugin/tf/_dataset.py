@@ -10,7 +10,7 @@ from torchdali._engine.pipeline import Pipeline
 from torchdali._graph.source import Source
 from torchdali._ops.sources.external import ExternalSource
 from torchdali._runtime.errors import ArgumentError, users_line
-from torchdali.plugin.tf._outputs import next_arrays, require_outputs, tf
+from torchdali.plugin.tf._outputs import next_tensors, require_outputs, tf, to_tensorflow
 from torchdali.plugin.tf._saveable import saveable_dataset
 
 
@@ -40,8 +40,18 @@ def _either(name: str, value: Any, by_old_name: Any) -> Any:
 
 
 def _steps(start: Callable[[], Pipeline], specs: tuple[Any, ...]) -> Iterator[Any]:
+    pipeline = start()
     # A generator would end for good after a batch that has failed.
-    return iter(partial(next_arrays, start(), specs), None)
+    return iter(lambda: (tuple(map(to_tensorflow, next_tensors(pipeline, specs))), None), None)
+
+
+def _generated_dataset(start: Callable[[], Pipeline], specs: tuple[Any, ...]) -> Any:
+    # If its signature has nothing but tensors, `from_generator` passes them through NumPy.
+    signature = specs, tf.type_spec_from_value(None)
+    steps = tf.data.Dataset.from_generator(
+        partial(_steps, start, specs), output_signature=signature
+    )
+    return steps.map(lambda tensors, _: tensors)
 
 
 def _is_endless(pipeline: Pipeline) -> bool:
@@ -102,8 +112,7 @@ class DALIDataset(tf.data.Dataset):
             if is_endless and template._enable_checkpointing:
                 dataset = saveable_dataset(start, specs)
             else:
-                steps = partial(_steps, start, specs)
-                dataset = tf.data.Dataset.from_generator(steps, output_signature=specs)
+                dataset = _generated_dataset(start, specs)
             if is_endless:  # Keras then asks for `steps_per_epoch`, and does not hang.
                 endless = tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY)
                 dataset = dataset.apply(endless)

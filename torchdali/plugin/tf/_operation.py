@@ -7,25 +7,27 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from torchdali._engine.pipeline import Pipeline
 from torchdali._runtime.batch import Batch, unfold
 from torchdali._runtime.errors import ArgumentError
-from torchdali.plugin.tf._outputs import dense, next_batches, tf
+from torchdali.plugin.tf._outputs import dense, next_batches, tf, to_tensorflow
 
 
 def serialize_pipeline(pipeline: Pipeline) -> bytes:
     return pipeline.serialize()
 
 
-def _sparse(batch: Batch) -> list[np.ndarray]:
+def _sparse(batch: Batch) -> list[torch.Tensor]:
     """The indices, the values and the dense shape."""
     owners, places = unfold(batch.shapes, batch.ndim)
     indices = np.empty((len(owners), batch.ndim + 1), np.int64)
     indices[:, 0] = owners
     for axis in reversed(range(batch.ndim)):
         places, indices[:, axis + 1] = np.divmod(places, batch.shapes[owners, axis])
-    return [indices, batch.elements(), np.array([len(batch), *batch.shapes.max(axis=0)], np.int64)]
+    shape = np.array([len(batch), *batch.shapes.max(axis=0)], np.int64)
+    return [torch.from_numpy(indices), batch.packed().data, torch.from_numpy(shape)]
 
 
 class _Output(NamedTuple):
@@ -35,7 +37,7 @@ class _Output(NamedTuple):
 
     @property
     def dtypes(self) -> list[Any]:
-        """Of the arrays that it is made of."""
+        """Of the tensors that it is made of."""
         return [tf.int64, self.dtype, tf.int64] if self.is_sparse else [self.dtype]
 
     def take(self, tensors: Iterator[Any]) -> Any:
@@ -56,19 +58,19 @@ class _Runner:
         self._pipeline = functools.cache(lambda: Pipeline.deserialize(graph, **settings))
         self._outputs, self._lock = outputs, threading.Lock()
 
-    def __call__(self) -> list[np.ndarray]:
+    def __call__(self) -> list[Any]:
         with self._lock:
             pipeline = self._pipeline()
             batches = next_batches(pipeline, [output.dtype for output in self._outputs])
-        arrays = []
+        tensors = []
         for index, (batch, output) in enumerate(zip(batches, self._outputs, strict=True)):
             if output.is_sparse:
-                arrays += _sparse(batch)
+                tensors += _sparse(batch)
             else:
-                arrays.append(
+                tensors.append(
                     dense(batch, index, tf.TensorShape(output.shape), pipeline.batch_size)
                 )
-        return arrays
+        return [*map(to_tensorflow, tensors)]
 
 
 # In eager mode, calls with equal arguments are one operation, which goes on from batch to batch.
@@ -125,8 +127,10 @@ def DALIIteratorWrapper(
     )
     types = [dtype for output in outputs for dtype in output.dtypes]
     with tf.device("/cpu:0"):
-        results = tf.numpy_function(runner, [], types, name=name or "Dali")
-    tensors = iter(tf.nest.flatten(results))
+        if tf.executing_eagerly():  # Under a gradient tape, `py_function` would keep each batch.
+            tensors = iter(runner())
+        else:
+            tensors = iter(tf.py_function(runner, [], types, name=name or "Dali"))
     return [output.take(tensors) for output in outputs]
 
 

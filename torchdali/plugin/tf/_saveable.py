@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from torchdali._engine.pipeline import Pipeline
-from torchdali.plugin.tf._outputs import next_arrays, tf
+from torchdali.plugin.tf._outputs import next_tensors, tf
 
 
 class _Steps:
@@ -47,7 +47,7 @@ class _Steps:
     def __call__(self, ticket: bytes, checkpoint: bytes) -> tuple[Any, ...]:
         pipeline = self._pipeline(ticket, checkpoint)
         try:
-            arrays = next_arrays(pipeline, self._specs)
+            arrays = [tensor.numpy() for tensor in next_tensors(pipeline, self._specs)]
             checkpoint, ticket = pipeline.checkpoint(), secrets.token_hex().encode()
             return ticket, checkpoint, *arrays
         finally:
@@ -61,6 +61,7 @@ def saveable_dataset(start: Callable[[], Pipeline], specs: tuple[Any, ...]) -> A
     steps, dtypes = _Steps(start, specs), [tf.string, tf.string, *(spec.dtype for spec in specs)]
 
     def step(state: tuple[Any, Any], _: Any) -> tuple[Any, Any]:
+        # DLPack needs `py_function`, which cannot be saved. This shares aligned memory too.
         results = tf.numpy_function(steps, [*state], dtypes, stateful=False)
         shapes = [(), (), *(spec.shape for spec in specs)]
         for tensor, shape in zip(results, shapes, strict=True):
