@@ -2,9 +2,11 @@
 
 import functools
 import importlib.util
+import inspect
 import multiprocessing
 import os
 import pickle
+import pkgutil
 import subprocess
 import sys
 from pathlib import Path
@@ -153,3 +155,29 @@ def test_to_torch_tensor(copy):
     batch = torchdali.tensors.TensorListCPU(np.ones((2, 3), np.float32))
     to_torch_tensor(batch, copy).zero_()
     assert to_torch_tensor(batch[0], False).tolist() == [float(copy)] * 3
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "pipeline:Pipeline",
+        "pickling:pickle_by_value",
+        "types:to_dali_type",
+        "types:to_numpy_type",
+        "experimental.dynamic:type_id",
+        "experimental.dynamic:DType.parse",
+        "experimental.dynamic:DType.from_fw_type",
+        "plugin.pytorch.experimental.proxy:DALIServer",
+        "plugin.pytorch.loader_evaluator:LoaderEvaluator",
+    ],
+)
+def test_arguments_have_dalis_names(dali, path):
+    theirs, ours = (pkgutil.resolve_name(f"{lib}.{path}") for lib in (dali.__name__, "torchdali"))
+    pairs = [(theirs, ours)]
+    if inspect.isclass(theirs):
+        methods = inspect.getmembers(theirs, inspect.isfunction)
+        pairs += [(method, getattr(ours, name)) for name, method in methods if name[0] != "_"]
+    for pair in pairs:
+        wanted, got = (inspect.signature(function).parameters for function in pair)
+        named = {n for n, p in wanted.items() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+        assert named <= {*got}, pair

@@ -8,8 +8,8 @@ __all__ = ["pickle_by_value"]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def pickle_by_value(function: _Function) -> _Function:
+def pickle_by_value(fun: _Function) -> _Function:
     """Send the function's code and the globals that it uses, in place of its name."""
     # cloudpickle does so for every function that it cannot find again by name.
-    function.__qualname__ = f"<by value>.{function.__qualname__}"
-    return function
+    fun.__qualname__ = f"<by value>.{fun.__qualname__}"
+    return fun

@@ -107,6 +107,8 @@ def test_bad_data_is_refused():
 
 @pytest.mark.parametrize("name", ["DALIDataType", "DALIInterpType", "DALIImageType"])
 def test_enumerations_equal_dalis(dali, name):
+    public = {member for member in getattr(dali.types, name).__members__ if member[0] != "_"}
+    assert {*getattr(types, name).__members__} == public
     for member in getattr(types, name):
         theirs = getattr(dali.types, member.name)
         assert getattr(types, member.name) is member

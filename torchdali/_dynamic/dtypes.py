@@ -38,7 +38,13 @@ class DType:
     def from_type_id(type_id: DALIDataType) -> DType:
         return dtype(type_id)
 
-    from_fw_type = parse = from_type_id
+    @staticmethod
+    def from_fw_type(numpy_type: Any) -> DType:
+        return dtype(numpy_type)
+
+    @staticmethod
+    def parse(name: str) -> DType:
+        return dtype(name)
 
     def __call__(self, data: Any, **options: Any) -> Any:
         """A tensor of this type."""
@@ -95,8 +101,8 @@ def dtype(value: Any) -> DType:
     return _BY_ID[found]
 
 
-def type_id(value: Any) -> DALIDataType:
+def type_id(dtype: Any) -> DALIDataType:
     """The ``DALIDataType`` for the same."""
-    if (found := dtype(value).type_id) is None:
-        raise TypeError(f"{value} is not supported as a type of tensor element")
+    if (found := DType.from_fw_type(dtype).type_id) is None:
+        raise TypeError(f"{dtype} is not supported as a type of tensor element")
     return found

@@ -238,9 +238,9 @@ class Pipeline(PipelineMembers):
                 raise TypeError(f"output {index} must be one DataNode, but is {output!r}")
         self._output_nodes = [branches.narrow(as_node(output), None) for output in outputs]
 
-    def add_sink(self, node: DataNode) -> None:
-        """Run the operator of ``node`` even if no output depends on it."""
-        self._sinks.append(node._source)
+    def add_sink(self, edge: DataNode) -> None:
+        """Run the operator of ``edge`` even if no output depends on it."""
+        self._sinks.append(edge._source)
 
     @property
     def num_outputs(self) -> int:

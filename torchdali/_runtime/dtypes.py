@@ -25,24 +25,24 @@ def to_torch_type(dtype: DALIDataType | torch.dtype) -> torch.dtype:
     return TORCH_TYPES[dtype]
 
 
-def to_numpy_type(dtype: DALIDataType | torch.dtype) -> type[np.generic]:
+def to_numpy_type(dali_type: DALIDataType | torch.dtype) -> type[np.generic]:
     """The NumPy scalar type for a DALI type."""
-    return np.dtype(type_name(to_torch_type(dtype))).type
+    return np.dtype(type_name(to_torch_type(dali_type))).type
 
 
-def to_dali_type(dtype: Any) -> DALIDataType:
+def to_dali_type(framework_type: Any) -> DALIDataType:
     """The DALI type for a torch dtype, a NumPy dtype or the name of either."""
-    if isinstance(dtype, DALIDataType):
-        return dtype
-    if isinstance(dtype, torch.dtype):
-        found = _FROM_TORCH.get(dtype)
-    elif isinstance(dtype, str) or dtype is float:
-        name = dtype.removeprefix("torch.") if isinstance(dtype, str) else "float"
+    if isinstance(framework_type, DALIDataType):
+        return framework_type
+    if isinstance(framework_type, torch.dtype):
+        found = _FROM_TORCH.get(framework_type)
+    elif isinstance(framework_type, str) or framework_type is float:
+        name = framework_type.removeprefix("torch.") if isinstance(framework_type, str) else "float"
         found = _FROM_NAME.get(np.dtype(_DALIS_NAMES.get(name, name)).name)
     else:
-        found = None if dtype is None else _FROM_NAME.get(np.dtype(dtype).name)
+        found = None if framework_type is None else _FROM_NAME.get(np.dtype(framework_type).name)
     if found is None:
-        raise TypeError(f"{dtype} is not supported; use one of {', '.join(_FROM_NAME)}")
+        raise TypeError(f"{framework_type} is not supported; use one of {', '.join(_FROM_NAME)}")
     return found
 
 

@@ -29,9 +29,12 @@ class DALIDataType(_NamedEnum):
     FLOAT64 = 10
     BOOL = 11
     STRING = 12
+    FEATURE = 17
     IMAGE_TYPE = 20
     DATA_TYPE = 21
     INTERP_TYPE = 22
+    TENSOR_LAYOUT = 23
+    PYTHON_OBJECT = 24
 
 
 class DALIInterpType(_NamedEnum):
