@@ -308,9 +308,9 @@ def test_branches_with_one_kernel_share_a_launch(kernels, monkeypatch):
 
     names, launch = [], cuda.launch
 
-    def spy(launches, device):
+    def spy(launches, *rest):
         names.extend(grid[0] for _, grid, _ in launches)
-        launch(launches, device)
+        launch(launches, *rest)
 
     monkeypatch.setattr(cuda, "launch", spy)
     pipe = pipeline(graph, device=kernels.device, prefetch_queue_depth=1)

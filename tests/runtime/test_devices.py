@@ -173,7 +173,7 @@ def smaller(request, afresh, monkeypatch):
         found = describe(device)
         return dataclasses.replace(found, **SMALLER[name]) if device.type == "cuda" else found
 
-    def launch_within_limits(launches, device):
+    def launch_within_limits(launches, *rest):
         from cuda.bindings import driver
 
         static = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES
@@ -181,7 +181,7 @@ def smaller(request, afresh, monkeypatch):
             _, size = driver.cuFuncGetAttribute(static, module.function(kernel, False))
             if blocks and size + dynamic > SMALLER[name]["shared_bytes"]:
                 used.append(f"{size + dynamic} bytes in {kernel}")
-        launch(launches, device)
+        launch(launches, *rest)
 
     def forbid(owner, attribute):
         monkeypatch.setattr(owner, attribute, lambda *_: used.append(attribute))

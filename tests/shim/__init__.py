@@ -109,8 +109,8 @@ def install(patch, sanitize=False):
     real_launch, real_load = cuda.launch, cuda.load
 
     # An earlier test's pipeline may still be prefetching on a real GPU.
-    def launch_anywhere(launches, device):
-        (real_launch if device.type == "cuda" else launch)(launches, device)
+    def launch_anywhere(launches, device, *uploads):
+        (real_launch if device.type == "cuda" else launch)(launches, device, *uploads)
 
     def load_anywhere(name, defines, device):
         load = real_load if device.type == "cuda" else functools.partial(Module, sanitize=sanitize)

@@ -1,7 +1,6 @@
 """Compiles the CUDA sources with NVRTC on first use, caches the code on disk, and launches it."""
 
 import contextlib
-import ctypes
 import functools
 import hashlib
 import itertools
@@ -20,6 +19,7 @@ import torch
 from torchdali._kernels import native, sources
 from torchdali._runtime import profile
 from torchdali._runtime.cuda import streams
+from torchdali._runtime.cuda.driver import library as libcuda
 
 Defines = tuple[tuple[str, str | int], ...]
 
@@ -150,43 +150,34 @@ class Module:
     def launch(
         self, launches: Sequence[Launch], fields: Sequence[int], uploads: Sequence[Upload] = ()
     ) -> None:
-        """Queue kernels on the current stream. Each takes one struct of the 8-byte ``fields``.
-
-        The ``uploads`` come first. Their sources must be kept until the stream has been awaited.
-        """
-        table = array("q")
-        for name, blocks, threads, shared in launches:
-            if blocks:
-                function = self.function(name, shared > _USUAL_SHARED_BYTES)
-                table.extend((function, blocks, threads, shared, 0))
-        _queue(array("q", itertools.chain(*uploads)), table, array("q", fields), self._device)
+        """Queue kernels on the current stream. Each takes one struct of the 8-byte ``fields``."""
+        struct = array("q", fields)
+        launch([(self, each, struct) for each in launches], self._device, uploads)
 
 
-def launch(launches: Sequence[tuple[Module, Launch, Sequence[int]]], device: torch.device) -> None:
-    """Queue kernels of any modules on the current stream, each with its struct's fields."""
-    table, arguments = array("q"), array("q")
+def launch(
+    launches: Sequence[tuple[Module, Launch, Sequence[int]]],
+    device: torch.device,
+    uploads: Sequence[Upload] = (),
+) -> None:
+    """Queue kernels of any modules on the current stream, each with its struct's fields.
+
+    The ``uploads`` come first. Their sources must be kept until the stream has been awaited.
+    """
+    # The tables are as in launch.c.
+    copies, table, structs = array("q", itertools.chain(*uploads)), array("q"), array("q")
     for module, (name, blocks, threads, shared), fields in launches:
         if blocks:
             function = module.function(name, shared > _USUAL_SHARED_BYTES)
-            table.extend((function, blocks, threads, shared, len(arguments)))
-            arguments.extend(fields)
-    _queue(array("q"), table, arguments, device)
-
-
-def _queue(uploads: array, launches: array, fields: array, device: torch.device) -> None:
-    """The tables are as in launch.c."""
-    tables = *uploads.buffer_info(), *launches.buffer_info(), fields.buffer_info()[0]
-    stream = streams.current_handle(device)
-    if status := native.library().queue_work(*_driver_functions(), *tables, stream):
+            table.extend((function, blocks, threads, shared, len(structs)))
+            structs.extend(fields)
+    tables = *copies.buffer_info(), *table.buffer_info(), structs.buffer_info()[0]
+    own: Any = libcuda()
+    calls, stream = (own.cuMemcpyHtoDAsync_v2, own.cuLaunchKernel), streams.current_handle(device)
+    if status := native.library().queue_work(*calls, *tables, stream):
         from cuda.bindings import driver
 
         _unwrap((driver.CUresult(status), None))
-
-
-@functools.cache
-def _driver_functions() -> tuple[Any, Any]:
-    library = ctypes.CDLL("libcuda.so.1")
-    return library.cuMemcpyHtoDAsync_v2, library.cuLaunchKernel
 
 
 def load(name: str, defines: Defines, device: torch.device) -> Module:
