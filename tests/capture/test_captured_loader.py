@@ -17,6 +17,8 @@ from torchvision.transforms import v2
 import torchdali
 from torchdali import DataLoader
 from torchdali._engine import executor
+from torchdali._torch.capture.pillow.core import record_of
+from torchdali._torch.capture.record import Source
 from torchdali._torch.capture.steps import common
 from torchdali._torch.loader import loader as loader_module
 from torchdali._torch.loader.workers.pool import Workers
@@ -123,6 +125,39 @@ def peeks(image, index):
     if index % 4 == 0:
         np.asarray(image)
     return CROP(image), index
+
+
+def is_in_shared_memory(image):
+    return type(getattr(record_of(image), "source", Source(b"", ())).data) is memoryview
+
+
+def test_files_are_read_straight_into_the_memory_that_sends_them(photo_folder):
+    dataset = Photos(photo_folder, lambda image, _: (CROP(image), is_in_shared_memory(image)), 4)
+    found = torch.cat([flags for _, flags in DataLoader(dataset, 4, num_workers=1, device="cpu")])
+    assert not found[:4].any() and found[4:].float().mean() > 0.8
+
+
+class Hoard(data.IterableDataset):
+    """Files that keep growing. Every third image is given again at the end."""
+
+    def __init__(self, root):
+        self.paths = [root / f"{side}.jpg" for side in range(24, 150, 2)]
+        for side, path in enumerate(self.paths):
+            Image.effect_noise((24 + 2 * side,) * 2, 80).convert("RGB").save(path)
+
+    def __iter__(self):
+        kept = []
+        for number, path in enumerate(self.paths):
+            yield CROP(image := Image.open(path).convert("RGB")), number
+            kept += [image] * (number % 3 == 0)
+        assert record_of(kept[0]) is None or 2 <= sum(map(is_in_shared_memory, kept)) < 15
+        yield from ((CROP(image), image.getpixel((0, 0))[0]) for image in kept[::2])
+        yield from ((CROP(image), 0) for image in kept[1::2])
+
+
+def test_images_that_are_kept_outlive_the_memory_of_their_batch(tmp_path):
+    loader = both(Hoard(tmp_path), num_workers=1, shuffle=None, batch_size=3)
+    assert loader._runtime.tally.captured > 2 * 63
 
 
 def test_only_the_samples_that_need_pixels_pay_for_them(device, photo_folder):

@@ -6,7 +6,7 @@ import warnings
 
 import pytest
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, JpegImagePlugin
 from support import images
 from support.capture import replayed
 from torchvision import transforms as v1
@@ -166,9 +166,12 @@ def test_headers_are_read_as_pillow_reads_them():
 def test_a_header_that_differs_only_in_size_is_not_read_again(tmp_path, monkeypatch):
     for number, data in enumerate(FILES):
         (tmp_path / f"{number}.jpg").write_bytes(data)
+    with fetching(Fetch(False)):
+        Image.open(tmp_path / "0.jpg").close()
     with fetching(Fetch(False)), Image.open(tmp_path / "0.jpg") as first:
         first.info["mine"], first.quantization[0][0] = 1, 999
         monkeypatch.setattr(header, "_open", None)
+        monkeypatch.setattr(JpegImagePlugin, "jpeg_factory", None)
         got = Image.open(tmp_path / "1.jpg")
     with got, Image.open(tmp_path / "1.jpg") as want:
         assert vars(got) | {"fp": got.fp.name} == vars(want) | {"fp": want.fp.name}

@@ -3,10 +3,13 @@
 Fresh shared memory would cost both processes more in page faults than copying the files does.
 """
 
+import ctypes
 import os
 import shutil
 import uuid
 import weakref
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +19,8 @@ from torchdali._runtime import hardware
 
 # A slot starts with two flags that the training process writes to.
 _IN_USE, _STOP, _HEADER = 0, 1, 64
+# Each image that a dataset keeps can hold a whole slot.
+_MOST_KEPT = 2
 _pools: weakref.WeakValueDictionary[str, "Pool"] = weakref.WeakValueDictionary()
 
 
@@ -25,6 +30,15 @@ def room_for_each(batches: int) -> int:
     if os.path.isdir("/dev/shm"):
         memory = min(memory, shutil.disk_usage("/dev/shm").free)
     return memory // 2 // batches
+
+
+def padded(size: int) -> int:
+    """Each piece of a buffer starts on a boundary that suits any type."""
+    return size + 15 & -16
+
+
+def address_of(memory: memoryview) -> int:
+    return ctypes.addressof(ctypes.c_char.from_buffer(memory))
 
 
 class Buffer:
@@ -52,10 +66,30 @@ class _Received(Buffer):
             self._slot[_IN_USE] = 0
 
 
+class _Slot:
+    """Shared memory of one worker's.
+
+    Attributes:
+        is_new: the training process has not had it yet.
+        lent: what the files that were read into it hold on to.
+    """
+
+    def __init__(self, size: int) -> None:
+        # The margin lets it take the next batches too.
+        memory = torch.UntypedStorage._new_shared(_HEADER + size + size // 3)
+        self.tensor = torch.empty(0, dtype=torch.uint8, device="cpu").set_(memory)
+        self.array, self.is_new = self.tensor.numpy(), True
+        self.lent: Callable[[], np.ndarray | None] = lambda: None
+
+    def fits(self, size: int) -> bool:
+        return len(self.array) >= _HEADER + size
+
+
 class _Sent(Buffer):
-    def __init__(self, slot: torch.Tensor, address: tuple[str, int, int], is_new: bool) -> None:
-        super().__init__(slot.numpy()[_HEADER:])
-        self._message = *address, slot if is_new else None
+    def __init__(self, slot: _Slot, address: tuple[str, int, int]) -> None:
+        super().__init__(slot.array[_HEADER:])
+        self._message = *address, slot.tensor if slot.is_new else None
+        slot.array[_IN_USE], slot.is_new = 1, False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _receive, self._message
@@ -74,7 +108,8 @@ class Pool:
 
     def __init__(self) -> None:
         self._name = uuid.uuid4().hex
-        self._slots: list[tuple[torch.Tensor, np.ndarray]] = []
+        self._slots: list[_Slot] = []
+        self._last_size = 0
         self.received: dict[tuple[int, int], np.ndarray] = {}
         _pools[self._name] = self
 
@@ -83,18 +118,53 @@ class Pool:
 
     @property
     def is_stopped(self) -> bool:
-        return any(flags[_STOP] for _, flags in self._slots)
+        return any(slot.array[_STOP] for slot in self._slots)
 
-    def take(self, size: int) -> Buffer:
-        """A buffer to fill and then to pickle, once."""
-        free = [at for at, (_, flags) in enumerate(self._slots) if not flags[_IN_USE]]
-        fitting = [at for at in free if len(self._slots[at][1]) >= _HEADER + size]
-        number = [*fitting, *free, len(self._slots)][0]
+    def _free_slot(self, size: int) -> _Slot:
+        slots = self._slots
+        free = [at for at, s in enumerate(slots) if not s.array[_IN_USE] and s.lent() is None]
+        fitting = [at for at in free if slots[at].fits(size)]
+        number = [*fitting, *free, len(slots)][0]
         if not fitting:
-            # The margin lets it take the next batches too.
-            memory = torch.UntypedStorage._new_shared(_HEADER + size + size // 3)
-            slot = torch.empty(0, dtype=torch.uint8, device="cpu").set_(memory)
-            self._slots[number : number + 1] = [(slot, slot.numpy())]
-        slot, flags = self._slots[number]
-        flags[_IN_USE] = 1
-        return _Sent(slot, (self._name, os.getpid(), number), not fitting)
+            slots[number : number + 1] = [_Slot(size)]
+        return slots[number]
+
+    def lend(self) -> _Slot | None:
+        """A slot for a batch like the last, unless the dataset keeps the images of earlier ones."""
+        kept = sum(not s.array[_IN_USE] and s.lent() is not None for s in self._slots)
+        return self._free_slot(self._last_size) if self._last_size and kept < _MOST_KEPT else None
+
+    def take(self, size: int, lent: _Slot | None) -> Buffer:
+        """A buffer to fill and then to pickle, once."""
+        slot, self._last_size = lent if lent and lent.fits(size) else self._free_slot(size), size
+        return _Sent(slot, (self._name, os.getpid(), self._slots.index(slot)))
+
+
+class Arena:
+    """The start of a batch's buffer. Files are read straight into it, which saves a copy.
+
+    Its slot is not used again while any image has a file in it.
+    """
+
+    slot: _Slot | None = None
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool, self.size = pool, 0
+
+    @cached_property
+    def memory(self) -> memoryview:
+        if (slot := self._pool.lend()) is None:
+            return memoryview(b"")
+        array = slot.array[_HEADER:]
+        self.slot, slot.lent = slot, weakref.ref(array)
+        return array.data
+
+    def take(self, size: int) -> memoryview | None:
+        if (end := self.size + padded(size)) > len(self.memory):
+            return None
+        start, self.size = self.size, end
+        return self.memory[start : start + size]
+
+    def offset_of(self, piece: Any) -> int | None:
+        is_own = self.size and type(piece) is memoryview and piece.obj is self.memory.obj
+        return address_of(piece) - address_of(self.memory) if is_own else None

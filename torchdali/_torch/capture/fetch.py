@@ -14,6 +14,7 @@ from typing import NamedTuple, Protocol
 from torch.overrides import resolve_name
 
 from torchdali._torch.capture import hooks
+from torchdali._torch.capture.buffers import Arena
 from torchdali._torch.capture.cached import Catalogue
 from torchdali._torch.definitions import qualified_name
 
@@ -52,6 +53,7 @@ class Fetch:
             training loop could meet it, or the dataset keeps it as a cache.
         room: how many more bytes of files the batch may hold.
         catalogue: of the loader's cache, if it has one.
+        arena: the memory that will send the batch, if files can be read straight into it.
         takes_shortcuts: no transform that has one has been patched.
         has_deferred: whether an image has been opened with its pixels deferred.
         forced: how many images each cause has had computed on the spot.
@@ -61,6 +63,7 @@ class Fetch:
     watches_survivors: bool
     room: int = sys.maxsize
     catalogue: Catalogue | None = None
+    arena: Arena | None = None
     has_deferred: bool = False
     takes_shortcuts: bool = False
     forced: Counter[Cause] = field(default_factory=Counter)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from torchdali._torch.capture.buffers import Arena, address_of, padded
 from torchdali._torch.capture.record import Record, Source, Step
 from torchdali._torch.capture.steps.common import BARRIERS, keep_one_channel
 
@@ -89,28 +90,31 @@ class Lane:
             table.data = buffer[table.data]
 
 
-@dataclass
 class Contents:
-    """The pieces of a batch's buffer. Each starts on a boundary that suits any type."""
+    """The pieces of a batch's buffer. Those in the arena come first, and are already there."""
 
-    pieces: list[tuple[int, Any]] = field(default_factory=list)
-    size: int = 0
+    def __init__(self, arena: Arena | None = None) -> None:
+        self._arena, self.size = arena, arena.size if arena else 0
+        self._pieces: list[tuple[int, Any]] = []
 
     def add(self, piece: Any) -> int:
-        self.pieces.append((at := self.size, piece))
-        self.size += len(piece) + 15 & -16
+        if self._arena is None or (at := self._arena.offset_of(piece)) is None:
+            self._pieces.append((at := self.size, piece))
+            self.size += padded(len(piece))
         return at
 
     def write(self, buffer: np.ndarray) -> None:
-        memory = buffer.data
-        for at, piece in self.pieces:
+        memory, arena = buffer.data, self._arena
+        if arena and arena.size and address_of(arena.memory) != address_of(memory):
+            memory[: arena.size] = arena.memory[: arena.size]  # The batch has outgrown its slot.
+        for at, piece in self._pieces:
             memory[at : at + len(piece)] = piece
 
 
 def _bytes_of(data: Any) -> Any:
-    return (
-        data if type(data) is bytes else np.ascontiguousarray(data).reshape(-1).view(np.uint8).data
-    )
+    if type(data) is bytes or type(data) is memoryview:
+        return data
+    return np.ascontiguousarray(data).reshape(-1).view(np.uint8).data
 
 
 @dataclass(eq=False)
@@ -194,7 +198,7 @@ def sort_into_lanes(
     for source, views in rows:
         is_file = not callable(source.data)
         if (span := stored.get(source)) is None:
-            data: bytes | Callable[[], Any] = source.data
+            data = source.data
             piece = _bytes_of(data() if callable(data) else data)
             span = stored[source] = contents.add(piece), len(piece)
         channels = 0 if is_file else span[1] // (source.size[0] * source.size[1])

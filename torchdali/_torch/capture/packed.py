@@ -59,6 +59,7 @@ class Packed:
 
     Args:
         template, hollowing: the batch, and the tensors that were taken out of it.
+        contents: of its buffer, so far.
         allocate: gives a buffer of that many bytes.
         checks: whether to send some images as the libraries themselves compute them.
 
@@ -72,14 +73,19 @@ class Packed:
     _small: torch.Tensor | None = None
 
     def __init__(
-        self, template: Any, hollowing: Hollowing, allocate: Callable[[int], Buffer], checks: bool
+        self,
+        template: Any,
+        hollowing: Hollowing,
+        contents: Contents,
+        allocate: Callable[[int], Buffer],
+        checks: bool,
     ) -> None:
         self.template, self.has_others = template, hollowing.has_others
         images, constants, self._program = expression.plan(hollowing.deferred)
-        self._constants, contents = len(hollowing.real), Contents()
+        self._constants, self._small_start = len(hollowing.real), contents.size
         self.large: list[torch.Tensor] = []
         self._real = [self._store(tensor, contents) for tensor in hollowing.real + constants]
-        self._small_bytes = contents.size
+        self._small_bytes = contents.size - self._small_start
         stacks = [(stack.records, stack.channels) for stack in images]
         self.lanes, self._stacks = sort_into_lanes(stacks, contents)
         self.sources = len({record.source for records, _ in stacks for record in records})
@@ -96,7 +102,7 @@ class Packed:
         plain = plain.resolve_conj().resolve_neg().contiguous()
         data = plain.as_strided((plain.numel(),), (1,)).view(torch.uint8).numpy().data
         form = plain.dtype, (*plain.shape,), plain.stride(), type(tensor), vars(tensor)
-        return _Small(contents.add(data), *form)
+        return _Small(contents.add(data) - self._small_start, *form)
 
     def pin(self) -> Packed:
         self.large = [pin_memory(tensor) for tensor in self.large]
@@ -115,7 +121,8 @@ class Packed:
         return [self._copied_out(device) if self._small is None else self._small, *self.large]
 
     def _copied_out(self, device: torch.device) -> torch.Tensor:
-        small, contents = staging(self._small_bytes, device), self.buffer.array[: self._small_bytes]
+        small = staging(self._small_bytes, device)
+        contents = self.buffer.array[self._small_start :][: self._small_bytes]
         small.numpy()[: len(contents)] = contents  # A dropped epoch's buffer is empty.
         return small
 

@@ -34,7 +34,7 @@ class Source:
 
     def __init__(
         self,
-        data: bytes | Callable[[], Any],
+        data: bytes | memoryview | Callable[[], Any],
         size: tuple[int, int],
         name: str = "",
         is_counted: bool = True,

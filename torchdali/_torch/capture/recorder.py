@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +13,10 @@ import torchdali._torch.capture.pillow.hooks
 import torchdali._torch.capture.shortcuts.boxes
 import torchdali._torch.capture.shortcuts.header  # noqa: F401  (These three register hooks.)
 from torchdali._torch.capture import hooks
-from torchdali._torch.capture.buffers import Buffer, Pool
+from torchdali._torch.capture.buffers import Arena, Buffer, Pool
 from torchdali._torch.capture.cached import Catalogue
 from torchdali._torch.capture.fetch import Fetch, current, fetching
+from torchdali._torch.capture.lanes import Contents
 from torchdali._torch.capture.packed import Packed
 from torchdali._torch.capture.pillow.core import DeferredCore
 from torchdali._torch.capture.shortcuts.compose import may_take_shortcuts
@@ -83,6 +85,7 @@ class Recorder:
             return None
         fetch = Fetch(self._keeps_caches or not self._is_worker, self._room, self._catalogue)
         fetch.takes_shortcuts = may_take_shortcuts()
+        fetch.arena = Arena(self._pool) if self._is_worker and hasattr(os, "preadv") else None
         return fetch
 
     def start_worker(self) -> None:
@@ -111,16 +114,22 @@ class Recorder:
 
         return iter(fetch_one, object())
 
-    def _allocate(self, size: int) -> Buffer:
-        return self._pool.take(size) if self._is_worker else Buffer(np.empty(size, np.uint8))
+    def _allocate(self, arena: Arena | None, size: int) -> Buffer:
+        if not self._is_worker:
+            return Buffer(np.empty(size, np.uint8))
+        return self._pool.take(size, arena.slot if arena else None)
 
     def finish(self, batch: Any, samples: int, may_pack: bool) -> Tallied:
         """End the fetch of a batch that has been collated from that many samples."""
         fetch, hollowing, sources = current.fetch, Hollowing(), 0
         template = map_leaves(hollowing, batch)
+        arena = None
+        if fetch is not None:
+            arena, fetch.arena = fetch.arena, None
         if hollowing.deferred and may_pack:
             checksum = self._checksum_of(template, hollowing)
-            batch = Packed(template, hollowing, self._allocate, self._checks)
+            allocate = partial(self._allocate, arena)
+            batch = Packed(template, hollowing, Contents(arena), allocate, self._checks)
             batch.checksum, sources = checksum, batch.sources
             self._checks = self._checks and not sources
         elif hollowing.deferred:

@@ -63,7 +63,8 @@ def is_size(size: Any) -> bool:
     if type(size) not in (tuple, list) or len(size) != 2:
         return False
     width, height = size
-    return type(width) is type(height) is int and min(size) > 0 and max(size) <= _LONGEST_SIDE
+    are_whole = type(width) is type(height) is int
+    return are_whole and 0 < width <= _LONGEST_SIDE and 0 < height <= _LONGEST_SIDE
 
 
 def _are(values: Any, count: int, *kinds: type[float]) -> bool:

@@ -38,6 +38,7 @@ _CALLERS = {f"Image.{name}" for name in (*_METHODS, "point", "filter")} | {"exif
 _DRAWERS = {"Image.paste", "Image.__transformer"}
 # Files of one frame in these formats are done with their core once they are loaded.
 _STILL_FORMATS = {"JPEG", "PNG", "WEBP", "BMP", "PPM", "AVIF"}
+_PLAIN_CLASSES = Image.Image, JpegImageFile
 
 _im: Any = vars(Image.Image)["im"]
 _load, _new = original_of(ImageFile.ImageFile.load), original_of(Image.new)
@@ -70,20 +71,24 @@ def _set_core(self: Any, im: Any) -> Any:
     return NotImplemented
 
 
-def _decode(data: bytes | Callable[[], bytes], mode: str, size: tuple[int, int]) -> Any:
-    data = data() if callable(data) else data
+def _decode(data: Any, mode: str, size: tuple[int, int]) -> Any:
+    data = data() if callable(data) else bytes(data)
     (image := _new(mode, size, None)).frombytes(data, "jpeg", mode, "")
     return image.im
 
 
-def _contents(file: Any) -> Any:
+def _contents(file: Any, fetch: Fetch) -> bytes | memoryview | None:
     file.seek(0)
     if sys.platform != "win32" and type(file) is io.BufferedReader and type(file.raw) is io.FileIO:
         # `read` would copy it all once more, to join it to what it has buffered.
-        data = os.pread(number := file.fileno(), os.fstat(number).st_size, 0)
-        if data.startswith(file.peek()):
+        size = os.fstat(number := file.fileno()).st_size
+        if fetch.arena and (place := fetch.arena.take(size)):
+            data: bytes | memoryview = place[: os.preadv(number, [place], 0)]
+        else:
+            data = os.pread(number, size, 0)
+        if bytes(data[: len(buffered := file.peek())]) == buffered:
             return data
-    return file.read()
+    return whole if type(whole := file.read()) is bytes else None
 
 
 def _defer_jpeg(image: Any, fetch: Fetch) -> bool:
@@ -97,8 +102,8 @@ def _defer_jpeg(image: Any, fetch: Fetch) -> bool:
         source = Source(b"", size[::-1], image.filename, key=key)
         data = partial(fetch.catalogue.read, key, file.name, mode, size)
     else:
-        data = _contents(file)
-        if type(data) is not bytes or vouched(data) != (size[1], size[0], len(mode)):
+        data = _contents(file, fetch)
+        if not data or vouched(data) != (size[1], size[0], len(mode)):
             return False
         if not fetch.has_room(len(data)):
             return False
@@ -124,6 +129,19 @@ def _load_file(self: Any) -> Any:
     if is_still and not self.readonly and type(self._im) is not DeferredCore:
         self.im = DeferredCore.holding(self._im)
     return access
+
+
+@intercepts(Image.Image.convert)
+def _convert(self: Any, mode: Any, matrix: Any, dither: Any, palette: Any, colors: Any) -> Any:
+    """Nearly every dataset converts a JPEG to the mode that it has, which only makes a copy."""
+    if type(self) not in _PLAIN_CLASSES or mode != self._mode or matrix is not None:
+        return NotImplemented
+    if current.fetch is None or self.palette is not None or "load" in vars(self):
+        return NotImplemented
+    if type(self) is JpegImageFile:
+        _load_file(self)
+    core = self._im
+    return self._new(core.copy()) if type(core) is DeferredCore and core.record else NotImplemented
 
 
 @intercepts(Image.new)

@@ -8,7 +8,6 @@ import io
 import operator
 import os
 import re
-from contextlib import nullcontext
 from typing import Any
 
 from PIL import Image, JpegImagePlugin
@@ -22,6 +21,8 @@ _HUFFMAN, _SCAN, _QUANTISATION, _COMMENT, _RESTART = 0xC4, 0xDA, 0xDB, 0xFE, 0xD
 _FRAMES, _METADATA = range(0xC0, 0xC3), range(0xE0, 0xF0)
 _KEPT = {*_FRAMES, _SCAN, _COMMENT, _RESTART}
 _USUAL_HEADER = 2048
+_BUFFER_BYTES = 4096  # Python asks the system about a file unless it is given a size.
+_PATHS = str, os.PathLike
 # What libjpeg writes by default, around the height and the width: JFIF, tables and the frame.
 _PLAIN = re.compile(
     rb"(\xff\xd8\xff\xe0\0\x10JFIF.{10}(?:\xff\xdb\0\x43.{65}){1,2}\xff[\xc0\xc2]\0[\x0b\x11]\x08)"
@@ -29,7 +30,8 @@ _PLAIN = re.compile(
     re.DOTALL,
 )
 _MOST_MODELS = 1024
-_models: dict[Any, dict[str, Any]] = {}
+# For each set of plug-ins under which Pillow has taken a JPEG for one, the models by header.
+_models: dict[Any, dict[bytes | None, "_Model"]] = {}
 _in_natural_order = operator.itemgetter(*JpegImagePlugin.zigzag_index)
 _parse = original_of(JpegImageFile._open)
 _open: Any = original_of(Image.open) if is_original(Image.open, Image, "open") else None
@@ -89,7 +91,7 @@ def _parse_less(self: Any) -> Any:
     return None
 
 
-def _plain_header(head: bytes) -> tuple[Any, tuple[int, int], int] | None:
+def _plain_header(head: bytes) -> tuple[bytes, tuple[int, int], int] | None:
     """All that Pillow takes from it but the size; the size; and the scan's offset."""
     if (found := _PLAIN.match(head)) is None:
         return None
@@ -100,14 +102,55 @@ def _plain_header(head: bytes) -> tuple[Any, tuple[int, int], int] | None:
     size = int.from_bytes(width, "big"), int.from_bytes(height, "big")
     if marker != _SCAN or at > limit or 0 in size:
         return None
+    return before + after, size, at
+
+
+class _Model:
+    """An image that Pillow has opened, and that others are copied from."""
+
+    def __init__(self, image: JpegImageFile) -> None:
+        self._containers = [name for name, v in vars(image).items() if type(v) in (dict, list)]
+        self._attributes: dict[str, Any] = vars(image) | {"fp": None}
+        self._attributes = self._copied()
+        self._tile = image.tile[0]
+
+    def _copied(self) -> dict[str, Any]:
+        own = self._attributes.copy()
+        for name in self._containers:
+            own[name] = own[name].copy()
+        tables = own["quantization"]
+        for slot in tables:
+            tables[slot] = tables[slot].copy()
+        return own
+
+    def of_size(self, size: tuple[int, int]) -> JpegImageFile:
+        image, tile = JpegImageFile.__new__(JpegImageFile), self._tile
+        image.__dict__ = self._copied()
+        image._size, image.tile = size, [type(tile)(tile[0], (0, 0, *size), *tile[2:])]
+        return image
+
+
+def _open_jpeg(file: Any, name: Any) -> Any:
+    """``None`` if it takes ``Image.open`` to decide."""
+    head = _start_of(file)
     # A program may have registered another plug-in for these files.
-    return (before, after, len(Image.ID), Image.OPEN.get("JPEG")), size, at
-
-
-def _copied(attributes: dict[str, Any]) -> dict[str, Any]:
-    own = {name: v.copy() if type(v) in (dict, list) else v for name, v in attributes.items()}
-    own["quantization"] = {slot: table.copy() for slot, table in own["quantization"].items()}
-    return own
+    plug_ins = len(Image.ID), Image.OPEN.get("JPEG")
+    key, size, scan = _plain_header(head) or (None, (0, 0), 0)
+    if (models := _models.get(plug_ins)) is None or not head.startswith(b"\xff\xd8\xff"):
+        return None
+    if (model := models.get(key)) is not None:
+        image = model.of_size(size)
+        image.fp, image.filename = file, name
+        file.seek(scan)
+        return image
+    file.seek(0)
+    try:
+        image = JpegImagePlugin.jpeg_factory(file, name)
+    except Exception:
+        return None
+    if key and len(models) < _MOST_MODELS:
+        models[key] = _Model(image)
+    return image
 
 
 @intercepts(_open and Image.open)
@@ -115,28 +158,24 @@ def _open_alike(fp: Any, mode: Any, formats: Any) -> Any:
     if (fetch := current.fetch) is None:
         return NotImplemented
     fetch.has_deferred = True  # A canvas may be made for the image before that is loaded.
-    is_path = isinstance(fp, str | os.PathLike)
     if mode != "r" or formats is not None:
         return NotImplemented
-    if is_path and os.path.splitext(name := os.fspath(fp))[1].lower() in (".jpg", ".jpeg"):
-        file: Any = open(name, "rb")  # noqa: SIM115  (The image closes it.)
+    name = os.fspath(fp) if isinstance(fp, _PATHS) else ""
+    if type(name) is str and name[-5:].lower().endswith((".jpg", ".jpeg")):
+        file: Any = open(name, "rb", _BUFFER_BYTES)  # noqa: SIM115  (The image closes it.)
     elif type(fp) in (io.BufferedReader, io.BytesIO) and fp.seekable():
         (file := fp).seek(0)
     else:
         return NotImplemented
-    found = _plain_header(_start_of(file)) if file.seekable() else None
-    if found is None or (model := _models.get(found[0])) is None:
-        # A pipe stays open meanwhile, or its writer would give up.
-        with file if is_path else nullcontext():
-            image = _open(fp)
-        if found and type(image) is JpegImageFile and len(_models) < _MOST_MODELS:
-            _models[found[0]] = _copied(vars(image)) | {"fp": None}
-        return image
-    _, size, scan = found
-    Image._decompression_bomb_check(size)
-    image = JpegImageFile.__new__(JpegImageFile)
-    image.__dict__ = _copied(model)
-    image._size, image.tile = size, [model["tile"][0]._replace(extents=(0, 0, *size))]
-    image.fp, image.filename, image._exclusive_fp = file, name if is_path else "", is_path
-    file.seek(scan)
+    try:
+        if file.seekable() and (image := _open_jpeg(file, name)) is not None:
+            Image._decompression_bomb_check(image._size)
+            image._exclusive_fp, file = file is not fp, fp
+            return image
+        image = _open(fp)
+    finally:
+        if file is not fp:  # A pipe stays open until now, or its writer would give up.
+            file.close()
+    if type(image) is JpegImageFile and Image.OPEN["JPEG"][0] is JpegImagePlugin.jpeg_factory:
+        _models.setdefault((len(Image.ID), Image.OPEN["JPEG"]), {})
     return image
