@@ -128,7 +128,9 @@ class Scheduler(Generic[Ticket]):
     def _has_enough(self, leaving: int) -> bool:
         """Direct work is planned for several batches at once, while the last earlier ones run."""
         waves, few = self._waves, max(self.source.depth * 3 // 8, 1)
-        return len(waves) - leaving > few and isinstance(waves[-1].future, Queued)
+        if (left := len(waves) - leaving) <= 1 or not isinstance(last := waves[-1].future, Queued):
+            return False
+        return left > few or last.done()  # If the GPU is idle, it is the planning that takes time.
 
     def _fill(self, depth: int, leaving: int, urgent: bool) -> None:
         waves, collector = self._waves, self.source.collector

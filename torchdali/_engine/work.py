@@ -211,8 +211,8 @@ class Work:
         """Those whose samples have failed before, if each can run alone."""
         if self.policy is None or not self.policy.suspects or (keys := self.keys) is None:
             return []
-        suspects = self.policy.suspects
-        return [row for row, key in enumerate(keys.tolist()) if key in suspects]
+        found = self.policy.suspects.intersection(keys.tolist())
+        return np.flatnonzero(np.isin(keys, [*found])).tolist() if found else []
 
     def acquit(self, row: int) -> None:
         assert self.policy is not None and self.keys is not None

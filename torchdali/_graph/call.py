@@ -13,6 +13,7 @@ import torch
 from torchdali._graph.schema import Schema
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.concurrency.shared import Shared
+from torchdali._runtime.cuda import streams
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.errors import (
     INTERRUPTIONS,
@@ -64,7 +65,7 @@ class Call(Shared):
     @cached_property
     def stream(self) -> torch.cuda.Stream | None:
         """The one that it runs on. To ask torch takes as long as to launch a kernel."""
-        return torch.cuda.current_stream(self.device) if self.device.type == "cuda" else None
+        return streams.current(self.device) if self.device.type == "cuda" else None
 
     def _batch_starts(self) -> list[int]:
         if self.batch_length is None:

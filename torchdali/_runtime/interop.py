@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchdali._runtime.cuda import streams
 from torchdali._runtime.cuda.driver import DeviceMemory
 from torchdali._runtime.dtypes import to_dali_type, to_numpy_type
 
@@ -58,12 +59,12 @@ def aligned(tensor: torch.Tensor) -> torch.Tensor:
 def as_stream(stream: Any, device: torch.device) -> torch.cuda.Stream:
     """A torch stream for a torch or CuPy stream or a raw handle; the current one for ``None``."""
     if stream is None:
-        return torch.cuda.current_stream(device)
+        return streams.current(device)
     if isinstance(stream, torch.cuda.Stream):
         return stream
     handle = stream_handle(stream)
     if handle == -1:  # DALI's "any stream of yours"
-        return torch.cuda.current_stream(device)
+        return streams.current(device)
     if handle in (0, 1):
         return torch.cuda.default_stream(device)
     return torch.cuda.ExternalStream(handle, device)

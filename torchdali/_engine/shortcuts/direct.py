@@ -18,6 +18,7 @@ from torchdali._graph.call import Call
 from torchdali._graph.source import Chunk, Source
 from torchdali._ops.structure.reorder import PermuteBatch
 from torchdali._runtime.batch import Batch
+from torchdali._runtime.cuda import streams
 from torchdali._runtime.deferred import Allocate, Deferred, Waves
 from torchdali._runtime.memory import empty
 from torchdali._runtime.strings import StringTable
@@ -63,8 +64,11 @@ class Queued:
     def fail(self, error: Exception) -> None:
         self._outcomes = [self.work.failure(error)]
 
+    def done(self) -> bool:
+        return self._done is None or self._done.query()
+
     def result(self, timeout: float | None = None) -> list[Outcome]:
-        if self._done is not None and not self._done.query():
+        if self._done is not None and not self.done():
             self._done.synchronize()
         self._done = None
         return self._outcomes
@@ -117,7 +121,7 @@ class DirectRunner:
 
     def _stream(self) -> torch.cuda.Stream | None:
         device = self._workspace.device
-        return torch.cuda.current_stream(device) if device.type == "cuda" else None
+        return streams.current(device) if device.type == "cuda" else None
 
     def _launch_alone(self, queued: Queued, work: Work) -> None:
         queued.launch(self._planner.plan_now(work, 1, empty), 0, self._stream())

@@ -17,6 +17,7 @@ from torchdali._ops.sources.callbacks import Callback, is_iterated, takes_index
 from torchdali._ops.sources.replay import NOT_REPEATED, Trail
 from torchdali._ops.sources.workers import WorkerPool
 from torchdali._runtime.batch import Batch
+from torchdali._runtime.cuda import streams
 from torchdali._runtime.dtypes import to_dali_type
 from torchdali._runtime.enums import DALIDataType
 from torchdali._runtime.errors import ArgumentError
@@ -187,13 +188,13 @@ class _Intake(Feed):
             first = data[0] if is_list and data else data
             if stream is not None and hasattr(first, "__cuda_array_interface__"):
                 device = as_tensor(first).device
-                torch.cuda.current_stream(device).wait_stream(as_stream(stream, device))
+                streams.current(device).wait_stream(as_stream(stream, device))
             batch = self._as_batch(data, layout or self._declared("layout", output))
             self._check(batch, output)
             if not is_list and not self._operator.no_copy:
                 batch = batch.with_data(batch.data.clone())
             if batch.data.is_cuda:
-                current = torch.cuda.current_stream(batch.device)
+                current = streams.current(batch.device)
                 ready.append((current, event := current.record_event()))
                 if stream is not None:  # Its next writes must wait for our copy.
                     as_stream(stream, batch.device).wait_event(event)

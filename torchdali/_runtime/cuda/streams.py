@@ -1,5 +1,6 @@
 """CUDA streams that are ours alone."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,8 +44,16 @@ def current_handle(device: torch.device) -> int:
 
 
 def current(device: torch.device) -> torch.cuda.Stream:
-    own = _ours.get(current_handle(device))
-    return own[0] if own else torch.cuda.current_stream(device)
+    """For the same reason, what torch has said of a handle is kept."""
+    if own := _ours.get(handle := current_handle(device)):
+        return own[0]
+    index = torch.cuda.current_device() if device.index is None else device.index
+    return _stream_of(handle, index)
+
+
+@functools.lru_cache(64)
+def _stream_of(handle: int, index: int) -> torch.cuda.Stream:
+    return torch.cuda.current_stream(index)
 
 
 @contextmanager

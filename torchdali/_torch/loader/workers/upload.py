@@ -31,7 +31,7 @@ def start_upload(batch: Any, device: torch.device) -> Callable[[], Any]:
         batch, copied = map_leaves(send, batch), copy_stream(device).record_event()
 
     def wait() -> Any:
-        stream = torch.cuda.current_stream(device)
+        stream = streams.current(device)
         stream.wait_event(copied)
         for tensor in copies:
             tensor.record_stream(stream)
