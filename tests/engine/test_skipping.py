@@ -171,6 +171,32 @@ def test_a_verdict_on_a_file_lasts_until_its_bytes_change(kernels, files, monkey
     assert 9 in labels_of_sound(pipe, files, 15)
 
 
+@pytest.mark.parametrize("door", ["pipeline", "loader"])
+def test_a_known_bad_file_is_not_read_again_until_it_changes(tmp_path, monkeypatch, door):
+    (tmp_path / "class").mkdir()
+    files = [tmp_path / f"class/{index:02}.jpg" for index in range(16)]
+    for file, data in zip(files, FILES, strict=False):
+        file.write_bytes(data)
+    FAULTS["half"][0](files[9])
+    use_groups(monkeypatch, wave=4, group=8)
+    dataset = datasets.ImageFolder(tmp_path, v2.Compose([v2.CenterCrop(64), v2.PILToTensor()]))
+    dataset.samples[:] = [(path, index) for index, (path, _) in enumerate(dataset.samples)]
+    loader = DataLoader(dataset, 4, on_error="skip", device="cpu")
+    pipe = decoded(files, prefetch_queue_depth=1)
+
+    def labels():
+        if door == "pipeline":
+            return labels_of_sound(pipe, files, 16)
+        return torch.cat([own for _ in range(3) for _, own in loader]).tolist()
+
+    assert 9 not in labels()
+    with monkeypatch.context() as patch:
+        patch.setattr(refusals.Refusals, "replace", lambda *_, **__: pytest.fail("it was read"))
+        assert 9 not in labels()
+    files[9].write_bytes(FILES[9])
+    assert 9 in labels()
+
+
 def test_a_file_that_is_only_bad_for_the_program_is_tried_alone(files, monkeypatch):
     use_groups(monkeypatch, wave=4, group=8)
     files[9].write_bytes(images.encode(images.picture(10, 10))[:-2])

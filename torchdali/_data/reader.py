@@ -4,7 +4,7 @@ import copy
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -199,8 +199,10 @@ class IndexedFeed(ReaderFeed):
             self._output_cache = OutputCache(dataset.names, reader.cache_bytes, workspace)
         elif reader.cache is not None:
             self._record_cache = RecordCache(dataset.names, on_gpu, reader.cache_bytes, workspace)
-        if reader.cache is not None:
-            self._watch = dataset.watch()
+
+    @cached_property
+    def _watch(self) -> Watch:
+        return self.dataset.watch()
 
     def meta(self) -> ReaderMeta:
         return self.order.meta()
@@ -241,16 +243,21 @@ class IndexedFeed(ReaderFeed):
         return self._chunk(self.order.take(at.samples, size), at.samples + np.arange(size))
 
     def _chunk(self, records: np.ndarray, numbers: np.ndarray) -> Chunk:
+        epoch = int(numbers[-1]) // self._epoch_samples
+
         def with_stand_ins(attempts: Mapping[int, int]) -> Chunk:
             replaced = records.copy()
             for row, attempt in attempts.items():
                 replaced[row] = self.order.stand_in(int(numbers[row]), attempt)
             return self._chunk(replaced, numbers)
 
+        def stamps(workspace: Workspace) -> np.ndarray:
+            return self._watch(records, epoch, workspace)
+
         def load(call: Call) -> list[Batch]:
             call.sources = names = self._shown(self.dataset.names.take(records))
             with serving(self._workspace):
-                outputs = self._outputs(records, int(numbers[-1]) // self._epoch_samples, call)
+                outputs = self._outputs(records, epoch, call)
             outputs = outputs if call.device.type == "cpu" else [b.to(call.device) for b in outputs]
             for batch in outputs:
                 batch.sources = self._shown(batch.sources or names)
@@ -263,4 +270,5 @@ class IndexedFeed(ReaderFeed):
             with_stand_ins=with_stand_ins,
             spares=self.order.spares,
             keys=records,
+            stamps=stamps if self.dataset.reads_images or self.dataset.holds_images else None,
         )

@@ -158,9 +158,8 @@ class Executor(Shared):
             return _compute(self.plan_now(work, 1), 0, self._workspace)
 
     def _try_suspects(self, work: Work) -> None:
-        for row in work.suspect_rows():
-            if self._refusals.replace(work, row):
-                continue
+        rows = work.suspect_rows()
+        for row in rows and self._refusals.replace_known(work, rows):
             alone = copy.copy(self)
             alone._workspace = self._workspace.unobserved()
             try:

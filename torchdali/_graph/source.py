@@ -100,6 +100,7 @@ class Chunk:
             each of those places, how many samples have failed there.
         spares: how many stand-ins a place has.
         keys: a number for each sample that is the same in every epoch.
+        stamps: gives a number for each sample that changes when its file does, or else 0.
     """
 
     size: int
@@ -109,6 +110,7 @@ class Chunk:
     with_stand_ins: Callable[[Mapping[int, int]], "Chunk"] | None = None
     spares: int = 0
     keys: np.ndarray | None = None
+    stamps: Callable[[Workspace], np.ndarray] | None = None
 
     @classmethod
     def of(cls, batch: Batch) -> "Chunk":

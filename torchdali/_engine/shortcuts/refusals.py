@@ -1,10 +1,11 @@
 """Tells whether a file is bad in itself, without running the program on it.
 
 Such a file fails wherever it comes up and whatever is drawn for it. So it can be replaced while its
-group goes on, and until its bytes change, the verdict need not be reached again.
+group goes on, and until it changes, the verdict need not be reached again.
 """
 
 from collections.abc import Hashable
+from contextlib import suppress
 
 import numpy as np
 from PIL import Image, ImageFile
@@ -25,18 +26,47 @@ from torchdali._runtime.workspace import CPU, Workspace
 _MOST_REPLANS = 16
 
 
+def _settings() -> Hashable:
+    """The user may change Pillow's between epochs."""
+    return ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS
+
+
 class Refusals:
     """Its methods replace a sample if they are sure of its fault, and say whether they did."""
 
     def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
-        self._reasons: dict[Hashable, str] = {}
+        # With a workspace of their own, these reads need not wait for those of a whole group.
+        self._workspace = workspace.unobserved()
+        self._verdicts: dict[Hashable, BadSample] = {}
 
-    def replace(self, work: Work, row: int, may_decode: bool = True) -> bool:
-        workspace, bad = self._workspace.unobserved(), None
+    def replace_known(self, work: Work, rows: list[int]) -> list[int]:
+        """For samples that have failed before. Returns the rows of those that it is unsure of."""
+        unsure = []
+        for row, version in zip(rows, self._versions(work, rows), strict=True):
+            if (known := self._verdicts.get(version)) is not None:
+                work.skip(known._replace(position=work.position + row))
+                self._workspace.paths.add("sample.refused", 1)
+            elif not self.replace(work, row, version=version):
+                unsure.append(row)
+        return unsure
+
+    def _versions(self, work: Work, rows: list[int]) -> list[Hashable]:
+        """What tells, without reading them, that samples are as they were. ``None`` if nothing."""
+        first, *others = work.chunks.values()
+        if not others and first.take and (some := first.take(np.array(rows))).stamps:
+            with suppress(Exception):  # Reading the sample will say what is wrong.
+                assert some.keys is not None
+                pairs = zip(some.keys.tolist(), some.stamps(self._workspace).tolist(), strict=True)
+                return [(key, stamp, _settings()) if stamp else None for key, stamp in pairs]
+        return [None] * len(rows)
+
+    def replace(
+        self, work: Work, row: int, may_decode: bool = True, version: Hashable = None
+    ) -> bool:
+        workspace, bad = self._workspace, None
         try:
             with streams.borrowed(workspace.device, "plan"):
-                bad = self._judge(work.part(row, work.size), workspace, may_decode)
+                bad = self._judge(work.part(row, work.size), may_decode, version)
         except Exception as error:
             bad = bad_sample_of(without_buffers(error))
         if bad is not None:
@@ -60,8 +90,9 @@ class Refusals:
         group.replans += 1
         return self.replace_blamed(group, error, may_decode=False)
 
-    def _judge(self, sample: Work, workspace: Workspace, may_decode: bool) -> BadSample | None:
+    def _judge(self, sample: Work, may_decode: bool, version: Hashable) -> BadSample | None:
         """A verdict that is known is returned, and a new one is raised."""
+        workspace = self._workspace
 
         def call_of(node: Node) -> Call:
             device = CPU if node.device == "cpu" else workspace.device
@@ -82,11 +113,9 @@ class Refusals:
             if not isinstance(files := loaded[source][output], Batch):
                 continue
             file = files.samples()[0].cpu().numpy()
-            # The user may change Pillow's settings between epochs.
-            settings = ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS
-            case = node, hash(file.tobytes()), settings
-            if case in self._reasons:
-                return BadSample(sample.position, files.source(0), self._reasons[case])
+            case = version or (node, hash(file.tobytes()), _settings())
+            if case in self._verdicts:
+                return BadSample(sample.position, files.source(0), self._verdicts[case].reason)
             call = call_of(node)
             call.sources = files.sources
             try:
@@ -94,7 +123,7 @@ class Refusals:
                     _require_sound(decoder, call, files, file, may_decode)
             except Exception as error:
                 if (bad := bad_sample_of(error)) is not None:
-                    self._reasons[case] = bad.reason
+                    self._verdicts[case] = bad
                 raise
         return None
 

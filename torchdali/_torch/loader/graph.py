@@ -14,7 +14,9 @@ from torchdali._graph.node import DataNode
 from torchdali._graph.source import Chunk, Source
 from torchdali._ops.image.decode import ImageAsPillow
 from torchdali._runtime.batch import Batch
+from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import Workspace
+from torchdali._storage.batches import local_stamps
 from torchdali._torch.loader.recipe import Recipe
 from torchdali._torch.transforms.operator import Transform
 
@@ -38,6 +40,7 @@ class Origin(NamedTuple):
 
     places: np.ndarray
     read: Callable[[Any, Workspace], Batch]
+    are_paths: bool = False
 
 
 class _Samples(Source):
@@ -59,14 +62,19 @@ def _chunk(
     rows: np.ndarray,
 ) -> Chunk:
     again = partial(_chunk, origins, numbers, keys)
+
+    def stamps(workspace: Workspace) -> np.ndarray:
+        return local_stamps(StringTable.of(origins[0].places[rows].tolist()), workspace)
+
     return Chunk(
         len(rows),
         lambda call: [
-            *(read(places[rows], call.workspace) for places, read in origins),
+            *(own.read(own.places[rows], call.workspace) for own in origins),
             *(Batch.from_dense(torch.from_numpy(values[rows])) for values in numbers),
         ],
         lambda some: again(rows[some]),
         keys=None if keys is None else keys[rows],
+        stamps=stamps if len(origins) == 1 and origins[0].are_paths else None,
     )
 
 

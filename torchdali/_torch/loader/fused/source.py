@@ -148,7 +148,7 @@ class SamplerSource(LoaderSource):
         for index in self._tree.indexes:
             leaves, places, own = index.look_up(indices, collates)
             read = index.read if index.layout else self._runtime.cached(index.read)
-            origins += [Origin(places, read)] * (index in self._tree.originals)
+            origins += [Origin(places, read, not index.layout)] * (index in self._tree.originals)
             numbers += [leaves, own if isinstance(own, np.ndarray) else leaves]
             targets.append(own)
         work = self._graph.work(origins, position, size, numbers, indices)
