@@ -168,7 +168,7 @@ def parse_options() -> argparse.Namespace:
     add("--workers", type=int, default=min(len(os.sched_getaffinity(0)), 16))
     add("--batch-size", type=int, default=128, help="detection and segmentation use less")
     add("--files", type=int, default=2048, help="how many files to read; repeated if need be")
-    add("--warm-up", type=float, default=1.5, help="seconds before each measurement")
+    add("--warm-up", type=float, default=4.0, help="seconds before each measurement")
     add("--seconds", type=float, default=2.0, help="for each measurement")
     add("--timeout", type=float, default=60.0, help="seconds after which a loader is given up")
     add("--only-torchdali", action="store_true", help="do not measure torch's loader")

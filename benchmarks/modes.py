@@ -28,7 +28,7 @@ def main() -> None:
     add("--files", type=int, default=6400, help="how many files to read; repeated if need be")
     add("--seconds", type=float, default=1.5, help="for each measurement")
     add("--prefetch", type=int, default=4, help="the pipelines' prefetch_queue_depth")
-    add("--dali-load", type=float, default=0.75, help="DALI's hw_decoder_load")
+    add("--dali-loads", type=float, nargs="+", default=[0.65, 0.75, 0.9, 1.0], help="to try")
     options = parser.parse_args()
     gpu = torch.cuda.is_available() and not options.cpu
     print("| mode | library | images/s | ratio | host cores | peak GPU MiB |")
@@ -37,12 +37,14 @@ def main() -> None:
         files = folders.photographs(options.data, options.files)
         data = folders.repeat(files, options.files, Path(scratch))
         batch_size = options.batch_size or (256 if gpu else 64)
-        case = Case("", data, "train", batch_size, options.threads, gpu, options.dali_load)
+        case = Case("", data, "train", batch_size, options.threads, gpu)
         for mode in options.modes:
             baseline = 0.0
             for library in options.libraries:
                 own = replace(case, library=library, mode=mode, prefetch=options.prefetch)
-                rate, cores, memory = measure(own, options.seconds)
+                loads = options.dali_loads[: None if library == "dali" and gpu else 1]
+                tries = (replace(own, hw_decoder_load=load) for load in loads)
+                rate, cores, memory = max(measure(each, options.seconds) for each in tries)
                 baseline = baseline or rate
                 figures = f"{rate:,.0f} | {rate / baseline:.2f} | {cores:.1f} | {memory:,.0f}"
                 print(f"| {mode} | {library} | {figures} |", flush=True)
