@@ -282,6 +282,23 @@ def test_a_copy_of_joined_batches_has_its_own_memory(kernels, monkeypatch):
     assert paths(pipe)["wave.joined"]
 
 
+@pytest.mark.parametrize("depth", [1, 3])
+@pytest.mark.parametrize("is_direct", [False, True])
+def test_no_output_is_the_memory_that_a_source_has_lent(kernels, monkeypatch, is_direct, depth):
+    monkeypatch.setattr(executor, "gains_from_groups", lambda workspace: is_direct)
+    data = torch.ones(2, 600, device="cuda" if kernels.device == "gpu" else "cpu")
+
+    @pipeline_def(batch_size=2, num_threads=1, prefetch_queue_depth=depth)
+    def define():
+        lent = fn.external_source(lambda: data, no_copy=True, device=kernels.device)
+        return fn.reshape(lent, shape=[2, -1]), lent
+
+    outputs = (pipe := define()).run()
+    data.zero_()
+    assert all(np.all(arrays(output)) for output in outputs)
+    assert bool(paths(pipe)["wave.direct"] + paths(pipe)["wave.joined"]) == is_direct
+
+
 def test_merged_batches_are_each_padded_to_their_own_extents(photo_folder, monkeypatch):
     @pipeline_def(batch_size=3, num_threads=1, seed=1, enable_conditionals=True)
     def define():

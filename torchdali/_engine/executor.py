@@ -155,7 +155,7 @@ class Executor(Shared):
 
     def _run(self, work: Work, role: str = "run") -> list[Batch]:
         with python_lock.holding(self._python_lock), streams.borrowed(self._workspace.device, role):
-            return _compute(self.plan_now(work, 1), 0, self._workspace)
+            return _compute(work.owning(self.plan_now(work, 1)), 0, self._workspace)
 
     def _try_suspects(self, work: Work) -> None:
         rows = work.suspect_rows()

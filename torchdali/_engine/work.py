@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
+import torch
 
 from torchdali._engine.program import Program
 from torchdali._engine.skipping import NoStandIn, SkipPolicy, good_rows
@@ -19,7 +21,7 @@ from torchdali._graph.node import Node
 from torchdali._graph.source import Chunk
 from torchdali._ops.control import functions
 from torchdali._runtime.batch import Batch
-from torchdali._runtime.deferred import computed
+from torchdali._runtime.deferred import Waves, computed
 from torchdali._runtime.errors import INTERRUPTIONS, BadSample, OperatorError, bad_sample_of
 from torchdali._storage.files import NothingRead
 
@@ -60,6 +62,12 @@ def without_buffers(error: Exception) -> Exception:
         link.__traceback__ = None
         link = link.__cause__ or link.__context__
     return error
+
+
+def _outside(lent: list[torch.Tensor], output: Waves, wave: int) -> Batch:
+    start = (batch := output(wave)).data.data_ptr()
+    is_inside = any(0 <= start - data.data_ptr() < data.nbytes for data in lent)
+    return batch.with_data(batch.data.clone()) if is_inside else batch
 
 
 def _is_from_users_code(error: BaseException) -> bool:
@@ -135,6 +143,11 @@ class Work:
     def _skips_among(self, first: int, size: int) -> list[BadSample]:
         own = (skip for skip in self.skips if first <= skip.position < first + size)
         return sorted(own, key=lambda skip: skip.position)
+
+    def owning(self, plan: list[Waves]) -> list[Waves]:
+        """The same plan, but an output that is still in lent memory is copied."""
+        lent = [b.data for p in self.chunks.values() if p.is_lent for b in p.batches or ()]
+        return [partial(_outside, lent, output) for output in plan] if lent else plan
 
     def outcomes(self, outputs: list[Batch], batches: int) -> list[Outcome]:
         size, parts = self.size // batches, (output.split(batches) for output in outputs)

@@ -101,6 +101,7 @@ class Chunk:
         spares: how many stand-ins a place has.
         keys: a number for each sample that is the same in every epoch.
         stamps: gives a number for each sample that changes when its file does, or else 0.
+        is_lent: its ``batches`` are the user's own memory, which may soon be filled again.
     """
 
     size: int
@@ -111,6 +112,7 @@ class Chunk:
     spares: int = 0
     keys: np.ndarray | None = None
     stamps: Callable[[Workspace], np.ndarray] | None = None
+    is_lent: bool = False
 
     @classmethod
     def of(cls, batch: Batch) -> "Chunk":

@@ -56,7 +56,7 @@ class Queued:
 
     def launch(self, plan: list[Waves], wave: int, stream: torch.cuda.Stream | None) -> None:
         self._plan = plan
-        self._outcomes = self.work.outcomes([output(wave) for output in plan], 1)
+        self._outcomes = self.work.outcomes([output(wave) for output in self.work.owning(plan)], 1)
         if stream is not None:
             self._done = torch.cuda.Event(blocking=True)
             self._done.record(stream)

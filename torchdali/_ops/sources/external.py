@@ -213,7 +213,7 @@ class _Intake(Feed):
             owned = [b.with_data(b.data.clone()) for b in batches] if shared else batches
             return [batch.to(call.device) for batch in owned]
 
-        return Chunk(len(batches[0]), load, batches=batches)
+        return Chunk(len(batches[0]), load, batches=batches, is_lent=self._operator.no_copy)
 
 
 class FedInput(_Intake):

@@ -26,12 +26,8 @@ def require_outputs(count: int, dtypes: Sequence[Any]) -> None:
 def next_batches(pipeline: Pipeline, dtypes: Sequence[Any]) -> list[Batch]:
     batches = [*map(as_batch, run_until_exit(pipeline))]
     require_outputs(len(batches), dtypes)
-    # An output may be the very buffer that a source has lent, and will fill again.
-    is_lent = any(getattr(n.operator, "no_copy", False) for n in pipeline._scheduler.source.feeds)
     # Without blocking, a GPU copies to pinned memory, which is several times faster.
-    copies = [
-        b.with_data(b.data.to("cpu", non_blocking=b.data.is_cuda, copy=is_lent)) for b in batches
-    ]
+    copies = [b.with_data(b.data.to("cpu", non_blocking=b.data.is_cuda)) for b in batches]
     for index, (batch, copy, dtype) in enumerate(zip(batches, copies, dtypes, strict=True)):
         synchronize(batch.device)
         if (found := tf.as_dtype(copy.data.numpy().dtype)) != dtype:
