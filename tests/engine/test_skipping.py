@@ -172,15 +172,16 @@ def test_a_verdict_on_a_file_lasts_until_its_bytes_change(kernels, files, monkey
 
 
 @pytest.mark.parametrize("door", ["pipeline", "loader"])
-def test_a_known_bad_file_is_not_read_again_until_it_changes(tmp_path, monkeypatch, door):
+@pytest.mark.parametrize("fault", ["vanished", "half"])
+def test_a_known_bad_file_is_not_read_again_until_it_changes(tmp_path, monkeypatch, fault, door):
     (tmp_path / "class").mkdir()
     files = [tmp_path / f"class/{index:02}.jpg" for index in range(16)]
     for file, data in zip(files, FILES, strict=False):
         file.write_bytes(data)
-    FAULTS["half"][0](files[9])
     use_groups(monkeypatch, wave=4, group=8)
     dataset = datasets.ImageFolder(tmp_path, v2.Compose([v2.CenterCrop(64), v2.PILToTensor()]))
     dataset.samples[:] = [(path, index) for index, (path, _) in enumerate(dataset.samples)]
+    FAULTS[fault][0](files[9])
     loader = DataLoader(dataset, 4, on_error="skip", device="cpu")
     pipe = decoded(files, prefetch_queue_depth=1)
 

@@ -16,7 +16,7 @@ from torchdali._data.output_cache import OutputCache
 from torchdali._data.sharding import Layout, ReaderMeta, RecordOrder
 from torchdali._graph.arguments import as_tuple, describe
 from torchdali._graph.call import Call
-from torchdali._graph.source import Chunk, Feed, Handover, Progress, Setup, Source
+from torchdali._graph.source import NO_FILE, Chunk, Feed, Handover, Progress, Setup, Source
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.errors import blaming_rows_of
 from torchdali._runtime.redaction import may_hold_secrets
@@ -39,6 +39,8 @@ class Dataset(ABC):
     # Whether an output may be encoded images, and the outputs depend on nothing but the record.
     # cache="gpu" needs one of these two.
     holds_images = False
+    # Whether `watch` knows the stamp of every file that is there.
+    stamps_all = False
 
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
         """The bytes of some records, on any thread. None at all if ``outputs`` fetches its own."""
@@ -252,7 +254,8 @@ class IndexedFeed(ReaderFeed):
             return self._chunk(replaced, numbers)
 
         def stamps(workspace: Workspace) -> np.ndarray:
-            return self._watch(records, epoch, workspace)
+            found = self._watch(records, epoch, workspace)
+            return np.where(self.dataset.stamps_all & (found == UNKNOWN), NO_FILE, found)
 
         def load(call: Call) -> list[Batch]:
             call.sources = names = self._shown(self.dataset.names.take(records))

@@ -87,6 +87,9 @@ class Setup:
     handover: Handover = NO_HANDOVER
 
 
+NO_FILE = -1
+
+
 @dataclass
 class Chunk:
     """Samples that a source has committed to.
@@ -100,7 +103,8 @@ class Chunk:
             each of those places, how many samples have failed there.
         spares: how many stand-ins a place has.
         keys: a number for each sample that is the same in every epoch.
-        stamps: gives a number for each sample that changes when its file does, or else 0.
+        stamps: gives a number for each sample that changes when its file does. It is 0 if that
+            cannot be told, and ``NO_FILE`` if the file is sure not to be there.
         is_lent: its ``batches`` are the user's own memory, which may soon be filled again.
     """
 

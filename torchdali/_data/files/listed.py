@@ -28,6 +28,7 @@ def check_labels(labels: Sequence[int], argument: str, count: int) -> None:
 class ListedFiles(Dataset):
     def __init__(self, root: str, names: StringTable) -> None:
         self.names, self._files = names, WholeFiles(root, names)
+        self.stamps_all = self._files.is_local
 
     def watch(self) -> Watch:
         return self._files.stamps

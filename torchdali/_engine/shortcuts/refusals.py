@@ -6,6 +6,7 @@ group goes on, and until it changes, the verdict need not be reached again.
 
 from collections.abc import Hashable
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageFile
@@ -14,6 +15,7 @@ from torchdali._engine.program import slot_of
 from torchdali._engine.work import Work, without_buffers
 from torchdali._graph.call import Call
 from torchdali._graph.node import Node
+from torchdali._graph.source import NO_FILE
 from torchdali._image.decode import router
 from torchdali._image.decode.levels import Request
 from torchdali._ops.image.decode import ImageDecoder
@@ -24,6 +26,14 @@ from torchdali._runtime.workspace import CPU, Workspace
 
 # Each costs a round of planning. A group with more bad files is better off in waves.
 _MOST_REPLANS = 16
+
+
+class _Version(NamedTuple):
+    """It tells, without reading a sample, that the sample is as it was."""
+
+    key: int
+    stamp: int
+    settings: Hashable
 
 
 def _settings() -> Hashable:
@@ -50,18 +60,17 @@ class Refusals:
                 unsure.append(row)
         return unsure
 
-    def _versions(self, work: Work, rows: list[int]) -> list[Hashable]:
-        """What tells, without reading them, that samples are as they were. ``None`` if nothing."""
+    def _versions(self, work: Work, rows: list[int]) -> list[_Version | None]:
         first, *others = work.chunks.values()
         if not others and first.take and (some := first.take(np.array(rows))).stamps:
             with suppress(Exception):  # Reading the sample will say what is wrong.
                 assert some.keys is not None
                 pairs = zip(some.keys.tolist(), some.stamps(self._workspace).tolist(), strict=True)
-                return [(key, stamp, _settings()) if stamp else None for key, stamp in pairs]
+                return [_Version(*pair, _settings()) if pair[1] else None for pair in pairs]
         return [None] * len(rows)
 
     def replace(
-        self, work: Work, row: int, may_decode: bool = True, version: Hashable = None
+        self, work: Work, row: int, may_decode: bool = True, version: _Version | None = None
     ) -> bool:
         workspace, bad = self._workspace, None
         try:
@@ -69,6 +78,8 @@ class Refusals:
                 bad = self._judge(work.part(row, work.size), may_decode, version)
         except Exception as error:
             bad = bad_sample_of(without_buffers(error))
+            if bad and version and version.stamp == NO_FILE:  # Other failures to read may pass.
+                self._verdicts[version] = bad
         if bad is not None:
             work.skip(bad)
             workspace.paths.add("sample.refused", 1)
@@ -90,7 +101,7 @@ class Refusals:
         group.replans += 1
         return self.replace_blamed(group, error, may_decode=False)
 
-    def _judge(self, sample: Work, may_decode: bool, version: Hashable) -> BadSample | None:
+    def _judge(self, sample: Work, may_decode: bool, version: _Version | None) -> BadSample | None:
         """A verdict that is known is returned, and a new one is raised."""
         workspace = self._workspace
 

@@ -11,12 +11,12 @@ from torchdali._engine.program import Program
 from torchdali._engine.work import Work
 from torchdali._graph import scope
 from torchdali._graph.node import DataNode
-from torchdali._graph.source import Chunk, Source
+from torchdali._graph.source import NO_FILE, Chunk, Source
 from torchdali._ops.image.decode import ImageAsPillow
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import Workspace
-from torchdali._storage.batches import local_stamps
+from torchdali._storage.batches import UNKNOWN, local_stamps
 from torchdali._torch.loader.recipe import Recipe
 from torchdali._torch.transforms.operator import Transform
 
@@ -64,7 +64,8 @@ def _chunk(
     again = partial(_chunk, origins, numbers, keys)
 
     def stamps(workspace: Workspace) -> np.ndarray:
-        return local_stamps(StringTable.of(origins[0].places[rows].tolist()), workspace)
+        found = local_stamps(StringTable.of(origins[0].places[rows].tolist()), workspace)
+        return np.where(found == UNKNOWN, NO_FILE, found)
 
     return Chunk(
         len(rows),
