@@ -25,7 +25,6 @@ _FORMS = {
     "size": int | None,
     "handover": HANDOVER_FORM,
 }
-_DEFAULTS = {"has_seed": True, "is_between_epochs": False, "size": None, "handover": None}
 _SHARDING = re.compile(r"num_shards=([1-9]\d*)(.*), pad=([1-9]\d*|None)")
 
 
@@ -85,13 +84,9 @@ def parse_all(given: Any) -> list[State]:
             given = [*map(json.dumps, listed)]
     refusal = "this is not the state of a torchdali reader, and DALI's own cannot be read"
     return [
-        opened(from_json(text, _FORMAT, refusal), "reader's state", _VERSION, _FORMS, _DEFAULTS)
+        opened(from_json(text, _FORMAT, refusal), "reader's state", _VERSION, _FORMS, {})
         for text in (given if isinstance(given, list | tuple) and given else [given])
     ]
-
-
-def _handover_of(state: State) -> Handover:
-    return NO_HANDOVER if state["handover"] is None else as_handover(state["handover"])
 
 
 def fitted(states: list[State], now: Position, name: str, reader: Reader, feed: Feed) -> Position:
@@ -122,13 +117,13 @@ def fitted(states: list[State], now: Position, name: str, reader: Reader, feed: 
             f"{reader.shard_id}"
         )
     counters = {key: state[key] for key in ("samples", "epochs", "is_between_epochs")}
-    return replace(now, **counters, handover=_handover_of(state))
+    return replace(now, **counters, handover=as_handover(state["handover"]))
 
 
 def _handover(by_shard: dict[int, State], reader: Reader) -> Handover:
     """What the ranks of a job with another number of shards have left."""
     state = next(iter(by_shard.values()))
-    (count, batch_size, _), earlier = _split(state["order"]), _handover_of(state)
+    (count, batch_size, _), earlier = _split(state["order"]), as_handover(state["handover"])
     is_between = all(one["is_between_epochs"] for one in by_shard.values())
     samples = {one["samples"] for one in by_shard.values()}
     size = state["size"] or state["data"]["samples"]
