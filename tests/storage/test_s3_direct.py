@@ -2,6 +2,9 @@
 
 import gc
 import re
+import shutil
+import ssl
+import subprocess
 
 import pytest
 from support.data.storage import point_s3_at, web  # noqa: F401
@@ -9,7 +12,7 @@ from support.data.streams import data_set, numbered, take
 from support.waiting import soon
 
 from torchdali._storage import fetcher
-from torchdali._storage.stores import s3_direct, scope
+from torchdali._storage.stores import connections, s3_direct, scope
 
 # ruff: noqa: F811
 fsspec = pytest.importorskip("fsspec")
@@ -106,6 +109,53 @@ def test_connections_end_with_their_pipeline(web, direct):
     assert templates
     del pipe
     assert soon(lambda: (gc.collect(), not templates)[1])
+
+
+def test_a_connection_is_used_again_unless_it_is_old_or_has_unread_bytes(web, monkeypatch):
+    monkeypatch.setattr(web.RequestHandlerClass, "protocol_version", "HTTP/1.1")
+    web.files, clients = {"a": b"abc"}, []
+    web.intercept = lambda handler: clients.append(handler.client_address)
+    own = connections.Connections(f"127.0.0.1:{web.server_port}", None, (5, 5))
+    for count, idle_seconds in ((3, 99), (1, 99), (3, 99), (3, 99), (3, -1)):
+        monkeypatch.setattr(connections, "_IDLE_SECONDS", idle_seconds)
+        with own.get("/a", {}) as reply:
+            assert reply.read(count) == b"abc"[:count]
+    assert [*map(clients.index, clients)] == [0, 0, 2, 2, 4]
+
+
+def test_a_proxy_is_not_passed_by(web, direct, monkeypatch):
+    options = {"config_kwargs": {"proxies": {"http": web.url}}}
+    monkeypatch.setitem(fsspec.config.conf, "s3", options)
+    asked_as_proxy = set()
+
+    def intercept(handler):
+        asked_as_proxy.add(handler.path.startswith(web.url))
+        handler.path = handler.path.removeprefix(web.url)
+
+    web.intercept = intercept
+    assert take(numbered("tar", "s3://set", serve(web, "tar"), 4), 32) == [*range(32)]
+    assert asked_as_proxy == {True} and not direct
+
+
+def test_only_a_trusted_certificate_is_accepted(tmp_path, web, direct, monkeypatch):
+    if not shutil.which("openssl"):
+        pytest.skip("openssl is missing")
+    pem = str(tmp_path / "own.pem")
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext"
+    options = "subjectAltName=IP:127.0.0.1", "-keyout", pem, "-out", pem
+    subprocess.run([*command.split(), *options], check=True, capture_output=True)
+    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(pem)
+    accept = web.get_request
+    web.get_request = lambda: (tls.wrap_socket((own := accept())[0], server_side=True), own[1])
+    monkeypatch.setenv("AWS_ENDPOINT_URL", web.url.replace("http", "https"))
+    monkeypatch.setenv("AWS_CA_BUNDLE", pem)
+    assert take(numbered("tar", "s3://set", serve(web, "tar"), 4), 32) == [*range(32)]
+    assert len(direct) >= 8 and all(direct)
+    for host, verify in (("127.0.0.1", True), ("localhost", pem)):
+        address = f"{host}:{web.server_port}"
+        others = connections.Connections(address, s3_direct._tls(verify), (5, 5))
+        with pytest.raises(ssl.SSLCertVerificationError), others.get("/", {}):
+            pass
 
 
 def test_old_credentials_are_not_used(web, direct, monkeypatch):

@@ -23,7 +23,7 @@ REQUESTS_AT_ONCE = 32
 # How many seconds a server may be silent. A download that goes on has no limit.
 PATIENCE = 20.0
 # Most failures are one request's bad luck, and a stream has little time to wait for it.
-_PAUSES = 0.02, 0.7, 1.9
+_PAUSES = 0.02, 0.2, 2.4
 _FURTHER_PAUSES_IF_BUSY, _LONGEST_WAIT_IF_BUSY = (4.0, 8.0), 61
 # The engine runs a failed batch again in parts, and other batches follow. So for a while, what has
 # been given up after a long wait gets only this share of the time.
@@ -69,7 +69,7 @@ def run(coroutine: Coroutine[Any, Any, _Result], loop: asyncio.AbstractEventLoop
 def _cause_of(error: Exception, url: str, patience: float) -> str:
     text = str(error)
     # Each client has timeouts of its own, which say little.
-    if "Timeout" in type(error).__name__ and (not text or "timeout" in text.lower()):
+    if "Timeout" in type(error).__name__ and (not text or re.search("(?i)timed? ?out", text)):
         return f"timed out, as the server sent nothing for {patience:g} s"
     # A client may quote the login apart from its URL, where nothing shows that it is one.
     for password in _LOGIN.findall(url):

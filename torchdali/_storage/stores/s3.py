@@ -59,8 +59,8 @@ class S3Object(FsspecFile):
         request: Callable[[Any, str, float | None], Awaitable[_Result]],
         shortcut: Callable[[], _Result | None] = lambda: None,
     ) -> _Result:
-        """The first attempt takes the ``shortcut``, unless that gives None."""
-        shortcuts = [shortcut]
+        """The first two attempts take the ``shortcut``, unless that gives None."""
+        shortcuts = [shortcut] * 2
 
         async def answer(filesystem: Any, path: str, patience: float) -> _Result:
             # Usually the client's own timeout applies, which the user may have set.
@@ -79,6 +79,7 @@ class S3Object(FsspecFile):
         def attempt(patience: float) -> _Result:
             if shortcuts and patience == remote.PATIENCE and (result := shortcuts.pop()()):
                 return result
+            shortcuts.clear()
             filesystem, path = self.locate()
             filesystem.retries = 1  # Its options are ours, and so is this instance.
             return remote.run(answer(filesystem, path, patience), filesystem.loop)

@@ -5,26 +5,28 @@ milliseconds to build. So once its client has read from a bucket, that request s
 its address, its headers and its signer. Whatever goes wrong here is tried again through s3fs.
 """
 
-import copy
 import functools
 import os
 import re
+import ssl
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from email.utils import parsedate_to_datetime
+from http.client import HTTPResponse
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from torchdali._runtime.extras import import_extra
 from torchdali._storage import remote
 from torchdali._storage.stores import scope as scopes
+from torchdali._storage.stores.connections import Connections
 from torchdali._storage.stores.resource import Bytes, Room, Version
 
 # botocore renews credentials ten minutes or more before they expire.
 _LIFE_SECONDS = 60
-_MOST_CONNECTIONS, _STEP_BYTES, _PART = 8 * remote.REQUESTS_AT_ONCE, 4 << 20, 206
+_STEP_BYTES, _PART = 4 << 20, 206
 _SIGNATURES_KEPT = 512
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
 
@@ -48,48 +50,60 @@ def noting_request(client: Any) -> Iterator[dict[str, Any]]:
         _signed.reset(token)
 
 
-def _connections(filesystem: Any, config: Any, url: str) -> Any:
-    """With the certificates, proxies and timeouts that botocore finds for a client of its own."""
+def _connections(filesystem: Any, config: Any, url: str) -> Connections | None:
+    """With the certificates and timeouts that botocore finds. None if it would use a proxy."""
+    scheme, host, *_ = urlsplit(url)
+    if (proxies := config.proxies) is None:
+        proxies = import_extra("botocore.utils", "s3").get_environ_proxies(url)
+    if proxies.get(scheme):
+        return None
     choices = (
         filesystem.client_kwargs.get("verify"),
         filesystem.session.get_config_variable("ca_bundle"),
         os.environ.get("REQUESTS_CA_BUNDLE", True),
     )
-    if (proxies := config.proxies) is None:
-        proxies = import_extra("botocore.utils", "s3").get_environ_proxies(url)
-    return import_extra("botocore.httpsession", "s3").URLLib3Session(
-        verify=next(choice for choice in choices if choice is not None),
-        proxies=proxies,
-        timeout=(config.connect_timeout, config.read_timeout),
-        max_pool_connections=_MOST_CONNECTIONS,
-        client_cert=config.client_cert,
-        proxies_config=config.proxies_config,
-    )
+    verify = next(choice for choice in choices if choice is not None)
+    own = (config.client_cert,) if isinstance(config.client_cert, str) else config.client_cert
+    tls = _tls(verify, *own or ()) if scheme == "https" else None
+    return Connections(host, tls, (config.connect_timeout, config.read_timeout))
+
+
+@functools.cache
+def _tls(verify: bool | str, *own_certificate: str) -> ssl.SSLContext:
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if verify:
+        tls.load_verify_locations(import_extra("botocore.httpsession", "s3").get_cert_path(verify))
+    else:
+        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    if own_certificate:
+        tls.load_cert_chain(*own_certificate)
+    return tls
 
 
 def _quoted(key: str) -> str:
     return quote(key, safe="/~")
 
 
-def _prepared(prefix: str, headers: dict[str, str], signer: Any, key: str) -> Any:
+def _signed_headers(prefix: str, headers: dict[str, str], signer: Any, key: str) -> dict[str, str]:
     """Without a range. S3 does not need that to be signed, so one signature serves for all."""
     request = import_extra("botocore.awsrequest", "s3").AWSRequest(
-        "GET", prefix + _quoted(key), headers, stream_output=True
+        "GET", prefix + _quoted(key), headers
     )
     if signer is not None:
         signer.add_auth(request)
-    return request.prepare()
+    return dict(request.headers.items())
 
 
 class Template:
     """How to ask for any object of one bucket. ``signer`` is None if the bucket is public."""
 
     def __init__(
-        self, prefix: str, headers: dict[str, str], signer: Any, connections: Callable[[], Any]
+        self, prefix: str, headers: dict[str, str], signer: Any, connections: Connections
     ) -> None:
-        prepare = functools.partial(_prepared, prefix, headers, signer)
-        self._request_for = functools.lru_cache(_SIGNATURES_KEPT)(prepare)
-        self._connections, self._made = connections, time.monotonic()
+        sign = functools.partial(_signed_headers, prefix, headers, signer)
+        self._headers_for = functools.lru_cache(_SIGNATURES_KEPT)(sign)
+        self._folder, self._connections = urlsplit(prefix).path, connections
+        self._made = time.monotonic()
         self._has_worked = self._has_failed = False
 
     @classmethod
@@ -111,8 +125,8 @@ class Template:
         own = "amz-sdk-", "Range"  # These describe the one request.
         headers = {n: v for n, v in noted["headers"].items() if not n.startswith(own)}
         prefix, config = noted["url"].removesuffix(_quoted(key)), noted["context"]["client_config"]
-        connections = functools.cache(lambda: _connections(filesystem, config, prefix))
-        return cls(prefix, headers, signer, earlier._connections if earlier else connections)
+        connections = earlier._connections if earlier else _connections(filesystem, config, prefix)
+        return cls(prefix, headers, signer, connections) if connections else None
 
     @property
     def has_expired(self) -> bool:
@@ -131,26 +145,21 @@ class Template:
             start: its first byte. A negative one counts from the end.
             most: its size, unless the file ends first.
         """
-        request = copy.copy(self._request_for(key))
-        request.headers = {**request.headers, "Range": wanted}
+        headers, reply = {**self._headers_for(key), "Range": wanted}, None
         try:
-            reply = self._connections().send(request)
-        except Exception:
-            self._has_failed = True
-            raise
-        try:
-            found = _contents(reply, start, most, room)
-            self._has_worked |= found is not None
-            self._has_failed |= found is None
-            return found
+            with self._connections.get(self._folder + _quoted(key), headers) as reply:
+                found = _contents(reply, start, most, room)
         finally:
-            if not reply.raw.isclosed():
-                reply.raw.close()
-            reply.raw.release_conn()
+            self._has_failed |= reply is None
+        self._has_worked |= found is not None
+        self._has_failed |= found is None
+        return found
 
 
-def _contents(reply: Any, start: int, most: int, room: Room) -> tuple[Bytes, Version] | None:
-    status, headers = reply.status_code, reply.raw.headers
+def _contents(
+    reply: HTTPResponse, start: int, most: int, room: Room
+) -> tuple[Bytes, Version] | None:
+    status, headers = reply.status, reply.headers
     if status >= 500 or status == 429:
         raise remote.error_for(status)
     if status != _PART or not (given := _CONTENT_RANGE.fullmatch(headers.get("Content-Range", ""))):
@@ -164,8 +173,7 @@ def _contents(reply: Any, start: int, most: int, room: Room) -> tuple[Bytes, Ver
     target, done = room(end - begin), 0
     while done < len(target):
         scopes.stop_if_unwanted()
-        # urllib3's own `readinto` reads into new memory first.
-        if not (count := reply.raw._fp.readinto(target[done : done + _STEP_BYTES])):
+        if not (count := reply.readinto(target[done : done + _STEP_BYTES])):
             raise OSError(f"the server sent only {done} of {len(target)} bytes")
         done += count
     modified = headers.get("Last-Modified")
