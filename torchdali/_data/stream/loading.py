@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from torchdali._data.stream.blocks import Block, Damaged, Kind
-from torchdali._data.stream.shards import Place, Shards
+from torchdali._data.stream.shards import DOWNLOADS_AT_ONCE, Place, Shards
 from torchdali._runtime.concurrency.threads import Threads, fulfil
 from torchdali._runtime.workspace import Workspace
-from torchdali._storage import remote, urls
+from torchdali._storage import urls
 from torchdali._storage.stores import scope as scopes
 
 _Result = TypeVar("_Result")
@@ -75,9 +75,7 @@ class Loader:
     def __init__(self, shards: Shards, workspace: Workspace, budget: int) -> None:
         self._shards, self._workspace, self._budget = shards, workspace, budget
         is_remote = urls.local_path(shards.paths[0]) is None
-        self._pool = Threads(
-            remote.REQUESTS_AT_ONCE if is_remote else workspace.workers.count, "io"
-        )
+        self._pool = Threads(DOWNLOADS_AT_ONCE if is_remote else workspace.workers.count, "io")
         self._teams = Threads(_TEAMS, "io")
         self._loads: weakref.WeakValueDictionary[tuple[int, int, int], Load]
         self._blocks: weakref.WeakValueDictionary[tuple[int, int], Block]

@@ -22,6 +22,8 @@ from torchdali._storage.stores.scope import serving
 _BUFFER_BYTES, _AHEAD_BYTES = 2 << 30, 512 << 20
 # The first batch waits for a quarter of the buffer.
 _MOST_BLOCKS = 64
+# A round waits for its slowest block, so the blocks of two more have to be on their way.
+_PART_AHEAD = 2
 
 
 def most_blocks(shards: Shards) -> int:
@@ -97,8 +99,7 @@ class StreamReader(Reader):
             start = Mark(*saved["mark"])
         budget = default_budget(CPU) if self.cache_bytes is None else self.cache_bytes
         loader = Loader(shards, setup.workspace, budget if self.cache else 0)
-        # Local blocks may go to a GPU within milliseconds. Downloads gain little from more.
-        ahead = max(min(fitting, most_blocks(shards) // (2 if shards.loads_together else 4)), 1)
+        ahead = max(min(fitting, most_blocks(shards) // _PART_AHEAD), 1)
         rounds = Rounds(order, loader, setup.workspace, ahead, start)
         return StreamFeed(rounds, setup.workspace, identity)
 

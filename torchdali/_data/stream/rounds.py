@@ -128,7 +128,7 @@ class Rounds:
         wanted, needed = max(self._ahead, rounds * leg.group), leg.from_round(mark.round)
         held = len(leg.pieces[leg.window(mark.round)])
         coming, left = self._loads(needed[: held + wanted], mark.epoch), len(needed) - held
-        if left < 3 * wanted:  # The next leg may take a while to work out.
+        if left < 4 * wanted:  # The next leg may take a while to work out.
             epoch, number = (mark.epoch + 1, 0) if leg.is_last else (mark.epoch, mark.leg + 1)
             if (following := self._leg(epoch, number)).has_succeeded and left < wanted:
                 coming += self._loads(following.result().from_round(0)[: wanted - left], epoch)

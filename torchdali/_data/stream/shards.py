@@ -16,6 +16,8 @@ from torchdali._storage.fetcher import Fetcher
 _Head = TypeVar("_Head")
 # In place of the number of samples of a file that is one block, and has not been read yet.
 UNCOUNTED = -1
+# While one request is tried again, the others have to go on.
+DOWNLOADS_AT_ONCE = 64
 # A file and a block of it.
 Place = tuple[int, int]
 
@@ -58,7 +60,9 @@ class Shards(ABC):
         return self.layouts(range(len(self.paths)))
 
     def each(self, task: Callable[[int], Any], files: Sequence[int]) -> list[Any]:
-        return storage.map_over(self.paths[:1], task, files)
+        if storage.is_url(self.paths[0]):
+            return storage.concurrently(task, files, threads=DOWNLOADS_AT_ONCE)
+        return [*map(task, files)]
 
     def parse(self, columns: list[Batch]) -> list[Batch]:
         """The reader's outputs, given a batch of each column of the blocks."""
