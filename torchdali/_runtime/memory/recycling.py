@@ -3,6 +3,8 @@
 The system clears each page of a new block, which takes about as long as a cheap operator does.
 """
 
+import mmap
+import sys
 import weakref
 from collections import deque
 from contextlib import suppress
@@ -67,8 +69,12 @@ class Pool(Recycler):
 
     def _new(self, size: int) -> np.ndarray:
         """On small pages. A virtual machine may have to get each huge one back from its host, which
-        took four times as long, and these blocks are new only once."""
-        return torch.empty(size, dtype=torch.uint8, device="cpu").numpy()
+        took four times as long, and these blocks are new only once.
+
+        It is no tensor, because a download that frees one while Python exits aborts the process.
+        """
+        private = mmap.ACCESS_WRITE if sys.platform == "win32" else mmap.ACCESS_COPY
+        return np.frombuffer(mmap.mmap(-1, size, access=private), np.uint8)
 
     def _spare(self, size: int) -> np.ndarray | None:
         if (block := super()._spare(size)) is None:
