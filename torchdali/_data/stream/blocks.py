@@ -32,6 +32,11 @@ class Kind(NamedTuple):
         return f"{self.ndim}-D {type_name(self.dtype)}"
 
 
+@functools.cache
+def torch_type_of(numpy_type: Any) -> torch.dtype:
+    return torch.from_numpy(np.empty(0, numpy_type)).dtype
+
+
 @dataclass
 class Cells:
     """One output of some samples, where they lie in memory.
@@ -58,7 +63,7 @@ class Cells:
             dtype: to take them as, of torch or NumPy. They are only copied, so may be unaligned.
         """
         if not isinstance(dtype, torch.dtype):
-            dtype = torch.from_numpy(np.empty(0, data.dtype if dtype is None else dtype)).dtype
+            dtype = torch_type_of(data.dtype if dtype is None else dtype)
         return cls(dtype, data.ctypes.data + starts.astype(np.int64) * data.itemsize, shapes, data)
 
     @classmethod

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from torchdali._data.arrow.columns import Column, arrow, choose_columns, is_bytes, reading
-from torchdali._data.stream.blocks import Damaged, Kind
+from torchdali._data.stream.blocks import Damaged, Kind, torch_type_of
 from torchdali._kernels import native
 from torchdali._runtime.concurrency.shared import Shared
 
@@ -53,7 +53,7 @@ def _plain_leaf(column: Column, stored: list[Any]) -> Leaf | None:
     width, level = _WIDTHS.get(leaf.physical_type), leaf.max_definition_level
     if is_bytes(column.kind):
         return Leaf(places[0], Kind(torch.uint8, 1), 0, level) if width == 0 else None
-    dtype = torch.from_numpy(np.empty(0, column.kind.to_pandas_dtype())).dtype
+    dtype = torch_type_of(column.kind.to_pandas_dtype())
     # Small integers are stored in four bytes, of which the first are the value.
     fits = width == max(dtype.itemsize, 4) and dtype not in (torch.bool, torch.float16)
     is_float = leaf.physical_type in ("FLOAT", "DOUBLE")
