@@ -207,7 +207,7 @@ def test_an_answer_that_grows_like_a_bomb_is_refused_early(web, monkeypatch):
         read("zeros")
 
 
-@pytest.mark.parametrize("step", ["shutil.copyfileobj", "torchdali._storage.files.staged"])
+@pytest.mark.parametrize("step", ["zipfile.ZipExtFile.read1", "torchdali._storage.files.staged"])
 def test_a_member_that_exceeds_the_memory_is_named(tmp_path, monkeypatch, step):
     with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("bomb", bytes(1000))
