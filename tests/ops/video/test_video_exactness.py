@@ -13,6 +13,7 @@ from support.pipelines import arrays, assert_equal, assert_within, build, paths,
 import torchdali
 from torchdali import OperatorError, fn, types
 from torchdali._ops.video import cursor, nvdec
+from torchdali._ops.video.index import index_video
 
 av = pytest.importorskip("av")
 
@@ -133,6 +134,31 @@ def test_a_cut_off_file_is_named(file, tmp_path, name, share):
     cause = "cut off at offset" if share else "empty"
     with pytest.raises(OperatorError, match=f"{name}: it is {cause}"):
         reader(str(tmp_path / name), sequence_length=1).build()
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [
+        ("a.y4m", "rawvideo", {}),
+        ("a.nut", "mpeg4", {}),
+        ("a.nut", "mpeg4", {"write_index": "0"}),
+        ("a.nut", "ffv1", {"write_index": "0"}),
+    ],
+)
+def test_a_cut_within_a_frame_is_refused_where_no_length_is_stated(tmp_path, name, codec, options):
+    with av.open(str(path := tmp_path / name), "w", options=options) as container:
+        stream = container.add_stream(codec, 25, width=48, height=32, pix_fmt="yuv420p")
+        for image in [*videos.moving(4), None]:
+            container.mux(
+                stream.encode(None if image is None else av.VideoFrame.from_ndarray(image))
+            )
+    with av.open(str(path)) as container:
+        starts = [packet.pos for packet in container.demux() if packet.size]
+    whole = path.read_bytes()
+    assert len(index_video(whole, 1 << 20)) == 4
+    for end in starts[1] + 9, starts[3], starts[3] + 1, len(whole) - 1:
+        with pytest.raises(ValueError, match=f"it is cut off at offset {end}"):
+            index_video(whole[:end], 1 << 20)
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,10 @@ import io
 import itertools
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
+from types import SimpleNamespace
 from typing import IO, Any
 
 import numpy as np
@@ -149,6 +151,15 @@ def packets_of(stream: Any) -> Iterator[Any]:
         yield from (packet for packet in stream.container.demux(stream) if packet.size)
 
 
+def _packet_sizes(origin: Origin, max_pixels: int, suffix: bytes) -> Iterator[int]:
+    """Of all its streams, if ``suffix`` came after the file."""
+    with _as_file(origin) as file:
+        after = io.BytesIO(suffix)
+        both: Any = nullcontext(SimpleNamespace(read=lambda n: file.read(n) or after.read(n)))
+        with open_stream(lambda: both, max_pixels) as stream, suppress(library().FFmpegError):
+            yield from (packet.size for packet in stream.container.demux())
+
+
 def checksum_of(packet: Any) -> int:
     return zlib.crc32(packet, (packet.pts or 0) & 0xFFFFFFFF)
 
@@ -223,7 +234,7 @@ def index_video(origin: Origin, max_pixels: int) -> Video:
     """Reads the packets. Only a file whose packets do not tell its frames is wholly decoded."""
     with explaining():
         with _as_file(origin) as file:
-            require_whole(file)
+            require_whole(file, partial(_packet_sizes, origin, max_pixels))
         with open_stream(origin, max_pixels) as stream:
             _require_small_frames(origin, context := stream.codec_context, max_pixels)
             # Decoding may change all of these.

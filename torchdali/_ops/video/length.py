@@ -1,11 +1,18 @@
 """Notices video files that are cut off. FFmpeg would just give fewer frames."""
 
 import io
+from collections.abc import Callable, Iterator
 from typing import IO
+
+# The size of each packet that FFmpeg finds in the file, if these bytes are added to its end.
+PacketSizes = Callable[[bytes], Iterator[int]]
 
 _MATROSKA, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
 _ASF, _OGG = b"\x30\x26\xb2\x75\x8e\x66\xcf\x11", b"OggS\0"
 _OGG_HEADER_BYTES, _LARGEST_OGG_PAGE = 27, 65307
+_NUT, _Y4M = b"nut/multimedia container\0", b"YUV4MPEG2 "
+_NUT_INDEX, _NUT_SYNCPOINT = b"NX\xdd\x67\x2f\x23\xe6\x4e", b"NK\xe4\xad\xee\xca\x45\x69"
+_LONGEST_LINE, _NUT_TAIL_BYTES = 1024, 1 << 20
 # Enough to reach the first frames of any MP4 file. A fragmented one has thousands of boxes.
 _MOST_BOXES = 64
 # The sizes of MPEG-TS packets, and where their first byte is a "G": plain, Blu-ray and DVB.
@@ -85,7 +92,34 @@ def _gif_length(file: IO[bytes], length: int) -> int:
     return position
 
 
-def require_whole(file: IO[bytes]) -> None:
+def _y4m_length(file: IO[bytes], frame_bytes: int) -> int:
+    """Up to the end of the last frame that has begun. Each comes after a line of text."""
+    file.seek(0)
+    position = len(file.readline(_LONGEST_LINE))
+    while (line := file.readline(_LONGEST_LINE)) and b"FRAME".startswith(line[:5]):
+        file.seek(position := position + len(line) + frame_bytes)
+    return position
+
+
+def _nut_is_cut(file: IO[bytes], length: int, packet_sizes: PacketSizes) -> bool:
+    """Nothing announces the index at the end, so a file may well stop after any frame."""
+    file.seek(max(length - _NUT_TAIL_BYTES, 0))
+    tail = file.read()
+    if (start := max(tail.rfind(_NUT_INDEX), tail.rfind(_NUT_SYNCPOINT))) >= 0:
+        size, end = 0, start + len(_NUT_INDEX)
+        for byte in tail[end : end + 9]:  # Its size has seven bits in each byte.
+            size, end = size << 7 | byte & 127, end + 1
+            if byte < 128:
+                break
+        if not size or end + size > len(tail):
+            return True
+        if tail.startswith(_NUT_INDEX, start):
+            return False
+    # Only a frame that lacks bytes takes further ones. No frame may start with an "N".
+    return sum(packet_sizes(b"N" * 64)) > sum(packet_sizes(b""))
+
+
+def require_whole(file: IO[bytes], packet_sizes: PacketSizes) -> None:
     """Raise if a file is shorter than it says."""
     head, length, stated = file.read(1024), file.seek(0, io.SEEK_END), 0
     if not length:
@@ -102,6 +136,11 @@ def require_whole(file: IO[bytes]) -> None:
         stated = _ogg_length(file, length)
     elif head.startswith(b"GIF8"):
         stated = _gif_length(file, length)
+    elif head.startswith(_Y4M):
+        stated = _y4m_length(file, next(packet_sizes(b""), 0))
+    elif head.startswith(_NUT):
+        if _nut_is_cut(file, length, packet_sizes):
+            raise ValueError(f"it is cut off at offset {length}, within a packet")
     else:
         stated = _transport_length(file, head, length)
     if stated > length:
