@@ -10,10 +10,11 @@ import torch
 
 from torchdali._runtime import parts
 from torchdali._runtime.batch import Batch, volumes
+from torchdali._runtime.errors import blaming_rows_of
 from torchdali._runtime.memory import empty
 from torchdali._runtime.parts import Allocate
 from torchdali._runtime.strings import StringTable
-from torchdali._runtime.workspace import Workspace
+from torchdali._runtime.workspace import CPU, Workspace
 
 # Computes one of several equal runs of a batch's samples.
 Waves = Callable[[int], Batch]
@@ -119,6 +120,27 @@ class Lazy(Deferred):
                 return make(wave)
 
         return compute
+
+
+def by_rows(
+    make: Callable[[np.ndarray], Batch],
+    shapes: np.ndarray,
+    layout: str,
+    dtype: torch.dtype,
+    workspace: Workspace,
+    reporting: Callable[[], AbstractContextManager[None]],
+) -> Lazy:
+    """Samples on the CPU that ``make`` gives when they are due. Its errors count within them."""
+    everything = np.arange(len(shapes))
+
+    def compute(rows: np.ndarray) -> Batch:
+        with blaming_rows_of(everything, rows):
+            return make(rows)
+
+    def plan(waves: int) -> Waves:
+        return lambda wave: compute(everything.reshape(waves, -1)[wave])
+
+    return Lazy(plan, shapes, layout, dtype, CPU, workspace, None, reporting)
 
 
 def computed(value: Batch | Deferred) -> Batch:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
 from torchdali._data.fits.damage import require_datasum, require_safe_tiles
 from torchdali._runtime.extras import import_extra
@@ -60,17 +61,32 @@ def _decompressed(pieces: Iterator[bytes], limit: int) -> bytes:
     return file.getvalue()
 
 
-def read_images(content: bytes, numbers: Sequence[int], limits: Limits) -> list[np.ndarray]:
-    """The HDUs with these numbers, counted from 1, scaled as their headers say."""
+def read_images(
+    content: bytes, numbers: Sequence[int], limits: Limits, most_bytes: float
+) -> list[torch.Tensor]:
+    """The HDUs with these numbers, counted from 1, scaled as their headers say.
+
+    One of more than ``most_bytes`` is a meta tensor, unless the whole file had to be decompressed.
+    """
     if method := compression.method_of(content[:_CARD]):
+        most_bytes = math.inf
         pieces = compression.pieces(io.BytesIO(content), method, "the file")
         content = _decompressed(pieces, limits.max_sample_bytes)
     _require_fits(content)
     with library().open(io.BytesIO(content), memmap=False) as units:
-        return [_image(units, number, content, limits) for number in numbers]
+        return [_tensor(_image(units, n, content, limits), most_bytes) for n in numbers]
 
 
-def _image(units: Any, number: int, content: bytes, limits: Limits) -> np.ndarray:
+def _tensor(unit: Any, most_bytes: float) -> torch.Tensor:
+    is_large = math.prod(unit.shape) * abs(unit.header["BITPIX"]) // 8 > most_bytes
+    # The first row shows which type the scaling gives.
+    array = np.asarray(unit.section[:1] if is_large else unit.data)
+    tensor = torch.from_numpy(array.astype(array.dtype.newbyteorder("=")))
+    return tensor.new_empty(unit.shape, device="meta") if is_large else tensor
+
+
+def _image(units: Any, number: int, content: bytes, limits: Limits) -> Any:
+    """The HDU, once it is safe to read."""
     file_size = len(content)
     try:
         unit = units[number - 1]
@@ -96,4 +112,4 @@ def _image(units: Any, number: int, content: bytes, limits: Limits) -> np.ndarra
     require_datasum(header, data, number)
     if isinstance(unit, library().CompImageHDU):
         require_safe_tiles(unit, library().Header.fromstring(bytes(header)), data, number)
-    return np.asarray(unit.data)
+    return unit

@@ -1,6 +1,8 @@
 """Reading FITS files."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,11 +13,14 @@ from torchdali._data.reader import Dataset
 from torchdali._graph.arguments import DType, Ints, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.source import Setup
+from torchdali._runtime import profile
 from torchdali._runtime.batch import Batch
+from torchdali._runtime.deferred import by_rows
 from torchdali._runtime.dtypes import convert, to_torch_type, type_name
 from torchdali._runtime.enums import DALIDataType
-from torchdali._runtime.errors import SampleError, require_alike
+from torchdali._runtime.errors import SampleError, blaming_rows_of, require_alike
 from torchdali._runtime.strings import StringTable
+from torchdali._runtime.workspace import CPU, Workspace
 from torchdali._storage.compression import too_large_for_memory
 
 
@@ -56,14 +61,22 @@ class _FitsFiles(ListedFiles):
         self._numbers = as_tuple(reader.hdu_indices)
         dtypes = () if reader.dtypes is None else as_tuple(reader.dtypes)
         self._types = [*map(to_torch_type, dtypes)]
+        self._reads_late = reader.cache is None and self._files.is_local
 
-    def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
-        files, limits = contents.samples(), call.workspace.limits
+    def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
+        return (Dataset if self._reads_late else ListedFiles).read(self, records, workspace)
 
-        def decode(index: int) -> list[torch.Tensor]:
+    def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Any]:
+        workspace, files = call.workspace, contents.samples()
+
+        def decode(index: int, most_bytes: float = math.inf) -> list[torch.Tensor]:
+            file, own = files[index], np.array([index])
+            if self._reads_late:
+                with blaming_rows_of(np.arange(len(records)), own):
+                    (file,) = self._files.read(records[own], workspace).samples()
             try:
-                arrays = read_images(files[index].numpy().tobytes(), self._numbers, limits)
-                tensors = [torch.from_numpy(a.astype(a.dtype.newbyteorder("="))) for a in arrays]
+                data = file.numpy().tobytes()
+                tensors = read_images(data, self._numbers, workspace.limits, most_bytes)
             except ImportError:
                 raise
             except MemoryError:
@@ -72,13 +85,33 @@ class _FitsFiles(ListedFiles):
                 raise SampleError(index, f"cannot read the FITS file: {error}") from error
             return [*map(convert, tensors, self._types)] or tensors
 
-        images = call.workspace.workers.map(decode, range(len(files)))
-        return [*map(_batch, self._numbers, zip(*images, strict=True))]
+        # Large images wait, because a later step may shrink them. Only a first output can wait.
+        may_wait = call.device.type == "cpu" and len(self._numbers) == 1
+        most_bytes = profile.of(CPU).undivided_bytes / len(records) if may_wait else math.inf
+        images = workspace.workers.map(lambda i: decode(i, most_bytes), range(len(records)))
+        columns = [*zip(*images, strict=True)]
+        for number, column in zip(self._numbers, columns, strict=True):
+            _require_one_kind(number, column)
+        if not any(image.is_meta for image in columns[0]):
+            return [*map(Batch.from_samples, columns)]
+
+        def finished(index: int) -> torch.Tensor:
+            with call.reporting():
+                seen = columns[0][index]
+                image = decode(index)[0] if seen.is_meta else seen
+                if (image.shape, image.dtype) != (seen.shape, seen.dtype):
+                    raise SampleError(index, "the file has changed while it was read")
+                return image
+
+        def make(rows: np.ndarray) -> Batch:
+            return Batch.from_samples(workspace.workers.map(finished, rows.tolist()))
+
+        shapes = np.array([image.shape for image in columns[0]], np.int64)
+        return [by_rows(make, shapes, "", columns[0][0].dtype, workspace, call.reporting)]
 
 
-def _batch(number: int, images: Sequence[torch.Tensor]) -> Batch:
+def _require_one_kind(number: int, images: Sequence[torch.Tensor]) -> None:
     require_alike(
         [f"{image.ndim}-D {type_name(image.dtype)}" for image in images],
         lambda odd, usual: f"HDU {number} is {odd}, but {usual} in other files of the batch",
     )
-    return Batch.from_samples(images)

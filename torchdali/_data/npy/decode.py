@@ -14,12 +14,14 @@ from torchdali._graph.node import DataNode
 from torchdali._graph.operator import Operator
 from torchdali._ops.structure.axes import ragged
 from torchdali._runtime.batch import Batch, owners_of, starts_of, volumes
+from torchdali._runtime.deferred import Deferred, by_rows
 from torchdali._runtime.dtypes import convert, to_torch_type, type_name
 from torchdali._runtime.enums import DALIDataType
 from torchdali._runtime.errors import SampleError, require, require_alike, require_each
 from torchdali._runtime.extras import import_extra
 from torchdali._runtime.limits import require_bytes
 from torchdali._runtime.memory.pinned import staging
+from torchdali._runtime.parts import is_large
 from torchdali._runtime.workspace import CPU
 from torchdali._storage.compression import too_large_for_memory
 
@@ -51,7 +53,7 @@ class Numpy(Operator, path="decoders.Numpy"):
     sample_rank = 1
     samplewise = True
 
-    def run(self, call: Call, data: Batch) -> Batch:
+    def run(self, call: Call, data: Batch) -> Batch | Deferred:
         files = _host_bytes(data, "a .npy file")
         headers = headers_in(files)
         dtype = headers[0].dtype if self.dtype is None else to_torch_type(self.dtype)
@@ -59,18 +61,23 @@ class Numpy(Operator, path="decoders.Numpy"):
             sizes = np.array([math.prod(header.shape) * dtype.itemsize for header in headers])
             require_bytes("the array", sizes, call.workspace.limits.max_sample_bytes)
         if self.dtype is None or all(header.dtype == headers[0].dtype for header in headers):
-            batch = self._decode(files, headers, dtype, call)
-        else:
-            parts = [
-                self._decode(files.take(slice(i, i + 1)), [header], dtype, call)
-                for i, header in enumerate(headers)
-            ]
-            require_alike(
-                [part.ndim for part in parts],
-                lambda odd, usual: f"the array is {odd}-D, but others of its batch are {usual}-D",
-            )
-            batch = Batch.concatenate(parts)
-        return batch.to(call.device)
+            if not is_large(files.nbytes, call.device):
+                return self._decode(files, headers, dtype, call).to(call.device)
+
+            def decode(rows: np.ndarray) -> Batch:
+                return self._decode(files.take(rows), [headers[row] for row in rows], dtype, call)
+
+            shapes = Arrays(headers).shapes
+            return by_rows(decode, shapes, "", dtype, call.workspace, call.reporting)
+        parts = [
+            self._decode(files.take(slice(i, i + 1)), [header], dtype, call)
+            for i, header in enumerate(headers)
+        ]
+        require_alike(
+            [part.ndim for part in parts],
+            lambda odd, usual: f"the array is {odd}-D, but others of its batch are {usual}-D",
+        )
+        return Batch.concatenate(parts).to(call.device)
 
     @staticmethod
     def _decode(files: Batch, headers: list[Header], dtype: torch.dtype, call: Call) -> Batch:
@@ -139,7 +146,7 @@ class Inflate(Operator, path="decoders.Inflate", aliases=("experimental.Inflate"
         )
         return counts, offsets, sizes
 
-    def run(self, call: Call, data: Batch) -> Batch:
+    def run(self, call: Call, data: Batch) -> Batch | Deferred:
         data, dtype = _host_bytes(data, "compressed data"), to_torch_type(self.dtype)
         shapes, layout = call.vectors("shape", dtype=np.int64), self.layout
         if layout and len(layout) != shapes.shape[1]:
@@ -154,14 +161,24 @@ class Inflate(Operator, path="decoders.Inflate", aliases=("experimental.Inflate"
         require_bytes("`shape`", claimed * counts, limit)
         owners = owners_of(counts)
         room = volumes(shapes)[owners] * dtype.itemsize
-        try:
-            memory = _inflate(data, np.column_stack([owners, offsets, sizes, room]), call)
-        except MemoryError:
-            raise too_large_for_memory(int((claimed * counts).argmax())) from None
+        chunks = np.column_stack([owners, offsets, sizes, room])
         if self.has("chunk_offsets", "chunk_sizes"):
             shapes = np.column_stack([counts, shapes])
             layout = layout and self.sequence_axis_name + layout
-        return Batch(typed(memory, dtype), shapes, layout).to(call.device)
+
+        def inflate(rows: slice | np.ndarray, own: np.ndarray) -> Batch:
+            try:
+                return Batch(typed(_inflate(data, own, call), dtype), shapes[rows], layout)
+            except MemoryError:
+                raise too_large_for_memory(int((claimed * counts).argmax())) from None
+
+        def inflate_some(rows: np.ndarray) -> Batch:
+            with call.reporting():  # Its errors count within the whole batch.
+                return inflate(rows, chunks[np.isin(owners, rows)])
+
+        if is_large(int(room.sum()), call.device):
+            return by_rows(inflate_some, shapes, layout, dtype, call.workspace, call.reporting)
+        return inflate(slice(None), chunks).to(call.device)
 
 
 def _inflate(data: Batch, chunks: np.ndarray, call: Call) -> torch.Tensor:

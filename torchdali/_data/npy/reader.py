@@ -21,8 +21,10 @@ from torchdali._ops.structure.copying.fills import Fill
 from torchdali._ops.structure.copying.stored import Stored
 from torchdali._ops.structure.copying.window import copy_window
 from torchdali._runtime.batch import Batch
+from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.dtypes import convert
 from torchdali._runtime.errors import SampleError, require
+from torchdali._runtime.parts import is_large
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import Workspace
 
@@ -84,7 +86,7 @@ class Numpy(ListedReader, path="readers.Numpy", aliases=("NumpyReader",)):
         except SampleError as error:
             raise SampleError(error.index, f"in the region of interest, {error}") from None
 
-    def cut(self, call: Call, arrays: Stored) -> Stored | Batch:
+    def cut(self, call: Call, arrays: Stored) -> Deferred:
         if not self.given():
             return arrays
         extents = arrays.shapes
@@ -102,7 +104,7 @@ class Numpy(ListedReader, path="readers.Numpy", aliases=("NumpyReader",)):
         )
         value = torch.tensor([[self.fill_value]], dtype=torch.float32, device="cpu")
         fill = Fill(bits(convert(value, arrays.dtype)).numpy())
-        return copy_window(Chain.of(arrays, call.workspace), start, size, fill).compute()
+        return copy_window(Chain.of(arrays, call.workspace), start, size, fill)
 
 
 class _NumpyFiles(ListedFiles):
@@ -134,6 +136,5 @@ class _NumpyFiles(ListedFiles):
         # In dynamic mode, each call may have a region of its own.
         assert isinstance(call.operator, Numpy)
         result = call.operator.cut(call, whole)
-        if isinstance(result, Stored) and call.device.type != "cpu":
-            return [result.compute()]
-        return [result]
+        waits = isinstance(result, Stored) or is_large(result.nbytes, call.device)
+        return [result if waits and call.device.type == "cpu" else result.compute()]

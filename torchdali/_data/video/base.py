@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Deferred
 from torchdali._runtime.enums import DALIImageType
 from torchdali._runtime.errors import require
+from torchdali._runtime.parts import is_large
 from torchdali._runtime.redaction import warn
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import Workspace
@@ -178,7 +179,7 @@ class _VideoClips(Clips):
         frames = self._reader.clip_frames(number, length)
         return Clip(self._videos[part], np.where(frames < 0, -1, first + frames))
 
-    def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
+    def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Any]:
         reader, (parts, numbers) = self._reader, self.locate(records)
         is_good = np.array([part in self._videos for part in parts.tolist()])
         require(is_good, lambda i: self._faults[parts[i]])
@@ -192,4 +193,5 @@ class _VideoClips(Clips):
             extras.append(np.array([clip.frames[:count] for clip in clips], np.int32))
         if reader.enable_timestamps:
             extras.append(np.array([np.where(f < 0, -1, video.times[f]) for video, f in clips]))
-        return [sequences.compute(), *map(Batch.from_numpy, extras)]
+        waits = is_large(sequences.nbytes, call.device)  # A later step may shrink them.
+        return [sequences if waits else sequences.compute(), *map(Batch.from_numpy, extras)]

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from torchdali._data.files.folders import FileIndex, scan_streams
 from torchdali._data.fingerprint import fingerprint
@@ -17,13 +18,15 @@ from torchdali._graph.arguments import Count, Path
 from torchdali._graph.call import Call
 from torchdali._graph.source import Setup
 from torchdali._ops.image.decode import ImageDecoder
-from torchdali._runtime.batch import Batch, starts_of
-from torchdali._runtime.deferred import computed
+from torchdali._runtime.batch import Batch, starts_of, volumes
+from torchdali._runtime.deferred import by_rows, computed
 from torchdali._runtime.enums import DALIImageType
 from torchdali._runtime.errors import OperatorError, SampleError, require
 from torchdali._runtime.limits import require_bytes
+from torchdali._runtime.memory import empty
+from torchdali._runtime.parts import is_large
 from torchdali._runtime.strings import StringTable
-from torchdali._runtime.workspace import Workspace
+from torchdali._runtime.workspace import CPU, Workspace
 from torchdali._storage.batches import WholeFiles
 
 _NUMBER = re.compile(rb"(\d+)(\.\d+)?")
@@ -86,7 +89,7 @@ class _Sequences(Clips):
         streams, clips = self.locate(records)
         return self._first_files[streams] + clips * self._step
 
-    def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Batch]:
+    def outputs(self, records: np.ndarray, contents: Batch, call: Call) -> list[Any]:
         length = len(self._offsets)
         numbers = (self._first_frames(records)[:, None] + self._offsets).ravel()
         names = self._files.names.take(numbers)
@@ -105,7 +108,24 @@ class _Sequences(Clips):
         limit = call.workspace.limits.max_sample_bytes
         require_bytes("the sequence", sequences.prod(axis=1), limit)
         with _blaming_sequences(names, length):
-            return [Batch(computed(frames).packed().data, sequences, "FHWC")]
+            if isinstance(frames, Batch) or not is_large(frames.nbytes, call.device):
+                return [Batch(computed(frames).packed().data, sequences, "FHWC")]
+            # One frame at a time, because the decoder needs as much memory again as it fills.
+            decode_frame = frames.prepare(len(frames), empty)
+
+        def decode(rows: np.ndarray) -> Batch:
+            data = empty(int(volumes(sequences[rows]).sum()), frames.dtype, CPU)
+            batch = Batch(data, sequences[rows], "FHWC")
+
+            def place(job: tuple[int, torch.Tensor]) -> None:
+                job[1].view(-1).copy_(decode_frame(job[0]).data)
+
+            with call.reporting(), _blaming_sequences(names, length):
+                jobs = enumerate(batch.frames(1).samples(), int(rows[0]) * length)
+                call.workspace.workers.run(place, [*jobs])
+            return batch
+
+        return [by_rows(decode, sequences, "FHWC", frames.dtype, call.workspace, call.reporting)]
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """From frame numbers to pixels: padding, decoding and colour."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -18,6 +18,10 @@ from torchdali._ops.video.clips import Clip, ClipDecoder
 from torchdali._ops.video.display import RGB, Coding, conversion
 from torchdali._ops.video.index import Video
 from torchdali._ops.video.planes import Planes
+from torchdali._runtime.batch import Batch, volumes
+from torchdali._runtime.deferred import Deferred, by_rows
+from torchdali._runtime.parts import is_large
+from torchdali._storage.stores.scope import serving
 
 _KERNEL = Kernel("video_colour.cu", (Entry("interleave_planes", 24576),))
 PadMode = Literal[
@@ -71,8 +75,29 @@ def require_clips_fit(
 
 def decode_clips(
     call: Call, decoder: ClipDecoder, clips: Sequence[Clip], colours: Colours
-) -> Chain:
+) -> Deferred:
     """The clips as upright FHWC sequences on the call's device."""
+    shapes, workspace = _shapes(clips), call.workspace
+    if not is_large(int(volumes(shapes).sum()) * colours.dtype.itemsize, call.device):
+        return _decoded(call, decoder, clips, colours)
+
+    def decode(rows: np.ndarray) -> Batch:
+        with serving(workspace):
+            some = [clips[row] for row in rows]
+            return _decoded(replace(call, sources=None), decoder, some, colours).compute()
+
+    return by_rows(decode, shapes, "FHWC", colours.dtype, workspace, call.reporting)
+
+
+def _shapes(clips: Sequence[Clip]) -> np.ndarray:
+    sizes = (
+        (len(frames), *(video.height, video.width)[:: -1 if video.orientation[0] else 1], 3)
+        for video, frames in clips
+    )
+    return np.array([*sizes], np.int64)
+
+
+def _decoded(call: Call, decoder: ClipDecoder, clips: Sequence[Clip], colours: Colours) -> Chain:
     stored, codings = decoder.decode(clips, call.device, call.workspace)
     stored.sources = call.sources
     wanted = Coding() if colours.is_ycbcr else RGB
@@ -80,16 +105,16 @@ def decode_clips(
     maps *= colours.white / 255
     blank = np.concatenate([clip.frames for clip in clips]) < 0
     maps[blank, :, :3], maps[blank, :, 3] = 0, colours.fill
-    videos = [clip.video for clip in clips]
     shifts = np.array([coding.chroma_shift for coding in codings], float).reshape(-1, 2)
-    return _interleave(Chain.of(stored, call.workspace), videos, maps, shifts, colours)
+    return _interleave(Chain.of(stored, call.workspace), clips, maps, shifts, colours)
 
 
 def _interleave(
-    planes: Chain, videos: list[Video], maps: np.ndarray, shifts: np.ndarray, colours: Colours
+    planes: Chain, clips: Sequence[Clip], maps: np.ndarray, shifts: np.ndarray, colours: Colours
 ) -> Chain:
     """Each frame is a row of ``planes``, with a 3x4 affine map of its channels and a ``Shift``."""
     counts, limit, dtype = planes.shapes[:, 0], colours.white, colours.dtype
+    videos, shapes = [clip.video for clip in clips], _shapes(clips)
     sizes = np.array([Planes.of(video)[:5] for video in videos], np.int64)
     orientations = np.array([video.orientation for video in videos])
     frame_sizes, turns = sizes.repeat(counts, axis=0), orientations.repeat(counts, axis=0)
@@ -118,6 +143,4 @@ def _interleave(
             channels = channels.flip(axes)
         return torch.stack(channels.unbind(), dim=2)
 
-    upright = np.where(orientations[:, :1], sizes[:, 1::-1], sizes[:, :2])
-    shapes = np.column_stack([counts, upright, np.full_like(counts, 3)])
     return planes.then(_KERNEL, jobs, reference, shapes=shapes, dtype=dtype, layout="FHWC", outer=1)

@@ -12,6 +12,7 @@ from torchdali._kernels.chain import Chain
 from torchdali._kernels.rounds import Root
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import Allocate, Deferred, Waves
+from torchdali._runtime.parts import is_large
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import CPU, Workspace
 
@@ -41,7 +42,14 @@ class Stored(Deferred):
         return replace(self, start=self.start + start, shapes=shapes)
 
     def prepare(self, waves: int, allocate: Allocate) -> Waves:
-        return Batch(self.read(self.start, self.shapes), self.shapes).split(waves).__getitem__
+        if not is_large(self.nbytes, self.device):
+            return Batch(self.read(self.start, self.shapes), self.shapes).split(waves).__getitem__
+
+        def read_wave(wave: int) -> Batch:
+            is_due = np.arange(len(self)) // (len(self) // waves) == wave
+            return Batch(self.read(self.start, self.shapes * is_due[:, None]), self.shapes[is_due])
+
+        return read_wave
 
 
 def still_stored(data: Batch | Deferred) -> Stored | None:
