@@ -24,8 +24,8 @@ from torchvision.transforms.v2 import query_size as query_size
 from torchdali._torch.transforms.bases import Mixing as _Mixing
 from torchdali._torch.transforms.bases import PerSample as _PerSample
 from torchdali._torch.transforms.bases import Stackwise as _Stackwise
+from torchdali._torch.transforms.own.calls import Batchwise as Batchwise
 from torchdali._torch.transforms.spec import is_annotation as _is_annotation
-from torchdali._torch.transforms.unfused import Batchwise as Batchwise
 from torchdali._torch.versions import TORCHVISION as _TORCHVISION
 from torchdali._torch.versions import TRANSFORM as _TRANSFORM
 

@@ -32,9 +32,9 @@ def shared_workspace(device: torch.device) -> Workspace:
     return _workspace(device, os.getpid())
 
 
-def seed_from_torch() -> int:
+def seed_from_torch(generator: torch.Generator | None = None) -> int:
     """One draw from torch's generator, so that eager calls follow ``torch.manual_seed``."""
-    return int(torch.randint(2**62, (), device=CPU))
+    return int(torch.randint(2**62, (), generator=generator, device=CPU))
 
 
 class Packaging(Enum):

@@ -11,8 +11,8 @@ from torchvision import tv_tensors
 
 from torchdali._runtime import profile
 from torchdali._torch.transforms import catalogue
+from torchdali._torch.transforms.own.calls import Batchwise
 from torchdali._torch.transforms.structure import Column, map_columns
-from torchdali._torch.transforms.unfused import Batchwise
 
 _RANKS: dict[torch.memory_format | None, int] = {torch.channels_last: 4, torch.channels_last_3d: 5}
 # As a loader's device, this very object leaves each tensor where the dataset has put it.

@@ -101,7 +101,9 @@ class Graph:
             outputs = []
             for at, (recipe, origin, _) in enumerate(plans):
                 settings = {"steps": recipe.steps, "parts": recipe.parts, "output_layout": layout}
-                transform = Transform.create(device="gpu", as_pillow=True, image=at, **settings)
+                transform = Transform.create(
+                    device="gpu", as_pillow=True, image=at, postpones=recipe.postpones, **settings
+                )
                 outputs.append(transform.record(pixels[origin], *numbers[2 * at : 2 * at + 1]))
             outputs += [labels.gpu() for labels in numbers[1::2]]
         self._program = Program(outputs, (), seed, fuse=True)

@@ -14,6 +14,7 @@ from torchdali._torch.loader.datasets import ImageIndex, NotFusable, require_unp
 from torchdali._torch.transforms import catalogue
 from torchdali._torch.transforms.dispatch import is_known
 from torchdali._torch.transforms.operator import Transform, expects_pillow
+from torchdali._torch.transforms.own.calls import needs_a_batch
 from torchdali._torch.transforms.patches import has_global_hooks
 from torchdali._torch.transforms.spec import ImageSpec
 from torchdali._torch.transforms.trace import NotBatchable, Trace
@@ -59,6 +60,7 @@ class Recipe:
 
     Attributes:
         remaining: the loader's steps that run on finished batches.
+        postpones: whether the first of those is the user's own, and may take one image at a time.
         spec: of the fused result.
     """
 
@@ -73,7 +75,8 @@ class Recipe:
                 self.spec = _dry_run(parts, steps + batch_steps[:count], channels)
                 break
         self.parts, self.steps = copy.deepcopy((parts, steps + batch_steps[:count]))
-        self.remaining = batch_steps[count:]
+        self.remaining = later = batch_steps[count:]
+        self.postpones = bool(later) and not (is_known(later[0]) or needs_a_batch(later[0]))
 
     @classmethod
     def of(cls, index: ImageIndex, batch_steps: list[Any]) -> "Recipe":

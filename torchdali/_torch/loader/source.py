@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.utils.data import default_collate
+from torchvision import tv_tensors
 
 from torchdali._engine.scheduler import Group, WorkSource
 from torchdali._runtime.batch import Batch
@@ -19,6 +20,7 @@ from torchdali._torch.loader.batches import as_collated, collate_column, in_memo
 from torchdali._torch.loader.runtime import Runtime
 from torchdali._torch.loader.state.order import Order
 from torchdali._torch.transforms.dispatch import TransformList
+from torchdali._torch.transforms.own.postponed import PostponedBatch
 from torchdali._torch.transforms.spec import ImageSpec
 from torchdali._torch.transforms.structure import map_columns
 
@@ -99,6 +101,8 @@ class LoaderSource(WorkSource[Pending]):
 
     def _images(self, images: Batch, spec: ImageSpec, stack: bool) -> Any:
         """As NCHW, or as a list of CHW if they are ragged or not to be stacked."""
+        if isinstance(images, PostponedBatch):
+            return images.images(spec if spec.is_pillow else spec._replace(kind=tv_tensors.Image))
         if stack and images.is_uniform:
             dense = images.dense()
             return dense.permute(0, 3, 1, 2) if self._layout == "HWC" else dense

@@ -4,19 +4,29 @@ import copy
 import itertools
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 from torchvision.transforms import v2
 
 from torchdali._graph.node import DataNode
+from torchdali._runtime.workspace import CPU
 from torchdali._torch.transforms import catalogue
-from torchdali._torch.transforms.eager import apply_known
-from torchdali._torch.transforms.encoded import EncodedImage
+from torchdali._torch.transforms.eager import apply_known, fusable_count
+from torchdali._torch.transforms.encoded import EncodedImage, is_encoded
 from torchdali._torch.transforms.mixing import Mix, mixes_samples
-from torchdali._torch.transforms.operator import Transform, expects_pillow
+from torchdali._torch.transforms.operator import Transform, exact_device, expects_pillow
+from torchdali._torch.transforms.own.calls import (
+    call_on_images,
+    call_on_samples,
+    may_mix,
+    needs_a_batch,
+    takes_image_alone,
+)
+from torchdali._torch.transforms.own.in_parts import InParts, waiting_bytes
+from torchdali._torch.transforms.own.postponed import Postponed, are_worth_parts, start_loading
 from torchdali._torch.transforms.structure import (
     Column,
     Structure,
@@ -26,13 +36,6 @@ from torchdali._torch.transforms.structure import (
     stacked,
 )
 from torchdali._torch.transforms.trace import NotBatchable
-from torchdali._torch.transforms.unfused import (
-    call_on_images,
-    call_on_samples,
-    may_mix,
-    needs_a_batch,
-    takes_image_alone,
-)
 
 _FOR_ANNOTATIONS = (
     *(v2.RandomIoUCrop, v2.SanitizeBoundingBoxes, v2.ConvertBoundingBoxFormat),
@@ -76,20 +79,53 @@ class TransformList:
 
     def __call__(self, inputs: Any, unpack: bool, device: torch.device | None) -> Any:
         """``unpack`` makes several arguments of ``inputs``. Without a device, images stay put."""
-        runs = self._runs
-        if not self._expects_pillow and _holds_encoded(inputs):
+        runs, done = self._runs, 0
+        if not self._expects_pillow and any(map(is_encoded, tree_leaves(inputs))):
             joins = bool(runs) and runs[0][0]
             runs = [(True, [v2.PILToTensor(), *(runs[0][1] if joins else [])]), *runs[joins:]]
-        for known, steps in runs:
+        for (known, steps), (_, later) in itertools.pairwise([*runs, (True, [])]):
             if not known:
-                inputs = self._call_unknown(steps, _decode(inputs, device), unpack)
+                inputs = _decode(inputs, device, self._images_alone)
+                inputs, done = self._call_own(steps, later, inputs, unpack, device or CPU)
+            elif not (steps := steps[done:]):
+                continue
             elif self._lacks_channels(inputs):
                 inputs = map_images(lambda stack: stack.unsqueeze(1), inputs)
                 inputs = map_columns(stacked, _call_known(steps, inputs, unpack, device))
                 inputs = map_images(lambda images: images.squeeze(-3), inputs)
             else:
-                inputs = map_columns(stacked, _call_known(steps, inputs, unpack, device))
+                postpones = self._images_alone and bool(later) and not needs_a_batch(later[0])
+                inputs = map_columns(stacked, _call_known(steps, inputs, unpack, device, postpones))
         return inputs
+
+    def _call_own(
+        self, steps: list[Any], known: list[Any], inputs: Any, unpack: bool, device: torch.device
+    ) -> tuple[Any, int]:
+        """The result of unknown steps, and how many of the ``known`` ones after them it has had."""
+        leaves = tree_leaves(inputs) if self._images_alone else []
+        nbytes = sum(map(waiting_bytes, leaves))
+        if are_worth_parts(nbytes, exact_device(device)) and not needs_a_batch(steps[0]):
+            in_parts, count = self._in_parts(steps, Structure(inputs), unpack, device)
+            if in_parts and (result := in_parts.run(known * (count == len(steps)))):
+                inputs = map_columns(collated, result[0])
+                return self._call_unknown(steps[count:], inputs, unpack), result[1]
+        if Postponed in map(type, leaves):
+            inputs = map_columns(stacked, start_loading(inputs, device)())
+        return self._call_unknown(steps, inputs, unpack), 0
+
+    def _in_parts(
+        self, steps: list[Any], parts: Structure, unpack: bool, device: torch.device
+    ) -> tuple[InParts | None, int]:
+        """For the steps that ``_call_unknown`` would call first, if it goes sample by sample."""
+        owners: list[Any] = [parts.owners[at] for at in parts.images]
+        if parts.count < 2 or None in owners:
+            return None, 0
+        if alone := self._for_images_alone(steps, parts):
+            in_parts = InParts(parts, partial(call_on_images, alone), True, device)
+            return in_parts if owners == sorted(owners) else None, len(alone)
+        if self._splits_by_itself(steps[0]) or may_mix(steps[0], parts):
+            return None, 0
+        return InParts(parts, partial(call_on_samples, steps[0], unpack=unpack), False, device), 1
 
     def _lacks_channels(self, inputs: Any) -> bool:
         """Whether the images are a stack of shape NHW, which would pass for one image."""
@@ -139,37 +175,26 @@ def call(steps: Sequence[Any], inputs: Any, unpack: bool = False, caller: Any = 
     return TransformList(steps, caller=caller)(inputs, unpack, None)
 
 
-def _holds_encoded(inputs: Any) -> bool:
-    return any(isinstance(leaf, EncodedImage) for leaf in tree_leaves(inputs))
-
-
-def _decode(inputs: Any, device: torch.device | None) -> Any:
+def _decode(inputs: Any, device: torch.device | None, postpones: bool = False) -> Any:
     """Replace every ``EncodedImage`` by Pillow's image."""
-    return apply_known([], Structure(inputs), device) if _holds_encoded(inputs) else inputs
+    if not any(isinstance(leaf, EncodedImage) for leaf in tree_leaves(inputs)):
+        return inputs
+    return apply_known([], Structure(inputs), device, postpones=postpones)
 
 
-def _fusable_count(steps: list[Any], parts: Structure) -> int:
-    """How many of the steps surely find the same images.
-
-    torchvision looks anew at each step. A conversion makes images of arrays, and of several plain
-    tensors only the first is still an image.
-    """
-    owners = [
-        parts.owners[at] for at in parts.images if not isinstance(parts.leaves[at], EncodedImage)
-    ]
-    has_arrays = any(isinstance(leaf, np.ndarray) for leaf in parts.leaves)
-    if len(set(owners)) == len(owners) and not has_arrays:
-        return len(steps)
-    converts = (expects_pillow([step]) or isinstance(step, v2.ToPureTensor) for step in steps)
-    return next((at + (not has_arrays) for at, found in enumerate(converts) if found), len(steps))
-
-
-def _call_known(steps: list[Any], inputs: Any, unpack: bool, device: torch.device | None) -> Any:
+def _call_known(
+    steps: list[Any],
+    inputs: Any,
+    unpack: bool,
+    device: torch.device | None,
+    postpones: bool = False,
+) -> Any:
     while steps:
         parts = Structure(inputs)
-        count = _fusable_count(steps, parts) if parts.images else 0
+        count = fusable_count(steps, parts) if parts.images else 0
         try:
-            inputs = apply_known(steps[:count], parts, device) if count else inputs
+            waits = postpones and count == len(steps)
+            inputs = apply_known(steps[:count], parts, device, None, waits) if count else inputs
         except NotBatchable:
             count = 0
         if not count:

@@ -3,12 +3,13 @@
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import PIL.Image
 import torch
 from torchvision import tv_tensors
+from torchvision.transforms import v2
 
 from torchdali._graph.call import Call
 from torchdali._graph.eager import seed_from_torch, shared_workspace
@@ -20,14 +21,25 @@ from torchdali._runtime.workspace import CPU
 from torchdali._torch.transforms import annotations, catalogue, labels
 from torchdali._torch.transforms.encoded import (
     EncodedImage,
+    OpenedImage,
+    is_encoded,
     loaders_reader,
     loaders_workspace,
     read_files,
 )
-from torchdali._torch.transforms.operator import carry_out, exact_device
+from torchdali._torch.transforms.operator import carry_out, exact_device, expects_pillow
+from torchdali._torch.transforms.own.postponed import PostponedBatch
 from torchdali._torch.transforms.spec import ImageSpec, planes_of
 from torchdali._torch.transforms.structure import Column, Structure, stacked
 from torchdali._torch.transforms.trace import NotBatchable, Trace
+
+
+class Part(NamedTuple):
+    """Samples that get the random numbers of their places in a batch of ``total``."""
+
+    first: int
+    total: int
+    seed: Callable[[], int]
 
 
 def _size_of(image: Any) -> tuple[int, ...]:
@@ -60,8 +72,16 @@ def _edited(trace: Trace, index: int, image: Any) -> Any:
 class _Application:
     """One call of some steps. All the parts of a sample get the same random numbers."""
 
-    def __init__(self, steps: Sequence[Any], parts: Structure, device: torch.device | None) -> None:
+    def __init__(
+        self,
+        steps: Sequence[Any],
+        parts: Structure,
+        device: torch.device | None,
+        part: Part,
+        postpones: bool,
+    ) -> None:
         self._steps, self._parts, self._device = steps, parts, device
+        self._part, self._postpones = part, postpones
         # The trace of each sample's first image, and the sample's index in it.
         self._first_images: dict[int, tuple[Trace, int]] = {}
         self._images_drawn: Counter[int] = Counter()
@@ -71,14 +91,11 @@ class _Application:
             if isinstance(parts.leaves[at], tv_tensors.BoundingBoxes)
         }
 
-    @functools.cached_property
-    def _seed(self) -> int:
-        """Only random transforms advance torch's generator."""
-        return seed_from_torch()
-
     def _numbers(self, samples: list[int]) -> Callable[[int], np.ndarray]:
-        stream = functools.cache(lambda: np.random.default_rng(self._seed))
-        return lambda count: stream().random((self._parts.count, count))[samples]
+        # It must not refer to `self`, or the images would live until the garbage collector runs.
+        first, total, seed = self._part
+        stream = functools.cache(lambda: np.random.default_rng(seed()))
+        return lambda count: stream().random((total, count))[first:][samples]
 
     def _draw(self, samples: list[int], size: np.ndarray, spec: ImageSpec) -> Trace:
         trace = Trace(size, spec, self._numbers(samples), bool(self._parts.annotations))
@@ -173,7 +190,15 @@ class _Application:
                 [planes_of(image).permute(order) for image in images], layout
             )
             batch, spec = self._on_engine(batch, samples, spec)
-        return [spec.wrap(s.permute(2, 0, 1) if spec.is_pillow else s) for s in batch.samples()]
+        results: list[Any] = (
+            batch.images(spec)
+            if isinstance(batch, PostponedBatch)
+            else [spec.wrap(s.permute(2, 0, 1) if spec.is_pillow else s) for s in batch.samples()]
+        )
+        for result, image in () if self._steps else zip(results, images, strict=True):
+            if isinstance(image, OpenedImage):
+                result.info = image.info
+        return results
 
     def _on_engine(
         self,
@@ -201,6 +226,8 @@ class _Application:
             try:
                 view = carry_out(trace, view, workspace)
                 view.transpose(layout or ("HWC" if trace.spec.is_pillow else "CHW"))
+                if self._postpones and isinstance(images, list) and PostponedBatch.suits(view):
+                    return PostponedBatch(view), trace.spec
                 return view.compute().to(device if trace.spec.is_pillow else target), trace.spec
             except SampleError as error:  # Some damage shows only in the pixels.
                 if isinstance(images, Batch):
@@ -208,8 +235,33 @@ class _Application:
                 raise call.explained(error) from error
 
 
-def apply_known(steps: Sequence[Any], parts: Structure, device: torch.device | None) -> Any:
-    """Images stay on their devices unless there is a ``device``. Raises ``NotBatchable``."""
+def fusable_count(steps: list[Any], parts: Structure) -> int:
+    """How many of the steps surely find the same images.
+
+    torchvision looks anew at each step. A conversion makes images of arrays, and of several plain
+    tensors only the first is still an image.
+    """
+    owners = [parts.owners[at] for at in parts.images if not is_encoded(parts.leaves[at])]
+    has_arrays = any(isinstance(leaf, np.ndarray) for leaf in parts.leaves)
+    if len(set(owners)) == len(owners) and not has_arrays:
+        return len(steps)
+    converts = (expects_pillow([step]) or isinstance(step, v2.ToPureTensor) for step in steps)
+    return next((at + (not has_arrays) for at, found in enumerate(converts) if found), len(steps))
+
+
+def apply_known(
+    steps: Sequence[Any],
+    parts: Structure,
+    device: torch.device | None,
+    part: Part | None = None,
+    postpones: bool = False,
+) -> Any:
+    """Images stay on their devices unless there is a ``device``. Raises ``NotBatchable``.
+
+    ``postpones`` lets encoded images become ``Postponed`` if the results are large.
+    """
     if steps and any(map(_has_own_kernels, parts.leaves)):
         raise NotBatchable("a class of the user's own may have its own kernels")
-    return _Application(steps, parts, device).run()
+    # Only random transforms advance torch's generator.
+    part = part or Part(0, parts.count, functools.cache(seed_from_torch))
+    return _Application(steps, parts, device, part, postpones).run()

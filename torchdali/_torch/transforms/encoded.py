@@ -81,8 +81,23 @@ class EncodedImage(PIL.Image.Image):
             return f"EncodedImage({self.source!r})"
         return f"EncodedImage(<{len(self.source)} bytes>)"
 
-    def __reduce__(self) -> tuple[type, tuple[str | bytes]]:
+    def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.source,)
+
+
+class OpenedImage(EncodedImage):
+    """A large JPEG that a dataset has opened with Pillow. Transforms take it for that image."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return *super().__reduce__(), self.info
+
+    def __setstate__(self, info: Any) -> None:
+        self.info = info
+
+
+def is_encoded(value: Any) -> bool:
+    """Whether the user gave an ``EncodedImage``."""
+    return isinstance(value, EncodedImage) and not isinstance(value, OpenedImage)
 
 
 @functools.lru_cache(maxsize=1)

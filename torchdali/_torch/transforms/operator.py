@@ -20,6 +20,7 @@ from torchdali._runtime.errors import SampleError, require_alike
 from torchdali._runtime.parts import is_large
 from torchdali._runtime.workspace import CPU, Workspace
 from torchdali._torch.transforms import catalogue
+from torchdali._torch.transforms.own.postponed import PostponedBatch
 from torchdali._torch.transforms.spec import ImageSpec, planes_of
 from torchdali._torch.transforms.trace import Edit, Trace
 
@@ -99,6 +100,7 @@ class Transform(ImageOperator):
         parts: for each of some lists, the transforms that come first for the samples whose
             ``part`` is its position.
         image: tells apart the images of one sample, if their operators have the same seed.
+        postpones: whether large results are left as a ``PostponedBatch``.
     """
 
     steps: Any = ()
@@ -106,6 +108,7 @@ class Transform(ImageOperator):
     output_layout: str = ""
     parts: Any = ()
     image: int = 0
+    postpones: bool = False
 
     optional_inputs: ClassVar[tuple[str, ...]] = ("part",)
     moves_inputs = False
@@ -121,7 +124,9 @@ class Transform(ImageOperator):
                 catalogue.draw(steps, trace)
         catalogue.draw(self.steps, trace)
 
-    def run(self, call: Call, images: Batch | ImageView, part: Batch | None = None) -> ImageView:
+    def run(
+        self, call: Call, images: Batch | ImageView, part: Batch | None = None
+    ) -> Batch | ImageView:
         view = self.view(call, images.to(call.device) if isinstance(images, Batch) else images)
         if view.layout not in ("HWC", "CHW"):
             raise ValueError(f"expected HWC or CHW images, but the layout is {view.layout!r}")
@@ -135,4 +140,4 @@ class Transform(ImageOperator):
         self.draw(trace, np.zeros(len(trace)) if part is None else part.data.numpy())
         view = carry_out(trace, view, call.workspace)
         view.transpose(self.output_layout or ("CHW" if self.as_pillow else view.layout))
-        return view
+        return PostponedBatch(view) if self.postpones and PostponedBatch.suits(view) else view

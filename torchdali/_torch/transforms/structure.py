@@ -17,9 +17,10 @@ from torch.utils._pytree import (
 from torchvision import tv_tensors
 
 from torchdali._torch.transforms.encoded import EncodedImage
+from torchdali._torch.transforms.own.postponed import Postponed
 from torchdali._torch.transforms.spec import is_annotation
 
-_TYPED_IMAGES = PIL.Image.Image, tv_tensors.Image, tv_tensors.Video, EncodedImage
+_TYPED_IMAGES = PIL.Image.Image, tv_tensors.Image, tv_tensors.Video, EncodedImage, Postponed
 _STACKABLE = torch.Tensor, tv_tensors.Image, tv_tensors.Video, tv_tensors.Mask
 
 
@@ -71,7 +72,8 @@ def map_columns(change: Callable[[Column], Any], value: Any) -> Any:
 def _children(value: Any) -> tuple[list[Any], TreeSpec] | None:
     if isinstance(value, (torch.Tensor, *_TYPED_IMAGES)):
         return None
-    children, spec = tree_flatten(value, is_leaf=lambda part: part is not value)
+    own = id(value)  # torch leaves `is_leaf` in a cycle, which must not keep the images alive.
+    children, spec = tree_flatten(value, is_leaf=lambda part: id(part) != own)
     return None if spec.is_leaf() else (children, spec)
 
 

@@ -18,14 +18,18 @@ from torchvision import tv_tensors
 from torchvision.transforms.functional import pil_to_tensor
 
 from torchdali._runtime.cuda import driver
+from torchdali._runtime.workspace import CPU
 from torchdali._torch.capture.packed import Packed
+from torchdali._torch.capture.pillow.core import record_of
 from torchdali._torch.capture.recorder import Recorder, Tallied
 from torchdali._torch.capture.tensors.assignment import canvases
 from torchdali._torch.capture.tensors.tensor import DeferredTensor
 from torchdali._torch.loader.batches import is_dense_on_host, leaves_of, map_leaves
 from torchdali._torch.loader.guard import Fetched, Padding
 from torchdali._torch.loader.state.randomness import Snapshot, global_snapshot
-from torchdali._torch.transforms.encoded import EncodedImage, dataset_has_decoded
+from torchdali._torch.transforms.encoded import EncodedImage, OpenedImage, dataset_has_decoded
+from torchdali._torch.transforms.own.in_parts import waiting_bytes
+from torchdali._torch.transforms.own.postponed import are_worth_parts
 from torchdali._torch.transforms.structure import Column, stacked
 
 _TYPED = tv_tensors.TVTensor, PIL.Image.Image
@@ -54,12 +58,24 @@ class EncodedColumn:
         ]
 
 
+def _left_encoded(image: Any) -> Any:
+    """An ``OpenedImage``, if capture has put off decoding the image, and nothing has changed it."""
+    record = record_of(image) if type(image) is PIL.Image.Image and image.mode == "RGB" else None
+    if record is None or record.steps or not isinstance(data := record.source.data, bytes):
+        return image
+    opened = OpenedImage(data)
+    opened.info = image.info
+    return opened if data else image  # The loader's cache may have the bytes instead.
+
+
 class TypedColumn:
     """Images or annotations at one place of every sample. Collating would hide what they are."""
 
     def __init__(self, values: list[Any], collate_fn_map: Any = None) -> None:
         first = values[0]
         self._kind = first.ordinary if isinstance(first, DeferredTensor) else type(first)
+        if self._kind is PIL.Image.Image and are_worth_parts(sum(map(waiting_bytes, values)), CPU):
+            values = [*map(_left_encoded, values)]
         self._values = stacked(values)
         if not isinstance(self._values, Column):
             self._values = self._values.as_subclass(torch.Tensor)

@@ -11,6 +11,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from torchdali._torch.transforms import catalogue
+from torchdali._torch.transforms.own.postponed import Postponed
 from torchdali._torch.transforms.structure import Structure, collated
 from torchdali._torch.versions import TRANSFORM
 
@@ -70,7 +71,9 @@ def _names_one_image(step: Any) -> bool:
 
 def may_mix(step: Any, parts: Structure) -> bool:
     """With labels beside a stack, a step that takes them apart may be a MixUp of the user's."""
-    has_stack = any(parts.owners[at] is None for at in parts.images)
+    has_stack = any(parts.owners[at] is None for at in parts.images) or any(
+        isinstance(leaf, Postponed) and leaf.is_stacked for leaf in parts.leaves
+    )
     if not (has_stack and len(parts.leaves) > 1 and _has_own_forward(step)):
         return False
     # One that extends a crop, say, is for a sample like its base.

@@ -1,0 +1,197 @@
+"""Large images go through a user's own step a few at a time, with the whole batch's results."""
+
+import random
+import weakref
+
+import numpy as np
+import PIL.Image
+import PIL.ImageOps
+import pytest
+import torch
+from support import images
+from support.batches import use_parts
+from support.comparison import seed_everything
+from support.datasets import where
+from torch.utils._pytree import tree_flatten
+from torchvision import datasets, tv_tensors
+from torchvision.transforms import v2
+from torchvision.transforms.v2.functional import invert
+
+from torchdali import DataLoader, EncodedImage, OperatorError, transforms
+from torchdali._torch.transforms.eager import Part
+from torchdali._torch.transforms.own.postponed import Postponed
+
+COUNT, SIZE = 6, (40, 56)
+IMAGE_BYTES = 3 * SIZE[0] * SIZE[1]
+
+
+@pytest.fixture
+def files(tmp_path):
+    (tmp_path / "a").mkdir()
+    paths = [tmp_path / f"a/{index}.jpg" for index in range(COUNT)]
+    for index, path in enumerate(paths):
+        path.write_bytes(images.encode(images.picture(*SIZE, seed=index), orientation=1 + index))
+    return paths
+
+
+def detection(path, index):
+    corners = [[1, 2, 30, 20 + index], [50, 35, 52, 36]]
+    boxes = tv_tensors.BoundingBoxes(corners, format="XYXY", canvas_size=SIZE)
+    mask = tv_tensors.Mask(torch.from_numpy(images.picture(*SIZE, seed=index)[..., 0] // 64))
+    return EncodedImage(path), {"boxes": boxes, "labels": torch.tensor([index, 9]), "mask": mask}
+
+
+DATASETS = {
+    "folder": lambda files: datasets.ImageFolder(files[0].parents[1]),
+    "encoded": lambda files: [(EncodedImage(path), i) for i, path in enumerate(files)],
+    "detection": lambda files: [detection(path, i) for i, path in enumerate(files)],
+}
+
+
+class Watched:
+    """An own step that counts its calls, and how many of its results are alive at a time."""
+
+    def __init__(self, function):
+        self.function, self.results, self.most = function, [], 0
+
+    def __call__(self, image):
+        self.results.append(weakref.ref(result := self.function(image)))
+        self.most = max(self.most, sum(each() is not None for each in self.results))
+        return result
+
+
+class ForSamples(v2.Transform):
+    def transform(self, value, params):
+        return v2.functional.horizontal_flip(value) if random.random() < 0.5 else value
+
+    _transform = transform
+
+
+def draws_from(uniform):
+    return lambda image: invert(image) if uniform() < 0.5 else invert(invert(image))
+
+
+def draws_late(image):
+    """With seed 0, Python's third number is the first below a half."""
+    return v2.functional.solarize(
+        image, 255 * torch.rand(()).item() if random.random() < 0.5 else 9
+    )
+
+
+def outcome(dataset, steps, **settings):
+    """The batches, the skipped files, and what the generators give afterwards."""
+    seed_everything(0)
+    loader = DataLoader(dataset, COUNT, transform=v2.Compose(steps), **{"device": "cpu"} | settings)
+    leaves, spec = tree_flatten([*loader])
+    described = [
+        (type(x), np.asarray(x.cpu() if torch.is_tensor(x) else x).tolist()) for x in leaves
+    ]
+    after = torch.rand(()).item(), random.random(), np.random.rand()
+    return described, spec, [*loader.skipped], after
+
+
+@pytest.fixture
+def compare(monkeypatch):
+    """Runs whole batches and then parts. The result is the `Watched` step of the second run."""
+
+    def run(dataset, before, own, after, part=1, **settings):
+        def watched():
+            return own if isinstance(own, torch.nn.Module) else Watched(own)
+
+        want = outcome(dataset, [*before, watched(), *after], **settings)
+        use_parts(monkeypatch, IMAGE_BYTES * 2)
+        monkeypatch.setattr("torchdali._torch.transforms.own.in_parts._COPIES", 2 // part)
+        step = watched()
+        assert outcome(dataset, [*before, step, *after], **settings) == want
+        return step
+
+    return run
+
+
+def training():
+    colours = v2.ColorJitter(0.3, 0.3, 0.3, 0.1), v2.RandAugment()
+    return [v2.RandomResizedCrop(12), v2.RandomHorizontalFlip(), *colours, v2.ToImage()]
+
+
+@pytest.mark.parametrize("kind", DATASETS)
+@pytest.mark.parametrize("part", [1, 2])
+@pytest.mark.parametrize("before", [[], [v2.RandomVerticalFlip(), v2.ToImage()]])
+def test_a_few_images_at_a_time(files, compare, kind, part, before):
+    after = training()[:2] + training()[-1:] if kind == "detection" else training()
+    step = compare(DATASETS[kind](files), before, draws_from(np.random.rand), after, part)
+    assert len(step.results) == COUNT and step.most <= 2 * part
+
+
+@pytest.mark.parametrize("kind", DATASETS)
+def test_a_step_that_draws_from_torch_keeps_its_turn(files, compare, kind):
+    after = [v2.Resize(20), v2.RandomCrop(12), v2.ToImage()]
+    step = compare(DATASETS[kind](files), [], draws_from(lambda: torch.rand(())), after)
+    assert len(step.results) == COUNT and step.most <= 2
+
+
+@pytest.mark.parametrize(
+    ("own", "calls"), [(draws_from(lambda: torch.rand(())), COUNT), (draws_late, COUNT + 3)]
+)
+def test_a_random_crop_waits_for_the_last_draw_of_such_a_step(files, compare, own, calls):
+    assert len(compare(DATASETS["encoded"](files), [], own, training()).results) == calls
+
+
+@pytest.mark.parametrize("kind", DATASETS)
+def test_a_step_for_samples(files, compare, kind, monkeypatch):
+    after = [v2.RandomResizedCrop(12), v2.ToImage()]
+    if kind == "detection":
+        after = [v2.RandomIoUCrop(), v2.Resize((12, 12)), v2.SanitizeBoundingBoxes(3), v2.ToImage()]
+    parts = []
+    monkeypatch.setattr(
+        "torchdali._torch.transforms.own.in_parts.Part",
+        lambda *fields: parts.append(fields[0]) or Part(*fields),
+    )
+    compare(DATASETS[kind](files), [], ForSamples(), after)
+    assert parts == [*range(COUNT)]
+
+
+class Rolled(v2.Transform):
+    def forward(self, batch):
+        return [batch[0].roll(1, 0), batch[1]]
+
+
+@pytest.mark.parametrize(
+    ("own", "after"),
+    [
+        (Rolled(), [v2.Resize(8)]),
+        (transforms.Batchwise(lambda stack: stack.roll(1, 0)), [v2.Resize(8)]),
+        (v2.Lambda(lambda image: (image[:, :4], image[:, -4:])), []),
+        (draws_from(random.random), [v2.RandomVerticalFlip(), draws_from(random.random)]),
+        (invert, [v2.RandomApply([v2.Grayscale(), v2.RGB()]), v2.Resize(8)]),
+    ],
+)
+def test_other_steps_give_what_they_give_for_small_images(files, compare, own, after):
+    compare(DATASETS["folder"](files), [v2.ToImage()], own, after)
+
+
+def test_two_images_in_a_sample(files, compare):
+    pairs = [(EncodedImage(a), EncodedImage(b)) for a, b in zip(files, files[::-1], strict=True)]
+    compare(pairs, [], draws_from(random.random), training())
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_datasets_images_keep_their_metadata(files, compare, workers, device, monkeypatch):
+    loads = []
+    monkeypatch.setattr(
+        Postponed, "load", lambda self, load=Postponed.load: loads.append(1) or load(self)
+    )
+    PIL.Image.open(files[0]).save(files[0], "PNG")  # Capture cannot put this one off.
+    settings = {"num_workers": workers, "device": where(device)}
+    compare(DATASETS["folder"](files), [], PIL.ImageOps.exif_transpose, training(), **settings)
+    assert len(loads) == (COUNT - 1) * (device == "cpu")
+
+
+@pytest.mark.parametrize("kind", DATASETS)
+def test_a_bad_file_is_known_before_the_step_runs(files, compare, kind):
+    files[4].write_bytes(files[4].read_bytes()[:-150])
+    dataset, own = DATASETS[kind](files), draws_from(random.random)
+    step = compare(dataset, [v2.ToImage()], own, [v2.RandomResizedCrop(12)], on_error="skip")
+    assert len(step.results) == COUNT
+    with pytest.raises(OperatorError, match=r"4\.jpg"):
+        outcome(dataset, [v2.ToImage(), step, v2.Resize(8)])
+    assert len(step.results) == COUNT
