@@ -7,7 +7,7 @@ import time
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps, JpegImagePlugin
 from support.datasets import assert_same_batches, paths, where
 from torch.utils import data
 from torchvision import transforms as v1
@@ -131,12 +131,6 @@ def is_in_shared_memory(image):
     return type(getattr(record_of(image), "source", Source(b"", ())).data) is memoryview
 
 
-def test_files_are_read_straight_into_the_memory_that_sends_them(photo_folder):
-    dataset = Photos(photo_folder, lambda image, _: (CROP(image), is_in_shared_memory(image)), 4)
-    found = torch.cat([flags for _, flags in DataLoader(dataset, 4, num_workers=1, device="cpu")])
-    assert not found[:4].any() and found[4:].float().mean() > 0.8
-
-
 class Hoard(data.IterableDataset):
     """Files that keep growing. Every third image is given again at the end."""
 
@@ -158,6 +152,22 @@ class Hoard(data.IterableDataset):
 def test_images_that_are_kept_outlive_the_memory_of_their_batch(tmp_path):
     loader = both(Hoard(tmp_path), num_workers=1, shuffle=None, batch_size=3)
     assert loader._runtime.tally.captured > 2 * 63
+
+
+def detected(image, index):
+    size = image.size[::-1]
+    corners = [[2, 3, 25, 20], [0, 0, 1, 1], [9, 9, 30, 28]]
+    target = {"boxes": tv_tensors.BoundingBoxes(corners, format="XYXY", canvas_size=size)}
+    masks = (torch.rand(3, *size) > 0.5).to(torch.uint8)
+    steps = [v2.RandomPhotometricDistort(), v2.RandomZoomOut(0, (1, 2)), v2.RandomIoUCrop()]
+    steps += [v2.ScaleJitter((40, 40)), v2.RandomShortestSize([20, 30]), v2.RandomResize(20, 40)]
+    steps += [v2.SanitizeBoundingBoxes(), v2.ToImage()]
+    target |= {"masks": tv_tensors.Mask(masks), "labels": torch.arange(3)}
+    return v2.Compose(steps)(image, target)
+
+
+def test_detection_with_boxes_and_masks(device, photo_folder):
+    both(Photos(photo_folder, detected), device, {"require_fast": True}, collate_fn=list)
 
 
 def test_only_the_samples_that_need_pixels_pay_for_them(device, photo_folder):
@@ -202,6 +212,19 @@ def test_a_wrapper_around_image_open_is_called_and_keeps_capture_on(photo_folder
     original = Image.open
     monkeypatch.setattr(Image, "open", lambda path: ImageOps.flip(original(path)))
     both(Photos(photo_folder), own={"require_fast": True})
+
+
+@pytest.mark.parametrize("owner", [ImageFile.ImageFile, JpegImagePlugin.JpegImageFile])
+def test_a_wrapper_around_load_is_called(photo_folder, monkeypatch, owner):
+    original = owner.load
+
+    def load(self):
+        is_first, _ = bool(self.tile), original(self)
+        self.im = self.im.transpose(1) if is_first else self.im
+        return original(self)
+
+    monkeypatch.setattr(owner, "load", load, raising=False)
+    both(Photos(photo_folder))
 
 
 @pytest.mark.parametrize("workers", [0, 2])

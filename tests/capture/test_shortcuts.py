@@ -4,6 +4,7 @@ import io
 import random
 import warnings
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageOps, JpegImagePlugin
@@ -14,6 +15,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode, v2
 
 from torchdali._torch.capture import recorder  # noqa: F401
+from torchdali._torch.capture.cached import key_of
 from torchdali._torch.capture.fetch import Fetch, fetching
 from torchdali._torch.capture.shortcuts import boxes, compose, header, transforms
 from torchdali._torch.capture.tensors.tensor import DeferredTensor
@@ -171,8 +173,45 @@ def test_a_header_that_differs_only_in_size_is_not_read_again(tmp_path, monkeypa
     with fetching(Fetch(False)), Image.open(tmp_path / "0.jpg") as first:
         first.info["mine"], first.quantization[0][0] = 1, 999
         monkeypatch.setattr(header, "_open", None)
-        monkeypatch.setattr(JpegImagePlugin, "jpeg_factory", None)
-        got = Image.open(tmp_path / "1.jpg")
+        monkeypatch.setattr(JpegImagePlugin, "JpegImageFile", None)
+        got = Image.open(np.str_(tmp_path / "1.jpg"))  # Many datasets keep an array of paths.
+    monkeypatch.undo()
     with got, Image.open(tmp_path / "1.jpg") as want:
         assert vars(got) | {"fp": got.fp.name} == vars(want) | {"fp": want.fp.name}
         assert got.tobytes() == want.tobytes() and got.fp is None
+
+
+@pytest.mark.parametrize("accept", [None, lambda start: start[:2] == b"\xff\xd8"])
+def test_an_earlier_plug_in_gets_the_jpegs_that_it_wants(monkeypatch, accept):
+    def thermal(file, name):
+        if not file.read().endswith(b"heat"):
+            raise SyntaxError("an ordinary JPEG")
+        return Image.new("F", (2, 2))
+
+    Image.init()
+    monkeypatch.setattr(Image, "ID", ["THERMAL", *Image.ID])
+    monkeypatch.setitem(Image.OPEN, "THERMAL", (thermal, accept))
+    monkeypatch.setattr(header, "_models", {})
+    with fetching(Fetch(False)):
+        modes = [Image.open(io.BytesIO(FILES[0] + end)).mode for end in (b"", b"", b"heat")]
+    assert modes == ["RGB", "RGB", "F"]
+
+
+@pytest.mark.parametrize("options", [{}, {"comment": "It is not plain."}])
+def test_pillows_limit_on_pixels_holds(tmp_path, monkeypatch, options):
+    Image.new("RGB", (10, 10)).save(path := tmp_path / "a.jpg", **options)
+    with fetching(Fetch(False)):
+        for _ in range(2):
+            Image.open(path).close()
+        monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 99)
+        with pytest.warns(Image.DecompressionBombWarning):
+            Image.open(path).close()
+        monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 49)
+        with pytest.raises(Image.DecompressionBombError):
+            Image.open(path)
+
+
+def test_a_files_key_does_not_depend_on_its_buffer(tmp_path):
+    (path := tmp_path / "a.jpg").write_bytes(bytes(20000))
+    with open(path, "rb", header._BUFFER_BYTES) as own, open(path, "rb", 1 << 17) as usual:
+        assert key_of(own) == key_of(usual)

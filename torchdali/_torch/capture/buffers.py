@@ -6,6 +6,7 @@ Fresh shared memory would cost both processes more in page faults than copying t
 import ctypes
 import os
 import shutil
+import sys
 import uuid
 import weakref
 from collections.abc import Callable
@@ -110,6 +111,7 @@ class Pool:
         self._name = uuid.uuid4().hex
         self._slots: list[_Slot] = []
         self._last_size = 0
+        self._held: dict[_Slot, np.ndarray | None] = {}
         self.received: dict[tuple[int, int], np.ndarray] = {}
         _pools[self._name] = self
 
@@ -131,8 +133,12 @@ class Pool:
 
     def lend(self) -> _Slot | None:
         """A slot for a batch like the last, unless the dataset keeps the images of earlier ones."""
-        kept = sum(not s.array[_IN_USE] and s.lent() is not None for s in self._slots)
+        kept = sum(slot.lent() is not None for slot in self._slots)
         return self._free_slot(self._last_size) if self._last_size and kept < _MOST_KEPT else None
+
+    def hold_lent(self) -> None:
+        """For good, since a process that the dataset forks may need its images at any time."""
+        self._held = {slot: slot.lent() for slot in self._slots}
 
     def take(self, size: int, lent: _Slot | None) -> Buffer:
         """A buffer to fill and then to pickle, once."""
@@ -153,17 +159,21 @@ class Arena:
 
     @cached_property
     def memory(self) -> memoryview:
-        if (slot := self._pool.lend()) is None:
+        if not hasattr(os, "preadv") or (slot := self._pool.lend()) is None:
             return memoryview(b"")
         array = slot.array[_HEADER:]
         self.slot, slot.lent = slot, weakref.ref(array)
         return array.data
 
-    def take(self, size: int) -> memoryview | None:
-        if (end := self.size + padded(size)) > len(self.memory):
-            return None
-        start, self.size = self.size, end
-        return self.memory[start : start + size]
+    def read(self, descriptor: int, size: int) -> memoryview | None:
+        """The next file overwrites this one, unless ``size`` is moved past it."""
+        try:
+            rest = self.memory[self.size :]
+            if sys.platform != "win32" and 0 < padded(size) <= len(rest):
+                return rest[: os.preadv(descriptor, [rest[:size]], 0)]
+        except (OSError, RuntimeError):
+            pass  # A dataset's `try` would take a lack of shared memory for a bad file.
+        return None
 
     def offset_of(self, piece: Any) -> int | None:
         is_own = self.size and type(piece) is memoryview and piece.obj is self.memory.obj

@@ -22,7 +22,7 @@ from torchdali._storage.files import status_of
 
 # Files beyond half of these are read by the workers in every epoch.
 _SLOTS = 1 << 22
-_HEAD_BYTES = 8192
+_HEAD_BYTES = 4096  # Files are opened with buffers of several sizes, and none is smaller.
 
 
 def key_of(file: Any, *header: Any) -> int:

@@ -85,13 +85,16 @@ class Recorder:
             return None
         fetch = Fetch(self._keeps_caches or not self._is_worker, self._room, self._catalogue)
         fetch.takes_shortcuts = may_take_shortcuts()
-        fetch.arena = Arena(self._pool) if self._is_worker and hasattr(os, "preadv") else None
+        fetch.arena = Arena(self._pool) if self._is_worker else None
         return fetch
 
     def start_worker(self) -> None:
         self._is_worker = True
         current.fetch = self._new_fetch()
         _for_life.enter_context(hooks.installed())
+        if sys.platform != "win32":  # A child must not read its files into this worker's slots.
+            stop = partial(setattr, current, "fetch", None)
+            os.register_at_fork(before=self._pool.hold_lent, after_in_child=stop)
 
     def start_epoch(self) -> None:
         """Of a stream. It is called where the dataset runs."""

@@ -14,6 +14,7 @@ from PIL.MpoImagePlugin import MpoImageFile
 from torchvision.transforms import _functional_pil
 
 from torchdali._image.effects.effects import Kind
+from torchdali._torch.capture.buffers import padded
 from torchdali._torch.capture.cached import key_of
 from torchdali._torch.capture.fetch import Fetch, current
 from torchdali._torch.capture.hooks import intercepts, original_of
@@ -30,6 +31,7 @@ from torchdali._torch.capture.record import Record, Source, Step
 from torchdali._torch.capture.steps import common, tensors
 from torchdali._torch.capture.steps import pillow as steps
 from torchdali._torch.definitions import qualified_name
+from torchdali._torch.transforms.patches import is_original
 
 # These only call the methods of a core. Any other code could hand it to C, so it gets a real one.
 _METHODS = "load", "copy", "_copy", "convert", "crop", "resize", "reduce", "thumbnail", "transpose"
@@ -42,6 +44,8 @@ _PLAIN_CLASSES = Image.Image, JpegImageFile
 
 _im: Any = vars(Image.Image)["im"]
 _load, _new = original_of(ImageFile.ImageFile.load), original_of(Image.new)
+_own_load: Any = ImageFile.ImageFile.load
+_own_load = _own_load if is_original(_own_load, ImageFile.ImageFile, "load") else None
 _callers: dict[int, CodeType] = {}
 
 
@@ -82,10 +86,7 @@ def _contents(file: Any, fetch: Fetch) -> bytes | memoryview | None:
     if sys.platform != "win32" and type(file) is io.BufferedReader and type(file.raw) is io.FileIO:
         # `read` would copy it all once more, to join it to what it has buffered.
         size = os.fstat(number := file.fileno()).st_size
-        if fetch.arena and (place := fetch.arena.take(size)):
-            data: bytes | memoryview = place[: os.preadv(number, [place], 0)]
-        else:
-            data = os.pread(number, size, 0)
+        data = (fetch.arena and fetch.arena.read(number, size)) or os.pread(number, size, 0)
         if bytes(data[: len(buffered := file.peek())]) == buffered:
             return data
     return whole if type(whole := file.read()) is bytes else None
@@ -107,6 +108,8 @@ def _defer_jpeg(image: Any, fetch: Fetch) -> bool:
             return False
         if not fetch.has_room(len(data)):
             return False
+        if fetch.arena and type(data) is memoryview:
+            fetch.arena.size += padded(len(data))
         source = Source(data, size[::-1], image.filename, key=key)
     image.im = DeferredCore(mode, size, Record.of(source, partial(_decode, data, mode, size)))
     if image._exclusive_fp and image._close_exclusive_fp_after_loading:
@@ -139,6 +142,8 @@ def _convert(self: Any, mode: Any, matrix: Any, dither: Any, palette: Any, color
     if current.fetch is None or self.palette is not None or "load" in vars(self):
         return NotImplemented
     if type(self) is JpegImageFile:
+        if JpegImageFile.load is not _own_load:
+            return NotImplemented
         _load_file(self)
     core = self._im
     return self._new(core.copy()) if type(core) is DeferredCore and core.record else NotImplemented

@@ -30,8 +30,9 @@ _PLAIN = re.compile(
     re.DOTALL,
 )
 _MOST_MODELS = 1024
-# For each set of plug-ins under which Pillow has taken a JPEG for one, the models by header.
-_models: dict[Any, dict[bytes | None, "_Model"]] = {}
+# For each set of plug-ins under which Pillow has taken a JPEG for one: the models by header, and
+# the tests of other packages' plug-ins that Pillow asks first.
+_models: dict[Any, tuple[dict[bytes | None, "_Model"], list[Any]]] = {}
 _in_natural_order = operator.itemgetter(*JpegImagePlugin.zigzag_index)
 _parse = original_of(JpegImageFile._open)
 _open: Any = original_of(Image.open) if is_original(Image.open, Image, "open") else None
@@ -130,14 +131,24 @@ class _Model:
         return image
 
 
+def _note_plug_ins() -> None:
+    earlier = [Image.OPEN[name] for name in Image.ID[: Image.ID.index("JPEG")]]
+    rivals = [test for make, test in earlier if getattr(make, "__module__", "")[:4] != "PIL."]
+    _models.setdefault((len(Image.ID), Image.OPEN["JPEG"]), ({}, rivals))
+
+
 def _open_jpeg(file: Any, name: Any) -> Any:
     """``None`` if it takes ``Image.open`` to decide."""
     head = _start_of(file)
     # A program may have registered another plug-in for these files.
     plug_ins = len(Image.ID), Image.OPEN.get("JPEG")
     key, size, scan = _plain_header(head) or (None, (0, 0), 0)
-    if (models := _models.get(plug_ins)) is None or not head.startswith(b"\xff\xd8\xff"):
+    if (known := _models.get(plug_ins)) is None or not head.startswith(b"\xff\xd8\xff"):
         return None
+    models, rivals = known
+    for accepts in rivals:
+        if accepts is None or accepts(head[:16]):
+            return None
     if (model := models.get(key)) is not None:
         image = model.of_size(size)
         image.fp, image.filename = file, name
@@ -161,7 +172,7 @@ def _open_alike(fp: Any, mode: Any, formats: Any) -> Any:
     if mode != "r" or formats is not None:
         return NotImplemented
     name = os.fspath(fp) if isinstance(fp, _PATHS) else ""
-    if type(name) is str and name[-5:].lower().endswith((".jpg", ".jpeg")):
+    if isinstance(name, str) and name[-5:].lower().endswith((".jpg", ".jpeg")):
         file: Any = open(name, "rb", _BUFFER_BYTES)  # noqa: SIM115  (The image closes it.)
     elif type(fp) in (io.BufferedReader, io.BytesIO) and fp.seekable():
         (file := fp).seek(0)
@@ -177,5 +188,5 @@ def _open_alike(fp: Any, mode: Any, formats: Any) -> Any:
         if file is not fp:  # A pipe stays open until now, or its writer would give up.
             file.close()
     if type(image) is JpegImageFile and Image.OPEN["JPEG"][0] is JpegImagePlugin.jpeg_factory:
-        _models.setdefault((len(Image.ID), Image.OPEN["JPEG"]), {})
+        _note_plug_ins()
     return image
