@@ -84,6 +84,12 @@ def test_what_the_engine_would_round_otherwise_is_left_to_torch(library, data):
 
 
 @pytest.mark.parametrize("library", [v1, v2])
+def test_halves_are_resized_by_torch(library, backend):
+    outcome = run_all(ROUNDED.values(), library, lambda x: v1.to_tensor(x).half(), backend).check()
+    assert len(outcome.causes) == len(ROUNDED)
+
+
+@pytest.mark.parametrize("library", [v1, v2])
 def test_a_pillow_image_is_blurred_without_a_conversion(library, backend):
     def blur():
         return v1.pil_to_tensor(library.gaussian_blur(opened(COLOUR), [5, 5], [1.1, 1.1]))

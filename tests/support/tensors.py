@@ -10,8 +10,8 @@ from PIL import Image
 from torch.utils._pytree import tree_leaves
 
 from support.capture import replayed
+from torchdali._torch.capture import recorder  # noqa: F401  (It registers the hooks.)
 from torchdali._torch.capture.fetch import Fetch, fetching
-from torchdali._torch.capture.pillow import hooks as _pillow_hooks  # noqa: F401
 from torchdali._torch.capture.tensors import recording
 from torchdali._torch.capture.tensors.expression import plan
 from torchdali._torch.capture.tensors.hooks import hook_libraries

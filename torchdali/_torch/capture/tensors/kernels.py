@@ -35,6 +35,7 @@ from torchdali._torch.capture.tensors.tensor import DeferredTensor, handles
 # Smaller images have special cases, and larger ones are left to torch, which may refuse them.
 _SIDES = range(3, 1 << 14)
 _NEAREST = ("nearest", "nearest-exact")
+_NARROW = (torch.uint8, torch.float16, torch.bfloat16)
 _ADJUSTED = "brightness", "contrast", "saturation", "hue", "sharpness"
 _OTHER_COLOUR_KERNELS = "solarize", "posterize", "autocontrast", "equalize", "invert"
 _RANGES = {Kind.HUE: (-0.5, 0.5), Kind.POSTERIZE: (1, 7)}
@@ -105,7 +106,7 @@ def _resized(
 
 
 def _left_to_torch(tensor: DeferredTensor) -> Any:
-    """For bytes that are resized as floats. Those of the engine could round the other way."""
+    """For bytes and halves that are resized as float32. The engine's could round the other way."""
     tensor.make_real()
     return NotImplemented
 
@@ -116,7 +117,8 @@ def _resize_v2(image: Any, size: Any, interpolation: Any, max_size: Any, antiali
         return NotImplemented
     mode = _geometry._check_interpolation(interpolation)
     size = _geometry._compute_resized_output_size(image.shape[-2:], size=size, max_size=max_size)
-    if image.dtype == torch.uint8 and mode.value not in _NEAREST and not _resizes_bytes(mode):
+    is_native = image.dtype == torch.uint8 and _resizes_bytes(mode)
+    if image.dtype in _NARROW and mode.value not in _NEAREST and not is_native:
         return _left_to_torch(image)
     call = v2.resize_image, [*size], mode, None, bool(antialias)
     return _resized(image, size, mode.value, bool(antialias), call)
@@ -132,7 +134,7 @@ def _resizes_bytes(mode: InterpolationMode) -> bool:
 def _resize_v1(img: Any, size: Any, interpolation: Any, antialias: Any) -> Any:
     if not isinstance(img, DeferredTensor):
         return NotImplemented
-    if img.dtype == torch.uint8 and interpolation not in _NEAREST:
+    if img.dtype in _NARROW and interpolation not in _NEAREST:
         return _left_to_torch(img)
     if interpolation == "lanczos":
         return NotImplemented
