@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import PIL.Image
 import PIL.ImageDraw
+import PIL.ImageOps
 import pytest
 import torch
 from support.datasets import assert_same_batches, evaluation, in_memory, labels_of, paths, where
@@ -274,3 +275,42 @@ def test_looking_at_an_encoded_image_leaves_other_datasets_alone(photo_folder, w
     for batch in DataLoader(Files(photo_folder, opened), 4, num_workers=workers, collate_fn=list):
         assert {type(sample) for sample in batch} == {PIL.Image.Image}
         np.array(image)
+
+
+def turned_files(folder, suffix):
+    (exif := PIL.Image.Exif())[274] = 6
+    for number in range(4):
+        picture = PIL.Image.effect_noise((30, 20), 60).convert("RGB")
+        picture.save(folder / f"{number}.{suffix}", exif=exif)
+    return sorted(folder.iterdir())
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png"])
+@pytest.mark.parametrize("make", [EncodedImage, lambda path: PIL.Image.open(path).convert("RGB")])
+@pytest.mark.parametrize("collate", [None, lambda samples: data.default_collate(samples)])
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [PIL.ImageOps.exif_transpose, v2.PILToTensor()],
+        [v2.Resize(10), PIL.ImageOps.exif_transpose, v2.PILToTensor()],
+        [np.array, v2.ToImage()],
+    ],
+)
+def test_a_step_gets_metadata_and_may_give_arrays(device, tmp_path, suffix, make, collate, steps):
+    if collate and make is not EncodedImage:
+        collate = None  # It would get Pillow's images.
+    files, transform = turned_files(tmp_path, suffix), v1.Compose(steps)
+    want = torch.stack([transform(PIL.Image.open(file).convert("RGB")) for file in files])
+    samples = [(make(file), number) for number, file in enumerate(files)]
+    loader = DataLoader(samples, 4, collate_fn=collate, transform=transform, device=where(device))
+    ((images, labels),) = loader
+    assert torch.equal(images.cpu(), want) and labels.tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png"])
+@pytest.mark.parametrize("in_place", [False, True])
+def test_an_encoded_image_has_its_files_metadata(tmp_path, suffix, in_place):
+    file = turned_files(tmp_path, suffix)[0]
+    want, image = PIL.ImageOps.exif_transpose(PIL.Image.open(file)), EncodedImage(file)
+    got = PIL.ImageOps.exif_transpose(image, in_place=in_place) or image
+    assert (got.size, got.tobytes(), got.getexif()) == (want.size, want.tobytes(), want.getexif())

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 from torchvision.transforms import v2
 
 from torchdali._graph.node import DataNode
@@ -201,10 +202,17 @@ def _call_known(
             parts = Structure(_decode(inputs, device))
             if catalogue.is_v1(steps[0]) and parts.images:
                 inputs = call_on_images(steps[:1], parts)
+            elif type(steps[0]) is v2.ToImage and not parts.images and _has_arrays(parts):
+                # A step has made arrays, and torchvision would take a label for the image.
+                inputs = tree_map_only(np.ndarray, steps[0], parts.rebuild())
             else:
                 inputs = call_on_samples(steps[0], parts, unpack)
         steps = steps[count or 1 :]
     return inputs
+
+
+def _has_arrays(parts: Structure) -> bool:
+    return any(isinstance(leaf, np.ndarray) for leaf in parts.leaves)
 
 
 def _record(steps: Sequence[Any], inputs: Any) -> Any:

@@ -21,7 +21,6 @@ from torchdali._runtime.workspace import CPU
 from torchdali._torch.transforms import annotations, catalogue, labels
 from torchdali._torch.transforms.encoded import (
     EncodedImage,
-    OpenedImage,
     is_encoded,
     loaders_reader,
     loaders_workspace,
@@ -195,9 +194,8 @@ class _Application:
             if isinstance(batch, PostponedBatch)
             else [spec.wrap(s.permute(2, 0, 1) if spec.is_pillow else s) for s in batch.samples()]
         )
-        for result, image in () if self._steps else zip(results, images, strict=True):
-            if isinstance(image, OpenedImage):
-                result.info = image.info
+        for result, image in zip(results, images, strict=True) if spec.is_pillow else ():
+            result.info = dict(getattr(image, "info", ()))  # A later step may want its EXIF data.
         return results
 
     def _on_engine(

@@ -49,6 +49,7 @@ class EncodedImage(PIL.Image.Image):
         elif not isinstance(given, bytes | bytearray | memoryview | np.ndarray):
             raise TypeError(f"EncodedImage takes a path or bytes, but got {type(given).__name__}")
         super().__init__()
+        del self.info
         self.source: str | bytes = given if isinstance(given, str) else bytes(given)
         # Pillow copies a read-only image before it writes to it.
         self._mode, self.readonly = "RGB", 1
@@ -62,6 +63,13 @@ class EncodedImage(PIL.Image.Image):
         with self._open() as file:
             return file.size
 
+    def __getattr__(self, name: str) -> Any:
+        """``info`` is not kept, for the same reason as the pixels."""
+        if name != "info":
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        with self._open() as file:  # In other formats, metadata may come after the pixels.
+            return file.info if file.format in ("JPEG", "MPO") else _decoded(self).info
+
     @property
     def _im(self) -> Any:
         dataset_has_decoded.set(True)
@@ -70,6 +78,7 @@ class EncodedImage(PIL.Image.Image):
     @_im.setter
     def _im(self, pixels: Any) -> None:
         if pixels is not None:  # It has been changed, so the file no longer stands for it.
+            self.info = dict(self.info)
             self._size, self.__class__ = self.size, PIL.Image.Image  # type: ignore[assignment]
             vars(self)["_im"] = pixels
 

@@ -57,6 +57,12 @@ class EncodedColumn:
             for item in self._paths_or_sizes
         ]
 
+    def with_metadata(self, images: list[Any]) -> list[Any]:
+        """Pillow's images that were made of these files. A later step may want their EXIF data."""
+        for image, source in zip(images, self.sources(), strict=True):
+            image.info = dict(EncodedImage(source).info)
+        return images
+
 
 def _left_encoded(image: Any) -> Any:
     """An ``OpenedImage``, if capture has put off decoding the image, and nothing has changed it."""

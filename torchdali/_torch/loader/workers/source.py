@@ -356,7 +356,11 @@ class WorkerSource(LoaderSource):
         spec, steps = self._recipe.spec, self._recipe.remaining
         if not spec.is_pillow and self._runtime.results_device != self._runtime.device:
             outputs = [output.to(self._runtime.device) for output in outputs]
+        images: Iterator[Any]
         images = (self._images(output, spec, not spec.is_pillow) for output in outputs)
+        if spec.is_pillow:
+            columns = (leaf for leaf in leaves_of(batch) if isinstance(leaf, EncodedColumn))
+            images = map(EncodedColumn.with_metadata, columns, images)
         marked = map(as_images, images) if steps else images
         batch = map_leaves(lambda x: next(marked) if isinstance(x, EncodedColumn) else x, batch)
         return self._last_steps(batch, steps, is_marked=True)
