@@ -1,6 +1,6 @@
 """A real job of four ranks is killed in mid-epoch, and resumes on three.
 
-It starts 35 processes, so CI leaves it to `make test-killed-job`. As a script, it is one rank.
+It starts 42 processes, so CI leaves it to `make test-killed-job`. As a script, it is one rank.
 """
 
 import json
@@ -20,12 +20,19 @@ from torchdali import DataLoader, fn, pipeline_def
 from torchdali.plugin.pytorch import DALIGenericIterator, LastBatchPolicy
 
 COUNT, GLOBAL_BATCH, SAVE_EVERY, KILL_AFTER = 499, 12, 3, 10
-KINDS = ["iterator", "loader", "lightning pipeline", "lightning dataset", "lightning loader"]
+COLUMNS = ["image", "label"]
+PIPELINES = ["iterator", "parquet iterator", "lightning pipeline"]
+KINDS = [*PIPELINES, "loader", "lightning dataset", "lightning loader"]
 
 
 @pipeline_def(num_threads=1)
 def recipe(root, **reading):
-    files, labels = fn.readers.file(file_root=root, random_shuffle=True, name="files", **reading)
+    reading |= {"random_shuffle": True, "name": "files"}
+    if tables := sorted(Path(root).glob("*.parquet")):
+        own = {"paths": tables, "columns": COLUMNS, "shuffle_blocks": 4}
+        files, labels = fn.readers.parquet(**own, **reading)
+    else:
+        files, labels = fn.readers.file(file_root=root, **reading)
     return fn.random_resized_crop(fn.decoders.image(files), size=8), labels
 
 
@@ -53,7 +60,7 @@ def last_saved(folder, kind):
 
 def train_by_hand(kind, root, folder, rank, ranks):
     distributed.init_process_group("gloo")
-    if kind == "iterator":  # It has no seed, so each rank draws its own.
+    if "iterator" in kind:  # It has no seed, so each rank draws its own.
         shard = {"shard_id": rank, "num_shards": ranks, "pad_last_batch": True}
         pipe = recipe(root, batch_size=GLOBAL_BATCH // ranks, **shard)
         ending = {"reader_name": "files", "last_batch_policy": LastBatchPolicy.PARTIAL}
@@ -66,7 +73,8 @@ def train_by_hand(kind, root, folder, rank, ranks):
         loader.load_state_dict([torch.load(file, weights_only=True) for file in files])
     for epoch in range(2):
         for batch in loader:
-            note(folder, epoch, step := step + 1, batch[0]["y"] if kind == "iterator" else batch[1])
+            labels = batch[0]["y"] if "iterator" in kind else batch[1]
+            note(folder, epoch, step := step + 1, labels)
             if ranks == 4 and step % SAVE_EVERY == 0:
                 torch.save(loader.state_dict(), unfinished := folder / f"unfinished-{rank}")
                 unfinished.replace(folder / f"step={step}.{rank}.ckpt")
@@ -97,6 +105,14 @@ def train_with_lightning(kind, root, folder, rank, ranks):
     trainer.fit(Model(), data, ckpt_path=next(iter(last_saved(folder, kind)[1]), None))
 
 
+def write_tables(root):
+    from support.data.streams import pa, pq
+
+    table = pa.table([[f.read_bytes() for f in sorted(root.glob("*/*"))], range(COUNT)], COLUMNS)
+    for first in range(0, COUNT, 15):
+        pq.write_table(table.slice(first, 15), root / f"{first:03}.parquet")
+
+
 def logged(folder, ranks):
     lines = (path.read_text().split("\n")[:-1] for path in folder.glob(f"log-{ranks}-*"))
     return [json.loads(line) for of_rank in lines for line in of_rank]
@@ -115,6 +131,8 @@ def test_no_sample_is_lost_or_repeated(kind, tmp_path):
         return subprocess.Popen(command, env=os.environ | settings)
 
     root = write_numbered(tmp_path / "data", COUNT)
+    if "parquet" in kind:
+        write_tables(root)
     job = launch(4)
     while not (late := [line for line in logged(tmp_path, 4) if line[2] > KILL_AFTER]):
         assert job.poll() is None
@@ -132,7 +150,7 @@ def test_no_sample_is_lost_or_repeated(kind, tmp_path):
     )
     assert first == sorted({*second}) == [*range(COUNT)]
     # In a whole epoch, torch's sampler repeats samples to fill the ranks.
-    assert len(second) == (COUNT if kind in ("iterator", "lightning pipeline") else 501)
+    assert len(second) == (COUNT if kind in PIPELINES else 501)
 
 
 if __name__ == "__main__":

@@ -62,6 +62,16 @@ def test_failing_requests_lose_no_sample_and_change_no_order(web, tmp_path, monk
     assert failed and paths_taken(remote)["read.ranges"] >= 4
 
 
+@pytest.mark.parametrize("kind", FORMATS)
+def test_any_file_system_of_fsspec_streams(monkeypatch, kind):
+    memory = pytest.importorskip("fsspec").filesystem("memory")
+    monkeypatch.setattr(type(memory), "store", {})
+    files = data_set(kind, [9, 14, 11])
+    memory.pipe({f"/set/{name}": data for name, data in files.items()})
+    pipe = numbered(kind, "memory://set", files, 4, random_shuffle=True)
+    assert sorted(take(pipe, 34)) == [*range(34)] and streams(pipe)
+
+
 def test_parquet_columns_that_are_not_wanted_are_not_downloaded(web):
     columns = {"id": [0], "other": [os.urandom(3 << 20)], "bin": [payload(0)]}
     web.files = {"0.parquet": parquet_file(pa.table(columns))}

@@ -11,6 +11,7 @@ import struct
 import numpy as np
 import pytest
 from PIL import Image
+from support import FIXTURES
 from support.data.streams import (
     arrow_file,
     data_set,
@@ -247,6 +248,20 @@ def test_each_encoding_of_mds(tmp_path):
     for output, case in zip(outputs, cases, strict=True):
         assert_same(output, [case[3]] * 2)
     assert outputs[-1].layout() == "HWC"
+
+
+def test_a_shard_of_mosaicmls_own_writer():
+    """mosaicml-streaming 0.13 has written these values, with zstd and SHA-1."""
+    expected = {
+        "text": text("é", "éé", "ééé"),
+        "label": np.array([-1, -2, -3], np.int64),
+        "score": np.array([0.25, 0.5, 0.75], np.float32),
+        "boxes": [np.arange(4 * n, dtype=np.int16).reshape(n, 4) for n in (1, 2, 3)],
+        "image": [np.arange(6 * n, dtype=np.uint8).reshape(n, 2, 3) for n in (1, 2, 3)],
+    }
+    outputs = reader_of("mds", FIXTURES / "mds", [*expected], 3).run()
+    for output, values in zip(outputs, expected.values(), strict=True):
+        assert_same(output, values)
 
 
 @pytest.mark.parametrize("name", ["gz:9", "bz2", "zstd:7", "br", "snappy"])
