@@ -243,11 +243,12 @@ def states(capsys):
 
 
 def test_info_tries_each_path(capsys, monkeypatch):
-    for module in ("lightning", "astropy", "s3fs", "pillow_heif"):
+    for module in ("lightning", "astropy", "s3fs", "pillow_heif", "pyarrow", "aiohttp"):
         monkeypatch.setitem(sys.modules, module, None)
     found = states(capsys)
     assert found["C helper"].startswith("yes")
     assert re.fullmatch("no .*pip install pillow-heif", found["extra heif"])
+    assert found["extra arrow"].startswith("no") and found["extra remote"].startswith("no")
     for name in ("CUDA device", "NVRTC kernels", "nvJPEG engines"):
         assert found[name].startswith("yes") == torch.cuda.is_available(), found[name]
     monkeypatch.setattr(native, "library", Mock(side_effect=ImportError("it is not built")))

@@ -26,13 +26,14 @@ from torchdali._runtime.workspace import CPU
 _SIDE = 256
 # For each extra: its module, the package that has it, and its use.
 _EXTRAS = {
+    "arrow": ("pyarrow", "pyarrow", "Parquet, Arrow and compressed MDS files"),
     "audio": ("soundfile", "soundfile", "FLAC, OGG and NeMo manifests"),
     "video": ("av", "av", "video"),
     "heif": ("pillow_heif", "pillow-heif", "HEIC images"),
     "imagecodecs": ("imagecodecs", "imagecodecs", "rarer TIFFs, deep AVIF and JPEG 2000"),
     "fits": ("astropy", "astropy", "FITS files"),
     "lz4": ("lz4", "lz4", "decoders.inflate"),
-    "remote": ("fsspec", "fsspec", "URLs"),
+    "remote": ("aiohttp", "aiohttp", "http:// and https:// URLs"),
     "s3": ("s3fs", "s3fs", "s3:// URLs"),
     "lightning": ("lightning", "lightning", "plugin.lightning"),
 }
