@@ -140,7 +140,7 @@ class StreamFeed(ReaderFeed):
             while rounds[-1].end < claim.end:
                 rounds.append(self._rounds.find(rounds[-1].end))
             # A large group of batches may pass several rounds, and so will the next one.
-            ahead = (claim.end - claim.first) // max(1, *(own.size for own in rounds)) + 1
+            ahead = len(rounds) if len(rounds) > 2 else 1
             self._rounds.read_ahead(rounds[-1].mark, rounds[-1].leg, ahead)
             claim.rounds = rounds
 
