@@ -74,7 +74,9 @@ def download(urls: list[str], library: str, threads: int) -> float:
     return time.perf_counter() - start
 
 
-def stream(urls: list[str], samples: int, epochs: int = 1) -> tuple[float, float, float]:
+def stream(
+    urls: list[str], samples: int, epochs: int = 1, copies: int = 1
+) -> tuple[float, float, float]:
     """The seconds to the first batch and to the end, and the most memory in MiB."""
 
     def pipeline(paths: list[str]) -> Pipeline:
@@ -97,7 +99,8 @@ def stream(urls: list[str], samples: int, epochs: int = 1) -> tuple[float, float
         times.append(time.perf_counter() - start)
         memory = max(memory, process.memory_info().rss)
     by_epoch = np.concatenate(numbers)[: samples * epochs].reshape(epochs, samples)
-    assert (np.sort(by_epoch) == np.arange(samples)).all(), "a sample was lost or repeated"
+    expected = np.arange(samples) // copies
+    assert (np.sort(by_epoch) == expected).all(), "a sample was lost or repeated"
     return times[0], times[-1], memory / 2**20
 
 
@@ -134,12 +137,28 @@ def compare(kind: str, folder: Path, options: argparse.Namespace) -> None:
         (folder / name).unlink()
 
 
+def compare_large(kind: str, folder: Path, options: argparse.Namespace) -> None:
+    """A hundred small shards are less than a stream holds at once. These are copies of one file."""
+    photos = itertools.cycle(path.read_bytes() for path in sorted(options.photos.glob("*.*")))
+    path, each = folder / f"large.{kind}", options.large_samples
+    write_shard(path, [*itertools.islice(photos, each)], range(each))
+    for count, epochs in ((options.shards, 1), (options.shards // 10, 10)):
+        urls = [f"s3://bucket/{copy}/{path.name}" for copy in range(count)]
+        first, _, memory = alone(stream, urls, count * each, epochs, count)
+        print(
+            f"{kind}, {count} shards of {path.stat().st_size / 1e6:.1f} MB: "
+            f"first batch {first:.2f} s, memory {memory:.0f} MiB",
+            flush=True,
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--photos", type=Path, required=True, help="a folder of JPEGs")
     parser.add_argument("--formats", nargs="+", default=["parquet", "tar"])
     parser.add_argument("--shards", type=int, default=1000)
     parser.add_argument("--samples", type=int, default=50, help="in each shard")
+    parser.add_argument("--large-samples", type=int, default=400, help="in each large shard")
     parser.add_argument("--threads", type=int, nargs="+", default=[16, 32], help="for downloads")
     parser.add_argument("--turns", type=int, default=3)
     options = parser.parse_args()
@@ -157,6 +176,7 @@ def main() -> None:
             try:
                 for kind in options.formats:
                     compare(kind, Path(folder), options)
+                    compare_large(kind, Path(folder), options)
             finally:
                 server.terminate()
 
