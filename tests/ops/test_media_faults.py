@@ -251,7 +251,7 @@ def test_mutated_videos(films):
     assert_read_or_named(read, [*films.values()], 80)
     for data in mutants([*films.values()], 1500, reach=60):
         try:
-            require_whole(io.BytesIO(data))
+            require_whole(io.BytesIO(data), lambda _: iter(()))
         except ValueError as error:
             assert f"cut off at offset {len(data)}," in str(error) or not data
 

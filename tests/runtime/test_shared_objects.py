@@ -14,13 +14,12 @@ import torchdali
 from torchdali._runtime.concurrency.shared import Shared
 
 LATE = re.compile(r"@\S*cached_property|copy\.copy\(self\)")
-WITHIN_ONE_CALL = {"Structure", "DeferredTensor", "_Pixels"}
+WITHIN_ONE_CALL = {"Structure", "DeferredTensor", "_Pixels", "Arena"}
 ON_THE_USERS_THREAD = {
     "Replaying",
     "FileCache",
     "TensorList",
     "WorkerSource",
-    "_Application",
     "DataLoader",
     "Pipeline",
     "PipelineLoader",

@@ -155,13 +155,13 @@ def test_an_open_remote_file_does_not_mix_versions(web):
 def test_a_file_whose_size_changes_once_it_is_measured(tmp_path, monkeypatch, before, after):
     (path := tmp_path / "data").write_bytes(b"a" * before)
     (tmp_path / "other").write_bytes(b"b")
-    make_room = files._make_room
+    make_room = files.make_room
 
     def change_first(*arguments):
         path.write_bytes(b"a" * after)
         return make_room(*arguments)
 
-    monkeypatch.setattr(files, "_make_room", change_first)
+    monkeypatch.setattr(files, "make_room", change_first)
     reading = StringTable.of(["data", "other"]), Workspace(CPU, 1)
     if before == after:
         assert files.FileReader(str(tmp_path)).read(*reading).sizes.tolist() == [before, 1]

@@ -4,7 +4,7 @@ import copy
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -201,10 +201,9 @@ class IndexedFeed(ReaderFeed):
             self._output_cache = OutputCache(dataset.names, reader.cache_bytes, workspace)
         elif reader.cache is not None:
             self._record_cache = RecordCache(dataset.names, on_gpu, reader.cache_bytes, workspace)
-
-    @cached_property
-    def _watch(self) -> Watch:
-        return self.dataset.watch()
+        self._has_images = dataset.reads_images or dataset.holds_images
+        if reader.cache is not None or self._has_images:
+            self._watch = dataset.watch()
 
     def meta(self) -> ReaderMeta:
         return self.order.meta()
@@ -273,5 +272,5 @@ class IndexedFeed(ReaderFeed):
             with_stand_ins=with_stand_ins,
             spares=self.order.spares,
             keys=records,
-            stamps=stamps if self.dataset.reads_images or self.dataset.holds_images else None,
+            stamps=stamps if self._has_images else None,
         )
