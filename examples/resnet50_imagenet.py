@@ -162,6 +162,7 @@ def main() -> None:
         if RANK == 0:
             print(f"epoch {epoch}: loss {loss:.4f}, accuracy {correct / seen:.1%} of {seen} images")
     if RANKS > 1:
+        del model  # If it outlives the group, torch 2.5 may deadlock while it frees both.
         dist.destroy_process_group()
 
 

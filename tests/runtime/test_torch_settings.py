@@ -33,6 +33,15 @@ def changed(setter, value, usual):
         setter(usual)
 
 
+@contextlib.contextmanager
+def default_device(name):
+    try:
+        with changed(torch.set_default_device, name, None):
+            yield
+    finally:  # Otherwise torch 2.5 fails in `get_default_device` from now on.
+        vars(torch._GLOBAL_DEVICE_CONTEXT).clear()
+
+
 def deterministic():
     return changed(torch.use_deterministic_algorithms, True, False)
 
@@ -42,7 +51,7 @@ def unusual_settings(device, dtype):
     """All at once, since each costs a run of everything."""
     with (
         deterministic(),
-        changed(torch.set_default_device, "cuda" if device == "gpu" else "meta", None),
+        default_device("cuda" if device == "gpu" else "meta"),
         changed(torch.set_default_dtype, dtype, torch.float32),
         changed(torch.set_float32_matmul_precision, "medium", "highest"),
         torch.autocast("cuda" if device == "gpu" else "cpu"),
@@ -254,7 +263,7 @@ def test_files_are_read_into_pinned_memory_in_deterministic_mode():
 @pytest.mark.gpu
 def test_a_generator_on_the_default_device_gives_torchs_order(photo_folder):
     dataset = datasets.ImageFolder(photo_folder, evaluation())
-    with changed(torch.set_default_device, "cuda", None):
+    with default_device("cuda"):
         ours, theirs = (
             kind(dataset, 5, shuffle=True, generator=torch.Generator("cuda").manual_seed(1))
             for kind in (torchdali.DataLoader, torch.utils.data.DataLoader)
