@@ -46,6 +46,42 @@ def test_programs_end_without_waiting_for_their_work(device, photo_folder):
         assert "During handling" not in report["output"] and "ignored" not in report["output"]
 
 
+ENDS_WITH_A_TASK_UNDER_WAY = """
+import sys, threading, time, torch
+from torchdali._runtime.concurrency.threads import Threads, exiting
+
+def computes():
+    while time.monotonic() < end:
+        torch.ones(200, 200) @ torch.ones(200, 200)
+
+def waits_in_torch():
+    future.wait()
+
+def answer():
+    exiting.wait()
+    time.sleep(1.5)
+    future.set_result(None)
+
+def task():
+    global end
+    exiting.wait()
+    end = time.monotonic() + 1.5
+    {"computes": computes, "waits in torch": waits_in_torch, "is stuck": hang}[sys.argv[1]]()
+    print("finished")
+
+hang, future = threading.Event().wait, torch.futures.Future()
+threading.Thread(target=answer, daemon=True).start()
+Threads(1, "test").submit(task)
+"""
+
+
+@pytest.mark.parametrize("state", ["computes", "waits in torch", "is stuck"])
+def test_the_exit_waits_for_a_thread_that_would_abort_it(state):
+    command = [sys.executable, "-c", ENDS_WITH_A_TASK_UNDER_WAY, state]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "" if state == "is stuck" else "finished\n")
+
+
 def own_threads():
     return [thread for thread in threading.enumerate() if thread.name.startswith("torchdali")]
 

@@ -2,6 +2,7 @@
 
 import os
 import queue
+import sys
 import threading
 import time
 import weakref
@@ -12,8 +13,10 @@ from typing import Any
 from torchdali._runtime import process
 
 _IDLE_SECONDS = 0.5
-# At the exit, tasks get this long to stop.
-_GRACE_SECONDS = 0.5
+# At the exit, a task that only waits gets the shorter time to stop, and any other the longer one.
+_GRACE_SECONDS, _LONGEST_GRACE_SECONDS = 0.5, 30
+# A process that uses less of a core than this is waiting.
+_IDLE_SHARE = 0.02
 
 exiting = threading.Event()
 _pools: weakref.WeakSet["Threads"] = weakref.WeakSet()
@@ -112,10 +115,28 @@ class Threads(Executor):
             self._tasks.put(None)
 
 
+def _is_inside_torch(thread: threading.Thread) -> bool:
+    """As it is while it waits for a GPU."""
+    frame = sys._current_frames().get(thread.ident or 0)
+    return frame is not None and frame.f_globals.get("__name__", "").startswith("torch.")
+
+
 def _wind_down() -> None:
+    """A thread that returns from torch's C++ while Python shuts down aborts the process.
+
+    So only threads that may be stuck, such as on a silent server, are left behind.
+    """
     exiting.set()
-    deadline, pools = time.monotonic() + _GRACE_SECONDS, [*_pools]
-    for pool in pools:
+    for pool in [*_pools]:
         pool.shutdown()
-    for thread in [thread for pool in pools for thread in pool._threads.copy()]:
-        thread.join(max(deadline - time.monotonic(), 0))
+    for _ in range(round(_LONGEST_GRACE_SECONDS / _GRACE_SECONDS)):
+        deadline, cpu_time = time.monotonic() + _GRACE_SECONDS, time.process_time()
+        for thread in _living_threads():
+            thread.join(max(deadline - time.monotonic(), 0))
+        is_computing = time.process_time() - cpu_time > _IDLE_SHARE * _GRACE_SECONDS
+        if not any(is_computing or _is_inside_torch(thread) for thread in _living_threads()):
+            return
+
+
+def _living_threads() -> list[threading.Thread]:
+    return [thread for pool in [*_pools] for thread in pool._threads.copy() if thread.is_alive()]

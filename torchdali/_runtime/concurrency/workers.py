@@ -76,7 +76,7 @@ class Workers:
 
         def run_share(first: int) -> None:
             for item in items[first::count]:
-                task(item)
+                self._unless_abandoned(task, item)
 
         count = max(min(most, self.count, len(items)), 1)
         self.run(run_share, range(count))
