@@ -1,5 +1,7 @@
 """NVRTC needs no GPU, so every kernel is compiled here as users will compile it."""
 
+import locale
+
 import pytest
 import shim
 from support import ROOT
@@ -24,6 +26,14 @@ def test_the_jpeg_decoder_compiles():
 
 def test_the_png_decoder_compiles():
     assert_compiles("png.cu", (), 75, 90)
+
+
+def test_compiling_leaves_the_threads_encoding(monkeypatch):
+    """It takes the NVRTC of `make test-lowest` to change it."""
+    monkeypatch.setattr(sources, "text", lambda name: "__global__ void nothing() {}")
+    before = locale.nl_langinfo(locale.CODESET)
+    assert cuda.compile_source("nothing.cu", (), 90).startswith(b"\x7fELF")
+    assert locale.nl_langinfo(locale.CODESET) == before
 
 
 def sampler_variants():

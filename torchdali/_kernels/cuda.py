@@ -1,6 +1,7 @@
 """Compiles the CUDA sources with NVRTC on first use, caches the code on disk, and launches it."""
 
 import contextlib
+import ctypes
 import functools
 import hashlib
 import itertools
@@ -10,7 +11,7 @@ import tempfile
 import threading
 import warnings
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +74,18 @@ def _warn(obstacle: str) -> None:
     )
 
 
+@contextlib.contextmanager
+def _keeping_locale() -> Iterator[None]:
+    """NVRTC 12.4 leaves its thread in the C locale, where `open` takes all text for ASCII."""
+    uselocale = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(("uselocale", ctypes.CDLL(None)))
+    before = uselocale(None)
+    try:
+        yield
+    finally:
+        uselocale(before)
+
+
+@_keeping_locale()
 def compile_source(name: str, defines: Defines, architecture: int, *more: str) -> bytes:
     """Machine code for one source file, with any ``more`` options. Needs no GPU."""
     from cuda.bindings import nvrtc
