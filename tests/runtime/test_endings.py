@@ -56,6 +56,7 @@ def computes():
 
 def waits_in_torch():
     future.wait()
+    answerer.join()  # It calls torch too, and the exit waits only for torchdali's threads.
 
 def answer():
     exiting.wait()
@@ -70,7 +71,8 @@ def task():
     print("finished")
 
 hang, future = threading.Event().wait, torch.futures.Future()
-threading.Thread(target=answer, daemon=True).start()
+answerer = threading.Thread(target=answer, daemon=True)
+answerer.start()
 Threads(1, "test").submit(task)
 """
 

@@ -131,10 +131,12 @@ def _wind_down() -> None:
         pool.shutdown()
     for _ in range(round(_LONGEST_GRACE_SECONDS / _GRACE_SECONDS)):
         deadline, cpu_time = time.monotonic() + _GRACE_SECONDS, time.process_time()
+        # One that has only just come back from torch has used no CPU yet, but may call it again.
+        was_in_torch = any(map(_is_inside_torch, _living_threads()))
         for thread in _living_threads():
             thread.join(max(deadline - time.monotonic(), 0))
-        is_computing = time.process_time() - cpu_time > _IDLE_SHARE * _GRACE_SECONDS
-        if not any(is_computing or _is_inside_torch(thread) for thread in _living_threads()):
+        is_busy = was_in_torch or time.process_time() - cpu_time > _IDLE_SHARE * _GRACE_SECONDS
+        if not any(is_busy or _is_inside_torch(thread) for thread in _living_threads()):
             return
 
 
