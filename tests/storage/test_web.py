@@ -1,5 +1,6 @@
 """Files on web servers of all kinds, and on servers that fail."""
 
+import contextvars
 import gzip
 import io
 import os
@@ -116,8 +117,10 @@ def test_copies_have_no_name_and_go_with_their_pipeline(web, tmp_path, monkeypat
     def note(segment):
         start(segment)
         segments.add(segment)
+        # So does fsspec's event loop, for the pipeline whose request starts it.
+        kept_contexts.append(contextvars.copy_context())
 
-    start, segments = copies._Segment.__init__, weakref.WeakSet()
+    start, segments, kept_contexts = copies._Segment.__init__, weakref.WeakSet(), []
     monkeypatch.setattr(copies._Segment, "__init__", note)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     vars(web).update(HABITS["nothing"])

@@ -44,6 +44,12 @@ class Scope:
         self.indexed: dict[str, Version] | None = None
         self._running: dict[str, Future[None]] = {}
 
+    def release(self) -> None:
+        """Let go of connections, open archives and temporary copies."""
+        self.templates.clear()
+        self.archives.clear()
+        self.copies = Copies()
+
     def once(
         self, key: str, look_up: Callable[[], _Result | None], task: Callable[[], _Result | None]
     ) -> _Result:
@@ -95,8 +101,8 @@ def serving(workspace: Workspace) -> Iterator[Scope]:
     scope = active() or _scopes.get(workspace)
     if scope is None:
         scope = _scopes.setdefault(workspace, Scope(workspace.limits))
-        # A client's idle connections may keep this context, but ours should close.
-        weakref.finalize(workspace, scope.templates.clear).atexit = False
+        # A client's event loop and idle connections may keep this context, and so the scope.
+        weakref.finalize(workspace, scope.release).atexit = False
     checks = *_checks.get(), workspace.workers.stop_if_abandoned
     with _setting(_scope, scope), _setting(_checks, checks):
         yield scope
