@@ -117,7 +117,7 @@ def test_copies_have_no_name_and_go_with_their_pipeline(web, tmp_path, monkeypat
     def note(segment):
         start(segment)
         segments.add(segment)
-        # So does fsspec's event loop, for the pipeline whose request starts it.
+        # As a client's idle connections do.
         kept_contexts.append(contextvars.copy_context())
 
     start, segments, kept_contexts = copies._Segment.__init__, weakref.WeakSet(), []
@@ -130,6 +130,21 @@ def test_copies_have_no_name_and_go_with_their_pipeline(web, tmp_path, monkeypat
         assert contents(pipe) == samples and segments and not any(tmp_path.iterdir())
     del pipe
     assert soon(lambda: not segments)
+
+
+def test_clients_are_made_outside_of_the_callers_context(web, root, monkeypatch):
+    def note(*args, **kwargs):
+        seen.append(held.get(None))
+        return make(*args, **kwargs)
+
+    held, seen, kind = contextvars.ContextVar("held"), [], type(fsspec.AbstractFileSystem)
+    make = kind.__call__
+    monkeypatch.setattr(kind, "__call__", note)
+    web.files["set/a"] = b"1"
+    token = held.set("a loader's memory")
+    assert storage.read_bytes(f"{root}/a") == b"1"
+    held.reset(token)
+    assert set(seen) == {None}
 
 
 def test_the_oldest_copies_make_room(monkeypatch):

@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import CancelledError
+from contextvars import Context
 from errno import EACCES, EISDIR, ENOENT, ENOTDIR
 from http import HTTPStatus
 from typing import Any, TypeVar
@@ -59,6 +60,14 @@ def error_for(status: int, explanation: str = "", retry_after: str = "") -> OSEr
         busy.retry_after = float(retry_after) if retry_after.isdecimal() else 0.0
         return busy
     return OSError(answer) if status >= 500 or status in (408, 425) else Refused(answer)
+
+
+def get_client(factory: Callable[..., _Result], url: str, **options: Any) -> _Result:
+    """The first client starts fsspec's event loop, which keeps the context it was made in for ever.
+
+    Ours may hold a loader's memory.
+    """
+    return Context().run(factory, url, **options)
 
 
 def run(coroutine: Coroutine[Any, Any, _Result], loop: asyncio.AbstractEventLoop) -> _Result:

@@ -67,7 +67,7 @@ class FsspecFile(Resource):
         if self._url.protocol in ("s3", "s3a") or "s3://" in self._url.outer:
             protocol = "s3a" if self._url.protocol == "s3a" else "s3"
             options[protocol] = _s3_options(fsspec.config.conf.get("s3", {}))
-        filesystem, path = fsspec.url_to_fs(url, **options)
+        filesystem, path = remote.get_client(fsspec.url_to_fs, url, **options)
         return filesystem, path.replace(_COLONS, "::")
 
     def ask(self, request: Callable[[Any, str], _Result]) -> _Result:

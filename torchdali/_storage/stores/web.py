@@ -45,7 +45,7 @@ class WebFile(Resource):
     ) -> Reply:
         """One request for the ``wanted`` range. ``sinks`` take a plain and an encoded body."""
         aiohttp, yarl = import_extra("aiohttp", "remote"), import_extra("yarl", "remote")
-        client = import_extra("fsspec", "remote").filesystem(self._url.protocol)
+        client = remote.get_client(import_extra("fsspec", "remote").filesystem, self._url.protocol)
         origin = str(yarl.URL(f"{self._url.protocol}://{self._host}")).rstrip("/")
         path = self._path if path is None else path
         url = yarl.URL(origin + _as_sent((path or "/") + self._query), encoded=True)
