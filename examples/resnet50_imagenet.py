@@ -161,8 +161,7 @@ def main() -> None:
         correct, seen = validate(model, val_loader)
         if RANK == 0:
             print(f"epoch {epoch}: loss {loss:.4f}, accuracy {correct / seen:.1%} of {seen} images")
-    if RANKS > 1:
-        del model  # If it outlives the group, torch 2.5 may deadlock while it frees both.
+    if RANKS > 1 and ON_GPU:  # Ending a Gloo group right after an all-reduce can hang torch 2.5.
         dist.destroy_process_group()
 
 
