@@ -101,7 +101,7 @@ def serving(workspace: Workspace) -> Iterator[Scope]:
     scope = active() or _scopes.get(workspace)
     if scope is None:
         scope = _scopes.setdefault(workspace, Scope(workspace.limits))
-        # A client's event loop and idle connections may keep this context, and so the scope.
+        # A client's idle connections may keep this context, and so the scope.
         weakref.finalize(workspace, scope.release).atexit = False
     checks = *_checks.get(), workspace.workers.stop_if_abandoned
     with _setting(_scope, scope), _setting(_checks, checks):
