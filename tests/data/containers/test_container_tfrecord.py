@@ -82,6 +82,9 @@ def test_a_missing_feature_takes_its_default(tmp_path):
     assert_equal(integers, np.int64([[-1, -2], [1, 2], [-1, -2]]))
     assert_equal(floats, np.float32([5, 2, 5]))
     assert [sample.shape for sample in rows] == [(0, 2), (1, 2), (0, 2)]
+    alone = read("tfrecord", 1, features=lambda t: wanted, **files)  # It has no feature at all.
+    for (got,), among_others in zip(alone, (texts, integers, floats, rows), strict=True):
+        assert_equal([got], among_others[:1])
 
 
 def test_lists_that_are_not_packed_and_keys_that_repeat(tmp_path):

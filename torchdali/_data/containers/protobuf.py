@@ -92,7 +92,8 @@ class Messages:
 
     def nested(self, fields: np.ndarray, expected_fields: int = 8) -> Messages:
         """The messages that these fields hold."""
-        samples = self.samples[self.owners[fields]]
+        # Without any message, all the fields are absent, and none can get the blame.
+        samples = self.samples[self.owners[fields]] if len(self) else np.zeros_like(fields)
         where = self.data, self.starts[fields], self.sizes[fields]
         return Messages(*where, self._kind, samples, expected_fields)
 
