@@ -61,21 +61,18 @@ class Watched:
 
 
 class ForSamples(v2.Transform):
+    def __init__(self, uniform=random.random):
+        super().__init__()
+        self.uniform = uniform
+
     def transform(self, value, params):
-        return v2.functional.horizontal_flip(value) if random.random() < 0.5 else value
+        return v2.functional.horizontal_flip(value) if self.uniform() < 0.5 else value
 
     _transform = transform
 
 
 def draws_from(uniform):
     return lambda image: invert(image) if uniform() < 0.5 else invert(invert(image))
-
-
-def draws_late(image):
-    """With seed 0, Python's third number is the first below a half."""
-    return v2.functional.solarize(
-        image, 255 * torch.rand(()).item() if random.random() < 0.5 else 9
-    )
 
 
 def outcome(dataset, steps, **settings):
@@ -122,22 +119,50 @@ def test_a_few_images_at_a_time(files, compare, kind, part, before):
     assert len(step.results) == COUNT and step.most <= 2 * part
 
 
+@pytest.fixture
+def one_seed(monkeypatch):
+    """The known steps then leave torch's generator to the user's step."""
+    for module in ("eager", "own.in_parts"):
+        monkeypatch.setattr(f"torchdali._torch.transforms.{module}.seed_from_torch", lambda: 7)
+
+
 @pytest.mark.parametrize("kind", DATASETS)
-def test_a_step_that_draws_from_torch_keeps_its_turn(files, compare, kind):
-    after = [v2.Resize(20), v2.RandomCrop(12), v2.ToImage()]
+def test_a_step_that_draws_from_torch_before_a_random_crop(files, compare, kind, one_seed):
+    after = [v2.RandomResizedCrop(12), v2.ToImage()]
     step = compare(DATASETS[kind](files), [], draws_from(lambda: torch.rand(())), after)
     assert len(step.results) == COUNT and step.most <= 2
 
 
-@pytest.mark.parametrize(
-    ("own", "calls"), [(draws_from(lambda: torch.rand(())), COUNT), (draws_late, COUNT + 3)]
-)
-def test_a_random_crop_waits_for_the_last_draw_of_such_a_step(files, compare, own, calls):
-    assert len(compare(DATASETS["encoded"](files), [], own, training()).results) == calls
+@pytest.mark.parametrize("kind", DATASETS)
+def test_the_same_known_step_on_both_sides_of_a_second_own_step(files, compare, kind):
+    flip, second = v2.RandomVerticalFlip(), Watched(draws_from(np.random.rand))
+    after = [flip, second, flip, v2.RandomResizedCrop(12), v2.ToImage()]
+    assert compare(DATASETS[kind](files), [], draws_from(random.random), after).most <= 2
+    assert len(second.results) == 2 * COUNT
+
+
+def two_own_steps():
+    first, second = draws_from(random.random), Watched(draws_from(random.random))
+    return [v2.Lambda(first), v2.CenterCrop(38), v2.Lambda(second), v2.Resize(8), v2.ToImage()]
+
+
+@pytest.mark.parametrize("door", ["loader", "compose"])
+def test_steps_that_share_a_generator_take_turns_as_in_torch(files, monkeypatch, door):
+    seed_everything(0)
+    want = [v2.Compose(two_own_steps())(PIL.Image.open(file)) for file in files]
+    use_parts(monkeypatch, IMAGE_BYTES * 2)
+    seed_everything(0)
+    encoded, steps = [*map(EncodedImage, files)], two_own_steps()
+    if door == "loader":
+        (got,) = DataLoader(encoded, COUNT, transform=v2.Compose(steps), device="cpu")
+    else:
+        got = transforms.Compose(steps)(encoded)
+    assert torch.equal(torch.stack([*got]), torch.stack(want))
+    assert steps[2].lambd.most <= 2
 
 
 @pytest.mark.parametrize("kind", DATASETS)
-def test_a_step_for_samples(files, compare, kind, monkeypatch):
+def test_steps_for_samples(files, compare, kind, monkeypatch):
     after = [v2.RandomResizedCrop(12), v2.ToImage()]
     if kind == "detection":
         after = [v2.RandomIoUCrop(), v2.Resize((12, 12)), v2.SanitizeBoundingBoxes(3), v2.ToImage()]
@@ -146,7 +171,7 @@ def test_a_step_for_samples(files, compare, kind, monkeypatch):
         "torchdali._torch.transforms.own.in_parts.Part",
         lambda *fields: parts.append(fields[0]) or Part(*fields),
     )
-    compare(DATASETS[kind](files), [], ForSamples(), after)
+    compare(DATASETS[kind](files), [], ForSamples(), [ForSamples(np.random.rand), *after])
     assert parts == [*range(COUNT)]
 
 
@@ -161,7 +186,9 @@ class Rolled(v2.Transform):
         (Rolled(), [v2.Resize(8)]),
         (transforms.Batchwise(lambda stack: stack.roll(1, 0)), [v2.Resize(8)]),
         (v2.Lambda(lambda image: (image[:, :4], image[:, -4:])), []),
-        (draws_from(random.random), [v2.RandomVerticalFlip(), draws_from(random.random)]),
+        (v2.Lambda(lambda image: (image[:, :4],)), []),
+        (invert, [v2.RandomCrop(9), Rolled(), v2.RandomVerticalFlip()]),
+        (invert, [v2.RandomCrop(9), v2.ToDtype(torch.float32), v2.MixUp(num_classes=2)]),
         (invert, [v2.RandomApply([v2.Grayscale(), v2.RGB()]), v2.Resize(8)]),
     ],
 )
@@ -171,7 +198,19 @@ def test_other_steps_give_what_they_give_for_small_images(files, compare, own, a
 
 def test_two_images_in_a_sample(files, compare):
     pairs = [(EncodedImage(a), EncodedImage(b)) for a, b in zip(files, files[::-1], strict=True)]
-    compare(pairs, [], draws_from(random.random), training())
+    assert compare(pairs, [], invert, training()).most <= 4
+
+
+@pytest.mark.parametrize("own", [lambda image: (image, invert(image)), np.array])
+def test_a_step_that_makes_two_images_or_an_array(files, compare, own):
+    after = [v2.ToImage(), v2.RandomResizedCrop(12)]
+    compare(DATASETS["encoded"](files), [], v2.Lambda(own), after)
+
+
+def test_soft_labels_do_not_pass_for_the_image_of_a_part(files, compare):
+    samples = [(torch.eye(COUNT)[at], EncodedImage(path)) for at, path in enumerate(files)]
+    after = [v2.RandomResizedCrop(12), v2.PILToTensor()]
+    assert compare(samples, [], v2.functional.pil_to_tensor, after).most <= 2
 
 
 @pytest.mark.parametrize("workers", [0, 1])

@@ -3,7 +3,7 @@
 import copy
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ from torchvision.transforms import v2
 from torchdali._graph.node import DataNode
 from torchdali._runtime.workspace import CPU
 from torchdali._torch.transforms import catalogue
-from torchdali._torch.transforms.eager import apply_known, fusable_count
+from torchdali._torch.transforms.eager import Part, apply_known, fusable_count
 from torchdali._torch.transforms.encoded import EncodedImage, is_encoded
 from torchdali._torch.transforms.mixing import Mix, mixes_samples
 from torchdali._torch.transforms.operator import Transform, exact_device, expects_pillow
@@ -23,10 +23,11 @@ from torchdali._torch.transforms.own.calls import (
     call_on_images,
     call_on_samples,
     may_mix,
+    may_want_batch,
     needs_a_batch,
     takes_image_alone,
 )
-from torchdali._torch.transforms.own.in_parts import InParts, waiting_bytes
+from torchdali._torch.transforms.own.in_parts import PartOf, in_parts, waiting_bytes
 from torchdali._torch.transforms.own.postponed import Postponed, are_worth_parts, start_loading
 from torchdali._torch.transforms.structure import (
     Column,
@@ -43,14 +44,15 @@ _FOR_ANNOTATIONS = (
     v2.ClampBoundingBoxes,
     *(vars(v2)[name] for name in ("ClampKeyPoints", "SetClampingMode") if name in vars(v2)),
 )
+# Neighbouring steps, and whether they are known.
+Runs = list[tuple[bool, list[Any]]]
 
 
 def is_known(step: Any) -> bool:
     return catalogue.first_unknown(step) is None and not catalogue.patch_in([step])
 
 
-def _runs(steps: Sequence[Any]) -> list[tuple[bool, list[Any]]]:
-    """Neighbouring steps, and whether they are known."""
+def _runs(steps: Sequence[Any]) -> Runs:
     known = [catalogue.first_unknown(step) is None for step in steps]
     # One search for patches is much quicker than one for each step.
     if any(known) and catalogue.patch_in(itertools.compress(steps, known)):
@@ -80,53 +82,62 @@ class TransformList:
 
     def __call__(self, inputs: Any, unpack: bool, device: torch.device | None) -> Any:
         """``unpack`` makes several arguments of ``inputs``. Without a device, images stay put."""
-        runs, done = self._runs, 0
+        runs = self._runs
         if not self._expects_pillow and any(map(is_encoded, tree_leaves(inputs))):
             joins = bool(runs) and runs[0][0]
             runs = [(True, [v2.PILToTensor(), *(runs[0][1] if joins else [])]), *runs[joins:]]
-        for (known, steps), (_, later) in itertools.pairwise([*runs, (True, [])]):
+        while runs:
+            (known, steps), later = runs[0], runs[1:]
+            inputs = inputs if known else _decode(inputs, device, postpones=True)
+            leaves = tree_leaves(inputs)
+            if are_worth_parts(sum(map(waiting_bytes, leaves)), exact_device(device or CPU)):
+                head, rest = self._for_samples(runs, batch := Structure(inputs), unpack)
+                if head:
+                    apply = partial(self._call_part, head, unpack, device)
+                    inputs, runs = in_parts(apply, batch, device or CPU), rest
+                    continue
+            if Postponed in map(type, leaves):
+                inputs = map_columns(stacked, start_loading(inputs, device or CPU)())
             if not known:
-                inputs = _decode(inputs, device, self._images_alone)
-                inputs, done = self._call_own(steps, later, inputs, unpack, device or CPU)
-            elif not (steps := steps[done:]):
-                continue
+                inputs = self._call_unknown(steps, inputs, unpack)
             elif self._lacks_channels(inputs):
                 inputs = map_images(lambda stack: stack.unsqueeze(1), inputs)
                 inputs = map_columns(stacked, _call_known(steps, inputs, unpack, device))
                 inputs = map_images(lambda images: images.squeeze(-3), inputs)
             else:
-                postpones = self._images_alone and bool(later) and not needs_a_batch(later[0])
+                postpones = bool(later) and not needs_a_batch(later[0][1][0])
                 inputs = map_columns(stacked, _call_known(steps, inputs, unpack, device, postpones))
+            runs = later
         return inputs
 
-    def _call_own(
-        self, steps: list[Any], known: list[Any], inputs: Any, unpack: bool, device: torch.device
-    ) -> tuple[Any, int]:
-        """The result of unknown steps, and how many of the ``known`` ones after them it has had."""
-        leaves = tree_leaves(inputs) if self._images_alone else []
-        nbytes = sum(map(waiting_bytes, leaves))
-        if are_worth_parts(nbytes, exact_device(device)) and not needs_a_batch(steps[0]):
-            in_parts, count = self._in_parts(steps, Structure(inputs), unpack, device)
-            if in_parts and (result := in_parts.run(known * (count == len(steps)))):
-                inputs = map_columns(collated, result[0])
-                return self._call_unknown(steps[count:], inputs, unpack), result[1]
-        if Postponed in map(type, leaves):
-            inputs = map_columns(stacked, start_loading(inputs, device)())
-        return self._call_unknown(steps, inputs, unpack), 0
+    def _for_samples(self, runs: Runs, batch: Structure, unpack: bool) -> tuple[Runs, Runs]:
+        """The steps that can have a few samples at a time, and those from the first that cannot."""
+        if batch.count < 2 or any(batch.owners[at] is None for at in batch.images):
+            return [], runs
+        for number, (known, steps) in enumerate(runs):
+            for at, step in enumerate(() if known else steps):
+                if self._splits_by_itself(step):
+                    stops = unpack or may_want_batch(step)
+                elif number == at == 0:  # Only for this one do we know what it will get.
+                    stops = needs_a_batch(step) or may_mix(step, batch)
+                else:
+                    stops = may_want_batch(step)
+                if stops:
+                    head = [*runs[:number], *[(False, steps[:at])] * (at > 0)]
+                    return head, [(False, steps[at:]), *runs[number + 1 :]]
+        return runs, []
 
-    def _in_parts(
-        self, steps: list[Any], parts: Structure, unpack: bool, device: torch.device
-    ) -> tuple[InParts | None, int]:
-        """For the steps that ``_call_unknown`` would call first, if it goes sample by sample."""
-        owners: list[Any] = [parts.owners[at] for at in parts.images]
-        if parts.count < 2 or None in owners:
-            return None, 0
-        if alone := self._for_images_alone(steps, parts):
-            in_parts = InParts(parts, partial(call_on_images, alone), True, device)
-            return in_parts if owners == sorted(owners) else None, len(alone)
-        if self._splits_by_itself(steps[0]) or may_mix(steps[0], parts):
-            return None, 0
-        return InParts(parts, partial(call_on_samples, steps[0], unpack=unpack), False, device), 1
+    def _call_part(
+        self, runs: Runs, unpack: bool, device: torch.device | None, part: Any, part_of: PartOf
+    ) -> Any:
+        for number, (known, steps) in enumerate(runs):
+            if not known:
+                part = self._call_unknown(steps, _decode(part, device), unpack)
+                continue
+            part = _call_known(steps, part, unpack, device, part_of=partial(part_of, number))
+            if device is not None:  # One Pillow image alone does not pass through the engine.
+                part = map_images(lambda x: x.to(device) if torch.is_tensor(x) else x, part)
+        return part
 
     def _lacks_channels(self, inputs: Any) -> bool:
         """Whether the images are a stack of shape NHW, which would pass for one image."""
@@ -189,13 +200,15 @@ def _call_known(
     unpack: bool,
     device: torch.device | None,
     postpones: bool = False,
+    part_of: Callable[[int], Part] | None = None,
 ) -> Any:
     while steps:
         parts = Structure(inputs)
         count = fusable_count(steps, parts) if parts.images else 0
         try:
             waits = postpones and count == len(steps)
-            inputs = apply_known(steps[:count], parts, device, None, waits) if count else inputs
+            part = None if part_of is None else part_of(len(steps))
+            inputs = apply_known(steps[:count], parts, device, part, waits) if count else inputs
         except NotBatchable:
             count = 0
         if not count:

@@ -2,7 +2,8 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 import PIL.Image
@@ -12,6 +13,7 @@ from torch.utils._pytree import (
     register_pytree_node,
     tree_flatten,
     tree_leaves,
+    tree_structure,
     tree_unflatten,
 )
 from torchvision import tv_tensors
@@ -38,12 +40,20 @@ class Column(list[Any]):
 
 
 class Samples(list[Any]):
-    """A batch that is not collated yet. Its items are samples, whatever they look like."""
+    """A batch that is not collated yet. Its items are samples, whatever they look like.
+
+    Attributes:
+        common: the ids of the tensors in them that belong to the whole batch, and so are no images.
+    """
+
+    def __init__(self, samples: Iterable[Any], common: frozenset[int] = frozenset()) -> None:
+        super().__init__(samples)
+        self.common = common
 
 
 # It is safe at import: these are our own classes, so no other code's trees change.
 register_pytree_node(Column, lambda column: (list(column), None), lambda items, _: Column(items))
-register_pytree_node(Samples, lambda batch: (list(batch), None), lambda items, _: Samples(items))
+register_pytree_node(Samples, lambda batch: (list(batch), batch.common), Samples)
 
 
 def stacked(samples: list[Any]) -> Any:
@@ -94,7 +104,9 @@ class Structure:
         self._inputs = inputs
         self.leaves, self._spec = tree_flatten(inputs)
         self._typed = any(isinstance(leaf, _TYPED_IMAGES) for leaf in self.leaves)
-        ranks = [leaf.ndim for leaf in self.leaves if _is_plain(leaf) and leaf.ndim > 1]
+        self._common = inputs.common if isinstance(inputs, Samples) else frozenset()
+        plain = (leaf for leaf in self.leaves if _is_plain(leaf) and id(leaf) not in self._common)
+        ranks = [leaf.ndim for leaf in plain if leaf.ndim > 1]
         # A batch's soft labels may come before its images.
         self._rank = 4 if ranks[:1] == [2] and 4 in ranks else next(iter(ranks), None)
         self._around_batch: list[int] = []
@@ -122,7 +134,7 @@ class Structure:
     def _may_be_image(self, value: Any) -> bool:
         if self._typed:
             return isinstance(value, _TYPED_IMAGES)
-        return _is_plain(value) and value.ndim == self._rank
+        return _is_plain(value) and value.ndim == self._rank and id(value) not in self._common
 
     def _first_image(self, value: Any) -> Any:
         leaves = [value] if self._may_be_image(value) else tree_leaves(value)
@@ -171,6 +183,10 @@ class Structure:
         """Those of the leaves of a ``sample``."""
         return sorted(self._owned[index] + self._owned[None])
 
+    def common(self) -> frozenset[int]:
+        """The ids of the leaves that every ``sample`` has whole."""
+        return frozenset(id(self.leaves[at]) for at in self._owned[None] if at not in self.stacks)
+
     @functools.cached_property
     def _owned(self) -> dict[int | None, list[int]]:
         owned = defaultdict(list)
@@ -196,14 +212,23 @@ class Structure:
         ]
         return [at for at in {*self.images, *self.annotations, *labels} if self.owners[at] is None]
 
-    def merged(self, samples: list[Any]) -> Any:
-        """The batch made of changed results of ``sample``."""
-        if self._is_column(self._inputs) and type(self._inputs) in (list, Samples):
-            return type(self._inputs)(samples)
+    def merged(self, samples: list[Any], may_split: bool = False) -> Any:
+        """The batch made of changed results of ``sample``.
+
+        ``may_split`` means that one leaf may have become a tuple or a dict of several.
+        """
+        if isinstance(self._inputs, Samples):
+            return Samples(samples, self._common)
+        if self._is_column(self._inputs) and type(self._inputs) is list:
+            return samples
         stacks: dict[int, list[Any]] = {at: [] for at in self.stacks}
         for index, sample in enumerate(samples):
             positions = self.positions(index)
-            if len(leaves := tree_leaves(sample)) != len(positions):
+            leaves = tree_leaves(sample)
+            if may_split:
+                with suppress(ValueError):  # A step may give a list for a tuple.
+                    leaves = tree_structure(self.sample(index)).flatten_up_to(sample)
+            if len(leaves) != len(positions):
                 raise TypeError("a transform of a batch must give one result for each input")
             for at, leaf in zip(positions, leaves, strict=True):
                 if at in stacks:

@@ -74,7 +74,16 @@ def may_mix(step: Any, parts: Structure) -> bool:
     has_stack = any(parts.owners[at] is None for at in parts.images) or any(
         isinstance(leaf, Postponed) and leaf.is_stacked for leaf in parts.leaves
     )
-    if not (has_stack and len(parts.leaves) > 1 and _has_own_forward(step)):
+    return has_stack and len(parts.leaves) > 1 and _takes_stacks(step)
+
+
+def may_want_batch(step: Any) -> bool:
+    """Whether it could get the whole batch, depending on what the steps before it give."""
+    return needs_a_batch(step) or any(map(_takes_stacks, _nested(step)))
+
+
+def _takes_stacks(step: Any) -> bool:
+    if not _has_own_forward(step):
         return False
     # One that extends a crop, say, is for a sample like its base.
     bases = (cls for cls in type(step).__mro__ if cls.__module__.startswith("torchvision."))
