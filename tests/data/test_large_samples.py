@@ -45,19 +45,28 @@ def lz4(folder):
     return files, lambda: fn.decoders.inflate(fn.readers.file(files=files)[0], shape=[*SIZE, 3])
 
 
-def fits(folder, kind="ImageHDU"):
+def fits(folder, kind="ImageHDU", suffix="fits", hdus=(2,)):
     library = pytest.importorskip("astropy.io.fits")
 
     def write(file, picture):
         unit = getattr(library, kind)(picture.astype(np.uint16) * 257)  # It is stored with BZERO.
-        library.HDUList([library.PrimaryHDU(), unit]).writeto(file)
+        library.HDUList([library.PrimaryHDU(), unit, unit.copy()][: max(hdus)]).writeto(file)
 
-    files = saved(folder, "fits", write)
-    return files, lambda: fn.readers.fits(files=files)
+    files = saved(folder, suffix, write)
+    return files, lambda: fn.readers.fits(files=files, hdu_indices=hdus)
 
 
 def tiled_fits(folder):
     return fits(folder, "CompImageHDU")
+
+
+def gzipped_fits(folder):
+    return fits(folder, suffix="fits.gz")
+
+
+def two_hdus(folder):
+    files, source = fits(folder, hdus=(2, 3))
+    return files, lambda: fn.cat(*source())
 
 
 def video(folder):
@@ -66,12 +75,21 @@ def video(folder):
     return files, lambda: fn.experimental.readers.video(filenames=files, sequence_length=3)
 
 
+def labelled_video(folder):
+    files, _ = video(folder)
+    labels = [*range(COUNT)]
+    return files, lambda: fn.readers.video(
+        filenames=files, labels=labels, sequence_length=3, device="cpu"
+    )[0]
+
+
 def decoded_video(folder):
     files, _ = video(folder)
     return files, lambda: fn.decoders.video(fn.readers.file(files=files)[0])
 
 
 SOURCES = [sequence, npy, padded_npy, decoded_npy, lz4, fits, tiled_fits, video, decoded_video]
+SOURCES += [gzipped_fits, two_hdus, labelled_video]
 
 
 def shrinking(source, **settings):
@@ -89,7 +107,7 @@ def test_they_are_made_and_shrunk_in_parts(tmp_path, monkeypatch, write):
     want = take(shrinking(source), 2)
     use_parts(monkeypatch, 1000)
     assert_same_batches(take(pipe := shrinking(source), 2), want)
-    assert paths(pipe)["wave.in_parts"]
+    assert paths(pipe)["wave.in_parts"] or paths(pipe)["program.in_parts"]
 
 
 @pytest.mark.parametrize("write", SOURCES)
@@ -102,5 +120,5 @@ def test_a_bad_file_is_named_and_replaced_as_before(tmp_path, monkeypatch, write
     use_parts(monkeypatch, 1000)
     assert_same_batches(take(pipes[1], 2), want)
     assert pipes[1].skipped == pipes[0].skipped != []
-    with pytest.raises(OperatorError, match=r"2\.\w+\)"):
+    with pytest.raises(OperatorError, match=r"2\.[\w.]+\)"):
         pipes[2].run()

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from torchdali._engine import pending
+from torchdali._engine.division import Division
 from torchdali._engine.program import Slot, Step, slot_of
 from torchdali._engine.shortcuts.refusals import Refusals
 from torchdali._engine.statistics import OutputSizes
@@ -16,7 +17,7 @@ from torchdali._graph.call import Call
 from torchdali._graph.node import Node
 from torchdali._image.source import SharedSource
 from torchdali._image.view import ImageView
-from torchdali._runtime import parts, profile, stages
+from torchdali._runtime import budget, parts, profile, stages
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.concurrency import python_lock
 from torchdali._runtime.concurrency.shared import Shared
@@ -155,7 +156,19 @@ class Executor(Shared):
 
     def _run(self, work: Work, role: str = "run") -> list[Batch]:
         with python_lock.holding(self._python_lock), streams.borrowed(self._workspace.device, role):
-            return _compute(work.owning(self.plan_now(work, 1)), 0, self._workspace)
+            if self._workspace.device.type != "cpu":
+                return self._run_whole(work)
+            return Division(self._run_whole, self._run_steps, self._workspace).run(work)
+
+    def _run_whole(self, work: Work) -> list[Batch]:
+        return _compute(work.owning(self.plan_now(work, 1)), 0, self._workspace)
+
+    def _run_steps(self, work: Work, steps: list[Step], values: dict[Slot, Batch]) -> list[Batch]:
+        planning = _Planning(work, 1, empty_output, self._workspace, values)
+        for step in steps:
+            planning.run(step, self.output_sizes)
+        routes.update(planning.routes)
+        return _compute(planning.outputs(), 0, self._workspace)
 
     def _try_suspects(self, work: Work) -> None:
         rows = work.suspect_rows()
@@ -171,9 +184,10 @@ class Executor(Shared):
 
     def plan_now(self, work: Work, waves: int, allocate: Allocate = empty_output) -> Plan:
         """The same as ``plan``, on this thread and its current stream."""
-        planning = _Planning(work, waves, allocate, self._workspace)
+        planning = _Planning(work, waves, allocate, self._workspace, {})
+        run = planning.run if budget.current() is None else planning.run_within_budget
         for step in work.program.schedule:
-            planning.run(step, self.output_sizes)
+            run(step, self.output_sizes)
         self._learn_size(wave_bytes := planning.nbytes, work.size)
         if (
             0 < work.batch_length < work.size // waves
@@ -199,9 +213,16 @@ class _Planning:
         routes: of the nodes that have not run before.
     """
 
-    def __init__(self, work: Work, waves: int, allocate: Allocate, workspace: Workspace) -> None:
+    def __init__(
+        self,
+        work: Work,
+        waves: int,
+        allocate: Allocate,
+        workspace: Workspace,
+        values: dict[Slot, Any],
+    ) -> None:
         self._work, self._waves, self._allocate, self._workspace = work, waves, allocate, workspace
-        self._values: dict[Slot, Any] = {}
+        self._values = values
         self._planned: dict[Slot, Waves] = {}
         self._shared: list[SharedSource] = []
         self._waiting: dict[Slot, tuple[Step, Call]] = {}
@@ -246,6 +267,13 @@ class _Planning:
             del self._values[slot]
         if step is work.program.ends_waiting:
             self._end_sharing()
+
+    def run_within_budget(self, step: Step, sizes: OutputSizes | None) -> None:
+        """Raises ``OverBudget`` only if running again in parts would help, and would not show."""
+        if step.node.operator.is_ordered:
+            budget.lift()
+        with budget.limited(budget.current() if step.divides else None):
+            self.run(step, sizes)
 
     def _leave_to_waves(self, calls: dict[Slot, Call], shared: list[SharedSource]) -> None:
         outputs = [self._values.pop(slot) for slot in calls]
@@ -304,6 +332,7 @@ def run_node(
         (seed, work.position),
         node.location,
         batch_length=work.batch_length if 0 < work.batch_length < work.size else None,
+        first=work.first,
     )
     if node in work.seeds:
         call.key, call.batch_seeds = (work.seeds[node][0], 0), work.seeds[node]
@@ -318,6 +347,8 @@ def run_node(
         with call.reporting():
             results = work.load(node, call)
             results[defer:] = map(computed, results[defer:])
+        if budget.current() is not None and all(type(each) is Batch for each in results):
+            work.given[node] = [*results]
     else:
         results = call.execute([values[slot_of(data)] for data in node.inputs], defer)
     values.update(((node, index), result) for index, result in enumerate(results))

@@ -31,6 +31,7 @@ class Step(Shared):
         shares: it decodes images for several consumers, which all extend them.
         waits: its output may depend on such images, so it stays uncomputed until the plans of all
             their consumers are known.
+        divides: it, and all that it depends on, can run on a few samples at a time.
         expired: the values that no later step needs.
     """
 
@@ -40,6 +41,7 @@ class Step(Shared):
     final: bool
     shares: bool
     waits: bool = False
+    divides: bool = False
     expired: list[Slot] = field(default_factory=list)
 
     @cached_property
@@ -59,12 +61,15 @@ class Program:
         steps: in the order they were defined.
         schedule: the same steps, in the order they run.
         ends_waiting: after this step, the outputs of those that wait are computed together.
+        whole_bytes: up to this size of a step, running it in parts was found to save nothing.
     """
+
+    whole_bytes = 0
 
     def __init__(
         self, outputs: Sequence[DataNode], sinks: Iterable[Node], seed: int, fuse: bool
     ) -> None:
-        self.outputs = [slot_of(output) for output in outputs]
+        self.outputs, self.fuses = [slot_of(output) for output in outputs], fuse
         nodes = reachable([node for node, _ in self.outputs] + list(sinks))
         names = Counter(node.operator.name for node in nodes if node.operator.name)
         for name, count in names.items():
@@ -86,6 +91,7 @@ class Program:
             self.steps.append(Step(node, seeds.get(node, 0), fused, final, shares))
         first, later = _in_two_runs(self.steps)
         self.schedule = first + later
+        _mark_divisible(self.schedule)
         self.ends_waiting = first[-1] if any(step.waits for step in first) else None
         last_use = {slot_of(d): step for step in self.schedule for d in step.node.dependencies}
         for slot, step in last_use.items():
@@ -118,6 +124,22 @@ def _in_two_runs(steps: list[Step]) -> tuple[list[Step], list[Step]]:
         elif earlier or step.shares:
             waiting[node], step.waits = step, True
     return [step for step in steps if step.node not in later], [*later.values()]
+
+
+def _mark_divisible(schedule: list[Step]) -> None:
+    """A second function of the user's would come to run before the first has had every sample."""
+    whole: set[Node] = set()
+    has_ordered = False
+    for node in (step.node for step in schedule):
+        operator, needs = node.operator, (data._source for data in node.dependencies)
+        is_free = whole.isdisjoint(needs) and not (has_ordered and operator.is_ordered)
+        if not (is_free and operator.can_divide(len(node.inputs))):
+            whole.add(node)
+        has_ordered = has_ordered or operator.is_ordered
+    # The samples of a branch are numbered within their part, so it cannot go on with the whole.
+    if all(node.branch is None for node in whole):
+        for step in schedule:
+            step.divides = step.node not in whole
 
 
 def _read(node: Node) -> list[tuple[int, DataNode]]:

@@ -92,6 +92,8 @@ class Work:
         unread: the places whose stand-ins came too late to be read. In the plan they hold a
             neighbour, so their waves must run on their own.
         seeds: for a node that draws anew for each batch, whatever its position, the seed of each.
+        first: if the samples are a part of a batch, the number of the first in it.
+        given: while it may still be divided into parts, what each source has given.
     """
 
     program: Program
@@ -108,6 +110,8 @@ class Work:
     replans: int = 0
     unread: frozenset[int] = frozenset()
     seeds: dict[Node, list[int]] = field(default_factory=dict)
+    first: int = 0
+    given: dict[Node, list[Batch]] = field(default_factory=dict)
 
     def part(self, index: int, count: int) -> Work:
         size = self.size // count
@@ -191,11 +195,15 @@ class Work:
         chunk = self.chunks[node]
         if not self.skips:
             return chunk.load(call)
-        if chunk.with_stand_ins and self._has_spares:
-            return chunk.with_stand_ins(Counter(self._failed_places)).load(call)
-        if chunk.take:
-            return chunk.take(self._good_rows()).load(call)
+        if chunk.take or (chunk.with_stand_ins and self._has_spares):
+            return self.with_stand_ins(chunk).load(call)
         return [computed(batch).take(self._good_rows()) for batch in chunk.load(call)]
+
+    def with_stand_ins(self, chunk: Chunk) -> Chunk:
+        """With a good sample in the place of each bad one, if it can give that by itself."""
+        if self.skips and chunk.with_stand_ins and self._has_spares:
+            return chunk.with_stand_ins(Counter(self._failed_places))
+        return chunk.take(self._good_rows()) if self.skips and chunk.take else chunk
 
     @property
     def _has_spares(self) -> bool:

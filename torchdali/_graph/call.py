@@ -44,6 +44,7 @@ class Call(Shared):
         batch_length: set if the samples are those of several batches of that length. If the
             call then fails, each of them runs alone.
         batch_seeds: set if each of those batches has a seed of its own, in place of ``key``.
+        first: if the samples are a part of a batch, the number of the first in it.
     """
 
     operator: Schema
@@ -57,6 +58,7 @@ class Call(Shared):
     rows: np.ndarray | None = None
     batch_length: int | None = None
     batch_seeds: Sequence[int] = ()
+    first: int = 0
 
     @property
     def is_eager(self) -> bool:
@@ -183,7 +185,7 @@ class Call(Shared):
             raise self.explained(error) from error
 
     def explained(self, error: Exception) -> OperatorError:
-        named = explain(error, self.operator, self.location, self.sources)
+        named = explain(error, self.operator, self.location, self.sources, self.first)
         if isinstance(error, SampleError) and error.is_certain:
             position = self.key[1] + int(
                 error.index if self.rows is None else self.rows[error.index]
@@ -208,13 +210,14 @@ def explain(
     operator: Schema,
     location: Callable[[], str] | None,
     sources: StringTable | None = None,
+    first: int = 0,
 ) -> OperatorError:
     """An error that names the operator, the sample's file and the user's line."""
     scrub(error)
     subject = ""
     if isinstance(error, SampleError):
         source = _source_of(error, sources)
-        subject = f" on sample {error.index}" + (f" ({source})" if source else "")
+        subject = f" on sample {first + error.index}" + (f" ({source})" if source else "")
     elif sources is not None and len(sources) and sources[0]:
         subject = f" on the batch that starts with {sources[0]}"
     message = f"{operator.title()} failed{safe_line(subject)}: {error}"

@@ -58,6 +58,7 @@ class Schema(nn.Module):
     # Whether batches may be run together: no sample's result depends on the others, except through
     # `Call.batch_maxima`.
     samplewise: ClassVar[bool] = False
+    uses_batch_maxima: ClassVar[bool] = False
     # Whether they may even if it is not samplewise, because it goes by `Call.batches`.
     keeps_batches_apart: ClassVar[bool] = False
     # In an eager call, a tensor with more dimensions than this is a batch.
@@ -90,6 +91,10 @@ class Schema(nn.Module):
 
     def can_combine(self, input_count: int) -> bool:
         return self.keeps_batches_apart or self.is_samplewise(input_count)
+
+    def can_divide(self, input_count: int) -> bool:
+        """Whether it may get a batch a few samples at a time."""
+        return self.is_samplewise(input_count) and not self.uses_batch_maxima
 
     def extends(self, position: int) -> bool:
         """Whether that input may be a ``Deferred``."""

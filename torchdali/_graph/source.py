@@ -149,5 +149,9 @@ class Feed(ABC):
 class Source(Operator):
     inputs: ClassVar[tuple[str, ...]] = ()
 
+    def can_divide(self, input_count: int) -> bool:
+        """Its chunks decide."""
+        return True
+
     def open(self, setup: Setup) -> Feed:
         raise NotImplementedError

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from torchdali._runtime import parts
+from torchdali._runtime import budget, parts
 from torchdali._runtime.batch import Batch, volumes
 from torchdali._runtime.errors import blaming_rows_of
 from torchdali._runtime.memory import empty
@@ -59,6 +59,8 @@ class Deferred(ABC):
     def compute(self) -> Batch:
         """The whole batch. It is computed once."""
         if self.result is None:
+            if budget.current() is not None:
+                budget.require(int(self.sizes.sum()) * self.dtype.itemsize)
             count, _ = parts.choose(self, nbytes := self.nbytes, 1)
             compute = self.prepare(count, empty)
             place = self.device, empty, self.workspace

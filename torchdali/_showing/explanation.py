@@ -29,6 +29,7 @@ _WAYS = {
     "decode.shared": "decoded once for several plans",
     "check.requests": "checks whether a file has changed",
     "wave.in_parts": "computed in parts, to save memory",
+    "program.in_parts": "run in parts, to save memory",
     "host": "on the threads",
     "cuda": "in a CUDA kernel",
     "native": "in the C helper",

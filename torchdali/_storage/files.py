@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from torchdali._kernels import native
+from torchdali._runtime import budget
 from torchdali._runtime.batch import Batch, starts_of
 from torchdali._runtime.concurrency import python_lock
 from torchdali._runtime.errors import SampleError
@@ -109,6 +110,7 @@ class FileReader:
 
         with python_lock.released():
             visit(None, len(names) // _FILES_PER_THREAD)
+            budget.require(int(sizes.sum()))
             buffer, offsets[:] = make_room(sizes, workspace)
             if len(buffer):
                 visit(buffer.data_ptr(), threads_for(len(names), buffer, workspace))
@@ -158,6 +160,7 @@ def read_ranges(
     begins_run = np.diff(paths.starts[table[4]], prepend=-1, append=-1) != 0
     begins_run[:: min(len(paths) // (4 * workspace.workers.count) + 1, 16)] = True
     runs = np.flatnonzero(begins_run)
+    budget.require(int(table[0].sum()))
     buffer, table[2] = make_room(table[0], workspace)
     where = paths.blob, paths.starts.ctypes.data, table.ctypes.data, buffer.data_ptr()
     statuses, threads = statuses_for(paths), threads_for(len(paths), buffer, workspace)

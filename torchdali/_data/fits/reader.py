@@ -13,7 +13,7 @@ from torchdali._data.reader import Dataset
 from torchdali._graph.arguments import DType, Ints, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.source import Setup
-from torchdali._runtime import profile
+from torchdali._runtime import budget, profile
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import by_rows
 from torchdali._runtime.dtypes import convert, to_torch_type, type_name
@@ -62,6 +62,7 @@ class _FitsFiles(ListedFiles):
         dtypes = () if reader.dtypes is None else as_tuple(reader.dtypes)
         self._types = [*map(to_torch_type, dtypes)]
         self._reads_late = reader.cache is None and self._files.is_local
+        self._held_bytes = 0  # Those of the last file's images that could not wait.
 
     def read(self, records: np.ndarray, workspace: Workspace) -> Batch:
         return (Dataset if self._reads_late else ListedFiles).read(self, records, workspace)
@@ -88,7 +89,16 @@ class _FitsFiles(ListedFiles):
         # Large images wait, because a later step may shrink them. Only a first output can wait.
         may_wait = call.device.type == "cpu" and len(self._numbers) == 1
         most_bytes = profile.of(CPU).undivided_bytes / len(records) if may_wait else math.inf
-        images = workspace.workers.map(lambda i: decode(i, most_bytes), range(len(records)))
+        limit = budget.current()
+
+        def begin(index: int) -> list[torch.Tensor]:
+            with budget.limited(limit):  # A file's size is only known once it is decoded.
+                budget.require(self._held_bytes * len(records))
+            found = decode(index, most_bytes)
+            self._held_bytes = sum(image.nbytes for image in found if not image.is_meta)
+            return found
+
+        images = workspace.workers.map(begin, range(len(records)))
         columns = [*zip(*images, strict=True)]
         for number, column in zip(self._numbers, columns, strict=True):
             _require_one_kind(number, column)

@@ -75,6 +75,9 @@ class _Function(UserCode):
         arguments = dict(zip(names[: len(values)], values, strict=True), **arguments)
         super().__init__(**arguments)
 
+    def can_divide(self, input_count: int) -> bool:
+        return not self.batch_processing
+
     @contextlib.contextmanager
     def converter(self, call: Call) -> Iterator[Callable[[torch.Tensor], Any]]:
         """Gives what turns a tensor into the function's kind of array."""

@@ -37,6 +37,8 @@ class OneHot(Structural, path="OneHot"):
     on_value: float = 1.0
     off_value: float = 0.0
 
+    uses_batch_maxima = True
+
     def run(self, call: Call, labels: Batch | Deferred) -> Chain:
         chain = Chain.of(labels, call.workspace)
         several = call.batch_maxima(chain.sizes != 1) | self.has("axis")

@@ -98,6 +98,7 @@ class Pad(Structural, path="Pad"):
     fill_value: float | DataNode = 0.0
 
     at_most_one_of = (("axes", "axis_names"),)
+    uses_batch_maxima = True
 
     def _is_given(self, name: str) -> bool:
         return self.has(name) and len(as_tuple(getattr(self, name))) > 0

@@ -118,6 +118,9 @@ class Transform(ImageOperator):
         steps = [*itertools.chain(*self.parts), *self.steps]
         return f"the transforms [{', '.join(map(catalogue.name_of, steps))}]"
 
+    def can_divide(self, input_count: int) -> bool:
+        return not self.postpones  # Postponed batches have no values to join.
+
     def draw(self, trace: Trace, part: np.ndarray) -> None:
         for index, steps in enumerate(self.parts):
             with trace.only(part == index):
