@@ -12,12 +12,14 @@ import pytest
 import torch
 from PIL import Image
 from support.batches import assert_same_batches, take, use_groups, use_parts
+from support.datasets import where
 from support.images import picture
 from support.pipelines import arrays, assert_equal
 from support.profiles import tune
 from support.waiting import soon
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
+from torchvision.transforms.v2.functional import invert
 
 import torchdali.transforms
 from torchdali import DataLoader, backend, fn, pipeline_def, types
@@ -218,6 +220,22 @@ def test_steps_before_the_resize_keep_few_photographs_in_memory(tmp_path, monkey
     assert [image.source_info() for image in got] == [image.source_info() for image in want]
     assert [source for source, _ in pipe.skipped] == ["05 cut.jpg"]
     assert max(sizes) == 1
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("route", ["fused", "captured", "encoded", "own step", "torch"])
+def test_a_batch_is_freed_when_the_user_drops_it(device, photo_folder, route, workers):
+    steps = [v2.Resize((8, 8)), v2.ToImage()]
+    if route in ("encoded", "own step"):
+        dataset = [(torchdali.EncodedImage(path), 0) for path in sorted(photo_folder.glob("*/*"))]
+        settings = {"transform": v2.Compose([v2.Lambda(invert)] * (route == "own step") + steps)}
+    else:
+        known = v2.Compose(steps)
+        dataset = ImageFolder(photo_folder, known if route == "fused" else lambda x: known(x))
+        settings = {"capture": route != "torch"}
+    loader = DataLoader(dataset, 2, num_workers=workers, device=where(device), **settings)
+    given = [weakref.ref(batch[0]) for batch in loader]
+    assert len(given) == 6 and not any(reference() is not None for reference in given)
 
 
 def test_a_warp_on_the_cpu_leaves_nothing_for_the_collector():

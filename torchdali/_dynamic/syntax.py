@@ -77,29 +77,30 @@ def arithmetic(symbol: str, terms: Sequence[Any]) -> tuple[Recording, list[Any]]
     return Recording((symbol, repr(constants)), record), operands
 
 
+def _placed(index: Any, operands: list[Any]) -> Any:
+    """An operand is added to ``operands``, and replaced by a list that holds its place."""
+    if isinstance(index, slice):
+        return slice(*(_placed(end, operands) for end in (index.start, index.stop, index.step)))
+    if isinstance(index, Arithmetic | np.ndarray | torch.Tensor):
+        operands.append(index)
+        return [len(operands)]
+    if isinstance(index, list):
+        raise TypeError(f"a subscript takes integers and ranges, but got {index!r:.80}")
+    return index
+
+
+def _filled(index: Any, nodes: Sequence[DataNode]) -> Any:
+    if isinstance(index, slice):
+        return slice(*(_filled(end, nodes) for end in (index.start, index.stop, index.step)))
+    return nodes[index[0]] if isinstance(index, list) else index
+
+
 def subscript(entries: tuple[Any, ...]) -> tuple[Recording, list[Any]]:
     """The call, and the indices that it takes as data, after what is indexed."""
-    operands = []
-
-    def placed(index: Any) -> Any:
-        """An operand is replaced by a list that holds its place."""
-        if isinstance(index, slice):
-            return slice(placed(index.start), placed(index.stop), placed(index.step))
-        if isinstance(index, Arithmetic | np.ndarray | torch.Tensor):
-            operands.append(index)
-            return [len(operands)]
-        if isinstance(index, list):
-            raise TypeError(f"a subscript takes integers and ranges, but got {index!r:.80}")
-        return index
-
-    def filled(index: Any, nodes: Sequence[DataNode]) -> Any:
-        if isinstance(index, slice):
-            return slice(*(filled(end, nodes) for end in (index.start, index.stop, index.step)))
-        return nodes[index[0]] if isinstance(index, list) else index
-
-    places = [*map(placed, entries)]
+    operands: list[Any] = []
+    places = [_placed(entry, operands) for entry in entries]
 
     def record(*nodes: DataNode) -> DataNode:
-        return nodes[0][tuple(filled(place, nodes) for place in places)]
+        return nodes[0][tuple(_filled(place, nodes) for place in places)]
 
     return Recording(("[]", repr(places)), record), operands

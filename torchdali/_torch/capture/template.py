@@ -93,13 +93,16 @@ class Hollowing:
 
 def filled(template: Any, tensors: list[torch.Tensor]) -> Any:
     """``tensors`` has the real ones in order, and then the deferred ones in reverse."""
-    seen: set[int] = set()
+    return _filled(template, tensors, set())
 
+
+def _filled(template: Any, tensors: list[torch.Tensor], seen: set[int]) -> Any:
+    # If `fill` called itself, that cycle would keep the batch until the garbage collector runs.
     def fill(leaf: Any) -> Any:
         if type(leaf) is _Object:
             if id(leaf) not in seen:
                 seen.add(id(leaf))
-                vars(leaf.shell).update(map_leaves(fill, leaf.attributes))
+                vars(leaf.shell).update(_filled(leaf.attributes, tensors, seen))
             return leaf.shell
         return tensors[leaf] if type(leaf) is Hole else leaf
 
