@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from torch.overrides import resolve_name
 
@@ -44,6 +44,13 @@ class Deferral(Protocol):
         """Become an ordinary object, in place."""
 
 
+class Replays(Protocol):
+    most_bytes: int
+
+    def __call__(self, fetch: "Fetch") -> int:
+        """Compute some deferred tensors, which frees their files. Returns how many those are."""
+
+
 @dataclass
 class Fetch:
     """What has happened so far.
@@ -54,6 +61,9 @@ class Fetch:
         room: how many more bytes of files the batch may hold.
         catalogue: of the loader's cache, if it has one.
         arena: the memory that will send the batch, if files can be read straight into it.
+        early: is called whenever its ``most_bytes`` of files have been opened.
+        buffers: if there is an ``early``, those of the deferred tensors.
+        replayed: how many files it has replayed.
         takes_shortcuts: no transform that has one has been patched.
         has_deferred: whether an image has been opened with its pixels deferred.
         forced: how many images each cause has had computed on the spot.
@@ -64,18 +74,33 @@ class Fetch:
     room: int = sys.maxsize
     catalogue: Catalogue | None = None
     arena: Arena | None = None
+    early: Replays | None = None
+    buffers: list[weakref.ref[Any]] = field(default_factory=list)
+    replayed: int = 0
     has_deferred: bool = False
     takes_shortcuts: bool = False
     forced: Counter[Cause] = field(default_factory=Counter)
     formats: Counter[str] = field(default_factory=Counter)
     _watched: list[weakref.ref[Deferral]] = field(default_factory=list)
+    _opened_bytes: int = 0
 
     def has_room(self, size: int) -> bool:
         """Take room for a file, if there is any."""
+        if self.early is not None and self._opened_bytes > self.early.most_bytes:
+            self._replay_early(self.early)
+        self._opened_bytes += size
         self.room -= size
         if self.room < 0:
             self.forced[NO_ROOM] += 1
         return self.room >= 0
+
+    def _replay_early(self, early: Replays) -> None:
+        if count := early(self):
+            self.replayed += count
+            self.room += self._opened_bytes
+            self.arena = None  # It would carry the files that are done with.
+        self._opened_bytes = 0
+        self.buffers = [reference for reference in self.buffers if reference() is not None]
 
     def watch(self, deferred: Deferral) -> None:
         """Call it for each new deferred object, if the fetch ``watches_survivors``."""

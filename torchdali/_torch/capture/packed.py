@@ -54,6 +54,19 @@ def _expected(record: Record) -> np.ndarray:
     return value.float().numpy()
 
 
+def expected_of(images: list[expression.Images]) -> list[np.ndarray]:
+    """The first image of the first few stacks, as the libraries themselves compute it."""
+    return [_expected(stack.records[0]) for stack in images[:_CHECKED_IMAGES]]
+
+
+def are_as_expected(stacks: list[torch.Tensor], expected: list[np.ndarray]) -> bool:
+    for stack, want in zip(stacks, expected, strict=False):
+        got = stack[0].float().cpu().numpy()
+        if (~np.isclose(got, want, 1e-3, 1e-4, equal_nan=True)).mean() > _MOST_DIFFERING:
+            return False
+    return True
+
+
 class Packed:
     """It is made in the worker, and turned back into the batch in the training process.
 
@@ -91,8 +104,7 @@ class Packed:
         self.sources = len({record.source for records, _ in stacks for record in records})
         self.buffer = allocate(contents.size)
         contents.write(self.buffer.array)
-        checked = images[: _CHECKED_IMAGES * checks]
-        self._expected = [_expected(stack.records[0]) for stack in checked]
+        self._expected = expected_of(images) if checks else []
 
     def _store(self, tensor: torch.Tensor, contents: Contents) -> _Small | int:
         if tensor.nbytes > _SMALL_BYTES and tensor.is_shared():
@@ -130,11 +142,7 @@ class Packed:
         return replayer.stacks(results, self._stacks)
 
     def is_as_expected(self, images: list[torch.Tensor]) -> bool:
-        for stack, want in zip(images, self._expected, strict=False):
-            got = stack[0].float().cpu().numpy()
-            if (~np.isclose(got, want, 1e-3, 1e-4, equal_nan=True)).mean() > _MOST_DIFFERING:
-                return False
-        return True
+        return are_as_expected(images, self._expected)
 
     def batch(self, images: list[torch.Tensor], moved: list[torch.Tensor]) -> Any:
         """``moved`` is what ``arrive`` gave, on the images' device."""

@@ -15,7 +15,7 @@ import torchdali._torch.capture.shortcuts.header  # noqa: F401  (These three reg
 from torchdali._torch.capture import hooks
 from torchdali._torch.capture.buffers import Arena, Buffer, Pool
 from torchdali._torch.capture.cached import Catalogue
-from torchdali._torch.capture.fetch import Fetch, current, fetching
+from torchdali._torch.capture.fetch import Fetch, Replays, current, fetching
 from torchdali._torch.capture.lanes import Contents
 from torchdali._torch.capture.packed import Packed
 from torchdali._torch.capture.pillow.core import DeferredCore
@@ -60,6 +60,7 @@ class Recorder:
             workers too, since making them again would defeat its cache.
         checksum: for an ``IterableDataset``, what identifies its first batch.
         catalogue: of the loader's cache, if it has one.
+        early: keeps a batch from holding all its files.
     """
 
     def __init__(
@@ -69,8 +70,9 @@ class Recorder:
         on_cpu: bool,
         checksum: Callable[[Any], int | None] | None,
         catalogue: Catalogue | None = None,
+        early: Replays | None = None,
     ) -> None:
-        self._catalogue = catalogue
+        self._catalogue, self._early = catalogue, early
         self._room, self._checks, self._checksum = room, checks, checksum
         self._keeps_caches, self._gives_way = on_cpu and checksum is None, not on_cpu
         self._pool, self._is_worker, self._is_first = Pool(), False, True
@@ -84,7 +86,7 @@ class Recorder:
         if self._patch or self.is_stopped or self._pool.is_stopped:
             return None
         fetch = Fetch(self._keeps_caches or not self._is_worker, self._room, self._catalogue)
-        fetch.takes_shortcuts = may_take_shortcuts()
+        fetch.takes_shortcuts, fetch.early = may_take_shortcuts(), self._early
         fetch.arena = Arena(self._pool) if self._is_worker else None
         return fetch
 

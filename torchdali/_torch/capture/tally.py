@@ -28,6 +28,7 @@ class Tally:
         tally = cls()
         if fetch is not None:
             tally.forced, tally.formats = fetch.forced, fetch.formats
+            sources += fetch.replayed
         decoded = sum(count for cause, count in tally.forced.items() if cause.decodes)
         tally.samples = samples or max(sources, decoded, 1)
         tally.captured = max(min(tally.samples - decoded, sources), 0)

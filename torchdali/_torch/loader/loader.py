@@ -27,6 +27,7 @@ from torchdali._runtime.workspace import CPU
 from torchdali._showing.collated import descriptions_of, preview_collated, with_batch_axis
 from torchdali._showing.grid import Destination
 from torchdali._torch.capture.buffers import room_for_each
+from torchdali._torch.capture.early import EarlyReplay
 from torchdali._torch.capture.recorder import Recorder, patch_in_libraries
 from torchdali._torch.capture.tally import Tally
 from torchdali._torch.loader.accelerate import Timeout
@@ -377,7 +378,11 @@ class DataLoader(data.DataLoader[_Sample]):
         checks, on_cpu = not runtime.tally.captured, runtime.workspace.device.type == "cpu"
         checksum = None if self._is_indexed else checksum_of_batch
         catalogue = runtime.cache.catalogue if runtime.cache else None
-        return Recorder(room, checks, on_cpu, checksum, catalogue)
+        threads = max(runtime.threads // max(self.num_workers, 1), 1)
+        # The cache gets its files from the batches.
+        replays_early = runtime.results_device.type == "cpu" and catalogue is None
+        early = EarlyReplay(threads, runtime.limits, checks) if replays_early else None
+        return Recorder(room, checks, on_cpu, checksum, catalogue, early)
 
     def _seed_of_rank(self, saved: dict[str, Any] | None) -> int:
         """Ranks that share ``torch.manual_seed`` should still augment differently."""

@@ -1,6 +1,6 @@
 """What the memory of a deferred tensor holds, and how that becomes a program.
 
-An expression never changes. A call in place gives the memory a new one.
+An expression's value never changes. A call in place gives the memory a new one.
 """
 
 from __future__ import annotations

@@ -52,12 +52,14 @@ def handles(*functions: Any) -> Callable[[_Handler], _Handler]:
 class Buffer:
     """The memory that a tensor shares with its views. It is real once it has been forced."""
 
-    __slots__ = ("content", "dtype", "layout")
+    __slots__ = ("__weakref__", "content", "dtype", "layout")
 
     def __init__(
         self, content: Images | Call | torch.Tensor, layout: Layout, dtype: torch.dtype
     ) -> None:
         self.content, self.layout, self.dtype = content, layout, dtype
+        if (fetch := current.fetch) is not None and fetch.early is not None:
+            fetch.buffers.append(weakref.ref(self))
 
 
 class _Impostor(type(torch.Tensor)):  # type: ignore[misc]
