@@ -10,6 +10,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 from torchdali import DataLoader, OperatorError, fn, pipeline_def, types
+from torchdali._engine import executor
 from torchdali._image.decode import host
 from torchdali._storage import files as local_files
 
@@ -92,6 +93,20 @@ def test_the_results_are_those_of_the_whole_batch(files, monkeypatch, decoded, n
     assert_same_batches(take(pipe := built(graph), 3), want)
     assert paths(pipe)["program.in_parts"]
     assert max(decoded[-6:]) <= max(fitting, THREADS)
+
+
+@pytest.mark.gpu
+def test_steps_on_the_gpu_may_follow(files, monkeypatch):
+    def steps(images):
+        small = fn.resize(unfused(images).gpu(), resize_shorter=9)
+        return fn.flip(small, horizontal=fn.random.coin_flip()), fn.pad(small)
+
+    graph, settings = reading(files, steps), {"device_id": 0}
+    monkeypatch.setattr(executor, "gains_from_groups", lambda workspace: False)
+    want = take(built(graph, **settings), 6)
+    use_parts(monkeypatch, 2 * IMAGE_BYTES)
+    assert_same_batches(take(pipe := built(graph, **settings), 6), want)
+    assert paths(pipe)["program.in_parts"]
 
 
 def test_names_stay_and_files_are_read_once(files, monkeypatch):

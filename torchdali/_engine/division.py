@@ -1,4 +1,4 @@
-"""Runs a program on a few samples at a time, if a step would hold a large batch on the CPU.
+"""Runs a program on a few samples at a time, if a step would hold a large batch on the host.
 
 Fused steps do that by themselves (``_runtime/parts.py``). This is for all the others, and for the
 files. The steps that can be divided run for each part, and the rest then run on the joined results.
@@ -15,8 +15,9 @@ from torchdali._graph.node import DataNode, Node
 from torchdali._graph.source import Chunk
 from torchdali._runtime import budget, profile
 from torchdali._runtime.batch import Batch
+from torchdali._runtime.cuda.streams import synchronize
 from torchdali._runtime.strings import StringTable
-from torchdali._runtime.workspace import Workspace
+from torchdali._runtime.workspace import CPU, Workspace
 
 _Load = Callable[[Call], list[Batch]]
 
@@ -110,11 +111,12 @@ class Division:
 
     @property
     def _part_bytes(self) -> int:
-        return profile.of(self._workspace.device).undivided_bytes
+        return profile.of(CPU).undivided_bytes
 
     def _is_possible(self, work: Work) -> bool:
-        """A part has a sample for each thread, or more."""
-        if work.size <= self._workspace.workers.count or work.seeds:
+        """A part has a sample for each thread, or more. Only small samples come in groups."""
+        is_group = 0 < work.batch_length < work.size
+        if work.size <= self._workspace.workers.count or work.seeds or is_group:
             return False
         return any(step.divides for step in work.program.steps) and all(
             chunk.size == work.size and (chunk.take or chunk.batches)
@@ -131,15 +133,17 @@ class Division:
         fitting = min(self._part_bytes * work.size // nbytes, work.size // 2)
         size = max(fitting // threads, 1) * threads
         parts = [self.run(_part(work, program, slice(0, threads)))]
-        # Joining only pays if the results are the smaller share of memory. But the user's function
-        # must not get a sample twice.
+        # Joining only pays if the results are the smaller share of memory.
         result_bytes = sum(batch.nbytes for batch in parts[0]) * work.size // threads
-        if nbytes <= 3 * result_bytes and not program.ordered:
+        if nbytes <= 3 * result_bytes:
             work.program.whole_bytes = 2 * nbytes
-            return None
+            if not program.ordered:  # The user's function must not get a sample twice.
+                return None
         for first in range(threads, work.size, size):
             parts.append(self.run(_part(work, program, slice(first, min(first + size, work.size)))))
             if _kinds(parts[-1]) != _kinds(parts[0]):  # The whole batch shows which sample is odd.
                 return None
         self._workspace.paths.add("program.in_parts", work.size)
-        return dict(zip(program.outputs, map(_joined, zip(*parts, strict=True)), strict=True))
+        joined = [*map(_joined, zip(*parts, strict=True))]
+        synchronize(self._workspace.device)  # Another stream may get the parts' memory next.
+        return dict(zip(program.outputs, joined, strict=True))

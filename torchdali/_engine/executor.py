@@ -156,8 +156,6 @@ class Executor(Shared):
 
     def _run(self, work: Work, role: str = "run") -> list[Batch]:
         with python_lock.holding(self._python_lock), streams.borrowed(self._workspace.device, role):
-            if self._workspace.device.type != "cpu":
-                return self._run_whole(work)
             return Division(self._run_whole, self._run_steps, self._workspace).run(work)
 
     def _run_whole(self, work: Work) -> list[Batch]:

@@ -1,4 +1,4 @@
-"""Stops a run on the CPU before a step holds a large batch, if the samples can run in parts."""
+"""Stops a run before a step holds a large batch on the host, if it can run in parts instead."""
 
 import threading
 from collections.abc import Iterator

@@ -59,7 +59,7 @@ class Deferred(ABC):
     def compute(self) -> Batch:
         """The whole batch. It is computed once."""
         if self.result is None:
-            if budget.current() is not None:
+            if budget.current() is not None and self.device.type == "cpu":
                 budget.require(int(self.sizes.sum()) * self.dtype.itemsize)
             count, _ = parts.choose(self, nbytes := self.nbytes, 1)
             compute = self.prepare(count, empty)

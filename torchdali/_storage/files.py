@@ -76,6 +76,11 @@ def make_room(
     return staging(int(room.sum()), workspace.device), starts_of(room)
 
 
+def _require_budget(sizes: np.ndarray, workspace: Workspace) -> None:
+    if workspace.device.type == "cpu":  # A GPU's decoder gains by having many files at once.
+        budget.require(int(sizes.sum()))
+
+
 def threads_for(count: int, buffer: torch.Tensor, workspace: Workspace) -> int:
     """To read so many files into it."""
     wanted = max(count // _FILES_PER_THREAD, len(buffer) // _BYTES_PER_THREAD, 1)
@@ -110,7 +115,7 @@ class FileReader:
 
         with python_lock.released():
             visit(None, len(names) // _FILES_PER_THREAD)
-            budget.require(int(sizes.sum()))
+            _require_budget(sizes, workspace)
             buffer, offsets[:] = make_room(sizes, workspace)
             if len(buffer):
                 visit(buffer.data_ptr(), threads_for(len(names), buffer, workspace))
@@ -160,7 +165,7 @@ def read_ranges(
     begins_run = np.diff(paths.starts[table[4]], prepend=-1, append=-1) != 0
     begins_run[:: min(len(paths) // (4 * workspace.workers.count) + 1, 16)] = True
     runs = np.flatnonzero(begins_run)
-    budget.require(int(table[0].sum()))
+    _require_budget(table[0], workspace)
     buffer, table[2] = make_room(table[0], workspace)
     where = paths.blob, paths.starts.ctypes.data, table.ctypes.data, buffer.data_ptr()
     statuses, threads = statuses_for(paths), threads_for(len(paths), buffer, workspace)
