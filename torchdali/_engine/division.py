@@ -13,9 +13,10 @@ from torchdali._engine.work import Work
 from torchdali._graph.call import Call
 from torchdali._graph.node import DataNode, Node
 from torchdali._graph.source import Chunk
-from torchdali._runtime import budget, profile
+from torchdali._runtime import profile
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.cuda.streams import synchronize
+from torchdali._runtime.memory import budget
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import CPU, Workspace
 

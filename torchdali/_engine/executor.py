@@ -17,7 +17,7 @@ from torchdali._graph.call import Call
 from torchdali._graph.node import Node
 from torchdali._image.source import SharedSource
 from torchdali._image.view import ImageView
-from torchdali._runtime import budget, parts, profile, stages
+from torchdali._runtime import parts, profile, stages
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.concurrency import python_lock
 from torchdali._runtime.concurrency.shared import Shared
@@ -25,7 +25,7 @@ from torchdali._runtime.cuda import streams
 from torchdali._runtime.cuda.streams import synchronize
 from torchdali._runtime.deferred import Allocate, Deferred, Waves, computed
 from torchdali._runtime.interop import as_stream
-from torchdali._runtime.memory import empty, empty_output
+from torchdali._runtime.memory import budget, empty, empty_output
 from torchdali._runtime.workspace import CPU, Workspace
 from torchdali._showing.routes import Route, routes
 

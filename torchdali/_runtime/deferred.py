@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from torchdali._runtime import budget, parts
+from torchdali._runtime import parts
 from torchdali._runtime.batch import Batch, volumes
 from torchdali._runtime.errors import blaming_rows_of
-from torchdali._runtime.memory import empty
+from torchdali._runtime.memory import budget, empty
 from torchdali._runtime.parts import Allocate
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import CPU, Workspace

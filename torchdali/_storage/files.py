@@ -13,10 +13,10 @@ import numpy as np
 import torch
 
 from torchdali._kernels import native
-from torchdali._runtime import budget
 from torchdali._runtime.batch import Batch, starts_of
 from torchdali._runtime.concurrency import python_lock
 from torchdali._runtime.errors import SampleError
+from torchdali._runtime.memory import budget
 from torchdali._runtime.memory.pinned import staging
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import Workspace

@@ -13,12 +13,13 @@ from torchdali._data.reader import Dataset
 from torchdali._graph.arguments import DType, Ints, as_tuple
 from torchdali._graph.call import Call
 from torchdali._graph.source import Setup
-from torchdali._runtime import budget, profile
+from torchdali._runtime import profile
 from torchdali._runtime.batch import Batch
 from torchdali._runtime.deferred import by_rows
 from torchdali._runtime.dtypes import convert, to_torch_type, type_name
 from torchdali._runtime.enums import DALIDataType
 from torchdali._runtime.errors import SampleError, blaming_rows_of, require_alike
+from torchdali._runtime.memory import budget
 from torchdali._runtime.strings import StringTable
 from torchdali._runtime.workspace import CPU, Workspace
 from torchdali._storage.compression import too_large_for_memory

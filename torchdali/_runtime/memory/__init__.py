@@ -1,4 +1,4 @@
-"""Memory for results. Scratch memory and pinned buffers each have a module here."""
+"""Memory for results. Scratch memory, pinned buffers and the budget each have a module here."""
 
 import functools
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from torchdali._engine.executor import Executor
 from torchdali._runtime import profile
+from torchdali._runtime.concurrency.shared import Shared
 from torchdali._runtime.limits import Limits
 from torchdali._runtime.workspace import CPU, Workspace
 from torchdali._torch.capture.buffers import Buffer
@@ -44,7 +45,7 @@ def _is_worth_it(images: Images) -> bool:
     )
 
 
-class EarlyReplay:
+class EarlyReplay(Shared):
     """The training process makes it, and each worker has a copy.
 
     Args:
