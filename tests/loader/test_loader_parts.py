@@ -207,6 +207,44 @@ def test_a_step_that_makes_two_images_or_an_array(files, compare, own):
     compare(DATASETS["encoded"](files), [], v2.Lambda(own), after)
 
 
+@pytest.mark.parametrize("own", [np.array, lambda image: image.tobytes()])
+@pytest.mark.parametrize("step", [v2.RandomHorizontalFlip(1), v2.ToDtype(torch.float32, True)])
+@pytest.mark.parametrize("most_bytes", [1 << 30, IMAGE_BYTES])
+def test_labels_do_not_pass_for_images_that_are_gone(files, monkeypatch, own, step, most_bytes):
+    use_parts(monkeypatch, most_bytes)
+    steps = v2.Compose([own, step, v2.PILToTensor()])
+    ((_, labels),) = DataLoader(DATASETS["encoded"](files), COUNT, transform=steps, device="cpu")
+    assert labels.tolist() == [*range(COUNT)]
+
+
+def five_crops(crops):
+    return torch.stack([*map(v2.functional.pil_to_tensor, crops)])
+
+
+@pytest.mark.parametrize("count", [1, COUNT])
+@pytest.mark.parametrize("most_bytes", [1 << 30, IMAGE_BYTES])
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [v2.FiveCrop(8), five_crops],
+        [lambda image: [image, invert(image)], v2.PILToTensor()],
+        [v2.ToImage(), lambda image: image * 1],
+    ],
+)
+def test_a_list_stays_a_list_of_samples(files, monkeypatch, steps, most_bytes, count):
+    use_parts(monkeypatch, most_bytes)
+    given, steps = [*map(PIL.Image.open, files[:count])], [*steps, v2.ToDtype(torch.float32, True)]
+    got, want = transforms.Compose(steps)(given), [*map(v2.Compose(steps), given)]
+    torch.testing.assert_close(got, want, rtol=0, atol=0)
+    assert type(got) is list and [*map(type, got)] == [*map(type, want)]
+
+
+@pytest.mark.parametrize("kind", ["folder", "encoded"])
+def test_a_step_that_drops_the_channels(files, compare, kind):
+    after = [v2.RandomResizedCrop(8)]
+    compare(DATASETS[kind](files), [v2.PILToTensor()], lambda image: image.float().mean(0), after)
+
+
 def test_soft_labels_do_not_pass_for_the_image_of_a_part(files, compare):
     samples = [(torch.eye(COUNT)[at], EncodedImage(path)) for at, path in enumerate(files)]
     after = [v2.RandomResizedCrop(12), v2.PILToTensor()]

@@ -31,6 +31,7 @@ from torchdali._torch.transforms.own.in_parts import PartOf, in_parts, waiting_b
 from torchdali._torch.transforms.own.postponed import Postponed, are_worth_parts, start_loading
 from torchdali._torch.transforms.structure import (
     Column,
+    Samples,
     Structure,
     collated,
     map_columns,
@@ -78,11 +79,15 @@ class TransformList:
         caller: Any = None,
     ) -> None:
         self._runs, self._expects_pillow = _runs(steps), expects_pillow(steps)
+        self._has_own = not all(known for known, _ in self._runs)
         self._images_alone, self._is_collated, self._caller = images_alone, is_collated, caller
 
     def __call__(self, inputs: Any, unpack: bool, device: torch.device | None) -> Any:
         """``unpack`` makes several arguments of ``inputs``. Without a device, images stay put."""
         runs = self._runs
+        if type(inputs) is list and self._has_own and Structure(inputs).is_list:
+            # Whatever an own step makes of them, these stay the samples.
+            return [*self(Samples(inputs), unpack, device)]
         if not self._expects_pillow and any(map(is_encoded, tree_leaves(inputs))):
             joins = bool(runs) and runs[0][0]
             runs = [(True, [v2.PILToTensor(), *(runs[0][1] if joins else [])]), *runs[joins:]]
@@ -100,13 +105,10 @@ class TransformList:
                 inputs = map_columns(stacked, start_loading(inputs, device or CPU)())
             if not known:
                 inputs = self._call_unknown(steps, inputs, unpack)
-            elif self._lacks_channels(inputs):
-                inputs = map_images(lambda stack: stack.unsqueeze(1), inputs)
-                inputs = map_columns(stacked, _call_known(steps, inputs, unpack, device))
-                inputs = map_images(lambda images: images.squeeze(-3), inputs)
             else:
                 postpones = bool(later) and not needs_a_batch(later[0][1][0])
-                inputs = map_columns(stacked, _call_known(steps, inputs, unpack, device, postpones))
+                call = partial(_call_known, steps, unpack, device, postpones, None)
+                inputs = map_columns(stacked, self._with_channels(call, inputs))
             runs = later
         return inputs
 
@@ -134,16 +136,25 @@ class TransformList:
             if not known:
                 part = self._call_unknown(steps, _decode(part, device), unpack)
                 continue
-            part = _call_known(steps, part, unpack, device, part_of=partial(part_of, number))
+            call = partial(_call_known, steps, unpack, device, False, partial(part_of, number))
+            part = self._with_channels(call, part)
             if device is not None:  # One Pillow image alone does not pass through the engine.
                 part = map_images(lambda x: x.to(device) if torch.is_tensor(x) else x, part)
         return part
 
+    def _with_channels(self, call: Callable[[Any], Any], inputs: Any) -> Any:
+        if not self._lacks_channels(inputs):
+            return call(inputs)
+        inputs = map_images(lambda images: images.unsqueeze(-3), inputs)
+        return map_images(lambda images: images.squeeze(-3), call(inputs))
+
     def _lacks_channels(self, inputs: Any) -> bool:
-        """Whether the images are a stack of shape NHW, which would pass for one image."""
-        if not self._is_collated or (parts := Structure(inputs)).is_batch:
+        """Whether the images have the shape HW. A stack of those would pass for one image."""
+        if not self._is_collated:
             return False
-        return {getattr(parts.leaves[at], "ndim", 0) for at in parts.images} == {3}
+        parts = Structure(inputs)
+        ranks = {getattr(parts.leaves[at], "ndim", 0) for at in parts.images}
+        return ranks == {2 if parts.is_batch else 3}
 
     def _call_unknown(self, steps: list[Any], inputs: Any, unpack: bool) -> Any:
         while steps:
@@ -156,7 +167,7 @@ class TransformList:
             elif self._splits_by_itself(step) or may_mix(step, parts):
                 inputs = self._call_whole(step, inputs, unpack)
             else:
-                if self._lacks_channels(inputs):
+                if not parts.is_batch and self._lacks_channels(inputs):
                     parts = Structure(map_images(lambda stack: Column(stack.unbind()), inputs))
                 inputs = call_on_samples(step, parts, unpack)
             inputs, steps = map_columns(collated, inputs), steps[count:]
@@ -175,7 +186,7 @@ class TransformList:
         def suits(step: Any) -> bool:
             return step is not self._caller and takes_image_alone(step, parts)
 
-        is_bare_stack = parts.is_batch and len(parts.leaves) == 1
+        is_bare_stack = parts.is_batch and parts.owners == [None]
         may = parts.images and (self._images_alone or is_bare_stack)
         return [*itertools.takewhile(suits, steps)] if may else []
 
@@ -196,11 +207,11 @@ def _decode(inputs: Any, device: torch.device | None, postpones: bool = False) -
 
 def _call_known(
     steps: list[Any],
-    inputs: Any,
     unpack: bool,
     device: torch.device | None,
-    postpones: bool = False,
-    part_of: Callable[[int], Part] | None = None,
+    postpones: bool,
+    part_of: Callable[[int], Part] | None,
+    inputs: Any,
 ) -> Any:
     while steps:
         parts = Structure(inputs)
@@ -215,17 +226,20 @@ def _call_known(
             parts = Structure(_decode(inputs, device))
             if catalogue.is_v1(steps[0]) and parts.images:
                 inputs = call_on_images(steps[:1], parts)
-            elif type(steps[0]) is v2.ToImage and not parts.images and _has_arrays(parts):
-                # A step has made arrays, and torchvision would take a label for the image.
-                inputs = tree_map_only(np.ndarray, steps[0], parts.rebuild())
+            elif _has_lost_images(steps[0], parts):  # torchvision would take a label for the image.
+                on_array = partial(catalogue.with_torchvision, steps[0])
+                inputs = tree_map_only(np.ndarray, on_array, parts.rebuild())
             else:
                 inputs = call_on_samples(steps[0], parts, unpack)
         steps = steps[count or 1 :]
     return inputs
 
 
-def _has_arrays(parts: Structure) -> bool:
-    return any(isinstance(leaf, np.ndarray) for leaf in parts.leaves)
+def _has_lost_images(step: Any, parts: Structure) -> bool:
+    """Whether a step has made arrays of them, or something else that is no image."""
+    if parts.images or (parts.annotations and type(step) is not v2.ToImage):
+        return False
+    return any(isinstance(leaf, np.ndarray) for leaf in parts.leaves) or parts.has_columns
 
 
 def _record(steps: Sequence[Any], inputs: Any) -> Any:

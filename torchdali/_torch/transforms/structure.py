@@ -95,6 +95,7 @@ class Structure:
     and stacks of masks, are matched with it item by item.
 
     Attributes:
+        is_list: whether the arguments are a plain list of samples.
         leaves: may be replaced before ``rebuild``.
         owners: the sample of each leaf, or ``None`` if it is a stack or belongs to none.
         images, annotations: positions in ``leaves``.
@@ -112,6 +113,7 @@ class Structure:
         self._around_batch: list[int] = []
         batch = self._find_batch(inputs)
         self.is_batch, self.count = batch is not None, 1 if batch is None else len(batch)
+        self.is_list = batch is inputs and type(inputs) is list
         self.owners: list[int | None] = []
         self._assign(inputs, None if self.is_batch else 0)
 
@@ -146,6 +148,8 @@ class Structure:
 
     def _find_batch(self, value: Any) -> Any:
         if isinstance(value, Samples):
+            return value
+        if isinstance(value, Column) and self._first_image(value) is not None:
             return value
         if (split := _children(value)) is None:
             return value if is_stack(value) and self._may_be_image(value) else None
@@ -182,6 +186,12 @@ class Structure:
     def positions(self, index: int) -> list[int]:
         """Those of the leaves of a ``sample``."""
         return sorted(self._owned[index] + self._owned[None])
+
+    @property
+    def has_columns(self) -> bool:
+        """Whether it is a collated batch, or a part of one, with values that are not stacked."""
+        nodes = tree_leaves(self._inputs, is_leaf=lambda part: isinstance(part, Column))
+        return bool(self._common) or any(isinstance(node, Column) for node in nodes)
 
     def common(self) -> frozenset[int]:
         """The ids of the leaves that every ``sample`` has whole."""

@@ -52,6 +52,7 @@ class SamplerSource(LoaderSource):
     def __init__(self, loader: Any, tree: SampleTree, plans: list[Plan], seed: int) -> None:
         super().__init__(loader)
         self._tree, self._plans, self._steps = tree, plans, plans[0].recipe.remaining
+        self._has_plain_stacks = loader.collate_fn is default_collate
         self._graph = Graph(plans, self._layout, seed, labelled=True)
         self._unplanned: deque[Any] = deque()
         self._chosen: list[np.ndarray] = []
