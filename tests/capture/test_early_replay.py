@@ -110,6 +110,12 @@ def test_images_that_are_larger_than_their_files_wait(files, arrived):
     assert arrived == [COUNT] * 3
 
 
+def test_max_pixels_is_refused_as_for_small_files(files):
+    loader = DataLoader(Files(files, MAKERS["plain"]), COUNT, device="cpu", max_pixels=100)
+    with pytest.raises(ValueError, match="cannot limit the images that a dataset decodes"):
+        next(iter(loader))
+
+
 def test_the_engine_is_checked_against_the_libraries(files, monkeypatch):
     """It stands in for a Pillow that computes other pixels."""
     expected, known = packed._expected, []

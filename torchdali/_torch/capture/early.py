@@ -12,7 +12,6 @@ import numpy as np
 from torchdali._engine.executor import Executor
 from torchdali._runtime import profile
 from torchdali._runtime.concurrency.shared import Shared
-from torchdali._runtime.limits import Limits
 from torchdali._runtime.workspace import CPU, Workspace
 from torchdali._torch.capture.buffers import Buffer
 from torchdali._torch.capture.fetch import Fetch, fetching
@@ -37,10 +36,11 @@ def _deferred_images(fetch: Fetch) -> Iterator[Images]:
 
 
 def _is_worth_it(images: Images) -> bool:
+    """Early results are copied several times, which only pays if they are much the smaller."""
     height, width = images.records[0].size
-    nbytes = images.channels * height * width * images.dtype.itemsize
+    least = 3 * images.channels * height * width * images.dtype.itemsize
     return all(
-        record.steps is not None and not callable(file := record.source.data) and len(file) > nbytes
+        record.steps is not None and not callable(file := record.source.data) and len(file) > least
         for record in images.records
     )
 
@@ -53,14 +53,14 @@ class EarlyReplay(Shared):
         checks: whether to compare the first images with those of the libraries themselves.
     """
 
-    def __init__(self, threads: int, limits: Limits, checks: bool) -> None:
-        self._threads, self._limits, self._checks = threads, limits, checks
+    def __init__(self, threads: int, checks: bool) -> None:
+        self._threads, self._checks = threads, checks
         self._differs = False
         self.most_bytes = threads * profile.of(CPU).most_part_bytes
 
     @cached_property
     def _engine(self) -> tuple[Replayer, Executor]:
-        return Replayer("CHW"), Executor(Workspace(CPU, self._threads, self._limits), 1)
+        return Replayer("CHW"), Executor(Workspace(CPU, self._threads), 1)
 
     def __call__(self, fetch: Fetch) -> int:
         """Returns how many files it has replayed."""
@@ -75,7 +75,11 @@ class EarlyReplay(Shared):
                 lane.arrive(buffer.array)
             # On the engine's own thread, the dataset's settings of torch have no effect.
             futures = [executor.submit(replayer.work([(lane, buffer)]), 1) for lane in lanes]
-            stacks = replayer.stacks([future.result()[0].deliver() for future in futures], runs)
+            results = [future.result()[0].outputs for future in futures]
+            made = [outputs for outputs in results if isinstance(outputs, list)]
+            if len(made) < len(results):  # Raised here, the error would be another sample's.
+                return 0
+            stacks = replayer.stacks(made, runs)
             if self._checks:
                 self._differs = not are_as_expected(stacks, expected_of(chosen))
                 self._checks = False

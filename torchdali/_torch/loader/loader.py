@@ -381,7 +381,7 @@ class DataLoader(data.DataLoader[_Sample]):
         threads = max(runtime.threads // max(self.num_workers, 1), 1)
         # The cache gets its files from the batches.
         replays_early = runtime.results_device.type == "cpu" and catalogue is None
-        early = EarlyReplay(threads, runtime.limits, checks) if replays_early else None
+        early = EarlyReplay(threads, checks) if replays_early else None
         return Recorder(room, checks, on_cpu, checksum, catalogue, early)
 
     def _seed_of_rank(self, saved: dict[str, Any] | None) -> int:
