@@ -1,5 +1,7 @@
 """On the CPU, a step that cannot be fused gets large samples a few at a time."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -15,6 +17,7 @@ from torchdali._image.decode import host
 from torchdali._storage import files as local_files
 
 COUNT, THREADS, SIZE = 11, 2, (64, 80)
+SEED = 19  # With it, the last sample draws the largest number.
 IMAGE_BYTES = 3 * SIZE[0] * SIZE[1]
 
 
@@ -65,7 +68,13 @@ def twice(images):
     return small, small, fn.flip(small)
 
 
+def sometimes_padded(images):
+    small = fn.resize(unfused(images), resize_shorter=9)
+    return [fn.pad(small) if fn.random.coin_flip(probability=0.7) else fn.flip(small)]
+
+
 STEPS = {
+    "padded in a branch": sometimes_padded,
     "unfused": lambda images: [shrunk(unfused(images))],
     "conditional": lambda images: [sometimes(images)],
     "used twice": twice,
@@ -137,6 +146,60 @@ def test_each_function_gets_each_sample_once_and_in_order(files, monkeypatch):
     use_parts(monkeypatch, IMAGE_BYTES)
     got, divided = calls()
     assert got == want and divided
+
+
+@pytest.mark.parametrize("threads", [1, 2, 4])
+@pytest.mark.parametrize("gets", ["images", "labels"])
+def test_a_bad_file_does_not_repeat_a_functions_calls(files, monkeypatch, threads, gets):
+    def graph():
+        counter = itertools.count()
+        encoded, labels = fn.readers.file(files=files)
+        images = fn.decoders.image(encoded)
+        given = images if gets == "images" else labels
+        numbers = fn.python_function(given, function=lambda _: np.int64(next(counter)))
+        return numbers, shrunk(fn.cat(images, images))
+
+    files[7].write_bytes(files[7].read_bytes()[:-400])
+    use_parts(monkeypatch, 2 * IMAGE_BYTES)
+    pipe = built(graph, num_threads=threads, on_error="skip")
+    assert pipe.run()[0].as_array().tolist() == [*range(COUNT)]
+    assert paths(pipe)["program.in_parts"]
+
+
+def test_a_stand_in_that_fails_later_leaves_its_own_place_too(files, monkeypatch):
+    """The last file is bad, and the first, which replaces it, is too narrow for that place."""
+
+    def graph():
+        encoded = fn.external_source(lambda: [np.fromfile(file, np.uint8) for file in files[::-1]])
+        place = fn.random.uniform(range=(0, 1))
+        images = unfused(fn.decoders.image(encoded))
+        return fn.slice(
+            images, start=fn.cast(place > limit, dtype=types.INT32) * 70, shape=2, axes=1
+        )
+
+    draws = built(lambda: fn.random.uniform(range=(0, 1)), seed=SEED).run()[0].as_array()
+    limit = float(np.sort(draws)[-2:].mean())
+    assert draws.argmax() == COUNT - 1
+    files[0].write_bytes(files[0].read_bytes()[:-400])
+    want = (whole := built(graph, on_error="skip", seed=SEED)).run()[0].as_array()
+    use_parts(monkeypatch, IMAGE_BYTES)
+    pipe = built(graph, on_error="skip", seed=SEED)
+    assert np.array_equal(pipe.run()[0].as_array(), want) and np.array_equal(want[0], want[1])
+    assert pipe.skipped == whole.skipped and paths(pipe)["program.in_parts"]
+
+
+def test_an_error_in_a_branch_gives_the_samples_number_in_the_batch(files, monkeypatch):
+    def graph():
+        encoded, labels = fn.readers.file(files=files)
+        images = unfused(fn.decoders.image(encoded))
+        if labels > 3:
+            images = fn.crop(images, crop=(8, SIZE[1] - 6))
+        return shrunk(images)
+
+    for most_bytes in (1 << 30, IMAGE_BYTES):
+        use_parts(monkeypatch, most_bytes)
+        with pytest.raises(OperatorError, match=r"on sample 7 \(.*07"):
+            built(graph).run()
 
 
 def test_a_function_for_batches_gets_the_batch(files, monkeypatch):

@@ -4,9 +4,11 @@ Fused steps do that by themselves (``_runtime/parts.py``). This is for all the o
 files. The steps that can be divided run for each part, and the rest then run on the joined results.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+
+import numpy as np
 
 from torchdali._engine.program import Program, Slot, Step, slot_of
 from torchdali._engine.work import Work
@@ -40,22 +42,17 @@ def _beginning(program: Program) -> Program:
     return beginning
 
 
-def _rows_of(load: _Load, size: int, rows: slice) -> Chunk:
-    """Some of the ``size`` samples of a chunk that is loaded whole."""
-
-    def load_rows(call: Call) -> list[Batch]:
-        return [batch.take(rows) for batch in load(call)]
-
-    count = len(range(size)[rows])
-    return Chunk(count, load_rows, partial(_rows_of, load_rows, count))
+def _rows_of(load: _Load, rows: slice) -> Chunk:
+    """Some samples of a chunk that is loaded whole."""
+    return Chunk(rows.stop - rows.start, lambda call: [batch.take(rows) for batch in load(call)])
 
 
 def _chunk_of(work: Work, node: Node, rows: slice) -> Chunk:
     if (given := work.given.get(node)) is not None:  # It is not read again.
-        return _rows_of(lambda call: given, work.size, rows)
+        return _rows_of(lambda call: given, rows)
     if take := work.with_stand_ins(work.chunks[node]).take:
         return take(rows)
-    return _rows_of(partial(work.load, node), work.size, rows)
+    return _rows_of(partial(work.load, node), rows)
 
 
 def _part(work: Work, program: Program, rows: slice) -> Work:
@@ -124,26 +121,54 @@ class Division:
             for chunk in work.chunks.values()
         )
 
+    def _part_size(self, nbytes: int, samples: int) -> int:
+        """For samples of which one step would take that much."""
+        fitting, threads = self._part_bytes * samples // nbytes, self._workspace.workers.count
+        return max(min(fitting, samples // 2) // threads, 1) * threads
+
+    def _run_part(self, program: Program, rows: slice, work: Work) -> list[Batch]:
+        part = _part(work, program, rows)
+        can_shrink = part.size > self._workspace.workers.count
+        with budget.limited(self._part_bytes if can_shrink else None):
+            return self._run_whole(part)
+
+    def _parts(self, work: Work, program: Program, size: int) -> Iterator[tuple[int, list[Batch]]]:
+        """The first sample of each part, and its results. A bad sample only repeats its own part.
+
+        The first part is small, because it shows whether the others are worth it.
+        """
+        first, count = 0, self._workspace.workers.count
+        while first < work.size:
+            rows, before = slice(first, min(first + count, work.size)), work.rows()[:first]
+            try:
+                outputs = work.run_skipping(partial(self._run_part, program, rows))
+            except budget.OverBudget as over:  # A later step needs more than the first did.
+                outputs, size = None, self._part_size(over.nbytes, rows.stop - first)
+            if not np.array_equal(work.rows()[:first], before):  # One of those was bad after all.
+                first = 0
+            elif outputs is not None:
+                yield first, outputs
+                first = rows.stop
+            count = size
+
     def _run_beginning(self, work: Work, nbytes: int) -> dict[Slot, Batch] | None:
         """The results of the steps that can be divided, or ``None`` if the batch should run whole.
 
         Args:
             nbytes: what one step would take for the whole batch.
         """
-        program, threads = _beginning(work.program), self._workspace.workers.count
-        fitting = min(self._part_bytes * work.size // nbytes, work.size // 2)
-        size = max(fitting // threads, 1) * threads
-        parts = [self.run(_part(work, program, slice(0, threads)))]
-        # Joining only pays if the results are the smaller share of memory.
-        result_bytes = sum(batch.nbytes for batch in parts[0]) * work.size // threads
-        if nbytes <= 3 * result_bytes:
-            work.program.whole_bytes = 2 * nbytes
-            if not program.ordered:  # The user's function must not get a sample twice.
+        program = _beginning(work.program)
+        parts: list[list[Batch]] = []
+        for first, outputs in self._parts(work, program, self._part_size(nbytes, work.size)):
+            parts = [*parts, outputs] if first else [outputs]
+            if _kinds(outputs) != _kinds(parts[0]):  # The whole batch shows which sample is odd.
                 return None
-        for first in range(threads, work.size, size):
-            parts.append(self.run(_part(work, program, slice(first, min(first + size, work.size)))))
-            if _kinds(parts[-1]) != _kinds(parts[0]):  # The whole batch shows which sample is odd.
-                return None
+            # Joining only pays if the results are the smaller share of memory.
+            result_bytes = sum(batch.nbytes * work.size // len(batch) for batch in outputs)
+            if not first and nbytes <= 3 * result_bytes:
+                work.program.whole_bytes = 2 * nbytes
+                if not program.ordered:  # The user's function must not get a sample twice.
+                    return None
         self._workspace.paths.add("program.in_parts", work.size)
         joined = [*map(_joined, zip(*parts, strict=True))]
         synchronize(self._workspace.device)  # Another stream may get the parts' memory next.

@@ -89,7 +89,7 @@ class Program:
             may_share = isinstance(node.operator, ImageDecoder) and node.branch is None
             shares = may_share and plans is not None and not fused
             self.steps.append(Step(node, seeds.get(node, 0), fused, final, shares))
-        first, later = _in_two_runs(self.steps)
+        first, later = _in_two_runs(_users_code_last(self.steps))
         self.schedule = first + later
         _mark_divisible(self.schedule)
         self.ends_waiting = first[-1] if any(step.waits for step in first) else None
@@ -103,6 +103,15 @@ class Program:
         self.uses_gpu = any(node.uses_gpu for node in nodes)
         self.may_block = any(map(_may_block, nodes))
         self.ordered = [node for node in nodes if node.operator.is_ordered]
+
+
+def _users_code_last(steps: list[Step]) -> list[Step]:
+    """Until that code has run, a batch can start again without the user noticing."""
+    late: set[Node] = set()
+    for node in (step.node for step in steps):
+        if node.operator.is_ordered or any(data._source in late for data in node.dependencies):
+            late.add(node)
+    return sorted(steps, key=lambda step: step.node in late)
 
 
 def _in_two_runs(steps: list[Step]) -> tuple[list[Step], list[Step]]:
@@ -127,19 +136,20 @@ def _in_two_runs(steps: list[Step]) -> tuple[list[Step], list[Step]]:
 
 
 def _mark_divisible(schedule: list[Step]) -> None:
-    """A second function of the user's would come to run before the first has had every sample."""
-    whole: set[Node] = set()
-    has_ordered = False
-    for node in (step.node for step in schedule):
-        operator, needs = node.operator, (data._source for data in node.dependencies)
-        is_free = whole.isdisjoint(needs) and not (has_ordered and operator.is_ordered)
-        if not (is_free and operator.can_divide(len(node.inputs))):
-            whole.add(node)
-        has_ordered = has_ordered or operator.is_ordered
-    # The samples of a branch are numbered within their part, so it cannot go on with the whole.
-    if all(node.branch is None for node in whole):
-        for step in schedule:
-            step.divides = step.node not in whole
+    nodes = [step.node for step in schedule]
+    # A second function of the user's would come to run before the first has had every sample.
+    whole = {*[node for node in nodes if node.operator.is_ordered][1:]}
+    whole.update(node for node in nodes if not node.operator.can_divide(len(node.inputs)))
+    count = 0
+    while count < (count := len(whole)):
+        for node in nodes:
+            if any(data._source in whole for data in node.dependencies):
+                whole.add(node)
+            # The samples of a branch are numbered within their part, so a conditional stays in one.
+            if node in whole and node.branch is not None:
+                whole.add(node.branch.rows._source)
+    for step in schedule:
+        step.divides = step.node not in whole
 
 
 def _read(node: Node) -> list[tuple[int, DataNode]]:

@@ -221,6 +221,10 @@ class Work:
     def _good_rows(self) -> np.ndarray:
         return good_rows(self.size, self._batch_size, self._failed_places)
 
+    def rows(self) -> np.ndarray:
+        """Which of its own samples is in each place. A stand-in from elsewhere does not show."""
+        return np.arange(self.size) if self._has_spares else self._good_rows()
+
     @property
     def keys(self) -> np.ndarray | None:
         """Which sample of the data set each one is, if each can run alone."""
@@ -256,6 +260,7 @@ class Work:
         key = None if keys is None or is_spare else int(keys[row])
         source = bad.source or self.name(self.position + row)
         self.skips.append(bad._replace(source=source, key=key))
+        self.given = {}
         if key is not None and self.keys is not None:
             self.policy.suspects.add(key)
 

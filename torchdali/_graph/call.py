@@ -185,13 +185,13 @@ class Call(Shared):
             raise self.explained(error) from error
 
     def explained(self, error: Exception) -> OperatorError:
-        named = explain(error, self.operator, self.location, self.sources, self.first)
-        if isinstance(error, SampleError) and error.is_certain:
-            position = self.key[1] + int(
-                error.index if self.rows is None else self.rows[error.index]
-            )
+        if not isinstance(error, SampleError):
+            return explain(error, self.operator, self.location, self.sources)
+        place = int(error.index if self.rows is None else self.rows[error.index])
+        named = explain(error, self.operator, self.location, self.sources, self.first + place)
+        if error.is_certain:
             source = _source_of(error, self.sources)
-            named._bad_sample = BadSample(position, source, error.reason)
+            named._bad_sample = BadSample(self.key[1] + place, source, error.reason)
         return named
 
 
@@ -210,14 +210,19 @@ def explain(
     operator: Schema,
     location: Callable[[], str] | None,
     sources: StringTable | None = None,
-    first: int = 0,
+    place: int | None = None,
 ) -> OperatorError:
-    """An error that names the operator, the sample's file and the user's line."""
+    """An error that names the operator, the sample's file and the user's line.
+
+    Args:
+        place: the sample's number in its batch, if the operator got only some of the batch.
+    """
     scrub(error)
     subject = ""
     if isinstance(error, SampleError):
         source = _source_of(error, sources)
-        subject = f" on sample {first + error.index}" + (f" ({source})" if source else "")
+        number = error.index if place is None else place
+        subject = f" on sample {number}" + (f" ({source})" if source else "")
     elif sources is not None and len(sources) and sources[0]:
         subject = f" on the batch that starts with {sources[0]}"
     message = f"{operator.title()} failed{safe_line(subject)}: {error}"
