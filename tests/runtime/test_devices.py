@@ -18,6 +18,7 @@ from support.cases import EXAMPLES, Case, assert_outputs
 from support.datasets import assert_same_batches, evaluation, paths, training
 from support.pipelines import arrays, assert_equal, assert_resampled_alike, build
 from support.profiles import tune
+from support.waiting import no_task_is_left, soon
 from torchvision.datasets import ImageFolder
 
 import torchdali
@@ -168,6 +169,7 @@ def smaller(request, afresh, monkeypatch):
     name, describe, launch, used = request.param, hardware.describe, cuda.launch, []
     torch.cuda.init()
     gc.collect()  # Earlier tests' pipelines must not go on with another profile.
+    soon(no_task_is_left)  # One of their tasks could store the real profile over ours.
 
     def described(device):
         found = describe(device)
@@ -187,7 +189,7 @@ def smaller(request, afresh, monkeypatch):
         monkeypatch.setattr(owner, attribute, lambda *_: used.append(attribute))
 
     monkeypatch.setattr(hardware, "describe", described)
-    profile.of.cache_clear()  # Their threads may have asked for it while they were collected.
+    profile.of.cache_clear()  # Their threads may have asked for it meanwhile.
     if name in WITHOUT_KERNELS:
         forbid(cuda, "load")
     else:

@@ -13,6 +13,10 @@ def soon(condition):
     return condition()
 
 
+def no_task_is_left():
+    return not any(pool._unfinished for pool in [*threads._pools])
+
+
 @contextmanager
 def allocating_less_than(most_bytes):
     """At the peak, as far as Python and NumPy report it."""
@@ -22,5 +26,5 @@ def allocating_less_than(most_bytes):
         assert tracemalloc.get_traced_memory()[1] < most_bytes
     finally:
         # Python can crash if tracing stops while another thread allocates without the GIL.
-        soon(lambda: not any(pool._unfinished for pool in [*threads._pools]))
+        soon(no_task_is_left)
         tracemalloc.stop()
