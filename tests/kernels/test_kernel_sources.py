@@ -1,6 +1,8 @@
 """NVRTC needs no GPU, so every kernel is compiled here as users will compile it."""
 
 import locale
+import subprocess
+import sys
 
 import pytest
 import shim
@@ -34,6 +36,25 @@ def test_compiling_leaves_the_threads_encoding(monkeypatch):
     before = locale.nl_langinfo(locale.CODESET)
     assert cuda.compile_source("nothing.cu", (), 90).startswith(b"\x7fELF")
     assert locale.nl_langinfo(locale.CODESET) == before
+
+
+WAITS_AFTER_COMPILING = """
+import signal, sys, threading
+from torchdali._kernels import cuda, sources
+
+number = getattr(signal, sys.argv[1])
+signal.signal(number, lambda *_: sys.exit(7))
+sources.text = lambda name: "__global__ void nothing() {}"
+cuda.compile_source("nothing.cu", (), 90)
+threading.Timer(0.5, signal.pthread_kill, (threading.get_ident(), number)).start()
+threading.Event().wait()
+"""
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_a_signal_still_interrupts_a_wait_after_compiling(name):
+    command = [sys.executable, "-c", WAITS_AFTER_COMPILING, name]
+    assert subprocess.run(command, timeout=40).returncode == 7
 
 
 def sampler_variants():

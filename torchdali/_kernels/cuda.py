@@ -1,7 +1,6 @@
 """Compiles the CUDA sources with NVRTC on first use, caches the code on disk, and launches it."""
 
 import contextlib
-import ctypes
 import functools
 import hashlib
 import itertools
@@ -11,13 +10,14 @@ import tempfile
 import threading
 import warnings
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from torchdali._kernels import native, sources
+from torchdali._kernels.side_effects import keeping_locale, keeping_signal_flags
 from torchdali._runtime import profile
 from torchdali._runtime.cuda import streams
 from torchdali._runtime.cuda.driver import library as libcuda
@@ -74,18 +74,8 @@ def _warn(obstacle: str) -> None:
     )
 
 
-@contextlib.contextmanager
-def _keeping_locale() -> Iterator[None]:
-    """NVRTC 12.4 leaves its thread in the C locale, where `open` takes all text for ASCII."""
-    uselocale = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(("uselocale", ctypes.CDLL(None)))
-    before = uselocale(None)
-    try:
-        yield
-    finally:
-        uselocale(before)
-
-
-@_keeping_locale()
+@keeping_locale()
+@keeping_signal_flags()
 def compile_source(name: str, defines: Defines, architecture: int, *more: str) -> bytes:
     """Machine code for one source file, with any ``more`` options. Needs no GPU."""
     from cuda.bindings import nvrtc
