@@ -89,7 +89,9 @@ def decoded_video(folder):
 
 
 SOURCES = [sequence, npy, padded_npy, decoded_npy, lz4, fits, tiled_fits, video, decoded_video]
-SOURCES += [gzipped_fits, two_hdus, labelled_video]
+# The next step cannot extend their outputs, so the whole program runs in parts.
+UNFUSED = [gzipped_fits, two_hdus, labelled_video]
+SOURCES += UNFUSED
 
 
 def shrinking(source, **settings):
@@ -107,7 +109,7 @@ def test_they_are_made_and_shrunk_in_parts(tmp_path, monkeypatch, write):
     want = take(shrinking(source), 2)
     use_parts(monkeypatch, 1000)
     assert_same_batches(take(pipe := shrinking(source), 2), want)
-    assert paths(pipe)["wave.in_parts"] or paths(pipe)["program.in_parts"]
+    assert paths(pipe)["program.in_parts" if write in UNFUSED else "wave.in_parts"]
 
 
 @pytest.mark.parametrize("write", SOURCES)
