@@ -58,8 +58,7 @@ def _chunk_of(work: Work, node: Node, rows: slice) -> Chunk:
 def _part(work: Work, program: Program, rows: slice) -> Work:
     chunks = {node: _chunk_of(work, node, rows) for node in work.chunks}
     size, position = rows.stop - rows.start, work.position + rows.start
-    first = work.first + rows.start
-    return Work(program, chunks, size, position, first=first, predecessors=work.predecessors)
+    return Work(program, chunks, size, position, first=rows.start, predecessors=work.predecessors)
 
 
 def _kinds(batches: list[Batch]) -> list[tuple[object, ...]]:
@@ -113,8 +112,7 @@ class Division:
 
     def _is_possible(self, work: Work) -> bool:
         """A part has a sample for each thread, or more. Only small samples come in groups."""
-        is_group = 0 < work.batch_length < work.size
-        if work.size <= self._workspace.workers.count or work.seeds or is_group:
+        if work.size <= self._workspace.workers.count or work.seeds or work.has_several_batches:
             return False
         return any(step.divides for step in work.program.steps) and all(
             chunk.size == work.size and (chunk.take or chunk.batches)

@@ -329,7 +329,7 @@ def run_node(
         {name: values[slot_of(data)] for name, data in node.arguments.items()},
         (seed, work.position),
         node.location,
-        batch_length=work.batch_length if 0 < work.batch_length < work.size else None,
+        batch_length=work.batch_length if work.has_several_batches else None,
         first=work.first,
     )
     if node in work.seeds:

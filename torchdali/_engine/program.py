@@ -105,12 +105,18 @@ class Program:
         self.ordered = [node for node in nodes if node.operator.is_ordered]
 
 
+def _with_dependants(roots: Iterable[Node], steps: list[Step]) -> set[Node]:
+    """Those nodes, and all that depend on one of them."""
+    found = set(roots)
+    for step in steps:
+        if any(data._source in found for data in step.node.dependencies):
+            found.add(step.node)
+    return found
+
+
 def _users_code_last(steps: list[Step]) -> list[Step]:
     """Until that code has run, a batch can start again without the user noticing."""
-    late: set[Node] = set()
-    for node in (step.node for step in steps):
-        if node.operator.is_ordered or any(data._source in late for data in node.dependencies):
-            late.add(node)
+    late = _with_dependants((step.node for step in steps if step.node.operator.is_ordered), steps)
     return sorted(steps, key=lambda step: step.node in late)
 
 
@@ -136,18 +142,14 @@ def _in_two_runs(steps: list[Step]) -> tuple[list[Step], list[Step]]:
 
 
 def _mark_divisible(schedule: list[Step]) -> None:
-    nodes = [step.node for step in schedule]
+    nodes, whole = [step.node for step in schedule], set[Node]()
+    roots = {node for node in nodes if not node.operator.can_divide(len(node.inputs))}
     # A second function of the user's would come to run before the first has had every sample.
-    whole = {*[node for node in nodes if node.operator.is_ordered][1:]}
-    whole.update(node for node in nodes if not node.operator.can_divide(len(node.inputs)))
-    count = 0
-    while count < (count := len(whole)):
-        for node in nodes:
-            if any(data._source in whole for data in node.dependencies):
-                whole.add(node)
-            # The samples of a branch are numbered within their part, so a conditional stays in one.
-            if node in whole and node.branch is not None:
-                whole.add(node.branch.rows._source)
+    roots.update([node for node in nodes if node.operator.is_ordered][1:])
+    while roots:
+        whole |= _with_dependants(roots, schedule)
+        # The samples of a branch are numbered within their part, so a conditional stays in one.
+        roots = {node.branch.rows._source for node in whole if node.branch is not None} - whole
     for step in schedule:
         step.divides = step.node not in whole
 

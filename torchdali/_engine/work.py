@@ -133,6 +133,10 @@ class Work:
             },
         )
 
+    @property
+    def has_several_batches(self) -> bool:
+        return 0 < self.batch_length < self.size
+
     def is_planned(self, wave: int, waves: int) -> bool:
         return all(place * waves // self.size != wave for place in self.unread)
 

@@ -58,6 +58,7 @@ class Schema(nn.Module):
     # Whether batches may be run together: no sample's result depends on the others, except through
     # `Call.batch_maxima`.
     samplewise: ClassVar[bool] = False
+    # Whether `run` calls that, so that it must get all the samples of a batch at once.
     uses_batch_maxima: ClassVar[bool] = False
     # Whether they may even if it is not samplewise, because it goes by `Call.batches`.
     keeps_batches_apart: ClassVar[bool] = False

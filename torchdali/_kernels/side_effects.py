@@ -2,7 +2,6 @@
 
 import ctypes
 import signal
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -24,7 +23,6 @@ def keeping_locale() -> Iterator[None]:
 @contextmanager
 def keeping_signal_flags() -> Iterator[None]:
     """NVRTC puts handlers back with ``SA_RESTART``, so Ctrl-C would no longer interrupt a wait."""
-    assert sys.platform != "win32"
     sigaction = ctypes.CDLL(None).sigaction
     saved = {number: _Action() for number in (signal.SIGINT, signal.SIGTERM, signal.SIGXFSZ)}
     for number, before in saved.items():

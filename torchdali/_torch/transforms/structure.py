@@ -229,7 +229,7 @@ class Structure:
         """
         if isinstance(self._inputs, Samples):
             return Samples(samples, self._common)
-        if self._is_column(self._inputs) and type(self._inputs) is list:
+        if self.is_list:
             return samples
         stacks: dict[int, list[Any]] = {at: [] for at in self.stacks}
         for index, sample in enumerate(samples):
