@@ -64,6 +64,10 @@ def test_the_route_follows_from_the_hardware(found, route, is_nvidia, obstacle):
 def afresh():
     """What has been found out about the machine is forgotten, before the test and after it."""
     caches = profile.of, driver.library, cuda._warn, nvdec.accelerator
+    # Earlier tests' pipelines would fill these again, from their tasks or when they are freed.
+    gc.collect()
+    soon(no_task_is_left)
+    gc.collect()
     for cache in caches:
         cache.cache_clear()
     yield
@@ -168,8 +172,6 @@ def smaller(request, afresh, monkeypatch):
     """The real GPU, which may only be used as far as a smaller one could be."""
     name, describe, launch, used = request.param, hardware.describe, cuda.launch, []
     torch.cuda.init()
-    gc.collect()  # Earlier tests' pipelines must not go on with another profile.
-    soon(no_task_is_left)  # One of their tasks could store the real profile over ours.
 
     def described(device):
         found = describe(device)
@@ -189,7 +191,6 @@ def smaller(request, afresh, monkeypatch):
         monkeypatch.setattr(owner, attribute, lambda *_: used.append(attribute))
 
     monkeypatch.setattr(hardware, "describe", described)
-    profile.of.cache_clear()  # Their threads may have asked for it meanwhile.
     if name in WITHOUT_KERNELS:
         forbid(cuda, "load")
     else:
